@@ -1,0 +1,27 @@
+project(
+  'perch',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu17', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+compiler = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-Wshadow',
+  '-Wmissing-prototypes',
+  '-Wstrict-prototypes',
+  '-Wvla',
+  '-Wno-missing-field-initializers',
+  language: 'c',
+)
+
+config = configuration_data()
+config.set_quoted('PERCH_VERSION', meson.project_version())
+libraries = [dependency('threads'), compiler.find_library('m')]
+
+subdir('src')
+perch = executable('perch', 'src/cmd/main.c', dependencies: core, install: true)
+subdir('tests')

@@ -1,0 +1,29 @@
+/* The facts about each processor architecture that unwinding needs. */
+#pragma once
+
+#include "base/text.h"
+
+/* DWARF register numbers are below this. */
+#define ARCH_REGISTER_LIMIT 32
+
+struct arch {
+	const char *name; /* as uname() gives it */
+	uint16_t elf_machine;
+	/* DWARF numbers. Without a link register, `return_address` is only a column of the CFI. */
+	uint8_t stack_pointer, frame_pointer, return_address;
+	bool has_link_register;
+	/* Clears the signature that pointer authentication puts in a return address. */
+	uint64_t address_mask;
+
+	/* Bit numbers in sample_regs_user: of the pc, and of each DWARF register. */
+	uint8_t sampled_pc;
+	uint8_t sampled[ARCH_REGISTER_LIMIT];
+	uint8_t register_count;
+	/* The sample_regs_user that unwinding needs. */
+	uint64_t sampled_mask;
+};
+
+/* NULL for an architecture that perch cannot unwind. */
+const struct arch *arch_by_name(struct text name);
+const struct arch *arch_by_machine(unsigned elf_machine);
+const struct arch *arch_host(void);

@@ -1,0 +1,129 @@
+#include "base/buffer.h"
+
+#include <stdio.h>
+
+void buffer_grow(struct buffer *buffer, size_t more)
+{
+	size_t needed = buffer->length + more + 1; /* buffer_string() adds a zero */
+
+	buffer->capacity = MAX_OF(needed, 2 * buffer->capacity + 64);
+	buffer->data = memory_resize(buffer->data, buffer->capacity, 1);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+	free(buffer->data);
+	*buffer = (struct buffer){ 0 };
+}
+
+const char *buffer_string(struct buffer *buffer)
+{
+	*buffer_room(buffer, 0) = '\0';
+	return buffer->data;
+}
+
+char *buffer_take(struct buffer *buffer)
+{
+	char *string = (char *)buffer_string(buffer);
+
+	*buffer = (struct buffer){ 0 };
+	return string;
+}
+
+void buffer_format_list(struct buffer *buffer, const char *format, va_list arguments)
+{
+	for (size_t wanted = 0;;) {
+		char *end = buffer_room(buffer, wanted);
+		size_t room = buffer->capacity - buffer->length;
+		va_list copy;
+
+		va_copy(copy, arguments);
+		int length = vsnprintf(end, room, format, copy);
+		va_end(copy);
+		wanted = length < 0 ? 0 : (size_t)length;
+		if (wanted < room) {
+			buffer->length += wanted;
+			return;
+		}
+	}
+}
+
+void buffer_format(struct buffer *buffer, const char *format, ...)
+{
+	BUFFER_ADD_ARGUMENTS(buffer, format);
+}
+
+static inline void buffer_add_digits(struct buffer *buffer, uint64_t value, unsigned base,
+				     size_t width, char fill)
+{
+	char digits[20];
+	size_t count = 0;
+
+	do {
+		digits[sizeof(digits) - ++count] = "0123456789abcdef"[value % base];
+		value /= base;
+	} while (value);
+	if (width > count)
+		buffer_fill(buffer, fill, width - count);
+	buffer_add(buffer, digits + sizeof(digits) - count, count);
+}
+
+void buffer_add_decimal(struct buffer *buffer, uint64_t value, size_t width, char fill)
+{
+	buffer_add_digits(buffer, value, 10, width, fill);
+}
+
+void buffer_add_hex(struct buffer *buffer, uint64_t value, size_t width, char fill)
+{
+	buffer_add_digits(buffer, value, 16, width, fill);
+}
+
+void buffer_pad(struct buffer *buffer, size_t start, int width)
+{
+	size_t length = buffer->length - start, wanted = (size_t)abs(width);
+
+	if (length >= wanted)
+		return;
+	buffer_fill(buffer, ' ', wanted - length);
+	if (width > 0) {
+		memmove(buffer->data + start + wanted - length, buffer->data + start, length);
+		memset(buffer->data + start, ' ', wanted - length);
+	}
+}
+
+/* The length of the printable UTF-8 character of several bytes that starts `text`, or 0. */
+static size_t wide_character_length(struct text text)
+{
+	static const uint32_t smallest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	uint32_t code = (uint8_t)text.data[0];
+	size_t length = (size_t)__builtin_clz(~(code << 24));
+
+	if (length < 2 || length > 4 || length > text.length)
+		return 0;
+	code &= 0x7fU >> length;
+	for (size_t i = 1; i < length; i++) {
+		if ((text.data[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (text.data[i] & 0x3f);
+	}
+	bool surrogate = code >= 0xd800 && code <= 0xdfff;
+
+	return code >= smallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+void buffer_add_printable(struct buffer *buffer, struct text text)
+{
+	while (text.length) {
+		size_t plain = 0;
+
+		while (plain < text.length && (uint8_t)(text.data[plain] - ' ') <= '~' - ' ')
+			plain++;
+		if (!plain)
+			plain = wide_character_length(text);
+		if (plain)
+			buffer_add(buffer, text.data, plain);
+		else
+			buffer_format(buffer, "\\x%02x", (uint8_t)text.data[0]);
+		text = text_after(text, plain ? plain : 1);
+	}
+}

@@ -1,0 +1,32 @@
+/*
+ * Errors as values. A function that can fail returns `struct error *`, which is NULL for success
+ * and otherwise belongs to the caller. A message names the thing, the cause and the remedy, in
+ * lower case and without a final full stop.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+struct error {
+	int code; /* an errno value, or 0 */
+	char *message;
+};
+
+PRINTF(1) MUST_USE struct error *error_new(const char *format, ...);
+/* "FORMAT: No such file or directory" */
+PRINTF(2) MUST_USE struct error *error_system(int code, const char *format, ...);
+/* "FORMAT: MESSAGE". NULL passes through. */
+PRINTF(2) MUST_USE struct error *error_prefix(struct error *error, const char *format, ...);
+/* "MESSAGE; FORMAT". NULL passes through. */
+PRINTF(2) MUST_USE struct error *error_advise(struct error *error, const char *format, ...);
+/* Keeps the earlier of two failures, and frees the other. */
+MUST_USE struct error *error_first(struct error *first, struct error *second);
+void error_free(struct error *error);
+
+/* Returns from the calling function if `call` fails. */
+#define TRY(call)                                                                                  \
+	do {                                                                                       \
+		struct error *failure_ = (call);                                                   \
+		if (UNLIKELY(failure_))                                                            \
+			return failure_;                                                           \
+	} while (0)

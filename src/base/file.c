@@ -1,0 +1,162 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define VALUE_SIZE_LIMIT MIB
+#define READ_SIZE (64 * KIB)
+
+void file_close(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+struct error *file_open_regular(const char *path, int *fd)
+{
+	struct stat status;
+
+	*fd = -1;
+	if (stat(path, &status))
+		return error_system(errno, "cannot open %s", path);
+	if (!S_ISREG(status.st_mode))
+		return error_new("cannot open %s: it is not a regular file", path);
+	/* O_NONBLOCK, because the path may have become a FIFO meanwhile. */
+	*fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	return *fd < 0 ? error_system(errno, "cannot open %s", path) : NULL;
+}
+
+struct error *file_read(const char *path, size_t size_limit, struct buffer *out)
+{
+	AUTO_CLOSE int fd = -1;
+
+	TRY(file_open_regular(path, &fd));
+	for (size_t total = 0; total <= size_limit;) {
+		size_t wanted = total ? READ_SIZE : 4 * KIB;
+		ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer_room(out, wanted), wanted));
+
+		if (count <= 0)
+			return count ? error_system(errno, "cannot read %s", path) : NULL;
+		out->length += (size_t)count;
+		total += (size_t)count;
+	}
+	return error_new("cannot read %s: it is larger than the limit of %zu bytes", path,
+			 size_limit);
+}
+
+static char *value_read(struct buffer *path)
+{
+	AUTO_BUFFER struct buffer contents = { 0 };
+	struct error *error = file_read(buffer_string(path), VALUE_SIZE_LIMIT, &contents);
+	char *value = error ? NULL : text_copy(text_trim(buffer_text(&contents)));
+
+	error_free(error);
+	return value;
+}
+
+char *file_read_value(const char *path_format, ...)
+{
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&path, path_format);
+	return value_read(&path);
+}
+
+int64_t file_read_integer(int64_t fallback, const char *path_format, ...)
+{
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&path, path_format);
+	AUTO_FREE char *value = value_read(&path);
+	char *end = value;
+	int64_t number = value ? strtoll(value, &end, 10) : 0;
+
+	return end != value && !*end ? number : fallback;
+}
+
+struct error *file_write(int fd, const char *name, const void *bytes, size_t size)
+{
+	for (const char *at = bytes; size;) {
+		ssize_t count = TEMP_FAILURE_RETRY(write(fd, at, size));
+
+		if (count < 0)
+			return error_system(errno, "cannot write %s", name);
+		at += count;
+		size -= (size_t)count;
+	}
+	return NULL;
+}
+
+static int draft_create(struct draft *draft, unsigned mode)
+{
+	for (unsigned attempt = 0;; attempt++) {
+		char *name = string_format("%s.%d-%u.tmp", draft->path, getpid(), attempt);
+		int fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+
+		if (fd >= 0) {
+			draft->temporary = name;
+			return fd;
+		}
+		free(name);
+		if (errno != EEXIST)
+			return -1;
+	}
+}
+
+struct error *draft_open(struct draft *draft, const char *path, unsigned mode)
+{
+	struct stat status;
+
+	*draft = (struct draft){ 0 };
+	if (!strcmp(path, "-")) {
+		draft->path = string_copy("standard output");
+		draft->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	} else if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
+		draft->path = string_copy(path);
+		draft->fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+	} else {
+		/* Replace what a link points to, not the link: it may be /dev/stdout. */
+		bool is_link = !lstat(path, &status) && S_ISLNK(status.st_mode);
+		char *target = is_link ? realpath(path, NULL) : NULL;
+
+		draft->path = target ? target : string_copy(path);
+		draft->fd = draft_create(draft, mode);
+	}
+	if (draft->fd >= 0)
+		return NULL;
+	struct error *error = error_system(errno, "cannot write %s", draft->path);
+
+	draft_close(draft);
+	return error_advise(error, "choose another place with -o");
+}
+
+struct error *draft_publish(struct draft *draft, bool keep_old)
+{
+	AUTO_FREE char *old = string_format("%s.old", draft->path);
+	struct stat status;
+
+	if (!draft->temporary)
+		return NULL;
+	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old))
+		return error_system(errno, "cannot keep the earlier %s as %s", draft->path, old);
+	if (rename(draft->temporary, draft->path))
+		return error_system(errno, "cannot write %s", draft->path);
+	free(draft->temporary);
+	draft->temporary = NULL;
+	return NULL;
+}
+
+void draft_close(struct draft *draft)
+{
+	if (draft->path)
+		file_close(&draft->fd);
+	if (draft->temporary)
+		unlink(draft->temporary);
+	free(draft->temporary);
+	free(draft->path);
+	*draft = (struct draft){ 0 };
+}

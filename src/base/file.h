@@ -1,0 +1,40 @@
+/* Files, with errors that name them. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+void file_close(int *fd);
+
+/* Closes a descriptor, unless it is negative, when it leaves its scope. */
+#define AUTO_CLOSE CLEANUP(file_close)
+
+/* Opens for reading. Refuses FIFOs and devices without opening them: input can name any path. */
+MUST_USE struct error *file_open_regular(const char *path, int *fd);
+
+/* Adds the contents of a regular file, which may be in /proc or /sys, to `out`. */
+MUST_USE struct error *file_read(const char *path, size_t size_limit, struct buffer *out);
+/* The trimmed contents of a small file, which the caller frees, or NULL. */
+PRINTF(1) char *file_read_value(const char *path_format, ...);
+/* The integer that such a file holds, or `fallback`. */
+PRINTF(2) int64_t file_read_integer(int64_t fallback, const char *path_format, ...);
+
+/* Writes every byte. `name` is for the message. */
+MUST_USE struct error *file_write(int fd, const char *name, const void *bytes, size_t size);
+
+/*
+ * An output that takes the place of an earlier file only once it is wanted. Until then it has a
+ * temporary name in the same folder. "-" is standard output; that, devices and FIFOs are written
+ * directly.
+ */
+struct draft {
+	int fd;
+	char *path;
+	char *temporary; /* NULL when there is nothing to rename */
+};
+
+MUST_USE struct error *draft_open(struct draft *draft, const char *path, unsigned mode);
+/* Gives the file its name, and leaves it open. With `keep_old`, an earlier one becomes PATH.old. */
+MUST_USE struct error *draft_publish(struct draft *draft, bool keep_old);
+/* Closes the file, and removes it unless it was published. Safe on a zeroed draft. */
+void draft_close(struct draft *draft);

@@ -1,0 +1,47 @@
+/* Small compiler and arithmetic helpers that every layer uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#define MUST_USE __attribute__((warn_unused_result))
+
+/* Calls function(&variable) when the variable leaves its scope. */
+#define CLEANUP(function) __attribute__((cleanup(function)))
+
+/* These evaluate their arguments twice. */
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+/* The alignment is a power of two. */
+static inline uint64_t align_up(uint64_t value, uint64_t alignment)
+{
+	return (value + alignment - 1) & ~(alignment - 1);
+}
+
+/* Loads from addresses of any alignment, in this machine's byte order. */
+#define DEFINE_LOAD(bits)                                                                          \
+	static inline uint##bits##_t load_u##bits(const void *from)                                \
+	{                                                                                          \
+		uint##bits##_t value;                                                              \
+                                                                                                   \
+		memcpy(&value, from, sizeof(value));                                               \
+		return value;                                                                      \
+	}
+
+DEFINE_LOAD(8)
+DEFINE_LOAD(16)
+DEFINE_LOAD(32)
+DEFINE_LOAD(64)

@@ -1,0 +1,12 @@
+sources += files(
+  'arch.c',
+  'arena.c',
+  'buffer.c',
+  'error.c',
+  'file.c',
+  'hash.c',
+  'memory.c',
+  'pool.c',
+  'text.c',
+  'warnings.c',
+)

@@ -1,0 +1,31 @@
+/*
+ * Runs jobs on several threads, and hands them back in the order in which they came. One thread
+ * owns the pool. It is worker 0, and runs jobs itself while it waits, so one worker means no
+ * threads at all.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+#define POOL_WORKER_LIMIT 1024
+
+/* `worker` is below the pool's worker count. No two jobs run with the same one at once. */
+typedef void pool_function(void *context, unsigned worker, void *job);
+
+/* The number of CPUs that this process may use. */
+unsigned pool_default_workers(void);
+
+/* Threads start only when jobs queue up. They take no signals other than faults. */
+struct pool *pool_new(unsigned workers, pool_function *run, void *context);
+/* Every job must have been collected. */
+void pool_free(struct pool *pool);
+
+/* True when a job must be collected before the next is submitted. */
+bool pool_is_full(const struct pool *pool);
+void pool_submit(struct pool *pool, void *job);
+/* The oldest job, once it has run. NULL if there is none, or without `wait` if it is not done. */
+void *pool_collect(struct pool *pool, bool wait);
+
+/* Runs a job for each of `count` array elements of `size` bytes, and waits for them all. */
+void pool_run_each(unsigned workers, pool_function *run, void *context, void *elements,
+		   size_t count, size_t size);

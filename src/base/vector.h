@@ -1,0 +1,71 @@
+/* Growable arrays of any type. A zeroed vector is empty. Growth moves the items. */
+#pragma once
+
+#include "base/memory.h"
+
+#define VECTOR(type)                                                                               \
+	struct {                                                                                   \
+		type *items;                                                                       \
+		size_t count, capacity;                                                            \
+	}
+
+/* Makes room for `more` items after the last. */
+#define vector_reserve(vector, more)                                                               \
+	do {                                                                                       \
+		size_t needed_ = (vector)->count + (more);                                         \
+		if (UNLIKELY(needed_ > (vector)->capacity)) {                                      \
+			(vector)->capacity = MAX_OF(needed_, 2 * (vector)->capacity + 4);          \
+			(vector)->items = memory_resize((vector)->items, (vector)->capacity,       \
+							sizeof(*(vector)->items));                 \
+		}                                                                                  \
+	} while (0)
+
+#define vector_push(vector, ...)                                                                   \
+	do {                                                                                       \
+		__typeof__(*(vector)->items) item_ = (__VA_ARGS__);                                \
+		vector_reserve(vector, 1);                                                         \
+		(vector)->items[(vector)->count++] = item_;                                        \
+	} while (0)
+
+/* Adds zeroed items until there are at least `wanted`. */
+#define vector_extend(vector, wanted)                                                              \
+	do {                                                                                       \
+		if (UNLIKELY((size_t)(wanted) > (vector)->count)) {                                \
+			size_t added_ = (wanted) - (vector)->count;                                \
+			vector_reserve(vector, added_);                                            \
+			memset((vector)->items + (vector)->count, 0,                               \
+			       added_ * sizeof(*(vector)->items));                                 \
+			(vector)->count += added_;                                                 \
+		}                                                                                  \
+	} while (0)
+
+#define vector_last(vector) (&(vector)->items[(vector)->count - 1])
+
+/* Declares `item` as a pointer to each item in turn. */
+#define vector_each(item, vector)                                                                  \
+	for (__typeof__((vector)->items) item = (vector)->items;                                   \
+	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
+
+#define vector_sort(vector, compare)                                                               \
+	do {                                                                                       \
+		if ((vector)->count > 1)                                                           \
+			qsort((vector)->items, (vector)->count, sizeof(*(vector)->items),          \
+			      compare);                                                            \
+	} while (0)
+
+/* The comparison takes `context` as its third argument. */
+#define vector_sort_with(vector, compare, context)                                                 \
+	do {                                                                                       \
+		if ((vector)->count > 1)                                                           \
+			qsort_r((vector)->items, (vector)->count, sizeof(*(vector)->items),        \
+				compare, context);                                                 \
+	} while (0)
+
+#define vector_free(vector)                                                                        \
+	do {                                                                                       \
+		free((vector)->items);                                                             \
+		memset(vector, 0, sizeof(*(vector)));                                              \
+	} while (0)
+
+/* Frees a vector's items when it leaves its scope: `items` is its first member. */
+#define AUTO_VECTOR AUTO_FREE

@@ -1,0 +1,70 @@
+#include "base/warnings.h"
+
+#include <pthread.h>
+
+#include "base/hash.h"
+
+struct warnings {
+	pthread_mutex_t lock;
+	struct strings seen;
+	VECTOR(const char *) waiting;
+};
+
+struct warnings *warnings_new(void)
+{
+	struct warnings *warnings = NEW(struct warnings);
+
+	pthread_mutex_init(&warnings->lock, NULL);
+	return warnings;
+}
+
+void warnings_free(struct warnings *warnings)
+{
+	if (!warnings)
+		return;
+	pthread_mutex_destroy(&warnings->lock);
+	strings_free(&warnings->seen);
+	vector_free(&warnings->waiting);
+	free(warnings);
+}
+
+void warnings_add(struct warnings *warnings, const char *format, ...)
+{
+	AUTO_BUFFER struct buffer message = { 0 };
+
+	if (!warnings)
+		return;
+	BUFFER_ADD_ARGUMENTS(&message, format);
+	pthread_mutex_lock(&warnings->lock);
+	if (strings_find(&warnings->seen, buffer_text(&message)) == INDEX_NONE)
+		vector_push(&warnings->waiting,
+			    strings_intern(&warnings->seen, buffer_text(&message)));
+	pthread_mutex_unlock(&warnings->lock);
+}
+
+bool warnings_absorb(struct warnings *warnings, struct error *error)
+{
+	if (!error)
+		return false;
+	warnings_add(warnings, "%s", error->message);
+	error_free(error);
+	return true;
+}
+
+static int message_compare(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void warnings_drain(struct warnings *warnings, const char *prefix, struct buffer *out)
+{
+	pthread_mutex_lock(&warnings->lock);
+	vector_sort(&warnings->waiting, message_compare);
+	vector_each(message, &warnings->waiting) {
+		buffer_add_string(out, prefix);
+		buffer_add_printable(out, text_of(*message));
+		buffer_add_char(out, '\n');
+	}
+	warnings->waiting.count = 0;
+	pthread_mutex_unlock(&warnings->lock);
+}

@@ -1,0 +1,78 @@
+/*
+ * Call frame information, from .eh_frame and .debug_frame: for an address in a function, where its
+ * caller's registers are. A `struct cfi` never changes once made, so any thread may use it.
+ */
+#pragma once
+
+#include "base/arch.h"
+
+struct Elf;
+
+enum cfi_how {
+	CFI_SAME, /* the caller has the same value */
+	CFI_UNDEFINED, /* for the return address: this is the outermost frame */
+	CFI_AT_OFFSET, /* saved at CFA + offset */
+	CFI_IS_OFFSET, /* is CFA + offset */
+	CFI_IN_REGISTER, /* is register `base` + offset */
+	CFI_AT_EXPRESSION,
+	CFI_IS_EXPRESSION,
+};
+
+struct cfi_rule {
+	uint8_t how; /* enum cfi_how */
+	uint8_t base;
+	uint16_t expression_size;
+	int32_t offset;
+	const uint8_t *expression; /* lasts as long as the `struct cfi` */
+};
+
+struct cfi_row {
+	struct cfi_rule cfa; /* CFI_IN_REGISTER or CFI_IS_EXPRESSION */
+	struct cfi_rule registers[ARCH_REGISTER_LIMIT]; /* by DWARF number */
+	uint8_t return_address; /* the column that holds it */
+	bool is_signal_frame; /* the caller was interrupted: its pc is no return address */
+};
+
+/* The registers of one frame. */
+struct cfi_frame {
+	uint64_t pc;
+	uint64_t registers[ARCH_REGISTER_LIMIT];
+	uint32_t known; /* a bit for each register */
+};
+
+/* The only memory that unwinding can read. */
+struct stack_copy {
+	uint64_t start, size;
+	const uint8_t *bytes;
+};
+
+static inline bool stack_copy_read(const struct stack_copy *stack, uint64_t address,
+				   uint64_t *value)
+{
+	uint64_t offset = address - stack->start;
+
+	if (UNLIKELY(offset > stack->size || stack->size - offset < sizeof(*value)))
+		return false;
+	*value = load_u64(stack->bytes + offset);
+	return true;
+}
+
+enum cfi_step {
+	CFI_STEPPED,
+	CFI_OUTERMOST,
+	CFI_BEYOND_COPY, /* the return address or the CFA lies outside the copied stack */
+	CFI_STUCK, /* a register that is not known, or a bad expression */
+};
+
+/* NULL if the file has no call frame information. The result borrows from `elf`. */
+struct cfi *cfi_new(struct Elf *elf);
+void cfi_free(struct cfi *cfi);
+/* `address` is as the linker gave it. False if no entry covers it. */
+bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row);
+
+/*
+ * Turns `frame` into its caller's, or leaves it as it was. A saved register that cannot be read
+ * becomes unknown, unless it was saved below the stack pointer: an epilogue has then restored it.
+ */
+enum cfi_step cfi_step(const struct cfi_row *row, const struct arch *arch,
+		       const struct stack_copy *stack, struct cfi_frame *frame);

@@ -1,0 +1,100 @@
+/*
+ * A module is one piece of code that a process or the kernel maps: a binary, the kernel, a JIT's
+ * output. It is shared by everything that maps it, and loads each of its parts on first use.
+ *
+ * Places in a module are "offsets", whose meaning depends on its kind. modules_*() belong to one
+ * thread. module_*() may be called from any thread at any time, and what they return lasts as long
+ * as the set. They never fail: a problem becomes one warning, and costs only that module's answers.
+ */
+#pragma once
+
+#include "base/arch.h"
+#include "base/build_id.h"
+#include "base/warnings.h"
+#include "binary/cfi.h"
+#include "binary/source.h"
+
+enum module_kind {
+	MODULE_FILE, /* offsets are in the ELF file */
+	MODULE_VDSO, /* the same, in the image that the kernel maps */
+	MODULE_KERNEL, /* offsets are addresses, as they were when recorded */
+	MODULE_KERNEL_MODULE, /* offsets count from the start of its mapping */
+	MODULE_PERF_MAP, /* a process's anonymous code; offsets are addresses */
+	MODULE_JITDUMP, /* offsets are those of the code in the jitdump file */
+	MODULE_FUNCTION, /* one function that `path` names, such as a BPF program */
+	MODULE_OTHER, /* [heap], [stack] and the like, which have no names */
+};
+
+/* What a recording says about a module. Fields that it does not give are zero. */
+struct module_key {
+	enum module_kind kind;
+	/* As recorded; "/tmp/perf-PID.map" for MODULE_PERF_MAP, "[kernel.kallsyms]" for the kernel.
+	 */
+	struct text path;
+	struct build_id build_id;
+	uint32_t device_major, device_minor;
+	uint64_t inode, inode_generation;
+	/* The process and the mapping that used it first. They are not part of its identity. */
+	uint32_t pid;
+	uint64_t start, length;
+	/* For the kernel: a symbol and its address then, which undo address randomisation. */
+	struct text anchor;
+	uint64_t anchor_address;
+};
+
+struct module {
+	uint32_t id; /* counts from 0, in the order of first mention */
+	enum module_kind kind;
+	const char *path; /* as perf script shows it */
+	const char *name; /* as perf report shows it: "libc.so.6", "[ext4]", "[JIT] tid 7" */
+	struct build_id build_id; /* as recorded */
+};
+
+struct symbol {
+	uint64_t start; /* an offset */
+	uint64_t size;
+	const char *raw_name; /* not demangled */
+};
+
+/* The strings are borrowed, and may be NULL. */
+struct module_options {
+	const char *symfs, *kallsyms, *vmlinux;
+	const char
+		*os_release; /* of the recorded machine, to judge its kernel without a build-id */
+	bool keep_mangled;
+	/* The processes are running now: files are opened at first mention, through their roots. */
+	bool live;
+	struct warnings *warnings;
+};
+
+struct modules *modules_new(const struct module_options *options);
+void modules_free(struct modules *modules);
+/* Finds or adds. Quick, and unless `live`, touches no file. */
+struct module *modules_get(struct modules *modules, const struct module_key *key);
+size_t modules_count(const struct modules *modules);
+struct module *modules_at(const struct modules *modules, size_t id);
+
+/* The function that holds `offset`, or NULL. One function is always the same pointer. */
+const struct symbol *module_symbol(struct module *module, uint64_t offset);
+/* The name to show: demangled, and not yet escaped. Demangles once. */
+const char *module_symbol_name(struct module *module, const struct symbol *symbol);
+
+/* The source positions of `offset`. Names are demangled, unless `keep_mangled`. */
+struct source_chain module_source(struct module *module, uint64_t offset);
+
+/* The address that the linker gave to `offset`, or `offset` if that is not known. */
+uint64_t module_address(struct module *module, uint64_t offset);
+
+/* The call frame information of `offset`. Takes no lock after the module's first use. */
+bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row);
+
+/* From `time` on, `size` bytes at `address` hold the code at `offset` of a MODULE_JITDUMP. */
+struct jit_load {
+	uint64_t time, address, size, offset;
+};
+
+/*
+ * The loads and moves of a jitdump in time order, from number `first` on: copies at most `room`,
+ * and returns how many. For a `live` module, it reads on in a file that has grown.
+ */
+size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room);

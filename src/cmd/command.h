@@ -1,0 +1,35 @@
+/* What a command is, and what it gets from main(). */
+#pragma once
+
+#include "base/warnings.h"
+#include "cmd/options.h"
+
+struct invocation {
+	char **operands; /* the words that are not options; ends with NULL */
+	char *const *command_line; /* all of perch's own arguments; ends with NULL */
+	struct warnings *warnings; /* printed when the command ends, if not before */
+	int status; /* the exit status; an error makes it 1 if it is still 0 */
+};
+
+struct command {
+	struct syntax syntax;
+	const char *summary;
+	const char *operands; /* for the usage line; NULL if there are none */
+	const char *examples; /* whole lines */
+	size_t settings_size;
+	const void *defaults; /* the settings before parsing; NULL for zeros */
+	struct error *(*run)(void *settings, struct invocation *invocation);
+	/* Frees what the options' parsers allocated. Runs even if parsing failed. Optional. */
+	void (*release)(void *settings);
+};
+
+/* Parses `words` and runs the command, or prints its help. */
+MUST_USE struct error *command_run(const struct command *command, char **words,
+				   struct invocation *invocation);
+
+/* Writes `out` to standard output, and empties it. */
+MUST_USE struct error *command_print(struct buffer *out);
+/* Writes "perch: ..." to standard error. Control characters, other than new lines, are escaped. */
+PRINTF(1) void command_say(const char *format, ...);
+/* Prints the warnings that have not been printed yet. */
+void command_warn(struct warnings *warnings);

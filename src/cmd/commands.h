@@ -1,0 +1,12 @@
+/* Every command, in the order of --help. Each is defined in the file of its name. */
+#pragma once
+
+#include "cmd/command.h"
+
+/* clang-format off */
+#define EACH_COMMAND(X) \
+	X(version)
+/* clang-format on */
+
+#define DECLARE_COMMAND(name) extern const struct command name##_command;
+EACH_COMMAND(DECLARE_COMMAND)

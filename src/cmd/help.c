@@ -1,0 +1,57 @@
+#include "cmd/help.h"
+
+#define HELP_COLUMN 30
+#define LINE_WIDTH 80
+
+static void spelling_format(const struct option *option, struct buffer *out)
+{
+	buffer_add_string(out, "  ");
+	if (option->letter)
+		buffer_format(out, "-%c%s", option->letter, option->name ? ", " : "");
+	else
+		buffer_add_string(out, "    ");
+	if (option->name)
+		buffer_format(out, "--%s", option->name);
+	if (option->value && option->implied)
+		buffer_format(out, option->takes_next_word ? " [%s]" : "[=%s]", option->value);
+	else if (option->value)
+		buffer_format(out, " %s", option->value);
+}
+
+static void option_format(const struct option *option, struct buffer *out)
+{
+	size_t line = out->length;
+	struct text rest = text_of(option->help), word;
+
+	spelling_format(option, out);
+	for (bool first = true; text_word(&rest, &word); first = false) {
+		size_t used = out->length - line;
+
+		if (first ? used + 2 > HELP_COLUMN : used + 1 + word.length > LINE_WIDTH) {
+			buffer_add_char(out, '\n');
+			line = out->length;
+		}
+		buffer_pad(out, line, -(HELP_COLUMN - 1));
+		buffer_format(out, " %.*s", TEXT_ARGS(word));
+	}
+	buffer_add_char(out, '\n');
+}
+
+void help_format(const struct command *command, struct buffer *out)
+{
+	struct text rest = text_of(command->examples ? command->examples : ""), line;
+
+	buffer_format(out, "Usage: perch %s [OPTIONS]%s%s\n\n%s\n", command->syntax.command,
+		      command->operands ? " " : "", command->operands ? command->operands : "",
+		      command->summary);
+	for (const struct option_group *group = command->syntax.groups; group && group->options;
+	     group++) {
+		buffer_format(out, "\n%s:\n", group->title);
+		for (const struct option *option = group->options; option->type; option++)
+			option_format(option, out);
+	}
+	if (rest.length)
+		buffer_add_string(out, "\nExamples:\n");
+	while (text_line(&rest, &line))
+		buffer_format(out, "  %.*s\n", TEXT_ARGS(line));
+}

@@ -1,0 +1,6 @@
+sources += files(
+  'command.c',
+  'help.c',
+  'options.c',
+  'version.c',
+)

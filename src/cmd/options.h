@@ -1,0 +1,75 @@
+/*
+ * Command-line options, as tables. One table gives a command its parser and its --help. The
+ * syntax is perf's: bundled letters, "--name=value" or "--name value", "--no-" before a switch,
+ * and any unambiguous start of a long name.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum option_type {
+	OPTION_SWITCH = 1, /* bool */
+	OPTION_CHOICE, /* enum choice: a switch that remembers whether it was given */
+	OPTION_COUNT, /* unsigned: how often it was given */
+	OPTION_STRING, /* const char * */
+	OPTION_UNSIGNED, /* unsigned */
+	OPTION_U64, /* uint64_t */
+	OPTION_DOUBLE, /* double, not negative */
+	OPTION_CALL, /* `parse` */
+};
+
+enum choice {
+	CHOICE_UNSET,
+	CHOICE_YES,
+	CHOICE_NO
+};
+
+struct option {
+	char letter; /* or 0 */
+	const char *name; /* or NULL */
+	const char *value; /* what --help calls the value; NULL if it takes none */
+	const char *help;
+	enum option_type type;
+	size_t offset; /* of the field, in the group's settings */
+	/* Gets the group's settings, and NULL for an option that takes no value. */
+	struct error *(*parse)(void *settings, const char *value);
+	/* Makes the value optional: it is this unless one is attached ("-z3", "--name=3"). */
+	const char *implied;
+	/* An optional value may also be the next word, unless that starts with a dash. */
+	bool takes_next_word;
+};
+
+/* For a table's row: `.type` and `.offset` from the type of a field. */
+#define OPTION_FIELD(settings, field)                                                              \
+	.offset = offsetof(settings, field),                                                       \
+	.type = _Generic(((settings *)0)->field, bool: OPTION_SWITCH, const char *: OPTION_STRING, \
+			 unsigned: OPTION_UNSIGNED, uint64_t: OPTION_U64, double: OPTION_DOUBLE)
+#define OPTION_AS(kind, settings, field) .type = (kind), .offset = offsetof(settings, field)
+#define OPTION_PARSER(function) .type = OPTION_CALL, .parse = (function)
+
+/* Several commands can share a table. Tables, and lists of groups, end with a zeroed row. */
+struct option_group {
+	const char *title;
+	const struct option *options;
+	size_t offset; /* of the group's settings, in the command's */
+};
+
+struct syntax {
+	const char *command;
+	const struct option_group *groups;
+	/* perf's flags for this command that perch lacks, with their dashes, between spaces. */
+	const char *lacking;
+	/* The first operand ends the options, because it starts a command line. */
+	bool runs_command;
+};
+
+/*
+ * Parses `words`, which ends with NULL, and leaves only the operands in it. Stops early and sets
+ * `wants_help` at --help.
+ */
+MUST_USE struct error *options_parse(const struct syntax *syntax, char **words, void *settings,
+				     bool *wants_help);
+
+/* A count of bytes with an optional B, K, M or G. */
+MUST_USE struct error *option_size(const char *value, uint64_t *bytes);

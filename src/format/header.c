@@ -1,0 +1,148 @@
+#include "format/header.h"
+
+#define FEATURE_TEXT_ALIGNMENT 64
+
+/* The offset of the first of `wanted` among `fields` of 8 bytes each, or 0. */
+static uint8_t field_offset(uint64_t sample_type, const uint64_t *fields, uint64_t wanted)
+{
+	uint8_t offset = 8;
+
+	for (; *fields; fields++) {
+		if (sample_type & *fields & wanted)
+			return offset;
+		offset += sample_type & *fields ? 8 : 0;
+	}
+	return 0;
+}
+
+static void event_measure(struct event *event)
+{
+	static const uint64_t from_start[] = {
+		PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP,   PERF_SAMPLE_TID,
+		PERF_SAMPLE_TIME,       PERF_SAMPLE_ADDR, PERF_SAMPLE_ID,
+		PERF_SAMPLE_STREAM_ID,  PERF_SAMPLE_CPU,  0
+	};
+	static const uint64_t from_end[] = { PERF_SAMPLE_IDENTIFIER,
+					     PERF_SAMPLE_CPU,
+					     PERF_SAMPLE_STREAM_ID,
+					     PERF_SAMPLE_ID,
+					     PERF_SAMPLE_TIME,
+					     PERF_SAMPLE_TID,
+					     0 };
+	const uint64_t any_id = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID;
+	uint64_t type = event->attr.sample_type;
+
+	event->tid_offset = field_offset(type, from_start, PERF_SAMPLE_TID);
+	event->time_offset = field_offset(type, from_start, PERF_SAMPLE_TIME);
+	event->id_offset = field_offset(type, from_start, any_id);
+	event->cpu_offset = field_offset(type, from_start, PERF_SAMPLE_CPU);
+	if (!event->attr.sample_id_all)
+		return;
+	event->trailer_time_offset = field_offset(type, from_end, PERF_SAMPLE_TIME);
+	event->trailer_id_offset = field_offset(type, from_end, any_id);
+	for (const uint64_t *field = from_end; *field; field++)
+		event->trailer_size += type & *field ? 8 : 0;
+}
+
+struct error *header_add_event(struct header *header, const struct event_attr *attr,
+			       struct event **event)
+{
+	if (header->events.count == EVENT_LIMIT)
+		return error_new("there are more events than the limit of %d", EVENT_LIMIT);
+	*event = NEW(struct event);
+	(*event)->attr = *attr;
+	(*event)->index = (uint32_t)header->events.count;
+	(*event)->leader = *event;
+	event_measure(*event);
+	vector_push(&header->events, *event);
+	return NULL;
+}
+
+struct error *header_add_id(struct header *header, struct event *event, uint64_t id)
+{
+	if (header->events_by_id.entries.count == EVENT_ID_LIMIT)
+		return error_new("there are more event ids than the limit of %zu", EVENT_ID_LIMIT);
+	struct map_entry *entry = map_insert(&header->events_by_id, id);
+
+	if (!entry->pointer) {
+		entry->pointer = event;
+		vector_push(&event->ids, id);
+	}
+	return NULL;
+}
+
+void header_name_event(struct header *header, struct event *event, struct text name)
+{
+	event->name = strings_intern(&header->strings, name);
+}
+
+void header_free(struct header *header)
+{
+	vector_each(event, &header->events) {
+		vector_free(&(*event)->ids);
+		free(*event);
+	}
+	vector_free(&header->events);
+	map_free(&header->events_by_id);
+	for (size_t i = 0; i < FEATURE_LIMIT; i++)
+		buffer_free(&header->features[i].contents);
+	map_free(&header->build_ids);
+	strings_free(&header->strings);
+}
+
+struct buffer *header_set_feature(struct header *header, enum feature feature)
+{
+	header->features[feature].present = true;
+	header->features[feature].contents.length = 0;
+	return &header->features[feature].contents;
+}
+
+struct cursor header_feature(const struct header *header, enum feature feature)
+{
+	const struct feature_section *section = &header->features[feature];
+
+	return (struct cursor){ (const uint8_t *)section->contents.data, section->contents.length,
+				!section->present };
+}
+
+struct text header_feature_text(const struct header *header, enum feature feature)
+{
+	struct cursor in = header_feature(header, feature);
+
+	return feature_text_decode(&in);
+}
+
+struct text feature_text_decode(struct cursor *in)
+{
+	return cursor_padded_text(in, cursor_u32(in));
+}
+
+void feature_text_encode(struct buffer *out, struct text text)
+{
+	size_t size = align_up(text.length + 1, FEATURE_TEXT_ALIGNMENT);
+
+	buffer_add_u32(out, (uint32_t)size);
+	buffer_add_text(out, text);
+	buffer_fill(out, 0, size - text.length);
+}
+
+void header_add_build_id(struct header *header, const struct build_id_record *entry)
+{
+	uint32_t path = strings_add(&header->strings, entry->path);
+	struct map_entry *slot = map_insert(&header->build_ids, path);
+
+	if (slot->pointer)
+		return;
+	struct build_id_record *copy = arena_copy(&header->strings.arena, entry, sizeof(*entry));
+
+	copy->path = header->strings.texts.items[path];
+	slot->pointer = copy;
+}
+
+const struct build_id *header_build_id(const struct header *header, struct text path)
+{
+	const struct build_id_record *entry =
+		map_get(&header->build_ids, strings_find(&header->strings, path));
+
+	return entry ? &entry->build_id : NULL;
+}

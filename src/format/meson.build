@@ -1,0 +1,5 @@
+sources += files(
+  'header.c',
+  'record.c',
+  'sample.c',
+)

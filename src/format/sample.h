@@ -1,0 +1,65 @@
+/* The fields of a sample. Arrays are borrowed from the record, at any alignment. */
+#pragma once
+
+#include "format/header.h"
+
+/* `count` values of 64 bits. */
+struct words {
+	const uint8_t *bytes;
+	uint64_t count;
+};
+
+static inline uint64_t words_at(struct words words, size_t index)
+{
+	return load_u64(words.bytes + 8 * index);
+}
+
+struct sample_registers {
+	uint64_t abi; /* PERF_SAMPLE_REGS_ABI_NONE if the task had none */
+	struct words values; /* one for each bit of the event's mask, lowest first */
+};
+
+#define SAMPLE_UNKNOWN UINT32_MAX
+
+/* A field that the event does not sample is 0, unless its comment says otherwise. */
+struct sample {
+	uint64_t id, ip, time, address, stream_id;
+	uint32_t pid, tid, cpu; /* SAMPLE_UNKNOWN if not sampled */
+	uint64_t period; /* the event's own if not sampled */
+	struct words read; /* see sample_counter() */
+	struct words callchain;
+	const uint8_t *raw;
+	uint32_t raw_size;
+	uint64_t branch_index;
+	struct words branches; /* three for each branch: from, to, flags */
+	struct words branch_counters;
+	struct sample_registers user_registers, interrupt_registers;
+	const uint8_t *stack;
+	uint64_t stack_room; /* the bytes that the record keeps for the stack */
+	uint64_t stack_size; /* those that the kernel filled */
+	uint64_t weight;
+	uint16_t instruction_latency, third_weight;
+	uint64_t data_source, transaction, physical_address, cgroup, data_page_size, code_page_size;
+	const uint8_t *aux;
+	uint64_t aux_size;
+};
+
+/* False for a record that is too short for the event's fields. */
+bool sample_decode(const struct event *event, const struct record *record, struct sample *out);
+
+/* Reads the fields that sample_id_all adds to a record that is no sample. */
+void sample_decode_trailer(const struct event *event, const struct record *record,
+			   struct sample *out);
+/* Adds those fields to a record that is being built. */
+void sample_encode_trailer(const struct event *event, const struct sample *in, struct buffer *out);
+
+/* One counter of what read() gives for an event, or of a sample's `read`. */
+struct sample_counter {
+	uint64_t value, id, lost, time_enabled, time_running;
+};
+
+/* Takes the words of one read, in the attribute's `read_format`. */
+struct words sample_read_decode(struct cursor *in, uint64_t read_format);
+/* False if there is no counter `index`. */
+bool sample_counter(struct words read, uint64_t read_format, size_t index,
+		    struct sample_counter *out);

@@ -1,0 +1,16 @@
+# Each layer adds its files to `sources`, and what it links to `libraries`.
+sources = []
+subdir('base')
+subdir('format')
+subdir('pmu')
+subdir('binary')
+subdir('capture')
+subdir('replay')
+subdir('analysis')
+subdir('view')
+subdir('cmd')
+
+configure_file(output: 'config.h', configuration: config)
+includes = include_directories('.')
+core_library = static_library('core', sources, include_directories: includes, dependencies: libraries)
+core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)

@@ -1,0 +1,87 @@
+#include <criterion/criterion.h>
+
+#include "base/buffer.h"
+#include "base/cursor.h"
+#include "base/hash.h"
+#include "base/pool.h"
+
+Test(map, agrees_with_an_array_through_random_changes)
+{
+	uint64_t expected[512] = { 0 };
+	struct map map = { 0 };
+
+	for (uint64_t step = 1; step <= 100000; step++) {
+		uint64_t random = hash_pair(step, 1), key = random % COUNT_OF(expected);
+		const struct map_entry *entry = map_find(&map, key << 32);
+
+		if ((entry ? entry->number : 0) != expected[key])
+			cr_assert_fail("key %lu is wrong at step %lu", key, step);
+		expected[key] = random >> 63 ? step : 0;
+		if (expected[key])
+			map_insert(&map, key << 32)->number = step;
+		else
+			map_remove(&map, key << 32);
+	}
+	map_free(&map);
+}
+
+Test(cursor, yields_zeros_after_an_overrun)
+{
+	struct cursor in = cursor_of("\1\0\0\0\2\0", 6);
+
+	cr_assert_eq(cursor_u32(&in), 1);
+	cr_assert_eq(cursor_u32(&in), 0);
+	cr_assert_eq(cursor_u8(&in), 0);
+	cr_assert(in.overrun);
+}
+
+Test(cursor, refuses_an_array_whose_size_overflows)
+{
+	struct cursor in = cursor_of("12345678", 8);
+
+	cr_assert_null(cursor_array(&in, UINT64_C(1) << 61, 8));
+}
+
+Test(text, numbers_are_whole_and_in_range)
+{
+	uint64_t number;
+
+	cr_assert(text_number(text_of("0xFf"), 0, &number) && number == 255);
+	cr_assert(text_number(text_of("18446744073709551615"), 10, &number) && !~number);
+	cr_assert_not(text_number(text_of("18446744073709551616"), 10, &number));
+	cr_assert_not(text_number(text_of("12a"), 10, &number));
+	cr_assert_not(text_number(text_of("0x"), 16, &number));
+}
+
+Test(buffer, printable_text_keeps_utf8_and_escapes_controls)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	buffer_add_printable(&out, text_of("a\033[2J\n\xc3\xa9\xc2\x9b\xff\xe2\x82"));
+	cr_assert_str_eq(buffer_string(&out), "a\\x1b[2J\\x0a\xc3\xa9\\xc2\\x9b\\xff\\xe2\\x82");
+}
+
+static void square(void *context, unsigned worker, void *job)
+{
+	uint64_t *number = job;
+
+	((uint64_t *)context)[worker]++;
+	*number *= *number;
+}
+
+Test(pool, returns_jobs_in_order)
+{
+	uint64_t numbers[1000], ran[4] = { 0 }, collected = 0;
+	struct pool *pool = pool_new(COUNT_OF(ran), square, ran);
+
+	for (uint64_t i = 0; i < COUNT_OF(numbers); i++) {
+		numbers[i] = i;
+		if (pool_is_full(pool))
+			cr_assert_eq(pool_collect(pool, true), &numbers[collected++]);
+		pool_submit(pool, &numbers[i]);
+	}
+	for (uint64_t *number; (number = pool_collect(pool, true)); collected++)
+		cr_assert_eq(*number, collected * collected);
+	cr_assert_eq(ran[0] + ran[1] + ran[2] + ran[3], COUNT_OF(numbers));
+	pool_free(pool);
+}

@@ -1,0 +1,7 @@
+# One program, one file for each module under test.
+unit_sources = files(
+  'base.c',
+)
+
+unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
+test('unit', unit)
