@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 struct Elf;
+struct source;
 
 struct source_position {
 	const char *function; /* NULL if not known */
@@ -26,3 +27,5 @@ MUST_USE struct error *source_new(struct Elf *elf, const char *path, const char 
 void source_free(struct source *source);
 /* `address` is as the linker gave it. The answer is remembered, and lasts as long as `source`. */
 struct source_chain source_find(struct source *source, uint64_t address);
+/* The same without files and lines, which take most of the time and memory. */
+struct source_chain source_find_functions(struct source *source, uint64_t address);

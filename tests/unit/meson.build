@@ -1,6 +1,7 @@
 # One program, one file for each module under test.
 unit_sources = files(
   'base.c',
+  'cfi.c',
 )
 
 unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)

@@ -1,0 +1,352 @@
+#include "binary/cfi_entry.h"
+
+#include <dwarf.h>
+
+/* Compilers nest DW_CFA_remember_state once. */
+#define REMEMBERED_LIMIT 8
+/* Real CIEs have some 20 bytes. Each is read again for every FDE that uses it. */
+#define COMMON_SIZE_LIMIT 1024
+/* The largest real functions have programs of some 100 KB. Each lookup runs one. */
+#define PROGRAM_SIZE_LIMIT (4 * MIB)
+
+static uint64_t number_read(struct cursor *in, uint8_t encoding)
+{
+	switch (encoding & 0x0f) {
+	case DW_EH_PE_absptr:
+	case DW_EH_PE_udata8:
+	case DW_EH_PE_sdata8:
+		return cursor_u64(in);
+	case DW_EH_PE_udata4:
+		return cursor_u32(in);
+	case DW_EH_PE_sdata4:
+		return (uint64_t)(int32_t)cursor_u32(in);
+	case DW_EH_PE_udata2:
+		return cursor_u16(in);
+	case DW_EH_PE_sdata2:
+		return (uint64_t)(int16_t)cursor_u16(in);
+	case DW_EH_PE_uleb128:
+		return cursor_uleb(in);
+	case DW_EH_PE_sleb128:
+		return (uint64_t)cursor_sleb(in);
+	default:
+		cursor_fail(in);
+		return 0;
+	}
+}
+
+uint64_t cfi_pointer_read(struct cursor *in, uint8_t encoding, const struct section *section)
+{
+	uint64_t place = section->address + ((uintptr_t)in->at - (uintptr_t)section->bytes);
+	uint64_t number = number_read(in, encoding);
+
+	if ((encoding & 0xf0) == DW_EH_PE_pcrel)
+		return place + number;
+	if (encoding & 0xf0)
+		cursor_fail(in);
+	return number;
+}
+
+/* What CIEs and FDEs both begin with. */
+struct entry_head {
+	struct cursor body;
+	bool is_common;
+	uint64_t common_offset;
+};
+
+static struct cursor body_read(const struct section *section, uint64_t offset, bool *is_wide)
+{
+	struct cursor in = cursor_of(section->bytes, section->size);
+	uint64_t length;
+
+	cursor_bytes(&in, offset);
+	length = cursor_u32(&in);
+	*is_wide = length == UINT32_MAX;
+	return cursor_part(&in, *is_wide ? cursor_u64(&in) : length);
+}
+
+uint64_t cfi_entry_next(const struct cfi_section *section, uint64_t offset)
+{
+	bool is_wide;
+	struct cursor body = body_read(&section->data, offset, &is_wide);
+
+	return body.overrun ? 0 : (uint64_t)(body.at - section->data.bytes) + body.left;
+}
+
+static struct entry_head head_read(const struct cfi_section *section, uint64_t offset)
+{
+	bool is_wide;
+	struct entry_head head = { .body = body_read(&section->data, offset, &is_wide) };
+
+	if (section->is_debug_frame) {
+		head.common_offset = is_wide ? cursor_u64(&head.body) : cursor_u32(&head.body);
+		head.is_common = head.common_offset == (is_wide ? UINT64_MAX : UINT32_MAX);
+	} else {
+		uint32_t distance = cursor_u32(&head.body);
+
+		head.common_offset = offset + (is_wide ? 12 : 4) - distance;
+		head.is_common = !distance;
+	}
+	return head;
+}
+
+static bool augmentation_read(struct text letters, struct cursor data, struct cfi_entry *entry)
+{
+	for (size_t i = 1; i < letters.length; i++) {
+		switch (letters.data[i]) {
+		case 'R':
+			entry->pointer_encoding = cursor_u8(&data);
+			break;
+		case 'S':
+			entry->is_signal_frame = true;
+			break;
+		case 'P':
+			number_read(&data, cursor_u8(&data));
+			break;
+		case 'L':
+			cursor_u8(&data);
+			break;
+		case 'B': /* aarch64: the key that signs return addresses */
+		case 'G': /* aarch64: tagged stack memory */
+			break;
+		default:
+			return false;
+		}
+	}
+	return !data.overrun;
+}
+
+static bool common_read(struct cursor in, struct cfi_entry *entry)
+{
+	uint8_t version = cursor_u8(&in);
+	struct text letters = cursor_text(&in);
+	uint64_t column;
+
+	if (version != 1 && version != 3 && version != 4)
+		return false;
+	/* The sizes of an address and of a segment selector. */
+	if (version == 4 && cursor_u16(&in) != sizeof(uint64_t))
+		return false;
+	entry->code_factor = cursor_uleb(&in);
+	entry->data_factor = cursor_sleb(&in);
+	column = version == 1 ? cursor_u8(&in) : cursor_uleb(&in);
+	entry->return_address = (uint8_t)column;
+	entry->has_augmentation = text_starts(letters, "z");
+	/* In .debug_frame, the assembler marks a signal frame with a bare "S". */
+	entry->is_signal_frame = text_is(letters, "S");
+	if (entry->has_augmentation) {
+		if (!augmentation_read(letters, cursor_part(&in, cursor_uleb(&in)), entry))
+			return false;
+	} else if (letters.length && !entry->is_signal_frame) {
+		return false;
+	}
+	entry->common_program = in;
+	return !in.overrun && column < ARCH_REGISTER_LIMIT;
+}
+
+bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct cfi_entry *entry)
+{
+	struct entry_head head = head_read(section, offset), common;
+	struct cursor *in = &head.body;
+
+	if (head.is_common || in->overrun)
+		return false;
+	common = head_read(section, head.common_offset);
+	*entry = (struct cfi_entry){ .section = &section->data };
+	if (!common.is_common || common.body.left > COMMON_SIZE_LIMIT ||
+	    !common_read(common.body, entry))
+		return false;
+	entry->start = cfi_pointer_read(in, entry->pointer_encoding, entry->section);
+	entry->size = number_read(in, entry->pointer_encoding);
+	if (entry->has_augmentation)
+		cursor_bytes(in, cursor_uleb(in));
+	entry->program = *in;
+	return !in->overrun && in->left <= PROGRAM_SIZE_LIMIT;
+}
+
+/* A program that is running. Any fault in it makes `in` fail. */
+struct machine {
+	const struct cfi_entry *entry;
+	struct cursor in;
+	uint64_t location;
+	struct cfi_row *row;
+	const struct cfi_row *initial; /* NULL while the CIE's program runs */
+	struct cfi_row *remembered;
+	size_t depth;
+};
+
+static int32_t offset_read(struct machine *machine, bool is_signed, int64_t factor)
+{
+	int32_t offset;
+
+	if (__builtin_mul_overflow((int64_t)cursor_leb128(&machine->in, is_signed), factor,
+				   &offset))
+		cursor_fail(&machine->in);
+	return offset;
+}
+
+/* A register that is not tracked becomes one that is never known. */
+static uint8_t base_read(struct machine *machine)
+{
+	uint64_t number = cursor_uleb(&machine->in);
+
+	return (uint8_t)MIN_OF(number, ARCH_REGISTER_LIMIT);
+}
+
+static void expression_read(struct machine *machine, enum cfi_how how, struct cfi_rule *rule)
+{
+	struct cursor code = cursor_part(&machine->in, cursor_uleb(&machine->in));
+
+	if (code.left > UINT16_MAX)
+		cursor_fail(&machine->in);
+	rule->how = how;
+	rule->expression = code.at;
+	rule->expression_size = (uint16_t)code.left;
+}
+
+/* Runs an instruction whose first operand, `column`, has been read. */
+static void column_set(struct machine *machine, uint8_t operation, uint64_t column)
+{
+	int64_t factor = machine->entry->data_factor;
+	struct cfi_rule rule = { CFI_SAME };
+
+	switch (operation) {
+	case DW_CFA_offset_extended:
+	case DW_CFA_offset_extended_sf:
+		rule.how = CFI_AT_OFFSET;
+		rule.offset = offset_read(machine, operation == DW_CFA_offset_extended_sf, factor);
+		break;
+	case DW_CFA_GNU_negative_offset_extended:
+		rule.how = CFI_AT_OFFSET;
+		rule.offset = offset_read(machine, false, (int64_t)(0 - (uint64_t)factor));
+		break;
+	case DW_CFA_val_offset:
+	case DW_CFA_val_offset_sf:
+		rule.how = CFI_IS_OFFSET;
+		rule.offset = offset_read(machine, operation == DW_CFA_val_offset_sf, factor);
+		break;
+	case DW_CFA_register:
+		rule.how = CFI_IN_REGISTER;
+		rule.base = base_read(machine);
+		break;
+	case DW_CFA_expression:
+		expression_read(machine, CFI_AT_EXPRESSION, &rule);
+		break;
+	case DW_CFA_val_expression:
+		expression_read(machine, CFI_IS_EXPRESSION, &rule);
+		break;
+	case DW_CFA_restore_extended:
+		if (machine->initial && column < ARCH_REGISTER_LIMIT)
+			rule = machine->initial->registers[column];
+		break;
+	case DW_CFA_undefined:
+		rule.how = CFI_UNDEFINED;
+		break;
+	case DW_CFA_same_value:
+		break;
+	default:
+		cursor_fail(&machine->in);
+	}
+	if (column < ARCH_REGISTER_LIMIT)
+		machine->row->registers[column] = rule;
+}
+
+static void extended_run(struct machine *machine, uint8_t operation)
+{
+	const struct cfi_entry *entry = machine->entry;
+	struct cfi_rule *cfa = &machine->row->cfa;
+	struct cursor *in = &machine->in;
+
+	switch (operation) {
+	case DW_CFA_nop:
+	case DW_CFA_AARCH64_negate_ra_state: /* every return address is masked, signed or not */
+		break;
+	case DW_CFA_GNU_args_size:
+		cursor_uleb(in);
+		break;
+	case DW_CFA_set_loc:
+		machine->location = cfi_pointer_read(in, entry->pointer_encoding, entry->section);
+		break;
+	case DW_CFA_advance_loc1:
+		machine->location += cursor_u8(in) * entry->code_factor;
+		break;
+	case DW_CFA_advance_loc2:
+		machine->location += cursor_u16(in) * entry->code_factor;
+		break;
+	case DW_CFA_advance_loc4:
+		machine->location += cursor_u32(in) * entry->code_factor;
+		break;
+	case DW_CFA_remember_state:
+		if (machine->depth < REMEMBERED_LIMIT)
+			machine->remembered[machine->depth++] = *machine->row;
+		else
+			cursor_fail(in);
+		break;
+	case DW_CFA_restore_state:
+		if (machine->depth)
+			*machine->row = machine->remembered[--machine->depth];
+		else
+			cursor_fail(in);
+		break;
+	case DW_CFA_def_cfa:
+	case DW_CFA_def_cfa_sf:
+	case DW_CFA_def_cfa_register:
+		/* Hand-written code comes back from an expression so, and means the old offset. */
+		cfa->how = CFI_IN_REGISTER;
+		cfa->base = base_read(machine);
+		if (operation == DW_CFA_def_cfa)
+			cfa->offset = offset_read(machine, false, 1);
+		else if (operation == DW_CFA_def_cfa_sf)
+			cfa->offset = offset_read(machine, true, entry->data_factor);
+		break;
+	case DW_CFA_def_cfa_offset:
+		cfa->offset = offset_read(machine, false, 1);
+		break;
+	case DW_CFA_def_cfa_offset_sf:
+		cfa->offset = offset_read(machine, true, entry->data_factor);
+		break;
+	case DW_CFA_def_cfa_expression:
+		expression_read(machine, CFI_IS_EXPRESSION, cfa);
+		break;
+	default:
+		column_set(machine, operation, cursor_uleb(in));
+	}
+}
+
+static bool program_run(struct machine *machine, struct cursor program, uint64_t address)
+{
+	machine->in = program;
+	while (machine->in.left && machine->location <= address) {
+		uint8_t operation = cursor_u8(&machine->in), operand = operation & 0x3f;
+
+		switch (operation - operand) {
+		case DW_CFA_advance_loc:
+			machine->location += operand * machine->entry->code_factor;
+			break;
+		case DW_CFA_offset:
+			column_set(machine, DW_CFA_offset_extended, operand);
+			break;
+		case DW_CFA_restore:
+			column_set(machine, DW_CFA_restore_extended, operand);
+			break;
+		default:
+			extended_run(machine, operation);
+		}
+	}
+	return !machine->in.overrun;
+}
+
+bool cfi_entry_run(const struct cfi_entry *entry, uint64_t address, struct cfi_row *row)
+{
+	struct cfi_row initial, remembered[REMEMBERED_LIMIT];
+	struct machine machine = {
+		.entry = entry, .location = entry->start, .row = row, .remembered = remembered
+	};
+
+	*row = (struct cfi_row){ .return_address = entry->return_address,
+				 .is_signal_frame = entry->is_signal_frame };
+	if (!program_run(&machine, entry->common_program, address))
+		return false;
+	initial = *row;
+	machine.initial = &initial;
+	return program_run(&machine, entry->program, address) && row->cfa.how != CFI_SAME;
+}

@@ -1,0 +1,24 @@
+/*
+ * The bytes of an ELF section, inflated if need be. Unlike elf_compress(), this leaves the file's
+ * handle as it was, knows zstd, and is more than twice as fast.
+ */
+#pragma once
+
+#include <gelf.h>
+
+#include "base/cursor.h"
+
+struct section {
+	const uint8_t *bytes;
+	size_t size;
+	uint64_t address;
+	void *inflated; /* `bytes`, unless those are borrowed from the file */
+};
+
+/* `size` bytes at `offset` of the file. The cursor has overrun if the file is shorter. */
+struct cursor section_file_part(Elf *elf, uint64_t offset, uint64_t size);
+/* Finds a section that has contents. ".debug_X" also finds ".zdebug_X". */
+bool section_find(Elf *elf, const char *name, GElf_Shdr *header);
+/* A section that is absent is empty, and no error. */
+MUST_USE struct error *section_load(Elf *elf, const char *name, struct section *section);
+void section_free(struct section *section);

@@ -1,0 +1,248 @@
+#include "binary/source_file.h"
+
+#include <dwarf.h>
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/build_id.h"
+#include "base/file.h"
+#include "binary/section.h"
+
+static const char *const section_names[] = {
+	".debug_info",     ".debug_abbrev", ".debug_str",    ".debug_str_offsets", ".debug_line",
+	".debug_line_str", ".debug_addr",   ".debug_ranges", ".debug_rnglists",    ".debug_types",
+};
+
+struct opened_file {
+	struct source_file public;
+	Elf *owned; /* a supplementary file's own handle */
+	Elf *view; /* exists only in memory, and has just these sections: */
+	struct section sections[COUNT_OF(section_names)];
+	struct buffer names;
+	char *path; /* without links, as libdw knows it; may be NULL */
+	struct source_file *supplement;
+};
+
+const char *die_string(Dwarf_Die *die, unsigned attribute)
+{
+	Dwarf_Attribute found;
+
+	return dwarf_formstring(dwarf_attr(die, attribute, &found));
+}
+
+/* Returns the new section's number, or 0. */
+static size_t view_add(Elf *view, size_t name, uint32_t type, const void *bytes, size_t size)
+{
+	GElf_Shdr header = { .sh_name = (uint32_t)name, .sh_type = type, .sh_size = size };
+	Elf_Scn *section = elf_newscn(view);
+	Elf_Data *data = elf_newdata(section);
+
+	if (!data || !gelf_update_shdr(section, &header))
+		return 0;
+	data->d_buf = (void *)bytes;
+	data->d_size = size;
+	return elf_ndxscn(section);
+}
+
+/* libdw looks for .dwo files beside the file of its handle's descriptor. */
+static Elf *view_begin(const char *path, int *fd, char **real_path)
+{
+	AUTO_FREE char *link = NULL;
+
+	*fd = open(path, O_PATH | O_CLOEXEC);
+	if (*fd < 0)
+		*fd = open("/", O_PATH | O_CLOEXEC);
+	link = string_format("/proc/self/fd/%d", *fd);
+	*real_path = realpath(link, NULL);
+	return elf_begin(*fd, ELF_C_WRITE, NULL);
+}
+
+static struct error *view_open(struct opened_file *file, Elf *elf, const char *path)
+{
+	AUTO_CLOSE int fd = -1;
+	GElf_Ehdr header;
+
+	if (!gelf_getehdr(elf, &header) || header.e_type == ET_NONE)
+		return error_new("it is no ELF file");
+	file->view = view_begin(path, &fd, &file->path);
+	if (!file->view || !gelf_newehdr(file->view, gelf_getclass(elf)))
+		return error_new("%s", elf_errmsg(-1));
+	buffer_add_char(&file->names, '\0');
+	for (size_t i = 0; i < COUNT_OF(section_names); i++) {
+		struct section *section = &file->sections[i];
+
+		TRY(section_load(elf, section_names[i], section));
+		/* libdw trusts that the last string of a table ends. */
+		while (strstr(section_names[i], "str") && !strstr(section_names[i], "offsets") &&
+		       section->size && section->bytes[section->size - 1])
+			section->size--;
+		view_add(file->view, file->names.length, SHT_PROGBITS, section->bytes,
+			 section->size);
+		buffer_add(&file->names, section_names[i], strlen(section_names[i]) + 1);
+		file->public.size += section->size;
+	}
+	header.e_shstrndx =
+		(uint16_t)view_add(file->view, 0, SHT_STRTAB, file->names.data, file->names.length);
+	gelf_update_ehdr(file->view, &header);
+	file->public.dwarf = dwarf_begin_elf(file->view, DWARF_C_READ, NULL);
+	elf_cntl(file->view, ELF_C_FDDONE);
+	return file->public.dwarf ? NULL : error_new("%s", dwarf_errmsg(-1));
+}
+
+/* `name` as seen from the folder of the file `neighbour`. The caller frees it. */
+static char *path_beside(const char *neighbour, const char *name)
+{
+	struct text folder = text_of(neighbour && name[0] != '/' ? neighbour : "");
+
+	folder.length -= text_basename(folder).length;
+	return string_format("%.*s%s", TEXT_ARGS(folder), name);
+}
+
+static bool build_id_matches(Elf *elf, const struct build_id *wanted)
+{
+	const void *bytes;
+	ssize_t size = dwelf_elf_gnu_build_id(elf, &bytes);
+	struct build_id id = build_id_of(bytes, size > 0 ? (size_t)size : 0);
+
+	return id.size && build_id_equal(&id, wanted);
+}
+
+/* Frees `path`. */
+static struct source_file *supplement_try(char *path, const struct build_id *id)
+{
+	struct opened_file *file = NEW(struct opened_file);
+	AUTO_CLOSE int fd = -1;
+	struct error *error = file_open_regular(path, &fd);
+
+	file->owned = error ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
+	if (file->owned && build_id_matches(file->owned, id))
+		error = view_open(file, file->owned, path);
+	error_free(error);
+	free(path);
+	if (file->public.dwarf)
+		return &file->public;
+	source_file_close(&file->public);
+	return NULL;
+}
+
+/* dwz moves what several debug files share into one more. */
+static struct error *supplement_open(struct opened_file *file, Elf *elf, const char *symfs)
+{
+	CLEANUP(section_free) struct section link = { 0 };
+	AUTO_BUFFER struct buffer hex = { 0 };
+	struct build_id id;
+	struct cursor in;
+	const char *name;
+
+	TRY(section_load(elf, ".gnu_debugaltlink", &link));
+	if (!link.size)
+		return NULL;
+	in = cursor_of(link.bytes, link.size);
+	name = cursor_text(&in).data;
+	id = build_id_of(in.at, in.left);
+	if (!id.size)
+		return error_new("its section .gnu_debugaltlink is damaged");
+	build_id_format(&id, &hex);
+	buffer_string(&hex);
+	file->supplement = supplement_try(name[0] == '/' ? string_format("%s%s", symfs, name) :
+							   path_beside(file->path, name),
+					  &id);
+	if (!file->supplement)
+		file->supplement =
+			supplement_try(string_format("%s/usr/lib/debug/.build-id/%.2s/%s.debug",
+						     symfs, hex.data, hex.data + 2),
+				       &id);
+	if (!file->supplement)
+		return error_new("its supplementary file %s with build-id %s is missing or damaged",
+				 name, hex.data);
+	dwarf_setalt(file->public.dwarf, file->supplement->dwarf);
+	return NULL;
+}
+
+static uint64_t code_start_find(Elf *elf)
+{
+	uint64_t start = UINT64_MAX;
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+		if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR))
+			start = MIN_OF(start, header.sh_addr);
+	return start;
+}
+
+struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
+			       struct source_file **result)
+{
+	struct opened_file *file;
+	struct error *error;
+	GElf_Ehdr header;
+
+	*result = NULL;
+	if (gelf_getehdr(elf, &header) && header.e_type == ET_REL)
+		return error_new("it has not been linked, so its addresses are not known");
+	file = NEW(struct opened_file);
+	file->public.code_start = code_start_find(elf);
+	error = view_open(file, elf, path);
+	if (!error)
+		error = supplement_open(file, elf, symfs ? symfs : "");
+	if (error)
+		source_file_close(&file->public);
+	else
+		*result = &file->public;
+	return error;
+}
+
+void source_file_close(struct source_file *public)
+{
+	while (public) {
+		struct opened_file *file = (struct opened_file *)public;
+
+		dwarf_end(public->dwarf);
+		elf_end(file->view);
+		elf_end(file->owned);
+		for (size_t i = 0; i < COUNT_OF(file->sections); i++)
+			section_free(&file->sections[i]);
+		buffer_free(&file->names);
+		free(file->path);
+		public = file->supplement;
+		free(file);
+	}
+}
+
+/* False if libdw must not open `path`: a FIFO would block it. Frees `path`. */
+static bool split_path_check(struct source_file *file, char *path)
+{
+	struct stat status;
+	bool exists = !stat(path, &status);
+
+	free(path);
+	if (exists)
+		file->size += (size_t)status.st_size;
+	return !exists || S_ISREG(status.st_mode);
+}
+
+bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit)
+{
+	const char *path = ((struct opened_file *)file)->path;
+	const char *folder = die_string(skeleton, DW_AT_comp_dir);
+	const char *name =
+		die_string(skeleton, dwarf_hasattr(skeleton, DW_AT_dwo_name) ? DW_AT_dwo_name :
+									       DW_AT_GNU_dwo_name);
+	AUTO_FREE char *in_folder = NULL;
+
+	if (!name)
+		return false;
+	in_folder =
+		string_format("%s%s%s", folder ? folder : "", folder && *folder ? "/" : "", name);
+	/* Only libdw can tie the two units together. These are the places where it will look. */
+	if (!split_path_check(file, path_beside(path, name)) ||
+	    !split_path_check(file, path_beside(path, in_folder)) ||
+	    (path && !split_path_check(file, string_format("%s.dwp", path))))
+		return false;
+	if (dwarf_cu_info(skeleton->cu, NULL, NULL, NULL, unit, NULL, NULL, NULL) || !unit->addr)
+		return false;
+	/* A .dwo file has no supplement. Were it given none, libdw would open any that it names. */
+	dwarf_setalt(dwarf_cu_getdwarf(unit->cu), file->dwarf);
+	return true;
+}

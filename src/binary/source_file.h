@@ -1,0 +1,25 @@
+/*
+ * Opens the files that hold DWARF. libdw is shown only the sections that lines and inlined
+ * functions need, since it inflates all that it sees. Private to source*.c.
+ */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "base/error.h"
+
+struct source_file {
+	Dwarf *dwarf;
+	size_t size; /* of its sections, inflated */
+	uint64_t code_start; /* code that the linker dropped seems to lie below this */
+};
+
+/* The arguments are those of source_new(). */
+MUST_USE struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
+					struct source_file **file);
+void source_file_close(struct source_file *file);
+/* Finds the unit in a .dwo file that `skeleton` stands for, and adds that file to `size`. */
+bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit);
+
+/* The string in an attribute of this very DIE, or NULL. */
+const char *die_string(Dwarf_Die *die, unsigned attribute);
