@@ -1,2 +1,4 @@
 sources += files(
+  'cpu_set.c',
+  'tracefs.c',
 )

@@ -1,0 +1,17 @@
+/* Finds the kernel's tracepoints. A zeroed tracefs has not been looked for yet. */
+#pragma once
+
+#include "base/error.h"
+
+struct tracefs {
+	char *path;
+	int mount; /* a mount of perch's own, or 0 */
+};
+
+/*
+ * Sets `path` to the folder that holds "events", unless it is set. Where tracefs is not mounted,
+ * root gets a mount that is attached nowhere and ends with the process, so the path is good only
+ * in this process. TRACEFS_PATH stands in for the machine's.
+ */
+MUST_USE struct error *tracefs_find(struct tracefs *tracefs);
+void tracefs_close(struct tracefs *tracefs);
