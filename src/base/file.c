@@ -78,6 +78,35 @@ int64_t file_read_integer(int64_t fallback, const char *path_format, ...)
 	return end != value && !*end ? number : fallback;
 }
 
+struct error *file_read_at(int fd, const char *name, uint64_t offset, void *bytes, size_t size)
+{
+	for (char *at = bytes; size;) {
+		ssize_t count = TEMP_FAILURE_RETRY(pread(fd, at, size, (off_t)offset));
+
+		if (count < 0)
+			return error_system(errno, "cannot read %s", name);
+		if (!count)
+			return error_new("%s shrank while it was being read", name);
+		at += count;
+		offset += (size_t)count;
+		size -= (size_t)count;
+	}
+	return NULL;
+}
+
+struct error *file_open_scratch(int *fd)
+{
+	const char *folder = getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
+	AUTO_FREE char *path = string_format("%s/perch-XXXXXX", folder);
+
+	*fd = mkostemp(path, O_CLOEXEC);
+	if (*fd < 0)
+		return error_advise(error_system(errno, "cannot make a file in %s", folder),
+				    "set TMPDIR to a folder that you can write");
+	unlink(path);
+	return NULL;
+}
+
 struct error *file_write(int fd, const char *name, const void *bytes, size_t size)
 {
 	for (const char *at = bytes; size;) {

@@ -19,6 +19,13 @@ PRINTF(1) char *file_read_value(const char *path_format, ...);
 /* The integer that such a file holds, or `fallback`. */
 PRINTF(2) int64_t file_read_integer(int64_t fallback, const char *path_format, ...);
 
+/* Reads exactly `size` bytes. `name` is for the message. */
+MUST_USE struct error *file_read_at(int fd, const char *name, uint64_t offset, void *bytes,
+				    size_t size);
+
+/* Opens a file without a name, in TMPDIR or else /var/tmp, which is seldom kept in memory. */
+MUST_USE struct error *file_open_scratch(int *fd);
+
 /* Writes every byte. `name` is for the message. */
 MUST_USE struct error *file_write(int fd, const char *name, const void *bytes, size_t size);
 

@@ -3,6 +3,7 @@ sources += files(
   'arena.c',
   'buffer.c',
   'error.c',
+  'fault.c',
   'file.c',
   'hash.c',
   'memory.c',

@@ -1,3 +1,4 @@
+#include "base/fault.h"
 #include "cmd/commands.h"
 
 #define LIST_COMMAND(name) &name##_command,
@@ -69,6 +70,8 @@ static struct error *perch_run(char **words, struct invocation *invocation)
 int main(int count, char **words)
 {
 	struct invocation invocation = { .command_line = words, .warnings = warnings_new() };
+
+	fault_guard_install();
 	struct error *error = perch_run(words + (count > 0), &invocation);
 
 	command_warn(invocation.warnings);

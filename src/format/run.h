@@ -21,6 +21,16 @@ static inline void storage_drop(struct storage *storage)
 		storage->release(storage);
 }
 
+/* Storage on the heap. */
+struct block {
+	struct storage storage;
+	size_t *total, capacity;
+	uint8_t bytes[];
+};
+
+/* Has one reference. While it lives, its capacity counts in `*total`, unless that is NULL. */
+struct block *block_new(size_t capacity, size_t *total);
+
 /* Whole records that lie together, and whose times never fall. */
 struct run {
 	struct cursor records;
@@ -30,19 +40,29 @@ struct run {
 	struct storage *storage; /* one reference, which belongs to the run */
 };
 
+/* The order of records: by time, then by where they are stored. */
+static inline bool run_before(const struct run *a, const struct run *b)
+{
+	if (a->time != b->time)
+		return a->time < b->time;
+	return a->stream != b->stream ? a->stream < b->stream : a->position < b->position;
+}
+
 #define HORIZON_END UINT64_MAX
 
 struct run_delivery {
 	VECTOR(struct run) runs;
 	/* No run that is yet to come is expected to be older. HORIZON_END when none will come. */
 	uint64_t horizon;
-	/* The next delivery may have to wait, so finish the work in hand first. */
+	/* The next delivery may have to wait, so finish the work in hand first. Leave it set. */
 	bool may_block;
 };
 
 struct run_source {
-	/* Adds to `delivery->runs`, perhaps nothing, and sets the other fields. */
+	/* Adds to the empty `delivery->runs`, perhaps nothing, and sets the other fields. */
 	struct error *(*deliver)(void *context, struct run_delivery *delivery);
+	/* Fails if the records delivered so far can no longer be trusted. Optional. */
+	struct error *(*verify)(void *context);
 	void *context;
 	const struct header *header;
 };
