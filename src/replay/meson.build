@@ -1,2 +1,11 @@
 sources += files(
+  'frames.c',
+  'mappings.c',
+  'order.c',
+  'replay.c',
+  'sequence.c',
+  'space.c',
+  'stack.c',
+  'tasks.c',
+  'unwind.c',
 )

@@ -1,0 +1,75 @@
+/*
+ * A frame is one place in the code, whichever process runs it and wherever that maps it. Each
+ * worker has its own set, so what it learns about a frame needs no lock. Frames never move.
+ */
+#pragma once
+
+#include "replay/tasks.h"
+
+enum rule_kind {
+	RULE_UNKNOWN, /* not looked up yet */
+	RULE_FROM_SP,
+	RULE_FROM_FP,
+	RULE_OUTERMOST,
+	RULE_GENERAL, /* needs the whole row of call frame information */
+	RULE_MISSING,
+};
+
+/* A row of call frame information, reduced to what nearly all frames need. */
+struct unwind_rule {
+	int32_t cfa_offset;
+	/* From the CFA to where each is saved, or 0 if it is still in its register. */
+	int32_t return_offset, frame_pointer_offset;
+	uint8_t kind; /* enum rule_kind */
+};
+
+/* Modes other than the kernel's PERF_RECORD_MISC_*. */
+#define MODE_TRUNCATED 8 /* the frame that stands for the missing callers of a stack */
+
+struct frame {
+	struct module *module; /* NULL where no code is mapped */
+	uint64_t offset; /* in the module; without one, the address */
+	struct unwind_rule rule;
+	void *memo; /* for the sink */
+	uint64_t hits; /* how many times stacks have held it */
+	uint32_t id; /* in `frames.all` */
+	uint8_t mode;
+};
+
+#define FRAME_CACHE_BITS 13
+
+struct frames {
+	VECTOR(struct frame *) all;
+	struct index index;
+	struct arena arena;
+	struct frame_cache_entry {
+		uint64_t address, stamp;
+		struct frame *frame;
+	} cache[1 << FRAME_CACHE_BITS];
+};
+
+struct frame *frames_get(struct frames *frames, struct module *module, uint64_t offset,
+			 unsigned mode);
+struct frame *frames_find_slowly(struct frames *frames, const struct view *view, unsigned mode,
+				 uint64_t address);
+void frames_free(struct frames *frames);
+
+/* The frame at an address. `mode` is PERF_RECORD_MISC_USER or one of its kind. */
+static inline struct frame *frames_find(struct frames *frames, const struct view *view,
+					unsigned mode, uint64_t address)
+{
+	uint64_t stamp = (mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp) << 3 | mode;
+	struct frame_cache_entry *entry =
+		&frames->cache[(address * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - FRAME_CACHE_BITS)];
+
+	if (UNLIKELY(entry->address != address || entry->stamp != stamp))
+		*entry = (struct frame_cache_entry){ address, stamp,
+						     frames_find_slowly(frames, view, mode, address) };
+	return entry->frame;
+}
+
+/* The function that holds a frame, or NULL. */
+static inline const struct symbol *frame_symbol(const struct frame *frame)
+{
+	return frame->module ? module_symbol(frame->module, frame->offset) : NULL;
+}

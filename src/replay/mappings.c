@@ -1,0 +1,116 @@
+#include "replay/mappings.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+#define KERNEL_NAME "[kernel.kallsyms]"
+
+static uint64_t range_end(uint64_t start, uint64_t length)
+{
+	return start + length < start ? UINT64_MAX : start + length;
+}
+
+static struct module_key key_of(const struct mapping_record *record)
+{
+	return (struct module_key){
+		.path = record->path,
+		.build_id = record->build_id,
+		.device_major = record->device_major,
+		.device_minor = record->device_minor,
+		.inode = record->inode,
+		.inode_generation = record->inode_generation,
+		.pid = record->pid,
+		.start = record->start,
+		.length = record->length,
+	};
+}
+
+static struct mapping mapping_of(struct modules *modules, const struct header *header,
+				 struct module_key *key, uint64_t offset, bool is_code)
+{
+	const struct build_id *listed = key->build_id.size ? NULL :
+							     header_build_id(header, key->path);
+
+	if (listed)
+		key->build_id = *listed;
+	return (struct mapping){ key->start, range_end(key->start, key->length), offset,
+				 modules_get(modules, key), is_code };
+}
+
+/* Memory that no file backs, so that any code in it was generated. */
+static bool path_is_anonymous(struct text path)
+{
+	static const char *const prefixes[] = {
+		"//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack",
+	};
+
+	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+		if (text_starts(path, prefixes[i]))
+			return true;
+	return false;
+}
+
+static enum module_kind user_kind(struct text path, bool is_code)
+{
+	struct text name = text_basename(path);
+
+	if (path_is_anonymous(path))
+		return is_code ? MODULE_PERF_MAP : MODULE_OTHER;
+	if (text_is(path, "[vdso]"))
+		return MODULE_VDSO;
+	if (text_starts(path, "[") || !path.length)
+		return MODULE_OTHER;
+	return text_starts(name, "jit-") && text_ends(name, ".dump") ? MODULE_JITDUMP : MODULE_FILE;
+}
+
+struct mapping mapping_of_user(struct modules *modules, const struct header *header,
+			       const struct mapping_record *record)
+{
+	bool is_code = record->protection & PROT_EXEC;
+	struct module_key key = key_of(record);
+	uint64_t offset = record->file_offset;
+	char map_path[32];
+
+	key.kind = user_kind(record->path, is_code);
+	if (key.kind == MODULE_PERF_MAP || key.kind == MODULE_OTHER) {
+		key = (struct module_key){ key.kind, key.path, .pid = key.pid, .start = key.start,
+					   .length = key.length };
+		offset = record->start;
+	}
+	if (key.kind == MODULE_PERF_MAP) {
+		snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", (int)record->pid);
+		key.path = text_of(map_path);
+	}
+	return mapping_of(modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset, is_code);
+}
+
+struct mapping mapping_of_kernel(struct modules *modules, const struct header *header,
+				 const struct mapping_record *record)
+{
+	struct module_key key = key_of(record);
+
+	/* The oldest recorders put the anchor's name inside the brackets. */
+	if (!text_starts(record->path, "[kernel.kallsyms")) {
+		key.kind = MODULE_KERNEL_MODULE;
+		return mapping_of(modules, header, &key, 0, true);
+	}
+	key.kind = MODULE_KERNEL;
+	key.path = text_of(KERNEL_NAME);
+	key.anchor = text_after(record->path, key.path.length);
+	key.anchor.length -= text_ends(key.anchor, "]");
+	key.anchor_address = record->file_offset;
+	/* A recorder that may not see the kernel's addresses writes zeros. */
+	if (!key.start && !key.length)
+		key.length = UINT64_MAX;
+	return mapping_of(modules, header, &key, key.start, true);
+}
+
+struct mapping mapping_of_ksymbol(struct modules *modules, const struct ksymbol_record *record)
+{
+	struct module_key key = { MODULE_FUNCTION, record->name, .start = record->start,
+				  .length = record->length };
+	bool is_gone = record->flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+
+	return (struct mapping){ key.start, range_end(key.start, key.length), 0,
+				 is_gone ? NULL : modules_get(modules, &key), true };
+}

@@ -1,0 +1,249 @@
+#include "replay/replay.h"
+
+#include "base/fault.h"
+#include "base/pool.h"
+#include "replay/sequence.h"
+
+/* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */
+#define BATCH_ITEMS 256
+#define BATCH_SIZE MIB
+
+struct replay {
+	struct replay_options options;
+	const struct arch *arch;
+	struct order order;
+	struct sequence sequence;
+	const struct sink *sink;
+	struct worker **workers; /* each is made by its own thread, when first needed */
+	struct pool *pool, *preloader;
+	struct batch *batch; /* the one being filled */
+	VECTOR(struct batch *) spare;
+	struct error *failure;
+};
+
+const struct stack *worker_stack(struct worker *worker, const struct item *item,
+				 const struct sample *sample)
+{
+	struct stack *stack = &worker->stack;
+
+	if (event_has_stacks(item->event)) {
+		stack_build(stack, &(struct stack_input){ &worker->frames, item->task.view,
+							  worker->arch, item->event, sample,
+							  record_mode(&item->record), item->deferred });
+		worker->ends[stack->end]++;
+		if (stack->end == STACK_NO_RULE)
+			map_insert(&worker->stuck,
+				   (uintptr_t)stack->entries[stack->count - 2].frame->module)
+				->number++;
+	} else {
+		stack->entries[0] =
+			(struct stack_entry){ worker_leaf(worker, item, sample), sample->ip, false, true };
+		stack->count = 1;
+		stack->end = STACK_AS_RECORDED;
+	}
+	for (size_t i = 0; i < stack->count; i++)
+		stack->entries[i].frame->hits++;
+	return stack;
+}
+
+static void batch_run(void *context, unsigned index, void *job)
+{
+	struct replay *replay = context;
+	const struct sink *sink = replay->sink;
+	struct worker *worker = replay->workers[index];
+	struct batch *batch = job;
+	struct sample sample;
+
+	if (!worker) {
+		replay->workers[index] = worker = NEW(struct worker);
+		worker->index = index;
+		worker->arch = replay->arch;
+	}
+	worker->out = &batch->out;
+	vector_each(item, &batch->items) {
+		if (item->record.type != PERF_RECORD_SAMPLE) {
+			sample = (struct sample){ 0 };
+			if (item->event)
+				sample_decode_trailer(item->event, &item->record, &sample);
+			sink->take_record(sink->context, worker, item, &sample);
+		} else if (LIKELY(sample_decode(item->event, &item->record, &sample))) {
+			sample.period = item->period ? item->period : sample.period;
+			sink->take_sample(sink->context, worker, item, &sample);
+		} else {
+			worker->malformed++;
+		}
+	}
+}
+
+static struct error *source_verify(const struct replay *replay)
+{
+	const struct run_source *source = &replay->order.source;
+
+	return source->verify ? source->verify(source->context) : NULL;
+}
+
+/* Emits the oldest batch, if it is done or `wait` is set. After a failure it only discards. */
+static bool batch_retire(struct replay *replay, bool wait)
+{
+	struct batch *batch = pool_collect(replay->pool, wait);
+
+	if (!batch)
+		return false;
+	if (!replay->failure && fault_seen())
+		replay->failure = source_verify(replay);
+	if (!replay->failure && replay->sink->emit)
+		replay->failure = replay->sink->emit(replay->sink->context, &batch->out);
+	batch_clear(batch);
+	vector_push(&replay->spare, batch);
+	return true;
+}
+
+static void kernel_preload(void *context, unsigned worker, void *kernel)
+{
+	(void)context;
+	(void)worker;
+	module_symbol(kernel, 0);
+}
+
+static void batch_submit(struct replay *replay)
+{
+	struct module *kernel = tasks_kernel(replay->sequence.tasks);
+
+	if (!replay->batch->items.count)
+		return;
+	/* The kernel takes longer to list its symbols than most recordings take to read. */
+	if (!replay->preloader && kernel && replay->sequence.has_hit_kernel &&
+	    replay->options.names_kernel && replay->options.workers > 1) {
+		replay->preloader = pool_new(2, kernel_preload, NULL);
+		pool_submit(replay->preloader, kernel);
+	}
+	while (batch_retire(replay, pool_is_full(replay->pool)))
+		continue;
+	pool_submit(replay->pool, replay->batch);
+	replay->batch = replay->spare.count ? replay->spare.items[--replay->spare.count] :
+					      NEW(struct batch);
+}
+
+static void batches_drain(struct replay *replay)
+{
+	batch_submit(replay);
+	while (batch_retire(replay, true))
+		continue;
+}
+
+static void source_refill(struct replay *replay)
+{
+	if (replay->order.delivery.may_block) {
+		batches_drain(replay);
+		if (!replay->failure && replay->sink->pause)
+			replay->failure = replay->sink->pause(replay->sink->context);
+	}
+	if (replay->options.tick)
+		replay->options.tick(replay->options.tick_context);
+	if (!replay->failure)
+		replay->failure = order_refill(&replay->order);
+}
+
+static void problems_warn(const struct replay *replay)
+{
+	struct warnings *warnings = replay->options.warnings;
+	uint64_t malformed = replay->sequence.malformed;
+	const struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+		malformed += worker->malformed;
+	if (malformed)
+		warnings_add(warnings, "skipped %lu damaged records, which are too short for their fields",
+			     malformed);
+	if (replay->sequence.orphans)
+		warnings_add(warnings, "skipped %lu samples of events that the recording does not list",
+			     replay->sequence.orphans);
+	if (replay->order.late)
+		warnings_add(warnings,
+			     "%lu records were stored too late to be put in time order; they count, "
+			     "but may have the names of a later time",
+			     replay->order.late);
+}
+
+struct error *replay_run(struct replay *replay, const struct sink *sink)
+{
+	replay->sink = sink;
+	replay->sequence.passes_records = sink->take_record;
+	replay->pool = pool_new(replay->options.workers, batch_run, replay);
+	while (!replay->failure && !order_is_done(&replay->order)) {
+		struct ordered next;
+
+		if (UNLIKELY(!order_next(&replay->order, &next))) {
+			source_refill(replay);
+			continue;
+		}
+		sequence_add(&replay->sequence, &next, replay->batch);
+		if (replay->batch->items.count >= BATCH_ITEMS || replay->batch->size >= BATCH_SIZE)
+			batch_submit(replay);
+	}
+	sequence_finish(&replay->sequence, replay->batch);
+	batches_drain(replay);
+	pool_free(replay->pool);
+	problems_warn(replay);
+	return replay->failure ? replay->failure : source_verify(replay);
+}
+
+struct replay *replay_new(struct run_source source, const struct replay_options *options)
+{
+	struct replay *replay = NEW(struct replay);
+	struct text arch = header_feature_text(source.header, FEATURE_ARCH);
+
+	replay->options = *options;
+	replay->arch = arch.length ? arch_by_name(arch) : arch_host();
+	replay->order.source = source;
+	replay->sequence.header = source.header;
+	replay->sequence.tasks = tasks_new(source.header, options->modules, options->live);
+	replay->sequence.is_verbatim = options->verbatim;
+	replay->workers = memory_new(options->workers, sizeof(struct worker *));
+	replay->batch = NEW(struct batch);
+	return replay;
+}
+
+void replay_free(struct replay *replay)
+{
+	if (!replay)
+		return;
+	if (replay->preloader)
+		pool_collect(replay->preloader, true);
+	pool_free(replay->preloader);
+	vector_push(&replay->spare, replay->batch);
+	vector_each(batch, &replay->spare) {
+		batch_clear(*batch);
+		vector_free(&(*batch)->items);
+		vector_free(&(*batch)->storages);
+		vector_free(&(*batch)->views);
+		buffer_free(&(*batch)->out);
+		free(*batch);
+	}
+	vector_free(&replay->spare);
+	for (struct worker **worker = replay->workers;
+	     worker < replay->workers + replay->options.workers; worker++) {
+		if (!*worker)
+			continue;
+		frames_free(&(*worker)->frames);
+		map_free(&(*worker)->stuck);
+		free(*worker);
+	}
+	free(replay->workers);
+	order_free(&replay->order);
+	sequence_free(&replay->sequence);
+	free(replay);
+}
+
+const struct replay_totals *replay_totals(const struct replay *replay)
+{
+	return &replay->sequence.totals;
+}
+
+struct worker *replay_worker(const struct replay *replay, size_t index)
+{
+	for (unsigned i = 0; i < replay->options.workers; i++)
+		if (replay->workers[i] && !index--)
+			return replay->workers[i];
+	return NULL;
+}

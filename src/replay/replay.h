@@ -1,0 +1,95 @@
+/*
+ * The one pipeline. The calling thread puts a source's records in time order, applies those that
+ * change tasks, and tags each sample with what its task looked like. Workers then take the samples
+ * in batches, and hand them to a sink.
+ */
+#pragma once
+
+#include "format/run.h"
+#include "replay/stack.h"
+
+/* A record, with its task as it was then. */
+struct item {
+	struct record record;
+	const struct event *event; /* that wrote it; NULL for a record of a tool's */
+	struct task task; /* a record that is no sample has no view, and perhaps no name */
+	/*
+	 * The event that a sample counts for. One that reads counters is an item for each of them,
+	 * with its increase as the period; otherwise this is `event`, and the period is 0.
+	 */
+	const struct event *counted;
+	uint64_t period;
+	struct words deferred;
+};
+
+/* What one thread keeps from sample to sample. */
+struct worker {
+	unsigned index;
+	const struct arch *arch;
+	struct buffer *out; /* for the sink's `emit` */
+	void *state; /* for the sink, which makes and frees it */
+	uint64_t malformed;
+	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built */
+	struct map stuck; /* how many stopped for lack of a rule, by `struct module *` */
+	struct frames frames;
+	struct stack stack;
+};
+
+/* The frame in which a sample fell. */
+static inline struct frame *worker_leaf(struct worker *worker, const struct item *item,
+					const struct sample *sample)
+{
+	return frames_find(&worker->frames, item->task.view, record_mode(&item->record), sample->ip);
+}
+
+/*
+ * The sample's stack, valid until the next call; for an event without stacks, only its leaf. Counts
+ * a hit for each frame.
+ */
+const struct stack *worker_stack(struct worker *worker, const struct item *item,
+				 const struct sample *sample);
+
+struct sink {
+	void *context;
+	/* On any worker. One worker gets its items in time order. */
+	void (*take_sample)(void *context, struct worker *worker, const struct item *item,
+			    const struct sample *sample);
+	/* Optional: the same for every other record, whose `sample` has only the trailer's fields. */
+	void (*take_record)(void *context, struct worker *worker, const struct item *item,
+			    const struct sample *sample);
+	/* Optional. On the calling thread, in time order: what a batch added to `worker->out`. */
+	struct error *(*emit)(void *context, struct buffer *out);
+	/* Optional. On the calling thread, when all is emitted and the source may have to wait. */
+	struct error *(*pause)(void *context);
+};
+
+struct replay_options {
+	unsigned workers;
+	struct modules *modules; /* borrowed */
+	struct warnings *warnings;
+	bool live; /* the tasks are running now */
+	bool verbatim; /* each sample is one item, in its place: for sinks that write records */
+	/* The kernel's symbols will be wanted, so load them beside the other work. */
+	bool names_kernel;
+	/* Optional. On the calling thread, every fraction of a megabyte. */
+	void (*tick)(void *context);
+	void *tick_context;
+};
+
+/* What went by. */
+struct replay_totals {
+	uint64_t samples, lost, throttles;
+	uint64_t first_time, last_time; /* of samples */
+	uint32_t trace_type; /* of AUXTRACE_INFO, or 0 */
+};
+
+struct replay *replay_new(struct run_source source, const struct replay_options *options);
+/* Call before the source is closed. */
+void replay_free(struct replay *replay);
+
+/* Runs to the end of the source. Once only. */
+MUST_USE struct error *replay_run(struct replay *replay, const struct sink *sink);
+
+const struct replay_totals *replay_totals(const struct replay *replay);
+/* The workers that have run, for after the run. `index` counts from 0; past the last is NULL. */
+struct worker *replay_worker(const struct replay *replay, size_t index);

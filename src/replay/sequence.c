@@ -1,0 +1,205 @@
+#include "replay/sequence.h"
+
+/* Past this many, samples go on without the user part of their call chains. */
+#define WAITING_LIMIT 65536
+/* In a LOST_SAMPLES record: a filter dropped them on purpose. */
+#define MISC_LOST_TO_FILTER (1U << 15)
+
+struct waiting {
+	struct item item;
+	uint64_t cookie;
+	struct block *copy;
+};
+
+struct waiting_list {
+	VECTOR(struct waiting) samples;
+};
+
+/* A counter only grows, so what a sample stands for is the increase since the last. */
+static uint64_t counter_increase(struct sequence *sequence, const struct event *event, uint32_t tid,
+				 const struct sample_counter *counter)
+{
+	/* An inherited counter shares its id with its parent, but counts its own thread. */
+	uint64_t key[] = { counter->id, event->attr.inherit ? tid : 0 };
+	uint32_t index = strings_add(&sequence->counters, (struct text){ (char *)key, sizeof(key) });
+
+	vector_extend(&sequence->counter_values, (size_t)index + 1);
+	uint64_t *last = &sequence->counter_values.items[index];
+	uint64_t increase = counter->value - (counter->value >= *last ? *last : 0);
+
+	*last = counter->value;
+	return increase;
+}
+
+static void counters_add(struct sequence *sequence, struct item item, const struct sample *sample,
+			 struct storage *storage, struct batch *batch)
+{
+	const struct event *leader = item.event;
+	struct sample_counter counter;
+
+	for (size_t i = 0; sample_counter(sample->read, leader->attr.read_format, i, &counter); i++) {
+		item.counted = map_get(&sequence->header->events_by_id, counter.id);
+		if (!item.counted)
+			continue;
+		item.period = counter_increase(sequence, leader, sample->tid, &counter);
+		if (item.period)
+			batch_add(batch, &item, storage);
+	}
+}
+
+static bool event_reads_counters(const struct event *event)
+{
+	return event->attr.sample_type & PERF_SAMPLE_READ && event->attr.read_format & PERF_FORMAT_ID;
+}
+
+static void sample_pass(struct sequence *sequence, const struct item *item, struct storage *storage,
+			struct batch *batch)
+{
+	struct sample sample;
+
+	if (event_reads_counters(item->event) && sample_decode(item->event, &item->record, &sample))
+		counters_add(sequence, *item, &sample, storage, batch);
+	else
+		batch_add(batch, item, storage);
+}
+
+/* Holds a sample back if its call chain ends in a cookie. */
+static bool waiting_add(struct sequence *sequence, const struct item *item)
+{
+	struct sample sample;
+
+	if (sequence->waiting_count == WAITING_LIMIT ||
+	    !sample_decode(item->event, &item->record, &sample) || sample.callchain.count < 2 ||
+	    words_at(sample.callchain, sample.callchain.count - 2) != CONTEXT_USER_DEFERRED)
+		return false;
+	struct map_entry *entry = map_insert(&sequence->waiting, sample.tid);
+	struct waiting waiting = { *item, words_at(sample.callchain, sample.callchain.count - 1),
+				   block_new(item->record.size, NULL) };
+
+	if (!entry->pointer)
+		entry->pointer = NEW(struct waiting_list);
+	waiting.item.record.bytes = memcpy(waiting.copy->bytes, item->record.bytes, item->record.size);
+	view_hold(item->task.view);
+	vector_push(&((struct waiting_list *)entry->pointer)->samples, waiting);
+	sequence->waiting_count++;
+	return true;
+}
+
+/* Passes on all of a thread's waiting samples: it has left the kernel, so no other chain comes. */
+static void waiting_release(struct sequence *sequence, uint32_t tid, uint64_t cookie,
+			    struct words chain, struct batch *batch)
+{
+	struct waiting_list *list = map_get(&sequence->waiting, tid);
+
+	if (!list)
+		return;
+	vector_each(waiting, &list->samples) {
+		if (waiting->cookie == cookie)
+			waiting->item.deferred = chain;
+		sample_pass(sequence, &waiting->item, &waiting->copy->storage, batch);
+		storage_drop(&waiting->copy->storage);
+		view_drop(waiting->item.task.view);
+	}
+	sequence->waiting_count -= list->samples.count;
+	vector_free(&list->samples);
+	free(list);
+	map_remove(&sequence->waiting, tid);
+}
+
+static void deferred_chain_add(struct sequence *sequence, const struct ordered *next, uint32_t tid,
+			       struct batch *batch)
+{
+	struct cursor in = record_body(&next->record);
+	uint64_t cookie = cursor_u64(&in), count = cursor_u64(&in);
+	const uint8_t *words = cursor_array(&in, count, 8);
+
+	sequence->malformed += in.overrun;
+	batch_hold(batch, next->storage);
+	waiting_release(sequence, tid, cookie, (struct words){ words, in.overrun ? 0 : count }, batch);
+}
+
+static inline void sample_add(struct sequence *sequence, struct item *item, const struct ordered *next,
+			      struct batch *batch)
+{
+	const struct event *event = item->event;
+	const struct record *record = &item->record;
+	bool has_task = event->tid_offset && event->tid_offset + 8U <= record->size;
+	uint64_t ids = has_task ? load_u64(record->bytes + event->tid_offset) : UINT64_MAX;
+	uint64_t time = event_record_time(event, record);
+	struct replay_totals *totals = &sequence->totals;
+
+	totals->first_time = totals->samples++ ? MIN_OF(totals->first_time, time) : time;
+	totals->last_time = MAX_OF(totals->last_time, time);
+	sequence->has_hit_kernel |= record_mode(record) == PERF_RECORD_MISC_KERNEL;
+	item->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,
+				record_mode(record));
+	if (sequence->is_verbatim)
+		batch_add(batch, item, next->storage);
+	else if (LIKELY(!event->attr.defer_callchain) || !waiting_add(sequence, item))
+		sample_pass(sequence, item, next->storage, batch);
+}
+
+static void losses_count(struct sequence *sequence, const struct record *record, uint64_t time)
+{
+	if (record->type == PERF_RECORD_LOST)
+		sequence->lost_in_rings += record_lost_count(record);
+	else if (!(record->misc & MISC_LOST_TO_FILTER))
+		*(time ? &sequence->lost_by_hardware : &sequence->lost_by_counters) +=
+			record_lost_count(record);
+	/* At the end, perf reads from each counter what its ring lost, and writes that again. */
+	sequence->totals.lost = MAX_OF(sequence->lost_in_rings, sequence->lost_by_counters) +
+				sequence->lost_by_hardware;
+}
+
+static void record_add(struct sequence *sequence, struct item *item, const struct ordered *next,
+		       struct batch *batch)
+{
+	const struct record *record = &item->record;
+	struct cursor body = record_body(record);
+	struct sample trailer = { .pid = SAMPLE_UNKNOWN, .tid = SAMPLE_UNKNOWN };
+
+	if (item->event)
+		sample_decode_trailer(item->event, record, &trailer);
+	sequence->malformed += !tasks_apply(sequence->tasks, record, trailer.time);
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
+		losses_count(sequence, record, trailer.time);
+	else if (record->type == PERF_RECORD_THROTTLE)
+		sequence->totals.throttles++;
+	else if (record->type == RECORD_AUXTRACE_INFO)
+		sequence->totals.trace_type = cursor_u32(&body);
+	else if (record->type == RECORD_CALLCHAIN_DEFERRED)
+		deferred_chain_add(sequence, next, trailer.tid, batch);
+	if (!sequence->passes_records)
+		return;
+	item->task.comm = tasks_name(sequence->tasks, trailer.tid);
+	batch_add(batch, item, next->storage);
+}
+
+void sequence_add(struct sequence *sequence, const struct ordered *next, struct batch *batch)
+{
+	struct item item = { .record = next->record };
+
+	if (LIKELY(item.record.type <= RECORD_CALLCHAIN_DEFERRED))
+		item.event = item.counted = header_event_of(sequence->header, &item.record);
+	if (item.record.type != PERF_RECORD_SAMPLE)
+		record_add(sequence, &item, next, batch);
+	else if (LIKELY(item.event))
+		sample_add(sequence, &item, next, batch);
+	else
+		sequence->orphans++;
+}
+
+void sequence_finish(struct sequence *sequence, struct batch *batch)
+{
+	while (sequence->waiting.entries.count)
+		waiting_release(sequence, (uint32_t)sequence->waiting.entries.items[0].key, 0,
+				(struct words){ 0 }, batch);
+}
+
+void sequence_free(struct sequence *sequence)
+{
+	tasks_free(sequence->tasks);
+	strings_free(&sequence->counters);
+	vector_free(&sequence->counter_values);
+	map_free(&sequence->waiting);
+}

@@ -1,0 +1,26 @@
+/*
+ * An address space: a search tree of mappings that is shared until it changes. A copy costs nothing
+ * and never sees later changes, so a worker can read one while its owner goes on. Only the owning
+ * thread copies, changes and frees spaces. A zeroed space is empty.
+ */
+#pragma once
+
+#include "binary/module.h"
+
+struct mapping {
+	uint64_t start, end;
+	uint64_t offset; /* in the module, of `start` */
+	struct module *module;
+	bool is_code;
+};
+
+struct space {
+	struct space_node *root;
+};
+
+struct space space_copy(struct space space);
+void space_free(struct space *space);
+
+/* Replaces whatever the mapping overlaps. One without a module only unmaps. */
+void space_map(struct space *space, struct mapping mapping);
+const struct mapping *space_find(struct space space, uint64_t address);

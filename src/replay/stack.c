@@ -1,0 +1,103 @@
+#include "replay/stack.h"
+
+#include "replay/unwind.h"
+
+static const struct {
+	uint64_t marker;
+	unsigned mode;
+} contexts[] = {
+	{ PERF_CONTEXT_USER, PERF_RECORD_MISC_USER },
+	{ PERF_CONTEXT_KERNEL, PERF_RECORD_MISC_KERNEL },
+	{ PERF_CONTEXT_HV, PERF_RECORD_MISC_HYPERVISOR },
+	{ PERF_CONTEXT_GUEST_KERNEL, PERF_RECORD_MISC_GUEST_KERNEL },
+	{ PERF_CONTEXT_GUEST_USER, PERF_RECORD_MISC_GUEST_USER },
+};
+
+/* PERF_RECORD_MISC_CPUMODE_UNKNOWN for a marker that names no mode. */
+static unsigned context_mode(uint64_t marker)
+{
+	for (size_t i = 0; i < COUNT_OF(contexts); i++)
+		if (contexts[i].marker == marker)
+			return contexts[i].mode;
+	return PERF_RECORD_MISC_CPUMODE_UNKNOWN;
+}
+
+static uint64_t context_marker(unsigned mode)
+{
+	for (size_t i = 0; i < COUNT_OF(contexts); i++)
+		if (contexts[i].mode == mode)
+			return contexts[i].marker;
+	return PERF_CONTEXT_USER;
+}
+
+/* With `stops_at_user`, it leaves the user part out, and returns it. */
+static struct words chain_add(struct stack *stack, const struct stack_input *input,
+			      struct words chain, unsigned mode, bool stops_at_user)
+{
+	struct stack_entry *entry = stack->entries + stack->count;
+	bool is_exact = true;
+	size_t i = 0;
+
+	chain.count = MIN_OF(chain.count, STACK_DEPTH_LIMIT - stack->count);
+	for (; i < chain.count; i++) {
+		uint64_t address = words_at(chain, i);
+
+		if (UNLIKELY(address >= PERF_CONTEXT_MAX)) {
+			/* Only a cookie follows. */
+			if (address == CONTEXT_USER_DEFERRED)
+				chain.count = i + 1;
+			if (address == PERF_CONTEXT_USER && i + 1 == chain.count && !is_exact &&
+			    mode == PERF_RECORD_MISC_USER)
+				stack->end = STACK_TRUNCATED;
+			mode = context_mode(address);
+			is_exact = true;
+			continue;
+		}
+		if (UNLIKELY(stops_at_user) && mode == PERF_RECORD_MISC_USER)
+			break;
+		bool is_past_frame = !is_exact && address;
+
+		*entry++ = (struct stack_entry){ frames_find(input->frames, input->view, mode,
+							     address - is_past_frame),
+						 address, is_past_frame, is_exact };
+		is_exact = false;
+	}
+	stack->count = (size_t)(entry - stack->entries);
+	return (struct words){ i < chain.count ? chain.bytes + 8 * i : NULL, chain.count - i };
+}
+
+void stack_build(struct stack *stack, const struct stack_input *input)
+{
+	bool unwinds = unwind_is_possible(input);
+
+	stack->count = 0;
+	stack->end = STACK_AS_RECORDED;
+	struct words user = chain_add(stack, input, input->sample->callchain, input->mode, unwinds);
+
+	if (unwinds)
+		stack->end = unwind(stack, input, input->deferred.count ? input->deferred : user);
+	else if (input->deferred.count)
+		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
+	if (stack_is_truncated(stack))
+		stack->entries[stack->count++] =
+			(struct stack_entry){ frames_get(input->frames, NULL, 0, MODE_TRUNCATED) };
+}
+
+size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer *out)
+{
+	size_t count = stack->count - stack_is_truncated(stack), words = 0, i = 0;
+
+	for (; i < count && words + 3 <= word_limit; i++, words++) {
+		const struct stack_entry *entry = &stack->entries[i];
+
+		if (!i || entry->is_exact || entry->frame->mode != entry[-1].frame->mode) {
+			buffer_add_u64(out, context_marker(entry->frame->mode));
+			words++;
+		}
+		buffer_add_u64(out, entry->address);
+	}
+	if (i == stack->count)
+		return words;
+	buffer_add_u64(out, PERF_CONTEXT_USER);
+	return words + 1;
+}

@@ -1,0 +1,69 @@
+/* The call stack of a sample: from its call chain, or by unwinding its copy of the user stack. */
+#pragma once
+
+#include "format/sample.h"
+#include "replay/frames.h"
+
+/* Above what a 64 KB record can hold, as a call chain or as a copied stack. */
+#define STACK_DEPTH_LIMIT 16384
+
+struct stack_entry {
+	struct frame *frame;
+	/*
+	 * As perf shows it. For a caller, the frame lies inside its call instruction. An unwound
+	 * address does too, but one from a call chain is the return address, 1 past its frame.
+	 */
+	uint64_t address;
+	bool is_past_frame;
+	bool is_exact; /* a leaf, or the frame that a signal interrupted: it is making no call */
+};
+
+enum stack_end {
+	STACK_AS_RECORDED, /* nothing tells whether it is whole */
+	STACK_WHOLE,
+	STACK_TRUNCATED, /* it was recorded as such, without the cause */
+	STACK_TOO_DEEP, /* it goes on beyond the copy */
+	STACK_NO_RULE, /* nothing says where the caller of its last frame is */
+	STACK_END_COUNT,
+};
+
+struct stack {
+	/* The leaf first. A stack that stops short ends in a frame of MODE_TRUNCATED. */
+	struct stack_entry entries[STACK_DEPTH_LIMIT + 1];
+	size_t count;
+	enum stack_end end;
+};
+
+static inline bool stack_is_truncated(const struct stack *stack)
+{
+	return stack->end >= STACK_TRUNCATED;
+}
+
+/* Whether the samples of an event have stacks. */
+static inline bool event_has_stacks(const struct event *event)
+{
+	const uint64_t copy = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+
+	return event->attr.sample_type & PERF_SAMPLE_CALLCHAIN ||
+	       (event->attr.sample_type & copy) == copy;
+}
+
+/* All that goes into a stack. */
+struct stack_input {
+	struct frames *frames;
+	const struct view *view;
+	const struct arch *arch; /* NULL if it cannot be unwound */
+	const struct event *event;
+	const struct sample *sample;
+	unsigned mode; /* of the sample */
+	struct words deferred; /* the user part of the call chain, if it came in a later record */
+};
+
+void stack_build(struct stack *stack, const struct stack_input *input);
+
+/*
+ * Adds a stack as a call chain, without the count before it, that perf reads and from which
+ * stack_build() gives the same frames. It takes at most `word_limit` words, and returns how many.
+ * A repeated context marker precedes an exact address, and one at the end means "truncated".
+ */
+size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer *out);

@@ -1,0 +1,318 @@
+#include "replay/unwind.h"
+
+#define WORD 8
+/* A frame record, on both architectures: the caller's frame pointer, then the return address. */
+#define FRAME_RECORD_SIZE (2 * WORD)
+/* Chosen only to bound the search: arguments beyond it just leave the stack marked as truncated. */
+#define ARGUMENT_LIMIT 4096
+
+struct walk {
+	const struct stack_input *input;
+	const struct arch *arch;
+	struct stack *stack;
+	struct stack_copy copy;
+	/* The quick way tracks only the pc, the stack and frame pointers, and the return address. */
+	struct cfi_frame state;
+	bool tracks_all;
+	bool is_exact; /* the pc is no return address */
+};
+
+enum step {
+	STEP_TAKEN,
+	STEP_OUTERMOST,
+	STEP_BEYOND_COPY,
+	STEP_STUCK,
+	STEP_NEEDS_ALL, /* start again, and track every register */
+};
+
+static bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
+{
+	uint64_t mask = input->event->attr.sample_regs_user;
+	size_t index = (size_t)__builtin_popcountll(mask & ((UINT64_C(1) << bit) - 1));
+
+	if (!(mask >> bit & 1))
+		return false;
+	*value = words_at(input->sample->user_registers.values, index);
+	return true;
+}
+
+bool unwind_is_possible(const struct stack_input *input)
+{
+	const struct arch *arch = input->arch;
+	uint64_t value;
+
+	return input->event->attr.sample_type & PERF_SAMPLE_STACK_USER && arch &&
+	       input->sample->user_registers.abi == PERF_SAMPLE_REGS_ABI_64 &&
+	       sampled_register(input, arch->sampled_pc, &value) &&
+	       sampled_register(input, arch->sampled[arch->stack_pointer], &value);
+}
+
+static void register_load(struct walk *walk, unsigned number)
+{
+	if (sampled_register(walk->input, walk->arch->sampled[number], &walk->state.registers[number]))
+		walk->state.known |= 1U << number;
+}
+
+static void walk_start(struct walk *walk)
+{
+	const struct arch *arch = walk->arch;
+
+	walk->state.known = 0;
+	walk->is_exact = true;
+	sampled_register(walk->input, arch->sampled_pc, &walk->state.pc);
+	register_load(walk, arch->stack_pointer);
+	register_load(walk, arch->frame_pointer);
+	register_load(walk, arch->return_address);
+	for (unsigned number = 0; walk->tracks_all && number < arch->register_count; number++)
+		register_load(walk, number);
+	walk->copy = (struct stack_copy){ walk->state.registers[arch->stack_pointer],
+					  walk->input->sample->stack_size,
+					  walk->input->sample->stack };
+}
+
+static bool register_is_known(const struct walk *walk, unsigned number)
+{
+	return walk->state.known >> number & 1;
+}
+
+/* Whether a register is either untouched or saved on the stack. */
+static bool saved_offset(const struct cfi_rule *rule, int32_t *offset)
+{
+	*offset = rule->how == CFI_AT_OFFSET ? rule->offset : 0;
+	return rule->how == CFI_SAME || *offset;
+}
+
+static struct unwind_rule rule_find(const struct frame *frame, const struct arch *arch)
+{
+	struct unwind_rule rule = { .kind = RULE_GENERAL };
+	struct cfi_row row;
+
+	if (!frame->module || !module_unwind_row(frame->module, frame->offset, &row))
+		return (struct unwind_rule){ .kind = RULE_MISSING };
+	if (row.registers[row.return_address].how == CFI_UNDEFINED)
+		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
+	if (row.is_signal_frame || row.cfa.how != CFI_IN_REGISTER ||
+	    row.return_address != arch->return_address ||
+	    row.registers[arch->stack_pointer].how != CFI_SAME ||
+	    !saved_offset(&row.registers[arch->return_address], &rule.return_offset) ||
+	    !saved_offset(&row.registers[arch->frame_pointer], &rule.frame_pointer_offset) ||
+	    (!rule.return_offset && !arch->has_link_register))
+		return rule;
+	rule.cfa_offset = row.cfa.offset;
+	if (row.cfa.base == arch->stack_pointer)
+		rule.kind = RULE_FROM_SP;
+	else if (row.cfa.base == arch->frame_pointer)
+		rule.kind = RULE_FROM_FP;
+	return rule;
+}
+
+static inline const struct unwind_rule *frame_rule(struct frame *frame, const struct arch *arch)
+{
+	if (UNLIKELY(frame->rule.kind == RULE_UNKNOWN))
+		frame->rule = rule_find(frame, arch);
+	return &frame->rule;
+}
+
+static inline enum step rule_step(struct walk *walk, const struct unwind_rule *rule)
+{
+	const struct arch *arch = walk->arch;
+	uint64_t *registers = walk->state.registers, pc = registers[arch->return_address];
+	unsigned base = rule->kind == RULE_FROM_SP ? arch->stack_pointer : arch->frame_pointer;
+	uint64_t sp = registers[arch->stack_pointer], cfa = registers[base] + (uint64_t)rule->cfa_offset;
+	uint64_t slot = cfa + (uint64_t)rule->frame_pointer_offset;
+
+	/* Only a function that has called nothing can have no frame. */
+	if (UNLIKELY(!register_is_known(walk, base) || cfa < sp + !walk->is_exact))
+		return STEP_STUCK;
+	if (!rule->return_offset) {
+		if (!walk->is_exact || !register_is_known(walk, arch->return_address))
+			return STEP_STUCK;
+	} else if (!stack_copy_read(&walk->copy, cfa + (uint64_t)rule->return_offset, &pc)) {
+		return STEP_BEYOND_COPY;
+	}
+	/* Below the stack pointer, the epilogue has already restored it. */
+	if (rule->frame_pointer_offset && slot >= sp) {
+		walk->state.known &= ~(1U << arch->frame_pointer);
+		if (stack_copy_read(&walk->copy, slot, &registers[arch->frame_pointer]))
+			walk->state.known |= 1U << arch->frame_pointer;
+	}
+	registers[arch->stack_pointer] = cfa;
+	walk->state.pc = pc & arch->address_mask;
+	walk->is_exact = false;
+	return STEP_TAKEN;
+}
+
+static enum step row_step(struct walk *walk, const struct frame *frame)
+{
+	static const enum step steps[] = {
+		[CFI_STEPPED] = STEP_TAKEN,
+		[CFI_OUTERMOST] = STEP_OUTERMOST,
+		[CFI_BEYOND_COPY] = STEP_BEYOND_COPY,
+		[CFI_STUCK] = STEP_STUCK,
+	};
+	const uint64_t *sp = &walk->state.registers[walk->arch->stack_pointer];
+	uint64_t least_sp = *sp + !walk->is_exact;
+	struct cfi_row row;
+
+	if (!module_unwind_row(frame->module, frame->offset, &row))
+		return STEP_STUCK;
+	enum step step = steps[cfi_step(&row, walk->arch, &walk->copy, &walk->state)];
+
+	if (step != STEP_TAKEN)
+		return step;
+	/* A handler may run on a stack of its own, but otherwise callers lie higher. */
+	if (!row.is_signal_frame && *sp < least_sp)
+		return STEP_STUCK;
+	/* The kernel's trampoline is entered at its first byte: nothing called it. */
+	if (row.is_signal_frame && !walk->is_exact) {
+		struct stack_entry *entry = &walk->stack->entries[walk->stack->count - 1];
+
+		entry->address++;
+		entry->is_exact = true;
+		entry->frame = frames_find(walk->input->frames, walk->input->view,
+					   PERF_RECORD_MISC_USER, entry->address);
+	}
+	walk->is_exact = row.is_signal_frame;
+	return STEP_TAKEN;
+}
+
+/* Whether the stack pointer is where the kernel left it: at argc, which the arguments follow. */
+static bool is_at_process_start(const struct walk *walk)
+{
+	uint64_t sp = walk->state.registers[walk->arch->stack_pointer], count, word;
+
+	if (!stack_copy_read(&walk->copy, sp, &count) || !count || count > ARGUMENT_LIMIT)
+		return false;
+	for (uint64_t i = 1, last = sp; i <= count; i++, last = word)
+		if (!stack_copy_read(&walk->copy, sp + WORD * i, &word) || word <= last)
+			return false;
+	return stack_copy_read(&walk->copy, sp + WORD * (count + 1), &word) && !word;
+}
+
+static bool frame_is_generated(const struct frame *frame)
+{
+	return frame->module &&
+	       (frame->module->kind == MODULE_PERF_MAP || frame->module->kind == MODULE_JITDUMP);
+}
+
+static enum step guess_step(struct walk *walk, const struct frame *frame)
+{
+	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD, -FRAME_RECORD_SIZE,
+							 RULE_FROM_FP };
+	const struct arch *arch = walk->arch;
+	uint64_t fp = walk->state.registers[arch->frame_pointer];
+
+	if (is_at_process_start(walk))
+		return STEP_OUTERMOST;
+	if (!frame->module || fp % WORD || fp < walk->state.registers[arch->stack_pointer])
+		return STEP_STUCK;
+	if (!frame_is_generated(frame) && !frame_symbol(frame))
+		return STEP_STUCK;
+	/* Nothing says where this frame saved the others. */
+	walk->state.known &= 1U << arch->stack_pointer | 1U << arch->frame_pointer;
+	enum step step = rule_step(walk, &frame_record);
+
+	return step == STEP_TAKEN && !walk->state.pc ? STEP_STUCK : step;
+}
+
+static inline enum step walk_step(struct walk *walk, struct frame *frame)
+{
+	const struct unwind_rule *rule = frame_rule(frame, walk->arch);
+
+	if (LIKELY(rule->kind <= RULE_FROM_FP && !walk->tracks_all))
+		return rule_step(walk, rule);
+	if (rule->kind == RULE_OUTERMOST)
+		return STEP_OUTERMOST;
+	if (rule->kind == RULE_MISSING)
+		return guess_step(walk, frame);
+	return walk->tracks_all ? row_step(walk, frame) : STEP_NEEDS_ALL;
+}
+
+/* Adds the frame of `pc`. NULL for a caller outside all code, which cannot be a true one. */
+static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_exact)
+{
+	uint64_t address = pc - !is_exact;
+	struct frame *frame = frames_find(walk->input->frames, walk->input->view,
+					  PERF_RECORD_MISC_USER, address);
+
+	if (UNLIKELY((!frame->module && !is_exact) || walk->stack->count == STACK_DEPTH_LIMIT))
+		return NULL;
+	walk->stack->entries[walk->stack->count++] =
+		(struct stack_entry){ frame, address, false, is_exact };
+	return frame;
+}
+
+static enum step walk_run(struct walk *walk)
+{
+	enum step step;
+
+	walk_start(walk);
+	do {
+		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
+
+		step = frame ? walk_step(walk, frame) : STEP_STUCK;
+	} while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact));
+	/* A return address of 0 is the other way to mark the outermost frame. */
+	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
+}
+
+/* Whether the frame pointer, while this frame runs, points to its own frame record. */
+static bool frame_has_record(struct frame *frame, const struct arch *arch)
+{
+	const struct unwind_rule *rule = frame_rule(frame, arch);
+
+	if (rule->kind == RULE_MISSING)
+		return frame_is_generated(frame) || frame_symbol(frame);
+	return rule->frame_pointer_offset && rule->return_offset == rule->frame_pointer_offset + WORD &&
+	       (rule->kind == RULE_FROM_FP ? rule->cfa_offset == -rule->frame_pointer_offset :
+					     rule->kind == RULE_FROM_SP && arch->has_link_register);
+}
+
+/* The C library's outermost frames have no frame records, and say nothing that a user needs. */
+static bool frame_starts_thread(const struct frame *frame)
+{
+	const struct symbol *symbol = frame_symbol(frame);
+
+	return symbol && (!strcmp(symbol->raw_name, "main") || !strcmp(symbol->raw_name, "start_thread"));
+}
+
+/* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
+static enum stack_end chain_follow(struct walk *walk, struct words chain)
+{
+	const struct arch *arch = walk->arch;
+	struct frame *frame = walk->stack->entries[walk->stack->count - 1].frame;
+	enum stack_end end = STACK_TOO_DEEP;
+	size_t next = 1; /* the first is the pc */
+	uint64_t fp = 0;
+
+	if (!register_is_known(walk, arch->frame_pointer) ||
+	    !sampled_register(walk->input, arch->sampled[arch->frame_pointer], &fp))
+		return end;
+	for (; next < chain.count && fp != walk->state.registers[arch->frame_pointer]; next++)
+		if (!stack_copy_read(&walk->copy, fp, &fp))
+			return end;
+	for (; next < chain.count && frame_has_record(frame, arch); next++) {
+		frame = frame_add(walk, words_at(chain, next) & arch->address_mask, false);
+		if (!frame)
+			break;
+		if (frame_rule(frame, arch)->kind == RULE_OUTERMOST || frame_starts_thread(frame))
+			end = STACK_WHOLE;
+	}
+	return end;
+}
+
+enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain)
+{
+	struct walk walk = { input, input->arch, stack };
+	size_t first = stack->count;
+	enum step step = walk_run(&walk);
+
+	if (step == STEP_NEEDS_ALL) {
+		stack->count = first;
+		walk.tracks_all = true;
+		step = walk_run(&walk);
+	}
+	if (step == STEP_BEYOND_COPY)
+		return chain_follow(&walk, chain);
+	return step == STEP_OUTERMOST ? STACK_WHOLE : STACK_NO_RULE;
+}

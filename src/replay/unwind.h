@@ -1,0 +1,16 @@
+/*
+ * Unwinds a sample's copy of its user stack. Each frame is left by its call frame information if
+ * it has some, and otherwise by its frame pointer, where that can be trusted.
+ */
+#pragma once
+
+#include "replay/stack.h"
+
+/* Whether the sample has the registers to start from. */
+bool unwind_is_possible(const struct stack_input *input);
+
+/*
+ * Adds the user frames to `stack`. `chain` is the user part of the call chain that the kernel
+ * found by frame pointers, if it was asked to: it leads on where the copy ends.
+ */
+enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain);
