@@ -88,7 +88,8 @@ static bool record_is_believable(const struct header *header, const struct recor
 		return true;
 	const struct event *event = header_event_of(header, record);
 
-	return event && (record->type != PERF_RECORD_SAMPLE || sample_decode(event, record, &sample));
+	return event &&
+	       (record->type != PERF_RECORD_SAMPLE || sample_decode(event, record, &sample));
 }
 
 static enum verdict chain_judge(const struct header *header, struct stored stored)
@@ -98,7 +99,8 @@ static enum verdict chain_judge(const struct header *header, struct stored store
 		enum verdict verdict = sizes_judge(stored, &record);
 
 		if (verdict == VERDICT_SHORT && stored.is_last)
-			return count > 1 || (count && !stored.size) ? VERDICT_RECORD : VERDICT_DAMAGE;
+			return count > 1 || (count && !stored.size) ? VERDICT_RECORD :
+								      VERDICT_DAMAGE;
 		if (verdict != VERDICT_RECORD)
 			return verdict;
 		if (!record_is_believable(header, &record, stored.is_swapped))

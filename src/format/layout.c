@@ -239,8 +239,9 @@ static struct error *data_measure(struct layout *layout, bool has_preamble)
 	stream->offset = MIN_OF(fields->data.offset, layout->file_size);
 	stream->size = layout->file_size - stream->offset;
 	if (has_preamble ? !has_features : !fields->data.size) {
-		stream->unfinished = "was not finished by its recorder, so the last moments and the "
-				     "closing header features are missing";
+		stream->unfinished =
+			"was not finished by its recorder, so the last moments and the "
+			"closing header features are missing";
 	} else if (fields->data.size > stream->size) {
 		stream->unfinished = "is cut short, so its later records and the closing header "
 				     "features are missing";

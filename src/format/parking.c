@@ -45,8 +45,9 @@ static struct error *scratch_add(struct parking *parking, const struct run_deliv
 	vector_each(run, &delivery->runs)
 		buffer_add(&records, run->records.at, run->records.left);
 	parking->scratch_size += records.length;
-	return error_advise(file_write(parking->scratch, SCRATCH_NAME, records.data, records.length),
-			    "set TMPDIR to a folder with room for the whole recording");
+	return error_advise(
+		file_write(parking->scratch, SCRATCH_NAME, records.data, records.length),
+		"set TMPDIR to a folder with room for the whole recording");
 }
 
 struct error *parking_add(struct parking *parking, const struct stream *stream,
@@ -56,7 +57,9 @@ struct error *parking_add(struct parking *parking, const struct stream *stream,
 		return NULL;
 	const struct run *first = delivery->runs.items;
 	struct parked parked = {
-		.key = { .time = first->time, .stream = first->stream, .position = first->position },
+		.key = { .time = first->time,
+			 .stream = first->stream,
+			 .position = first->position },
 		.stream = stream,
 		.offset = parking->scratch_size,
 		.first_time = first->time,

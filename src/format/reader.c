@@ -68,8 +68,9 @@ static struct error *pipe_store(struct stream *stream, struct buffer *bytes, uin
 
 	TRY(file_open_scratch(&copy));
 	for (*size = 0; bytes->length;) {
-		TRY(error_advise(file_write(copy, "a temporary file", bytes->data, bytes->length),
-				 "name the file with -i, or set TMPDIR to a folder with more room"));
+		TRY(error_advise(
+			file_write(copy, "a temporary file", bytes->data, bytes->length),
+			"name the file with -i, or set TMPDIR to a folder with more room"));
 		*size += bytes->length;
 		bytes->length = 0;
 		TRY(pipe_read(stream, bytes, DELIVERY_SIZE));
@@ -121,8 +122,8 @@ static struct error *folder_streams_open(struct reader *reader)
 		if (stat(path, &status))
 			continue;
 		if (number == STREAM_LIMIT)
-			return error_new("%s has more data files than the limit of %d", reader->name,
-					 STREAM_LIMIT);
+			return error_new("%s has more data files than the limit of %d",
+					 reader->name, STREAM_LIMIT);
 		TRY(file_open_regular(path, &fd));
 		struct stream *stream = stream_add(reader, fd, string_copy(path));
 
@@ -148,16 +149,18 @@ static struct error *streams_open(struct reader *reader, const char *path)
 					open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 		if (stream->fd < 0)
 			return error_advise(error_system(errno, "cannot open %s", name),
-					    errno == ENOENT ? "name a recording with -i, or make one "
-							      "with 'perch record'" :
-							      "name a recording that you can read");
+					    errno == ENOENT ?
+						    "name a recording with -i, or make one "
+						    "with 'perch record'" :
+						    "name a recording that you can read");
 	}
 	TRY(main_stream_open(reader, stream));
 	if (is_folder)
 		return folder_streams_open(reader);
 	if (reader->header.features[FEATURE_DIR_FORMAT].present)
 		warnings_add(reader->warnings,
-			     "%s is only the header of a recording in a folder; name the folder", name);
+			     "%s is only the header of a recording in a folder; name the folder",
+			     name);
 	return NULL;
 }
 
@@ -240,7 +243,8 @@ double reader_progress(const struct reader *reader)
 
 	/* Compressed records deliver more than they store. */
 	vector_each(stream, &reader->streams)
-		passed += (*stream)->stored.position - MIN_OF((*stream)->stored.position, (*stream)->offset);
+		passed += (*stream)->stored.position -
+			  MIN_OF((*stream)->stored.position, (*stream)->offset);
 	return MIN_OF(share, (double)passed / (double)reader->total_size);
 }
 
@@ -250,7 +254,8 @@ static bool streams_remain(const struct reader *reader)
 }
 
 /* Reads on in the current stream, and turns to the next when it ends. */
-static struct error *streams_read(struct reader *reader, size_t limit, struct run_delivery *delivery)
+static struct error *streams_read(struct reader *reader, size_t limit,
+				  struct run_delivery *delivery)
 {
 	struct stream *stream = reader->streams.items[reader->current];
 

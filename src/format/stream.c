@@ -122,7 +122,8 @@ static struct error *inflater_run(struct stream *stream)
 	cursor_bytes(&stream->compressed, in.pos);
 	feed->left += out.pos;
 	stream->inflater_is_full = out.pos == out.size;
-	if (feed->position + feed->left > EXPANSION_FREE + EXPANSION_LIMIT * stream->stored.position)
+	if (feed->position + feed->left >
+	    EXPANSION_FREE + EXPANSION_LIMIT * stream->stored.position)
 		return error_new("%s: its compressed data expands more than the limit of %d-fold",
 				 stream->name, EXPANSION_LIMIT);
 	return NULL;
@@ -133,7 +134,8 @@ static void round_end(struct stream *stream)
 	const struct round *round = &stream->framer.round;
 
 	if (round->size >= ROUND_SIZE ||
-	    (stream->is_pipe && round->latest - stream->framer.last_round.latest >= PIPE_ROUND_TIME))
+	    (stream->is_pipe &&
+	     round->latest - stream->framer.last_round.latest >= PIPE_ROUND_TIME))
 		framer_end_round(&stream->framer);
 }
 
@@ -151,7 +153,8 @@ static struct error *unusual_record_note(struct stream *stream, const struct rec
 static inline struct error *record_take(struct stream *stream, struct feed *feed,
 					const struct record *record, struct run_delivery *delivery)
 {
-	bool is_compressed = record->type == RECORD_COMPRESSED || record->type == RECORD_COMPRESSED2;
+	bool is_compressed =
+		record->type == RECORD_COMPRESSED || record->type == RECORD_COMPRESSED2;
 
 	if (UNLIKELY(stream->is_swapped)) {
 		swap_record_header(feed->at);
@@ -302,10 +305,11 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 	AUTO_BUFFER struct buffer text = { 0 };
 
 	if (losses->places)
-		buffer_format(&text,
-			      " is damaged: skipped %lu bytes in %lu place%s, the first at offset %#lx",
-			      losses->bytes, losses->places, losses->places == 1 ? "" : "s",
-			      losses->first_position);
+		buffer_format(
+			&text,
+			" is damaged: skipped %lu bytes in %lu place%s, the first at offset %#lx",
+			losses->bytes, losses->places, losses->places == 1 ? "" : "s",
+			losses->first_position);
 	if (stream->unfinished || losses->cut_bytes)
 		buffer_format(&text, "%s %s", text.length ? "; it also" : "",
 			      stream->unfinished ? stream->unfinished : "is cut short");
@@ -319,9 +323,10 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 		warnings_add(warnings, "%s%s; every whole record was read", stream->name,
 			     buffer_string(&text));
 	if (losses->unknown_records)
-		warnings_add(warnings,
-			     "%s: skipped %lu record%s of unknown type, the first of type %u; a newer "
-			     "perch may know them",
-			     stream->name, losses->unknown_records,
-			     losses->unknown_records == 1 ? "" : "s", losses->first_unknown_type);
+		warnings_add(
+			warnings,
+			"%s: skipped %lu record%s of unknown type, the first of type %u; a newer "
+			"perch may know them",
+			stream->name, losses->unknown_records,
+			losses->unknown_records == 1 ? "" : "s", losses->first_unknown_type);
 }

@@ -25,12 +25,14 @@ struct frame *frames_find_slowly(struct frames *frames, const struct view *view,
 				 uint64_t address)
 {
 	bool in_kernel = mode == PERF_RECORD_MISC_KERNEL;
-	const struct mapping *mapping =
-		in_kernel || mode == PERF_RECORD_MISC_USER ? view_find(view, in_kernel, address) : NULL;
+	const struct mapping *mapping = in_kernel || mode == PERF_RECORD_MISC_USER ?
+						view_find(view, in_kernel, address) :
+						NULL;
 
 	if (!mapping || !mapping->is_code)
 		return frames_get(frames, NULL, address, mode);
-	return frames_get(frames, mapping->module, address - mapping->start + mapping->offset, mode);
+	return frames_get(frames, mapping->module, address - mapping->start + mapping->offset,
+			  mode);
 }
 
 void frames_free(struct frames *frames)

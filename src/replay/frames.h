@@ -58,13 +58,15 @@ void frames_free(struct frames *frames);
 static inline struct frame *frames_find(struct frames *frames, const struct view *view,
 					unsigned mode, uint64_t address)
 {
-	uint64_t stamp = (mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp) << 3 | mode;
+	uint64_t stamp =
+		(mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp) << 3 | mode;
 	struct frame_cache_entry *entry =
 		&frames->cache[(address * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - FRAME_CACHE_BITS)];
 
 	if (UNLIKELY(entry->address != address || entry->stamp != stamp))
-		*entry = (struct frame_cache_entry){ address, stamp,
-						     frames_find_slowly(frames, view, mode, address) };
+		*entry = (struct frame_cache_entry){
+			address, stamp, frames_find_slowly(frames, view, mode, address)
+		};
 	return entry->frame;
 }
 

@@ -28,8 +28,8 @@ static struct module_key key_of(const struct mapping_record *record)
 static struct mapping mapping_of(struct modules *modules, const struct header *header,
 				 struct module_key *key, uint64_t offset, bool is_code)
 {
-	const struct build_id *listed = key->build_id.size ? NULL :
-							     header_build_id(header, key->path);
+	const struct build_id *listed =
+		key->build_id.size ? NULL : header_build_id(header, key->path);
 
 	if (listed)
 		key->build_id = *listed;

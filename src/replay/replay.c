@@ -27,17 +27,18 @@ const struct stack *worker_stack(struct worker *worker, const struct item *item,
 	struct stack *stack = &worker->stack;
 
 	if (event_has_stacks(item->event)) {
-		stack_build(stack, &(struct stack_input){ &worker->frames, item->task.view,
-							  worker->arch, item->event, sample,
-							  record_mode(&item->record), item->deferred });
+		stack_build(stack,
+			    &(struct stack_input){ &worker->frames, item->task.view, worker->arch,
+						   item->event, sample, record_mode(&item->record),
+						   item->deferred });
 		worker->ends[stack->end]++;
 		if (stack->end == STACK_NO_RULE)
 			map_insert(&worker->stuck,
 				   (uintptr_t)stack->entries[stack->count - 2].frame->module)
 				->number++;
 	} else {
-		stack->entries[0] =
-			(struct stack_entry){ worker_leaf(worker, item, sample), sample->ip, false, true };
+		stack->entries[0] = (struct stack_entry){ worker_leaf(worker, item, sample),
+							  sample->ip, false, true };
 		stack->count = 1;
 		stack->end = STACK_AS_RECORDED;
 	}
@@ -153,16 +154,19 @@ static void problems_warn(const struct replay *replay)
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
 		malformed += worker->malformed;
 	if (malformed)
-		warnings_add(warnings, "skipped %lu damaged records, which are too short for their fields",
+		warnings_add(warnings,
+			     "skipped %lu damaged records, which are too short for their fields",
 			     malformed);
 	if (replay->sequence.orphans)
-		warnings_add(warnings, "skipped %lu samples of events that the recording does not list",
+		warnings_add(warnings,
+			     "skipped %lu samples of events that the recording does not list",
 			     replay->sequence.orphans);
 	if (replay->order.late)
-		warnings_add(warnings,
-			     "%lu records were stored too late to be put in time order; they count, "
-			     "but may have the names of a later time",
-			     replay->order.late);
+		warnings_add(
+			warnings,
+			"%lu records were stored too late to be put in time order; they count, "
+			"but may have the names of a later time",
+			replay->order.late);
 }
 
 struct error *replay_run(struct replay *replay, const struct sink *sink)

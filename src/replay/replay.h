@@ -39,7 +39,8 @@ struct worker {
 static inline struct frame *worker_leaf(struct worker *worker, const struct item *item,
 					const struct sample *sample)
 {
-	return frames_find(&worker->frames, item->task.view, record_mode(&item->record), sample->ip);
+	return frames_find(&worker->frames, item->task.view, record_mode(&item->record),
+			   sample->ip);
 }
 
 /*
@@ -54,7 +55,8 @@ struct sink {
 	/* On any worker. One worker gets its items in time order. */
 	void (*take_sample)(void *context, struct worker *worker, const struct item *item,
 			    const struct sample *sample);
-	/* Optional: the same for every other record, whose `sample` has only the trailer's fields. */
+	/* Optional: the same for every other record, whose `sample` has only the trailer's fields.
+	 */
 	void (*take_record)(void *context, struct worker *worker, const struct item *item,
 			    const struct sample *sample);
 	/* Optional. On the calling thread, in time order: what a batch added to `worker->out`. */

@@ -21,7 +21,8 @@ static uint64_t counter_increase(struct sequence *sequence, const struct event *
 {
 	/* An inherited counter shares its id with its parent, but counts its own thread. */
 	uint64_t key[] = { counter->id, event->attr.inherit ? tid : 0 };
-	uint32_t index = strings_add(&sequence->counters, (struct text){ (char *)key, sizeof(key) });
+	uint32_t index =
+		strings_add(&sequence->counters, (struct text){ (char *)key, sizeof(key) });
 
 	vector_extend(&sequence->counter_values, (size_t)index + 1);
 	uint64_t *last = &sequence->counter_values.items[index];
@@ -37,7 +38,8 @@ static void counters_add(struct sequence *sequence, struct item item, const stru
 	const struct event *leader = item.event;
 	struct sample_counter counter;
 
-	for (size_t i = 0; sample_counter(sample->read, leader->attr.read_format, i, &counter); i++) {
+	for (size_t i = 0; sample_counter(sample->read, leader->attr.read_format, i, &counter);
+	     i++) {
 		item.counted = map_get(&sequence->header->events_by_id, counter.id);
 		if (!item.counted)
 			continue;
@@ -49,7 +51,8 @@ static void counters_add(struct sequence *sequence, struct item item, const stru
 
 static bool event_reads_counters(const struct event *event)
 {
-	return event->attr.sample_type & PERF_SAMPLE_READ && event->attr.read_format & PERF_FORMAT_ID;
+	return event->attr.sample_type & PERF_SAMPLE_READ &&
+	       event->attr.read_format & PERF_FORMAT_ID;
 }
 
 static void sample_pass(struct sequence *sequence, const struct item *item, struct storage *storage,
@@ -78,7 +81,8 @@ static bool waiting_add(struct sequence *sequence, const struct item *item)
 
 	if (!entry->pointer)
 		entry->pointer = NEW(struct waiting_list);
-	waiting.item.record.bytes = memcpy(waiting.copy->bytes, item->record.bytes, item->record.size);
+	waiting.item.record.bytes =
+		memcpy(waiting.copy->bytes, item->record.bytes, item->record.size);
 	view_hold(item->task.view);
 	vector_push(&((struct waiting_list *)entry->pointer)->samples, waiting);
 	sequence->waiting_count++;
@@ -115,11 +119,12 @@ static void deferred_chain_add(struct sequence *sequence, const struct ordered *
 
 	sequence->malformed += in.overrun;
 	batch_hold(batch, next->storage);
-	waiting_release(sequence, tid, cookie, (struct words){ words, in.overrun ? 0 : count }, batch);
+	waiting_release(sequence, tid, cookie, (struct words){ words, in.overrun ? 0 : count },
+			batch);
 }
 
-static inline void sample_add(struct sequence *sequence, struct item *item, const struct ordered *next,
-			      struct batch *batch)
+static inline void sample_add(struct sequence *sequence, struct item *item,
+			      const struct ordered *next, struct batch *batch)
 {
 	const struct event *event = item->event;
 	const struct record *record = &item->record;

@@ -46,8 +46,8 @@ static struct space_node *node_own(struct space_node *node)
 	struct space_node *copy = NEW(struct space_node);
 
 	node->references--;
-	*copy = (struct space_node){ node->mapping, node_hold(node->left), node_hold(node->right), 1,
-				     node->priority };
+	*copy = (struct space_node){ node->mapping, node_hold(node->left), node_hold(node->right),
+				     1, node->priority };
 	return copy;
 }
 
@@ -74,7 +74,8 @@ static struct space_node *tree_join(struct space_node *low, struct space_node *h
 /* Leaves in `*tree` what lies below `address`, and returns the rest. */
 static struct space_node *tree_split(struct space_node **tree, uint64_t address)
 {
-	struct space_node *node = *tree, *high, **low_link = tree, **high_link = &high, *tail = NULL;
+	struct space_node *node = *tree, *high, **low_link = tree, **high_link = &high,
+			  *tail = NULL;
 
 	while (node) {
 		node = node_own(node);

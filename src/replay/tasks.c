@@ -221,7 +221,8 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 	if (mode == PERF_RECORD_MISC_KERNEL || mode == PERF_RECORD_MISC_GUEST_KERNEL)
 		return;
 	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
-	struct process *process = process_touch(thread_get(tasks, record->pid, record->tid)->process);
+	struct process *process =
+		process_touch(thread_get(tasks, record->pid, record->tid)->process);
 
 	/* A JIT maps its dump only to announce it. It writes it late, so live it is of no use. */
 	if (mapping.module->kind != MODULE_JITDUMP) {
@@ -309,7 +310,8 @@ static void jit_advance(const struct tasks *tasks, struct process *process, uint
 	jit->next_time = UINT64_MAX;
 }
 
-struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t time, unsigned mode)
+struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t time,
+		       unsigned mode)
 {
 	const struct thread *thread = thread_get(tasks, pid, tid);
 	struct process *process = thread->process;

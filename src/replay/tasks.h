@@ -8,7 +8,8 @@
 struct view {
 	struct space user, kernel;
 	struct space generated; /* what a jitdump says lies in the anonymous code of `user` */
-	struct space former; /* a process inside exec() still has the registers of its old program */
+	struct space
+		former; /* a process inside exec() still has the registers of its old program */
 	uint64_t stamp; /* no other view has it */
 	uint64_t kernel_stamp; /* shared by the views with the same kernel */
 	size_t references;

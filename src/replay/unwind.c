@@ -11,7 +11,8 @@ struct walk {
 	const struct arch *arch;
 	struct stack *stack;
 	struct stack_copy copy;
-	/* The quick way tracks only the pc, the stack and frame pointers, and the return address. */
+	/* The quick way tracks only the pc, the stack and frame pointers, and the return address.
+	 */
 	struct cfi_frame state;
 	bool tracks_all;
 	bool is_exact; /* the pc is no return address */
@@ -49,7 +50,8 @@ bool unwind_is_possible(const struct stack_input *input)
 
 static void register_load(struct walk *walk, unsigned number)
 {
-	if (sampled_register(walk->input, walk->arch->sampled[number], &walk->state.registers[number]))
+	if (sampled_register(walk->input, walk->arch->sampled[number],
+			     &walk->state.registers[number]))
 		walk->state.known |= 1U << number;
 }
 
@@ -65,9 +67,9 @@ static void walk_start(struct walk *walk)
 	register_load(walk, arch->return_address);
 	for (unsigned number = 0; walk->tracks_all && number < arch->register_count; number++)
 		register_load(walk, number);
-	walk->copy = (struct stack_copy){ walk->state.registers[arch->stack_pointer],
-					  walk->input->sample->stack_size,
-					  walk->input->sample->stack };
+	walk->copy =
+		(struct stack_copy){ walk->state.registers[arch->stack_pointer],
+				     walk->input->sample->stack_size, walk->input->sample->stack };
 }
 
 static bool register_is_known(const struct walk *walk, unsigned number)
@@ -118,7 +120,8 @@ static inline enum step rule_step(struct walk *walk, const struct unwind_rule *r
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers, pc = registers[arch->return_address];
 	unsigned base = rule->kind == RULE_FROM_SP ? arch->stack_pointer : arch->frame_pointer;
-	uint64_t sp = registers[arch->stack_pointer], cfa = registers[base] + (uint64_t)rule->cfa_offset;
+	uint64_t sp = registers[arch->stack_pointer],
+		 cfa = registers[base] + (uint64_t)rule->cfa_offset;
 	uint64_t slot = cfa + (uint64_t)rule->frame_pointer_offset;
 
 	/* Only a function that has called nothing can have no frame. */
@@ -197,8 +200,8 @@ static bool frame_is_generated(const struct frame *frame)
 
 static enum step guess_step(struct walk *walk, const struct frame *frame)
 {
-	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD, -FRAME_RECORD_SIZE,
-							 RULE_FROM_FP };
+	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD,
+							 -FRAME_RECORD_SIZE, RULE_FROM_FP };
 	const struct arch *arch = walk->arch;
 	uint64_t fp = walk->state.registers[arch->frame_pointer];
 
@@ -232,8 +235,8 @@ static inline enum step walk_step(struct walk *walk, struct frame *frame)
 static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_exact)
 {
 	uint64_t address = pc - !is_exact;
-	struct frame *frame = frames_find(walk->input->frames, walk->input->view,
-					  PERF_RECORD_MISC_USER, address);
+	struct frame *frame =
+		frames_find(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER, address);
 
 	if (UNLIKELY((!frame->module && !is_exact) || walk->stack->count == STACK_DEPTH_LIMIT))
 		return NULL;
@@ -263,7 +266,8 @@ static bool frame_has_record(struct frame *frame, const struct arch *arch)
 
 	if (rule->kind == RULE_MISSING)
 		return frame_is_generated(frame) || frame_symbol(frame);
-	return rule->frame_pointer_offset && rule->return_offset == rule->frame_pointer_offset + WORD &&
+	return rule->frame_pointer_offset &&
+	       rule->return_offset == rule->frame_pointer_offset + WORD &&
 	       (rule->kind == RULE_FROM_FP ? rule->cfa_offset == -rule->frame_pointer_offset :
 					     rule->kind == RULE_FROM_SP && arch->has_link_register);
 }
@@ -273,7 +277,8 @@ static bool frame_starts_thread(const struct frame *frame)
 {
 	const struct symbol *symbol = frame_symbol(frame);
 
-	return symbol && (!strcmp(symbol->raw_name, "main") || !strcmp(symbol->raw_name, "start_thread"));
+	return symbol &&
+	       (!strcmp(symbol->raw_name, "main") || !strcmp(symbol->raw_name, "start_thread"));
 }
 
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
