@@ -8,6 +8,8 @@
 #include "base/warnings.h"
 #include "format/run.h"
 
+struct reader;
+
 /* Opens `path`, or standard input for "-", and reads the header. */
 MUST_USE struct error *reader_open(const char *path, struct warnings *warnings,
 				   struct reader **reader);
