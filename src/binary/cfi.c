@@ -5,6 +5,7 @@
 
 #include "base/vector.h"
 #include "binary/cfi_entry.h"
+#include "binary/cfi_infer.h"
 
 /* Where the code of an FDE starts, and where the FDE is in its section. */
 struct place {
@@ -23,56 +24,63 @@ struct table {
 
 #define PAIR_SIZE 8
 
+/* The dynamic linker's entry point has no call frame information, and is shorter than this. */
+#define ENTRY_CODE_SIZE 64
+/* Linkers make two to five loaded segments. */
+#define SEGMENT_LIMIT 16
+
 struct cfi {
+	const struct arch *arch;
+	uint64_t entry_point;
+	struct section segments[SEGMENT_LIMIT];
 	struct table eh_frame, debug_frame;
 };
 
-static bool segment_find(Elf *elf, uint32_t type, const uint64_t *holding, GElf_Phdr *segment)
+/* Returns the address of .eh_frame_hdr, or 0. This needs no section headers. */
+static uint64_t segments_read(struct cfi *cfi, Elf *elf)
 {
-	for (int i = 0; gelf_getphdr(elf, i, segment); i++)
-		if (segment->p_type == type &&
-		    (!holding || *holding - segment->p_vaddr < segment->p_filesz))
-			return true;
-	return false;
+	uint64_t header = 0;
+	GElf_Phdr segment;
+	size_t count = 0;
+
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
+		struct cursor in = section_file_part(elf, segment.p_offset, segment.p_filesz);
+
+		if (segment.p_type == PT_GNU_EH_FRAME && in.left)
+			header = segment.p_vaddr;
+		if (segment.p_type == PT_LOAD && count < SEGMENT_LIMIT)
+			cfi->segments[count++] =
+				(struct section){ in.at, in.left, segment.p_vaddr };
+	}
+	return header;
 }
 
-/* What is loaded at `address`, to the end of its segment. This needs no section headers. */
-static struct section loaded_at(Elf *elf, uint64_t address)
+static struct section segment_holding(const struct cfi *cfi, uint64_t address)
 {
-	GElf_Phdr segment;
-	struct cursor in;
-
-	if (!segment_find(elf, PT_LOAD, &address, &segment))
-		return (struct section){ 0 };
-	in = section_file_part(elf, segment.p_offset, segment.p_filesz);
-	cursor_bytes(&in, address - segment.p_vaddr);
-	return (struct section){ in.at, in.left, address };
+	for (size_t i = 0; i < SEGMENT_LIMIT; i++)
+		if (address - cfi->segments[i].address < cfi->segments[i].size)
+			return cfi->segments[i];
+	return (struct section){ 0 };
 }
 
 /* Reads .eh_frame_hdr, which says where .eh_frame is and nearly always indexes it. */
-static void header_read(Elf *elf, struct table *table)
+static void header_read(struct cfi *cfi, uint64_t header)
 {
-	uint8_t version, pointer_encoding, count_encoding, pair_encoding;
-	uint64_t address, count;
-	struct section header;
-	GElf_Phdr segment;
-	struct cursor in;
+	struct section segment = segment_holding(cfi, header), frames;
+	struct cursor in = section_cursor(&segment, header), entries;
+	uint8_t version = cursor_u8(&in), pointer_encoding = cursor_u8(&in);
+	uint8_t count_encoding = cursor_u8(&in), pair_encoding = cursor_u8(&in);
+	uint64_t address = cfi_pointer_read(&in, pointer_encoding, &segment), count;
+	struct table *table = &cfi->eh_frame;
 
-	if (!segment_find(elf, PT_GNU_EH_FRAME, NULL, &segment) || !segment.p_filesz)
-		return;
-	header = loaded_at(elf, segment.p_vaddr);
-	in = cursor_of(header.bytes, header.size);
-	version = cursor_u8(&in);
-	pointer_encoding = cursor_u8(&in);
-	count_encoding = cursor_u8(&in);
-	pair_encoding = cursor_u8(&in);
-	address = cfi_pointer_read(&in, pointer_encoding, &header);
 	if (version != 1 || in.overrun)
 		return;
-	table->section.data = loaded_at(elf, address);
-	count = cfi_pointer_read(&in, count_encoding, &header);
+	frames = segment_holding(cfi, address);
+	entries = section_cursor(&frames, address);
+	table->section.data = (struct section){ entries.at, entries.left, address };
+	count = cfi_pointer_read(&in, count_encoding, &segment);
 	table->pairs = cursor_array(&in, count, PAIR_SIZE);
-	table->base = header.address;
+	table->base = header;
 	if (!in.overrun && pair_encoding == (DW_EH_PE_datarel | DW_EH_PE_sdata4))
 		table->pair_count = count;
 }
@@ -102,11 +110,6 @@ static void table_index(Elf *elf, const char *name, struct table *table)
 	vector_sort(&table->places, place_compare);
 }
 
-static size_t table_count(const struct table *table)
-{
-	return table->pair_count + table->places.count;
-}
-
 static struct place table_at(const struct table *table, size_t position)
 {
 	const uint8_t *pair;
@@ -121,7 +124,7 @@ static struct place table_at(const struct table *table, size_t position)
 
 static bool table_find(const struct table *table, uint64_t address, struct cfi_row *row)
 {
-	size_t first = 0, count = table_count(table);
+	size_t first = 0, count = table->pair_count + table->places.count;
 	struct cfi_entry entry;
 
 	if (!count)
@@ -139,18 +142,18 @@ struct cfi *cfi_new(Elf *elf)
 	struct cfi *cfi;
 
 	if (!gelf_getehdr(elf, &header) || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-	    header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_type == ET_REL)
+	    header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_type == ET_REL ||
+	    !arch_by_machine(header.e_machine))
 		return NULL;
 	cfi = NEW(struct cfi);
-	header_read(elf, &cfi->eh_frame);
+	cfi->arch = arch_by_machine(header.e_machine);
+	cfi->entry_point = header.e_entry;
+	header_read(cfi, segments_read(cfi, elf));
 	if (!cfi->eh_frame.pair_count)
 		table_index(elf, ".eh_frame", &cfi->eh_frame);
 	cfi->debug_frame.section.is_debug_frame = true;
 	table_index(elf, ".debug_frame", &cfi->debug_frame);
-	if (table_count(&cfi->eh_frame) || table_count(&cfi->debug_frame))
-		return cfi;
-	cfi_free(cfi);
-	return NULL;
+	return cfi;
 }
 
 static void table_free(struct table *table)
@@ -172,4 +175,18 @@ bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row)
 {
 	return table_find(&cfi->eh_frame, address, row) ||
 	       table_find(&cfi->debug_frame, address, row);
+}
+
+bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row)
+{
+	const struct arch *arch = cfi->arch;
+	struct section code = segment_holding(cfi, pc);
+
+	if (arch->elf_machine == EM_X86_64 ? cfi_infer_x86(&code, pc, after_call, row) :
+					     cfi_infer_aarch64(&code, pc, row))
+		return true;
+	*row = (struct cfi_row){ .cfa = { CFI_IN_REGISTER, arch->stack_pointer },
+				 .return_address = arch->return_address };
+	row->registers[arch->return_address].how = CFI_UNDEFINED;
+	return cfi->entry_point && pc - cfi->entry_point < ENTRY_CODE_SIZE;
 }

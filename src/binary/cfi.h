@@ -64,11 +64,17 @@ enum cfi_step {
 	CFI_STUCK, /* a register that is not known, or a bad expression */
 };
 
-/* NULL if the file has no call frame information. The result borrows from `elf`. */
+/* NULL unless the file is linked, for an architecture that can be unwound. The result borrows from
+ * `elf`. */
 struct cfi *cfi_new(struct Elf *elf);
 void cfi_free(struct cfi *cfi);
 /* `address` is as the linker gave it. False if no entry covers it. */
 bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row);
+/*
+ * For code that no entry covers: works the row out from the instructions at `pc`, if they leave no
+ * doubt. `pc` is exact, even for a return address, which is what `after_call` says it is.
+ */
+bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row);
 
 /*
  * Turns `frame` into its caller's, or leaves it as it was. A saved register that cannot be read

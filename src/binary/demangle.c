@@ -6,9 +6,13 @@
 /* libiberty takes 72 bytes of stack for each character of a C++ name. */
 #define MANGLED_LIMIT (8 * KIB)
 /* Back-references let a short name stand for an exponentially long one. */
-#define DEMANGLED_LIMIT (256 * KIB)
+#define DEMANGLED_LIMIT (128 * KIB)
 /* libiberty refuses C++ names of over 1,024 characters, unless its own limit is lifted. */
 #define CPLUS_OPTIONS DMGL_NO_RECURSE_LIMIT
+/* It also takes 64 bytes of stack for each pair of a template and a reference. */
+#define PAIR_LIMIT (32 * KIB)
+/* Each back-reference at most doubles a name, so this many are harmless. */
+#define FEW_REFERENCES 12
 
 typedef int demangler(const char *name, int options, demangle_callbackref add, void *context);
 
@@ -40,24 +44,87 @@ static bool demangler_run(demangler *run, const char *name, int options, struct 
 	return false;
 }
 
+static size_t characters_count(const char *name, const char *wanted)
+{
+	size_t count = 0;
+
+	for (; (name = strpbrk(name, wanted)); name++)
+		count++;
+	return count;
+}
+
+/*
+ * libiberty has loops that print nothing, so that the limit on output cannot stop them. A name that
+ * may lead to one is first tried with look-alikes in the place of the codes at fault. Those keep
+ * its shape, and change only the spelling if they fall in an identifier. Each of these functions
+ * makes that change, and says whether the trial is needed.
+ */
+typedef bool disarmer(char *name);
+
+/* A binder counts up to any number of lifetimes. Real ones have few, and need one digit. */
+static bool rust_disarm(char *name)
+{
+	bool changed = false;
+
+	for (char *at = name; name[1] == 'R' && (at = strchr(at + 1, 'G'));) {
+		if ((at[-1] == 'F' || at[-1] == 'D') && at[1] && at[1] != '_' && at[2] != '_') {
+			*at = 'H';
+			changed = true;
+		}
+	}
+	return changed;
+}
+
+/* An expansion searches its whole pattern for a pack. The look-alikes print the pattern. */
+static bool cplus_disarm(char *name)
+{
+	static const char codes[][2][3] = {
+		{ "JE", "Dn" }, /* an empty pack, which cannot be printed without expansion */
+		{ "Dp", "A_" },
+		{ "sp", "ps" },
+		{ "sZ", "sz" },
+	};
+	bool expands = false;
+
+	for (size_t i = 0; i < COUNT_OF(codes); i++) {
+		for (char *at = name; (at = strstr(at, codes[i][0]));) {
+			at[0] = codes[i][1][0];
+			at[1] = codes[i][1][1];
+			expands |= i > 0;
+		}
+	}
+	return expands && characters_count(name, "S") > FEW_REFERENCES;
+}
+
+static bool demangler_run_safely(demangler *run, disarmer *disarm, struct text name, int options,
+				 struct buffer *out)
+{
+	size_t start = out->length;
+	char copy[MANGLED_LIMIT];
+
+	memcpy(copy, name.data, name.length);
+	copy[name.length] = '\0';
+	if (disarm(copy) && !demangler_run(run, copy, options, out))
+		return false;
+	out->length = start;
+	memcpy(copy, name.data, name.length);
+	return demangler_run(run, copy, options, out);
+}
+
 bool demangle(const char *name, bool with_parameters, struct buffer *out)
 {
 	int options = with_parameters ? DMGL_PARAMS | DMGL_ANSI : DMGL_NO_OPTS;
-	char bare[MANGLED_LIMIT];
-	size_t length;
+	struct text bare = { name, strcspn(name, "@") };
 
-	if (name[0] != '_' || (name[1] != 'Z' && name[1] != 'R' && name[1] != 'G'))
+	if (name[0] != '_' || bare.length < 2 || bare.length >= MANGLED_LIMIT)
 		return false;
-	length = strcspn(name, "@");
-	if (length >= sizeof(bare))
-		return false;
-	memcpy(bare, name, length);
-	bare[length] = '\0';
 	/* Rust first: its legacy names are also valid C++ names, with a hash as their last part. */
-	if (!demangler_run(rust_demangle_callback, bare, options, out) &&
-	    !demangler_run(cplus_demangle_v3_callback, bare, options | CPLUS_OPTIONS, out))
+	if (!demangler_run_safely(rust_demangle_callback, rust_disarm, bare, options, out) &&
+	    (characters_count(name, "I") * characters_count(name, "RO") > PAIR_LIMIT ||
+	     !demangler_run_safely(cplus_demangle_v3_callback, cplus_disarm, bare,
+				   options | CPLUS_OPTIONS, out)))
 		return false;
-	buffer_add_string(out, name + length);
+	buffer_add_string(out, name + bare.length);
 	return true;
 }
 

@@ -1,6 +1,8 @@
 sources += files(
   'cfi.c',
   'cfi_entry.c',
+  'cfi_infer_aarch64.c',
+  'cfi_infer_x86.c',
   'cfi_step.c',
   'demangle.c',
   'section.c',
@@ -13,4 +15,5 @@ libraries += [
   dependency('libdeflate'),
   dependency('libzstd'),
   compiler.find_library('iberty'),
+  compiler.find_library('Zydis'),
 ]

@@ -15,6 +15,15 @@ struct section {
 	void *inflated; /* `bytes`, unless those are borrowed from the file */
 };
 
+/* From `address` to the end of the section. The cursor has overrun if that is outside it. */
+static inline struct cursor section_cursor(const struct section *section, uint64_t address)
+{
+	struct cursor in = cursor_of(section->bytes, section->size);
+
+	cursor_bytes(&in, address - section->address);
+	return in;
+}
+
 /* `size` bytes at `offset` of the file. The cursor has overrun if the file is shorter. */
 struct cursor section_file_part(Elf *elf, uint64_t offset, uint64_t size);
 /* Finds a section that has contents. ".debug_X" also finds ".zdebug_X". */

@@ -2,6 +2,7 @@
 unit_sources = files(
   'base.c',
   'cfi.c',
+  'demangle.c',
 )
 
 unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
