@@ -10,3 +10,10 @@ sources += files(
   'sample.c',
   'stream.c',
 )
+sources += files(
+  'event_names.c',
+  'features.c',
+  'swap.c',
+  'tracing_data.c',
+  'writer.c',
+)

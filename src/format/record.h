@@ -41,6 +41,14 @@ enum {
 	RECORD_SIMPLEPERF_LAST = 32779,
 };
 
+/* What an EVENT_UPDATE record sets. */
+enum {
+	EVENT_UPDATE_UNIT,
+	EVENT_UPDATE_SCALE,
+	EVENT_UPDATE_NAME,
+	EVENT_UPDATE_CPUS
+};
+
 #define RECORD_HEADER_SIZE ((size_t)8)
 #define RECORD_SIZE_LIMIT ((size_t)UINT16_MAX)
 
