@@ -7,6 +7,8 @@
 
 #include "format/header.h"
 
+struct writer;
+
 struct writer_options {
 	int fd; /* borrowed */
 	const char *name; /* for messages */
