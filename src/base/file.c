@@ -35,6 +35,11 @@ struct error *file_read(const char *path, size_t size_limit, struct buffer *out)
 	AUTO_CLOSE int fd = -1;
 
 	TRY(file_open_regular(path, &fd));
+	return file_read_open(fd, path, size_limit, out);
+}
+
+struct error *file_read_open(int fd, const char *path, size_t size_limit, struct buffer *out)
+{
 	for (size_t total = 0; total <= size_limit;) {
 		size_t wanted = total ? READ_SIZE : 4 * KIB;
 		ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer_room(out, wanted), wanted));

@@ -14,6 +14,9 @@ MUST_USE struct error *file_open_regular(const char *path, int *fd);
 
 /* Adds the contents of a regular file, which may be in /proc or /sys, to `out`. */
 MUST_USE struct error *file_read(const char *path, size_t size_limit, struct buffer *out);
+/* The same for the rest of a file that is open. */
+MUST_USE struct error *file_read_open(int fd, const char *path, size_t size_limit,
+				      struct buffer *out);
 /* The trimmed contents of a small file, which the caller frees, or NULL. */
 PRINTF(1) char *file_read_value(const char *path_format, ...);
 /* The integer that such a file holds, or `fallback`. */

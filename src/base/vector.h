@@ -3,9 +3,9 @@
 
 #include "base/memory.h"
 
-#define VECTOR(type)                                                                               \
+#define VECTOR(...)                                                                                \
 	struct {                                                                                   \
-		type *items;                                                                       \
+		__VA_ARGS__ *items;                                                                \
 		size_t count, capacity;                                                            \
 	}
 
