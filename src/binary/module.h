@@ -13,6 +13,7 @@
 #include "base/warnings.h"
 #include "binary/cfi.h"
 #include "binary/source.h"
+#include "binary/symbols.h"
 
 enum module_kind {
 	MODULE_FILE, /* offsets are in the ELF file */
@@ -50,17 +51,13 @@ struct module {
 	struct build_id build_id; /* as recorded */
 };
 
-struct symbol {
-	uint64_t start; /* an offset */
-	uint64_t size;
-	const char *raw_name; /* not demangled */
-};
-
 /* The strings are borrowed, and may be NULL. */
 struct module_options {
 	const char *symfs, *kallsyms, *vmlinux;
-	const char
-		*os_release; /* of the recorded machine, to judge its kernel without a build-id */
+	/* Of the recorded machine. They judge its kernel and files, where build-ids are lacking. */
+	const char *os_release, *hostname;
+	int64_t recorded_before; /* a time of day in seconds, such as the file's; 0 if unknown */
+	bool force; /* read perf maps and jitdumps whoever owns them */
 	bool keep_mangled;
 	/* The processes are running now: files are opened at first mention, through their roots. */
 	bool live;
@@ -74,6 +71,13 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);
 
+/* Loads the symbols now, so that a worker can do it ahead of need. The kernel's take 50 ms. */
+void module_preload(struct module *module);
+/* Why some or all of the module's code has no names, with the remedy. NULL if nothing is amiss. */
+const char *module_problem(struct module *module);
+/* The build-id as recorded, or else that of the file that is used. Its size is 0 if unknown. */
+struct build_id module_build_id(struct module *module);
+
 /* The function that holds `offset`, or NULL. One function is always the same pointer. */
 const struct symbol *module_symbol(struct module *module, uint64_t offset);
 /* The name to show: demangled, and not yet escaped. Demangles once. */
@@ -81,6 +85,8 @@ const char *module_symbol_name(struct module *module, const struct symbol *symbo
 
 /* The source positions of `offset`. Names are demangled, unless `keep_mangled`. */
 struct source_chain module_source(struct module *module, uint64_t offset);
+/* The same, perhaps without files and lines, which take most of the time and memory. */
+struct source_chain module_source_functions(struct module *module, uint64_t offset);
 
 /* The address that the linker gave to `offset`, or `offset` if that is not known. */
 uint64_t module_address(struct module *module, uint64_t offset);

@@ -1,0 +1,57 @@
+#include "binary/identify.h"
+
+#include <link.h>
+#include <sys/auxv.h>
+
+#include "base/file.h"
+#include "binary/image.h"
+
+#define NOTES_SIZE_LIMIT MIB
+
+struct build_id identify_file(const char *path)
+{
+	AUTO_IMAGE struct image *image = NULL;
+
+	error_free(image_open_path(path, &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}
+
+static struct build_id identify_notes(const char *path)
+{
+	AUTO_BUFFER struct buffer notes = { 0 };
+
+	error_free(file_read(path, NOTES_SIZE_LIMIT, &notes));
+	return notes_build_id(buffer_text(&notes), 4);
+}
+
+struct build_id identify_kernel(void)
+{
+	return identify_notes("/sys/kernel/notes");
+}
+
+struct build_id identify_kernel_module(const char *name)
+{
+	AUTO_FREE char *path = string_format("/sys/module/%s/notes/.note.gnu.build-id", name);
+
+	return identify_notes(path);
+}
+
+struct text vdso_bytes(void)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel passes the address as a number. */
+	const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
+
+	if (!header)
+		return text_of("");
+	/* The section headers come last. */
+	return (struct text){ (const char *)header,
+			      header->e_shoff + (size_t)header->e_shnum * header->e_shentsize };
+}
+
+struct build_id identify_vdso(void)
+{
+	AUTO_IMAGE struct image *image = NULL;
+
+	error_free(image_open_bytes(vdso_bytes(), "[vdso]", &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}

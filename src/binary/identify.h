@@ -1,0 +1,13 @@
+/* The build-ids of things on this machine. One that cannot be found has the size 0. */
+#pragma once
+
+#include "base/build_id.h"
+
+struct build_id identify_file(const char *path);
+struct build_id identify_kernel(void);
+/* `name` is as /proc/modules has it. */
+struct build_id identify_kernel_module(const char *name);
+struct build_id identify_vdso(void);
+
+/* The vDSO that is mapped in this process. Empty if there is none. */
+struct text vdso_bytes(void);

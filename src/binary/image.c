@@ -1,0 +1,284 @@
+#include "binary/image.h"
+
+#include <errno.h>
+#include <lzma.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/cursor.h"
+#include "base/file.h"
+
+/* The largest kernel modules, and the largest MiniDebugInfo, have some tens of megabytes. */
+#define UNPACKED_SIZE_LIMIT (256 * MIB)
+#define UNPACK_STEP (64 * KIB)
+#define XZ_MAGIC "\xfd\x37zXZ"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+struct build_id notes_build_id(struct text notes, size_t alignment)
+{
+	struct cursor in = cursor_of(notes.data, notes.length);
+
+	while (in.left) {
+		uint32_t name_size = cursor_u32(&in), size = cursor_u32(&in);
+		uint32_t type = cursor_u32(&in);
+		uint64_t name_room = align_up(12 + (uint64_t)name_size, alignment) - 12;
+		struct text name = cursor_padded_text(&in, name_room);
+		const uint8_t *contents = cursor_bytes(&in, size);
+
+		if (!in.overrun && type == NT_GNU_BUILD_ID && text_is(name, "GNU"))
+			return build_id_of(contents, size);
+		cursor_bytes(&in, align_up(size, alignment) - size);
+	}
+	return (struct build_id){ 0 };
+}
+
+static struct text image_part(const struct image *image, uint64_t offset, uint64_t size)
+{
+	if (offset > image->bytes.length || size > image->bytes.length - offset)
+		return text_of("");
+	return (struct text){ image->bytes.data + offset, size };
+}
+
+struct text image_section_bytes(const struct image *image, const GElf_Shdr *header)
+{
+	return image_part(image, header->sh_offset,
+			  header->sh_type == SHT_NOBITS ? 0 : header->sh_size);
+}
+
+bool image_next_section(const struct image *image, struct image_section *section)
+{
+	Elf *elf = image->elf[IMAGE_SYMBOLS];
+	size_t names = 0;
+
+	section->handle = elf_nextscn(elf, section->handle);
+	if (!section->handle || !gelf_getshdr(section->handle, &section->header))
+		return false;
+	section->name = NULL;
+	if (!elf_getshdrstrndx(elf, &names))
+		section->name = elf_strptr(elf, names, section->header.sh_name);
+	if (!section->name)
+		section->name = "";
+	return true;
+}
+
+static void image_read_notes(struct image *image, struct text notes, uint64_t alignment)
+{
+	if (!image->build_id.size)
+		image->build_id = notes_build_id(notes, alignment == 8 ? 8 : 4);
+}
+
+static void image_read_debug_link(struct image *image, struct text contents)
+{
+	struct cursor in = cursor_of(contents.data, contents.length);
+	struct text name = cursor_text(&in);
+
+	cursor_bytes(&in, align_up(name.length + 1, 4) - name.length - 1);
+	image->debug_link_crc = cursor_u32(&in);
+	if (!in.overrun && name.length)
+		image->debug_link = name.data;
+}
+
+/* Also under the name that the old GNU compression gives it. */
+static bool is_debug_section(const char *name, const char *rest)
+{
+	return name[0] == '.' && !strcmp(name + (name[1] == 'z' ? 2 : 1), rest);
+}
+
+static bool image_read_sections(struct image *image)
+{
+	for (struct image_section section = { 0 }; image_next_section(image, &section);) {
+		const GElf_Shdr *header = &section.header;
+		struct text contents = image_section_bytes(image, header);
+
+		if (header->sh_type == SHT_NOBITS || !header->sh_size)
+			continue;
+		if (!contents.length)
+			return false;
+		image->has_code |= !!(header->sh_flags & SHF_EXECINSTR);
+		image->has_symbols |= header->sh_type == SHT_SYMTAB;
+		image->has_debug_info |= is_debug_section(section.name, "debug_info");
+		image->has_debug_frame |= is_debug_section(section.name, "debug_frame");
+		if (header->sh_type == SHT_NOTE)
+			image_read_notes(image, contents, header->sh_addralign);
+		else if (!strcmp(section.name, ".gnu_debuglink"))
+			image_read_debug_link(image, contents);
+		else if (!strcmp(section.name, ".gnu_debugdata"))
+			image->mini_debug_info = contents;
+	}
+	return true;
+}
+
+static bool image_read_segments(struct image *image, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		GElf_Phdr header;
+
+		if (!gelf_getphdr(image->elf[IMAGE_SYMBOLS], (int)i, &header))
+			return false;
+		if (header.p_type == PT_NOTE)
+			image_read_notes(image, image_part(image, header.p_offset, header.p_filesz),
+					 header.p_align);
+		if (header.p_type == PT_LOAD && header.p_filesz)
+			vector_push(&image->segments,
+				    (struct segment){ header.p_vaddr, header.p_offset,
+						      header.p_filesz });
+	}
+	return true;
+}
+
+static void library_start(void)
+{
+	elf_version(EV_CURRENT);
+}
+
+/* Returns what is wrong with the file, or NULL. */
+static const char *image_read(struct image *image, int fd)
+{
+	static pthread_once_t started = PTHREAD_ONCE_INIT;
+	GElf_Ehdr header;
+	size_t section_count;
+
+	pthread_once(&started, library_start);
+	for (size_t i = 0; i < IMAGE_READER_COUNT; i++) {
+		image->elf[i] = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+		if (!image->elf[i] || elf_cntl(image->elf[i], ELF_C_FDREAD))
+			return "its ELF header is invalid";
+	}
+	Elf *elf = image->elf[IMAGE_SYMBOLS];
+
+	if (!gelf_getehdr(elf, &header) || elf_getshdrnum(elf, &section_count))
+		return "its ELF header is invalid";
+	image->bytes.data = elf_rawfile(elf, &image->bytes.length);
+	image->machine = header.e_machine;
+	image->type = header.e_type;
+	image->has_code = !header.e_shoff;
+	if ((header.e_shoff && !section_count) || !image_read_sections(image))
+		return "its sections lie past its end";
+	return image_read_segments(image, header.e_phnum) ? NULL : "its segments lie past its end";
+}
+
+static bool unpack_xz(struct text packed, struct buffer *out)
+{
+	lzma_stream stream = { .next_in = (const uint8_t *)packed.data, .avail_in = packed.length };
+	lzma_ret result = lzma_stream_decoder(&stream, UNPACKED_SIZE_LIMIT, 0);
+
+	while (result == LZMA_OK && out->length <= UNPACKED_SIZE_LIMIT) {
+		stream.next_out = (uint8_t *)buffer_room(out, UNPACK_STEP);
+		stream.avail_out = UNPACK_STEP;
+		result = lzma_code(&stream, LZMA_FINISH);
+		out->length = stream.total_out;
+	}
+	lzma_end(&stream);
+	return result == LZMA_STREAM_END;
+}
+
+static bool unpack_zstd(struct text packed, struct buffer *out)
+{
+	unsigned long long size = ZSTD_getFrameContentSize(packed.data, packed.length);
+
+	if (size > UNPACKED_SIZE_LIMIT)
+		return false;
+	out->length = ZSTD_decompress(buffer_room(out, size), size, packed.data, packed.length);
+	return !ZSTD_isError(out->length);
+}
+
+static bool is_packed(struct text bytes)
+{
+	return text_starts(bytes, XZ_MAGIC) || text_starts(bytes, ZSTD_MAGIC);
+}
+
+static struct error *image_open_plain(int fd, const char *path, struct image **image)
+{
+	struct image *made = NEW(struct image);
+	const char *damage = image_read(made, fd);
+
+	if (damage || fstat(fd, &made->status)) {
+		image_free(made);
+		return error_new("%s is damaged: %s", path, damage ? damage : "it cannot be read");
+	}
+	made->path = string_copy(path);
+	*image = made;
+	return NULL;
+}
+
+struct error *image_open_bytes(struct text bytes, const char *name, struct image **image)
+{
+	AUTO_BUFFER struct buffer unpacked = { 0 };
+	AUTO_CLOSE int fd = memfd_create("image", MFD_CLOEXEC);
+
+	*image = NULL;
+	if (fd < 0)
+		return error_system(errno, "cannot read %s", name);
+	if (is_packed(bytes)) {
+		if (!(text_starts(bytes, XZ_MAGIC) ? unpack_xz : unpack_zstd)(bytes, &unpacked))
+			return error_new("%s is damaged, or unpacks to more than %zu MiB", name,
+					 UNPACKED_SIZE_LIMIT / MIB);
+		bytes = buffer_text(&unpacked);
+	}
+	TRY(file_write(fd, name, bytes.data, bytes.length));
+	return image_open_plain(fd, name, image);
+}
+
+struct error *image_open(int fd, const char *path, struct image **image)
+{
+	AUTO_BUFFER struct buffer packed = { 0 };
+	char magic[8];
+	ssize_t count = pread(fd, magic, sizeof(magic), 0);
+	struct text start = { magic, count < 0 ? 0 : (size_t)count };
+
+	*image = NULL;
+	if (text_starts(start, ELFMAG))
+		return image_open_plain(fd, path, image);
+	if (!is_packed(start)) {
+		struct error *error = error_new("%s is not an ELF file", path);
+
+		error->code = ENOEXEC;
+		return error;
+	}
+	TRY(file_read_open(fd, path, UNPACKED_SIZE_LIMIT, &packed));
+	return image_open_bytes(buffer_text(&packed), path, image);
+}
+
+struct error *image_open_path(const char *path, struct image **image)
+{
+	AUTO_CLOSE int fd = -1;
+
+	*image = NULL;
+	TRY(file_open_regular(path, &fd));
+	return image_open(fd, path, image);
+}
+
+void image_free(struct image *image)
+{
+	if (!image)
+		return;
+	for (size_t i = 0; i < IMAGE_READER_COUNT; i++)
+		elf_end(image->elf[i]);
+	vector_free(&image->segments);
+	free(image->path);
+	free(image);
+}
+
+bool segments_address(const struct segments *segments, uint64_t offset, uint64_t *address)
+{
+	vector_each(segment, segments) {
+		if (offset - segment->offset < segment->size) {
+			*address = offset - segment->offset + segment->address;
+			return true;
+		}
+	}
+	return false;
+}
+
+bool segments_offset(const struct segments *segments, uint64_t address, uint64_t *offset)
+{
+	vector_each(segment, segments) {
+		if (address - segment->address < segment->size) {
+			*offset = address - segment->address + segment->offset;
+			return true;
+		}
+	}
+	return false;
+}

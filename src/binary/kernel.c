@@ -1,0 +1,319 @@
+/* The symbols of the kernel and its modules, from kallsyms or from their ELF files. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "binary/cache.h"
+#include "binary/identify.h"
+#include "binary/image_symbols.h"
+#include "binary/state.h"
+
+#define PROC_KALLSYMS "/proc/kallsyms"
+#define KALLSYMS_SIZE_LIMIT (256 * MIB)
+#define KALLSYMS_READ_SIZE (64 * KIB)
+#define END_OF_TEXT " _etext\n"
+/* kallsyms gives no sizes. This keeps the last symbol before a gap from naming all of it. */
+#define KERNEL_SYMBOL_SIZE_LIMIT MIB
+#define PAGE_BYTES 4096
+
+/* The symbols of one kallsyms file. Their names lie in its text. */
+struct kallsyms {
+	struct buffer text;
+	struct symbols symbols;
+	/* Each run of lines that end in one "[module]". */
+	VECTOR(struct kallsyms_run {
+		struct text module;
+		size_t first, end;
+	}) runs;
+};
+
+/* Most of a distribution's /proc/kallsyms, which is slow to read, comes after the code. */
+struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out)
+{
+	AUTO_CLOSE int fd = -1;
+
+	TRY(file_open_regular(path, &fd));
+	buffer_room(out, 8 * MIB);
+	for (ssize_t count;
+	     (count = read(fd, buffer_room(out, KALLSYMS_READ_SIZE), KALLSYMS_READ_SIZE));) {
+		if (count < 0)
+			return error_system(errno, "cannot read %s", path);
+		const char *end = only_code ? memmem(out->data + out->length, (size_t)count,
+						     END_OF_TEXT, strlen(END_OF_TEXT)) :
+					      NULL;
+
+		if (end) {
+			out->length = (size_t)(end - out->data) + strlen(END_OF_TEXT);
+			break;
+		}
+		out->length += (size_t)count;
+		if (out->length > KALLSYMS_SIZE_LIMIT)
+			return error_new("%s is larger than the limit of %zu MiB", path,
+					 KALLSYMS_SIZE_LIMIT / MIB);
+	}
+	if (out->length && strspn(buffer_string(out), "0") >= 8 &&
+	    !strstr(buffer_string(out), "\nf") && !strstr(buffer_string(out), "\nc"))
+		return error_new("%s hides the kernel's addresses: run as root, or set the sysctls "
+				 "kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1",
+				 path);
+	return NULL;
+}
+
+/* Eight hexadecimal digits at once: this is most of the parser's work. */
+static uint64_t digits_value(const char *digits, uint64_t *invalid)
+{
+	const uint64_t ones = UINT64_C(0x0101010101010101);
+	uint64_t bytes = load_u64(digits), is_letter = bytes >> 6 & ones;
+	uint64_t values = (bytes & 0xf * ones) + 9 * is_letter;
+	uint64_t above_nine = (values + 6 * ones) >> 4 & ones;
+
+	*invalid |= (bytes ^ (values + '0' * ones + ('a' - '9' - 1) * above_nine)) |
+		    (values & 0x10 * ones);
+	values = (values << 4 | values >> 8) & UINT64_C(0x00ff00ff00ff00ff);
+	values = (values << 8 | values >> 16) & UINT64_C(0x0000ffff0000ffff);
+	return (uint32_t)(values << 16 | values >> 32);
+}
+
+/* Takes "ADDRESS TYPE " from the start of a line. Returns the type, or 0. */
+static char line_start_parse(struct text *line, uint64_t *address)
+{
+	struct text word;
+
+	if (LIKELY(line->length > 19 && line->data[16] == ' ' && line->data[18] == ' ')) {
+		uint64_t invalid = 0;
+
+		*address = digits_value(line->data, &invalid) << 32;
+		*address |= digits_value(line->data + 8, &invalid);
+		if (LIKELY(!invalid)) {
+			*line = text_after(*line, 19);
+			return line->data[-2];
+		}
+	}
+	if (!text_word(line, &word) || !text_number(word, 16, address) || !text_word(line, &word) ||
+	    word.length != 1 || !line->length)
+		return 0;
+	*line = text_trim(*line);
+	return word.data[0];
+}
+
+static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, struct text name)
+{
+	struct text module = text_of("");
+	size_t number = kallsyms->symbols.candidates.count;
+
+	if (text_ends(name, "]")) {
+		module = name;
+		text_word(&module, &name);
+		module = text_trim(module);
+	}
+	((char *)name.data)[name.length] = '\0';
+	symbols_add(&kallsyms->symbols, address, KERNEL_SYMBOL_SIZE_LIMIT, name.data, RANK_UNSIZED);
+	if (!module.length)
+		return;
+	if (!kallsyms->runs.count || !text_equal(vector_last(&kallsyms->runs)->module, module))
+		vector_push(&kallsyms->runs, (struct kallsyms_run){ module, number });
+	vector_last(&kallsyms->runs)->end = kallsyms->symbols.candidates.count;
+}
+
+static struct error *kallsyms_load(struct kallsyms *kallsyms, const char *path, bool only_code)
+{
+	TRY(kallsyms_read(path, only_code, &kallsyms->text));
+	struct text rest = { buffer_string(&kallsyms->text), kallsyms->text.length };
+
+	vector_reserve(&kallsyms->symbols.candidates, rest.length / 32);
+	for (struct text line; text_line(&rest, &line);) {
+		uint64_t address;
+		int type = line_start_parse(&line, &address) | 0x20;
+
+		if ((type == 't' || type == 'w' || type == 'd' || type == 'b') && address &&
+		    line.data[0] != '$')
+			kallsyms_add(kallsyms, address, line);
+	}
+	if (!kallsyms->symbols.candidates.count)
+		return error_new(
+			"%s has no kernel symbols: give --kallsyms a copy of " PROC_KALLSYMS
+			" that root made",
+			path);
+	return NULL;
+}
+
+static void kallsyms_clear(struct kallsyms *kallsyms)
+{
+	buffer_free(&kallsyms->text);
+	symbols_free(&kallsyms->symbols);
+	vector_free(&kallsyms->runs);
+}
+
+void kallsyms_free(struct kallsyms *kallsyms)
+{
+	if (kallsyms)
+		kallsyms_clear(kallsyms);
+	free(kallsyms);
+}
+
+/* All of --kallsyms, or else of the running kernel's. The kernel's modules share it. */
+static const struct kallsyms *kallsyms_shared(struct modules *modules)
+{
+	const char *path = modules->options.kallsyms;
+
+	if (once_begin(&modules->all_kallsyms_read)) {
+		modules->all_kallsyms = NEW(struct kallsyms);
+		error_free(
+			kallsyms_load(modules->all_kallsyms, path ? path : PROC_KALLSYMS, false));
+		once_end(&modules->all_kallsyms_read);
+	}
+	return modules->all_kallsyms;
+}
+
+/* Moves symbols to where they were when recorded, and ends the last one with its page. */
+static void symbols_move(struct symbols *symbols, uint64_t distance)
+{
+	struct symbol_candidate *last = symbols->candidates.items;
+
+	vector_each(candidate, &symbols->candidates) {
+		candidate->start += distance;
+		candidate->size = (uint32_t)MIN_OF(candidate->size, ~candidate->start);
+		last = candidate->start >= last->start ? candidate : last;
+	}
+	vector_each(candidate, &symbols->candidates)
+		if (candidate->start == last->start)
+			candidate->size = (uint32_t)MIN_OF(candidate->size,
+							   2 * PAGE_BYTES - 1 -
+								   (last->start - 1) % PAGE_BYTES);
+}
+
+/* How far address randomisation had moved the recorded kernel from these symbols. */
+static uint64_t anchor_distance(const struct module_key *key, const struct symbols *symbols)
+{
+	vector_each(candidate, &symbols->candidates)
+		if (!key->anchor_address || !strcmp(candidate->name, key->anchor.data))
+			return key->anchor_address ? key->anchor_address - candidate->start : 0;
+	return 0;
+}
+
+static bool kernel_use_kallsyms(struct module_state *state, const char *path, bool is_given)
+{
+	CLEANUP(kallsyms_clear) struct kallsyms kallsyms = { 0 };
+	bool only_code = !is_given && !strcmp(path, PROC_KALLSYMS);
+	struct error *error = kallsyms_load(&kallsyms, path, only_code);
+
+	if (error) {
+		(is_given ? module_fault : module_lack)(state, error);
+		return false;
+	}
+	symbols_move(&kallsyms.symbols, anchor_distance(&state->key, &kallsyms.symbols));
+	if (only_code && !strcmp(vector_last(&kallsyms.symbols.candidates)->name, "_etext"))
+		state->late_start = vector_last(&kallsyms.symbols.candidates)->start;
+	state->symbols = kallsyms.symbols;
+	state->text = kallsyms.text;
+	kallsyms = (struct kallsyms){ .runs = kallsyms.runs };
+	return true;
+}
+
+static bool kernel_use_vmlinux(struct module_state *state)
+{
+	module_load_image_symbols(state);
+	return state->symbols.candidates.count;
+}
+
+void kernel_load_symbols(struct module_state *state)
+{
+	const struct module_options *options = &state->set->options;
+	struct build_id running = identify_kernel();
+	AUTO_FREE char *cached = cache_find(&state->expected, "kallsyms");
+	bool is_running = state->expected.size && running.size ?
+				  build_id_equal(&state->expected, &running) :
+				  state->set->is_same_release;
+
+	if (options->kallsyms) {
+		kernel_use_kallsyms(state, options->kallsyms, true);
+		return;
+	}
+	if ((options->vmlinux && kernel_use_vmlinux(state)) ||
+	    (is_running && kernel_use_kallsyms(state, PROC_KALLSYMS, false)) ||
+	    (cached && kernel_use_kallsyms(state, cached, false)) ||
+	    (!options->vmlinux && kernel_use_vmlinux(state)))
+		free(atomic_exchange(&state->lack, NULL));
+	else
+		module_lack(state, error_new("the recorded kernel is not the running one: give "
+					     "--kallsyms or --vmlinux"));
+}
+
+void kernel_load_late_symbols(struct module_state *state)
+{
+	const struct kallsyms *all = kallsyms_shared(state->set);
+	uint64_t distance = anchor_distance(&state->key, &all->symbols);
+	size_t count = all->symbols.candidates.count;
+
+	/* Modules and BPF programs are placed anew at every boot. */
+	if (distance && all->runs.count)
+		count = all->runs.items[0].first;
+	for (size_t i = 0; i < count; i++)
+		if (all->symbols.candidates.items[i].start + distance >= state->late_start)
+			vector_push(&state->late_symbols.candidates,
+				    all->symbols.candidates.items[i]);
+	symbols_move(&state->late_symbols, distance);
+	symbols_finish(&state->late_symbols);
+}
+
+void kernel_place_vmlinux(struct module_state *state)
+{
+	struct image_table table;
+	uint64_t distance = 0;
+
+	module_fault(state, image_table_open(state->binary, SHT_SYMTAB, &table));
+	for (size_t i = 0; state->key.anchor_address && i < table.count; i++) {
+		GElf_Sym entry;
+		const char *name = image_table_entry(&table, i, &entry);
+
+		if (name && !strcmp(name, state->key.anchor.data)) {
+			distance = state->key.anchor_address - entry.st_value;
+			break;
+		}
+	}
+	state->binary->segments.count = 0;
+	vector_push(&state->binary->segments, (struct segment){ 0, distance, UINT64_MAX });
+}
+
+/* Where the recorded module is loaded now, or 0 if it is not. */
+static uint64_t kernel_module_base(const struct module_state *state)
+{
+	struct text name = text_of(state->module.name), line, word;
+
+	if (!text_starts(name, "[") || !text_ends(name, "]"))
+		return 0;
+	AUTO_FREE char *bare = text_copy((struct text){ name.data + 1, name.length - 2 });
+	struct build_id loaded = identify_kernel_module(bare);
+	uint64_t base = 0;
+
+	if (state->expected.size ? !build_id_equal(&state->expected, &loaded) :
+				   !state->set->is_same_release)
+		return 0;
+	AUTO_FREE char *list = file_read_value("/proc/modules");
+
+	for (struct text rest = text_of(list ? list : ""); text_line(&rest, &line);)
+		if (text_word(&line, &word) && text_is(word, bare))
+			while (text_word(&line, &word))
+				if (text_starts(word, "0x"))
+					text_number(word, 16, &base);
+	return base;
+}
+
+void kernel_module_load_symbols(struct module_state *state)
+{
+	uint64_t base = state->set->options.kallsyms ? state->key.start : kernel_module_base(state);
+	const struct kallsyms *all = base ? kallsyms_shared(state->set) : NULL;
+
+	for (size_t number = 0; all && number < all->runs.count; number++) {
+		const struct kallsyms_run *run = &all->runs.items[number];
+
+		for (size_t i = run->first;
+		     i < run->end && text_is(run->module, state->module.name); i++)
+			if (all->symbols.candidates.items[i].start >= base)
+				vector_push(&state->symbols.candidates,
+					    all->symbols.candidates.items[i]);
+	}
+	symbols_move(&state->symbols, -base);
+	if (!state->symbols.candidates.count)
+		module_load_image_symbols(state);
+}

@@ -1,0 +1,150 @@
+/* Takes hold of a running process's files, before it ends or they are deleted or replaced. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "binary/identify.h"
+#include "binary/state.h"
+
+/* Binaries need no descriptor once they are mapped. Past this, other files go by their paths. */
+#define HELD_FD_LIMIT 128
+#define COPY_SIZE_LIMIT (16 * MIB)
+#define COPY_TOTAL_LIMIT (64 * MIB)
+
+/* Takes `fd`, and returns it, or -1. */
+static int live_hold(struct modules *modules, int fd)
+{
+	if (modules->held_fds.count >= HELD_FD_LIMIT)
+		file_close(&fd);
+	if (fd >= 0)
+		vector_push(&modules->held_fds, fd);
+	return fd;
+}
+
+/* 0 if there is no such file. */
+static uint64_t file_identity(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) ? 0 : hash_pair(status.st_dev, status.st_ino) | 1;
+}
+
+/* A path to the root of a process in a container, which outlasts it. NULL for other processes. */
+static const char *live_root(struct modules *modules, uint32_t pid)
+{
+	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
+	AUTO_FREE char *mounts = string_format("/proc/%u/ns/mnt", pid);
+	uint64_t root_id = file_identity(root), mounts_id = file_identity(mounts);
+
+	if (!root_id || !mounts_id ||
+	    (root_id == file_identity("/") && mounts_id == file_identity("/proc/self/ns/mnt")))
+		return NULL;
+	struct map_entry *entry = map_insert(&modules->roots, hash_pair(root_id, mounts_id));
+
+	if (entry->pointer)
+		return entry->pointer;
+	/* Without a hold on the namespace, its mounts would vanish with its last process. */
+	live_hold(modules, open(mounts, O_RDONLY | O_CLOEXEC));
+	int fd = live_hold(modules, open(root, O_PATH | O_CLOEXEC));
+
+	if (fd < 0)
+		return arena_string(&modules->arena, text_of(root));
+	AUTO_FREE char *held = string_format("/proc/self/fd/%d", fd);
+
+	return entry->pointer = arena_string(&modules->arena, text_of(held));
+}
+
+/* The last number on a line of /proc/PID/status, or `fallback`. */
+static uint64_t status_number(const char *status, const char *label, uint64_t fallback)
+{
+	const char *start = status ? strstr(status, label) : NULL;
+
+	if (!start)
+		return fallback;
+	start += strlen(label);
+	struct text rest = { start, strcspn(start, "\n") };
+
+	for (struct text word; text_word(&rest, &word);)
+		text_number(word, 10, &fallback);
+	return fallback;
+}
+
+/* A perf map is named after the pid that the process has in its own namespace. */
+static void live_attach_jit(struct module_state *state)
+{
+	uint32_t pid = state->key.pid;
+	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
+	AUTO_FREE char *own_map = string_format("/tmp/perf-%u.map", pid);
+	AUTO_BUFFER struct buffer path = { 0 };
+	int fd = -1;
+
+	buffer_add_string(&path, state->root ? state->root : "");
+	if (strcmp(own_map, state->module.path) != 0)
+		buffer_add_string(&path, state->module.path);
+	else
+		buffer_format(&path, "/tmp/perf-%lu.map", status_number(status, "\nNSpid:", pid));
+	state->owner = (uid_t)status_number(status, "\nUid:", 0);
+	state->live_path = arena_string(&state->set->arena, buffer_text(&path));
+	error_free(file_open_regular(state->live_path, &fd));
+	state->held_fd = live_hold(state->set, fd);
+}
+
+void live_attach(struct module_state *state)
+{
+	enum module_kind kind = state->module.kind;
+
+	if (kind == MODULE_KERNEL && !state->expected.size)
+		state->expected = identify_kernel();
+	if (kind != MODULE_FILE && kind != MODULE_PERF_MAP && kind != MODULE_JITDUMP)
+		return;
+	state->root = live_root(state->set, state->key.pid);
+	if (kind == MODULE_FILE)
+		module_need(state, PART_BINARY);
+	else
+		live_attach_jit(state);
+}
+
+bool path_is_packaged(const char *path)
+{
+	struct text text = text_of(path);
+
+	return (text_starts(text, "/usr/") && !text_starts(text, "/usr/local/") &&
+		!text_starts(text, "/usr/src/")) ||
+	       text_starts(text, "/lib") || text_starts(text, "/bin/") ||
+	       text_starts(text, "/sbin/");
+}
+
+struct image *live_secure(struct module_state *state, struct image *image)
+{
+	struct modules *modules = state->set;
+	struct image *copy = NULL;
+
+	if (state->module.kind != MODULE_FILE)
+		return image;
+	/* A path through /proc ends with the process, and dwz files are sought beside this one. */
+	free(image->path);
+	image->path = string_format("%s%.*s", state->root ? state->root : "",
+				    TEXT_ARGS(module_file_path(state)));
+	if (path_is_packaged(state->module.path) || image->bytes.length > COPY_SIZE_LIMIT ||
+	    modules->copied_size > COPY_TOTAL_LIMIT)
+		return image;
+	error_free(image_open_bytes(image->bytes, image->path, &copy));
+	if (!copy)
+		return image;
+	modules->copied_size += image->bytes.length;
+	state->is_copy = true;
+	copy->status = image->status;
+	image_free(image);
+	return copy;
+}
+
+bool live_is_intact(const struct module_state *state)
+{
+	const struct stat *then = &state->binary->status;
+	struct stat now;
+
+	return state->is_copy || stat(state->binary->path, &now) || now.st_ino != then->st_ino ||
+	       now.st_dev != then->st_dev ||
+	       (now.st_size == then->st_size && now.st_mtime == then->st_mtime &&
+		now.st_mtim.tv_nsec == then->st_mtim.tv_nsec);
+}

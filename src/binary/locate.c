@@ -1,0 +1,310 @@
+/* Finds a module's binary and its debug file, and makes sure that they are the recorded ones. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libdeflate.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/sysmacros.h>
+
+#include "base/file.h"
+#include "binary/cache.h"
+#include "binary/identify.h"
+#include "binary/state.h"
+
+#define DEBUG_FOLDER "/usr/lib/debug"
+#define DELETED " (deleted)"
+#define REMEDY                                                                                     \
+	"point --symfs at a copy of the recorded one, or add that with perch buildid-cache -a"
+
+/* The first reason why a candidate would not do. */
+struct search {
+	struct module_state *state;
+	struct error *error;
+	bool is_fault; /* the file is there, but is wrong or damaged */
+};
+
+static void search_note(struct search *search, struct error *error, bool is_fault)
+{
+	if (error && (!search->error || (is_fault && !search->is_fault))) {
+		error_free(search->error);
+		search->error = error;
+		search->is_fault = is_fault;
+	} else {
+		error_free(error);
+	}
+}
+
+static void search_end(struct search *search, bool is_found, const char *remedy)
+{
+	if (is_found)
+		error_free(search->error);
+	else
+		(search->is_fault ? module_fault : module_lack)(
+			search->state, error_advise(search->error, "%s", remedy));
+}
+
+/*
+ * Without a build-id, only an inode can show that a file was replaced. A copy on another machine
+ * has another inode too, so that counts against a file only on the recorded machine and device.
+ */
+static bool is_replaced(const struct module_state *state, int fd, const struct stat *status)
+{
+	const struct module_key *key = &state->key;
+	const struct module_options *options = &state->set->options;
+	bool is_same_device = status->st_dev == makedev(key->device_major, key->device_minor);
+	long generation = 0;
+
+	if (!key->inode || *options->symfs || (!is_same_device && !options->live))
+		return false;
+	if (status->st_ino != key->inode)
+		return options->live || state->set->is_same_host;
+	if (key->inode_generation && is_same_device && !ioctl(fd, FS_IOC_GETVERSION, &generation) &&
+	    (uint32_t)generation != (uint32_t)key->inode_generation)
+		return true;
+	return options->recorded_before && status->st_mtime > options->recorded_before;
+}
+
+static struct error *binary_check(const struct module_state *state, int fd,
+				  const struct image *image)
+{
+	AUTO_BUFFER struct buffer wanted = { 0 };
+
+	if (!state->expected.size)
+		return is_replaced(state, fd, &image->status) ?
+			       error_new("%s has been replaced since it was recorded, so it is not "
+					 "used",
+					 state->module.path) :
+			       NULL;
+	if (build_id_equal(&state->expected, &image->build_id))
+		return NULL;
+	build_id_format(&state->expected, &wanted);
+	return error_new("%s does not match the recorded build-id %s, so it is not used",
+			 state->set->options.live ? state->module.path : image->path,
+			 buffer_string(&wanted));
+}
+
+/* Takes `path`, which may be NULL. True once the binary is found. */
+static bool binary_try(struct search *search, char *path)
+{
+	struct module_state *state = search->state;
+	AUTO_FREE char *owned = path;
+	AUTO_CLOSE int fd = -1;
+	struct image *image = NULL;
+
+	if (!owned)
+		return false;
+	search_note(search, file_open_regular(path, &fd), false);
+	if (fd < 0)
+		return false;
+	struct error *error = image_open(fd, path, &image);
+
+	if (image)
+		error = binary_check(state, fd, image);
+	if (image && !error && !image->has_code && state->module.kind == MODULE_FILE)
+		error = error_new("%s is a debug file, without code", path);
+	if (!error) {
+		state->binary = state->set->options.live ? live_secure(state, image) : image;
+		return true;
+	}
+	/* Programs also map data, and code in formats of their own. */
+	search_note(search, error,
+		    error->code != ENOEXEC || state->expected.size ||
+			    !text_starts(text_of(state->module.path), "/memfd:"));
+	image_free(image);
+	return false;
+}
+
+/* Only those who may checkpoint a process can open map_files; exe serves the others. */
+static bool binary_try_process(struct search *search, struct text path)
+{
+	const struct module_key *key = &search->state->key;
+	struct search quiet = { search->state };
+	bool can_verify = key->build_id.size || key->inode;
+	bool is_found =
+		binary_try(&quiet, string_format("/proc/%u/root%.*s", key->pid, TEXT_ARGS(path))) ||
+		(can_verify &&
+		 (binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid,
+						   key->start, key->start + key->length)) ||
+		  binary_try(&quiet, string_format("/proc/%u/exe", key->pid))));
+
+	error_free(quiet.error);
+	return is_found;
+}
+
+static bool binary_try_stores(struct search *search, const char *file)
+{
+	struct module_state *state = search->state;
+
+	return binary_try(search, cache_find(&state->expected, file)) ||
+	       binary_try(search, debuginfod_fetch(state->set, &state->expected, false));
+}
+
+struct text module_file_path(const struct module_state *state)
+{
+	struct text path = text_of(state->module.path);
+
+	path.length -= text_ends(path, DELETED) ? strlen(DELETED) : 0;
+	return path;
+}
+
+void locate_file(struct module_state *state)
+{
+	const struct module_options *options = &state->set->options;
+	struct search search = { state };
+	struct text path = module_file_path(state);
+	const char *slash = *options->symfs && !text_starts(path, "/") ? "/" : "";
+	/* What has the name of a deleted file now is another file, unless it proves to be the same.
+	 */
+	bool may_use_path = path.length == strlen(state->module.path) || state->expected.size ||
+			    *options->symfs;
+
+	if (!may_use_path)
+		search_note(&search, error_new("%.*s was deleted while it ran", TEXT_ARGS(path)),
+			    false);
+	search_end(&search,
+		   (options->live && state->module.kind == MODULE_FILE &&
+		    binary_try_process(&search, may_use_path ? path : state->key.path)) ||
+			   (may_use_path &&
+			    binary_try(&search, string_format("%s%s%.*s", options->symfs, slash,
+							      TEXT_ARGS(path)))) ||
+			   binary_try_stores(&search, "elf"),
+		   REMEDY);
+}
+
+void locate_vdso(struct module_state *state)
+{
+	struct search search = { state };
+	struct image *own = NULL;
+
+	if (module_key_is_compat_vdso(&state->key)) {
+		module_lack(state, error_new("the vDSO of a 32-bit process has no names"));
+		return;
+	}
+	error_free(image_open_bytes(vdso_bytes(), VDSO_NAME, &own));
+	if (own && (state->expected.size ? build_id_equal(&state->expected, &own->build_id) :
+					   state->set->is_same_release)) {
+		state->binary = own;
+		return;
+	}
+	image_free(own);
+	search_note(&search, error_new(VDSO_NAME " is that of another kernel"), false);
+	search_end(&search, binary_try(&search, cache_find(&state->expected, "vdso")),
+		   "run perch archive on the recorded machine");
+}
+
+static bool vmlinux_search(struct search *search)
+{
+	static const char *const places[][2] = {
+		{ DEBUG_FOLDER "/boot/vmlinux-", "" },
+		{ DEBUG_FOLDER "/lib/modules/", "/vmlinux" },
+		{ "/boot/vmlinux-", "" },
+		{ "/lib/modules/", "/build/vmlinux" },
+	};
+	const struct module_state *state = search->state;
+	const struct module_options *options = &state->set->options;
+	AUTO_FREE char *folder = string_format("%s" DEBUG_FOLDER, options->symfs);
+
+	for (size_t i = 0; options->os_release && i < COUNT_OF(places); i++)
+		if (binary_try(search, string_format("%s%s%s%s", options->symfs, places[i][0],
+						     options->os_release, places[i][1])))
+			return true;
+	return binary_try(search, build_id_path(folder, &state->expected, ".debug")) ||
+	       binary_try(search, cache_find(&state->expected, "elf"));
+}
+
+void locate_vmlinux(struct module_state *state)
+{
+	const struct module_options *options = &state->set->options;
+	struct search search = { state };
+
+	if (options->vmlinux) {
+		binary_try(&search, string_copy(options->vmlinux));
+		module_fault(state, error_advise(search.error,
+						 "give --vmlinux the recorded kernel's ELF file"));
+	} else if (state->expected.size && !options->live) {
+		/* A recorder does not look: the kernel's DWARF takes seconds to read. */
+		vmlinux_search(&search);
+		error_free(search.error);
+	}
+	if (state->binary)
+		kernel_place_vmlinux(state);
+}
+
+static bool debug_matches(const struct image *binary, const struct image *debug, bool is_linked)
+{
+	if (binary->build_id.size && debug->build_id.size)
+		return build_id_equal(&binary->build_id, &debug->build_id);
+	return is_linked && libdeflate_crc32(0, debug->bytes.data, debug->bytes.length) ==
+				    binary->debug_link_crc;
+}
+
+/* Takes `path`, which may be NULL. Keeps a file with only symbols, but is true only for DWARF. */
+static bool debug_try(struct search *search, char *path, bool is_linked)
+{
+	struct module_state *state = search->state;
+	AUTO_FREE char *owned = path;
+	AUTO_CLOSE int fd = -1;
+	AUTO_IMAGE struct image *image = NULL;
+
+	if (owned)
+		error_free(file_open_regular(path, &fd));
+	if (fd >= 0)
+		search_note(search, image_open(fd, path, &image), true);
+	/* A debug link may name the binary itself. */
+	if (!image || !(image->has_debug_info || image->has_debug_frame || image->has_symbols) ||
+	    (image->status.st_ino == state->binary->status.st_ino &&
+	     image->status.st_dev == state->binary->status.st_dev))
+		return false;
+	if (!debug_matches(state->binary, image, is_linked)) {
+		search_note(
+			search,
+			error_new("%s is the debug file of another build of %s, so it is not used",
+				  path, state->module.name),
+			true);
+		return false;
+	}
+	if (state->debug && !image->has_debug_info)
+		return false;
+	image_free(state->debug);
+	state->debug = image;
+	image = NULL;
+	return state->debug->has_debug_info;
+}
+
+static bool debug_search(struct search *search, const char *root)
+{
+	static const char *const places[][2] = { { "", "" },
+						 { "", ".debug/" },
+						 { DEBUG_FOLDER, "" } };
+	const struct image *binary = search->state->binary;
+	struct text folder = module_file_path(search->state);
+	AUTO_FREE char *by_id = string_format("%s" DEBUG_FOLDER, root);
+
+	if (binary->build_id.size &&
+	    debug_try(search, build_id_path(by_id, &binary->build_id, ".debug"), false))
+		return true;
+	folder.length -= text_basename(folder).length;
+	for (size_t i = 0; binary->debug_link && i < COUNT_OF(places); i++)
+		if (debug_try(search,
+			      string_format("%s%s%.*s%s%s", root, places[i][0], TEXT_ARGS(folder),
+					    places[i][1], binary->debug_link),
+			      true))
+			return true;
+	return false;
+}
+
+void locate_debug_file(struct module_state *state)
+{
+	const struct build_id *id = &state->binary->build_id;
+	const char *root = state->root ? state->root : state->set->options.symfs;
+	struct search search = { state };
+
+	if (state->binary->has_debug_info && state->binary->has_symbols)
+		return;
+	bool has_dwarf = debug_search(&search, root) || (*root && debug_search(&search, "")) ||
+			 debug_try(&search, cache_find(id, "debug"), false) ||
+			 debug_try(&search, cache_find(id, "elf"), false) ||
+			 debug_try(&search, debuginfod_fetch(state->set, id, true), false);
+
+	search_end(&search, has_dwarf || state->debug, "install the matching debug file");
+}

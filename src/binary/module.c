@@ -1,0 +1,350 @@
+/* One module's answers, and the loading of the parts that give them. */
+#include "binary/embedded.h"
+#include "binary/image_symbols.h"
+#include "binary/jitdump.h"
+
+static void function_load_symbols(struct module_state *state)
+{
+	symbols_add(&state->symbols, 0, state->key.length ? state->key.length : UINT32_MAX,
+		    state->module.path, RANK_GLOBAL);
+}
+
+typedef void part_loader(struct module_state *state);
+
+static const struct kind {
+	part_loader *locate, *load_symbols;
+} kinds[MODULE_OTHER + 1] = {
+	[MODULE_FILE] = { locate_file, module_load_image_symbols },
+	[MODULE_VDSO] = { locate_vdso, module_load_image_symbols },
+	[MODULE_KERNEL] = { locate_vmlinux, kernel_load_symbols },
+	[MODULE_KERNEL_MODULE] = { locate_file, kernel_module_load_symbols },
+	[MODULE_PERF_MAP] = { NULL, perf_map_load_symbols },
+	[MODULE_FUNCTION] = { NULL, function_load_symbols },
+};
+
+/* Keeps the first message only. Returns it if this was the first. */
+static const char *message_keep(_Atomic(char *) *place, struct error *error)
+{
+	char *none = NULL, *message = error ? string_copy(error->message) : NULL;
+
+	error_free(error);
+	if (message && atomic_compare_exchange_strong(place, &none, message))
+		return message;
+	free(message);
+	return NULL;
+}
+
+void module_fault(struct module_state *state, struct error *error)
+{
+	const char *message = message_keep(&state->fault, error);
+
+	/* A recording that carries its names does not depend on what became of the files. */
+	if (message && !state->embedded)
+		warnings_add(state->set->options.warnings, "%s", message);
+}
+
+void module_lack(struct module_state *state, struct error *error)
+{
+	message_keep(&state->lack, error);
+}
+
+/* The binary, or NULL if there is none that can still be read. */
+static struct image *module_binary(struct module_state *state)
+{
+	module_need(state, PART_BINARY);
+	if (!state->binary || !state->set->options.live || live_is_intact(state))
+		return state->binary;
+	module_fault(state, error_new("%s was overwritten while it was recorded: record again",
+				      state->module.path));
+	return NULL;
+}
+
+static struct image *module_debug_file(struct module_state *state)
+{
+	module_need(state, PART_DEBUG);
+	return state->debug;
+}
+
+static struct image_table module_table(struct module_state *state, const struct image *image,
+				       unsigned type)
+{
+	struct image_table table = { 0 };
+
+	if (image)
+		module_fault(state, error_advise(image_table_open(image, type, &table),
+						 "install or build it again"));
+	return table;
+}
+
+/* The image that has a .symtab, or NULL. */
+static const struct image *module_symbol_file(struct module_state *state)
+{
+	const struct image *binary = state->binary;
+
+	if (binary->has_symbols)
+		return binary;
+	if (module_debug_file(state) && state->debug->has_symbols)
+		return state->debug;
+	if (binary->mini_debug_info.length) {
+		AUTO_FREE char *name = string_format("the MiniDebugInfo of %s", binary->path);
+
+		module_fault(state, error_advise(image_open_bytes(binary->mini_debug_info, name,
+								  &state->mini_debug),
+						 "install its debug package"));
+	}
+	return state->mini_debug;
+}
+
+void module_load_image_symbols(struct module_state *state)
+{
+	const struct image *binary = module_binary(state);
+
+	if (!binary)
+		return;
+	const struct image *image = module_symbol_file(state);
+	struct image_table full = module_table(state, image, SHT_SYMTAB);
+	struct image_table dynamic = module_table(state, binary, SHT_DYNSYM);
+
+	image_add_stubs(binary, &dynamic, &state->symbols);
+	if (full.count)
+		image_add_symbols(image, &full, binary, &state->symbols);
+	else if (state->module.kind == MODULE_VDSO)
+		module_lack(state, error_new(VDSO_NAME " names only its entry points: install the "
+						       "kernel's debug package"));
+	else
+		module_lack(state, error_new("%s has no symbols: install its debug package, or do "
+					     "not strip it",
+					     state->module.name));
+	/* A whole .symtab repeats all of .dynsym. */
+	if (image == state->mini_debug || full.count <= dynamic.count)
+		image_add_symbols(binary, &dynamic, binary, &state->symbols);
+}
+
+static void part_load_binary(struct module_state *state)
+{
+	if (kinds[state->module.kind].locate)
+		kinds[state->module.kind].locate(state);
+}
+
+static void part_load_debug(struct module_state *state)
+{
+	if (module_binary(state))
+		locate_debug_file(state);
+}
+
+static void part_load_symbols(struct module_state *state)
+{
+	if (kinds[state->module.kind].load_symbols)
+		kinds[state->module.kind].load_symbols(state);
+	symbols_finish(&state->symbols);
+}
+
+static void part_load_frames(struct module_state *state)
+{
+	if (module_binary(state))
+		state->frames = cfi_new(state->binary->elf[IMAGE_FRAMES]);
+	else if (state->embedded && state->fault) /* names do not help to unwind */
+		warnings_add(state->set->options.warnings, "%s", state->fault);
+}
+
+static void part_load_debug_frames(struct module_state *state)
+{
+	if (!state->binary->has_debug_frame && module_debug_file(state) &&
+	    state->debug->has_debug_frame)
+		state->debug_frames = cfi_new(state->debug->elf[IMAGE_FRAMES]);
+}
+
+static void part_load_source(struct module_state *state)
+{
+	const struct module_options *options = &state->set->options;
+	/* A kernel module's DWARF would have to be relocated first. */
+	const struct image *image =
+		state->module.kind == MODULE_KERNEL_MODULE ? NULL : module_binary(state);
+
+	if (image && !image->has_debug_info)
+		image = module_debug_file(state);
+	if (image && image->has_debug_info)
+		module_fault(state, source_new(image->elf[IMAGE_SOURCE], image->path,
+					       state->root ? state->root : options->symfs,
+					       options->keep_mangled, &state->source));
+}
+
+static part_loader *const loaders[PART_COUNT] = {
+	[PART_BINARY] = part_load_binary,   [PART_DEBUG] = part_load_debug,
+	[PART_SYMBOLS] = part_load_symbols, [PART_LATE_SYMBOLS] = kernel_load_late_symbols,
+	[PART_FRAMES] = part_load_frames,   [PART_DEBUG_FRAMES] = part_load_debug_frames,
+	[PART_SOURCE] = part_load_source,
+};
+
+void module_need(struct module_state *state, enum module_part part)
+{
+	if (once_begin(&state->parts[part])) {
+		loaders[part](state);
+		once_end(&state->parts[part]);
+	}
+}
+
+void module_clear(struct module_state *state)
+{
+	if (state->source)
+		source_free(state->source);
+	if (state->frames)
+		cfi_free(state->frames);
+	if (state->debug_frames)
+		cfi_free(state->debug_frames);
+	jitdump_free(state->jitdump);
+	symbols_free(&state->symbols);
+	symbols_free(&state->late_symbols);
+	buffer_free(&state->text);
+	image_free(state->binary);
+	image_free(state->debug);
+	image_free(state->mini_debug);
+	free(state->fault);
+	free(state->lack);
+}
+
+/*
+ * What embedded names lack may be in a debug file that was installed since. Only a build-id can
+ * show that a file is still the right one.
+ */
+static bool module_may_read_files(const struct module_state *state)
+{
+	return !state->embedded || state->expected.size;
+}
+
+void module_preload(struct module *module)
+{
+	if (!state_of(module)->embedded)
+		module_need(state_of(module), PART_SYMBOLS);
+}
+
+const char *module_problem(struct module *module)
+{
+	struct module_state *state = state_of(module);
+
+	if (state->embedded)
+		return state->embedded->problem;
+	module_symbol(module, 0);
+	return state->fault ? state->fault : state->lack;
+}
+
+struct build_id module_build_id(struct module *module)
+{
+	struct module_state *state = state_of(module);
+
+	if (state->expected.size || state->embedded)
+		return state->expected;
+	module_need(state, PART_BINARY);
+	return state->binary ? state->binary->build_id : state->expected;
+}
+
+const struct symbol *module_symbol(struct module *module, uint64_t offset)
+{
+	struct module_state *state = state_of(module);
+	const struct symbol *symbol = NULL;
+
+	if (state->embedded)
+		symbol = symbols_find(&state->embedded->symbols, offset);
+	if (symbol || !module_may_read_files(state))
+		return symbol;
+	if (module->kind == MODULE_JITDUMP) {
+		pthread_mutex_lock(&state->lock);
+		symbol = jitdump_symbol(jit_dump(state, false), offset);
+		pthread_mutex_unlock(&state->lock);
+		return symbol;
+	}
+	module_need(state, PART_SYMBOLS);
+	if (LIKELY(!state->late_start || offset < state->late_start))
+		return symbols_find(&state->symbols, offset);
+	module_need(state, PART_LATE_SYMBOLS);
+	return symbols_find(&state->late_symbols, offset);
+}
+
+const char *module_symbol_name(struct module *module, const struct symbol *symbol)
+{
+	if (state_of(module)->set->options.keep_mangled || module->kind == MODULE_PERF_MAP)
+		return symbol->raw_name;
+	return symbol_name(symbol);
+}
+
+static struct source_chain module_find_source(struct module *module, uint64_t offset,
+					      __typeof__(source_find) *find)
+{
+	struct module_state *state = state_of(module);
+	const struct source_chain *embedded =
+		state->embedded ? embedded_source(state->embedded, offset) : NULL;
+	struct source_chain chain = { 0 };
+	uint64_t address;
+
+	if (embedded || !module_may_read_files(state))
+		return embedded ? *embedded : chain;
+	module_need(state, PART_SOURCE);
+	if (!state->source && module->kind != MODULE_JITDUMP)
+		return chain;
+	pthread_mutex_lock(&state->lock);
+	if (!state->source)
+		chain = jitdump_source(jit_dump(state, false), offset);
+	else if (segments_address(&state->binary->segments, offset, &address))
+		chain = find(state->source, address);
+	pthread_mutex_unlock(&state->lock);
+	return chain;
+}
+
+struct source_chain module_source(struct module *module, uint64_t offset)
+{
+	return module_find_source(module, offset, source_find);
+}
+
+struct source_chain module_source_functions(struct module *module, uint64_t offset)
+{
+	return module_find_source(module, offset, source_find_functions);
+}
+
+uint64_t module_address(struct module *module, uint64_t offset)
+{
+	struct module_state *state = state_of(module);
+	uint64_t address = offset;
+
+	if (state->embedded && segments_address(&state->embedded->segments, offset, &address))
+		return address;
+	if (!module_may_read_files(state) || module->kind == MODULE_KERNEL_MODULE)
+		return offset;
+	module_need(state, PART_BINARY);
+	if (state->binary)
+		segments_address(&state->binary->segments, offset, &address);
+	return address;
+}
+
+bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
+{
+	struct module_state *state = state_of(module);
+	uint64_t address;
+
+	if (module->kind != MODULE_FILE && module->kind != MODULE_VDSO)
+		return false;
+	module_need(state, PART_FRAMES);
+	if (!state->binary || !segments_address(&state->binary->segments, offset, &address))
+		return false;
+	if (state->frames && cfi_find(state->frames, address, row))
+		return true;
+	module_need(state, PART_DEBUG_FRAMES);
+	return state->debug_frames && cfi_find(state->debug_frames, address, row);
+}
+
+size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
+{
+	struct module_state *state = state_of(module);
+
+	if (module->kind != MODULE_JITDUMP)
+		return 0;
+	pthread_mutex_lock(&state->lock);
+	const struct jit_loads *all =
+		state->embedded ? &state->embedded->loads :
+				  jitdump_loads(jit_dump(state, state->set->options.live));
+	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
+
+	if (count)
+		memcpy(loads, all->items + first, count * sizeof(*loads));
+	pthread_mutex_unlock(&state->lock);
+	return count;
+}

@@ -1,0 +1,124 @@
+/* The set of modules: who is who, and what each is called. */
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "binary/embedded.h"
+#include "binary/state.h"
+
+struct modules *modules_new(const struct module_options *options)
+{
+	struct modules *modules = NEW(struct modules);
+	struct utsname host;
+
+	modules->options = *options;
+	if (!options->symfs)
+		modules->options.symfs = "";
+	uname(&host);
+	modules->is_same_release = options->live || (options->os_release &&
+						     !strcmp(options->os_release, host.release));
+	modules->is_same_host = modules->is_same_release && options->hostname &&
+				!strcmp(options->hostname, host.nodename);
+	return modules;
+}
+
+void modules_free(struct modules *modules)
+{
+	if (!modules)
+		return;
+	vector_each(state, &modules->all)
+		module_clear(*state);
+	vector_each(fd, &modules->held_fds)
+		close(*fd);
+	embedded_free(modules->embedded);
+	kallsyms_free(modules->all_kallsyms);
+	vector_free(&modules->held_fds);
+	vector_free(&modules->all);
+	map_free(&modules->roots);
+	index_free(&modules->index);
+	arena_free(&modules->arena);
+	free(modules);
+}
+
+static bool key_equal(const struct module_key *a, const struct module_key *b)
+{
+	return a->kind == b->kind && text_equal(a->path, b->path) &&
+	       build_id_equal(&a->build_id, &b->build_id) && module_key_same_inode(a, b) &&
+	       module_key_is_compat_vdso(a) == module_key_is_compat_vdso(b);
+}
+
+/* "/lib/modules/6.1/snd-pcm.ko.xz" is "[snd_pcm]". */
+static void kernel_module_name_format(struct text file, struct buffer *out)
+{
+	const char *suffix = memmem(file.data, file.length, ".ko", 3);
+
+	if (!suffix || text_starts(file, "[")) {
+		buffer_add_text(out, file);
+		return;
+	}
+	buffer_add_char(out, '[');
+	for (const char *at = file.data; at < suffix; at++)
+		buffer_add_char(out, (char)(*at == '-' ? '_' : *at));
+	buffer_add_char(out, ']');
+}
+
+static void name_format(const struct module_key *key, struct buffer *out)
+{
+	struct text file = text_basename(key->path);
+
+	if (key->kind == MODULE_KERNEL_MODULE)
+		kernel_module_name_format(file, out);
+	else if (key->kind == MODULE_PERF_MAP && text_starts(file, "perf-") &&
+		 text_ends(file, ".map"))
+		buffer_format(out, "[JIT] tid %.*s", (int)(file.length - strlen("perf-.map")),
+			      file.data + strlen("perf-"));
+	else
+		buffer_add_text(out, key->kind == MODULE_FUNCTION ? key->path : file);
+}
+
+static struct module_state *modules_add(struct modules *modules, const struct module_key *key)
+{
+	AUTO_BUFFER struct buffer name = { 0 };
+	struct module_state *state = ARENA_NEW(&modules->arena, struct module_state);
+
+	state->set = modules;
+	state->held_fd = -1;
+	state->key = *key;
+	state->key.path.data = arena_string(&modules->arena, key->path);
+	state->key.anchor.data = arena_string(&modules->arena, key->anchor);
+	name_format(&state->key, &name);
+	state->module = (struct module){
+		.id = (uint32_t)modules->all.count,
+		.kind = key->kind,
+		.path = state->key.path.data,
+		.name = arena_string(&modules->arena, buffer_text(&name)),
+		.build_id = key->build_id,
+	};
+	state->expected = key->build_id;
+	embedded_attach(state);
+	vector_push(&modules->all, state);
+	if (modules->options.live)
+		live_attach(state);
+	return state;
+}
+
+struct module *modules_get(struct modules *modules, const struct module_key *key)
+{
+	struct probe probe = probe_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
+				      hash_pair(key->inode, key->inode_generation));
+
+	for (uint32_t entry; index_next(&modules->index, &probe, &entry);)
+		if (key_equal(&modules->all.items[entry]->key, key))
+			return &modules->all.items[entry]->module;
+	index_add(&modules->index, &probe, modules->all.count);
+	return &modules_add(modules, key)->module;
+}
+
+size_t modules_count(const struct modules *modules)
+{
+	return modules->all.count;
+}
+
+struct module *modules_at(const struct modules *modules, size_t id)
+{
+	return &modules->all.items[id]->module;
+}

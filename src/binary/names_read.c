@@ -1,0 +1,314 @@
+/* Decodes a names section. docs/names.md has the layout. */
+#include <zstd.h>
+
+#include "base/cursor.h"
+#include "binary/demangle.h"
+#include "binary/embedded.h"
+#include "binary/names.h"
+
+struct embedded {
+	VECTOR(struct embedded_module *) modules;
+	struct index index;
+	struct arena arena;
+};
+
+struct decoder {
+	struct embedded *embedded;
+	bool keep_mangled;
+	struct cursor in;
+	VECTOR(struct decoded_string { const char *raw, *shown; }) strings; /* the first is NULL */
+	size_t symbol_count;
+};
+
+static struct decoded_string *string_decode(struct decoder *decoder)
+{
+	uint64_t number = cursor_uleb(&decoder->in);
+
+	if (number >= decoder->strings.count)
+		cursor_fail(&decoder->in);
+	return &decoder->strings.items[decoder->in.overrun ? 0 : number];
+}
+
+/* Every item takes a byte at least, so a count is never more than what is left. */
+static size_t count_decode(struct cursor *in)
+{
+	uint64_t count = cursor_uleb(in);
+
+	if (count > in->left)
+		cursor_fail(in);
+	return in->overrun ? 0 : count;
+}
+
+static struct build_id build_id_decode(struct cursor *in)
+{
+	size_t size = count_decode(in);
+
+	return build_id_of(cursor_bytes(in, size), size);
+}
+
+static void key_decode(struct cursor *in, struct embedded_module *module)
+{
+	struct module_key *key = &module->key;
+
+	key->kind = (enum module_kind)cursor_u8(in);
+	key->start = cursor_u8(in); /* all that is kept of it: see module_key_is_compat_vdso() */
+	key->path = cursor_text(in);
+	key->device_major = (uint32_t)cursor_uleb(in);
+	key->device_minor = (uint32_t)cursor_uleb(in);
+	key->inode = cursor_uleb(in);
+	key->inode_generation = cursor_uleb(in);
+	module->build_id = build_id_decode(in);
+}
+
+static void segments_decode(struct cursor *in, struct segments *segments)
+{
+	for (size_t left = count_decode(in); left && !in->overrun; left--) {
+		struct segment segment;
+
+		segment.address = cursor_uleb(in);
+		segment.offset = cursor_uleb(in);
+		segment.size = cursor_uleb(in);
+		vector_push(segments, segment);
+	}
+}
+
+static void symbols_decode(struct decoder *decoder, struct symbols *symbols)
+{
+	struct cursor *in = &decoder->in;
+	uint64_t end = 0;
+
+	symbols->later_wins = true;
+	for (size_t left = count_decode(in); left && !in->overrun; left--) {
+		uint64_t start = end + (uint64_t)cursor_sleb(in), size = cursor_uleb(in);
+
+		end = start + size;
+		/* The names come in the same order, first among the strings. */
+		if (++decoder->symbol_count >= decoder->strings.count)
+			cursor_fail(in);
+		else
+			symbols_add(symbols, start, size,
+				    decoder->strings.items[decoder->symbol_count].raw, RANK_GLOBAL);
+	}
+	symbols_finish(symbols);
+}
+
+static const char *function_decode(struct decoder *decoder)
+{
+	struct decoded_string *string = string_decode(decoder);
+
+	if (string->raw && !string->shown) {
+		AUTO_BUFFER struct buffer name = { 0 };
+
+		string->shown =
+			!decoder->keep_mangled && demangle(string->raw, false, &name) ?
+				arena_string(&decoder->embedded->arena, buffer_text(&name)) :
+				string->raw;
+	}
+	return string->shown;
+}
+
+/* A chain starts with as many of the previous one's outermost positions as the two share. */
+static struct source_chain chain_decode(struct decoder *decoder, struct source_chain previous)
+{
+	struct cursor *in = &decoder->in;
+	size_t shared = cursor_u8(in), own = count_decode(in);
+
+	if (shared > previous.count || shared > NAMES_SHARED_LIMIT || own > in->left / 3) {
+		cursor_fail(in);
+		return (struct source_chain){ 0 };
+	}
+	if (!own)
+		return (struct source_chain){ shared ?
+						      previous.positions + previous.count - shared :
+						      NULL,
+					      (uint32_t)shared };
+	struct source_position *positions =
+		arena_allocate(&decoder->embedded->arena, (own + shared) * sizeof(*positions));
+
+	for (size_t i = 0; i < own; i++) {
+		positions[i].function = function_decode(decoder);
+		positions[i].file = string_decode(decoder)->raw;
+		positions[i].line = (uint32_t)cursor_uleb(in);
+	}
+	for (size_t i = 0; i < shared; i++)
+		positions[own + i] = previous.positions[previous.count - shared + i];
+	return (struct source_chain){ positions, (uint32_t)(own + shared) };
+}
+
+static void lines_decode(struct decoder *decoder, struct embedded_module *module)
+{
+	struct embedded_line line = { 0 };
+
+	for (size_t left = count_decode(&decoder->in); left && !decoder->in.overrun; left--) {
+		line.offset += cursor_uleb(&decoder->in);
+		line.chain = chain_decode(decoder, line.chain);
+		vector_push(&module->lines, line);
+	}
+}
+
+static void loads_decode(struct cursor *in, struct jit_loads *loads)
+{
+	struct jit_load load = { 0 };
+
+	for (size_t left = count_decode(in); left && !in->overrun; left--) {
+		load.time += (uint64_t)cursor_sleb(in);
+		load.address += (uint64_t)cursor_sleb(in);
+		load.offset += (uint64_t)cursor_sleb(in);
+		load.size = cursor_uleb(in);
+		vector_push(loads, load);
+	}
+}
+
+static void embedded_module_clear(struct embedded_module *module)
+{
+	vector_free(&module->segments);
+	symbols_free(&module->symbols);
+	vector_free(&module->lines);
+	vector_free(&module->loads);
+}
+
+/* False if the module is damaged, which costs the others nothing. */
+static bool module_decode(struct decoder *decoder)
+{
+	struct embedded *embedded = decoder->embedded;
+	struct embedded_module module = { 0 };
+	struct cursor *in = &decoder->in;
+
+	key_decode(in, &module);
+	decoder->strings.count = decoder->symbol_count = 0;
+	vector_extend(&decoder->strings, 1);
+	for (size_t left = count_decode(in); left && !in->overrun; left--)
+		vector_push(&decoder->strings, (struct decoded_string){ cursor_text(in).data });
+	module.problem = string_decode(decoder)->raw;
+	segments_decode(in, &module.segments);
+	symbols_decode(decoder, &module.symbols);
+	lines_decode(decoder, &module);
+	loads_decode(in, &module.loads);
+	if (in->overrun) {
+		embedded_module_clear(&module);
+		return false;
+	}
+	struct probe probe = probe_of(module_key_hash(&module.key));
+
+	index_add(&embedded->index, &probe, embedded->modules.count);
+	vector_push(&embedded->modules, arena_copy(&embedded->arena, &module, sizeof(module)));
+	return true;
+}
+
+static struct error *section_unpack(struct cursor in, struct arena *arena, struct cursor *out)
+{
+	uint32_t version = cursor_u32(&in);
+
+	if (!in.overrun && version != NAMES_VERSION)
+		return error_new("is of version %u, which needs a newer perch", version);
+	struct cursor packed = cursor_part(&in, cursor_u32(&in));
+
+	if (in.overrun)
+		return error_new("is cut short");
+	unsigned long long size = ZSTD_getFrameContentSize(packed.at, packed.left);
+
+	if (size > names_size_limit(packed.left + in.left))
+		return error_new("is damaged, or unpacks to more than its limit");
+	void *bytes = arena_allocate(arena, size);
+
+	if (ZSTD_decompress(bytes, size, packed.at, packed.left) != size)
+		return error_new("is damaged");
+	*out = cursor_of(bytes, size);
+	return NULL;
+}
+
+static struct error *section_decode(struct modules *modules, struct cursor section)
+{
+	struct decoder decoder = { modules->embedded, modules->options.keep_mangled };
+	struct cursor in = { 0 };
+	bool is_whole = true;
+
+	TRY(section_unpack(section, &modules->embedded->arena, &in));
+	while (in.left) {
+		decoder.in = cursor_part(&in, cursor_uleb(&in));
+		is_whole &= module_decode(&decoder);
+	}
+	vector_free(&decoder.strings);
+	return is_whole ? NULL : error_new("is partly damaged");
+}
+
+void modules_use_names(struct modules *modules, const void *bytes, size_t size)
+{
+	if (modules->embedded)
+		return;
+	modules->embedded = NEW(struct embedded);
+	struct error *error = section_decode(modules, cursor_of(bytes, size));
+
+	if (error)
+		warnings_add(modules->options.warnings,
+			     "the recording's names section %s: using the binaries on disk instead",
+			     error->message);
+	error_free(error);
+	vector_each(state, &modules->all)
+		embedded_attach(*state);
+}
+
+/*
+ * An inode counts for more than a build-id: a reader may have taken that from the header, which
+ * has one for each path, although two binaries had the path in turn.
+ */
+static bool embedded_matches(const struct embedded_module *module, const struct module_key *key)
+{
+	if (module->key.kind != key->kind || !text_equal(module->key.path, key->path) ||
+	    module_key_is_compat_vdso(&module->key) != module_key_is_compat_vdso(key))
+		return false;
+	if (module->key.inode && key->inode)
+		return module_key_same_inode(&module->key, key);
+	if (module->build_id.size && key->build_id.size)
+		return build_id_equal(&module->build_id, &key->build_id);
+	return !module->key.inode && !key->inode;
+}
+
+void embedded_attach(struct module_state *state)
+{
+	const struct embedded *embedded = state->set->embedded;
+	const struct module_options *options = &state->set->options;
+	const struct module_key *key = &state->key;
+	struct probe probe = probe_of(module_key_hash(key));
+
+	/* What the user names comes first. */
+	if (!embedded || (key->kind == MODULE_KERNEL && (options->kallsyms || options->vmlinux)))
+		return;
+	for (uint32_t entry; index_next(&embedded->index, &probe, &entry);) {
+		struct embedded_module *module = embedded->modules.items[entry];
+
+		/* One binary can be there twice: known by its inode, and by its build-id. */
+		if (embedded_matches(module, key) &&
+		    (!state->embedded || module_key_same_inode(&module->key, key)))
+			state->embedded = module;
+	}
+	if (state->embedded && (state->embedded->build_id.size || key->inode))
+		state->expected = state->embedded->build_id;
+}
+
+static int line_locate(const void *offset, const void *line)
+{
+	return COMPARE(*(const uint64_t *)offset, ((const struct embedded_line *)line)->offset);
+}
+
+const struct source_chain *embedded_source(const struct embedded_module *module, uint64_t offset)
+{
+	const struct embedded_line *line =
+		module->lines.count ? bsearch(&offset, module->lines.items, module->lines.count,
+					      sizeof(*line), line_locate) :
+				      NULL;
+
+	return line ? &line->chain : NULL;
+}
+
+void embedded_free(struct embedded *embedded)
+{
+	if (!embedded)
+		return;
+	vector_each(module, &embedded->modules)
+		embedded_module_clear(*module);
+	vector_free(&embedded->modules);
+	index_free(&embedded->index);
+	arena_free(&embedded->arena);
+	free(embedded);
+}

@@ -1,0 +1,295 @@
+/* Encodes a names section. docs/names.md has the layout. */
+#include <zstd.h>
+
+#include "base/pool.h"
+#include "binary/embedded.h"
+#include "binary/names.h"
+
+#define COMPRESSION_LEVEL 6
+
+struct encoder {
+	const struct module_hits *hits;
+	struct module *module;
+	size_t hit_count; /* without repeats */
+	VECTOR(const struct symbol *) symbols;
+	struct buffer names; /* the strings, each with its zero */
+	size_t name_count;
+	struct strings distinct;
+	VECTOR(size_t) numbers; /* in `names`, of each of `distinct` */
+	struct buffer body, out;
+};
+
+static void uleb_encode(struct buffer *out, uint64_t value)
+{
+	for (; value >= 0x80; value >>= 7)
+		buffer_add_char(out, (char)(value | 0x80));
+	buffer_add_char(out, (char)value);
+}
+
+/* `difference` may have wrapped around. */
+static void sleb_encode(struct buffer *out, uint64_t difference)
+{
+	int64_t value = (int64_t)difference;
+
+	for (; value < -0x40 || value >= 0x40; value >>= 7)
+		buffer_add_char(out, (char)(value | 0x80));
+	buffer_add_char(out, (char)(value & 0x7f));
+}
+
+/* The string's number, from 1. With `always`, it is added although it may be there. */
+static size_t string_add(struct encoder *encoder, const char *string, bool always)
+{
+	uint32_t distinct = strings_add(&encoder->distinct, text_of(string));
+	bool is_new = distinct == encoder->numbers.count;
+
+	if (is_new || always) {
+		buffer_add(&encoder->names, string, strlen(string) + 1);
+		encoder->name_count++;
+	}
+	if (is_new)
+		vector_push(&encoder->numbers, encoder->name_count);
+	return encoder->numbers.items[distinct];
+}
+
+static void string_encode(struct encoder *encoder, const char *string)
+{
+	uleb_encode(&encoder->body, string ? string_add(encoder, string, false) : 0);
+}
+
+static int offset_compare(const void *a, const void *b)
+{
+	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static void hits_sort(struct encoder *encoder)
+{
+	uint64_t *offsets = encoder->hits->offsets;
+
+	qsort(offsets, encoder->hits->count, sizeof(*offsets), offset_compare);
+	for (size_t i = 0; i < encoder->hits->count; i++)
+		if (!i || offsets[i] != offsets[i - 1])
+			offsets[encoder->hit_count++] = offsets[i];
+}
+
+static int symbol_compare(const void *left, const void *right)
+{
+	const struct symbol *a = *(const struct symbol *const *)left;
+	const struct symbol *b = *(const struct symbol *const *)right;
+
+	return a->priority != b->priority ? COMPARE(a->priority, b->priority) :
+					    COMPARE(a->start, b->start);
+}
+
+/* In rising priority, so that each hit goes to the same symbol when the later one wins. */
+static void symbols_collect(struct encoder *encoder)
+{
+	struct map seen = { 0 };
+
+	for (size_t i = 0; i < encoder->hit_count; i++) {
+		const struct symbol *symbol =
+			module_symbol(encoder->module, encoder->hits->offsets[i]);
+
+		if (symbol && !map_insert(&seen, (uintptr_t)symbol)->number++)
+			vector_push(&encoder->symbols, symbol);
+	}
+	map_free(&seen);
+	vector_sort(&encoder->symbols, symbol_compare);
+	vector_each(symbol, &encoder->symbols)
+		string_add(encoder, (*symbol)->raw_name, true);
+}
+
+static void symbols_encode(struct encoder *encoder)
+{
+	uint64_t end = 0;
+
+	uleb_encode(&encoder->body, encoder->symbols.count);
+	vector_each(symbol, &encoder->symbols) {
+		sleb_encode(&encoder->body, (*symbol)->start - end);
+		uleb_encode(&encoder->body, (*symbol)->size);
+		end = (*symbol)->start + (*symbol)->size;
+	}
+}
+
+/* One for each run of hits that lie equally far from their addresses. */
+static void segments_encode(struct encoder *encoder)
+{
+	AUTO_VECTOR struct segments segments = { 0 };
+
+	for (size_t i = 0; i < encoder->hit_count; i++) {
+		uint64_t offset = encoder->hits->offsets[i];
+		uint64_t address = module_address(encoder->module, offset);
+		struct segment *last = segments.count ? vector_last(&segments) : NULL;
+
+		if (last && address - last->address == offset - last->offset)
+			last->size = offset - last->offset + 1;
+		else
+			vector_push(&segments, (struct segment){ address, offset, 1 });
+	}
+	uleb_encode(&encoder->body, segments.count);
+	vector_each(segment, &segments) {
+		uleb_encode(&encoder->body, segment->address);
+		uleb_encode(&encoder->body, segment->offset);
+		uleb_encode(&encoder->body, segment->size);
+	}
+}
+
+static bool name_equal(const char *a, const char *b)
+{
+	return a == b || (a && b && !strcmp(a, b));
+}
+
+static void chain_encode(struct encoder *encoder, struct source_chain chain,
+			 struct source_chain previous)
+{
+	uint32_t shared = 0;
+
+	for (; shared < chain.count && shared < previous.count && shared < NAMES_SHARED_LIMIT;
+	     shared++) {
+		const struct source_position *a = &chain.positions[chain.count - 1 - shared];
+		const struct source_position *b = &previous.positions[previous.count - 1 - shared];
+
+		if (a->line != b->line || !name_equal(a->function, b->function) ||
+		    !name_equal(a->file, b->file))
+			break;
+	}
+	buffer_add_char(&encoder->body, (char)shared);
+	uleb_encode(&encoder->body, chain.count - shared);
+	for (uint32_t i = 0; i < chain.count - shared; i++) {
+		string_encode(encoder, chain.positions[i].function);
+		string_encode(encoder, chain.positions[i].file);
+		uleb_encode(&encoder->body, chain.positions[i].line);
+	}
+}
+
+/* Nothing for a module without lines, so that a debug file that comes later is still used. */
+static void lines_encode(struct encoder *encoder)
+{
+	const uint64_t *offsets = encoder->hits->offsets;
+	struct source_chain previous = { 0 };
+	size_t count = 0;
+
+	for (size_t i = 0; !count && i < encoder->hit_count; i++)
+		if (module_source(encoder->module, offsets[i]).count)
+			count = encoder->hit_count;
+	uleb_encode(&encoder->body, count);
+	for (size_t i = 0; i < count; i++) {
+		struct source_chain chain = module_source(encoder->module, offsets[i]);
+
+		uleb_encode(&encoder->body, offsets[i] - (i ? offsets[i - 1] : 0));
+		chain_encode(encoder, chain, previous);
+		previous = chain;
+	}
+}
+
+/* Every load and move of the functions that were hit. */
+static void loads_encode(struct encoder *encoder)
+{
+	AUTO_VECTOR struct jit_loads loads = { 0 };
+	struct jit_load batch[256], previous = { 0 };
+	struct map starts = { 0 };
+
+	vector_each(symbol, &encoder->symbols)
+		map_insert(&starts, (*symbol)->start);
+	for (size_t first = 0, count;
+	     (count = module_jit_loads(encoder->module, first, batch, COUNT_OF(batch)));
+	     first += count)
+		for (size_t i = 0; i < count; i++)
+			if (map_find(&starts, batch[i].offset))
+				vector_push(&loads, batch[i]);
+	map_free(&starts);
+	uleb_encode(&encoder->body, loads.count);
+	vector_each(load, &loads) {
+		sleb_encode(&encoder->body, load->time - previous.time);
+		sleb_encode(&encoder->body, load->address - previous.address);
+		sleb_encode(&encoder->body, load->offset - previous.offset);
+		uleb_encode(&encoder->body, load->size);
+		previous = *load;
+	}
+}
+
+static void key_encode(struct module *module, struct buffer *out)
+{
+	const struct module_key *key = &state_of(module)->key;
+	struct build_id id = module_build_id(module);
+
+	buffer_add_char(out, (char)key->kind);
+	buffer_add_char(out, (char)module_key_is_compat_vdso(key));
+	buffer_add(out, module->path, strlen(module->path) + 1);
+	uleb_encode(out, key->device_major);
+	uleb_encode(out, key->device_minor);
+	uleb_encode(out, key->inode);
+	uleb_encode(out, key->inode_generation);
+	uleb_encode(out, id.size);
+	buffer_add(out, id.bytes, id.size);
+}
+
+static void module_encode(void *context, unsigned worker, void *job)
+{
+	struct encoder *encoder = job;
+
+	(void)context;
+	(void)worker;
+	hits_sort(encoder);
+	symbols_collect(encoder);
+	string_encode(encoder, module_problem(encoder->module));
+	segments_encode(encoder);
+	symbols_encode(encoder);
+	lines_encode(encoder);
+	loads_encode(encoder);
+
+	key_encode(encoder->module, &encoder->out);
+	uleb_encode(&encoder->out, encoder->name_count);
+	buffer_add_text(&encoder->out, buffer_text(&encoder->names));
+	buffer_add_text(&encoder->out, buffer_text(&encoder->body));
+	vector_free(&encoder->symbols);
+	vector_free(&encoder->numbers);
+	strings_free(&encoder->distinct);
+	buffer_free(&encoder->names);
+	buffer_free(&encoder->body);
+}
+
+static void section_pack(struct text contents, struct buffer *out)
+{
+	AUTO_BUFFER struct buffer packed = { 0 };
+	ZSTD_CCtx *context = memory_check(ZSTD_createCCtx());
+	size_t room = ZSTD_compressBound(contents.length);
+
+	ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+	ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+	packed.length = ZSTD_compress2(context, buffer_room(&packed, room), room, contents.data,
+				       contents.length);
+	ZSTD_freeCCtx(context);
+	/* With room for the worst case, only a lack of memory can make it fail. */
+	memory_check(ZSTD_isError(packed.length) ? NULL : packed.data);
+	buffer_add_u32(out, NAMES_VERSION);
+	buffer_add_u32(out, (uint32_t)packed.length);
+	buffer_add_text(out, buffer_text(&packed));
+	/* Contents that compress too well are padded, to keep within the reader's limit. */
+	if (contents.length > names_size_limit(packed.length))
+		buffer_fill(out, 0, contents.length / NAMES_EXPANSION_LIMIT + 1);
+}
+
+void names_encode(struct module_hits *hits, size_t count, unsigned workers, struct buffer *out)
+{
+	AUTO_VECTOR VECTOR(struct encoder) encoders = { 0 };
+	AUTO_BUFFER struct buffer contents = { 0 };
+
+	for (size_t i = 0; i < count; i++)
+		if (hits[i].count && hits[i].module->kind != MODULE_OTHER &&
+		    hits[i].module->kind != MODULE_FUNCTION)
+			vector_push(&encoders, (struct encoder){ &hits[i], hits[i].module });
+	pool_run_each(workers, module_encode, NULL, encoders.items, encoders.count,
+		      sizeof(*encoders.items));
+	vector_each(encoder, &encoders) {
+		if (contents.length + encoder->out.length + 10 <= NAMES_SIZE_LIMIT) {
+			uleb_encode(&contents, encoder->out.length);
+			buffer_add_text(&contents, buffer_text(&encoder->out));
+		} else {
+			warnings_add(state_of(encoder->module)->set->options.warnings,
+				     "the names of %s are left out: the limit is %zu MiB",
+				     encoder->module->path, NAMES_SIZE_LIMIT / MIB);
+		}
+		buffer_free(&encoder->out);
+	}
+	section_pack(buffer_text(&contents), out);
+}

@@ -1,0 +1,159 @@
+/* What lies behind binary/module.h. Only the files that implement it include this. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/hash.h"
+#include "binary/image.h"
+#include "binary/module.h"
+
+#define KERNEL_NAME "[kernel.kallsyms]"
+#define VDSO_NAME "[vdso]"
+
+/* Work that the first thread to need it does, while others that need it wait. Zeroed at first. */
+struct once {
+	pthread_mutex_t lock;
+	atomic_bool done;
+};
+
+/* True for the one caller that must do the work, and then call once_end(). */
+static inline bool once_begin(struct once *once)
+{
+	if (LIKELY(atomic_load_explicit(&once->done, memory_order_acquire)))
+		return false;
+	pthread_mutex_lock(&once->lock);
+	if (!once->done)
+		return true;
+	pthread_mutex_unlock(&once->lock);
+	return false;
+}
+
+static inline void once_end(struct once *once)
+{
+	once->done = true;
+	pthread_mutex_unlock(&once->lock);
+}
+
+/* A part may need those above it. */
+enum module_part {
+	PART_BINARY,
+	PART_DEBUG,
+	PART_SYMBOLS,
+	PART_LATE_SYMBOLS, /* the kernel's, past the end of its code */
+	PART_FRAMES,
+	PART_DEBUG_FRAMES,
+	PART_SOURCE,
+	PART_COUNT
+};
+
+struct module_state {
+	struct module module;
+	struct modules *set;
+	struct module_key key; /* its texts are also C strings */
+	struct build_id expected; /* of the file: the key's, unless embedded names know better */
+	struct embedded_module *embedded; /* or NULL */
+
+	/* From a live process. */
+	const char *root; /* goes before its paths; NULL if it has this process's */
+	const char *live_path; /* of its perf map or jitdump */
+	int held_fd; /* the same file, or -1 */
+	uid_t owner;
+	bool is_copy; /* see live_secure() */
+
+	struct once parts[PART_COUNT];
+	struct image *binary, *debug, *mini_debug;
+	struct symbols symbols, late_symbols;
+	struct buffer text; /* which holds the symbols' names, if no image does */
+	uint64_t late_start; /* where `late_symbols` take over, or 0 */
+	struct cfi *frames, *debug_frames;
+	struct source *source;
+	struct jitdump *jitdump;
+	pthread_mutex_t lock; /* for using `source` and `jitdump` */
+
+	_Atomic(char *) fault, lack; /* see module_fault() and module_lack() */
+};
+
+struct modules {
+	struct module_options options; /* `symfs` is never NULL */
+	bool is_same_release, is_same_host;
+	VECTOR(struct module_state *) all;
+	struct index index;
+	struct arena arena;
+	struct embedded *embedded;
+
+	/* For live processes. */
+	struct map roots; /* by mount namespace */
+	VECTOR(int) held_fds;
+	uint64_t copied_size;
+
+	struct once all_kallsyms_read;
+	struct kallsyms *all_kallsyms;
+	atomic_bool is_server_down;
+};
+
+static inline struct module_state *state_of(struct module *module)
+{
+	return (struct module_state *)module;
+}
+
+static inline uint64_t module_key_hash(const struct module_key *key)
+{
+	return hash_bytes(key->path.data, key->path.length, key->kind);
+}
+
+static inline bool module_key_same_inode(const struct module_key *a, const struct module_key *b)
+{
+	return a->inode == b->inode && a->inode_generation == b->inode_generation &&
+	       a->device_major == b->device_major && a->device_minor == b->device_minor;
+}
+
+/* A 32-bit process has a vDSO of its own, under the same name. */
+static inline bool module_key_is_compat_vdso(const struct module_key *key)
+{
+	return key->kind == MODULE_VDSO && key->start && key->start <= UINT32_MAX;
+}
+
+/* module.c */
+void module_need(struct module_state *state, enum module_part part);
+/* Something is wrong: the module's first fault is a warning. Takes `error`, which may be NULL. */
+void module_fault(struct module_state *state, struct error *error);
+/* Something is merely absent. Only module_problem() tells. */
+void module_lack(struct module_state *state, struct error *error);
+void module_clear(struct module_state *state);
+
+/* locate.c: each sets `binary` or `debug`, or says why it cannot. */
+void locate_file(struct module_state *state);
+void locate_vdso(struct module_state *state);
+void locate_vmlinux(struct module_state *state);
+void locate_debug_file(struct module_state *state);
+/* The recorded path, without the kernel's remark that it was deleted. */
+struct text module_file_path(const struct module_state *state);
+
+/* debuginfod.c: the path of a downloaded file, which the caller frees, or NULL. */
+char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file);
+
+/* live.c */
+void live_attach(struct module_state *state);
+/* Package managers rename a new file over the old one, whereas `cp` overwrites it in place. */
+bool path_is_packaged(const char *path);
+/* Takes `image`, and returns it, or a copy in memory if it is small and may be overwritten. */
+struct image *live_secure(struct module_state *state, struct image *image);
+/* False if the binary has been overwritten in place since it was opened. */
+bool live_is_intact(const struct module_state *state);
+
+/* Each of these fills `symbols`. */
+void module_load_image_symbols(struct module_state *state);
+void kernel_load_symbols(struct module_state *state);
+void kernel_load_late_symbols(struct module_state *state);
+void kernel_module_load_symbols(struct module_state *state);
+void perf_map_load_symbols(struct module_state *state);
+
+/* kernel.c */
+void kernel_place_vmlinux(struct module_state *state);
+MUST_USE struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out);
+void kallsyms_free(struct kallsyms *kallsyms);
+
+/* jit.c */
+/* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
+struct jitdump *jit_dump(struct module_state *state, bool read_on);

@@ -1,0 +1,319 @@
+#include "binary/symbols.h"
+
+#include <stdatomic.h>
+
+#include "binary/demangle.h"
+
+#define DIGIT_BITS 11
+#define DIGIT_MASK ((1U << DIGIT_BITS) - 1)
+#define STUB_SUFFIX "@plt"
+
+static struct symbol_candidate *candidate_at(const struct symbols *symbols, size_t position)
+{
+	return &symbols->candidates.items[(uint32_t)symbols->order[position]];
+}
+
+/* A stable radix sort by the upper halves, of which only `bits` differ. It may swap the arrays. */
+static void keys_sort(uint64_t **keys, uint64_t **spare, size_t count, uint32_t bits)
+{
+	for (unsigned shift = 32; bits; shift += DIGIT_BITS, bits >>= DIGIT_BITS) {
+		uint32_t places[DIGIT_MASK + 2] = { 0 };
+		uint64_t *from = *keys, *to = *spare;
+
+		for (size_t i = 0; i < count; i++)
+			places[(from[i] >> shift & DIGIT_MASK) + 1]++;
+		for (size_t digit = 1; digit <= DIGIT_MASK; digit++)
+			places[digit] += places[digit - 1];
+		for (size_t i = 0; i < count; i++)
+			to[places[from[i] >> shift & DIGIT_MASK]++] = from[i];
+		*keys = to;
+		*spare = from;
+	}
+}
+
+/* Sorts 8-byte keys instead of the candidates: half of a start at a time, and a number. */
+static void symbols_sort(struct symbols *symbols)
+{
+	const struct symbol_candidate *items = symbols->candidates.items;
+	size_t count = symbols->candidates.count;
+	AUTO_FREE uint64_t *spare = NULL;
+	uint64_t differing = 0;
+	bool is_sorted = true;
+
+	symbols->order = memory_resize(NULL, count, sizeof(*symbols->order));
+	for (size_t i = 0; i < count; i++) {
+		symbols->order[i] = items[i].start << 32 | i;
+		differing |= items[i].start ^ items[0].start;
+		is_sorted &= !i || items[i - 1].start <= items[i].start;
+	}
+	if (is_sorted)
+		return;
+	spare = memory_resize(NULL, count, sizeof(*spare));
+	keys_sort(&symbols->order, &spare, count, (uint32_t)differing);
+	if (!(differing >> 32))
+		return;
+	for (size_t i = 0; i < count; i++)
+		symbols->order[i] =
+			candidate_at(symbols, i)->start >> 32 << 32 | (uint32_t)symbols->order[i];
+	keys_sort(&symbols->order, &spare, count, (uint32_t)(differing >> 32));
+}
+
+/* The aliases at one start. */
+struct group {
+	size_t end; /* the position after them */
+	uint32_t rank, size; /* the best rank, and the largest size that has it */
+};
+
+static struct group group_at(const struct symbols *symbols, size_t position)
+{
+	const struct symbol_candidate *first = candidate_at(symbols, position);
+	struct group group = { position + 1, first->rank, first->size };
+
+	for (; !symbols->later_wins && group.end < symbols->candidates.count; group.end++) {
+		const struct symbol_candidate *next = candidate_at(symbols, group.end);
+
+		if (next->start != first->start) {
+			if (group.rank == RANK_UNSIZED && next->start - first->start < group.size)
+				group.size = (uint32_t)(next->start - first->start);
+			break;
+		}
+		if (next->rank > group.rank ||
+		    (next->rank == group.rank && next->size > group.size))
+			group = (struct group){ group.end, next->rank, next->size };
+	}
+	return group;
+}
+
+static uint32_t priority_at(const struct symbols *symbols, size_t position)
+{
+	return (uint32_t)(symbols->later_wins ? symbols->order[position] : position);
+}
+
+/* Walks up through the offsets, with a heap of the symbols that have begun. */
+struct sweep {
+	struct symbols *symbols;
+	uint64_t at;
+	VECTOR(struct begun {
+		uint64_t end;
+		uint32_t priority, position;
+	}) heap;
+};
+
+static void sweep_push(struct sweep *sweep, struct begun begun)
+{
+	size_t at = sweep->heap.count;
+
+	vector_push(&sweep->heap, begun);
+	for (; at && sweep->heap.items[(at - 1) / 2].priority < begun.priority; at = (at - 1) / 2)
+		sweep->heap.items[at] = sweep->heap.items[(at - 1) / 2];
+	sweep->heap.items[at] = begun;
+}
+
+static void sweep_pop(struct sweep *sweep)
+{
+	struct begun *items = sweep->heap.items, last = items[--sweep->heap.count];
+	size_t at = 0;
+
+	for (size_t child; (child = 2 * at + 1) < sweep->heap.count; at = child) {
+		child += child + 1 < sweep->heap.count &&
+			 items[child + 1].priority > items[child].priority;
+		if (items[child].priority < last.priority)
+			break;
+		items[at] = items[child];
+	}
+	items[at] = last;
+}
+
+/* Gives out the offsets below `limit`. The heap is then empty, unless a symbol holds `limit`. */
+static void sweep_to(struct sweep *sweep, uint64_t limit)
+{
+	while (sweep->heap.count) {
+		struct begun top = sweep->heap.items[0];
+		uint64_t end = MIN_OF(top.end, limit);
+
+		if (end > sweep->at) {
+			vector_push(&sweep->symbols->ranges,
+				    (struct symbol_range){ sweep->at, (uint32_t)(end - sweep->at),
+							   top.position });
+			sweep->at = end;
+		}
+		if (top.end > limit)
+			break;
+		sweep_pop(sweep);
+	}
+	sweep->at = limit;
+}
+
+void symbols_finish(struct symbols *symbols)
+{
+	size_t count = symbols->candidates.count;
+	struct sweep sweep = { symbols };
+
+	if (!count)
+		return;
+	symbols_sort(symbols);
+	vector_reserve(&symbols->ranges, count);
+	for (size_t position = 0; position < count;) {
+		uint64_t start = candidate_at(symbols, position)->start;
+		struct group group = group_at(symbols, position);
+
+		sweep_to(&sweep, start);
+		/* A label inside a function does not take the function's name away. */
+		if (group.rank != RANK_UNSIZED || !sweep.heap.count)
+			sweep_push(&sweep, (struct begun){ start + group.size,
+							   priority_at(symbols, position),
+							   (uint32_t)position });
+		position = group.end;
+	}
+	sweep_to(&sweep, UINT64_MAX);
+	vector_free(&sweep.heap);
+	symbols->found = memory_new(count, sizeof(*symbols->found));
+}
+
+static void name_format(const char *raw_name, struct buffer *out)
+{
+	struct text name = text_of(raw_name);
+	size_t suffix = text_ends(name, STUB_SUFFIX) ? strlen(STUB_SUFFIX) : 0;
+	AUTO_FREE char *callee = text_copy((struct text){ raw_name, name.length - suffix });
+
+	if (!demangle(callee, false, out))
+		buffer_add_string(out, callee);
+	buffer_add_string(out, suffix ? STUB_SUFFIX : "");
+}
+
+/* As perf chooses: the fewest leading underscores, and then the longest name. */
+static int64_t name_merit(const char *raw_name)
+{
+	AUTO_BUFFER struct buffer name = { 0 };
+
+	name_format(raw_name, &name);
+	return (int64_t)name.length - (int64_t)strspn(buffer_string(&name), "_") * INT32_MAX;
+}
+
+static const struct symbol_candidate *group_choose(const struct symbols *symbols, size_t position,
+						   struct group group)
+{
+	const struct symbol_candidate *best = NULL;
+	int64_t best_merit = 0;
+
+	if (group.end == position + 1)
+		return candidate_at(symbols, position);
+	for (; position < group.end; position++) {
+		const struct symbol_candidate *alias = candidate_at(symbols, position);
+
+		if (alias->rank != group.rank)
+			continue;
+		/* Of aliases without a size, as all of the kernel's are, perf shows the last. */
+		bool is_by_name = group.rank != RANK_UNSIZED && group.rank != RANK_INDIRECT_STUB;
+		int64_t merit = is_by_name ? name_merit(alias->name) : (int64_t)position;
+
+		if (!best || merit > best_merit) {
+			best = alias;
+			best_merit = merit;
+		}
+	}
+	return best;
+}
+
+static const struct symbol_range *range_find(const struct symbols *symbols, uint64_t offset)
+{
+	const struct symbol_range *range = symbols->ranges.items;
+
+	for (size_t count = symbols->ranges.count; count > 1; count -= count / 2)
+		range += range[count / 2].start <= offset ? count / 2 : 0;
+	return symbols->ranges.count && offset - range->start < range->size ? range : NULL;
+}
+
+static void stub_name_format(const struct symbols *symbols, const struct symbol_candidate *stub,
+			     struct buffer *out)
+{
+	const struct symbol_candidate *callee = stub;
+
+	if (stub->rank == RANK_INDIRECT_STUB) {
+		const struct symbol_range *range = range_find(symbols, stub->resolver);
+
+		if (range && range->start == stub->resolver)
+			callee = group_choose(symbols, range->position,
+					      group_at(symbols, range->position));
+	}
+	if (callee->rank == RANK_INDIRECT_STUB)
+		buffer_format(out, "offset_%#lx", stub->start);
+	else
+		buffer_add_string(out, callee->name);
+	buffer_add(out, STUB_SUFFIX, sizeof(STUB_SUFFIX));
+}
+
+static struct symbol *symbol_make(const struct symbols *symbols, size_t position)
+{
+	AUTO_BUFFER struct buffer stub_name = { 0 };
+	struct group group = group_at(symbols, position);
+	const struct symbol_candidate *chosen = group_choose(symbols, position, group);
+
+	if (chosen->rank >= RANK_STUB)
+		stub_name_format(symbols, chosen, &stub_name);
+	struct symbol *symbol = memory_new(1, sizeof(*symbol) + stub_name.length);
+
+	symbol->start = chosen->start;
+	symbol->size = group.size;
+	symbol->priority = priority_at(symbols, position);
+	symbol->raw_name = stub_name.length ? memcpy(symbol + 1, stub_name.data, stub_name.length) :
+					      chosen->name;
+	return symbol;
+}
+
+const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset)
+{
+	const struct symbol_range *range = range_find(symbols, offset);
+
+	if (!range)
+		return NULL;
+	struct symbol *known = atomic_load(&symbols->found[range->position]);
+
+	if (LIKELY(known))
+		return known;
+	struct symbol *made = symbol_make(symbols, range->position);
+
+	if (atomic_compare_exchange_strong(&symbols->found[range->position], &known, made))
+		return made;
+	free(made);
+	return known;
+}
+
+const char *symbol_name(const struct symbol *symbol)
+{
+	_Atomic(char *) *shown = &((struct symbol *)symbol)->shown_name;
+	char *known = atomic_load(shown);
+	struct buffer name = { 0 };
+
+	if (LIKELY(known))
+		return known;
+	name_format(symbol->raw_name, &name);
+	char *made = text_copy(buffer_text(&name));
+
+	buffer_free(&name);
+	if (atomic_compare_exchange_strong(shown, &known, made))
+		return made;
+	free(made);
+	return known;
+}
+
+void symbol_clear(struct symbol *symbol)
+{
+	free(symbol->shown_name);
+}
+
+void symbols_free(struct symbols *symbols)
+{
+	for (size_t i = 0; symbols->found && i < symbols->candidates.count; i++) {
+		struct symbol *symbol = symbols->found[i];
+
+		if (symbol)
+			symbol_clear(symbol);
+		free(symbol);
+	}
+	free(symbols->found);
+	free(symbols->order);
+	vector_free(&symbols->ranges);
+	vector_free(&symbols->candidates);
+	*symbols = (struct symbols){ 0 };
+}
