@@ -17,6 +17,9 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'c',
 )
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
 
 config = configuration_data()
 config.set_quoted('PERCH_VERSION', meson.project_version())

@@ -1,0 +1,118 @@
+"""Fixtures for the end-to-end tests.
+
+PERCH names the program under test, and PERF the perf to compare it with. Each test starts in an
+empty folder that an ordinary user may write to, with a home of its own.
+"""
+
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import CORPUS, IS_ROOT, NOBODY, ROOT, WORKLOADS, Program, run
+
+# Resolved now, since the tests change folder.
+PERCH = Path(os.environ.get("PERCH", ROOT / "build" / "perch")).resolve()
+PERF = shutil.which(os.environ.get("PERF", "perf"))
+PERF = PERF and Path(PERF).absolute()
+
+
+def folder_for_user(path):
+    path.mkdir(exist_ok=True)
+    path.chmod(0o755)
+    if IS_ROOT:
+        os.chown(path, NOBODY, NOBODY)
+    return path
+
+
+def make_home(parent):
+    home = Path(tempfile.mkdtemp(prefix="home-", dir=parent))
+    folder_for_user(Path(f"{home}-user"))
+    return str(home)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch():
+    """Holds all that the tests write. Unlike pytest's own folder, any user can reach it."""
+    with tempfile.TemporaryDirectory(prefix="perch-") as name, pytest.MonkeyPatch.context() as set:
+        root = Path(name)
+        root.chmod(0o755)
+        reports = folder_for_user(root / "sanitizer")
+        for tool in "ASAN", "UBSAN", "TSAN":
+            set.setenv(f"{tool}_OPTIONS", f"log_path={reports}/report", prepend=":")
+        for variable in "PERF_BUILDID_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "COLUMNS":
+            set.delenv(variable, raising=False)
+        set.setenv("HOME", make_home(root))
+        set.setenv("DEBUGINFOD_URLS", "")
+        set.setenv("LC_ALL", "C.UTF-8")
+        set.chdir(root)
+        yield root
+
+
+@pytest.fixture(scope="session")
+def new_folder(scratch):
+    """Makes an empty folder, for fixtures that outlive a test."""
+    return lambda: folder_for_user(Path(tempfile.mkdtemp(dir=scratch)))
+
+
+@pytest.fixture(autouse=True)
+def tmp_path(scratch, new_folder, monkeypatch):
+    """The test's working folder. A sanitizer's report from any process fails the test."""
+    folder = new_folder()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", make_home(scratch))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+    reports = ""
+    for path in (scratch / "sanitizer").iterdir():
+        reports += path.read_text(errors="replace")
+        path.unlink()
+    if reports:
+        pytest.fail(reports, pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def perch(new_folder):
+    """A copy of the program, so that an ordinary user can run it: perch(..., user=True)."""
+    return Program(shutil.copy(PERCH, new_folder() / "perch"))
+
+
+@pytest.fixture(scope="session")
+def perf():
+    if not PERF:
+        pytest.skip("perf is not installed")
+    return Program(PERF)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.is_dir():
+        pytest.skip(f"the public recordings are not in {CORPUS}")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def build(new_folder):
+    """Compiles source text, or a Path, once a run. Copy the result before changing it."""
+
+    @functools.cache
+    def compile_once(source, *flags, name="program", compiler="gcc", suffix=".c"):
+        output = new_folder() / name
+        if not isinstance(source, Path):
+            text, source = source, output.with_name(name + suffix)
+            source.write_text(text)
+        run(compiler, "-O2", "-g", source, *flags, "-o", output)
+        return output
+
+    return compile_once
+
+
+@pytest.fixture(scope="session")
+def truth(build):
+    """Compiles the program with a known profile: truth(), truth("-static", compiler="clang")."""
+    return lambda *flags, **options: build(
+        WORKLOADS / "truth.c", "-pthread", *flags, name="truth", **options
+    )
