@@ -315,20 +315,34 @@ uint64_t module_address(struct module *module, uint64_t offset)
 	return address;
 }
 
+/* False if the module cannot be unwound at all. */
+static bool module_frames_address(struct module_state *state, uint64_t offset, uint64_t *address)
+{
+	if (state->module.kind != MODULE_FILE && state->module.kind != MODULE_VDSO)
+		return false;
+	module_need(state, PART_FRAMES);
+	return state->frames && segments_address(&state->binary->segments, offset, address);
+}
+
 bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
 {
 	struct module_state *state = state_of(module);
 	uint64_t address;
 
-	if (module->kind != MODULE_FILE && module->kind != MODULE_VDSO)
+	if (!module_frames_address(state, offset, &address))
 		return false;
-	module_need(state, PART_FRAMES);
-	if (!state->binary || !segments_address(&state->binary->segments, offset, &address))
-		return false;
-	if (state->frames && cfi_find(state->frames, address, row))
+	if (cfi_find(state->frames, address, row))
 		return true;
 	module_need(state, PART_DEBUG_FRAMES);
 	return state->debug_frames && cfi_find(state->debug_frames, address, row);
+}
+
+bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row)
+{
+	uint64_t address;
+
+	return module_frames_address(state_of(module), offset, &address) &&
+	       cfi_infer(state_of(module)->frames, address, after_call, row);
 }
 
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)

@@ -93,6 +93,8 @@ uint64_t module_address(struct module *module, uint64_t offset);
 
 /* The call frame information of `offset`. Takes no lock after the module's first use. */
 bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row);
+/* For an `offset` that has none: see cfi_infer(). */
+bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row);
 
 /* From `time` on, `size` bytes at `address` hold the code at `offset` of a MODULE_JITDUMP. */
 struct jit_load {

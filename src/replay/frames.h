@@ -7,7 +7,6 @@
 #include "replay/tasks.h"
 
 enum rule_kind {
-	RULE_UNKNOWN, /* not looked up yet */
 	RULE_FROM_SP,
 	RULE_FROM_FP,
 	RULE_OUTERMOST,
@@ -21,6 +20,10 @@ struct unwind_rule {
 	/* From the CFA to where each is saved, or 0 if it is still in its register. */
 	int32_t return_offset, frame_pointer_offset;
 	uint8_t kind; /* enum rule_kind */
+	/* A bit each: it serves a return address, and an exact pc. Neither, until it is looked up.
+	 */
+	uint8_t serves;
+	bool is_inferred; /* from the instructions, which are read from one exact place on */
 };
 
 /* Modes other than the kernel's PERF_RECORD_MISC_*. */

@@ -84,12 +84,22 @@ static bool saved_offset(const struct cfi_rule *rule, int32_t *offset)
 	return rule->how == CFI_SAME || *offset;
 }
 
-static struct unwind_rule rule_find(const struct frame *frame, const struct arch *arch)
+static bool row_find(const struct frame *frame, bool is_exact, struct cfi_row *row,
+		     bool *is_inferred)
+{
+	*is_inferred = frame->module && !module_unwind_row(frame->module, frame->offset, row);
+	if (*is_inferred)
+		return module_infer_row(frame->module, frame->offset + !is_exact, !is_exact, row);
+	return frame->module;
+}
+
+static struct unwind_rule rule_find(const struct frame *frame, bool is_exact,
+				    const struct arch *arch, bool *is_inferred)
 {
 	struct unwind_rule rule = { .kind = RULE_GENERAL };
 	struct cfi_row row;
 
-	if (!frame->module || !module_unwind_row(frame->module, frame->offset, &row))
+	if (!row_find(frame, is_exact, &row, is_inferred))
 		return (struct unwind_rule){ .kind = RULE_MISSING };
 	if (row.registers[row.return_address].how == CFI_UNDEFINED)
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
@@ -108,10 +118,16 @@ static struct unwind_rule rule_find(const struct frame *frame, const struct arch
 	return rule;
 }
 
-static inline const struct unwind_rule *frame_rule(struct frame *frame, const struct arch *arch)
+static inline const struct unwind_rule *frame_rule(struct frame *frame, bool is_exact,
+						   const struct arch *arch)
 {
-	if (UNLIKELY(frame->rule.kind == RULE_UNKNOWN))
-		frame->rule = rule_find(frame, arch);
+	if (UNLIKELY(!(frame->rule.serves >> is_exact & 1))) {
+		bool is_inferred;
+
+		frame->rule = rule_find(frame, is_exact, arch, &is_inferred);
+		frame->rule.serves = is_inferred ? 1 << is_exact : 3;
+		frame->rule.is_inferred = is_inferred;
+	}
 	return &frame->rule;
 }
 
@@ -156,8 +172,9 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 	const uint64_t *sp = &walk->state.registers[walk->arch->stack_pointer];
 	uint64_t least_sp = *sp + !walk->is_exact;
 	struct cfi_row row;
+	bool is_inferred;
 
-	if (!module_unwind_row(frame->module, frame->offset, &row))
+	if (!row_find(frame, walk->is_exact, &row, &is_inferred))
 		return STEP_STUCK;
 	enum step step = steps[cfi_step(&row, walk->arch, &walk->copy, &walk->state)];
 
@@ -220,7 +237,7 @@ static enum step guess_step(struct walk *walk, const struct frame *frame)
 
 static inline enum step walk_step(struct walk *walk, struct frame *frame)
 {
-	const struct unwind_rule *rule = frame_rule(frame, walk->arch);
+	const struct unwind_rule *rule = frame_rule(frame, walk->is_exact, walk->arch);
 
 	if (LIKELY(rule->kind <= RULE_FROM_FP && !walk->tracks_all))
 		return rule_step(walk, rule);
@@ -260,16 +277,18 @@ static enum step walk_run(struct walk *walk)
 }
 
 /* Whether the frame pointer, while this frame runs, points to its own frame record. */
-static bool frame_has_record(struct frame *frame, const struct arch *arch)
+static bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
 {
-	const struct unwind_rule *rule = frame_rule(frame, arch);
+	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
 
 	if (rule->kind == RULE_MISSING)
 		return frame_is_generated(frame) || frame_symbol(frame);
 	return rule->frame_pointer_offset &&
 	       rule->return_offset == rule->frame_pointer_offset + WORD &&
-	       (rule->kind == RULE_FROM_FP ? rule->cfa_offset == -rule->frame_pointer_offset :
-					     rule->kind == RULE_FROM_SP && arch->has_link_register);
+	       (rule->kind == RULE_FROM_FP ?
+			rule->cfa_offset == -rule->frame_pointer_offset :
+			rule->kind == RULE_FROM_SP &&
+				(arch->has_link_register || (rule->is_inferred && !is_exact)));
 }
 
 /* The C library's outermost frames have no frame records, and say nothing that a user needs. */
@@ -296,11 +315,14 @@ static enum stack_end chain_follow(struct walk *walk, struct words chain)
 	for (; next < chain.count && fp != walk->state.registers[arch->frame_pointer]; next++)
 		if (!stack_copy_read(&walk->copy, fp, &fp))
 			return end;
-	for (; next < chain.count && frame_has_record(frame, arch); next++) {
+	for (bool is_exact = walk->is_exact;
+	     next < chain.count && frame_has_record(frame, is_exact, arch);
+	     next++, is_exact = false) {
 		frame = frame_add(walk, words_at(chain, next) & arch->address_mask, false);
 		if (!frame)
 			break;
-		if (frame_rule(frame, arch)->kind == RULE_OUTERMOST || frame_starts_thread(frame))
+		if (frame_rule(frame, false, arch)->kind == RULE_OUTERMOST ||
+		    frame_starts_thread(frame))
 			end = STACK_WHOLE;
 	}
 	return end;

@@ -1,6 +1,8 @@
 /* What the fuzz targets share. */
 #pragma once
 
+#include <fcntl.h>
+#include <libelf.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -22,4 +24,26 @@ static inline const char *fuzz_file(const uint8_t *data, size_t size)
 	if (ftruncate(fd, 0) || pwrite(fd, data, size, 0) != (ssize_t)size)
 		abort();
 	return path;
+}
+
+/* `data` as an ELF file, or NULL. The caller ends it. */
+static inline Elf *fuzz_elf(const uint8_t *data, size_t size)
+{
+	int fd = open(fuzz_file(data, size), O_RDONLY | O_CLOEXEC);
+	Elf *elf;
+
+	/* Read, not mapped, so that the sanitizer knows where it ends. */
+	elf_version(EV_CURRENT);
+	elf = elf_begin(fd, ELF_C_READ, NULL);
+	elf_cntl(elf, ELF_C_FDREAD);
+	close(fd);
+	return elf;
+}
+
+/* Addresses across the code of the ELF seeds. */
+#define FUZZ_ADDRESS_COUNT 160
+
+static inline uint64_t fuzz_address(uint64_t number)
+{
+	return 0x1000 + 11 * number;
 }

@@ -24,6 +24,10 @@ text) printf '\xef\xbb\xbf0x1f 12\r\n\ncaf\xc3\xa9\n' >words ;;
 cfi | elf | module | source)
 	elf plain
 	elf compressed -gz -fno-asynchronous-unwind-tables ;;
+demangle)
+	printf '%s' _ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@plt >cplusplus
+	printf '%s' _ZN4core3fmt5write17h0123456789abcdefE >legacy
+	printf '%s' _RINvMNtCs1234_4core3fmtNtB3_9Formatter3padFG_RL0_hEuE >rust ;;
 features | reader | recording) recordings ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
 esac
