@@ -1,6 +1,7 @@
 sources += files(
   'command.c',
   'help.c',
+  'inspect.c',
   'options.c',
   'version.c',
 )

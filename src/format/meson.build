@@ -1,5 +1,7 @@
 sources += files(
   'damage.c',
+  'event_names.c',
+  'features.c',
   'feed.c',
   'framer.c',
   'header.c',
@@ -9,11 +11,10 @@ sources += files(
   'record.c',
   'sample.c',
   'stream.c',
-)
-sources += files(
-  'event_names.c',
-  'features.c',
   'swap.c',
+  'tracing.c',
   'tracing_data.c',
+  'tracing_trial.c',
   'writer.c',
 )
+libraries += dependency('libtraceevent', include_type: 'system')

@@ -228,10 +228,12 @@ const char *reader_name(const struct reader *reader)
 struct reader_layout reader_layout(const struct reader *reader)
 {
 	const struct stream *first = reader->streams.items[0];
+	struct stat status = { 0 };
 
 	if (reader->is_pipe_format)
 		return (struct reader_layout){ .is_pipe = true };
-	return (struct reader_layout){ false, first->offset, first->size };
+	fstat(first->fd, &status);
+	return (struct reader_layout){ false, first->offset, first->size, status.st_mtime };
 }
 
 double reader_progress(const struct reader *reader)

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "base/warnings.h"
 #include "format/run.h"
 
@@ -27,6 +29,7 @@ const char *reader_name(const struct reader *reader);
 struct reader_layout {
 	bool is_pipe;
 	uint64_t data_offset, data_size;
+	time_t modified;
 };
 
 struct reader_layout reader_layout(const struct reader *reader);

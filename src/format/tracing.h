@@ -23,3 +23,7 @@ typedef const char *tracing_namer(void *context, uint64_t address, uint64_t *sta
  */
 void tracing_format(struct tracing *tracing, const struct event *event, const struct sample *sample,
 		    tracing_namer *namer, void *context, struct buffer *out);
+
+/* Adds the names of an event's own fields, between commas. False if it has no format. */
+bool tracing_format_field_names(const struct tracing *tracing, const struct event *event,
+				struct buffer *out);
