@@ -11,6 +11,7 @@
 #include "binary/identify.h"
 #include "binary/state.h"
 
+#define COPY_SIZE_LIMIT (16 * MIB)
 #define LINK_PREFIX "../.."
 
 char *cache_folder(void)
@@ -94,6 +95,12 @@ static struct error *cache_add(const struct addition *addition)
 	buffer_format(&target, LINK_PREFIX "/%s/", addition->origin + (*addition->origin == '/'));
 	build_id_format(addition->id, &target);
 	AUTO_FREE char *entry = build_id_path(folder, addition->id, "");
+	AUTO_FREE char *beside = string_format("%s/%s", entry, addition->file);
+	struct stat status;
+
+	/* A binary and its debug file share the entry of whichever came first. */
+	if (!stat(entry, &status) && S_ISDIR(status.st_mode))
+		return addition_store(addition, beside);
 	AUTO_FREE char *path = string_format(
 		"%s%s/%s", folder, buffer_string(&target) + strlen(LINK_PREFIX), addition->file);
 
@@ -104,6 +111,26 @@ static struct error *cache_add(const struct addition *addition)
 	if (symlink(buffer_string(&target), entry) && errno != EEXIST)
 		return error_system(errno, "cannot write %s", entry);
 	return NULL;
+}
+
+struct error *cache_add_image(const struct image *image, const char *path, bool replace)
+{
+	const char *file = image->has_code ? "elf" : "debug";
+	AUTO_FREE char *known = cache_find(&image->build_id, file);
+	struct build_id known_id = known ? identify_file(known) : (struct build_id){ 0 };
+	struct stat status;
+
+	if (!replace && build_id_equal(&known_id, &image->build_id))
+		return NULL;
+	if (path[0] != '/' || strstr(path, "/../"))
+		return error_new("cannot add %s to the build-id cache: the path is not plain",
+				 path);
+	/* A hard link is free, but is lost when the file is overwritten in place. */
+	bool may_link = (path_is_packaged(path) || image->bytes.length > COPY_SIZE_LIMIT) &&
+			!lstat(path, &status) && file_is_same(&status, &image->status);
+
+	return cache_add(&(struct addition){ &image->build_id, path, file, image->bytes, may_link,
+					     image->status.st_mode & 0755 });
 }
 
 struct error *cache_add_file(const char *path, const struct build_id *id, bool replace)
@@ -118,20 +145,7 @@ struct error *cache_add_file(const char *path, const struct build_id *id, bool r
 		return error_new("%s has no build-id: link it with -Wl,--build-id", path);
 	if (id && !build_id_equal(id, &image->build_id))
 		return error_new("%s has changed since it was recorded", path);
-	const char *file = image->has_code ? "elf" : "debug";
-	AUTO_FREE char *known = cache_find(&image->build_id, file);
-	struct build_id known_id = known ? identify_file(known) : (struct build_id){ 0 };
-
-	if (!replace && build_id_equal(&known_id, &image->build_id))
-		return NULL;
-	AUTO_FREE char *folder = known ? realpath(known, NULL) : NULL;
-
-	if (folder && strcmp(folder, origin) != 0)
-		unlink(folder);
-	/* A hard link is free, but changes with a file that is overwritten in place. */
-	return cache_add(&(struct addition){ &image->build_id, origin, file, image->bytes,
-					     path_is_packaged(origin),
-					     image->status.st_mode & 0755 });
+	return cache_add_image(image, origin, replace);
 }
 
 struct error *cache_add_vdso(void)

@@ -7,6 +7,8 @@
 #include "base/build_id.h"
 #include "base/error.h"
 
+struct image;
+
 /* NULL if neither variable is set. */
 char *cache_folder(void);
 /* The path of "elf", "debug", "vdso" or "kallsyms" in an entry. NULL if there is no such file. */
@@ -19,6 +21,8 @@ char *build_id_path(const char *folder, const struct build_id *id, const char *s
  * unless `id` is NULL. With `replace`, the file takes the place of one with the same build-id.
  */
 MUST_USE struct error *cache_add_file(const char *path, const struct build_id *id, bool replace);
+/* The same for one that is open, and was found at the absolute `path`. */
+MUST_USE struct error *cache_add_image(const struct image *image, const char *path, bool replace);
 /* These add this machine's. The first call for a kernel takes 50 ms. */
 MUST_USE struct error *cache_add_vdso(void);
 MUST_USE struct error *cache_add_kallsyms(void);

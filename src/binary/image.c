@@ -231,7 +231,7 @@ struct error *image_open(int fd, const char *path, struct image **image)
 	*image = NULL;
 	if (text_starts(start, ELFMAG))
 		return image_open_plain(fd, path, image);
-	if (!is_packed(start)) {
+	if (!is_packed(start) || !strstr(path, ".ko.")) {
 		struct error *error = error_new("%s is not an ELF file", path);
 
 		error->code = ENOEXEC;

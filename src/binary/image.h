@@ -39,7 +39,7 @@ struct image {
 	struct text mini_debug_info;
 };
 
-/* `fd` is borrowed. A file that xz or zstd compressed, as kernel modules are, is unpacked. */
+/* `fd` is borrowed. Kernel modules that xz or zstd compressed are unpacked, and so are bytes. */
 MUST_USE struct error *image_open(int fd, const char *path, struct image **image);
 MUST_USE struct error *image_open_path(const char *path, struct image **image);
 MUST_USE struct error *image_open_bytes(struct text bytes, const char *name, struct image **image);
@@ -51,6 +51,11 @@ static inline void image_release(struct image **image)
 }
 
 #define AUTO_IMAGE CLEANUP(image_release)
+
+static inline bool file_is_same(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 /* Each is false, and leaves its result alone, for a place that no segment holds. */
 bool segments_address(const struct segments *segments, uint64_t offset, uint64_t *address);

@@ -51,8 +51,12 @@ struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out
 			return error_new("%s is larger than the limit of %zu MiB", path,
 					 KALLSYMS_SIZE_LIMIT / MIB);
 	}
-	if (out->length && strspn(buffer_string(out), "0") >= 8 &&
-	    !strstr(buffer_string(out), "\nf") && !strstr(buffer_string(out), "\nc"))
+	struct text all = text_trim(buffer_text(out)), word;
+	const char *last = memrchr(all.data, '\n', all.length);
+	uint64_t address;
+
+	all = text_after(all, last ? (size_t)(last - all.data) : 0);
+	if (text_word(&all, &word) && text_number(word, 16, &address) && !address)
 		return error_new("%s hides the kernel's addresses: run as root, or set the sysctls "
 				 "kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1",
 				 path);

@@ -98,10 +98,12 @@ void live_attach(struct module_state *state)
 	if (kind != MODULE_FILE && kind != MODULE_PERF_MAP && kind != MODULE_JITDUMP)
 		return;
 	state->root = live_root(state->set, state->key.pid);
+	state->is_attaching = true;
 	if (kind == MODULE_FILE)
 		module_need(state, PART_BINARY);
 	else
 		live_attach_jit(state);
+	state->is_attaching = false;
 }
 
 bool path_is_packaged(const char *path)
@@ -143,8 +145,7 @@ bool live_is_intact(const struct module_state *state)
 	const struct stat *then = &state->binary->status;
 	struct stat now;
 
-	return state->is_copy || stat(state->binary->path, &now) || now.st_ino != then->st_ino ||
-	       now.st_dev != then->st_dev ||
+	return state->is_copy || stat(state->binary->path, &now) || !file_is_same(&now, then) ||
 	       (now.st_size == then->st_size && now.st_mtime == then->st_mtime &&
 		now.st_mtim.tv_nsec == then->st_mtim.tv_nsec);
 }

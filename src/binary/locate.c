@@ -107,36 +107,33 @@ static bool binary_try(struct search *search, char *path)
 		return true;
 	}
 	/* Programs also map data, and code in formats of their own. */
-	search_note(search, error,
-		    error->code != ENOEXEC || state->expected.size ||
-			    !text_starts(text_of(state->module.path), "/memfd:"));
+	search_note(search, error, error->code != ENOEXEC || state->expected.size);
 	image_free(image);
 	return false;
 }
 
 /* Only those who may checkpoint a process can open map_files; exe serves the others. */
-static bool binary_try_process(struct search *search, struct text path)
+static bool binary_try_process(struct module_state *state, struct text path)
 {
-	const struct module_key *key = &search->state->key;
-	struct search quiet = { search->state };
-	bool can_verify = key->build_id.size || key->inode;
+	const struct module_key *key = &state->key;
+	struct search quiet = { state };
 	bool is_found =
 		binary_try(&quiet, string_format("/proc/%u/root%.*s", key->pid, TEXT_ARGS(path))) ||
-		(can_verify &&
-		 (binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid,
-						   key->start, key->start + key->length)) ||
-		  binary_try(&quiet, string_format("/proc/%u/exe", key->pid))));
+		binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid, key->start,
+						 key->start + key->length)) ||
+		binary_try(&quiet, string_format("/proc/%u/exe", key->pid));
 
+	/* A process that has ended may have shared a container with one that was seen in time. */
+	vector_each(root, &state->set->roots.entries) {
+		if (is_found || state->root || !root->pointer)
+			continue;
+		state->root = root->pointer;
+		is_found =
+			binary_try(&quiet, string_format("%s%.*s", state->root, TEXT_ARGS(path)));
+		state->root = is_found ? state->root : NULL;
+	}
 	error_free(quiet.error);
 	return is_found;
-}
-
-static bool binary_try_stores(struct search *search, const char *file)
-{
-	struct module_state *state = search->state;
-
-	return binary_try(search, cache_find(&state->expected, file)) ||
-	       binary_try(search, debuginfod_fetch(state->set, &state->expected, false));
 }
 
 struct text module_file_path(const struct module_state *state)
@@ -147,28 +144,40 @@ struct text module_file_path(const struct module_state *state)
 	return path;
 }
 
+/* What has a deleted file's name now is another file, unless it proves to be the same. */
+static bool binary_try_path(struct search *search, struct text path)
+{
+	const struct module_state *state = search->state;
+	const char *root = state->root ? state->root : state->set->options.symfs;
+
+	if (path.length < strlen(state->module.path) && !state->expected.size && !*root) {
+		search_note(search, error_new("%.*s was deleted while it ran", TEXT_ARGS(path)),
+			    false);
+		return false;
+	}
+	return binary_try(search, string_format("%s%s%.*s", root,
+						*root && !text_starts(path, "/") ? "/" : "",
+						TEXT_ARGS(path)));
+}
+
 void locate_file(struct module_state *state)
 {
-	const struct module_options *options = &state->set->options;
 	struct search search = { state };
 	struct text path = module_file_path(state);
-	const char *slash = *options->symfs && !text_starts(path, "/") ? "/" : "";
-	/* What has the name of a deleted file now is another file, unless it proves to be the same.
-	 */
-	bool may_use_path = path.length == strlen(state->module.path) || state->expected.size ||
-			    *options->symfs;
+	bool is_file = state->module.kind == MODULE_FILE, is_live = state->set->options.live;
 
-	if (!may_use_path)
-		search_note(&search, error_new("%.*s was deleted while it ran", TEXT_ARGS(path)),
-			    false);
-	search_end(&search,
-		   (options->live && state->module.kind == MODULE_FILE &&
-		    binary_try_process(&search, may_use_path ? path : state->key.path)) ||
-			   (may_use_path &&
-			    binary_try(&search, string_format("%s%s%.*s", options->symfs, slash,
-							      TEXT_ARGS(path)))) ||
-			   binary_try_stores(&search, "elf"),
-		   REMEDY);
+	if (is_file && is_live && (state->expected.size || state->key.inode) &&
+	    binary_try_process(state, path))
+		return;
+	/* The process of a recording that perf made in a container may still be running. */
+	search_end(
+		&search,
+		binary_try_path(&search, path) ||
+			binary_try(&search, cache_find(&state->expected, "elf")) ||
+			(is_file && state->set->is_same_host && state->expected.size &&
+			 binary_try_process(state, path)) ||
+			binary_try(&search, debuginfod_fetch(state->set, &state->expected, false)),
+		REMEDY);
 }
 
 void locate_vdso(struct module_state *state)
@@ -252,8 +261,7 @@ static bool debug_try(struct search *search, char *path, bool is_linked)
 		search_note(search, image_open(fd, path, &image), true);
 	/* A debug link may name the binary itself. */
 	if (!image || !(image->has_debug_info || image->has_debug_frame || image->has_symbols) ||
-	    (image->status.st_ino == state->binary->status.st_ino &&
-	     image->status.st_dev == state->binary->status.st_dev))
+	    file_is_same(&image->status, &state->binary->status))
 		return false;
 	if (!debug_matches(state->binary, image, is_linked)) {
 		search_note(

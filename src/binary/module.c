@@ -1,4 +1,5 @@
 /* One module's answers, and the loading of the parts that give them. */
+#include "binary/cache.h"
 #include "binary/embedded.h"
 #include "binary/image_symbols.h"
 #include "binary/jitdump.h"
@@ -38,8 +39,11 @@ void module_fault(struct module_state *state, struct error *error)
 {
 	const char *message = message_keep(&state->fault, error);
 
-	/* A recording that carries its names does not depend on what became of the files. */
-	if (message && !state->embedded)
+	/*
+	 * A recording that carries its names does not depend on what became of the files, and a
+	 * live binary is opened before it is known to matter.
+	 */
+	if (message && !state->embedded && !state->is_attaching)
 		warnings_add(state->set->options.warnings, "%s", message);
 }
 
@@ -52,6 +56,8 @@ void module_lack(struct module_state *state, struct error *error)
 static struct image *module_binary(struct module_state *state)
 {
 	module_need(state, PART_BINARY);
+	if (state->set->options.live && state->fault)
+		warnings_add(state->set->options.warnings, "%s", state->fault);
 	if (!state->binary || !state->set->options.live || live_is_intact(state))
 		return state->binary;
 	module_fault(state, error_new("%s was overwritten while it was recorded: record again",
@@ -343,6 +349,21 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 
 	return module_frames_address(state_of(module), offset, &address) &&
 	       cfi_infer(state_of(module)->frames, address, after_call, row);
+}
+
+struct error *module_add_to_cache(struct module *module)
+{
+	struct module_state *state = state_of(module);
+
+	if (module->kind == MODULE_VDSO)
+		return cache_add_vdso();
+	if (module->kind == MODULE_KERNEL)
+		return cache_add_kallsyms();
+	if (module->kind != MODULE_FILE || !module_binary(state) || !state->binary->build_id.size)
+		return NULL;
+	AUTO_FREE char *path = text_copy(module_file_path(state));
+
+	return cache_add_image(state->binary, path, false);
 }
 
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)

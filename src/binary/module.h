@@ -96,6 +96,9 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 /* For an `offset` that has none: see cfi_infer(). */
 bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row);
 
+/* Puts a module of this machine in the build-id cache, even if its file has been deleted. */
+MUST_USE struct error *module_add_to_cache(struct module *module);
+
 /* From `time` on, `size` bytes at `address` hold the code at `offset` of a MODULE_JITDUMP. */
 struct jit_load {
 	uint64_t time, address, size, offset;

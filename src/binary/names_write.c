@@ -181,7 +181,7 @@ static void lines_encode(struct encoder *encoder)
 	}
 }
 
-/* Every load and move of the functions that were hit. */
+/* Every load and move of the functions that were hit, and the first, which sets the clock. */
 static void loads_encode(struct encoder *encoder)
 {
 	AUTO_VECTOR struct jit_loads loads = { 0 };
@@ -194,7 +194,7 @@ static void loads_encode(struct encoder *encoder)
 	     (count = module_jit_loads(encoder->module, first, batch, COUNT_OF(batch)));
 	     first += count)
 		for (size_t i = 0; i < count; i++)
-			if (map_find(&starts, batch[i].offset))
+			if (first + i == 0 || map_find(&starts, batch[i].offset))
 				vector_push(&loads, batch[i]);
 	map_free(&starts);
 	uleb_encode(&encoder->body, loads.count);

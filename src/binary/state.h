@@ -59,6 +59,7 @@ struct module_state {
 	const char *live_path; /* of its perf map or jitdump */
 	int held_fd; /* the same file, or -1 */
 	uid_t owner;
+	bool is_attaching;
 	bool is_copy; /* see live_secure() */
 
 	struct once parts[PART_COUNT];

@@ -154,6 +154,8 @@ void symbols_finish(struct symbols *symbols)
 	symbols_sort(symbols);
 	vector_reserve(&symbols->ranges, count);
 	for (size_t position = 0; position < count;) {
+		/* Symbol tables are in no order, so each candidate would be a cache miss. */
+		__builtin_prefetch(candidate_at(symbols, MIN_OF(position + 32, count - 1)));
 		uint64_t start = candidate_at(symbols, position)->start;
 		struct group group = group_at(symbols, position);
 

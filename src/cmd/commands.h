@@ -5,6 +5,7 @@
 
 /* clang-format off */
 #define EACH_COMMAND(X) \
+	X(buildid_cache) \
 	X(version)
 /* clang-format on */
 

@@ -1,4 +1,5 @@
 sources += files(
+  'buildid_cache.c',
   'command.c',
   'help.c',
   'inspect.c',
