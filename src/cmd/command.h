@@ -9,6 +9,7 @@ struct invocation {
 	char *const *command_line; /* all of perch's own arguments; ends with NULL */
 	struct warnings *warnings; /* printed when the command ends, if not before */
 	int status; /* the exit status; an error makes it 1 if it is still 0 */
+	int signal; /* what killed the measured command, and so ends perch too; or 0 */
 };
 
 struct command {

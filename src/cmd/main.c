@@ -1,3 +1,7 @@
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
 #include "base/fault.h"
 #include "cmd/commands.h"
 
@@ -67,6 +71,19 @@ static struct error *perch_run(char **words, struct invocation *invocation)
 	return command_dispatch(words[0], words + 1, invocation);
 }
 
+/* Shells tell death by a signal from an exit status: a loop ends only on the former. */
+static void signal_pass_on(int number)
+{
+	sigset_t only;
+
+	prctl(PR_SET_DUMPABLE, 0); /* a core of perch would replace the command's */
+	sigaction(number, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
+	sigemptyset(&only);
+	sigaddset(&only, number);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	kill(getpid(), number);
+}
+
 int main(int count, char **words)
 {
 	struct invocation invocation = { .command_line = words, .warnings = warnings_new() };
@@ -76,6 +93,8 @@ int main(int count, char **words)
 
 	command_warn(invocation.warnings);
 	warnings_free(invocation.warnings);
+	if (!error && invocation.signal)
+		signal_pass_on(invocation.signal);
 	if (!error)
 		return invocation.status;
 	command_say("%s", error->message);

@@ -1,0 +1,36 @@
+/* A command that is held before its exec, so that events can be opened on it first. */
+#pragma once
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "base/error.h"
+
+/* What perch changes in itself, as it was before. A command starts with it. */
+struct heritage {
+	sigset_t blocked;
+	struct sigaction on_child;
+	struct rlimit open_files;
+};
+
+/* A zeroed launch has no command. */
+struct launch {
+	const char *name;
+	pid_t pid;
+	int gate; /* open while the command is held */
+	bool is_held, is_alive;
+	/* Once it has ended: its status as a shell gives it, and the signal that killed it, or 0.
+	 */
+	int status, signal;
+	struct rusage usage;
+};
+
+/* `words` ends with NULL, and is borrowed. With `spares_output`, it prints to standard error. */
+MUST_USE struct error *launch_hold(struct launch *launch, char *const *words,
+				   const struct heritage *heritage, bool spares_output);
+/* Returns once the exec is certain. If it fails, `status` is 127 or 126, as in a shell. */
+MUST_USE struct error *launch_release(struct launch *launch);
+/* Whether the command has ended. Does not wait. */
+bool launch_has_ended(struct launch *launch);
+/* Kills the command unless it has ended, and waits for it. */
+void launch_kill(struct launch *launch);

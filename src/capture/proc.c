@@ -1,0 +1,80 @@
+#include "capture/proc.h"
+
+#include <dirent.h>
+#include <mntent.h>
+
+#include "base/file.h"
+
+static int number_compare(const void *a, const void *b)
+{
+	return COMPARE(load_u32(a), load_u32(b));
+}
+
+void folder_numbers(number_list *out, const char *prefix, const char *path_format, ...)
+{
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&path, path_format);
+	DIR *folder = opendir(buffer_string(&path));
+
+	if (!folder)
+		return;
+	for (const struct dirent *entry; (entry = readdir(folder));) {
+		struct text name = text_of(entry->d_name);
+		uint64_t number;
+
+		if (text_starts(name, prefix) &&
+		    text_number(text_after(name, strlen(prefix)), 10, &number))
+			vector_push(out, (uint32_t)number);
+	}
+	closedir(folder);
+	vector_sort(out, number_compare);
+}
+
+struct text proc_field(const char *text, const char *label)
+{
+	struct text rest = text_of(text ? text : ""), line, name;
+
+	while (text_line(&rest, &line))
+		if (text_split(&line, ':', &name) && text_is(text_trim(name), label))
+			return text_trim(line);
+	return text_of("");
+}
+
+uint64_t proc_number(const char *text, const char *label)
+{
+	struct text rest = proc_field(text, label), word;
+	uint64_t number;
+
+	return text_word(&rest, &word) && text_number(word, 10, &number) ? number : 0;
+}
+
+struct proc_task proc_task(pid_t tid)
+{
+	AUTO_FREE char *status = file_read_value("/proc/%d/status", tid);
+	struct text state = proc_field(status, "State");
+	bool has_ended = !status || text_starts(state, "Z") || text_starts(state, "X");
+
+	return (struct proc_task){ (pid_t)proc_number(status, "Tgid"),
+				   (pid_t)proc_number(status, "PPid"), has_ended,
+				   has_ended && proc_number(status, "Threads") <= 1 };
+}
+
+char *proc_cgroup_root(void)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	char *root = NULL;
+
+	if (!mounts)
+		return NULL;
+	/* The controller belongs to the unified hierarchy unless an old one has claimed it. */
+	for (const struct mntent *mount; (mount = getmntent(mounts));) {
+		if ((!strcmp(mount->mnt_type, "cgroup") && hasmntopt(mount, "perf_event")) ||
+		    (!strcmp(mount->mnt_type, "cgroup2") && !root)) {
+			free(root);
+			root = string_copy(mount->mnt_dir);
+		}
+	}
+	endmntent(mounts);
+	return root;
+}

@@ -1,0 +1,28 @@
+/* Running tasks, as /proc shows them. Any of them may vanish at any moment. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/text.h"
+#include "base/vector.h"
+
+typedef VECTOR(uint32_t) number_list;
+
+/* Adds N for each entry of a folder that is named PREFIXN, and sorts the list. */
+PRINTF(3) void folder_numbers(number_list *out, const char *prefix, const char *path_format, ...);
+
+/* What follows "LABEL:" at the start of a line, trimmed. Empty if there is none, or no `text`. */
+struct text proc_field(const char *text, const char *label);
+/* The first word of that as a number, or 0. */
+uint64_t proc_number(const char *text, const char *label);
+
+struct proc_task {
+	pid_t pid, parent; /* both 0 if there is no such task */
+	bool has_ended; /* it is gone, or a zombie */
+	bool process_has_ended; /* so are the other threads of its process */
+};
+
+struct proc_task proc_task(pid_t tid);
+
+/* Where the cgroups that perf events use are mounted, for the caller to free, or NULL. */
+char *proc_cgroup_root(void);

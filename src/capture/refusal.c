@@ -1,0 +1,218 @@
+#include "capture/refusal.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+int64_t paranoia_level(void)
+{
+	return file_read_integer(2, "/proc/sys/kernel/perf_event_paranoid");
+}
+
+static struct event_spec *refused_event(const struct refusal *refusal)
+{
+	return &refusal->list->events.items[refusal->index];
+}
+
+static bool is_denial(int code)
+{
+	return code == EACCES || code == EPERM;
+}
+
+static bool is_absence(int code)
+{
+	return code == ENOENT || code == ENODEV || code == ENXIO || code == EOPNOTSUPP;
+}
+
+static bool kernel_leave_out(const struct refusal *refusal)
+{
+	struct event_spec *spec = refused_event(refusal);
+
+	if (!is_denial(refusal->code) || spec->attr.exclude_kernel || spec->given & GIVEN_LEVELS ||
+	    refusal->place.tid < 0 || paranoia_level() < 2)
+		return false;
+	spec->attr.exclude_kernel = spec->attr.exclude_hv = true;
+	/* New kernels refuse the kernel's part of a call chain separately. */
+	spec->attr.exclude_callchain_kernel = !!(spec->attr.sample_type & PERF_SAMPLE_CALLCHAIN);
+	if (spec->given & GIVEN_NAME)
+		return true;
+	const char *colon = strrchr(spec->name, ':');
+	bool has_modifiers = strchr(spec->name, '/') && spec->attr.type != PERF_TYPE_BREAKPOINT;
+
+	has_modifiers |= colon && !colon[1 + strspn(colon + 1, "GHIpPSDWe")];
+	AUTO_FREE char *name = string_format("%s%su", spec->name, has_modifiers ? "" : ":");
+
+	spec->name = arena_string(&refusal->list->arena, text_of(name));
+	return true;
+}
+
+static bool precision_lower(const struct refusal *refusal)
+{
+	struct event_spec *spec = refused_event(refusal);
+
+	if (!(spec->given & GIVEN_MOST_PRECISE) || !spec->attr.precise_ip)
+		return false;
+	spec->attr.precise_ip--;
+	return true;
+}
+
+/* A timer samples much as cycles do. It is no way to count them. */
+static bool cycles_replace(const struct refusal *refusal)
+{
+	struct event_spec *spec = refused_event(refusal);
+	struct event_attr *attr = &spec->attr;
+
+	if (!is_absence(refusal->code) || !attr->sample_period || attr->precise_ip ||
+	    attr->type != PERF_TYPE_HARDWARE || (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
+		return false;
+	attr->type = PERF_TYPE_SOFTWARE;
+	attr->config = PERF_COUNT_SW_CPU_CLOCK;
+	spec->pmu_name = "software";
+	if (!(spec->given & GIVEN_NAME))
+		spec->name = attr->exclude_kernel ? "cpu-clock:u" :
+			     attr->exclude_user   ? "cpu-clock:k" :
+						    "cpu-clock";
+	return true;
+}
+
+/* Drops the newest thing that perch asks for on its own, and an older kernel or a PMU may lack. */
+static bool extra_drop(const struct refusal *refusal)
+{
+	struct event_spec *spec = refused_event(refusal);
+	struct event_attr *attr = &spec->attr;
+
+	if (refusal->code != EINVAL && refusal->code != EOPNOTSUPP)
+		return false;
+	if (refusal->code == EINVAL && attr->read_format & READ_FORMAT_LOST) /* Linux 6.0 */
+		attr->read_format &= ~READ_FORMAT_LOST;
+	else if (attr->build_id) /* 5.12 */
+		attr->build_id = false;
+	else if (attr->ksymbol) /* 5.1 */
+		attr->ksymbol = false;
+	else if (attr->exclude_guest && !(spec->given & GIVEN_HOST))
+		attr->exclude_guest = false;
+	else
+		return false;
+	return true;
+}
+
+static bool group_dissolve(const struct refusal *refusal)
+{
+	struct event_spec *events = refusal->list->events.items;
+	size_t first = refused_event(refusal)->leader;
+	size_t end = first + event_list_group_size(refusal->list, first);
+
+	if (first == refusal->index || (refusal->code != EINVAL && refusal->code != ENOSPC) ||
+	    !((events[first].given | refused_event(refusal)->given) & GIVEN_WEAK))
+		return false;
+	for (size_t i = first; i < end; i++)
+		events[i].leader = (uint32_t)i;
+	return true;
+}
+
+bool refusal_work_around(const struct refusal *refusal)
+{
+	return !refusal->is_of_filter &&
+	       (kernel_leave_out(refusal) || precision_lower(refusal) || group_dissolve(refusal) ||
+		extra_drop(refusal) || cycles_replace(refusal));
+}
+
+bool refusal_means_unsupported(const struct refusal *refusal)
+{
+	return !refusal->is_of_filter && (is_absence(refusal->code) || refusal->code == EINVAL);
+}
+
+static char *denial_explain(const struct refusal *refusal)
+{
+	const struct event_spec *spec = refused_event(refusal);
+	int64_t level = paranoia_level(), needed = 2;
+	const char *what = "any use of perf events";
+
+	if (refusal->place.tid > 0 && kill(refusal->place.tid, 0) && errno == EPERM)
+		return string_format("task %d belongs to another user; run as that user or as root",
+				     refusal->place.tid);
+	if (spec->attr.sample_type & PERF_SAMPLE_RAW && spec->attr.type == PERF_TYPE_TRACEPOINT)
+		needed = -1, what = "recording tracepoints";
+	else if (refusal->place.tid < 0)
+		needed = 0, what = "measuring whole CPUs";
+	else if (!spec->attr.exclude_kernel)
+		needed = 1, what = "measuring kernel code";
+	if (level > needed)
+		return string_format("perf_event_paranoid is %ld, which forbids %s; run as root or "
+				     "with CAP_PERFMON, or set kernel.perf_event_paranoid to %ld",
+				     level, what, needed);
+	return string_copy("permission denied, though perf_event_paranoid allows it; run as root, "
+			   "and in a container allow perf_event_open and add CAP_PERFMON");
+}
+
+static char *invalidity_explain(const struct refusal *refusal)
+{
+	const struct event_spec *spec = refused_event(refusal);
+
+	if (spec->attr.precise_ip)
+		return string_copy("its PMU cannot be that precise; use fewer p modifiers, or :P");
+	if (spec->leader != refusal->index)
+		return string_copy("it does not fit in its group; split the group, or add :W");
+	if (spec->attr.inherit && spec->attr.sample_type & PERF_SAMPLE_READ)
+		return string_copy("this kernel cannot read inherited events in samples; add -i");
+	if (spec->attr.sample_period)
+		return string_copy("its PMU cannot sample, or not with these settings; check its "
+				   "terms and modifiers, or count it with 'perch stat'");
+	return string_copy("the kernel rejects its settings; check its terms and modifiers");
+}
+
+static char *cause_explain(const struct refusal *refusal)
+{
+	struct rlimit files = { 0 };
+
+	switch (refusal->code) {
+	case EACCES:
+	case EPERM:
+		return denial_explain(refusal);
+	case EINVAL:
+	case EOPNOTSUPP:
+		return invalidity_explain(refusal);
+	case ENOENT:
+	case ENODEV:
+	case ENXIO:
+		return string_copy("this machine does not support it (virtual machines often have "
+				   "no hardware counters); try cpu-clock, or see 'perch list'");
+	case EMFILE:
+		getrlimit(RLIMIT_NOFILE, &files);
+		return string_format("each event needs a descriptor for each thread and CPU, and "
+				     "the limit is %lu; raise 'ulimit -Hn', or measure less",
+				     files.rlim_cur);
+	case ENOSPC:
+		return string_copy("the hardware has no room for it; use fewer such events");
+	case EBUSY:
+		return string_copy("another program has its PMU to itself; stop that profiler");
+	case EOVERFLOW:
+		return string_copy("max-stack is above kernel.perf_event_max_stack; change either");
+	case E2BIG:
+		return string_copy("this kernel is too old for its settings, or its group is too "
+				   "large; use fewer terms or a smaller group");
+	case ENOSYS:
+		return string_copy("this kernel or sandbox has no perf_event_open; use a kernel "
+				   "with CONFIG_PERF_EVENTS");
+	default:
+		return string_copy(strerror(refusal->code));
+	}
+}
+
+struct error *refusal_explain(const struct refusal *refusal)
+{
+	const struct event_spec *spec = refused_event(refusal);
+
+	if (refusal->is_of_filter)
+		return error_new("the kernel rejects the filter '%s' of %s; check its syntax, and "
+				 "the fields in the event's format",
+				 spec->filter, spec->name);
+	AUTO_FREE char *cause = cause_explain(refusal);
+	struct error *error = error_new("cannot open the event %s: %s", spec->name, cause);
+
+	error->code = refusal->code;
+	return error;
+}
