@@ -243,9 +243,13 @@ static bool origin_follow(Dwarf_Die *die)
 	Dwarf_Attribute reference;
 	Dwarf_Die origin;
 
-	if ((!dwarf_attr(die, DW_AT_abstract_origin, &reference) &&
-	     !dwarf_attr(die, DW_AT_specification, &reference)) ||
-	    !dwarf_formref_die(&reference, &origin))
+	if (!dwarf_attr(die, DW_AT_abstract_origin, &reference) &&
+	    !dwarf_attr(die, DW_AT_specification, &reference))
+		return false;
+	/* libdw 0.188 follows a reference to a supplementary file only in GNU's form. */
+	if (reference.form == DW_FORM_ref_sup4)
+		reference.form = DW_FORM_GNU_ref_alt;
+	if (!dwarf_formref_die(&reference, &origin))
 		return false;
 	*die = origin;
 	return true;
@@ -283,8 +287,11 @@ static bool unit_is_c(Dwarf_Die *unit)
 
 /* Adds "space::type::". gcc gives no linkage name to lambdas and other functions local to a unit.
  */
-static void qualifiers_add(struct source *source, Dwarf_Die *declaration)
+static void qualifiers_add(struct source *source, struct naming *function)
 {
+	const char *unnamed =
+		text_starts(text_of(function->name), "operator()") ? "{lambda}" : "{unnamed type}";
+	Dwarf_Die *declaration = &function->declaration;
 	Dwarf_Die unit, *outer = dwarf_diecu(declaration, &unit, NULL, NULL);
 
 	if (!outer || unit_is_c(outer))
@@ -302,7 +309,7 @@ static void qualifiers_add(struct source *source, Dwarf_Die *declaration)
 		} else if (tag == DW_TAG_namespace) {
 			buffer_add_string(&source->text, "(anonymous namespace)");
 		} else if (tag != DW_TAG_lexical_block) {
-			buffer_add_string(&source->text, "{unnamed type}");
+			buffer_add_string(&source->text, unnamed);
 		} else {
 			continue;
 		}
@@ -319,7 +326,7 @@ static const char *name_make(struct source *source, Dwarf_Die die)
 		linkage_name_add(source, naming.linkage_name);
 	} else if (naming.name) {
 		if (!source->keep_mangled)
-			qualifiers_add(source, &naming.declaration);
+			qualifiers_add(source, &naming);
 		buffer_add_string(&source->text, naming.name);
 	} else {
 		return NULL;

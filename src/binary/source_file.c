@@ -99,13 +99,35 @@ static char *path_beside(const char *neighbour, const char *name)
 	return string_format("%.*s%s", TEXT_ARGS(folder), name);
 }
 
-static bool build_id_matches(Elf *elf, const struct build_id *wanted)
+/* The name and the id of a supplementary file, from DWARF 5's section or else from GNU's. */
+static struct error *link_read(Elf *elf, char **name, struct build_id *id)
+{
+	CLEANUP(section_free) struct section link = { 0 };
+	GElf_Shdr header;
+	bool is_standard = section_find(elf, ".debug_sup", &header);
+	struct cursor in;
+
+	TRY(section_load(elf, is_standard ? ".debug_sup" : ".gnu_debugaltlink", &link));
+	in = cursor_of(link.bytes, link.size);
+	cursor_bytes(&in, is_standard ? 3 : 0);
+	*name = text_copy(cursor_text(&in));
+	if (is_standard)
+		in = cursor_part(&in, cursor_uleb(&in));
+	*id = build_id_of(in.at, in.left);
+	return link.size && !id->size ? error_new("its link to a supplementary file is damaged") :
+					NULL;
+}
+
+static bool supplement_matches(Elf *elf, const struct build_id *wanted)
 {
 	const void *bytes;
 	ssize_t size = dwelf_elf_gnu_build_id(elf, &bytes);
 	struct build_id id = build_id_of(bytes, size > 0 ? (size_t)size : 0);
+	AUTO_FREE char *name = NULL;
 
-	return id.size && build_id_equal(&id, wanted);
+	if (!id.size)
+		error_free(link_read(elf, &name, &id));
+	return id.size && !(name && *name) && build_id_equal(&id, wanted);
 }
 
 /* Frees `path`. */
@@ -116,7 +138,7 @@ static struct source_file *supplement_try(char *path, const struct build_id *id)
 	struct error *error = file_open_regular(path, &fd);
 
 	file->owned = error ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-	if (file->owned && build_id_matches(file->owned, id))
+	if (file->owned && supplement_matches(file->owned, id))
 		error = view_open(file, file->owned, path);
 	error_free(error);
 	free(path);
@@ -129,20 +151,13 @@ static struct source_file *supplement_try(char *path, const struct build_id *id)
 /* dwz moves what several debug files share into one more. */
 static struct error *supplement_open(struct opened_file *file, Elf *elf, const char *symfs)
 {
-	CLEANUP(section_free) struct section link = { 0 };
 	AUTO_BUFFER struct buffer hex = { 0 };
+	AUTO_FREE char *name = NULL;
 	struct build_id id;
-	struct cursor in;
-	const char *name;
 
-	TRY(section_load(elf, ".gnu_debugaltlink", &link));
-	if (!link.size)
-		return NULL;
-	in = cursor_of(link.bytes, link.size);
-	name = cursor_text(&in).data;
-	id = build_id_of(in.at, in.left);
+	TRY(link_read(elf, &name, &id));
 	if (!id.size)
-		return error_new("its section .gnu_debugaltlink is damaged");
+		return NULL;
 	build_id_format(&id, &hex);
 	buffer_string(&hex);
 	file->supplement = supplement_try(name[0] == '/' ? string_format("%s%s", symfs, name) :
@@ -154,8 +169,10 @@ static struct error *supplement_open(struct opened_file *file, Elf *elf, const c
 						     symfs, hex.data, hex.data + 2),
 				       &id);
 	if (!file->supplement)
-		return error_new("its supplementary file %s with build-id %s is missing or damaged",
-				 name, hex.data);
+		return error_new(
+			"its supplementary file %s with build-id %s is missing or damaged: "
+			"install its debug package again",
+			name, hex.data);
 	dwarf_setalt(file->public.dwarf, file->supplement->dwarf);
 	return NULL;
 }

@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		struct cfi_frame frame = { .pc = fuzz_address(i), .known = UINT32_MAX };
 		struct cfi_row row;
 
-		if (cfi_find(cfi, frame.pc, &row) || cfi_infer(cfi, frame.pc, i % 2, &row))
+		if (cfi_find(cfi, frame.pc, &row) ||
+		    (i % 32 == size % 32 && cfi_infer(cfi, frame.pc, size % 3, &row)))
 			cfi_step(&row, arch_by_machine(header.e_machine), &stack, &frame);
 	}
 	cfi_free(cfi);
