@@ -1,0 +1,57 @@
+# The everyday commands. Meson does the building. Each target first installs what it lacks from
+# packages.txt, unless PACKAGES=no.
+
+BUILD ?= build
+export BUILD
+
+.PHONY: all demo test lint sanitize fuzz bench install clean
+.NOTPARALLEL:
+
+all:
+	@scripts/packages build
+	@test -f $(BUILD)/build.ninja || meson setup $(BUILD) $(MESON_FLAGS)
+	@ninja -C $(BUILD) perch
+
+# Profiles Python as it parses and compiles for two seconds.
+demo: all
+	@scripts/packages demo
+	scripts/as-profiler $(BUILD)/perch record -g -o $(BUILD)/demo.data -- \
+		/usr/bin/python3.11 tests/workloads/interpreter.py 2
+	scripts/as-profiler $(BUILD)/perch report --stdio -i $(BUILD)/demo.data \
+		--no-children -g none --percent-limit 1
+	@echo "For the callers: $(BUILD)/perch report -i $(BUILD)/demo.data"
+
+# Packages come first, so that Meson finds Criterion.
+test:
+	@scripts/packages build test
+	@$(MAKE) --no-print-directory all
+	@meson configure $(BUILD) -Dtests=enabled
+	scripts/test $(BUILD) $(PYTEST_FLAGS)
+
+lint: all
+	@scripts/packages test lint
+	@meson configure $(BUILD) -Dtests=enabled && ninja --quiet -C $(BUILD) build.ninja
+	scripts/layers
+	scripts/lint
+
+sanitize: sanitize-asan sanitize-tsan
+
+sanitize-tsan: PYTEST_FLAGS += -m threaded
+sanitize-%:
+	@scripts/packages build test sanitize
+	@test -f build-$*/build.ninja || meson setup build-$* --native-file scripts/$*.ini >/dev/null
+	scripts/test build-$* $(PYTEST_FLAGS)
+
+fuzz:
+	@scripts/packages build test sanitize
+	scripts/fuzz
+
+bench: all
+	@scripts/packages demo bench
+	scripts/as-profiler /usr/bin/python3 -B -m bench --perch $(BUILD)/perch $(BENCH_FLAGS)
+
+install: all
+	meson install -C $(BUILD)
+
+clean:
+	rm -rf $(BUILD) build-asan build-tsan build-fuzz
