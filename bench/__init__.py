@@ -1,0 +1,1 @@
+"""perch's benchmarks. See `python3 -m bench --help`."""

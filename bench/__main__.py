@@ -1,0 +1,107 @@
+"""Measures perch beside its peers, and prints Markdown tables.
+
+From the checkout: python3 -m bench [OPTION...] [PATTERN...], or make bench BENCH_FLAGS='...'.
+A missed target is only shown. The status is 1 if a command fails or leaves samples out.
+"""
+
+import argparse
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from . import agreement, growth, recording, speed
+from .measure import ROOT, Bench, output
+
+SECTIONS = [*speed.SECTIONS, agreement.SECTION, *recording.SECTIONS, growth.SECTION]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python3 -m bench",
+        description=__doc__,
+        epilog="PERF names perf 6.1 (default: perf), and PERF_NEW perf 6.12. samply is on PATH.",
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN",
+        help="run the rows whose names hold all its parts: speed, script/jit, growth/stacks")
+    add("--list", action="store_true", help="print the rows' names")
+    add("--perch", type=Path, default=ROOT / "build/perch", help="default: build/perch")
+    add("--recordings", type=Path, metavar="FOLDER",
+        help="use the NAME.data that are here; others are made and kept in bench/ beside perch")
+    add("--no-peers", action="store_true", help="do not time perf and samply")
+    add("--runs", type=int, default=5, help="runs of perch for each median (default: 5)")
+    add("--scale", type=float, default=1, help="multiplies the inputs' sizes, for a quick trial")
+    options = parser.parse_args()
+    if options.runs < 1 or options.scale <= 0:
+        parser.error("--runs and --scale must be above 0")
+    return options
+
+
+def is_selected(name: str, patterns: list[str]) -> bool:
+    parts = set(name.split("/"))
+    return not patterns or any(parts >= set(pattern.split("/")) for pattern in patterns)
+
+
+def print_setting(bench: Bench) -> None:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    print(f"- Hardware: {cpu[1] if cpu else platform.machine()}, {len(os.sched_getaffinity(0))} "
+          f"CPUs, {memory:.0f} GiB, Linux {platform.release()}")
+    print(f"- {output([bench.perch, 'version']).strip()}: the median of {bench.runs} runs")
+    for name, missing in [("perf", "not installed"), ("perf 6.12", "PERF_NEW is not set"),
+                          ("samply", "not on PATH")]:
+        if path := bench.peers.get(name):
+            print(f"- {output([path, '--version']).strip()}: one run")
+        else:
+            print(f"- {name}: skipped ({missing if bench.wants_peers else '--no-peers'})")
+    if bench.scale != 1:
+        print(f"- Inputs are {bench.scale:g} times their usual size, so the targets do not apply")
+
+
+def main() -> int:
+    options = parse_options()
+    chosen = [
+        (section, [row for row in section.rows
+                   if is_selected(f"{section.name}/{row}", options.patterns)])
+        for section in SECTIONS
+    ]
+    names = [f"{section.name}/{row}" for section, rows in chosen for row in rows]
+    if not names:
+        sys.exit("bench: no row has such a name; see --list")
+    if options.list:
+        print("\n".join(names))
+        return 0
+
+    perf = os.environ.get("PERF", "perf")
+    peers = {"perf": perf, "perf 6.12": os.environ.get("PERF_NEW", ""), "samply": "samply"}
+    found = {name: os.path.abspath(path) for name, program in peers.items()
+             if (path := shutil.which(program))}
+    perch = options.perch.resolve()
+    kept = perch.parent / "bench"
+    kept.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept) as scratch:
+        bench = Bench(
+            perch=perch, perf=found.get("perf", perf), wants_peers=not options.no_peers,
+            peers={} if options.no_peers else found, runs=options.runs, scale=options.scale,
+            recordings=options.recordings, kept=kept, scratch=Path(scratch),
+        )
+        # With an empty home, no tool has a cache or settings. rustup still needs its own.
+        os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
+        os.environ.update(HOME=scratch, DEBUGINFOD_URLS="", LC_ALL="C")
+        print_setting(bench)
+        for section, rows in chosen:
+            section.show(bench, rows)
+    return int(bench.failed)
+
+
+try:
+    sys.exit(main())
+except (OSError, subprocess.CalledProcessError) as error:
+    sys.exit(f"bench: {error}")
+except KeyboardInterrupt:
+    sys.exit(130)

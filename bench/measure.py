@@ -1,0 +1,157 @@
+"""Runs and times commands, and prints the tables."""
+
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Bench:
+    perch: Path
+    perf: str  # makes the inputs and counts their samples, even where it is not timed
+    wants_peers: bool
+    peers: dict[str, str]  # those to time
+    runs: int
+    scale: float
+    recordings: Path | None
+    kept: Path  # for inputs that later runs reuse
+    scratch: Path
+    failed: bool = False
+
+    def scaled(self, count: float) -> int:
+        return max(1, round(count * self.scale))
+
+    def same(self, counted: int, expected: int) -> str:
+        if counted == expected:
+            return "same"
+        self.failed = True
+        return f"**{counted:,}, not {expected:,}**"
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    headings: list[str]
+    rows: dict[str, Callable[[Bench], list[str]]]  # each gives its cells
+
+    def show(self, bench: Bench, rows: list[str]) -> None:
+        if rows:
+            print(f"\n### {self.title}\n")
+            print_row(self.headings)
+            print_row(["---"] * len(self.headings))
+        for row in rows:
+            try:
+                cells = self.rows[row](bench)
+            except subprocess.CalledProcessError as error:
+                print(f"bench: {shlex.join(map(str, error.cmd))}: status {error.returncode}\n"
+                      f"{error.stderr}", file=sys.stderr)
+                bench.failed = True
+                cells = [row, "**failed**"]
+            print_row(cells + [""] * (len(self.headings) - len(cells)))
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def verdict(is_met: bool) -> str:
+    return "yes" if is_met else "**no**"
+
+
+def lines(command: Command, feed: Path | None = None) -> Iterator[str]:
+    """The output, which may be gigabytes, a line at a time. `feed` is piped to the command."""
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        with subprocess.Popen(piped(command, feed), stdin=subprocess.DEVNULL, stderr=errors,
+                              stdout=subprocess.PIPE, errors="replace") as process:
+            assert process.stdout
+            yield from process.stdout
+        if process.returncode:
+            errors.seek(0)
+            raise subprocess.CalledProcessError(process.returncode, command, stderr=errors.read())
+
+
+def output(command: Command) -> str:
+    return "".join(lines(command))
+
+
+def piped(command: Command, feed: Path | None) -> Command:
+    return ["sh", "-c", 'cat "$0" | "$@"', feed, *command] if feed else command
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float  # the peak resident memory, mapped pages included
+
+    @property
+    def time(self) -> str:
+        return f"{self.seconds:.{3 if self.seconds < 1 else 2}f} s"
+
+    @property
+    def memory(self) -> str:
+        return f"{self.megabytes:,.0f} MB"
+
+
+def measure(command: Command, runs: int = 1, feed: Path | None = None) -> Cost:
+    """The median time and the highest memory, with the output thrown away."""
+    times, peaks = [], []
+    with tempfile.NamedTemporaryFile("r") as peak:
+        # A child of Python would inherit Python's own peak; GNU time is small.
+        timed = piped(["/usr/bin/time", "-f", "%M", "-o", peak.name, *command], feed)
+        for _ in range(runs):
+            start = time.perf_counter()
+            subprocess.run(timed, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+                           stderr=subprocess.PIPE, errors="replace")
+            times.append(time.perf_counter() - start)
+            peaks.append(int(Path(peak.name).read_text()) * 1024 / 1e6)
+    return Cost(statistics.median(times), max(peaks))
+
+
+@dataclass(frozen=True)
+class Totals:
+    samples: int
+    period: int
+
+
+def check_totals(bench: Bench, command: Command, totals: Totals, feed: Path | None = None) -> str:
+    """Runs a report, script or export of perch's, and checks that it accounts for every sample."""
+    if command[1] == "script":
+        # grep keeps up with perch, and Python does not.
+        counter: Command = ["bash", "-c", r'set -o pipefail; "$@" | grep -cP "^[^\t]"', "-"]
+        return bench.same(int("".join(lines([*counter, *command], feed))), totals.samples)
+    weight = re.compile(r"# Event count.* (\d+)$" if command[1] == "report" else r".* (\d+)$")
+    period = sum(int(match[1]) for line in lines(command, feed) if (match := weight.match(line)))
+    return bench.same(period, totals.period)
+
+
+@dataclass(frozen=True)
+class Stack:
+    sample: str  # its thread and time
+    frames: list[tuple[int, str]]  # addresses and functions, the leaf first
+
+
+def stacks(program: str | Path, recording: Path, *options: str) -> Iterator[Stack]:
+    """What the `script` of perch or of perf shows, without inlined frames."""
+    stack = None
+    for line in lines([program, "script", "-i", recording, "--no-inline", "--ns",
+                       "-F", "tid,time,ip,sym", *options]):
+        if line.startswith("\t") and stack:
+            address, _, function = line.strip().partition(" ")
+            stack.frames.append((int(address, 16), function))
+        elif line.strip():
+            if stack:
+                yield stack
+            stack = Stack(" ".join(line.split()), [])
+    if stack:
+        yield stack

@@ -1,0 +1,159 @@
+"""What `perch record -g` gives, and what it costs."""
+
+import re
+import statistics
+import struct
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+from . import workloads
+from .measure import Bench, Command, Section, output, stacks, verdict
+
+WORKLOADS = ["compiler", "interpreter", "processes", "jit", "rust"]
+FIXED_WORK = ["compiler", "processes", "rust"]  # the others run for a fixed time
+PERF_MODES = ["fp", "dwarf", "dwarf,65528"]
+NO_RUST = ["rust", "skipped: rustc is not on PATH"]
+KERNEL_START = 2**63
+# A stripped program's own entry point has no name, so the frame below it counts too.
+ENTRY_POINT = re.compile(r"_start$|_dl_start|__libc_start_main|start_thread|(__GI_)?_*clone3?$")
+MEMORY_TARGET = 150
+
+
+def record_command(bench: Bench, program: Command, *options: str) -> tuple[Command, Path]:
+    path = bench.scratch / "perch.data"
+    path.unlink(missing_ok=True)
+    return [bench.perch, "record", "-g", "-o", path, *options, "--", *program], path
+
+
+def record(bench: Bench, program: Command) -> Path:
+    command, path = record_command(bench, program)
+    output(command)
+    return path
+
+
+def whole_share(program: str | Path, path: Path) -> float:
+    """The share of user stacks that reach the entry point of the program or of a thread."""
+    whole = []
+    for stack in stacks(program, path, "--max-stack", "8192"):
+        user = [name for address, name in stack.frames
+                if address < KERNEL_START or name == "[truncated]"]
+        if user:
+            whole.append(user[-1] != "[truncated]" and any(map(ENTRY_POINT.match, user[-2:])))
+    return statistics.fmean(whole or [False])
+
+
+def lost_samples(path: Path) -> int:
+    """From the file's own records, which may give one loss both as LOST and as LOST_SAMPLES."""
+    data = path.read_bytes()
+    at, size = struct.unpack_from("<QQ", data, 40)
+    end, count_offsets, lost = at + size, {2: 16, 13: 8}, {2: 0, 13: 0}
+    while at < end:
+        kind, _, size = struct.unpack_from("<IHH", data, at)
+        assert size and kind not in (81, 83), "the recording is damaged or compressed"
+        if kind in lost:
+            lost[kind] += struct.unpack_from("<Q", data, at + count_offsets[kind])[0]
+        at += size
+    return max(lost.values())
+
+
+def size_row(mode: list[str], bench: Bench) -> list[str]:
+    path = record(bench, [workloads.truth(bench), *mode])
+    reach = [any(name == "main" for _, name in stack.frames)
+             for stack in stacks(bench.perch, path, "--max-stack", "8192")]
+    share, size = statistics.fmean(reach), path.stat().st_size / len(reach)
+    # Each of the 200 frames of a deep stack takes 8 bytes, so the size has no target there.
+    is_met = share > 0.98 and (size < 400 or mode[0] == "deep")
+    return [f"`truth {' '.join(mode)}`", f"{len(reach):,}", f"{share:.2%}", f"{size:,.0f}",
+            verdict(is_met)]
+
+
+def whole_row(name: str, bench: Bench) -> list[str]:
+    if not workloads.is_available(name):
+        return NO_RUST
+    program = workloads.command(bench, name)
+    shares, lost = [], 0
+    for _ in range(bench.runs):
+        path = record(bench, program)
+        shares.append(whole_share(bench.perch, path))
+        lost += lost_samples(path)
+    cells = [name, ", ".join(f"{share:.2%}" for share in shares), f"{lost:,}",
+             verdict(min(shares) >= 0.99 and not lost)]
+    if "perf" not in bench.peers:
+        return [*cells, "skipped"]
+    for mode in PERF_MODES:
+        path = bench.scratch / "perf.data"
+        workloads.perf_record(bench, path, ["-F", "499", "--call-graph", mode], program)
+        cells.append(f"{whole_share(bench.perf, path):.2%}")
+        path.unlink()
+    return cells
+
+
+def slowdown_row(name: str, bench: Bench) -> list[str]:
+    if not workloads.is_available(name):
+        return NO_RUST
+    elapsed = bench.scratch / "elapsed"
+    program: Command = ["/usr/bin/time", "-f", "%e", "-o", elapsed,
+                        *workloads.command(bench, name)]
+    alone, recorded = [], []
+    for _ in range(bench.runs):  # in turns, so that a drift in the machine's speed hits both
+        output(program)
+        alone.append(float(elapsed.read_text()))
+        record(bench, program)
+        recorded.append(float(elapsed.read_text()))
+    before, after = statistics.median(alone), statistics.median(recorded)
+    return [name, f"{before:.2f} s ({min(alone):.2f} to {max(alone):.2f})",
+            f"{after:.2f} s ({min(recorded):.2f} to {max(recorded):.2f})",
+            f"{after / before - 1:+.1%}", verdict(after / before < 1.05)]
+
+
+def recorder_peak(bench: Bench, program: Command, *options: str) -> tuple[float, int]:
+    """Megabytes, and lost samples. Polled, since wait() would count the profiled program too."""
+    command, path = record_command(bench, program, *options)
+    log, peak = bench.scratch / "log", 0
+    with log.open("w") as errors:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+    while process.poll() is None:
+        if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(match[1])
+        time.sleep(0.005)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command, stderr=log.read_text())
+    return peak * 1024 / 1e6, lost_samples(path)
+
+
+def memory_row(name: str, options: list[str], bench: Bench) -> list[str]:
+    if not workloads.is_available(name):
+        return NO_RUST
+    peaks = [recorder_peak(bench, workloads.command(bench, name, length), *options)
+             for length in (1, 10)]
+    return [" ".join([name, *options]), *(f"{size:.0f} MB, {lost:,} lost" for size, lost in peaks),
+            verdict(all(size < MEMORY_TARGET for size, _ in peaks))]
+
+
+SECTIONS = [
+    Section(
+        "record", "`record -g` on a program without frame pointers",
+        ["program", "samples", "reach `main`", "bytes a sample, names included",
+         "over 98%; `split` under 400 bytes"],
+        {f"size/{mode[0]}": partial(size_row, mode) for mode in (["split"], ["deep", "200"])},
+    ),
+    Section(
+        "record", "Whole user stacks",
+        ["workload", "`perch record -g`, each run", "samples lost", "99%, none lost",
+         *(f"perf, `{mode}`" for mode in PERF_MODES)],
+        {f"whole/{name}": partial(whole_row, name) for name in WORKLOADS},
+    ),
+    Section(
+        "record", "Slow-down under `record -g`",
+        ["workload", "alone", "recorded", "slow-down", "under 5%"],
+        {f"slowdown/{name}": partial(slowdown_row, name) for name in FIXED_WORK},
+    ),
+    Section(
+        "record", "The recorder's peak memory",
+        ["workload", "usual length", "ten times as long", f"under {MEMORY_TARGET} MB"],
+        {f"memory/{name}": partial(memory_row, name, []) for name in WORKLOADS}
+        | {"memory/overload": partial(memory_row, "interpreter", ["-F", "max"])},
+    ),
+]

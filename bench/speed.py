@@ -1,0 +1,94 @@
+"""How fast perch analyses perf's recordings, and in how much memory."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from . import workloads
+from .measure import Bench, Command, Section, check_totals, measure, verdict
+
+FOUR = ["compiler", "interpreter", "processes", "jit"]
+REPORT = "report --stdio --no-inline"
+SCRIPT = "script --no-inline"
+EXPORT = "export --format folded --no-inline"
+MEMORY_TARGET = 200
+
+
+@dataclass(frozen=True)
+class Race:
+    name: str
+    words: str
+    inputs: list[str]
+    peer: str
+    target: int  # how many times faster than the peer
+
+
+RACES = [
+    Race("report", REPORT, FOUR, "perf", 30),
+    Race("script", SCRIPT, FOUR, "perf", 20),
+    Race("inline", "script --inline", ["interpreter"], "perf", 20),
+    Race("inline-new", "script --inline", ["interpreter"], "perf 6.12", 1),
+    Race("report", "report --stdio", ["flat"], "perf", 3),
+    Race("export", EXPORT, FOUR, "samply", 3),
+]
+
+
+def race_row(race: Race, name: str, bench: Bench) -> list[str]:
+    path = workloads.recording(bench, name)
+    totals = workloads.totals(bench.perf, path)
+    words: Command = [*race.words.split(), "-i", path]
+    same = check_totals(bench, [bench.perch, *words], totals)
+    read = measure(["cat", path], bench.runs)
+    ours = measure([bench.perch, *words], bench.runs)
+    cells = [
+        f"`{race.words}`", f"{name}, {path.stat().st_size / 1e6:.0f} MB",
+        f"{totals.samples:,}, {same}", read.time,
+        f"{ours.time} ({ours.seconds / read.seconds:.1f})", ours.memory,
+        "" if race.name == "export" else verdict(ours.megabytes <= MEMORY_TARGET), race.peer,
+    ]
+    if race.peer not in bench.peers:
+        return [*cells, "skipped"]
+    if race.peer == "samply":
+        words = ["import", "--save-only", "-o", bench.scratch / "profile.json.gz", path]
+    theirs = measure([bench.peers[race.peer], *words])
+    ratio = theirs.seconds / ours.seconds
+    return [*cells, f"{theirs.time} ({theirs.seconds / read.seconds:.0f})", theirs.memory,
+            f"**{ratio:.1f}x**", f"{race.target}x: {verdict(ratio >= race.target)}"]
+
+
+def start_row(bench: Bench) -> list[str]:
+    words: Command = ["record", "-g", "-o", bench.scratch / "true.data", "true"]
+    ours = measure([bench.perch, *words], bench.runs)
+    cells = ["`record -g true`, against perf", ours.time]
+    if "perf" not in bench.peers:
+        return [*cells, "skipped"]
+    theirs = measure([bench.perf, *words])
+    ratio = theirs.seconds / ours.seconds
+    return [*cells, theirs.time, f"**{ratio:.1f}x**", f"10x: {verdict(ratio >= 10)}"]
+
+
+def workers_row(words: str, bench: Bench) -> list[str]:
+    path = workloads.recording(bench, "compiler")
+    measure(["cat", path])
+    one, two = (measure([bench.perch, *words.split(), "-i", path, "--jobs", jobs], bench.runs)
+                for jobs in "12")
+    ratio = one.seconds / two.seconds
+    return [f"`{words}`, compiler, two workers against one", two.time, one.time,
+            f"**{ratio:.2f}x**", f"1.5x: {verdict(ratio >= 1.5)}"]
+
+
+SECTIONS = [
+    Section(
+        "speed", "Analysis, with a warm page cache",
+        ["command", "input", "samples, against perf", "`cat`", "perch (× `cat`)", "memory",
+         f"within {MEMORY_TARGET} MB", "peer", "its time (× `cat`)", "its memory", "faster by",
+         "target met"],
+        {f"{race.name}/{name}": partial(race_row, race, name)
+         for race in RACES for name in race.inputs},
+    ),
+    Section(
+        "speed", "Start-up and workers",
+        ["measure", "time", "against", "faster by", "target met"],
+        {"start": start_row, "workers/report": partial(workers_row, REPORT),
+         "workers/script": partial(workers_row, SCRIPT)},
+    ),
+]
