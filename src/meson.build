@@ -10,6 +10,16 @@ subdir('analysis')
 subdir('view')
 subdir('cmd')
 
+# For `perch version --build-options`: NAME=VERSION, or NAME= for an optional one that is absent.
+versions = []
+foreach library : libraries
+  if library.type_name() in ['pkgconfig', 'not-found']
+    entry = library.name() + '=' + (library.found() ? library.version() : '')
+    versions += entry in versions ? [] : entry
+  endif
+endforeach
+config.set_quoted('PERCH_LIBRARIES', ' '.join(versions))
+
 configure_file(output: 'config.h', configuration: config)
 includes = include_directories('.')
 core_library = static_library('core', sources, include_directories: includes, dependencies: libraries)

@@ -6,6 +6,10 @@
 /* clang-format off */
 #define EACH_COMMAND(X) \
 	X(buildid_cache) \
+	X(evlist) \
+	X(buildid_list) \
+	X(inject) \
+	X(repair) \
 	X(version)
 /* clang-format on */
 

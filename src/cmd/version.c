@@ -1,18 +1,34 @@
 #include "cmd/commands.h"
 #include "config.h"
 
+struct settings {
+	bool build_options;
+};
+
 static struct error *version_run(void *settings, struct invocation *invocation)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
+	struct text rest = text_of(PERCH_LIBRARIES), library, name;
 
-	(void)settings;
 	(void)invocation;
 	buffer_add_string(&out, "perch version " PERCH_VERSION "\n");
+	while (((struct settings *)settings)->build_options && text_word(&rest, &library) &&
+	       text_split(&library, '=', &name))
+		buffer_format(&out, "%22.*s: [ %s ]%s%.*s\n", TEXT_ARGS(name),
+			      library.length ? "on " : "OFF", library.length ? "  # " : "",
+			      TEXT_ARGS(library));
 	return command_print(&out);
 }
 
+static const struct option options[] = {
+	{ 0, "build-options", NULL, "Also list the libraries that perch was built with.",
+	  OPTION_FIELD(struct settings, build_options) },
+	{ 0 },
+};
+
 const struct command version_command = {
-	.syntax = { .command = "version" },
+	.syntax = { "version", (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Show the version of perch.",
+	.settings_size = sizeof(struct settings),
 	.run = version_run,
 };

@@ -35,15 +35,14 @@ struct writer {
 	uint64_t plain_total, compressed_total;
 };
 
-static struct error *failure_explain(const struct writer *writer, struct error *error)
+static struct error *failure_explain(struct error *error)
 {
 	int code = error ? error->code : 0;
 
 	if (code == EPIPE)
 		return error_advise(error, "the program that was reading it has ended");
 	if (code == ENOSPC || code == EDQUOT || code == EFBIG)
-		return error_advise(error, "%smake room, or choose another place with -o",
-				    writer->written ? "the records so far are kept; " : "");
+		return error_advise(error, "make room, or choose another place with -o");
 	return error;
 }
 
@@ -75,7 +74,7 @@ static struct error *records_write(struct writer *writer, const void *records, s
 			writer->written += record.size;
 		error_free(file_cut(writer));
 	}
-	return failure_explain(writer, error);
+	return failure_explain(error);
 }
 
 static struct error *pending_write(struct writer *writer)
@@ -272,7 +271,7 @@ static struct error *writer_begin(struct writer *writer)
 		TRY(pipe_start_encode(writer, &out));
 	else
 		file_start_encode(writer, &out);
-	TRY(failure_explain(writer, file_write(options->fd, options->name, out.data, out.length)));
+	TRY(failure_explain(file_write(options->fd, options->name, out.data, out.length)));
 	writer->written = out.length;
 	return NULL;
 }
@@ -432,7 +431,7 @@ struct error *writer_finish(struct writer *writer)
 		writer->start = unfinished;
 		error_free(file_cut(writer));
 	}
-	error = error_first(error, failure_explain(writer, failure));
+	error = error_first(error, failure_explain(failure));
 	return error_first(error, start_write(writer));
 }
 

@@ -1,0 +1,106 @@
+#include "binary/identify.h"
+#include "cmd/commands.h"
+#include "cmd/hits.h"
+
+struct settings {
+	const char *input;
+	bool with_hits, kernel, force;
+};
+
+struct listing {
+	struct strings lines; /* each once, in the order in which they came */
+	const struct header *header;
+	bool shows_unknown;
+};
+
+static void line_add(struct listing *listing, const struct build_id *id, struct text path)
+{
+	AUTO_BUFFER struct buffer line = { 0 };
+
+	build_id_format(id, &line);
+	buffer_pad(&line, 0, -2 * BUILD_ID_SIZE_LIMIT);
+	buffer_add_char(&line, ' ');
+	buffer_add_printable(&line, path);
+	strings_add(&listing->lines, buffer_text(&line));
+}
+
+static void module_list(void *context, struct module *module, unsigned mode)
+{
+	struct listing *listing = context;
+	const struct build_id *id = &module->build_id;
+
+	(void)mode;
+	/* In a pipe, it may have come after the mapping. */
+	if (!id->size && header_build_id(listing->header, text_of(module->path)))
+		id = header_build_id(listing->header, text_of(module->path));
+	if (id->size || listing->shows_unknown)
+		line_add(listing, id, text_of(module->path));
+}
+
+static struct error *recording_list(const struct settings *settings, struct warnings *warnings,
+				    struct buffer *out)
+{
+	struct reader *reader;
+	struct error *error = NULL;
+
+	TRY(reader_open(settings->input, warnings, &reader));
+	const struct header *header = reader_header(reader);
+	struct listing listing = { .header = header, .shows_unknown = settings->with_hits };
+
+	/* Without the feature, build-ids can only be among the records. */
+	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
+		error = hits_find(reader, warnings,
+				  &(struct hit_sink){ &listing, .take_module = module_list });
+	for (size_t i = 0; !settings->with_hits && i < header->build_ids.entries.count; i++) {
+		const struct build_id_record *entry = header->build_ids.entries.items[i].pointer;
+
+		line_add(&listing, &entry->build_id, entry->path);
+	}
+	vector_each(line, &listing.lines.texts)
+		buffer_format(out, "%s\n", line->data);
+	if (!error && !out->length)
+		warnings_add(warnings, "%s holds no build-ids; 'perch inject -b' adds them",
+			     reader_name(reader));
+	strings_free(&listing.lines);
+	reader_close(reader);
+	return error;
+}
+
+static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
+{
+	const struct settings *settings = untyped;
+	struct build_id id = settings->kernel ? identify_kernel() : identify_file(settings->input);
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	if (settings->kernel && !id.size)
+		return error_new("cannot find the kernel's build-id in /sys/kernel/notes; is sysfs "
+				 "mounted?");
+	if (id.size) {
+		build_id_format(&id, &out);
+		buffer_add_char(&out, '\n');
+	} else {
+		TRY(recording_list(settings, invocation->warnings, &out));
+	}
+	return command_print(&out);
+}
+
+static const struct option options[] = {
+	{ 'i', "input", "FILE", "Read this recording or binary (default: perf.data).",
+	  OPTION_FIELD(struct settings, input) },
+	{ 'H', "with-hits", NULL, "List only the binaries that a sample's stack is in.",
+	  OPTION_FIELD(struct settings, with_hits) },
+	{ 'k', "kernel", NULL, "Show the build-id of the running kernel.",
+	  OPTION_FIELD(struct settings, kernel) },
+	{ 'f', "force", NULL, FORCE_HELP, OPTION_FIELD(struct settings, force) },
+	{ 0 },
+};
+
+const struct command buildid_list_command = {
+	.syntax = { "buildid-list", (const struct option_group[]){ { "Options", options }, { 0 } },
+		    "-m --kernel-maps -v --verbose" },
+	.summary = "List the build-ids of a recording's binaries.",
+	.examples = "perch buildid-list -H -i perf.data\n",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .input = "perf.data" },
+	.run = buildid_list_run,
+};

@@ -1,0 +1,30 @@
+/* Copies a recording to a new file or a pipe, in the plainest form: for inject and repair. */
+#pragma once
+
+#include "base/file.h"
+#include "format/reader.h"
+#include "format/writer.h"
+
+struct rewrite {
+	struct reader *reader;
+	struct writer *writer;
+	struct draft draft;
+	bool keeps_old;
+	bool is_settled; /* the records that the writer's own header replaces are over */
+};
+
+/* Refuses an output that is the input. Close the zeroed `rewrite` afterwards, even on failure. */
+MUST_USE struct error *rewrite_open(struct rewrite *rewrite, const char *input, const char *output,
+				    struct warnings *warnings);
+void rewrite_close(struct rewrite *rewrite);
+
+/* Passes on a record of the input, unless the output's header stands for it. */
+MUST_USE struct error *rewrite_add(struct rewrite *rewrite, const struct record *record);
+
+/* Reads and passes on, in their stored order, all the records that `keeps` accepts, if given. */
+MUST_USE struct error *rewrite_copy(struct rewrite *rewrite,
+				    bool (*keeps)(void *context, const struct record *record),
+				    void *context);
+
+/* Completes the output, and only then gives it its name. */
+MUST_USE struct error *rewrite_finish(struct rewrite *rewrite);
