@@ -7,8 +7,6 @@
 #define NAMES_VERSION 1
 #define NAMES_SIZE_LIMIT (256 * MIB)
 #define NAMES_EXPANSION_LIMIT 32
-/* The most positions that a chain takes from the one before it. */
-#define NAMES_SHARED_LIMIT 16
 
 /* What a section of `size` bytes may unpack to. */
 static inline size_t names_size_limit(size_t size)
@@ -17,8 +15,7 @@ static inline size_t names_size_limit(size_t size)
 }
 
 struct embedded_module {
-	struct module_key key;
-	struct build_id build_id; /* of the file that gave the names */
+	struct module_key key; /* with the build-id of the file that gave the names */
 	const char *problem; /* or NULL */
 	struct segments segments;
 	struct symbols symbols;

@@ -120,7 +120,8 @@ static bool image_read_segments(struct image *image, size_t count)
 		if (header.p_type == PT_NOTE)
 			image_read_notes(image, image_part(image, header.p_offset, header.p_filesz),
 					 header.p_align);
-		if (header.p_type == PT_LOAD && header.p_filesz)
+		if (header.p_type == PT_LOAD && header.p_filesz &&
+		    image->segments.count < SEGMENT_LIMIT)
 			vector_push(&image->segments,
 				    (struct segment){ header.p_vaddr, header.p_offset,
 						      header.p_filesz });

@@ -16,6 +16,9 @@ enum image_reader {
 	IMAGE_READER_COUNT
 };
 
+/* They are searched one by one. Linkers make fewer than ten. */
+#define SEGMENT_LIMIT 256
+
 /* Where the linker's addresses lie among a module's offsets. */
 struct segments {
 	struct segment {

@@ -8,7 +8,7 @@
 
 struct embedded {
 	VECTOR(struct embedded_module *) modules;
-	struct index index;
+	struct map by_identity; /* see identity_hash() */
 	struct arena arena;
 };
 
@@ -46,10 +46,8 @@ static struct build_id build_id_decode(struct cursor *in)
 	return build_id_of(cursor_bytes(in, size), size);
 }
 
-static void key_decode(struct cursor *in, struct embedded_module *module)
+static void key_decode(struct cursor *in, struct module_key *key)
 {
-	struct module_key *key = &module->key;
-
 	key->kind = (enum module_kind)cursor_u8(in);
 	key->start = cursor_u8(in); /* all that is kept of it: see module_key_is_compat_vdso() */
 	key->path = cursor_text(in);
@@ -57,7 +55,7 @@ static void key_decode(struct cursor *in, struct embedded_module *module)
 	key->device_minor = (uint32_t)cursor_uleb(in);
 	key->inode = cursor_uleb(in);
 	key->inode_generation = cursor_uleb(in);
-	module->build_id = build_id_decode(in);
+	key->build_id = build_id_decode(in);
 }
 
 static void segments_decode(struct cursor *in, struct segments *segments)
@@ -68,7 +66,8 @@ static void segments_decode(struct cursor *in, struct segments *segments)
 		segment.address = cursor_uleb(in);
 		segment.offset = cursor_uleb(in);
 		segment.size = cursor_uleb(in);
-		vector_push(segments, segment);
+		if (segments->count < SEGMENT_LIMIT)
+			vector_push(segments, segment);
 	}
 }
 
@@ -107,32 +106,18 @@ static const char *function_decode(struct decoder *decoder)
 	return string->shown;
 }
 
-/* A chain starts with as many of the previous one's outermost positions as the two share. */
-static struct source_chain chain_decode(struct decoder *decoder, struct source_chain previous)
+static struct source_chain chain_decode(struct decoder *decoder)
 {
-	struct cursor *in = &decoder->in;
-	size_t shared = cursor_u8(in), own = count_decode(in);
-
-	if (shared > previous.count || shared > NAMES_SHARED_LIMIT || own > in->left / 3) {
-		cursor_fail(in);
-		return (struct source_chain){ 0 };
-	}
-	if (!own)
-		return (struct source_chain){ shared ?
-						      previous.positions + previous.count - shared :
-						      NULL,
-					      (uint32_t)shared };
+	size_t count = count_decode(&decoder->in);
 	struct source_position *positions =
-		arena_allocate(&decoder->embedded->arena, (own + shared) * sizeof(*positions));
+		arena_allocate(&decoder->embedded->arena, count * sizeof(*positions));
 
-	for (size_t i = 0; i < own; i++) {
+	for (size_t i = 0; i < count; i++) {
 		positions[i].function = function_decode(decoder);
 		positions[i].file = string_decode(decoder)->raw;
-		positions[i].line = (uint32_t)cursor_uleb(in);
+		positions[i].line = (uint32_t)cursor_uleb(&decoder->in);
 	}
-	for (size_t i = 0; i < shared; i++)
-		positions[own + i] = previous.positions[previous.count - shared + i];
-	return (struct source_chain){ positions, (uint32_t)(own + shared) };
+	return (struct source_chain){ positions, (uint32_t)count };
 }
 
 static void lines_decode(struct decoder *decoder, struct embedded_module *module)
@@ -141,7 +126,7 @@ static void lines_decode(struct decoder *decoder, struct embedded_module *module
 
 	for (size_t left = count_decode(&decoder->in); left && !decoder->in.overrun; left--) {
 		line.offset += cursor_uleb(&decoder->in);
-		line.chain = chain_decode(decoder, line.chain);
+		line.chain = chain_decode(decoder);
 		vector_push(&module->lines, line);
 	}
 }
@@ -167,6 +152,44 @@ static void embedded_module_clear(struct embedded_module *module)
 	vector_free(&module->loads);
 }
 
+/*
+ * In the order in which they are tried. A reader may have taken a build-id from the header, which
+ * has one for each path, although two binaries had the path in turn.
+ */
+enum identity {
+	BY_INODE,
+	BY_BUILD_ID,
+	BY_PATH,
+	IDENTITY_COUNT
+};
+
+static uint64_t identity_hash(const struct module_key *key, enum identity identity)
+{
+	uint64_t hash =
+		hash_pair(module_key_hash(key), 2 * identity + module_key_is_compat_vdso(key));
+
+	if (identity == BY_INODE)
+		return hash_pair(hash_pair(hash, key->inode), key->inode_generation) ^
+		       hash_pair(key->device_major, key->device_minor);
+	return hash_bytes(key->build_id.bytes, identity == BY_BUILD_ID ? BUILD_ID_SIZE_LIMIT : 0,
+			  hash);
+}
+
+static void embedded_add(struct embedded *embedded, const struct embedded_module *decoded)
+{
+	struct embedded_module *module = arena_copy(&embedded->arena, decoded, sizeof(*module));
+
+	vector_push(&embedded->modules, module);
+	for (enum identity identity = 0; identity < IDENTITY_COUNT; identity++) {
+		struct map_entry *entry =
+			map_insert(&embedded->by_identity, identity_hash(&module->key, identity));
+
+		/* One that has an inode can always be found by that. */
+		if (!entry->pointer || !module->key.inode)
+			entry->pointer = module;
+	}
+}
+
 /* False if the module is damaged, which costs the others nothing. */
 static bool module_decode(struct decoder *decoder)
 {
@@ -174,7 +197,7 @@ static bool module_decode(struct decoder *decoder)
 	struct embedded_module module = { 0 };
 	struct cursor *in = &decoder->in;
 
-	key_decode(in, &module);
+	key_decode(in, &module.key);
 	decoder->strings.count = decoder->symbol_count = 0;
 	vector_extend(&decoder->strings, 1);
 	for (size_t left = count_decode(in); left && !in->overrun; left--)
@@ -188,10 +211,7 @@ static bool module_decode(struct decoder *decoder)
 		embedded_module_clear(&module);
 		return false;
 	}
-	struct probe probe = probe_of(module_key_hash(&module.key));
-
-	index_add(&embedded->index, &probe, embedded->modules.count);
-	vector_push(&embedded->modules, arena_copy(&embedded->arena, &module, sizeof(module)));
+	embedded_add(embedded, &module);
 	return true;
 }
 
@@ -248,20 +268,15 @@ void modules_use_names(struct modules *modules, const void *bytes, size_t size)
 		embedded_attach(*state);
 }
 
-/*
- * An inode counts for more than a build-id: a reader may have taken that from the header, which
- * has one for each path, although two binaries had the path in turn.
- */
-static bool embedded_matches(const struct embedded_module *module, const struct module_key *key)
+static bool embedded_matches(const struct module_key *stored, const struct module_key *key)
 {
-	if (module->key.kind != key->kind || !text_equal(module->key.path, key->path) ||
-	    module_key_is_compat_vdso(&module->key) != module_key_is_compat_vdso(key))
+	if (stored->kind != key->kind || !text_equal(stored->path, key->path))
 		return false;
-	if (module->key.inode && key->inode)
-		return module_key_same_inode(&module->key, key);
-	if (module->build_id.size && key->build_id.size)
-		return build_id_equal(&module->build_id, &key->build_id);
-	return !module->key.inode && !key->inode;
+	if (stored->inode && key->inode)
+		return module_key_same_inode(stored, key);
+	if (stored->build_id.size && key->build_id.size)
+		return build_id_equal(&stored->build_id, &key->build_id);
+	return !stored->inode && !key->inode;
 }
 
 void embedded_attach(struct module_state *state)
@@ -269,21 +284,22 @@ void embedded_attach(struct module_state *state)
 	const struct embedded *embedded = state->set->embedded;
 	const struct module_options *options = &state->set->options;
 	const struct module_key *key = &state->key;
-	struct probe probe = probe_of(module_key_hash(key));
 
 	/* What the user names comes first. */
 	if (!embedded || (key->kind == MODULE_KERNEL && (options->kallsyms || options->vmlinux)))
 		return;
-	for (uint32_t entry; index_next(&embedded->index, &probe, &entry);) {
-		struct embedded_module *module = embedded->modules.items[entry];
+	for (enum identity identity = key->inode ? BY_INODE : BY_BUILD_ID;
+	     identity < IDENTITY_COUNT; identity++) {
+		struct embedded_module *module =
+			map_get(&embedded->by_identity, identity_hash(key, identity));
 
-		/* One binary can be there twice: known by its inode, and by its build-id. */
-		if (embedded_matches(module, key) &&
-		    (!state->embedded || module_key_same_inode(&module->key, key)))
+		if (module && embedded_matches(&module->key, key)) {
 			state->embedded = module;
+			if (module->key.build_id.size || key->inode)
+				state->expected = module->key.build_id;
+			return;
+		}
 	}
-	if (state->embedded && (state->embedded->build_id.size || key->inode))
-		state->expected = state->embedded->build_id;
 }
 
 static int line_locate(const void *offset, const void *line)
@@ -308,7 +324,7 @@ void embedded_free(struct embedded *embedded)
 	vector_each(module, &embedded->modules)
 		embedded_module_clear(*module);
 	vector_free(&embedded->modules);
-	index_free(&embedded->index);
+	map_free(&embedded->by_identity);
 	arena_free(&embedded->arena);
 	free(embedded);
 }

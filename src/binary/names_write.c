@@ -133,28 +133,10 @@ static void segments_encode(struct encoder *encoder)
 	}
 }
 
-static bool name_equal(const char *a, const char *b)
+static void chain_encode(struct encoder *encoder, struct source_chain chain)
 {
-	return a == b || (a && b && !strcmp(a, b));
-}
-
-static void chain_encode(struct encoder *encoder, struct source_chain chain,
-			 struct source_chain previous)
-{
-	uint32_t shared = 0;
-
-	for (; shared < chain.count && shared < previous.count && shared < NAMES_SHARED_LIMIT;
-	     shared++) {
-		const struct source_position *a = &chain.positions[chain.count - 1 - shared];
-		const struct source_position *b = &previous.positions[previous.count - 1 - shared];
-
-		if (a->line != b->line || !name_equal(a->function, b->function) ||
-		    !name_equal(a->file, b->file))
-			break;
-	}
-	buffer_add_char(&encoder->body, (char)shared);
-	uleb_encode(&encoder->body, chain.count - shared);
-	for (uint32_t i = 0; i < chain.count - shared; i++) {
+	uleb_encode(&encoder->body, chain.count);
+	for (uint32_t i = 0; i < chain.count; i++) {
 		string_encode(encoder, chain.positions[i].function);
 		string_encode(encoder, chain.positions[i].file);
 		uleb_encode(&encoder->body, chain.positions[i].line);
@@ -165,7 +147,6 @@ static void chain_encode(struct encoder *encoder, struct source_chain chain,
 static void lines_encode(struct encoder *encoder)
 {
 	const uint64_t *offsets = encoder->hits->offsets;
-	struct source_chain previous = { 0 };
 	size_t count = 0;
 
 	for (size_t i = 0; !count && i < encoder->hit_count; i++)
@@ -173,11 +154,8 @@ static void lines_encode(struct encoder *encoder)
 			count = encoder->hit_count;
 	uleb_encode(&encoder->body, count);
 	for (size_t i = 0; i < count; i++) {
-		struct source_chain chain = module_source(encoder->module, offsets[i]);
-
 		uleb_encode(&encoder->body, offsets[i] - (i ? offsets[i - 1] : 0));
-		chain_encode(encoder, chain, previous);
-		previous = chain;
+		chain_encode(encoder, module_source(encoder->module, offsets[i]));
 	}
 }
 

@@ -186,13 +186,16 @@ class Recording:
         body = self.pack("iiQQQ", pid, pid, start, length, offset) + c_string(path)
         self.side_band(Type.MMAP, body, misc, pid, **trailer)
 
-    def mmap2(self, pid, start, length, path, offset=0, build_id=b"", inode=0, **trailer):
-        identity = self.pack("IIQQ", 0, 0, inode, 0)
+    def mmap2(
+        self, pid, start, length, path, offset=0, build_id=b"", inode=0, device=(0, 0), misc=USER,
+        **trailer,
+    ):
+        identity = self.pack("IIQQ", *device, inode, 0)
         if build_id:
             identity = self.pack("B3x20s", len(build_id), build_id)
         body = self.pack("iiQQQ", pid, pid, start, length, offset) + identity
         body += self.pack("II", 5, 2) + c_string(path)  # r-x, private
-        self.side_band(Type.MMAP2, body, USER | bool(build_id) << 14, pid, **trailer)
+        self.side_band(Type.MMAP2, body, misc | bool(build_id) << 14, pid, **trailer)
 
     def deferred_chain(self, cookie, chain, **trailer):
         body = self.words([cookie, len(chain), *chain])

@@ -21,7 +21,16 @@ recordings() {
 
 case $1 in
 text) printf '\xef\xbb\xbf0x1f 12\r\n\ncaf\xc3\xa9\n' >words ;;
-cfi | elf | module | source)
+module)
+	elf plain -g1 -Wl,-z,noseparate-code,-z,ibtplt
+	elf object -g1 -c
+	printf '10 20 one\n0x18 8 two words\r\n' >map
+	printf 'ffffffff81000000 T _text\nffffffff81000020 t two\t[ext4]\n' >kallsyms
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from probes import *
+open("dump", "wb").write(jitdump(jit_lines(1, 16, [(16, 3, "a.js")]), jit_load(1, 16, 32, "f", 1),
+                                 jit_move(2, 64, 32, 1)))' ;;
+names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1\1\1' >contents ;;
+cfi | elf | source)
 	elf plain
 	elf compressed -gz -fno-asynchronous-unwind-tables ;;
 demangle)

@@ -3,6 +3,8 @@ unit_sources = files(
   'base.c',
   'cfi.c',
   'demangle.c',
+  'names.c',
+  'symbols.c',
 )
 
 unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
