@@ -1,5 +1,6 @@
 # Each layer adds its files to `sources`, and what it links to `libraries`.
 sources = []
+versions = []
 subdir('base')
 subdir('format')
 subdir('pmu')
@@ -11,7 +12,6 @@ subdir('view')
 subdir('cmd')
 
 # For `perch version --build-options`: NAME=VERSION, or NAME= for an optional one that is absent.
-versions = []
 foreach library : libraries
   if library.type_name() in ['pkgconfig', 'not-found']
     entry = library.name() + '=' + (library.found() ? library.version() : '')

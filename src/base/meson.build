@@ -5,6 +5,7 @@ sources += files(
   'error.c',
   'fault.c',
   'file.c',
+  'folder.c',
   'hash.c',
   'memory.c',
   'pool.c',

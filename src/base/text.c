@@ -34,6 +34,13 @@ struct text text_basename(struct text path)
 	return slash ? text_after(path, (size_t)(slash - path.data) + 1) : path;
 }
 
+struct text text_lower(char *string)
+{
+	for (char *at = string; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return text_of(string);
+}
+
 char *text_copy(struct text text)
 {
 	return memory_check(strndup(text.length ? text.data : "", text.length));

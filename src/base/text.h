@@ -52,6 +52,8 @@ bool text_is_any_case(struct text text, const char *string);
 struct text text_trim(struct text text);
 /* What follows the last slash. */
 struct text text_basename(struct text path);
+/* Turns a string to lower case, in place. */
+struct text text_lower(char *string);
 /* Returns a string that the caller frees. */
 char *text_copy(struct text text);
 

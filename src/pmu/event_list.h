@@ -49,6 +49,7 @@ struct event_spec {
 	uint32_t origin; /* the same for all the events that one name gave */
 
 	const char *pmu_name;
+	struct pmu *pmu; /* NULL for most software events, tracepoints and breakpoints */
 	/* The only CPUs that it can open on, or NULL for any. */
 	const struct cpu_set *cpus;
 	/* An uncore or system PMU, which counts on `cpus` whatever runs, and never for a task. */
@@ -68,6 +69,7 @@ struct event_spec {
 	const char *call_graph; /* "fp", "dwarf", "lbr" or "no"; NULL if it was not given */
 	uint32_t stack_size;
 	bool wants_time;
+	uint64_t suggested_period; /* by its vendor, or 0 */
 };
 
 struct event_list {
@@ -75,7 +77,13 @@ struct event_list {
 	struct warnings *warnings; /* borrowed, and optional: told of broken event tables */
 	struct tracefs tracefs; /* `path` is set if there are tracepoints */
 
-	struct catalog *catalog; /* the sources of names, each read when it is first needed */
+	/* While it is set, names do not mean the PMUs that it rivals, such as other kinds of core.
+	 */
+	const struct table_scope *scope;
+	bool is_probing; /* errors get no mark, and no suggestion, which reads every source of names
+			  */
+
+	struct catalog *catalog;
 	struct arena arena;
 	size_t latest; /* the first event of the latest event_list_parse() */
 	uint32_t origin_count;
@@ -85,6 +93,8 @@ struct event_list {
 MUST_USE struct error *event_list_parse(struct event_list *list, const char *text);
 /* Applies --filter to the events of the latest -e. Several filters must all hold. */
 MUST_USE struct error *event_list_filter(struct event_list *list, const char *filter);
+/* The sources of names, which belong to the list. */
+struct catalog *event_list_catalog(struct event_list *list);
 void event_list_free(struct event_list *list);
 
 /* The number of events in the group that starts at `leader`. */

@@ -1,0 +1,256 @@
+#include "pmu/vendor.h"
+
+#include "config.h"
+
+static const struct alias fixed_events[] = {
+	{ "inst_retired.any", "event=0xc0", .description = "Instructions retired" },
+	{ "cpu_clk_unhalted.thread", "event=0x3c", .description = "Cycles of this thread" },
+	{ "cpu_clk_unhalted.ref_tsc", "event=0,umask=0x3", .description = "Reference cycles" },
+	{ "cpu_clk_unhalted.thread_any", "event=0x3c,any=1", .description = "Cycles of this core" },
+	{ "cpu_clk_unhalted.core", "event=0x3c", .is_deprecated = true },
+	{ "cpu_clk_unhalted.ref", "event=0,umask=0x3", .is_deprecated = true },
+};
+
+struct vendor {
+	struct names names;
+	struct arena arena;
+	bool is_intel;
+	struct library *library;
+	VECTOR(struct alias)
+		aliases; /* beside `names`; one with a topic has libpfm's name in `terms` */
+};
+
+static const struct alias *fixed_find(struct text name)
+{
+	for (size_t i = 0; i < COUNT_OF(fixed_events); i++)
+		if (text_is_any_case(name, fixed_events[i].name))
+			return &fixed_events[i];
+	return NULL;
+}
+
+const char *vendor_fixed_terms(struct text name)
+{
+	const struct alias *fixed = fixed_find(name);
+
+	return fixed ? fixed->terms : NULL;
+}
+
+#if HAVE_LIBPFM
+#include <dlfcn.h>
+#include <perfmon/pfmlib_perf_event.h>
+
+#include "pmu/cpu_id.h"
+
+#define EACH_FUNCTION(X)                                                                           \
+	X(pfm_initialize)                                                                          \
+	X(pfm_terminate)                                                                           \
+	X(pfm_get_pmu_info)                                                                        \
+	X(pfm_get_event_info)                                                                      \
+	X(pfm_get_event_next)                                                                      \
+	X(pfm_get_event_attr_info)                                                                 \
+	X(pfm_get_os_event_encoding)
+
+struct library {
+	void *handle;
+#define DECLARE_FUNCTION(name) __typeof__(name) *(name);
+	EACH_FUNCTION(DECLARE_FUNCTION)
+};
+
+/* libpfm asks the CPU itself, so it has to be told of a machine that stands in for this one. */
+static const struct {
+	const char *cpu_id, *model;
+} models[] = {
+	{ "GenuineIntel-6-(1A|1E|1F)", "nhm" },
+	{ "GenuineIntel-6-2E", "nhm_ex" },
+	{ "GenuineIntel-6-25", "wsm" },
+	{ "GenuineIntel-6-(2C|2F)", "wsm_dp" },
+	{ "GenuineIntel-6-2A", "snb" },
+	{ "GenuineIntel-6-2D", "snb_ep" },
+	{ "GenuineIntel-6-3A", "ivb" },
+	{ "GenuineIntel-6-3E", "ivb_ep" },
+	{ "GenuineIntel-6-(3C|45|46)", "hsw" },
+	{ "GenuineIntel-6-3F", "hsw_ep" },
+	{ "GenuineIntel-6-(3D|47)", "bdw" },
+	{ "GenuineIntel-6-(4F|56)", "bdw_ep" },
+	{ "GenuineIntel-6-(4E|5E|8E|9E|A5|A6)", "skl" },
+	{ "GenuineIntel-6-55-[0-4]", "skx" },
+	{ "GenuineIntel-6-55", "clx" },
+	{ "GenuineIntel-6-(7D|7E|8C|8D|A7)", "icl" },
+	{ "GenuineIntel-6-(6A|6C)", "icx" },
+	{ "GenuineIntel-6-(8F|CF)", "spr" },
+	{ "GenuineIntel-6-(37|4C|4D)", "slm" },
+	{ "GenuineIntel-6-(5C|5F)", "glm" },
+	{ "GenuineIntel-6-86", "tmt" },
+	{ "GenuineIntel-6-57", "knl" },
+	{ "GenuineIntel-6-85", "knm" },
+	{ "AuthenticAMD-23-[12]?[0-9A-F]", "amd64_fam17h_zen1" },
+	{ "AuthenticAMD-23-[0-9A-F]+", "amd64_fam17h_zen2" },
+	{ "AuthenticAMD-25-[245]?[0-9A-F]", "amd64_fam19h_zen3" },
+	{ "AuthenticAMD-25-[0-9A-F]+", "amd64_fam19h_zen4" },
+	{ "0x410fd030", "arm_ac53" },
+	{ "0x410fd070", "arm_ac57" },
+	{ "0x410fd0c0", "arm_n1" },
+	{ "0x410fd400", "arm_v1" },
+	{ "0x410fd490", "arm_n2" },
+};
+
+static const char *model_find(const char *cpu_id)
+{
+	for (size_t i = 0; i < COUNT_OF(models); i++)
+		if (cpu_id_matches(models[i].cpu_id, cpu_id))
+			return models[i].model;
+	return NULL;
+}
+
+static bool library_open(struct library *library, const char *cpu_id)
+{
+	static const char variable[] = "LIBPFM_FORCE_PMU";
+	bool is_forced = !getenv(variable) && (getenv("PERF_CPUID") || getenv("SYSFS_PATH"));
+	const char *model = is_forced ? model_find(cpu_id) : NULL;
+
+	if (is_forced && !model)
+		return false;
+	library->handle = dlopen("libpfm.so.4", RTLD_LAZY);
+#define LOAD_FUNCTION(name)                                                                        \
+	if (!library->handle || !(library->name = dlsym(library->handle, #name)))                  \
+		return false;
+	EACH_FUNCTION(LOAD_FUNCTION)
+	if (model)
+		setenv(variable, model, 1);
+	bool is_ready = library->pfm_initialize() == PFM_SUCCESS;
+
+	/* The command that perch starts must not inherit it. */
+	if (model)
+		unsetenv(variable);
+	return is_ready;
+}
+
+static void library_close(struct library *library)
+{
+	if (library->pfm_terminate)
+		library->pfm_terminate();
+	if (library->handle)
+		dlclose(library->handle);
+}
+
+static const char *library_encode(struct vendor *vendor, const char *name)
+{
+	struct perf_event_attr attr = { .size = sizeof(attr) };
+	pfm_perf_encode_arg_t argument = { .attr = &attr, .size = sizeof(argument) };
+	AUTO_BUFFER struct buffer terms = { 0 };
+
+	if (vendor->library->pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT,
+						       &argument) != PFM_SUCCESS ||
+	    attr.type != PERF_TYPE_RAW)
+		return NULL;
+	/* On x86, libpfm leaves in the bits that the kernel sets: user, OS, interrupt and enable.
+	 */
+	buffer_format(&terms, "config=%#lx",
+		      vendor->is_intel ? attr.config & ~UINT64_C(0x530000) : attr.config);
+	if (attr.config1)
+		buffer_format(&terms, ",config1=%#lx", attr.config1);
+	return arena_string(&vendor->arena, buffer_text(&terms));
+}
+
+static void name_add(struct vendor *vendor, const pfm_pmu_info_t *pmu, const char *event,
+		     const char *mask, struct alias alias)
+{
+	AUTO_FREE char *full =
+		string_format("%s::%s%s%s", pmu->name, event, *mask ? "." : "", mask);
+	char *kept = arena_string(&vendor->arena, text_lower(full));
+
+	alias.terms = kept;
+	alias.name = kept + strlen(pmu->name) + strlen("::");
+	alias.topic = "libpfm4";
+	if (vendor->is_intel && fixed_find(text_of(alias.name)))
+		return;
+	vector_push(&vendor->names.all, alias.name);
+	vector_push(&vendor->aliases, alias);
+}
+
+static void event_add(struct vendor *vendor, const pfm_pmu_info_t *pmu, int index)
+{
+	pfm_event_info_t event = { .size = sizeof(event) };
+
+	if (vendor->library->pfm_get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
+		return;
+	name_add(vendor, pmu, event.name, "",
+		 (struct alias){ .description = event.desc, .is_deprecated = event.equiv });
+	for (int i = 0; i < event.nattrs; i++) {
+		pfm_event_attr_info_t mask = { .size = sizeof(mask) };
+
+		if (vendor->library->pfm_get_event_attr_info(index, i, PFM_OS_NONE, &mask) ==
+			    PFM_SUCCESS &&
+		    mask.type == PFM_ATTR_UMASK)
+			name_add(vendor, pmu, event.name, mask.name,
+				 (struct alias){ .description = mask.desc,
+						 .is_deprecated = event.equiv });
+	}
+}
+
+static void library_load(struct vendor *vendor, const char *cpu_id)
+{
+	struct library *library = vendor->library = ARENA_NEW(&vendor->arena, struct library);
+
+	if (!library_open(library, cpu_id))
+		return;
+	for (pfm_pmu_t i = PFM_PMU_NONE; i < PFM_PMU_MAX; i++) {
+		pfm_pmu_info_t pmu = { .size = sizeof(pmu) };
+
+		if (library->pfm_get_pmu_info(i, &pmu) != PFM_SUCCESS || !pmu.is_present ||
+		    pmu.type != PFM_PMU_TYPE_CORE)
+			continue;
+		for (int event = pmu.first_event; event >= 0;
+		     event = library->pfm_get_event_next(event))
+			event_add(vendor, &pmu, event);
+	}
+}
+#else
+#define library_load(vendor, cpu_id) ((void)0)
+#define library_close(library) ((void)0)
+#define library_encode(vendor, name) NULL
+#endif
+
+struct vendor *vendor_new(const char *cpu_id)
+{
+	struct vendor *vendor = NEW(struct vendor);
+
+	vendor->is_intel = text_starts(text_of(cpu_id), "GenuineIntel-");
+	for (size_t i = 0; vendor->is_intel && i < COUNT_OF(fixed_events); i++) {
+		vector_push(&vendor->names.all, fixed_events[i].name);
+		vector_push(&vendor->aliases, fixed_events[i]);
+	}
+	library_load(vendor, cpu_id);
+	return vendor;
+}
+
+void vendor_free(struct vendor *vendor)
+{
+	if (!vendor)
+		return;
+	library_close(vendor->library);
+	vector_free(&vendor->names.all);
+	vector_free(&vendor->aliases);
+	arena_free(&vendor->arena);
+	free(vendor);
+}
+
+const struct names *vendor_names(const struct vendor *vendor)
+{
+	return &vendor->names;
+}
+
+bool vendor_find(struct vendor *vendor, struct text name, struct alias *alias)
+{
+	vector_each(candidate, &vendor->aliases) {
+		if (!text_is_any_case(name, candidate->name))
+			continue;
+		*alias = *candidate;
+		if (alias->topic)
+			alias->terms = library_encode(vendor, alias->terms);
+		else
+			alias->topic = "fixed counters";
+		return alias->terms;
+	}
+	return false;
+}
