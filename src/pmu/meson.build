@@ -1,4 +1,5 @@
 sources += files(
+  'capabilities.c',
   'catalog.c',
   'cpu_id.c',
   'cpu_set.c',
