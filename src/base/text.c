@@ -80,6 +80,14 @@ bool text_word(struct text *rest, struct text *word)
 	return word->length;
 }
 
+bool text_has_word(const char *words, struct text word)
+{
+	for (struct text rest = text_of(words), other; text_word(&rest, &other);)
+		if (text_equal(word, other))
+			return true;
+	return false;
+}
+
 /* 16 or more for a character that is no digit. */
 static unsigned digit_value(char character)
 {

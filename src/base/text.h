@@ -64,6 +64,9 @@ bool text_line(struct text *rest, struct text *line);
 /* Moves the next run of characters other than white space out of `rest`. */
 bool text_word(struct text *rest, struct text *word);
 
+/* Whether `word` is one of `words`, which white space separates. */
+bool text_has_word(const char *words, struct text word);
+
 /*
  * Parses all of `text` as a number without a sign, in base 10 or 16. Base 16 allows a leading
  * "0x", and base 0 means 16 with that prefix and 10 without. False on anything else, or overflow.

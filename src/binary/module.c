@@ -234,6 +234,12 @@ const char *module_problem(struct module *module)
 	return state->fault ? state->fault : state->lack;
 }
 
+bool module_has_binary(struct module *module)
+{
+	module_need(state_of(module), PART_BINARY);
+	return state_of(module)->binary;
+}
+
 struct build_id module_build_id(struct module *module)
 {
 	struct module_state *state = state_of(module);

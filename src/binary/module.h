@@ -75,6 +75,8 @@ struct module *modules_at(const struct modules *modules, size_t id);
 void module_preload(struct module *module);
 /* Why some or all of the module's code has no names, with the remedy. NULL if nothing is amiss. */
 const char *module_problem(struct module *module);
+/* Whether the file that holds its code was found. */
+bool module_has_binary(struct module *module);
 /* The build-id as recorded, or else that of the file that is used. Its size is 0 if unknown. */
 struct build_id module_build_id(struct module *module);
 

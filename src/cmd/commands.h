@@ -5,6 +5,9 @@
 
 /* clang-format off */
 #define EACH_COMMAND(X) \
+	X(report) \
+	X(script) \
+	X(export) \
 	X(buildid_cache) \
 	X(evlist) \
 	X(buildid_list) \

@@ -13,7 +13,7 @@ struct tally {
 	VECTOR(struct event_tally { uint64_t samples, lost; }) by_event;
 };
 
-struct error *inspect_header(struct reader *reader, bool full)
+static struct error *inspect_header(struct reader *reader, bool full)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 
@@ -100,12 +100,36 @@ static struct error *inspect(struct reader *reader, bool dumps)
 	return error;
 }
 
-struct error *inspect_dump(struct reader *reader)
+static struct error *inspect_dump(struct reader *reader)
 {
 	return inspect(reader, true);
 }
 
-struct error *inspect_stats(struct reader *reader)
+static struct error *inspect_stats(struct reader *reader)
 {
 	return inspect(reader, false);
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct inspect_settings, field)
+
+const struct option inspect_options[] = {
+	{ 0, "header", NULL, "First show where and how the recording was made.", FIELD_OF(header) },
+	{ 0, "header-only", NULL, "Show only that.", FIELD_OF(header_only) },
+	{ 'I', "show-info", NULL, "Add the machine's topology to it.", FIELD_OF(full_header) },
+	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
+	  FIELD_OF(dump) },
+	{ 0 },
+};
+
+struct error *inspect_run(const struct inspect_settings *settings, struct reader *reader,
+			  bool *is_done)
+{
+	*is_done = settings->header_only || settings->dump || settings->stats;
+	if (settings->header || settings->header_only || settings->full_header)
+		TRY(inspect_header(reader, settings->full_header));
+	if (settings->header_only)
+		return NULL;
+	if (settings->dump)
+		return inspect_dump(reader);
+	return settings->stats ? inspect_stats(reader) : NULL;
 }

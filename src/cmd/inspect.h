@@ -1,11 +1,16 @@
 /* Prints what a recording holds, without following its tasks: shared by report and script. */
 #pragma once
 
+#include "cmd/options.h"
 #include "format/reader.h"
 
-/* --header, and with `full` -I. It reads no records. */
-MUST_USE struct error *inspect_header(struct reader *reader, bool full);
+struct inspect_settings {
+	bool header, header_only, full_header, dump;
+	bool stats; /* only report has a flag for it */
+};
 
-/* These two read every record. -D shows each in its stored order, and then what --stats does. */
-MUST_USE struct error *inspect_dump(struct reader *reader);
-MUST_USE struct error *inspect_stats(struct reader *reader);
+extern const struct option inspect_options[];
+
+/* Prints what was asked for, if anything. Sets `is_done` if that is all that the command does. */
+MUST_USE struct error *inspect_run(const struct inspect_settings *settings, struct reader *reader,
+				   bool *is_done);

@@ -29,18 +29,16 @@ static struct error *overview_print(void)
 static struct error *command_dispatch(const char *name, char **words, struct invocation *invocation)
 {
 	struct suggestion suggestion = { .word = text_of(name) };
-	struct text rest = text_of(perf_commands), word;
 
 	for (size_t i = 0; i < COUNT_OF(commands); i++) {
 		if (!strcmp(name, commands[i]->syntax.command))
 			return command_run(commands[i], words, invocation);
 		suggestion_offer(&suggestion, commands[i]->syntax.command);
 	}
-	while (text_word(&rest, &word))
-		if (text_is(word, name))
-			return error_new("%s is a command of perf that perch does not have; see "
-					 "'perch --help' for those that it has",
-					 name);
+	if (text_has_word(perf_commands, suggestion.word))
+		return error_new("%s is a command of perf that perch does not have; see "
+				 "'perch --help' for those that it has",
+				 name);
 	if (suggestion.best)
 		return error_new("there is no command '%s'; did you mean %s?", name,
 				 suggestion.best);

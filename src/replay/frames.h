@@ -29,6 +29,9 @@ struct unwind_rule {
 /* Modes other than the kernel's PERF_RECORD_MISC_*. */
 #define MODE_TRUNCATED 8 /* the frame that stands for the missing callers of a stack */
 
+#define TRUNCATED_NAME "[truncated]"
+#define UNKNOWN_NAME "[unknown]"
+
 struct frame {
 	struct module *module; /* NULL where no code is mapped */
 	uint64_t offset; /* in the module; without one, the address */
@@ -77,4 +80,20 @@ static inline struct frame *frames_find(struct frames *frames, const struct view
 static inline const struct symbol *frame_symbol(const struct frame *frame)
 {
 	return frame->module ? module_symbol(frame->module, frame->offset) : NULL;
+}
+
+/* The address by which a disassembler knows the frame. */
+static inline uint64_t frame_address(const struct frame *frame)
+{
+	return frame->module ? module_address(frame->module, frame->offset) : frame->offset;
+}
+
+/* The frame's source positions. They have inlined functions or lines only if those are asked for.
+ */
+static inline struct source_chain frame_source(const struct frame *frame, bool inlines, bool lines)
+{
+	if (!frame->module || !(inlines || lines))
+		return (struct source_chain){ 0 };
+	return lines ? module_source(frame->module, frame->offset) :
+		       module_source_functions(frame->module, frame->offset);
 }

@@ -7,5 +7,6 @@ sources += files(
   'space.c',
   'stack.c',
   'tasks.c',
+  'trace_text.c',
   'unwind.c',
 )

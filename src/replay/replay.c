@@ -103,7 +103,7 @@ static void kernel_preload(void *context, unsigned worker, void *kernel)
 {
 	(void)context;
 	(void)worker;
-	module_symbol(kernel, 0);
+	module_preload(kernel);
 }
 
 static void batch_submit(struct replay *replay)

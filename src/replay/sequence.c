@@ -176,7 +176,11 @@ static void record_add(struct sequence *sequence, struct item *item, const struc
 		deferred_chain_add(sequence, next, trailer.tid, batch);
 	if (!sequence->passes_records)
 		return;
-	item->task.comm = tasks_name(sequence->tasks, trailer.tid);
+	struct comm_record comm;
+	/* The trailer of a record that a tool made up names no thread. */
+	bool names_own = record->type == PERF_RECORD_COMM && comm_record_decode(record, &comm);
+
+	item->task.comm = tasks_name(sequence->tasks, names_own ? comm.tid : trailer.tid);
 	batch_add(batch, item, next->storage);
 }
 

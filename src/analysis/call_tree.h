@@ -1,0 +1,49 @@
+/* The stacks of one row of a histogram, as a tree without its lightest branches. */
+#pragma once
+
+#include "analysis/histogram.h"
+
+struct call_tree_options {
+	bool callers_first; /* the tree grows from the roots of stacks, not from their leaves */
+	/* A branch needs this share of `whole`, or with `is_relative`, of itself and its siblings.
+	 */
+	double least_share;
+	uint64_t whole;
+	bool is_relative;
+};
+
+/* A stretch of frames without a fork: every stack that enters it goes through all of it. */
+struct branch {
+	const uint32_t *first; /* the profile's places; use branch_place() */
+	uint32_t length;
+	uint32_t parent; /* its number; the tree's root is branch 0, and has no frames */
+	uint32_t level; /* 1 for the root's children */
+	bool is_last; /* among its siblings */
+	struct weight weight;
+	struct weight below; /* of the stacks that go on past it */
+	struct weight hidden; /* of those among them whose branches were too light */
+};
+
+/* Zeroed, it is empty. It keeps its memory from one row to the next. */
+struct call_tree {
+	VECTOR(struct branch) branches; /* each before its children, and the heaviest child first */
+	int step;
+
+	VECTOR(struct strand) strands, spare;
+	VECTOR(struct fork) forks, pending;
+	VECTOR(uint32_t) fork_of_place; /* plus 1 */
+};
+
+static inline uint32_t branch_place(const struct call_tree *tree, const struct branch *branch,
+				    size_t index)
+{
+	return branch->first[(ptrdiff_t)index * tree->step];
+}
+
+/*
+ * A sample that fell in the row adds its whole stack. Any other adds the part from the row's frame
+ * on. The row's tallies must have been gathered.
+ */
+void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
+		     const struct row *row, const struct call_tree_options *options);
+void call_tree_free(struct call_tree *tree);

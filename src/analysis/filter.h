@@ -1,0 +1,47 @@
+/* Which samples a command looks at. A zeroed filter passes all. Workers share one. */
+#pragma once
+
+#include "pmu/cpu_set.h"
+#include "replay/replay.h"
+
+struct filter {
+	/* Each passes all while it is empty. */
+	struct strings comms, dsos, symbols;
+	struct map pids, tids;
+	VECTOR(struct time_range { uint64_t first, last; }) times;
+
+	struct cpu_set cpus;
+	bool has_cpus;
+};
+
+void filter_free(struct filter *filter);
+
+/* Lists with commas. In a list of names, "file://PATH" stands for the lines of that file. */
+MUST_USE struct error *filter_add_names(struct strings *names, const char *list);
+MUST_USE struct error *filter_add_ids(struct map *ids, const char *list);
+MUST_USE struct error *filter_set_cpus(struct filter *filter, const char *list,
+				       const struct header *header);
+/* perf's --time: "START,STOP ..." in seconds, or shares such as "10%/2,50%-60%". */
+MUST_USE struct error *filter_set_times(struct filter *filter, const char *ranges,
+					const struct header *header);
+
+bool filter_covers_time(const struct filter *filter, uint64_t time);
+bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
+			  const struct item *item, const struct sample *sample);
+
+/* By time and CPU. A sample that is not covered counts in no total. */
+static inline bool filter_covers(const struct filter *filter, const struct sample *sample)
+{
+	return (!filter->has_cpus || cpu_set_has(&filter->cpus, (int)sample->cpu)) &&
+	       (!filter->times.count || filter_covers_time(filter, sample->time));
+}
+
+/* By its task, and by the module and function in which it fell. */
+static inline bool filter_passes(const struct filter *filter, struct worker *worker,
+				 const struct item *item, const struct sample *sample)
+{
+	return !(filter->comms.texts.count | filter->dsos.texts.count |
+		 filter->symbols.texts.count | filter->pids.entries.count |
+		 filter->tids.entries.count) ||
+	       filter_passes_slowly(filter, worker, item, sample);
+}

@@ -1,0 +1,174 @@
+#include "analysis/places.h"
+
+#include "base/pool.h"
+
+/* So many frames of a large module make one job, so that its lookups are shared out too. */
+#define JOB_FRAMES 2048
+
+uint32_t places_add(struct places *places, const struct place *place)
+{
+	_Static_assert(sizeof(*place) == 4 * sizeof(void *) + 16, "places are compared as bytes");
+	struct probe probe = probe_of(hash_bytes(place, sizeof(*place), 0));
+
+	for (uint32_t entry; index_next(&places->index, &probe, &entry);)
+		if (!memcmp(&places->all.items[entry], place, sizeof(*place)))
+			return entry;
+	index_add(&places->index, &probe, places->all.count);
+	vector_push(&places->all, *place);
+	return (uint32_t)places->all.count - 1;
+}
+
+void places_free(struct places *places)
+{
+	vector_free(&places->all);
+	index_free(&places->index);
+}
+
+static int text_compare(const char *a, const char *b)
+{
+	return a == b ? 0 : a && b ? strcmp(a, b) : COMPARE(!!a, !!b);
+}
+
+int place_compare(const struct place *a, const struct place *b)
+{
+	int order = 0;
+
+	if (a->module != b->module)
+		return COMPARE(a->module ? a->module->id : UINT32_MAX,
+			       b->module ? b->module->id : UINT32_MAX);
+	if (a->symbol && b->symbol && a->symbol != b->symbol)
+		order = COMPARE(a->symbol->start, b->symbol->start)              ?:
+				strcmp(a->symbol->raw_name, b->symbol->raw_name) ?:
+				COMPARE(a->symbol->size, b->symbol->size);
+	return order                                        ?:
+		       COMPARE(!a->symbol, !b->symbol)      ?:
+		       text_compare(a->inlined, b->inlined) ?:
+		       COMPARE(a->offset, b->offset)        ?:
+		       text_compare(a->file, b->file)       ?:
+		       COMPARE(a->line, b->line)            ?:
+							      COMPARE(a->mode, b->mode);
+}
+
+const char *place_function(const struct place *place)
+{
+	if (place->symbol)
+		return module_symbol_name(place->module, place->symbol);
+	return place->mode == MODE_TRUNCATED ? TRUNCATED_NAME : place->inlined;
+}
+
+uint64_t place_address(const struct place *place)
+{
+	return place->module ? module_address(place->module, place->offset) : place->offset;
+}
+
+struct lookup {
+	struct frame *frame;
+	const struct symbol *symbol;
+	struct source_chain chain;
+};
+
+struct job {
+	struct lookup *lookups;
+	size_t count, round;
+};
+
+static void job_run(void *context, unsigned worker, void *argument)
+{
+	const struct place_detail *detail = context;
+	const struct job *job = argument;
+
+	(void)worker;
+	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
+		lookup->chain = frame_source(lookup->frame, detail->inlines, detail->lines);
+		lookup->symbol = frame_symbol(lookup->frame);
+		if (lookup->symbol)
+			module_symbol_name(lookup->frame->module, lookup->symbol);
+	}
+}
+
+static size_t bucket_of(const struct frame *frame)
+{
+	return frame->module ? frame->module->id + 1 : 0;
+}
+
+/* Each module's first job goes before any second one, or workers would wait for one module. */
+static int job_compare(const void *first, const void *second)
+{
+	const struct job *a = first, *b = second;
+
+	return COMPARE(a->round, b->round) ?: COMPARE(b->count, a->count);
+}
+
+/* Fills `lookups`, grouped by module. */
+static void lookups_run(const struct namer *namer, struct frame *const *frames, size_t count,
+			struct lookup *lookups)
+{
+	AUTO_VECTOR VECTOR(size_t) next = { 0 };
+	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
+	size_t start = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		vector_extend(&next, bucket_of(frames[i]) + 1);
+		next.items[bucket_of(frames[i])]++;
+	}
+	vector_each(bucket, &next) {
+		size_t size = *bucket;
+
+		for (size_t done = 0; done < size; done += JOB_FRAMES)
+			vector_push(&jobs, (struct job){ lookups + start + done,
+							 MIN_OF(JOB_FRAMES, size - done), done });
+		*bucket = start;
+		start += size;
+	}
+	for (size_t i = 0; i < count; i++)
+		lookups[next.items[bucket_of(frames[i])]++].frame = frames[i];
+	vector_sort(&jobs, job_compare);
+	pool_run_each(namer->workers, job_run, (void *)&namer->detail, jobs.items, jobs.count,
+		      sizeof(*jobs.items));
+}
+
+/* With `position` NULL, it has no line. */
+static uint32_t place_make(const struct namer *namer, const struct lookup *lookup,
+			   const struct source_position *position, bool is_inlined)
+{
+	const struct frame *frame = lookup->frame;
+	struct place place = { frame->module, is_inlined ? NULL : lookup->symbol,
+			       .mode = frame->mode };
+
+	if (is_inlined)
+		place.inlined = strings_intern(
+			namer->texts,
+			text_of(position->function ? position->function : UNKNOWN_NAME));
+	if (namer->detail.lines && position && position->file) {
+		place.file = strings_intern(namer->texts, text_of(position->file));
+		place.line = position->line;
+	}
+	if (namer->detail.addresses || (namer->detail.lines && !place.file) ||
+	    (!place.symbol && !is_inlined))
+		place.offset = frame->offset;
+	return places_add(namer->places, &place);
+}
+
+static struct naming *naming_make(const struct namer *namer, const struct lookup *lookup)
+{
+	const struct source_position *positions =
+		lookup->chain.count ? lookup->chain.positions : NULL;
+	uint32_t count = namer->detail.inlines && positions ? lookup->chain.count : 1;
+	struct naming *naming =
+		arena_allocate(namer->namings, sizeof(*naming) + count * sizeof(uint32_t));
+
+	naming->places[0] = naming->own = place_make(namer, lookup, positions, false);
+	naming->count = count;
+	for (uint32_t i = 0; count > 1 && i < count; i++)
+		naming->places[i] = place_make(namer, lookup, &positions[i], i + 1 < count);
+	return naming;
+}
+
+void frames_name(const struct namer *namer, struct frame *const *frames, size_t count)
+{
+	AUTO_FREE struct lookup *lookups = memory_new(count, sizeof(*lookups));
+
+	lookups_run(namer, frames, count, lookups);
+	for (size_t i = 0; i < count; i++)
+		lookups[i].frame->memo = naming_make(namer, &lookups[i]);
+}

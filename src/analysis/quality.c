@@ -1,0 +1,213 @@
+#include "analysis/quality.h"
+
+#define QUALITY_VERSION 1
+/* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
+#define SHARE_THAT_MATTERS 0.01
+
+/* The module with the greatest count, which is then cleared. Sets `*module` to NULL for no module.
+ */
+static uint64_t worst_take(struct map *counts, struct module **module)
+{
+	struct map_entry *worst = NULL;
+
+	vector_each(entry, &counts->entries) {
+		const struct module *a = (void *)entry->key, *b = worst ? (void *)worst->key : NULL;
+
+		if (!worst || entry->number > worst->number ||
+		    (entry->number == worst->number && a && (!b || a->id < b->id)))
+			worst = entry;
+	}
+	uint64_t count = worst ? worst->number : 0;
+
+	*module = worst ? (void *)worst->key : NULL;
+	if (worst)
+		worst->number = 0;
+	return count;
+}
+
+static char *stuck_cause(struct map *stuck)
+{
+	struct module *module;
+
+	worst_take(stuck, &module);
+	if (!module)
+		return string_copy(
+			"they start outside all mapped code; if records were lost, record "
+			"with a larger -m");
+	if (module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP)
+		return string_copy(
+			"generated code keeps no frame pointers; ask the runtime for them, as "
+			"with Java's -XX:+PreserveFramePointer");
+	if (!module_has_binary(module) && module_problem(module))
+		return string_copy(module_problem(module));
+	return string_format("%s has code without unwind tables; build it with "
+			     "-fasynchronous-unwind-tables",
+			     module->name);
+}
+
+static char *depth_cause(const struct header *header)
+{
+	uint32_t size = 0;
+
+	vector_each(event, &header->events)
+		size = MAX_OF(size, (*event)->attr.sample_stack_user);
+	return string_format("they are deeper than the %u bytes that were copied; %s", size,
+			     size < 60 * KIB ?
+				     "record with 'perch record -g', which copies more" :
+				     "the kernel copies no more, but frame pointers lead on: "
+				     "build with -fno-omit-frame-pointer");
+}
+
+static void stacks_measure(struct quality *quality, const struct replay *replay,
+			   const struct header *header)
+{
+	struct cursor stored = header_feature(header, FEATURE_PERCH_QUALITY);
+	bool was_unwound = cursor_u32(&stored) == QUALITY_VERSION;
+	struct text stored_cause = feature_text_decode(&stored);
+	uint64_t ends[STACK_END_COUNT] = { 0 };
+	const struct worker *worker;
+	struct map stuck = { 0 };
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		for (size_t end = 0; end < STACK_END_COUNT; end++)
+			ends[end] += worker->ends[end];
+		vector_each(entry, &worker->stuck.entries)
+			map_insert(&stuck, entry->key)->number += entry->number;
+	}
+	quality->truncated = ends[STACK_TRUNCATED] + ends[STACK_TOO_DEEP] + ends[STACK_NO_RULE];
+	quality->stacks = quality->truncated + ends[STACK_WHOLE];
+	/* What the recorder did not mark is whole, and so are the stacks of kernel threads. */
+	if (quality->stacks || was_unwound)
+		quality->stacks += ends[STACK_AS_RECORDED];
+	if (ends[STACK_NO_RULE] > ends[STACK_TOO_DEEP])
+		quality->truncation_cause = stuck_cause(&stuck);
+	else if (ends[STACK_TOO_DEEP])
+		quality->truncation_cause = depth_cause(header);
+	else if (was_unwound && stored_cause.length)
+		quality->truncation_cause = text_copy(stored_cause);
+	map_free(&stuck);
+}
+
+static char *unnamed_cause(struct module *module)
+{
+	if (!module)
+		return string_copy("they lie outside all mapped code, as the false callers of code "
+				   "without frame pointers do; record with 'perch record -g'");
+	if (module_problem(module))
+		return string_copy(module_problem(module));
+	return string_format("%s has code that no symbol covers", module->name);
+}
+
+static void names_measure(struct quality *quality, const struct replay *replay)
+{
+	const struct worker *worker;
+	struct map unnamed = { 0 };
+	struct module *module;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		vector_each(entry, &worker->frames.all) {
+			struct frame *frame = *entry;
+
+			if (!frame->hits || frame->mode == MODE_TRUNCATED)
+				continue;
+			quality->frames += frame->hits;
+			if (frame_symbol(frame))
+				continue;
+			quality->unnamed += frame->hits;
+			map_insert(&unnamed, (uintptr_t)frame->module)->number += frame->hits;
+		}
+	}
+	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++) {
+		uint64_t count = worst_take(&unnamed, &module);
+
+		if (count && (!i || (double)count >= SHARE_THAT_MATTERS * (double)quality->frames))
+			quality->unnamed_causes[i] = unnamed_cause(module);
+	}
+	map_free(&unnamed);
+}
+
+void quality_measure(struct quality *quality, const struct replay *replay,
+		     const struct header *header)
+{
+	const struct replay_totals *totals = replay_totals(replay);
+
+	quality->samples = totals->samples;
+	quality->lost = totals->lost;
+	quality->throttles = totals->throttles;
+	stacks_measure(quality, replay, header);
+	names_measure(quality, replay);
+}
+
+void quality_free(struct quality *quality)
+{
+	free(quality->truncation_cause);
+	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
+		free(quality->unnamed_causes[i]);
+}
+
+void quality_store(const struct quality *quality, struct header *header)
+{
+	if (!quality->stacks)
+		return;
+	struct buffer *out = header_set_feature(header, FEATURE_PERCH_QUALITY);
+
+	buffer_add_u32(out, QUALITY_VERSION);
+	feature_text_encode(out,
+			    text_of(quality->truncation_cause ? quality->truncation_cause : ""));
+}
+
+static double share_of(uint64_t part, uint64_t whole)
+{
+	return whole ? (double)part / (double)whole : 0;
+}
+
+/* A share that is not nothing never reads as 0. */
+static void share_format(double share, const char *what, struct buffer *out)
+{
+	if (share > 0 && share < 0.0005)
+		buffer_format(out, ", <0.1%% %s", what);
+	else
+		buffer_format(out, ", %.1f%% %s", 100 * share, what);
+}
+
+static void cause_format(const char *prefix, const char *what, const char *cause,
+			 struct buffer *out)
+{
+	if (!cause)
+		return;
+	buffer_format(out, "%s  %s: ", prefix, what);
+	buffer_add_printable(out, text_of(cause));
+	buffer_add_char(out, '\n');
+}
+
+void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
+{
+	double truncated = share_of(quality->truncated, quality->stacks);
+	double unnamed = share_of(quality->unnamed, quality->frames);
+
+	buffer_format(out, "%s%lu sample%s", prefix, quality->samples,
+		      quality->samples == 1 ? "" : "s");
+	share_format(share_of(quality->lost, quality->lost + quality->samples), "lost", out);
+	if (quality->stacks)
+		share_format(truncated, "of stacks truncated", out);
+	if (quality->frames)
+		share_format(unnamed, "of frames without a name", out);
+	buffer_add_char(out, '\n');
+	if (quality->lost)
+		buffer_format(
+			out,
+			"%s  lost: %lu records came faster than they could be stored; record with "
+			"a larger -m or a lower -F\n",
+			prefix, quality->lost);
+	if (quality->throttles)
+		buffer_format(
+			out,
+			"%s  throttled: the kernel paused sampling %lu times, because it took too "
+			"long; record with a lower -F\n",
+			prefix, quality->throttles);
+	if (truncated >= SHARE_THAT_MATTERS)
+		cause_format(prefix, "truncated", quality->truncation_cause, out);
+	for (size_t i = 0; unnamed >= SHARE_THAT_MATTERS && i < COUNT_OF(quality->unnamed_causes);
+	     i++)
+		cause_format(prefix, "no name", quality->unnamed_causes[i], out);
+}

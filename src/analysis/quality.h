@@ -1,0 +1,25 @@
+/* How far a profile can be trusted, and what would improve it. */
+#pragma once
+
+#include "replay/replay.h"
+
+/* Start zeroed. Counts may be added to between measuring and formatting. */
+struct quality {
+	uint64_t samples, lost, throttles;
+	uint64_t stacks, truncated; /* of the stacks whose end can be judged */
+	uint64_t frames, unnamed;
+	/* Each says "cause; remedy", or is NULL. */
+	char *truncation_cause;
+	char *unnamed_causes[3];
+};
+
+/* Measures the stacks that a finished replay's sink asked for. */
+void quality_measure(struct quality *quality, const struct replay *replay,
+		     const struct header *header);
+void quality_free(struct quality *quality);
+
+/* Keeps in the header what only the recorder knew: that stacks were unwound, and why some stop. */
+void quality_store(const struct quality *quality, struct header *header);
+
+/* Adds printable lines that each start with `prefix`: one in all for a clean profile. */
+void quality_format(const struct quality *quality, const char *prefix, struct buffer *out);

@@ -1,0 +1,321 @@
+#include "cmd/input.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "binary/names.h"
+
+#define PROGRESS_DELAY NS_PER_SECOND
+#define PROGRESS_INTERVAL (100 * NS_PER_MS)
+
+#define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
+
+/* Not a switch, since its opposite, --itrace, is a flag that perch lacks. */
+static struct error *no_itrace_parse(void *settings, const char *value)
+{
+	(void)value;
+	((struct input_settings *)settings)->no_itrace = true;
+	return NULL;
+}
+
+static struct error *jobs_parse(void *settings, const char *value)
+{
+	uint64_t jobs;
+
+	if (!text_number(text_of(value), 10, &jobs) || !jobs || jobs > POOL_WORKER_LIMIT)
+		return error_new("'%s' is not a number from 1 to %d", value, POOL_WORKER_LIMIT);
+	((struct input_settings *)settings)->jobs = (unsigned)jobs;
+	return NULL;
+}
+
+const struct option input_file_options[] = {
+	{ 'i', "input", "FILE",
+	  "The recording: a file, a folder, or - for standard input. The "
+	  "default is perf.data.",
+	  FIELD_OF(path) },
+	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(force) },
+	{ 0 },
+};
+
+const struct option input_name_options[] = {
+	{ 0, "symfs", "FOLDER", "Look for binaries under this folder, as if it were the root.",
+	  FIELD_OF(symfs) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from a copy of /proc/kallsyms.",
+	  FIELD_OF(kallsyms) },
+	{ 'k', "vmlinux", "FILE", "Take the kernel's symbols and lines from its image.",
+	  FIELD_OF(vmlinux) },
+	{ 0, "no-demangle", NULL, "Show C++ and Rust symbols as they are stored.",
+	  FIELD_OF(keep_mangled) },
+	{ 0, "no-inline", NULL, "Leave inlined functions out of stacks. --inline is the default.",
+	  FIELD_OF(no_inline) },
+	{ 0, "full-source-path", NULL, "Show source files with their folders.",
+	  FIELD_OF(full_paths) },
+	{ 0, "max-stack", "N",
+	  "Keep only the innermost N frames of each stack. The default is all.",
+	  FIELD_OF(max_stack) },
+	{ 0, "no-itrace", NULL, "Use only the samples of a recording that holds a hardware trace.",
+	  OPTION_PARSER(no_itrace_parse) },
+	{ 0, "jobs", "N", "Work on N threads. The default is one for each CPU that perch may use.",
+	  OPTION_PARSER(jobs_parse) },
+	{ 0 },
+};
+
+const struct option input_filter_options[] = {
+	{ 'c', "comms", "LIST",
+	  "Only threads with these names. In a list of names, file://PATH "
+	  "stands for a file's lines.",
+	  FIELD_OF(comms) },
+	{ 0, "dsos", "LIST", "Only samples that fell in these binaries.", FIELD_OF(dsos) },
+	{ 'S', "symbols", "LIST", "Only samples that fell in these functions.", FIELD_OF(symbols) },
+	{ 0, "pid", "LIST", "Only these processes.", FIELD_OF(pids) },
+	{ 0, "tid", "LIST", "Only these threads.", FIELD_OF(tids) },
+	{ 'C', "cpu", "LIST", "Only these CPUs, such as 0,4-7.", FIELD_OF(cpus) },
+	{ 0, "time", "RANGES",
+	  "Only these times: START,STOP in seconds, or shares such as 10%/2 or "
+	  "0%-25%.",
+	  FIELD_OF(times) },
+	{ 0 },
+};
+
+static const char *path_of(const struct input_settings *settings)
+{
+	struct stat status;
+
+	if (settings->path && *settings->path)
+		return settings->path;
+	if (fstat(STDIN_FILENO, &status) || !S_ISFIFO(status.st_mode))
+		return "perf.data";
+	/* A script's standard input is often a pipe that has been closed. */
+	struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+	bool is_empty = poll(&input, 1, 0) == 1 && !(input.revents & POLLIN);
+
+	return is_empty ? "perf.data" : "-";
+}
+
+struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,
+				struct reader **reader)
+{
+	const char *path = path_of(settings);
+	struct stat status;
+
+	*reader = NULL;
+	if (!strcmp(path, "-")) {
+		if (isatty(STDIN_FILENO))
+			return error_new("standard input is a terminal; pipe a recording into it");
+	} else if (!settings->force && !stat(path, &status) && status.st_uid &&
+		   status.st_uid != geteuid()) {
+		return error_new("%s belongs to another user; add -f to read it all the same",
+				 path);
+	}
+	return reader_open(path, warnings, reader);
+}
+
+static struct error *filter_build(struct input *input)
+{
+	const struct input_settings *settings = input->settings;
+	struct filter *filter = &input->filter;
+
+	if (settings->comms)
+		TRY(error_prefix(filter_add_names(&filter->comms, settings->comms), "--comms"));
+	if (settings->dsos)
+		TRY(error_prefix(filter_add_names(&filter->dsos, settings->dsos), "--dsos"));
+	if (settings->symbols)
+		TRY(error_prefix(filter_add_names(&filter->symbols, settings->symbols),
+				 "--symbols"));
+	if (settings->pids)
+		TRY(error_prefix(filter_add_ids(&filter->pids, settings->pids), "--pid"));
+	if (settings->tids)
+		TRY(error_prefix(filter_add_ids(&filter->tids, settings->tids), "--tid"));
+	if (settings->cpus)
+		TRY(error_prefix(filter_set_cpus(filter, settings->cpus, input->header), "--cpu"));
+	if (settings->times)
+		TRY(error_prefix(filter_set_times(filter, settings->times, input->header),
+				 "--time"));
+	return NULL;
+}
+
+static struct error *path_check(const char *flag, const char *path)
+{
+	if (path && access(path, R_OK))
+		return error_system(errno, "%s: cannot read %s", flag, path);
+	return NULL;
+}
+
+static char *feature_copy(const struct header *header, enum feature feature)
+{
+	struct text text = header_feature_text(header, feature);
+
+	return text.length ? text_copy(text) : NULL;
+}
+
+static void modules_open(struct input *input)
+{
+	const struct input_settings *settings = input->settings;
+	struct stat status;
+
+	input->os_release = feature_copy(input->header, FEATURE_OSRELEASE);
+	input->hostname = feature_copy(input->header, FEATURE_HOSTNAME);
+	input->modules = modules_new(&(struct module_options){
+		.symfs = settings->symfs,
+		.kallsyms = settings->kallsyms,
+		.vmlinux = settings->vmlinux,
+		.os_release = input->os_release,
+		.hostname = input->hostname,
+		.recorded_before = stat(path_of(settings), &status) || !S_ISREG(status.st_mode) ?
+					   0 :
+					   status.st_mtime,
+		.force = settings->force,
+		.keep_mangled = settings->keep_mangled,
+		.warnings = input->warnings,
+	});
+	struct cursor names = header_feature(input->header, FEATURE_PERCH_NAMES);
+
+	if (!names.overrun)
+		modules_use_names(input->modules, names.at, names.left);
+}
+
+struct error *input_open(struct input *input, const struct input_settings *settings,
+			 struct warnings *warnings)
+{
+	input->settings = settings;
+	input->warnings = warnings;
+	input->workers = settings->jobs ? settings->jobs : pool_default_workers();
+	input->max_stack = settings->max_stack ? settings->max_stack : SIZE_MAX;
+	input->next_progress = clock_now(CLOCK_MONOTONIC_COARSE) + PROGRESS_DELAY;
+	input->hides_progress = !isatty(STDERR_FILENO);
+	TRY(path_check("--symfs", settings->symfs));
+	TRY(path_check("--kallsyms", settings->kallsyms));
+	TRY(path_check("--vmlinux", settings->vmlinux));
+	TRY(input_reader_open(settings, warnings, &input->reader));
+	input->header = reader_header(input->reader);
+	modules_open(input);
+	return filter_build(input);
+}
+
+void input_close(struct input *input)
+{
+	input_show_progress(input, NULL, 0);
+	profile_free(input->profile);
+	replay_free(input->replay);
+	if (input->modules)
+		modules_free(input->modules);
+	filter_free(&input->filter);
+	reader_close(input->reader);
+	free(input->os_release);
+	free(input->hostname);
+}
+
+void input_show_progress(struct input *input, const char *doing, double share)
+{
+	if (!doing) {
+		if (input->shows_progress)
+			fputs("\r\033[K", stderr);
+		input->shows_progress = false;
+		return;
+	}
+	if (input->hides_progress || clock_now(CLOCK_MONOTONIC_COARSE) < input->next_progress)
+		return;
+	input->next_progress = clock_now(CLOCK_MONOTONIC_COARSE) + PROGRESS_INTERVAL;
+	input->shows_progress = true;
+	if (share < 0)
+		fprintf(stderr, "\rperch: %s\033[K", doing);
+	else
+		fprintf(stderr, "\rperch: %s: %.0f%%\033[K", doing, 100 * share);
+}
+
+static void reading_tick(void *context)
+{
+	struct input *input = context;
+
+	if (!input->hides_progress)
+		input_show_progress(input, "reading", reader_progress(input->reader));
+}
+
+static const char *trace_name(uint32_t type)
+{
+	static const char *const names[] = {
+		NULL,         "an Intel PT",    "an Intel BTS",    "a CoreSight ETM",
+		"an Arm SPE", "an s390 CPU-MF", "a HiSilicon PTT", "a POWER DTL",
+	};
+
+	return type < COUNT_OF(names) ? names[type] : "an unknown kind of hardware";
+}
+
+struct error *input_replay(struct input *input, const struct sink *sink)
+{
+	input->replay = replay_new(reader_source(input->reader),
+				   &(struct replay_options){
+					   .workers = input->workers,
+					   .modules = input->modules,
+					   .warnings = input->warnings,
+					   .verbatim = input->verbatim,
+					   .names_kernel = input->names_kernel,
+					   .tick = reading_tick,
+					   .tick_context = input,
+				   });
+	TRY(replay_run(input->replay, sink));
+	const struct replay_totals *totals = replay_totals(input->replay);
+	const char *trace = trace_name(totals->trace_type);
+
+	if (!trace || input->verbatim)
+		return NULL;
+	if (!totals->samples)
+		return error_new(
+			"%s holds only %s trace, which perch cannot decode; decode it with "
+			"'perf inject --itrace', and read the result",
+			reader_name(input->reader), trace);
+	if (!input->settings->no_itrace)
+		warnings_add(input->warnings,
+			     "%s also holds %s trace, which perch cannot decode; only its samples "
+			     "are used",
+			     reader_name(input->reader), trace);
+	return NULL;
+}
+
+struct error *input_check_samples(const struct input *input)
+{
+	if (replay_totals(input->replay)->samples)
+		return NULL;
+	return error_new("%s holds no samples; %s", reader_name(input->reader),
+			 input->header->features[FEATURE_STAT].present ?
+				 "it holds the counts of 'perf stat record'" :
+				 "record for longer, or at a higher rate with -F");
+}
+
+struct error *input_profile(struct input *input, struct profile_options options)
+{
+	options.filter = &input->filter;
+	options.max_stack = input->max_stack;
+	options.warnings = input->warnings;
+	input->profile = profile_new(&options, input->header);
+	input->names_kernel = true;
+	struct sink sink = profile_sink(input->profile);
+	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
+
+	if (error) {
+		profile_abandon(input->replay);
+		return error;
+	}
+	input_show_progress(input, "naming", -1);
+	profile_finish(input->profile, input->replay, input->workers);
+	input_show_progress(input, NULL, 0);
+	if (!input->profile->tallies.all.count)
+		warnings_add(input->warnings, "none of the %lu samples passes the filters",
+			     replay_totals(input->replay)->samples);
+	return NULL;
+}
+
+struct error *input_check_output(const struct input *input, const char *path)
+{
+	struct stat in, out;
+
+	if (!stat(path_of(input->settings), &in) && !stat(path, &out) && in.st_dev == out.st_dev &&
+	    in.st_ino == out.st_ino)
+		return error_new("%s is the recording itself; choose another place with -o", path);
+	return NULL;
+}

@@ -1,0 +1,76 @@
+/* The options and the set-up that every command that reads a recording shares. */
+#pragma once
+
+#include "analysis/profile.h"
+#include "cmd/command.h"
+#include "format/reader.h"
+
+struct input_settings {
+	/* input_file_options */
+	const char *path;
+	bool force;
+	/* input_name_options */
+	const char *symfs, *kallsyms, *vmlinux;
+	bool keep_mangled, no_inline, full_paths, no_itrace;
+	unsigned jobs, max_stack;
+	/* input_filter_options */
+	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times;
+};
+
+extern const struct option input_file_options[], input_name_options[], input_filter_options[];
+
+/* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
+#define INPUT_GROUPS(settings)                                                                     \
+	{ "Input", input_file_options, offsetof(settings, input) },                                \
+		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
+	{                                                                                          \
+		"Filters", input_filter_options, offsetof(settings, input)                         \
+	}
+
+/* Opens only the reader. Without -i it is a pipe on standard input, or else perf.data. */
+MUST_USE struct error *input_reader_open(const struct input_settings *settings,
+					 struct warnings *warnings, struct reader **reader);
+
+/* Start zeroed. */
+struct input {
+	const struct input_settings *settings;
+	struct warnings *warnings;
+	struct reader *reader;
+	struct header *header;
+	struct modules *modules;
+	struct filter filter;
+	struct replay *replay;
+	struct profile *profile;
+	unsigned workers;
+	size_t max_stack;
+
+	/* May be set between opening and replaying. */
+	bool names_kernel, verbatim; /* see struct replay_options */
+	bool hides_progress;
+
+	char *os_release, *hostname;
+	uint64_t next_progress;
+	bool shows_progress;
+};
+
+MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
+				  struct warnings *warnings);
+/* Safe after a failure to open. */
+void input_close(struct input *input);
+
+#define AUTO_INPUT CLEANUP(input_close)
+
+/* Sends the whole recording through the pipeline. Makes `replay`, even if it fails. */
+MUST_USE struct error *input_replay(struct input *input, const struct sink *sink);
+
+/* Replays the recording into `profile`, with the settings' filters. Fails if it has no samples. */
+MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
+
+/* Fails if writing to `path` would replace the recording. */
+MUST_USE struct error *input_check_output(const struct input *input, const char *path);
+
+/* After the replay: fails, with the likely cause, if there was no sample. */
+MUST_USE struct error *input_check_samples(const struct input *input);
+
+/* On a terminal, once the work has taken a second, shows what is being done. NULL clears it. */
+void input_show_progress(struct input *input, const char *doing, double share);

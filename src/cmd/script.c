@@ -1,0 +1,121 @@
+#include "view/script.h"
+
+#include <unistd.h>
+
+#include "cmd/commands.h"
+#include "cmd/input.h"
+#include "cmd/inspect.h"
+
+struct settings {
+	struct input_settings input;
+	struct inspect_settings inspect;
+	struct script_options script;
+	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds;
+};
+
+static struct error *fields_parse(void *settings, const char *value)
+{
+	return field_choice_parse(&((struct settings *)settings)->script.fields, value);
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option options[] = {
+	{ 'F', "fields", "LIST",
+	  "The fields to show, or with + and - those to add and remove: comm, pid, tid, cpu, misc, "
+	  "time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline. A leading hw:, "
+	  "sw:, "
+	  "trace:, raw: or break: limits the list to that kind of event.",
+	  OPTION_PARSER(fields_parse) },
+	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
+	  FIELD_OF(script.hides_stacks) },
+	{ 0, "ns", NULL, "Show times in nanoseconds.", FIELD_OF(script.nanoseconds) },
+	{ 0, "show-task-events", NULL, "Show forks, exits and new names too.", FIELD_OF(tasks) },
+	{ 0, "show-mmap-events", NULL, "Show mappings too.", FIELD_OF(mappings) },
+	{ 0, "show-switch-events", NULL, "Show context switches too.", FIELD_OF(switches) },
+	{ 0, "show-lost-events", NULL, "Show where records were lost too.", FIELD_OF(losses) },
+	{ 0, "show-namespace-events", NULL, "Show namespaces too.", FIELD_OF(namespaces) },
+	{ 0, "show-cgroup-events", NULL, "Show new cgroups too.", FIELD_OF(cgroups) },
+	{ 0, "show-round-events", NULL, "Show the recorder's rounds too.", FIELD_OF(rounds) },
+	{ 0 },
+};
+
+static void records_choose(struct settings *settings)
+{
+	const struct {
+		bool is_shown;
+		uint32_t type;
+	} records[] = {
+		{ settings->tasks, PERF_RECORD_COMM },
+		{ settings->tasks, PERF_RECORD_FORK },
+		{ settings->tasks, PERF_RECORD_EXIT },
+		{ settings->mappings, PERF_RECORD_MMAP },
+		{ settings->mappings, PERF_RECORD_MMAP2 },
+		{ settings->switches, PERF_RECORD_SWITCH },
+		{ settings->switches, PERF_RECORD_SWITCH_CPU_WIDE },
+		{ settings->losses, PERF_RECORD_LOST },
+		{ settings->namespaces, PERF_RECORD_NAMESPACES },
+		{ settings->cgroups, PERF_RECORD_CGROUP },
+		{ settings->rounds, RECORD_FINISHED_ROUND },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(records); i++)
+		settings->script.shown_records[records[i].type / 64] |=
+			(uint64_t)records[i].is_shown << records[i].type % 64;
+}
+
+static struct error *script_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	struct script_options *chosen = &settings->script;
+	AUTO_INPUT struct input input = { 0 };
+	bool is_done = false;
+
+	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
+	if (is_done)
+		return NULL;
+	TRY(field_choice_check(&chosen->fields, input.header));
+	records_choose(settings);
+	chosen->inlines = !settings->input.no_inline;
+	chosen->full_paths = settings->input.full_paths;
+	chosen->max_stack = input.max_stack;
+	chosen->filter = &input.filter;
+	chosen->warnings = invocation->warnings;
+	input.hides_progress |= isatty(STDOUT_FILENO);
+
+	struct script *script = script_new(chosen, input.header);
+	struct sink sink = script_sink(script);
+	struct error *error = input_replay(&input, &sink);
+
+	script_free(script, input.replay);
+	if (!error && !sink.take_record)
+		warnings_absorb(invocation->warnings, input_check_samples(&input));
+	return error;
+}
+
+const struct command script_command = {
+	.syntax = {
+		.command = "script",
+		.groups = (const struct option_group[]){
+			{ "Output", options },
+			INPUT_GROUPS(struct settings),
+			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
+			{ 0 },
+		},
+		.lacking = "-a --all-cpus -d --debug-mode -g --gen-script -L --Latency -l --list -s "
+			   "--script -v --verbose --addr-range --addr2line --call-ret-trace --call-trace "
+			   "--deltatime --demangle-kernel --dlarg --dlfilter --dump-unsorted-raw-trace "
+			   "--graph-function --guest-code --guestkallsyms --guestmodules --guestmount "
+			   "--guestvmlinux --insn-trace --itrace --list-dlfilters --max-blocks "
+			   "--per-event-dump --reltime --show-bpf-events --show-kernel-path "
+			   "--show-on-off-events --show-text-poke-events --stitch-lbr --stop-bt "
+			   "--switch-off --switch-on --xed",
+	},
+	.summary = "Print each sample of a recording, with its stack.",
+	.examples = "perch script > out.txt\n"
+		    "perch script -F comm,tid,time,ip,sym --no-inline\n"
+		    "perch script -F +pid,+srcline --comms worker",
+	.settings_size = sizeof(struct settings),
+	.run = script_run,
+};

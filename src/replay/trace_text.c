@@ -1,0 +1,62 @@
+#include "replay/trace_text.h"
+
+#include <pthread.h>
+
+#include "format/tracing.h"
+
+struct trace_text {
+	pthread_mutex_t lock; /* libtraceevent keeps state between calls, some of it global */
+	struct tracing *tracing;
+};
+
+struct naming {
+	struct worker *worker;
+	const struct view *view;
+};
+
+struct trace_text *trace_text_new(const struct header *header, struct warnings *warnings)
+{
+	struct tracing *tracing = tracing_new(header, warnings);
+
+	if (!tracing)
+		return NULL;
+	struct trace_text *text = NEW(struct trace_text);
+
+	pthread_mutex_init(&text->lock, NULL);
+	text->tracing = tracing;
+	return text;
+}
+
+void trace_text_free(struct trace_text *text)
+{
+	if (!text)
+		return;
+	pthread_mutex_destroy(&text->lock);
+	tracing_free(text->tracing);
+	free(text);
+}
+
+static const char *address_name(void *context, uint64_t address, uint64_t *start)
+{
+	const struct naming *naming = context;
+	struct frame *frame = frames_find(&naming->worker->frames, naming->view,
+					  PERF_RECORD_MISC_KERNEL, address);
+	const struct symbol *symbol = frame_symbol(frame);
+
+	if (!symbol)
+		return NULL;
+	*start = address - (frame->offset - symbol->start);
+	return module_symbol_name(frame->module, symbol);
+}
+
+void trace_text_add(struct trace_text *text, struct worker *worker, const struct item *item,
+		    const struct sample *sample, struct buffer *out)
+{
+	struct naming naming = { worker, item->task.view };
+
+	if (!text)
+		return;
+	pthread_mutex_lock(&text->lock);
+	tracing_format(text->tracing, item->event, sample, address_name, &naming, out);
+	pthread_mutex_unlock(&text->lock);
+}

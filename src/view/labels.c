@@ -1,0 +1,108 @@
+#include "view/labels.h"
+
+#include <math.h>
+
+#include "binary/demangle.h"
+
+static void name_add(const struct label_style *style, struct text name, struct buffer *out)
+{
+	AUTO_BUFFER struct buffer shorter = { 0 };
+
+	if (style->name_width && name.length > style->name_width) {
+		demangle_shorten(name, style->name_width, &shorter);
+		name = buffer_text(&shorter);
+	}
+	buffer_add_printable(out, name);
+}
+
+void label_style_find_overloads(struct label_style *style, const struct places *places)
+{
+	struct index index = { 0 };
+
+	for (size_t i = 0; i < places->all.count; i++) {
+		const struct place *place = &places->all.items[i];
+
+		if (!place->symbol || place_function(place) == place->symbol->raw_name)
+			continue;
+		const char *name = place_function(place);
+		struct probe probe = probe_of(hash_bytes(name, strlen(name), place->module->id));
+		bool is_known = false;
+
+		for (uint32_t entry; !is_known && index_next(&index, &probe, &entry);) {
+			const struct place *other = &places->all.items[entry];
+
+			is_known = other->module == place->module &&
+				   !strcmp(place_function(other), name);
+			if (is_known && other->symbol != place->symbol) {
+				map_insert(&style->overloads, (uintptr_t)place->symbol);
+				map_insert(&style->overloads, (uintptr_t)other->symbol);
+			}
+		}
+		if (!is_known)
+			index_add(&index, &probe, i);
+	}
+	index_free(&index);
+}
+
+void label_style_free(struct label_style *style)
+{
+	map_free(&style->overloads);
+}
+
+void label_function(const struct label_style *style, const struct place *place, size_t digits,
+		    struct buffer *out)
+{
+	AUTO_BUFFER struct buffer full = { 0 };
+	const char *name = place_function(place);
+
+	if (!name) {
+		buffer_add_string(out, "0x");
+		buffer_add_hex(out, place_address(place), digits, '0');
+		return;
+	}
+	if (place->symbol && map_find(&style->overloads, (uintptr_t)place->symbol) &&
+	    demangle(place->symbol->raw_name, true, &full))
+		name = buffer_string(&full);
+	name_add(style, text_of(name), out);
+	if (place->inlined)
+		buffer_add_string(out, " (inlined)");
+}
+
+void label_file(const struct label_style *style, const struct place *place, struct buffer *out)
+{
+	struct text file = text_of(place->file ? place->file : "??");
+
+	buffer_add_printable(out, style->full_paths ? file : text_basename(file));
+}
+
+void label_line(const struct label_style *style, const struct place *place, struct buffer *out)
+{
+	if (place->symbol && !place->file) {
+		label_function(style, place, 0, out);
+		buffer_format(out, "+%lu", place->offset - place->symbol->start);
+	} else if (place->module && !place->file) {
+		buffer_add_printable(out, text_of(place->module->name));
+		buffer_format(out, "[%lx]", place_address(place));
+	} else if (place->file) {
+		label_file(style, place, out);
+		buffer_format(out, ":%u", place->line);
+	} else {
+		label_function(style, place, 0, out);
+	}
+}
+
+void label_percent(uint64_t part, uint64_t whole, struct buffer *out)
+{
+	double percent = whole ? 100.0 * (double)part / (double)whole : 0;
+	double hundredths = percent * 100, rounded = floor(hundredths + 0.5);
+
+	/* Only printf knows on which side of a half the exact value lies. */
+	if (fabs(hundredths - rounded) > 0.499999 || percent > 1e6) {
+		buffer_format(out, "%.2f%%", percent);
+		return;
+	}
+	buffer_add_decimal(out, (uint64_t)rounded / 100, 0, 0);
+	buffer_add_char(out, '.');
+	buffer_add_decimal(out, (uint64_t)rounded % 100, 2, '0');
+	buffer_add_char(out, '%');
+}

@@ -1,0 +1,26 @@
+/* Places as text. All of it is printable. Any thread may use these. */
+#pragma once
+
+#include "analysis/places.h"
+
+/* Zeroed, it shows names as they are. */
+struct label_style {
+	size_t name_width; /* longer names lose their template arguments; 0 for no limit */
+	bool full_paths;
+	struct map overloads; /* the symbols that are shown with their parameters */
+};
+
+/* Notes the functions of one module that would be shown alike, but have different parameters. */
+void label_style_find_overloads(struct label_style *style, const struct places *places);
+void label_style_free(struct label_style *style);
+
+/* "main", "helper (inlined)", or an address of at least `digits` digits. */
+void label_function(const struct label_style *style, const struct place *place, size_t digits,
+		    struct buffer *out);
+/* "main.c", or "??". */
+void label_file(const struct label_style *style, const struct place *place, struct buffer *out);
+/* "main.c:12", or without a line "main+30" or "a.out[1139]". */
+void label_line(const struct label_style *style, const struct place *place, struct buffer *out);
+
+/* What "%.2f%%" gives for part / whole. */
+void label_percent(uint64_t part, uint64_t whole, struct buffer *out);
