@@ -12,6 +12,7 @@ import pytest
 
 import probes
 from harness import IS_ROOT, NOBODY, run, start
+from perfdata import Recording
 from probes import BASE, PID, kernel_mapping, mapping, sample
 
 UNKNOWN = "[unknown]"
@@ -123,7 +124,7 @@ def test_an_indirect_plt_entry_is_named_after_its_function(perch, build):
         static void *resolve_it(void) { return plain; }
         int chosen(void) __attribute__((ifunc("resolve_it")));
         int main(void) { return chosen(); }""")
-    address = re.search(r"^(\w+) <\*ABS\*", run("objdump", "-d", binary).stdout, re.M)[1]
+    address = re.search(r"^(\w+) <.ABS.*plt>", run("objdump", "-d", binary).stdout, re.M)[1]
     records = [mapping(binary), sample(place(code_sections(binary), int(address, 16)))]
     assert ask(perch, records) == (["chosen@plt"], [])
 
@@ -240,8 +241,11 @@ def test_the_cache_keeps_a_binary_with_its_debug_file(perch, subject):
     assert not [path for path in Path.home().rglob("*") if not path.is_dir()]
 
 
-def test_the_cache_lists_what_it_lacks_and_names_what_it_refuses(perch, perf, truth):
-    perf("record", "-N", "--buildid-all", "-e", "cpu-clock:u", truth(), status=None)
+def test_the_cache_lists_what_it_lacks_and_names_what_it_refuses(perch, truth):
+    data = Recording()
+    data.comm(PID, "truth")
+    data.build_id(str(truth()), bytes.fromhex(build_id(truth())))
+    Path("perf.data").write_bytes(data.file())
     environment = {"PERF_BUILDID_DIR": Path("cache [1]").absolute()}
     entry = f"{build_id(truth())} {truth()}\n"
     assert entry in perch("buildid-cache", "-M", "perf.data", env=environment).stdout
@@ -272,7 +276,7 @@ os.execvp("debuginfod", ["debuginfod", "-F", "-p", "8002", "-d", ":memory:", "se
 """
 
 
-def test_debuginfod_serves_a_binary_and_its_debug_file(perch, subject, tmp_path):
+def test_debuginfod_serves_a_binary_and_its_debug_file(perch, subject):
     subject.split(Path("served/program.debug"))
     subject.path.rename("served/program")
     with start("unshare", "-rn", sys.executable, "-c", SERVE) as server:
@@ -282,13 +286,13 @@ def test_debuginfod_serves_a_binary_and_its_debug_file(perch, subject, tmp_path)
         def client(*words):
             # The client remembers misses, and the server takes a moment to find its files.
             environment = {"DEBUGINFOD_URLS": "http://127.0.0.1:8002", "no_proxy": "*",
-                           "DEBUGINFOD_CACHE_PATH": tmp_path / f"cache-{time.monotonic()}"}
+                           "DEBUGINFOD_CACHE_PATH": Path.home() / f"cache-{time.monotonic()}"}
             return run("nsenter", "-t", server.pid, "-U", "-n", "--preserve-credentials", perch,
                        *words, env=environment)
 
         deadline = time.monotonic() + 60
         while (answer := ask(client, subject.records))[0] == [UNKNOWN]:
-            assert time.monotonic() < deadline
+            assert time.monotonic() < deadline, answer
             time.sleep(0.1)
         assert answer == (["hidden"], [])
 
