@@ -5,4 +5,5 @@ sources += files(
   'places.c',
   'profile.c',
   'quality.c',
+  'visits.c',
 )

@@ -58,8 +58,8 @@ static char *depth_cause(const struct header *header)
 				     "build with -fno-omit-frame-pointer");
 }
 
-static void stacks_measure(struct quality *quality, const struct replay *replay,
-			   const struct header *header)
+void quality_measure_stacks(struct quality *quality, const struct replay *replay,
+			    const struct header *header)
 {
 	struct cursor stored = header_feature(header, FEATURE_PERCH_QUALITY);
 	bool was_unwound = cursor_u32(&stored) == QUALITY_VERSION;
@@ -134,7 +134,7 @@ void quality_measure(struct quality *quality, const struct replay *replay,
 	quality->samples = totals->samples;
 	quality->lost = totals->lost;
 	quality->throttles = totals->throttles;
-	stacks_measure(quality, replay, header);
+	quality_measure_stacks(quality, replay, header);
 	names_measure(quality, replay);
 }
 
@@ -180,6 +180,22 @@ static void cause_format(const char *prefix, const char *what, const char *cause
 	buffer_add_char(out, '\n');
 }
 
+static void throttles_format(const struct quality *quality, const char *prefix, struct buffer *out)
+{
+	uint64_t missed = quality->throttled_samples;
+
+	buffer_format(out, "%s  throttled: the kernel paused sampling %lu times", prefix,
+		      quality->throttles);
+	if (missed) {
+		buffer_format(out, ", for about %lu samples", missed);
+		share_format(share_of(missed, missed + quality->samples + quality->lost), "of all",
+			     out);
+	} else {
+		share_format(share_of(quality->throttles, quality->samples), "of the samples", out);
+	}
+	buffer_add_string(out, "; record with a lower -F or a higher -c\n");
+}
+
 void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
 {
 	double truncated = share_of(quality->truncated, quality->stacks);
@@ -200,11 +216,7 @@ void quality_format(const struct quality *quality, const char *prefix, struct bu
 			"a larger -m or a lower -F\n",
 			prefix, quality->lost);
 	if (quality->throttles)
-		buffer_format(
-			out,
-			"%s  throttled: the kernel paused sampling %lu times, because it took too "
-			"long; record with a lower -F\n",
-			prefix, quality->throttles);
+		throttles_format(quality, prefix, out);
 	if (truncated >= SHARE_THAT_MATTERS)
 		cause_format(prefix, "truncated", quality->truncation_cause, out);
 	for (size_t i = 0; unnamed >= SHARE_THAT_MATTERS && i < COUNT_OF(quality->unnamed_causes);

@@ -6,6 +6,7 @@
 /* Start zeroed. Counts may be added to between measuring and formatting. */
 struct quality {
 	uint64_t samples, lost, throttles;
+	uint64_t throttled_samples; /* a recorder's estimate of what the throttles cost, or 0 */
 	uint64_t stacks, truncated; /* of the stacks whose end can be judged */
 	uint64_t frames, unnamed;
 	/* Each says "cause; remedy", or is NULL. */
@@ -16,6 +17,9 @@ struct quality {
 /* Measures the stacks that a finished replay's sink asked for. */
 void quality_measure(struct quality *quality, const struct replay *replay,
 		     const struct header *header);
+/* Only how the stacks end, which needs no symbols. */
+void quality_measure_stacks(struct quality *quality, const struct replay *replay,
+			    const struct header *header);
 void quality_free(struct quality *quality);
 
 /* Keeps in the header what only the recorder knew: that stacks were unwound, and why some stop. */

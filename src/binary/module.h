@@ -66,7 +66,10 @@ struct module_options {
 
 struct modules *modules_new(const struct module_options *options);
 void modules_free(struct modules *modules);
-/* Finds or adds. Quick, and unless `live`, touches no file. */
+/*
+ * Finds or adds. Quick, and unless `live`, touches no file. A second thread may call this one too,
+ * so that a recorder can take hold of files ahead of its replay.
+ */
 struct module *modules_get(struct modules *modules, const struct module_key *key);
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);

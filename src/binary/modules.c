@@ -101,7 +101,7 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 	return state;
 }
 
-struct module *modules_get(struct modules *modules, const struct module_key *key)
+static struct module *modules_find_or_add(struct modules *modules, const struct module_key *key)
 {
 	struct probe probe = probe_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
 				      hash_pair(key->inode, key->inode_generation));
@@ -111,6 +111,15 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 			return &modules->all.items[entry]->module;
 	index_add(&modules->index, &probe, modules->all.count);
 	return &modules_add(modules, key)->module;
+}
+
+struct module *modules_get(struct modules *modules, const struct module_key *key)
+{
+	pthread_mutex_lock(&modules->lock);
+	struct module *module = modules_find_or_add(modules, key);
+
+	pthread_mutex_unlock(&modules->lock);
+	return module;
 }
 
 size_t modules_count(const struct modules *modules)

@@ -78,6 +78,7 @@ struct module_state {
 struct modules {
 	struct module_options options; /* `symfs` is never NULL */
 	bool is_same_release, is_same_host;
+	pthread_mutex_t lock; /* for modules_get() */
 	VECTOR(struct module_state *) all;
 	struct index index;
 	struct arena arena;

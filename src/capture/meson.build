@@ -1,9 +1,16 @@
 sources += files(
+  'capture.c',
   'control.c',
   'counters.c',
+  'drain.c',
   'launch.c',
+  'machine.c',
   'proc.c',
+  'queue.c',
   'refusal.c',
+  'ring.c',
+  'sampling.c',
+  'synthesis.c',
   'target.c',
   'watch.c',
 )

@@ -55,8 +55,7 @@ struct proc_task proc_task(pid_t tid)
 	struct text state = proc_field(status, "State");
 	bool has_ended = !status || text_starts(state, "Z") || text_starts(state, "X");
 
-	return (struct proc_task){ (pid_t)proc_number(status, "Tgid"),
-				   (pid_t)proc_number(status, "PPid"), has_ended,
+	return (struct proc_task){ (pid_t)proc_number(status, "Tgid"), has_ended,
 				   has_ended && proc_number(status, "Threads") <= 1 };
 }
 

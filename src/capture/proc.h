@@ -17,7 +17,7 @@ struct text proc_field(const char *text, const char *label);
 uint64_t proc_number(const char *text, const char *label);
 
 struct proc_task {
-	pid_t pid, parent; /* both 0 if there is no such task */
+	pid_t pid; /* 0 if there is no such task */
 	bool has_ended; /* it is gone, or a zombie */
 	bool process_has_ended; /* so are the other threads of its process */
 };

@@ -5,9 +5,11 @@
 
 /* clang-format off */
 #define EACH_COMMAND(X) \
+	X(record) \
 	X(report) \
 	X(script) \
 	X(export) \
+	X(archive) \
 	X(buildid_cache) \
 	X(evlist) \
 	X(buildid_list) \

@@ -1,4 +1,5 @@
 sources += files(
+  'archive.c',
   'buildid_cache.c',
   'buildid_list.c',
   'command.c',
@@ -10,6 +11,10 @@ sources += files(
   'input.c',
   'inspect.c',
   'options.c',
+  'record.c',
+  'record_options.c',
+  'record_output.c',
+  'record_store.c',
   'repair.c',
   'report.c',
   'rewrite.c',

@@ -1,4 +1,5 @@
 sources += files(
+  'chains.c',
   'frames.c',
   'mappings.c',
   'order.c',

@@ -1,0 +1,53 @@
+#include "analysis/visits.h"
+
+static void sample_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	(void)context;
+	worker_stack(worker, item, sample);
+	/* A precise sample's own address need not be in its stack. */
+	worker_leaf(worker, item, sample);
+}
+
+const struct sink visits_sink = { .take_sample = sample_take };
+
+static void frame_add(struct visits *visits, const struct frame *frame)
+{
+	vector_extend(&visits->modules, (size_t)frame->module->id + 1);
+	struct module_hits *hits = &visits->modules.items[frame->module->id];
+
+	/* The room doubles whenever the count reaches a power of two. */
+	if (!(hits->count & (hits->count - 1)))
+		hits->offsets =
+			memory_resize(hits->offsets, MAX_OF(2 * hits->count, 1), sizeof(uint64_t));
+	hits->module = frame->module;
+	hits->offsets[hits->count++] = frame->offset;
+}
+
+void visits_collect(struct visits *visits, const struct replay *replay)
+{
+	const struct worker *worker;
+	size_t kept = 0;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+		vector_each(frame, &worker->frames.all)
+			if ((*frame)->module)
+				frame_add(visits, *frame);
+	vector_each(hits, &visits->modules)
+		if (hits->count)
+			visits->modules.items[kept++] = *hits;
+	visits->modules.count = kept;
+}
+
+void visits_free(struct visits *visits)
+{
+	vector_each(hits, &visits->modules)
+		free(hits->offsets);
+	vector_free(&visits->modules);
+}
+
+void visits_store_names(struct visits *visits, unsigned workers, struct header *header)
+{
+	names_encode(visits->modules.items, visits->modules.count, workers,
+		     header_set_feature(header, FEATURE_PERCH_NAMES));
+}

@@ -1,0 +1,20 @@
+/* Finds the places that a recording's samples hit, and stores their names in it. */
+#pragma once
+
+#include "binary/names.h"
+#include "replay/replay.h"
+
+/* Makes the workers of a replay note every place. */
+extern const struct sink visits_sink;
+
+/* The modules that were hit, in the order of their first mention. Zeroed, it is empty. */
+struct visits {
+	VECTOR(struct module_hits) modules;
+};
+
+/* After a replay into visits_sink. */
+void visits_collect(struct visits *visits, const struct replay *replay);
+void visits_free(struct visits *visits);
+
+/* Sets FEATURE_PERCH_NAMES. */
+void visits_store_names(struct visits *visits, unsigned workers, struct header *header);

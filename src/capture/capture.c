@@ -1,0 +1,325 @@
+/* Opens the events and their rings, and describes them. drain.c reads the rings. */
+#include "capture/capture.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "capture/machine.h"
+#include "format/tracing.h"
+
+#define RING_SIZE_PLAIN (512 * KIB)
+#define RING_SIZE_BULKY (8 * MIB) /* for stacks, and for tracepoints, which come in bursts */
+/* With many CPUs rings shrink towards this total, but not below RING_SIZE_CROWDED each. */
+#define RINGS_SIZE_TOTAL (32 * MIB)
+#define RING_SIZE_CROWDED MIB
+#define RING_SIZE_LEAST (128 * KIB)
+#define TRACKING_SIZE_MOST (256 * KIB)
+#define TRACKING_SIZE_LEAST (64 * KIB)
+
+#define STACK_FIELDS (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+#define TRAILER_FIELDS                                                                             \
+	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |             \
+	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
+
+static bool starts_at_exec(const struct target *target)
+{
+	return !target->is_attached && !target->is_system_wide;
+}
+
+struct error *capture_configure(struct event_list *list, const struct target *target,
+				const struct capture_options *options)
+{
+	struct sampling_options sampling = options->sampling;
+
+	/* The kernel gives an inherited event no ring that follows a thread. */
+	sampling.inherit &= !options->per_thread;
+	if (target->is_system_wide || target->has_cpu_list)
+		sampling.fields |= PERF_SAMPLE_CPU;
+	TRY(sampling_configure(list, &sampling));
+	vector_each(spec, &list->events)
+		spec->attr.enable_on_exec = starts_at_exec(target) && !options->starts_disabled;
+	return sampling_pace(list, &sampling, RING_SIZE_BULKY, options->warnings);
+}
+
+/* What an ordinary user may lock, unless other profilers have taken some. */
+static size_t allowance_measure(size_t cpu_count)
+{
+	size_t each = (size_t)file_read_integer(516, "/proc/sys/kernel/perf_event_mlock_kb") * KIB;
+	struct rlimit locked = { 0 };
+
+	getrlimit(RLIMIT_MEMLOCK, &locked);
+	return cpu_count * each + MIN_OF(locked.rlim_cur, SIZE_MAX / 2);
+}
+
+/* Chooses the sizes of `count` rings of each kind. */
+static void rings_plan(struct capture *capture, size_t count, size_t allowance)
+{
+	size_t page = (size_t)getpagesize(), each = allowance / count, size = RING_SIZE_PLAIN;
+	size_t tracking = TRACKING_SIZE_MOST;
+
+	vector_each(spec, &capture->list->events)
+		if (spec->attr.sample_type & (PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW))
+			size = RING_SIZE_BULKY;
+	while ((size > RING_SIZE_CROWDED && size * count > RINGS_SIZE_TOTAL) ||
+	       (size > (capture->unwinds ? RING_SIZE_LEAST : page) && size + page > each))
+		size /= 2;
+	capture->ring_size = capture->options.ring_size ? capture->options.ring_size : size;
+	while (tracking && capture->ring_size + tracking + 2 * page > each)
+		tracking = tracking > TRACKING_SIZE_LEAST ? tracking / 2 : 0;
+	capture->tracking_size = tracking;
+}
+
+/* Sets the bits that ask for records about tasks. */
+static void tracking_copy(struct event_attr *to, const struct event_attr *from)
+{
+	to->mmap = to->mmap2 = to->comm = to->comm_exec = to->task = true;
+	to->mmap_data = from->mmap_data;
+	to->build_id = from->build_id;
+	to->ksymbol = from->ksymbol;
+	to->cgroup = from->cgroup;
+}
+
+static struct error *trackers_open(struct capture *capture, const struct counters_options *options,
+				   const struct cpu_set *online)
+{
+	const struct event_attr *first = &capture->list->events.items->attr;
+	struct target *target = capture->target;
+	struct cpu_set chosen = target->cpus;
+	struct event_spec spec = {
+		.attr = { .type = PERF_TYPE_SOFTWARE,
+			  .config = PERF_COUNT_SW_DUMMY,
+			  .sample_period = 1,
+			  .sample_type = first->sample_type & TRAILER_FIELDS,
+			  .exclude_kernel = true,
+			  .exclude_hv = true,
+			  .mmap_data = !!(first->sample_type & PERF_SAMPLE_ADDR),
+			  .build_id = capture->options.mapping_build_ids,
+			  .ksymbol = !first->exclude_kernel,
+			  .cgroup = !!(first->sample_type & PERF_SAMPLE_CGROUP),
+			  .enable_on_exec = starts_at_exec(target),
+			  .sample_id_all = true,
+			  .use_clockid = first->use_clockid,
+			  .clockid = first->clockid,
+			  .watermark = true,
+			  .wakeup_watermark = 1 },
+		.name = "dummy",
+		.given = GIVEN_LEVELS,
+		.is_system_wide = target->is_system_wide, /* and so in no cgroup */
+	};
+
+	tracking_copy(&spec.attr, &spec.attr);
+	vector_each(sampled, &capture->list->events)
+		spec.attr.inherit |= sampled->attr.inherit;
+	capture->tracking.events.count = 0;
+	vector_push(&capture->tracking.events, spec);
+	/* A task may map its code on one CPU, and run it on another. */
+	target->cpus = *online;
+	struct error *error =
+		counters_open(&capture->trackers, &capture->tracking, target, options);
+
+	target->cpus = chosen;
+	return error;
+}
+
+/* `places` holds the index, plus 1, of the ring of each CPU or thread. */
+static struct error *rings_connect(struct capture *capture, const struct counters *counters,
+				   size_t size, struct map *places)
+{
+	vector_each(event, &counters->events) {
+		vector_each(counter, &event->counters) {
+			int key = counter->cpu >= 0 ? counter->cpu : -counter->tid;
+			struct map_entry *place = map_insert(places, (uint64_t)key);
+			struct ring ring;
+
+			if (place->number) {
+				TRY(ring_share(&capture->rings.items[place->number - 1],
+					       counter->fd));
+				continue;
+			}
+			TRY(ring_map(&ring, counter->fd, size));
+			vector_push(&capture->rings, ring);
+			place->number = capture->rings.count;
+		}
+	}
+	return NULL;
+}
+
+static struct error *rings_open(struct capture *capture)
+{
+	CLEANUP(map_free) struct map tracking_places = { 0 };
+	CLEANUP(map_free) struct map places = { 0 };
+
+	if (capture->tracking_size)
+		TRY(rings_connect(capture, &capture->trackers, capture->tracking_size,
+				  &tracking_places));
+	capture->tracking_count = capture->rings.count;
+	TRY(rings_connect(capture, &capture->counters, capture->ring_size, &places));
+	capture->ring_count = places.entries.count;
+	if (!capture->tracking_size)
+		TRY(rings_connect(capture, &capture->trackers, capture->ring_size, &places));
+	vector_extend(&capture->polled, capture->rings.count);
+	for (size_t i = 0; i < capture->rings.count; i++)
+		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
+	return NULL;
+}
+
+static struct error *events_open(struct capture *capture, const struct cpu_set *online)
+{
+	const struct capture_options *options = &capture->options;
+	struct counters_options opening = { !options->per_thread, .warnings = options->warnings };
+	/* In a shared ring, only waking for every record brings mappings promptly. */
+	bool wakes_always = capture->unwinds && !capture->tracking_size;
+
+	TRY(sampling_pace(capture->list, &options->sampling, capture->ring_size, NULL));
+	vector_each(spec, &capture->list->events) {
+		if (spec->attr.sample_stack_user >= capture->ring_size / 2)
+			return error_new("-m gives rings of %zu KiB, too small for stacks of %u "
+					 "bytes; give more, or leave -m out",
+					 capture->ring_size / KIB, spec->attr.sample_stack_user);
+		spec->attr.watermark = true;
+		spec->attr.wakeup_watermark = wakes_always ? 1 : (uint32_t)(capture->ring_size / 8);
+	}
+	TRY(counters_open(&capture->counters, capture->list, capture->target, &opening));
+	return trackers_open(capture, &opening, online);
+}
+
+/* Nothing tells how much locked memory is left, so ask for less until the kernel agrees. */
+static struct error *capture_fit(struct capture *capture)
+{
+	const struct target *target = capture->target;
+	struct cpu_set online;
+
+	TRY(cpu_set_online(&online));
+	size_t cpu_count = cpu_set_count(&online), usual = allowance_measure(cpu_count);
+	bool by_thread =
+		capture->options.per_thread && !target->is_system_wide && !target->has_cpu_list;
+	size_t count = by_thread ? MAX_OF(target->threads.entries.count, 1) : cpu_count;
+
+	for (size_t allowance = geteuid() ? usual : SIZE_MAX;;) {
+		rings_plan(capture, count, allowance);
+		TRY(events_open(capture, &online));
+		struct error *error = rings_open(capture);
+
+		if (!error || (error->code != EPERM && error->code != ENOMEM))
+			return error;
+		if (allowance / count < TRACKING_SIZE_LEAST ||
+		    (capture->options.ring_size && !capture->tracking_size))
+			return error_advise(error,
+					    "a user may lock %zu KiB for all rings and profilers: "
+					    "use a smaller -m, or raise 'ulimit -l'",
+					    usual / KIB);
+		error_free(error);
+		capture_close(capture);
+		allowance = allowance > usual ? usual : allowance / 2;
+	}
+}
+
+static struct error *ids_add(struct header *header, struct event *event,
+			     const struct opened_event *opened)
+{
+	vector_each(counter, &opened->counters) {
+		uint64_t id;
+
+		if (ioctl(counter->fd, PERF_EVENT_IOC_ID, &id))
+			return error_system(errno, "cannot identify the event %s", event->name);
+		TRY(header_add_id(header, event, id));
+	}
+	return NULL;
+}
+
+static struct error *event_describe(const struct capture *capture,
+				    const struct opened_event *opened, bool as_rewritten,
+				    struct header *header)
+{
+	const struct event_spec *spec = opened->spec;
+	struct event_attr attr = spec->attr;
+	bool is_first = !header->events.count;
+	struct event *event;
+
+	if (as_rewritten && attr_is_for_unwinding(&spec->attr)) {
+		attr.sample_type &= ~(uint64_t)STACK_FIELDS;
+		attr.sample_regs_user = attr.sample_stack_user = 0;
+	}
+	if (is_first)
+		tracking_copy(&attr, &capture->tracking.events.items->attr);
+	attr.disabled = opened->leads;
+	attr.read_format &= ~READ_FORMAT_LOST; /* no record has it, and old readers refuse it */
+	attr.size = event_attr_least_size(&attr);
+	TRY(header_add_event(header, &attr, &event));
+	header_name_event(header, event, text_of(spec->name));
+	event->leader = header->events.items[spec->leader];
+	if (spec->group_name)
+		event->group_name = strings_intern(&header->strings, text_of(spec->group_name));
+	TRY(ids_add(header, event, opened));
+	/* Without ids in the records, there is no need to list the trackers'. */
+	return is_first && event->id_offset ?
+		       ids_add(header, event, capture->trackers.events.items) :
+		       NULL;
+}
+
+struct error *capture_describe(const struct capture *capture, bool as_rewritten,
+			       struct header *header)
+{
+	vector_each(opened, &capture->counters.events)
+		TRY(event_describe(capture, opened, as_rewritten, header));
+	for (enum feature feature = 0; header != &capture->header && feature < FEATURE_LIMIT;
+	     feature++)
+		if (capture->header.features[feature].present)
+			buffer_add_text(header_set_feature(header, feature),
+					buffer_text(&capture->header.features[feature].contents));
+	return NULL;
+}
+
+struct error *capture_open(struct capture *capture, struct event_list *list, struct target *target,
+			   const struct capture_options *options)
+{
+	*capture = (struct capture){ .options = *options, .list = list, .target = target };
+	TRY(capture_configure(list, target, options));
+	vector_each(spec, &list->events)
+		capture->unwinds |= attr_is_for_unwinding(&spec->attr);
+	TRY(capture_fit(capture));
+	if (!capture->ring_count)
+		return error_new("%s", target->is_attached ?
+					       "the target ended before perch could attach to it" :
+					       "no event can run on the CPUs of -C; choose others");
+	TRY(capture_describe(capture, false, &capture->header));
+	machine_describe(&capture->header);
+	if (options->sampling.clock != CLOCK_OF_KERNEL)
+		machine_describe_clock(&capture->header, options->sampling.clock);
+	/* Before synthesis, so that no mapping falls between the two. */
+	if (!starts_at_exec(target))
+		counters_enable(&capture->trackers, true);
+	return list->tracefs.path ? tracing_encode(&capture->header, list->tracefs.path) : NULL;
+}
+
+void capture_start(struct capture *capture)
+{
+	if (capture->options.starts_disabled)
+		return;
+	vector_each(event, &capture->counters.events)
+		if (event->leads &&
+		    (!starts_at_exec(capture->target) || event->spec->is_system_wide))
+			opened_event_enable(event, true);
+}
+
+void capture_close(struct capture *capture)
+{
+	vector_each(ring, &capture->rings)
+		ring_unmap(ring);
+	vector_free(&capture->rings);
+	vector_free(&capture->polled);
+	counters_close(&capture->trackers);
+	counters_close(&capture->counters);
+}
+
+void capture_free(struct capture *capture)
+{
+	capture_close(capture);
+	vector_free(&capture->tracking.events);
+	header_free(&capture->header);
+	map_free(&capture->processes);
+	buffer_free(&capture->scratch);
+}

@@ -1,0 +1,74 @@
+/*
+ * Events that are being sampled: their rings, and the records that describe their tasks.
+ *
+ * Those records come from a hidden event of their own, so that they start with the command, cover
+ * every CPU, wake the reader at once, and are not lost in a flood of samples. The header shows them
+ * as the first event's.
+ */
+#pragma once
+
+#include "capture/counters.h"
+#include "capture/ring.h"
+#include "capture/sampling.h"
+#include "format/header.h"
+
+struct capture_options {
+	struct sampling_options sampling;
+	size_t ring_size; /* a power of two of pages; 0 for what suits the events and the user */
+	bool per_thread;
+	bool starts_disabled; /* until counters_enable() */
+	bool mapping_build_ids; /* in place of inodes, where the kernel can */
+	struct warnings *warnings;
+};
+
+/* Zeroed, it is closed. */
+struct capture {
+	/* Of the records as they are drained, with the machine's features. It does not change. */
+	struct header header;
+	struct counters counters;
+	VECTOR(struct pollfd) polled; /* wait on these between drains */
+	size_t ring_size, ring_count; /* of those that take samples */
+	bool unwinds; /* some event has STACKS_UNWOUND */
+	uint64_t dropped; /* samples that capture_drain() had no room for */
+
+	struct capture_options options;
+	struct event_list *list;
+	struct target *target;
+	struct event_list tracking;
+	struct counters trackers;
+	size_t tracking_size; /* of the trackers' rings; 0 if they share the others' */
+	VECTOR(struct ring) rings; /* the trackers' first */
+	size_t tracking_count;
+	struct map processes; /* the pids that have been seen, and have not ended */
+	uint64_t lost, lost_tracking, latest_time;
+	struct buffer scratch;
+};
+
+/* Only fills in the list's attributes, as capture_open() first does. */
+MUST_USE struct error *capture_configure(struct event_list *list, const struct target *target,
+					 const struct capture_options *options);
+
+/* Borrows the list and the target. Free the capture even if this fails. */
+MUST_USE struct error *capture_open(struct capture *capture, struct event_list *list,
+				    struct target *target, const struct capture_options *options);
+void capture_free(struct capture *capture);
+
+/* Adds the events and features to an empty header: as drained, or as replay/chains.h leaves them.
+ */
+MUST_USE struct error *capture_describe(const struct capture *capture, bool as_rewritten,
+					struct header *header);
+
+/* Adds records for all that exists already: the kernel, the tasks and their mappings. */
+void capture_synthesize(struct capture *capture, struct buffer *out);
+/* Starts sampling, unless that is left to a command's exec, or to the caller. */
+void capture_start(struct capture *capture);
+
+/*
+ * Moves what the rings hold to `out`, with only the filled part of each stack if it `unwinds`. Once
+ * `out` is `limit` bytes long, samples give way to a LOST record.
+ */
+void capture_drain(struct capture *capture, struct buffer *out, size_t limit);
+/* Stops sampling, drains for the last time, and accounts for losses that no record has told of. */
+void capture_stop(struct capture *capture, struct buffer *out, size_t limit);
+/* Gives the kernel its rings and descriptors back, which takes some milliseconds. */
+void capture_close(struct capture *capture);

@@ -1,0 +1,110 @@
+#include "capture/queue.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "format/framer.h"
+
+#define QUEUE_SIZE_LIMIT (48 * MIB)
+
+struct parcel {
+	struct storage storage;
+	struct queue *queue;
+	struct parcel *next;
+	struct buffer records;
+	bool is_last;
+};
+
+struct queue {
+	pthread_mutex_t lock;
+	pthread_cond_t filled;
+	struct parcel *first, **end;
+	atomic_size_t size; /* of the parcels that wait, and of those that the replay still holds */
+
+	struct framer framer;
+	uint64_t position;
+};
+
+struct queue *queue_new(const struct header *header)
+{
+	struct queue *queue = NEW(struct queue);
+
+	pthread_mutex_init(&queue->lock, NULL);
+	pthread_cond_init(&queue->filled, NULL);
+	queue->end = &queue->first;
+	queue->framer.header = header;
+	return queue;
+}
+
+static void parcel_release(struct storage *storage)
+{
+	struct parcel *parcel = (struct parcel *)storage;
+
+	parcel->queue->size -= parcel->records.length;
+	buffer_free(&parcel->records);
+	free(parcel);
+}
+
+static struct parcel *queue_pop(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	while (!queue->first)
+		pthread_cond_wait(&queue->filled, &queue->lock);
+	struct parcel *parcel = queue->first;
+
+	queue->first = parcel->next;
+	if (!queue->first)
+		queue->end = &queue->first;
+	pthread_mutex_unlock(&queue->lock);
+	return parcel;
+}
+
+void queue_free(struct queue *queue)
+{
+	while (queue && queue->first)
+		storage_drop(&queue_pop(queue)->storage);
+	free(queue);
+}
+
+size_t queue_room(const struct queue *queue)
+{
+	size_t size = queue->size;
+
+	return size < QUEUE_SIZE_LIMIT ? QUEUE_SIZE_LIMIT - size : 0;
+}
+
+void queue_push(struct queue *queue, struct buffer *records, bool is_last)
+{
+	struct parcel *parcel = NEW(struct parcel);
+
+	*parcel = (struct parcel){ { 1, parcel_release }, queue, NULL, *records, is_last };
+	queue->size += records->length;
+	*records = (struct buffer){ 0 };
+	pthread_mutex_lock(&queue->lock);
+	*queue->end = parcel;
+	queue->end = &parcel->next;
+	pthread_cond_signal(&queue->filled);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+static struct error *queue_deliver(void *context, struct run_delivery *delivery)
+{
+	struct queue *queue = context;
+	struct parcel *parcel = queue_pop(queue);
+
+	framer_add_all(&queue->framer, cursor_of(parcel->records.data, parcel->records.length),
+		       &parcel->storage, queue->position, delivery);
+	framer_end_round(&queue->framer);
+	queue->position += parcel->records.length;
+	delivery->horizon = parcel->is_last ? HORIZON_END : queue->framer.horizon;
+	delivery->may_block = true;
+	storage_drop(&parcel->storage);
+	return NULL;
+}
+
+struct run_source queue_source(struct queue *queue)
+{
+	return (struct run_source){ .deliver = queue_deliver,
+				    .context = queue,
+				    .header = queue->framer.header };
+}

@@ -1,0 +1,21 @@
+/*
+ * Carries drained records from the thread that reads the rings to one that replays them. The first
+ * never waits for the second: it keeps within queue_room(), which bounds the memory.
+ */
+#pragma once
+
+#include "format/run.h"
+
+/* The header is borrowed. */
+struct queue *queue_new(const struct header *header);
+/* After the replay is freed. */
+void queue_free(struct queue *queue);
+
+size_t queue_room(const struct queue *queue);
+/*
+ * Takes the records, which may be none, and leaves the buffer zeroed. Each push is a round: every
+ * ring has been drained since the one before.
+ */
+void queue_push(struct queue *queue, struct buffer *records, bool is_last);
+
+struct run_source queue_source(struct queue *queue);

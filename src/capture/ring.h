@@ -1,0 +1,29 @@
+/* One of the kernel's ring buffers, and the events that write to it. */
+#pragma once
+
+#include <poll.h>
+
+#include "base/vector.h"
+#include "format/record.h"
+
+struct ring {
+	struct perf_event_mmap_page *page;
+	const uint8_t *data;
+	size_t size;
+	uint64_t head, tail;
+	VECTOR(int) fds; /* borrowed; those that can still wake a reader */
+};
+
+/* `size` is a power of two of pages. The error's code is EPERM past the locked-memory limit. */
+MUST_USE struct error *ring_map(struct ring *ring, int fd, size_t size);
+/* Makes another event of the same CPU or thread write to the ring. */
+MUST_USE struct error *ring_share(struct ring *ring, int fd);
+void ring_unmap(struct ring *ring);
+
+/* Keeps `polled`, which starts zeroed, on a descriptor whose task has not ended, or on -1. */
+void ring_prepare_poll(struct ring *ring, struct pollfd *polled);
+
+/* Looks at what the kernel has written. ring_next() gives that, and no more. */
+void ring_refresh(struct ring *ring);
+/* The record is valid until the next call. One that wraps around is put together in `scratch`. */
+bool ring_next(struct ring *ring, struct buffer *scratch, struct record *record);

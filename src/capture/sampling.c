@@ -1,0 +1,176 @@
+#include "capture/sampling.h"
+
+#include "base/arch.h"
+#include "base/file.h"
+
+#define FREQUENCY_DEFAULT 4000
+/* Odd, so that sampling does not fall into step with a program's timers. */
+#define FREQUENCY_UNWOUND 999
+/* A ring of whole stacks must last this part of a second while its reader waits for a CPU. */
+#define RING_FILLS_PER_SECOND 32
+
+struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph)
+{
+	static const char *const names[] = {
+		[STACKS_NONE] = "no",
+		[STACKS_FRAME_POINTERS] = "fp",
+		[STACKS_COPY] = "dwarf",
+		[STACKS_UNWOUND] = "auto",
+	};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		if (text_is_any_case(name, names[i])) {
+			*call_graph = (enum stack_mode)i;
+			return NULL;
+		}
+	}
+	if (text_is_any_case(name, "lbr"))
+		return error_new("lbr is a call graph of perf's that perch does not have; use -g");
+	return error_new("'%.*s' is no kind of call graph; use auto, fp, dwarf or no",
+			 TEXT_ARGS(name));
+}
+
+static struct error *stacks_configure(struct event_spec *spec,
+				      const struct sampling_options *options)
+{
+	enum stack_mode call_graph = options->call_graph;
+	struct event_attr *attr = &spec->attr;
+	const struct arch *arch = arch_host();
+	uint32_t size = spec->given & GIVEN_STACK_SIZE ? spec->stack_size : options->stack_size;
+
+	if (spec->call_graph)
+		TRY(stack_mode_parse(text_of(spec->call_graph), &call_graph));
+	if (!call_graph && (spec->call_graph || !(spec->given & GIVEN_MAX_STACK)))
+		return NULL;
+	attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+	attr->exclude_callchain_kernel = attr->exclude_kernel;
+	if (!(spec->given & GIVEN_MAX_STACK))
+		attr->sample_max_stack = options->depth;
+	if (call_graph < STACKS_COPY)
+		return NULL;
+	if (!arch)
+		return error_new("perch cannot unwind on this architecture; use --call-graph fp");
+	if (call_graph == STACKS_UNWOUND)
+		size = STACK_COPY_LIMIT;
+	attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	attr->sample_regs_user = arch->sampled_mask;
+	attr->sample_stack_user =
+		(uint32_t)MIN_OF(align_up(size ? size : STACK_COPY_DEFAULT, 8), STACK_COPY_LIMIT);
+	attr->exclude_callchain_user = call_graph == STACKS_COPY;
+	return NULL;
+}
+
+static void levels_configure(struct event_spec *spec, const struct sampling_options *options)
+{
+	if (spec->given & GIVEN_LEVELS || !(options->only_user || options->only_kernel))
+		return;
+	spec->given |= GIVEN_LEVELS;
+	spec->attr.exclude_kernel = options->only_user;
+	spec->attr.exclude_user = options->only_kernel;
+}
+
+static struct error *event_configure(struct event_list *list, struct event_spec *spec,
+				     const struct sampling_options *options)
+{
+	struct event_attr *attr = &spec->attr;
+
+	if (spec->tool)
+		return error_new("it can be counted, but not sampled; use 'perch stat'");
+	if (spec->given & GIVEN_TIME && !spec->wants_time)
+		return error_new("perch needs the time of each sample; leave time=0 out");
+	attr->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | options->fields;
+	attr->read_format = PERF_FORMAT_ID | READ_FORMAT_LOST;
+	attr->sample_id_all = true;
+	attr->use_clockid = options->clock != CLOCK_OF_KERNEL;
+	attr->clockid = attr->use_clockid ? options->clock : 0;
+	/* All the events of the first name, because each may have only some of the CPUs. */
+	attr->context_switch = options->switch_events &&
+			       spec->origin == list->events.items->origin &&
+			       (spec == list->events.items || spec->cpus);
+	if (!(spec->given & GIVEN_INHERIT))
+		attr->inherit = options->inherit;
+	if (!(spec->given & (GIVEN_HOST | GIVEN_LEVELS)))
+		attr->exclude_guest = true;
+	if (list->events.count > 1)
+		attr->sample_type |= PERF_SAMPLE_IDENTIFIER;
+	if (attr->type == PERF_TYPE_TRACEPOINT)
+		attr->sample_type |= PERF_SAMPLE_RAW | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD;
+	if (spec->given & GIVEN_SAMPLE_READ) {
+		attr->sample_type |= PERF_SAMPLE_READ;
+		attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_GROUP;
+		attr->inherit =
+			false; /* most kernels, and perf 6.1, cannot tell the threads apart */
+	}
+	levels_configure(spec, options);
+	return stacks_configure(spec, options);
+}
+
+struct error *sampling_configure(struct event_list *list, const struct sampling_options *options)
+{
+	if (options->frequency && options->period)
+		return error_new("-F gives a rate and -c a period; use one of them");
+	if (options->only_user && options->only_kernel)
+		return error_new("--all-user and --all-kernel leave nothing; use one of them");
+	if (!list->events.count)
+		TRY(event_list_parse(list, "cycles"));
+	vector_each(spec, &list->events)
+		TRY(error_prefix(event_configure(list, spec, options), "%s", spec->name));
+	return NULL;
+}
+
+static uint64_t frequency_default(const struct event_attr *attr, size_t ring_size)
+{
+	uint64_t affordable = MAX_OF(ring_size / STACK_COPY_LIMIT, 1) * RING_FILLS_PER_SECOND - 1;
+
+	return attr_is_for_unwinding(attr) ? MIN_OF(affordable, FREQUENCY_UNWOUND) :
+					     FREQUENCY_DEFAULT;
+}
+
+static void rate_choose(struct event_spec *spec, const struct sampling_options *options,
+			uint64_t frequency)
+{
+	struct event_attr *attr = &spec->attr;
+	bool takes_each = attr->type == PERF_TYPE_TRACEPOINT || attr->type == PERF_TYPE_BREAKPOINT;
+
+	attr->freq = options->frequency || (!options->period && !takes_each);
+	if (attr->freq)
+		attr->sample_freq = options->frequency ? options->frequency : frequency;
+	else
+		attr->sample_period = options->period ? options->period : 1;
+}
+
+struct error *sampling_pace(struct event_list *list, const struct sampling_options *options,
+			    size_t ring_size, struct warnings *warnings)
+{
+	uint64_t limit = (uint64_t)file_read_integer(INT32_MAX,
+						     "/proc/sys/kernel/perf_event_max_sample_rate");
+
+	vector_each(spec, &list->events) {
+		const struct event_spec *leader = &list->events.items[spec->leader];
+		uint64_t usual = frequency_default(&spec->attr, ring_size);
+		struct event_attr *attr = &spec->attr;
+
+		if (!(spec->given & GIVEN_PERIOD))
+			rate_choose(spec, options, MIN_OF(usual, limit));
+		/* The leader's samples read the others. */
+		if (leader != spec && leader->given & GIVEN_SAMPLE_READ)
+			attr->sample_period = attr->freq = 0;
+		if (!attr->freq && attr->sample_period > INT64_MAX)
+			return error_new("the period of %s is too long; the most is %ld",
+					 spec->name, INT64_MAX);
+		if (!attr->freq)
+			continue;
+		attr->sample_type |= PERF_SAMPLE_PERIOD;
+		if (attr->sample_freq > limit && attr->sample_freq != FREQUENCY_MOST) {
+			struct error *error = error_new(
+				"%lu Hz is above kernel.perf_event_max_sample_rate, which is %lu",
+				attr->sample_freq, limit);
+
+			if (options->strict_frequency)
+				return error_advise(error, "raise that, or use -F max");
+			warnings_absorb(warnings, error_advise(error, "sampling at that rate"));
+		}
+		attr->sample_freq = MIN_OF(attr->sample_freq, limit);
+	}
+	return NULL;
+}

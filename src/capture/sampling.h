@@ -1,0 +1,49 @@
+/* What each sample holds, and how often one is taken. */
+#pragma once
+
+#include "pmu/event_list.h"
+
+enum stack_mode {
+	STACKS_NONE,
+	STACKS_FRAME_POINTERS,
+	STACKS_COPY, /* perf's "dwarf": registers and a part of the stack */
+	STACKS_UNWOUND, /* all that an unwinder can use, for replay/chains.h */
+};
+
+/* The most that a record has room for. The kernel takes less to fit the other fields in. */
+#define STACK_COPY_LIMIT 65528
+#define STACK_COPY_DEFAULT 8192
+#define FREQUENCY_MOST UINT64_MAX
+#define CLOCK_OF_KERNEL (-1) /* perf's own, which no program can read */
+
+struct sampling_options {
+	uint64_t frequency, period; /* at most one of them; with neither, a default */
+	bool strict_frequency; /* refuse a rate above the kernel's limit, rather than lower it */
+	enum stack_mode call_graph;
+	uint32_t stack_size; /* for STACKS_COPY; 0 for the default */
+	uint16_t depth; /* of the kernel's call chains; 0 for its limit */
+	uint64_t fields; /* further PERF_SAMPLE_* */
+	int clock;
+	bool inherit;
+	bool only_user, only_kernel;
+	bool switch_events;
+};
+
+MUST_USE struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph);
+
+/* Tells STACKS_UNWOUND, which alone takes both a stack and the kernel's idea of its callers. */
+static inline bool attr_is_for_unwinding(const struct event_attr *attr)
+{
+	return attr->sample_type & PERF_SAMPLE_STACK_USER && !attr->exclude_callchain_user;
+}
+
+/*
+ * Fills in the attributes of all events, but for their rates. A list that is empty gets the
+ * default event.
+ */
+MUST_USE struct error *sampling_configure(struct event_list *list,
+					  const struct sampling_options *options);
+/* Sets the rates. The default suits rings of `ring_size` bytes. */
+MUST_USE struct error *sampling_pace(struct event_list *list,
+				     const struct sampling_options *options, size_t ring_size,
+				     struct warnings *warnings);

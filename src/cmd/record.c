@@ -1,0 +1,343 @@
+#include "cmd/record.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "capture/watch.h"
+#include "cmd/record_output.h"
+
+#define DRAIN_INTERVAL (100 * NS_PER_MS)
+#define DRAIN_INTERVAL_UNBUFFERED (10 * NS_PER_MS)
+/* What --overwrite keeps for each CPU, unless -m says. */
+#define WINDOW_DEFAULT (512 * KIB)
+#define NS_PER_STAMP (10 * NS_PER_MS)
+
+struct recorder {
+	struct record_settings *settings;
+	struct warnings *warnings; /* NULL for -q */
+	struct target target;
+	struct watch watch;
+	struct capture capture;
+	struct output_options output_options;
+	struct output *output;
+	uint64_t enable_time;
+
+	/* For files that are named after the time at which they end. */
+	struct output *ending;
+	char *ending_path, *ending_name; /* where it is while it is completed, and then */
+	VECTOR(char *) kept;
+	uint64_t last_stamp, switch_time;
+	bool wants_switch;
+};
+
+static bool settings_switch(const struct record_settings *settings)
+{
+	return settings->switch_on_signal || settings->switch_size || settings->switch_interval;
+}
+
+static void recorder_say(const struct recorder *recorder, struct buffer *lines)
+{
+	if (recorder->warnings && lines->length)
+		command_say("%s", buffer_string(lines));
+}
+
+static struct error *file_rename(const char *from, const char *to)
+{
+	return rename(from, to) ? error_system(errno, "cannot rename %s to %s", from, to) : NULL;
+}
+
+/* PATH.YYYYMMDDHHMMSSCC, as perf has it, and never the same twice. */
+static char *stamped_name(struct recorder *recorder, const char *path)
+{
+	uint64_t now = clock_now(CLOCK_REALTIME) / NS_PER_STAMP;
+	uint64_t stamp = recorder->last_stamp = MAX_OF(now, recorder->last_stamp + 1);
+	time_t seconds = (time_t)(stamp / 100);
+	struct tm local = { 0 };
+	char digits[32] = "";
+
+	localtime_r(&seconds, &local);
+	strftime(digits, sizeof(digits), "%Y%m%d%H%M%S", &local);
+	return string_format("%s.%s%02lu", path, digits, stamp % 100);
+}
+
+/* Lets the output complete itself in the background. Its final name must mean that it is whole. */
+static struct error *output_retire(struct recorder *recorder)
+{
+	struct output *output = recorder->ending = recorder->output;
+
+	recorder->output = NULL;
+	output_end(output);
+	if (!recorder->settings->timestamp_filename)
+		return NULL;
+	recorder->ending_name = stamped_name(recorder, output->draft.path);
+	recorder->ending_path =
+		string_format("%s-%lu.tmp", output->draft.path, recorder->last_stamp);
+	return file_rename(output->draft.path, recorder->ending_path);
+}
+
+static struct error *ending_name(struct recorder *recorder)
+{
+	AUTO_FREE char *path = recorder->ending_path;
+	unsigned limit = recorder->settings->switch_file_limit;
+
+	vector_push(&recorder->kept, recorder->ending_name);
+	recorder->ending_path = recorder->ending_name = NULL;
+	TRY(file_rename(path, *vector_last(&recorder->kept)));
+	if (recorder->kept.count > MAX_OF(limit, 1)) {
+		char **oldest = recorder->kept.items;
+
+		if (limit)
+			unlink(*oldest);
+		free(*oldest);
+		memmove(oldest, oldest + 1, --recorder->kept.count * sizeof(*oldest));
+	}
+	return NULL;
+}
+
+/* Waits for the retired output, and tells how it turned out. */
+static struct error *ending_collect(struct recorder *recorder)
+{
+	struct output *output = recorder->ending;
+
+	if (!output)
+		return NULL;
+	struct error *error = output_join(output);
+	const char *name = recorder->ending_name ? recorder->ending_name : output->draft.path;
+
+	if (recorder->ending_name)
+		error = error_first(error, ending_name(recorder));
+	if (recorder->warnings && !error) {
+		command_warn(recorder->warnings);
+		quality_say(name, &output->quality);
+	}
+	output_free(output);
+	recorder->ending = NULL;
+	return error;
+}
+
+static struct error *output_switch(struct recorder *recorder)
+{
+	const struct record_settings *settings = recorder->settings;
+	uint64_t *size_limit = &recorder->output_options.size_limit,
+		 size = recorder->output->store.size;
+
+	recorder->wants_switch = false;
+	recorder->switch_time = clock_now(CLOCK_MONOTONIC) + settings->switch_interval;
+	/* --max-size is for all the files together. */
+	if (*size_limit)
+		*size_limit = size < *size_limit ? *size_limit - size : 1;
+	TRY(output_retire(recorder));
+	TRY(output_new(settings->output, &recorder->output));
+	TRY(output_begin(recorder->output, &recorder->capture, &recorder->output_options));
+	return draft_publish(&recorder->output->draft, false);
+}
+
+/* One file at a time is being completed, so a switch may have to wait for that. */
+static struct error *switch_consider(struct recorder *recorder)
+{
+	const struct record_settings *settings = recorder->settings;
+
+	if (recorder->ending && recorder->ending->is_done)
+		TRY(ending_collect(recorder));
+	recorder->wants_switch |=
+		(settings->switch_size && recorder->output->store.size >= settings->switch_size &&
+		 recorder->output->store.has_samples) ||
+		(settings->switch_interval && clock_now(CLOCK_MONOTONIC) >= recorder->switch_time);
+	return recorder->wants_switch && !recorder->ending ? output_switch(recorder) : NULL;
+}
+
+/* False for a command that stops the recording. */
+static bool control_take(struct recorder *recorder)
+{
+	struct watch *watch = &recorder->watch;
+	AUTO_BUFFER struct buffer reply = { 0 };
+
+	control_obey(&watch->control, &watch->command, &recorder->capture.counters, &reply);
+	recorder_say(recorder, &reply);
+	if (watch->command.verb == CONTROL_SNAPSHOT)
+		recorder->wants_switch |= settings_switch(recorder->settings);
+	return watch->command.verb != CONTROL_STOP;
+}
+
+static struct error *recorder_loop(struct recorder *recorder)
+{
+	const struct record_settings *settings = recorder->settings;
+	struct capture *capture = &recorder->capture;
+	uint64_t interval = settings->no_buffering ? DRAIN_INTERVAL_UNBUFFERED : DRAIN_INTERVAL;
+
+	while (!recorder->output->has_failed && !recorder->output->store.is_full) {
+		uint64_t deadline = clock_now(CLOCK_MONOTONIC) + interval;
+		enum watch_event event =
+			watch_wait(&recorder->watch, MIN_OF(deadline, recorder->enable_time),
+				   capture->polled.items, capture->polled.count);
+
+		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED ||
+		    (event == WATCH_CONTROL && !control_take(recorder)))
+			break;
+		if (clock_now(CLOCK_MONOTONIC) >= recorder->enable_time) {
+			counters_enable(&capture->counters, true);
+			recorder->enable_time = DELAY_FOREVER;
+		}
+		recorder->wants_switch |= event == WATCH_USER_SIGNAL && settings->switch_on_signal;
+		output_drain(recorder->output);
+		TRY(switch_consider(recorder));
+	}
+	return NULL;
+}
+
+static struct error *settings_settle(struct record_settings *settings)
+{
+	struct capture_options *capture = &settings->capture;
+
+	if (settings->switch_file_limit && !settings_switch(settings))
+		return error_new(
+			"--switch-max-files counts the files of --switch-output; add that");
+	settings->timestamp_filename |= settings_switch(settings);
+	/* As in perf, -t means those threads alone. */
+	capture->sampling.inherit =
+		settings->no_inherit ? settings->no_inherit == CHOICE_NO : !settings->target.tids;
+	capture->starts_disabled = settings->delay;
+	capture->mapping_build_ids = settings->mapping_build_ids ?
+					     settings->mapping_build_ids == CHOICE_YES :
+					     !settings->no_build_ids;
+	return NULL;
+}
+
+static struct error *recorder_open_capture(struct recorder *recorder, char *const *command_line)
+{
+	const struct record_settings *settings = recorder->settings;
+	struct capture_options options = settings->capture;
+	size_t window = options.ring_size ? options.ring_size : WINDOW_DEFAULT;
+	AUTO_VECTOR VECTOR(struct event_spec *) cycles = { 0 };
+
+	vector_each(spec, &recorder->settings->events.events)
+		if (spec->attr.type == PERF_TYPE_HARDWARE)
+			vector_push(&cycles, spec);
+	options.warnings = recorder->warnings;
+	options.ring_size = settings->overwrite ? 0 : options.ring_size;
+	TRY(capture_open(&recorder->capture, &recorder->settings->events, &recorder->target,
+			 &options));
+	vector_each(spec, &cycles)
+		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
+			warnings_add(recorder->warnings, "this machine cannot sample cycles, so "
+							 "perch samples cpu-clock instead");
+	recorder->output_options = (struct output_options){
+		.command_line = command_line,
+		.compression_level = settings->compression_level,
+		.size_limit = settings->size_limit,
+		.window = settings->overwrite ? window * recorder->capture.ring_count : 0,
+		.is_unbuffered = settings->no_buffering,
+		.no_names = settings->no_names,
+		.no_build_ids = settings->no_build_ids,
+		.no_cache = settings->no_cache || settings->no_build_ids,
+		.warnings = recorder->warnings,
+	};
+	return NULL;
+}
+
+/* Whether the command would print into the recording. */
+static bool is_standard_output(int fd)
+{
+	struct stat own, standard;
+
+	return !fstat(fd, &own) && !fstat(STDOUT_FILENO, &standard) && !S_ISCHR(own.st_mode) &&
+	       own.st_dev == standard.st_dev && own.st_ino == standard.st_ino;
+}
+
+/* An earlier recording is touched only once the command runs. */
+static struct error *recorder_start(struct recorder *recorder, struct invocation *invocation)
+{
+	const struct record_settings *settings = recorder->settings;
+
+	TRY(output_new(settings->output, &recorder->output));
+	struct output *output = recorder->output;
+
+	if (output->is_pipe && settings->timestamp_filename)
+		return error_new("%s is no file, so it cannot be switched or named after the time; "
+				 "name a file with -o",
+				 output->draft.path);
+	TRY(watch_open(&recorder->watch, &recorder->target, settings->control));
+	TRY(watch_launch(&recorder->watch, invocation->operands,
+			 is_standard_output(output->draft.fd)));
+	TRY(recorder_open_capture(recorder, invocation->command_line));
+	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
+	capture_start(&recorder->capture);
+	struct error *error = launch_release(&recorder->watch.launch);
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+	invocation->status = recorder->watch.launch.status;
+	recorder->switch_time = now + settings->switch_interval;
+	recorder->enable_time = settings->delay && settings->delay != DELAY_FOREVER ?
+					now + settings->delay :
+					DELAY_FOREVER;
+	return error ? error : draft_publish(&output->draft, true);
+}
+
+static void losses_explain(const struct recorder *recorder)
+{
+	if (recorder->capture.dropped)
+		warnings_add(recorder->warnings,
+			     "unwinding or writing could not keep up, so %lu samples were dropped; "
+			     "record with a lower -F, or with --call-graph fp",
+			     recorder->capture.dropped);
+	if (recorder->output->store.is_full && recorder->warnings)
+		command_say("the recording has reached the size that --max-size allows, and ends");
+}
+
+static struct error *recorder_stop(struct recorder *recorder, struct invocation *invocation)
+{
+	struct watch *watch = &recorder->watch;
+
+	output_drain_last(recorder->output);
+	losses_explain(recorder);
+	/* The death of a command that perch ended for reasons of its own says nothing about it. */
+	if (!watch_end_command(watch) || watch->interruption) {
+		invocation->status = watch->launch.status;
+		invocation->signal = watch->launch.signal;
+	}
+	struct error *error = ending_collect(recorder);
+
+	error = error_first(error, output_retire(recorder));
+	capture_close(&recorder->capture);
+	return error_first(error, ending_collect(recorder));
+}
+
+static struct error *recorder_run(struct recorder *recorder, struct invocation *invocation)
+{
+	struct record_settings *settings = recorder->settings;
+
+	TRY(settings_settle(settings));
+	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
+	if (settings->dry_run) {
+		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
+		return NULL;
+	}
+	TRY(recorder_start(recorder, invocation));
+	if (recorder->warnings)
+		command_warn(recorder->warnings);
+	TRY(recorder_loop(recorder));
+	return recorder_stop(recorder, invocation);
+}
+
+struct error *record_run(struct record_settings *settings, struct invocation *invocation)
+{
+	/* Its own, so that a failure to start is one message, without remarks on what never ran. */
+	struct recorder recorder = { settings, settings->quiet ? NULL : warnings_new() };
+	struct error *error = recorder_run(&recorder, invocation);
+
+	watch_end_command(&recorder.watch);
+	error = error_first(error, ending_collect(&recorder));
+	output_free(recorder.output);
+	capture_free(&recorder.capture);
+	watch_close(&recorder.watch);
+	target_free(&recorder.target);
+	vector_each(name, &recorder.kept)
+		free(*name);
+	vector_free(&recorder.kept);
+	if (recorder.warnings)
+		warnings_free(recorder.warnings);
+	return error;
+}

@@ -1,0 +1,30 @@
+/* The record command: record_options.c fills these settings, and record.c acts on them. */
+#pragma once
+
+#include "capture/capture.h"
+#include "cmd/command.h"
+
+#define DELAY_FOREVER UINT64_MAX
+
+struct record_settings {
+	struct event_list events;
+	struct target_options target;
+	struct capture_options capture;
+	enum choice no_inherit, mapping_build_ids;
+	uint64_t delay; /* in nanoseconds */
+	const char *control;
+	bool dry_run, quiet;
+
+	const char *output;
+	int compression_level;
+	uint64_t size_limit;
+	bool overwrite, no_names, no_build_ids, no_cache, no_buffering, timestamp_filename;
+	/* Each may be unset. */
+	bool switch_on_signal;
+	uint64_t switch_size, switch_interval;
+	unsigned switch_file_limit;
+
+	bool always; /* takes the flags that ask for what perch does anyway */
+};
+
+MUST_USE struct error *record_run(struct record_settings *settings, struct invocation *invocation);

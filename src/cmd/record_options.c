@@ -1,0 +1,349 @@
+#include <time.h>
+#include <unistd.h>
+
+#include "cmd/commands.h"
+#include "cmd/record.h"
+
+#define RING_SIZE_LIMIT (2048 * MIB)
+#define COMPRESSION_LEVEL_LIMIT 22
+
+#define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
+#define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
+
+static struct error *event_parse(void *settings, const char *value)
+{
+	return event_list_parse(&((struct record_settings *)settings)->events, value);
+}
+
+static struct error *filter_parse(void *settings, const char *value)
+{
+	return event_list_filter(&((struct record_settings *)settings)->events, value);
+}
+
+static struct error *exclude_self_parse(void *settings, const char *value)
+{
+	AUTO_FREE char *filter = string_format("common_pid != %d", getpid());
+
+	(void)value;
+	return filter_parse(settings, filter);
+}
+
+static struct error *positive_parse(struct text value, uint64_t limit, uint64_t *number)
+{
+	if (!text_number(value, 0, number) || !*number || *number > limit)
+		return error_new("'%.*s' is not a whole number from 1 to %lu", TEXT_ARGS(value),
+				 limit);
+	return NULL;
+}
+
+static struct error *frequency_parse(void *settings, const char *value)
+{
+	SAMPLING_OF(settings)->frequency = FREQUENCY_MOST;
+	if (text_is_any_case(text_of(value), "max"))
+		return NULL;
+	return error_advise(
+		positive_parse(text_of(value), UINT32_MAX, &SAMPLING_OF(settings)->frequency),
+		"give samples a second, or max");
+}
+
+static struct error *period_parse(void *settings, const char *value)
+{
+	return positive_parse(text_of(value), INT64_MAX, &SAMPLING_OF(settings)->period);
+}
+
+/* As in perf, it does not undo an earlier --call-graph. */
+static struct error *stacks_parse(void *settings, const char *value)
+{
+	(void)value;
+	if (!SAMPLING_OF(settings)->call_graph)
+		SAMPLING_OF(settings)->call_graph = STACKS_UNWOUND;
+	return NULL;
+}
+
+static struct error *call_graph_option_parse(void *settings, const char *value)
+{
+	struct sampling_options *sampling = SAMPLING_OF(settings);
+	struct text rest = text_of(value), mode = rest;
+	uint64_t number = 0;
+
+	text_split(&rest, ',', &mode);
+	TRY(stack_mode_parse(mode, &sampling->call_graph));
+	if (rest.length && sampling->call_graph != STACKS_COPY &&
+	    sampling->call_graph != STACKS_FRAME_POINTERS)
+		return error_new("only dwarf takes a size, and only fp a depth");
+	if (rest.length)
+		TRY(positive_parse(rest, STACK_COPY_LIMIT, &number));
+	sampling->stack_size = sampling->call_graph == STACKS_COPY ? (uint32_t)number : 0;
+	sampling->depth = sampling->call_graph == STACKS_COPY ? 0 : (uint16_t)number;
+	return NULL;
+}
+
+static struct error *clock_parse(void *settings, const char *value)
+{
+	static const struct {
+		const char *name;
+		int clock;
+	} clocks[] = {
+		{ "monotonic", CLOCK_MONOTONIC },
+		{ "mono", CLOCK_MONOTONIC },
+		{ "monotonic_raw", CLOCK_MONOTONIC_RAW },
+		{ "raw", CLOCK_MONOTONIC_RAW },
+		{ "realtime", CLOCK_REALTIME },
+		{ "real", CLOCK_REALTIME },
+		{ "boottime", CLOCK_BOOTTIME },
+		{ "boot", CLOCK_BOOTTIME },
+		{ "tai", CLOCK_TAI },
+		{ "perf", CLOCK_OF_KERNEL },
+	};
+	struct text name = text_after(text_of(value), strncasecmp(value, "clock_", 6) ? 0 : 6);
+	uint64_t number = 0;
+	bool is_number = text_number(name, 10, &number) && number <= INT32_MAX;
+
+	for (size_t i = 0; i < COUNT_OF(clocks); i++) {
+		SAMPLING_OF(settings)->clock = clocks[i].clock;
+		if (is_number ? (int)number == clocks[i].clock :
+				text_is_any_case(name, clocks[i].name))
+			return NULL;
+	}
+	return error_new("'%s' is no clock that events can use; use monotonic, monotonic_raw, "
+			 "realtime, boottime, tai or perf",
+			 value);
+}
+
+static struct error *ring_size_parse(void *settings, const char *value)
+{
+	size_t *size = &((struct record_settings *)settings)->capture.ring_size;
+	uint64_t page = (uint64_t)getpagesize(), bytes;
+
+	if (strchr(value, ','))
+		return error_new("perch records no AUX area; give one size");
+	if (text_number(text_of(value), 10, &bytes))
+		bytes = MIN_OF(bytes, RING_SIZE_LIMIT) * page;
+	else
+		TRY(option_size(value, &bytes));
+	if (!bytes || bytes > RING_SIZE_LIMIT)
+		return error_new("'%s' is not from 1 page to %zuM", value, RING_SIZE_LIMIT / MIB);
+	for (*size = page; *size < bytes;)
+		*size *= 2;
+	return NULL;
+}
+
+static struct error *delay_parse(void *untyped, const char *value)
+{
+	struct record_settings *settings = untyped;
+	uint64_t milliseconds;
+
+	if (!strcmp(value, "-1"))
+		settings->delay = DELAY_FOREVER;
+	else if (text_number(text_of(value), 10, &milliseconds) && milliseconds <= UINT32_MAX)
+		settings->delay = milliseconds * NS_PER_MS;
+	else
+		return error_new("'%s' is neither milliseconds nor -1; for several spans of time, "
+				 "use --control",
+				 value);
+	return NULL;
+}
+
+static struct error *compression_parse(void *settings, const char *value)
+{
+	uint64_t level = 0;
+
+	if (strcmp(value, "0") != 0)
+		TRY(positive_parse(text_of(value), COMPRESSION_LEVEL_LIMIT, &level));
+	((struct record_settings *)settings)->compression_level = (int)level;
+	return NULL;
+}
+
+static struct error *size_limit_parse(void *settings, const char *value)
+{
+	return option_size(value, &((struct record_settings *)settings)->size_limit);
+}
+
+static struct error *switch_parse(void *untyped, const char *value)
+{
+	static const char time_units[] = "smhd";
+	static const uint64_t seconds[] = { 1, 60, 3600, 86400 };
+	struct record_settings *settings = untyped;
+	struct text digits = { value, strspn(value, "0123456789") };
+	const char *unit = value + digits.length;
+	uint64_t number = 0;
+
+	if (!strcmp(value, "signal")) {
+		settings->switch_on_signal = true;
+		return NULL;
+	}
+	if (strlen(unit) != 1 || !strchr("smhdBKMG", *unit) || !text_number(digits, 10, &number) ||
+	    !number || (strchr(time_units, *unit) && number > UINT16_MAX))
+		return error_new("'%s' is neither signal, a size in B, K, M or G, nor a time in s, "
+				 "m, h or d",
+				 value);
+	if (!strchr(time_units, *unit))
+		return option_size(value, &settings->switch_size);
+	settings->switch_interval =
+		number * seconds[strchr(time_units, *unit) - time_units] * NS_PER_SECOND;
+	return NULL;
+}
+
+#define DEFINE_FIELDS_PARSER(name, bits)                                                           \
+	static struct error *name##_parse(void *settings, const char *value)                       \
+	{                                                                                          \
+		(void)value;                                                                       \
+		SAMPLING_OF(settings)->fields |= (bits);                                           \
+		return NULL;                                                                       \
+	}
+
+DEFINE_FIELDS_PARSER(data, PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)
+DEFINE_FIELDS_PARSER(cpu, PERF_SAMPLE_CPU)
+DEFINE_FIELDS_PARSER(identifier, PERF_SAMPLE_IDENTIFIER)
+DEFINE_FIELDS_PARSER(periods, PERF_SAMPLE_PERIOD)
+DEFINE_FIELDS_PARSER(raw, PERF_SAMPLE_RAW | PERF_SAMPLE_CPU)
+DEFINE_FIELDS_PARSER(cgroups, PERF_SAMPLE_CGROUP)
+DEFINE_FIELDS_PARSER(times, PERF_SAMPLE_TIME)
+
+static const struct option target_options[] = {
+	{ 'p', "pid", "LIST", "Attach to these processes. A command then only sets the duration.",
+	  FIELD_OF(target.pids) },
+	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
+	{ 'a', "all-cpus", NULL, "Record all that runs. The default without a command.",
+	  FIELD_OF(target.all_cpus) },
+	{ 'C', "cpu", "LIST", "Record only on these CPUs, such as 0,4-7.", FIELD_OF(target.cpus) },
+	{ 'G', "cgroup", "LIST", "Record only these cgroups: one for each event, or one for all.",
+	  FIELD_OF(target.cgroups) },
+	{ 'i', "no-inherit", NULL, "Do not follow new threads and children. The default with -t.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, no_inherit) },
+	{ 0, "per-thread", NULL, "Use a ring for each thread, not for each CPU. Implies -i.",
+	  FIELD_OF(capture.per_thread) },
+	{ 'D', "delay", "MS", "Start sampling this much later; with -1, when --control says so.",
+	  OPTION_PARSER(delay_parse) },
+	{ 0, "control", "CHANNEL",
+	  "Obey enable, disable, snapshot, stop, evlist and ping from fd:CTL[,ACK] or "
+	  "fifo:CTL[,ACK].",
+	  FIELD_OF(control) },
+	{ 0 },
+};
+
+static const struct option event_options[] = {
+	{ 'e', "event", "EVENTS",
+	  "Sample these. The default is cycles, or without a PMU cpu-clock.",
+	  OPTION_PARSER(event_parse) },
+	{ 0, "filter", "FILTER", "Let the kernel filter the tracepoints of the last -e.",
+	  OPTION_PARSER(filter_parse) },
+	{ 0, "exclude-perf", NULL, "Filter perch itself out of the tracepoints of the last -e.",
+	  OPTION_PARSER(exclude_self_parse) },
+	{ 'F', "freq", "HZ",
+	  "Samples a second, or max. The default is 4000, and up to 999 with -g.",
+	  OPTION_PARSER(frequency_parse) },
+	{ 0, "strict-freq", NULL, "Refuse a rate above the kernel's limit, rather than lower it.",
+	  FIELD_OF(capture.sampling.strict_frequency) },
+	{ 'c', "count", "N", "Take a sample every N events.", OPTION_PARSER(period_parse) },
+	{ 0, "all-user", NULL, "Sample only user code.", FIELD_OF(capture.sampling.only_user) },
+	{ 0, "all-kernel", NULL, "Sample only the kernel.",
+	  FIELD_OF(capture.sampling.only_kernel) },
+	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
+	  FIELD_OF(capture.sampling.switch_events) },
+	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
+	  OPTION_PARSER(ring_size_parse) },
+	{ 0, "dry-run", NULL, "Print the events as they would be opened, and record nothing.",
+	  FIELD_OF(dry_run) },
+	{ 0 },
+};
+
+static const struct option sample_options[] = {
+	{ 'g', NULL, NULL, "Record whole call stacks, with frame pointers or without.",
+	  OPTION_PARSER(stacks_parse) },
+	{ 0, "call-graph", "MODE",
+	  "auto is -g. fp[,DEPTH] follows frame pointers. dwarf[,SIZE] stores SIZE bytes of "
+	  "stack (8192) for unwinding later.",
+	  OPTION_PARSER(call_graph_option_parse) },
+	{ 'd', "data", NULL, "Record data addresses, and the mappings of data.",
+	  OPTION_PARSER(data_parse) },
+	{ 'k', "clockid", "CLOCK",
+	  "The clock: monotonic (the default), monotonic_raw, realtime, boottime, tai or perf.",
+	  OPTION_PARSER(clock_parse) },
+	{ 0, "sample-cpu", NULL, "Record the CPU.", OPTION_PARSER(cpu_parse) },
+	{ 0, "sample-identifier", NULL, "Record the event's id.", OPTION_PARSER(identifier_parse) },
+	{ 'P', "period", NULL, "Record the period, even if it is fixed.",
+	  OPTION_PARSER(periods_parse) },
+	{ 'R', "raw-samples", NULL, "Record the raw data and the CPU.", OPTION_PARSER(raw_parse) },
+	{ 'T', "timestamp", NULL, "Record the time, as perch always does.",
+	  OPTION_PARSER(times_parse) },
+	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", OPTION_PARSER(cgroups_parse) },
+	{ 0 },
+};
+
+static const struct option output_options[] = {
+	{ 'o', "output", "FILE", "Write here (default: perf.data); - is standard output.",
+	  FIELD_OF(output) },
+	{ 'z', "compression-level", "LEVEL", "Compress with zstd, at a level from 1 to 22.",
+	  OPTION_PARSER(compression_parse), .implied = "1" },
+	{ 0, "max-size", "SIZE", "Stop once the records take this much room.",
+	  OPTION_PARSER(size_limit_parse) },
+	{ 0, "switch-output", "WHEN",
+	  "Start a new file at each SIGUSR2 (signal), at a size such as 100M, or after a time "
+	  "such as 30s.",
+	  OPTION_PARSER(switch_parse), .implied = "signal" },
+	{ 0, "switch-max-files", "N", "Keep only the latest N files.",
+	  FIELD_OF(switch_file_limit) },
+	{ 0, "timestamp-filename", NULL, "Add the time at which it ends to the file's name.",
+	  FIELD_OF(timestamp_filename) },
+	{ 0, "overwrite", NULL, "Keep only the latest samples: for each CPU, as much as -m (512K).",
+	  FIELD_OF(overwrite) },
+	{ 0, "no-buffering", NULL, "Write records within some milliseconds.",
+	  FIELD_OF(no_buffering) },
+	{ 0, "no-names", NULL, "Leave the names of functions, files and lines out of the file.",
+	  FIELD_OF(no_names) },
+	{ 'B', "no-buildid", NULL, "Do not record the build-ids of programs. Implies -N.",
+	  FIELD_OF(no_build_ids) },
+	{ 'N', "no-buildid-cache", NULL, "Do not put binaries in the build-id cache.",
+	  FIELD_OF(no_cache) },
+	{ 0, "buildid-mmap", NULL, "Put build-ids in the records of mappings. The default.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, mapping_build_ids) },
+	{ 0, "buildid-all", NULL, "List the build-id of all that is mapped, as perch always does.",
+	  FIELD_OF(always) },
+	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
+	  FIELD_OF(always) },
+	{ 'q', "quiet", NULL, "Print nothing but errors.", FIELD_OF(quiet) },
+	{ 0 },
+};
+
+static struct error *record_start(void *settings, struct invocation *invocation)
+{
+	return record_run(settings, invocation);
+}
+
+static void record_release(void *settings)
+{
+	event_list_free(&((struct record_settings *)settings)->events);
+}
+
+const struct command record_command = {
+	.syntax = {
+		.command = "record",
+		.groups = (const struct option_group[]){ { "What to record", target_options },
+							 { "Events", event_options },
+							 { "In each sample", sample_options },
+							 { "Output", output_options },
+							 { 0 } },
+		.lacking = "-b --branch-any -I --intr-regs -j --branch-filter -n --no-samples -r "
+			   "--realtime -S --snapshot -s --stat -u --uid -v --verbose -W --weight "
+			   "--affinity --aio --aux-sample --clang-opt --clang-path --code-page-size "
+			   "--data-page-size --debuginfod --group --kcore --kernel-callchains "
+			   "--mmap-flush --namespaces --no-period --no-timestamp "
+			   "--num-thread-synthesize --off-cpu --pfm-events --phys-data "
+			   "--proc-map-timeout --running-time --setup-filter --switch-output-event "
+			   "--synth --tail-synthesize --threads --timestamp-boundary --transaction "
+			   "--user-callchains --user-regs --vmlinux",
+		.runs_command = true,
+	},
+	.summary = "Sample a command, running processes or the whole machine into a file.",
+	.operands = "[[--] COMMAND [ARGUMENTS]]",
+	.examples = "perch record -g -- make\n"
+		    "perch record -g -p 1234 -- sleep 10\n"
+		    "perch record -e page-faults -c 1 -d ./program\n"
+		    "perch record -g --overwrite --switch-output -p 1234\n",
+	.settings_size = sizeof(struct record_settings),
+	.defaults = &(const struct record_settings){ .output = "perf.data",
+						     .capture.sampling.clock = CLOCK_MONOTONIC },
+	.run = record_start,
+	.release = record_release,
+};

@@ -1,0 +1,335 @@
+#include "cmd/record_output.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "analysis/visits.h"
+#include "base/clock.h"
+#include "base/pool.h"
+#include "capture/machine.h"
+#include "capture/queue.h"
+#include "cmd/command.h"
+#include "format/features.h"
+#include "format/reader.h"
+#include "replay/chains.h"
+#include "replay/mappings.h"
+
+/* A record may reach its ring some time after its timestamp. A round must outlast that. */
+#define ROUND_LENGTH (20 * NS_PER_MS)
+/* Each worker has caches of its own, and these keep up with any rate that rings can carry. */
+#define WORKER_LIMIT 8
+/* Names cost a second reading of the file. Unwound samples get them whatever their size. */
+#define NAMING_SIZE_LIMIT (1024 * MIB)
+
+static void output_fail(struct output *output, struct error *error)
+{
+	output->error = error_first(output->error, error);
+	output->has_failed = output->error;
+}
+
+static unsigned workers_choose(void)
+{
+	unsigned available = pool_default_workers();
+
+	return MIN_OF(available, WORKER_LIMIT);
+}
+
+static struct error *chains_emit(void *context, struct buffer *out)
+{
+	return store_add(context, buffer_text(out));
+}
+
+static struct error *chains_pause(void *context)
+{
+	return store_end_round(context);
+}
+
+static struct error *output_unwind(struct output *output, bool measures_names)
+{
+	struct replay *replay =
+		replay_new(queue_source(output->queue),
+			   &(struct replay_options){ workers_choose(), output->modules,
+						     output->options.warnings, .live = true,
+						     .verbatim = true });
+	struct error *error =
+		replay_run(replay, &(struct sink){ &output->store, chains_take_sample,
+						   chains_take_record, chains_emit, chains_pause });
+
+	if (measures_names)
+		quality_measure(&output->quality, replay, &output->capture->header);
+	else
+		quality_measure_stacks(&output->quality, replay, &output->capture->header);
+	quality_store(&output->quality, &output->header);
+	replay_free(replay);
+	return error;
+}
+
+/* False once the cache has refused something, since it would refuse the rest too. */
+static bool module_cache(const struct output *output, struct module *module)
+{
+	return !output->options.no_cache &&
+	       !warnings_absorb(output->options.warnings,
+				error_advise(module_add_to_cache(module),
+					     "-N leaves the build-id cache alone"));
+}
+
+/*
+ * Reads the file back as a report will, because only now is a jitdump complete. The modules are
+ * those that were taken hold of while their processes ran.
+ */
+static struct error *output_name(struct output *output)
+{
+	AUTO_FREE char *path = string_format("/proc/self/fd/%d", output->draft.fd);
+	CLEANUP(visits_free) struct visits visits = { 0 };
+	unsigned workers = workers_choose();
+	struct reader *reader;
+
+	TRY(reader_open(path, NULL, &reader));
+	struct run_source source = reader_source(reader);
+
+	/* This one has no build-ids yet, so each mapping leads to the module that it led to live.
+	 */
+	source.header = &output->header;
+	struct replay *replay = replay_new(
+		source, &(struct replay_options){ workers, output->modules, .names_kernel = true });
+	struct error *error = replay_run(replay, &visits_sink);
+
+	visits_collect(&visits, replay);
+	visits_store_names(&visits, workers, &output->header);
+	quality_free(&output->quality);
+	output->quality = (struct quality){ 0 };
+	quality_measure(&output->quality, replay, &output->header);
+	vector_each(hits, &visits.modules)
+		if (!module_cache(output, hits->module))
+			break;
+	replay_free(replay);
+	reader_close(reader);
+	return error;
+}
+
+static void header_complete(struct output *output)
+{
+	struct cursor in = cursor_of(output->build_ids.data, output->build_ids.length);
+	const struct store *store = &output->store;
+
+	for (struct record record; record_next(&in, &record);)
+		error_free(features_apply_record(&output->header, &record, false));
+	if (!store->samples)
+		return;
+	struct buffer *times = header_set_feature(&output->header, FEATURE_SAMPLE_TIME);
+
+	buffer_add_u64(times, store->first_time);
+	buffer_add_u64(times, store->last_time);
+}
+
+static void output_complete(struct output *output, bool names)
+{
+	struct store *store = &output->store;
+
+	if (!output->error)
+		output_fail(output, store_finish(store));
+	if (names && !output->queue && store->size > NAMING_SIZE_LIMIT) {
+		warnings_add(
+			output->options.warnings,
+			"the recording is too large to get its names now; add them with 'perch "
+			"archive' before its binaries change");
+		names = false;
+	}
+	if (names && !output->error)
+		warnings_absorb(output->options.warnings,
+				error_prefix(output_name(output), "cannot add the names"));
+	for (size_t i = 0; !names && i < modules_count(output->modules); i++)
+		if (!module_cache(output, modules_at(output->modules, i)))
+			break;
+	header_complete(output);
+	output_fail(output, writer_finish(store->writer));
+	output->quality.samples = store->samples;
+	output->quality.lost = store->lost;
+	output->quality.throttles = store->throttles;
+	output->quality.throttled_samples = store->throttled_samples;
+}
+
+static void *output_run(void *context)
+{
+	struct output *output = context;
+	bool names = !output->options.no_names && !output->is_pipe;
+
+	if (output->queue)
+		output_fail(output, output_unwind(output, !names));
+	/* After a failure, the other thread may not have finished with the modules yet. */
+	sem_wait(&output->ended);
+	output_complete(output, names);
+	output->is_done = true;
+	return NULL;
+}
+
+/* Opens a mapping's file while its process may still be there. True if it has a new build-id. */
+static bool mapping_identify(struct output *output, const struct record *record,
+			     struct build_id_record *entry)
+{
+	struct mapping_record mapping;
+
+	if (record->type != PERF_RECORD_MMAP2 || record_mode(record) != PERF_RECORD_MISC_USER ||
+	    !mapping_record_decode(record, &mapping) || !(mapping.protection & PROT_EXEC))
+		return false;
+	struct module *module =
+		mapping_of_user(output->modules, &output->capture->header, &mapping).module;
+
+	if (output->options.no_build_ids ||
+	    (module->kind != MODULE_FILE && module->kind != MODULE_VDSO) ||
+	    strings_find(&output->identified, mapping.path) != INDEX_NONE)
+		return false;
+	*entry = (struct build_id_record){ PERF_RECORD_MISC_USER, UINT32_MAX,
+					   module_build_id(module), mapping.path };
+	if (entry->build_id.size)
+		strings_add(&output->identified, mapping.path);
+	return entry->build_id.size;
+}
+
+/* Puts the build-ids of the records from `start` on before them, for readers of a stream. */
+static void build_ids_announce(struct output *output, size_t start)
+{
+	struct buffer *drained = &output->drained, *known = &output->build_ids;
+	struct cursor in = cursor_of(buffer_text(drained).data + start, drained->length - start);
+	AUTO_BUFFER struct buffer added = { 0 };
+	struct build_id_record entry;
+
+	for (struct record record; record_next(&in, &record);) {
+		if (record.type == RECORD_BUILD_ID)
+			buffer_add(known, record.bytes, record.size);
+		else if (mapping_identify(output, &record, &entry))
+			build_id_record_encode(&entry, &added);
+	}
+	if (!added.length)
+		return;
+	buffer_add_text(known, buffer_text(&added));
+	buffer_add(&added, drained->data + start, drained->length - start);
+	drained->length = start;
+	buffer_add_text(drained, buffer_text(&added));
+}
+
+/* Passes on `drained`, whose records from `start` on are new. */
+static void output_feed(struct output *output, size_t start)
+{
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+	bool ends_round = now >= output->round_end;
+
+	build_ids_announce(output, start);
+	if (ends_round)
+		output->round_end = now + ROUND_LENGTH;
+	if (output->queue) {
+		if (ends_round)
+			queue_push(output->queue, &output->drained, false);
+		return;
+	}
+	if (!output->error)
+		output_fail(output, store_add(&output->store, buffer_text(&output->drained)));
+	if (!output->error && ends_round)
+		output_fail(output, store_end_round(&output->store));
+	output->drained.length = 0;
+}
+
+static size_t output_room(const struct output *output)
+{
+	return output->queue ? queue_room(output->queue) : SIZE_MAX;
+}
+
+void output_drain(struct output *output)
+{
+	size_t start = output->drained.length;
+
+	capture_drain(output->capture, &output->drained, output_room(output));
+	output_feed(output, start);
+}
+
+void output_drain_last(struct output *output)
+{
+	size_t start = output->drained.length;
+
+	capture_stop(output->capture, &output->drained, output_room(output));
+	output_feed(output, start);
+}
+
+struct error *output_new(const char *path, struct output **output)
+{
+	*output = NEW(struct output);
+	sem_init(&(*output)->ended, 0, 0);
+	TRY(draft_open(&(*output)->draft, path, 0600));
+	(*output)->is_pipe = !(*output)->draft.temporary;
+	if (isatty((*output)->draft.fd))
+		return error_new("%s is a terminal, which has no use for a recording; pipe it, or "
+				 "name a file with -o",
+				 (*output)->draft.path);
+	return NULL;
+}
+
+struct error *output_begin(struct output *output, struct capture *capture,
+			   const struct output_options *options)
+{
+	output->options = *options;
+	output->capture = capture;
+	output->store = (struct store){ NULL, &output->header, options->size_limit, options->window,
+					options->is_unbuffered };
+	output->modules = modules_new(&(struct module_options){
+		.keep_mangled = true, .live = true, .warnings = options->warnings });
+	TRY(capture_describe(capture, true, &output->header));
+	machine_describe_command(&output->header, options->command_line);
+	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
+						 output->is_pipe, options->compression_level },
+		       &output->header, &output->store.writer));
+	output->queue = capture->unwinds ? queue_new(&capture->header) : NULL;
+	capture_synthesize(capture, &output->drained);
+	output_feed(output, 0);
+	int code = pthread_create(&output->thread, NULL, output_run, output);
+
+	output->has_thread = !code;
+	return code ? error_system(code, "cannot start a thread") : NULL;
+}
+
+void output_end(struct output *output)
+{
+	if (output->is_ended)
+		return;
+	output->is_ended = true;
+	if (output->queue)
+		queue_push(output->queue, &output->drained, true);
+	sem_post(&output->ended);
+}
+
+struct error *output_join(struct output *output)
+{
+	output_end(output);
+	if (output->has_thread)
+		pthread_join(output->thread, NULL);
+	struct error *error = output->error;
+
+	output->has_thread = false;
+	output->error = NULL;
+	return error;
+}
+
+void output_free(struct output *output)
+{
+	if (!output)
+		return;
+	error_free(output_join(output));
+	writer_free(output->store.writer);
+	store_free(&output->store);
+	queue_free(output->queue);
+	modules_free(output->modules);
+	quality_free(&output->quality);
+	header_free(&output->header);
+	draft_close(&output->draft);
+	strings_free(&output->identified);
+	buffer_free(&output->build_ids);
+	buffer_free(&output->drained);
+	free(output);
+}
+
+void quality_say(const char *name, const struct quality *quality)
+{
+	AUTO_BUFFER struct buffer lines = { 0 };
+
+	quality_format(quality, "", &lines);
+	command_say("wrote %s: %s", name, buffer_string(&lines));
+}
