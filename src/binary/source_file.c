@@ -210,21 +210,21 @@ struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
 	return error;
 }
 
-void source_file_close(struct source_file *public)
+void source_file_close(struct source_file *file)
 {
-	while (public) {
-		struct opened_file *file = (struct opened_file *)public;
+	struct opened_file *opened = (struct opened_file *)file;
 
-		dwarf_end(public->dwarf);
-		elf_end(file->view);
-		elf_end(file->owned);
-		for (size_t i = 0; i < COUNT_OF(file->sections); i++)
-			section_free(&file->sections[i]);
-		buffer_free(&file->names);
-		free(file->path);
-		public = file->supplement;
-		free(file);
-	}
+	if (!file)
+		return;
+	dwarf_end(file->dwarf);
+	source_file_close(opened->supplement);
+	elf_end(opened->view);
+	elf_end(opened->owned);
+	for (size_t i = 0; i < COUNT_OF(opened->sections); i++)
+		section_free(&opened->sections[i]);
+	buffer_free(&opened->names);
+	free(opened->path);
+	free(opened);
 }
 
 /* False if libdw must not open `path`: a FIFO would block it. Frees `path`. */

@@ -215,6 +215,43 @@ static bool frame_is_generated(const struct frame *frame)
 	       (frame->module->kind == MODULE_PERF_MAP || frame->module->kind == MODULE_JITDUMP);
 }
 
+/* Whether the frame pointer, while this frame runs, points to its own frame record. */
+static bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
+{
+	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
+
+	if (rule->kind == RULE_MISSING)
+		return frame_is_generated(frame) || frame_symbol(frame);
+	return rule->frame_pointer_offset &&
+	       rule->return_offset == rule->frame_pointer_offset + WORD &&
+	       (rule->kind == RULE_FROM_FP ?
+			rule->cfa_offset == -rule->frame_pointer_offset :
+			rule->kind == RULE_FROM_SP &&
+				(arch->has_link_register || (rule->is_inferred && !is_exact)));
+}
+
+/*
+ * On aarch64 a frame record may lie anywhere in its frame, so it does not give the caller's stack
+ * pointer. The caller's own record does, if it has one.
+ */
+static void stack_pointer_recover(struct walk *walk)
+{
+	const struct arch *arch = walk->arch;
+	uint64_t *registers = walk->state.registers;
+	struct frame *caller = frames_find(walk->input->frames, walk->input->view,
+					   PERF_RECORD_MISC_USER, walk->state.pc - 1);
+	const struct unwind_rule *rule = frame_rule(caller, false, arch);
+
+	if (rule->kind != RULE_FROM_SP)
+		return;
+	if (frame_has_record(caller, false, arch) && register_is_known(walk, arch->frame_pointer))
+		registers[arch->stack_pointer] = registers[arch->frame_pointer] -
+						 (uint64_t)rule->frame_pointer_offset -
+						 (uint64_t)rule->cfa_offset;
+	else
+		walk->state.known &= ~(1U << arch->stack_pointer);
+}
+
 static enum step guess_step(struct walk *walk, const struct frame *frame)
 {
 	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD,
@@ -232,6 +269,8 @@ static enum step guess_step(struct walk *walk, const struct frame *frame)
 	walk->state.known &= 1U << arch->stack_pointer | 1U << arch->frame_pointer;
 	enum step step = rule_step(walk, &frame_record);
 
+	if (step == STEP_TAKEN && arch->has_link_register)
+		stack_pointer_recover(walk);
 	return step == STEP_TAKEN && !walk->state.pc ? STEP_STUCK : step;
 }
 
@@ -274,21 +313,6 @@ static enum step walk_run(struct walk *walk)
 	} while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact));
 	/* A return address of 0 is the other way to mark the outermost frame. */
 	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
-}
-
-/* Whether the frame pointer, while this frame runs, points to its own frame record. */
-static bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
-{
-	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
-
-	if (rule->kind == RULE_MISSING)
-		return frame_is_generated(frame) || frame_symbol(frame);
-	return rule->frame_pointer_offset &&
-	       rule->return_offset == rule->frame_pointer_offset + WORD &&
-	       (rule->kind == RULE_FROM_FP ?
-			rule->cfa_offset == -rule->frame_pointer_offset :
-			rule->kind == RULE_FROM_SP &&
-				(arch->has_link_register || (rule->is_inferred && !is_exact)));
 }
 
 /* The C library's outermost frames have no frame records, and say nothing that a user needs. */

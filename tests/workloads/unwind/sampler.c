@@ -3,7 +3,9 @@
  * main(), then while it spins in a signal handler. Runs under qemu-user.
  */
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <ucontext.h>
@@ -27,12 +29,16 @@ static void on_timer(int number, siginfo_t *cause, void *context)
 {
 	const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
 	const uint8_t *sp = (const uint8_t *)machine->sp;
+	bool is_in_stub =
+		(*(const uint32_t *)machine->pc & 0x9f00001f) == 0x90000010; /* adrp x16 */
 
-	/* x0 to x30, sp and pc lie in the order of sample_regs_user. */
-	state_print((const uint64_t *)machine->regs, 33, NULL, 0, sp, (size_t)(stack_top - sp));
-	/* It goes on until it is in a PLT stub, which starts with "adrp x16". */
-	if (wanted > 1 || (*(const uint32_t *)machine->pc & 0x9f00001f) == 0x90000010)
+	/* The last state is one in a PLT stub, unless the program is static. */
+	if (wanted > 1 || is_in_stub || !getauxval(AT_BASE)) {
+		/* x0 to x30, sp and pc lie in the order of sample_regs_user. */
+		state_print((const uint64_t *)machine->regs, 33, NULL, 0, sp,
+			    (size_t)(stack_top - sp));
 		wanted--;
+	}
 	if (wanted)
 		timer_start();
 }

@@ -1,0 +1,165 @@
+"""Unwinding, against machine states whose true callers are known."""
+
+import platform
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness import WORKLOADS, run, share
+from perfdata import USUAL, Event, Feature, Field, Recording
+
+PROGRAMS = WORKLOADS / "unwind"
+REGISTER_MASKS = {"x86_64": 0xFF0FFF, "aarch64": 0x1FFFFFFFF}
+X86_PC = 8
+NO_EH_FRAME = "-fno-asynchronous-unwind-tables"
+
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="steps through x86-64 code")
+
+
+@dataclass
+class State:
+    registers: list[int]
+    callers: list[int]  # the innermost first
+
+
+def record_states(output, arch):
+    """Wraps what state.h printed as states.data."""
+    fields = USUAL | Field.CALLCHAIN | Field.REGS_USER | Field.STACK_USER
+    data = Recording(Event("cpu-clock", fields=fields, user_registers=REGISTER_MASKS[arch]),
+                     arch=arch)
+    # So that this machine's vDSO is taken for the recorded one.
+    data.features[Feature.OSRELEASE] = data.string(platform.release())
+    data.features[Feature.HOSTNAME] = data.string(platform.node())
+    for words in map(str.split, re.findall("^map (.*)", output, re.M)):
+        if len(words) == 6 and "x" in words[1]:
+            start, end = (int(word, 16) for word in words[0].split("-"))
+            data.mmap2(1, start, end - start, words[5], int(words[2], 16), time=1)
+    states = []
+    for *lists, stack in re.findall(r"^state(.*)\|(.*)\|(.*)", output, re.M):
+        registers, callers = ([int(word, 16) for word in part.split()] for part in lists)
+        states.append(State(registers, callers[::-1]))
+        data.sample(time=2, registers=registers, stack=bytes.fromhex(stack))
+    Path("states.data").write_bytes(data.file())
+    return states
+
+
+def step_through(perch, build, program, extent="marked"):
+    """Checks the stack at each instruction of a run. Returns the samples."""
+    states = record_states(run(build(PROGRAMS / "stepper.c"), extent, program).stdout, "x86_64")
+    samples = perch.samples("states.data", "--no-inline")
+    assert len(samples) == len(states)
+    # Stepping that starts in main() does not see the calls that led there.
+    outer = [frame.address for frame in samples[0].frames[1:]]
+    assert "[truncated]" not in samples[0].symbols and len(outer) >= 2 * (extent != "all")
+    wrong = []
+    for state, sample in zip(states, samples):
+        found = [frame.address for frame in sample.frames]
+        true = [state.registers[X86_PC]] + state.callers + outer
+        # A return address is shown less one, and only the place of a signal as it is.
+        if len(found) != len(true) or any(b - a not in (0, 1) for a, b in zip(found, true)):
+            wrong.append(sample.frames)
+    assert not wrong, f"{len(wrong)} of {len(states)} stacks are wrong: {wrong[:5]}"
+    return samples
+
+
+def passes_through(sample, *names):
+    rest = iter(sample.symbols)
+    return all(name in rest for name in names)
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gcc",
+        "gcc -O0 -no-pie",
+        "gcc -fuse-ld=gold",
+        "gcc -fuse-ld=lld",
+        "gcc -fcf-protection -Wl,-z,ibtplt",
+        "gcc -Wl,--no-eh-frame-hdr,--no-ld-generated-unwind-info",
+        "gcc -static",
+        "gcc -static-pie",
+        f"gcc {NO_EH_FRAME}",
+        f"gcc {NO_EH_FRAME} -gz -fuse-ld=gold",
+        "clang",
+        f"clang {NO_EH_FRAME} -fuse-ld=lld",
+    ],
+)
+def test_every_instruction_has_its_true_callers(perch, build, command):
+    compiler, *flags = command.split()
+    samples = step_through(perch, build, build(PROGRAMS / "shapes.c", *flags, compiler=compiler))
+    for names in [
+        ("touch", "realigned", "growing", "bare", "shapes", "main"),
+        ("on_signal", "shapes", "main"),
+        ("leave", "ends_in_call", "shapes", "main"),
+    ]:
+        assert any(passes_through(sample, *names) for sample in samples), names
+    assert any(sample.frames[0].dso == "[vdso]" for sample in samples)
+    if "-static" not in command:
+        assert any(sample.symbols[0] == "raise@plt" for sample in samples)
+
+
+@needs_x86
+def test_stacks_are_whole_from_the_dynamic_linker_s_first_instruction_to_exit(perch, build):
+    samples = step_through(perch, build, build(PROGRAMS / "shapes.c"), "all")
+    assert "/ld-" in samples[0].frames[0].dso
+    assert {"_init", "__do_global_dtors_aux"} <= {sample.symbols[0] for sample in samples}
+
+
+@needs_x86
+def test_debug_frame_is_found_in_a_separate_file(perch, build):
+    program = build(PROGRAMS / "shapes.c", NO_EH_FRAME)
+    run("objcopy", "--only-keep-debug", program, "shapes.debug")
+    run("objcopy", "--strip-all", "--add-gnu-debuglink=shapes.debug", program, "shapes")
+    step_through(perch, build, "./shapes")
+
+
+@needs_x86
+def test_eh_frame_is_found_without_section_headers(perch, build):
+    program = Path("shapes")
+    image = bytearray(build(PROGRAMS / "shapes.c").read_bytes())
+    struct.pack_into("<Q", image, 40, 0)  # e_shoff
+    struct.pack_into("<HH", image, 60, 0, 0)  # e_shnum and e_shstrndx
+    program.write_bytes(image)
+    program.chmod(0o755)
+    step_through(perch, build, program.absolute())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "-mbranch-protection=standard",
+        "-mbranch-protection=pac-ret+leaf+b-key -static",
+        f"{NO_EH_FRAME} -fno-unwind-tables -fuse-ld=gold",
+    ],
+)
+def test_aarch64_stacks_are_whole(perch, build, flags):
+    program = build(PROGRAMS / "sampler.c", "-fno-builtin", *flags.split(),
+                    compiler="aarch64-linux-gnu-gcc")
+    output = run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program).stdout
+    states = record_states(output, "aarch64")
+    samples = perch.samples("states.data", "--no-inline")
+    assert len(samples) == len(states)
+    plain = ["spin", "outer", "main"]
+    handled = ["spin", "on_signal", "restorer", "interrupted", "signalling", "bare"] + plain[1:]
+    seen = []
+    for sample in samples:
+        names = sample.symbols
+        seen.append(names[names.index("spin"): names.index("main") + 1])
+        assert seen[-1] in (plain, handled) and names[-1] == "_start", names
+        if names[0] in ("leaf", "labs", "labs@plt"):
+            assert names[1:3] == ["middle", "spin"], names
+    assert plain in seen and handled in seen
+    assert "-static" in flags or "labs@plt" in [sample.symbols[0] for sample in samples]
+
+
+@pytest.mark.parametrize("mode", ["dwarf", "plain"])
+def test_a_recorded_signal_handler_has_the_interrupted_callers(perch, truth, mode):
+    flags = ["--call-graph", "dwarf,32768"] if mode == "dwarf" else ["-g"]
+    perch("record", "-e", "cpu-clock:u", "-F", "999", *flags, "--", truth(), "signal")
+    names = "spin", "on_signal", "interrupted", "main", "_start"
+    assert share(perch.samples("perf.data"), lambda sample: passes_through(sample, *names)) > 98
