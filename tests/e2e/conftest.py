@@ -5,11 +5,13 @@ empty folder that an ordinary user may write to, with a home of its own.
 """
 
 import functools
+import itertools
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import _pytest.assertion.util
 import pytest
 
 from harness import CORPUS, IS_ROOT, NOBODY, ROOT, WORKLOADS, Program, run
@@ -18,6 +20,22 @@ from harness import CORPUS, IS_ROOT, NOBODY, ROOT, WORKLOADS, Program, run
 PERCH = Path(os.environ.get("PERCH", ROOT / "build" / "perch")).resolve()
 PERF = shutil.which(os.environ.get("PERF", "perf"))
 PERF = PERF and Path(PERF).absolute()
+
+
+def explain(config, operator, left, right, usual=_pytest.assertion.util.assertrepr_compare):
+    """Shows where long outputs first differ. pytest would spend hours on a full comparison."""
+    if operator == "==" and type(left) is type(right) and isinstance(left, (str, bytes, list)):
+        if len(left) > 100:
+            if not isinstance(left, list):
+                left, right = left.splitlines(True), right.splitlines(True)
+            for index, pair in enumerate(itertools.zip_longest(left, right)):
+                if pair[0] != pair[1]:
+                    return [f"item {index} of {len(left)} and {len(right)}", *map(repr, pair)]
+    return usual(config, operator, left, right)
+
+
+# No hook can keep pytest's own comparison from running.
+_pytest.assertion.util.assertrepr_compare = explain
 
 
 def folder_for_user(path):
@@ -116,3 +134,20 @@ def truth(build):
     return lambda *flags, **options: build(
         WORKLOADS / "truth.c", "-pthread", *flags, name="truth", **options
     )
+
+
+@pytest.fixture(scope="session")
+def faults(perf, build, new_folder):
+    """perf's recording of each page fault of workloads/faults.c: faults("-g"). Made once a run."""
+    program = build(WORKLOADS / "faults.c", "-O1", "-fno-omit-frame-pointer", "-pthread",
+                    name="faults")
+
+    @functools.cache
+    def record(*options):
+        path = new_folder() / "perf.data"
+        perf("record", "-N", "--no-bpf-event", "--user-callchains", "--sample-cpu", "-m", "4M",
+             "-e", "page-faults:u", "-c", "1", "-o", path, *options, program)
+        return path
+
+    record.program = program
+    return record
