@@ -22,16 +22,16 @@ PERF = shutil.which(os.environ.get("PERF", "perf"))
 PERF = PERF and Path(PERF).absolute()
 
 
-def explain(config, operator, left, right, usual=_pytest.assertion.util.assertrepr_compare):
+def explain(config, op, left, right, usual=_pytest.assertion.util.assertrepr_compare):
     """Shows where long outputs first differ. pytest would spend hours on a full comparison."""
-    if operator == "==" and type(left) is type(right) and isinstance(left, (str, bytes, list)):
+    if op == "==" and type(left) is type(right) and isinstance(left, (str, bytes, list)):
         if len(left) > 100:
             if not isinstance(left, list):
                 left, right = left.splitlines(True), right.splitlines(True)
             for index, pair in enumerate(itertools.zip_longest(left, right)):
                 if pair[0] != pair[1]:
                     return [f"item {index} of {len(left)} and {len(right)}", *map(repr, pair)]
-    return usual(config, operator, left, right)
+    return usual(config, op, left, right)
 
 
 # No hook can keep pytest's own comparison from running.
