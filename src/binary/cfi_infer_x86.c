@@ -34,6 +34,7 @@ struct path {
 	uint64_t pc;
 	struct value registers[REGISTER_COUNT];
 	struct value call_stack; /* rsp at the first call */
+	struct value pushed; /* where the last push went */
 	bool after_call;
 	size_t store_count;
 	struct store {
@@ -146,6 +147,7 @@ static void data_run(struct path *path, const struct instruction *instruction)
 		value = operand_read(path, target);
 		path->registers[RSP] = value_plus(&path->registers[RSP], -8);
 		memory_write(path, path->registers[RSP], value);
+		path->pushed = path->registers[RSP];
 	} else if (mnemonic == ZYDIS_MNEMONIC_POP) {
 		operand_write(path, target, path_pop(path));
 	} else if (mnemonic == ZYDIS_MNEMONIC_LEAVE) {
@@ -242,7 +244,12 @@ static bool row_make(struct path *path, struct cfi_row *row)
 	struct value cfa = value_plus(&path->registers[RSP], 8);
 
 	if (cfa.kind != VALUE_SUM || cfa.offset != (int32_t)cfa.offset ||
-	    (cfa.base == RSP && cfa.offset < 8) || store_find(path, path->registers[RSP]))
+	    (cfa.base == RSP ? cfa.offset < 8 : cfa.base != RBP))
+		return false;
+	/* Code that drops its arguments, as V8's does, moves the return address first. */
+	if (store_find(path, path->registers[RSP]) ||
+	    (path->pushed.kind == VALUE_SUM && path->pushed.base == cfa.base &&
+	     path->pushed.offset == cfa.offset - 8))
 		return false;
 	/*
 	 * The stack is aligned at every call. A path that runs on from a call that never returns,

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,3 +164,12 @@ def test_a_recorded_signal_handler_has_the_interrupted_callers(perch, truth, mod
     perch("record", "-e", "cpu-clock:u", "-F", "999", *flags, "--", truth(), "signal")
     names = "spin", "on_signal", "interrupted", "main", "_start"
     assert share(perch.samples("perf.data"), lambda sample: passes_through(sample, *names)) > 98
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+def test_stacks_pass_through_v8_s_builtins(perch):
+    """They have no call frame information, and some move their return address."""
+    script = "for (let i = 0; i < 60000; i++) JSON.parse(JSON.stringify([i, {i}])).join()"
+    perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", "node", "-e", script)
+    samples = perch.samples("perf.data", "--no-inline")
+    assert share(samples, lambda sample: "[truncated]" not in sample.symbols) > 90
