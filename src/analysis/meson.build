@@ -1,9 +1,11 @@
 sources += files(
   'call_tree.c',
+  'figures.c',
   'filter.c',
   'histogram.c',
   'places.c',
   'profile.c',
   'quality.c',
+  'tally.c',
   'visits.c',
 )

@@ -127,3 +127,16 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
 		text = text_after(text, plain ? plain : 1);
 	}
 }
+
+void buffer_add_json(struct buffer *buffer, struct text text)
+{
+	AUTO_BUFFER struct buffer printable = { 0 };
+
+	buffer_add_printable(&printable, text);
+	buffer_add_char(buffer, '"');
+	for (const char *at = buffer_string(&printable); *at; at++) {
+		buffer_fill(buffer, '\\', *at == '"' || *at == '\\');
+		buffer_add_char(buffer, *at);
+	}
+	buffer_add_char(buffer, '"');
+}

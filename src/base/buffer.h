@@ -106,3 +106,5 @@ void buffer_pad(struct buffer *buffer, size_t start, int width);
  * characters, and bytes that are not UTF-8, become "\xNN".
  */
 void buffer_add_printable(struct buffer *buffer, struct text text);
+/* The same as a JSON string, with its quotes. */
+void buffer_add_json(struct buffer *buffer, struct text text);

@@ -24,18 +24,51 @@ static void event_close_from(struct opened_event *event, size_t first)
 		close(event->counters.items[--event->counters.count].fd);
 }
 
+struct event_attr counters_attr(const struct event_spec *spec, bool leads, bool takes_cpus)
+{
+	struct event_attr attr = spec->attr;
+
+	attr.disabled = leads;
+	attr.enable_on_exec &= leads && !takes_cpus;
+	attr.inherit &= !takes_cpus;
+	attr.size = event_attr_least_size(&attr);
+	return attr;
+}
+
+struct cpu_set counters_cpus(const struct target *target, const struct event_spec *spec)
+{
+	struct cpu_set cpus = target->cpus;
+
+	if (spec->cpus)
+		cpu_set_intersect(&cpus, spec->cpus);
+	return cpus;
+}
+
+const struct target_cgroup *counters_cgroup(const struct target *target,
+					    const struct event_spec *leader)
+{
+	return leader->is_system_wide ? NULL : target_cgroup(target, leader->origin);
+}
+
+bool counters_may_have(const struct event_spec *spec)
+{
+	struct event_attr attr = counters_attr(spec, true, false);
+
+	attr.exclude_kernel = true;
+	attr.exclude_guest = false;
+	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? errno == EACCES || errno == EPERM : !close(fd);
+}
+
 /* Returns 0, or the kernel's errno. */
 static int counter_open(struct opened_event *event, struct counter place, int leader_fd,
 			const struct target_cgroup *cgroup)
 {
-	struct event_attr attr = event->spec->attr;
+	struct event_attr attr = counters_attr(event->spec, leader_fd < 0, place.tid < 0);
 
 	event->leads = leader_fd < 0;
 	event->cgroup = cgroup ? cgroup->name : NULL;
-	attr.disabled = event->leads;
-	attr.enable_on_exec &= place.tid >= 0;
-	attr.inherit &= place.tid >= 0;
-	attr.size = event_attr_least_size(&attr);
 	place.fd =
 		(int)syscall(SYS_perf_event_open, &attr, cgroup ? cgroup->fd : place.tid, place.cpu,
 			     leader_fd, PERF_FLAG_FD_CLOEXEC | (cgroup ? PERF_FLAG_PID_CGROUP : 0));
@@ -49,8 +82,7 @@ static int counter_open(struct opened_event *event, struct counter place, int le
 static bool place_open(struct opening *opening, size_t first, size_t end, struct counter place)
 {
 	const struct event_spec *leader = opening->events[first].spec;
-	const struct target_cgroup *cgroup =
-		leader->is_system_wide ? NULL : target_cgroup(opening->target, leader->origin);
+	const struct target_cgroup *cgroup = counters_cgroup(opening->target, leader);
 	int leader_fd = -1;
 	size_t earlier_places = 0;
 
@@ -86,13 +118,8 @@ static bool group_try(struct opening *opening, size_t first, size_t end)
 	const struct target *target = opening->target;
 	const struct event_spec *leader = opening->events[first].spec;
 	bool takes_cpus = target->is_system_wide || leader->is_system_wide;
-	struct cpu_set cpus = target->cpus;
+	struct cpu_set cpus = counters_cpus(target, leader);
 
-	if (leader->is_system_wide && leader->cpus && !target->has_cpu_list)
-		cpus = *leader->cpus;
-	for (size_t i = first; i < end; i++)
-		if (opening->events[i].spec->cpus)
-			cpu_set_intersect(&cpus, opening->events[i].spec->cpus);
 	if (takes_cpus) {
 		cpu_set_each(cpu, &cpus)
 			if (!place_open(opening, first, end, (struct counter){ -1, cpu, -1 }))

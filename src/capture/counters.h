@@ -46,3 +46,11 @@ void counters_close(struct counters *counters);
 
 void counters_enable(const struct counters *counters, bool enable);
 void opened_event_enable(const struct opened_event *event, bool enable);
+
+/* What counters_open() asks for. The members of a group have their leader's CPUs and cgroup. */
+struct event_attr counters_attr(const struct event_spec *spec, bool leads, bool takes_cpus);
+struct cpu_set counters_cpus(const struct target *target, const struct event_spec *spec);
+const struct target_cgroup *counters_cgroup(const struct target *target,
+					    const struct event_spec *leader);
+/* Tries the event on this thread. False if the machine is known to lack it. */
+bool counters_may_have(const struct event_spec *spec);

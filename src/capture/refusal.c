@@ -103,14 +103,11 @@ static bool group_dissolve(const struct refusal *refusal)
 {
 	struct event_spec *events = refusal->list->events.items;
 	size_t first = refused_event(refusal)->leader;
-	size_t end = first + event_list_group_size(refusal->list, first);
 
 	if (first == refusal->index || (refusal->code != EINVAL && refusal->code != ENOSPC) ||
 	    !((events[first].given | refused_event(refusal)->given) & GIVEN_WEAK))
 		return false;
-	for (size_t i = first; i < end; i++)
-		events[i].leader = (uint32_t)i;
-	return true;
+	return event_list_dissolve_group(refusal->list, first);
 }
 
 bool refusal_work_around(const struct refusal *refusal)

@@ -60,15 +60,6 @@ static struct error *stacks_configure(struct event_spec *spec,
 	return NULL;
 }
 
-static void levels_configure(struct event_spec *spec, const struct sampling_options *options)
-{
-	if (spec->given & GIVEN_LEVELS || !(options->only_user || options->only_kernel))
-		return;
-	spec->given |= GIVEN_LEVELS;
-	spec->attr.exclude_kernel = options->only_user;
-	spec->attr.exclude_user = options->only_kernel;
-}
-
 static struct error *event_configure(struct event_list *list, struct event_spec *spec,
 				     const struct sampling_options *options)
 {
@@ -101,7 +92,7 @@ static struct error *event_configure(struct event_list *list, struct event_spec 
 		attr->inherit =
 			false; /* most kernels, and perf 6.1, cannot tell the threads apart */
 	}
-	levels_configure(spec, options);
+	event_restrict(spec, options->only_user, options->only_kernel);
 	return stacks_configure(spec, options);
 }
 
@@ -131,12 +122,14 @@ static void rate_choose(struct event_spec *spec, const struct sampling_options *
 {
 	struct event_attr *attr = &spec->attr;
 	bool takes_each = attr->type == PERF_TYPE_TRACEPOINT || attr->type == PERF_TYPE_BREAKPOINT;
+	/* A vendor's period takes no account of what copies of the stack cost. */
+	uint64_t own_period = takes_each ? 1 : attr->sample_stack_user ? 0 : spec->suggested_period;
 
-	attr->freq = options->frequency || (!options->period && !takes_each);
+	attr->freq = options->frequency || (!options->period && !own_period);
 	if (attr->freq)
 		attr->sample_freq = options->frequency ? options->frequency : frequency;
 	else
-		attr->sample_period = options->period ? options->period : 1;
+		attr->sample_period = options->period ? options->period : own_period;
 }
 
 struct error *sampling_pace(struct event_list *list, const struct sampling_options *options,

@@ -6,6 +6,8 @@
 /* clang-format off */
 #define EACH_COMMAND(X) \
 	X(record) \
+	X(stat) \
+	X(list) \
 	X(report) \
 	X(script) \
 	X(export) \

@@ -3,6 +3,7 @@ sources += files(
   'buildid_cache.c',
   'buildid_list.c',
   'command.c',
+  'event_options.c',
   'evlist.c',
   'export.c',
   'help.c',
@@ -10,6 +11,7 @@ sources += files(
   'inject.c',
   'input.c',
   'inspect.c',
+  'list.c',
   'options.c',
   'record.c',
   'record_options.c',
@@ -19,5 +21,7 @@ sources += files(
   'report.c',
   'rewrite.c',
   'script.c',
+  'stat.c',
+  'stat_session.c',
   'version.c',
 )

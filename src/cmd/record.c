@@ -309,11 +309,13 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 {
 	struct record_settings *settings = recorder->settings;
 
+	settings->events.warnings = invocation->warnings;
+	TRY(event_options_apply(&settings->requests, &settings->events));
 	TRY(settings_settle(settings));
 	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
-	if (settings->dry_run) {
+	if (settings->requests.is_dry_run) {
 		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
-		return NULL;
+		return event_options_dry_run(&settings->events, &recorder->target);
 	}
 	TRY(recorder_start(recorder, invocation));
 	if (recorder->warnings)

@@ -3,17 +3,17 @@
 
 #include "capture/capture.h"
 #include "cmd/command.h"
-
-#define DELAY_FOREVER UINT64_MAX
+#include "cmd/event_options.h"
 
 struct record_settings {
+	struct event_options requests;
 	struct event_list events;
 	struct target_options target;
 	struct capture_options capture;
 	enum choice no_inherit, mapping_build_ids;
 	uint64_t delay; /* in nanoseconds */
 	const char *control;
-	bool dry_run, quiet;
+	bool quiet;
 
 	const char *output;
 	int compression_level;

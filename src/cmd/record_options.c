@@ -10,24 +10,6 @@
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
 #define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
 
-static struct error *event_parse(void *settings, const char *value)
-{
-	return event_list_parse(&((struct record_settings *)settings)->events, value);
-}
-
-static struct error *filter_parse(void *settings, const char *value)
-{
-	return event_list_filter(&((struct record_settings *)settings)->events, value);
-}
-
-static struct error *exclude_self_parse(void *settings, const char *value)
-{
-	AUTO_FREE char *filter = string_format("common_pid != %d", getpid());
-
-	(void)value;
-	return filter_parse(settings, filter);
-}
-
 static struct error *positive_parse(struct text value, uint64_t limit, uint64_t *number)
 {
 	if (!text_number(value, 0, number) || !*number || *number > limit)
@@ -128,20 +110,9 @@ static struct error *ring_size_parse(void *settings, const char *value)
 	return NULL;
 }
 
-static struct error *delay_parse(void *untyped, const char *value)
+static struct error *delay_parse(void *settings, const char *value)
 {
-	struct record_settings *settings = untyped;
-	uint64_t milliseconds;
-
-	if (!strcmp(value, "-1"))
-		settings->delay = DELAY_FOREVER;
-	else if (text_number(text_of(value), 10, &milliseconds) && milliseconds <= UINT32_MAX)
-		settings->delay = milliseconds * NS_PER_MS;
-	else
-		return error_new("'%s' is neither milliseconds nor -1; for several spans of time, "
-				 "use --control",
-				 value);
-	return NULL;
+	return option_delay(value, &((struct record_settings *)settings)->delay);
 }
 
 static struct error *compression_parse(void *settings, const char *value)
@@ -222,14 +193,7 @@ static const struct option target_options[] = {
 	{ 0 },
 };
 
-static const struct option event_options[] = {
-	{ 'e', "event", "EVENTS",
-	  "Sample these. The default is cycles, or without a PMU cpu-clock.",
-	  OPTION_PARSER(event_parse) },
-	{ 0, "filter", "FILTER", "Let the kernel filter the tracepoints of the last -e.",
-	  OPTION_PARSER(filter_parse) },
-	{ 0, "exclude-perf", NULL, "Filter perch itself out of the tracepoints of the last -e.",
-	  OPTION_PARSER(exclude_self_parse) },
+static const struct option rate_options[] = {
 	{ 'F', "freq", "HZ",
 	  "Samples a second, or max. The default is 4000, and up to 999 with -g.",
 	  OPTION_PARSER(frequency_parse) },
@@ -243,8 +207,6 @@ static const struct option event_options[] = {
 	  FIELD_OF(capture.sampling.switch_events) },
 	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
 	  OPTION_PARSER(ring_size_parse) },
-	{ 0, "dry-run", NULL, "Print the events as they would be opened, and record nothing.",
-	  FIELD_OF(dry_run) },
 	{ 0 },
 };
 
@@ -313,6 +275,7 @@ static struct error *record_start(void *settings, struct invocation *invocation)
 
 static void record_release(void *settings)
 {
+	event_options_free(&((struct record_settings *)settings)->requests);
 	event_list_free(&((struct record_settings *)settings)->events);
 }
 
@@ -320,7 +283,8 @@ const struct command record_command = {
 	.syntax = {
 		.command = "record",
 		.groups = (const struct option_group[]){ { "What to record", target_options },
-							 { "Events", event_options },
+							 { "Events (cycles by default, or without a PMU cpu-clock)", event_option_table, offsetof(struct record_settings, requests) },
+{ "Sampling", rate_options },
 							 { "In each sample", sample_options },
 							 { "Output", output_options },
 							 { 0 } },

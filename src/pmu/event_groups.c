@@ -62,6 +62,12 @@ static uint64_t group_key(const struct event_spec *event, size_t index, size_t s
 	return hash_pair(event->leader, (uintptr_t)pmu);
 }
 
+/* "slots" leads, and the events that cannot do without it come next. */
+static size_t rank_of(const struct event_spec *event, size_t index)
+{
+	return index + (size_t)EVENT_LIST_LIMIT * (is_slots(event) ? 0 : is_topdown(event) ? 2 : 4);
+}
+
 static int member_compare(const void *left, const void *right)
 {
 	const struct member *a = left, *b = right;
@@ -130,8 +136,8 @@ void groups_arrange(struct event_list *list, size_t first)
 				map_insert(&groups, group_key(event, i, size, shared));
 
 			group->number = group->number ? group->number : i + 1;
-			vector_push(&members, (struct member){ *event, group->number,
-							       is_slots(event) ? 0 : i + 1 });
+			vector_push(&members,
+				    (struct member){ *event, group->number, rank_of(event, i) });
 		}
 	}
 	map_free(&groups);
@@ -143,4 +149,15 @@ void groups_arrange(struct event_list *list, size_t first)
 			end++;
 		group_add(list, &members.items[start], end - start);
 	}
+}
+
+bool event_list_dissolve_group(struct event_list *list, size_t leader)
+{
+	size_t end = leader + event_list_group_size(list, leader), first = leader + 1;
+
+	while (first < end && is_topdown(&list->events.items[first]))
+		first++;
+	for (size_t i = first; i < end; i++)
+		list->events.items[i].leader = (uint32_t)i;
+	return first < end;
 }

@@ -295,6 +295,15 @@ struct error *event_list_filter(struct event_list *list, const char *filter)
 	return NULL;
 }
 
+void event_restrict(struct event_spec *event, bool only_user, bool only_kernel)
+{
+	if (event->given & GIVEN_LEVELS || !(only_user || only_kernel))
+		return;
+	event->given |= GIVEN_LEVELS;
+	event->attr.exclude_kernel = only_user;
+	event->attr.exclude_user = only_kernel;
+}
+
 struct catalog *event_list_catalog(struct event_list *list)
 {
 	if (!list->catalog)

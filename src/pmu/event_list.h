@@ -66,7 +66,7 @@ struct event_spec {
 	const char *metric_id; /* metric-id=, or NULL */
 
 	unsigned given; /* enum event_given */
-	const char *call_graph; /* "fp", "dwarf", "lbr" or "no"; NULL if it was not given */
+	const char *call_graph; /* "auto", "fp", "dwarf", "lbr" or "no"; NULL if it was not given */
 	uint32_t stack_size;
 	bool wants_time;
 	uint64_t suggested_period; /* by its vendor, or 0 */
@@ -93,6 +93,10 @@ struct event_list {
 MUST_USE struct error *event_list_parse(struct event_list *list, const char *text);
 /* Applies --filter to the events of the latest -e. Several filters must all hold. */
 MUST_USE struct error *event_list_filter(struct event_list *list, const char *filter);
+/* Applies --all-user or --all-kernel, unless the event has modifiers of its own. */
+void event_restrict(struct event_spec *event, bool only_user, bool only_kernel);
+/* Gives each event of a weak group its own, as far as the PMU allows. False if none can. */
+bool event_list_dissolve_group(struct event_list *list, size_t leader);
 /* The sources of names, which belong to the list. */
 struct catalog *event_list_catalog(struct event_list *list);
 void event_list_free(struct event_list *list);

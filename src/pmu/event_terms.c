@@ -137,7 +137,7 @@ static struct error *term_number(const struct term *term, uint64_t least, uint64
 static struct error *word_apply(struct arena *arena, enum term_kind kind, struct text word,
 				struct event_spec *event)
 {
-	static const char *const methods[] = { "fp", "dwarf", "lbr", "no" };
+	static const char *const methods[] = { "auto", "fp", "dwarf", "lbr", "no" };
 
 	if (!word.length)
 		return error_new("%s needs a value, after '='", common_terms[kind].name);
@@ -151,7 +151,7 @@ static struct error *word_apply(struct arena *arena, enum term_kind kind, struct
 			return NULL;
 		}
 	}
-	return error_new("call-graph is one of fp, dwarf, lbr and no");
+	return error_new("call-graph is one of auto, fp, dwarf, lbr and no");
 }
 
 static struct error *common_apply(struct arena *arena, enum term_kind kind, const struct term *term,

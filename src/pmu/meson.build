@@ -9,6 +9,8 @@ sources += files(
   'event_terms.c',
   'expression.c',
   'generic.c',
+  'metric_formula.c',
+  'metrics.c',
   'pmu.c',
   'table_file.c',
   'tables.c',

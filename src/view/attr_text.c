@@ -86,14 +86,14 @@ static void bits_format(const char *names, uint64_t bits, struct buffer *out)
 		buffer_add_string(out, "UNKNOWN");
 }
 
-static void flags_format(uint64_t flags, const char *equals, const char *separator,
-			 struct buffer *out)
+void attr_format_flags(uint64_t flags, const char *equals, const char *separator, bool with_zeros,
+		       struct buffer *out)
 {
 	for (struct text rest = text_of(FLAG_NAMES), name; text_word(&rest, &name);) {
 		unsigned width = text_is(name, "precise_ip") ? 2 : 1;
 		unsigned value = flags & ((1U << width) - 1);
 
-		if (value)
+		if (value || with_zeros)
 			buffer_format(out, "%s%.*s%s%u", separator, TEXT_ARGS(name), equals, value);
 		flags >>= width;
 	}
@@ -124,7 +124,7 @@ void attr_format(const struct event_attr *attr, const char *equals, const char *
 
 		memcpy(&value, (const char *)attr + field->offset, field->size);
 		if (field->style == STYLE_FLAGS) {
-			flags_format(value, equals, separator, out);
+			attr_format_flags(value, equals, separator, false, out);
 		} else if (value || field->style == STYLE_TYPE || field->style == STYLE_CONFIG) {
 			buffer_format(out, "%s%s%s", field == fields ? "" : separator, field->name,
 				      equals);

@@ -1,9 +1,12 @@
 sources += files(
   'attr_text.c',
   'call_graph.c',
+  'counts.c',
+  'dry_run.c',
   'folded.c',
   'header_text.c',
   'labels.c',
+  'listing.c',
   'record_text.c',
   'report.c',
   'script.c',

@@ -1,0 +1,29 @@
+/* -e, --filter and --dry-run, for the commands that open events. */
+#pragma once
+
+#include "capture/target.h"
+#include "cmd/options.h"
+#include "pmu/event_list.h"
+
+/* The events are parsed only after all options, when there is somewhere for warnings to go. */
+struct event_options {
+	VECTOR(struct event_request {
+		const char *text; /* NULL for the filter of --exclude-perf */
+		bool is_filter;
+	}) requests;
+	bool is_dry_run;
+};
+
+extern const struct option event_option_table[];
+
+/* Adds the events to the list, with their filters. */
+MUST_USE struct error *event_options_apply(const struct event_options *options,
+					   struct event_list *list);
+MUST_USE struct error *event_options_dry_run(const struct event_list *list,
+					     const struct target *target);
+void event_options_free(struct event_options *options);
+
+#define DELAY_FOREVER UINT64_MAX
+
+/* The value of -D, in nanoseconds. */
+MUST_USE struct error *option_delay(const char *value, uint64_t *delay);

@@ -1,0 +1,24 @@
+/* The output of `stat`: a table, separated values or JSON lines, each in perf's layout. */
+#pragma once
+
+#include "analysis/figures.h"
+
+struct counts_style {
+	const char *separator; /* for -x, or NULL */
+	bool is_json;
+	bool is_metric_only;
+	bool has_spread; /* -r */
+	bool has_intervals; /* -I */
+};
+
+/* Adds the headings of the columns, if the style has any. */
+void counts_format_headings(const struct counts_style *style, const struct figures *figures,
+			    struct buffer *out);
+/* Adds the measurements. `time` labels an interval: its end in seconds, or "summary". */
+void counts_format(const struct counts_style *style, const struct figures *figures,
+		   const char *time, struct buffer *out);
+
+/* What surrounds the counts in the table of a whole run. */
+void counts_format_title(const struct tally *tally, const char *subject, struct buffer *out);
+void counts_format_times(const struct tally *tally, const struct spread *elapsed, bool has_command,
+			 struct buffer *out);

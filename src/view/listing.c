@@ -1,0 +1,187 @@
+#include "view/listing.h"
+
+#define NAME_COLUMN 53
+#define LINE_WIDTH 80
+#define REMARK_INDENT 7
+
+static const char *const kind_names[] = {
+	[NAME_HARDWARE] = "Hardware event", [NAME_SOFTWARE] = "Software event",
+	[NAME_TOOL] = "Tool event",         [NAME_CACHE] = "Hardware cache event",
+	[NAME_PMU] = "Kernel PMU event",    [NAME_TRACEPOINT] = "Tracepoint event",
+};
+
+/* Each pair is a key and its value. Those without a value are left out. */
+static void object_add(struct listing *listing, const char *const (*pairs)[2], size_t count)
+{
+	struct buffer *out = &listing->out;
+	const char *separator = "";
+
+	buffer_add_string(out, listing->count++ ? ",\n{" : "[\n{");
+	for (size_t i = 0; i < count; i++) {
+		AUTO_BUFFER struct buffer words = { 0 };
+		struct text rest = text_of(pairs[i][1] ? pairs[i][1] : ""), word;
+
+		while (text_word(&rest, &word))
+			buffer_format(&words, "%s%.*s", words.length ? " " : "", TEXT_ARGS(word));
+		if (!words.length)
+			continue;
+		buffer_format(out, "%s\n\t\"%s\": ", separator, pairs[i][0]);
+		buffer_add_json(out, buffer_text(&words));
+		separator = ",";
+	}
+	buffer_add_string(out, "\n}");
+}
+
+static void heading_add(struct listing *listing, const char *topic)
+{
+	struct buffer *out = &listing->out;
+
+	if (!strcmp(topic ? topic : "", listing->topic ? listing->topic : ""))
+		return;
+	listing->topic = topic;
+	buffer_add_string(out, out->length ? "\n" : "");
+	if (topic) {
+		buffer_add_printable(out, text_of(topic));
+		buffer_add_string(out, ":\n");
+	}
+}
+
+/* A name, with a tag in a column of its own. */
+static void entry_add(struct listing *listing, const char *name, const char *synonym,
+		      const char *tag)
+{
+	struct buffer *out = &listing->out;
+	AUTO_FREE char *names =
+		string_format("  %s%s%s", name, synonym ? " OR " : "", synonym ? synonym : "");
+	size_t start = out->length;
+
+	listing->count++;
+	buffer_add_printable(out, text_of(names));
+	if (tag) {
+		buffer_pad(out, start, 1 - NAME_COLUMN);
+		buffer_add_string(out, " [");
+		buffer_add_printable(out, text_of(tag));
+		buffer_add_char(out, ']');
+	}
+	buffer_add_char(out, '\n');
+}
+
+/* Wraps a remark, which may be NULL, below its entry. */
+static void remark_add(struct listing *listing, const char *open, const char *remark,
+		       const char *close)
+{
+	struct buffer *out = &listing->out;
+	struct text rest = text_of(remark ? remark : ""), word;
+	size_t line = out->length, words = 0;
+
+	for (; text_word(&rest, &word); words++) {
+		if (words && out->length - line + 1 + word.length >= LINE_WIDTH) {
+			buffer_add_char(out, '\n');
+			line = out->length;
+		}
+		buffer_pad(out, line, -REMARK_INDENT);
+		buffer_add_string(out, words ? " " : open);
+		buffer_add_printable(out, word);
+	}
+	if (words)
+		buffer_format(out, "%s\n", close);
+}
+
+static void description_add(struct listing *listing, const char *brief, const char *full)
+{
+	if (listing->has_descriptions || listing->has_long_descriptions)
+		remark_add(listing, "[",
+			   (listing->has_long_descriptions && full) || !brief ? full : brief, "]");
+}
+
+static char *scale_format(double scale, const char *unit)
+{
+	bool has_unit = unit && *unit;
+
+	return has_unit || (scale != 0 && scale != 1) ?
+		       string_format("%.10g%s", scale != 0 ? scale : 1, has_unit ? unit : "") :
+		       NULL;
+}
+
+void listing_add_event(struct listing *listing, const struct event_name *name, const char *pmu_name)
+{
+	const struct alias *alias = &name->alias;
+	AUTO_FREE char *long_name =
+		pmu_name && !alias->topic ? string_format("%s/%s/", pmu_name, alias->name) : NULL;
+	AUTO_FREE char *encoding =
+		pmu_name ? string_format("%s/%s/", pmu_name, alias->terms) :
+		name->kind == NAME_TOOL ?
+			   NULL :
+			   string_format("type=%u,config=%#lx", name->type, name->config);
+	AUTO_FREE char *scale = scale_format(alias->scale, alias->unit);
+	const char *synonym = long_name ? long_name : name->synonym;
+	const char *const pairs[][2] = {
+		{ "Unit", pmu_name },
+		{ "Topic", alias->topic },
+		{ "EventName", alias->name },
+		{ "EventAlias", synonym },
+		{ "ScaleUnit", scale },
+		{ "EventType", kind_names[name->kind] },
+		{ "Deprecated", alias->is_deprecated ? "1" : NULL },
+		{ "BriefDescription", alias->description },
+		{ "PublicDescription", alias->long_description },
+		{ "Encoding", encoding },
+	};
+
+	if (listing->is_json) {
+		object_add(listing, pairs, COUNT_OF(pairs));
+		return;
+	}
+	heading_add(listing, alias->topic);
+	entry_add(listing, alias->name, synonym, alias->topic ? pmu_name : kind_names[name->kind]);
+	description_add(listing, alias->description, alias->long_description);
+	if (listing->has_details)
+		remark_add(listing, " ", encoding, "");
+}
+
+void listing_add_metric(struct listing *listing, const struct metric *metric, const char *heading)
+{
+	AUTO_FREE char *scale = scale_format(metric->scale, metric->unit);
+	const char *const pairs[][2] = {
+		{ "MetricGroup", metric->groups },
+		{ "MetricName", metric->name },
+		{ "Unit", metric->scope.unit },
+		{ "MetricExpr", metric->formula },
+		{ "MetricThreshold", metric->threshold_formula },
+		{ "ScaleUnit", scale },
+		{ "BriefDescription", metric->description },
+		{ "PublicDescription", metric->long_description },
+	};
+
+	if (listing->is_json) {
+		object_add(listing, pairs, COUNT_OF(pairs));
+		return;
+	}
+	heading_add(listing, heading);
+	entry_add(listing, metric->name, NULL, metric->scope.unit);
+	description_add(listing, metric->description, metric->long_description);
+	if (listing->has_details) {
+		remark_add(listing, "[", metric->formula, "]");
+		remark_add(listing, "[", metric->threshold_formula, "]");
+	}
+}
+
+void listing_add_group(struct listing *listing, const char *name, const char *description)
+{
+	const char *const pairs[][2] = { { "MetricGroup", name },
+					 { "BriefDescription", description } };
+
+	if (listing->is_json) {
+		object_add(listing, pairs, COUNT_OF(pairs));
+		return;
+	}
+	heading_add(listing, "Metric Groups");
+	entry_add(listing, name, NULL, NULL);
+	description_add(listing, description, NULL);
+}
+
+void listing_finish(struct listing *listing)
+{
+	if (listing->is_json)
+		buffer_add_string(&listing->out, listing->count ? "\n]\n" : "[]\n");
+}
