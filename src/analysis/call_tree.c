@@ -3,7 +3,9 @@
 /* What is left of one stack. */
 struct strand {
 	const uint32_t *next;
-	uint32_t left, tally;
+	uint32_t left;
+	uint32_t place; /* the next, if any is left: a copy, since the stacks lie far apart */
+	struct weight weight;
 };
 
 /* Strands that go on to the same place. */
@@ -24,43 +26,47 @@ static void strand_advance(struct strand *strand, size_t count, int step)
 {
 	strand->next += (ptrdiff_t)count * step;
 	strand->left -= (uint32_t)count;
+	strand->place = strand->left ? *strand->next : 0;
 }
 
 static void strands_start(struct call_tree *tree, const struct histogram *histogram,
 			  const struct row *row)
 {
-	const uint32_t *numbers = histogram->place_numbers;
+	const struct tally *tallies = histogram->profile->tallies.all.items;
 
 	tree->strands.count = 0;
+	vector_reserve(&tree->strands, row->tally_count);
+	vector_reserve(&tree->spare, row->tally_count);
 	for (uint32_t i = 0; i < row->tally_count; i++) {
-		const struct tally *tally = &histogram->profile->tallies.all.items[row->tallies[i]];
-		struct strand strand = { tally->key +
-						 (tree->step > 0 ? KEY_STACK : tally->length - 1),
-					 (uint32_t)tally->length - KEY_STACK, row->tallies[i] };
+		const struct tally *tally = &tallies[row->mentions[i].tally];
+		uint32_t position = row->mentions[i].position;
 
-		if (numbers[tally->key[KEY_OWN]] != row->place)
-			while (numbers[*strand.next] != row->place)
-				strand_advance(&strand, 1, tree->step);
-		vector_push(&tree->strands, strand);
+		if (position == KEY_OWN)
+			position = tree->step > 0 ? KEY_STACK : tally->length - 1;
+		uint32_t left =
+			tree->step > 0 ? tally->length - position : position + 1 - KEY_STACK;
+
+		tree->strands.items[tree->strands.count++] =
+			(struct strand){ tally->key + position, left, 0, tally->weight };
 	}
-	vector_reserve(&tree->spare, tree->strands.count);
+	vector_each(strand, &tree->strands)
+		strand_advance(strand, 0, tree->step);
 }
 
 /* Groups the strands that go on by their next places, and returns the sum of their weights. */
-static struct weight forks_find(const struct builder *builder, struct strand *strands, size_t count)
+static struct weight forks_find(struct call_tree *tree, const struct strand *strands, size_t count)
 {
-	struct call_tree *tree = builder->tree;
 	struct weight sum = { 0 };
 
 	tree->forks.count = 0;
 	for (const struct strand *strand = strands; strand < strands + count; strand++) {
 		if (!strand->left)
 			continue;
-		struct weight weight = builder->profile->tallies.all.items[strand->tally].weight;
-		uint32_t *number = &tree->fork_of_place.items[*strand->next];
+		struct weight weight = strand->weight;
+		uint32_t *number = &tree->fork_of_place.items[strand->place];
 
 		if (!*number) {
-			vector_push(&tree->forks, (struct fork){ *strand->next });
+			vector_push(&tree->forks, (struct fork){ strand->place });
 			*number = (uint32_t)tree->forks.count;
 		}
 		tree->forks.items[*number - 1].count++;
@@ -87,7 +93,7 @@ static void forks_arrange(struct call_tree *tree, struct strand *strands, size_t
 	}
 	tree->forks.count = forks;
 	for (const struct strand *strand = strands; kept && strand < strands + count; strand++) {
-		uint32_t *slot = strand->left ? &tree->fork_of_place.items[*strand->next] : NULL;
+		uint32_t *slot = strand->left ? &tree->fork_of_place.items[strand->place] : NULL;
 
 		if (slot && *slot)
 			tree->spare.items[(*slot)++ - 1] = *strand;
@@ -115,7 +121,7 @@ static void branch_split(const struct builder *builder, struct strand *strands, 
 	struct call_tree *tree = builder->tree;
 	struct branch *branch = vector_last(&tree->branches);
 
-	branch->hidden = branch->below = forks_find(builder, strands, count);
+	branch->hidden = branch->below = forks_find(tree, strands, count);
 	/* A little under, so that rounding cannot hide a branch of exactly the least share. */
 	forks_arrange(
 		tree, strands, count,
@@ -142,6 +148,7 @@ static void branch_add(const struct builder *builder, struct fork fork)
 	for (size_t i = 1; i < fork.count && length > 1; i++) {
 		size_t shared = 1;
 
+		__builtin_prefetch(strands[MIN_OF(i + 8, fork.count - 1)].next);
 		length = MIN_OF(length, strands[i].left);
 		while (shared < length &&
 		       strands[i].next[(ptrdiff_t)shared * step] == first[(ptrdiff_t)shared * step])
@@ -161,7 +168,7 @@ void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 {
 	struct builder builder = { tree, histogram->profile, options };
 
-	tree->step = options->callers_first ? -1 : 1;
+	tree->step = histogram->callers_first ? -1 : 1;
 	tree->branches.count = 0;
 	vector_extend(&tree->fork_of_place, histogram->profile->places.all.count);
 	strands_start(tree, histogram, row);

@@ -4,7 +4,7 @@
 #include "analysis/histogram.h"
 
 struct call_tree_options {
-	bool callers_first; /* the tree grows from the roots of stacks, not from their leaves */
+
 	/* A branch needs this share of `whole`, or with `is_relative`, of itself and its siblings.
 	 */
 	double least_share;

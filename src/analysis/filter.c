@@ -191,7 +191,7 @@ static bool names_hold(const struct strings *names, const char *name)
 	return strings_find(names, text_of(name)) != INDEX_NONE;
 }
 
-static bool symbols_hold(const struct strings *symbols, const struct frame *frame)
+static bool symbols_hold(const struct strings *symbols, struct frame *frame)
 {
 	const struct symbol *symbol = frame_symbol(frame);
 	AUTO_BUFFER struct buffer address = { 0 };
@@ -210,7 +210,7 @@ bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
 	    (filter->pids.entries.count && !map_find(&filter->pids, sample->pid)) ||
 	    (filter->tids.entries.count && !map_find(&filter->tids, sample->tid)))
 		return false;
-	const struct frame *leaf = worker_leaf(worker, item, sample);
+	struct frame *leaf = worker_leaf(worker, item, sample);
 	const struct module *module = leaf->module;
 
 	if (filter->dsos.texts.count &&

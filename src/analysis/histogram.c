@@ -165,40 +165,62 @@ void histogram_build(struct histogram *histogram)
 	vector_sort_with(&histogram->rows, row_compare, histogram);
 }
 
+/* What histogram_gather() needs to know of a place, in little memory. */
+struct wanted {
+	uint32_t origin; /* of `row` */
+	uint32_t count; /* of the place's wanted rows */
+	struct row *row; /* one of them */
+};
+
 void histogram_gather(struct histogram *histogram,
 		      bool (*is_wanted)(const void *context, const struct row *row),
 		      const void *context)
 {
-	const struct tallies *tallies = &histogram->profile->tallies;
-	AUTO_FREE bool *has_wanted_row = memory_new(histogram->places.all.count, sizeof(bool));
-	struct map wanted = { 0 };
+	const struct profile *profile = histogram->profile;
+	AUTO_FREE uint32_t *entries = memory_new(histogram->places.all.count, sizeof(*entries));
+	AUTO_FREE uint32_t *entry_of = memory_new(profile->places.all.count, sizeof(*entry_of));
+	AUTO_VECTOR VECTOR(struct wanted) places = { 0 };
+	struct map rows = { 0 };
 
+	/* Entry 0 stands for all places that are not wanted. */
+	vector_push(&places, (struct wanted){ 0 });
 	vector_each(row, &histogram->rows) {
 		if (!is_wanted(context, row))
 			continue;
-		row->tallies =
-			arena_allocate(&histogram->lists, row->tally_count * sizeof(uint32_t));
+		row->mentions = arena_allocate(&histogram->lists,
+					       row->tally_count * sizeof(struct mention));
 		row->tally_count = row->last_tally = 0;
-		has_wanted_row[row->place] = true;
-		map_insert(&wanted, row_key(row->origin, row->place))->pointer = row;
+		map_insert(&rows, row_key(row->origin, row->place))->pointer = row;
+		if (!entries[row->place]) {
+			entries[row->place] = (uint32_t)places.count;
+			vector_push(&places, (struct wanted){ row->origin, 0, row });
+		}
+		places.items[entries[row->place]].count++;
 	}
-	for (uint32_t number = 0; number < tallies->all.count; number++) {
-		const struct tally *tally = &tallies->all.items[number];
+	for (size_t i = 0; i < profile->places.all.count; i++)
+		entry_of[i] = entries[histogram->place_numbers[i]];
+	for (uint32_t number = 0; number < profile->tallies.all.count; number++) {
+		const struct tally *tally = &profile->tallies.all.items[number];
+		uint32_t origin = tally->key[KEY_ORIGIN], end = (uint32_t)key_end(histogram, tally);
 
-		for (size_t i = KEY_OWN, end = key_end(histogram, tally); i < end; i++) {
-			uint32_t place = histogram->place_numbers[tally->key[i]];
-			struct row *row =
-				has_wanted_row[place] ?
-					map_get(&wanted, row_key(tally->key[KEY_ORIGIN], place)) :
-					NULL;
+		for (uint32_t i = KEY_OWN; i < end; i++) {
+			uint32_t position =
+				i > KEY_OWN && histogram->callers_first ? end + KEY_OWN - i : i;
+			const struct wanted *wanted = &places.items[entry_of[tally->key[position]]];
+			struct row *row = wanted->row;
 
+			if (row && wanted->origin != origin)
+				row = wanted->count > 1 ?
+					      map_get(&rows, row_key(origin, row->place)) :
+					      NULL;
 			if (row && row->last_tally != number + 1) {
 				row->last_tally = number + 1;
-				row->tallies[row->tally_count++] = number;
+				row->mentions[row->tally_count++] =
+					(struct mention){ number, position };
 			}
 		}
 	}
-	map_free(&wanted);
+	map_free(&rows);
 }
 
 void histogram_free(struct histogram *histogram)

@@ -10,6 +10,12 @@ enum place_part {
 	PLACE_LINE = 1 << 3,
 };
 
+/* Where a row is in a tally's key: at KEY_OWN, or else where a walk along its stack first meets it.
+ */
+struct mention {
+	uint32_t tally, position;
+};
+
 struct row {
 	uint32_t origin; /* in the profile */
 	uint32_t place; /* in the histogram */
@@ -17,15 +23,16 @@ struct row {
 	struct weight total; /* with `children`, of those whose stacks hold it; otherwise `own` */
 	uint32_t depth; /* the least number of callers that it had */
 	uint32_t last_tally; /* plus 1: a recursive function counts once for each stack */
-	uint32_t *tallies; /* see histogram_gather() */
+	struct mention *mentions; /* see histogram_gather() */
 	uint32_t tally_count;
 };
 
-/* Start with the first three fields set. */
+/* Start with the first four fields set. */
 struct histogram {
 	const struct profile *profile;
 	unsigned place_parts;
 	bool children;
+	bool callers_first; /* stacks are walked from their roots, not from their leaves */
 
 	VECTOR(struct row) rows; /* by event, and then the heaviest first */
 	struct places places; /* with only the chosen parts */

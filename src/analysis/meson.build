@@ -8,4 +8,5 @@ sources += files(
   'quality.c',
   'tally.c',
   'visits.c',
+  'tallies.c',
 )

@@ -1,5 +1,6 @@
 #include "analysis/profile.h"
 
+#include "base/pool.h"
 #include "replay/trace_text.h"
 
 /* A worker's part of the profile. Its keys hold its own origins, and frames instead of places. */
@@ -84,14 +85,13 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 
 	share->key[KEY_OWN] = leaf->id;
 	if (options->stacks) {
-		const struct stack *stack = worker_stack(worker, item, sample);
+		const struct stack *stack = worker_stack_uncounted(worker, item, sample);
 
 		depth = MIN_OF(stack->count, options->max_stack);
 		for (size_t i = 0; i < depth; i++)
 			share->key[KEY_STACK + i] = stack->entries[i].frame->id;
 	}
-	/* Only frames with hits get names, and a precise sample's leaf may not start its stack. */
-	leaf->hits += !depth || share->key[KEY_STACK] != leaf->id;
+
 	weight_add(&tallies_get(&share->tallies, share->key, KEY_STACK + depth)->weight, weight);
 }
 
@@ -147,49 +147,94 @@ static void origins_merge(struct profile *profile, struct share *share)
 	}
 }
 
-static void tallies_merge(struct profile *profile, const struct worker *worker)
+/* Counts the hits of a worker's frames: only those that have some get names. */
+static void hits_count(void *context, unsigned thread, void *job)
 {
+	const struct worker *worker = *(struct worker **)job;
 	const struct share *share = worker->state;
-	struct frame *const *frames = worker->frames.all.items;
-	AUTO_VECTOR VECTOR(uint32_t) key = { 0 };
+	AUTO_FREE uint64_t *hits = memory_new(worker->frames.all.count, sizeof(*hits));
 
+	(void)context;
+	(void)thread;
 	vector_each(tally, &share->tallies.all) {
-		key.count = 0;
-		vector_push(&key, share->origin_numbers.items[tally->key[KEY_ORIGIN]]);
-		vector_push(&key, ((const struct naming *)frames[tally->key[KEY_OWN]]->memo)->own);
-		for (size_t i = KEY_STACK; i < tally->length; i++) {
-			const struct naming *naming = frames[tally->key[i]]->memo;
+		/* A precise sample's own frame may not start its stack. */
+		bool starts_stack =
+			tally->length > KEY_STACK && tally->key[KEY_STACK] == tally->key[KEY_OWN];
 
-			vector_reserve(&key, naming->count);
-			for (uint32_t j = 0; j < naming->count; j++)
-				key.items[key.count++] = naming->places[j];
-		}
-		weight_add(&tallies_get(&profile->tallies, key.items, key.count)->weight,
-			   tally->weight);
+		for (size_t i = KEY_OWN + starts_stack; i < tally->length; i++)
+			hits[tally->key[i]] += tally->weight.samples;
 	}
+	for (size_t i = 0; i < worker->frames.all.count; i++)
+		worker->frames.all.items[i]->hits = hits[i];
 }
 
-void profile_finish(struct profile *profile, const struct replay *replay, unsigned workers)
+/* Turns a worker's keys into the profile's, which makes many of them equal. */
+static void tallies_name(void *context, unsigned thread, void *job)
 {
+	const struct worker *worker = *(struct worker **)job;
+	struct frame *const *frames = worker->frames.all.items;
+	/* The place of each frame that is only one, in far less memory than the frames. */
+	AUTO_FREE uint32_t *sole = memory_new(worker->frames.all.count, sizeof(*sole));
+	AUTO_VECTOR VECTOR(uint32_t) key = { 0 };
+	struct share *share = worker->state;
+	struct tallies named = { 0 };
+
+	(void)context;
+	(void)thread;
+	for (size_t i = 0; i < worker->frames.all.count; i++) {
+		const struct naming *naming = frames[i]->memo;
+
+		sole[i] = naming && naming->count == 1 ? naming->own : INDEX_NONE;
+	}
+	vector_each(tally, &share->tallies.all) {
+		uint32_t own = tally->key[KEY_OWN];
+
+		key.count = 0;
+		vector_push(&key, share->origin_numbers.items[tally->key[KEY_ORIGIN]]);
+		vector_push(&key, sole[own] != INDEX_NONE ?
+					  sole[own] :
+					  ((struct naming *)frames[own]->memo)->own);
+		for (size_t i = KEY_STACK; i < tally->length; i++) {
+			if (LIKELY(sole[tally->key[i]] != INDEX_NONE)) {
+				vector_push(&key, sole[tally->key[i]]);
+				continue;
+			}
+			const struct naming *naming = frames[tally->key[i]]->memo;
+
+			for (uint32_t j = 0; j < naming->count; j++)
+				vector_push(&key, naming->places[j]);
+		}
+		weight_add(&tallies_get(&named, key.items, key.count)->weight, tally->weight);
+	}
+	tallies_free(&share->tallies);
+	share->tallies = named;
+}
+
+void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads)
+{
+	AUTO_VECTOR VECTOR(struct worker *) workers = { 0 };
 	AUTO_VECTOR VECTOR(struct frame *) frames = { 0 };
 	struct arena namings = { 0 };
-	struct worker *worker;
+	struct worker *next;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		vector_each(frame, &worker->frames.all) {
+	for (size_t i = 0; (next = replay_worker(replay, i)); i++)
+		if (next->state)
+			vector_push(&workers, next);
+	pool_run_each(threads, hits_count, NULL, workers.items, workers.count, sizeof(void *));
+	vector_each(worker, &workers) {
+		origins_merge(profile, (*worker)->state);
+		vector_each(frame, &(*worker)->frames.all) {
 			if ((*frame)->hits)
 				vector_push(&frames, *frame);
 		}
 	}
-	frames_name(&(struct namer){ profile->options.detail, workers, &profile->places,
+	frames_name(&(struct namer){ profile->options.detail, threads, &profile->places,
 				     &profile->texts, &namings },
 		    frames.items, frames.count);
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		if (!worker->state)
-			continue;
-		origins_merge(profile, worker->state);
-		tallies_merge(profile, worker);
-		share_free(worker);
+	pool_run_each(threads, tallies_name, NULL, workers.items, workers.count, sizeof(void *));
+	vector_each(worker, &workers) {
+		tallies_absorb(&profile->tallies, &((struct share *)(*worker)->state)->tallies);
+		share_free(*worker);
 	}
 	arena_free(&namings);
 }

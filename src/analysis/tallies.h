@@ -15,7 +15,7 @@ static inline void weight_add(struct weight *sum, struct weight more)
 
 struct tally {
 	const uint32_t *key;
-	size_t length;
+	uint32_t length, hash;
 	struct weight weight;
 };
 
@@ -26,25 +26,7 @@ struct tallies {
 };
 
 /* Finds the key's tally, or adds one with a copy of the key. It is valid until the next call. */
-static inline struct tally *tallies_get(struct tallies *tallies, const uint32_t *key, size_t length)
-{
-	size_t size = length * sizeof(*key);
-	struct probe probe = probe_of(hash_bytes(key, size, 0));
-
-	for (uint32_t entry; index_next(&tallies->index, &probe, &entry);) {
-		struct tally *tally = &tallies->all.items[entry];
-
-		if (tally->length == length && !memcmp(tally->key, key, size))
-			return tally;
-	}
-	index_add(&tallies->index, &probe, tallies->all.count);
-	vector_push(&tallies->all, (struct tally){ arena_copy(&tallies->keys, key, size), length });
-	return vector_last(&tallies->all);
-}
-
-static inline void tallies_free(struct tallies *tallies)
-{
-	vector_free(&tallies->all);
-	index_free(&tallies->index);
-	arena_free(&tallies->keys);
-}
+struct tally *tallies_get(struct tallies *tallies, const uint32_t *key, size_t length);
+/* Adds everything in `other`, which is left empty. */
+void tallies_absorb(struct tallies *tallies, struct tallies *other);
+void tallies_free(struct tallies *tallies);

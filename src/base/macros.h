@@ -20,6 +20,7 @@
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
+#define CACHE_LINE 64
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
 #define NS_PER_MS UINT64_C(1000000)

@@ -127,8 +127,8 @@ static struct error *graph_choose(struct settings *settings, const struct input 
 	if (!has_stacks)
 		graph->form = GRAPH_NONE;
 	histogram->children = has_stacks && !settings->no_children;
-	if (settings->is_inverted || (graph->order == ORDER_DEFAULT && histogram->children))
-		graph->order = ORDER_CALLER;
+	histogram->callers_first = settings->is_inverted || graph->order == ORDER_CALLER ||
+				   (graph->order == ORDER_DEFAULT && histogram->children);
 	return NULL;
 }
 

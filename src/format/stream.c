@@ -20,7 +20,6 @@
 
 /* Each header gives the place of the next, so the processor cannot fetch ahead by itself. */
 #define PREFETCH_DISTANCE 4096
-#define CACHE_LINE 64
 
 struct error *stream_start(struct stream *stream, size_t *resident)
 {

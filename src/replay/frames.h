@@ -32,17 +32,20 @@ struct unwind_rule {
 #define TRUNCATED_NAME "[truncated]"
 #define UNKNOWN_NAME "[unknown]"
 
+/* One cache line, with what unwinding needs first. */
 struct frame {
+	struct unwind_rule rule;
 	struct module *module; /* NULL where no code is mapped */
 	uint64_t offset; /* in the module; without one, the address */
-	struct unwind_rule rule;
 	void *memo; /* for the sink */
 	uint64_t hits; /* how many times stacks have held it */
+	const struct symbol *symbol; /* see frame_symbol() */
 	uint32_t id; /* in `frames.all` */
 	uint8_t mode;
+	bool has_sought_symbol;
 };
 
-#define FRAME_CACHE_BITS 13
+#define FRAME_CACHE_BITS 12
 
 struct frames {
 	VECTOR(struct frame *) all;
@@ -60,26 +63,49 @@ struct frame *frames_find_slowly(struct frames *frames, const struct view *view,
 				 uint64_t address);
 void frames_free(struct frames *frames);
 
-/* The frame at an address. `mode` is PERF_RECORD_MISC_USER or one of its kind. */
-static inline struct frame *frames_find(struct frames *frames, const struct view *view,
-					unsigned mode, uint64_t address)
-{
-	uint64_t stamp =
-		(mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp) << 3 | mode;
-	struct frame_cache_entry *entry =
-		&frames->cache[(address * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - FRAME_CACHE_BITS)];
+/* Finds the frames of one view in one mode, which is PERF_RECORD_MISC_USER or one of its kind. */
+struct frame_finder {
+	struct frames *frames;
+	const struct view *view;
+	uint64_t stamp;
+	unsigned mode;
+};
 
-	if (UNLIKELY(entry->address != address || entry->stamp != stamp))
-		*entry = (struct frame_cache_entry){
-			address, stamp, frames_find_slowly(frames, view, mode, address)
-		};
+static inline struct frame_finder frame_finder_of(struct frames *frames, const struct view *view,
+						  unsigned mode)
+{
+	uint64_t stamp = mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp;
+
+	return (struct frame_finder){ frames, view, stamp << 3 | mode, mode };
+}
+
+static inline struct frame *frame_find(struct frame_finder finder, uint64_t address)
+{
+	struct frame_cache_entry *entry =
+		&finder.frames->cache[(address * UINT64_C(0x9e3779b97f4a7c15)) >>
+				      (64 - FRAME_CACHE_BITS)];
+
+	if (UNLIKELY(entry->address != address || entry->stamp != finder.stamp))
+		*entry = (struct frame_cache_entry){ address, finder.stamp,
+						     frames_find_slowly(finder.frames, finder.view,
+									finder.mode, address) };
 	return entry->frame;
 }
 
-/* The function that holds a frame, or NULL. */
-static inline const struct symbol *frame_symbol(const struct frame *frame)
+/* For a single address. */
+static inline struct frame *frames_find(struct frames *frames, const struct view *view,
+					unsigned mode, uint64_t address)
 {
-	return frame->module ? module_symbol(frame->module, frame->offset) : NULL;
+	return frame_find(frame_finder_of(frames, view, mode), address);
+}
+
+/* The function that holds a frame, or NULL. */
+static inline const struct symbol *frame_symbol(struct frame *frame)
+{
+	if (!frame->has_sought_symbol && frame->module)
+		frame->symbol = module_symbol(frame->module, frame->offset);
+	frame->has_sought_symbol = true;
+	return frame->symbol;
 }
 
 /* The address by which a disassembler knows the frame. */

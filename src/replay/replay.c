@@ -7,6 +7,8 @@
 /* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */
 #define BATCH_ITEMS 256
 #define BATCH_SIZE MIB
+#define PREFETCH_ITEMS 2
+#define PREFETCH_SIZE (2 * KIB)
 
 struct replay {
 	struct replay_options options;
@@ -21,8 +23,8 @@ struct replay {
 	struct error *failure;
 };
 
-const struct stack *worker_stack(struct worker *worker, const struct item *item,
-				 const struct sample *sample)
+const struct stack *worker_stack_uncounted(struct worker *worker, const struct item *item,
+					   const struct sample *sample)
 {
 	struct stack *stack = &worker->stack;
 
@@ -42,9 +44,30 @@ const struct stack *worker_stack(struct worker *worker, const struct item *item,
 		stack->count = 1;
 		stack->end = STACK_AS_RECORDED;
 	}
+	return stack;
+}
+
+const struct stack *worker_stack(struct worker *worker, const struct item *item,
+				 const struct sample *sample)
+{
+	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+
 	for (size_t i = 0; i < stack->count; i++)
 		stack->entries[i].frame->hits++;
 	return stack;
+}
+
+/*
+ * Records have left the cache since they were ordered, and each read of a stack depends on the
+ * last. A copied stack is seldom used far beyond this, and its size is stored after it.
+ */
+static void record_prefetch(const struct record *record)
+{
+	size_t size = MIN_OF(record->size, PREFETCH_SIZE);
+
+	for (size_t offset = 0; offset < size; offset += CACHE_LINE)
+		__builtin_prefetch(record->bytes + offset);
+	__builtin_prefetch(record->bytes + record->size - 16);
 }
 
 static void batch_run(void *context, unsigned index, void *job)
@@ -62,6 +85,8 @@ static void batch_run(void *context, unsigned index, void *job)
 	}
 	worker->out = &batch->out;
 	vector_each(item, &batch->items) {
+		if (item + PREFETCH_ITEMS <= vector_last(&batch->items))
+			record_prefetch(&item[PREFETCH_ITEMS].record);
 		if (item->record.type != PERF_RECORD_SAMPLE) {
 			sample = (struct sample){ 0 };
 			if (item->event)

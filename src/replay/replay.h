@@ -50,6 +50,10 @@ static inline struct frame *worker_leaf(struct worker *worker, const struct item
 const struct stack *worker_stack(struct worker *worker, const struct item *item,
 				 const struct sample *sample);
 
+/* The same, for a sink that needs no hits, or counts them by itself. */
+const struct stack *worker_stack_uncounted(struct worker *worker, const struct item *item,
+					   const struct sample *sample);
+
 struct sink {
 	void *context;
 	/* On any worker. One worker gets its items in time order. */

@@ -35,6 +35,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 			      struct words chain, unsigned mode, bool stops_at_user)
 {
 	struct stack_entry *entry = stack->entries + stack->count;
+	struct frame_finder finder = frame_finder_of(input->frames, input->view, mode);
 	bool is_exact = true;
 	size_t i = 0;
 
@@ -50,6 +51,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 			    mode == PERF_RECORD_MISC_USER)
 				stack->end = STACK_TRUNCATED;
 			mode = context_mode(address);
+			finder = frame_finder_of(input->frames, input->view, mode);
 			is_exact = true;
 			continue;
 		}
@@ -57,8 +59,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 			break;
 		bool is_past_frame = !is_exact && address;
 
-		*entry++ = (struct stack_entry){ frames_find(input->frames, input->view, mode,
-							     address - is_past_frame),
+		*entry++ = (struct stack_entry){ frame_find(finder, address - is_past_frame),
 						 address, is_past_frame, is_exact };
 		is_exact = false;
 	}

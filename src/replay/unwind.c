@@ -252,7 +252,7 @@ static void stack_pointer_recover(struct walk *walk)
 		walk->state.known &= ~(1U << arch->stack_pointer);
 }
 
-static enum step guess_step(struct walk *walk, const struct frame *frame)
+static enum step guess_step(struct walk *walk, struct frame *frame)
 {
 	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD,
 							 -FRAME_RECORD_SIZE, RULE_FROM_FP };
@@ -301,6 +301,46 @@ static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_ex
 	return frame;
 }
 
+/*
+ * Leaves callers for as long as they are plain, which nearly all are: rule_step() without the
+ * cases that they do not need, and with the state in registers. It stops before any other frame.
+ */
+static void plain_frames_run(struct walk *walk)
+{
+	const struct arch *arch = walk->arch;
+	const struct frame_finder finder =
+		frame_finder_of(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER);
+	const struct stack_copy copy = walk->copy;
+	const uint64_t mask = arch->address_mask;
+	uint64_t *registers = walk->state.registers, pc = walk->state.pc;
+	uint64_t sp = registers[arch->stack_pointer], fp = registers[arch->frame_pointer];
+	struct stack_entry *entries = walk->stack->entries;
+	size_t count = walk->stack->count;
+
+	while (LIKELY(pc && count < STACK_DEPTH_LIMIT)) {
+		struct frame *frame = frame_find(finder, pc - 1);
+		const struct unwind_rule rule = *frame_rule(frame, false, arch);
+		uint64_t cfa = (rule.kind == RULE_FROM_SP ? sp : fp) + (uint64_t)rule.cfa_offset;
+		uint64_t slot = cfa + (uint64_t)rule.frame_pointer_offset, caller, saved;
+
+		/* Without a branch for whether it was saved: that is hard to predict. */
+		slot = rule.frame_pointer_offset ? slot : sp;
+		if (UNLIKELY(rule.kind > RULE_FROM_FP || !rule.return_offset || cfa <= sp ||
+			     slot < sp ||
+			     !stack_copy_read(&copy, cfa + (uint64_t)rule.return_offset, &caller) ||
+			     !stack_copy_read(&copy, slot, &saved)))
+			break;
+		entries[count++] = (struct stack_entry){ frame, pc - 1 };
+		fp = rule.frame_pointer_offset ? saved : fp;
+		sp = cfa;
+		pc = caller & mask;
+	}
+	walk->stack->count = count;
+	walk->state.pc = pc;
+	registers[arch->stack_pointer] = sp;
+	registers[arch->frame_pointer] = fp;
+}
+
 static enum step walk_run(struct walk *walk)
 {
 	enum step step;
@@ -310,13 +350,17 @@ static enum step walk_run(struct walk *walk)
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
 		step = frame ? walk_step(walk, frame) : STEP_STUCK;
+		if (step == STEP_TAKEN && !walk->tracks_all &&
+		    register_is_known(walk, walk->arch->stack_pointer) &&
+		    register_is_known(walk, walk->arch->frame_pointer))
+			plain_frames_run(walk);
 	} while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact));
 	/* A return address of 0 is the other way to mark the outermost frame. */
 	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
 }
 
 /* The C library's outermost frames have no frame records, and say nothing that a user needs. */
-static bool frame_starts_thread(const struct frame *frame)
+static bool frame_starts_thread(struct frame *frame)
 {
 	const struct symbol *symbol = frame_symbol(frame);
 

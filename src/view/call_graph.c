@@ -275,8 +275,7 @@ void call_graph_format(const struct call_graph *graph, const struct row *row, ui
 	struct printer printer = { graph, tree, whole, out };
 
 	call_tree_build(tree, graph->histogram, row,
-			&(struct call_tree_options){ options->order == ORDER_CALLER,
-						     options->threshold / 100, whole,
+			&(struct call_tree_options){ options->threshold / 100, whole,
 						     options->form == GRAPH_FRACTAL });
 	if (tree->branches.count == 1)
 		return;

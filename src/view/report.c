@@ -151,7 +151,7 @@ static void rows_format(void *context, unsigned worker, void *argument)
 
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
 		row_add(table, row, &job->out);
-		if (row->tallies)
+		if (row->mentions)
 			call_graph_format(&table->graph, row, table->whole, &table->trees[worker],
 					  &job->out);
 	}
@@ -254,7 +254,7 @@ static struct error *table_print(struct table *table, const struct event *event,
 			size = 0;
 		}
 		vector_last(&jobs)->count++;
-		size += 1 + (row->tallies ? row->tally_count : 0);
+		size += 1 + (row->mentions ? row->tally_count : 0);
 	}
 	pool_run_each(options->workers, widths_measure, table, jobs.items, jobs.count,
 		      sizeof(*jobs.items));

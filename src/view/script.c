@@ -184,7 +184,7 @@ static void place_add(const struct script *script, struct script_worker *state,
 		script_frame_add(&state->texts, state->style, &leaf, out);
 		return;
 	}
-	const struct stack *stack = worker_stack(worker, item, sample);
+	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
 	size_t count = MIN_OF(stack->count, script->options->max_stack);
 
 	buffer_add_char(out, '\n');
