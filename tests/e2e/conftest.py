@@ -14,7 +14,7 @@ from pathlib import Path
 import _pytest.assertion.util
 import pytest
 
-from harness import CORPUS, IS_ROOT, NOBODY, ROOT, WORKLOADS, Program, run
+from harness import CORPUS, IS_ROOT, NOBODY, PAGE_FAULTS, ROOT, WORKLOADS, Program, run
 
 # Resolved now, since the tests change folder.
 PERCH = Path(os.environ.get("PERCH", ROOT / "build" / "perch")).resolve()
@@ -144,10 +144,10 @@ def faults(perf, build, new_folder):
 
     @functools.cache
     def record(*options):
-        path = new_folder() / "perf.data"
-        perf("record", "-N", "--no-bpf-event", "--user-callchains", "--sample-cpu", "-m", "4M",
-             "-e", "page-faults:u", "-c", "1", "-o", path, *options, program)
-        return path
+        folder = new_folder()
+        perf("record", *PAGE_FAULTS, "-c", "1", "--sample-cpu", "-m", "4M", *options, program,
+             cwd=folder)
+        return folder / "perf.data"
 
     record.program = program
     return record

@@ -17,6 +17,8 @@ CORPUS = ROOT.parent / "shared" / "corpus"
 TIMEOUT = 120
 IS_ROOT = os.geteuid() == 0
 NOBODY = 65534
+# For perf record: each page fault of user code, into perf.data even though the output is a pipe.
+PAGE_FAULTS = "-N --no-bpf-event --user-callchains -e page-faults:u -o perf.data".split()
 
 
 @contextlib.contextmanager

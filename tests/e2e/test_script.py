@@ -1,0 +1,144 @@
+"""perch script, against perf script and a program whose page faults are known."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import WORKLOADS, parse_script, run
+
+DWARF = ("--call-graph", "dwarf,2048")
+TWO_EVENTS = ("-e", "minor-faults/period=7/u")
+# Functions of libc have aliases, among which perch and perf may choose differently.
+OWN = ("-S", "touch,right")
+
+
+def script(program, recording, *words):
+    return program("script", "-i", recording, *words).stdout
+
+
+@pytest.fixture(scope="module")
+def comparable(perf):
+    """Keeps every byte, unless perf is an older one, with other widths and offsets in stacks."""
+    if tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) >= (6, 12):
+        return str
+    return lambda text: re.sub(" +", " ", re.sub(
+        r"^ +|(?<=\t) *[0-9a-f]+(?=[0-9a-f]{3}\b)", "", text, flags=re.M))
+
+
+@pytest.mark.parametrize("options", [(), ("-g",), ("-d",), TWO_EVENTS], ids=str)
+def test_the_default_layout_is_perfs(perch, perf, faults, comparable, options):
+    ours, theirs = (script(tool, faults(*options), "--no-inline", *OWN) for tool in (perch, perf))
+    assert ours.count("touch+0x") >= 870
+    assert comparable(ours) == comparable(theirs)
+
+
+@pytest.mark.parametrize("options", [(), ("-g",)], ids=str)
+@pytest.mark.parametrize("words", [
+    "-F comm", "-F pid", "-F tid", "-F pid,tid", "-F cpu", "-F time", "-F period", "-F event",
+    "-F misc", "-F ip", "-F ip,sym", "-F ip,dso", "-F ip,sym,symoff", "-F dso,sym,ip,tid,comm",
+    "-F +pid", "-F -period", "-F +pid,-cpu,-dso", "-F -ip", "-F sw:comm,ip", "-G", "--ns",
+    "--max-stack 2",
+])
+def test_fields_are_perfs(perch, perf, faults, comparable, options, words):
+    ours, theirs = (script(tool, faults(*options), "--no-inline", *OWN, *words.split())
+                    for tool in (perch, perf))
+    assert ours.count("\n") >= 970
+    assert comparable(ours) == comparable(theirs)
+
+
+def test_data_addresses_step_by_a_page(perch, faults):
+    output = script(perch, faults("-d"), "-F", "addr", "-S", "right")
+    addresses = [int(word, 16) for word in output.split()]
+    [(step, count)] = Counter(b - a for a, b in zip(addresses, addresses[1:])).most_common(1)
+    assert (step, count) == (int(run("getconf", "PAGESIZE").stdout), 99)
+
+
+@pytest.mark.parametrize("options", [(), ("-g",)], ids=str)
+def test_source_lines_name_the_statement(perch, faults, options):
+    source = (WORKLOADS / "faults.c").read_text()
+    line = source[:source.index("/* faults */")].count("\n") + 1
+    output = script(perch, faults(*options), "-F", "ip,srcline", "--no-inline", "-S", "right")
+    assert output.count(f"\n  faults.c:{line}\n") == 100
+
+
+@pytest.mark.parametrize("options", [("-g",), DWARF], ids=str)
+def test_every_sample_has_the_frames_that_perf_finds(perch, perf, faults, options):
+    ours, theirs = (tool.samples(faults(*options), "--no-inline", "--ns") for tool in (perch, perf))
+    assert [(s.comm, s.tid, s.cpu, s.time) for s in ours] == [
+        (s.comm, s.tid, s.cpu, s.time) for s in theirs
+    ]
+    for mine, other in zip(ours, theirs):
+        # Older perf shows offsets, which agree with addresses only within a page.
+        known = [(f.address % 4096, f.dso) for f in other.frames if f.dso != "[unknown]"]
+        rest = ((f.address % 4096, f.dso) for f in mine.frames)
+        assert all(frame in rest for frame in known), (mine, other)
+
+
+@pytest.mark.parametrize("options", [("-g",), DWARF], ids=str)
+def test_inlined_frames_come_and_go(perch, faults, options):
+    def stacks(*words):
+        samples = perch.samples(faults(*options), *words)
+        return Counter(tuple(s.symbols[:s.symbols.index("main")]) for s in samples
+                       if "main" in s.symbols)
+
+    assert stacks("--no-inline")["touch", "left"] == 400
+    assert stacks("--inline")["poke", "touch", "left"] == 400
+    assert stacks("--inline")["poke", "right"] == 100
+    assert stacks() == stacks("--inline")
+    assert re.search(r"\t +[0-9a-f]+ poke\+0x[0-9a-f]+ \(inlined\)\n",
+                     script(perch, faults(*options)))
+
+
+@pytest.mark.parametrize("flag, kinds", [
+    ("--show-task-events", {"COMM", "FORK", "EXIT"}),
+    ("--show-mmap-events", {"MMAP2"}),
+])
+def test_other_records_are_shown_in_their_place(perch, perf, faults, comparable, flag, kinds):
+    ours, theirs = (script(tool, faults(), flag, "-F", "comm,tid,cpu,time,ip")
+                    for tool in (perch, perf))
+    assert kinds <= set(re.findall(r"PERF_RECORD_(\w+)", ours))
+    assert comparable(ours) == comparable(theirs)
+
+
+@pytest.mark.parametrize("flag", ["--comms", "--pid", "--tid", "--cpu", "--dsos", "--symbols"])
+def test_a_filter_keeps_just_its_samples(perch, faults, flag):
+    value_of = {
+        "--comms": lambda s: s.comm, "--pid": lambda s: s.pid, "--tid": lambda s: s.tid,
+        "--cpu": lambda s: s.cpu, "--dsos": lambda s: Path(s.frames[0].dso).name,
+        "--symbols": lambda s: s.symbols[0],
+    }[flag]
+    samples = perch.samples(faults(), "-F", "+pid")
+    value = value_of(next(s for s in samples if s.comm == "worker" and s.symbols == ["touch"]))
+    assert perch.samples(faults(), "-F", "+pid", flag, value) == [
+        s for s in samples if value_of(s) == value
+    ]
+
+
+def test_a_time_range_holds_both_its_ends(perch, faults):
+    samples = perch.samples(faults(), "--ns")
+    first, last = samples[100].time, samples[300].time
+    assert perch.samples(faults(), "--ns", "--time", f"{first},{last}") == samples[100:301]
+    assert perch.samples(faults(), "--ns", "--time", f",{last}") == samples[:301]
+    assert perch.samples(faults(), "--ns", "--time", f"{first},") == samples[100:]
+
+
+@pytest.mark.parametrize("words", [("-i", "-"), ()], ids=str)
+def test_a_pipe_is_read(perch, perf, faults, words):
+    stream = perf("inject", "-i", faults("-g"), "-o", "-", text=False).stdout
+    output = perch("script", *words, input=stream, text=False).stdout.decode()
+    assert parse_script(output) == perch.samples(faults("-g"))
+
+
+def test_a_reader_that_leaves_early_gets_no_complaint(perch, faults):
+    result = run("sh", "-c", '"$0" script -i "$1" | head -n 1', perch, faults(*DWARF))
+    assert (result.stdout.count("\n"), result.stderr) == (1, "")
+
+
+@pytest.mark.parametrize("fields, culprit", [
+    ("comm,symbl", "symbl"), ("addr", "addr"), ("+brstackinsn", "brstackinsn"),
+    ("comm,+tid", "+"), ("bogus:comm", "bogus"),
+])
+def test_bad_fields_are_refused_by_name(perch, faults, fields, culprit):
+    assert culprit in perch.fails("script", "-i", faults(), "-F", fields)
