@@ -241,7 +241,7 @@ const struct command report_command = {
 			   "--demangle-kernel --disable-order --group --group-sort-idx --gtk "
 			   "--ignore-callees --ignore-vmlinux --itrace --mem-mode --mmaps --ns --objdump "
 			   "--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
-			   "--show-cpu-utilization --show-on-off-events --show-ref-call-graph --skip-empty "
+			   "--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph --skip-empty "
 			   "--socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "
 			   "--symbol-filter --tasks --time-quantum --total-cycles --tui",
 	},
