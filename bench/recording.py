@@ -16,8 +16,8 @@ FIXED_WORK = ["compiler", "processes", "rust"]  # the others run for a fixed tim
 PERF_MODES = ["fp", "dwarf", "dwarf,65528"]
 NO_RUST = ["rust", "skipped: rustc is not on PATH"]
 KERNEL_START = 2**63
-# A stripped program's own entry point has no name, so the frame below it counts too.
-ENTRY_POINT = re.compile(r"_start$|_dl_start|__libc_start_main|start_thread|(__GI_)?_*clone3?$")
+# A stripped program's own entry point has no name, so libc's frames above main() count too.
+ENTRY_POINT = re.compile(r"_start$|_dl_start|__libc_start_|start_thread|(__GI_)?_*clone3?$")
 MEMORY_TARGET = 150
 
 
