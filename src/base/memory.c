@@ -1,8 +1,30 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#define HEAP_RESERVE (256 * MIB)
+#define HUGE_PAGE_SIZE (2 * MIB)
+
+void memory_use_huge_pages(void)
+{
+	/* Only the main heap has a known place. Workers allocate too seldom to queue for it. */
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	mallopt(M_TOP_PAD, HEAP_RESERVE);
+	mallopt(M_TRIM_THRESHOLD, 2 * HEAP_RESERVE);
+	char *start = sbrk(0);
+	void *volatile growth = malloc(MIB);
+	char *end = sbrk(0);
+
+	free(growth);
+	start += -(uintptr_t)start % HUGE_PAGE_SIZE;
+	if (start < end)
+		madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
+}
 
 void *memory_check(void *memory)
 {

@@ -18,6 +18,12 @@ PRINTF(1) char *string_format(const char *format, ...);
 /* Passes on what a library function allocated, unless that is NULL. */
 void *memory_check(void *memory);
 
+/*
+ * For a command that is about to fill many megabytes: keeps the heap in huge pages, where the
+ * system allows them. That saves thousands of page faults, and many misses in the TLB.
+ */
+void memory_use_huge_pages(void);
+
 #define NEW(type) ((type *)memory_new(1, sizeof(type)))
 
 static inline void memory_release(void *variable)

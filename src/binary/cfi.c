@@ -129,9 +129,15 @@ static bool table_find(const struct table *table, uint64_t address, struct cfi_r
 
 	if (!count)
 		return false;
-	for (; count > 1; count -= count / 2)
-		if (table_at(table, first + count / 2).start <= address)
-			first += count / 2;
+	for (; count > 1; count -= count / 2) {
+		/* Either may be next, and both are far from the cache. */
+		if (table->pair_count) {
+			__builtin_prefetch(table->pairs + (first + count / 4) * PAIR_SIZE);
+			__builtin_prefetch(table->pairs +
+					   (first + count / 2 + count / 4) * PAIR_SIZE);
+		}
+		first += table_at(table, first + count / 2).start <= address ? count / 2 : 0;
+	}
 	return cfi_entry_read(&table->section, table_at(table, first).offset, &entry) &&
 	       address - entry.start < entry.size && cfi_entry_run(&entry, address, row);
 }

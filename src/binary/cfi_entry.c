@@ -250,6 +250,32 @@ static void column_set(struct machine *machine, uint8_t operation, uint64_t colu
 		machine->row->registers[column] = rule;
 }
 
+/*
+ * A large function has many epilogues, each of which remembers the row, changes it and restores it.
+ * Skips the rest of one, after its DW_CFA_remember_state, if it ends before `address`.
+ */
+static bool epilogue_skip(struct machine *machine, uint64_t address)
+{
+	struct cursor in = machine->in;
+	uint64_t distance = 0;
+
+	for (uint8_t operation; (operation = cursor_u8(&in)) != DW_CFA_restore_state;) {
+		if ((operation & 0xc0) == DW_CFA_advance_loc)
+			distance += operation & 0x3f;
+		else if (operation == DW_CFA_def_cfa_offset)
+			cursor_uleb(&in);
+		else if (operation == DW_CFA_advance_loc1)
+			distance += cursor_u8(&in);
+		else if ((operation & 0xc0) != DW_CFA_restore)
+			return false;
+	}
+	if (distance * machine->entry->code_factor > address - machine->location)
+		return false;
+	machine->location += distance * machine->entry->code_factor;
+	machine->in = in;
+	return true;
+}
+
 static void extended_run(struct machine *machine, uint8_t operation)
 {
 	const struct cfi_entry *entry = machine->entry;
@@ -329,7 +355,8 @@ static bool program_run(struct machine *machine, struct cursor program, uint64_t
 			column_set(machine, DW_CFA_restore_extended, operand);
 			break;
 		default:
-			extended_run(machine, operation);
+			if (operation != DW_CFA_remember_state || !epilogue_skip(machine, address))
+				extended_run(machine, operation);
 		}
 	}
 	return !machine->in.overrun;

@@ -63,6 +63,7 @@ struct module_state {
 	bool is_copy; /* see live_secure() */
 
 	struct once parts[PART_COUNT];
+	atomic_bool is_loading;
 	struct image *binary, *debug, *mini_debug;
 	struct symbols symbols, late_symbols;
 	struct buffer text; /* which holds the symbols' names, if no image does */

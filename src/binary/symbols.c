@@ -221,8 +221,11 @@ static const struct symbol_range *range_find(const struct symbols *symbols, uint
 {
 	const struct symbol_range *range = symbols->ranges.items;
 
-	for (size_t count = symbols->ranges.count; count > 1; count -= count / 2)
+	for (size_t count = symbols->ranges.count; count > 1; count -= count / 2) {
+		__builtin_prefetch(range + count / 4);
+		__builtin_prefetch(range + count / 2 + count / 4);
 		range += range[count / 2].start <= offset ? count / 2 : 0;
+	}
 	return symbols->ranges.count && offset - range->start < range->size ? range : NULL;
 }
 

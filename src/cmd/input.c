@@ -182,6 +182,7 @@ static void modules_open(struct input *input)
 struct error *input_open(struct input *input, const struct input_settings *settings,
 			 struct warnings *warnings)
 {
+	memory_use_huge_pages();
 	input->settings = settings;
 	input->warnings = warnings;
 	input->workers = settings->jobs ? settings->jobs : pool_default_workers();

@@ -82,12 +82,14 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	chosen->max_stack = input.max_stack;
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
+	input.names_kernel = script_shows_names(chosen, input.header);
 	input.hides_progress |= isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);
 	struct sink sink = script_sink(script);
 	struct error *error = input_replay(&input, &sink);
 
+	error = error_first(error, script_flush(script));
 	script_free(script, input.replay);
 	if (!error && !sink.take_record)
 		warnings_absorb(invocation->warnings, input_check_samples(&input));

@@ -50,7 +50,7 @@ struct frame {
 struct frames {
 	VECTOR(struct frame *) all;
 	struct index index;
-	struct arena arena;
+	VECTOR(struct frame *) chunks; /* arrays that hold them, for finding one without `all` */
 	struct frame_cache_entry {
 		uint64_t address, stamp;
 		struct frame *frame;

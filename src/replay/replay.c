@@ -140,6 +140,7 @@ static void batch_submit(struct replay *replay)
 	/* The kernel takes longer to list its symbols than most recordings take to read. */
 	if (!replay->preloader && kernel && replay->sequence.has_hit_kernel &&
 	    replay->options.names_kernel && replay->options.workers > 1) {
+		module_announce_preload(kernel);
 		replay->preloader = pool_new(2, kernel_preload, NULL);
 		pool_submit(replay->preloader, kernel);
 	}

@@ -9,16 +9,25 @@
 
 #define COMM_WIDTH 16
 #define ID_WIDTH 7
+#define BACKLOG_LIMIT (32 * MIB)
 
 struct script {
 	const struct script_options *options;
 	struct trace_text *trace_text;
 	int name_width;
 	bool shows_stacks; /* for any event */
+
+	/* Text that waits for the kernel's symbols, so that the workers need not. */
+	VECTOR(struct buffer) backlog;
+	size_t backlog_size;
+	atomic_size_t gaps; /* not yet filled */
+	struct module *awaited;
+	struct frame_texts gap_texts;
+	struct frames gap_frames;
 };
 
 struct script_worker {
-	struct arena texts;
+	struct frame_texts texts;
 	/* What was worked out for the last sample, which the next one usually shares. */
 	const struct event *event, *counted;
 	struct frame_style style;
@@ -107,26 +116,28 @@ static void moment_add(const struct script *script, uint32_t fields, const struc
 	buffer_add_string(out, ": ");
 }
 
-static struct frame_style style_of(const struct script *script, const struct event *event)
+static struct frame_style style_of(const struct script_options *options, const struct event *event)
 {
-	const struct script_options *options = script->options;
 	bool in_stack = !options->hides_stacks && event_has_stacks(event);
 
 	return (struct frame_style){ field_choice_for(&options->fields, event, in_stack), in_stack,
 				     options->inlines, options->full_paths };
 }
 
-static struct script_worker *state_for(const struct script *script, struct worker *worker,
+static struct script_worker *state_for(struct script *script, struct worker *worker,
 				       const struct item *item, const struct sample *sample)
 {
-	if (UNLIKELY(!worker->state))
-		worker->state = NEW(struct script_worker);
 	struct script_worker *state = worker->state;
+
+	if (UNLIKELY(!state)) {
+		worker->state = state = NEW(struct script_worker);
+		state->texts.gaps = &script->gaps;
+	}
 
 	if (UNLIKELY(state->event != item->event || state->counted != item->counted)) {
 		state->event = item->event;
 		state->counted = item->counted;
-		state->style = style_of(script, item->event);
+		state->style = style_of(script->options, item->event);
 		state->name.length = 0;
 		buffer_add_printable(
 			&state->name,
@@ -188,14 +199,13 @@ static void place_add(const struct script *script, struct script_worker *state,
 	size_t count = MIN_OF(stack->count, script->options->max_stack);
 
 	buffer_add_char(out, '\n');
-	for (size_t i = 0; i < count; i++)
-		script_frame_add(&state->texts, state->style, &stack->entries[i], out);
+	script_stack_add(&state->texts, state->style, stack->entries, count, out);
 }
 
 static void sample_take(void *context, struct worker *worker, const struct item *item,
 			const struct sample *sample)
 {
-	const struct script *script = context;
+	struct script *script = context;
 	const struct filter *filter = script->options->filter;
 	struct buffer *out = worker->out;
 
@@ -233,7 +243,7 @@ static void record_take(void *context, struct worker *worker, const struct item 
 	if (type >= 128 || !(options->shown_records[type / 64] >> type % 64 & 1))
 		return;
 	if (item->event) {
-		uint32_t fields = style_of(script, item->event).fields;
+		uint32_t fields = style_of(script->options, item->event).fields;
 
 		if (options->filter->has_cpus &&
 		    !cpu_set_has(&options->filter->cpus, (int)sample->cpu))
@@ -244,10 +254,45 @@ static void record_take(void *context, struct worker *worker, const struct item 
 	record_format_line(&item->record, worker->out);
 }
 
+static struct error *text_write(const struct buffer *text)
+{
+	return file_write(STDOUT_FILENO, "standard output", text->data, text->length);
+}
+
+struct error *script_flush(void *context)
+{
+	struct script *script = context;
+	AUTO_BUFFER struct buffer filled = { 0 };
+	struct error *error = NULL;
+
+	vector_each(text, &script->backlog) {
+		filled.length = 0;
+		script->gaps -= script_gaps_fill(&script->gap_texts, &script->gap_frames,
+						 buffer_text(text), &filled);
+		error = error ? error : text_write(&filled);
+		buffer_free(text);
+	}
+	script->backlog.count = script->backlog_size = 0;
+	script->awaited = NULL;
+	return error;
+}
+
 static struct error *text_emit(void *context, struct buffer *out)
 {
-	(void)context;
-	return file_write(STDOUT_FILENO, "standard output", out->data, out->length);
+	struct script *script = context;
+
+	if (!script->awaited && script->gaps)
+		script->awaited = script_first_gap(buffer_text(out));
+	if (!script->awaited)
+		return text_write(out);
+	script->backlog_size += out->capacity;
+	vector_push(&script->backlog, *out);
+	*out = (struct buffer){ 0 };
+	if (module_is_loading(script->awaited) && script->backlog_size < BACKLOG_LIMIT) {
+		buffer_room(out, vector_last(&script->backlog)->length);
+		return NULL;
+	}
+	return script_flush(script);
 }
 
 struct sink script_sink(struct script *script)
@@ -255,7 +300,16 @@ struct sink script_sink(struct script *script)
 	const uint64_t *shown = script->options->shown_records;
 
 	return (struct sink){ script, sample_take, shown[0] || shown[1] ? record_take : NULL,
-			      text_emit };
+			      text_emit, script_flush };
+}
+
+bool script_shows_names(const struct script_options *options, const struct header *header)
+{
+	vector_each(event, &header->events) {
+		if (style_of(options, *event).fields & FIELD(SYM))
+			return true;
+	}
+	return false;
 }
 
 struct script *script_new(const struct script_options *options, const struct header *header)
@@ -280,11 +334,14 @@ void script_free(struct script *script, const struct replay *replay)
 
 		if (!state)
 			continue;
-		arena_free(&state->texts);
+		arena_free(&state->texts.arena);
 		buffer_free(&state->name);
 		buffer_free(&state->task);
 		free(state);
 	}
 	trace_text_free(script->trace_text);
+	vector_free(&script->backlog);
+	arena_free(&script->gap_texts.arena);
+	frames_free(&script->gap_frames);
 	free(script);
 }

@@ -13,6 +13,8 @@ struct script_options {
 	struct warnings *warnings;
 };
 
+bool script_shows_names(const struct script_options *options, const struct header *header);
+
 /* The options and the header are borrowed. */
 struct script *script_new(const struct script_options *options, const struct header *header);
 /* Call before `replay`, which ran the sink, is freed. */
@@ -20,3 +22,5 @@ void script_free(struct script *script, const struct replay *replay);
 
 /* Writes to standard output. */
 struct sink script_sink(struct script *script);
+/* Writes what the sink has held back. Call it after the replay, even one that failed. */
+MUST_USE struct error *script_flush(void *script);

@@ -1,6 +1,8 @@
 /* The text that `script` shows for a frame. It is made once, and kept with the frame. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "replay/stack.h"
 #include "view/script_fields.h"
 
@@ -11,6 +13,22 @@ struct frame_style {
 	bool full_paths;
 };
 
-/* Adds a frame's address and names. The texts are kept in `arena`, which belongs to its worker. */
-void script_frame_add(struct arena *arena, struct frame_style style,
+/* The texts of one set of frames. */
+struct frame_texts {
+	struct arena arena;
+	/* If set, a module that another thread is loading leaves a gap in the text, counted here.
+	 */
+	atomic_size_t *gaps;
+};
+
+/* Adds a frame's address and names. */
+void script_frame_add(struct frame_texts *texts, struct frame_style style,
 		      const struct stack_entry *entry, struct buffer *out);
+void script_stack_add(struct frame_texts *texts, struct frame_style style,
+		      const struct stack_entry *entries, size_t count, struct buffer *out);
+
+/* The module that the text's first gap waits for, or NULL if it has no gap. */
+struct module *script_first_gap(struct text text);
+/* Adds the text with its gaps filled, and returns how many it had. */
+size_t script_gaps_fill(struct frame_texts *texts, struct frames *frames, struct text text,
+			struct buffer *out);
