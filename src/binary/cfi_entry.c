@@ -211,18 +211,18 @@ static void column_set(struct machine *machine, uint8_t operation, uint64_t colu
 
 	switch (operation) {
 	case DW_CFA_offset_extended:
+	case DW_CFA_val_offset:
+		rule.how = operation == DW_CFA_val_offset ? CFI_IS_OFFSET : CFI_AT_OFFSET;
+		rule.offset = offset_read(machine, false, factor);
+		break;
 	case DW_CFA_offset_extended_sf:
-		rule.how = CFI_AT_OFFSET;
-		rule.offset = offset_read(machine, operation == DW_CFA_offset_extended_sf, factor);
+	case DW_CFA_val_offset_sf:
+		rule.how = operation == DW_CFA_val_offset_sf ? CFI_IS_OFFSET : CFI_AT_OFFSET;
+		rule.offset = offset_read(machine, true, factor);
 		break;
 	case DW_CFA_GNU_negative_offset_extended:
 		rule.how = CFI_AT_OFFSET;
 		rule.offset = offset_read(machine, false, (int64_t)(0 - (uint64_t)factor));
-		break;
-	case DW_CFA_val_offset:
-	case DW_CFA_val_offset_sf:
-		rule.how = CFI_IS_OFFSET;
-		rule.offset = offset_read(machine, operation == DW_CFA_val_offset_sf, factor);
 		break;
 	case DW_CFA_register:
 		rule.how = CFI_IN_REGISTER;

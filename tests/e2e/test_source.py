@@ -53,9 +53,8 @@ def chains(perch, program, *words):
 def symbolizer_chains(program):
     addresses = "\n".join(map(hex, addresses_in(program)))
     output = run("llvm-symbolizer", "--no-demangle", "-s", "-e", program, input=addresses).stdout
-    return [
-        re.findall(r"^(.*)\n(\S+:\d+):\d+$", answer, re.M) for answer in output.strip().split("\n\n")
-    ]
+    answers = output.strip().split("\n\n")
+    return [re.findall(r"^(.*)\n(\S+:\d+):\d+$", answer, re.M) for answer in answers]
 
 
 def without_outermost_name(found):
@@ -140,7 +139,9 @@ def test_only_the_right_dwz_file_is_used(perch, build, flags):
 def test_damaged_dwarf_costs_no_symbol(perch, build):
     program = Path(shutil.copy(build(SOURCE, compiler="g++"), "damaged"))
     recording, sound = record_addresses(program), program.read_bytes()
-    sections = re.findall(r"\.debug_\w+ +\w+ +\w+ (\w+) (\w+)", run("readelf", "-SW", program).stdout)
+    headers = run("readelf", "-SW", program).stdout
+    sections = re.findall(r"\.debug_\w+ +\w+ +\w+ (\w+) (\w+)", headers)
+    assert sections
     generator = random.Random(1)
     for offset, size in sections * 5:
         image = bytearray(sound)
