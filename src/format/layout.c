@@ -4,21 +4,11 @@
 
 #include "base/file.h"
 #include "format/features.h"
+#include "format/file_header.h"
 #include "format/swap.h"
 
 #define ATTR_SIZE_LIMIT 4096
 #define EVENT_TYPE_SIZE 72
-#define PREAMBLE_MAGIC "PERCHPRE"
-
-struct section {
-	uint64_t offset, size;
-};
-
-struct file_header {
-	uint64_t magic, size, attr_size;
-	struct section attrs, data, event_types;
-	uint64_t features[FEATURE_LIMIT / 64];
-};
 
 struct layout {
 	struct stream *stream;
@@ -62,14 +52,14 @@ static uint64_t word_decode(const struct layout *layout, struct cursor *in)
 	return layout->stream->is_swapped ? bswap_64(word) : word;
 }
 
-static struct section section_decode(const struct layout *layout, struct cursor *in)
+static struct file_section section_decode(const struct layout *layout, struct cursor *in)
 {
 	uint64_t offset = word_decode(layout, in);
 
-	return (struct section){ offset, word_decode(layout, in) };
+	return (struct file_section){ offset, word_decode(layout, in) };
 }
 
-static bool section_fits(const struct layout *layout, struct section section)
+static bool section_fits(const struct layout *layout, struct file_section section)
 {
 	return !section.size ||
 	       (section.offset <= layout->file_size &&
@@ -77,8 +67,8 @@ static bool section_fits(const struct layout *layout, struct section section)
 }
 
 /* Reads into `out`, and gives a cursor on it that has overrun if the section is out of bounds. */
-static struct error *section_read(struct layout *layout, struct section section, struct buffer *out,
-				  struct cursor *in)
+static struct error *section_read(struct layout *layout, struct file_section section,
+				  struct buffer *out, struct cursor *in)
 {
 	*in = (struct cursor){ .overrun = true };
 	out->length = 0;
@@ -104,9 +94,10 @@ static struct error *fields_read(struct layout *layout)
 	AUTO_BUFFER struct buffer bytes = { 0 };
 	struct cursor in;
 
-	TRY(section_read(layout, (struct section){ 0, MIN_OF(sizeof(*fields), layout->file_size) },
+	TRY(section_read(layout,
+			 (struct file_section){ 0, MIN_OF(sizeof(*fields), layout->file_size) },
 			 &bytes, &in));
-	fields->magic = cursor_u64(&in);
+	cursor_bytes(&in, sizeof(fields->magic));
 	fields->size = word_decode(layout, &in);
 	fields->attr_size = word_decode(layout, &in);
 	fields->attrs = section_decode(layout, &in);
@@ -128,7 +119,7 @@ static struct error *fields_read(struct layout *layout)
 
 static struct error *event_read(struct layout *layout, uint8_t *entry)
 {
-	size_t attr_size = layout->fields.attr_size - sizeof(struct section);
+	size_t attr_size = layout->fields.attr_size - sizeof(struct file_section);
 	struct cursor in = cursor_of(entry, layout->fields.attr_size), ids;
 	AUTO_BUFFER struct buffer bytes = { 0 };
 	struct event_attr attr;
@@ -150,7 +141,7 @@ static struct error *events_read(struct layout *layout)
 	AUTO_BUFFER struct buffer bytes = { 0 };
 	struct cursor in;
 
-	if (size < PERF_ATTR_SIZE_VER0 + sizeof(struct section) || size > ATTR_SIZE_LIMIT)
+	if (size < PERF_ATTR_SIZE_VER0 + sizeof(struct file_section) || size > ATTR_SIZE_LIMIT)
 		return layout_refuse(layout, "its header gives an impossible size for events");
 	TRY(section_read(layout, layout->fields.attrs, &bytes, &in));
 	if (in.left < size)
@@ -187,9 +178,10 @@ static struct error *event_types_read(struct layout *layout)
 }
 
 /* Finds the preamble that perch writes before the data. Its size is 0 if there is none. */
-static struct error *preamble_find(struct layout *layout, struct section *preamble, bool *found)
+static struct error *preamble_find(struct layout *layout, struct file_section *preamble,
+				   bool *found)
 {
-	struct section footer = { layout->fields.data.offset - 16, 16 };
+	struct file_section footer = { layout->fields.data.offset - 16, 16 };
 	AUTO_BUFFER struct buffer bytes = { 0 };
 	struct cursor in;
 
@@ -197,14 +189,15 @@ static struct error *preamble_find(struct layout *layout, struct section *preamb
 	uint64_t size = cursor_u64(&in);
 
 	*found = !layout->stream->is_swapped && text_is(cursor_padded_text(&in, 8), PREAMBLE_MAGIC);
-	*preamble = (struct section){ footer.offset - size, *found ? size : 0 };
+	*preamble = (struct file_section){ footer.offset - size, *found ? size : 0 };
 	return NULL;
 }
 
 static struct error *features_read(struct layout *layout)
 {
 	const struct file_header *fields = &layout->fields;
-	struct section entry = { fields->data.offset + fields->data.size, sizeof(struct section) };
+	struct file_section entry = { fields->data.offset + fields->data.size,
+				      sizeof(struct file_section) };
 	AUTO_BUFFER struct buffer bytes = { 0 };
 
 	for (unsigned feature = 0; feature < FEATURE_LIMIT; feature++) {
@@ -214,7 +207,7 @@ static struct error *features_read(struct layout *layout)
 			continue;
 		TRY(section_read(layout, entry, &bytes, &in));
 		entry.offset += entry.size;
-		struct section section = section_decode(layout, &in);
+		struct file_section section = section_decode(layout, &in);
 
 		if (in.overrun || !section_fits(layout, section)) {
 			layout->stream->losses.features++;
@@ -224,7 +217,8 @@ static struct error *features_read(struct layout *layout)
 
 		TRY(section_read(layout, section, contents, &in));
 		if (layout->stream->is_swapped)
-			swap_feature(feature, (uint8_t *)contents->data, contents->length);
+			swap_feature(layout->header, feature, (uint8_t *)contents->data,
+				     contents->length);
 	}
 	return NULL;
 }
@@ -254,9 +248,9 @@ static struct error *data_measure(struct layout *layout, bool has_preamble)
 
 struct error *layout_read(struct stream *stream, uint64_t file_size)
 {
-	struct layout layout = { stream, stream->header, { 0 }, file_size, 2 * file_size };
+	struct layout layout = { stream, stream->header, .file_size = file_size, 2 * file_size };
 	AUTO_BUFFER struct buffer bytes = { 0 };
-	struct section preamble;
+	struct file_section preamble;
 	bool has_preamble;
 	struct cursor in;
 

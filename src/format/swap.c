@@ -56,7 +56,6 @@ static const char *const feature_layouts[] = {
 	[FEATURE_CPUID] = "s",
 	[FEATURE_TOTAL_MEM] = "8",
 	[FEATURE_CMDLINE] = "[s]",
-	[FEATURE_CPU_TOPOLOGY] = "[s][s](4)",
 	[FEATURE_NUMA_TOPOLOGY] = "[488s]",
 	[FEATURE_PMU_MAPPINGS] = "[4s]",
 	[FEATURE_GROUP_DESC] = "[s44]",
@@ -177,7 +176,29 @@ static void swap_build_ids(struct cursor *in)
 	}
 }
 
-void swap_feature(enum feature feature, uint8_t *contents, size_t size)
+static void swap_topology(struct cursor *in, const struct header *header)
+{
+	struct cursor counts = header_feature(header, FEATURE_NRCPUS);
+
+	swap_layout(in, "[s][s]");
+	struct cursor ids = cursor_part(in, UINT64_C(8) * cursor_u32(&counts));
+
+	swap_layout(&ids, "(4)");
+	swap_layout(in, "[s](4)");
+}
+
+/* Of each program, only what the header shows: its sizes, type and id. */
+static void swap_programs(struct cursor *in)
+{
+	for (uint64_t count = swap_number(in, 4); count && in->left; count--) {
+		uint64_t info_size = swap_number(in, 4), data_size = swap_number(in, 4);
+		struct cursor program = cursor_part(in, 8 + info_size + data_size);
+
+		swap_layout(&program, "844");
+	}
+}
+
+void swap_feature(const struct header *header, enum feature feature, uint8_t *contents, size_t size)
 {
 	struct cursor in = cursor_of(contents, size);
 
@@ -185,6 +206,10 @@ void swap_feature(enum feature feature, uint8_t *contents, size_t size)
 		swap_event_descriptions(&in);
 	else if (feature == FEATURE_BUILD_ID)
 		swap_build_ids(&in);
+	else if (feature == FEATURE_CPU_TOPOLOGY)
+		swap_topology(&in, header);
+	else if (feature == FEATURE_BPF_PROG_INFO)
+		swap_programs(&in);
 	else if (feature < COUNT_OF(feature_layouts))
 		swap_layout(&in, feature_layouts[feature]);
 }
@@ -308,7 +333,7 @@ static void swap_cpu_map(struct cursor *in)
 	}
 }
 
-static void swap_tool_record(struct cursor *in, uint32_t type)
+static void swap_tool_record(const struct header *header, struct cursor *in, uint32_t type)
 {
 	if (type == RECORD_ATTR && in->left >= 8) {
 		uint32_t size = __builtin_bswap32(load_u32(in->at + 4));
@@ -319,7 +344,7 @@ static void swap_tool_record(struct cursor *in, uint32_t type)
 		uint64_t feature = swap_number(in, 8);
 
 		if (feature < FEATURE_LIMIT)
-			swap_feature((enum feature)feature, (uint8_t *)in->at, in->left);
+			swap_feature(header, (enum feature)feature, (uint8_t *)in->at, in->left);
 	} else if (type == RECORD_EVENT_UPDATE) {
 		uint64_t kind = swap_number(in, 8);
 
@@ -341,7 +366,7 @@ void swap_record_body(const struct header *header, uint8_t *record, size_t size)
 	struct cursor in = record_body(&whole);
 
 	if (whole.type >= RECORD_FIRST_TOOL_TYPE) {
-		swap_tool_record(&in, whole.type);
+		swap_tool_record(header, &in, whole.type);
 	} else if (header->events.count && whole.type == PERF_RECORD_SAMPLE) {
 		swap_sample(&in, &event_find(header, &whole)->attr);
 	} else {

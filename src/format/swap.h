@@ -14,4 +14,6 @@ void swap_record_header(uint8_t *record);
  */
 void swap_record_body(const struct header *header, uint8_t *record, size_t size);
 void swap_attr(uint8_t *attr, size_t size);
-void swap_feature(enum feature feature, uint8_t *contents, size_t size);
+/* `header` must have the features of lower numbers. */
+void swap_feature(const struct header *header, enum feature feature, uint8_t *contents,
+		  size_t size);

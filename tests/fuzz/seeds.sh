@@ -37,6 +37,7 @@ demangle)
 	printf '%s' _ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@plt >cplusplus
 	printf '%s' _ZN4core3fmt5write17h0123456789abcdefE >legacy
 	printf '%s' _RINvMNtCs1234_4core3fmtNtB3_9Formatter3padFG_RL0_hEuE >rust ;;
-features | reader | recording) recordings ;;
+reader | recording) recordings ;;
+features | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
 esac

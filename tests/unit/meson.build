@@ -5,6 +5,7 @@ unit_sources = files(
   'demangle.c',
   'names.c',
   'symbols.c',
+  'writer.c',
 )
 
 unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
