@@ -19,7 +19,7 @@ static struct error *archive_write(struct input *input, struct rewrite *rewrite,
 	CLEANUP(quality_free) struct quality quality = { 0 };
 
 	/* The first reading has said what is wrong with the input. */
-	TRY(rewrite_open(rewrite, settings->input.path, settings->output, NULL));
+	TRY(rewrite_open(rewrite, &settings->input, settings->output, NULL));
 	if (!rewrite->draft.temporary)
 		return error_new("only a file can hold names, and %s is none; name one with -o",
 				 rewrite->draft.path);
@@ -28,7 +28,7 @@ static struct error *archive_write(struct input *input, struct rewrite *rewrite,
 	TRY(input_check_samples(input));
 	TRY(rewrite_copy(rewrite, NULL, NULL));
 	visits_collect(&visits, input->replay);
-	visits_store_names(&visits, input->workers, reader_header(rewrite->reader));
+	visits_store_names(&visits, input->workers, rewrite->input.header);
 	TRY(rewrite_finish(rewrite));
 	quality_measure(&quality, input->replay, input->header);
 	input_show_progress(input, NULL, 0);

@@ -3,8 +3,8 @@
 #include "cmd/hits.h"
 
 struct settings {
-	const char *input;
-	bool with_hits, kernel, force;
+	struct input_settings input;
+	bool with_hits, kernel;
 };
 
 struct listing {
@@ -40,16 +40,16 @@ static void module_list(void *context, struct module *module, unsigned mode)
 static struct error *recording_list(const struct settings *settings, struct warnings *warnings,
 				    struct buffer *out)
 {
-	struct reader *reader;
+	AUTO_INPUT struct input input = { 0 };
 	struct error *error = NULL;
 
-	TRY(reader_open(settings->input, warnings, &reader));
-	const struct header *header = reader_header(reader);
+	TRY(input_open(&input, &settings->input, warnings));
+	const struct header *header = input.header;
 	struct listing listing = { .header = header, .shows_unknown = settings->with_hits };
 
 	/* Without the feature, build-ids can only be among the records. */
 	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
-		error = hits_find(reader, warnings,
+		error = hits_find(&input,
 				  &(struct hit_sink){ &listing, .take_module = module_list });
 	for (size_t i = 0; !settings->with_hits && i < header->build_ids.entries.count; i++) {
 		const struct build_id_record *entry = header->build_ids.entries.items[i].pointer;
@@ -60,16 +60,16 @@ static struct error *recording_list(const struct settings *settings, struct warn
 		buffer_format(out, "%s\n", line->data);
 	if (!error && !out->length)
 		warnings_add(warnings, "%s holds no build-ids; 'perch inject -b' adds them",
-			     reader_name(reader));
+			     reader_name(input.reader));
 	strings_free(&listing.lines);
-	reader_close(reader);
 	return error;
 }
 
 static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
 {
 	const struct settings *settings = untyped;
-	struct build_id id = settings->kernel ? identify_kernel() : identify_file(settings->input);
+	const char *path = settings->input.path ? settings->input.path : "";
+	struct build_id id = settings->kernel ? identify_kernel() : identify_file(path);
 	AUTO_BUFFER struct buffer out = { 0 };
 
 	if (settings->kernel && !id.size)
@@ -85,22 +85,23 @@ static struct error *buildid_list_run(void *untyped, struct invocation *invocati
 }
 
 static const struct option options[] = {
-	{ 'i', "input", "FILE", "Read this recording or binary (default: perf.data).",
-	  OPTION_FIELD(struct settings, input) },
 	{ 'H', "with-hits", NULL, "List only the binaries that a sample's stack is in.",
 	  OPTION_FIELD(struct settings, with_hits) },
 	{ 'k', "kernel", NULL, "Show the build-id of the running kernel.",
 	  OPTION_FIELD(struct settings, kernel) },
-	{ 'f', "force", NULL, FORCE_HELP, OPTION_FIELD(struct settings, force) },
+	{ 0 },
+};
+
+static const struct option_group groups[] = {
+	{ "Input", input_file_options, offsetof(struct settings, input) },
+	{ "Options", options },
 	{ 0 },
 };
 
 const struct command buildid_list_command = {
-	.syntax = { "buildid-list", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "-m --kernel-maps -v --verbose" },
-	.summary = "List the build-ids of a recording's binaries.",
+	.syntax = { "buildid-list", groups, "-m --kernel-maps -v --verbose" },
+	.summary = "List the build-ids of a recording's binaries, or show that of one binary.",
 	.examples = "perch buildid-list -H -i perf.data\n",
 	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .input = "perf.data" },
 	.run = buildid_list_run,
 };

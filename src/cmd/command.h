@@ -4,9 +4,6 @@
 #include "base/warnings.h"
 #include "cmd/options.h"
 
-/* For commands that read nothing but the recording, and so need not mind whose it is. */
-#define FORCE_HELP "Accepted as perf accepts it: a recording may belong to anyone."
-
 struct invocation {
 	char **operands; /* the words that are not options; ends with NULL */
 	char *const *command_line; /* all of perch's own arguments; ends with NULL */

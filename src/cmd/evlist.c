@@ -1,13 +1,14 @@
 #include <inttypes.h>
 
 #include "cmd/commands.h"
+#include "cmd/input.h"
 #include "format/tracing.h"
 #include "view/attr_text.h"
 #include "view/header_text.h"
 
 struct settings {
-	const char *input;
-	bool verbose, frequency, groups, trace_fields, force;
+	struct input_settings input;
+	bool verbose, frequency, groups, trace_fields;
 };
 
 static void event_format(const struct settings *settings, const struct tracing *tracing,
@@ -44,7 +45,7 @@ static struct error *evlist_run(void *untyped, struct invocation *invocation)
 	if (settings->groups &&
 	    (settings->verbose || settings->frequency || settings->trace_fields))
 		return error_new("-g shows only names; use it without -v, -F and --trace-fields");
-	TRY(reader_open(settings->input, invocation->warnings, &reader));
+	TRY(input_reader_open(&settings->input, invocation->warnings, &reader));
 	const struct header *header = reader_header(reader);
 	struct tracing *tracing =
 		settings->trace_fields ? tracing_new(header, invocation->warnings) : NULL;
@@ -64,8 +65,6 @@ static struct error *evlist_run(void *untyped, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'i', "input", "FILE", "Read this recording (default: perf.data).",
-	  OPTION_FIELD(struct settings, input) },
 	{ 'v', "verbose", NULL, "Show each event's attribute.",
 	  OPTION_FIELD(struct settings, verbose) },
 	{ 'F', "freq", NULL, "Show each event's frequency or period.",
@@ -74,15 +73,19 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, groups) },
 	{ 0, "trace-fields", NULL, "Show each tracepoint's fields.",
 	  OPTION_FIELD(struct settings, trace_fields) },
-	{ 'f', "force", NULL, FORCE_HELP, OPTION_FIELD(struct settings, force) },
+	{ 0 },
+};
+
+static const struct option_group groups[] = {
+	{ "Input", input_file_options, offsetof(struct settings, input) },
+	{ "Options", options },
 	{ 0 },
 };
 
 const struct command evlist_command = {
-	.syntax = { "evlist", (const struct option_group[]){ { "Options", options }, { 0 } } },
+	.syntax = { "evlist", groups },
 	.summary = "List the events of a recording.",
 	.examples = "perch evlist -v -i perf.data\n",
 	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .input = "perf.data" },
 	.run = evlist_run,
 };

@@ -93,26 +93,15 @@ static struct error *pause_pass(void *context)
 	return sink->pause ? sink->pause(sink->context) : NULL;
 }
 
-struct error *hits_find(struct reader *reader, struct warnings *warnings,
-			const struct hit_sink *sink)
+struct error *hits_find(struct input *input, const struct hit_sink *sink)
 {
-	struct hits hits = { *sink, reader_header(reader) };
-	AUTO_FREE char *release = text_copy(header_feature_text(hits.header, FEATURE_OSRELEASE));
-	AUTO_FREE char *host = text_copy(header_feature_text(hits.header, FEATURE_HOSTNAME));
+	struct hits hits = { *sink, input->header, input->modules };
 
-	hits.modules = modules_new(&(struct module_options){
-		.os_release = *release ? release : NULL,
-		.hostname = *host ? host : NULL,
-		.recorded_before = reader_layout(reader).modified,
-	});
-	struct replay *replay =
-		replay_new(reader_source(reader),
-			   &(struct replay_options){ 1, hits.modules, warnings, .verbatim = true });
-	struct error *error = replay_run(replay, &(struct sink){ &hits, sample_take, record_take,
-								 failure_take, pause_pass });
+	input->workers = 1;
+	input->verbatim = true;
+	struct error *error = input_replay(
+		input, &(struct sink){ &hits, sample_take, record_take, failure_take, pause_pass });
 
-	replay_free(replay);
-	modules_free(hits.modules);
 	vector_free(&hits.seen);
 	return error_first(error, hits.failure);
 }

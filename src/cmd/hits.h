@@ -1,8 +1,7 @@
 /* Finds which modules the samples of a recording fall in: for inject and buildid-list. */
 #pragma once
 
-#include "format/reader.h"
-#include "replay/replay.h"
+#include "cmd/input.h"
 
 /* Everything runs on the calling thread, in time order. */
 struct hit_sink {
@@ -16,5 +15,4 @@ struct hit_sink {
 	struct error *(*pause)(void *context);
 };
 
-MUST_USE struct error *hits_find(struct reader *reader, struct warnings *warnings,
-				 const struct hit_sink *sink);
+MUST_USE struct error *hits_find(struct input *input, const struct hit_sink *sink);

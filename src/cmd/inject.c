@@ -9,8 +9,9 @@
 #define ROUND_SIZE (4 * MIB)
 
 struct settings {
-	const char *input, *output;
-	bool build_ids, all_build_ids, force;
+	struct input_settings input;
+	const char *output;
+	bool build_ids, all_build_ids;
 };
 
 struct inject {
@@ -45,7 +46,7 @@ static struct build_id build_id_find(const struct header *header, struct module 
 static void module_announce(void *context, struct module *module, unsigned mode)
 {
 	struct inject *inject = context;
-	struct header *header = reader_header(inject->rewrite.reader);
+	struct header *header = inject->rewrite.input.header;
 	struct text path = text_of(module->path);
 
 	if (header_build_id(header, path))
@@ -92,9 +93,9 @@ static struct error *inject_write(struct inject *inject, const struct settings *
 	struct hit_sink sink = { inject, settings->all_build_ids, module_announce, record_write,
 				 input_pause };
 
-	TRY(rewrite_open(&inject->rewrite, settings->input, settings->output, warnings));
+	TRY(rewrite_open(&inject->rewrite, &settings->input, settings->output, warnings));
 	if (settings->build_ids || settings->all_build_ids)
-		TRY(hits_find(inject->rewrite.reader, warnings, &sink));
+		TRY(hits_find(&inject->rewrite.input, &sink));
 	else
 		TRY(rewrite_copy(&inject->rewrite, NULL, NULL));
 	return rewrite_finish(&inject->rewrite);
@@ -112,14 +113,15 @@ static struct error *inject_run(void *settings, struct invocation *invocation)
 
 static const struct option options[] = {
 	{ 'i', "input", "FILE", "Read this recording (default: standard input).",
-	  OPTION_FIELD(struct settings, input) },
+	  OPTION_FIELD(struct settings, input.path) },
 	{ 'o', "output", "FILE", "Write this file (default: standard output, in pipe format).",
 	  OPTION_FIELD(struct settings, output) },
 	{ 'b', "build-ids", NULL, "Add the build-id of each binary that a sample's stack is in.",
 	  OPTION_FIELD(struct settings, build_ids) },
 	{ 0, "buildid-all", NULL, "Add the build-id of each binary that is mapped.",
 	  OPTION_FIELD(struct settings, all_build_ids) },
-	{ 'f', "force", NULL, FORCE_HELP, OPTION_FIELD(struct settings, force) },
+	{ 'f', "force", NULL, "Read files that another user owns.",
+	  OPTION_FIELD(struct settings, input.force) },
 	{ 0 },
 };
 
@@ -131,6 +133,6 @@ const struct command inject_command = {
 	.summary = "Copy a recording, adding build-ids.",
 	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n",
 	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .input = "-", .output = "-" },
+	.defaults = &(const struct settings){ .input.path = "-", .output = "-" },
 	.run = inject_run,
 };

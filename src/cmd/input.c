@@ -1,6 +1,7 @@
 #include "cmd/input.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -311,12 +312,36 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	return NULL;
 }
 
+/* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
+static struct stat status_of(const char *path, int standard)
+{
+	struct stat status;
+
+	if (strcmp(path, "-") ? stat(path, &status) : fstat(standard, &status))
+		return (struct stat){ 0 };
+	return status;
+}
+
+bool input_is_at(const struct input *input, const char *output)
+{
+	struct stat source = status_of(path_of(input->settings), STDIN_FILENO);
+	struct stat target = status_of(output, STDOUT_FILENO);
+
+	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {
+		AUTO_FREE char *path = realpath(output, NULL);
+
+		if (!path)
+			path = string_copy(output);
+		target = status_of(dirname(path), STDOUT_FILENO);
+	}
+	return (S_ISREG(source.st_mode) || S_ISDIR(source.st_mode)) &&
+	       source.st_dev == target.st_dev && source.st_ino == target.st_ino;
+}
+
 struct error *input_check_output(const struct input *input, const char *path)
 {
-	struct stat in, out;
-
-	if (!stat(path_of(input->settings), &in) && !stat(path, &out) && in.st_dev == out.st_dev &&
-	    in.st_ino == out.st_ino)
-		return error_new("%s is the recording itself; choose another place with -o", path);
+	if (input_is_at(input, path))
+		return error_new("%s is the recording itself; choose another place with -o",
+				 strcmp(path, "-") ? path : "standard output");
 	return NULL;
 }

@@ -66,7 +66,9 @@ MUST_USE struct error *input_replay(struct input *input, const struct sink *sink
 /* Replays the recording into `profile`, with the settings' filters. Fails if it has no samples. */
 MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
 
-/* Fails if writing to `path` would replace the recording. */
+/* Whether writing to `output`, which may be "-", would change the recording or its folder. */
+bool input_is_at(const struct input *input, const char *output);
+/* Fails if so. */
 MUST_USE struct error *input_check_output(const struct input *input, const char *path);
 
 /* After the replay: fails, with the likely cause, if there was no sample. */

@@ -5,8 +5,8 @@
 #include "format/sample.h"
 
 struct settings {
-	const char *input, *output;
-	bool force;
+	struct input_settings input;
+	const char *output;
 };
 
 struct repair {
@@ -46,7 +46,7 @@ static bool record_keep(void *context, const struct record *record)
 	struct repair *repair = context;
 	bool is_kept =
 		record->type < RECORD_FIRST_TOOL_TYPE ?
-			kernel_record_is_whole(reader_header(repair->rewrite.reader), record) :
+			kernel_record_is_whole(repair->rewrite.input.header, record) :
 			record->type <= RECORD_FINISHED_INIT && record->type != RECORD_COMPRESSED;
 
 	repair->samples += is_kept && record->type == PERF_RECORD_SAMPLE;
@@ -66,10 +66,10 @@ static void formats_check(const struct header *header, struct warnings *warnings
 static struct error *repair_write(struct repair *repair, const struct settings *settings,
 				  struct warnings *warnings)
 {
-	TRY(rewrite_open(&repair->rewrite, settings->input, settings->output, warnings));
+	TRY(rewrite_open(&repair->rewrite, &settings->input, settings->output, warnings));
 	TRY(rewrite_copy(&repair->rewrite, record_keep, repair));
 	TRY(rewrite_finish(&repair->rewrite));
-	formats_check(reader_header(repair->rewrite.reader), warnings);
+	formats_check(repair->rewrite.input.header, warnings);
 	if (repair->dropped)
 		warnings_add(warnings,
 			     "left out %" PRIu64
@@ -96,19 +96,21 @@ static struct error *repair_run(void *untyped, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'i', "input", "FILE", "Read this recording (default: perf.data).",
-	  OPTION_FIELD(struct settings, input) },
 	{ 'o', "output", "FILE", "Write the result here; - is standard output.",
 	  OPTION_FIELD(struct settings, output) },
-	{ 'f', "force", NULL, FORCE_HELP, OPTION_FIELD(struct settings, force) },
+	{ 0 },
+};
+
+static const struct option_group groups[] = {
+	{ "Input", input_file_options, offsetof(struct settings, input) },
+	{ "Options", options },
 	{ 0 },
 };
 
 const struct command repair_command = {
-	.syntax = { "repair", (const struct option_group[]){ { "Options", options }, { 0 } } },
+	.syntax = { "repair", groups },
 	.summary = "Copy what is whole of a recording to a file that perf reads.",
 	.examples = "perch repair -i killed.data -o whole.data\n",
 	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .input = "perf.data" },
 	.run = repair_run,
 };

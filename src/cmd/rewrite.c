@@ -1,65 +1,33 @@
 #include "cmd/rewrite.h"
 
-#include <libgen.h>
 #include <signal.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
-static struct stat status_of(const char *path, int standard)
+struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,
+			   const char *output, struct warnings *warnings)
 {
-	struct stat status;
-
-	if (strcmp(path, "-") ? stat(path, &status) : fstat(standard, &status))
-		return (struct stat){ 0 };
-	return status;
-}
-
-/* Whether writing `output` would change the input, which may be a folder. */
-static bool output_is_input(const char *output, const char *input)
-{
-	struct stat source = status_of(input, STDIN_FILENO);
-	struct stat target = status_of(output, STDOUT_FILENO);
-
-	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {
-		AUTO_FREE char *path = realpath(output, NULL);
-
-		if (!path)
-			path = string_copy(output);
-		target = status_of(dirname(path), STDOUT_FILENO);
-	}
-	return (S_ISREG(source.st_mode) || S_ISDIR(source.st_mode)) &&
-	       source.st_dev == target.st_dev && source.st_ino == target.st_ino;
-}
-
-struct error *rewrite_open(struct rewrite *rewrite, const char *input, const char *output,
-			   struct warnings *warnings)
-{
-	if (output_is_input(output, input))
-		return error_new("writing %s would change the input; choose another place with -o",
-				 strcmp(output, "-") ? output : "standard output");
 	if (!strcmp(output, "-") && isatty(STDOUT_FILENO))
 		return error_new(
 			"a recording is not for a terminal; name a file with -o, or pipe it");
 	/* Each then becomes an error with a message. */
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGXFSZ, SIG_IGN);
-	TRY(reader_open(input, warnings, &rewrite->reader));
+	TRY(input_open(&rewrite->input, settings, warnings));
+	TRY(input_check_output(&rewrite->input, output));
 	TRY(draft_open(&rewrite->draft, output, 0600));
 	AUTO_FREE char *old = string_format("%s.old", rewrite->draft.path);
-	struct header *header = reader_header(rewrite->reader);
 
-	rewrite->keeps_old = !output_is_input(old, input);
+	rewrite->keeps_old = !input_is_at(&rewrite->input, old);
 	return writer_new(&(struct writer_options){ rewrite->draft.fd, rewrite->draft.path,
 						    .as_pipe = !rewrite->draft.temporary },
-			  header, &rewrite->writer);
+			  rewrite->input.header, &rewrite->writer);
 }
 
 void rewrite_close(struct rewrite *rewrite)
 {
 	writer_free(rewrite->writer);
 	draft_close(&rewrite->draft);
-	reader_close(rewrite->reader);
+	input_close(&rewrite->input);
 }
 
 static bool record_describes(const struct record *record)
@@ -88,12 +56,12 @@ struct error *rewrite_copy(struct rewrite *rewrite,
 			   bool (*keeps)(void *context, const struct record *record), void *context)
 {
 	/* The streams of a folder follow each other, so a round in one says nothing of the next. */
-	bool has_rounds = !reader_header(rewrite->reader)->features[FEATURE_DIR_FORMAT].present;
+	bool has_rounds = !rewrite->input.header->features[FEATURE_DIR_FORMAT].present;
 	struct record record;
 	uint64_t position;
 
 	for (;;) {
-		TRY(reader_next(rewrite->reader, &record, &position));
+		TRY(reader_next(rewrite->input.reader, &record, &position));
 		if (!record.bytes)
 			return NULL;
 		bool is_round = record.type == RECORD_FINISHED_ROUND;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/file.h"
-#include "format/reader.h"
+#include "cmd/input.h"
 #include "format/writer.h"
 
 struct rewrite {
-	struct reader *reader;
+	struct input input;
 	struct writer *writer;
 	struct draft draft;
 	bool keeps_old;
@@ -14,8 +14,8 @@ struct rewrite {
 };
 
 /* Refuses an output that is the input. Close the zeroed `rewrite` afterwards, even on failure. */
-MUST_USE struct error *rewrite_open(struct rewrite *rewrite, const char *input, const char *output,
-				    struct warnings *warnings);
+MUST_USE struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,
+				    const char *output, struct warnings *warnings);
 void rewrite_close(struct rewrite *rewrite);
 
 /* Passes on a record of the input, unless the output's header stands for it. */

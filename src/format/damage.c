@@ -74,6 +74,14 @@ enum verdict record_judge_slowly(struct stored stored, struct record *record)
 		       VERDICT_DAMAGE;
 }
 
+bool record_seems_cut(struct stored stored)
+{
+	struct record record;
+
+	sizes_judge(stored, &record);
+	return stored.size < RECORD_HEADER_SIZE || record_is_usual(&record);
+}
+
 /* A stricter test than reading applies: here, most candidates are no records. */
 static bool record_is_believable(const struct header *header, const struct record *record,
 				 bool is_swapped)

@@ -33,6 +33,9 @@ static inline enum verdict record_judge(struct stored stored, struct record *rec
 	return record_judge_slowly(stored, record);
 }
 
+/* Whether bytes that are too few for a record start like one. */
+bool record_seems_cut(struct stored stored);
+
 /*
  * Looks for the first place at which several believable records follow one another. Returns how
  * many bytes can be skipped, and sets `found` if a record starts there.

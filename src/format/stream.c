@@ -236,7 +236,10 @@ static struct error *damage_begin(struct stream *stream)
 static struct error *stream_end(struct stream *stream)
 {
 	/* In a file of its full length, a record that runs past the end has a damaged size. */
-	if (stream->stored.left && !stream->may_be_cut && !stream->unfinished)
+	bool may_be_cut = stream->may_be_cut || stream->unfinished;
+
+	if (stream->stored.left &&
+	    !(may_be_cut && record_seems_cut(stored_of(stream, &stream->stored))))
 		return damage_begin(stream);
 	if (stream->inflater && !stream->inflated.ended) {
 		stream->inflated.ended = true;

@@ -74,7 +74,7 @@ def test_events_without_names_are_named_as_perf_names_them(perch, perf):
      ("lpd-sleep.compressed2.pipe", ["cycles:P"])],
 )
 def test_names_from_other_places(perch, corpus, name, events):
-    result = perch("evlist", "-i", corpus / f"{name}.data")
+    result = perch("evlist", "-f", "-i", corpus / f"{name}.data")
     assert (result.stdout.split(), result.stderr) == (events, "")
 
 
@@ -128,8 +128,12 @@ def test_tracepoint_fields(perch, order, long_size):
 
 
 def test_public_tracepoints_are_shown_as_perf_shows_them(perch, perf, corpus):
-    words = "script", "-f", "-F", "trace:event,trace", "-i", corpus / "tracepoints-perf.data"
-    assert perch(*words).stdout.split() == perf(*words).stdout.split()
+    # The copy has smaller attributes, without which perf 6.1 refuses it.
+    original = corpus / "tracepoints-perf.data"
+    perch("repair", "-f", "-i", original, "-o", "copy")
+    words = "script", "-f", "-F", "trace:event,trace", "-i"
+    expected = perf(*words, "copy").stdout.split()
+    assert "prev_state=S" in expected and perch(*words, original).stdout.split() == expected
 
 
 @pytest.mark.parametrize(
@@ -152,7 +156,7 @@ def test_public_tracepoints_are_shown_as_perf_shows_them(perch, perf, corpus):
 )
 def test_a_hostile_print_format_gives_the_plain_fields(perch, text):
     output, errors = trace(perch, examples.tracepoint(text))
-    assert (output, errors) == ("test:demo: comm=sh count=-5 path=/etc state=3", "")
+    assert (output, errors) == ("test:demo: comm=sh count=-5 path=/etc state=0x3", "")
 
 
 def test_fields_outside_the_sample_are_not_read(perch):

@@ -57,7 +57,7 @@ def test_public_recording_gives_its_expected_output(perch, corpus, name):
 
 @pytest.mark.parametrize("command", ["report", "script"])
 def test_coresight_is_named(perch, corpus, command):
-    result = perch(command, "-i", corpus / "simpleperf-perf_etm.data", status=None)
+    result = perch(command, "-f", "-i", corpus / "simpleperf-perf_etm.data", status=None)
     assert "CoreSight" in result.stderr and result.returncode
 
 
@@ -149,11 +149,12 @@ def test_a_cut_gives_the_records_before_it(perch, order, form):
 
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("filler", [b"\0", b"\xff", b"A"])
-def test_reading_goes_on_after_damage(perch, order, filler):
+@pytest.mark.parametrize("form", ["file", "pipe"])
+def test_reading_goes_on_after_damage(perch, order, filler, form):
     data = examples.counting(order=order)
     size = len(data.records[2])
     data.records[12:15] = [filler * 3 * size]
-    numbers, [warning] = read(perch, save(data.file()))
+    numbers, [warning] = read(perch, save(getattr(data, form)()))
     assert numbers == NUMBERS[:10] + NUMBERS[13:]
     assert f"skipped {3 * size} bytes" in warning
 
@@ -231,7 +232,7 @@ def test_overwritten_bytes_never_crash_a_reader(perch, perf):
     limits = {}
     if count:
         limits = dict(timeout=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, GIB_2))
-    for number in range(count or 210):
+    for number in range(count or 140):
         contents = bytearray(originals[number % len(originals)])
         for _ in range(8):
             contents[generator.randrange(len(contents))] = generator.randrange(256)

@@ -169,12 +169,13 @@ def test_the_index_of_trace_data_stays_right(perch):
     assert found == [(Tool.AUXTRACE, size) for size in (24, 100_000, 8)]
 
 
-@pytest.mark.parametrize("name", ["quipper-intel_pt-4.14", "tracepoints-perf"])
-def test_perf_reads_a_public_recording_the_same_after_a_copy(perch, perf, corpus, name):
+def test_perf_decodes_a_trace_the_same_after_a_copy(perch, perf, corpus):
+    name = "quipper-intel_pt-4.14"
+
     def output(path):
         return perf("script", "-f", "--ns", "--itrace=i10us", "-i", path).stdout
 
-    perch("repair", "-i", corpus / f"{name}.data", "-o", "whole")
+    perch("repair", "-f", "-i", corpus / f"{name}.data", "-o", "whole")
     assert output("whole") == output(corpus / f"{name}.data") != ""
 
 
@@ -184,15 +185,15 @@ def test_the_input_is_never_changed(perch, command):
     os.link(save(contents), "hard")
     os.symlink("in.data", "soft")
     for output in "in.data", "./in.data", "hard", "soft":
-        assert "would change the input" in perch.fails(command, "-i", "in.data", "-o", output)
+        assert "recording itself" in perch.fails(command, "-i", "in.data", "-o", output)
     with open("in.data", "r+b") as file:
-        assert "would change" in perch.fails(command, "-i", "-", "-o", "in.data", stdin=file)
-        assert "would change" in perch.fails(command, "-i", "in.data", "-o", "-", stdout=file)
+        assert "itself" in perch.fails(command, "-i", "-", "-o", "in.data", stdin=file)
+        assert "itself" in perch.fails(command, "-i", "in.data", "-o", "-", stdout=file)
     save(b"earlier", "out")
     perch(command, "-i", save(contents, "out.old"), "-o", "out")
     assert Path("in.data").read_bytes() == Path("out.old").read_bytes() == contents
     examples.counting().folder("folder", [[]])
-    assert "would change" in perch.fails(command, "-i", "folder", "-o", "folder/data.0")
+    assert "recording itself" in perch.fails(command, "-i", "folder", "-o", "folder/data.0")
 
 
 def test_an_output_that_fails_is_explained_and_spares_the_earlier_file(perch):
