@@ -6,8 +6,6 @@ from functools import partial
 from . import workloads
 from .measure import Bench, Section, Stack, stacks, verdict
 
-# perf ends a stack that it cannot finish with this address, which is no frame.
-NO_FRAME = 2**64 - 1
 PAGE = 4096
 
 
@@ -15,10 +13,11 @@ def holds_frames(ours: Stack, theirs: Stack) -> bool:
     """True if each frame that perf shows is among perch's, in the same order.
 
     Names have aliases, and perf 6.1 shows offsets in files where perch shows addresses. The two
-    agree within a page.
+    agree within a page. An address in no mapping is no frame: where perf loses its way, it shows
+    whatever bytes lay on the stack.
     """
-    rest = (address % PAGE for address, _ in ours.frames)
-    return all(address % PAGE in rest for address, _ in theirs.frames if address != NO_FRAME)
+    rest = (frame.address % PAGE for frame in ours.frames)
+    return all(frame.address % PAGE in rest for frame in theirs.frames if frame.is_mapped)
 
 
 def agreement_row(name: str, bench: Bench) -> list[str]:
@@ -40,7 +39,7 @@ def agreement_row(name: str, bench: Bench) -> list[str]:
 
 SECTION = Section(
     "agreement", "Agreement with `perf script`",
-    ["input", "perf's samples", "samples that differ", "with every frame that perf finds",
+    ["input", "perf's samples", "samples that differ", "with every mapped frame that perf finds",
      "deeper than perf's", "same samples, over 99%"],
     {name: partial(agreement_row, name) for name in ["interpreter", "processes"]},
 )

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 Command = Sequence[str | Path]
@@ -135,20 +136,27 @@ def check_totals(bench: Bench, command: Command, totals: Totals, feed: Path | No
     return bench.same(period, totals.period)
 
 
+class Frame(NamedTuple):
+    address: int
+    function: str
+    is_mapped: bool
+
+
 @dataclass(frozen=True)
 class Stack:
     sample: str  # its thread and time
-    frames: list[tuple[int, str]]  # addresses and functions, the leaf first
+    frames: list[Frame]  # the leaf first
 
 
 def stacks(program: str | Path, recording: Path, *options: str) -> Iterator[Stack]:
     """What the `script` of perch or of perf shows, without inlined frames."""
     stack = None
     for line in lines([program, "script", "-i", recording, "--no-inline", "--ns",
-                       "-F", "tid,time,ip,sym", *options]):
+                       "-F", "tid,time,ip,sym,dso", *options]):
         if line.startswith("\t") and stack:
-            address, _, function = line.strip().partition(" ")
-            stack.frames.append((int(address, 16), function))
+            address, _, rest = line.strip().partition(" ")
+            function, _, module = rest.rpartition(" (")
+            stack.frames.append(Frame(int(address, 16), function, module != "[unknown])"))
         elif line.strip():
             if stack:
                 yield stack

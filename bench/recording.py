@@ -37,7 +37,7 @@ def whole_share(program: str | Path, path: Path) -> float:
     """The share of user stacks that reach the entry point of the program or of a thread."""
     whole = []
     for stack in stacks(program, path, "--max-stack", "8192"):
-        user = [name for address, name in stack.frames
+        user = [name for address, name, _ in stack.frames
                 if address < KERNEL_START or name == "[truncated]"]
         if user:
             whole.append(user[-1] != "[truncated]" and any(map(ENTRY_POINT.match, user[-2:])))
@@ -60,7 +60,7 @@ def lost_samples(path: Path) -> int:
 
 def size_row(mode: list[str], bench: Bench) -> list[str]:
     path = record(bench, [workloads.truth(bench), *mode])
-    reach = [any(name == "main" for _, name in stack.frames)
+    reach = [any(frame.function == "main" for frame in stack.frames)
              for stack in stacks(bench.perch, path, "--max-stack", "8192")]
     share, size = statistics.fmean(reach), path.stat().st_size / len(reach)
     # Each of the 200 frames of a deep stack takes 8 bytes, so the size has no target there.
