@@ -48,6 +48,10 @@ void visits_free(struct visits *visits)
 
 void visits_store_names(struct visits *visits, unsigned workers, struct header *header)
 {
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_type & PERF_SAMPLE_STACK_USER)
+			vector_each(hits, &visits->modules)
+				hits->unwinds = true;
 	names_encode(visits->modules.items, visits->modules.count, workers,
 		     header_set_feature(header, FEATURE_PERCH_NAMES));
 }

@@ -350,8 +350,11 @@ static bool module_frames_address(struct module_state *state, uint64_t offset, u
 bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
 {
 	struct module_state *state = state_of(module);
+	const struct embedded_rows *stored = embedded_rows(state->embedded, offset);
 	uint64_t address;
 
+	if (stored)
+		return embedded_row_decode(stored, ROW_GIVEN, row);
 	if (!module_frames_address(state, offset, &address))
 		return false;
 	if (cfi_find(state->frames, address, row))
@@ -362,8 +365,13 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 
 bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row)
 {
+	const struct embedded_rows *stored =
+		embedded_rows(state_of(module)->embedded, offset - after_call);
 	uint64_t address;
 
+	if (stored)
+		return embedded_row_decode(
+			stored, after_call ? ROW_INFERRED_AFTER_CALL : ROW_INFERRED, row);
 	return module_frames_address(state_of(module), offset, &address) &&
 	       cfi_infer(state_of(module)->frames, address, after_call, row);
 }

@@ -11,6 +11,7 @@ struct module_hits {
 	struct module *module;
 	uint64_t *offsets; /* in any order, with repeats or without; they get sorted */
 	size_t count;
+	bool unwinds; /* samples hold copies of stacks, so their reader needs unwind rules too */
 };
 
 /*

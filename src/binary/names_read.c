@@ -144,12 +144,22 @@ static void loads_decode(struct cursor *in, struct jit_loads *loads)
 	}
 }
 
+static void rows_decode(struct cursor *in, struct embedded_module *module)
+{
+	for (struct embedded_rows rows = { 0 }; in->left;) {
+		rows.offset += cursor_uleb(in);
+		rows.encoded = cursor_part(in, cursor_uleb(in));
+		vector_push(&module->rows, rows);
+	}
+}
+
 static void embedded_module_clear(struct embedded_module *module)
 {
 	vector_free(&module->segments);
 	symbols_free(&module->symbols);
 	vector_free(&module->lines);
 	vector_free(&module->loads);
+	vector_free(&module->rows);
 }
 
 /*
@@ -207,6 +217,7 @@ static bool module_decode(struct decoder *decoder)
 	symbols_decode(decoder, &module.symbols);
 	lines_decode(decoder, &module);
 	loads_decode(in, &module.loads);
+	rows_decode(in, &module);
 	if (in->overrun) {
 		embedded_module_clear(&module);
 		return false;
@@ -302,19 +313,63 @@ void embedded_attach(struct module_state *state)
 	}
 }
 
-static int line_locate(const void *offset, const void *line)
+/* For items that start with their offset. */
+static int offset_locate(const void *offset, const void *item)
 {
-	return COMPARE(*(const uint64_t *)offset, ((const struct embedded_line *)line)->offset);
+	return COMPARE(load_u64(offset), load_u64(item));
 }
 
 const struct source_chain *embedded_source(const struct embedded_module *module, uint64_t offset)
 {
 	const struct embedded_line *line =
 		module->lines.count ? bsearch(&offset, module->lines.items, module->lines.count,
-					      sizeof(*line), line_locate) :
+					      sizeof(*line), offset_locate) :
 				      NULL;
 
 	return line ? &line->chain : NULL;
+}
+
+const struct embedded_rows *embedded_rows(const struct embedded_module *module, uint64_t offset)
+{
+	if (!module || !module->rows.count)
+		return NULL;
+	return bsearch(&offset, module->rows.items, module->rows.count, sizeof(*module->rows.items),
+		       offset_locate);
+}
+
+static bool row_decode(struct cursor *in, struct cfi_row *row)
+{
+	*row = (struct cfi_row){ .return_address = cursor_u8(in) };
+	row->is_signal_frame = cursor_u8(in);
+	for (uint8_t column = 0; column != ROW_CFA_COLUMN;) {
+		struct cfi_rule rule = { 0 };
+
+		column = cursor_u8(in);
+		rule.how = cursor_u8(in);
+		rule.base = cursor_u8(in);
+		rule.offset = (int32_t)cursor_sleb(in);
+		rule.expression_size = (uint16_t)cursor_uleb(in);
+		rule.expression = cursor_bytes(in, rule.expression_size);
+		if (in->overrun || column > ROW_CFA_COLUMN || rule.how > CFI_IS_EXPRESSION)
+			return false;
+		*(column == ROW_CFA_COLUMN ? &row->cfa : &row->registers[column]) = rule;
+	}
+	return row->return_address < ARCH_REGISTER_LIMIT;
+}
+
+bool embedded_row_decode(const struct embedded_rows *rows, enum row_kind kind, struct cfi_row *row)
+{
+	struct cursor in = rows->encoded;
+
+	for (unsigned i = 0; i < ROW_KIND_COUNT; i++) {
+		bool is_wanted = cursor_u8(&in) == kind;
+
+		if (!row_decode(&in, row))
+			return false;
+		if (is_wanted)
+			return true;
+	}
+	return false;
 }
 
 void embedded_free(struct embedded *embedded)

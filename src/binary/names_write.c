@@ -185,6 +185,51 @@ static void loads_encode(struct encoder *encoder)
 	}
 }
 
+static void row_encode(enum row_kind kind, const struct cfi_row *row, struct buffer *out)
+{
+	buffer_add(out, (uint8_t[]){ kind, row->return_address, row->is_signal_frame }, 3);
+	for (uint8_t column = 0; column <= ROW_CFA_COLUMN; column++) {
+		const struct cfi_rule *rule =
+			column == ROW_CFA_COLUMN ? &row->cfa : &row->registers[column];
+		size_t size = rule->how >= CFI_AT_EXPRESSION ? rule->expression_size : 0;
+
+		if (rule->how == CFI_SAME && column != ROW_CFA_COLUMN)
+			continue;
+		buffer_add(out, (uint8_t[]){ column, rule->how, rule->base }, 3);
+		sleb_encode(out, (uint64_t)rule->offset);
+		uleb_encode(out, size);
+		buffer_add(out, rule->expression, size);
+	}
+}
+
+/* An offset without any row is left out, so that a binary that comes later is still used. */
+static void rows_encode(struct encoder *encoder)
+{
+	AUTO_BUFFER struct buffer rows = { 0 };
+	struct module *module = encoder->module;
+	uint64_t previous = 0;
+	struct cfi_row row;
+
+	for (size_t i = 0; i < encoder->hit_count; i++, rows.length = 0) {
+		uint64_t offset = encoder->hits->offsets[i];
+
+		if (module_unwind_row(module, offset, &row)) {
+			row_encode(ROW_GIVEN, &row, &rows);
+		} else {
+			if (module_infer_row(module, offset, false, &row))
+				row_encode(ROW_INFERRED, &row, &rows);
+			if (module_infer_row(module, offset + 1, true, &row))
+				row_encode(ROW_INFERRED_AFTER_CALL, &row, &rows);
+		}
+		if (!rows.length)
+			continue;
+		uleb_encode(&encoder->body, offset - previous);
+		uleb_encode(&encoder->body, rows.length);
+		buffer_add_text(&encoder->body, buffer_text(&rows));
+		previous = offset;
+	}
+}
+
 static void key_encode(struct module *module, struct buffer *out)
 {
 	const struct module_key *key = &state_of(module)->key;
@@ -214,6 +259,8 @@ static void module_encode(void *context, unsigned worker, void *job)
 	symbols_encode(encoder);
 	lines_encode(encoder);
 	loads_encode(encoder);
+	if (encoder->hits->unwinds)
+		rows_encode(encoder);
 
 	key_encode(encoder->module, &encoder->out);
 	uleb_encode(&encoder->out, encoder->name_count);

@@ -20,7 +20,7 @@ static void module_probe(struct modules *modules, enum module_kind kind, const c
 			       !module_symbol_name(module, symbol)))
 			abort();
 	}
-	names_encode(&(struct module_hits){ module, offsets, OFFSET_COUNT }, 1, 1, &section);
+	names_encode(&(struct module_hits){ module, offsets, OFFSET_COUNT, true }, 1, 1, &section);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

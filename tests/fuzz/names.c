@@ -10,6 +10,7 @@ static void section_probe(const void *bytes, size_t size)
 	struct modules *modules = modules_new(&(struct module_options){ 0 });
 	AUTO_BUFFER struct buffer text = { 0 };
 	struct jit_load loads[4];
+	struct cfi_row row;
 
 	modules_use_names(modules, bytes, size);
 	struct module *module =
@@ -24,6 +25,10 @@ static void section_probe(const void *bytes, size_t size)
 			buffer_format(&text, "%s%s", at->function ? at->function : "",
 				      at->file ? at->file : "");
 		module_address(module, offset);
+		if (module_unwind_row(module, offset, &row) ||
+		    module_infer_row(module, offset, true, &row))
+			cfi_step(&row, arch_host(), &(struct stack_copy){ 0, size, bytes },
+				 &(struct cfi_frame){ .known = UINT32_MAX });
 		module_jit_loads(module, offset, loads, COUNT_OF(loads));
 	}
 	modules_free(modules);
