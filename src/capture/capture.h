@@ -39,7 +39,7 @@ struct capture {
 	size_t tracking_size; /* of the trackers' rings; 0 if they share the others' */
 	VECTOR(struct ring) rings; /* the trackers' first */
 	size_t tracking_count;
-	struct map processes; /* the pids that have been seen, and have not ended */
+	struct map processes; /* from each pid to how many threads it has gained */
 	uint64_t lost, lost_tracking, latest_time;
 	struct buffer scratch;
 };

@@ -196,6 +196,10 @@ struct error *counters_open(struct counters *counters, struct event_list *list,
 {
 	struct opening opening = { .list = list, .target = target, .options = options };
 
+	if (list->origin_count && target->cgroups.count > 1 &&
+	    target_cgroup(target, list->origin_count))
+		return error_new("-G names more cgroups than there are events; repeat the event in "
+				 "-e for each cgroup");
 	/*
 	 * Nothing tells whether a thread that appeared meanwhile has inherited the events. Opening
 	 * them on it could count it twice, so start again, which takes inherited ones away too.

@@ -49,11 +49,13 @@ static void process_follow(struct capture *capture, const struct record *record)
 {
 	struct task_record task;
 
-	if (!task_record_decode(record, &task) || task.pid != task.tid)
+	if (capture->target->is_system_wide || !task_record_decode(record, &task))
 		return;
-	if (record->type == PERF_RECORD_FORK)
-		map_insert(&capture->processes, task.pid);
-	else if (proc_task((pid_t)task.pid).process_has_ended)
+	/* An end may be drained before its start, from another ring, so the count may wrap. */
+	struct map_entry *threads = map_insert(&capture->processes, task.pid);
+
+	threads->number += record->type == PERF_RECORD_FORK ? 1 : UINT64_MAX;
+	if (!threads->number)
 		map_remove(&capture->processes, task.pid);
 }
 

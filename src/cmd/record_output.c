@@ -331,5 +331,8 @@ void quality_say(const char *name, const struct quality *quality)
 	AUTO_BUFFER struct buffer lines = { 0 };
 
 	quality_format(quality, "", &lines);
+	if (!quality->samples && !quality->lost)
+		buffer_add_string(&lines, "  no samples: the events did not happen often enough; "
+					  "record for longer, or with a higher -F\n");
 	command_say("wrote %s: %s", name, buffer_string(&lines));
 }

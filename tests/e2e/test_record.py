@@ -85,14 +85,15 @@ def test_perf_reads_the_same_samples(perch, perf, busy, flags):
     words = "-F", "comm,tid,time,period,event,ip,sym,dso", "--ns", "--no-inline"
     ours, theirs = (tool.samples("perf.data", *words) for tool in (perch, perf))
     assert identities(ours) == identities(theirs)
-    assert len(inside(ours, "work")) == len(inside(theirs, "work")) > 10
+    leaves = [sum(s.symbols[0] == "work" for s in samples) for samples in (ours, theirs)]
+    assert leaves[0] == leaves[1] > 10
 
 
 def test_the_header_describes_the_machine_as_perfs_does(perch, perf):
     wanted = r"# (hostname|os rel|arch|nrcpus|cpuid|total mem|sibling|CPU \d|node\d+ cpu| L\d|mem)"
 
     def description(tool):
-        tool("record", "-N", "--no-bpf-event", *CLOCK, "true")
+        tool("record", "-N", "--no-bpf-event", "-o", "perf.data", *CLOCK, "true")
         lines = perf("report", "--header-only", "-I").stdout.splitlines()
         return sorted(line for line in lines if re.match(wanted, line))
 

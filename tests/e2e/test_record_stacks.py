@@ -178,6 +178,7 @@ def test_names_outlive_the_binary(perch, build, flags):
     before = perch(*words).stdout
     shutil.copy(busy_program(build, "other"), "p")
     after = perch(*words, "--symfs", ".")
+    assert perch(*words).stdout == after.stdout
     assert " work " in before and "busy.c:" in before and after.stdout == before
 
 
@@ -188,7 +189,7 @@ def test_names_can_be_left_out(perch, build):
 
 def test_archive_names_a_recording_of_perfs(perch, perf, build):
     shutil.copy(busy_program(build), "p")
-    perf("record", "-N", "--no-bpf-event", "--call-graph", "dwarf", "-e", "cpu-clock", "./p", 50)
+    perf("record", "-N", "--no-bpf-event", "--call-graph", "dwarf", "-o", "perf.data", "./p", 50)
     before, theirs = perch("script").stdout, perf("script", "--no-inline").stdout
     perch("archive", "-o", "whole.data")
     assert perf("script", "--no-inline", "-i", "whole.data").stdout == theirs
