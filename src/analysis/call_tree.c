@@ -1,14 +1,13 @@
 #include "analysis/call_tree.h"
 
-/* What is left of one stack. */
+/* Some of the row's stacks, which have reached one node. */
 struct strand {
-	const uint32_t *next;
-	uint32_t left;
-	uint32_t place; /* the next, if any is left: a copy, since the stacks lie far apart */
+	uint32_t node, place;
+	bool is_own; /* the node is in the tree's `own`, not in the profile */
 	struct weight weight;
 };
 
-/* Strands that go on to the same place. */
+/* The strands that have reached one place. */
 struct fork {
 	uint32_t place, parent;
 	size_t start, count; /* in `strands` */
@@ -18,51 +17,107 @@ struct fork {
 
 struct builder {
 	struct call_tree *tree;
-	const struct profile *profile;
+	const struct histogram *histogram;
+	const struct node *nodes;
 	const struct call_tree_options *options;
 };
 
-static void strand_advance(struct strand *strand, size_t count, int step)
+/* Adds the path of a stack that fell in the row to `own`, whose root stands for the origin. */
+static void own_add(const struct builder *builder, const struct tally *tally)
 {
-	strand->next += (ptrdiff_t)count * step;
-	strand->left -= (uint32_t)count;
-	strand->place = strand->left ? *strand->next : 0;
-}
+	struct call_tree *tree = builder->tree;
+	const struct node *nodes = builder->nodes;
+	uint32_t *numbers = tree->own_numbers.items, known = tally->node, missing = 0;
 
-static void strands_start(struct call_tree *tree, const struct histogram *histogram,
-			  const struct row *row)
-{
-	const struct tally *tallies = histogram->profile->tallies.all.items;
+	for (; nodes[known].parent && !numbers[known]; known = nodes[known].parent)
+		missing++;
+	uint32_t first = (uint32_t)tree->own.count, number = first + missing;
 
-	tree->strands.count = 0;
-	vector_reserve(&tree->strands, row->tally_count);
-	vector_reserve(&tree->spare, row->tally_count);
-	for (uint32_t i = 0; i < row->tally_count; i++) {
-		const struct tally *tally = &tallies[row->mentions[i].tally];
-		uint32_t position = row->mentions[i].position;
-
-		if (position == KEY_OWN)
-			position = tree->step > 0 ? KEY_STACK : tally->length - 1;
-		uint32_t left =
-			tree->step > 0 ? tally->length - position : position + 1 - KEY_STACK;
-
-		tree->strands.items[tree->strands.count++] =
-			(struct strand){ tally->key + position, left, 0, tally->weight };
+	vector_extend(&tree->own, number);
+	vector_extend(&tree->own_nodes, number);
+	for (uint32_t node = tally->node; node != known; node = nodes[node].parent) {
+		numbers[node] = --number;
+		tree->own_nodes.items[number] = node;
+		tree->own.items[number] =
+			(struct node){ nodes[node].label,
+				       number > first ? number - 1 : numbers[known] };
 	}
-	vector_each(strand, &tree->strands)
-		strand_advance(strand, 0, tree->step);
+	weight_add(&tree->own.items[numbers[tally->node]].weight, tally->weight);
 }
 
-/* Groups the strands that go on by their next places, and returns the sum of their weights. */
-static struct weight forks_find(struct call_tree *tree, const struct strand *strands, size_t count)
+static void successor_add(const struct builder *builder, uint32_t node, bool is_own,
+			  struct weight weight)
+{
+	const struct node *nodes = is_own ? builder->tree->own.items : builder->nodes;
+
+	if (weight.samples)
+		vector_push(&builder->tree->successors,
+			    (struct strand){ node, nodes[node].label, is_own, weight });
+}
+
+/* On the way from the root, the stacks that reach a node of the profile and fell in another row. */
+static void others_add(const struct builder *builder, uint32_t node)
+{
+	const struct call_tree *tree = builder->tree;
+	uint32_t own = tree->own_numbers.items[node];
+	struct weight weight = builder->nodes[node].weight;
+
+	successor_add(builder, node, false,
+		      own ? weight_less(weight, tree->own.items[own].weight) : weight);
+}
+
+static void successors_find(const struct builder *builder, struct strand strand)
+{
+	const struct node *nodes = strand.is_own ? builder->tree->own.items : builder->nodes;
+	uint32_t parent = nodes[strand.node].parent;
+
+	if (!builder->histogram->callers_first) {
+		if (nodes[parent].parent)
+			successor_add(builder, parent, false, strand.weight);
+		return;
+	}
+	for (uint32_t child = nodes[strand.node].first_child; child;
+	     child = nodes[child].next_sibling) {
+		if (strand.is_own)
+			successor_add(builder, child, true, nodes[child].weight);
+		else
+			others_add(builder, child);
+	}
+}
+
+/* Makes the first frame of each of the row's stacks a successor. */
+static void successors_start(const struct builder *builder, const struct row *row)
+{
+	const struct histogram *histogram = builder->histogram;
+	struct call_tree *tree = builder->tree;
+
+	for (uint32_t number = row->first_tally; number; number = histogram->next_tally[number]) {
+		const struct tally *tally = &histogram->profile->tallies.items[number - 1];
+
+		if (histogram->callers_first)
+			own_add(builder, tally);
+		else if (builder->nodes[tally->node].parent)
+			successor_add(builder, tally->node, false, tally->weight);
+	}
+	for (uint32_t number = (uint32_t)tree->own.count - 1; number; number--)
+		node_link(tree->own.items, number);
+	if (histogram->callers_first)
+		successors_find(builder, (struct strand){ .is_own = true });
+	for (uint32_t node = row->first_node; node; node = histogram->next_node[node]) {
+		if (histogram->callers_first)
+			others_add(builder, node);
+		else
+			successor_add(builder, node, false, histogram->innermost[node]);
+	}
+}
+
+/* Groups the successors by their places, and returns the sum of their weights. */
+static struct weight forks_find(struct call_tree *tree)
 {
 	struct weight sum = { 0 };
 
 	tree->forks.count = 0;
-	for (const struct strand *strand = strands; strand < strands + count; strand++) {
-		if (!strand->left)
-			continue;
-		struct weight weight = strand->weight;
+	vector_each(strand, &tree->successors) {
 		uint32_t *number = &tree->fork_of_place.items[strand->place];
 
 		if (!*number) {
@@ -70,38 +125,10 @@ static struct weight forks_find(struct call_tree *tree, const struct strand *str
 			*number = (uint32_t)tree->forks.count;
 		}
 		tree->forks.items[*number - 1].count++;
-		weight_add(&tree->forks.items[*number - 1].weight, weight);
-		weight_add(&sum, weight);
+		weight_add(&tree->forks.items[*number - 1].weight, strand->weight);
+		weight_add(&sum, strand->weight);
 	}
 	return sum;
-}
-
-/* Brings the strands of each heavy fork together, and drops the other forks. */
-static void forks_arrange(struct call_tree *tree, struct strand *strands, size_t count,
-			  double least)
-{
-	size_t offset = (size_t)(strands - tree->strands.items), kept = 0, forks = 0;
-
-	vector_each(fork, &tree->forks) {
-		tree->fork_of_place.items[fork->place] = 0;
-		if ((double)fork->weight.period < least)
-			continue;
-		fork->start = offset + kept;
-		tree->fork_of_place.items[fork->place] = (uint32_t)kept + 1;
-		kept += fork->count;
-		tree->forks.items[forks++] = *fork;
-	}
-	tree->forks.count = forks;
-	for (const struct strand *strand = strands; kept && strand < strands + count; strand++) {
-		uint32_t *slot = strand->left ? &tree->fork_of_place.items[strand->place] : NULL;
-
-		if (slot && *slot)
-			tree->spare.items[(*slot)++ - 1] = *strand;
-	}
-	if (kept)
-		memcpy(strands, tree->spare.items, kept * sizeof(*strands));
-	vector_each(fork, &tree->forks)
-		tree->fork_of_place.items[fork->place] = 0;
 }
 
 /* The lightest first, since the last is taken first. */
@@ -114,75 +141,101 @@ static int fork_compare(const void *first, const void *second, void *context)
 		       place_compare(&places[b->place], &places[a->place]);
 }
 
-/* Queues the children of the last branch, whose strands these are. */
-static void branch_split(const struct builder *builder, struct strand *strands, size_t count)
+/* Drops the light forks, and moves the successors of the others to the end of `strands`. */
+static void forks_keep(const struct builder *builder, double least)
+{
+	struct call_tree *tree = builder->tree;
+	uint32_t *slots = tree->fork_of_place.items;
+	size_t kept = 0;
+
+	vector_each(fork, &tree->forks) {
+		slots[fork->place] = 0;
+		if ((double)fork->weight.period >= least)
+			tree->forks.items[kept++] = *fork;
+	}
+	tree->forks.count = kept;
+	vector_sort_with(&tree->forks, fork_compare, builder->histogram->profile->places.all.items);
+	vector_reserve(&tree->strands, tree->successors.count);
+	vector_each(fork, &tree->forks) {
+		fork->start = tree->strands.count;
+		slots[fork->place] = (uint32_t)fork->start + 1;
+		tree->strands.count += fork->count;
+	}
+	vector_each(strand, &tree->successors) {
+		if (slots[strand->place])
+			tree->strands.items[slots[strand->place]++ - 1] = *strand;
+	}
+	vector_each(fork, &tree->forks)
+		slots[fork->place] = 0;
+	tree->successors.count = 0;
+}
+
+/* Queues what follows the last branch so far. */
+static void forks_queue(const struct builder *builder)
 {
 	const struct call_tree_options *options = builder->options;
 	struct call_tree *tree = builder->tree;
 	struct branch *branch = vector_last(&tree->branches);
 
-	branch->hidden = branch->below = forks_find(tree, strands, count);
+	branch->hidden = branch->below = forks_find(tree);
 	/* A little under, so that rounding cannot hide a branch of exactly the least share. */
-	forks_arrange(
-		tree, strands, count,
-		options->least_share * (1 - 1e-12) *
-			(double)(options->is_relative ? branch->below.period : options->whole));
-	vector_sort_with(&tree->forks, fork_compare, builder->profile->places.all.items);
+	forks_keep(builder,
+		   options->least_share * (1 - 1e-12) *
+			   (double)(options->is_relative ? branch->below.period : options->whole));
 	vector_each(fork, &tree->forks) {
 		fork->parent = (uint32_t)tree->branches.count - 1;
 		fork->is_last = fork == tree->forks.items;
-		branch->hidden.samples -= fork->weight.samples;
-		branch->hidden.period -= fork->weight.period;
+		branch->hidden = weight_less(branch->hidden, fork->weight);
 		vector_push(&tree->pending, *fork);
 	}
 }
 
-static void branch_add(const struct builder *builder, struct fork fork)
+/* The fork's strands are the last. */
+static void fork_take(const struct builder *builder, struct fork fork)
 {
 	struct call_tree *tree = builder->tree;
-	struct strand *strands = tree->strands.items + fork.start;
-	const uint32_t *first = strands->next;
-	size_t length = strands->left;
-	ptrdiff_t step = tree->step;
+	const struct branch *parent = &tree->branches.items[fork.parent];
 
-	for (size_t i = 1; i < fork.count && length > 1; i++) {
-		size_t shared = 1;
-
-		__builtin_prefetch(strands[MIN_OF(i + 8, fork.count - 1)].next);
-		length = MIN_OF(length, strands[i].left);
-		while (shared < length &&
-		       strands[i].next[(ptrdiff_t)shared * step] == first[(ptrdiff_t)shared * step])
-			shared++;
-		length = shared;
-	}
+	if (!fork.parent || fork.weight.samples != parent->weight.samples)
+		vector_push(&tree->branches,
+			    (struct branch){ tree->places.count, 0, fork.parent, parent->level + 1,
+					     fork.is_last, fork.weight });
+	vector_push(&tree->places, fork.place);
+	vector_last(&tree->branches)->length++;
 	for (size_t i = 0; i < fork.count; i++)
-		strand_advance(&strands[i], length, tree->step);
-	vector_push(&tree->branches, (struct branch){ first, (uint32_t)length, fork.parent,
-						      tree->branches.items[fork.parent].level + 1,
-						      fork.is_last, fork.weight });
-	branch_split(builder, strands, fork.count);
+		successors_find(builder, tree->strands.items[fork.start + i]);
+	tree->strands.count = fork.start;
+	forks_queue(builder);
 }
 
 void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 		     const struct row *row, const struct call_tree_options *options)
 {
-	struct builder builder = { tree, histogram->profile, options };
+	const struct profile *profile = histogram->profile;
+	struct builder builder = { tree, histogram, profile->nodes.items, options };
 
-	tree->step = histogram->callers_first ? -1 : 1;
-	tree->branches.count = 0;
-	vector_extend(&tree->fork_of_place, histogram->profile->places.all.count);
-	strands_start(tree, histogram, row);
+	vector_each(node, &tree->own_nodes)
+		tree->own_numbers.items[*node] = 0;
+	tree->branches.count = tree->places.count = tree->own.count = tree->own_nodes.count = 0;
+	vector_extend(&tree->own, 1);
+	vector_extend(&tree->own_numbers, histogram->callers_first ? profile->nodes.count : 0);
+	vector_extend(&tree->fork_of_place, profile->places.all.count);
 	vector_push(&tree->branches, (struct branch){ .weight = row->total });
-	branch_split(&builder, tree->strands.items, tree->strands.count);
+	successors_start(&builder, row);
+	forks_queue(&builder);
 	while (tree->pending.count)
-		branch_add(&builder, tree->pending.items[--tree->pending.count]);
+		fork_take(&builder, tree->pending.items[--tree->pending.count]);
 }
 
 void call_tree_free(struct call_tree *tree)
 {
 	vector_free(&tree->branches);
+	vector_free(&tree->places);
+	vector_free(&tree->own);
+	vector_free(&tree->own_nodes);
+	vector_free(&tree->own_numbers);
 	vector_free(&tree->strands);
-	vector_free(&tree->spare);
+	vector_free(&tree->successors);
 	vector_free(&tree->forks);
 	vector_free(&tree->pending);
 	vector_free(&tree->fork_of_place);

@@ -14,8 +14,7 @@ struct call_tree_options {
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
 struct branch {
-	const uint32_t *first; /* the profile's places; use branch_place() */
-	uint32_t length;
+	size_t start, length; /* in the tree's `places` */
 	uint32_t parent; /* its number; the tree's root is branch 0, and has no frames */
 	uint32_t level; /* 1 for the root's children */
 	bool is_last; /* among its siblings */
@@ -27,9 +26,13 @@ struct branch {
 /* Zeroed, it is empty. It keeps its memory from one row to the next. */
 struct call_tree {
 	VECTOR(struct branch) branches; /* each before its children, and the heaviest child first */
-	int step;
+	VECTOR(uint32_t) places; /* the profile's */
 
-	VECTOR(struct strand) strands, spare;
+	/* The stacks that fell in the row, as a tree of their own. */
+	VECTOR(struct node) own;
+	VECTOR(uint32_t) own_nodes; /* for each of those nodes, the profile's */
+	VECTOR(uint32_t) own_numbers; /* the reverse, or 0 */
+	VECTOR(struct strand) strands, successors;
 	VECTOR(struct fork) forks, pending;
 	VECTOR(uint32_t) fork_of_place; /* plus 1 */
 };
@@ -37,12 +40,12 @@ struct call_tree {
 static inline uint32_t branch_place(const struct call_tree *tree, const struct branch *branch,
 				    size_t index)
 {
-	return branch->first[(ptrdiff_t)index * tree->step];
+	return tree->places.items[branch->start + index];
 }
 
 /*
  * A sample that fell in the row adds its whole stack. Any other adds the part from the row's frame
- * on. The row's tallies must have been gathered.
+ * on.
  */
 void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 		     const struct row *row, const struct call_tree_options *options);

@@ -1,13 +1,19 @@
 #include "analysis/histogram.h"
 
-/* Finds the rows of a histogram. */
-struct finder {
+/* A walk through the profile's tree, one origin at a time. */
+struct walk {
 	struct histogram *histogram;
-	struct map rows; /* by origin and place: the row's number, plus 1 */
-	/* For each of the histogram's places, the row that was found last. */
-	struct recent {
-		uint32_t origin, row; /* both plus 1 */
-	} * recent;
+	const struct node *nodes;
+	uint32_t origin;
+	size_t first_row; /* of this origin */
+	/* For each of the histogram's places. */
+	struct sighting {
+		uint32_t row; /* plus 1; stale if it is before `first_row` */
+		uint32_t node; /* the innermost on the path that has the place, or 0 */
+	} * sightings;
+	VECTOR(uint32_t) shadowed; /* for each node on the path, its place's node before it */
+	uint32_t *node_tallies; /* heads of lists in `next_tally`, until the tallies join their
+				   rows' */
 };
 
 /* Modules that are shown under one name are one row, unless functions tell them apart. */
@@ -66,161 +72,193 @@ static void places_reduce(struct histogram *histogram)
 	map_free(&modules);
 }
 
-static struct finder finder_of(struct histogram *histogram)
+static struct row *row_find(struct walk *walk, uint32_t place)
 {
-	return (struct finder){ histogram, .recent = memory_new(histogram->places.all.count,
-								sizeof(struct recent)) };
-}
+	struct histogram *histogram = walk->histogram;
+	struct sighting *sighting = &walk->sightings[place];
 
-static void finder_free(struct finder *finder)
-{
-	map_free(&finder->rows);
-	free(finder->recent);
-}
-
-static uint64_t row_key(uint32_t origin, uint32_t place)
-{
-	return (uint64_t)origin << 32 | place;
-}
-
-static uint32_t row_find_slowly(struct finder *finder, uint32_t origin, uint32_t place)
-{
-	const struct recent *recent = &finder->recent[place];
-	struct histogram *histogram = finder->histogram;
-
-	/* Most places have one origin, and never need the map. */
-	if (recent->origin) {
-		map_insert(&finder->rows, row_key(recent->origin - 1, place))->number = recent->row;
-		const struct map_entry *entry = map_find(&finder->rows, row_key(origin, place));
-
-		if (entry)
-			return (uint32_t)entry->number;
+	if (sighting->row <= walk->first_row) {
+		vector_push(&histogram->rows,
+			    (struct row){ walk->origin, place, .depth = UINT32_MAX });
+		sighting->row = (uint32_t)histogram->rows.count;
 	}
-	vector_push(&histogram->rows, (struct row){ origin, place, .depth = UINT32_MAX });
-	return (uint32_t)histogram->rows.count;
+	return &histogram->rows.items[sighting->row - 1];
 }
 
-/* Finds or adds the row for one of the profile's places. */
-static inline struct row *row_find(struct finder *finder, uint32_t origin, uint32_t profile_place)
+static void tallies_count(struct walk *walk, uint32_t node)
 {
-	uint32_t place = finder->histogram->place_numbers[profile_place];
-	struct recent *recent = &finder->recent[place];
+	struct histogram *histogram = walk->histogram;
 
-	if (UNLIKELY(recent->origin != origin + 1))
-		*recent = (struct recent){ origin + 1, row_find_slowly(finder, origin, place) };
-	return &finder->histogram->rows.items[recent->row - 1];
-}
+	for (uint32_t number = walk->node_tallies[node], next; number; number = next) {
+		const struct tally *tally = &histogram->profile->tallies.items[number - 1];
+		uint32_t place = histogram->place_numbers[tally->own],
+			 held = walk->sightings[place].node;
+		struct row *row = row_find(walk, place);
 
-/* The end of the places in a tally's key that count for rows. */
-static size_t key_end(const struct histogram *histogram, const struct tally *tally)
-{
-	return histogram->children ? tally->length : KEY_OWN + 1;
-}
-
-static void rows_count(struct finder *finder)
-{
-	const struct tallies *tallies = &finder->histogram->profile->tallies;
-
-	for (uint32_t number = 0; number < tallies->all.count; number++) {
-		const struct tally *tally = &tallies->all.items[number];
-		size_t end = key_end(finder->histogram, tally);
-
-		weight_add(&row_find(finder, tally->key[KEY_ORIGIN], tally->key[KEY_OWN])->own,
-			   tally->weight);
-		for (size_t i = KEY_OWN; i < end; i++) {
-			struct row *row = row_find(finder, tally->key[KEY_ORIGIN], tally->key[i]);
-
-			row->depth = MIN_OF(row->depth, (uint32_t)(end - i));
-			if (row->last_tally == number + 1)
-				continue;
-			row->last_tally = number + 1;
-			row->tally_count++;
+		weight_add(&row->own, tally->weight);
+		if (!held)
 			weight_add(&row->total, tally->weight);
-		}
+		else if (histogram->innermost)
+			histogram->innermost[held] =
+				weight_less(histogram->innermost[held], tally->weight);
+		next = histogram->next_tally[number];
+		histogram->next_tally[number] = row->first_tally;
+		row->first_tally = number;
+		row->size++;
 	}
 }
 
-static int row_compare(const void *first, const void *second, void *context)
+static void node_enter(struct walk *walk, uint32_t number)
 {
-	const struct histogram *histogram = context;
+	struct histogram *histogram = walk->histogram;
+	const struct node *node = &walk->nodes[number];
+	uint32_t place = histogram->place_numbers[node->label], outer = walk->sightings[place].node;
+	struct row *row = row_find(walk, place);
+
+	row->depth = MIN_OF(row->depth, (uint32_t)walk->shadowed.count);
+	vector_push(&walk->shadowed, outer);
+	walk->sightings[place].node = number;
+	/* A recursive function counts once for each stack. */
+	if (!outer)
+		weight_add(&row->total, node->weight);
+	if (histogram->innermost) {
+		histogram->innermost[number] = node->weight;
+		histogram->innermost[outer] =
+			weight_less(histogram->innermost[outer], node->weight);
+	}
+	if (!outer || histogram->innermost) {
+		histogram->next_node[number] = row->first_node;
+		row->first_node = number;
+		row->size++;
+	}
+}
+
+static void node_leave(struct walk *walk, uint32_t number)
+{
+	uint32_t place = walk->histogram->place_numbers[walk->nodes[number].label];
+
+	walk->sightings[place].node = walk->shadowed.items[--walk->shadowed.count];
+}
+
+static void origin_walk(struct walk *walk, uint32_t top)
+{
+	const struct node *nodes = walk->nodes;
+	bool children = walk->histogram->children;
+
+	walk->origin = nodes[top].label;
+	walk->first_row = walk->histogram->rows.count;
+	tallies_count(walk, top);
+	for (uint32_t number = nodes[top].first_child; number;) {
+		if (children)
+			node_enter(walk, number);
+		tallies_count(walk, number);
+		uint32_t next = nodes[number].first_child;
+
+		for (; !next && number != top; number = nodes[number].parent) {
+			if (children)
+				node_leave(walk, number);
+			next = nodes[number].next_sibling;
+		}
+		number = next;
+	}
+}
+
+static void rows_count(struct histogram *histogram)
+{
+	const struct profile *profile = histogram->profile;
+	struct walk walk = {
+		histogram,
+		profile->nodes.items,
+		.sightings = memory_new(histogram->places.all.count, sizeof(struct sighting)),
+		.node_tallies = memory_new(profile->nodes.count, sizeof(uint32_t)),
+	};
+
+	histogram->next_tally = memory_new(profile->tallies.count + 1, sizeof(uint32_t));
+	if (histogram->children)
+		histogram->next_node = memory_new(profile->nodes.count, sizeof(uint32_t));
+	if (histogram->children && !histogram->callers_first)
+		histogram->innermost = memory_new(profile->nodes.count, sizeof(struct weight));
+	for (uint32_t number = 1; number <= profile->tallies.count; number++) {
+		uint32_t *head = &walk.node_tallies[profile->tallies.items[number - 1].node];
+
+		histogram->next_tally[number] = *head;
+		*head = number;
+	}
+	for (uint32_t top = walk.nodes[0].first_child; top; top = walk.nodes[top].next_sibling)
+		origin_walk(&walk, top);
+	free(walk.sightings);
+	free(walk.node_tallies);
+	vector_free(&walk.shadowed);
+}
+
+/* What nearly always decides a row's rank, gathered so that sorting stays in the cache. */
+struct rank {
+	uint64_t total, own;
+	uint16_t event, depth;
+	uint32_t module, offset, row;
+};
+
+static struct rank rank_of(const struct histogram *histogram, uint32_t number)
+{
+	const struct row *row = &histogram->rows.items[number];
+	const struct place *place = &histogram->places.all.items[row->place];
+
+	_Static_assert(EVENT_LIMIT <= UINT16_MAX + 1, "an event's number fits");
+	return (struct rank){
+		row->total.period,
+		row->own.period,
+		(uint16_t)histogram->profile->origins.items[row->origin].event,
+		(uint16_t)MIN_OF(row->depth, UINT16_MAX),
+		place->module ? place->module->id : UINT32_MAX,
+		(uint32_t)(place->symbol ? place->symbol->start : place->offset),
+		number,
+	};
+}
+
+static int tie_break(const struct histogram *histogram, const struct row *a, const struct row *b)
+{
 	const struct origin *origins = histogram->profile->origins.items;
 	const struct place *places = histogram->places.all.items;
-	const struct row *a = first, *b = second;
 
-	return COMPARE(origins[a->origin].event, origins[b->origin].event) ?:
-		       COMPARE(b->total.period, a->total.period)           ?:
-		       COMPARE(b->own.period, a->own.period)               ?:
-		       COMPARE(a->depth, b->depth)                         ?:
-		       (a->origin == b->origin ? 0 : origin_compare(&origins[a->origin], &origins[b->origin])) ?:
+	return origin_compare(&origins[a->origin], &origins[b->origin]) ?:
 		       place_compare(&places[a->place], &places[b->place]);
+}
+
+static int rank_compare(const void *first, const void *second, void *context)
+{
+	const struct histogram *histogram = context;
+	const struct rank *a = first, *b = second;
+
+	return COMPARE(a->event, b->event)           ?:
+		       COMPARE(b->total, a->total)   ?:
+		       COMPARE(b->own, a->own)       ?:
+		       COMPARE(a->depth, b->depth)   ?:
+		       COMPARE(a->module, b->module) ?:
+		       COMPARE(a->offset, b->offset) ?:
+		       tie_break(histogram, &histogram->rows.items[a->row],
+				 &histogram->rows.items[b->row]);
+}
+
+static void rows_sort(struct histogram *histogram)
+{
+	size_t count = histogram->rows.count;
+	AUTO_FREE struct rank *ranks = memory_resize(NULL, count, sizeof(*ranks));
+	AUTO_FREE struct row *unsorted = histogram->rows.items;
+
+	for (uint32_t i = 0; i < count; i++)
+		ranks[i] = rank_of(histogram, i);
+	qsort_r(ranks, count, sizeof(*ranks), rank_compare, histogram);
+	histogram->rows.items = memory_resize(NULL, count, sizeof(*unsorted));
+	histogram->rows.capacity = count;
+	for (size_t i = 0; i < count; i++)
+		histogram->rows.items[i] = unsorted[ranks[i].row];
 }
 
 void histogram_build(struct histogram *histogram)
 {
 	places_reduce(histogram);
-	struct finder finder = finder_of(histogram);
-
-	rows_count(&finder);
-	finder_free(&finder);
-	vector_sort_with(&histogram->rows, row_compare, histogram);
-}
-
-/* What histogram_gather() needs to know of a place, in little memory. */
-struct wanted {
-	uint32_t origin; /* of `row` */
-	uint32_t count; /* of the place's wanted rows */
-	struct row *row; /* one of them */
-};
-
-void histogram_gather(struct histogram *histogram,
-		      bool (*is_wanted)(const void *context, const struct row *row),
-		      const void *context)
-{
-	const struct profile *profile = histogram->profile;
-	AUTO_FREE uint32_t *entries = memory_new(histogram->places.all.count, sizeof(*entries));
-	AUTO_FREE uint32_t *entry_of = memory_new(profile->places.all.count, sizeof(*entry_of));
-	AUTO_VECTOR VECTOR(struct wanted) places = { 0 };
-	struct map rows = { 0 };
-
-	/* Entry 0 stands for all places that are not wanted. */
-	vector_push(&places, (struct wanted){ 0 });
-	vector_each(row, &histogram->rows) {
-		if (!is_wanted(context, row))
-			continue;
-		row->mentions = arena_allocate(&histogram->lists,
-					       row->tally_count * sizeof(struct mention));
-		row->tally_count = row->last_tally = 0;
-		map_insert(&rows, row_key(row->origin, row->place))->pointer = row;
-		if (!entries[row->place]) {
-			entries[row->place] = (uint32_t)places.count;
-			vector_push(&places, (struct wanted){ row->origin, 0, row });
-		}
-		places.items[entries[row->place]].count++;
-	}
-	for (size_t i = 0; i < profile->places.all.count; i++)
-		entry_of[i] = entries[histogram->place_numbers[i]];
-	for (uint32_t number = 0; number < profile->tallies.all.count; number++) {
-		const struct tally *tally = &profile->tallies.all.items[number];
-		uint32_t origin = tally->key[KEY_ORIGIN], end = (uint32_t)key_end(histogram, tally);
-
-		for (uint32_t i = KEY_OWN; i < end; i++) {
-			uint32_t position =
-				i > KEY_OWN && histogram->callers_first ? end + KEY_OWN - i : i;
-			const struct wanted *wanted = &places.items[entry_of[tally->key[position]]];
-			struct row *row = wanted->row;
-
-			if (row && wanted->origin != origin)
-				row = wanted->count > 1 ?
-					      map_get(&rows, row_key(origin, row->place)) :
-					      NULL;
-			if (row && row->last_tally != number + 1) {
-				row->last_tally = number + 1;
-				row->mentions[row->tally_count++] =
-					(struct mention){ number, position };
-			}
-		}
-	}
-	map_free(&rows);
+	rows_count(histogram);
+	rows_sort(histogram);
 }
 
 void histogram_free(struct histogram *histogram)
@@ -228,5 +266,7 @@ void histogram_free(struct histogram *histogram)
 	vector_free(&histogram->rows);
 	places_free(&histogram->places);
 	free(histogram->place_numbers);
-	arena_free(&histogram->lists);
+	free(histogram->next_tally);
+	free(histogram->next_node);
+	free(histogram->innermost);
 }

@@ -8,5 +8,4 @@ sources += files(
   'quality.c',
   'tally.c',
   'visits.c',
-  'tallies.c',
 )

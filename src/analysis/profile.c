@@ -1,19 +1,53 @@
 #include "analysis/profile.h"
 
-#include "base/pool.h"
+#include "analysis/pairs.h"
 #include "replay/trace_text.h"
 
-/* A worker's part of the profile. Its keys hold its own origins, and frames instead of places. */
+/* A tree of stacks and its tallies, while they grow. */
+struct sums {
+	struct pairs nodes; /* (parent, label) */
+	struct pairs tallies; /* (node, own) */
+	VECTOR(struct weight) weights; /* of each tally */
+};
+
+/* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
 struct share {
-	struct tallies tallies;
+	struct sums sums;
 	struct strings origins; /* the bytes of each */
 	struct strings traces;
 	struct buffer trace;
-	struct origin last_origin;
 	VECTOR(struct event_weights) events;
-	VECTOR(uint32_t) origin_numbers; /* in the profile */
-	uint32_t key[KEY_STACK + STACK_DEPTH_LIMIT + 1];
+
+	/* The last sample's path from its origin on. The next one seldom differs by much. */
+	struct origin origin;
+	size_t depth;
+	struct step {
+		const struct frame *frame;
+		uint32_t node;
+	} path[1 + STACK_DEPTH_LIMIT + 1];
 };
+
+static void sums_start(struct sums *sums)
+{
+	pairs_add(&sums->nodes, INDEX_NONE, 0);
+}
+
+static inline void sums_add(struct sums *sums, uint32_t node, uint32_t own, struct weight weight)
+{
+	uint32_t tally = pairs_add(&sums->tallies, node, own);
+
+	if (tally == sums->weights.count)
+		vector_push(&sums->weights, weight);
+	else
+		weight_add(&sums->weights.items[tally], weight);
+}
+
+static void sums_free(struct sums *sums)
+{
+	pairs_free(&sums->nodes);
+	pairs_free(&sums->tallies);
+	vector_free(&sums->weights);
+}
 
 static int string_compare(const char *a, const char *b)
 {
@@ -53,10 +87,29 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 		trace_text_add(profile->trace_text, worker, item, sample, &share->trace);
 		origin.trace = strings_intern(&share->traces, buffer_text(&share->trace));
 	}
-	if (share->origins.texts.count && !memcmp(&origin, &share->last_origin, sizeof(origin)))
+	if (share->origins.texts.count && !memcmp(&origin, &share->origin, sizeof(origin)))
 		return;
-	share->last_origin = origin;
-	share->key[KEY_ORIGIN] = origin_number(&share->origins, &origin);
+	share->origin = origin;
+	share->path[0].node =
+		pairs_add(&share->sums.nodes, 0, origin_number(&share->origins, &origin));
+	share->depth = 0;
+}
+
+/* Makes the path lead to the leaf of a stack of `depth` entries. */
+static inline void path_follow(struct share *share, const struct stack_entry *entries, size_t depth)
+{
+	struct step *path = share->path;
+	size_t shared = 0, limit = MIN_OF(depth, share->depth);
+
+	while (shared < limit && path[shared + 1].frame == entries[depth - 1 - shared].frame)
+		shared++;
+	for (; shared < depth; shared++) {
+		const struct frame *frame = entries[depth - 1 - shared].frame;
+
+		path[shared + 1] = (struct step){ frame, pairs_add(&share->sums.nodes,
+								   path[shared].node, frame->id) };
+	}
+	share->depth = depth;
 }
 
 static void sample_take(void *context, struct worker *worker, const struct item *item,
@@ -65,13 +118,14 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	const struct profile *profile = context;
 	const struct profile_options *options = &profile->options;
 	struct weight weight = { 1, sample->period };
-	size_t depth = 0;
-
 	if (!filter_covers(options->filter, sample))
 		return;
-	if (UNLIKELY(!worker->state))
-		worker->state = NEW(struct share);
 	struct share *share = worker->state;
+
+	if (UNLIKELY(!share)) {
+		worker->state = share = NEW(struct share);
+		sums_start(&share->sums);
+	}
 
 	vector_extend(&share->events, (size_t)item->counted->index + 1);
 	struct event_weights *totals = &share->events.items[item->counted->index];
@@ -81,18 +135,13 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		return;
 	weight_add(&totals->passed, weight);
 	origin_note(profile, worker, item, sample);
-	struct frame *leaf = worker_leaf(worker, item, sample);
-
-	share->key[KEY_OWN] = leaf->id;
 	if (options->stacks) {
 		const struct stack *stack = worker_stack_uncounted(worker, item, sample);
 
-		depth = MIN_OF(stack->count, options->max_stack);
-		for (size_t i = 0; i < depth; i++)
-			share->key[KEY_STACK + i] = stack->entries[i].frame->id;
+		path_follow(share, stack->entries, MIN_OF(stack->count, options->max_stack));
 	}
-
-	weight_add(&tallies_get(&share->tallies, share->key, KEY_STACK + depth)->weight, weight);
+	sums_add(&share->sums, share->path[share->depth].node,
+		 worker_leaf(worker, item, sample)->id, weight);
 }
 
 struct sink profile_sink(struct profile *profile)
@@ -116,114 +165,133 @@ static void share_free(struct worker *worker)
 
 	if (!share)
 		return;
-	tallies_free(&share->tallies);
+	sums_free(&share->sums);
 	strings_free(&share->origins);
 	strings_free(&share->traces);
 	buffer_free(&share->trace);
 	vector_free(&share->events);
-	vector_free(&share->origin_numbers);
+
 	free(share);
 	worker->state = NULL;
 }
 
-static void origins_merge(struct profile *profile, struct share *share)
+static void events_merge(struct profile *profile, const struct share *share)
 {
 	vector_extend(&profile->events, share->events.count);
 	for (size_t i = 0; i < share->events.count; i++) {
 		weight_add(&profile->events.items[i].covered, share->events.items[i].covered);
 		weight_add(&profile->events.items[i].passed, share->events.items[i].passed);
 	}
-	vector_each(bytes, &share->origins.texts) {
-		struct origin origin;
+}
 
-		memcpy(&origin, bytes->data, sizeof(origin));
-		if (origin.trace)
-			origin.trace = strings_intern(&profile->texts, text_of(origin.trace));
-		uint32_t number = origin_number(&profile->origin_keys, &origin);
+/* The profile's number for one of a worker's origins. */
+static uint32_t origin_merge(struct profile *profile, const struct share *share,
+			     uint32_t own_number)
+{
+	struct origin origin;
 
-		if (number == profile->origins.count)
-			vector_push(&profile->origins, origin);
-		vector_push(&share->origin_numbers, number);
-	}
+	memcpy(&origin, share->origins.texts.items[own_number].data, sizeof(origin));
+	if (origin.trace)
+		origin.trace = strings_intern(&profile->texts, text_of(origin.trace));
+	uint32_t number = origin_number(&profile->origin_keys, &origin);
+
+	if (number == profile->origins.count)
+		vector_push(&profile->origins, origin);
+	return number;
 }
 
 /* Counts the hits of a worker's frames: only those that have some get names. */
-static void hits_count(void *context, unsigned thread, void *job)
+static void hits_count(const struct worker *worker, struct sums *sums)
 {
-	const struct worker *worker = *(struct worker **)job;
-	const struct share *share = worker->state;
+	const struct pair *nodes = sums->nodes.all.items;
+	AUTO_FREE uint64_t *reached = memory_new(sums->nodes.all.count, sizeof(*reached));
 	AUTO_FREE uint64_t *hits = memory_new(worker->frames.all.count, sizeof(*hits));
 
-	(void)context;
-	(void)thread;
-	vector_each(tally, &share->tallies.all) {
-		/* A precise sample's own frame may not start its stack. */
-		bool starts_stack =
-			tally->length > KEY_STACK && tally->key[KEY_STACK] == tally->key[KEY_OWN];
+	/* Nothing more will be looked up, and the room is needed. */
+	index_free(&sums->nodes.index);
+	index_free(&sums->tallies.index);
+	for (size_t i = 0; i < sums->weights.count; i++) {
+		struct pair tally = sums->tallies.all.items[i], leaf = nodes[tally.first];
 
-		for (size_t i = KEY_OWN + starts_stack; i < tally->length; i++)
-			hits[tally->key[i]] += tally->weight.samples;
+		reached[tally.first] += sums->weights.items[i].samples;
+		/* A precise sample's own frame may not start its stack. */
+		if (!leaf.first || leaf.second != tally.second)
+			hits[tally.second] += sums->weights.items[i].samples;
+	}
+	for (size_t i = sums->nodes.all.count - 1; i; i--) {
+		reached[nodes[i].first] += reached[i];
+		if (nodes[i].first)
+			hits[nodes[i].second] += reached[i];
 	}
 	for (size_t i = 0; i < worker->frames.all.count; i++)
 		worker->frames.all.items[i]->hits = hits[i];
 }
 
-/* Turns a worker's keys into the profile's, which makes many of them equal. */
-static void tallies_name(void *context, unsigned thread, void *job)
+static void share_merge(struct profile *profile, struct sums *merged, const struct worker *worker)
 {
-	const struct worker *worker = *(struct worker **)job;
-	struct frame *const *frames = worker->frames.all.items;
-	/* The place of each frame that is only one, in far less memory than the frames. */
-	AUTO_FREE uint32_t *sole = memory_new(worker->frames.all.count, sizeof(*sole));
-	AUTO_VECTOR VECTOR(uint32_t) key = { 0 };
-	struct share *share = worker->state;
-	struct tallies named = { 0 };
+	const struct share *share = worker->state;
+	const struct sums *sums = &share->sums;
+	AUTO_FREE uint32_t *numbers = memory_new(sums->nodes.all.count, sizeof(*numbers));
+	/* Far less memory to jump about in than the frames. */
+	AUTO_FREE const struct naming **namings =
+		memory_new(worker->frames.all.count, sizeof(void *));
 
-	(void)context;
-	(void)thread;
-	for (size_t i = 0; i < worker->frames.all.count; i++) {
-		const struct naming *naming = frames[i]->memo;
+	for (size_t i = 0; i < worker->frames.all.count; i++)
+		namings[i] = worker->frames.all.items[i]->memo;
+	for (size_t i = 1; i < sums->nodes.all.count; i++) {
+		struct pair node = sums->nodes.all.items[i];
+		uint32_t number = numbers[node.first];
 
-		sole[i] = naming && naming->count == 1 ? naming->own : INDEX_NONE;
+		if (!node.first)
+			number = pairs_add(&merged->nodes, 0,
+					   origin_merge(profile, share, node.second));
+		for (uint32_t j = node.first ? namings[node.second]->count : 0; j--;)
+			number = pairs_add(&merged->nodes, number, namings[node.second]->places[j]);
+		numbers[i] = number;
 	}
-	vector_each(tally, &share->tallies.all) {
-		uint32_t own = tally->key[KEY_OWN];
+	for (size_t i = 0; i < sums->weights.count; i++) {
+		struct pair tally = sums->tallies.all.items[i];
 
-		key.count = 0;
-		vector_push(&key, share->origin_numbers.items[tally->key[KEY_ORIGIN]]);
-		vector_push(&key, sole[own] != INDEX_NONE ?
-					  sole[own] :
-					  ((struct naming *)frames[own]->memo)->own);
-		for (size_t i = KEY_STACK; i < tally->length; i++) {
-			if (LIKELY(sole[tally->key[i]] != INDEX_NONE)) {
-				vector_push(&key, sole[tally->key[i]]);
-				continue;
-			}
-			const struct naming *naming = frames[tally->key[i]]->memo;
-
-			for (uint32_t j = 0; j < naming->count; j++)
-				vector_push(&key, naming->places[j]);
-		}
-		weight_add(&tallies_get(&named, key.items, key.count)->weight, tally->weight);
+		sums_add(merged, numbers[tally.first], namings[tally.second]->own,
+			 sums->weights.items[i]);
 	}
-	tallies_free(&share->tallies);
-	share->tallies = named;
+	events_merge(profile, share);
+}
+
+/* Gives the tree its links and weights. */
+static void tree_finish(struct profile *profile, struct sums *sums)
+{
+	index_free(&sums->nodes.index);
+	index_free(&sums->tallies.index);
+	vector_extend(&profile->nodes, sums->nodes.all.count);
+	vector_reserve(&profile->tallies, sums->weights.count);
+	struct node *nodes = profile->nodes.items;
+
+	for (size_t i = 0; i < sums->weights.count; i++) {
+		struct pair tally = sums->tallies.all.items[i];
+
+		vector_push(&profile->tallies,
+			    (struct tally){ tally.first, tally.second, sums->weights.items[i] });
+		weight_add(&nodes[tally.first].weight, sums->weights.items[i]);
+	}
+	for (uint32_t i = (uint32_t)profile->nodes.count - 1; i; i--) {
+		nodes[i].parent = sums->nodes.all.items[i].first;
+		nodes[i].label = sums->nodes.all.items[i].second;
+		node_link(nodes, i);
+	}
 }
 
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads)
 {
-	AUTO_VECTOR VECTOR(struct worker *) workers = { 0 };
 	AUTO_VECTOR VECTOR(struct frame *) frames = { 0 };
-	struct arena namings = { 0 };
-	struct worker *next;
+	CLEANUP(arena_free) struct arena namings = { 0 };
+	CLEANUP(sums_free) struct sums merged = { 0 };
+	struct worker *worker;
 
-	for (size_t i = 0; (next = replay_worker(replay, i)); i++)
-		if (next->state)
-			vector_push(&workers, next);
-	pool_run_each(threads, hits_count, NULL, workers.items, workers.count, sizeof(void *));
-	vector_each(worker, &workers) {
-		origins_merge(profile, (*worker)->state);
-		vector_each(frame, &(*worker)->frames.all) {
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		if (worker->state)
+			hits_count(worker, &((struct share *)worker->state)->sums);
+		vector_each(frame, &worker->frames.all) {
 			if ((*frame)->hits)
 				vector_push(&frames, *frame);
 		}
@@ -231,12 +299,13 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 	frames_name(&(struct namer){ profile->options.detail, threads, &profile->places,
 				     &profile->texts, &namings },
 		    frames.items, frames.count);
-	pool_run_each(threads, tallies_name, NULL, workers.items, workers.count, sizeof(void *));
-	vector_each(worker, &workers) {
-		tallies_absorb(&profile->tallies, &((struct share *)(*worker)->state)->tallies);
-		share_free(*worker);
+	sums_start(&merged);
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		if (worker->state)
+			share_merge(profile, &merged, worker);
+		share_free(worker);
 	}
-	arena_free(&namings);
+	tree_finish(profile, &merged);
 }
 
 void profile_abandon(const struct replay *replay)
@@ -251,7 +320,8 @@ void profile_free(struct profile *profile)
 {
 	if (!profile)
 		return;
-	tallies_free(&profile->tallies);
+	vector_free(&profile->nodes);
+	vector_free(&profile->tallies);
 	vector_free(&profile->origins);
 	places_free(&profile->places);
 	vector_free(&profile->events);

@@ -2,13 +2,28 @@
  * A recording summed up: each distinct stack once, with its weight. Workers count stacks of frames;
  * at the end each frame is named once, and the stacks are joined by their places.
  *
- * The numbers that stand for origins and places depend on threads, so order output by content.
+ * The numbers that stand for origins, places and nodes depend on threads, so order output by
+ * content.
  */
 #pragma once
 
 #include "analysis/filter.h"
 #include "analysis/places.h"
-#include "analysis/tallies.h"
+
+struct weight {
+	uint64_t samples, period;
+};
+
+static inline void weight_add(struct weight *sum, struct weight more)
+{
+	sum->samples += more.samples;
+	sum->period += more.period;
+}
+
+static inline struct weight weight_less(struct weight whole, struct weight part)
+{
+	return (struct weight){ whole.samples - part.samples, whole.period - part.period };
+}
 
 /* What tells samples apart, beyond their events and stacks. */
 enum origin_part {
@@ -28,11 +43,32 @@ struct origin {
 
 int origin_compare(const struct origin *a, const struct origin *b);
 
-/* The key of a profile's tally. The stack goes on to its end, from the leaf to the root. */
-enum {
-	KEY_ORIGIN,
-	KEY_OWN, /* the place in which the samples fell */
-	KEY_STACK,
+/*
+ * Stacks form a tree. Node 0 is its root, whose children stand for origins. Below those, each node
+ * is a place that its parent called. A parent comes before its children, and 0 ends a list.
+ */
+struct node {
+	uint32_t label; /* the origin or the place */
+	uint32_t parent, first_child, next_sibling;
+	struct weight weight; /* of all the stacks that reach it */
+};
+
+/* Adds a node to its parent's children, and its weight to its parent's. Go from the last node up.
+ */
+static inline void node_link(struct node *nodes, uint32_t number)
+{
+	struct node *parent = &nodes[nodes[number].parent];
+
+	nodes[number].next_sibling = parent->first_child;
+	parent->first_child = number;
+	weight_add(&parent->weight, nodes[number].weight);
+}
+
+/* The samples that have one stack, and fell in one place. */
+struct tally {
+	uint32_t node; /* the stack's leaf, or the origin's node if it has no frames */
+	uint32_t own;
+	struct weight weight;
 };
 
 struct profile_options {
@@ -45,7 +81,8 @@ struct profile_options {
 };
 
 struct profile {
-	struct tallies tallies;
+	VECTOR(struct node) nodes;
+	VECTOR(struct tally) tallies;
 	VECTOR(struct origin) origins;
 	struct places places;
 	/* For each event: all that the filter covers, and what also passes it. */

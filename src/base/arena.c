@@ -43,18 +43,6 @@ char *arena_string(struct arena *arena, struct text text)
 	return copy;
 }
 
-void arena_absorb(struct arena *arena, struct arena *other)
-{
-	struct arena_page **end = &other->pages;
-
-	while (*end)
-		end = &(*end)->earlier;
-	*end = arena->pages;
-	arena->pages = other->pages;
-	arena->total += other->total;
-	*other = (struct arena){ 0 };
-}
-
 void arena_free(struct arena *arena)
 {
 	for (struct arena_page *page = arena->pages, *earlier; page; page = earlier) {

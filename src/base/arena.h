@@ -14,8 +14,7 @@ void *arena_allocate(struct arena *arena, size_t size);
 void *arena_copy(struct arena *arena, const void *bytes, size_t size);
 /* Copies `text` as a C string. */
 char *arena_string(struct arena *arena, struct text text);
-/* Takes over the memory of `other`, which is left empty. */
-void arena_absorb(struct arena *arena, struct arena *other);
+
 void arena_free(struct arena *arena);
 
 /* A zeroed object. */

@@ -306,7 +306,7 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	input_show_progress(input, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
 	input_show_progress(input, NULL, 0);
-	if (!input->profile->tallies.all.count)
+	if (!input->profile->tallies.count)
 		warnings_add(input->warnings, "none of the %lu samples passes the filters",
 			     replay_totals(input->replay)->samples);
 	return NULL;

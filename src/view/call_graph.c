@@ -204,8 +204,7 @@ static void graph_add(const struct printer *printer, const struct row *row)
 /* Of the stacks that end with a branch. */
 static struct weight branch_ending(const struct branch *branch)
 {
-	return (struct weight){ branch->weight.samples - branch->below.samples,
-				branch->weight.period - branch->below.period };
+	return weight_less(branch->weight, branch->below);
 }
 
 static int ending_compare(const void *first, const void *second)

@@ -4,19 +4,17 @@
 
 #define WRITE_SIZE (256 * KIB)
 
-/*
- * A stack is sorted as the ranks of its names. The sort goes one level at a time, so it never
- * compares the long starts that stacks share.
- */
-struct line {
-	uint32_t rank; /* of its name at the level being sorted; 0 past its leaf */
-	uint32_t tally;
+/* Some of the stacks whose names are the same so far. */
+struct stem {
+	uint32_t rank; /* of its last name */
+	uint32_t node; /* or 0 for the samples of a tally without a stack, which end here */
+	struct weight weight;
 };
 
-/* Lines that have their first `level` names in common. */
+/* Stems that have the same names. They are the last in `stems` when their turn comes. */
 struct group {
-	size_t start, count, level;
-	size_t text_length; /* of the names before the last common one */
+	size_t start;
+	size_t text_length; /* of the names before the last */
 };
 
 struct folder {
@@ -25,7 +23,9 @@ struct folder {
 	struct strings names;
 	VECTOR(struct text) ranked; /* the names in order, from rank 1 on */
 	uint32_t *origin_ranks, *place_ranks;
-	VECTOR(struct line) lines;
+	VECTOR(struct stem) stems, next;
+	struct map stackless; /* by origin's node: its first tally without a stack, plus 1 */
+	uint32_t *next_stackless;
 	VECTOR(struct group) pending;
 	struct buffer text, out;
 };
@@ -83,78 +83,110 @@ static void names_rank(struct folder *folder)
 	folder->place_ranks = numbers + origins;
 }
 
-static uint32_t rank_at(const struct folder *folder, const struct tally *tally, size_t level)
+static void stackless_find(struct folder *folder)
 {
+	const struct profile *profile = folder->profile;
+
+	folder->next_stackless = memory_new(profile->tallies.count + 1, sizeof(uint32_t));
+	for (uint32_t number = 1; number <= profile->tallies.count; number++) {
+		uint32_t node = profile->tallies.items[number - 1].node;
+
+		if (profile->nodes.items[node].parent)
+			continue;
+		struct map_entry *head = map_insert(&folder->stackless, node);
+
+		folder->next_stackless[number] = (uint32_t)head->number;
+		head->number = number;
+	}
+}
+
+/* Adds what follows a stem to `next`, and returns the weight of the stacks that end with it. */
+static struct weight stem_expand(struct folder *folder, struct stem stem)
+{
+	const struct profile *profile = folder->profile;
+	const struct node *nodes = profile->nodes.items;
+
+	if (!stem.node)
+		return stem.weight;
+	const struct map_entry *head =
+		nodes[stem.node].parent ? NULL : map_find(&folder->stackless, stem.node);
+
+	for (uint32_t child = nodes[stem.node].first_child; child;
+	     child = nodes[child].next_sibling) {
+		vector_push(&folder->next, (struct stem){ folder->place_ranks[nodes[child].label],
+							  child, nodes[child].weight });
+		stem.weight = weight_less(stem.weight, nodes[child].weight);
+	}
 	/* A sample without a stack has its own place in the place of one. */
-	size_t depth = MAX_OF(tally->length - KEY_STACK, 1);
+	for (uint64_t number = head ? head->number : 0; number;
+	     number = folder->next_stackless[number]) {
+		const struct tally *tally = &profile->tallies.items[number - 1];
 
-	if (!level)
-		return folder->origin_ranks[tally->key[KEY_ORIGIN]];
-	return level > depth ? 0 : folder->place_ranks[tally->key[tally->length - level]];
+		vector_push(&folder->next,
+			    (struct stem){ folder->place_ranks[tally->own], 0, tally->weight });
+		stem.weight = weight_less(stem.weight, tally->weight);
+	}
+	return stem.weight;
 }
 
-static int line_compare(const void *a, const void *b)
+/* The last first, since groups are taken from the end. */
+static int stem_compare(const void *a, const void *b)
 {
-	return COMPARE(((const struct line *)a)->rank, ((const struct line *)b)->rank);
+	return COMPARE(((const struct stem *)b)->rank, ((const struct stem *)a)->rank);
 }
 
-static void line_add(struct folder *folder, const struct line *lines, size_t count)
+/* Moves `next` to the end of `stems`, in groups. */
+static void groups_queue(struct folder *folder)
 {
-	struct weight weight = { 0 };
-
-	for (size_t i = 0; i < count; i++)
-		weight_add(&weight, folder->profile->tallies.all.items[lines[i].tally].weight);
-	buffer_add_text(&folder->out, buffer_text(&folder->text));
-	buffer_add_char(&folder->out, ' ');
-	buffer_add_decimal(&folder->out,
-			   folder->options->counts_samples ? weight.samples : weight.period, 0, 0);
-	buffer_add_char(&folder->out, '\n');
+	vector_sort(&folder->next, stem_compare);
+	vector_each(stem, &folder->next) {
+		if (stem == folder->next.items || stem->rank != stem[-1].rank)
+			vector_push(&folder->pending,
+				    (struct group){ folder->stems.count, folder->text.length });
+		vector_push(&folder->stems, *stem);
+	}
+	folder->next.count = 0;
 }
 
-/* Adds the line that ends with the group's common names, and queues the groups that go on. */
-static void group_split(struct folder *folder, struct group group)
+static void group_take(struct folder *folder, struct group group)
 {
-	struct line *lines = folder->lines.items + group.start;
-	bool is_sorted = true;
+	struct weight ending = { 0 };
 
 	folder->text.length = group.text_length;
-	if (group.level > 1)
-		buffer_add_char(&folder->text, ';');
-	if (group.level)
-		buffer_add_text(&folder->text, folder->ranked.items[lines->rank - 1]);
-	for (size_t i = 0; i < group.count; i++) {
-		lines[i].rank = rank_at(folder, &folder->profile->tallies.all.items[lines[i].tally],
-					group.level);
-		is_sorted &= !i || lines[i - 1].rank <= lines[i].rank;
+	buffer_add_text(&folder->text,
+			folder->ranked.items[folder->stems.items[group.start].rank - 1]);
+	while (folder->stems.count > group.start)
+		weight_add(&ending,
+			   stem_expand(folder, folder->stems.items[--folder->stems.count]));
+	if (ending.samples) {
+		buffer_add_text(&folder->out, buffer_text(&folder->text));
+		buffer_add_char(&folder->out, ' ');
+		buffer_add_decimal(&folder->out,
+				   folder->options->counts_samples ? ending.samples : ending.period,
+				   0, 0);
+		buffer_add_char(&folder->out, '\n');
 	}
-	if (!is_sorted)
-		qsort(lines, group.count, sizeof(*lines), line_compare);
-	for (size_t end = group.count, start; end; end = start) {
-		for (start = end - 1; start && lines[start - 1].rank == lines[start].rank;)
-			start--;
-		if (lines[start].rank)
-			vector_push(&folder->pending,
-				    (struct group){ group.start + start, end - start,
-						    group.level + 1, folder->text.length });
-		else
-			line_add(folder, lines, end);
-	}
+	buffer_add_char(&folder->text, ';');
+	groups_queue(folder);
 }
 
 struct error *folded_write(const struct profile *profile, const struct folded_options *options)
 {
+	const struct node *nodes = profile->nodes.items;
 	struct folder folder = { profile, options };
 	struct error *error = NULL;
 
 	names_rank(&folder);
-	for (uint32_t i = 0; i < profile->tallies.all.count; i++)
-		if (profile->origins.items[profile->tallies.all.items[i].key[KEY_ORIGIN]].event ==
-		    options->event)
-			vector_push(&folder.lines, (struct line){ 0, i });
-	if (folder.lines.count)
-		vector_push(&folder.pending, (struct group){ 0, folder.lines.count });
+	stackless_find(&folder);
+	for (uint32_t top = nodes[0].first_child; top; top = nodes[top].next_sibling)
+		if (profile->origins.items[nodes[top].label].event == options->event)
+			vector_push(&folder.next,
+				    (struct stem){ folder.origin_ranks[nodes[top].label], top,
+						   nodes[top].weight });
+	folder.text.length = 0;
+	groups_queue(&folder);
 	while (folder.pending.count && !error) {
-		group_split(&folder, folder.pending.items[--folder.pending.count]);
+		group_take(&folder, folder.pending.items[--folder.pending.count]);
 		if (folder.out.length >= WRITE_SIZE || !folder.pending.count) {
 			error = file_write(options->fd, options->name, folder.out.data,
 					   folder.out.length);
@@ -164,7 +196,10 @@ struct error *folded_write(const struct profile *profile, const struct folded_op
 	strings_free(&folder.names);
 	vector_free(&folder.ranked);
 	free(folder.origin_ranks);
-	vector_free(&folder.lines);
+	vector_free(&folder.stems);
+	vector_free(&folder.next);
+	map_free(&folder.stackless);
+	free(folder.next_stackless);
 	vector_free(&folder.pending);
 	buffer_free(&folder.text);
 	buffer_free(&folder.out);

@@ -10,6 +10,7 @@
 #define COLUMN_LIMIT (SORT_KEY_LIMIT + 4)
 /* A job takes rows until they and the stacks of their graphs come to this many. */
 #define JOB_SIZE 1024
+#define GRAPH_SIZE 32
 
 /* The table of one event. */
 struct table {
@@ -43,16 +44,12 @@ static uint32_t row_event(const struct table *table, const struct row *row)
 static bool row_is_shown(const struct table *table, const struct row *row)
 {
 	return 100 * (double)row->total.period >=
-	       table->options->least_percent * (double)event_whole(table, row_event(table, row));
+	       table->options->least_percent * (double)table->whole;
 }
 
-static bool row_has_graph(const void *context, const struct row *row)
+static bool row_has_graph(const struct table *table, const struct row *row)
 {
-	const struct table *table = context;
-
-	return row_is_shown(table, row) &&
-	       call_graph_is_shown(&table->options->graph, row,
-				   event_whole(table, row_event(table, row)));
+	return call_graph_is_shown(&table->options->graph, row, table->whole);
 }
 
 /* A name must not look like two columns. */
@@ -151,7 +148,7 @@ static void rows_format(void *context, unsigned worker, void *argument)
 
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
 		row_add(table, row, &job->out);
-		if (row->mentions)
+		if (row_has_graph(table, row))
 			call_graph_format(&table->graph, row, table->whole, &table->trees[worker],
 					  &job->out);
 	}
@@ -254,7 +251,7 @@ static struct error *table_print(struct table *table, const struct event *event,
 			size = 0;
 		}
 		vector_last(&jobs)->count++;
-		size += 1 + (row->mentions ? row->tally_count : 0);
+		size += 1 + (row_has_graph(table, row) ? GRAPH_SIZE + row->size : 0);
 	}
 	pool_run_each(options->workers, widths_measure, table, jobs.items, jobs.count,
 		      sizeof(*jobs.items));
@@ -273,7 +270,7 @@ static struct error *table_print(struct table *table, const struct event *event,
 	return text_print(NULL, &out);
 }
 
-struct error *report_print(const struct report_options *options, struct histogram *histogram,
+struct error *report_print(const struct report_options *options, const struct histogram *histogram,
 			   const struct header *header)
 {
 	const struct profile *profile = histogram->profile;
@@ -289,8 +286,6 @@ struct error *report_print(const struct report_options *options, struct histogra
 	struct error *error = NULL;
 	size_t next = 0;
 
-	if (options->graph.form != GRAPH_NONE)
-		histogram_gather(histogram, row_has_graph, &table);
 	for (size_t event = 0; event < profile->events.count && !error; event++)
 		if (profile->events.items[event].covered.samples)
 			error = table_print(&table, header->events.items[event], &next);

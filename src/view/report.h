@@ -18,4 +18,4 @@ struct report_options {
 
 /* Writes a table for each event that has samples to standard output. */
 MUST_USE struct error *report_print(const struct report_options *options,
-				    struct histogram *histogram, const struct header *header);
+				    const struct histogram *histogram, const struct header *header);
