@@ -27,6 +27,13 @@ static bool is_absence(int code)
 	return code == ENOENT || code == ENODEV || code == ENXIO || code == EOPNOTSUPP;
 }
 
+/* Every kernel has the software events, so what is absent is the cgroup's part in them. */
+static bool cgroup_is_unfit(const struct refusal *refusal)
+{
+	return refusal->is_in_cgroup && refusal->code == ENOENT &&
+	       refused_event(refusal)->attr.type == PERF_TYPE_SOFTWARE;
+}
+
 static bool kernel_leave_out(const struct refusal *refusal)
 {
 	struct event_spec *spec = refused_event(refusal);
@@ -119,7 +126,8 @@ bool refusal_work_around(const struct refusal *refusal)
 
 bool refusal_means_unsupported(const struct refusal *refusal)
 {
-	return !refusal->is_of_filter && (is_absence(refusal->code) || refusal->code == EINVAL);
+	return !refusal->is_of_filter && !cgroup_is_unfit(refusal) &&
+	       (is_absence(refusal->code) || refusal->code == EINVAL);
 }
 
 static char *denial_explain(const struct refusal *refusal)
@@ -165,6 +173,9 @@ static char *cause_explain(const struct refusal *refusal)
 {
 	struct rlimit files = { 0 };
 
+	if (cgroup_is_unfit(refusal))
+		return string_copy("its cgroup has no perf_event controller; enable any controller "
+				   "in the parent's cgroup.subtree_control");
 	switch (refusal->code) {
 	case EACCES:
 	case EPERM:

@@ -9,6 +9,7 @@ struct refusal {
 	struct counter place;
 	int code; /* an errno value */
 	bool is_of_filter;
+	bool is_in_cgroup;
 };
 
 /* Changes the event to the next best one. False if there is none. */

@@ -21,10 +21,10 @@ NAMES_FEATURE = 240
 
 
 def stacks(tool):
-    """perf shows no frame for the mark of truncation."""
+    """The user frames, without perch's mark of truncation."""
     samples = tool.samples("perf.data", "--no-inline", "--max-stack", 1000)
     return [
-        [(frame.dso, frame.symbol if "truth" in frame.dso else "") for frame in sample.frames]
+        [(f.dso, f.symbol if "truth" in f.dso else "") for f in sample.frames if f.dso[0] == "/"]
         for sample in samples
     ]
 
