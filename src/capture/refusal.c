@@ -85,6 +85,19 @@ static bool cycles_replace(const struct refusal *refusal)
 	return true;
 }
 
+/* A leader speaks for its PMU: a member's refusal would make a weak group fall apart. */
+static void guests_include(const struct refusal *refusal)
+{
+	const struct event_spec *refused = refused_event(refusal);
+
+	vector_each(spec, &refusal->list->events) {
+		bool is_fellow = spec->leader == refusal->index && spec->pmu == refused->pmu;
+
+		if (spec == refused || (is_fellow && !(spec->given & GIVEN_HOST)))
+			spec->attr.exclude_guest = false;
+	}
+}
+
 /* Drops the newest thing that perch asks for on its own, and an older kernel or a PMU may lack. */
 static bool extra_drop(const struct refusal *refusal)
 {
@@ -100,7 +113,7 @@ static bool extra_drop(const struct refusal *refusal)
 	else if (attr->ksymbol) /* 5.1 */
 		attr->ksymbol = false;
 	else if (attr->exclude_guest && !(spec->given & GIVEN_HOST))
-		attr->exclude_guest = false;
+		guests_include(refusal);
 	else
 		return false;
 	return true;

@@ -32,7 +32,12 @@ static struct error *settings_check(struct stat_settings *settings, struct invoc
 {
 	struct counts_style *style = &settings->style;
 	bool is_attached = settings->target.pids || settings->target.tids;
+	const char *first = invocation->operands[0];
 
+	if (first && (!strcmp(first, "record") || !strcmp(first, "report")))
+		return error_new("stat %s is a command of perf that perch does not have; save "
+				 "counts with -j -o FILE",
+				 first);
 	if (style->separator && style->is_json)
 		return error_new("-x and -j each choose a format; use one of them");
 	if (style->separator && (!*style->separator || strpbrk(style->separator, "\"\n")))
@@ -161,8 +166,6 @@ static void attribute_fill(const struct stat_settings *settings, const struct ta
 	attr->enable_on_exec = !target->is_attached && !settings->delay;
 	if (!(event->given & GIVEN_INHERIT))
 		attr->inherit = !settings->no_inherit;
-	if (event->given & GIVEN_MOST_PRECISE)
-		attr->precise_ip = 3;
 	event_restrict(event, settings->only_user, settings->only_kernel);
 }
 

@@ -348,11 +348,14 @@ static struct error *totals_print(struct session *session)
 	if (session->is_table)
 		counts_format_title(&session->tally, buffer_string(&subject), &session->out);
 	counts_add(session, "summary", !settings->interval);
+	locale_t usual = uselocale(session->locale);
+
 	if (session->is_table)
 		counts_format_times(&session->tally, &session->elapsed,
 				    !session->target->is_attached &&
 					    !session->target->is_system_wide,
 				    &session->out);
+	uselocale(usual);
 	return output_flush(session);
 }
 

@@ -152,9 +152,12 @@ static struct error *modifier_apply(char letter, struct event_spec *event)
 	case 'D': attr->pinned = 1; break;
 	case 'e': attr->exclusive = 1; break;
 	case 'p': attr->precise_ip++; event->given |= GIVEN_PRECISE; break;
-	case 'P': event->given |= GIVEN_MOST_PRECISE; break;
+	case 'P': attr->precise_ip = PRECISE_LIMIT; event->given |= GIVEN_MOST_PRECISE; break;
 	case 'S': event->given |= GIVEN_SAMPLE_READ; break;
 	case 'W': event->given |= GIVEN_WEAK; break;
+	case 'b':
+	case 'R':
+		return error_new("%c is a modifier of perf that perch does not have", letter);
 	default:
 		return error_new("that is no modifier; choose from u k h G H I p P S D W e");
 	}

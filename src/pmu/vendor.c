@@ -1,5 +1,7 @@
 #include "pmu/vendor.h"
 
+#include <ctype.h>
+
 #include "config.h"
 
 static const struct alias fixed_events[] = {
@@ -17,22 +19,15 @@ struct vendor {
 	bool is_intel;
 	struct library *library;
 	VECTOR(struct alias)
-		aliases; /* beside `names`; one with a topic has libpfm's name in `terms` */
+	aliases; /* beside `names`; one with a topic has libpfm's name in `terms` */
 };
-
-static const struct alias *fixed_find(struct text name)
-{
-	for (size_t i = 0; i < COUNT_OF(fixed_events); i++)
-		if (text_is_any_case(name, fixed_events[i].name))
-			return &fixed_events[i];
-	return NULL;
-}
 
 const char *vendor_fixed_terms(struct text name)
 {
-	const struct alias *fixed = fixed_find(name);
-
-	return fixed ? fixed->terms : NULL;
+	for (size_t i = 0; i < COUNT_OF(fixed_events); i++)
+		if (text_is_any_case(name, fixed_events[i].name))
+			return fixed_events[i].terms;
+	return NULL;
 }
 
 #if HAVE_LIBPFM
@@ -46,6 +41,7 @@ const char *vendor_fixed_terms(struct text name)
 	X(pfm_terminate)                                                                           \
 	X(pfm_get_pmu_info)                                                                        \
 	X(pfm_get_event_info)                                                                      \
+	X(pfm_find_event)                                                                          \
 	X(pfm_get_event_next)                                                                      \
 	X(pfm_get_event_attr_info)                                                                 \
 	X(pfm_get_os_event_encoding)
@@ -152,39 +148,58 @@ static const char *library_encode(struct vendor *vendor, const char *name)
 	return arena_string(&vendor->arena, buffer_text(&terms));
 }
 
-static void name_add(struct vendor *vendor, const pfm_pmu_info_t *pmu, const char *event,
-		     const char *mask, struct alias alias)
+/* Takes `name`, and libpfm's `spelling` of it. */
+static void name_add(struct vendor *vendor, char *name, char *spelling, const char *description)
 {
-	AUTO_FREE char *full =
-		string_format("%s::%s%s%s", pmu->name, event, *mask ? "." : "", mask);
-	char *kept = arena_string(&vendor->arena, text_lower(full));
+	struct alias alias = {
+		.name = arena_string(&vendor->arena, text_lower(name)),
+		.terms = arena_string(&vendor->arena, text_of(spelling)),
+		.topic = "libpfm4",
+		.description = description,
+	};
 
-	alias.terms = kept;
-	alias.name = kept + strlen(pmu->name) + strlen("::");
-	alias.topic = "libpfm4";
-	if (vendor->is_intel && fixed_find(text_of(alias.name)))
-		return;
 	vector_push(&vendor->names.all, alias.name);
 	vector_push(&vendor->aliases, alias);
+	free(name);
+	free(spelling);
 }
 
-static void event_add(struct vendor *vendor, const pfm_pmu_info_t *pmu, int index)
+static void event_add(struct vendor *vendor, const char *pmu, int index)
 {
+	const struct library *library = vendor->library;
 	pfm_event_info_t event = { .size = sizeof(event) };
 
-	if (vendor->library->pfm_get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
+	if (library->pfm_get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
 		return;
-	name_add(vendor, pmu, event.name, "",
-		 (struct alias){ .description = event.desc, .is_deprecated = event.equiv });
+	const char *name = event.name;
+
+	name_add(vendor, string_copy(name), string_format("%s::%s", pmu, name), event.desc);
+	/* A second name for an event has the masks of the first. */
+	if (event.equiv && !strchr(event.equiv, ':')) {
+		index = library->pfm_find_event(vector_last(&vendor->aliases)->terms);
+		if (library->pfm_get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
+			return;
+	}
 	for (int i = 0; i < event.nattrs; i++) {
 		pfm_event_attr_info_t mask = { .size = sizeof(mask) };
 
-		if (vendor->library->pfm_get_event_attr_info(index, i, PFM_OS_NONE, &mask) ==
-			    PFM_SUCCESS &&
+		if (library->pfm_get_event_attr_info(index, i, PFM_OS_NONE, &mask) == PFM_SUCCESS &&
 		    mask.type == PFM_ATTR_UMASK)
-			name_add(vendor, pmu, event.name, mask.name,
-				 (struct alias){ .description = mask.desc,
-						 .is_deprecated = event.equiv });
+			name_add(vendor, string_format("%s.%s", name, mask.name),
+				 string_format("%s::%s:%s", pmu, name, mask.name), mask.desc);
+	}
+}
+
+/* Where Intel names an event for each threshold, libpfm has one with a parameter. */
+static void thresholds_add(struct vendor *vendor)
+{
+	for (unsigned cycles = 1; cycles <= 512; cycles *= 2) {
+		name_add(vendor, string_format("frontend_retired.latency_ge_%u", cycles),
+			 string_format("frontend_retired:idq_4_bubbles:fe_thres=%u", cycles),
+			 "Instructions retired after the front end stalled for so many cycles");
+		name_add(vendor, string_format("mem_trans_retired.load_latency_gt_%u", cycles),
+			 string_format("mem_trans_retired:load_latency:ldlat=%u", cycles),
+			 "Sampled loads that took longer than so many cycles");
 	}
 }
 
@@ -202,8 +217,10 @@ static void library_load(struct vendor *vendor, const char *cpu_id)
 			continue;
 		for (int event = pmu.first_event; event >= 0;
 		     event = library->pfm_get_event_next(event))
-			event_add(vendor, &pmu, event);
+			event_add(vendor, pmu.name, event);
 	}
+	if (vendor->is_intel)
+		thresholds_add(vendor);
 }
 #else
 #define library_load(vendor, cpu_id) ((void)0)
@@ -240,10 +257,26 @@ const struct names *vendor_names(const struct vendor *vendor)
 	return &vendor->names;
 }
 
+/* libpfm's names have one dot at most, and "_" where Intel's have more. */
+static bool name_matches(struct text name, const char *candidate)
+{
+	bool has_dot = false;
+
+	for (size_t i = 0; i < name.length; i++) {
+		int letter =
+			has_dot && name.data[i] == '.' ? '_' : tolower((unsigned char)name.data[i]);
+
+		if (!candidate[i] || letter != candidate[i])
+			return false;
+		has_dot |= letter == '.';
+	}
+	return !candidate[name.length];
+}
+
 bool vendor_find(struct vendor *vendor, struct text name, struct alias *alias)
 {
 	vector_each(candidate, &vendor->aliases) {
-		if (!text_is_any_case(name, candidate->name))
+		if (!name_matches(name, candidate->name))
 			continue;
 		*alias = *candidate;
 		if (alias->topic)

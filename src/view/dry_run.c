@@ -1,6 +1,7 @@
 #include "view/dry_run.h"
 
 #include "capture/counters.h"
+#include "pmu/capabilities.h"
 #include "view/attr_text.h"
 
 static void string_add(struct buffer *out, const char *key, const char *value)
@@ -12,8 +13,10 @@ static void string_add(struct buffer *out, const char *key, const char *value)
 		buffer_add_string(out, "null");
 }
 
-static void numbers_add(struct buffer *out, const struct event_attr *attr)
+static void numbers_add(struct buffer *out, const struct header *machine,
+			const struct event_attr *attr)
 {
+	struct pmu_capabilities capabilities = pmu_capabilities_of(machine, attr);
 	const struct {
 		const char *key;
 		uint64_t value;
@@ -34,6 +37,10 @@ static void numbers_add(struct buffer *out, const struct event_attr *attr)
 		{ "sample_stack_user", attr->sample_stack_user },
 		{ "sample_max_stack", attr->sample_max_stack },
 		{ "clockid", (uint64_t)attr->clockid },
+		{ "caps_max_precise", capabilities.max_precise },
+		{ "caps_branches", capabilities.branches },
+		{ "caps_branch_counter_nr", capabilities.branch_counter_count },
+		{ "caps_branch_counter_width", capabilities.branch_counter_width },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -41,7 +48,8 @@ static void numbers_add(struct buffer *out, const struct event_attr *attr)
 }
 
 static void event_format(const struct event_list *list, const struct event_spec *event,
-			 const struct target *target, struct buffer *out)
+			 const struct target *target, const struct header *machine,
+			 struct buffer *out)
 {
 	bool takes_cpus = target->is_system_wide || event->is_system_wide;
 	struct cpu_set cpus = counters_cpus(target, event);
@@ -61,13 +69,17 @@ static void event_format(const struct event_list *list, const struct event_spec 
 	string_add(out, "filter", event->filter);
 	string_add(out, "unit", event->unit);
 	buffer_format(out, ", \"scale\": %.17g", event->scale);
-	numbers_add(out, &attr);
+	numbers_add(out, machine, &attr);
 	attr_format_flags(attr.flags, "\": ", ", \"", true, out);
 	buffer_add_string(out, "}\n");
 }
 
 void dry_run_format(const struct event_list *list, const struct target *target, struct buffer *out)
 {
+	struct header machine = { 0 };
+
+	pmus_describe(&machine);
 	vector_each(event, &list->events)
-		event_format(list, event, target, out);
+		event_format(list, event, target, &machine, out);
+	header_free(&machine);
 }
