@@ -63,6 +63,8 @@ def scratch():
             set.setenv(f"{tool}_OPTIONS", f"log_path={reports}/report", prepend=":")
         for variable in "PERF_BUILDID_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "COLUMNS":
             set.delenv(variable, raising=False)
+        for variable in "XDG_DATA_HOME", "PERCH_EVENTS_PATH", "SYSFS_PATH", "PERF_CPUID":
+            set.delenv(variable, raising=False)
         set.setenv("HOME", make_home(root))
         set.setenv("DEBUGINFOD_URLS", "")
         set.setenv("LC_ALL", "C.UTF-8")

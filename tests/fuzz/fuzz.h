@@ -47,3 +47,12 @@ static inline uint64_t fuzz_address(uint64_t number)
 {
 	return 0x1000 + 11 * number;
 }
+
+/* Makes the machine that seeds.sh writes in the home folder stand in for this one. */
+static inline void fuzz_machine(void)
+{
+	AUTO_FREE char *root = string_format("%s/machine", getenv("HOME"));
+
+	setenv("SYSFS_PATH", root, 0);
+	setenv("TRACEFS_PATH", root, 0);
+}

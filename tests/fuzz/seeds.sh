@@ -19,7 +19,24 @@ recordings() {
 	fi
 }
 
+# The machine of fuzz_machine().
+machine() {
+	rm -rf "$HOME/machine"
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from sysfs import *
+root, core = Path.home() / "machine", MACHINES["icx"].pop("cpu") | {"cpus": 0}
+make(root, "hybrid", MACHINES["icx"] | {"cpu_core": core, "imx8_ddr0": DDR | {"type": 120}})
+write(root / "events", {"sched": {"one": {"id": 1}, "two": {"id": 2}}})'
+}
+
 case $1 in
+events)
+	machine
+	printf '%s' "g{cycles:up,cpu_core/event=0x3c,name='a,b'/k,imc/open,umask=1/}:WD" >group
+	printf '%s' 'sched:*/period=2/,mem:0x10/8:w:u,topdown-retiring,LLC-load-misses,r1a8' >list ;;
+metrics)
+	machine
+	cp "$root"/data/*.json .
+	printf '%s' 'min(a\-b, d_ratio(1e3, #smt_on)) if has_event(cpu@x\=1@) else -2 % 3' >formula ;;
 text) printf '\xef\xbb\xbf0x1f 12\r\n\ncaf\xc3\xa9\n' >words ;;
 module)
 	elf plain -g1 -Wl,-z,noseparate-code,-z,ibtplt

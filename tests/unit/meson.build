@@ -4,6 +4,7 @@ unit_sources = files(
   'cfi.c',
   'demangle.c',
   'names.c',
+  'pmu.c',
   'symbols.c',
   'writer.c',
 )

@@ -1,0 +1,38 @@
+"""How long the shortest use of perch takes."""
+
+import statistics
+import subprocess
+import time
+
+from .measure import Bench, Command, Section, verdict
+
+RUNS_FACTOR = 20
+TARGET = 3
+
+
+def milliseconds(command: Command, runs: int) -> float:
+    """The median. Unlike measure(), it starts no other program, which would take as long."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def stat_row(bench: Bench) -> list[str]:
+    runs = RUNS_FACTOR * bench.runs
+    ours = milliseconds([bench.perch, "stat", "true"], runs)
+    theirs = {name: milliseconds([path, "stat", "true"], runs)
+              for name, path in bench.peers.items() if name.startswith("perf")}
+    cells = [f"{theirs[name]:.1f} ms, {theirs[name] / ours:.1f}x" if name in theirs else "skipped"
+             for name in ("perf", "perf 6.12")]
+    return ["`stat true`", f"{milliseconds(['true'], runs):.1f} ms", f"{ours:.1f} ms", *cells,
+            verdict(min(theirs.values()) >= TARGET * ours) if theirs else ""]
+
+
+SECTION = Section(
+    "startup", "Counting a command that does nothing",
+    ["command", "`true` alone", "perch", "perf", "perf 6.12", f"{TARGET} times faster"],
+    {"stat": stat_row},
+)
