@@ -38,6 +38,8 @@ struct event_attr {
 				cgroup : 1, text_poke : 1, build_id : 1, inherit_thread : 1,
 				remove_on_exec : 1, sigtrap : 1, defer_callchain : 1,
 				defer_output : 1;
+			/* Named, so that an initialiser clears them: the kernel refuses any. */
+			uint64_t future_flags : 24;
 		};
 	};
 	union {

@@ -25,6 +25,7 @@ enum choice {
 	CHOICE_NO
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best. */
 struct option {
 	char letter; /* or 0 */
 	const char *name; /* or NULL */

@@ -202,7 +202,7 @@ def test_archive_names_a_recording_of_perfs(perch, perf, build):
 def test_archive_refuses_what_cannot_work(perch, build):
     perch(*RECORD, "--no-names", busy_program(build), 20)
     assert "-o" in perch.fails("archive")
-    assert "change the input" in perch.fails("archive", "-o", "perf.data")
+    assert "the recording itself" in perch.fails("archive", "-o", "perf.data")
     assert "only a file" in perch.fails("archive", "-o", "-")
     assert "twice" in perch.fails("archive", "-i", "-", "-o", "out")
     assert os.listdir() == ["perf.data"]
