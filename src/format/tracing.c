@@ -117,6 +117,15 @@ static struct tep_event *format_find(const struct tracing *tracing, const struct
 	return map_get(&tracing->events, event->attr.config);
 }
 
+/* The library takes a field of size 0 to reach to the sample's end, even if that lies before it. */
+static int size_extend(int size, const struct tep_format_field *field)
+{
+	for (; field; field = field->next)
+		if (!field->size)
+			size = MAX_OF(size, field->offset);
+	return size;
+}
+
 void tracing_format(struct tracing *tracing, const struct event *event, const struct sample *sample,
 		    tracing_namer *namer, void *context, struct buffer *out)
 {
@@ -130,6 +139,8 @@ void tracing_format(struct tracing *tracing, const struct event *event, const st
 	bool has_text = !(format->flags & TEP_EVENT_FL_PRINTRAW) &&
 			tep_find_event_by_record(tracing->parser, &record) == format;
 
+	record.size = size_extend(record.size, format->format.common_fields);
+	record.size = size_extend(record.size, format->format.fields);
 	tracing->namer = namer;
 	tracing->namer_context = context;
 	trace_seq_reset(&tracing->text);

@@ -162,6 +162,8 @@ def test_a_hostile_print_format_gives_the_plain_fields(perch, text):
 def test_fields_outside_the_sample_are_not_read(perch):
     output, errors = trace(perch, examples.tracepoint(edit=("offset:16", "offset:2000000000")))
     assert output == "test:demo:" and "tracepoint demo is damaged" in errors
+    open_ended = examples.tracepoint(edit=("offset:8;\tsize:8", "offset:60000;\tsize:0"))
+    assert "comm= count=-5" in trace(perch, open_ended)[0]
     assert "path= state" in trace(perch, examples.tracepoint(path_at=0xFFF0))[0]
 
 
