@@ -1,11 +1,13 @@
 """record: its targets, events and outputs, and how it starts and ends."""
 
+import fcntl
 import json
 import os
 import re
 import resource
 import signal
 import subprocess
+import termios
 from pathlib import Path
 
 import pytest
@@ -241,6 +243,21 @@ def test_a_signal_ends_the_recording_and_the_command(perch, servant, number):
         assert not Path(f"/proc/{pid}").exists()
     result = perch("script")
     assert " first+" in result.stdout and result.stderr == ""
+
+
+def test_ctrl_c_on_a_terminal_reaches_the_command_once(perch):
+    script = "trap 'echo caught; sleep 0.1; exit 7' INT; echo ready; while :; do :; done"
+    keyboard, terminal = os.openpty()
+    with perch.start(
+        *RECORD, "sh", "-c", script, stdin=terminal,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    ) as recorder:
+        recorder.stdout.readline()
+        os.write(keyboard, b"\x03")
+        assert (recorder.wait(), recorder.stdout.read()) == (7, "caught\n")
+        assert "wrote perf.data" in recorder.stderr.read()
+    os.close(keyboard)
+    os.close(terminal)
 
 
 @pytest.mark.parametrize(
