@@ -15,17 +15,41 @@ struct pairs {
 	struct index index;
 };
 
-static inline uint32_t pairs_add(struct pairs *pairs, uint32_t first, uint32_t second)
+static inline bool pair_is(struct pair pair, uint32_t first, uint32_t second)
 {
-	struct probe probe = probe_of((uint64_t)first << 32 | second);
+	return pair.first == first && pair.second == second;
+}
+
+/* A pair must always come with the same hash. */
+static inline uint32_t pairs_add(struct pairs *pairs, uint64_t hash, uint32_t first,
+				 uint32_t second)
+{
+	struct probe probe = probe_of(hash);
 
 	for (uint32_t entry; index_next(&pairs->index, &probe, &entry);)
-		if (pairs->all.items[entry].first == first &&
-		    pairs->all.items[entry].second == second)
+		if (pair_is(pairs->all.items[entry], first, second))
 			return entry;
 	index_add(&pairs->index, &probe, pairs->all.count);
 	vector_push(&pairs->all, (struct pair){ first, second });
 	return (uint32_t)pairs->all.count - 1;
+}
+
+/*
+ * In a tree, a node is hashed by the labels on its path, and not by its parent's number. So all the
+ * lookups of a stack can be fetched from memory at once, instead of one after another.
+ */
+static inline uint64_t path_hash(uint64_t parent_hash, uint32_t label)
+{
+	return hash_pair(parent_hash, label);
+}
+
+static inline uint32_t pairs_add_child(struct pairs *tree, uint64_t hash, uint32_t parent,
+				       uint32_t label)
+{
+	/* A new stack's nodes are made in a row. */
+	if (parent + 1 < tree->all.count && pair_is(tree->all.items[parent + 1], parent, label))
+		return parent + 1;
+	return pairs_add(tree, hash, parent, label);
 }
 
 static inline void pairs_free(struct pairs *pairs)

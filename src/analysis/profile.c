@@ -3,6 +3,9 @@
 #include "analysis/pairs.h"
 #include "replay/trace_text.h"
 
+/* How many nodes ahead a merge fetches. */
+#define MERGE_LOOKAHEAD 16
+
 /* A tree of stacks and its tallies, while they grow. */
 struct sums {
 	struct pairs nodes; /* (parent, label) */
@@ -23,18 +26,20 @@ struct share {
 	size_t depth;
 	struct step {
 		const struct frame *frame;
-		uint32_t node;
+		uint64_t hash;
+		uint32_t label, node;
 	} path[1 + STACK_DEPTH_LIMIT + 1];
 };
 
 static void sums_start(struct sums *sums)
 {
-	pairs_add(&sums->nodes, INDEX_NONE, 0);
+	pairs_add(&sums->nodes, 0, INDEX_NONE, 0);
 }
 
-static inline void sums_add(struct sums *sums, uint32_t node, uint32_t own, struct weight weight)
+static inline void sums_add(struct sums *sums, uint64_t hash, uint32_t node, uint32_t own,
+			    struct weight weight)
 {
-	uint32_t tally = pairs_add(&sums->tallies, node, own);
+	uint32_t tally = pairs_add(&sums->tallies, hash + own, node, own);
 
 	if (tally == sums->weights.count)
 		vector_push(&sums->weights, weight);
@@ -90,26 +95,36 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 	if (share->origins.texts.count && !memcmp(&origin, &share->origin, sizeof(origin)))
 		return;
 	share->origin = origin;
-	share->path[0].node =
-		pairs_add(&share->sums.nodes, 0, origin_number(&share->origins, &origin));
+	struct step *top = share->path;
+
+	top->label = origin_number(&share->origins, &origin);
+	top->hash = path_hash(0, top->label);
+	top->node = pairs_add_child(&share->sums.nodes, top->hash, 0, top->label);
 	share->depth = 0;
 }
 
-/* Makes the path lead to the leaf of a stack of `depth` entries. */
-static inline void path_follow(struct share *share, const struct stack_entry *entries, size_t depth)
+/* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
+static inline void path_follow(struct share *share, const struct stack_entry *entries, size_t depth,
+			       uint32_t own, struct weight weight)
 {
+	struct sums *sums = &share->sums;
 	struct step *path = share->path;
 	size_t shared = 0, limit = MIN_OF(depth, share->depth);
 
 	while (shared < limit && path[shared + 1].frame == entries[depth - 1 - shared].frame)
 		shared++;
-	for (; shared < depth; shared++) {
-		const struct frame *frame = entries[depth - 1 - shared].frame;
+	for (size_t i = shared; i < depth; i++) {
+		const struct frame *frame = entries[depth - 1 - i].frame;
 
-		path[shared + 1] = (struct step){ frame, pairs_add(&share->sums.nodes,
-								   path[shared].node, frame->id) };
+		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
+		index_prefetch(&sums->nodes.index, probe_of(path[i + 1].hash));
 	}
+	index_prefetch(&sums->tallies.index, probe_of(path[depth].hash + own));
+	for (size_t i = shared; i < depth; i++)
+		path[i + 1].node = pairs_add_child(&sums->nodes, path[i + 1].hash, path[i].node,
+						   path[i + 1].label);
 	share->depth = depth;
+	sums_add(sums, path[depth].hash, path[depth].node, own, weight);
 }
 
 static void sample_take(void *context, struct worker *worker, const struct item *item,
@@ -135,13 +150,12 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		return;
 	weight_add(&totals->passed, weight);
 	origin_note(profile, worker, item, sample);
-	if (options->stacks) {
-		const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+	const struct stack *stack =
+		options->stacks ? worker_stack_uncounted(worker, item, sample) : NULL;
 
-		path_follow(share, stack->entries, MIN_OF(stack->count, options->max_stack));
-	}
-	sums_add(&share->sums, share->path[share->depth].node,
-		 worker_leaf(worker, item, sample)->id, weight);
+	path_follow(share, stack ? stack->entries : NULL,
+		    stack ? MIN_OF(stack->count, options->max_stack) : 0,
+		    worker_leaf(worker, item, sample)->id, weight);
 }
 
 struct sink profile_sink(struct profile *profile)
@@ -227,33 +241,63 @@ static void hits_count(const struct worker *worker, struct sums *sums)
 		worker->frames.all.items[i]->hits = hits[i];
 }
 
+/* A worker's tree on its way into the profile's. */
+struct merge {
+	struct sums *into;
+	struct pair *nodes; /* the worker's, but with the profile's origins */
+	const struct naming **namings; /* by frame: far less memory to jump about in */
+	uint64_t *hashes; /* for each node, in the profile */
+	uint32_t *numbers;
+};
+
+/* Works out a node's hash, and with `adds` also its number. */
+static inline void node_merge(const struct merge *merge, size_t index, bool adds)
+{
+	struct pair node = merge->nodes[index];
+	const uint32_t *labels = node.first ? merge->namings[node.second]->places : &node.second;
+	uint64_t hash = merge->hashes[node.first];
+	uint32_t number = merge->numbers[node.first];
+
+	for (uint32_t i = node.first ? merge->namings[node.second]->count : 1; i--;) {
+		hash = path_hash(hash, labels[i]);
+		if (adds)
+			number = pairs_add_child(&merge->into->nodes, hash, number, labels[i]);
+		else
+			index_prefetch(&merge->into->nodes.index, probe_of(hash));
+	}
+	merge->hashes[index] = hash;
+	merge->numbers[index] = number;
+}
+
 static void share_merge(struct profile *profile, struct sums *merged, const struct worker *worker)
 {
 	const struct share *share = worker->state;
 	const struct sums *sums = &share->sums;
-	AUTO_FREE uint32_t *numbers = memory_new(sums->nodes.all.count, sizeof(*numbers));
-	/* Far less memory to jump about in than the frames. */
+	size_t count = sums->nodes.all.count;
 	AUTO_FREE const struct naming **namings =
 		memory_new(worker->frames.all.count, sizeof(void *));
+	AUTO_FREE uint64_t *hashes = memory_new(count, sizeof(*hashes));
+	AUTO_FREE uint32_t *numbers = memory_new(count, sizeof(*numbers));
+	struct merge merge = { merged, sums->nodes.all.items, namings, hashes, numbers };
 
 	for (size_t i = 0; i < worker->frames.all.count; i++)
 		namings[i] = worker->frames.all.items[i]->memo;
-	for (size_t i = 1; i < sums->nodes.all.count; i++) {
-		struct pair node = sums->nodes.all.items[i];
-		uint32_t number = numbers[node.first];
-
-		if (!node.first)
-			number = pairs_add(&merged->nodes, 0,
-					   origin_merge(profile, share, node.second));
-		for (uint32_t j = node.first ? namings[node.second]->count : 0; j--;)
-			number = pairs_add(&merged->nodes, number, namings[node.second]->places[j]);
-		numbers[i] = number;
+	vector_each(node, &sums->nodes.all) {
+		if (!node->first)
+			node->second = origin_merge(profile, share, node->second);
+	}
+	index_reserve(&merged->nodes.index, count);
+	for (size_t i = 1; i < count + MERGE_LOOKAHEAD; i++) {
+		if (i < count)
+			node_merge(&merge, i, false);
+		if (i > MERGE_LOOKAHEAD)
+			node_merge(&merge, i - MERGE_LOOKAHEAD, true);
 	}
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i];
 
-		sums_add(merged, numbers[tally.first], namings[tally.second]->own,
-			 sums->weights.items[i]);
+		sums_add(merged, hashes[tally.first], numbers[tally.first],
+			 namings[tally.second]->own, sums->weights.items[i]);
 	}
 	events_merge(profile, share);
 }

@@ -21,18 +21,30 @@ static void index_place(struct index *index, struct index_slot slot)
 	index->slots[position] = slot;
 }
 
+static bool index_holds(size_t size, size_t count)
+{
+	return count * 3 <= size * 2;
+}
+
+void index_reserve(struct index *index, size_t count)
+{
+	struct index old = *index;
+
+	if (index_holds(index->size, count))
+		return;
+	for (index->size = 8; !index_holds(index->size, count);)
+		index->size *= 2;
+	index->slots = memory_new(index->size, sizeof(*index->slots));
+	for (size_t i = 0; i < old.size; i++)
+		if (old.slots[i].entry)
+			index_place(index, old.slots[i]);
+	free(old.slots);
+}
+
 void index_add(struct index *index, const struct probe *probe, size_t entry)
 {
-	if (UNLIKELY(++index->count * 3 > index->size * 2)) {
-		struct index old = *index;
-
-		index->size = old.size ? 2 * old.size : 8;
-		index->slots = memory_new(index->size, sizeof(*index->slots));
-		for (size_t i = 0; i < old.size; i++)
-			if (old.slots[i].entry)
-				index_place(index, old.slots[i]);
-		free(old.slots);
-	}
+	if (UNLIKELY(!index_holds(index->size, ++index->count)))
+		index_reserve(index, index->count);
 	index_place(index, (struct index_slot){ probe->hash, (uint32_t)entry + 1 });
 }
 

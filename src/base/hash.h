@@ -62,6 +62,14 @@ static inline bool index_next(const struct index *index, struct probe *probe, ui
 	return false;
 }
 
+static inline void index_prefetch(const struct index *index, struct probe probe)
+{
+	if (LIKELY(index->size))
+		__builtin_prefetch(&index->slots[probe.position & (index->size - 1)]);
+}
+
+/* Makes room for `count` entries in all. */
+void index_reserve(struct index *index, size_t count);
 void index_add(struct index *index, const struct probe *probe, size_t entry);
 /* Forgets every entry, and keeps the memory. */
 void index_clear(struct index *index);

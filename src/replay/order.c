@@ -23,6 +23,10 @@ bool order_next(struct order *order, struct ordered *next)
 	bool found = record_next(&run->records, &next->record);
 	struct cursor rest = run->records;
 
+	/* The next header is about to be read, so fetch the one that probably follows it. */
+	if (found && rest.left > 2 * next->record.size)
+		__builtin_prefetch(rest.at + 2 * next->record.size);
+
 	if (found && record_next(&rest, &following)) {
 		run->time = record_order_time(order->source.header, &following, run->time);
 		run->position += next->record.size;
