@@ -13,10 +13,16 @@ struct sums {
 	VECTOR(struct weight) weights; /* of each tally */
 };
 
+struct latest_name {
+	uint64_t time;
+	const char *comm;
+};
+
 /* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
 struct share {
 	struct sums sums;
 	struct strings origins; /* the bytes of each */
+	VECTOR(struct latest_name) names; /* of each origin */
 	struct strings traces;
 	struct buffer trace;
 	VECTOR(struct event_weights) events;
@@ -74,6 +80,14 @@ static uint32_t origin_number(struct strings *origins, const struct origin *orig
 	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
 }
 
+/* Samples of one time could come in any order, so then the names decide. */
+static inline void latest_name_offer(struct latest_name *latest, struct latest_name other)
+{
+	if (other.time > latest->time ||
+	    (other.time == latest->time && string_compare(other.comm, latest->comm) > 0))
+		*latest = other;
+}
+
 static void origin_note(const struct profile *profile, struct worker *worker,
 			const struct item *item, const struct sample *sample)
 {
@@ -101,6 +115,7 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 	top->hash = path_hash(0, top->label);
 	top->node = pairs_add_child(&share->sums.nodes, top->hash, 0, top->label);
 	share->depth = 0;
+	vector_extend(&share->names, (size_t)top->label + 1);
 }
 
 /* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
@@ -150,6 +165,8 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		return;
 	weight_add(&totals->passed, weight);
 	origin_note(profile, worker, item, sample);
+	latest_name_offer(&share->names.items[share->path[0].label],
+			  (struct latest_name){ sample->time, item->task.comm });
 	const struct stack *stack =
 		options->stacks ? worker_stack_uncounted(worker, item, sample) : NULL;
 
@@ -181,6 +198,7 @@ static void share_free(struct worker *worker)
 		return;
 	sums_free(&share->sums);
 	strings_free(&share->origins);
+	vector_free(&share->names);
 	strings_free(&share->traces);
 	buffer_free(&share->trace);
 	vector_free(&share->events);
@@ -211,6 +229,12 @@ static uint32_t origin_merge(struct profile *profile, const struct share *share,
 
 	if (number == profile->origins.count)
 		vector_push(&profile->origins, origin);
+	struct origin *merged = &profile->origins.items[number];
+	struct latest_name name = { merged->named_at, merged->comm };
+
+	latest_name_offer(&name, share->names.items[own_number]);
+	merged->named_at = name.time;
+	merged->comm = name.comm;
 	return number;
 }
 

@@ -37,7 +37,8 @@ enum origin_part {
 /* The parts that were not asked for are zero. */
 struct origin {
 	uint32_t event, pid, tid, cpu;
-	const char *comm;
+	const char *comm; /* without ORIGIN_COMM, that of its latest sample */
+	uint64_t named_at;
 	const char *trace; /* a tracepoint's fields, printable */
 };
 

@@ -84,6 +84,14 @@ def test_pid_and_tid_both_mean_the_thread(perch, perf, faults, key):
     assert found == Counter(sample.tid for sample in perf.samples(faults()))
 
 
+def test_a_thread_is_one_row_under_its_last_name(perch, perf):
+    perf("record", "-e", "minor-faults:u", "-c1", "-o", "exec.data", "sh", "-c", "exec env true")
+    assert len(counts(perch, "exec.data", "Command", "-s", "comm")) == 3
+    [thread] = counts(perch, "exec.data", "Pid:Command", "-s", "pid")
+    assert thread.endswith(":true")
+    assert_same_as_perf(perch, perf, "exec.data", "-n", "-s", "pid")
+
+
 def test_source_keys_name_the_statement(perch, faults):
     source = (WORKLOADS / "faults.c").read_text()
     line = source[:source.index("/* faults */")].count("\n") + 1
