@@ -4,7 +4,7 @@
 BUILD ?= build
 export BUILD
 
-.PHONY: all demo test lint sanitize fuzz bench install clean
+.PHONY: all demo test test-guest lint sanitize fuzz bench install clean
 .NOTPARALLEL:
 
 all:
@@ -27,6 +27,11 @@ test:
 	@$(MAKE) --no-print-directory all
 	@meson configure $(BUILD) -Dtests=enabled
 	scripts/test $(BUILD) $(PYTEST_FLAGS)
+
+# Hardware counters and whole CPUs, in QEMU. The first run downloads the guest's packages.
+test-guest:
+	@scripts/packages build test guest
+	/usr/bin/python3 -B -m pytest -q tests/guest $(PYTEST_FLAGS)
 
 lint: all
 	@scripts/packages test lint

@@ -83,4 +83,4 @@ void tally_clear(struct tally *tally, bool from_start);
 void tally_free(struct tally *tally);
 
 /* The mean count, before the event's `scale`. */
-struct value tally_value(const struct tally *tally, const struct tally_row *row, size_t series);
+struct value tally_value(const struct tally *tally, const struct tally_row *row, size_t position);

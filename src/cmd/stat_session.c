@@ -251,7 +251,7 @@ static struct error *run_wait(struct session *session, bool *is_cut_short)
 			return NULL;
 		if (event == WATCH_DEADLINE && !run->has_started) {
 			counting_start(session);
-		} else if (event == WATCH_DEADLINE) {
+		} else if (event == WATCH_DEADLINE && step) {
 			/* An interval that perch slept through becomes part of this one. */
 			tick = (now - run->start) / step + 1;
 			TRY(interval_print(session, now));

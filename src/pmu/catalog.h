@@ -44,10 +44,10 @@ struct event_name {
 typedef void catalog_visitor(void *context, const struct event_name *name);
 
 /* Visits every name of one kind; a name of several PMUs, once for each. Not for tracepoints. */
-void catalog_visit(struct catalog *catalog, enum name_kind kind, catalog_visitor *visit,
+void catalog_visit(struct catalog *catalog, enum name_kind kind, catalog_visitor *function,
 		   void *context);
 
 /* Visits the tracepoints that match two patterns, in any letter case. `config` is their id. */
 MUST_USE struct error *catalog_visit_tracepoints(struct catalog *catalog, struct tracefs *tracefs,
 						 const char *system, const char *event,
-						 catalog_visitor *visit, void *context);
+						 catalog_visitor *function, void *context);

@@ -133,8 +133,8 @@ static bool naming_term_find(const struct pmu *pmu, struct text terms, struct te
 	while (term_next(&terms, term)) {
 		if (!term->value.data && !term_is_known(pmu, term->name))
 			return true;
-		if (text_is_any_case(term->name, "event") && term->value.length &&
-		    (term->value.data[0] | 0x20) >= 'a') {
+		if (text_is_any_case(term->name, "event") && term->value.data &&
+		    term->value.length && (term->value.data[0] | 0x20) >= 'a') {
 			term->name = term->value;
 			return true;
 		}

@@ -36,5 +36,5 @@ typedef struct value expression_oracle(void *context, enum question question, co
 /* The expression belongs to `arena`. */
 MUST_USE struct error *expression_parse(const char *text, struct arena *arena,
 					const struct expression **expression);
-struct value expression_evaluate(const struct expression *expression, expression_oracle *oracle,
+struct value expression_evaluate(const struct expression *node, expression_oracle *oracle,
 				 void *context);

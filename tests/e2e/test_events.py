@@ -207,7 +207,8 @@ def test_a_split_field_and_a_parameter(perch, machines):
 
 
 def test_record_takes_terms_for_each_event(perch):
-    events = "cs/period=7,name='a,b'/,faults/freq=99,call-graph=dwarf,stack-size=512/,cs/max-stack=3/"
+    events = ("cs/period=7,name='a,b'/,faults/freq=99,call-graph=dwarf,stack-size=512/,"
+              "cs/max-stack=3/")
     first, second, third = dry_run(perch, "-c", "5", "-e", events, command="record")
     assert (first["name"], first["sample_period"], first["sample_type"] & 0x20) == ("a,b", 7, 0)
     assert (second["sample_freq"], second["freq"], second["sample_stack_user"]) == (99, 1, 512)
@@ -216,9 +217,10 @@ def test_record_takes_terms_for_each_event(perch):
 
 def test_tracepoints_with_wildcards_and_filters(perch, tmp_path):
     sysfs.write(tmp_path / "events", {
-        "enable": 0, "sched": {"one": {"id": 7}, "two": {"id": 8}, "enable": 0}, "k": {"u": {"id": 9}}})
-    found = dry_run(perch, "-e", "k:u:k", "-e", "SCHED:*/period=2/u", "--filter", "a", "--filter", "b",
-                    command="record", env={"TRACEFS_PATH": tmp_path})
+        "enable": 0, "sched": {"one": {"id": 7}, "two": {"id": 8}, "enable": 0},
+        "k": {"u": {"id": 9}}})
+    found = dry_run(perch, "-e", "k:u:k", "-e", "SCHED:*/period=2/u", "--filter", "a",
+                    "--filter", "b", command="record", env={"TRACEFS_PATH": tmp_path})
     assert [(event["name"], event["config"], event["filter"]) for event in found] == [
         ("k:u:k", 9, None), ("sched:one/period=2/u", 7, "(a) && (b)"),
         ("sched:two/period=2/u", 8, "(a) && (b)")]
@@ -324,7 +326,8 @@ def test_every_table_of_perf_loads(perch, machines, tables, tmp_path, architectu
         (tmp_path / "mapfile.csv").write_text(f"Any-1-1,v1,{os.path.relpath(folder)},core")
         result = perch("list", "--json", "metric", "*", env=env)
         assert not re.sub(".*has nothing.*\n", "", result.stderr)
-        entries = [entry for path in folder.glob("*.json") for entry in json.loads(path.read_text())]
+        entries = [entry for path in folder.glob("*.json")
+                   for entry in json.loads(path.read_text())]
         expected = {entry["MetricName"] for entry in entries if isinstance(entry, dict)
                     and "MetricName" in entry and not entry.keys() & {"Unit", "Compat"}}
         assert {metric["MetricName"] for metric in json.loads(result.stdout)} >= expected

@@ -268,7 +268,8 @@ def test_metrics_are_computed(perch, writer, metrics):
                   pick="min(A, B) if A > B & has_event(cs) else 0", later="none + 1",
                   machine="#num_cpus_online * 100 + #num_packages * 10 + source_count(A)",
                   seconds="duration_time > 0 & duration_time < 1000")
-    [found] = objects(perch("stat", "-j", "--metric-only", "-M", "mine", writer, 25, env=env).stderr)
+    result = perch("stat", "-j", "--metric-only", "-M", "mine", writer, 25, env=env)
+    [found] = objects(result.stderr)
     assert {name: value if "<" in value else float(value) for name, value in found.items()} == dict(
         ratio=2.5, twice=5, none="<division by zero>", safe=0, pick=10, later="<division by zero>",
         machine=211, seconds=1)
@@ -284,7 +285,8 @@ def test_a_metric_has_a_unit_and_a_threshold(perch, writer, metrics):
         line = objects(perch("stat", "-j", "-M", "share", writer, writes, env=env).stderr)[0]
         assert (float(line["metric-value"]), line["metric-unit"], line["metric-threshold"]) == (
             writes / 2, "%  share", verdict)
-    assert re.search(r"# +25.00 %  share +\(over", perch("stat", "-Mshare", writer, 50, env=env).stderr)
+    table = perch("stat", "-M", "share", writer, 50, env=env).stderr
+    assert re.search(r"# +25.00 %  share +\(over", table)
 
 
 @pytest.mark.parametrize("formulas, message", [

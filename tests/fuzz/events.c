@@ -10,6 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	fuzz_machine();
 	/* The sources of names are kept, because reading them costs more than parsing. */
 	list.events.count = 0;
+	list.is_probing = size % 16; /* suggestions are slow too */
 	arena_free(&list.arena);
 	error_free(event_list_parse(&list, text));
 	for (size_t i = 0; i < list.events.count; i++) {

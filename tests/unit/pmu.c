@@ -148,8 +148,8 @@ Test(tally, scales_each_counter_and_derives_ratios)
 
 	setenv("SYSFS_PATH", "/nonexistent", 1);
 	cr_assert_null(event_list_parse(&list, "cycles,instructions,instructions:u"));
-	vector_each(spec, &list.events)
-		vector_push(&counters.events, (struct opened_event){ spec });
+	for (size_t i = 0; i < 3; i++)
+		vector_push(&counters.events, (struct opened_event){ &list.events.items[i] });
 	vector_push(&counters.events.items[0].counters, counter_fake(0, 100, 1000, 250));
 	vector_push(&counters.events.items[0].counters, counter_fake(1, 600, 1000, 1000));
 	vector_push(&counters.events.items[1].counters, counter_fake(0, 1500, 1000, 500));

@@ -1,0 +1,29 @@
+"""The guests. Each boots once for a file of tests, since only one should run at a time."""
+
+import functools
+import sys
+
+import pytest
+
+from guest import ARM64, ROOT, boot, prepare
+
+sys.path.append(str(ROOT / "tests" / "e2e"))  # for its parsers
+
+# Those on which whole CPUs are measured.
+ARCHITECTURES = [ARM64]
+
+prepared = functools.cache(prepare)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """One arm64 CPU that takes a nanosecond for each instruction, so that counts are exact."""
+    with boot(ARM64, prepared(ARM64), "-smp 1 -icount shift=0") as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES, ids=lambda each: each.debian)
+def machine(request):
+    """Four CPUs: two cores with two threads each."""
+    with boot(request.param, prepared(request.param), "-smp 4,cores=2,threads=2") as guest:
+        yield guest

@@ -1,0 +1,201 @@
+"""Builds perch for another machine, boots that in QEMU, and runs commands in it.
+
+Everything is kept in one folder for each architecture: Debian's packages, the root file system
+that they make, and the build. The guest has no network. Its root is that file system, read-only.
+"""
+
+import contextlib
+import os
+import re
+import select
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+TIMEOUT = 900  # for a boot or a command, on a busy host
+
+
+@dataclass(frozen=True)
+class Architecture:
+    debian: str
+    cpu: str  # as in a GNU triplet
+    kernel: str  # a package that depends on one
+    qemu: str
+    console: str
+    bus: str  # the kind of virtio device, and the kernel's module for it
+    bus_module: str
+
+    @property
+    def triplet(self) -> str:
+        return f"{self.cpu}-linux-gnu"
+
+
+ARM64 = Architecture(
+    "arm64", "aarch64", "linux-image-arm64", "qemu-system-aarch64 -M virt -cpu cortex-a72",
+    "ttyAMA0", "device", "virtio_mmio",
+)
+
+
+def run(*command: str | Path, cwd: Path | None = None, input: str = "") -> str:
+    result = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def libraries() -> list[str]:
+    """Those that the project's list of packages names for building."""
+    group = (ROOT / "packages.txt").read_text().split("[build]")[1].split("[")[0]
+    return [name for name in group.split() if name.endswith("-dev")]
+
+
+def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[Path]:
+    """Downloads with an apt state of its own, which leaves the host's alone."""
+    for folder in "lists/partial", "archives/partial":
+        (state / folder).mkdir(parents=True, exist_ok=True)
+    (state / "status").touch()
+    settings = {
+        "APT::Architecture": architecture.debian, "APT::Architectures": architecture.debian,
+        "Dir::State": state, "Dir::State::status": state / "status", "Dir::Cache": state,
+    }
+    options = [f"-o{name}={value}" for name, value in settings.items()]
+    # One unreachable source fails the update, and the packages may well come from another.
+    subprocess.run(["apt-get", *options, "-qq", "update"], capture_output=True)
+    run("apt-get", *options, "install", "-y", "--download-only", "--no-install-recommends",
+        *packages)
+    # The kernel alone, without the tools that would install it.
+    kernel = re.findall(r"Depends: (linux-image\S+)",
+                        run("apt-cache", *options, "depends", architecture.kernel))
+    run("apt-get", *options, "download", *kernel, cwd=state / "archives")
+    return sorted((state / "archives").glob("*.deb"))
+
+
+def make_root(architecture: Architecture, folder: Path) -> Path:
+    root, stamp = folder / "root", folder / "packages"
+    packages = ["busybox-static", "linux-perf", *libraries()]
+    if stamp.exists() and stamp.read_text().split() == packages:
+        return root
+    for stale in root, folder / "apt":
+        shutil.rmtree(stale, ignore_errors=True)
+    for package in fetch(architecture, folder / "apt", packages):
+        run("dpkg-deb", "-x", package, root)
+    shutil.rmtree(folder / "apt")
+    # The cross-linker would follow these out of the root.
+    for link in root.rglob("*.so"):
+        if link.is_symlink() and (target := link.readlink()).is_absolute():
+            link.unlink()
+            link.symlink_to(os.path.relpath(root / target.relative_to("/"), link.parent))
+    for name in "proc", "sys", "dev", "tmp", "share", "usr/local/bin":
+        (root / name).mkdir(parents=True, exist_ok=True)
+    stamp.write_text("\n".join(packages))
+    return root
+
+
+def make_initramfs(architecture: Architecture, root: Path, path: Path) -> None:
+    """Busybox, `init`, and the modules for 9p, numbered in the order in which they load."""
+    files = {module.stem.split(".")[0].replace("-", "_"): module
+             for module in root.glob("lib/modules/*/kernel/**/*.ko*")}
+    wanted = ["virtio", "virtio_ring", *architecture.bus_module.split(), "netfs", "fscache",
+              "9pnet", "9pnet_virtio", "9p"]
+    with tempfile.TemporaryDirectory() as name:
+        shutil.copy(root / "bin/busybox", name)
+        shutil.copy(HERE / "init", name)
+        for number, module in enumerate(files[each] for each in wanted if each in files):
+            shutil.copy(module, f"{name}/{number:02}-{module.name}")
+        run("cpio", "--quiet", "-o", "-H", "newc", "-F", path, cwd=Path(name),
+            input="\n".join(os.listdir(name)))
+
+
+def build(architecture: Architecture, root: Path, folder: Path) -> None:
+    """Puts perch and the workloads in the root."""
+    triplet, programs = architecture.triplet, root / "usr/local/bin"
+    compiler = [f"{triplet}-gcc", f"--sysroot={root}"]
+    if not (folder / "build/build.ninja").exists():
+        (folder / "cross.ini").write_text(f"""
+[binaries]
+c = {compiler}
+ar = '{triplet}-ar'
+pkgconfig = 'pkgconf'
+[properties]
+sys_root = '{root}'
+pkg_config_libdir = ['{root}/usr/lib/{triplet}/pkgconfig', '{root}/usr/share/pkgconfig']
+[host_machine]
+system = 'linux'
+cpu_family = '{architecture.cpu}'
+cpu = '{architecture.cpu}'
+endian = 'little'
+""")
+        run("meson", "setup", folder / "build", ROOT, "--cross-file", folder / "cross.ini",
+            "-Dtests=disabled", "-Dwerror=true", "-Ddebug=false")
+    run("ninja", "-C", folder / "build", "perch")
+    shutil.copy(folder / "build/perch", programs)
+    run(*compiler, "-O2", "-g", "-fomit-frame-pointer", "-pthread",
+        ROOT / "tests/workloads/truth.c", "-o", programs / "truth")
+    for source in HERE.glob(f"*-{architecture.debian}.S"):
+        run(*compiler, "-static", "-nostdlib", source, "-o", programs / source.name.split("-")[0])
+
+
+def prepare(architecture: Architecture) -> Path:
+    folder = ROOT / os.environ.get("BUILD", "build") / "guest" / architecture.debian
+    root = make_root(architecture, folder)
+    make_initramfs(architecture, root, folder / "initramfs")
+    build(architecture, root, folder)
+    return folder
+
+
+class Guest:
+    """A running machine. The folder `share` is /share inside it."""
+
+    def __init__(self, qemu: subprocess.Popen[bytes], share: Path):
+        self.qemu, self.share = qemu, share
+        self.await_prompt()
+
+    def await_prompt(self) -> None:
+        assert self.qemu.stdout
+        console, deadline = b"", time.monotonic() + TIMEOUT
+        while b"guest is ready" not in console:
+            ready, _, _ = select.select([self.qemu.stdout], [], [],
+                                        max(0, deadline - time.monotonic()))
+            more = os.read(self.qemu.stdout.fileno(), 65536) if ready else b""
+            if not more:
+                raise RuntimeError(f"the guest stopped:\n{console.decode(errors='replace')}")
+            console += more
+
+    def __call__(self, script: str, status: int = 0) -> subprocess.CompletedProcess[str]:
+        """Runs a shell script as root, in /tmp."""
+        assert self.qemu.stdin
+        (self.share / "script").write_text(script)
+        os.write(self.qemu.stdin.fileno(), b"\n")
+        self.await_prompt()
+        code, stdout, stderr = ((self.share / name).read_text(errors="replace")
+                                for name in ("status", "stdout", "stderr"))
+        assert int(code) == status, f"{script} ended with {code}{stderr}"
+        return subprocess.CompletedProcess(script, status, stdout, stderr)
+
+
+@contextlib.contextmanager
+def boot(architecture: Architecture, folder: Path, options: str) -> Iterator[Guest]:
+    """`folder` is from prepare(), and `options` are further ones for QEMU."""
+    with tempfile.TemporaryDirectory() as share:
+        command: list[str | Path] = [
+            *shlex.split(f"{architecture.qemu} {options}"), "-m", "768", "-nic", "none",
+            "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot",
+            "-kernel", next(folder.glob("root/boot/vmlinuz-*")), "-initrd", folder / "initramfs",
+            "-append", f"console={architecture.console} quiet panic=-1 cryptomgr.notests",
+        ]
+        for tag, path in ("root", f"{folder}/root,readonly=on"), ("share", share):
+            command += ["-fsdev", f"local,id={tag},security_model=none,path={path}",
+                        "-device", f"virtio-9p-{architecture.bus},fsdev={tag},mount_tag={tag}"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT) as qemu:
+            try:
+                yield Guest(qemu, Path(share))
+            finally:
+                qemu.kill()

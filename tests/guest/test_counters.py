@@ -1,0 +1,58 @@
+"""Hardware counters, on QEMU's emulated arm64 PMU."""
+
+import json
+
+import pytest
+
+from counting import counts, objects, rows
+from harness import parse_report, parse_script, share
+
+LOOP = 200_000_004  # instructions
+
+
+def test_a_loop_gives_its_instructions(exact):
+    table = rows(exact("perch stat -x, -e '{cycles,instructions}:u,inst_retired:u' loop").stderr)
+    assert [int(row[0]) for row in table] == [LOOP] * 3
+    assert table[1][4:] == ["100.00", "1.00", "insn per cycle"]
+
+
+def test_the_default_events(exact):
+    text = exact("perch stat loop").stderr
+    assert "GHz" in text and "insn per cycle" in text
+    assert "cycles" in exact("perch list hw").stdout
+
+
+@pytest.mark.parametrize("form", ["{}", "{{{}}}:W"], ids=["apart", "weak group"])
+def test_twelve_events_multiplex_and_scale(exact, form):
+    events = form.format(",".join(["instructions:u", "cycles:u"] * 6))
+    table = rows(exact(f"perch stat -x, -e '{events}' loop").stderr)
+    assert [int(row[0]) for row in table] == pytest.approx([LOOP] * 12, rel=0.05)
+    assert all(30 < float(row[4]) < 90 for row in table)
+
+
+def test_counts_can_be_left_unscaled(exact):
+    events = ",".join(["instructions:u"] * 12)
+    for row in rows(exact(f"perch stat -x, --no-scale -e {events} loop").stderr):
+        assert int(row[0]) == pytest.approx(LOOP * float(row[4]) / 100, rel=0.05)
+
+
+def test_a_metric_too_large_for_a_group(exact):
+    events = [f"inst_retired@config2\\={number}@u" for number in range(9)]
+    (exact.share / "m.json").write_text(json.dumps(
+        [{"MetricName": "mean", "MetricExpr": f"({' + '.join(events)}) / 9"}]))
+    script = "PERCH_EVENTS_PATH=/share/m.json perch stat -j --metric-only -M mean loop"
+    assert float(objects(exact(script).stderr)[0]["mean"]) == pytest.approx(LOOP, rel=0.05)
+
+
+def test_a_delay_counts_all_the_rest(exact):
+    found = counts(exact("perch stat -x, -D 50 -e instructions:u loop").stderr)
+    assert found["instructions:u"] == pytest.approx(LOOP - 50e6, rel=0.05)
+
+
+def test_record_finds_heavy(exact):
+    exact("perch record -g -e cycles truth split")
+    [table] = parse_report(exact("perch report --stdio -g none").stdout)
+    samples = parse_script(exact("perch script").stdout)
+    assert table.event == "cycles"
+    assert table.symbol("heavy")["Children"] == pytest.approx(75, abs=4)
+    assert share(samples, lambda sample: "main" in sample.symbols) > 98
