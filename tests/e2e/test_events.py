@@ -30,13 +30,13 @@ def tables():
     """perf's own tables. Unpacking them is slow, so they are kept."""
     if path := os.environ.get("PERF_TABLES"):
         return Path(path)
-    kept = ROOT / "build" / "perf-tables"
+    kept = ROOT / "build" / "event-tables"
     if not kept.exists():
         if not ARCHIVE.exists():
             pytest.skip("install linux-source-6.12, or name pmu-events/arch in PERF_TABLES")
         kept.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
-            run("tar", "-xf", ARCHIVE, "--strip-components=4", "-C", folder, "--occurrence",
+            run("tar", "-xf", ARCHIVE, "--strip-components=4", "-C", folder,
                 "linux-source-6.12/tools/perf/pmu-events/arch", timeout=600)
             shutil.move(f"{folder}/arch", kept)
     return kept
