@@ -67,16 +67,41 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 	return (struct words){ i < chain.count ? chain.bytes + 8 * i : NULL, chain.count - i };
 }
 
+/* With `--call-graph lbr`, the branches are the calls in user code that have not returned. */
+static bool branches_are_calls(const struct stack_input *input)
+{
+	return input->sample->branches.count &&
+	       input->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK;
+}
+
+/* The innermost call's target stands for the leaf, as in perf. */
+static void calls_add(struct stack *stack, const struct stack_input *input)
+{
+	struct frame_finder finder =
+		frame_finder_of(input->frames, input->view, PERF_RECORD_MISC_USER);
+	struct words branches = input->sample->branches;
+
+	for (size_t i = 0; i <= branches.count / 3 && stack->count < STACK_DEPTH_LIMIT; i++) {
+		uint64_t address = words_at(branches, i ? 3 * (i - 1) : 1);
+
+		stack->entries[stack->count++] =
+			(struct stack_entry){ frame_find(finder, address), address, false, !i };
+	}
+}
+
 void stack_build(struct stack *stack, const struct stack_input *input)
 {
-	bool unwinds = unwind_is_possible(input);
+	bool unwinds = unwind_is_possible(input), has_calls = branches_are_calls(input);
 
 	stack->count = 0;
 	stack->end = STACK_AS_RECORDED;
-	struct words user = chain_add(stack, input, input->sample->callchain, input->mode, unwinds);
+	struct words user = chain_add(stack, input, input->sample->callchain, input->mode,
+				      unwinds || has_calls);
 
 	if (unwinds)
 		stack->end = unwind(stack, input, input->deferred.count ? input->deferred : user);
+	else if (has_calls)
+		calls_add(stack, input);
 	else if (input->deferred.count)
 		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
 	if (stack_is_truncated(stack))
