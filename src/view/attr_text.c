@@ -32,6 +32,7 @@ enum style {
 	STYLE_DECIMAL,
 	STYLE_HEX,
 	STYLE_BITS,
+	STYLE_SAMPLE_BITS,
 	STYLE_FLAGS,
 	STYLE_TYPE,
 	STYLE_CONFIG,
@@ -47,7 +48,7 @@ static const struct field {
 	{ "size", FIELD(size) },
 	{ "config", FIELD(config), STYLE_CONFIG },
 	{ "{ sample_period, sample_freq }", FIELD(sample_period) },
-	{ "sample_type", FIELD(sample_type), STYLE_BITS, SAMPLE_NAMES },
+	{ "sample_type", FIELD(sample_type), STYLE_SAMPLE_BITS },
 	{ "read_format", FIELD(read_format), STYLE_BITS, READ_NAMES },
 	{ NULL, FIELD(flags), STYLE_FLAGS },
 	{ "{ wakeup_events, wakeup_watermark }", FIELD(wakeup_events) },
@@ -86,6 +87,23 @@ static void bits_format(const char *names, uint64_t bits, struct buffer *out)
 		buffer_add_string(out, "UNKNOWN");
 }
 
+/* perf lists a few of them out of order. */
+static void sample_bits_format(uint64_t bits, struct buffer *out)
+{
+	static const uint64_t turns[] = {
+		PERF_SAMPLE_WEIGHT - 1,
+		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR,
+		PERF_SAMPLE_DATA_SRC,
+		UINT64_MAX,
+	};
+
+	for (size_t i = 0; i < COUNT_OF(turns); bits &= ~turns[i++]) {
+		bits_format(SAMPLE_NAMES, bits & turns[i], out);
+		if (bits & turns[i] && bits & ~turns[i])
+			buffer_add_char(out, '|');
+	}
+}
+
 void attr_format_flags(uint64_t flags, const char *equals, const char *separator, bool with_zeros,
 		       struct buffer *out)
 {
@@ -104,6 +122,8 @@ static void value_format(const struct event_attr *attr, const struct field *fiel
 {
 	if (field->style == STYLE_BITS)
 		bits_format(field->names, value, out);
+	else if (field->style == STYLE_SAMPLE_BITS)
+		sample_bits_format(value, out);
 	else if (field->style == STYLE_HEX || field->style == STYLE_CONFIG)
 		buffer_format(out, "%#" PRIx64, value);
 	else
