@@ -87,6 +87,8 @@ static struct error *records_inspect(struct reader *reader, bool dumps, struct t
 		if (out.length >= PRINT_SIZE)
 			TRY(command_print(&out));
 	}
+	tally->total += reader_compressed_count(reader);
+	tally->by_type[RECORD_COMPRESSED] += reader_compressed_count(reader);
 	tally_format(tally, header, &out);
 	return command_print(&out);
 }

@@ -134,3 +134,20 @@ size_t damage_skip(const struct header *header, struct stored stored, bool *foun
 	}
 	return stored.is_last ? stored.size : stored.size - MIN_OF(stored.size, RECORD_HEADER_SIZE);
 }
+
+bool record_swallows_others(const struct header *header, const struct record *record)
+{
+	struct stored rest = { record->bytes, record->size, .is_last = true };
+	const uint8_t *fields_end = record->bytes + RECORD_HEADER_SIZE;
+	bool found;
+
+	/* A sample may hold a copy of anything, records too. */
+	if (record->type == PERF_RECORD_SAMPLE) {
+		const struct event *event = header_event_of(header, record);
+
+		if (event)
+			fields_end = sample_end(event, record);
+	}
+	damage_skip(header, stored_after(rest, (size_t)(fields_end - record->bytes)), &found);
+	return found;
+}

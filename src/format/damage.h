@@ -37,6 +37,12 @@ static inline enum verdict record_judge(struct stored stored, struct record *rec
 bool record_seems_cut(struct stored stored);
 
 /*
+ * Whether a record of the kernel's, or the end of a round, has other records where its own fields
+ * end. Its size is damaged then. This is slow.
+ */
+bool record_swallows_others(const struct header *header, const struct record *record);
+
+/*
  * Looks for the first place at which several believable records follow one another. Returns how
  * many bytes can be skipped, and sets `found` if a record starts there.
  */

@@ -58,6 +58,9 @@ static void descriptions_decode(struct header *header, struct cursor *in)
 
 		if (!event && count == header->events.count)
 			event = header->events.items[i];
+		/* These stand in for the attribute's own, if those are damaged. */
+		for (size_t k = 0; event && ids && k < id_count; k++)
+			error_free(header_add_id(header, event, load_u64(ids + 8 * k)));
 		name_offer(header, event, name);
 	}
 }
@@ -305,6 +308,28 @@ static void feature_apply(struct header *header, uint64_t feature, struct cursor
 		buffer_add(header_set_feature(header, (enum feature)feature), in->at, in->left);
 }
 
+/* perf puts the formats after the record, and simpleperf inside it, after their size. */
+static void formats_apply(struct header *header, const struct record *record, bool settled)
+{
+	size_t own_size = load_u16(record->bytes + 6);
+	struct cursor in = record_body(record);
+
+	cursor_bytes(&in, own_size < record->size ? own_size - RECORD_HEADER_SIZE : 4);
+	feature_apply(header, FEATURE_TRACING_DATA, &in, settled);
+}
+
+/* simpleperf opens its events again for a CPU that comes online. */
+static struct error *ids_apply(struct header *header, struct cursor *in)
+{
+	for (uint64_t count = cursor_u64(in); count && in->left >= 16; count--) {
+		uint64_t index = cursor_u64(in), id = cursor_u64(in);
+
+		if (index < header->events.count)
+			TRY(header_add_id(header, header->events.items[index], id));
+	}
+	return NULL;
+}
+
 struct error *features_apply_record(struct header *header, const struct record *record,
 				    bool settled)
 {
@@ -323,9 +348,11 @@ struct error *features_apply_record(struct header *header, const struct record *
 		feature_apply(header, cursor_u64(&in), &in, settled);
 		break;
 	case RECORD_TRACING_DATA:
-		cursor_bytes(&in, load_u16(record->bytes + 6) - RECORD_HEADER_SIZE);
-		feature_apply(header, FEATURE_TRACING_DATA, &in, settled);
+	case RECORD_SIMPLEPERF_TRACING_DATA:
+		formats_apply(header, record, settled);
 		break;
+	case RECORD_SIMPLEPERF_EVENT_ID:
+		return ids_apply(header, &in);
 	case RECORD_BUILD_ID:
 		build_id_apply(header, record);
 		break;

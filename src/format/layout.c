@@ -9,6 +9,8 @@
 
 #define ATTR_SIZE_LIMIT 4096
 #define EVENT_TYPE_SIZE 72
+/* No file has this much before its records, or in its features. */
+#define DESCRIPTION_SIZE_LIMIT (1024 * MIB)
 
 struct layout {
 	struct stream *stream;
@@ -223,16 +225,49 @@ static struct error *features_read(struct layout *layout)
 	return NULL;
 }
 
+/* The table of features lies where the header says that the records end, unless that is wrong. */
+static struct error *table_check(struct layout *layout, bool *is_there)
+{
+	const struct file_header *fields = &layout->fields;
+	uint64_t start = fields->data.offset + fields->data.size;
+	uint64_t size =
+		sizeof(struct file_section) * (size_t)__builtin_popcountll(fields->features[0]);
+	AUTO_BUFFER struct buffer bytes = { 0 };
+	struct cursor in;
+	int votes = 0;
+
+	TRY(section_read(layout, (struct file_section){ start, size }, &bytes, &in));
+	while (in.left) {
+		struct file_section section = section_decode(layout, &in);
+
+		if (section.offset - start >= DESCRIPTION_SIZE_LIMIT ||
+		    section.size >= DESCRIPTION_SIZE_LIMIT)
+			votes--;
+		else if (section.size)
+			votes++;
+	}
+	*is_there = votes >= 0;
+	return NULL;
+}
+
 /* Says how far the records go, and reads the features that follow them if the file has any. */
 static struct error *data_measure(struct layout *layout, bool has_preamble)
 {
 	const struct file_header *fields = &layout->fields;
 	struct stream *stream = layout->stream;
-	bool has_features = fields->features[0];
+	bool has_features = fields->features[0], is_sound;
 
+	TRY(table_check(layout, &is_sound));
+	is_sound &= fields->data.offset < layout->file_size + DESCRIPTION_SIZE_LIMIT;
+	is_sound |= !fields->data.size;
 	stream->offset = MIN_OF(fields->data.offset, layout->file_size);
+	/* A preamble confirms the offset. Otherwise, records usually follow the attributes. */
+	if (!is_sound && !has_preamble)
+		stream->offset = MIN_OF(stream->offset, fields->attrs.offset + fields->attrs.size);
 	stream->size = layout->file_size - stream->offset;
-	if (has_preamble ? !has_features : !fields->data.size) {
+	if (!is_sound) {
+		stream->unfinished = "has lost the place of its header features, which are missing";
+	} else if (has_preamble ? !has_features : !fields->data.size) {
 		stream->unfinished =
 			"was not finished by its recorder, so the last moments and the "
 			"closing header features are missing";

@@ -170,9 +170,12 @@ static struct error *reader_start(struct reader *reader, const char *path)
 	vector_each(stream, &reader->streams)
 		reader->total_size += (*stream)->size;
 	struct stream *first = reader->streams.items[0];
+	/* As pipes do, simpleperf's files keep the formats of tracepoints among the records. */
+	bool describes_in_records =
+		reader->is_pipe_format || !reader->header.features[FEATURE_EVENT_DESC].present;
 
 	TRY(stream_start(first, &reader->resident));
-	while (reader->is_pipe_format && !first->is_settled && !first->is_done &&
+	while (describes_in_records && !first->is_settled && !first->is_done &&
 	       reader->resident < DESCRIPTION_SIZE_LIMIT)
 		TRY(stream_read(first, DELIVERY_SIZE, &reader->early));
 	first->is_settled = true;
@@ -234,6 +237,15 @@ struct reader_layout reader_layout(const struct reader *reader)
 		return (struct reader_layout){ .is_pipe = true };
 	fstat(first->fd, &status);
 	return (struct reader_layout){ false, first->offset, first->size, status.st_mtime };
+}
+
+uint64_t reader_compressed_count(const struct reader *reader)
+{
+	uint64_t count = 0;
+
+	vector_each(stream, &reader->streams)
+		count += (*stream)->compressed_count;
+	return count;
 }
 
 double reader_progress(const struct reader *reader)

@@ -43,5 +43,8 @@ MUST_USE struct error *reader_next(struct reader *reader, struct record *record,
 /* The second gives runs, for putting in time order. */
 struct run_source reader_source(struct reader *reader);
 
+/* How many COMPRESSED and COMPRESSED2 records have been replaced by their contents. */
+uint64_t reader_compressed_count(const struct reader *reader);
+
 /* The share of the input that has been read, from 0 to 1, or a negative number for a pipe. */
 double reader_progress(const struct reader *reader);

@@ -38,6 +38,8 @@ enum {
 	RECORD_TYPE_LIMIT,
 	/* simpleperf's own. */
 	RECORD_SIMPLEPERF_FIRST = 32769,
+	RECORD_SIMPLEPERF_EVENT_ID = 32774,
+	RECORD_SIMPLEPERF_TRACING_DATA = 32777,
 	RECORD_SIMPLEPERF_LAST = 32779,
 };
 
@@ -70,7 +72,9 @@ static inline uint64_t record_payload_size(const uint8_t *bytes, uint32_t type, 
 		return 0;
 	if (type == RECORD_AUXTRACE && header_size >= RECORD_HEADER_SIZE + 8)
 		return MIN_OF(load_u64(bytes + RECORD_HEADER_SIZE), (uint64_t)INT64_MAX);
-	if (type == RECORD_TRACING_DATA && header_size >= RECORD_HEADER_SIZE + 4)
+	/* Old simpleperf keeps the formats inside the record. */
+	if (type == RECORD_TRACING_DATA && header_size >= RECORD_HEADER_SIZE + 4 &&
+	    header_size <= RECORD_HEADER_SIZE + 8)
 		return load_u32(bytes + RECORD_HEADER_SIZE);
 	return 0;
 }

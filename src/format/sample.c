@@ -124,7 +124,9 @@ static inline void origin_decode(struct cursor *in, uint64_t type, struct sample
 	out->cpu = type & PERF_SAMPLE_CPU ? (uint32_t)cursor_u64(in) : SAMPLE_UNKNOWN;
 }
 
-bool sample_decode(const struct event *event, const struct record *record, struct sample *out)
+/* Returns what is left of the record. */
+static inline struct cursor fields_decode(const struct event *event, const struct record *record,
+					  struct sample *out)
 {
 	const uint64_t common = (PERF_SAMPLE_BRANCH_STACK - 1) | PERF_SAMPLE_IDENTIFIER;
 	const struct event_attr *attr = &event->attr;
@@ -148,7 +150,20 @@ bool sample_decode(const struct event *event, const struct record *record, struc
 	}
 	if (type & ~common)
 		rare_fields_decode(&in, attr, out);
-	return !in.overrun;
+	return in;
+}
+
+bool sample_decode(const struct event *event, const struct record *record, struct sample *out)
+{
+	return !fields_decode(event, record, out).overrun;
+}
+
+const uint8_t *sample_end(const struct event *event, const struct record *record)
+{
+	struct sample sample;
+	struct cursor rest = fields_decode(event, record, &sample);
+
+	return rest.overrun ? record->bytes + record->size : rest.at;
 }
 
 void sample_decode_trailer(const struct event *event, const struct record *record,

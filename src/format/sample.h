@@ -46,6 +46,8 @@ struct sample {
 
 /* False for a record that is too short for the event's fields. */
 bool sample_decode(const struct event *event, const struct record *record, struct sample *out);
+/* Where those fields end, or else the record. */
+const uint8_t *sample_end(const struct event *event, const struct record *record);
 
 /* Reads the fields that sample_id_all adds to a record that is no sample. */
 void sample_decode_trailer(const struct event *event, const struct record *record,

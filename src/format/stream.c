@@ -91,6 +91,7 @@ static void inflater_offer(struct stream *stream, const struct record *record)
 {
 	struct cursor data = record_body(record);
 
+	stream->compressed_count++;
 	if (record->type == RECORD_COMPRESSED2)
 		data = cursor_part(&data, cursor_u64(&data));
 	if (!stream->inflater)
@@ -175,6 +176,21 @@ static inline struct error *record_take(struct stream *stream, struct feed *feed
 static inline struct stored stored_of(const struct stream *stream, const struct feed *feed)
 {
 	return (struct stored){ feed->at, feed->left, feed->ended, stream->is_swapped };
+}
+
+/* A size is checked against its record's fields only if it is the largest yet, to save time. */
+static inline enum verdict stored_judge(struct stream *stream, struct record *record)
+{
+	enum verdict verdict = record_judge(stored_of(stream, &stream->stored), record);
+
+	if (verdict != VERDICT_RECORD ||
+	    (record->type > RECORD_CALLCHAIN_DEFERRED && record->type != RECORD_FINISHED_ROUND) ||
+	    LIKELY(record->size <= stream->largest[record->type]) || stream->is_swapped)
+		return verdict;
+	if (record_swallows_others(stream->header, record))
+		return VERDICT_DAMAGE;
+	stream->largest[record->type] = (uint16_t)record->size;
+	return VERDICT_RECORD;
 }
 
 static inline void records_prefetch(const struct feed *feed, size_t last_size)
@@ -280,7 +296,7 @@ struct error *stream_read(struct stream *stream, size_t limit, struct run_delive
 		if (!idle)
 			continue;
 		if (LIKELY(!stream->is_searching))
-			verdict = record_judge(stored_of(stream, &stream->stored), &record);
+			verdict = stored_judge(stream, &record);
 		if (LIKELY(verdict == VERDICT_RECORD)) {
 			records_prefetch(&stream->stored, record.size);
 			TRY(record_take(stream, &stream->stored, &record, delivery));
@@ -322,8 +338,8 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 	if (losses->cut_bytes)
 		buffer_format(&text, "; its last %lu bytes are no whole record", losses->cut_bytes);
 	if (text.length)
-		warnings_add(warnings, "%s%s; every whole record was read", stream->name,
-			     buffer_string(&text));
+		warnings_add(warnings, "%s%s; %s", stream->name, buffer_string(&text),
+			     losses->places ? "the rest was read" : "every whole record was read");
 	if (losses->unknown_records)
 		warnings_add(
 			warnings,

@@ -25,6 +25,9 @@ struct stream {
 	struct cursor compressed; /* what the inflater has not taken yet, in `stored` */
 	bool inflater_is_full, inflater_is_lost;
 
+	uint64_t compressed_count; /* of records, which are not passed on */
+	uint16_t largest[RECORD_FINISHED_ROUND + 1]; /* the sizes that are believed, by type */
+
 	bool is_settled; /* the records that describe the recording are over */
 	bool is_searching, is_done;
 	struct losses {

@@ -14,6 +14,8 @@
  * a block of its own, from so little input that it fits even if nothing can be saved.
  */
 #define PIECE_SIZE (63 * KIB)
+/* Of output. Damage costs the rest of a zstd frame, and a new frame costs some compression. */
+#define FRAME_SIZE (32 * KIB)
 /* perf gives each record this much room to expand in. */
 #define EXPANSION_ROOM (128 * KIB)
 #define COMPRESSION_ZSTD 1
@@ -33,6 +35,8 @@ struct writer {
 	ZSTD_CCtx *compressor;
 	struct buffer piece; /* waits to be compressed */
 	uint64_t plain_total, compressed_total;
+	uint64_t frame_start; /* in `compressed_total` */
+	bool piece_ends_record;
 };
 
 static struct error *failure_explain(struct error *error)
@@ -265,6 +269,7 @@ static struct error *writer_begin(struct writer *writer)
 		writer->compressor = memory_check(ZSTD_createCCtx());
 		ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel,
 				       options->compression_level);
+		ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_checksumFlag, 1);
 	}
 	features_encode(writer->header);
 	if (options->as_pipe)
@@ -310,7 +315,10 @@ static struct error *piece_compress(struct writer *writer)
 	size_t start = record_begin(&writer->pending, RECORD_COMPRESSED, 0);
 	ZSTD_inBuffer in = { writer->piece.data, writer->piece.length, 0 };
 	ZSTD_outBuffer out = { buffer_room(&writer->pending, room), room, 0 };
-	size_t left = ZSTD_compressStream2(writer->compressor, &out, &in, ZSTD_e_flush);
+	bool ends_frame = writer->piece_ends_record &&
+			  writer->compressed_total - writer->frame_start >= FRAME_SIZE;
+	size_t left = ZSTD_compressStream2(writer->compressor, &out, &in,
+					   ends_frame ? ZSTD_e_end : ZSTD_e_flush);
 
 	writer->piece.length = 0;
 	if (left) {
@@ -322,6 +330,8 @@ static struct error *piece_compress(struct writer *writer)
 	record_end(&writer->pending, start);
 	writer->plain_total += in.size;
 	writer->compressed_total += out.pos;
+	if (ends_frame)
+		writer->frame_start = writer->compressed_total;
 	return NULL;
 }
 
@@ -335,6 +345,7 @@ static struct error *record_compress(struct writer *writer, const struct record 
 		size_t size = MIN_OF(in.left, PIECE_SIZE - writer->piece.length);
 
 		buffer_add(&writer->piece, cursor_bytes(&in, size), size);
+		writer->piece_ends_record = !in.left;
 		if (writer->piece.length == PIECE_SIZE)
 			TRY(piece_compress(writer));
 	}

@@ -15,8 +15,8 @@ import examples
 from examples import save
 from harness import CORPUS
 from perfdata import (
-    CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Event, Feature, Field,
-    Recording, Tool,
+    BRANCH_CALL_STACK, CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Branch, Event,
+    Feature, Field, Recording, Tool,
 )
 
 NUMBERS = list(range(1000, 1040))  # the samples of examples.counting()
@@ -157,6 +157,58 @@ def test_reading_goes_on_after_damage(perch, order, filler, form):
     numbers, [warning] = read(perch, save(getattr(data, form)()))
     assert numbers == NUMBERS[:10] + NUMBERS[13:]
     assert f"skipped {3 * size} bytes" in warning
+
+
+@pytest.mark.parametrize("form", ["file", "pipe"])
+@pytest.mark.parametrize("swallowed", [1, 2.5, 20])
+def test_a_damaged_size_costs_only_its_own_record(perch, form, swallowed):
+    data = examples.counting()
+    record = data.records[12]
+    data.records[12] = record[:6] + data.pack("H", int(len(record) * (1 + swallowed))) + record[8:]
+    numbers, [warning] = read(perch, save(getattr(data, form)()))
+    assert numbers == NUMBERS[:10] + NUMBERS[11:]
+    assert f"skipped {len(record)} bytes" in warning
+
+
+@pytest.mark.parametrize("place, change", [(40, 200), (40, 2**50), (48, -500), (48, 2**50)])
+def test_a_damaged_place_of_the_data_costs_no_sample(perch, place, change):
+    contents = bytearray(examples.counting().file())
+    struct.pack_into("Q", contents, place, struct.unpack_from("Q", contents, place)[0] + change)
+    numbers, [warning] = read(perch, save(contents))
+    assert numbers == NUMBERS and "header features" in warning
+
+
+def test_damaged_ids_are_taken_from_the_descriptions(perch):
+    data = Recording(Event("first"), Event("second"))
+    data.sample(data.events[1])
+    contents = data.file()
+    save(contents[:104] + b"\xff" * 16 + contents[120:])
+    assert perch("script", "-i", "in.data", "-F", "event").stdout.split() == ["second:"]
+
+
+@pytest.mark.parametrize("kind", [Tool.TRACING_DATA, 32777])
+def test_simpleperf_describes_events_in_records_of_its_own(perch, kind):
+    data = examples.tracepoint()
+    formats = data.features.pop(Feature.TRACING_DATA)
+    data.records[:0] = [
+        data.frame(kind, data.pack("I", len(formats)) + formats),
+        data.frame(32774, data.words([1, 0, 100])),
+    ]
+    data.events[0].ids = [1]
+    data.events.append(Event(ids=[2]))
+    result = perch("script", "-i", save(data.file()), "-F", "event,trace")
+    assert "test:demo: comm=sh count=-5" in result.stdout and not result.stderr
+
+
+def test_a_call_stack_in_branch_records_replaces_the_user_chain(perch):
+    fields = USUAL | Field.CALLCHAIN | Field.BRANCH_STACK
+    data = Recording(Event("cycles", fields=fields, branch_type=BRANCH_CALL_STACK))
+    data.sample(
+        chain=[CONTEXT_KERNEL, 0xF1, 0xF2, CONTEXT_USER, 0x34, 0xBAD], misc=KERNEL,
+        branches=[Branch(0x28, 0x30), Branch(0x18, 0x20)],
+    )
+    result = perch("script", "-i", save(data.file()), "-F", "ip")
+    assert result.stdout.split() == ["f1", "f2", "30", "28", "18"]
 
 
 @pytest.mark.parametrize("command", [["script"], ["report", "-D"], ["inject"], ["inject", "-b"]])

@@ -148,6 +148,30 @@ Test(writer, a_cut_anywhere_gives_exactly_the_records_before_it)
 	}
 }
 
+Test(writer, damage_to_compressed_data_is_noticed_and_costs_one_frame)
+{
+	for (unsigned seed = 0; seed < 4; seed++) {
+		struct fixture fixture;
+		struct reader *reader;
+		struct record record;
+		uint64_t position, size = 0;
+
+		fixture_start(&fixture, seed, seed & 1, 1);
+		samples_add(&fixture, 8000, 80);
+		SUCCEEDS(writer_finish(fixture.writer));
+		cr_assert_eq(pwrite(fixture.fd, "garbage!", 8, (off_t)(seed + 1) * 100000), 8);
+		SUCCEEDS(reader_open(fixture.path, NULL, &reader));
+		do {
+			SUCCEEDS(reader_next(reader, &record, &position));
+			size += record.type == PERF_RECORD_SAMPLE ? record.size : 0;
+		} while (record.bytes);
+		cr_assert_lt(size, fixture.records.length, "seed %u", seed);
+		cr_assert_gt(size, fixture.records.length - 320 * KIB, "seed %u", seed);
+		reader_close(reader);
+		fixture_free(&fixture);
+	}
+}
+
 Test(writer, an_event_that_comes_late_reaches_the_file)
 {
 	struct fixture fixture;
