@@ -19,7 +19,8 @@ sources += files(
   'vendor.c',
 )
 
-jansson = dependency('jansson', required: get_option('jansson'))
+# Static, because each shared library adds to the start of every command.
+jansson = dependency('jansson', static: true, required: get_option('jansson'))
 libraries += jansson
 config.set10('HAVE_JANSSON', jansson.found())
 

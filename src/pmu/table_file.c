@@ -62,11 +62,24 @@ static void entry_fail(struct entry *entry, struct error *error)
 	entry->error = error_first(entry->error, error);
 }
 
+/* In any letter case: to pass over a "Umask" would be to count another event. */
+static json_t *member_find(json_t *object, const char *wanted)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value) {
+		if ((*key | 0x20) == (*wanted | 0x20) && !strcasecmp(key, wanted))
+			return value;
+	}
+	return NULL;
+}
+
 static json_t *field_find(const struct entry *entry, const char *key)
 {
-	json_t *value = json_object_get(entry->fields, key);
+	json_t *value = member_find(entry->fields, key);
 
-	value = value ? value : json_object_get(entry->standard, key);
+	value = value ? value : member_find(entry->standard, key);
 	return json_is_null(value) ? NULL : value;
 }
 
@@ -340,8 +353,7 @@ static struct error *groups_parse(struct tables *tables, struct scanner *in)
 	size_t line = in->line, count = 0;
 
 	TRY(scanner_value(in, 0, &groups));
-	json_object_foreach(groups, name, description)
-	{
+	json_object_foreach(groups, name, description) {
 		if (!json_is_string(description))
 			continue;
 		count++;

@@ -282,7 +282,7 @@ def test_a_new_cpu_needs_only_tables(perch, machines, tmp_path, place):
         "standard.json": json.dumps([event("STD", "0x11", UMask="0x1"), event("UNUSED", "0x12")]),
         "acme/old": {"a.json": json.dumps([event("MINE", "0x1"), event("OLD", "0x2")])},
         "acme/fast/more": {"a.JSON": "\ufeff" + json.dumps(
-            [{"ArchStdEvent": "std", "UMask": "0x2"},
+            [{"ArchStdEvent": "std", "umask": "0x2"},
              event("MINE", "0xB7, 0xBB", MSRIndex="0x1a6,0x1a7", MSRValue="0x5", Invert=1)],
             indent=1).replace("\n", "\r\n")},
     })
