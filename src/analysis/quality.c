@@ -74,13 +74,19 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 		vector_each(entry, &worker->stuck.entries)
 			map_insert(&stuck, entry->key)->number += entry->number;
 	}
-	quality->truncated = ends[STACK_TRUNCATED] + ends[STACK_TOO_DEEP] + ends[STACK_NO_RULE];
+	quality->truncated = ends[STACK_TRUNCATED] + ends[STACK_TOO_DEEP] + ends[STACK_NOT_COPIED] +
+			     ends[STACK_NO_RULE];
 	quality->stacks = quality->truncated + ends[STACK_WHOLE];
 	/* What the recorder did not mark is whole, and so are the stacks of kernel threads. */
 	if (quality->stacks || was_unwound)
 		quality->stacks += ends[STACK_AS_RECORDED];
-	if (ends[STACK_NO_RULE] > ends[STACK_TOO_DEEP])
+	if (ends[STACK_NO_RULE] > MAX_OF(ends[STACK_TOO_DEEP], ends[STACK_NOT_COPIED]))
 		quality->truncation_cause = stuck_cause(&stuck);
+	else if (ends[STACK_NOT_COPIED] > ends[STACK_TOO_DEEP])
+		quality->truncation_cause = string_copy(
+			"the kernel could not copy them, because exec() had discarded the stack or "
+			"a page of it was not in memory; "
+			"frame pointers lead past such a page: build with -fno-omit-frame-pointer");
 	else if (ends[STACK_TOO_DEEP])
 		quality->truncation_cause = depth_cause(header);
 	else if (was_unwound && stored_cause.length)

@@ -23,6 +23,7 @@ enum stack_end {
 	STACK_WHOLE,
 	STACK_TRUNCATED, /* it was recorded as such, without the cause */
 	STACK_TOO_DEEP, /* it goes on beyond the copy */
+	STACK_NOT_COPIED, /* the same, but the kernel copied less than it was asked to */
 	STACK_NO_RULE, /* nothing says where the caller of its last frame is */
 	STACK_END_COUNT,
 };

@@ -5,6 +5,8 @@
 #define FRAME_RECORD_SIZE (2 * WORD)
 /* Chosen only to bound the search: arguments beyond it just leave the stack marked as truncated. */
 #define ARGUMENT_LIMIT 4096
+/* The kernel shortens a copy by less than this to fit the sample's other fields in a record. */
+#define COPY_SLACK 4096
 
 struct walk {
 	const struct stack_input *input;
@@ -373,7 +375,9 @@ static enum stack_end chain_follow(struct walk *walk, struct words chain)
 {
 	const struct arch *arch = walk->arch;
 	struct frame *frame = walk->stack->entries[walk->stack->count - 1].frame;
-	enum stack_end end = STACK_TOO_DEEP;
+	bool is_full = walk->copy.size &&
+		       walk->copy.size + COPY_SLACK > walk->input->event->attr.sample_stack_user;
+	enum stack_end end = is_full ? STACK_TOO_DEEP : STACK_NOT_COPIED;
 	size_t next = 1; /* the first is the pc */
 	uint64_t fp = 0;
 

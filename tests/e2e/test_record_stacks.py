@@ -62,6 +62,18 @@ def test_a_stack_beyond_the_copy_is_marked_and_counted(perch, truth):
     assert said[0] in report.stdout + report.stderr
 
 
+def test_a_stack_that_the_kernel_cannot_read_is_not_called_deep(perch, build):
+    untouched = WORK + """
+    FRAME void hollow(void) {
+        volatile char gap[900000];
+        for (long i = 0; i < 100000000; i++) gap[sizeof(gap) - 1] = 0;
+    }
+    FRAME int main(void) { hollow(); }"""
+    flags = "-O2", "-fomit-frame-pointer", "-fno-stack-clash-protection"
+    result = perch(*RECORD, "-e", "cpu-clock:u", "-F", 4000, build(untouched, *flags))
+    assert "not in memory" in result.stderr and "deeper" not in result.stderr
+
+
 def test_signal_frames(perch, perf, truth):
     perch(*RECORD, "--no-names", truth(), "signal")
     for tool in perch, perf:
