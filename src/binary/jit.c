@@ -7,8 +7,6 @@
 #include "binary/jitdump.h"
 #include "binary/state.h"
 
-#define PERF_MAP_SIZE_LIMIT (2048 * MIB)
-
 /* --symfs is tried first, but these files are more often left where they were written. */
 static struct error *jit_open_any(const struct module_state *state, int *fd)
 {
@@ -23,8 +21,7 @@ static struct error *jit_open_any(const struct module_state *state, int *fd)
 	return file_open_regular(access(copy, F_OK) ? state->module.path : copy, fd);
 }
 
-/* Returns a descriptor, or -1 after noting why. */
-static int jit_open(struct module_state *state, const char *remedy)
+int jit_open(struct module_state *state, const char *remedy)
 {
 	struct stat status;
 	int fd = -1;
@@ -44,50 +41,6 @@ static int jit_open(struct module_state *state, const char *remedy)
 		file_close(&fd);
 	}
 	return fd;
-}
-
-/* "START SIZE NAME", in hexadecimal. The byte after the line is overwritten. */
-static bool perf_map_add(struct symbols *symbols, struct text line)
-{
-	struct text word;
-	uint64_t start, size;
-
-	if (!text_word(&line, &word) || !text_number(word, 16, &start) ||
-	    !text_word(&line, &word) || !text_number(word, 16, &size))
-		return false;
-	line = text_trim(line);
-	if (line.length) {
-		((char *)line.data)[line.length] = '\0';
-		symbols_add(symbols, start, size, line.data, RANK_GLOBAL);
-	}
-	return true;
-}
-
-void perf_map_load_symbols(struct module_state *state)
-{
-	AUTO_CLOSE int fd = jit_open(state, "have the JIT compiler write it, as with "
-					    "node --perf-basic-prof or python -X perf");
-	size_t bad_count = 0;
-
-	if (fd < 0)
-		return;
-	module_fault(state,
-		     file_read_open(fd, state->module.path, PERF_MAP_SIZE_LIMIT, &state->text));
-	struct text rest = { buffer_string(&state->text), state->text.length };
-	bool is_cut = !text_ends(rest, "\n");
-
-	state->symbols.later_wins = true;
-	for (struct text line; text_line(&rest, &line);) {
-		/* A process that is running, or was killed, can leave half a line at the end. */
-		if (!perf_map_add(&state->symbols, line) &&
-		    (rest.length || !is_cut || !state->symbols.candidates.count))
-			bad_count++;
-	}
-	if (bad_count)
-		module_fault(state,
-			     error_new("%s is damaged: skipped %zu line%s not of the form "
-				       "\"START SIZE NAME\"",
-				       state->module.path, bad_count, bad_count == 1 ? "" : "s"));
 }
 
 struct jitdump *jit_dump(struct module_state *state, bool read_on)

@@ -10,6 +10,8 @@
 #define FILE_HEADER_SIZE 40
 #define JIT_HEADER_SIZE 16
 #define JIT_RECORD_SIZE_LIMIT (256 * MIB)
+/* A header that seems older than this at the first load is on another clock, as V8's is. */
+#define FIRST_LOAD_DELAY_LIMIT (3600 * NS_PER_SECOND)
 #define JIT_READ_SIZE (256 * KIB)
 /* V8 and LLVM add the size of an ELF header to each line's address, to suit `perf inject`. */
 #define LINE_ADDRESS_BIAS 0x40
@@ -39,6 +41,7 @@ struct jitdump {
 	uint64_t position; /* in the file, of the first byte of `pending` */
 	struct buffer pending;
 	bool is_damaged;
+	uint64_t created_at;
 	struct jit_loads loads;
 	VECTOR(struct jit_function *) functions; /* in the order of the file */
 	struct map functions_by_index, lines_by_address;
@@ -87,6 +90,9 @@ static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 		map_remove(&dump->lines_by_address, address);
 	map_insert(&dump->functions_by_index, index)->pointer = function;
 	vector_push(&dump->functions, function);
+	if (!dump->loads.count && dump->created_at &&
+	    time - dump->created_at < FIRST_LOAD_DELAY_LIMIT)
+		vector_push(&dump->loads, (struct jit_load){ dump->created_at });
 	vector_push(&dump->loads, (struct jit_load){ time, address, size, function->symbol.start });
 }
 
@@ -147,7 +153,9 @@ static bool records_decode(struct jitdump *dump, struct cursor *in)
 		struct cursor body = cursor_of(in->at + 8, size - 8);
 		uint64_t time = cursor_u64(&body);
 
-		if (type == JIT_CODE_LOAD)
+		if (is_first)
+			dump->created_at = load_u64(in->at + 24);
+		else if (type == JIT_CODE_LOAD)
 			load_decode(dump, &body, time);
 		else if (type == JIT_CODE_MOVE)
 			move_decode(dump, &body, time);

@@ -87,6 +87,8 @@ static void live_attach_jit(struct module_state *state)
 	state->live_path = arena_string(&state->set->arena, buffer_text(&path));
 	error_free(file_open_regular(state->live_path, &fd));
 	state->held_fd = live_hold(state->set, fd);
+	if (state->module.kind == MODULE_PERF_MAP)
+		vector_push(&state->set->watched, state);
 }
 
 void live_attach(struct module_state *state)

@@ -19,6 +19,7 @@ sources += files(
   'modules.c',
   'names_read.c',
   'names_write.c',
+  'perf_map.c',
   'plt.c',
   'section.c',
   'source.c',

@@ -179,7 +179,7 @@ static part_loader *const loaders[PART_COUNT] = {
 	[PART_BINARY] = part_load_binary,   [PART_DEBUG] = part_load_debug,
 	[PART_SYMBOLS] = part_load_symbols, [PART_LATE_SYMBOLS] = kernel_load_late_symbols,
 	[PART_FRAMES] = part_load_frames,   [PART_DEBUG_FRAMES] = part_load_debug_frames,
-	[PART_SOURCE] = part_load_source,
+	[PART_SOURCE] = part_load_source,   [PART_OVERLAPS] = perf_map_load_overlaps,
 };
 
 void module_need(struct module_state *state, enum module_part part)
@@ -199,6 +199,7 @@ void module_clear(struct module_state *state)
 	if (state->debug_frames)
 		cfi_free(state->debug_frames);
 	jitdump_free(state->jitdump);
+	perf_map_clear(&state->perf_map);
 	symbols_free(&state->symbols);
 	symbols_free(&state->late_symbols);
 	buffer_free(&state->text);
@@ -276,6 +277,8 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 		pthread_mutex_unlock(&state->lock);
 		return symbol;
 	}
+	if (module->kind == MODULE_PERF_MAP)
+		return perf_map_symbol(state, offset);
 	module_need(state, PART_SYMBOLS);
 	if (LIKELY(!state->late_start || offset < state->late_start))
 		return symbols_find(&state->symbols, offset);
@@ -394,13 +397,17 @@ struct error *module_add_to_cache(struct module *module)
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
 {
 	struct module_state *state = state_of(module);
+	const struct jit_loads *all = &state->perf_map.loads;
 
-	if (module->kind != MODULE_JITDUMP)
+	if (state->perf_map.growth.count)
+		module_need(state, PART_OVERLAPS);
+	else if (module->kind != MODULE_JITDUMP && !state->embedded)
 		return 0;
 	pthread_mutex_lock(&state->lock);
-	const struct jit_loads *all =
-		state->embedded ? &state->embedded->loads :
-				  jitdump_loads(jit_dump(state, state->set->options.live));
+	if (state->embedded)
+		all = &state->embedded->loads;
+	else if (module->kind == MODULE_JITDUMP)
+		all = jitdump_loads(jit_dump(state, state->set->options.live));
 	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
 
 	if (count)

@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "base/arch.h"
 #include "base/build_id.h"
 #include "base/warnings.h"
@@ -20,7 +22,7 @@ enum module_kind {
 	MODULE_VDSO, /* the same, in the image that the kernel maps */
 	MODULE_KERNEL, /* offsets are addresses, as they were when recorded */
 	MODULE_KERNEL_MODULE, /* offsets count from the start of its mapping */
-	MODULE_PERF_MAP, /* a process's anonymous code; offsets are addresses */
+	MODULE_PERF_MAP, /* a process's anonymous code; offsets are addresses, or a load's */
 	MODULE_JITDUMP, /* offsets are those of the code in the jitdump file */
 	MODULE_FUNCTION, /* one function that `path` names, such as a BPF program */
 	MODULE_OTHER, /* [heap], [stack] and the like, which have no names */
@@ -71,6 +73,11 @@ void modules_free(struct modules *modules);
  * so that a recorder can take hold of files ahead of its replay.
  */
 struct module *modules_get(struct modules *modules, const struct module_key *key);
+/*
+ * Notes how far the perf maps of a `live` set have grown, which dates their lines on `clock`. Call
+ * it often for as long as it returns true, which says that there is such a file.
+ */
+bool modules_watch_perf_maps(struct modules *modules, clockid_t clock);
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);
 
@@ -107,13 +114,15 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 /* Puts a module of this machine in the build-id cache, even if its file has been deleted. */
 MUST_USE struct error *module_add_to_cache(struct module *module);
 
-/* From `time` on, `size` bytes at `address` hold the code at `offset` of a MODULE_JITDUMP. */
+/* From `time` on, `size` bytes at `address` hold the code at `offset` of a JIT's module. */
 struct jit_load {
 	uint64_t time, address, size, offset;
 };
 
 /*
  * The loads and moves of a jitdump in time order, from number `first` on: copies at most `room`,
- * and returns how many. For a `live` module, it reads on in a file that has grown.
+ * and returns how many. For a `live` module, it reads on in a file that has grown. The first
+ * may be empty, and mark the dump's creation. A perf map has loads where it was seen to reuse
+ * addresses.
  */
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room);

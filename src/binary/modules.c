@@ -32,6 +32,7 @@ void modules_free(struct modules *modules)
 	embedded_free(modules->embedded);
 	kallsyms_free(modules->all_kallsyms);
 	vector_free(&modules->held_fds);
+	vector_free(&modules->watched);
 	vector_free(&modules->all);
 	map_free(&modules->roots);
 	index_free(&modules->index);

@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "binary/image.h"
-#include "binary/module.h"
+#include "binary/jitdump.h"
 
 #define KERNEL_NAME "[kernel.kallsyms]"
 #define VDSO_NAME "[vdso]"
@@ -41,10 +41,21 @@ enum module_part {
 	PART_DEBUG,
 	PART_SYMBOLS,
 	PART_LATE_SYMBOLS, /* the kernel's, past the end of its code */
+	PART_OVERLAPS, /* of a perf map's lines */
 	PART_FRAMES,
 	PART_DEBUG_FRAMES,
 	PART_SOURCE,
 	PART_COUNT
+};
+
+struct perf_map {
+	/* The file grew to `size` between two times of the recording's clock. */
+	VECTOR(struct growth { uint64_t size, after, until; }) growth;
+	uint64_t watched_at;
+	/* These are empty unless lines overlap. */
+	struct symbols earliest; /* the earlier line wins */
+	struct symbols dated; /* at the offsets of `loads` */
+	struct jit_loads loads;
 };
 
 struct module_state {
@@ -71,7 +82,8 @@ struct module_state {
 	struct cfi *frames, *debug_frames;
 	struct source *source;
 	struct jitdump *jitdump;
-	pthread_mutex_t lock; /* for using `source` and `jitdump` */
+	struct perf_map perf_map;
+	pthread_mutex_t lock; /* for using `source`, `jitdump` and `perf_map.growth` */
 
 	_Atomic(char *) fault, lack; /* see module_fault() and module_lack() */
 };
@@ -88,6 +100,7 @@ struct modules {
 	/* For live processes. */
 	struct map roots; /* by mount namespace */
 	VECTOR(int) held_fds;
+	VECTOR(struct module_state *) watched; /* the perf maps of those that still run */
 	uint64_t copied_size;
 
 	struct once all_kallsyms_read;
@@ -157,6 +170,13 @@ void kernel_place_vmlinux(struct module_state *state);
 MUST_USE struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out);
 void kallsyms_free(struct kallsyms *kallsyms);
 
+/* perf_map.c */
+void perf_map_load_overlaps(struct module_state *state);
+const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset);
+void perf_map_clear(struct perf_map *map);
+
 /* jit.c */
+/* Opens a perf map or jitdump. Returns a descriptor, or -1 after noting why. */
+int jit_open(struct module_state *state, const char *remedy);
 /* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
 struct jitdump *jit_dump(struct module_state *state, bool read_on);

@@ -229,6 +229,14 @@ static const struct symbol_range *range_find(const struct symbols *symbols, uint
 	return symbols->ranges.count && offset - range->start < range->size ? range : NULL;
 }
 
+bool symbols_give_whole(const struct symbols *symbols, const struct symbol_candidate *candidate)
+{
+	const struct symbol_range *range = range_find(symbols, candidate->start);
+
+	return range && range->size == candidate->size &&
+	       candidate_at(symbols, range->position)->name == candidate->name;
+}
+
 static void stub_name_format(const struct symbols *symbols, const struct symbol_candidate *stub,
 			     struct buffer *out)
 {

@@ -65,6 +65,8 @@ void symbols_finish(struct symbols *symbols);
 void symbols_free(struct symbols *symbols);
 /* NULL if no symbol holds `offset`. One symbol is always the same pointer. */
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset);
+/* Whether a candidate has all of its offsets, in one piece. */
+bool symbols_give_whole(const struct symbols *symbols, const struct symbol_candidate *candidate);
 
 /* The demangled name, which is made once. */
 const char *symbol_name(const struct symbol *symbol);

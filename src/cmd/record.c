@@ -10,7 +10,7 @@
 #include "cmd/record_output.h"
 
 #define DRAIN_INTERVAL (100 * NS_PER_MS)
-#define DRAIN_INTERVAL_UNBUFFERED (10 * NS_PER_MS)
+#define DRAIN_INTERVAL_SHORT (10 * NS_PER_MS)
 /* What --overwrite keeps for each CPU, unless -m says. */
 #define WINDOW_DEFAULT (512 * KIB)
 #define NS_PER_STAMP (10 * NS_PER_MS)
@@ -166,10 +166,11 @@ static struct error *recorder_loop(struct recorder *recorder)
 {
 	const struct record_settings *settings = recorder->settings;
 	struct capture *capture = &recorder->capture;
-	uint64_t interval = settings->no_buffering ? DRAIN_INTERVAL_UNBUFFERED : DRAIN_INTERVAL;
 
 	while (!recorder->output->has_failed && !recorder->output->store.is_full) {
-		uint64_t deadline = clock_now(CLOCK_MONOTONIC) + interval;
+		bool hurries = settings->no_buffering || recorder->output->has_perf_maps;
+		uint64_t deadline = clock_now(CLOCK_MONOTONIC) +
+				    (hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL);
 		enum watch_event event =
 			watch_wait(&recorder->watch, MIN_OF(deadline, recorder->enable_time),
 				   capture->polled.items, capture->polled.count);

@@ -211,10 +211,13 @@ static void build_ids_announce(struct output *output, size_t start)
 /* Passes on `drained`, whose records from `start` on are new. */
 static void output_feed(struct output *output, size_t start)
 {
+	const struct event_attr *attr = &output->capture->header.events.items[0]->attr;
 	uint64_t now = clock_now(CLOCK_MONOTONIC);
 	bool ends_round = now >= output->round_end;
 
 	build_ids_announce(output, start);
+	output->has_perf_maps =
+		attr->use_clockid && modules_watch_perf_maps(output->modules, attr->clockid);
 	if (ends_round)
 		output->round_end = now + ROUND_LENGTH;
 	if (output->queue) {

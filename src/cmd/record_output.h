@@ -27,6 +27,7 @@ struct output {
 	struct store store;
 	struct quality quality; /* after output_join() */
 	atomic_bool has_failed, is_done;
+	bool has_perf_maps; /* each drain dates their new lines, so drain often */
 
 	struct output_options options;
 	struct capture *capture;

@@ -224,13 +224,19 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 	struct process *process =
 		process_touch(thread_get(tasks, record->pid, record->tid)->process);
 
+	bool is_dump = mapping.module->kind == MODULE_JITDUMP;
+
 	/* A JIT maps its dump only to announce it. It writes it late, so live it is of no use. */
-	if (mapping.module->kind != MODULE_JITDUMP) {
+	if (!is_dump)
 		space_map(&process->user, mapping);
-	} else if (!tasks->live && !(process->jit && process->jit->dump == mapping.module)) {
+	if (tasks->live || (process->jit && process->jit->dump == mapping.module))
+		return;
+	if (is_dump)
 		process_forget_generated(process);
+	/* A perf map's loads are on the recording's clock. */
+	if (is_dump || (mapping.module->kind == MODULE_PERF_MAP && !process->jit)) {
 		process->jit = NEW(struct jit);
-		*process->jit = (struct jit){ .dump = mapping.module, .mapped_at = time };
+		*process->jit = (struct jit){ mapping.module, .mapped_at = is_dump ? time : 0 };
 	}
 }
 
@@ -276,7 +282,7 @@ bool tasks_apply(struct tasks *tasks, const struct record *record, uint64_t time
 
 /*
  * A dump is stamped by CLOCK_MONOTONIC. Under any other clock, its first entry is taken to be as
- * old as its mapping: a JIT writes the one right after it makes the other.
+ * old as its mapping: it is the dump's creation, unless the header's time is of no use.
  */
 static uint64_t jit_clock_offset(const struct tasks *tasks, const struct jit *jit, uint64_t first)
 {

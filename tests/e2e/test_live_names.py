@@ -1,5 +1,6 @@
 """Names that only the recorder can get: from containers, deleted files and JIT compilers."""
 
+import platform
 import shutil
 from pathlib import Path
 
@@ -23,6 +24,32 @@ int main(void) {
     fprintf(map, "%lx a generated\n", (unsigned long)code);
     fclose(map);
     while (clock() < CLOCKS_PER_SEC) { ((void (*)(void))code)(); compiled(); }
+}
+"""
+
+# Puts three functions at one address in turn. Each has a caller of the same name.
+REUSING_JIT = r"""
+#include <stdio.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#include <string.h>
+static char *code;
+static FILE *map;
+#define PHASE(name) __attribute__((noipa)) static void call_##name(void) { \
+    fprintf(map, "%lx f " #name "\n", (unsigned long)code); \
+    fflush(map); \
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 4; clock() < end;) ((void (*)(void))code)(); \
+    usleep(20000); }
+PHASE(first) PHASE(second) PHASE(third)
+int main(void) {
+    char path[64];
+    code = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(code, "\x55\x48\x89\xe5\xb9\0\0\1\0\xff\xc9\x75\xfc\x5d\xc3", 15);
+    sprintf(path, "/tmp/perf-%d.map", getpid());
+    map = fopen(path, "w");
+    call_first(), call_second(), call_third();
+    fputs(path, stdout);
 }
 """
 
@@ -58,3 +85,14 @@ def test_node_code_is_named_after_its_jitdump_is_gone(perch):
     dump.unlink()
     names = {name for sample in perch.samples("perf.data") for name in sample.symbols}
     assert any("grow " in name and "jit.js:2" in name for name in names)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_a_perf_map_that_reuses_an_address_has_the_name_of_the_moment(perch, build):
+    result = perch("record", "-N", "-g", "-e", "cpu-clock:u", build(REUSING_JIT))
+    Path(result.stdout).unlink()
+    assert "more than once" not in result.stderr
+    pairs = [sample.symbols[:2] for sample in perch.samples("perf.data", "--no-inline")]
+    for name in "first", "second", "third":
+        callees = [callee for callee, *caller in pairs if caller == ["call_" + name]]
+        assert share(callees, lambda callee: callee == name) > 90

@@ -399,8 +399,11 @@ def perf_map(tmp_path):
 
 def test_later_lines_of_a_perf_map_win(perch, perf_map):
     text = "\ufeff1000 100 old code\r\n\r\n0x1040 0X10 JS:*new a.js:1\r\n10F0 20 last\r\n11"
-    assert perf_map(perch, text, [0, 0x40, 0x50, 0xF0, 0x110]) == (
-        ["old code", "JS:*new a.js:1", "old code", "last", UNKNOWN], [])
+    assert perf_map(perch, text, [0, 0x50, 0x100, 0x110]) == (
+        ["old code", "old code", "last", UNKNOWN], [])
+    names, (warning,) = perf_map(perch, text, [0x40, 0xF0])
+    assert names == ["JS:*new a.js:1", "last"] and "more than once" in warning
+    assert perf_map(perch, "1000 10 same\n1000 10 same\n", [0]) == (["same"], [])
 
 
 def test_a_damaged_perf_map_costs_one_warning(perch, perf_map):
@@ -425,10 +428,25 @@ def test_jitdump_code_has_the_name_of_its_time(perch, tmp_path):
         probes.jit_move(20, 0x1800, 0x20, 1),
         probes.jit_load(30, 0x1000, 0x10, "second", 2))
     path.write_bytes(dump + dump[40:60])
-    records = [mapping(path, length=0x1000, time=10), mapping("//anon", 0x1000, 0x1000)]
+    records = [mapping(path, length=0x1000, time=1), mapping("//anon", 0x1000, 0x1000)]
     records += [sample(0x1000, 5), sample(0x1000, 15), sample(0x181F, 25), sample(0x1000, 35)]
     assert ask(perch, records) == ([UNKNOWN, "first", "first", "second"], [])
     assert source_lines(perch, records) == ["a.js:7", "b.js:9"]
     path.write_bytes(dump + bytes(16))
     names, (warning,) = ask(perch, records)
     assert names[-1] == "second" and f"{path} is damaged" in warning
+
+
+@pytest.mark.parametrize("created, mapped", [(7000, 100), (1 << 60, 150)], ids=["same", "other"])
+def test_a_jitdump_is_dated_by_a_header_on_its_own_clock(perch, tmp_path, created, mapped):
+    path = tmp_path / f"jit-{PID}.dump"
+    path.write_bytes(probes.jitdump(probes.jit_load(7050, 0x1000, 0x20, "first", 1),
+                                    probes.jit_load(7100, 0x1000, 0x20, "second", 2),
+                                    created=created))
+    records = [mapping("//anon", 0x1000, 0x1000), mapping(path, length=0x1000, time=mapped)]
+    records += [sample(0x1000, time) for time in (160, 190, 210)]
+    assert ask(perch, records) == (["first", "first", "second"], [])
+    perch("archive", "-i", "probes.data", "-o", "whole.data")
+    path.unlink()
+    assert perch("script", "-i", "whole.data", "-F", "ip,sym").stdout.split()[1::2] == [
+        "first", "first", "second"]

@@ -1,0 +1,182 @@
+/*
+ * A perf map has no times. A recorder dates its lines by watching it grow, and each line that
+ * shares addresses with another then becomes a load, as in a jitdump, of code at offsets of its
+ * own.
+ */
+#include <errno.h>
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "binary/state.h"
+
+#define PERF_MAP_SIZE_LIMIT (2048 * MIB)
+/* No user code has such an address. */
+#define FIRST_DATED_OFFSET (UINT64_C(1) << 63)
+
+/* "START SIZE NAME", in hexadecimal. The byte after the line is overwritten. */
+static bool perf_map_add(struct symbols *symbols, struct text line)
+{
+	struct text word;
+	uint64_t start, size;
+
+	if (!text_word(&line, &word) || !text_number(word, 16, &start) ||
+	    !text_word(&line, &word) || !text_number(word, 16, &size))
+		return false;
+	line = text_trim(line);
+	if (line.length) {
+		((char *)line.data)[line.length] = '\0';
+		symbols_add(symbols, start, size, line.data, RANK_GLOBAL);
+	}
+	return true;
+}
+
+void perf_map_load_symbols(struct module_state *state)
+{
+	AUTO_CLOSE int fd = jit_open(state, "have the JIT compiler write it, as with "
+					    "node --perf-basic-prof or python -X perf");
+	size_t bad_count = 0;
+
+	if (fd < 0)
+		return;
+	module_fault(state,
+		     file_read_open(fd, state->module.path, PERF_MAP_SIZE_LIMIT, &state->text));
+	struct text rest = { buffer_string(&state->text), state->text.length };
+	bool is_cut = !text_ends(rest, "\n");
+
+	state->symbols.later_wins = true;
+	for (struct text line; text_line(&rest, &line);) {
+		/* A process that is running, or was killed, can leave half a line at the end. */
+		if (!perf_map_add(&state->symbols, line) &&
+		    (rest.length || !is_cut || !state->symbols.candidates.count))
+			bad_count++;
+	}
+	if (bad_count)
+		module_fault(state,
+			     error_new("%s is damaged: skipped %zu line%s not of the form "
+				       "\"START SIZE NAME\"",
+				       state->module.path, bad_count, bad_count == 1 ? "" : "s"));
+}
+
+/* Whether the line is the first to name its address. */
+static bool line_is_first(const struct perf_map *map, const struct symbol_candidate *line)
+{
+	return symbols_find(&map->earliest, line->start)->raw_name == line->name;
+}
+
+static void loads_make(struct module_state *state)
+{
+	struct perf_map *map = &state->perf_map;
+	uint64_t offset = FIRST_DATED_OFFSET, time = 0;
+	size_t step = 0;
+
+	vector_each(line, &state->symbols.candidates) {
+		while (step < map->growth.count &&
+		       map->growth.items[step].size <= (uint64_t)(line->name - state->text.data))
+			step++;
+		if (step == map->growth.count)
+			break;
+		if (symbols_give_whole(&state->symbols, line) &&
+		    symbols_give_whole(&map->earliest, line))
+			continue;
+		const struct growth *growth = &map->growth.items[step];
+
+		/* A date that is too early does no harm to a line that replaces none. */
+		time = MAX_OF(time, line_is_first(map, line) ? growth->after : growth->until);
+		vector_push(&map->loads,
+			    (struct jit_load){ time, line->start, line->size, offset });
+		symbols_add(&map->dated, offset, line->size, line->name, RANK_GLOBAL);
+		offset += line->size;
+	}
+	symbols_finish(&map->dated);
+}
+
+void perf_map_load_overlaps(struct module_state *state)
+{
+	const struct symbols *latest = &state->symbols;
+	struct symbols *earliest = &state->perf_map.earliest;
+	uint64_t repeated = 0;
+
+	module_need(state, PART_SYMBOLS);
+	vector_each(line, &latest->candidates)
+		repeated += line->size;
+	vector_each(range, &latest->ranges)
+		repeated -= range->size;
+	if (!repeated)
+		return;
+	earliest->later_wins = true;
+	for (size_t i = latest->candidates.count; i--;)
+		vector_push(&earliest->candidates, latest->candidates.items[i]);
+	symbols_finish(earliest);
+	pthread_mutex_lock(&state->lock);
+	loads_make(state);
+	pthread_mutex_unlock(&state->lock);
+}
+
+const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset)
+{
+	module_need(state, PART_OVERLAPS);
+	if (offset >= FIRST_DATED_OFFSET)
+		return symbols_find(&state->perf_map.dated, offset);
+	const struct symbol *latest = symbols_find(&state->symbols, offset);
+	const struct symbol *earliest = symbols_find(&state->perf_map.earliest, offset);
+
+	if (earliest && strcmp(earliest->raw_name, latest->raw_name) != 0)
+		warnings_add(state->set->options.warnings,
+			     "%s names some sampled addresses more than once, without times, so "
+			     "their last names are shown; for the names of the moment, use 'perch "
+			     "record' on a JIT that writes each line at once, or a jitdump",
+			     state->module.path);
+	return latest;
+}
+
+void perf_map_clear(struct perf_map *map)
+{
+	symbols_free(&map->earliest);
+	symbols_free(&map->dated);
+	vector_free(&map->loads);
+	vector_free(&map->growth);
+}
+
+/* False if there is no such file. */
+static bool growth_note(struct module_state *state, clockid_t clock)
+{
+	struct perf_map *map = &state->perf_map;
+	uint64_t after = map->watched_at;
+	struct stat status;
+
+	map->watched_at = clock_now(clock);
+	if (state->held_fd >= 0 ? fstat(state->held_fd, &status) : stat(state->live_path, &status))
+		return false;
+	uint64_t size = (uint64_t)status.st_size;
+	uint64_t known = map->growth.count ? vector_last(&map->growth)->size : 0;
+	uint64_t age = clock_now(CLOCK_REALTIME) - (uint64_t)status.st_mtim.tv_nsec -
+		       (uint64_t)status.st_mtime * NS_PER_SECOND;
+	uint64_t now = clock_now(clock);
+
+	/* A file that shrinks has been started again. */
+	if (size < known)
+		map->growth.count = 0;
+	if (size != known)
+		vector_push(&map->growth,
+			    (struct growth){ size, after, now - MIN_OF(age, now - after) });
+	return true;
+}
+
+bool modules_watch_perf_maps(struct modules *modules, clockid_t clock)
+{
+	bool has_any = false;
+	size_t kept = 0;
+
+	pthread_mutex_lock(&modules->lock);
+	vector_each(state, &modules->watched) {
+		if (!kill((pid_t)(*state)->key.pid, 0) || errno != ESRCH)
+			modules->watched.items[kept++] = *state;
+		pthread_mutex_lock(&(*state)->lock);
+		has_any |= growth_note(*state, clock);
+		pthread_mutex_unlock(&(*state)->lock);
+	}
+	modules->watched.count = kept;
+	pthread_mutex_unlock(&modules->lock);
+	return has_any;
+}
