@@ -271,9 +271,9 @@ static struct naming naming_read(Dwarf_Die die)
 	return naming;
 }
 
-static void linkage_name_add(struct source *source, const char *name)
+static void linkage_name_add(struct source *source, const char *name, bool keep_mangled)
 {
-	if (source->keep_mangled || !demangle(name, false, &source->text))
+	if (keep_mangled || !demangle(name, false, &source->text))
 		buffer_add_string(&source->text, name);
 }
 
@@ -303,7 +303,7 @@ static void qualifiers_add(struct source *source, struct naming *function)
 
 		if (tag == DW_TAG_subprogram && naming.linkage_name) {
 			source->text.length = 0;
-			linkage_name_add(source, naming.linkage_name);
+			linkage_name_add(source, naming.linkage_name, false);
 		} else if (naming.name) {
 			buffer_add_string(&source->text, naming.name);
 		} else if (tag == DW_TAG_namespace) {
@@ -323,10 +323,10 @@ static const char *name_make(struct source *source, Dwarf_Die die)
 
 	source->text.length = 0;
 	if (naming.linkage_name) {
-		linkage_name_add(source, naming.linkage_name);
+		linkage_name_add(source, naming.linkage_name, source->keep_mangled);
 	} else if (naming.name) {
-		if (!source->keep_mangled)
-			qualifiers_add(source, &naming);
+		/* Even for `keep_mangled`: a reader of stored names could not add these. */
+		qualifiers_add(source, &naming);
 		buffer_add_string(&source->text, naming.name);
 	} else {
 		return NULL;

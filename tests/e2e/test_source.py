@@ -75,9 +75,13 @@ def without_outermost_name(found):
 def test_frames_and_lines_agree_with_llvm_symbolizer(perch, build, command):
     compiler, *flags = command.split()
     program = build(SOURCE, *flags, compiler=compiler)
-    found = chains(perch, program, "--no-demangle")
+    found, theirs = chains(perch, program, "--no-demangle"), symbolizer_chains(program)
+    # For a function without a mangled name, the symbolizer leaves out the enclosing scopes.
+    for chain, other in zip(found, theirs):
+        for depth, ((name, line), (bare, _)) in enumerate(zip(chain, other)):
+            chain[depth] = bare if name.endswith("::" + bare) else name, line
     assert max(map(len, found)) > 4
-    assert without_outermost_name(found) == without_outermost_name(symbolizer_chains(program))
+    assert without_outermost_name(found) == without_outermost_name(theirs)
 
 
 def test_lines_agree_with_addr2line(perch, build):
@@ -95,6 +99,12 @@ def test_inlined_functions_have_qualified_names(perch, build, compiler):
     assert inlined + ["shapes::total"] in names
     assert inlined + ["shapes::total(long*, int)::Local::apart"] in names
     assert any(re.fullmatch(r"shapes::total.*::operator\(\)", chain[0]) for chain in names)
+
+
+def test_stored_names_are_those_of_the_binary(perch, build):
+    recording = record_addresses(build(SOURCE, compiler="g++"))
+    perch("archive", "-i", recording, "-o", "whole.data")
+    assert script(perch, "whole.data").stdout == script(perch, recording).stdout
 
 
 @pytest.mark.parametrize("method", ["zlib", "zlib-gnu", "zstd"])
