@@ -80,6 +80,11 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	/* What the recorder did not mark is whole, and so are the stacks of kernel threads. */
 	if (quality->stacks || was_unwound)
 		quality->stacks += ends[STACK_AS_RECORDED];
+	/* A report of leaves alone repeats the recorder's figures. */
+	if (!quality->stacks && was_unwound) {
+		quality->stacks = cursor_u64(&stored);
+		quality->truncated = cursor_u64(&stored);
+	}
 	if (ends[STACK_NO_RULE] > MAX_OF(ends[STACK_TOO_DEEP], ends[STACK_NOT_COPIED]))
 		quality->truncation_cause = stuck_cause(&stuck);
 	else if (ends[STACK_NOT_COPIED] > ends[STACK_TOO_DEEP])
@@ -91,6 +96,10 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 		quality->truncation_cause = depth_cause(header);
 	else if (was_unwound && stored_cause.length)
 		quality->truncation_cause = text_copy(stored_cause);
+	else if (quality->truncated)
+		quality->truncation_cause = string_copy(
+			"only a finished file keeps the cause; if they are too deep to be copied, "
+			"frame pointers lead on: build with -fno-omit-frame-pointer");
 	map_free(&stuck);
 }
 
@@ -160,6 +169,8 @@ void quality_store(const struct quality *quality, struct header *header)
 	buffer_add_u32(out, QUALITY_VERSION);
 	feature_text_encode(out,
 			    text_of(quality->truncation_cause ? quality->truncation_cause : ""));
+	buffer_add_u64(out, quality->stacks);
+	buffer_add_u64(out, quality->truncated);
 }
 
 static double share_of(uint64_t part, uint64_t whole)

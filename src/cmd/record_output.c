@@ -99,6 +99,7 @@ static struct error *output_name(struct output *output)
 	quality_free(&output->quality);
 	output->quality = (struct quality){ 0 };
 	quality_measure(&output->quality, replay, &output->header);
+	quality_store(&output->quality, &output->header);
 	vector_each(hits, &visits.modules)
 		if (!module_cache(output, hits->module))
 			break;

@@ -57,9 +57,10 @@ def test_a_stack_beyond_the_copy_is_marked_and_counted(perch, truth):
     samples = inside(perch.samples("perf.data", "--no-inline"), "spin")
     assert {sample.symbols[-1] for sample in samples} == {"[truncated]"}
     said = re.search(r"([\d.]+)% of stacks truncated", result.stderr)
-    report = perch("report", "--stdio", "-g", "none")
     assert float(said[1]) > 90 and "deeper than" in result.stderr
-    assert said[0] in report.stdout + report.stderr
+    for children in "--children", "--no-children":
+        report = perch("report", "--stdio", "-g", "none", children).stdout
+        assert said[0] in report and re.search("  truncated: .*", result.stderr)[0] in report
 
 
 def test_a_stack_that_the_kernel_cannot_read_is_not_called_deep(perch, build):
