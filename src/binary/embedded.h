@@ -28,6 +28,7 @@ enum row_kind {
 
 struct embedded_module {
 	struct module_key key; /* with the build-id of the file that gave the names */
+	bool fits_any_file; /* of its path: simpleperf tells no two apart */
 	const char *problem; /* or NULL */
 	struct segments segments;
 	struct symbols symbols;
@@ -42,6 +43,14 @@ struct embedded_module {
 	}) rows;
 };
 
+struct embedded {
+	VECTOR(struct embedded_module *) modules;
+	struct map by_identity; /* see identity_hash() */
+	struct arena arena;
+};
+
+/* Takes what `decoded` owns. */
+void embedded_add(struct embedded *embedded, const struct embedded_module *decoded);
 /* Sets `embedded` and `expected`, if the set's section has the module. */
 void embedded_attach(struct module_state *state);
 /* NULL if the section says nothing about the offset's source. */

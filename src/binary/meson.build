@@ -18,6 +18,7 @@ sources += files(
   'module.c',
   'modules.c',
   'names_read.c',
+  'names_simpleperf.c',
   'names_write.c',
   'perf_map.c',
   'plt.c',

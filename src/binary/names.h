@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/cursor.h"
 #include "binary/module.h"
 
 /* The offsets that were looked up in one module, as module_symbol() gets them. */
@@ -25,3 +26,5 @@ void names_encode(struct module_hits *hits, size_t count, unsigned workers, stru
  * the set. The bytes are not kept. Damage costs one warning.
  */
 void modules_use_names(struct modules *modules, const void *bytes, size_t size);
+/* The same for the symbols that simpleperf stores. Call it before the set has any module. */
+void modules_use_simpleperf_names(struct modules *modules, struct cursor in, bool is_protobuf);

@@ -6,12 +6,6 @@
 #include "binary/embedded.h"
 #include "binary/names.h"
 
-struct embedded {
-	VECTOR(struct embedded_module *) modules;
-	struct map by_identity; /* see identity_hash() */
-	struct arena arena;
-};
-
 struct decoder {
 	struct embedded *embedded;
 	bool keep_mangled;
@@ -185,7 +179,7 @@ static uint64_t identity_hash(const struct module_key *key, enum identity identi
 			  hash);
 }
 
-static void embedded_add(struct embedded *embedded, const struct embedded_module *decoded)
+void embedded_add(struct embedded *embedded, const struct embedded_module *decoded)
 {
 	struct embedded_module *module = arena_copy(&embedded->arena, decoded, sizeof(*module));
 
@@ -304,6 +298,10 @@ void embedded_attach(struct module_state *state)
 		struct embedded_module *module =
 			map_get(&embedded->by_identity, identity_hash(key, identity));
 
+		if (module && module->fits_any_file && text_equal(module->key.path, key->path)) {
+			state->embedded = module;
+			return;
+		}
 		if (module && embedded_matches(&module->key, key)) {
 			state->embedded = module;
 			if (module->key.build_id.size || key->inode)

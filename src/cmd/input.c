@@ -175,9 +175,14 @@ static void modules_open(struct input *input)
 		.warnings = input->warnings,
 	});
 	struct cursor names = header_feature(input->header, FEATURE_PERCH_NAMES);
+	struct cursor plain = header_feature(input->header, FEATURE_SIMPLEPERF_FILES);
+	struct cursor protobuf = header_feature(input->header, FEATURE_SIMPLEPERF_PROTOBUF_FILES);
 
 	if (!names.overrun)
 		modules_use_names(input->modules, names.at, names.left);
+	else if (protobuf.left || plain.left)
+		modules_use_simpleperf_names(input->modules, protobuf.left ? protobuf : plain,
+					     protobuf.left);
 }
 
 struct error *input_open(struct input *input, const struct input_settings *settings,

@@ -3,7 +3,6 @@
 #include "format/event_names.h"
 #include "format/tracing_data.h"
 
-#define FEATURE_SIMPLEPERF_META_INFO (FEATURE_SIMPLEPERF_FIRST + 1)
 /* What perf stores as the name of a group that has none. */
 #define ANONYMOUS_GROUP "{anon_group}"
 

@@ -200,6 +200,15 @@ def test_simpleperf_describes_events_in_records_of_its_own(perch, kind):
     assert "test:demo: comm=sh count=-5" in result.stdout and not result.stderr
 
 
+@pytest.mark.parametrize("name, symbols", [
+    ("lbr", {"main"}), ("no_unwind", {"__sys_trace", "sys_mmap", "do_vfs_ioctl"}),
+    ("with_add_counter", {"execve", "setlocale", "__libc_start_main"}),
+])
+def test_the_symbols_that_simpleperf_stored_are_used(perch, corpus, name, symbols):
+    path = corpus / f"simpleperf-perf_{name}.data"
+    assert symbols <= set(perch("script", "-f", "-i", path, "-F", "ip,sym").stdout.split())
+
+
 def test_a_call_stack_in_branch_records_replaces_the_user_chain(perch):
     fields = USUAL | Field.CALLCHAIN | Field.BRANCH_STACK
     data = Recording(Event("cycles", fields=fields, branch_type=BRANCH_CALL_STACK))

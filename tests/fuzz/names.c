@@ -44,5 +44,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	words[1] = (uint32_t)ZSTD_compress(words + 2, room, data, size, 1);
 	section_probe(words, 8 + (size_t)words[1]);
 	section_probe(data, size);
+	for (int is_protobuf = 0; is_protobuf < 2; is_protobuf++) {
+		struct modules *modules = modules_new(&(struct module_options){ 0 });
+
+		modules_use_simpleperf_names(modules, cursor_of(data, size), is_protobuf);
+		modules_free(modules);
+	}
 	return 0;
 }
