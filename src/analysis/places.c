@@ -103,25 +103,26 @@ static int job_compare(const void *first, const void *second)
 static void lookups_run(const struct namer *namer, struct frame *const *frames, size_t count,
 			struct lookup *lookups)
 {
-	AUTO_VECTOR VECTOR(size_t) next = { 0 };
 	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
-	size_t start = 0;
+	size_t buckets = 0, start = 0;
 
-	for (size_t i = 0; i < count; i++) {
-		vector_extend(&next, bucket_of(frames[i]) + 1);
-		next.items[bucket_of(frames[i])]++;
-	}
-	vector_each(bucket, &next) {
-		size_t size = *bucket;
+	for (size_t i = 0; i < count; i++)
+		buckets = MAX_OF(buckets, bucket_of(frames[i]) + 1);
+	AUTO_FREE size_t *next = memory_new(buckets, sizeof(*next));
+
+	for (size_t i = 0; i < count; i++)
+		next[bucket_of(frames[i])]++;
+	for (size_t bucket = 0; bucket < buckets; bucket++) {
+		size_t size = next[bucket];
 
 		for (size_t done = 0; done < size; done += JOB_FRAMES)
 			vector_push(&jobs, (struct job){ lookups + start + done,
 							 MIN_OF(JOB_FRAMES, size - done), done });
-		*bucket = start;
+		next[bucket] = start;
 		start += size;
 	}
 	for (size_t i = 0; i < count; i++)
-		lookups[next.items[bucket_of(frames[i])]++].frame = frames[i];
+		lookups[next[bucket_of(frames[i])]++].frame = frames[i];
 	vector_sort(&jobs, job_compare);
 	pool_run_each(namer->workers, job_run, (void *)&namer->detail, jobs.items, jobs.count,
 		      sizeof(*jobs.items));

@@ -99,5 +99,5 @@ void profile_free(struct profile *profile);
 
 struct sink profile_sink(struct profile *profile);
 /* Call one of these after the replay, which must outlive the profile. */
-void profile_finish(struct profile *profile, const struct replay *replay, unsigned workers);
+void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
 void profile_abandon(const struct replay *replay);

@@ -1,6 +1,5 @@
 #include "replay/tasks.h"
 
-#include <stdio.h>
 #include <time.h>
 
 #include "replay/mappings.h"
@@ -28,7 +27,7 @@ struct process {
 struct thread {
 	uint32_t tid;
 	bool is_named, has_exited;
-	const char *comm;
+	const char *comm; /* unless `is_named`, its id, which is made only when needed */
 	struct process *process;
 };
 
@@ -127,17 +126,14 @@ static void thread_forget(struct tasks *tasks, uint32_t tid)
 static struct thread *thread_get(struct tasks *tasks, uint32_t pid, uint32_t tid)
 {
 	struct thread *thread = tasks->recent;
-	char name[16] = IDLE_NAME;
 
 	if (!thread || thread->tid != tid)
 		thread = map_get(&tasks->threads, tid);
 	if (UNLIKELY(!thread)) {
 		map_insert(&tasks->threads, tid)->pointer = thread = NEW(struct thread);
-		if (tid)
-			snprintf(name, sizeof(name), ":%d", (int)tid);
 		thread->tid = tid;
 		thread->is_named = !tid;
-		thread->comm = strings_intern(&tasks->names, text_of(name));
+		thread->comm = tid ? NULL : strings_intern(&tasks->names, text_of(IDLE_NAME));
 	}
 	if (UNLIKELY(!thread->process || (thread->process->pid != pid && pid != UINT32_MAX)))
 		thread_join(tasks, thread, pid);
@@ -319,8 +315,14 @@ static void jit_advance(const struct tasks *tasks, struct process *process, uint
 struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t time,
 		       unsigned mode)
 {
-	const struct thread *thread = thread_get(tasks, pid, tid);
+	struct thread *thread = thread_get(tasks, pid, tid);
 	struct process *process = thread->process;
+
+	if (UNLIKELY(!thread->comm)) {
+		AUTO_FREE char *name = string_format(":%d", (int)tid);
+
+		thread->comm = strings_intern(&tasks->names, text_of(name));
+	}
 
 	/* Without times, all that was ever generated is the best guess. */
 	time = time ? time : UINT64_MAX - 1;
