@@ -68,6 +68,7 @@ static void loads_make(struct module_state *state)
 {
 	struct perf_map *map = &state->perf_map;
 	uint64_t offset = FIRST_DATED_OFFSET, time = 0;
+	struct map offsets = { 0 }; /* so that a line that comes again is the same function */
 	size_t step = 0;
 
 	vector_each(line, &state->symbols.candidates) {
@@ -80,14 +81,21 @@ static void loads_make(struct module_state *state)
 		    symbols_give_whole(&map->earliest, line))
 			continue;
 		const struct growth *growth = &map->growth.items[step];
+		uint64_t *known = &map_insert(&offsets, hash_bytes(line->name, strlen(line->name),
+								   line->size))
+					   ->number;
 
 		/* A date that is too early does no harm to a line that replaces none. */
 		time = MAX_OF(time, line_is_first(map, line) ? growth->after : growth->until);
+		if (!*known) {
+			symbols_add(&map->dated, offset, line->size, line->name, RANK_GLOBAL);
+			*known = offset;
+			offset += line->size;
+		}
 		vector_push(&map->loads,
-			    (struct jit_load){ time, line->start, line->size, offset });
-		symbols_add(&map->dated, offset, line->size, line->name, RANK_GLOBAL);
-		offset += line->size;
+			    (struct jit_load){ time, line->start, line->size, *known });
 	}
+	map_free(&offsets);
 	symbols_finish(&map->dated);
 }
 
