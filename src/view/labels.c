@@ -4,15 +4,59 @@
 
 #include "binary/demangle.h"
 
-static void name_add(const struct label_style *style, struct text name, struct buffer *out)
+/* Even, so it is no name's hash. */
+#define SEVERAL_NAMES 2
+
+/* NULL if the place has none. The name may lie in `scratch`. */
+static const char *name_in_full(const struct label_style *style, const struct place *place,
+				struct buffer *scratch)
+{
+	if (place->symbol && map_find(&style->overloads, (uintptr_t)place->symbol) &&
+	    demangle(place->symbol->raw_name, true, scratch))
+		return buffer_string(scratch);
+	return place_function(place);
+}
+
+static bool name_is_long(const struct label_style *style, const char *name)
+{
+	return name && style->name_width && strlen(name) > style->name_width;
+}
+
+static uint64_t name_hash(const char *name)
+{
+	return hash_bytes(name, strlen(name), 0) | 1;
+}
+
+static void name_add(const struct label_style *style, const char *name, struct buffer *out)
 {
 	AUTO_BUFFER struct buffer shorter = { 0 };
 
-	if (style->name_width && name.length > style->name_width) {
-		demangle_shorten(name, style->name_width, &shorter);
-		name = buffer_text(&shorter);
+	if (name_is_long(style, name)) {
+		demangle_shorten(text_of(name), style->name_width, &shorter);
+		const struct map_entry *entry =
+			map_find(&style->shortened, name_hash(buffer_string(&shorter)));
+
+		if (entry && entry->number == SEVERAL_NAMES)
+			buffer_format(&shorter, "#%06lx", name_hash(name) >> 40);
+		name = buffer_string(&shorter);
 	}
-	buffer_add_printable(out, name);
+	buffer_add_printable(out, text_of(name));
+}
+
+static void shortened_note(struct label_style *style, const struct place *place)
+{
+	AUTO_BUFFER struct buffer full = { 0 };
+	AUTO_BUFFER struct buffer shorter = { 0 };
+	const char *name = name_in_full(style, place, &full);
+
+	if (!name_is_long(style, name))
+		return;
+	demangle_shorten(text_of(name), style->name_width, &shorter);
+	uint64_t hash = name_hash(name),
+		 *known =
+			 &map_insert(&style->shortened, name_hash(buffer_string(&shorter)))->number;
+
+	*known = !*known || *known == hash ? hash : SEVERAL_NAMES;
 }
 
 void label_style_find_overloads(struct label_style *style, const struct places *places)
@@ -42,28 +86,28 @@ void label_style_find_overloads(struct label_style *style, const struct places *
 			index_add(&index, &probe, i);
 	}
 	index_free(&index);
+	for (size_t i = 0; style->name_width && i < places->all.count; i++)
+		shortened_note(style, &places->all.items[i]);
 }
 
 void label_style_free(struct label_style *style)
 {
 	map_free(&style->overloads);
+	map_free(&style->shortened);
 }
 
 void label_function(const struct label_style *style, const struct place *place, size_t digits,
 		    struct buffer *out)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
-	const char *name = place_function(place);
+	const char *name = name_in_full(style, place, &full);
 
 	if (!name) {
 		buffer_add_string(out, "0x");
 		buffer_add_hex(out, place_address(place), digits, '0');
 		return;
 	}
-	if (place->symbol && map_find(&style->overloads, (uintptr_t)place->symbol) &&
-	    demangle(place->symbol->raw_name, true, &full))
-		name = buffer_string(&full);
-	name_add(style, text_of(name), out);
+	name_add(style, name, out);
 	if (place->inlined)
 		buffer_add_string(out, " (inlined)");
 }

@@ -8,9 +8,10 @@ struct label_style {
 	size_t name_width; /* longer names lose their template arguments; 0 for no limit */
 	bool full_paths;
 	struct map overloads; /* the symbols that are shown with their parameters */
+	struct map shortened; /* from the hash of a short name to that of the full one */
 };
 
-/* Notes the functions of one module that would be shown alike, but have different parameters. */
+/* Notes the functions that would be shown alike: overloads, and names that shorten to the same. */
 void label_style_find_overloads(struct label_style *style, const struct places *places);
 void label_style_free(struct label_style *style);
 

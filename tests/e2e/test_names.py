@@ -450,3 +450,27 @@ def test_a_jitdump_is_dated_by_a_header_on_its_own_clock(perch, tmp_path, create
     path.unlink()
     assert perch("script", "-i", "whole.data", "-F", "ip,sym").stdout.split()[1::2] == [
         "first", "first", "second"]
+
+
+def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):
+    program = build("""
+        #include <map>
+        #include <string>
+        template <class T> using Table = std::map<std::string, std::map<T, std::string>>;
+        __attribute__((noipa)) int visit(Table<int> *) { return 1; }
+        __attribute__((noipa)) int visit(Table<long> *) { return 2; }
+        int main() {}""", "-x", "c++", compiler="g++")
+    hits = [sample(place(code_sections(program), address))
+            for name, address in addresses(program).items() if "visit" in name]
+    path = probes.write(Path("probes.data"), [mapping(program), *hits])
+
+    def rows(*flags):
+        screen, terminal = os.openpty()
+        perch("report", "-i", path, "--stdio", "-q", "-s", "sym", *flags, stdout=terminal,
+              env={**os.environ, "PAGER": "cat"})
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as shown:
+            return set(re.findall(r"visit.*\S", shown.read(1 << 16).decode()))
+
+    assert [len(row) < 100 and "<...>" in row for row in rows()] == [True, True]
+    assert ["std::allocator" in row for row in rows("--full-names")] == [True, True]
