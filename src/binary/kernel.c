@@ -238,6 +238,9 @@ void kernel_load_symbols(struct module_state *state)
 	    (cached && kernel_use_kallsyms(state, cached, false)) ||
 	    (!options->vmlinux && kernel_use_vmlinux(state)))
 		free(atomic_exchange(&state->lack, NULL));
+	else if (!state->expected.size && !options->os_release)
+		module_lack(state, error_new("the recording does not say which kernel ran: if it "
+					     "was this one, give --kallsyms " PROC_KALLSYMS));
 	else
 		module_lack(state, error_new("the recorded kernel is not the running one: give "
 					     "--kallsyms or --vmlinux"));

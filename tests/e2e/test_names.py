@@ -474,3 +474,10 @@ def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):
 
     assert [len(row) < 100 and "<...>" in row for row in rows()] == [True, True]
     assert ["std::allocator" in row for row in rows("--full-names")] == [True, True]
+
+
+def test_an_unidentified_kernel_is_not_called_another(perch):
+    records = [kernel_mapping("[kernel.kallsyms]_text", KERNEL, 1 << 24, KERNEL), sample(KERNEL)]
+    for release, cause in (None, "does not say which kernel"), ("1.0", "not the running one"):
+        path = probes.write(Path("probes.data"), records, release)
+        assert cause in perch("report", "--stdio", "-i", path).stdout
