@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define OWN_FILES "/proc/self/fd"
 
 #define VALUE_SIZE_LIMIT MIB
 #define READ_SIZE (64 * KIB)
@@ -125,6 +128,22 @@ struct error *file_write(int fd, const char *name, const void *bytes, size_t siz
 	return NULL;
 }
 
+/* A file without a name is gone however the process ends. Some file systems have none. */
+static int draft_unname(struct draft *draft, int named, unsigned mode)
+{
+	AUTO_FREE char *copy = string_copy(draft->path);
+	int fd = access(OWN_FILES, X_OK) ?
+			 -1 :
+			 open(dirname(copy), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
+
+	if (fd < 0)
+		return named;
+	draft->is_unnamed = true;
+	unlink(draft->temporary);
+	close(named);
+	return fd;
+}
+
 static int draft_create(struct draft *draft, unsigned mode)
 {
 	for (unsigned attempt = 0;; attempt++) {
@@ -133,7 +152,7 @@ static int draft_create(struct draft *draft, unsigned mode)
 
 		if (fd >= 0) {
 			draft->temporary = name;
-			return fd;
+			return draft_unname(draft, fd, mode);
 		}
 		free(name);
 		if (errno != EEXIST)
@@ -171,10 +190,14 @@ struct error *draft_open(struct draft *draft, const char *path, unsigned mode)
 struct error *draft_publish(struct draft *draft, bool keep_old)
 {
 	AUTO_FREE char *old = string_format("%s.old", draft->path);
+	AUTO_FREE char *link = string_format(OWN_FILES "/%d", draft->fd);
 	struct stat status;
 
 	if (!draft->temporary)
 		return NULL;
+	if (draft->is_unnamed &&
+	    linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW))
+		return error_system(errno, "cannot write %s", draft->path);
 	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old))
 		return error_system(errno, "cannot keep the earlier %s as %s", draft->path, old);
 	if (rename(draft->temporary, draft->path))

@@ -33,14 +33,15 @@ MUST_USE struct error *file_open_scratch(int *fd);
 MUST_USE struct error *file_write(int fd, const char *name, const void *bytes, size_t size);
 
 /*
- * An output that takes the place of an earlier file only once it is wanted. Until then it has a
- * temporary name in the same folder. "-" is standard output; that, devices and FIFOs are written
+ * An output that takes the place of an earlier file only once it is wanted. Until then it has no
+ * name, or a temporary one. "-" is standard output; that, devices and FIFOs are written
  * directly.
  */
 struct draft {
 	int fd;
 	char *path;
 	char *temporary; /* NULL when there is nothing to rename */
+	bool is_unnamed; /* it gets the temporary name only on its way to `path` */
 };
 
 MUST_USE struct error *draft_open(struct draft *draft, const char *path, unsigned mode);
