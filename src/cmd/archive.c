@@ -26,12 +26,13 @@ static struct error *archive_write(struct input *input, struct rewrite *rewrite,
 	input->names_kernel = true;
 	TRY(input_replay(input, &visits_sink));
 	TRY(input_check_samples(input));
+	progress_set(input->progress, "storing names", -1);
 	TRY(rewrite_copy(rewrite, NULL, NULL));
 	visits_collect(&visits, input->replay);
 	visits_store_names(&visits, input->workers, rewrite->input.header);
 	TRY(rewrite_finish(rewrite));
 	quality_measure(&quality, input->replay, input->header);
-	input_show_progress(input, NULL, 0);
+	progress_set(input->progress, NULL, 0);
 	command_warn(input->warnings);
 	quality_say(rewrite->draft.path, &quality);
 	return NULL;

@@ -82,6 +82,7 @@ static struct error *export_run(void *context, struct invocation *invocation)
 	TRY(draft_open(&draft, path, 0666));
 	folded.fd = draft.fd;
 	folded.name = draft.path;
+	progress_set_writing(input.progress, draft.fd);
 	TRY(folded_write(input.profile, &folded));
 	return draft_publish(&draft, false);
 }

@@ -3,16 +3,11 @@
 #include <errno.h>
 #include <libgen.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/pool.h"
 #include "binary/names.h"
-
-#define PROGRESS_DELAY NS_PER_SECOND
-#define PROGRESS_INTERVAL (100 * NS_PER_MS)
 
 #define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
 
@@ -26,12 +21,14 @@ static struct error *no_itrace_parse(void *settings, const char *value)
 
 static struct error *jobs_parse(void *settings, const char *value)
 {
-	uint64_t jobs;
+	return option_positive(text_of(value), POOL_WORKER_LIMIT,
+			       &((struct input_settings *)settings)->jobs);
+}
 
-	if (!text_number(text_of(value), 10, &jobs) || !jobs || jobs > POOL_WORKER_LIMIT)
-		return error_new("'%s' is not a number from 1 to %d", value, POOL_WORKER_LIMIT);
-	((struct input_settings *)settings)->jobs = (unsigned)jobs;
-	return NULL;
+static struct error *max_stack_parse(void *settings, const char *value)
+{
+	return option_positive(text_of(value), UINT32_MAX,
+			       &((struct input_settings *)settings)->max_stack);
 }
 
 const struct option input_file_options[] = {
@@ -58,7 +55,7 @@ const struct option input_name_options[] = {
 	  FIELD_OF(full_paths) },
 	{ 0, "max-stack", "N",
 	  "Keep only the innermost N frames of each stack. The default is all.",
-	  FIELD_OF(max_stack) },
+	  OPTION_PARSER(max_stack_parse) },
 	{ 0, "no-itrace", NULL, "Use only the samples of a recording that holds a hardware trace.",
 	  OPTION_PARSER(no_itrace_parse) },
 	{ 0, "jobs", "N", "Work on N threads. The default is one for each CPU that perch may use.",
@@ -98,22 +95,26 @@ static const char *path_of(const struct input_settings *settings)
 	return is_empty ? "perf.data" : "-";
 }
 
-struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,
-				struct reader **reader)
+static struct error *path_open(const char *path, bool force, struct warnings *warnings,
+			       struct reader **reader)
 {
-	const char *path = path_of(settings);
 	struct stat status;
 
 	*reader = NULL;
 	if (!strcmp(path, "-")) {
 		if (isatty(STDIN_FILENO))
 			return error_new("standard input is a terminal; pipe a recording into it");
-	} else if (!settings->force && !stat(path, &status) && status.st_uid &&
-		   status.st_uid != geteuid()) {
+	} else if (!force && !stat(path, &status) && status.st_uid && status.st_uid != geteuid()) {
 		return error_new("%s belongs to another user; add -f to read it all the same",
 				 path);
 	}
 	return reader_open(path, warnings, reader);
+}
+
+struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,
+				struct reader **reader)
+{
+	return path_open(path_of(settings), settings->force, warnings, reader);
 }
 
 static struct error *filter_build(struct input *input)
@@ -154,10 +155,20 @@ static char *feature_copy(const struct header *header, enum feature feature)
 	return text.length ? text_copy(text) : NULL;
 }
 
+/* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
+static struct stat status_of(const char *path, int standard)
+{
+	struct stat status;
+
+	if (strcmp(path, "-") ? stat(path, &status) : fstat(standard, &status))
+		return (struct stat){ 0 };
+	return status;
+}
+
 static void modules_open(struct input *input)
 {
 	const struct input_settings *settings = input->settings;
-	struct stat status;
+	struct stat status = status_of(input->path, STDIN_FILENO);
 
 	input->os_release = feature_copy(input->header, FEATURE_OSRELEASE);
 	input->hostname = feature_copy(input->header, FEATURE_HOSTNAME);
@@ -167,9 +178,7 @@ static void modules_open(struct input *input)
 		.vmlinux = settings->vmlinux,
 		.os_release = input->os_release,
 		.hostname = input->hostname,
-		.recorded_before = stat(path_of(settings), &status) || !S_ISREG(status.st_mode) ?
-					   0 :
-					   status.st_mtime,
+		.recorded_before = S_ISREG(status.st_mode) ? status.st_mtime : 0,
 		.force = settings->force,
 		.keep_mangled = settings->keep_mangled,
 		.warnings = input->warnings,
@@ -191,14 +200,14 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	memory_use_huge_pages();
 	input->settings = settings;
 	input->warnings = warnings;
-	input->workers = settings->jobs ? settings->jobs : pool_default_workers();
+	input->workers = settings->jobs ? (unsigned)settings->jobs : pool_default_workers();
 	input->max_stack = settings->max_stack ? settings->max_stack : SIZE_MAX;
-	input->next_progress = clock_now(CLOCK_MONOTONIC_COARSE) + PROGRESS_DELAY;
-	input->hides_progress = !isatty(STDERR_FILENO);
+	input->progress = progress_new();
 	TRY(path_check("--symfs", settings->symfs));
 	TRY(path_check("--kallsyms", settings->kallsyms));
 	TRY(path_check("--vmlinux", settings->vmlinux));
-	TRY(input_reader_open(settings, warnings, &input->reader));
+	input->path = path_of(settings);
+	TRY(path_open(input->path, settings->force, warnings, &input->reader));
 	input->header = reader_header(input->reader);
 	modules_open(input);
 	return filter_build(input);
@@ -206,7 +215,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 
 void input_close(struct input *input)
 {
-	input_show_progress(input, NULL, 0);
+	progress_free(input->progress);
 	profile_free(input->profile);
 	replay_free(input->replay);
 	if (input->modules)
@@ -217,30 +226,12 @@ void input_close(struct input *input)
 	free(input->hostname);
 }
 
-void input_show_progress(struct input *input, const char *doing, double share)
-{
-	if (!doing) {
-		if (input->shows_progress)
-			fputs("\r\033[K", stderr);
-		input->shows_progress = false;
-		return;
-	}
-	if (input->hides_progress || clock_now(CLOCK_MONOTONIC_COARSE) < input->next_progress)
-		return;
-	input->next_progress = clock_now(CLOCK_MONOTONIC_COARSE) + PROGRESS_INTERVAL;
-	input->shows_progress = true;
-	if (share < 0)
-		fprintf(stderr, "\rperch: %s\033[K", doing);
-	else
-		fprintf(stderr, "\rperch: %s: %.0f%%\033[K", doing, 100 * share);
-}
-
 static void reading_tick(void *context)
 {
 	struct input *input = context;
 
-	if (!input->hides_progress)
-		input_show_progress(input, "reading", reader_progress(input->reader));
+	if (input->progress && !input->hides_progress)
+		progress_set(input->progress, "reading", reader_progress(input->reader));
 }
 
 static const char *trace_name(uint32_t type)
@@ -265,7 +256,10 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 					   .tick = reading_tick,
 					   .tick_context = input,
 				   });
-	TRY(replay_run(input->replay, sink));
+	struct error *error = replay_run(input->replay, sink);
+
+	progress_set(input->progress, NULL, 0);
+	TRY(error);
 	const struct replay_totals *totals = replay_totals(input->replay);
 	const char *trace = trace_name(totals->trace_type);
 
@@ -308,28 +302,18 @@ struct error *input_profile(struct input *input, struct profile_options options)
 		profile_abandon(input->replay);
 		return error;
 	}
-	input_show_progress(input, "naming", -1);
+	progress_set(input->progress, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
-	input_show_progress(input, NULL, 0);
+	progress_set(input->progress, NULL, 0);
 	if (!input->profile->tallies.count)
 		warnings_add(input->warnings, "none of the %lu samples passes the filters",
 			     replay_totals(input->replay)->samples);
 	return NULL;
 }
 
-/* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
-static struct stat status_of(const char *path, int standard)
-{
-	struct stat status;
-
-	if (strcmp(path, "-") ? stat(path, &status) : fstat(standard, &status))
-		return (struct stat){ 0 };
-	return status;
-}
-
 bool input_is_at(const struct input *input, const char *output)
 {
-	struct stat source = status_of(path_of(input->settings), STDIN_FILENO);
+	struct stat source = status_of(input->path, STDIN_FILENO);
 	struct stat target = status_of(output, STDOUT_FILENO);
 
 	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {

@@ -3,6 +3,7 @@
 
 #include "analysis/profile.h"
 #include "cmd/command.h"
+#include "cmd/progress.h"
 #include "format/reader.h"
 
 struct input_settings {
@@ -12,7 +13,7 @@ struct input_settings {
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
 	bool keep_mangled, no_inline, full_paths, no_itrace;
-	unsigned jobs, max_stack;
+	uint64_t jobs, max_stack;
 	/* input_filter_options */
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times;
 };
@@ -34,7 +35,9 @@ MUST_USE struct error *input_reader_open(const struct input_settings *settings,
 /* Start zeroed. */
 struct input {
 	const struct input_settings *settings;
+	const char *path;
 	struct warnings *warnings;
+	struct progress *progress;
 	struct reader *reader;
 	struct header *header;
 	struct modules *modules;
@@ -49,8 +52,6 @@ struct input {
 	bool hides_progress;
 
 	char *os_release, *hostname;
-	uint64_t next_progress;
-	bool shows_progress;
 };
 
 MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
@@ -73,6 +74,3 @@ MUST_USE struct error *input_check_output(const struct input *input, const char 
 
 /* After the replay: fails, with the likely cause, if there was no sample. */
 MUST_USE struct error *input_check_samples(const struct input *input);
-
-/* On a terminal, once the work has taken a second, shows what is being done. NULL clears it. */
-void input_show_progress(struct input *input, const char *doing, double share);

@@ -13,6 +13,7 @@ sources += files(
   'inspect.c',
   'list.c',
   'options.c',
+  'progress.c',
   'record.c',
   'record_options.c',
   'record_output.c',

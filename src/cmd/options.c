@@ -27,6 +27,14 @@ static struct error *number_parse(const char *value, uint64_t limit, uint64_t *n
 	return NULL;
 }
 
+struct error *option_positive(struct text value, uint64_t limit, uint64_t *number)
+{
+	if (!text_number(value, 0, number) || !*number || *number > limit)
+		return error_new("'%.*s' is not a whole number from 1 to %lu", TEXT_ARGS(value),
+				 limit);
+	return NULL;
+}
+
 struct error *option_size(const char *value, uint64_t *bytes)
 {
 	static const char units[] = "bkmg";

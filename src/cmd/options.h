@@ -72,5 +72,7 @@ struct syntax {
 MUST_USE struct error *options_parse(const struct syntax *syntax, char **words, void *settings,
 				     bool *wants_help);
 
+/* A whole number from 1 to `limit`. */
+MUST_USE struct error *option_positive(struct text value, uint64_t limit, uint64_t *number);
 /* A count of bytes with an optional B, K, M or G. */
 MUST_USE struct error *option_size(const char *value, uint64_t *bytes);

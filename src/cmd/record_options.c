@@ -10,27 +10,19 @@
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
 #define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
 
-static struct error *positive_parse(struct text value, uint64_t limit, uint64_t *number)
-{
-	if (!text_number(value, 0, number) || !*number || *number > limit)
-		return error_new("'%.*s' is not a whole number from 1 to %lu", TEXT_ARGS(value),
-				 limit);
-	return NULL;
-}
-
 static struct error *frequency_parse(void *settings, const char *value)
 {
 	SAMPLING_OF(settings)->frequency = FREQUENCY_MOST;
 	if (text_is_any_case(text_of(value), "max"))
 		return NULL;
 	return error_advise(
-		positive_parse(text_of(value), UINT32_MAX, &SAMPLING_OF(settings)->frequency),
+		option_positive(text_of(value), UINT32_MAX, &SAMPLING_OF(settings)->frequency),
 		"give samples a second, or max");
 }
 
 static struct error *period_parse(void *settings, const char *value)
 {
-	return positive_parse(text_of(value), INT64_MAX, &SAMPLING_OF(settings)->period);
+	return option_positive(text_of(value), INT64_MAX, &SAMPLING_OF(settings)->period);
 }
 
 /* As in perf, it does not undo an earlier --call-graph. */
@@ -54,7 +46,7 @@ static struct error *call_graph_option_parse(void *settings, const char *value)
 	    sampling->call_graph != STACKS_FRAME_POINTERS)
 		return error_new("only dwarf takes a size, and only fp a depth");
 	if (rest.length)
-		TRY(positive_parse(rest, STACK_COPY_LIMIT, &number));
+		TRY(option_positive(rest, STACK_COPY_LIMIT, &number));
 	sampling->stack_size = sampling->call_graph == STACKS_COPY ? (uint32_t)number : 0;
 	sampling->depth = sampling->call_graph == STACKS_COPY ? 0 : (uint16_t)number;
 	return NULL;
@@ -120,7 +112,7 @@ static struct error *compression_parse(void *settings, const char *value)
 	uint64_t level = 0;
 
 	if (strcmp(value, "0") != 0)
-		TRY(positive_parse(text_of(value), COMPRESSION_LEVEL_LIMIT, &level));
+		TRY(option_positive(text_of(value), COMPRESSION_LEVEL_LIMIT, &level));
 	((struct record_settings *)settings)->compression_level = (int)level;
 	return NULL;
 }

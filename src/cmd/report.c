@@ -208,9 +208,9 @@ static struct error *report_run(void *context, struct invocation *invocation)
 		}));
 	histogram.profile = input.profile;
 	histogram.place_parts = report->keys.place_parts;
-	input_show_progress(&input, "sorting", -1);
+	progress_set(input.progress, "sorting", -1);
 	histogram_build(&histogram);
-	input_show_progress(&input, NULL, 0);
+	progress_set_writing(input.progress, STDOUT_FILENO);
 
 	report->workers = input.workers;
 	report->time_ranges = settings->input.times;

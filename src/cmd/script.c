@@ -83,7 +83,7 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
 	input.names_kernel = script_shows_names(chosen, input.header);
-	input.hides_progress |= isatty(STDOUT_FILENO);
+	input.hides_progress = isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);
 	struct sink sink = script_sink(script);

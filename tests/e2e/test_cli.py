@@ -71,6 +71,7 @@ def test_the_default_input_is_perf_data(perch, faults, command):
     ("--jobs", "0"), ("--jobs", "99999999999"), ("--pid", "me"), ("--tid", "1,x"),
     ("--cpu", "3-1"), ("--time", "noon"), ("--time", "5,1"), ("--max-stack", "deep"),
     ("--symfs", "missing"), ("--kallsyms", "missing"), ("--comms", "file://missing"),
+    ("--max-stack", "0"),
 ])
 def test_a_bad_value_is_refused_with_its_flag(perch, faults, command, flag, value):
     assert flag in perch.fails(*command, "-i", faults(), flag, value)
