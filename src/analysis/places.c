@@ -146,7 +146,7 @@ static uint32_t place_make(const struct namer *namer, const struct lookup *looku
 	}
 	if (namer->detail.addresses || (namer->detail.lines && !place.file) ||
 	    (!place.symbol && !is_inlined))
-		place.offset = frame->offset;
+		place.offset = MAX_OF(frame->offset, place.symbol ? place.symbol->start : 0);
 	return places_add(namer->places, &place);
 }
 

@@ -11,7 +11,7 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 
 const struct sink visits_sink = { .take_sample = sample_take };
 
-static void frame_add(struct visits *visits, const struct frame *frame)
+static void offset_add(struct visits *visits, const struct frame *frame, uint64_t offset)
 {
 	vector_extend(&visits->modules, (size_t)frame->module->id + 1);
 	struct module_hits *hits = &visits->modules.items[frame->module->id];
@@ -21,7 +21,15 @@ static void frame_add(struct visits *visits, const struct frame *frame)
 		hits->offsets =
 			memory_resize(hits->offsets, MAX_OF(2 * hits->count, 1), sizeof(uint64_t));
 	hits->module = frame->module;
-	hits->offsets[hits->count++] = frame->offset;
+	hits->offsets[hits->count++] = offset;
+}
+
+static void frame_add(struct visits *visits, const struct frame *frame)
+{
+	offset_add(visits, frame, frame->offset);
+	/* See frame_seek_symbol(). */
+	if (frame->mode == PERF_RECORD_MISC_KERNEL)
+		offset_add(visits, frame, frame->offset + 1);
 }
 
 void visits_collect(struct visits *visits, const struct replay *replay)

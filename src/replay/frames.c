@@ -47,6 +47,22 @@ struct frame *frames_find_slowly(struct frames *frames, const struct view *view,
 			  mode);
 }
 
+void frame_seek_symbol(struct frame *frame)
+{
+	const struct symbol *symbol =
+		frame->module ? module_symbol(frame->module, frame->offset) : NULL;
+
+	/*
+	 * The kernel's chain does not mark the place of an interrupt, so that is taken for a return
+	 * address. At a function's first byte, its frame then lies in padding, which never runs.
+	 */
+	if (symbol && frame->mode == PERF_RECORD_MISC_KERNEL &&
+	    (!strncmp(symbol->raw_name, "__pfx_", 6) || !strncmp(symbol->raw_name, "__cfi_", 6)))
+		symbol = module_symbol(frame->module, frame->offset + 1);
+	frame->symbol = symbol;
+	frame->has_sought_symbol = true;
+}
+
 void frames_free(struct frames *frames)
 {
 	vector_free(&frames->all);

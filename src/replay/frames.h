@@ -99,12 +99,13 @@ static inline struct frame *frames_find(struct frames *frames, const struct view
 	return frame_find(frame_finder_of(frames, view, mode), address);
 }
 
+void frame_seek_symbol(struct frame *frame);
+
 /* The function that holds a frame, or NULL. */
 static inline const struct symbol *frame_symbol(struct frame *frame)
 {
-	if (!frame->has_sought_symbol && frame->module)
-		frame->symbol = module_symbol(frame->module, frame->offset);
-	frame->has_sought_symbol = true;
+	if (UNLIKELY(!frame->has_sought_symbol))
+		frame_seek_symbol(frame);
 	return frame->symbol;
 }
 

@@ -176,11 +176,10 @@ static void record_add(struct sequence *sequence, struct item *item, const struc
 		deferred_chain_add(sequence, next, trailer.tid, batch);
 	if (!sequence->passes_records)
 		return;
-	struct comm_record comm;
-	/* The trailer of a record that a tool made up names no thread. */
-	bool names_own = record->type == PERF_RECORD_COMM && comm_record_decode(record, &comm);
-
-	item->task.comm = tasks_name(sequence->tasks, names_own ? comm.tid : trailer.tid);
+	/* The trailer of a record that a tool made up names no thread, but these start with one. */
+	if (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_MMAP2)
+		trailer.tid = (uint32_t)(cursor_u64(&body) >> 32);
+	item->task.comm = tasks_name(sequence->tasks, trailer.tid);
 	batch_add(batch, item, next->storage);
 }
 

@@ -163,6 +163,17 @@ static inline enum step rule_step(struct walk *walk, const struct unwind_rule *r
 	return STEP_TAKEN;
 }
 
+/* For a return address that no call left, so that the byte before it means nothing. */
+static void last_entry_make_exact(struct walk *walk)
+{
+	struct stack_entry *entry = &walk->stack->entries[walk->stack->count - 1];
+
+	entry->address++;
+	entry->is_exact = true;
+	entry->frame = frames_find(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER,
+				   entry->address);
+}
+
 static enum step row_step(struct walk *walk, const struct frame *frame)
 {
 	static const enum step steps[] = {
@@ -186,14 +197,8 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 	if (!row.is_signal_frame && *sp < least_sp)
 		return STEP_STUCK;
 	/* The kernel's trampoline is entered at its first byte: nothing called it. */
-	if (row.is_signal_frame && !walk->is_exact) {
-		struct stack_entry *entry = &walk->stack->entries[walk->stack->count - 1];
-
-		entry->address++;
-		entry->is_exact = true;
-		entry->frame = frames_find(walk->input->frames, walk->input->view,
-					   PERF_RECORD_MISC_USER, entry->address);
-	}
+	if (row.is_signal_frame && !walk->is_exact)
+		last_entry_make_exact(walk);
 	walk->is_exact = row.is_signal_frame;
 	return STEP_TAKEN;
 }
@@ -209,6 +214,19 @@ static bool is_at_process_start(const struct walk *walk)
 		if (!stack_copy_read(&walk->copy, sp + WORD * i, &word) || word <= last)
 			return false;
 	return stack_copy_read(&walk->copy, sp + WORD * (count + 1), &word) && !word;
+}
+
+/*
+ * Whether a frame without a rule is the padding before a function. makecontext() starts a stack by
+ * planting that function's address as the one to return to.
+ */
+static bool is_at_context_start(const struct walk *walk, struct frame *frame)
+{
+	struct cfi_row row;
+
+	return !walk->is_exact && !frame_symbol(frame) &&
+	       !walk->stack->entries[walk->stack->count - 2].frame->rule.is_inferred &&
+	       module_unwind_row(frame->module, frame->offset + 1, &row);
 }
 
 static bool frame_is_generated(const struct frame *frame)
@@ -263,6 +281,10 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 
 	if (is_at_process_start(walk))
 		return STEP_OUTERMOST;
+	if (is_at_context_start(walk, frame)) {
+		last_entry_make_exact(walk);
+		return STEP_OUTERMOST;
+	}
 	if (!frame->module || fp % WORD || fp < walk->state.registers[arch->stack_pointer])
 		return STEP_STUCK;
 	if (!frame_is_generated(frame) && !frame_symbol(frame))

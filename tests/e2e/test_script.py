@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS, parse_script, run
+from perfdata import CONTEXT_KERNEL, KERNEL, USUAL, Event, Field, Recording
 
 DWARF = ("--call-graph", "dwarf,2048")
 TWO_EVENTS = ("-e", "minor-faults/period=7/u")
@@ -142,3 +143,28 @@ def test_a_reader_that_leaves_early_gets_no_complaint(perch, faults):
 ])
 def test_bad_fields_are_refused_by_name(perch, faults, fields, culprit):
     assert culprit in perch.fails("script", "-i", faults(), "-F", fields)
+
+
+def test_a_kernel_function_interrupted_at_its_first_byte_keeps_its_name(perch):
+    start = 0xFFFFFFFF81000000
+    names = ["_text", "handler", "__pfx_entered", "entered", "_etext"]
+    Path("kallsyms").write_text("".join(f"{start + 16 * i:x} T {name}\n"
+                                        for i, name in enumerate(names)))
+    data = Recording(Event("cpu-clock", fields=USUAL | Field.CALLCHAIN))
+    data.mmap(-1, start, 64, "[kernel.kallsyms]_text", start, misc=KERNEL)
+    data.sample(misc=KERNEL, time=1, ip=start + 20, chain=[CONTEXT_KERNEL, start + 20, start + 48])
+    Path("perf.data").write_bytes(data.file())
+    [sample] = perch.samples("perf.data", "--kallsyms", "kallsyms")
+    assert [(f.symbol, f.offset) for f in sample.frames] == [("handler", 4), ("entered", 0)]
+    perch("archive", "--kallsyms", "kallsyms", "-i", "perf.data", "-o", "named.data")
+    assert perch.samples("named.data") == [sample]
+    assert "entered +0" in perch("report", "--kallsyms", "kallsyms", "-g", "callee,address").stdout
+
+
+def test_a_mapping_from_before_the_recording_has_its_thread_s_name(perch):
+    data = Recording()
+    data.comm(7, "demo")
+    data.mmap2(7, 0x1000, 0x1000, "/bin/demo")
+    data.records[-1] = data.records[-1][:-24] + bytes(24)  # tools leave the trailer empty
+    Path("perf.data").write_bytes(data.file())
+    assert script(perch, "perf.data", "--show-mmap-events").split()[:2] == ["demo", "0"]

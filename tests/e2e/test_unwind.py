@@ -173,3 +173,23 @@ def test_stacks_pass_through_v8_s_builtins(perch):
     perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", "node", "-e", script)
     samples = perch.samples("perf.data", "--no-inline")
     assert share(samples, lambda sample: "[truncated]" not in sample.symbols) > 90
+
+
+@pytest.mark.parametrize("flags", [("--call-graph", "dwarf"), ("-g",)], ids=str)
+def test_a_coroutine_s_stack_is_whole(perch, build, flags):
+    program = build("""
+        #include <ucontext.h>
+        static char stack[65536];
+        static volatile char fresh[50][65536];
+        static void task(void) { for (int i = 0; i < 50; i++) fresh[i][0] = 1; }
+        int main(void) {
+            ucontext_t here, there;
+            getcontext(&there);
+            there.uc_stack = (stack_t){ stack, 0, sizeof(stack) };
+            there.uc_link = &here;
+            makecontext(&there, task, 0);
+            return swapcontext(&here, &there);
+        }""")
+    perch("record", "-e", "page-faults:u", "-c", "1", "-m", "16M", *flags, "--", program)
+    stacks = [sample.symbols for sample in perch.samples("perf.data", "-S", "task")]
+    assert stacks and all(len(stack) == 2 and "[truncated]" not in stack for stack in stacks)
