@@ -5,6 +5,7 @@ unit_sources = files(
   'demangle.c',
   'names.c',
   'pmu.c',
+  'replay.c',
   'symbols.c',
   'writer.c',
 )
