@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS, parse_script, run
-from perfdata import CONTEXT_KERNEL, KERNEL, USUAL, Event, Field, Recording
+from perfdata import CONTEXT_KERNEL, KERNEL, USUAL, Event, Field, Recording, Type
 
 DWARF = ("--call-graph", "dwarf,2048")
 TWO_EVENTS = ("-e", "minor-faults/period=7/u")
@@ -168,3 +168,32 @@ def test_a_mapping_from_before_the_recording_has_its_thread_s_name(perch):
     data.records[-1] = data.records[-1][:-24] + bytes(24)  # tools leave the trailer empty
     Path("perf.data").write_bytes(data.file())
     assert script(perch, "perf.data", "--show-mmap-events").split()[:2] == ["demo", "0"]
+
+
+def test_tasks_keep_their_own_mappings_through_fork_exec_exit_and_reuse(perch):
+    data, expected = Recording(), []
+
+    def runs(pid, tid, ip, comm, dso):
+        data.sample(pid=pid, tid=tid, ip=ip)
+        expected.append((comm, tid, dso))
+
+    data.comm(1, "parent")
+    data.mmap2(1, 0x1000, 0x1000, "/first")
+    data.task(Type.FORK, 2, 1)
+    data.mmap2(1, 0x1000, 0x1000, "/second")
+    runs(2, 2, 0x1100, "parent", "/first")
+    # A thread calls exec(), and so takes over its leader's id.
+    data.task(Type.FORK, 2, 2, tid=3)
+    data.task(Type.EXIT, 2, 1)
+    runs(2, 3, 0x1100, "parent", "/first")
+    data.comm(2, "child", is_exec=True)
+    data.mmap2(2, 0x5000, 0x1000, "/child")
+    runs(2, 2, 0x1100, "child", "[unknown]")
+    data.task(Type.EXIT, 2, 1)
+    runs(2, 2, 0x5100, "child", "/child")
+    for pid in 2, 3:
+        data.task(Type.FORK, pid, 1)
+        runs(pid, pid, 0x1100, "parent", "/second")
+        runs(pid, pid, 0x5100, "parent", "[unknown]")
+    Path("perf.data").write_bytes(data.file())
+    assert [(s.comm, s.tid, s.frames[0].dso) for s in perch.samples("perf.data")] == expected
