@@ -107,6 +107,8 @@ static struct error *ending_collect(struct recorder *recorder)
 	struct error *error = output_join(output);
 	const char *name = recorder->ending_name ? recorder->ending_name : output->draft.path;
 
+	if (error && !output->is_pipe && output->store.samples)
+		error = error_advise(error, "the records so far were kept in %s", name);
 	if (recorder->ending_name)
 		error = error_first(error, ending_name(recorder));
 	if (recorder->warnings && !error) {

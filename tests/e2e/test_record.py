@@ -358,6 +358,7 @@ def test_a_full_disk_leaves_a_readable_file(perch, busy, flags):
     if result.returncode == 77 or "unshare:" in result.stderr:
         pytest.skip("cannot mount here")
     assert result.returncode == 1 and "No space left" in result.stderr
+    assert "the records so far were kept in small/perf.data" in result.stderr
     assert len(inside(perch.samples("perf.data"), "work")) > 20
 
 
