@@ -2,7 +2,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/rewrite.h"
-#include "format/sample.h"
+#include "format/tracing.h"
 
 struct settings {
 	struct input_settings input;
@@ -54,13 +54,16 @@ static bool record_keep(void *context, const struct record *record)
 	return is_kept;
 }
 
-static void formats_check(const struct header *header, struct warnings *warnings)
+/* perf refuses tracepoints without formats, and this kernel's may not be the right ones. */
+static struct error *formats_replace(struct header *header, struct warnings *warnings)
 {
-	vector_each(event, &header->events)
-		if ((*event)->attr.type == PERF_TYPE_TRACEPOINT &&
-		    !header->features[FEATURE_TRACING_DATA].present)
-			warnings_add(warnings, "the formats of the tracepoints were lost, so perf "
-					       "may refuse the result; perch reads it");
+	if (header->features[FEATURE_TRACING_DATA].present)
+		return NULL;
+	TRY(tracing_encode(header, NULL));
+	if (header->features[FEATURE_TRACING_DATA].present)
+		warnings_add(warnings, "the formats of the tracepoints were lost, so their fields "
+				       "cannot be shown");
+	return NULL;
 }
 
 static struct error *repair_write(struct repair *repair, const struct settings *settings,
@@ -68,8 +71,8 @@ static struct error *repair_write(struct repair *repair, const struct settings *
 {
 	TRY(rewrite_open(&repair->rewrite, &settings->input, settings->output, warnings));
 	TRY(rewrite_copy(&repair->rewrite, record_keep, repair));
+	TRY(formats_replace(repair->rewrite.input.header, warnings));
 	TRY(rewrite_finish(&repair->rewrite));
-	formats_check(repair->rewrite.input.header, warnings);
 	if (repair->dropped)
 		warnings_add(warnings,
 			     "left out %" PRIu64

@@ -6,7 +6,7 @@
 
 /*
  * Makes FEATURE_TRACING_DATA from the formats, in the folder `tracefs`, of the header's
- * tracepoints. Does nothing if it has none.
+ * tracepoints. Does nothing if it has none. If `tracefs` is NULL, the formats have no fields.
  */
 MUST_USE struct error *tracing_encode(struct header *header, const char *tracefs);
 

@@ -149,14 +149,50 @@ static struct error *system_encode(struct buffer *out, const char *tracefs,
 	return file_encode(out, 8, folder, "format");
 }
 
-static struct error *container_encode(struct buffer *out, const char *tracefs,
-				      const struct map *tracepoints)
+static void start_encode(struct buffer *out)
 {
 	static const char start[] = TRACING_MAGIC "0.6\0\0\x08"; /* little-endian, 8-byte longs */
 
 	buffer_add(out, start, sizeof(start) - 1);
 	buffer_add_u32(out, (uint32_t)getpagesize());
 	buffer_add(out, "header_page", sizeof("header_page"));
+}
+
+static void sized_text_encode(struct buffer *out, const char *text)
+{
+	buffer_add_u64(out, strlen(text));
+	buffer_add_string(out, text);
+}
+
+static void blanks_encode(struct buffer *out, const struct map *tracepoints)
+{
+	start_encode(out);
+	sized_text_encode(out, "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n"
+			       "\tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n"
+			       "\tfield: char data;\toffset:16;\tsize:4080;\tsigned:0;\n");
+	buffer_add(out, "header_event", sizeof("header_event"));
+	sized_text_encode(out, "");
+	buffer_add_u32(out, 0); /* ftrace's own events */
+	buffer_add_u32(out, 1);
+	buffer_add(out, "unknown", sizeof("unknown"));
+	buffer_add_u32(out, (uint32_t)tracepoints->entries.count);
+	vector_each(entry, &tracepoints->entries) {
+		AUTO_FREE char *format = string_format(
+			"name: tracepoint_%" PRIu64 "\nID: %" PRIu64 "\nformat:\n"
+			"\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n"
+			"\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n\n\n"
+			"print fmt: \"[format lost]\"\n",
+			entry->key, entry->key);
+
+		sized_text_encode(out, format);
+	}
+	buffer_fill(out, 0, 4 + 4 + 8); /* no kernel symbols, strings or task names */
+}
+
+static struct error *container_encode(struct buffer *out, const char *tracefs,
+				      const struct map *tracepoints)
+{
+	start_encode(out);
 	TRY(file_encode(out, 8, tracefs, "events/header_page"));
 	buffer_add(out, "header_event", sizeof("header_event"));
 	TRY(file_encode(out, 8, tracefs, "events/header_event"));
@@ -179,7 +215,9 @@ struct error *tracing_encode(struct header *header, const char *tracefs)
 	vector_each(event, &header->events)
 		if ((*event)->attr.type == PERF_TYPE_TRACEPOINT)
 			map_insert(&tracepoints, (*event)->attr.config)->pointer = *event;
-	if (tracepoints.entries.count)
+	if (tracepoints.entries.count && !tracefs)
+		blanks_encode(header_set_feature(header, FEATURE_TRACING_DATA), &tracepoints);
+	else if (tracepoints.entries.count)
 		error = container_encode(header_set_feature(header, FEATURE_TRACING_DATA), tracefs,
 					 &tracepoints);
 	map_free(&tracepoints);

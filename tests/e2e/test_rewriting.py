@@ -153,6 +153,13 @@ def test_repair_of_a_perf_that_was_killed(perch, perf, flags):
     assert len(expected) > 100 and periods(perf, "whole") == expected
 
 
+def test_perf_reads_tracepoints_whose_formats_were_lost(perch, perf):
+    save(examples.tracepoint().file(finished=False))
+    assert "formats of the tracepoints" in perch("repair", "-i", "in.data", "-o", "whole").stderr
+    for reader in perf, perch:
+        assert "[format lost]" in reader("script", "-i", "whole").stdout
+
+
 def test_the_index_of_trace_data_stays_right(perch):
     data = examples.counting()
     for size in 24, 100_000, 8:
