@@ -92,6 +92,7 @@ struct mapping mapping_of_kernel(struct modules *modules, const struct header *h
 	/* The oldest recorders put the anchor's name inside the brackets. */
 	if (!text_starts(record->path, "[kernel.kallsyms")) {
 		key.kind = MODULE_KERNEL_MODULE;
+		key.is_listed = header_build_id(header, key.path);
 		return mapping_of(modules, header, &key, 0, true);
 	}
 	key.kind = MODULE_KERNEL;

@@ -37,9 +37,13 @@ static void symbol_add(const struct line *line, uint32_t fields, struct buffer *
 static void module_add(const struct line *line, uint32_t fields, struct buffer *out)
 {
 	const struct module *module = line->frame->module;
+	const char *name = module ? module->path : UNKNOWN_NAME;
 
+	/* perf knows a kernel module's path only from the header. */
+	if (module && module->kind == MODULE_KERNEL_MODULE && !module->is_listed)
+		name = module->name;
 	buffer_add_string(out, " (");
-	buffer_add_printable(out, text_of(module ? module->path : UNKNOWN_NAME));
+	buffer_add_printable(out, text_of(name));
 	if (fields & FIELD(DSOFF) && module && module->kind != MODULE_KERNEL)
 		buffer_format(out, "+%#lx", line->offset);
 	buffer_add_char(out, ')');

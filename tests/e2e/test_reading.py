@@ -209,6 +209,31 @@ def test_the_symbols_that_simpleperf_stored_are_used(perch, corpus, name, symbol
     assert symbols <= set(perch("script", "-f", "-i", path, "-F", "ip,sym").stdout.split())
 
 
+@pytest.mark.parametrize("name", ["lbr", "no_unwind"])
+def test_damage_to_simpleperfs_symbols_costs_no_sample(perch, corpus, name):
+    contents = (corpus / f"simpleperf-perf_{name}.data").read_bytes()
+    start = contents.rindex({"lbr": b"main", "no_unwind": b"__sys_trace"}[name])
+    expected = perch("script", "-i", save(contents), "-F", "time").stdout
+    for place in range(start - 48, start, 3):
+        save(contents[:place] + b"\xff" * 3 + contents[place + 3:])
+        rows = perch("script", "-i", "in.data", "-F", "time,ip,sym").stdout.split()
+        assert [word for word in rows if word.endswith(":")] == expected.split()
+
+
+def test_kernel_modules_are_named_as_perf_names_them(perch, perf):
+    data, base = Recording(), 0xFFFFFFFFC0000000
+    data.mmap(-1, base - 2**29, 2**20, "[kernel.kallsyms]_text", base - 2**29, misc=KERNEL)
+    data.mmap(-1, base, 4096, "/lib/modules/1/listed.ko", misc=KERNEL)
+    data.mmap(-1, base + 4096, 4096, "/lib/modules/1/not-listed.ko.xz", misc=KERNEL)
+    data.mmap2(-1, base + 8192, 4096, "/lib/modules/1/own.ko", build_id=b"o" * 20, misc=KERNEL)
+    data.build_id("/lib/modules/1/listed.ko", b"l" * 20, KERNEL)
+    for page in range(3):
+        data.sample(ip=base + 4096 * page, time=1 + page, misc=KERNEL)
+    for reader in perf, perch:
+        names = reader("script", "-i", save(data.file()), "-F", "ip,dso").stdout.split()[1::2]
+        assert names == ["(/lib/modules/1/listed.ko)", "([not_listed])", "([own])"]
+
+
 def test_a_call_stack_in_branch_records_replaces_the_user_chain(perch):
     fields = USUAL | Field.CALLCHAIN | Field.BRANCH_STACK
     data = Recording(Event("cycles", fields=fields, branch_type=BRANCH_CALL_STACK))
