@@ -43,16 +43,16 @@ struct module_key {
 	/* For the kernel: a symbol and its address then, which undo address randomisation. */
 	struct text anchor;
 	uint64_t anchor_address;
-	bool is_listed; /* a kernel module among the build-ids of the header */
+	const char *listed_path; /* of the kernel or its module, among the build-ids; borrowed */
 };
 
 struct module {
 	uint32_t id; /* counts from 0, in the order of first mention */
 	enum module_kind kind;
-	const char *path; /* as perf script shows it, but see `is_listed` */
+	const char *path; /* as perf script shows it, but see `listed_path` */
 	const char *name; /* as perf report shows it: "libc.so.6", "[ext4]", "[JIT] tid 7" */
 	struct build_id build_id; /* as recorded */
-	bool is_listed; /* a kernel module among the build-ids of the header */
+	const char *listed_path; /* of the kernel or its module, among the build-ids; borrowed */
 };
 
 /* The strings are borrowed, and may be NULL. */

@@ -93,7 +93,7 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 		.path = state->key.path.data,
 		.name = arena_string(&modules->arena, buffer_text(&name)),
 		.build_id = key->build_id,
-		.is_listed = key->is_listed,
+		.listed_path = key->listed_path,
 	};
 	state->expected = key->build_id;
 	embedded_attach(state);

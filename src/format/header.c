@@ -137,6 +137,9 @@ void header_add_build_id(struct header *header, const struct build_id_record *en
 
 	copy->path = header->strings.texts.items[path];
 	slot->pointer = copy;
+	if (!header->kernel_image && copy->mode == PERF_RECORD_MISC_KERNEL &&
+	    copy->path.data[0] != '[' && !strstr(copy->path.data, ".ko"))
+		header->kernel_image = copy;
 }
 
 const struct build_id *header_build_id(const struct header *header, struct text path)
@@ -145,4 +148,12 @@ const struct build_id *header_build_id(const struct header *header, struct text 
 		map_get(&header->build_ids, strings_find(&header->strings, path));
 
 	return entry ? &entry->build_id : NULL;
+}
+
+const char *header_listed_path(const struct header *header, struct text path)
+{
+	const struct build_id_record *entry =
+		map_get(&header->build_ids, strings_find(&header->strings, path));
+
+	return entry ? entry->path.data : NULL;
 }

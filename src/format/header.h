@@ -78,6 +78,7 @@ struct header {
 		struct buffer contents;
 	} features[FEATURE_LIMIT];
 	struct map build_ids; /* see header_add_build_id() */
+	const struct build_id_record *kernel_image; /* among those, a vmlinux; or NULL */
 	struct strings strings;
 	bool was_big_endian;
 };
@@ -104,6 +105,8 @@ void feature_text_encode(struct buffer *out, struct text text);
 void header_add_build_id(struct header *header, const struct build_id_record *entry);
 /* NULL if the recording gives none for the path. */
 const struct build_id *header_build_id(const struct header *header, struct text path);
+/* The header's own copy of a path that has a build-id, or NULL. */
+const char *header_listed_path(const struct header *header, struct text path);
 
 /* The event that wrote a record of the kernel's, or NULL if its id is not known. */
 static inline const struct event *header_event_of(const struct header *header,

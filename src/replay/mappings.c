@@ -67,11 +67,14 @@ struct mapping mapping_of_user(struct modules *modules, const struct header *hea
 			       const struct mapping_record *record)
 {
 	bool is_code = record->protection & PROT_EXEC;
+	/* Android names its generated code itself, and its stacks also run through bytecode. */
+	bool is_android = header->features[FEATURE_SIMPLEPERF_META_INFO].present;
 	struct module_key key = key_of(record);
 	uint64_t offset = record->file_offset;
 	char map_path[32];
 
-	key.kind = user_kind(record->path, is_code);
+	key.kind = user_kind(record->path,
+			     is_code && !(is_android && text_starts(record->path, "[anon:")));
 	if (key.kind == MODULE_PERF_MAP || key.kind == MODULE_OTHER) {
 		key = (struct module_key){ key.kind, key.path, .pid = key.pid, .start = key.start,
 					   .length = key.length };
@@ -81,7 +84,8 @@ struct mapping mapping_of_user(struct modules *modules, const struct header *hea
 		snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", (int)record->pid);
 		key.path = text_of(map_path);
 	}
-	return mapping_of(modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset, is_code);
+	return mapping_of(modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset,
+			  is_code || is_android);
 }
 
 struct mapping mapping_of_kernel(struct modules *modules, const struct header *header,
@@ -92,11 +96,16 @@ struct mapping mapping_of_kernel(struct modules *modules, const struct header *h
 	/* The oldest recorders put the anchor's name inside the brackets. */
 	if (!text_starts(record->path, "[kernel.kallsyms")) {
 		key.kind = MODULE_KERNEL_MODULE;
-		key.is_listed = header_build_id(header, key.path);
+		key.listed_path = header_listed_path(header, key.path);
 		return mapping_of(modules, header, &key, 0, true);
 	}
 	key.kind = MODULE_KERNEL;
 	key.path = text_of(KERNEL_NAME);
+	/* A recorder that found the kernel's image lists the build-id under its path. */
+	if (header->kernel_image && !header_build_id(header, key.path)) {
+		key.listed_path = header->kernel_image->path.data;
+		key.build_id = header->kernel_image->build_id;
+	}
 	key.anchor = text_after(record->path, key.path.length);
 	key.anchor.length -= text_ends(key.anchor, "]");
 	key.anchor_address = record->file_offset;

@@ -39,8 +39,10 @@ static void module_add(const struct line *line, uint32_t fields, struct buffer *
 	const struct module *module = line->frame->module;
 	const char *name = module ? module->path : UNKNOWN_NAME;
 
-	/* perf knows a kernel module's path only from the header. */
-	if (module && module->kind == MODULE_KERNEL_MODULE && !module->is_listed)
+	/* perf knows the paths of the kernel and its modules only from the header. */
+	if (module && module->listed_path)
+		name = module->listed_path;
+	else if (module && module->kind == MODULE_KERNEL_MODULE)
 		name = module->name;
 	buffer_add_string(out, " (");
 	buffer_add_printable(out, text_of(name));

@@ -15,8 +15,8 @@ import examples
 from examples import save
 from harness import CORPUS
 from perfdata import (
-    BRANCH_CALL_STACK, CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Branch, Event,
-    Feature, Field, Recording, Tool,
+    BRANCH_CALL_STACK, CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USER, USUAL, Branch,
+    Event, Feature, Field, Recording, Tool,
 )
 
 NUMBERS = list(range(1000, 1040))  # the samples of examples.counting()
@@ -220,18 +220,34 @@ def test_damage_to_simpleperfs_symbols_costs_no_sample(perch, corpus, name):
         assert [word for word in rows if word.endswith(":")] == expected.split()
 
 
-def test_kernel_modules_are_named_as_perf_names_them(perch, perf):
+def test_the_kernel_and_its_modules_are_named_as_perf_names_them(perch, perf):
     data, base = Recording(), 0xFFFFFFFFC0000000
     data.mmap(-1, base - 2**29, 2**20, "[kernel.kallsyms]_text", base - 2**29, misc=KERNEL)
     data.mmap(-1, base, 4096, "/lib/modules/1/listed.ko", misc=KERNEL)
     data.mmap(-1, base + 4096, 4096, "/lib/modules/1/not-listed.ko.xz", misc=KERNEL)
     data.mmap2(-1, base + 8192, 4096, "/lib/modules/1/own.ko", build_id=b"o" * 20, misc=KERNEL)
     data.build_id("/lib/modules/1/listed.ko", b"l" * 20, KERNEL)
+    data.build_id("/boot/vmlinux-1", b"k" * 20, KERNEL)
+    data.sample(ip=base - 2**29, time=9, misc=KERNEL)
     for page in range(3):
         data.sample(ip=base + 4096 * page, time=1 + page, misc=KERNEL)
     for reader in perf, perch:
         names = reader("script", "-i", save(data.file()), "-F", "ip,dso").stdout.split()[1::2]
-        assert names == ["(/lib/modules/1/listed.ko)", "([not_listed])", "([own])"]
+        assert names == [
+            "(/lib/modules/1/listed.ko)", "([not_listed])", "([own])", "(/boot/vmlinux-1)",
+        ]
+
+
+def test_androids_bytecode_and_generated_code_keep_their_names(perch, perf):
+    data = Recording()
+    data.features[129] = b"simpleperf_version\0001\0"
+    data.mmap(7, 0x1000, 0x1000, "/app/base.vdex", misc=USER | 1 << 13)
+    data.mmap2(7, 0x2000, 0x1000, "[anon:dalvik-jit-code-cache]")
+    data.sample(pid=7, ip=0x1000, time=1)
+    data.sample(pid=7, ip=0x2000, time=2)
+    for reader in perf, perch:
+        names = reader("script", "-i", save(data.file()), "-F", "ip,dso").stdout.split()[1::2]
+        assert names == ["(/app/base.vdex)", "([anon:dalvik-jit-code-cache])"]
 
 
 def test_a_call_stack_in_branch_records_replaces_the_user_chain(perch):
