@@ -18,6 +18,9 @@
 #define ROUND_SIZE (2 * MIB)
 #define PIPE_ROUND_TIME (250 * NS_PER_MS)
 
+/* After this many damaged places sizes are believed, since each check may search 64 KiB. */
+#define SIZE_CHECK_LIMIT 1000
+
 /* Each header gives the place of the next, so the processor cannot fetch ahead by itself. */
 #define PREFETCH_DISTANCE 4096
 
@@ -187,7 +190,8 @@ static inline enum verdict stored_judge(struct stream *stream, struct record *re
 	    (record->type > RECORD_CALLCHAIN_DEFERRED && record->type != RECORD_FINISHED_ROUND) ||
 	    LIKELY(record->size <= stream->largest[record->type]) || stream->is_swapped)
 		return verdict;
-	if (record_swallows_others(stream->header, record))
+	if (stream->losses.places < SIZE_CHECK_LIMIT &&
+	    record_swallows_others(stream->header, record))
 		return VERDICT_DAMAGE;
 	stream->largest[record->type] = (uint16_t)record->size;
 	return VERDICT_RECORD;
