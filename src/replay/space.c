@@ -1,134 +1,141 @@
 #include "replay/space.h"
 
-#include "base/hash.h"
+#include "base/memory.h"
 
-/* A treap: ordered by address, and a heap by priority, which keeps it balanced. */
-struct space_node {
-	struct mapping mapping;
-	struct space_node *left, *right;
-	uint32_t references, priority;
+/* Up to this many mappings, a space is one layer. */
+#define SMALL_LAYER 32
+/* How many mappings may be moved for each that is added. A billion would need no more. */
+#define CREDIT_EACH 128
+
+/*
+ * Mappings in the order of their addresses, which hide those of the layers below. A layer never
+ * changes. Each is over twice as large as the one above it, so there are few, and a mapping is
+ * moved only a few times, always in a sweep through memory.
+ */
+struct space_layer {
+	struct space_layer *below;
+	size_t references, count;
+	struct mapping mappings[];
 };
 
-static struct space_node *node_hold(struct space_node *node)
+static struct space_layer *layer_hold(struct space_layer *layer)
 {
-	if (node)
-		node->references++;
-	return node;
+	if (layer)
+		layer->references++;
+	return layer;
 }
 
-static void node_drop(struct space_node *node)
+static void layer_drop(struct space_layer *layer)
 {
-	while (node && !--node->references) {
-		struct space_node *right = node->right;
+	while (layer && !--layer->references) {
+		struct space_layer *below = layer->below;
 
-		node_drop(node->left);
-		free(node);
-		node = right;
+		free(layer);
+		layer = below;
 	}
 }
 
-static struct space_node *node_new(struct mapping mapping)
+/* Takes the reference to `below`. */
+static struct space_layer *layer_new(size_t room, struct space_layer *below)
 {
-	struct space_node *node = NEW(struct space_node);
+	struct space_layer *layer =
+		memory_resize(NULL, 1, sizeof(*layer) + room * sizeof(struct mapping));
 
-	node->mapping = mapping;
-	node->references = 1;
-	/* From its address, so that no recording can choose the tree's shape. */
-	node->priority = (uint32_t)hash_pair((uintptr_t)node, mapping.start);
-	return node;
+	*layer = (struct space_layer){ below, 1, 0 };
+	return layer;
 }
 
-/* Trades a reference for a node that nothing else refers to, and that may therefore change. */
-static struct space_node *node_own(struct space_node *node)
+/* Adds the part of a mapping between two addresses, joined to the last one if it continues that. */
+static void layer_add(struct space_layer *layer, struct mapping mapping, uint64_t from, uint64_t to)
 {
-	if (node->references == 1)
-		return node;
-	struct space_node *copy = NEW(struct space_node);
+	from = MAX_OF(from, mapping.start);
+	to = MIN_OF(to, mapping.end);
+	if (from >= to || (!mapping.module && !layer->below))
+		return;
+	struct mapping *last = layer->count ? &layer->mappings[layer->count - 1] : NULL;
 
-	node->references--;
-	*copy = (struct space_node){ node->mapping, node_hold(node->left), node_hold(node->right),
-				     1, node->priority };
-	return copy;
+	mapping = (struct mapping){ from, to, mapping.offset + from - mapping.start, mapping.module,
+				    mapping.is_code };
+	if (last && last->end == from && last->module == mapping.module &&
+	    last->is_code == mapping.is_code && last->offset + from - last->start == mapping.offset)
+		last->end = to;
+	else
+		layer->mappings[layer->count++] = mapping;
 }
 
-/* Everything in `low` lies below everything in `high`. */
-static struct space_node *tree_join(struct space_node *low, struct space_node *high)
+/* One layer in place of the top two. Takes the reference to `upper`. */
+static struct space_layer *layers_merge(struct space_layer *upper)
 {
-	struct space_node *root, **link = &root;
+	const struct space_layer *lower = upper->below;
+	const struct mapping *old = lower->mappings, *old_end = old + lower->count;
+	/* Each new mapping can cut an old one in two. */
+	struct space_layer *merged =
+		layer_new(2 * upper->count + lower->count, layer_hold(lower->below));
+	uint64_t done = 0;
 
-	while (low && high) {
-		if (low->priority > high->priority) {
-			*link = low = node_own(low);
-			link = &low->right;
-			low = low->right;
-		} else {
-			*link = high = node_own(high);
-			link = &high->left;
-			high = high->left;
+	for (const struct mapping *new = upper->mappings; new < upper->mappings + upper->count;
+	     new ++) {
+		for (; old < old_end && old->start < new->start; old++) {
+			layer_add(merged, *old, done, new->start);
+			if (old->end > new->end)
+				break;
 		}
+		layer_add(merged, *new, 0, UINT64_MAX);
+		done = new->end;
 	}
-	*link = low ? low : high;
-	return root;
-}
-
-/* Leaves in `*tree` what lies below `address`, and returns the rest. */
-static struct space_node *tree_split(struct space_node **tree, uint64_t address)
-{
-	struct space_node *node = *tree, *high, **low_link = tree, **high_link = &high,
-			  *tail = NULL;
-
-	while (node) {
-		node = node_own(node);
-		if (node->mapping.start >= address) {
-			*high_link = node;
-			high_link = &node->left;
-			node = node->left;
-			continue;
-		}
-		if (node->mapping.end > address) {
-			struct mapping rest = node->mapping;
-
-			rest.offset += address - rest.start;
-			rest.start = node->mapping.end = address;
-			tail = node_new(rest);
-		}
-		*low_link = node;
-		low_link = &node->right;
-		node = node->right;
-	}
-	*low_link = *high_link = NULL;
-	return tree_join(tail, high);
+	for (; old < old_end; old++)
+		layer_add(merged, *old, done, UINT64_MAX);
+	layer_drop(upper);
+	return memory_resize(merged, 1, sizeof(*merged) + merged->count * sizeof(struct mapping));
 }
 
 void space_map(struct space *space, struct mapping mapping)
 {
 	if (mapping.start >= mapping.end)
 		return;
-	struct space_node *covered = tree_split(&space->root, mapping.start);
-	struct space_node *above = tree_split(&covered, mapping.end);
+	struct space_layer *top = layer_new(1, space->top);
 
-	node_drop(covered);
-	if (mapping.module)
-		above = tree_join(node_new(mapping), above);
-	space->root = tree_join(space->root, above);
+	layer_add(top, mapping, 0, UINT64_MAX);
+	/* A copy starts without credit, or each child of a large process could merge it all again.
+	 */
+	space->credit += CREDIT_EACH;
+	while (top->below && top->below->count <= MAX_OF(2 * top->count, SMALL_LAYER) &&
+	       top->count + top->below->count <= space->credit) {
+		space->credit -= top->count + top->below->count;
+		top = layers_merge(top);
+	}
+	space->top = top;
+}
+
+static const struct mapping *layer_find(const struct space_layer *layer, uint64_t address)
+{
+	const struct mapping *mapping = layer->mappings;
+
+	if (!layer->count || address < mapping->start || address >= mapping[layer->count - 1].end)
+		return NULL;
+	for (size_t count = layer->count; count > 1; count -= count / 2)
+		mapping += mapping[count / 2].start <= address ? count / 2 : 0;
+	return address < mapping->end ? mapping : NULL;
 }
 
 const struct mapping *space_find(struct space space, uint64_t address)
 {
-	const struct space_node *node = space.root;
+	for (const struct space_layer *layer = space.top; layer; layer = layer->below) {
+		const struct mapping *mapping = layer_find(layer, address);
 
-	while (node && (address < node->mapping.start || address >= node->mapping.end))
-		node = address < node->mapping.start ? node->left : node->right;
-	return node ? &node->mapping : NULL;
+		if (mapping)
+			return mapping->module ? mapping : NULL;
+	}
+	return NULL;
 }
 
 struct space space_copy(struct space space)
 {
-	return (struct space){ node_hold(space.root) };
+	return (struct space){ layer_hold(space.top) };
 }
 
 void space_free(struct space *space)
 {
-	node_drop(space->root);
-	space->root = NULL;
+	layer_drop(space->top);
+	*space = (struct space){ 0 };
 }

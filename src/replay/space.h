@@ -1,5 +1,5 @@
 /*
- * An address space: a search tree of mappings that is shared until it changes. A copy costs nothing
+ * An address space: mappings that are shared until they change. A copy costs nothing
  * and never sees later changes, so a worker can read one while its owner goes on. Only the owning
  * thread copies, changes and frees spaces. A zeroed space is empty.
  */
@@ -15,7 +15,8 @@ struct mapping {
 };
 
 struct space {
-	struct space_node *root;
+	struct space_layer *top;
+	uint64_t credit; /* for tidying its layers */
 };
 
 struct space space_copy(struct space space);
@@ -23,4 +24,5 @@ void space_free(struct space *space);
 
 /* Replaces whatever the mapping overlaps. One without a module only unmaps. */
 void space_map(struct space *space, struct mapping mapping);
+/* Only the module and the offset of `address` hold: later mappings may hide the rest of it. */
 const struct mapping *space_find(struct space space, uint64_t address);

@@ -70,7 +70,7 @@ const struct mapping *view_find(const struct view *view, bool in_kernel, uint64_
 	return mapping ? mapping : space_find(view->former, address);
 }
 
-/* Call before changing a process: with its view gone, its spaces may change in place. */
+/* Call before changing a process, whose view is then out of date. */
 static struct process *process_touch(struct process *process)
 {
 	view_drop(process->view);
@@ -328,7 +328,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 	time = time ? time : UINT64_MAX - 1;
 	if (UNLIKELY(process->jit) && time >= process->jit->next_time)
 		jit_advance(tasks, process, time);
-	if (UNLIKELY(process->former.root) && mode == PERF_RECORD_MISC_USER)
+	if (UNLIKELY(process->former.top) && mode == PERF_RECORD_MISC_USER)
 		space_free(&process_touch(process)->former);
 	if (UNLIKELY(!process->view || process->view->kernel_stamp != tasks->kernel_stamp)) {
 		process_touch(process)->view = NEW(struct view);
