@@ -194,6 +194,8 @@ static void source_read(struct tally_source *source, bool scales)
 		count = round(count * (double)enabled / (double)running);
 	source->cell->pending += count;
 	source->cell->has_run |= running || count > 0;
+	/* A task that slept throughout had no events; one that got no counter may have had any. */
+	source->cell->is_known |= running || count > 0 || !enabled;
 	source->cell->enabled += enabled;
 	source->cell->running += running;
 }
@@ -203,9 +205,9 @@ void tally_measure(struct tally *tally, const double tools[TOOL_SYSTEM_TIME + 1]
 	vector_each(source, &tally->sources)
 		source_read(source, !tally->skips_scaling);
 	vector_each(source, &tally->sources) {
-		if (source->cell->has_run)
+		if (source->cell->is_known)
 			spread_add(&source->cell->counts, source->cell->pending);
-		source->cell->has_run = false;
+		source->cell->is_known = false;
 		source->cell->pending = 0;
 	}
 	for (enum event_tool tool = TOOL_DURATION; tool <= TOOL_SYSTEM_TIME; tool++)
@@ -240,12 +242,14 @@ void tally_free(struct tally *tally)
 struct value tally_value(const struct tally *tally, const struct tally_row *row, size_t position)
 {
 	const struct series *series = &tally->series.items[position];
-	const struct spread *counts = series->spec->tool ? &tally->tools[series->spec->tool] :
-							   &row->cells[position].counts;
+	const struct cell *cell = &row->cells[position];
+	enum event_tool tool = series->spec->tool;
+	const struct spread *counts = tool ? &tally->tools[tool] : &cell->counts;
 
 	if (series->is_unsupported)
 		return (struct value){ .state = VALUE_NOT_SUPPORTED };
-	if (!counts->count || (series->needs_privilege && counts->mean == 0))
+	if (!(tool ? counts->count : cell->has_run) ||
+	    (series->needs_privilege && counts->mean == 0))
 		return (struct value){ .state = VALUE_NOT_COUNTED };
 	return (struct value){ counts->mean };
 }

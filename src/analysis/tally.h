@@ -36,11 +36,12 @@ struct series {
 
 struct cell {
 	bool is_present; /* the row has a counter of this event, or would if it were supported */
-	struct spread counts; /* scaled for multiplexing, of the measurements in which it ran */
+	bool has_run; /* in any measurement */
+	struct spread counts; /* scaled for multiplexing, of the measurements that tell it */
 	uint64_t enabled, running; /* in nanoseconds, over all measurements */
 
 	double pending; /* of the measurement that is being read */
-	bool has_run;
+	bool is_known;
 };
 
 struct tally_row {

@@ -141,6 +141,15 @@ def test_repeats_give_the_mean_and_its_standard_error(perch, writer, hits):
     assert (row[0], row[3]) == ("200", f"{100 * 100 / 3**0.5 / 200:.2f}%")
 
 
+def test_a_run_in_which_the_task_slept_is_part_of_the_mean(perch, writer, hits):
+    with start(writer, "-", 60, "-", stdin=PIPE) as target:
+        target.stdout.readline()
+        pipes = f"/proc/{target.pid}/fd"
+        script = f"test -e woken || {{ echo > woken; echo > {pipes}/0; read _ < {pipes}/1; }}"
+        result = perch("stat", "-x,", "-r4", "-p", target.pid, "-e", hits, "sh", "-c", script)
+    assert counts(result.stderr) == {hits: 15}
+
+
 def test_intervals_add_up(perch, writer, hits):
     with perch.start("stat", "-x,", "-I", 10, "--summary", "-e", hits, writer, 30, "-", 12,
                      stdin=PIPE) as process:
