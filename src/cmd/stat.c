@@ -142,6 +142,15 @@ static struct error *target_settle(const struct stat_settings *settings,
 	vector_each(event, &list->events) {
 		if (!event->tool)
 			*(event->is_system_wide ? &of_system : &of_task) = event;
+		if (!event->is_system_wide || !target->has_cpu_list)
+			continue;
+		struct cpu_set cpus = counters_cpus(target, event);
+
+		if (!cpu_set_count(&cpus))
+			warnings_add(
+				warnings,
+				"%s is not counted, because -C has no CPU of its cpumask; use -a",
+				event->pmu_name);
 	}
 	target->is_system_wide |= of_system && !of_task && !target->is_attached;
 	if (of_system && target->is_attached)

@@ -97,6 +97,7 @@ static struct text pmu_name_of(const struct header *header, const struct event_a
 	bool is_generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
 	uint32_t type = is_generic ? (uint32_t)(attr->config >> PERF_PMU_TYPE_SHIFT) : attr->type;
 	struct cursor in = header_feature(header, FEATURE_PMU_MAPPINGS);
+	struct text core = text_of("cpu");
 
 	/* The kernel gives a generic event that names no PMU to the one with the raw type. */
 	type = type ? type : PERF_TYPE_RAW;
@@ -106,8 +107,11 @@ static struct text pmu_name_of(const struct header *header, const struct event_a
 
 		if (other == type)
 			return name;
+		/* An Arm core's PMU has a type of its own, and takes those events too. */
+		if (text_starts(name, "armv") && text_is(core, "cpu"))
+			core = name;
 	}
-	return text_of(type == PERF_TYPE_RAW ? "cpu" : "");
+	return type == PERF_TYPE_RAW ? core : text_of("");
 }
 
 static uint64_t number_of(const struct header *header, struct text pmu, const char *name)

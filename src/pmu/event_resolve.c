@@ -249,6 +249,8 @@ static struct error *name_refuse(struct event_list *list, const struct phrase *p
 	if (is_missing_core && !event)
 		error = error_advise(error, "this machine has no hardware counters, which virtual "
 					    "machines often hide");
+	else if (!event && !suggestion.best)
+		error = tables_advise(catalog_tables(list->catalog), error);
 	return suggestion_advise(error, suggestion.best ? suggestion.best : event, "");
 }
 

@@ -62,6 +62,8 @@ static struct error *metric_refuse(struct tables *tables, struct text name)
 	}
 	if (suggestion.best)
 		return error_advise(error, "did you mean %s?", suggestion.best);
+	if (tables->idle_folder)
+		return tables_advise(tables, error);
 	return error_advise(error, "%s",
 			    tables->metrics.count ? "see 'perch list metric'" :
 						    "metrics come from perf's JSON tables: name "
@@ -146,8 +148,14 @@ static struct error *formula_bind(struct metric_plan *plan, struct metric_use *u
 	/* A metric is shown beside an event. */
 	if (!use->bindings.count)
 		vector_push(&use->bindings, (struct binding){ "duration_time" });
-	for (size_t i = first; !error && i < use->bindings.count; i++)
-		error = metric_probe_event(plan, use->metric, &use->bindings.items[i]);
+	for (size_t i = first; !error && i < use->bindings.count; i++) {
+		struct binding *binding = &use->bindings.items[i];
+		AUTO_FREE char *dashed = string_format("%s-", binding->name);
+
+		error = metric_probe_event(plan, use->metric, binding);
+		if (error && strstr(use->metric->formula, dashed))
+			error = error_advise(error, "in a formula, write \\- for the - of a name");
+	}
 	if (error)
 		use->bindings.count = first;
 	return error;

@@ -158,8 +158,11 @@ static const char *terms_read(struct entry *entry, const char *name)
 		buffer_format(&terms, "config=%#lx", field_number(entry, "ConfigCode"));
 	else if (field_find(entry, "EventidCode"))
 		buffer_format(&terms, "eventid=%#lx", field_number(entry, "EventidCode"));
-	else /* tables leave out the fields that are 0 */
+	else if (field_find(entry, "EventCode") || field_find(entry, "UMask") ||
+		 field_find(entry, "Unit")) /* Intel's tables leave out a code of 0 */
 		buffer_format(&terms, "event=%#lx", code);
+	else
+		entry_fail(entry, error_new("it has no EventCode"));
 	for (size_t i = 0; i < COUNT_OF(field_terms); i++) {
 		uint64_t value = field_number(entry, field_terms[i][0]);
 

@@ -17,6 +17,7 @@ struct walk {
 	struct names cpu_ids; /* one for each kind of core */
 	struct strings models; /* the folders that a mapfile names */
 	struct map seen; /* the folders, by inode */
+	bool has_applied; /* a file of the current tree is for this CPU */
 	struct arena arena;
 };
 
@@ -76,6 +77,7 @@ const struct metric *tables_find_metric(const struct tables *tables, const struc
 bool table_scope_equal(const struct table_scope *a, const struct table_scope *b)
 {
 	return !strcasecmp(a->unit ? a->unit : "", b->unit ? b->unit : "") &&
+	       !strcasecmp(a->compat ? a->compat : "", b->compat ? b->compat : "") &&
 	       !strcmp(a->cpu_id ? a->cpu_id : "", b->cpu_id ? b->cpu_id : "");
 }
 
@@ -83,12 +85,24 @@ static void file_load(struct walk *walk, const struct table_file *file)
 {
 	AUTO_BUFFER struct buffer contents = { 0 };
 
+	walk->has_applied |= file->cpu_id || file->is_universal;
 	if (!warnings_absorb(walk->tables->warnings,
 			     file_read(file->path, TABLE_SIZE_LIMIT, &contents)))
 		tables_parse(walk->tables, file, buffer_text(&contents));
 }
 
 static void folder_load(struct walk *walk, struct table_file folder, unsigned depth);
+
+/* Takes a row's next field, without the quotes that a spreadsheet may have put around it. */
+static bool field_next(struct text *row, struct text *field)
+{
+	if (!text_split(row, ',', field))
+		return false;
+	*field = text_trim(*field);
+	if (field->length > 1 && text_starts(*field, "\"") && text_ends(*field, "\""))
+		*field = (struct text){ field->data + 1, field->length - 2 };
+	return field->length;
+}
 
 /* Loads the folder of the first row that matches `cpu_id`, and notes those of all rows. */
 static void mapfile_apply(struct walk *walk, const char *folder, struct text rows,
@@ -102,8 +116,8 @@ static void mapfile_apply(struct walk *walk, const char *folder, struct text row
 
 		if (!text_line(&rest, &row) || row.data[0] == '#')
 			continue;
-		if (!text_split(&row, ',', &pattern) || !text_split(&row, ',', &version) ||
-		    !text_split(&row, ',', &model) || !text_trim(model).length) {
+		if (!field_next(&row, &pattern) || !text_split(&row, ',', &version) ||
+		    !field_next(&row, &model)) {
 			warnings_add(
 				walk->tables->warnings,
 				"%s/mapfile.csv:%zu: the row is not CPUID,VERSION,FOLDER,TYPE, "
@@ -111,9 +125,8 @@ static void mapfile_apply(struct walk *walk, const char *folder, struct text row
 				folder, line);
 			continue;
 		}
-		AUTO_FREE char *path =
-			string_format("%s/%.*s", folder, TEXT_ARGS(text_trim(model)));
-		AUTO_FREE char *wanted = text_copy(text_trim(pattern));
+		AUTO_FREE char *path = string_format("%s/%.*s", folder, TEXT_ARGS(model));
+		AUTO_FREE char *wanted = text_copy(pattern);
 
 		strings_add(&walk->models, text_of(path));
 		if (!is_found && cpu_id_matches(wanted, cpu_id)) {
@@ -130,6 +143,10 @@ static void mapfile_load(struct walk *walk, const char *folder, const char *name
 
 	if (warnings_absorb(walk->tables->warnings, file_read(path, MIB, &rows)))
 		return;
+	/* Some spreadsheets end a line with a carriage return alone. */
+	for (size_t i = 0; i + 1 < rows.length; i++)
+		if (rows.data[i] == '\r' && rows.data[i + 1] != '\n')
+			rows.data[i] = '\n';
 	vector_each(cpu_id, &walk->cpu_ids.all)
 		mapfile_apply(walk, folder, buffer_text(&rows), *cpu_id);
 }
@@ -200,13 +217,17 @@ static void folder_load(struct walk *walk, struct table_file folder, unsigned de
 static void root_load(struct walk *walk, char *path, bool is_named)
 {
 	struct stat status;
+	struct tables *tables = walk->tables;
 	bool exists = !stat(path, &status);
 
-	tables_forget_standards(walk->tables);
+	walk->has_applied = false;
+	tables_forget_standards(tables);
 	if (exists && !S_ISDIR(status.st_mode))
 		file_load(walk, &(struct table_file){ path, .is_universal = true });
 	else if (exists || is_named)
 		folder_load(walk, (struct table_file){ path }, 0);
+	if (exists && !walk->has_applied && !tables->idle_folder)
+		tables->idle_folder = arena_string(&tables->arena, text_of(path));
 	free(path);
 }
 
@@ -247,6 +268,18 @@ struct tables *tables_load(struct pmus *pmus, struct warnings *warnings)
 	map_free(&walk.seen);
 	arena_free(&walk.arena);
 	return tables;
+}
+
+struct error *tables_advise(const struct tables *tables, struct error *error)
+{
+	AUTO_FREE char *cpu_id = cpu_id_read(0);
+
+	if (!tables->idle_folder)
+		return error;
+	return error_advise(error,
+			    "no table in %s is for this CPU: one in a subfolder needs a row of "
+			    "mapfile.csv, such as %s,v1,SUBFOLDER,core",
+			    tables->idle_folder, cpu_id);
 }
 
 void tables_free(struct tables *tables)

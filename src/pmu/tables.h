@@ -41,12 +41,15 @@ struct tables {
 	struct arena arena;
 	struct pmus *pmus;
 	struct warnings *warnings;
+	const char *idle_folder; /* the first that has no table for this CPU, or NULL */
 	struct standards *standards; /* what ArchStdEvent names, while loading */
 };
 
 /* A broken file or entry costs a warning. */
 struct tables *tables_load(struct pmus *pmus, struct warnings *warnings);
 void tables_free(struct tables *tables);
+/* For a name that was not found: adds the cause, if a whole folder of tables was passed over. */
+MUST_USE struct error *tables_advise(const struct tables *tables, struct error *error);
 
 bool table_scope_has(const struct table_scope *scope, struct pmu *pmu);
 bool table_scope_equal(const struct table_scope *a, const struct table_scope *b);

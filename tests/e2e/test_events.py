@@ -274,6 +274,48 @@ def event(name, code, **more):
     return {"EventName": name, "EventCode": code} | more
 
 
+def test_metrics_of_two_chips_keep_to_their_own_pmus(perch, machines, tmp_path):
+    sysfs.write(tmp_path, {"chips.json": json.dumps([
+        {"MetricName": name, "MetricExpr": formula, "Unit": "imx8_ddr", "Compat": chip}
+        for name, chip, formula in [
+            ("mm", "i.MX8MM", "reads"), ("reads", "i.MX8MM", r"read\-cycles"),
+            ("mq", "i.MX8MQ", "reads"), ("reads", "i.MX8MQ", r"write\-cycles")]])})
+    events = dry_run(perch, "-M", "mm,mq", "--metric-no-group",
+                     env=machines["imx8"] | {"PERCH_EVENTS_PATH": tmp_path})
+    assert [(line["pmu"], line["config"]) for line in events] == [
+        ("imx8_ddr0", 0x2a), ("imx8_ddr1", 0x2a), ("imx8_ddr2", 0x2b)]
+
+
+def test_a_generic_event_has_the_capabilities_of_an_arm_core(perch, tmp_path):
+    core = {"armv8_pmuv3_0": {"type": 10, "cpus": "0-1", "caps": {"branches": 64}}}
+    [cycles] = dry_run(perch, "-e", "cycles", env=sysfs.make(tmp_path, "imx8", core))
+    assert (cycles["pmu"], cycles["caps_branches"]) == ("armv8_pmuv3_0", 64)
+
+
+def test_cpus_that_leave_out_a_system_pmu_cost_a_warning(perch, machines):
+    for cpu in 0, 1:
+        result = perch("stat", "--dry-run", "-C", cpu, "-e", "read-cycles", env=machines["imx8"])
+        assert ("imx8_ddr0 is not counted" in result.stderr) == (cpu == 1)
+
+
+@pytest.mark.parametrize("mapfile", ['"Any-1-1","v1","m","core"\r\n', "a,b,c\rAny-1-1,v1,m,core\r"])
+def test_a_mapfile_from_a_spreadsheet(perch, machines, tmp_path, mapfile):
+    sysfs.write(tmp_path, {"mapfile.csv": mapfile, "m": {"a.json": json.dumps([event("e", "7")])}})
+    env = machines["skx"] | {"PERCH_EVENTS_PATH": tmp_path, "PERF_CPUID": "Any-1-1"}
+    assert dry_run(perch, "-e", "e", env=env)[0]["config"] == 7
+
+
+@pytest.mark.parametrize("flag, place, advice", [
+    ("-e", "sub", "Any-1-1,v1,SUBFOLDER,core"), ("-M", "sub", "Any-1-1,v1,SUBFOLDER,core"),
+    ("-M", ".", r"write \- for"),
+])
+def test_a_table_that_does_not_work_says_why(perch, machines, tmp_path, flag, place, advice):
+    table = [{"MetricName": "my_own_figure", "MetricExpr": "page-faults"}]
+    sysfs.write(tmp_path / place, {"a.json": json.dumps(table)})
+    env = machines["skx"] | {"PERCH_EVENTS_PATH": tmp_path, "PERF_CPUID": "Any-1-1"}
+    assert advice in perch("stat", "--dry-run", flag, "my_own_figure", env=env, status=1).stderr
+
+
 @pytest.mark.parametrize("place", ["PERCH_EVENTS_PATH", "XDG_DATA_HOME"])
 def test_a_new_cpu_needs_only_tables(perch, machines, tmp_path, place):
     sysfs.write(tmp_path / "perch/events/new", {
@@ -300,10 +342,11 @@ def test_a_new_cpu_needs_only_tables(perch, machines, tmp_path, place):
     ('[\n\n{"EventName": "a", "EventCode": "x"}]', 3, "EventCode is not a number"),
     ('[\n{"MetricName": "a", "MetricExpr": "1 +"}]', 2, "a name is missing"),
     ('[\n{"ArchStdEvent": "none"}]', 2, "ArchStdEvent"),
+    ('[\n{"EventName": "a", "EventCod": "0x12"}]', 2, "no EventCode"),
     ('[{}\n{}]', 2, "',' or ']'"),
     ('{"Events": []}', 1, "list of entries"),
     ("[" * 100000, 1, "depth"),
-], ids=range(7))
+], ids=range(8))
 def test_a_broken_table_is_named_and_the_others_load(perch, machines, tmp_path, contents, line,
                                                      cause):
     sysfs.write(tmp_path, {"a.json": contents, "b.json": json.dumps([event("good", "0x7")])})
