@@ -46,8 +46,11 @@ static inline uint64_t path_hash(uint64_t parent_hash, uint32_t label)
 static inline uint32_t pairs_add_child(struct pairs *tree, uint64_t hash, uint32_t parent,
 				       uint32_t label)
 {
-	/* A new stack's nodes are made in a row. */
-	if (parent + 1 < tree->all.count && pair_is(tree->all.items[parent + 1], parent, label))
+	/* A new stack's nodes are made in a row. Those are found by their place, not by the index.
+	 */
+	if (parent + 1 == tree->all.count)
+		vector_push(&tree->all, (struct pair){ parent, label });
+	if (pair_is(tree->all.items[parent + 1], parent, label))
 		return parent + 1;
 	return pairs_add(tree, hash, parent, label);
 }

@@ -11,6 +11,8 @@ struct sums {
 	struct pairs nodes; /* (parent, label) */
 	struct pairs tallies; /* (node, own) */
 	VECTOR(struct weight) weights; /* of each tally */
+	VECTOR(uint32_t)
+	first_tallies; /* of each node, plus 1; the index has only the later ones */
 };
 
 struct latest_name {
@@ -45,7 +47,17 @@ static void sums_start(struct sums *sums)
 static inline void sums_add(struct sums *sums, uint64_t hash, uint32_t node, uint32_t own,
 			    struct weight weight)
 {
-	uint32_t tally = pairs_add(&sums->tallies, hash + own, node, own);
+	if (node >= sums->first_tallies.count)
+		vector_extend(&sums->first_tallies, (size_t)node + 1024);
+	uint32_t *first = &sums->first_tallies.items[node];
+
+	if (!*first) {
+		vector_push(&sums->tallies.all, (struct pair){ node, own });
+		*first = (uint32_t)sums->tallies.all.count;
+	}
+	uint32_t tally = sums->tallies.all.items[*first - 1].second == own ?
+				 *first - 1 :
+				 pairs_add(&sums->tallies, hash + own, node, own);
 
 	if (tally == sums->weights.count)
 		vector_push(&sums->weights, weight);
@@ -53,8 +65,17 @@ static inline void sums_add(struct sums *sums, uint64_t hash, uint32_t node, uin
 		weight_add(&sums->weights.items[tally], weight);
 }
 
+/* Frees what only adding needs. */
+static void sums_close(struct sums *sums)
+{
+	index_free(&sums->nodes.index);
+	index_free(&sums->tallies.index);
+	vector_free(&sums->first_tallies);
+}
+
 static void sums_free(struct sums *sums)
 {
+	sums_close(sums);
 	pairs_free(&sums->nodes);
 	pairs_free(&sums->tallies);
 	vector_free(&sums->weights);
@@ -134,7 +155,7 @@ static inline void path_follow(struct share *share, const struct stack_entry *en
 		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
 		index_prefetch(&sums->nodes.index, probe_of(path[i + 1].hash));
 	}
-	index_prefetch(&sums->tallies.index, probe_of(path[depth].hash + own));
+
 	for (size_t i = shared; i < depth; i++)
 		path[i + 1].node = pairs_add_child(&sums->nodes, path[i + 1].hash, path[i].node,
 						   path[i + 1].label);
@@ -245,9 +266,7 @@ static void hits_count(const struct worker *worker, struct sums *sums)
 	AUTO_FREE uint64_t *reached = memory_new(sums->nodes.all.count, sizeof(*reached));
 	AUTO_FREE uint64_t *hits = memory_new(worker->frames.all.count, sizeof(*hits));
 
-	/* Nothing more will be looked up, and the room is needed. */
-	index_free(&sums->nodes.index);
-	index_free(&sums->tallies.index);
+	sums_close(sums);
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i], leaf = nodes[tally.first];
 
@@ -310,7 +329,7 @@ static void share_merge(struct profile *profile, struct sums *merged, const stru
 		if (!node->first)
 			node->second = origin_merge(profile, share, node->second);
 	}
-	index_reserve(&merged->nodes.index, count);
+	index_reserve(&merged->nodes.index, sums->weights.count);
 	for (size_t i = 1; i < count + MERGE_LOOKAHEAD; i++) {
 		if (i < count)
 			node_merge(&merge, i, false);
@@ -329,8 +348,7 @@ static void share_merge(struct profile *profile, struct sums *merged, const stru
 /* Gives the tree its links and weights. */
 static void tree_finish(struct profile *profile, struct sums *sums)
 {
-	index_free(&sums->nodes.index);
-	index_free(&sums->tallies.index);
+	sums_close(sums);
 	vector_extend(&profile->nodes, sums->nodes.all.count);
 	vector_reserve(&profile->tallies, sums->weights.count);
 	struct node *nodes = profile->nodes.items;

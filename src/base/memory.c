@@ -7,13 +7,14 @@
 #include <unistd.h>
 
 #define HEAP_RESERVE (256 * MIB)
+#define LARGE_SIZE (8 * MIB)
 #define HUGE_PAGE_SIZE (2 * MIB)
 
 void memory_use_huge_pages(void)
 {
 	/* Only the main heap has a known place. Workers allocate too seldom to queue for it. */
 	mallopt(M_ARENA_MAX, 1);
-	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	mallopt(M_MMAP_THRESHOLD, LARGE_SIZE);
 	mallopt(M_TOP_PAD, HEAP_RESERVE);
 	mallopt(M_TRIM_THRESHOLD, 2 * HEAP_RESERVE);
 	char *start = sbrk(0);
@@ -35,14 +36,26 @@ void *memory_check(void *memory)
 	return memory;
 }
 
+/* A large table lies outside the heap, and has the most to gain from huge pages. */
+static void *memory_advise(void *memory, size_t size)
+{
+	if (UNLIKELY(size >= LARGE_SIZE)) {
+		size_t into_page = (uintptr_t)memory % (size_t)getpagesize();
+
+		madvise((char *)memory - into_page, into_page + size, MADV_HUGEPAGE);
+	}
+	return memory;
+}
+
 void *memory_new(size_t count, size_t size)
 {
-	return memory_check(calloc(count ? count : 1, size));
+	return memory_advise(memory_check(calloc(count ? count : 1, size)), count * size);
 }
 
 void *memory_resize(void *memory, size_t count, size_t size)
 {
-	return memory_check(reallocarray(memory, count ? count : 1, size));
+	return memory_advise(memory_check(reallocarray(memory, count ? count : 1, size)),
+			     count * size);
 }
 
 char *string_copy(const char *string)

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 
 /* Up to this many mappings, a space is one layer. */
-#define SMALL_LAYER 32
+#define SMALL_LAYER 16
 /* How many mappings may be moved for each that is added. A billion would need no more. */
 #define CREDIT_EACH 128
 
@@ -46,7 +46,8 @@ static struct space_layer *layer_new(size_t room, struct space_layer *below)
 }
 
 /* Adds the part of a mapping between two addresses, joined to the last one if it continues that. */
-static void layer_add(struct space_layer *layer, struct mapping mapping, uint64_t from, uint64_t to)
+static inline void layer_add(struct space_layer *layer, struct mapping mapping, uint64_t from,
+			     uint64_t to)
 {
 	from = MAX_OF(from, mapping.start);
 	to = MIN_OF(to, mapping.end);
