@@ -1,6 +1,7 @@
 #include "view/folded.h"
 
 #include "base/file.h"
+#include "view/labels.h"
 
 #define WRITE_SIZE (256 * KIB)
 
@@ -20,6 +21,7 @@ struct group {
 struct folder {
 	const struct profile *profile;
 	const struct folded_options *options;
+	struct label_style style;
 	struct strings names;
 	VECTOR(struct text) ranked; /* the names in order, from rank 1 on */
 	uint32_t *origin_ranks, *place_ranks;
@@ -48,7 +50,8 @@ static uint32_t name_add(struct folder *folder, const char *name, bool in_bracke
 /* Code without a name is known by its module: single addresses would shatter a flame graph. */
 static uint32_t place_name_add(struct folder *folder, const struct place *place)
 {
-	const char *name = place_function(place);
+	AUTO_BUFFER struct buffer scratch = { 0 };
+	const char *name = label_full_name(&folder->style, place, &scratch);
 
 	if (name || !place->module)
 		return name_add(folder, name ? name : UNKNOWN_NAME, false);
@@ -176,6 +179,7 @@ struct error *folded_write(const struct profile *profile, const struct folded_op
 	struct folder folder = { profile, options };
 	struct error *error = NULL;
 
+	label_style_find_overloads(&folder.style, &profile->places);
 	names_rank(&folder);
 	stackless_find(&folder);
 	for (uint32_t top = nodes[0].first_child; top; top = nodes[top].next_sibling)
@@ -193,6 +197,7 @@ struct error *folded_write(const struct profile *profile, const struct folded_op
 			folder.out.length = 0;
 		}
 	}
+	label_style_free(&folder.style);
 	strings_free(&folder.names);
 	vector_free(&folder.ranked);
 	free(folder.origin_ranks);

@@ -7,9 +7,8 @@
 /* Even, so it is no name's hash. */
 #define SEVERAL_NAMES 2
 
-/* NULL if the place has none. The name may lie in `scratch`. */
-static const char *name_in_full(const struct label_style *style, const struct place *place,
-				struct buffer *scratch)
+const char *label_full_name(const struct label_style *style, const struct place *place,
+			    struct buffer *scratch)
 {
 	if (place->symbol && map_find(&style->overloads, (uintptr_t)place->symbol) &&
 	    demangle(place->symbol->raw_name, true, scratch))
@@ -47,7 +46,7 @@ static void shortened_note(struct label_style *style, const struct place *place)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
 	AUTO_BUFFER struct buffer shorter = { 0 };
-	const char *name = name_in_full(style, place, &full);
+	const char *name = label_full_name(style, place, &full);
 
 	if (!name_is_long(style, name))
 		return;
@@ -100,7 +99,7 @@ void label_function(const struct label_style *style, const struct place *place, 
 		    struct buffer *out)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
-	const char *name = name_in_full(style, place, &full);
+	const char *name = label_full_name(style, place, &full);
 
 	if (!name) {
 		buffer_add_string(out, "0x");

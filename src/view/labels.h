@@ -15,6 +15,9 @@ struct label_style {
 void label_style_find_overloads(struct label_style *style, const struct places *places);
 void label_style_free(struct label_style *style);
 
+/* The function's name, not yet escaped, or NULL. It may lie in `scratch`. */
+const char *label_full_name(const struct label_style *style, const struct place *place,
+			    struct buffer *scratch);
 /* "main", "helper (inlined)", or an address of at least `digits` digits. */
 void label_function(const struct label_style *style, const struct place *place, size_t digits,
 		    struct buffer *out);

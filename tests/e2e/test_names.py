@@ -474,6 +474,7 @@ def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):
 
     assert [len(row) < 100 and "<...>" in row for row in rows()] == [True, True]
     assert ["std::allocator" in row for row in rows("--full-names")] == [True, True]
+    assert perch("export", "--format", "folded", "-i", path).stdout.count(";visit(std::map<") == 2
 
 
 def test_an_unidentified_kernel_is_not_called_another(perch):
