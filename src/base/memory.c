@@ -21,6 +21,9 @@ void memory_use_huge_pages(void)
 	void *volatile growth = malloc(MIB);
 	char *end = sbrk(0);
 
+	/* A limit on address space may leave no room for the reserve. */
+	if (!growth)
+		mallopt(M_TOP_PAD, MIB);
 	free(growth);
 	start += -(uintptr_t)start % HUGE_PAGE_SIZE;
 	if (start < end)
