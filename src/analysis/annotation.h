@@ -1,0 +1,87 @@
+/*
+ * One function as lines: its instructions, each under the source that it came from, with the
+ * samples that fell on it. The lines are made once, and can then be counted again and again.
+ * All of this is for one thread at a time.
+ */
+#pragma once
+
+#include "analysis/profile.h"
+#include "binary/instruction.h"
+
+#define LINE_NONE UINT32_MAX
+
+/* Start with the options set, and the rest zeroed. It keeps the source files that it has read. */
+struct annotator {
+	bool intel_syntax, hides_source, full_paths;
+	/* A source file's path loses so many folders, and then gets this in front. */
+	unsigned prefix_strip;
+	const char *prefix;
+	struct warnings *warnings; /* may be NULL: annotations hold the same as notes */
+
+	struct disassembler *disassembler;
+	struct listings *listings;
+};
+
+void annotator_free(struct annotator *annotator);
+
+enum line_kind {
+	LINE_NOTE, /* about source that is missing or too new; these come first */
+	LINE_INLINE, /* names the inlined function that the deeper lines below it come from */
+	LINE_SOURCE,
+	LINE_INSTRUCTION,
+};
+
+struct annotation_line {
+	enum line_kind kind;
+	const char *text; /* printable */
+	uint32_t depth; /* of inlining */
+	/* Of source, and of an instruction's innermost source. The file is NULL if not known. */
+	struct source_position position;
+
+	/* The rest is for instructions. */
+	uint64_t offset, address;
+	const uint8_t *bytes;
+	struct instruction instruction;
+	uint32_t target; /* the line that it jumps to, or LINE_NONE */
+	const struct symbol *callee; /* another function of the module that it enters, or NULL */
+	bool is_target;
+};
+
+/* Zeroed, it is empty. */
+struct annotation {
+	struct module *module;
+	const struct symbol *symbol;
+	VECTOR(struct annotation_line) lines;
+
+	/* Events are numbered as in the header. */
+	size_t event_count;
+	struct weight *weights; /* see annotation_weight() */
+	struct weight *totals; /* for each event: of the function */
+	struct weight *wholes; /* for each event: of the profile */
+
+	VECTOR(uint32_t) instructions; /* their lines */
+	struct arena arena;
+};
+
+/* Makes the lines, without weights. Fails if the function's code cannot be had or read. */
+MUST_USE struct error *annotation_make(struct annotation *annotation, struct annotator *annotator,
+				       struct module *module, const struct symbol *symbol,
+				       size_t event_count);
+void annotation_free(struct annotation *annotation);
+
+/* Sets the weights from a profile that was made with `detail.addresses`. */
+void annotation_count(struct annotation *annotation, const struct profile *profile);
+/* For samples from elsewhere: clear the weights, and add each. The caller fills `wholes`. */
+void annotation_clear(struct annotation *annotation);
+void annotation_add(struct annotation *annotation, size_t event, uint64_t offset,
+		    struct weight weight);
+
+/* The line of the instruction that holds `offset`, or LINE_NONE. */
+uint32_t annotation_find(const struct annotation *annotation, uint64_t offset);
+
+/* Zero for lines other than instructions. */
+static inline struct weight annotation_weight(const struct annotation *annotation, size_t line,
+					      size_t event)
+{
+	return annotation->weights[line * annotation->event_count + event];
+}

@@ -1,0 +1,73 @@
+/* A module's machine code, and the instructions in it. */
+#pragma once
+
+#include "binary/module.h"
+
+#define INSTRUCTION_LENGTH_LIMIT 15
+
+enum instruction_set {
+	INSTRUCTIONS_UNKNOWN,
+	INSTRUCTIONS_X86_64,
+	INSTRUCTIONS_X86_32,
+	INSTRUCTIONS_AARCH64,
+};
+
+/* Borrowed bytes of code. Make one yourself for bytes that are not a module's. */
+struct code {
+	const uint8_t *bytes;
+	size_t size;
+	enum instruction_set set;
+};
+
+static inline struct code code_after(struct code code, size_t count)
+{
+	count = MIN_OF(count, code.size);
+	return (struct code){ count ? code.bytes + count : code.bytes, code.size - count, code.set };
+}
+
+/*
+ * The bytes from `offset` to the end of their segment, where they are mapped; the size is 0 if they
+ * are not at hand. They last as long as the set. Thread-safe, and takes no lock after the module's
+ * first use. Serves binaries, the vDSO, vmlinux, kernel modules and jitdumps.
+ */
+struct code module_code(struct module *module, uint64_t offset);
+/* Why module_code() gave nothing, with the remedy. */
+MUST_USE struct error *module_code_error(struct module *module);
+
+/* Where control goes after an instruction. */
+enum flow {
+	FLOW_NEXT, /* it is no branch */
+	FLOW_JUMP,
+	FLOW_CONDITIONAL, /* also loop and jrcxz */
+	FLOW_CALL,
+	FLOW_RETURN,
+	FLOW_SYSCALL, /* also sysenter and svc */
+	FLOW_SYSRET, /* also sysexit */
+	FLOW_INTERRUPT, /* int, int1, int3 and into */
+	FLOW_INTERRUPT_RETURN,
+	FLOW_VM_ENTRY,
+};
+
+struct instruction {
+	uint8_t length;
+	uint8_t flow; /* enum flow */
+	bool is_direct; /* it branches to `target` */
+	bool names_data; /* `target` is an operand's address, relative to the instruction's */
+	uint64_t target;
+};
+
+/*
+ * Decodes the first instruction, as if it lay at `address`. False if it is invalid or cut short;
+ * `length` is then how much to skip. Thread-safe, and needs no disassembler.
+ */
+bool instruction_decode(struct code code, uint64_t address, struct instruction *out);
+
+/* Turns instructions into text. For one thread at a time. */
+struct disassembler *disassembler_new(bool intel_syntax);
+void disassembler_free(struct disassembler *disassembler);
+/* Fails if the set is unknown, or its library is missing. That is loaded here, on first use. */
+MUST_USE struct error *disassembler_prepare(struct disassembler *disassembler,
+					    enum instruction_set set);
+/* Adds the first instruction, as "mov    %rsp,%rbp", or "(bad)" if it cannot. */
+void disassembler_format(struct disassembler *disassembler, struct code code, uint64_t address,
+			 struct buffer *out);
