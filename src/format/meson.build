@@ -1,5 +1,7 @@
 sources += files(
+  'branch.c',
   'damage.c',
+  'data_source.c',
   'event_names.c',
   'features.c',
   'feed.c',
