@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "analysis/blocks.h"
 #include "analysis/filter.h"
 #include "analysis/places.h"
 
@@ -76,6 +77,7 @@ struct profile_options {
 	unsigned origin_parts;
 	struct place_detail detail;
 	bool stacks;
+	bool blocks; /* also sums up the basic blocks between branches */
 	size_t max_stack;
 	const struct filter *filter;
 	struct warnings *warnings;
@@ -86,6 +88,7 @@ struct profile {
 	VECTOR(struct tally) tallies;
 	VECTOR(struct origin) origins;
 	struct places places;
+	struct blocks blocks;
 	/* For each event: all that the filter covers, and what also passes it. */
 	VECTOR(struct event_weights { struct weight covered, passed; }) events;
 
