@@ -7,6 +7,7 @@ sources += files(
   'file.c',
   'folder.c',
   'hash.c',
+  'library.c',
   'memory.c',
   'pool.c',
   'text.c',

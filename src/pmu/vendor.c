@@ -31,9 +31,10 @@ const char *vendor_fixed_terms(struct text name)
 }
 
 #if HAVE_LIBPFM
-#include <dlfcn.h>
 #include <perfmon/pfmlib_perf_event.h>
 
+#include "base/library.h"
+#include "base/warnings.h"
 #include "pmu/cpu_id.h"
 
 #define EACH_FUNCTION(X)                                                                           \
@@ -47,9 +48,7 @@ const char *vendor_fixed_terms(struct text name)
 	X(pfm_get_os_event_encoding)
 
 struct library {
-	void *handle;
-#define DECLARE_FUNCTION(name) __typeof__(name) *(name);
-	EACH_FUNCTION(DECLARE_FUNCTION)
+	EACH_FUNCTION(LIBRARY_MEMBER)
 };
 
 /* libpfm asks the CPU itself, so it has to be told of a machine that stands in for this one. */
@@ -104,13 +103,10 @@ static bool library_open(struct library *library, const char *cpu_id)
 	bool is_forced = !getenv(variable) && (getenv("PERF_CPUID") || getenv("SYSFS_PATH"));
 	const char *model = is_forced ? model_find(cpu_id) : NULL;
 
-	if (is_forced && !model)
+	if ((is_forced && !model) ||
+	    warnings_absorb(NULL,
+			    library_load("libpfm.so.4", EACH_FUNCTION(LIBRARY_NAME), library)))
 		return false;
-	library->handle = dlopen("libpfm.so.4", RTLD_LAZY);
-#define LOAD_FUNCTION(name)                                                                        \
-	if (!library->handle || !(library->name = dlsym(library->handle, #name)))                  \
-		return false;
-	EACH_FUNCTION(LOAD_FUNCTION)
 	if (model)
 		setenv(variable, model, 1);
 	bool is_ready = library->pfm_initialize() == PFM_SUCCESS;
@@ -125,8 +121,6 @@ static void library_close(struct library *library)
 {
 	if (library->pfm_terminate)
 		library->pfm_terminate();
-	if (library->handle)
-		dlclose(library->handle);
 }
 
 static const char *library_encode(struct vendor *vendor, const char *name)
@@ -203,7 +197,7 @@ static void thresholds_add(struct vendor *vendor)
 	}
 }
 
-static void library_load(struct vendor *vendor, const char *cpu_id)
+static void names_load(struct vendor *vendor, const char *cpu_id)
 {
 	struct library *library = vendor->library = ARENA_NEW(&vendor->arena, struct library);
 
@@ -223,7 +217,7 @@ static void library_load(struct vendor *vendor, const char *cpu_id)
 		thresholds_add(vendor);
 }
 #else
-#define library_load(vendor, cpu_id) ((void)0)
+#define names_load(vendor, cpu_id) ((void)0)
 #define library_close(library) ((void)0)
 #define library_encode(vendor, name) NULL
 #endif
@@ -237,7 +231,7 @@ struct vendor *vendor_new(const char *cpu_id)
 		vector_push(&vendor->names.all, fixed_events[i].name);
 		vector_push(&vendor->aliases, fixed_events[i]);
 	}
-	library_load(vendor, cpu_id);
+	names_load(vendor, cpu_id);
 	return vendor;
 }
 
