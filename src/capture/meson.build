@@ -1,4 +1,5 @@
 sources += files(
+  'bpf.c',
   'capture.c',
   'control.c',
   'counters.c',
@@ -14,3 +15,36 @@ sources += files(
   'target.c',
   'watch.c',
 )
+
+# The names of the programs in bpf/.
+bpf_programs = [
+]
+
+# Static, because each shared library adds to the start of every command.
+libbpf = dependency('libbpf', required: get_option('bpf'))
+clang = find_program('clang', native: true, required: get_option('bpf'))
+has_bpf = libbpf.found() and clang.found()
+config.set10('HAVE_BPF', has_bpf)
+versions += 'libbpf=' + (has_bpf ? libbpf.version() : '')
+if has_bpf
+  libraries += [compiler.find_library('bpf', static: true), dependency('zlib')]
+endif
+foreach name : bpf_programs
+  if has_bpf
+    sources += custom_target(
+      input: 'bpf' / name + '.bpf.c',
+      output: name + '.inc',
+      depfile: name + '.d',
+      command: [
+        find_program('../../scripts/compile-bpf'),
+        clang,
+        host_machine.cpu_family() == 'aarch64' ? 'arm64' : 'x86',
+        '@INPUT@',
+        '@OUTPUT@',
+        '@DEPFILE@',
+      ],
+    )
+  else
+    configure_file(output: name + '.inc', configuration: {})
+  endif
+endforeach
