@@ -1,5 +1,7 @@
 #include "analysis/visits.h"
 
+#include "replay/addresses.h"
+
 static void sample_take(void *context, struct worker *worker, const struct item *item,
 			const struct sample *sample)
 {
@@ -7,6 +9,11 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	worker_stack(worker, item, sample);
 	/* A precise sample's own address need not be in its stack. */
 	worker_leaf(worker, item, sample);
+	for (size_t i = 0; i < branch_count(sample); i++) {
+		worker_branch_end(worker, item, branch_at(sample, i).from);
+		worker_branch_end(worker, item, branch_at(sample, i).to);
+	}
+	worker_data(worker, item, sample->address);
 }
 
 const struct sink visits_sink = { .take_sample = sample_take };

@@ -1,5 +1,6 @@
 #include "cmd/hits.h"
 
+#include "replay/addresses.h"
 #include "replay/mappings.h"
 
 struct hits {
@@ -36,16 +37,15 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	for (size_t i = 0; i < stack->count; i++)
 		module_note(context, stack->entries[i].frame->module,
 			    stack->entries[i].frame->mode);
-	for (size_t i = 0; i < sample->branches.count; i++) {
-		uint64_t address = words_at(sample->branches, i);
+	for (size_t i = 0; i < 2 * branch_count(sample); i++) {
+		struct branch branch = branch_at(sample, i / 2);
 
-		if (i % 3 == 2)
-			continue; /* the flags */
-		frame = frames_find(&worker->frames, item->task.view,
-				    address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER,
-				    address);
+		frame = worker_branch_end(worker, item, i % 2 ? branch.to : branch.from);
 		module_note(context, frame->module, frame->mode);
 	}
+	frame = worker_data(worker, item, sample->address);
+	if (frame)
+		module_note(context, frame->module, frame->mode);
 	record_pass(context, &item->record);
 }
 
