@@ -43,9 +43,6 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		frame = worker_branch_end(worker, item, i % 2 ? branch.to : branch.from);
 		module_note(context, frame->module, frame->mode);
 	}
-	frame = worker_data(worker, item, sample->address);
-	if (frame)
-		module_note(context, frame->module, frame->mode);
 	record_pass(context, &item->record);
 }
 
