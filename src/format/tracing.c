@@ -10,6 +10,8 @@ static pthread_mutex_t parser_lock = PTHREAD_MUTEX_INITIALIZER;
 struct tracing {
 	struct tep_handle *parser;
 	struct map events; /* from a tracepoint's id to its struct tep_event, or to NULL */
+	struct map layouts; /* from the same to its struct tracing_layout */
+	struct arena arena;
 	struct trace_seq text;
 	uint8_t *room; /* zeros, between samples */
 	tracing_namer *namer;
@@ -43,6 +45,27 @@ static void kernel_strings_register(struct tep_handle *parser, struct text rest)
 	}
 }
 
+static void layout_add(struct tracing *tracing, const struct tracepoint_format *format,
+		       const struct tep_event *event)
+{
+	struct tracing_layout *layout = ARENA_NEW(&tracing->arena, struct tracing_layout);
+
+	layout->system = arena_string(&tracing->arena, format->system);
+	layout->name = arena_string(&tracing->arena, format->name);
+	for (const struct tep_format_field *field = event->format.fields; field;
+	     field = field->next)
+		vector_push(&layout->fields,
+			    (struct tracing_field){
+				    field->name, field->type, (uint32_t)field->offset,
+				    (uint32_t)field->size, field->flags & TEP_FIELD_IS_SIGNED,
+				    field->flags & TEP_FIELD_IS_ARRAY,
+				    field->flags & TEP_FIELD_IS_STRING,
+				    field->flags & TEP_FIELD_IS_DYNAMIC,
+				    field->flags & TEP_FIELD_IS_RELATIVE,
+				    tep_is_file_bigendian(tracing->parser) });
+	map_insert(&tracing->layouts, format->id)->pointer = layout;
+}
+
 static void formats_load(struct tracing *tracing, const struct header *header,
 			 const struct tracing_data *data, struct warnings *warnings)
 {
@@ -72,6 +95,8 @@ static void formats_load(struct tracing *tracing, const struct header *header,
 		if (event && trial->use == FORMAT_FIELDS)
 			event->flags |= TEP_EVENT_FL_PRINTRAW;
 		map_insert(&tracing->events, trial->format->id)->pointer = event;
+		if (event)
+			layout_add(tracing, trial->format, event);
 	}
 	pthread_mutex_unlock(&parser_lock);
 }
@@ -106,6 +131,10 @@ void tracing_free(struct tracing *tracing)
 	tep_free(tracing->parser);
 	trace_seq_destroy(&tracing->text);
 	map_free(&tracing->events);
+	vector_each(entry, &tracing->layouts.entries)
+		vector_free(&((struct tracing_layout *)entry->pointer)->fields);
+	map_free(&tracing->layouts);
+	arena_free(&tracing->arena);
 	free(tracing->room);
 	free(tracing);
 }
@@ -170,4 +199,50 @@ bool tracing_format_field_names(const struct tracing *tracing, const struct even
 		buffer_add_string(out, field->next ? "," : "");
 	}
 	return true;
+}
+
+const struct tracing_layout *tracing_layout(const struct tracing *tracing,
+					    const struct event *event)
+{
+	return format_find(tracing, event) ? map_get(&tracing->layouts, event->attr.config) : NULL;
+}
+
+const struct tracing_field *tracing_field_find(const struct tracing_layout *layout,
+					       const char *name)
+{
+	for (size_t i = 0; layout && i < layout->fields.count; i++)
+		if (!strcmp(layout->fields.items[i].name, name))
+			return &layout->fields.items[i];
+	return NULL;
+}
+
+uint64_t tracing_field_number(const struct tracing_field *field, const struct sample *sample)
+{
+	uint64_t value = 0;
+
+	if (!field->size || field->size > 8 || field->offset + field->size > sample->raw_size)
+		return 0;
+	unsigned unused = 64 - 8 * field->size;
+
+	memcpy(&value, sample->raw + field->offset, field->size);
+	value = field->is_big_endian ? __builtin_bswap64(value) : value << unused;
+	return field->is_signed ? (uint64_t)((int64_t)value >> unused) : value >> unused;
+}
+
+struct text tracing_field_bytes(const struct tracing_field *field, const struct sample *sample)
+{
+	uint32_t offset = field->offset, size = field->size;
+
+	if (field->is_dynamic) {
+		uint32_t place = (uint32_t)tracing_field_number(field, sample);
+
+		offset = (field->is_relative ? offset + size : 0) + (uint16_t)place;
+		size = place >> 16;
+	}
+	if (!sample->raw || offset + size > sample->raw_size)
+		return text_of("");
+	const char *bytes = (const char *)sample->raw + offset;
+
+	size = field->size ? size : sample->raw_size - offset;
+	return (struct text){ bytes, field->is_string ? strnlen(bytes, size) : size };
 }

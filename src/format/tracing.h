@@ -27,3 +27,27 @@ void tracing_format(struct tracing *tracing, const struct event *event, const st
 /* Adds the names of an event's own fields, between commas. False if it has no format. */
 bool tracing_format_field_names(const struct tracing *tracing, const struct event *event,
 				struct buffer *out);
+
+struct tracing_field {
+	const char *name, *type; /* the type as C has it: "const char *", "__data_loc char[]" */
+	uint32_t offset, size;
+	bool is_signed, is_array, is_string;
+	bool is_dynamic, is_relative; /* it holds only the place of its bytes, and from where */
+	bool is_big_endian;
+};
+
+struct tracing_layout {
+	const char *system, *name;
+	VECTOR(struct tracing_field) fields; /* without the common ones */
+};
+
+/* Belongs to `tracing`, and any thread may read it. NULL for an event that has no format. */
+const struct tracing_layout *tracing_layout(const struct tracing *tracing,
+					    const struct event *event);
+/* NULL if there is no such field, or no layout. */
+const struct tracing_field *tracing_field_find(const struct tracing_layout *layout,
+					       const char *name);
+/* Empty if the sample is too short. A string ends before its zero. */
+struct text tracing_field_bytes(const struct tracing_field *field, const struct sample *sample);
+/* With its sign extended. 0 if the sample is too short. */
+uint64_t tracing_field_number(const struct tracing_field *field, const struct sample *sample);
