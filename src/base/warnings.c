@@ -4,6 +4,9 @@
 
 #include "base/hash.h"
 
+/* A command that runs for days may repeat itself, but must not grow. */
+#define REMEMBERED_LIMIT 4096
+
 struct warnings {
 	pthread_mutex_t lock;
 	struct strings seen;
@@ -66,5 +69,7 @@ void warnings_drain(struct warnings *warnings, const char *prefix, struct buffer
 		buffer_add_char(out, '\n');
 	}
 	warnings->waiting.count = 0;
+	if (warnings->seen.texts.count > REMEMBERED_LIMIT)
+		strings_free(&warnings->seen);
 	pthread_mutex_unlock(&warnings->lock);
 }

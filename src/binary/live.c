@@ -30,8 +30,10 @@ static uint64_t file_identity(const char *path)
 }
 
 /* A path to the root of a process in a container, which outlasts it. NULL for other processes. */
-static const char *live_root(struct modules *modules, uint32_t pid)
+static const char *live_root(struct module_state *state)
 {
+	struct modules *modules = state->set;
+	uint32_t pid = state->key.pid;
 	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
 	AUTO_FREE char *mounts = string_format("/proc/%u/ns/mnt", pid);
 	uint64_t root_id = file_identity(root), mounts_id = file_identity(mounts);
@@ -48,7 +50,7 @@ static const char *live_root(struct modules *modules, uint32_t pid)
 	int fd = live_hold(modules, open(root, O_PATH | O_CLOEXEC));
 
 	if (fd < 0)
-		return arena_string(&modules->arena, text_of(root));
+		return arena_string(&state->arena, text_of(root));
 	AUTO_FREE char *held = string_format("/proc/self/fd/%d", fd);
 
 	return entry->pointer = arena_string(&modules->arena, text_of(held));
@@ -84,7 +86,7 @@ static void live_attach_jit(struct module_state *state)
 	else
 		buffer_format(&path, "/tmp/perf-%lu.map", status_number(status, "\nNSpid:", pid));
 	state->owner = (uid_t)status_number(status, "\nUid:", 0);
-	state->live_path = arena_string(&state->set->arena, buffer_text(&path));
+	state->live_path = arena_string(&state->arena, buffer_text(&path));
 	error_free(file_open_regular(state->live_path, &fd));
 	state->held_fd = live_hold(state->set, fd);
 	if (state->module.kind == MODULE_PERF_MAP)
@@ -99,13 +101,28 @@ void live_attach(struct module_state *state)
 		state->expected = identify_kernel();
 	if (kind != MODULE_FILE && kind != MODULE_PERF_MAP && kind != MODULE_JITDUMP)
 		return;
-	state->root = live_root(state->set, state->key.pid);
+	state->root = live_root(state);
 	state->is_attaching = true;
 	if (kind == MODULE_FILE)
 		module_need(state, PART_BINARY);
 	else
 		live_attach_jit(state);
 	state->is_attaching = false;
+}
+
+void live_detach(struct module_state *state)
+{
+	struct modules *modules = state->set;
+
+	vector_each(fd, &modules->held_fds)
+		if (*fd == state->held_fd)
+			*fd = modules->held_fds.items[--modules->held_fds.count];
+	vector_each(watched, &modules->watched)
+		if (*watched == state)
+			*watched = modules->watched.items[--modules->watched.count];
+	file_close(&state->held_fd);
+	if (state->is_copy)
+		modules->copied_size -= state->binary->bytes.length;
 }
 
 bool path_is_packaged(const char *path)

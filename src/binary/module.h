@@ -80,6 +80,17 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
  * it often for as long as it returns true, which says that there is such a file.
  */
 bool modules_watch_perf_maps(struct modules *modules, clockid_t clock);
+/*
+ * Forgets the symbols of each perf map of a `live` set that has grown, so that they are read again.
+ * No other thread may be using them.
+ */
+void modules_reread_perf_maps(struct modules *modules);
+/*
+ * For a set that lives long, while no other thread uses it: frees the modules that neither
+ * modules_get() nor module_keep() has named since the last sweep. The others get new ids.
+ */
+void modules_sweep(struct modules *modules);
+void module_keep(struct module *module); /* may be NULL */
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);
 

@@ -21,12 +21,20 @@ struct modules *modules_new(const struct module_options *options)
 	return modules;
 }
 
+static void state_free(struct module_state *state)
+{
+	module_clear(state);
+	struct arena arena = state->arena;
+
+	arena_free(&arena);
+}
+
 void modules_free(struct modules *modules)
 {
 	if (!modules)
 		return;
 	vector_each(state, &modules->all)
-		module_clear(*state);
+		state_free(*state);
 	vector_each(fd, &modules->held_fds)
 		close(*fd);
 	embedded_free(modules->embedded);
@@ -79,19 +87,21 @@ static void name_format(const struct module_key *key, struct buffer *out)
 static struct module_state *modules_add(struct modules *modules, const struct module_key *key)
 {
 	AUTO_BUFFER struct buffer name = { 0 };
-	struct module_state *state = ARENA_NEW(&modules->arena, struct module_state);
+	struct arena arena = { 0 };
+	struct module_state *state = ARENA_NEW(&arena, struct module_state);
 
+	state->arena = arena;
 	state->set = modules;
 	state->held_fd = -1;
 	state->key = *key;
-	state->key.path.data = arena_string(&modules->arena, key->path);
-	state->key.anchor.data = arena_string(&modules->arena, key->anchor);
+	state->key.path.data = arena_string(&state->arena, key->path);
+	state->key.anchor.data = arena_string(&state->arena, key->anchor);
 	name_format(&state->key, &name);
 	state->module = (struct module){
 		.id = (uint32_t)modules->all.count,
 		.kind = key->kind,
 		.path = state->key.path.data,
-		.name = arena_string(&modules->arena, buffer_text(&name)),
+		.name = arena_string(&state->arena, buffer_text(&name)),
 		.build_id = key->build_id,
 		.listed_path = key->listed_path,
 	};
@@ -103,10 +113,15 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 	return state;
 }
 
+static struct probe key_probe(const struct module_key *key)
+{
+	return probe_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
+			hash_pair(key->inode, key->inode_generation));
+}
+
 static struct module *modules_find_or_add(struct modules *modules, const struct module_key *key)
 {
-	struct probe probe = probe_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
-				      hash_pair(key->inode, key->inode_generation));
+	struct probe probe = key_probe(key);
 
 	for (uint32_t entry; index_next(&modules->index, &probe, &entry);)
 		if (key_equal(&modules->all.items[entry]->key, key))
@@ -120,8 +135,37 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 	pthread_mutex_lock(&modules->lock);
 	struct module *module = modules_find_or_add(modules, key);
 
+	module_keep(module);
 	pthread_mutex_unlock(&modules->lock);
 	return module;
+}
+
+void module_keep(struct module *module)
+{
+	if (module)
+		state_of(module)->is_wanted = true;
+}
+
+void modules_sweep(struct modules *modules)
+{
+	size_t kept = 0;
+
+	index_clear(&modules->index);
+	vector_each(entry, &modules->all) {
+		struct module_state *state = *entry;
+		struct probe probe = key_probe(&state->key);
+
+		if (!state->is_wanted) {
+			live_detach(state);
+			state_free(state);
+			continue;
+		}
+		state->is_wanted = false;
+		state->module.id = (uint32_t)kept;
+		index_add(&modules->index, &probe, kept);
+		modules->all.items[kept++] = state;
+	}
+	modules->all.count = kept;
 }
 
 size_t modules_count(const struct modules *modules)

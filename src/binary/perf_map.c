@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -146,6 +147,29 @@ void perf_map_clear(struct perf_map *map)
 	vector_free(&map->growth);
 }
 
+static bool perf_map_find(const struct module_state *state, struct stat *status)
+{
+	return !(state->held_fd >= 0 ? fstat(state->held_fd, status) : stat(state->live_path, status));
+}
+
+void modules_reread_perf_maps(struct modules *modules)
+{
+	struct stat status;
+
+	vector_each(entry, &modules->watched) {
+		struct module_state *state = *entry;
+
+		if (!perf_map_find(state, &status) || (size_t)status.st_size == state->text.length)
+			continue;
+		perf_map_clear(&state->perf_map);
+		symbols_free(&state->symbols);
+		state->text.length = 0;
+		if (state->held_fd >= 0)
+			lseek(state->held_fd, 0, SEEK_SET);
+		state->parts[PART_SYMBOLS].done = state->parts[PART_OVERLAPS].done = false;
+	}
+}
+
 /* False if there is no such file. */
 static bool growth_note(struct module_state *state, clockid_t clock)
 {
@@ -154,7 +178,7 @@ static bool growth_note(struct module_state *state, clockid_t clock)
 	struct stat status;
 
 	map->watched_at = clock_now(clock);
-	if (state->held_fd >= 0 ? fstat(state->held_fd, &status) : stat(state->live_path, &status))
+	if (!perf_map_find(state, &status))
 		return false;
 	uint64_t size = (uint64_t)status.st_size;
 	uint64_t known = map->growth.count ? vector_last(&map->growth)->size : 0;

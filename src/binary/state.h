@@ -61,6 +61,8 @@ struct perf_map {
 struct module_state {
 	struct module module;
 	struct modules *set;
+	struct arena arena; /* holds the state itself, and its strings */
+	bool is_wanted; /* see modules_sweep() */
 	struct module_key key; /* its texts are also C strings */
 	struct build_id expected; /* of the file: the key's, unless embedded names know better */
 	struct embedded_module *embedded; /* or NULL */
@@ -151,6 +153,7 @@ char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool 
 
 /* live.c */
 void live_attach(struct module_state *state);
+void live_detach(struct module_state *state);
 /* Package managers rename a new file over the old one, whereas `cp` overwrites it in place. */
 bool path_is_packaged(const char *path);
 /* Takes `image`, and returns it, or a copy in memory if it is small and may be overwritten. */

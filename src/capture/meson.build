@@ -7,6 +7,7 @@ sources += files(
   'launch.c',
   'machine.c',
   'proc.c',
+  'pump.c',
   'queue.c',
   'refusal.c',
   'ring.c',

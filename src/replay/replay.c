@@ -234,6 +234,21 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	return replay;
 }
 
+void replay_forget(struct replay *replay)
+{
+	struct sequence *sequence = &replay->sequence;
+	struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		frames_free(&worker->frames);
+		memset(worker->frames.cache, 0, sizeof(worker->frames.cache));
+		map_free(&worker->stuck);
+	}
+	tasks_free(sequence->tasks);
+	sequence->tasks = tasks_new(sequence->header, replay->options.modules, replay->options.live);
+	replay->order.delivery.horizon = 0;
+}
+
 void replay_free(struct replay *replay)
 {
 	if (!replay)

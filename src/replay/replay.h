@@ -93,8 +93,13 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 /* Call before the source is closed. */
 void replay_free(struct replay *replay);
 
-/* Runs to the end of the source. Once only. */
+/* Runs to the end of the source. Once only, unless replay_forget() follows. */
 MUST_USE struct error *replay_run(struct replay *replay, const struct sink *sink);
+/*
+ * Lets go of all tasks, frames and modules, and keeps the totals. The source must describe its
+ * tasks anew for the next run.
+ */
+void replay_forget(struct replay *replay);
 
 const struct replay_totals *replay_totals(const struct replay *replay);
 /* The workers that have run, for after the run. `index` counts from 0; past the last is NULL. */

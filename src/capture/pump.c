@@ -1,0 +1,63 @@
+#include "capture/pump.h"
+
+#include "base/clock.h"
+
+/* Also how long a key can wait to be seen. */
+#define ROUND_LENGTH (40 * NS_PER_MS)
+
+static void *pump_run(void *context)
+{
+	struct pump *pump = context;
+	struct capture *capture = pump->capture;
+	struct buffer records = { 0 };
+	uint64_t round_end = 0;
+	bool is_paused = false;
+
+	capture_synthesize(capture, &records);
+	capture_start(capture);
+	while (!pump->wants_end) {
+		/* The trackers' rings would wake it for each record. */
+		enum watch_event event = watch_wait(pump->watch, round_end,
+						    capture->polled.items + capture->tracking_count,
+						    capture->polled.count - capture->tracking_count);
+
+		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED)
+			break;
+		if (is_paused != pump->is_paused)
+			counters_enable(&capture->counters, !(is_paused = !is_paused));
+		capture_drain(capture, &records, queue_room(pump->queue));
+		if (clock_now(CLOCK_MONOTONIC) < round_end)
+			continue;
+		bool starts_anew = atomic_exchange(&pump->wants_new_start, false);
+
+		round_end = clock_now(CLOCK_MONOTONIC) + ROUND_LENGTH;
+		queue_push(pump->queue, &records, starts_anew);
+		if (starts_anew)
+			capture_synthesize(capture, &records);
+	}
+	capture_stop(capture, &records, queue_room(pump->queue));
+	queue_push(pump->queue, &records, true);
+	return NULL;
+}
+
+struct error *pump_start(struct pump *pump)
+{
+	sigset_t all, old;
+
+	pump->queue = queue_new(&pump->capture->header);
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &old);
+	int code = pthread_create(&pump->thread, NULL, pump_run, pump);
+
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	pump->is_running = !code;
+	return code ? error_system(code, "cannot start a thread") : NULL;
+}
+
+void pump_stop(struct pump *pump)
+{
+	pump->wants_end = true;
+	if (pump->is_running)
+		pthread_join(pump->thread, NULL);
+	pump->is_running = false;
+}

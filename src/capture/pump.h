@@ -1,0 +1,33 @@
+/*
+ * A thread that drains a capture's rings into a queue, so that they never wait for whoever
+ * replays it. Until pump_stop(), the capture and the watch belong to that thread.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "capture/capture.h"
+#include "capture/queue.h"
+#include "capture/watch.h"
+
+/* Start with the first two fields set. */
+struct pump {
+	struct capture *capture;
+	struct watch *watch;
+	struct queue *queue; /* gets a round many times a second, even an empty one */
+
+	/* For the thread that replays to set. */
+	atomic_bool is_paused;
+	atomic_bool wants_end; /* a signal and the end of the target also end the queue's records */
+	/* Ends them too, but is cleared first, and they begin anew with a description of all tasks. */
+	atomic_bool wants_new_start;
+
+	pthread_t thread;
+	bool is_running;
+};
+
+/* Describes the tasks, and starts sampling. */
+MUST_USE struct error *pump_start(struct pump *pump);
+/* Leaves the queue to the caller. */
+void pump_stop(struct pump *pump);
