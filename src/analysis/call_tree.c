@@ -90,8 +90,11 @@ static void successors_start(const struct builder *builder, const struct row *ro
 {
 	const struct histogram *histogram = builder->histogram;
 	struct call_tree *tree = builder->tree;
+	bool only_callees =
+		builder->options->starts_at_row && histogram->children && histogram->callers_first;
 
-	for (uint32_t number = row->first_tally; number; number = histogram->next_tally[number]) {
+	for (uint32_t number = only_callees ? 0 : row->first_tally; number;
+	     number = histogram->next_tally[number]) {
 		const struct tally *tally = &histogram->profile->tallies.items[number - 1];
 
 		if (histogram->callers_first)

@@ -4,12 +4,11 @@
 #include "analysis/histogram.h"
 
 struct call_tree_options {
-
-	/* A branch needs this share of `whole`, or with `is_relative`, of itself and its siblings.
-	 */
+	/* A branch needs this share of `whole`, or with `is_relative`, of it and its siblings. */
 	double least_share;
 	uint64_t whole;
 	bool is_relative;
+	bool starts_at_row; /* with `children`, callers never come before the row's frame */
 };
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
