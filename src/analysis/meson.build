@@ -7,5 +7,6 @@ sources += files(
   'profile.c',
   'quality.c',
   'tally.c',
+  'timeline.c',
   'visits.c',
 )

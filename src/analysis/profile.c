@@ -1,6 +1,7 @@
 #include "analysis/profile.h"
 
 #include "analysis/pairs.h"
+#include "analysis/timeline.h"
 #include "replay/trace_text.h"
 
 /* How many nodes ahead a merge fetches. */
@@ -23,6 +24,7 @@ struct latest_name {
 /* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
 struct share {
 	struct sums sums;
+	struct timeline timeline;
 	struct strings origins; /* the bytes of each */
 	VECTOR(struct latest_name) names; /* of each origin */
 	struct strings traces;
@@ -44,8 +46,9 @@ static void sums_start(struct sums *sums)
 	pairs_add(&sums->nodes, 0, INDEX_NONE, 0);
 }
 
-static inline void sums_add(struct sums *sums, uint64_t hash, uint32_t node, uint32_t own,
-			    struct weight weight)
+/* Returns the tally. */
+static inline uint32_t sums_add(struct sums *sums, uint64_t hash, uint32_t node, uint32_t own,
+				struct weight weight)
 {
 	if (node >= sums->first_tallies.count)
 		vector_extend(&sums->first_tallies, (size_t)node + 1024);
@@ -63,6 +66,7 @@ static inline void sums_add(struct sums *sums, uint64_t hash, uint32_t node, uin
 		vector_push(&sums->weights, weight);
 	else
 		weight_add(&sums->weights.items[tally], weight);
+	return tally;
 }
 
 /* Frees what only adding needs. */
@@ -140,8 +144,8 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 }
 
 /* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
-static inline void path_follow(struct share *share, const struct stack_entry *entries, size_t depth,
-			       uint32_t own, struct weight weight)
+static inline uint32_t path_follow(struct share *share, const struct stack_entry *entries,
+				   size_t depth, uint32_t own, struct weight weight)
 {
 	struct sums *sums = &share->sums;
 	struct step *path = share->path;
@@ -160,7 +164,7 @@ static inline void path_follow(struct share *share, const struct stack_entry *en
 		path[i + 1].node = pairs_add_child(&sums->nodes, path[i + 1].hash, path[i].node,
 						   path[i + 1].label);
 	share->depth = depth;
-	sums_add(sums, path[depth].hash, path[depth].node, own, weight);
+	return sums_add(sums, path[depth].hash, path[depth].node, own, weight);
 }
 
 static void sample_take(void *context, struct worker *worker, const struct item *item,
@@ -191,9 +195,12 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	const struct stack *stack =
 		options->stacks ? worker_stack_uncounted(worker, item, sample) : NULL;
 
-	path_follow(share, stack ? stack->entries : NULL,
-		    stack ? MIN_OF(stack->count, options->max_stack) : 0,
-		    worker_leaf(worker, item, sample)->id, weight);
+	uint32_t tally = path_follow(share, stack ? stack->entries : NULL,
+				     stack ? MIN_OF(stack->count, options->max_stack) : 0,
+				     worker_leaf(worker, item, sample)->id, weight);
+
+	if (options->timeline)
+		timeline_add(&share->timeline, tally, sample->time, weight);
 }
 
 struct sink profile_sink(struct profile *profile)
@@ -206,6 +213,7 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 	struct profile *profile = NEW(struct profile);
 
 	profile->options = *options;
+	profile->timeline = NEW(struct timeline);
 	if (options->origin_parts & ORIGIN_TRACE)
 		profile->trace_text = trace_text_new(header, options->warnings);
 	return profile;
@@ -218,6 +226,7 @@ static void share_free(struct worker *worker)
 	if (!share)
 		return;
 	sums_free(&share->sums);
+	timeline_free(&share->timeline);
 	strings_free(&share->origins);
 	vector_free(&share->names);
 	strings_free(&share->traces);
@@ -321,6 +330,7 @@ static void share_merge(struct profile *profile, struct sums *merged, const stru
 		memory_new(worker->frames.all.count, sizeof(void *));
 	AUTO_FREE uint64_t *hashes = memory_new(count, sizeof(*hashes));
 	AUTO_FREE uint32_t *numbers = memory_new(count, sizeof(*numbers));
+	AUTO_FREE uint32_t *tallies = memory_new(sums->weights.count, sizeof(*tallies));
 	struct merge merge = { merged, sums->nodes.all.items, namings, hashes, numbers };
 
 	for (size_t i = 0; i < worker->frames.all.count; i++)
@@ -339,9 +349,10 @@ static void share_merge(struct profile *profile, struct sums *merged, const stru
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i];
 
-		sums_add(merged, hashes[tally.first], numbers[tally.first],
-			 namings[tally.second]->own, sums->weights.items[i]);
+		tallies[i] = sums_add(merged, hashes[tally.first], numbers[tally.first],
+				      namings[tally.second]->own, sums->weights.items[i]);
 	}
+	timeline_merge(profile->timeline, &share->timeline, tallies);
 	events_merge(profile, share);
 }
 
@@ -410,6 +421,8 @@ void profile_free(struct profile *profile)
 	vector_free(&profile->tallies);
 	vector_free(&profile->origins);
 	places_free(&profile->places);
+	timeline_free(profile->timeline);
+	free(profile->timeline);
 	vector_free(&profile->events);
 	trace_text_free(profile->trace_text);
 	strings_free(&profile->texts);

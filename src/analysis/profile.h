@@ -77,6 +77,7 @@ struct profile_options {
 	unsigned origin_parts;
 	struct place_detail detail;
 	bool stacks;
+	bool timeline;
 	bool blocks; /* also sums up the basic blocks between branches */
 	size_t max_stack;
 	const struct filter *filter;
@@ -88,6 +89,7 @@ struct profile {
 	VECTOR(struct tally) tallies;
 	VECTOR(struct origin) origins;
 	struct places places;
+	struct timeline *timeline; /* see analysis/timeline.h; empty unless it was asked for */
 	struct blocks blocks;
 	/* For each event: all that the filter covers, and what also passes it. */
 	VECTOR(struct event_weights { struct weight covered, passed; }) events;

@@ -1,0 +1,29 @@
+/*
+ * When a profile's samples fell. Time is cut into slices of a power of two nanoseconds, the
+ * narrowest of which the recording needs no more than TIMELINE_SLICE_LIMIT. Its length need not be
+ * known: the slices widen as it goes on. Zeroed, a timeline is empty.
+ */
+#pragma once
+
+#include "analysis/profile.h"
+
+#define TIMELINE_SLICE_LIMIT 256
+/* For samples without a time, and for those that perf puts at the end of time. */
+#define TIME_UNKNOWN UINT64_MAX
+
+struct timeline {
+	/* Samples of one tally in one slice. Those may be spread over several moments. */
+	VECTOR(struct moment {
+		uint64_t time; /* of any of them */
+		uint32_t tally;
+		struct weight weight;
+	}) moments;
+	uint64_t first, last; /* 0 while no time is known */
+	unsigned shift; /* a time's slice is `time >> shift` */
+	VECTOR(size_t) latest; /* each tally's last moment, plus 1 */
+};
+
+void timeline_add(struct timeline *timeline, uint32_t tally, uint64_t time, struct weight weight);
+/* `tallies` gives the number that each of the part's tallies has in the whole. */
+void timeline_merge(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
+void timeline_free(struct timeline *timeline);
