@@ -102,17 +102,32 @@ struct error *file_read_at(int fd, const char *name, uint64_t offset, void *byte
 	return NULL;
 }
 
+static const char *scratch_folder(void)
+{
+	return getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
+}
+
+static struct error *scratch_error(void)
+{
+	return error_advise(error_system(errno, "cannot make a file in %s", scratch_folder()),
+			    "set TMPDIR to a folder that you can write");
+}
+
 struct error *file_open_scratch(int *fd)
 {
-	const char *folder = getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
-	AUTO_FREE char *path = string_format("%s/perch-XXXXXX", folder);
+	AUTO_FREE char *path = string_format("%s/perch-XXXXXX", scratch_folder());
 
 	*fd = mkostemp(path, O_CLOEXEC);
 	if (*fd < 0)
-		return error_advise(error_system(errno, "cannot make a file in %s", folder),
-				    "set TMPDIR to a folder that you can write");
+		return scratch_error();
 	unlink(path);
 	return NULL;
+}
+
+struct error *folder_make_scratch(char **path)
+{
+	*path = string_format("%s/perch-XXXXXX", scratch_folder());
+	return mkdtemp(*path) ? NULL : scratch_error();
 }
 
 struct error *file_write(int fd, const char *name, const void *bytes, size_t size)

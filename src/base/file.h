@@ -29,6 +29,9 @@ MUST_USE struct error *file_read_at(int fd, const char *name, uint64_t offset, v
 /* Opens a file without a name, in TMPDIR or else /var/tmp, which is seldom kept in memory. */
 MUST_USE struct error *file_open_scratch(int *fd);
 
+/* Makes a folder there that only this user can enter. The caller frees its path. */
+MUST_USE struct error *folder_make_scratch(char **path);
+
 /* Writes every byte. `name` is for the message. */
 MUST_USE struct error *file_write(int fd, const char *name, const void *bytes, size_t size);
 

@@ -23,7 +23,7 @@ struct recorder {
 	struct capture capture;
 	struct output_options output_options;
 	struct output *output;
-	uint64_t enable_time;
+	uint64_t enable_time, end_time;
 
 	/* For files that are named after the time at which they end. */
 	struct output *ending;
@@ -113,7 +113,8 @@ static struct error *ending_collect(struct recorder *recorder)
 		error = error_first(error, ending_name(recorder));
 	if (recorder->warnings && !error) {
 		command_warn(recorder->warnings);
-		quality_say(name, &output->quality);
+		if (!recorder->settings->is_scratch)
+			quality_say(name, &output->quality);
 	}
 	output_free(output);
 	recorder->ending = NULL;
@@ -173,11 +174,14 @@ static struct error *recorder_loop(struct recorder *recorder)
 		bool hurries = settings->no_buffering || recorder->output->has_perf_maps;
 		uint64_t deadline = clock_now(CLOCK_MONOTONIC) +
 				    (hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL);
+
+		deadline = MIN_OF(deadline, recorder->end_time);
 		enum watch_event event =
 			watch_wait(&recorder->watch, MIN_OF(deadline, recorder->enable_time),
 				   capture->polled.items, capture->polled.count);
 
 		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED ||
+		    clock_now(CLOCK_MONOTONIC) >= recorder->end_time ||
 		    (event == WATCH_CONTROL && !control_take(recorder)))
 			break;
 		if (clock_now(CLOCK_MONOTONIC) >= recorder->enable_time) {
@@ -264,7 +268,7 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 				 output->draft.path);
 	TRY(watch_open(&recorder->watch, &recorder->target, settings->control));
 	TRY(watch_launch(&recorder->watch, invocation->operands,
-			 is_standard_output(output->draft.fd)));
+			 settings->spares_output || is_standard_output(output->draft.fd)));
 	TRY(recorder_open_capture(recorder, invocation->command_line));
 	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
 	capture_start(&recorder->capture);
@@ -273,6 +277,7 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 
 	invocation->status = recorder->watch.launch.status;
 	recorder->switch_time = now + settings->switch_interval;
+	recorder->end_time = settings->duration ? now + settings->duration : WATCH_FOREVER;
 	recorder->enable_time = settings->delay && settings->delay != DELAY_FOREVER ?
 					now + settings->delay :
 					DELAY_FOREVER;

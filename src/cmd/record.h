@@ -14,6 +14,10 @@ struct record_settings {
 	uint64_t delay; /* in nanoseconds */
 	const char *control;
 	bool quiet;
+	/* For a command that records on its way to something else. */
+	uint64_t duration; /* in nanoseconds, or 0 */
+	bool is_scratch; /* the file is not worth a mention */
+	bool spares_output; /* the measured command prints to standard error */
 
 	const char *output;
 	int compression_level;
