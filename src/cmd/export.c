@@ -24,37 +24,6 @@ static const struct option options[] = {
 	{ 0 },
 };
 
-static struct error *event_find(const struct input *input, const char *name, uint32_t *index)
-{
-	vector_each(event, &input->header->events) {
-		*index = (*event)->index;
-		if ((*event)->name && !strcmp((*event)->name, name))
-			return NULL;
-	}
-	return error_new("%s has no event named %s; 'perch evlist' lists its events",
-			 reader_name(input->reader), name);
-}
-
-/* The periods of different events have different units, so they are never added. */
-static uint32_t event_choose(const struct input *input)
-{
-	const struct profile *profile = input->profile;
-	uint32_t chosen = 0;
-	size_t count = 0;
-
-	for (uint32_t i = 0; i < profile->events.count; i++)
-		if (profile->events.items[i].passed.samples && !count++)
-			chosen = i;
-	if (count > 1)
-		warnings_add(
-			input->warnings,
-			"%s has samples of %zu events, and only %s is exported; choose another "
-			"with --event",
-			reader_name(input->reader), count,
-			input->header->events.items[chosen]->name ?: UNKNOWN_NAME);
-	return chosen;
-}
-
 static struct error *export_run(void *context, struct invocation *invocation)
 {
 	const struct settings *settings = context;
@@ -70,15 +39,12 @@ static struct error *export_run(void *context, struct invocation *invocation)
 				 settings->format);
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(input_check_output(&input, path));
-	if (settings->event)
-		TRY(event_find(&input, settings->event, &folded.event));
 	TRY(input_profile(&input, (struct profile_options){
 					  .origin_parts = ORIGIN_COMM,
 					  .detail.inlines = !settings->input.no_inline,
 					  .stacks = true,
 				  }));
-	if (!settings->event)
-		folded.event = event_choose(&input);
+	TRY(input_choose_event(&input, settings->event, true, &folded.event));
 	TRY(draft_open(&draft, path, 0666));
 	folded.fd = draft.fd;
 	folded.name = draft.path;

@@ -305,9 +305,39 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	progress_set(input->progress, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
 	progress_set(input->progress, NULL, 0);
-	if (!input->profile->tallies.count)
-		warnings_add(input->warnings, "none of the %lu samples passes the filters",
-			     replay_totals(input->replay)->samples);
+	if (input->profile->tallies.count)
+		return NULL;
+	error = error_new("none of the %lu samples passes the filters",
+			  replay_totals(input->replay)->samples);
+	if (input->needs_matches)
+		return error_advise(error, "'perch report' shows the names that they can take");
+	warnings_absorb(input->warnings, error);
+	return NULL;
+}
+
+struct error *input_choose_event(const struct input *input, const char *name, bool is_only_one,
+				 uint32_t *index)
+{
+	const struct profile *profile = input->profile;
+	size_t count = 0;
+
+	*index = 0;
+	vector_each(event, &input->header->events) {
+		uint32_t i = (*event)->index;
+
+		if (name ? (*event)->name && !strcmp((*event)->name, name) :
+			   i < profile->events.count && profile->events.items[i].passed.samples)
+			*index = count++ ? *index : i;
+	}
+	if (name && !count)
+		return error_new("%s has no event named %s; 'perch evlist' lists its events",
+				 reader_name(input->reader), name);
+	if (!name && count > 1 && is_only_one)
+		warnings_add(input->warnings,
+			     "%s has samples of %zu events, and only %s is used; choose another "
+			     "with --event",
+			     reader_name(input->reader), count,
+			     input->header->events.items[*index]->name ?: UNKNOWN_NAME);
 	return NULL;
 }
 

@@ -50,6 +50,7 @@ struct input {
 	/* May be set between opening and replaying. */
 	bool names_kernel, verbatim; /* see struct replay_options */
 	bool hides_progress;
+	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 
 	char *os_release, *hostname;
 };
@@ -66,6 +67,13 @@ MUST_USE struct error *input_replay(struct input *input, const struct sink *sink
 
 /* Replays the recording into `profile`, with the settings' filters. Fails if it has no samples. */
 MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
+
+/*
+ * After that: finds the event of a name, or without one the first that has samples. With
+ * `is_only_one`, it then warns if others have some too.
+ */
+MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
+					  bool is_only_one, uint32_t *index);
 
 /* Whether writing to `output`, which may be "-", would change the recording or its folder. */
 bool input_is_at(const struct input *input, const char *output);

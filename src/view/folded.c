@@ -33,29 +33,23 @@ struct folder {
 };
 
 /* Keeps the format's separator out of a name, as other tools do. */
-static uint32_t name_add(struct folder *folder, const char *name, bool in_brackets)
+static uint32_t name_add(struct folder *folder, const char *name)
 {
 	struct buffer *text = &folder->text;
 
 	text->length = 0;
-	buffer_add_string(text, in_brackets ? "[" : "");
 	buffer_add_printable(text, text_of(name));
-	buffer_add_string(text, in_brackets ? "]" : "");
 	for (char *at = text->data;
 	     text->length && (at = memchr(at, ';', (size_t)(text->data + text->length - at)));)
 		*at = ':';
 	return strings_add(&folder->names, buffer_text(text));
 }
 
-/* Code without a name is known by its module: single addresses would shatter a flame graph. */
 static uint32_t place_name_add(struct folder *folder, const struct place *place)
 {
 	AUTO_BUFFER struct buffer scratch = { 0 };
-	const char *name = label_full_name(&folder->style, place, &scratch);
 
-	if (name || !place->module)
-		return name_add(folder, name ? name : UNKNOWN_NAME, false);
-	return name_add(folder, place->module->name, place->module->name[0] != '[');
+	return name_add(folder, label_stack_name(&folder->style, place, &scratch));
 }
 
 static int name_compare(const void *a, const void *b)
@@ -70,7 +64,7 @@ static void names_rank(struct folder *folder)
 	uint32_t *numbers = memory_new(count, sizeof(*numbers));
 
 	for (size_t i = 0; i < count; i++)
-		numbers[i] = i < origins ? name_add(folder, profile->origins.items[i].comm, false) :
+		numbers[i] = i < origins ? name_add(folder, profile->origins.items[i].comm) :
 					   place_name_add(folder,
 							  &profile->places.all.items[i - origins]);
 	vector_each(name, &folder->names.texts)

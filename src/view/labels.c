@@ -16,6 +16,20 @@ const char *label_full_name(const struct label_style *style, const struct place 
 	return place_function(place);
 }
 
+const char *label_stack_name(const struct label_style *style, const struct place *place,
+			     struct buffer *scratch)
+{
+	scratch->length = 0;
+	const char *name = label_full_name(style, place, scratch);
+
+	if (name || !place->module)
+		return name ? name : UNKNOWN_NAME;
+	if (place->module->name[0] == '[')
+		return place->module->name;
+	buffer_format(scratch, "[%s]", place->module->name);
+	return buffer_string(scratch);
+}
+
 static bool name_is_long(const struct label_style *style, const char *name)
 {
 	return name && style->name_width && strlen(name) > style->name_width;

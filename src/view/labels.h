@@ -18,6 +18,9 @@ void label_style_free(struct label_style *style);
 /* The function's name, not yet escaped, or NULL. It may lie in `scratch`. */
 const char *label_full_name(const struct label_style *style, const struct place *place,
 			    struct buffer *scratch);
+/* The same, but code without a name is "[MODULE]": single addresses would shatter a flame graph. */
+const char *label_stack_name(const struct label_style *style, const struct place *place,
+			     struct buffer *scratch);
 /* "main", "helper (inlined)", or an address of at least `digits` digits. */
 void label_function(const struct label_style *style, const struct place *place, size_t digits,
 		    struct buffer *out);
