@@ -12,14 +12,15 @@ all:
 	@test -f $(BUILD)/build.ninja || meson setup $(BUILD) $(MESON_FLAGS)
 	@ninja -C $(BUILD) perch
 
-# Profiles Python as it parses and compiles for two seconds.
+# Profiles Python as it parses and compiles for two seconds, and draws that.
 demo: all
 	@scripts/packages demo
 	scripts/as-profiler $(BUILD)/perch record -g -o $(BUILD)/demo.data -- \
 		/usr/bin/python3.11 tests/workloads/interpreter.py 2
 	scripts/as-profiler $(BUILD)/perch report --stdio -i $(BUILD)/demo.data \
 		--no-children -g none --percent-limit 1
-	@echo "For the callers: $(BUILD)/perch report -i $(BUILD)/demo.data"
+	scripts/as-profiler $(BUILD)/perch flame -i $(BUILD)/demo.data -o $(BUILD)/demo.html
+	@echo "For the flame graph, open file://$(abspath $(BUILD))/demo.html"
 
 # Packages come first, so that Meson finds Criterion.
 test:

@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import agreement, growth, recording, speed, startup
+from . import agreement, flame, growth, recording, speed, startup
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, agreement.SECTION, *recording.SECTIONS, growth.SECTION,
-            startup.SECTION]
+            flame.SECTION, startup.SECTION]
 
 
 def parse_options() -> argparse.Namespace:

@@ -60,15 +60,20 @@ def binary(bench: Bench, functions: int) -> Path:
     return path
 
 
-def cost_at(bench: Bench, shape: Shape, words: str, part: float) -> tuple[Cost, str, str]:
-    """The cost, the input's description and the check of the samples, at a part of full size."""
-    growing = {name: bench.scaled(size * part) for name, size in shape.growing.items()}
-    settings = {"functions": UNIT_FUNCTIONS} | shape.fixed | growing
+def generated(bench: Bench, settings: dict[str, int]) -> Path:
     generator = workloads.compiled(bench, ROOT / "bench/generate.c", "gcc", "-O2")
     path = bench.scratch / "generated.data"
     output([generator, path, binary(bench, settings["functions"]),
             *(f"{name}={value}" for name, value in settings.items())])
     output(["sync", path])  # or the kernel writes it out while perch is timed
+    return path
+
+
+def cost_at(bench: Bench, shape: Shape, words: str, part: float) -> tuple[Cost, str, str]:
+    """The cost, the input's description and the check of the samples, at a part of full size."""
+    growing = {name: bench.scaled(size * part) for name, size in shape.growing.items()}
+    settings = {"functions": UNIT_FUNCTIONS} | shape.fixed | growing
+    path = generated(bench, settings)
     feed = path if "pipe" in settings else None
     command: Command = [bench.perch, *words.split(), "-i", "-" if feed else path]
     totals = Totals(settings["samples"], settings["samples"] * PERIOD)

@@ -9,6 +9,7 @@
 	X(stat) \
 	X(list) \
 	X(report) \
+	X(flame) \
 	X(script) \
 	X(export) \
 	X(archive) \

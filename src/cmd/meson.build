@@ -6,6 +6,7 @@ sources += files(
   'event_options.c',
   'evlist.c',
   'export.c',
+  'flame.c',
   'help.c',
   'hits.c',
   'inject.c',

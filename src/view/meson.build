@@ -3,6 +3,9 @@ sources += files(
   'call_graph.c',
   'counts.c',
   'dry_run.c',
+  'flame.c',
+  'flame_page.c',
+  'flame_svg.c',
   'folded.c',
   'header_text.c',
   'labels.c',
@@ -14,3 +17,18 @@ sources += files(
   'script_frame.c',
   'sort_keys.c',
 )
+
+# flame's page is built in: the frame, with its style and scripts in place of their marks.
+fs = import('fs')
+page = fs.read('flame/page.html').replace('@STYLE@', fs.read('flame/page.css'))
+page = page.replace('@SCRIPT@', '\n'.join(
+  fs.read('flame/profile.js'),
+  fs.read('flame/graph.js'),
+  fs.read('flame/timeline.js'),
+  fs.read('flame/page.js'),
+))
+halves = page.replace('\\', '\\\\').replace('\n', '\\n').replace('??', '?\\?').split('@PROFILE@')
+flame_page = configuration_data()
+flame_page.set_quoted('PAGE_BEFORE_PROFILE', halves[0])
+flame_page.set_quoted('PAGE_AFTER_PROFILE', halves[1])
+configure_file(output: 'flame_page.h', configuration: flame_page)

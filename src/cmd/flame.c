@@ -1,0 +1,258 @@
+#include "view/flame.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "analysis/quality.h"
+#include "base/file.h"
+#include "cmd/commands.h"
+#include "cmd/input.h"
+#include "cmd/record.h"
+
+#define DURATION_LIMIT 1e9
+
+struct settings {
+	struct input_settings input;
+	const char *output, *event;
+	bool is_svg;
+
+	VECTOR(const char *) record_words; /* flags for `record` */
+	bool attaches;
+	uint64_t duration;
+};
+
+static struct error *output_parse(void *context, const char *value)
+{
+	struct settings *settings = context;
+	const char *ending = strrchr(text_basename(text_of(value)).data, '.');
+
+	settings->output = value;
+	settings->is_svg = ending && !strcasecmp(ending, ".svg");
+	if (ending && !settings->is_svg && strcasecmp(ending, ".html") &&
+	    strcasecmp(ending, ".htm"))
+		return error_new("flame cannot write %s; end the name in .html or .svg", value);
+	return NULL;
+}
+
+static struct error *duration_parse(void *settings, const char *value)
+{
+	char *end;
+	double seconds = strtod(value, &end);
+
+	if (*end || !(seconds >= 1e-3 && seconds <= DURATION_LIMIT))
+		return error_new("'%s' is not a number of seconds, such as 10 or 0.5", value);
+	((struct settings *)settings)->duration = (uint64_t)(seconds * NS_PER_SECOND);
+	return NULL;
+}
+
+/* A flag that goes to `record` as it is. */
+#define DEFINE_PASSER(name, flag, names_target)                                                    \
+	static struct error *name##_pass(void *context, const char *value)                         \
+	{                                                                                          \
+		struct settings *settings = context;                                               \
+                                                                                                   \
+		vector_push(&settings->record_words, flag);                                        \
+		if (value)                                                                         \
+			vector_push(&settings->record_words, value);                               \
+		settings->attaches |= (names_target);                                              \
+		return NULL;                                                                       \
+	}
+
+DEFINE_PASSER(pids, "-p", true)
+DEFINE_PASSER(tids, "-t", true)
+DEFINE_PASSER(machine, "-a", true)
+DEFINE_PASSER(frequency, "-F", false)
+DEFINE_PASSER(stacks, "--call-graph", false)
+
+static const struct option output_options[] = {
+	{ 'o', "output", "FILE",
+	  "A page (.html) or a static picture (.svg). The default is flame.html.",
+	  OPTION_PARSER(output_parse) },
+	{ 'e', "event", "NAME",
+	  "The events to record, or the one of a recording to draw. A page has them all.",
+	  OPTION_FIELD(struct settings, event) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", OPTION_FIELD(struct settings, input.dsos) },
+	{ 0 },
+};
+
+static const struct option record_options[] = {
+	{ 'p', NULL, "LIST", "Record these processes.", OPTION_PARSER(pids_pass) },
+	{ 't', NULL, "LIST", "Record these threads.", OPTION_PARSER(tids_pass) },
+	{ 'a', "all-cpus", NULL, "Record all that runs.", OPTION_PARSER(machine_pass) },
+	{ 0, "duration", "SECONDS", "Stop after this long, if not by Ctrl-C or the target's end.",
+	  OPTION_PARSER(duration_parse) },
+	{ 'F', "freq", "HZ", "Samples a second, or max.", OPTION_PARSER(frequency_pass) },
+	{ 0, "call-graph", "MODE", "How to find stacks, as for record. The default is its -g.",
+	  OPTION_PARSER(stacks_pass) },
+	{ 0 },
+};
+
+struct job {
+	struct settings *settings;
+	struct invocation *invocation;
+	struct input input;
+	struct draft draft;
+	struct buffer title;
+	const char *event;
+};
+
+static struct error *flame_draw(struct job *job)
+{
+	struct input *input = &job->input;
+	CLEANUP(flame_free) struct flame flame = { 0 };
+	CLEANUP(quality_free) struct quality quality = { 0 };
+	AUTO_BUFFER struct buffer lines = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+	uint32_t event = 0;
+
+	input->needs_matches = true;
+	TRY(input_profile(input, (struct profile_options){
+					 .origin_parts = ORIGIN_COMM | ORIGIN_TID,
+					 .detail.inlines = !input->settings->no_inline,
+					 .stacks = true,
+					 .timeline = true,
+				 }));
+	TRY(input_choose_event(input, job->event, job->settings->is_svg, &event));
+	if (event >= input->profile->events.count ||
+	    !input->profile->events.items[event].passed.samples)
+		return error_new("there is no sample of %s to draw; choose another --event",
+				 job->event);
+	if (!event_has_stacks(input->header->events.items[event]))
+		warnings_add(input->warnings,
+			     "%s has no stacks, so the graph is flat; record with -g",
+			     reader_name(input->reader));
+	progress_set(input->progress, "drawing", -1);
+	quality_measure(&quality, input->replay, input->header);
+	quality_format(&quality, "", &lines);
+	flame_build(&flame, input->profile);
+	(job->settings->is_svg ? flame_svg_format : flame_page_format)(
+		&flame,
+		&(struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
+					 input->profile, input->header, event },
+		&out);
+	progress_set(input->progress, NULL, 0);
+	TRY(file_write(job->draft.fd, job->draft.path, out.data, out.length));
+	TRY(draft_publish(&job->draft, false));
+	command_warn(input->warnings);
+	command_say("wrote %s: %s", job->draft.path, buffer_string(&lines));
+	return NULL;
+}
+
+static struct error *recording_make(struct job *job, const char *path)
+{
+	struct settings *settings = job->settings;
+	struct record_settings record = *(const struct record_settings *)record_command.defaults;
+	bool wants_help = false;
+
+	vector_push(&settings->record_words, "-g");
+	if (settings->event) {
+		vector_push(&settings->record_words, "-e");
+		vector_push(&settings->record_words, settings->event);
+	}
+	vector_push(&settings->record_words, NULL);
+	record.output = path;
+	record.duration = settings->duration;
+	record.is_scratch = record.no_cache = true;
+	record.spares_output = !strcmp(settings->output, "-");
+	struct error *error =
+		options_parse(&record_command.syntax, (char **)settings->record_words.items, &record, &wants_help) ?:
+			record_run(&record, job->invocation);
+
+	record_command.release(&record);
+	return error;
+}
+
+/* A recording that holds samples outlives a failure to draw it. */
+static struct error *flame_record(struct job *job)
+{
+	char **command = job->invocation->operands;
+	AUTO_FREE char *folder = NULL;
+
+	for (char *const *word = *command ? command : job->invocation->command_line + 2; *word;
+	     word++)
+		buffer_format(&job->title, "%s%s", job->title.length ? " " : "", *word);
+	TRY(folder_make_scratch(&folder));
+	AUTO_FREE char *path = string_format("%s/perf.data", folder);
+	struct error *error = recording_make(job, path);
+
+	job->settings->input.path = path;
+	if (!error)
+		error = input_open(&job->input, &job->settings->input, job->invocation->warnings) ?:
+				flame_draw(job);
+	if (error && job->input.replay && !replay_totals(job->input.replay)->samples) {
+		error_free(error);
+		error = error_new(
+			"there is nothing to draw: the target was idle, or ended before its "
+			"first sample; record for longer, or with a higher -F");
+	} else if (error && !access(path, F_OK)) {
+		return error_advise(
+			error, "the recording is kept: draw it with 'perch flame -i %s'", path);
+	}
+	unlink(path);
+	rmdir(folder);
+	return error;
+}
+
+static struct error *flame_start(struct job *job)
+{
+	struct settings *settings = job->settings;
+	bool records = settings->attaches || job->invocation->operands[0];
+
+	if (records && settings->input.path)
+		return error_new("flame either reads a recording or makes one; drop -i, or what to "
+				 "record");
+	if (!records && (settings->duration || settings->record_words.count))
+		return error_new("%s is for recording; add -p PID, or a command",
+				 settings->duration ? "--duration" :
+						      settings->record_words.items[0]);
+	if (!records) {
+		TRY(input_open(&job->input, &settings->input, job->invocation->warnings));
+		TRY(input_check_output(&job->input, settings->output));
+		buffer_add_text(&job->title,
+				text_basename(text_of(reader_name(job->input.reader))));
+		job->event = settings->event;
+	}
+	TRY(draft_open(&job->draft, settings->output, 0666));
+	if (isatty(job->draft.fd))
+		return error_new("%s is a terminal, which cannot show a page; name a file with -o",
+				 job->draft.path);
+	return records ? flame_record(job) : flame_draw(job);
+}
+
+static struct error *flame_run(void *settings, struct invocation *invocation)
+{
+	struct job job = { settings, invocation };
+	struct error *error = flame_start(&job);
+
+	input_close(&job.input);
+	draft_close(&job.draft);
+	buffer_free(&job.title);
+	return error;
+}
+
+static void flame_release(void *settings)
+{
+	vector_free(&((struct settings *)settings)->record_words);
+}
+
+const struct command flame_command = {
+	.syntax = {
+		.command = "flame",
+		.groups = (const struct option_group[]){
+			{ "Output", output_options },
+			{ "Recording first", record_options },
+			INPUT_GROUPS(struct settings),
+			{ 0 },
+		},
+		.runs_command = true,
+	},
+	.summary = "Draw a flame graph of a command, of running processes or of a recording.",
+	.operands = "[[--] COMMAND [ARGUMENTS]]",
+	.examples = "perch flame -o out.html -- make\n"
+		    "perch flame -p 1234 --duration 10\n"
+		    "perch flame -i perf.data --comms worker -o worker.svg",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .output = "flame.html" },
+	.run = flame_run,
+	.release = flame_release,
+};

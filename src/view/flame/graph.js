@@ -1,0 +1,159 @@
+// The flame graph. Its canvas is only as high as what is in view, however deep the stacks are.
+
+const ROW = 18;
+const LEAST_WIDTH = 0.4;
+const INK = "#1f2328";
+
+/** @param {string} name of a CSS variable */
+function themed(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+}
+
+/** Clears a canvas, and lets it be drawn on in CSS pixels. @param {HTMLCanvasElement} canvas */
+function penFor(canvas) {
+  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+/** @typedef {{box: Box, x: number, width: number}} Placed */
+
+class Graph {
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {Boxes} boxes
+   * @param {(box: Box) => void} onZoom
+   * @param {(box: Box | undefined, pointer?: MouseEvent) => void} onPoint
+   */
+  constructor(canvas, boxes, onZoom, onPoint) {
+    this.canvas = canvas;
+    this.room = /** @type {HTMLElement} */ (canvas.parentElement);
+    this.scroller = /** @type {HTMLElement} */ (this.room.parentElement);
+    this.boxes = boxes;
+    this.zoomed = this.cursor = boxes.root;
+    /** @type {boolean[] | null} */
+    this.matches = null;
+    /** @type {Placed[][]} */
+    this.rows = [];
+    this.height = 0;
+    this.onZoom = onZoom;
+    this.onPoint = onPoint;
+
+    canvas.onmousemove = event => {
+      const box = this.boxAt(event);
+      canvas.style.cursor = box ? "pointer" : "";
+      onPoint(box, event);
+    };
+    canvas.onmouseleave = () => onPoint(undefined);
+    canvas.onclick = event => {
+      const box = this.boxAt(event);
+      if (box) onZoom(box);
+    };
+    canvas.onkeydown = event => this.press(event);
+    canvas.onfocus = canvas.onblur = this.scroller.onscroll = () => this.draw();
+    new ResizeObserver(() => this.layOut()).observe(this.scroller);
+  }
+
+  /** @param {Boxes} boxes @param {Box} zoomed @param {boolean[] | null} matches */
+  show(boxes, zoomed, matches) {
+    const hasMoved = zoomed !== this.zoomed || !this.rows.length;
+    Object.assign(this, { boxes, zoomed, matches });
+    if (hasMoved) this.layOut();
+    else this.draw();
+  }
+
+  layOut() {
+    const { zoomed, scroller } = this, width = scroller.clientWidth;
+    const scale = width / zoomed.period;
+    this.rows = [this.boxes.root, ...lineage(zoomed)].map(box => [{ box, x: 0, width }]);
+    for (let depth = zoomed.depth; this.rows[depth]; depth++) {
+      const row = [];
+      for (const parent of this.rows[depth])
+        for (const box of this.boxes.children(parent.box))
+          if (box.period * scale >= LEAST_WIDTH)
+            row.push({ box, x: (box.left - zoomed.left) * scale, width: box.period * scale });
+      if (row.length) this.rows.push(row);
+    }
+    this.height = Math.max(this.rows.length * ROW, scroller.clientHeight);
+    this.room.style.height = `${this.height}px`;
+    this.canvas.style.height = `${scroller.clientHeight}px`;
+    // The zoomed box comes near the root's edge, with a few of its callers.
+    const top = this.top(Math.max(zoomed.depth - 3, 0));
+    scroller.scrollTop = this.boxes.inverted ? top : top + ROW - scroller.clientHeight;
+    this.cursor = zoomed;
+    this.draw();
+  }
+
+  /** @param {number} depth */
+  top(depth) {
+    return this.boxes.inverted ? depth * ROW : this.height - (depth + 1) * ROW;
+  }
+
+  /** @param {MouseEvent} event */
+  boxAt({ clientX, clientY }) {
+    const corner = this.canvas.getBoundingClientRect();
+    const x = clientX - corner.left, y = clientY - corner.top + this.scroller.scrollTop;
+    const row = this.rows[Math.floor((this.boxes.inverted ? y : this.height - y - 1) / ROW)];
+    return row?.find(placed => x >= placed.x && x < placed.x + placed.width)?.box;
+  }
+
+  draw() {
+    const pen = penFor(this.canvas), { profile } = this.boxes.sums, { matches } = this;
+    const [muted, match, text] = ["muted", "match", "text"].map(themed);
+    const { scrollTop, clientHeight } = this.scroller;
+    pen.font = `11px ${themed("mono")}`;
+    const letter = pen.measureText("m").width;
+    this.rows.forEach((row, depth) => {
+      const y = this.top(depth) - scrollTop;
+      if (y < -ROW || y > clientHeight) return;
+      for (const { box, x, width } of row) {
+        const isMatch = matches?.[box.fn], isFaint = depth < this.zoomed.depth || matches;
+        pen.globalAlpha = depth && isFaint && !isMatch ? 0.35 : 1;
+        pen.fillStyle = !depth ? muted : isMatch ? match : profile.colour(box.fn);
+        pen.beginPath();
+        pen.roundRect(x, y, width - Math.min(width / 4, 1), ROW - 1, width > 6 ? 2 : 0);
+        pen.fill();
+        pen.fillStyle = !depth || pen.globalAlpha < 1 ? text : INK;
+        pen.globalAlpha = 1;
+        const columns = Math.floor((width - 7) / letter);
+        if (columns < 3) continue;
+        const name = depth ? profile.data.functions[box.fn].name : "all";
+        const shown = name.length > columns ? `${name.slice(0, columns - 1)}…` : name;
+        pen.fillText(shown, x + 4, y + ROW / 2, width - 7);
+      }
+      const marked = this.canvas.matches(":focus-visible") && row.find(at => at.box === this.cursor);
+      if (!marked) return;
+      pen.strokeStyle = text;
+      pen.lineWidth = 2;
+      pen.strokeRect(marked.x + 1, y + 1, Math.max(marked.width - 3, 1), ROW - 3);
+    });
+  }
+
+  /** @param {KeyboardEvent} event */
+  press(event) {
+    const { cursor, rows, scroller } = this;
+    const row = rows[cursor.depth], at = row.findIndex(placed => placed.box === cursor);
+    const widest = rows[cursor.depth + 1]?.filter(placed => placed.box.parent === cursor)
+      .sort((a, b) => b.width - a.width)[0]?.box;
+    /** @type {Record<string, Box | null | undefined>} */
+    const moves = {
+      ArrowLeft: row[at - 1]?.box,
+      ArrowRight: row[at + 1]?.box,
+      ArrowUp: this.boxes.inverted ? cursor.parent : widest,
+      ArrowDown: this.boxes.inverted ? widest : cursor.parent,
+    };
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Enter") this.onZoom(cursor);
+    else if (event.key === "Backspace") this.onZoom(this.zoomed.parent ?? this.zoomed);
+    else if (event.key in moves) this.cursor = moves[event.key] ?? cursor;
+    else return;
+    event.preventDefault();
+    const top = this.top(this.cursor.depth);
+    scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + ROW - scroller.clientHeight));
+    this.onPoint(this.cursor);
+    this.draw();
+  }
+}

@@ -1,0 +1,242 @@
+// The profile and its sums. Nothing here touches the page.
+
+/**
+ * What flame_page.c writes. Node 0 is the root, and each node is followed by its callees.
+ * @typedef {object} Data
+ * @property {string} title
+ * @property {string[]} quality
+ * @property {string} start of the first slice, in nanoseconds: too large for a number
+ * @property {number} sliceLength
+ * @property {number} sliceCount
+ * @property {{name: string, isTime: number, samples: number, covered: number}[]} events
+ * @property {number} event the one to show first
+ * @property {{name: string, colours: string[]}[]} kinds
+ * @property {{name: string, module: string, kind: number, shade: number}[]} functions by name
+ * @property {{comm: string, event: number, tid: number}[]} origins
+ * @property {number[]} nodeReturns how many calls return before each node
+ * @property {number[]} nodeFunctions
+ * @property {number[]} cellSteps from the node of the cell before to that of each cell
+ * @property {number[]} cellOrigins
+ * @property {number[]} cellOwns the calls from the function whose self time it is to the leaf
+ * @property {number[]} cellSlices from 1, or 0 for an unknown time
+ * @property {number[]} cellSamples
+ * @property {number[]} cellPeriods
+ */
+
+/** @typedef {[number, number]} Slices the first and the last, from 0 */
+
+/**
+ * A box of the graph: some stacks that start alike, or if it is inverted that end alike.
+ * @typedef {object} Box
+ * @property {number} fn its function, or NONE for the root
+ * @property {Box | null} parent
+ * @property {number} depth
+ * @property {number} left the period of all that lies to its left
+ * @property {number} period
+ * @property {number} samples
+ * @property {number[]} nodes its node; if inverted, pairs of each stack's node here and its leaf
+ * @property {Box[]} [children] made when they are first needed
+ */
+
+const NONE = -1;
+
+/** @param {string} base64 @returns {Promise<Data>} */
+function unpack(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  // @ts-ignore: TypeScript 4 does not know DecompressionStream.
+  const inflater = new DecompressionStream("deflate");
+  return new Response(new Response(bytes).body?.pipeThrough(inflater)).json();
+}
+
+/** The tree of all stacks. */
+class Profile {
+  /** @param {Data} data */
+  constructor(data) {
+    const count = data.nodeReturns.length;
+    this.data = data;
+    this.functions = Int32Array.from(data.nodeFunctions);
+    this.functions[0] = NONE;
+    this.parents = new Int32Array(count);
+    /** The first node that each one did not call. */
+    this.ends = new Int32Array(count).fill(count);
+    for (let node = 1; node < count; node++) {
+      let parent = node - 1;
+      for (let returns = data.nodeReturns[node]; returns; returns--) {
+        this.ends[parent] = node;
+        parent = this.parents[parent];
+      }
+      this.parents[node] = parent;
+    }
+  }
+
+  /** @param {number} fn */
+  kind(fn) {
+    return this.data.kinds[this.data.functions[fn].kind].name;
+  }
+
+  /** @param {number} fn */
+  colour(fn) {
+    const { kind, shade } = this.data.functions[fn];
+    return this.data.kinds[kind].colours[shade];
+  }
+
+  /** The period of each origin. */
+  originPeriods() {
+    const { origins, cellOrigins, cellPeriods } = this.data;
+    const periods = new Float64Array(origins.length);
+    cellOrigins.forEach((origin, cell) => periods[origin] += cellPeriods[cell]);
+    return periods;
+  }
+}
+
+/** The samples of some origins in some slices. */
+class Sums {
+  /** @param {Profile} profile @param {boolean[]} origins @param {Slices | null} range */
+  constructor(profile, origins, range) {
+    const { cellSteps, cellOrigins, cellOwns, cellSlices, cellSamples, cellPeriods } = profile.data;
+    const count = profile.parents.length;
+    this.profile = profile;
+    /** Of the stacks that end in each node. */
+    this.ending = { periods: new Float64Array(count), samples: new Float64Array(count) };
+    this.self = new Float64Array(profile.data.functions.length);
+    /** The period of each slice, also outside the range. */
+    this.slices = new Float64Array(profile.data.sliceCount);
+    for (let cell = 0, node = 0; cell < cellSteps.length; cell++) {
+      const slice = cellSlices[cell] - 1;
+      node += cellSteps[cell];
+      if (!origins[cellOrigins[cell]]) continue;
+      if (slice >= 0) this.slices[slice] += cellPeriods[cell];
+      if (range && (slice < range[0] || slice > range[1])) continue;
+      this.ending.periods[node] += cellPeriods[cell];
+      this.ending.samples[node] += cellSamples[cell];
+      let own = node;
+      for (let calls = cellOwns[cell]; calls; calls--) own = profile.parents[own];
+      this.self[profile.functions[own]] += cellPeriods[cell];
+    }
+    /** Of the stacks that reach each node. */
+    this.periods = this.ending.periods.slice();
+    this.samples = this.ending.samples.slice();
+    for (let node = count - 1; node > 0; node--) {
+      this.periods[profile.parents[node]] += this.periods[node];
+      this.samples[profile.parents[node]] += this.samples[node];
+    }
+    this.whole = this.periods[0];
+    this.total = this.byKey(node => profile.functions[node]);
+  }
+
+  /**
+   * Adds up nodes by a key, or NONE. A stack counts once for a key, however recursive it is.
+   * @param {(node: number) => number} keyOf
+   */
+  byKey(keyOf) {
+    const { ends, data } = this.profile;
+    const sums = new Float64Array(data.functions.length), counted = new Int32Array(sums.length);
+    for (let node = 1; node < ends.length; node++) {
+      const key = this.periods[node] ? keyOf(node) : NONE;
+      if (key === NONE || node < counted[key]) continue;
+      sums[key] += this.periods[node];
+      counted[key] = ends[node];
+    }
+    return sums;
+  }
+
+  /** @param {number} fn */
+  callers(fn) {
+    const { functions, parents } = this.profile;
+    return this.byKey(node => functions[node] === fn ? functions[parents[node]] : NONE);
+  }
+
+  /** @param {number} fn */
+  callees(fn) {
+    const { functions, parents } = this.profile;
+    return this.byKey(node => functions[parents[node]] === fn ? functions[node] : NONE);
+  }
+
+  /** The period of the stacks that hold any of some functions. @param {boolean[]} matches */
+  matched(matches) {
+    return this.byKey(node => matches[this.profile.functions[node]] ? 0 : NONE)[0];
+  }
+}
+
+/** The boxes of a graph. Only those that are wide enough to be seen are ever made. */
+class Boxes {
+  /** @param {Sums} sums @param {boolean} inverted */
+  constructor(sums, inverted) {
+    this.sums = sums;
+    this.inverted = inverted;
+    /** @type {Box} */
+    this.root = {
+      fn: NONE, parent: null, depth: 0, left: 0, period: sums.whole, samples: sums.samples[0],
+      nodes: inverted ? [] : [0],
+    };
+    for (let leaf = 1; inverted && leaf < sums.samples.length; leaf++)
+      if (sums.ending.samples[leaf]) this.root.nodes.push(leaf, leaf);
+  }
+
+  /** @param {Box} box */
+  children(box) {
+    if (box.children) return box.children;
+    const { sums } = this, { functions, parents, ends } = sums.profile;
+    const { periods, samples } = this.inverted ? sums.ending : sums;
+    /** @type {Map<number, Box>} */
+    const found = new Map();
+    /** @param {number} node @param {number} weighed */
+    const add = (node, weighed) => {
+      if (!node || !periods[weighed]) return;
+      const fn = functions[node];
+      let child = found.get(fn);
+      if (!child) {
+        child = { fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0, nodes: [] };
+        found.set(fn, child);
+      }
+      child.period += periods[weighed];
+      child.samples += samples[weighed];
+      child.nodes.push(node, weighed);
+    };
+    const { nodes } = box;
+    if (this.inverted)
+      for (let i = 0; i < nodes.length; i += 2)
+        add(box.parent ? parents[nodes[i]] : nodes[i], nodes[i + 1]);
+    else
+      for (let node = nodes[0] + 1; node < ends[nodes[0]]; node = ends[node]) add(node, node);
+    box.children = [...found.values()];
+    if (this.inverted) box.children.sort((a, b) => b.period - a.period || a.fn - b.fn);
+    let { left } = box;
+    for (const child of box.children) {
+      child.left = left;
+      left += child.period;
+    }
+    return box.children;
+  }
+
+  /** The box at the end of a path of functions, or the last on the way. @param {number[]} path */
+  find(path) {
+    let box = this.root;
+    for (const fn of path) {
+      const child = this.children(box).find(other => other.fn === fn);
+      if (!child) break;
+      box = child;
+    }
+    return box;
+  }
+}
+
+/** The boxes that lead from the root, which is left out, to this one. @param {Box} box */
+function lineage(box) {
+  const boxes = [];
+  for (; box.parent; box = box.parent) boxes.push(box);
+  return boxes.reverse();
+}
+
+/** Rounds as `report` does: a half goes to the even digit. @param {number} part @param {number} whole */
+function percent(part, whole) {
+  const share = whole ? 100 * part / whole : 0;
+  return `${(share * 8 % 4 === 1 ? share - 0.001 : share).toFixed(2)}%`;
+}
+
+/** @param {number} nanoseconds */
+function duration(nanoseconds) {
+  const unit = Math.min(3, Math.floor(Math.log10(Math.max(nanoseconds, 1)) / 3));
+  return `${Number((nanoseconds / 1000 ** unit).toPrecision(4))} ${["ns", "µs", "ms", "s"][unit]}`;
+}

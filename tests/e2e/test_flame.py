@@ -1,0 +1,347 @@
+"""perch flame: the page in Chromium and the SVG, against report and recordings of known content."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
+
+from harness import ROOT, TIMEOUT, start
+from perfdata import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Event, Field, Recording
+from recording import either_user
+
+sys.path.append(str(ROOT))
+from bench import chromium  # noqa: E402
+
+DWARF = ("--call-graph", "dwarf,2048")
+EVIL = "</script><img src=x>"
+NAMES = ["main", "early", "late", EVIL, "<!--'\"&\\ é漢\uffff\x1b"]
+SECOND = 10**9
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+class Page:
+    """Works the page as a user does. It looks inside only to learn where the boxes are drawn."""
+
+    def __init__(self, driver, perch):
+        self.driver, self.perch, self.run = driver, perch, driver.execute_script
+
+    def open(self, recording, *words, fragment=""):
+        self.perch("flame", "-i", recording, *words)
+        chromium.load(self.driver, Path("flame.html"), fragment)
+
+    def reload(self):
+        chromium.load(self.driver, Path("flame.html"), self.driver.current_url.partition("#")[2])
+
+    def __getitem__(self, selector):
+        return self.driver.find_element("css selector", selector)
+
+    def act(self):
+        return ActionChains(self.driver, duration=0)
+
+    def press(self, *keys):
+        self.act().send_keys(*keys).perform()
+
+    def rows(self, table):
+        """Shares by name, in the order shown."""
+        rows = self.run("return [...document.getElementById(arguments[0]).rows]"
+                        ".map(row => [...row.cells].map(cell => cell.textContent))", table)
+        count = 2 if table == "functions" else 1
+        return {row[count]: [float(cell[:-1]) for cell in row[:count]] for row in rows if row[0]}
+
+    def boxes(self):
+        """Each box's middle and width, by the names that lead to it."""
+        return self.run("""
+            const { graph, data } = page, { left, top } = graph.canvas.getBoundingClientRect();
+            return Object.fromEntries(graph.rows.flat().map(({ box, x, width }) => [
+              lineage(box).map(({ fn }) => data.functions[fn].name).join(";"),
+              [left + x + width / 2, top + graph.top(box.depth) - graph.scroller.scrollTop + 9,
+               width / graph.canvas.clientWidth]]))""")
+
+    def box(self, ending):
+        (place,) = [place for path, place in self.boxes().items() if path.endswith(ending)]
+        return place
+
+    def hover(self, ending):
+        actions = self.act()
+        actions.w3c_actions.pointer_action.move_to_location(*map(int, self.box(ending)[:2]))
+        return actions
+
+    def click(self, ending):
+        self.hover(ending).click().perform()
+
+    def colour(self, ending):
+        """Of the pixel under a box's text."""
+        return tuple(self.run("""
+            const canvas = page.graph.canvas, { left, top } = canvas.getBoundingClientRect();
+            return [...canvas.getContext("2d")
+              .getImageData(arguments[0] - left, arguments[1] - top + 7, 1, 1).data]""",
+                              *self.box(ending)))
+
+
+@pytest.fixture(scope="module")
+def driver():
+    if not chromium.is_installed():
+        pytest.skip("chromium and chromedriver are not on PATH")
+    with chromium.started() as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(driver, perch):
+    """An exception, or an attempt to load anything, fails the test."""
+    yield Page(driver, perch)
+    assert [entry for entry in driver.get_log("browser") if entry["level"] == "SEVERE"] == []
+
+
+@pytest.fixture(scope="module")
+def made(new_folder):
+    """Two events and threads in generated code. `early` runs for 2 s, and then `late` for 2 s."""
+    pid = 5_000_000 + os.getpid()
+    names = Path(f"/tmp/perf-{pid}.map")
+    names.write_text("".join(f"{0x1000 + 16 * i:x} 10 {name}\n" for i, name in enumerate(NAMES)))
+    main, early, late, evil, odd = (0x1004 + 16 * i for i in range(len(NAMES)))
+    clock, misses = (Event(name, config=config, fields=USUAL | Field.CALLCHAIN)
+                     for name, config in [("cpu-clock", 0), ("misses", 2)])
+    data = Recording(clock, misses)
+    data.comm(pid, "first")
+    data.comm(pid, "<b>second", tid=pid + 1)
+    data.mmap2(pid, 0x1000, 0x1000, "//anon")
+    for i in range(4000):
+        def sample(*stack, event=clock, **fields):
+            fields = dict(pid=pid, time=100 * SECOND + i * 10**6, ip=stack[0], period=1000 + i % 7,
+                          chain=[CONTEXT_USER, *stack]) | fields
+            data.sample(event, **fields)
+
+        sample(early if i < 2000 else late, main)
+        if i % 10 == 0:
+            sample(evil, odd, evil, main, tid=pid + 1)
+            sample(late, CONTEXT_USER)
+            sample(2**63, misc=KERNEL, chain=[CONTEXT_KERNEL, 2**63, CONTEXT_USER, main])
+            sample(odd, main, ip=late, event=misses)  # its stack was taken a moment later
+    sample(early, main, time=2**64 - 2**32)  # as perf dates the time spent off the CPU
+    path = new_folder() / "made.data"
+    path.write_bytes(data.file())
+    path.with_suffix(".pipe").write_bytes(data.pipe())
+    yield path
+    names.unlink()
+
+
+def assert_as_report(page, recording, *words, event=0):
+    table = page.perch.report(recording, "--sort", "symbol", "-g", "none", "--percentage",
+                              "relative", *words)[event]
+    names = [row["Symbol"][4:] for row in table.rows]
+    expected = {name: [row["Self"], row["Children"]] for name, row in zip(names, table.rows)
+                if not name.startswith("0x") and names.count(name) == 1}
+    if len(names) > 90 and "Show more" in page["#functions tr:last-child"].text:
+        page["#functions tr:last-child"].click()
+    shown = page.rows("functions")
+    assert len(expected) > 1 and {name: shown.get(name) for name in expected} == expected
+
+
+def svg_shares(path):
+    """The percentage of each name's widest box, by its tooltip and checked by its width."""
+    shares = {}
+    for box in ElementTree.parse(path).iter(f"{SVG}g"):
+        name, share = re.fullmatch(r"(.*) \(\d+ samples?, (.*)%\)", box[0].text).groups()
+        assert float(box[1].get("width")) == pytest.approx(11.76 * float(share), abs=1.1)
+        shares[name] = max(float(share), shares.get(name, 0))
+    return shares
+
+
+@pytest.mark.parametrize("options, words", [
+    (DWARF, ()), (("-g",), ("--no-inline", "--comms", "faults,child", "--max-stack", "3")),
+], ids=["inlined", "filtered"])
+def test_the_table_and_the_quality_lines_are_those_of_report(page, perch, faults, options, words):
+    page.open(faults(*options), *words)
+    assert_as_report(page, faults(*options), *words)
+    quality = perch("report", "--stdio", "-i", faults(*options), *words).stdout.split("#\n")[0]
+    assert page["#quality"].text.split() == quality.replace("#", "").split()
+
+
+def test_a_click_zooms_and_shows_callers_and_callees(page, perch, faults):
+    page.open(faults(*DWARF))
+    whole = perch.report(faults(*DWARF))[0].period
+
+    def share(count):
+        return [pytest.approx(100 * count / whole, abs=0.2)]
+
+    assert [100 * page.box(";main;right")[2]] == share(300)
+    page.click(";main;right")
+    assert page.box(";right;touch")[2] == pytest.approx(2 / 3, abs=0.01)
+    assert not any("left" in path for path in page.boxes())
+    assert page["#status"].text.startswith("right · ") and "300 samples" in page["#status"].text
+    assert page.rows("callees") == {"touch": share(200), "poke (inlined)": share(100)}
+    page.click(";right;touch")
+    assert page.rows("callers") == {"left": share(400), "right": share(200), "recurse": share(150),
+                                    "worker": share(80), "child": share(40)}
+    page["#unzoom"].click()
+    page.click(";main;recurse")
+    assert page.rows("callers") == {"main": share(150), "recurse": share(150)}
+    page["#inverted"].click()
+    assert [100 * page.box("poke;touch;left")[2]] == share(400)
+    assert page.box("poke;touch;left")[1] < page.box("poke;touch;left;main")[1]
+
+
+def test_search_counts_each_stack_once_and_the_table_sorts(page, perch, faults):
+    page.open(faults(*DWARF))
+    table = perch.report(faults(*DWARF), "--sort", "symbol", "-g", "none")[0]
+    plain = page.colour(";main;recurse")
+    page["#search"].send_keys("RECUR")
+    assert page["#matched"].text == f"{table.symbol('recurse')['Children']:.2f}% matched"
+    assert list(page.rows("functions")) == ["recurse"] and page.colour(";main;recurse") != plain
+    page["#search"].send_keys(Keys.BACKSPACE * 5, "/^(left|main|touch)$(/")
+    assert page["#matched"].text == "invalid"
+    page["#search"].send_keys(Keys.BACKSPACE * 2, "/")
+    for heading, order in [("self", "touch main left"), ("name", "left main touch"),
+                           ("name", "touch main left"), ("total", "main touch left")]:
+        if heading != "self":
+            page[f"[data-sort={heading}] button"].click()
+        assert list(page.rows("functions")) == order.split()
+
+
+def test_threads_events_and_ranges_are_those_of_reports_filters(page, made):
+    page.open(made)
+    assert_as_report(page, made)
+    Select(page["#thread"]).select_by_index(2)
+    assert_as_report(page, made, "--tid", page["#thread"].get_attribute("value"))
+    Select(page["#thread"]).select_by_index(0)
+    page.act().move_to_element_with_offset(page["#timeline"], -300, 0).click_and_hold() \
+        .move_by_offset(400, 0).release().perform()
+    times = page["#summary"].get_attribute("title").split()
+    assert [float(time) for time in times[1].split(",")] == pytest.approx([101.1, 102.3], abs=0.1)
+    assert_as_report(page, made, *times)
+    Select(page["#event"]).select_by_visible_text("misses")
+    assert_as_report(page, made, *times, event=1)
+
+
+def test_the_keyboard_does_it_all_and_the_fragment_keeps_the_view(page, made):
+    def view():
+        return [page.boxes(), page.rows("functions"), page.rows("callers"), page["body"].text,
+                page["body"].value_of_css_property("background-color")]
+
+    page.open(made)
+    first = view()
+    page.press("t", "/", "a", Keys.ENTER, Keys.UP, Keys.RIGHT, Keys.UP, Keys.ENTER)
+    assert page["#status"].text.startswith("main · ") and page.box("first;main")[2] == 1
+    page.press(Keys.BACKSPACE)
+    assert page["#status"].text.startswith("first · ")
+    page.press(Keys.ESCAPE, "i", Keys.DOWN, Keys.ENTER)
+    assert page["#status"].text.startswith("late · ")
+    page["#timeline"].send_keys(Keys.RIGHT, Keys.RIGHT, Keys.SHIFT, Keys.RIGHT)
+    assert "from 16.78 ms to 536.9 ms" in page["#summary"].text
+    page["#functions button"].send_keys(Keys.DOWN, Keys.ENTER)
+    assert page[".chosen"].text == f"of {list(page.rows('functions'))[1]}"
+    last = view()
+    assert all(before != after for before, after in zip(first, last))
+    page.reload()
+    assert view() == last
+    page.press("t")
+    page.driver.back()
+    WebDriverWait(page.driver, TIMEOUT, 0.02).until(lambda _: view() == last)
+    page.press("?")
+    assert "zoom" in page["dialog"].text
+
+
+def test_names_stay_text_and_a_bad_fragment_does_no_harm(page, made):
+    page.open(made, fragment="zoom=7.99999&range=9-999&event=7&sort=x&function=999&theme=<b>")
+    page.hover(f"main;{EVIL}").perform()
+    assert page["#tip b"].text == EVIL
+    page.click(f"main;{EVIL}")
+    assert page[".chosen"].text == f"of {EVIL}"
+    assert {EVIL, NAMES[-1].replace("\x1b", "\\x1b")} < set(page.rows("functions"))
+    assert "<b>second" in page["#thread"].text
+    assert page.run("return document.querySelectorAll('img, select b').length") == 0
+    page.open(made, fragment="thread=<img src=x>")
+    assert "No samples" in page["#status"].text
+
+
+def test_each_kind_of_frame_has_its_colour(page, made, faults):
+    page.open(made)
+    colours = [page.colour(name) for name in ("main;early", "[truncated]", "[unknown]")]
+    assert page["#legend"].text.split() == ["kernel", "JIT", "truncated", "thread"]
+    page.open(faults(*DWARF))
+    colours += [page.colour(name) for name in ("main;left", "left;touch;poke")]
+    assert all(sum(abs(x - y) for x, y in zip(a, b)) > 50
+               for i, a in enumerate(colours) for b in colours[:i])
+
+
+def test_the_svg_is_static_and_has_the_figures_of_report(perch, made):
+    assert "--event" in perch("flame", "-i", made, "-o", "out.svg").stderr
+    shares, table = svg_shares("out.svg"), perch.report(made, "--sort", "symbol", "-g", "none")[0]
+    for name in "early", EVIL, "[truncated]":
+        assert shares[name] == table.symbol(name)["Children"]
+    tags = {part.tag.removeprefix(SVG) for part in ElementTree.parse("out.svg").iter()}
+    assert tags == {"svg", "style", "rect", "circle", "text", "g", "title"}
+    perch("flame", "-i", made, "-o", "out.SVG", "-e", "misses")
+    assert svg_shares("out.SVG")["late"] == 100
+
+
+@pytest.mark.threaded
+def test_the_page_is_the_same_for_any_number_of_workers(perch, made):
+    pipe = made.with_suffix(".pipe").read_bytes()
+    pages = {perch("flame", "-i", "-", "-o", "-", "--jobs", jobs, input=pipe, text=False).stdout
+             for jobs in (1, 2, 7)}
+    assert len(pages) == 1 and pages.pop().startswith(b"<!DOCTYPE html>")
+
+
+@either_user
+def test_a_command_is_recorded_and_drawn_and_leaves_nothing_else(perch, truth, user, tmp_path):
+    result = perch("flame", "-o", "out.svg", "-e", "cpu-clock", "--", "sh", "-c",
+                   '"$0" deep 3; exit 7', truth("-fomit-frame-pointer"), status=7, user=user,
+                   env={"TMPDIR": tmp_path})
+    assert result.stderr.count("wrote ") == 1 and "wrote out.svg" in result.stderr
+    shares = svg_shares("out.svg")
+    assert min(shares["main"], shares["descend"], shares["spin"]) > 90
+    assert os.listdir() == ["out.svg"]
+
+
+def test_a_process_is_recorded_for_a_while_and_goes_on(perch):
+    with start("sh", "-c", "while :; do :; done") as target:
+        perch("flame", "-p", target.pid, "--duration", "0.5", "-o", "out.svg")
+        assert svg_shares("out.svg")["sh"] == 100 and target.poll() is None
+
+
+def test_ctrl_c_ends_the_recording_and_the_commands_output_stays_out_of_the_page(perch):
+    loop = "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done; echo ready; exec sleep 100"
+    with perch.start("flame", "-o", "-", "sh", "-c", loop) as process:
+        assert "ready\n" in iter(process.stderr.readline, "")
+        process.send_signal(signal.SIGINT)
+        assert re.fullmatch(r"<!DOCTYPE.*</html>\n", process.communicate()[0], re.S)
+
+
+@pytest.mark.parametrize("words, cause", [
+    ("-i missing.data", "missing.data"),
+    ("-i empty.data", "no samples"),
+    ("-i made.data -S nothing", "passes the filters"),
+    ("-i made.data -e nothing", "no event named nothing"),
+    ("-i made.data -e misses -S early", "no sample of misses"),
+    ("-i made.data true", "either reads"),
+    ("-i made.data --duration 1", "--duration is for recording"),
+    ("-p 1 --duration soon", "number of seconds"),
+    ("-p 4999999 --duration 1", "4999999"),
+    ("./missing", "./missing"),
+    ("-e cpu-clock -F 1 true", "nothing to draw"),
+    ("-o no/such.html touch ran", "no/such.html"),
+    ("-o out.png touch ran", ".html or .svg"),
+    ("-i made.data -o /dev/full", "No space"),
+])
+def test_a_failure_says_why_and_leaves_an_earlier_page(perch, made, words, cause, tmp_path):
+    Path("made.data").symlink_to(made)
+    Path("empty.data").write_bytes(Recording().pipe())
+    Path("flame.html").write_text("earlier")
+    assert cause in perch.fails("flame", *words.split(), env={"TMPDIR": tmp_path})
+    assert Path("flame.html").read_text() == "earlier" and len(os.listdir()) == 3
+
+
+def test_a_recording_outlives_a_failure_to_draw_it(perch, tmp_path):
+    message = perch.fails("flame", "-e", "page-faults/period=1/u", "-S", "nothing", "true",
+                          env={"TMPDIR": tmp_path})
+    perch(*re.search("'perch (flame .*)'", message)[1].split())
+    assert Path("flame.html").exists()
