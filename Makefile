@@ -30,7 +30,7 @@ test:
 	scripts/test $(BUILD) $(PYTEST_FLAGS)
 
 # Hardware counters and whole CPUs, in QEMU. The first run downloads the guest's packages.
-test-guest:
+test-guest: all
 	@scripts/packages build test guest
 	/usr/bin/python3 -B -m pytest -q tests/guest $(PYTEST_FLAGS)
 

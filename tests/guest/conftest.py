@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from guest import ARM64, ROOT, boot, prepare
+from guest import ARM64, ROOT, X86_64, boot, prepare
 
 sys.path.append(str(ROOT / "tests" / "e2e"))  # for its parsers
 
 # Those on which whole CPUs are measured.
-ARCHITECTURES = [ARM64]
+ARCHITECTURES = [ARM64, X86_64]
 
 prepared = functools.cache(prepare)
 
@@ -26,4 +26,11 @@ def exact():
 def machine(request):
     """Four CPUs: two cores with two threads each."""
     with boot(request.param, prepared(request.param), "-smp 4,cores=2,threads=2") as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module")
+def x86():
+    """Two x86-64 CPUs under Linux 6.12, with kprobes, BTF and the tracepoints of MSRs."""
+    with boot(X86_64, prepared(X86_64), "-smp 2") as guest:
         yield guest

@@ -6,6 +6,7 @@ that they make, and the build. The guest has no network. Its root is that file s
 
 import contextlib
 import os
+import platform
 import re
 import select
 import shlex
@@ -19,6 +20,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+BUILD = ROOT / os.environ.get("BUILD", "build")
 TIMEOUT = 900  # for a boot or a command, on a busy host
 
 
@@ -36,10 +38,18 @@ class Architecture:
     def triplet(self) -> str:
         return f"{self.cpu}-linux-gnu"
 
+    def compiler(self, root: Path) -> list[str]:
+        return [f"{self.triplet}-gcc", f"--sysroot={root}"]
+
 
 ARM64 = Architecture(
     "arm64", "aarch64", "linux-image-arm64", "qemu-system-aarch64 -M virt -cpu cortex-a72",
     "ttyAMA0", "device", "virtio_mmio",
+)
+# A fuller CPU model would hide the tracepoints of MSRs.
+X86_64 = Architecture(
+    "amd64", "x86_64", "linux-image-6.12-amd64", "qemu-system-x86_64 -cpu qemu64",
+    "ttyS0", "pci", "virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci",
 )
 
 
@@ -80,7 +90,7 @@ def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[
 def make_root(architecture: Architecture, folder: Path) -> Path:
     root, stamp = folder / "root", folder / "packages"
     packages = ["busybox-static", "linux-perf", *libraries()]
-    if stamp.exists() and stamp.read_text().split() == packages:
+    if stamp.exists() and set(stamp.read_text().split()) >= set(packages):
         return root
     for stale in root, folder / "apt":
         shutil.rmtree(stale, ignore_errors=True)
@@ -113,10 +123,8 @@ def make_initramfs(architecture: Architecture, root: Path, path: Path) -> None:
             input="\n".join(os.listdir(name)))
 
 
-def build(architecture: Architecture, root: Path, folder: Path) -> None:
-    """Puts perch and the workloads in the root."""
-    triplet, programs = architecture.triplet, root / "usr/local/bin"
-    compiler = [f"{triplet}-gcc", f"--sysroot={root}"]
+def cross_build(architecture: Architecture, compiler: list[str], folder: Path) -> Path:
+    triplet, root = architecture.triplet, folder / "root"
     if not (folder / "build/build.ninja").exists():
         (folder / "cross.ini").write_text(f"""
 [binaries]
@@ -135,7 +143,16 @@ endian = 'little'
         run("meson", "setup", folder / "build", ROOT, "--cross-file", folder / "cross.ini",
             "-Dtests=disabled", "-Dwerror=true", "-Ddebug=false")
     run("ninja", "-C", folder / "build", "perch")
-    shutil.copy(folder / "build/perch", programs)
+    return folder / "build/perch"
+
+
+def build(architecture: Architecture, root: Path, folder: Path) -> None:
+    """Puts perch and the workloads in the root."""
+    programs = root / "usr/local/bin"
+    compiler = architecture.compiler(root)
+    is_native = architecture.cpu == platform.machine()
+    shutil.copy(BUILD / "perch" if is_native else cross_build(architecture, compiler, folder),
+                programs)
     run(*compiler, "-O2", "-g", "-fomit-frame-pointer", "-pthread",
         ROOT / "tests/workloads/truth.c", "-o", programs / "truth")
     for source in HERE.glob(f"*-{architecture.debian}.S"):
@@ -143,7 +160,7 @@ endian = 'little'
 
 
 def prepare(architecture: Architecture) -> Path:
-    folder = ROOT / os.environ.get("BUILD", "build") / "guest" / architecture.debian
+    folder = BUILD / "guest" / architecture.debian
     root = make_root(architecture, folder)
     make_initramfs(architecture, root, folder / "initramfs")
     build(architecture, root, folder)
@@ -153,8 +170,8 @@ def prepare(architecture: Architecture) -> Path:
 class Guest:
     """A running machine. The folder `share` is /share inside it."""
 
-    def __init__(self, qemu: subprocess.Popen[bytes], share: Path):
-        self.qemu, self.share = qemu, share
+    def __init__(self, qemu: subprocess.Popen[bytes], share: Path, compiler: list[str]):
+        self.qemu, self.share, self.compiler = qemu, share, compiler
         self.await_prompt()
 
     def await_prompt(self) -> None:
@@ -179,6 +196,11 @@ class Guest:
         assert int(code) == status, f"{script} ended with {code}{stderr}"
         return subprocess.CompletedProcess(script, status, stdout, stderr)
 
+    def compile(self, source: Path, *flags: str) -> str:
+        """Builds a C program for the guest, and gives its path there."""
+        run(*self.compiler, "-O2", "-g", "-pthread", source, *flags, "-o", self.share / source.stem)
+        return f"/share/{source.stem}"
+
 
 @contextlib.contextmanager
 def boot(architecture: Architecture, folder: Path, options: str) -> Iterator[Guest]:
@@ -196,6 +218,6 @@ def boot(architecture: Architecture, folder: Path, options: str) -> Iterator[Gue
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                               stderr=subprocess.STDOUT) as qemu:
             try:
-                yield Guest(qemu, Path(share))
+                yield Guest(qemu, Path(share), architecture.compiler(folder / "root"))
             finally:
                 qemu.kill()
