@@ -122,10 +122,9 @@ static struct place table_at(const struct table *table, size_t position)
 				       table->section.data.address };
 }
 
-static bool table_find(const struct table *table, uint64_t address, struct cfi_row *row)
+static bool table_find_entry(const struct table *table, uint64_t address, struct cfi_entry *entry)
 {
 	size_t first = 0, count = table->pair_count + table->places.count;
-	struct cfi_entry entry;
 
 	if (!count)
 		return false;
@@ -138,8 +137,15 @@ static bool table_find(const struct table *table, uint64_t address, struct cfi_r
 		}
 		first += table_at(table, first + count / 2).start <= address ? count / 2 : 0;
 	}
-	return cfi_entry_read(&table->section, table_at(table, first).offset, &entry) &&
-	       address - entry.start < entry.size && cfi_entry_run(&entry, address, row);
+	return cfi_entry_read(&table->section, table_at(table, first).offset, entry) &&
+	       address - entry->start < entry->size;
+}
+
+static bool table_find(const struct table *table, uint64_t address, struct cfi_row *row)
+{
+	struct cfi_entry entry;
+
+	return table_find_entry(table, address, &entry) && cfi_entry_run(&entry, address, row);
 }
 
 struct cfi *cfi_new(Elf *elf)
@@ -195,4 +201,18 @@ bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_r
 				 .return_address = arch->return_address };
 	row->registers[arch->return_address].how = CFI_UNDEFINED;
 	return cfi->entry_point && pc - cfi->entry_point < ENTRY_CODE_SIZE;
+}
+
+bool cfi_frame_size(const struct cfi *cfi, uint64_t address, uint64_t *size)
+{
+	struct section code = segment_holding(cfi, address);
+	struct cfi_entry entry;
+
+	if (cfi->arch->elf_machine != EM_X86_64 ||
+	    !table_find_entry(&cfi->eh_frame, address, &entry))
+		return false;
+	struct cursor in = section_cursor(&code, entry.start);
+
+	code = (struct section){ in.at, MIN_OF(in.left, entry.size), entry.start };
+	return cfi_frame_size_x86(&code, address, size);
 }

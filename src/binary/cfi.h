@@ -75,6 +75,11 @@ bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row);
  * doubt. `pc` is exact, even for a return address, which is what `after_call` says it is.
  */
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row);
+/*
+ * For when the frame pointer is not known: how far above the stack pointer it is while the
+ * instruction that holds `address` runs. False unless the function's code fixes that.
+ */
+bool cfi_frame_size(const struct cfi *cfi, uint64_t address, uint64_t *size);
 
 /*
  * Turns `frame` into its caller's, or leaves it as it was. A saved register that cannot be read

@@ -11,6 +11,7 @@
 #define INSTRUCTION_LIMIT 2048
 #define BRANCH_LIMIT 32
 #define STORE_LIMIT 12
+#define FUNCTION_SIZE_LIMIT (16 * KIB)
 
 /* DWARF numbers. */
 #define REGISTER_COUNT 16
@@ -289,15 +290,22 @@ static bool instruction_decode(const struct section *code, uint64_t pc, struct i
 		ZydisDecoderDecodeFull(&decoder, in.at, in.left, &out->head, out->operands));
 }
 
+static struct path path_start(uint64_t pc)
+{
+	struct path path = { .pc = pc };
+
+	for (uint8_t i = 0; i < REGISTER_COUNT; i++)
+		path.registers[i] = (struct value){ VALUE_SUM, i };
+	return path;
+}
+
 bool cfi_infer_x86(const struct section *code, uint64_t pc, bool after_call, struct cfi_row *row)
 {
 	CLEANUP(map_free) struct map seen = { 0 };
 	struct path paths[BRANCH_LIMIT];
 	size_t count = 1;
 
-	paths[0] = (struct path){ .pc = pc };
-	for (uint8_t i = 0; i < REGISTER_COUNT; i++)
-		paths[0].registers[i] = (struct value){ VALUE_SUM, i };
+	paths[0] = path_start(pc);
 	if (after_call)
 		call_run(&paths[0]);
 	while (count && seen.entries.count < INSTRUCTION_LIMIT) {
@@ -318,4 +326,53 @@ bool cfi_infer_x86(const struct section *code, uint64_t pc, bool after_call, str
 		}
 	}
 	return false;
+}
+
+static bool value_is_on_stack(struct value value)
+{
+	return value.kind == VALUE_SUM && value.base == RSP;
+}
+
+/*
+ * Reads the function from top to bottom, since a path through a jump table cannot be followed. Code
+ * after a jump or a return has the frame of the last branch that had one.
+ */
+bool cfi_frame_size_x86(const struct section *code, uint64_t pc, uint64_t *size)
+{
+	struct path path = path_start(code->address), body = path;
+	struct instruction instruction;
+	bool is_found = false;
+
+	for (uint64_t at = code->address; at - code->address < code->size;
+	     at += instruction.head.length) {
+		const ZydisDecodedOperand *operands = instruction.operands;
+		bool has_frame = value_is_on_stack(path.registers[RBP]);
+
+		/* alloca() or an alignment, wherever it lies, may have come first. */
+		if (code->size > FUNCTION_SIZE_LIMIT || !value_is_on_stack(path.registers[RSP]) ||
+		    !instruction_decode(code, at, &instruction))
+			return false;
+		ZydisInstructionCategory category = instruction.head.meta.category;
+		bool leaves =
+			category == ZYDIS_CATEGORY_RET || category == ZYDIS_CATEGORY_UNCOND_BR;
+
+		if (pc - at < instruction.head.length) {
+			*size = (uint64_t)(path.registers[RBP].offset - path.registers[RSP].offset);
+			is_found = has_frame;
+		}
+		if (has_frame && (leaves || category == ZYDIS_CATEGORY_COND_BR))
+			body = path;
+		if (leaves)
+			path = body;
+		else if (category == ZYDIS_CATEGORY_CALL)
+			call_run(&path);
+		/* A loop that touches each page of a large frame ends when the two are equal. */
+		else if (instruction.head.mnemonic == ZYDIS_MNEMONIC_CMP &&
+			 operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+			 operands[0].reg.value == ZYDIS_REGISTER_RSP)
+			path.registers[RSP] = operand_read(&path, &operands[1]);
+		else
+			data_run(&path, &instruction);
+	}
+	return is_found;
 }

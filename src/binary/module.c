@@ -379,6 +379,14 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 	       cfi_infer(state_of(module)->frames, address, after_call, row);
 }
 
+bool module_frame_size(struct module *module, uint64_t offset, uint64_t *size)
+{
+	uint64_t address;
+
+	return module_frames_address(state_of(module), offset, &address) &&
+	       cfi_frame_size(state_of(module)->frames, address, size);
+}
+
 struct error *module_add_to_cache(struct module *module)
 {
 	struct module_state *state = state_of(module);

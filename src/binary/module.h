@@ -123,6 +123,8 @@ uint64_t module_address(struct module *module, uint64_t offset);
 bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row);
 /* For an `offset` that has none: see cfi_infer(). */
 bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row);
+/* See cfi_frame_size(). */
+bool module_frame_size(struct module *module, uint64_t offset, uint64_t *size);
 
 /* Puts a module of this machine in the build-id cache, even if its file has been deleted. */
 MUST_USE struct error *module_add_to_cache(struct module *module);

@@ -298,10 +298,26 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 	return step == STEP_TAKEN && !walk->state.pc ? STEP_STUCK : step;
 }
 
+/* /proc gives only the stack pointer of a sleeping thread. */
+static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
+{
+	const struct arch *arch = walk->arch;
+	uint64_t *registers = walk->state.registers, value;
+
+	if (sampled_register(walk->input, arch->sampled[arch->frame_pointer], &value) ||
+	    !module_frame_size(frame->module, frame->offset, &value))
+		return;
+	registers[arch->frame_pointer] = registers[arch->stack_pointer] + value;
+	walk->state.known |= 1U << arch->frame_pointer;
+}
+
 static inline enum step walk_step(struct walk *walk, struct frame *frame)
 {
 	const struct unwind_rule *rule = frame_rule(frame, walk->is_exact, walk->arch);
 
+	if (UNLIKELY(!register_is_known(walk, walk->arch->frame_pointer)) &&
+	    rule->kind == RULE_FROM_FP)
+		frame_pointer_recover(walk, frame);
 	if (LIKELY(rule->kind <= RULE_FROM_FP && !walk->tracks_all))
 		return rule_step(walk, rule);
 	if (rule->kind == RULE_OUTERMOST)
