@@ -90,6 +90,23 @@ struct error *filter_set_cpus(struct filter *filter, const char *list, const str
 	return cpu_set_parse(text_of(list), &filter->cpus);
 }
 
+struct error *filter_set_states(struct filter *filter, const char *list,
+				const struct header *header)
+{
+	for (struct text rest = text_of(*list ? list : ","), word; text_split(&rest, ',', &word);) {
+		unsigned states = text_is(word, "waiting") ? ~(1U << STATE_RUNNING) : 0;
+
+		for (enum thread_state state = 0; state < STATE_COUNT; state++)
+			states |= (unsigned)text_is(word, state_name(state)) << state;
+		if (!states)
+			return error_new("'%.*s' is no state; use running, waiting, sleep, disk or "
+					 "runnable",
+					 TEXT_ARGS(word));
+		filter->states |= states;
+	}
+	return header_check_states(header);
+}
+
 /* Leaves `*time` alone if the text is empty. */
 static bool seconds_parse(struct text text, uint64_t *time)
 {
@@ -207,6 +224,7 @@ bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
 			  const struct item *item, const struct sample *sample)
 {
 	if ((filter->comms.texts.count && !names_hold(&filter->comms, item->task.comm)) ||
+	    (filter->states && !(filter->states >> sample_state(sample) & 1)) ||
 	    (filter->pids.entries.count && !map_find(&filter->pids, sample->pid)) ||
 	    (filter->tids.entries.count && !map_find(&filter->tids, sample->tid)))
 		return false;

@@ -12,6 +12,7 @@ struct filter {
 
 	struct cpu_set cpus;
 	bool has_cpus;
+	unsigned states; /* a bit for each enum thread_state that passes; 0 for all */
 };
 
 void filter_free(struct filter *filter);
@@ -21,6 +22,8 @@ MUST_USE struct error *filter_add_names(struct strings *names, const char *list)
 MUST_USE struct error *filter_add_ids(struct map *ids, const char *list);
 MUST_USE struct error *filter_set_cpus(struct filter *filter, const char *list,
 				       const struct header *header);
+MUST_USE struct error *filter_set_states(struct filter *filter, const char *list,
+					 const struct header *header);
 /* perf's --time: "START,STOP ..." in seconds, or shares such as "10%/2,50%-60%". */
 MUST_USE struct error *filter_set_times(struct filter *filter, const char *ranges,
 					const struct header *header);
@@ -36,12 +39,12 @@ static inline bool filter_covers(const struct filter *filter, const struct sampl
 	       (!filter->times.count || filter_covers_time(filter, sample->time));
 }
 
-/* By its task, and by the module and function in which it fell. */
+/* By its task and state, and by the module and function in which it fell. */
 static inline bool filter_passes(const struct filter *filter, struct worker *worker,
 				 const struct item *item, const struct sample *sample)
 {
 	return !(filter->comms.texts.count | filter->dsos.texts.count |
 		 filter->symbols.texts.count | filter->pids.entries.count |
-		 filter->tids.entries.count) ||
+		 filter->tids.entries.count | filter->states) ||
 	       filter_passes_slowly(filter, worker, item, sample);
 }

@@ -53,7 +53,7 @@ const char *place_function(const struct place *place)
 {
 	if (place->symbol)
 		return module_symbol_name(place->module, place->symbol);
-	return place->mode == MODE_TRUNCATED ? TRUNCATED_NAME : place->inlined;
+	return place->mode == MODE_TRUNCATED ? marker_name(place->offset) : place->inlined;
 }
 
 uint64_t place_address(const struct place *place)

@@ -97,6 +97,7 @@ int origin_compare(const struct origin *a, const struct origin *b)
 		       COMPARE(a->pid, b->pid)          ?:
 		       COMPARE(a->tid, b->tid)          ?:
 		       COMPARE(a->cpu, b->cpu)          ?:
+		       COMPARE(a->state, b->state)      ?:
 							  string_compare(a->trace, b->trace);
 }
 
@@ -124,6 +125,7 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 		parts & ORIGIN_TID ? sample->tid : 0,
 		parts & ORIGIN_CPU ? sample->cpu : 0,
 		parts & ORIGIN_COMM ? item->task.comm : NULL,
+		.state = parts & ORIGIN_STATE ? sample_state(sample) : 0,
 	};
 
 	if (parts & ORIGIN_TRACE) {

@@ -33,6 +33,7 @@ enum origin_part {
 	ORIGIN_TID = 1 << 2,
 	ORIGIN_CPU = 1 << 3,
 	ORIGIN_TRACE = 1 << 4,
+	ORIGIN_STATE = 1 << 15,
 };
 
 /* The parts that were not asked for are zero. */
@@ -41,6 +42,7 @@ struct origin {
 	const char *comm; /* without ORIGIN_COMM, that of its latest sample */
 	uint64_t named_at;
 	const char *trace; /* a tracepoint's fields, printable */
+	uint64_t state; /* enum thread_state */
 };
 
 int origin_compare(const struct origin *a, const struct origin *b);

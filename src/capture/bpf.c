@@ -81,6 +81,11 @@ int bpf_set_map(const struct bpf_set *set, const char *name)
 	return bpf_object__find_map_fd_by_name(set->object, name);
 }
 
+int bpf_set_program(const struct bpf_set *set, const char *name)
+{
+	return bpf_program__fd(bpf_object__find_program_by_name(set->object, name));
+}
+
 struct error *bpf_map_put(int map, const void *key, const void *value)
 {
 	return bpf_map_update_elem(map, key, value, BPF_ANY) ?
@@ -113,6 +118,7 @@ struct error *bpf_set_attach(struct bpf_set *set) { return NULL; }
 void bpf_set_detach(struct bpf_set *set) {}
 void bpf_set_close(struct bpf_set *set) {}
 int bpf_set_map(const struct bpf_set *set, const char *name) { return -1; }
+int bpf_set_program(const struct bpf_set *set, const char *name) { return -1; }
 struct error *bpf_map_put(int map, const void *key, const void *value) { return NULL; }
 bool bpf_map_get(int map, const void *key, void *value) { return false; }
 bool bpf_map_next(int map, const void *key, void *next) { return false; }

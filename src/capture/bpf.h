@@ -37,6 +37,8 @@ void bpf_set_close(struct bpf_set *set);
 
 /* After loading: a map's descriptor, which the set owns. */
 int bpf_set_map(const struct bpf_set *set, const char *name);
+/* The same for a program, to attach it to events. */
+int bpf_set_program(const struct bpf_set *set, const char *name);
 MUST_USE struct error *bpf_map_put(int map, const void *key, const void *value);
 bool bpf_map_get(int map, const void *key, void *value);
 /* Gives the key after `key`, or after NULL the first. */

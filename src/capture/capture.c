@@ -217,8 +217,8 @@ static struct error *capture_fit(struct capture *capture)
 	}
 }
 
-static struct error *ids_add(struct header *header, struct event *event,
-			     const struct opened_event *opened)
+struct error *capture_add_ids(struct header *header, struct event *event,
+			      const struct opened_event *opened)
 {
 	vector_each(counter, &opened->counters) {
 		uint64_t id;
@@ -253,10 +253,10 @@ static struct error *event_describe(const struct capture *capture,
 	event->leader = header->events.items[spec->leader];
 	if (spec->group_name)
 		event->group_name = strings_intern(&header->strings, text_of(spec->group_name));
-	TRY(ids_add(header, event, opened));
+	TRY(capture_add_ids(header, event, opened));
 	/* Without ids in the records, there is no need to list the trackers'. */
 	return is_first && event->id_offset ?
-		       ids_add(header, event, capture->trackers.events.items) :
+		       capture_add_ids(header, event, capture->trackers.events.items) :
 		       NULL;
 }
 

@@ -57,6 +57,9 @@ void capture_free(struct capture *capture);
  */
 MUST_USE struct error *capture_describe(const struct capture *capture, bool as_rewritten,
 					struct header *header);
+/* Gives an event of a header the ids of its descriptors. */
+MUST_USE struct error *capture_add_ids(struct header *header, struct event *event,
+				       const struct opened_event *opened);
 
 /* Adds records for all that exists already: the kernel, the tasks and their mappings. */
 void capture_synthesize(struct capture *capture, struct buffer *out);
@@ -68,6 +71,9 @@ void capture_start(struct capture *capture);
  * `out` is `limit` bytes long, samples give way to a LOST record.
  */
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit);
+/* Copies a sample, with only the filled part of its stack. */
+void sample_copy_trimmed(const struct event *event, const struct record *record,
+			 struct buffer *out);
 /* Stops sampling, drains for the last time, and accounts for losses that no record has told of. */
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit);
 /* Gives the kernel its rings and descriptors back, which takes some milliseconds. */

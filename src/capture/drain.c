@@ -24,8 +24,7 @@ static void lost_encode(const struct capture *capture, uint64_t count, struct bu
 }
 
 /* The kernel keeps room for the largest stack in every sample, and fills what there is. */
-static void sample_copy_trimmed(const struct event *event, const struct record *record,
-				struct buffer *out)
+void sample_copy_trimmed(const struct event *event, const struct record *record, struct buffer *out)
 {
 	struct sample sample;
 	size_t start = out->length;

@@ -5,6 +5,7 @@ sources += files(
   'counters.c',
   'drain.c',
   'launch.c',
+  'lookout.c',
   'machine.c',
   'proc.c',
   'pump.c',
@@ -14,11 +15,13 @@ sources += files(
   'sampling.c',
   'synthesis.c',
   'target.c',
+  'waits.c',
   'watch.c',
 )
 
 # The names of the programs in bpf/.
 bpf_programs = [
+  'off_cpu',
 ]
 
 # Static, because each shared library adds to the start of every command.

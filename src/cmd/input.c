@@ -77,6 +77,10 @@ const struct option input_filter_options[] = {
 	  "Only these times: START,STOP in seconds, or shares such as 10%/2 or "
 	  "0%-25%.",
 	  FIELD_OF(times) },
+	{ 0, "state", "LIST",
+	  "Of a --wall recording, only running or waiting, or the kinds of waiting: sleep, disk "
+	  "and runnable.",
+	  FIELD_OF(states) },
 	{ 0 },
 };
 
@@ -135,6 +139,9 @@ static struct error *filter_build(struct input *input)
 		TRY(error_prefix(filter_add_ids(&filter->tids, settings->tids), "--tid"));
 	if (settings->cpus)
 		TRY(error_prefix(filter_set_cpus(filter, settings->cpus, input->header), "--cpu"));
+	if (settings->states)
+		TRY(error_prefix(filter_set_states(filter, settings->states, input->header),
+				 "--state"));
 	if (settings->times)
 		TRY(error_prefix(filter_set_times(filter, settings->times, input->header),
 				 "--time"));
@@ -290,6 +297,8 @@ struct error *input_check_samples(const struct input *input)
 
 struct error *input_profile(struct input *input, struct profile_options options)
 {
+	if (options.origin_parts & ORIGIN_STATE)
+		TRY(error_prefix(header_check_states(input->header), "--sort state"));
 	options.filter = &input->filter;
 	options.max_stack = input->max_stack;
 	options.warnings = input->warnings;

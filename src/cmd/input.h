@@ -15,7 +15,7 @@ struct input_settings {
 	bool keep_mangled, no_inline, full_paths, no_itrace;
 	uint64_t jobs, max_stack;
 	/* input_filter_options */
-	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times;
+	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
 };
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];

@@ -21,6 +21,7 @@ struct recorder {
 	struct target target;
 	struct watch watch;
 	struct capture capture;
+	struct waits waits;
 	struct output_options output_options;
 	struct output *output;
 	uint64_t enable_time, end_time;
@@ -152,6 +153,16 @@ static struct error *switch_consider(struct recorder *recorder)
 	return recorder->wants_switch && !recorder->ending ? output_switch(recorder) : NULL;
 }
 
+/* The records of switches are the first event's, so waits start and stop with that. */
+static void waits_obey(struct recorder *recorder, const struct control_command *command)
+{
+	const char *first = recorder->capture.header.events.items[0]->name;
+
+	if ((command->verb == CONTROL_ENABLE || command->verb == CONTROL_DISABLE) &&
+	    (!command->argument.length || text_is(command->argument, first)))
+		waits_enable(&recorder->waits, command->verb == CONTROL_ENABLE);
+}
+
 /* False for a command that stops the recording. */
 static bool control_take(struct recorder *recorder)
 {
@@ -159,6 +170,7 @@ static bool control_take(struct recorder *recorder)
 	AUTO_BUFFER struct buffer reply = { 0 };
 
 	control_obey(&watch->control, &watch->command, &recorder->capture.counters, &reply);
+	waits_obey(recorder, &watch->command);
 	recorder_say(recorder, &reply);
 	if (watch->command.verb == CONTROL_SNAPSHOT)
 		recorder->wants_switch |= settings_switch(recorder->settings);
@@ -172,8 +184,9 @@ static struct error *recorder_loop(struct recorder *recorder)
 
 	while (!recorder->output->has_failed && !recorder->output->store.is_full) {
 		bool hurries = settings->no_buffering || recorder->output->has_perf_maps;
-		uint64_t deadline = clock_now(CLOCK_MONOTONIC) +
-				    (hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL);
+		uint64_t interval = hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL;
+		uint64_t deadline =
+			clock_now(CLOCK_MONOTONIC) + (recorder->waits.interval ?: interval);
 
 		deadline = MIN_OF(deadline, recorder->end_time);
 		enum watch_event event =
@@ -186,6 +199,7 @@ static struct error *recorder_loop(struct recorder *recorder)
 			break;
 		if (clock_now(CLOCK_MONOTONIC) >= recorder->enable_time) {
 			counters_enable(&capture->counters, true);
+			waits_enable(&recorder->waits, true);
 			recorder->enable_time = DELAY_FOREVER;
 		}
 		recorder->wants_switch |= event == WATCH_USER_SIGNAL && settings->switch_on_signal;
@@ -227,12 +241,14 @@ static struct error *recorder_open_capture(struct recorder *recorder, char *cons
 	options.ring_size = settings->overwrite ? 0 : options.ring_size;
 	TRY(capture_open(&recorder->capture, &recorder->settings->events, &recorder->target,
 			 &options));
+	TRY(waits_open(&recorder->waits, &recorder->capture));
 	vector_each(spec, &cycles)
 		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
 			warnings_add(recorder->warnings, "this machine cannot sample cycles, so "
 							 "perch samples cpu-clock instead");
 	recorder->output_options = (struct output_options){
 		.command_line = command_line,
+		.waits = &recorder->waits,
 		.compression_level = settings->compression_level,
 		.size_limit = settings->size_limit,
 		.window = settings->overwrite ? window * recorder->capture.ring_count : 0,
@@ -272,6 +288,7 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 	TRY(recorder_open_capture(recorder, invocation->command_line));
 	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
 	capture_start(&recorder->capture);
+	waits_enable(&recorder->waits, !settings->delay);
 	struct error *error = launch_release(&recorder->watch.launch);
 	uint64_t now = clock_now(CLOCK_MONOTONIC);
 
@@ -321,6 +338,8 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 	TRY(event_options_apply(&settings->requests, &settings->events));
 	TRY(settings_settle(settings));
 	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
+	TRY(waits_prepare(&recorder->waits, &settings->waits, &settings->events, &recorder->target,
+			  &settings->capture));
 	if (settings->requests.is_dry_run) {
 		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
 		return event_options_dry_run(&settings->events, &recorder->target);
@@ -341,6 +360,7 @@ struct error *record_run(struct record_settings *settings, struct invocation *in
 	watch_end_command(&recorder.watch);
 	error = error_first(error, ending_collect(&recorder));
 	output_free(recorder.output);
+	waits_close(&recorder.waits);
 	capture_free(&recorder.capture);
 	watch_close(&recorder.watch);
 	target_free(&recorder.target);

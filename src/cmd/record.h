@@ -1,7 +1,7 @@
 /* The record command: record_options.c fills these settings, and record.c acts on them. */
 #pragma once
 
-#include "capture/capture.h"
+#include "capture/waits.h"
 #include "cmd/command.h"
 #include "cmd/event_options.h"
 
@@ -10,6 +10,7 @@ struct record_settings {
 	struct event_list events;
 	struct target_options target;
 	struct capture_options capture;
+	struct wait_options waits;
 	enum choice no_inherit, mapping_build_ids;
 	uint64_t delay; /* in nanoseconds */
 	const char *control;

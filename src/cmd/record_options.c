@@ -202,6 +202,29 @@ static const struct option rate_options[] = {
 	{ 0 },
 };
 
+static struct error *threshold_parse(void *settings, const char *value)
+{
+	struct wait_options *waits = &((struct record_settings *)settings)->waits;
+	uint64_t milliseconds;
+
+	if (!text_number(text_of(value), 10, &milliseconds) || milliseconds > UINT32_MAX)
+		return error_new("'%s' is no whole number of milliseconds", value);
+	waits->has_threshold = true;
+	waits->threshold = milliseconds * NS_PER_MS;
+	return NULL;
+}
+
+static const struct option wait_options[] = {
+	{ 0, "wall", NULL, "Record running and waiting as one profile of elapsed time. Implies -g.",
+	  FIELD_OF(waits.wall) },
+	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
+	  FIELD_OF(waits.off_cpu) },
+	{ 0, "off-cpu-thresh", "MS",
+	  "A wait this long (500) is a sample of its own. Shorter ones are summed by stack.",
+	  OPTION_PARSER(threshold_parse) },
+	{ 0 },
+};
+
 static const struct option sample_options[] = {
 	{ 'g', NULL, NULL, "Record whole call stacks, with frame pointers or without.",
 	  OPTION_PARSER(stacks_parse) },
@@ -277,6 +300,7 @@ const struct command record_command = {
 		.groups = (const struct option_group[]){ { "What to record", target_options },
 							 { "Events (cycles by default, or without a PMU cpu-clock)", event_option_table, offsetof(struct record_settings, requests) },
 { "Sampling", rate_options },
+							 { "Waiting", wait_options },
 							 { "In each sample", sample_options },
 							 { "Output", output_options },
 							 { 0 } },
@@ -285,7 +309,7 @@ const struct command record_command = {
 			   "--affinity --aio --aux-sample --clang-opt --clang-path --code-page-size "
 			   "--data-page-size --debuginfod --group --kcore --kernel-callchains "
 			   "--mmap-flush --namespaces --no-period --no-timestamp "
-			   "--num-thread-synthesize --off-cpu --pfm-events --phys-data "
+			   "--num-thread-synthesize --pfm-events --phys-data "
 			   "--proc-map-timeout --running-time --setup-filter --switch-output-event "
 			   "--synth --tail-synthesize --threads --timestamp-boundary --transaction "
 			   "--user-callchains --user-regs --vmlinux",
@@ -295,6 +319,7 @@ const struct command record_command = {
 	.operands = "[[--] COMMAND [ARGUMENTS]]",
 	.examples = "perch record -g -- make\n"
 		    "perch record -g -p 1234 -- sleep 10\n"
+		    "perch record --wall -g ./program\n"
 		    "perch record -e page-faults -c 1 -d ./program\n"
 		    "perch record -g --overwrite --switch-output -p 1234\n",
 	.settings_size = sizeof(struct record_settings),

@@ -36,12 +36,16 @@ static unsigned workers_choose(void)
 
 static struct error *chains_emit(void *context, struct buffer *out)
 {
-	return store_add(context, buffer_text(out));
+	struct output *output = context;
+	struct text records = buffer_text(out);
+
+	return store_add(&output->store,
+			 output->ledger ? ledger_take(output->ledger, records) : records);
 }
 
 static struct error *chains_pause(void *context)
 {
-	return store_end_round(context);
+	return store_end_round(&((struct output *)context)->store);
 }
 
 static struct error *output_unwind(struct output *output, bool measures_names)
@@ -52,9 +56,11 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 						     output->options.warnings, .live = true,
 						     .verbatim = true });
 	struct error *error =
-		replay_run(replay, &(struct sink){ &output->store, chains_take_sample,
-						   chains_take_record, chains_emit, chains_pause });
+		replay_run(replay, &(struct sink){ output, chains_take_sample, chains_take_record,
+						   chains_emit, chains_pause });
 
+	if (output->ledger)
+		ledger_explain(output->ledger, output->options.warnings);
 	if (measures_names)
 		quality_measure(&output->quality, replay, &output->capture->header);
 	else
@@ -243,11 +249,16 @@ void output_drain(struct output *output)
 	size_t start = output->drained.length;
 
 	capture_drain(output->capture, &output->drained, output_room(output));
+	waits_drain(output->options.waits, &output->drained, start, output_room(output));
 	output_feed(output, start);
 }
 
 void output_drain_last(struct output *output)
 {
+	/* Waits end first: a look proves nothing once switches go unrecorded. */
+	if (output->ledger)
+		output_drain(output);
+	waits_cut(output->options.waits, &output->drained);
 	size_t start = output->drained.length;
 
 	capture_stop(output->capture, &output->drained, output_room(output));
@@ -277,6 +288,9 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->modules = modules_new(&(struct module_options){
 		.keep_mangled = true, .live = true, .warnings = options->warnings });
 	TRY(capture_describe(capture, true, &output->header));
+	TRY(waits_describe(options->waits, &output->header));
+	if (options->waits->capture)
+		output->ledger = ledger_new(options->waits, &output->header);
 	machine_describe_command(&output->header, options->command_line);
 	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
 						 output->is_pipe, options->compression_level },
@@ -295,6 +309,8 @@ void output_end(struct output *output)
 	if (output->is_ended)
 		return;
 	output->is_ended = true;
+	if (output->ledger)
+		waits_cut(output->options.waits, &output->drained);
 	if (output->queue)
 		queue_push(output->queue, &output->drained, true);
 	sem_post(&output->ended);
@@ -319,6 +335,7 @@ void output_free(struct output *output)
 	error_free(output_join(output));
 	writer_free(output->store.writer);
 	store_free(&output->store);
+	ledger_free(output->ledger);
 	queue_free(output->queue);
 	modules_free(output->modules);
 	quality_free(&output->quality);

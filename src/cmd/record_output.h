@@ -10,11 +10,12 @@
 
 #include "analysis/quality.h"
 #include "base/file.h"
-#include "capture/capture.h"
 #include "cmd/record_store.h"
+#include "replay/ledger.h"
 
 struct output_options {
 	char *const *command_line;
+	struct waits *waits;
 	int compression_level;
 	uint64_t size_limit;
 	size_t window; /* see struct store */
@@ -34,6 +35,7 @@ struct output {
 	struct header header;
 	struct modules *modules;
 	struct queue *queue; /* NULL unless it unwinds */
+	struct ledger *ledger; /* NULL unless it records waits */
 	struct buffer drained;
 	uint64_t round_end;
 	struct strings identified; /* the paths in `build_ids` */

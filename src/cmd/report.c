@@ -56,7 +56,8 @@ static struct error *percentage_parse(void *context, const char *value)
 static const struct option options[] = {
 	{ 0, "stdio", NULL, "Print plain text.", FIELD_OF(is_plain) },
 	{ 's', "sort", "KEYS",
-	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile or trace. "
+	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, state or "
+	  "trace. "
 	  "The "
 	  "default is " DEFAULT_KEYS ", and a leading + adds to it.",
 	  FIELD_OF(sort) },

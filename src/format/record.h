@@ -104,6 +104,11 @@ static inline unsigned record_mode(const struct record *record)
 	return record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 }
 
+static inline bool record_is_switch(const struct record *record)
+{
+	return record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
+}
+
 /* To build a record: begin, add its fields to `out`, and end with what begin returned. */
 size_t record_begin(struct buffer *out, uint32_t type, uint16_t misc);
 /* Adds a string and at least one zero, up to a multiple of 8 bytes. */

@@ -196,3 +196,33 @@ void sample_encode_trailer(const struct event *event, const struct sample *in, s
 		if (event->attr.sample_type & fields[i][0])
 			buffer_add_u64(out, fields[i][1]);
 }
+
+size_t sample_encode_begin(const struct event *event, const struct sample *in, unsigned mode,
+			   struct buffer *out)
+{
+	const uint64_t fields[][2] = {
+		{ PERF_SAMPLE_IDENTIFIER, in->id },
+		{ PERF_SAMPLE_IP, in->ip },
+		{ PERF_SAMPLE_TID, in->pid | (uint64_t)in->tid << 32 },
+		{ PERF_SAMPLE_TIME, in->time },
+		{ PERF_SAMPLE_ADDR, in->address },
+		{ PERF_SAMPLE_ID, in->id },
+		{ PERF_SAMPLE_STREAM_ID, in->stream_id },
+		{ PERF_SAMPLE_CPU, in->cpu },
+		{ PERF_SAMPLE_PERIOD, in->period },
+		{ PERF_SAMPLE_CALLCHAIN, in->callchain.count },
+	};
+	size_t start = record_begin(out, PERF_RECORD_SAMPLE, (uint16_t)mode);
+	uint64_t type = event->attr.sample_type;
+
+	for (size_t i = 0; i < COUNT_OF(fields); i++)
+		if (type & fields[i][0])
+			buffer_add_u64(out, fields[i][1]);
+	if (type & PERF_SAMPLE_CALLCHAIN)
+		buffer_add(out, in->callchain.bytes, 8 * in->callchain.count);
+	if (type & PERF_SAMPLE_RAW) {
+		buffer_add_u32(out, in->raw_size);
+		buffer_add(out, in->raw, in->raw_size);
+	}
+	return start;
+}

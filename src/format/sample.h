@@ -54,6 +54,12 @@ void sample_decode_trailer(const struct event *event, const struct record *recor
 			   struct sample *out);
 /* Adds those fields to a record that is being built. */
 void sample_encode_trailer(const struct event *event, const struct sample *in, struct buffer *out);
+/*
+ * Begins a sample, with the event's fields up to the raw data, other than counters. Add any later
+ * ones, and give record_end() what this returns. `raw_size` is 4 more than a multiple of 8.
+ */
+size_t sample_encode_begin(const struct event *event, const struct sample *in, unsigned mode,
+			   struct buffer *out);
 
 /* One counter of what read() gives for an event, or of a sample's `read`. */
 struct sample_counter {

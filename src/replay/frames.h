@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "format/wall.h"
 #include "replay/tasks.h"
 
 enum rule_kind {
@@ -27,10 +28,21 @@ struct unwind_rule {
 };
 
 /* Modes other than the kernel's PERF_RECORD_MISC_*. */
-#define MODE_TRUNCATED 8 /* the frame that stands for the missing callers of a stack */
+/* A frame that is no code. With the offset 0 it stands for the missing callers of a stack. */
+#define MODE_TRUNCATED 8
 
 #define TRUNCATED_NAME "[truncated]"
 #define UNKNOWN_NAME "[unknown]"
+
+/* The name of a frame of that mode. Its other offsets are a thread's state, plus 1. */
+static inline const char *marker_name(uint64_t offset)
+{
+	static const char *const names[1 + STATE_COUNT] = { TRUNCATED_NAME, "[running]",
+							    "[wait:sleep]", "[wait:disk]",
+							    "[wait:runnable]" };
+
+	return names[offset];
+}
 
 /* One cache line, with what unwinding needs first. */
 struct frame {
@@ -62,6 +74,12 @@ struct frame *frames_get(struct frames *frames, struct module *module, uint64_t 
 struct frame *frames_find_slowly(struct frames *frames, const struct view *view, unsigned mode,
 				 uint64_t address);
 void frames_free(struct frames *frames);
+
+/* For a sample of "wall-clock". It is the leaf of a wait, and all there is of a lost stack. */
+static inline struct frame *frames_get_state(struct frames *frames, const struct sample *sample)
+{
+	return frames_get(frames, NULL, 1 + sample_state(sample), MODE_TRUNCATED);
+}
 
 /* Finds the frames of one view in one mode, which is PERF_RECORD_MISC_USER or one of its kind. */
 struct frame_finder {

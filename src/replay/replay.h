@@ -39,6 +39,8 @@ struct worker {
 static inline struct frame *worker_leaf(struct worker *worker, const struct item *item,
 					const struct sample *sample)
 {
+	if (UNLIKELY(!sample->ip) && event_is_wall(item->event))
+		return frames_get_state(&worker->frames, sample);
 	return frames_find(&worker->frames, item->task.view, record_mode(&item->record),
 			   sample->ip);
 }

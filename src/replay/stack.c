@@ -95,6 +95,9 @@ void stack_build(struct stack *stack, const struct stack_input *input)
 
 	stack->count = 0;
 	stack->end = STACK_AS_RECORDED;
+	if (event_is_wall(input->event) && (sample_state(input->sample) || !input->sample->ip))
+		stack->entries[stack->count++] =
+			(struct stack_entry){ frames_get_state(input->frames, input->sample) };
 	struct words user = chain_add(stack, input, input->sample->callchain, input->mode,
 				      unwinds || has_calls);
 

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "format/wall.h"
 #include "replay/mappings.h"
 
 /* Samples can follow a thread's EXIT record, so it is forgotten only this many exits later. */
@@ -369,7 +370,7 @@ struct tasks *tasks_new(const struct header *header, struct modules *modules, bo
 	tasks->kernel_stamp = tasks->last_stamp = 1;
 	/* perf writes its off-CPU samples after everything else. */
 	vector_each(event, &header->events)
-		tasks->keeps_exited |= (*event)->name && !strcmp((*event)->name, "offcpu-time");
+		tasks->keeps_exited |= (*event)->name && !strcmp((*event)->name, OFF_CPU_NAME);
 	return tasks;
 }
 

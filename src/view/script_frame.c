@@ -20,7 +20,8 @@ struct line {
 
 static void symbol_add(const struct line *line, uint32_t fields, struct buffer *out)
 {
-	const char *name = line->frame->mode == MODE_TRUNCATED ? TRUNCATED_NAME : UNKNOWN_NAME;
+	const char *name = line->frame->mode == MODE_TRUNCATED ? marker_name(line->frame->offset) :
+								 UNKNOWN_NAME;
 
 	if (line->is_inlined && line->position->function)
 		name = line->position->function;

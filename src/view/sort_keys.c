@@ -23,6 +23,11 @@ static void cpu_format(const struct cell *cell, struct buffer *out)
 	buffer_format(out, "%03d", (int)cell->origin->cpu);
 }
 
+static void state_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_string(out, state_name(cell->origin->state));
+}
+
 static void trace_format(const struct cell *cell, struct buffer *out)
 {
 	buffer_add_string(out, *cell->origin->trace ? cell->origin->trace : "N/A");
@@ -70,6 +75,7 @@ static const struct sort_key all_keys[] = {
 	{ "trace", "Trace output", ORIGIN_TRACE, 0, trace_format },
 	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, true },
 	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, true },
+	{ "state", "State", ORIGIN_STATE, 0, state_format },
 };
 
 static const char perf_keys[] =

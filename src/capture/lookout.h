@@ -1,0 +1,16 @@
+/*
+ * Looks at sleeping threads through /proc, which neither stops nor wakes them, and writes the notes
+ * of waits.h. Private to waits.c.
+ */
+#pragma once
+
+#include "capture/waits.h"
+
+struct lookout *lookout_new(const struct waits *waits);
+void lookout_free(struct lookout *lookout);
+
+void lookout_enable(struct lookout *lookout, bool enable);
+/* Follows the records of `out` from `start` on, and adds its own. Past `limit` it puts looks off.
+ */
+void lookout_run(struct lookout *lookout, struct buffer *out, size_t start, size_t limit);
+void lookout_cut(struct lookout *lookout, struct buffer *out);

@@ -1,0 +1,47 @@
+/* The events that hold waiting: perch's "wall-clock" and perf's "offcpu-time". See docs/waiting.md.
+ */
+#pragma once
+
+#include "format/sample.h"
+
+#define WALL_NAME "wall-clock"
+#define WALL_MARK UINT64_C(0x6c6c6177) /* "wall", in config1 */
+#define OFF_CPU_NAME "offcpu-time"
+
+/* Recordings hold these numbers. */
+enum thread_state {
+	STATE_RUNNING,
+	STATE_SLEEP,
+	STATE_DISK,
+	STATE_RUNNABLE,
+	STATE_COUNT,
+};
+
+static inline const char *state_name(enum thread_state state)
+{
+	static const char *const names[] = { "running", "sleep", "disk", "runnable" };
+
+	return names[state];
+}
+
+static inline bool event_is_wall(const struct event *event)
+{
+	return UNLIKELY(event->attr.config1 == WALL_MARK) && event->attr.type == PERF_TYPE_SOFTWARE;
+}
+
+/* Of a sample of such an event. A state that a later version adds is some kind of sleep. */
+static inline enum thread_state sample_state(const struct sample *sample)
+{
+	uint8_t state = sample->raw && sample->raw_size ? sample->raw[0] : STATE_RUNNING;
+
+	return state < STATE_COUNT ? state : STATE_SLEEP;
+}
+
+/* Fails unless the recording tells states apart. */
+static inline MUST_USE struct error *header_check_states(const struct header *header)
+{
+	vector_each(event, &header->events)
+		if (event_is_wall(*event))
+			return NULL;
+	return error_new("the samples do not tell running from waiting; record with --wall");
+}

@@ -1,0 +1,370 @@
+"""record --wall and --off-cpu, and what the reading commands make of them."""
+
+import ctypes
+import functools
+import os
+import re
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import IS_ROOT, WORKLOADS, run, start
+from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording, Type
+from recording import SERVANT, Control, either_user, needs_root, needs_user, order, wait_for
+
+MS = 10**6
+needs_bpf = pytest.mark.skipif(not IS_ROOT or not Path("/sys/kernel/btf/vmlinux").exists(),
+                               reason="needs root, and a kernel with BTF")
+
+
+@pytest.fixture(scope="module")
+def waits(build):
+    return lambda *flags: build(WORKLOADS / "waits.c", "-pthread", *flags, name="waits")
+
+
+@pytest.fixture(scope="module")
+def recorded(perch, new_folder):
+    """The path of a recording, which is made once."""
+
+    @functools.cache
+    def record(*words, user=False):
+        folder = new_folder()
+        perch("record", "-N", *words, user=user, cwd=folder)
+        return folder / "perf.data"
+
+    return record
+
+
+def folded(perch, path="perf.data", *flags):
+    text = perch("export", "--format", "folded", "--no-inline", "-f", "-i", path, *flags).stdout
+    return {stack: int(weight) for stack, weight in (
+        line.rsplit(" ", 1) for line in text.splitlines())}
+
+
+def under(stacks, pattern):
+    return sum(weight for stack, weight in stacks.items() if re.search(pattern, stack))
+
+
+def nanoseconds(text):
+    return int(text.replace(".", ""))
+
+
+def weights_and_lives(perf, path):
+    """By thread, as perf reads them: the sum of the periods, and the time from start to exit."""
+    weights, lives = Counter(), Counter()
+    for line in perf("script", "-f", "-i", path, "-G", "--ns", "--show-task-events",
+                     "-F", "tid,time,period").stdout.splitlines():
+        tid, at, rest = line.split(maxsplit=2)
+        at = nanoseconds(at[:-1])
+        if match := re.match(r"PERF_RECORD_(FORK|EXIT)\(\d+:(\d+)\)", rest):
+            lives[int(match[2])] += at if match[1] == "EXIT" else -at
+        elif rest.startswith("PERF_RECORD_COMM exec") and int(tid) not in lives:
+            lives[int(tid)] = -at
+        elif not rest.startswith("PERF_RECORD"):
+            weights[int(tid)] += int(rest)
+    return weights, lives
+
+
+def sleeps(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(") ")[-1][0] == "S"
+
+
+@either_user
+def test_a_nap_has_two_thirds_of_the_time(perch, perf, recorded, truth, user):
+    path = recorded("--wall", "-g", truth("-fomit-frame-pointer"), "wait", user=user)
+    # On a busy machine the program also waits for a CPU, for any length of time.
+    stacks = folded(perch, path, "--state", "running,sleep")
+    assert under(stacks, r"main;napping;.*\[wait:sleep\]$") == pytest.approx(600 * MS, rel=0.05)
+    assert 100 * under(stacks, "main;napping") / under(stacks, "") == pytest.approx(67, abs=5)
+    assert under(stacks, "main;working;spin") > 250 * MS
+    assert not under(stacks, r"working.*\[wait:sleep\]")
+    [ours], [theirs] = (tool.report(path, "-g", "none") for tool in (perch, perf))
+    assert (ours.event, ours.period) == (theirs.event, theirs.period)
+    assert ours.event == "wall-clock"
+    assert ours.symbol("napping")["Children"] == theirs.symbol("napping")["Children"]
+
+
+@either_user
+@pytest.mark.parametrize("mode", ["scenes", "crowd 200", "rivals", "pingpong 5000"])
+def test_weights_add_up_to_each_threads_life(perf, recorded, waits, mode, user):
+    weights, lives = weights_and_lives(perf, recorded("--wall", waits(), *mode.split(), user=user))
+    assert len(lives) == {"scenes": 7, "crowd 200": 201}.get(mode, 3)
+    assert weights == lives
+
+
+@pytest.mark.threaded
+@either_user
+def test_each_wait_lies_under_its_function(perch, recorded, waits, user):
+    """The program fails if any of its waits is interrupted."""
+    stacks = folded(perch, recorded("--wall", waits(), "scenes", user=user))
+    for name in "locking", "reading", "polling":
+        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};.*\[wait:sleep\]$") > 250 * MS
+    assert under(stacks, r"^waits;_start;.*main;holding;.*\[wait:sleep\]$") > 350 * MS
+    assert under(stacks, r"^vforking;.*\[wait:disk\]$") > 350 * MS
+    assert under(stacks, r"^(locking|reading|polling);.*\[wait:disk\]$") < 100 * MS
+    assert bool(under(stacks, r"reading;.*pipe_read;.*\[wait:sleep\]$")) == (IS_ROOT and not user)
+
+
+@either_user
+def test_two_hundred_threads(perch, recorded, waits, user):
+    path = recorded("--wall", waits(), "crowd", "200", user=user)
+    rested = Counter()
+    for sample in perch.samples(path, "--state", "waiting"):
+        rested[sample.tid] += sample.period * ({"resting", "start_thread"} < set(sample.symbols))
+    assert sum(time > 150 * MS for time in rested.values()) == 200
+
+
+@either_user
+def test_short_waits_count_but_get_no_other_waits_callers(perch, recorded, waits, user):
+    stacks = folded(perch, recorded("--wall", waits(), "scenes", user=user), "--comms", "dozing",
+                    "--state", "waiting")
+    in_dozing, bare = under(stacks, "actor_run;dozing;"), under(stacks, r"^dozing;\[\w+\]$")
+    assert in_dozing + bare > 29 * MS
+    assert in_dozing > 29 * MS if IS_ROOT and not user else bare > 10 * MS
+
+
+@either_user
+def test_waiting_for_a_cpu(perch, recorded, waits, user):
+    stacks = folded(perch, recorded("--wall", waits(), "rivals", user=user))
+    for name in "left", "right":
+        assert under(stacks, rf"^{name};.*actor_run;{name};.*\[wait:runnable\]$") > 60 * MS
+        assert not under(stacks, rf"actor_run;{name};.*\[wait:sleep\]$")
+
+
+@needs_user
+@pytest.mark.parametrize("flags", ["-O0", "-fno-omit-frame-pointer -fstack-clash-protection"])
+def test_frame_pointers_that_proc_does_not_tell(perch, recorded, waits, flags):
+    stacks = folded(perch, recorded("--wall", waits("-DROOM=alloca(64+count)", *flags.split()), "scenes", user=True))
+    for name in "locking", "reading":
+        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};.*\[wait:sleep\]$") > 250 * MS
+    # Past alloca() there is no telling, unless the C library has saved the register.
+    assert under(stacks, r"^polling;(\[truncated\]|.*actor_run);polling;.*\[wait:sleep\]$") > 250 * MS
+
+
+def test_exec_from_a_thread(perch, perf, recorded, waits):
+    path = recorded("--wall", waits(), "exec")
+    stacks = folded(perch, path)
+    assert under(stacks, r"^execing;.*execing;resting;.*\[wait:sleep\]$") > 90 * MS
+    assert under(stacks, r"^resting;.*actor_run;resting;.*\[wait:sleep\]$") > 350 * MS
+    samples = perf.samples(path, "-G", "--ns")
+    [execer] = {sample.tid for sample in samples if sample.comm == "execing"} - {samples[0].tid}
+    assert max(float(sample.time) for sample in samples if sample.tid == execer) < float(
+        samples[-1].time) - 0.39
+
+
+@either_user
+def test_attaching_to_a_sleeper(perch, build, user):
+    """It is asleep at the start and at the end, and only the enabled time counts."""
+    control = Control()
+    with start(build(SERVANT, "-pthread"), stdin=subprocess.PIPE, user=user) as servant:
+        pid = int(servant.stdout.readline())
+        wait_for(lambda: sleeps(pid))
+        with perch.start("record", "-N", "--wall", "-D", "-1", control.flag, "-p", pid,
+                         user=user) as recorder:
+            control("ping")
+            order(servant, "1")
+            times = [time.monotonic_ns(), control("enable"), control("ping"), time.monotonic_ns()]
+            order(servant, "t")
+            wait_for(lambda: sleeps(pid))
+            times += [time.monotonic_ns(), control("disable"), control("ping"), time.monotonic_ns()]
+            order(servant, "3")
+            control("stop")
+            assert recorder.wait() == 0
+            errors = recorder.stderr.read()
+        assert servant.poll() is None
+    stacks = folded(perch, "perf.data", "--tid", pid)
+    assert times[4] - times[3] <= under(stacks, "") <= times[7] - times[0]
+    assert not under(stacks, "first|third")
+    assert under(folded(perch), "thread_run;threaded") > 40 * MS
+    if "may not read the stacks" not in errors:  # Yama
+        assert under(stacks, r"main;.*fgets;.*\[wait:sleep\]$") and under(stacks, "main;.*join") > 40 * MS
+
+
+@either_user
+def test_a_killed_recorder_keeps_a_wait_that_has_not_ended(perch, build, user):
+    def slept():
+        result = perch("export", "--format", "folded", "-f", status=None).stdout
+        return sum(map(int, re.findall(r"main;.*fgets;.*\[wait:sleep\] (\d+)", result)))
+
+    with perch.start("record", "-N", "--wall", build(SERVANT, "-pthread"), user=user,
+                     stdin=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        wait_for(lambda: slept() > 150 * MS)
+        recorder.kill()
+        recorder.wait()
+        order(recorder, "1")
+    assert slept() > 150 * MS
+
+
+def test_switched_files_each_hold_their_part_of_a_wait(perch, build):
+    with perch.start("record", "-N", "--wall", "--switch-output", build(SERVANT, "-pthread"),
+                     stdin=subprocess.PIPE) as recorder:
+        pid = int(recorder.stdout.readline())
+        wait_for(lambda: sleeps(pid))
+        recorder.send_signal(signal.SIGUSR2)
+        wait_for(lambda: list(Path().glob("perf.data.2*")))
+        recorder.terminate()
+        recorder.wait()
+    paths = list(Path().glob("perf.data.2*"))
+    assert len(paths) == 2
+    assert all(under(folded(perch, path), r"main;.*fgets;.*\[wait:sleep\]$") for path in paths)
+
+
+def test_a_pipe_and_a_copy_keep_the_states(perch, perf):
+    piped = perch("record", "-N", "--wall", "-o", "-", "sleep", "0.1", text=False).stdout
+    Path("piped").write_bytes(piped)
+    perf("inject", "-i", "piped", "-o", "copied")
+    for path in "piped", "copied":
+        assert under(folded(perch, path, "--state", "sleep"), r"nanosleep.*\[wait:sleep\]$") > 50 * MS
+
+
+def wall_recording(*samples):
+    """In the format that docs/waiting.md promises."""
+    data = Recording(Event("wall-clock", config1=0x6C6C6177,
+                           fields=USUAL | Field.CALLCHAIN | Field.RAW))
+    data.comm(7, "demo")
+    data.mmap2(7, 0x1000, 0x1000, "/no/demo")
+    for at, (state, period, ip) in enumerate(samples):
+        data.sample(pid=7, time=at + 1, ip=ip, period=period, raw=bytes([state, 0, 0, 0]),
+                    chain=[CONTEXT_USER, ip] if ip else [])
+    Path("perf.data").write_bytes(data.file())
+
+
+def test_states_in_stacks_filters_and_rows(perch):
+    wall_recording((0, 1, 0x1010), (1, 2, 0x1010), (2, 4, 0x1010), (3, 8, 0x1010), (0, 16, 0),
+                   (1, 32, 0), (200, 37, 0))
+    assert folded(perch) == {
+        "demo;[demo]": 1, "demo;[demo];[wait:sleep]": 2, "demo;[demo];[wait:disk]": 4,
+        "demo;[demo];[wait:runnable]": 8, "demo;[running]": 16, "demo;[wait:sleep]": 69}
+    for states, weight in [("running", 17), ("waiting", 83), ("disk,runnable", 12),
+                           ("running,waiting", 100)]:
+        assert under(folded(perch, "perf.data", "--state", states), "") == weight
+    [table] = perch.report("perf.data", "--sort", "state", "--no-children", "-g", "none")
+    assert [(row["State"], row["Overhead"]) for row in table.rows] == [
+        ("sleep", 71), ("running", 17), ("runnable", 8), ("disk", 4)]
+    [table] = perch.report("perf.data", "-g", "none")
+    assert (table.symbol("[wait:sleep]")["Children"], table.symbol("[wait:sleep]")["Self"]) == (71, 69)
+    assert [sample.symbols[0] for sample in perch.samples("perf.data", "--state", "disk")] == [
+        "[wait:disk]"]
+    assert "'asleep' is no state; use running," in perch.fails("script", "--state", "asleep")
+
+
+@pytest.mark.parametrize("flags", ["--state sleep", "--sort state"])
+def test_other_recordings_have_no_states(perch, flags):
+    data = Recording()
+    data.sample()
+    Path("perf.data").write_bytes(data.file())
+    assert "record with --wall" in perch.fails("report", *flags.split())
+
+
+@pytest.mark.parametrize("flags, message", [
+    ("--wall -a", "give it a command, -p or -t"),
+    ("--wall -C 0 -p 1", "leave -C out"),
+    ("--wall -e page-faults", "leave -e out"),
+    ("--wall --call-graph dwarf", "use -g"),
+    ("--wall -k perf", "leave -k perf out"),
+    ("--wall -d", "leave out the flags"),
+    ("--wall --off-cpu", "use one of them"),
+    ("--off-cpu-thresh 5", "a setting of --off-cpu"),
+    ("--off-cpu --off-cpu-thresh 1s", "no whole number of milliseconds"),
+])
+def test_refusals(perch, flags, message):
+    flags = flags.replace("-p 1", f"-p {os.getpid()}")
+    assert message in perch.fails("record", *flags.split(), "touch", "ran")
+    assert not list(Path().iterdir())
+
+
+@needs_root
+def test_off_cpu_says_what_works_without_root(perch):
+    assert re.search("--off-cpu: .*(needs root|no BPF).*--wall",
+                     perch.fails("record", "--off-cpu", "true", user=True))
+
+
+@needs_root
+def test_wall_without_the_tracepoint(perch):
+    result = perch("record", "-N", "--wall", "sleep", "0.2", env={"TRACEFS_PATH": "/no/such"})
+    assert re.search("TRACEFS_PATH.*short waits have no callers", result.stderr)
+    assert under(folded(perch), r"nanosleep[^;]*;\[wait:sleep\]$") > 100 * MS
+
+
+def off_cpu(tool, path, function):
+    return [sample for sample in tool.samples(path, "--ns")
+            if sample.event == "offcpu-time" and function in sample.symbols]
+
+
+@needs_bpf
+def test_perf_reads_off_cpu(perch, perf, recorded, truth):
+    path = recorded("--off-cpu", "-g", truth("-fomit-frame-pointer"), "wait")
+    [ours], [theirs] = (off_cpu(tool, path, "napping") for tool in (perch, perf))
+    assert (ours.time, ours.period) == (theirs.time, theirs.period)
+    assert {"main", "_start"} < set(theirs.symbols)
+    assert 599 * MS < ours.period
+    # It has the time at which it ended, and follows the work.
+    worked = max(nanoseconds(sample.time) for sample in perch.samples(path, "--ns")
+                 if "working" in sample.symbols)
+    assert worked < nanoseconds(ours.time) - ours.period
+    assert [table.event for table in perf.report(path, "-g", "none")][1:] == ["offcpu-time"]
+    assert "PERF_RECORD_SWITCH" not in perf("script", "-i", path, "--show-switch-events").stdout
+
+
+@needs_bpf
+def test_off_cpu_sums_short_waits(perch, recorded, waits):
+    """Of these, the sleeps are freezable and vfork() is killable: bits that a mask must drop."""
+    path = recorded("--off-cpu", "--off-cpu-thresh", "250", waits(), "scenes")
+    for name in "locking", "reading", "polling", "holding":
+        assert sum(sample.period >= 250 * MS for sample in off_cpu(perch, path, name)) == 1
+    assert under(folded(perch, path, "-e", "offcpu-time"), "^vforking;.*;vforking;.*vfork$") > 399 * MS
+    dozes = off_cpu(perch, path, "usleep")
+    [doze] = [sample for sample in dozes if "dozing" in sample.symbols]
+    assert doze.period > 25 * MS
+    each = recorded("--off-cpu", "--off-cpu-thresh", "0", waits(), "scenes")
+    assert len(off_cpu(perch, each, "dozing")) > 200
+
+
+@needs_bpf
+def test_off_cpu_leaves_preemption_out(perch, recorded, waits):
+    stacks = folded(perch, recorded("--off-cpu", waits(), "rivals"), "-e", "offcpu-time")
+    assert under(stacks, "main;.*join") > 290 * MS and not under(stacks, "spin")
+
+
+@needs_bpf
+def test_no_bpf_program_outlives_a_killed_recorder(perch, build):
+    def is_loaded(number):
+        call = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
+        # bpf(BPF_PROG_GET_FD_BY_ID)
+        fd = ctypes.CDLL(None).syscall(call, 13, (ctypes.c_uint * 3)(int(number)), 12)
+        return fd >= 0 and not os.close(fd)
+
+    with perch.start("record", "-N", "--off-cpu", build(SERVANT, "-pthread"),
+                     stdin=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        facts = run("sh", "-c", f"cat /proc/{recorder.pid}/fdinfo/*", status=None).stdout
+        [number] = re.findall(r"prog_id:\s*(\d+)", facts)
+        assert is_loaded(number)
+        recorder.kill()
+        recorder.wait()
+        wait_for(lambda: not is_loaded(number))
+        order(recorder, "1")
+
+
+def test_perfs_off_cpu_samples_come_after_all_else(perch, perf):
+    """perf sums every wait in the kernel, and writes the sums with times in the far future."""
+    event = Event("offcpu-time", config=10, fields=USUAL | Field.CALLCHAIN, period=1)
+    data = Recording(Event("cpu-clock"), event)
+    data.comm(7, "demo", time=1)
+    data.mmap2(7, 0x1000, 0x1000, "/no/demo", time=2)
+    data.sample(pid=7, time=3, ip=0x1010, period=1000)
+    data.task(Type.EXIT, 7, 1, time=4)
+    data.end_round()
+    for at, period in enumerate([500, 70]):
+        data.sample(event, pid=7, time=2**64 - 2**32 + at, ip=0x1020, period=period,
+                    chain=[CONTEXT_USER, 0x1020, 0x1030])
+    Path("perf.data").write_bytes(data.file())
+    assert folded(perch, "perf.data", "-e", "offcpu-time") == {"demo;[demo];[demo]": 570}
+    ours, theirs = ([(table.event, table.period) for table in tool.report("perf.data")]
+                    for tool in (perch, perf))
+    assert ours == theirs
