@@ -4,7 +4,7 @@
 BUILD ?= build
 export BUILD
 
-.PHONY: all demo test test-guest lint sanitize fuzz bench install clean
+.PHONY: all demo test test-guest lint sanitize fuzz bench check-headers install clean
 .NOTPARALLEL:
 
 all:
@@ -55,6 +55,12 @@ fuzz:
 bench: all
 	@scripts/packages demo bench
 	scripts/as-profiler /usr/bin/python3 -B -m bench --perch $(BUILD)/perch $(BENCH_FLAGS)
+
+# Lists the names that a Linux source tree has and perch's tables lack.
+check-headers:
+	@test -n "$(KERNEL)" || { echo "usage: make check-headers KERNEL=DIR" >&2; exit 2; }
+	@scripts/packages build
+	@scripts/names.py --check "$(KERNEL)"
 
 install: all
 	meson install -C $(BUILD)

@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import agreement, flame, growth, recording, speed, startup, waiting
+from . import agreement, flame, growth, recording, speed, startup, trace, waiting
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, agreement.SECTION, *recording.SECTIONS, growth.SECTION,
-            flame.SECTION, startup.SECTION, *waiting.SECTIONS]
+            flame.SECTION, startup.SECTION, trace.SECTION, *waiting.SECTIONS]
 
 
 def parse_options() -> argparse.Namespace:

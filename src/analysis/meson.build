@@ -1,5 +1,7 @@
 sources += files(
+  'call_summary.c',
   'call_tree.c',
+  'calls.c',
   'figures.c',
   'filter.c',
   'histogram.c',

@@ -1,5 +1,6 @@
 sources += files(
   'bpf.c',
+  'calls.c',
   'capture.c',
   'control.c',
   'counters.c',
@@ -22,6 +23,7 @@ sources += files(
 # The names of the programs in bpf/.
 bpf_programs = [
   'off_cpu',
+  'calls',
 ]
 
 # Static, because each shared library adds to the start of every command.

@@ -7,6 +7,7 @@
 #define EACH_COMMAND(X) \
 	X(record) \
 	X(stat) \
+	X(trace) \
 	X(list) \
 	X(report) \
 	X(flame) \

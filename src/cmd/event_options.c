@@ -3,15 +3,18 @@
 #include <unistd.h>
 
 #include "cmd/command.h"
+#include "cmd/filter_names.h"
 #include "view/dry_run.h"
 
-static struct error *event_note(void *settings, const char *value)
+#define RING_SIZE_LIMIT (2048 * MIB)
+
+struct error *event_note(void *settings, const char *value)
 {
 	vector_push(&((struct event_options *)settings)->requests, (struct event_request){ value });
 	return NULL;
 }
 
-static struct error *filter_note(void *settings, const char *value)
+struct error *filter_note(void *settings, const char *value)
 {
 	vector_push(&((struct event_options *)settings)->requests,
 		    (struct event_request){ value, true });
@@ -41,7 +44,7 @@ struct error *event_options_apply(const struct event_options *options, struct ev
 		TRY(request->is_filter ?
 			    event_list_filter(list, request->text ? request->text : not_perch) :
 			    event_list_parse(list, request->text));
-	return NULL;
+	return filters_translate(list);
 }
 
 struct error *event_options_dry_run(const struct event_list *list, const struct target *target)
@@ -69,5 +72,20 @@ struct error *option_delay(const char *value, uint64_t *delay)
 		return error_new("'%s' is neither milliseconds nor -1; for several spans of time, "
 				 "use --control",
 				 value);
+	return NULL;
+}
+
+struct error *option_ring_size(const char *value, size_t *size)
+{
+	uint64_t page = (uint64_t)getpagesize(), bytes;
+
+	if (text_number(text_of(value), 10, &bytes))
+		bytes = MIN_OF(bytes, RING_SIZE_LIMIT) * page;
+	else
+		TRY(option_size(value, &bytes));
+	if (!bytes || bytes > RING_SIZE_LIMIT)
+		return error_new("'%s' is not from 1 page to %zuM", value, RING_SIZE_LIMIT / MIB);
+	for (*size = page; *size < bytes;)
+		*size *= 2;
 	return NULL;
 }

@@ -15,6 +15,9 @@ struct event_options {
 };
 
 extern const struct option event_option_table[];
+/* Its parsers of -e and --filter, which take a struct event_options. */
+MUST_USE struct error *event_note(void *settings, const char *value);
+MUST_USE struct error *filter_note(void *settings, const char *value);
 
 /* Adds the events to the list, with their filters. */
 MUST_USE struct error *event_options_apply(const struct event_options *options,
@@ -27,3 +30,5 @@ void event_options_free(struct event_options *options);
 
 /* The value of -D, in nanoseconds. */
 MUST_USE struct error *option_delay(const char *value, uint64_t *delay);
+/* The value of -m, as a power of two of pages, in bytes. */
+MUST_USE struct error *option_ring_size(const char *value, size_t *size);

@@ -6,6 +6,7 @@ sources += files(
   'event_options.c',
   'evlist.c',
   'export.c',
+  'filter_names.c',
   'flame.c',
   'help.c',
   'hits.c',
@@ -25,5 +26,7 @@ sources += files(
   'script.c',
   'stat.c',
   'stat_session.c',
+  'trace.c',
+  'trace_live.c',
   'version.c',
 )

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "capture/calls.h"
 #include "capture/watch.h"
 #include "cmd/record_output.h"
 
@@ -286,6 +287,8 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 	TRY(watch_launch(&recorder->watch, invocation->operands,
 			 settings->spares_output || is_standard_output(output->draft.fd)));
 	TRY(recorder_open_capture(recorder, invocation->command_line));
+	if (settings->calls)
+		TRY(call_capture_attach(settings->calls, &recorder->capture));
 	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
 	capture_start(&recorder->capture);
 	waits_enable(&recorder->waits, !settings->delay);
@@ -340,6 +343,9 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
 	TRY(waits_prepare(&recorder->waits, &settings->waits, &settings->events, &recorder->target,
 			  &settings->capture));
+	if (settings->calls)
+		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
+					 &settings->capture, recorder->warnings));
 	if (settings->requests.is_dry_run) {
 		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
 		return event_options_dry_run(&settings->events, &recorder->target);

@@ -11,6 +11,7 @@ struct record_settings {
 	struct target_options target;
 	struct capture_options capture;
 	struct wait_options waits;
+	struct call_capture *calls; /* borrowed, for `trace record`; or NULL */
 	enum choice no_inherit, mapping_build_ids;
 	uint64_t delay; /* in nanoseconds */
 	const char *control;

@@ -4,7 +4,6 @@
 #include "cmd/commands.h"
 #include "cmd/record.h"
 
-#define RING_SIZE_LIMIT (2048 * MIB)
 #define COMPRESSION_LEVEL_LIMIT 22
 
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
@@ -87,19 +86,10 @@ static struct error *clock_parse(void *settings, const char *value)
 static struct error *ring_size_parse(void *settings, const char *value)
 {
 	size_t *size = &((struct record_settings *)settings)->capture.ring_size;
-	uint64_t page = (uint64_t)getpagesize(), bytes;
 
 	if (strchr(value, ','))
 		return error_new("perch records no AUX area; give one size");
-	if (text_number(text_of(value), 10, &bytes))
-		bytes = MIN_OF(bytes, RING_SIZE_LIMIT) * page;
-	else
-		TRY(option_size(value, &bytes));
-	if (!bytes || bytes > RING_SIZE_LIMIT)
-		return error_new("'%s' is not from 1 page to %zuM", value, RING_SIZE_LIMIT / MIB);
-	for (*size = page; *size < bytes;)
-		*size *= 2;
-	return NULL;
+	return option_ring_size(value, size);
 }
 
 static struct error *delay_parse(void *settings, const char *value)

@@ -1,5 +1,6 @@
 sources += files(
   'branch.c',
+  'constants.c',
   'damage.c',
   'data_source.c',
   'event_names.c',
@@ -12,6 +13,7 @@ sources += files(
   'reader.c',
   'record.c',
   'sample.c',
+  'signatures.c',
   'stream.c',
   'swap.c',
   'tracing.c',

@@ -1,5 +1,6 @@
 sources += files(
   'attr_text.c',
+  'call_arguments.c',
   'call_graph.c',
   'counts.c',
   'dry_run.c',
@@ -16,6 +17,8 @@ sources += files(
   'script_fields.c',
   'script_frame.c',
   'sort_keys.c',
+  'trace.c',
+  'trace_summary.c',
 )
 
 # flame's page is built in: the frame, with its style and scripts in place of their marks.

@@ -1,0 +1,7 @@
+/* Names for numbers in the filters of tracepoints: "msr==FS_BASE", "flags & CREAT|TRUNC". */
+#pragma once
+
+#include "pmu/event_list.h"
+
+/* Puts numbers in their place. Fails, with the nearest ones, on an unknown name or field. */
+MUST_USE struct error *filters_translate(struct event_list *list);

@@ -1,0 +1,98 @@
+#include "view/trace_summary.h"
+
+#include "view/call_arguments.h"
+
+#define NAME_WIDTH 24
+#define TIME_COLUMNS 7
+
+static const char columns[TIME_COLUMNS][6] = { "total", "min", "avg", "p50", "p90", "p99", "max" };
+
+static void times_add(const struct call_figures *figures, bool as_json, struct buffer *out)
+{
+	const uint64_t times[TIME_COLUMNS] = {
+		figures->total,
+		figures->least,
+		figures->total / figures->timed,
+		call_figures_percentile(figures, 50),
+		call_figures_percentile(figures, 90),
+		call_figures_percentile(figures, 99),
+		figures->most,
+	};
+
+	for (size_t i = 0; i < TIME_COLUMNS; i++) {
+		if (as_json)
+			buffer_format(out, ",\"%s_ns\":%lu", columns[i], times[i]);
+		else
+			buffer_format(out, " %9.3f", (double)times[i] / NS_PER_MS);
+	}
+}
+
+static void row_add(const struct call_figures *figures, const struct signatures *signatures,
+		    bool as_json, struct buffer *out)
+{
+	size_t start = out->length;
+
+	if (as_json) {
+		buffer_add_json(out, text_of(figures->name));
+	} else {
+		buffer_add_string(out, "   ");
+		buffer_add_printable(out, text_of(figures->name));
+		buffer_pad(out, start, -NAME_WIDTH);
+	}
+	buffer_format(out, as_json ? ",\"calls\":%lu,\"errors\":%lu" : " %9lu %7lu", figures->count,
+		      figures->errors);
+	if (figures->timed)
+		times_add(figures, as_json, out);
+	buffer_add_string(out, as_json ? ",\"errnos\":{" : "");
+	vector_each(entry, &figures->error_counts.entries) {
+		buffer_fill(out, ',', as_json && entry != figures->error_counts.entries.items);
+		buffer_add_string(out, as_json ? "\"" : "\n      ");
+		error_name_add(signatures, (int)entry->key, out);
+		buffer_format(out, as_json ? "\":%lu" : ": %lu", entry->number);
+	}
+	buffer_add_string(out, as_json ? "}}\n" : "\n");
+}
+
+static void table_add(const struct call_summary *summary, const struct thread_figures *thread,
+		      const struct signatures *signatures, bool as_json, struct buffer *out)
+{
+	struct text comm = text_of(thread->comm ? thread->comm : "?");
+	bool is_all = thread == &summary->all;
+	AUTO_BUFFER struct buffer start = { 0 };
+
+	if (as_json && is_all) {
+		buffer_add_string(&start, "{\"summary\":\"all\",\"call\":");
+	} else if (as_json) {
+		buffer_format(&start, "{\"summary\":\"thread\",\"pid\":%d,\"tid\":%d,\"comm\":",
+			      (int)thread->pid, (int)thread->tid);
+		buffer_add_json(&start, comm);
+		buffer_add_string(&start, ",\"call\":");
+	} else {
+		buffer_add_string(out, "\n ");
+		buffer_add_printable(out, is_all ? text_of("all threads") : comm);
+		buffer_format(out, " (%ld), %lu events, %.1f%%\n\n%-*s %9s %7s",
+			      is_all ? (long)summary->threads.entries.count : (int)thread->tid,
+			      thread->count,
+			      100.0 * (double)thread->count / (double)summary->all.count,
+			      NAME_WIDTH, "   syscall", "calls", "errors");
+		for (size_t i = 0; i < TIME_COLUMNS; i++)
+			buffer_format(out, " %9s", columns[i]);
+		buffer_add_char(out, '\n');
+	}
+	vector_each(entry, &thread->calls.entries) {
+		buffer_add_text(out, buffer_text(&start));
+		row_add(entry->pointer, signatures, as_json, out);
+	}
+}
+
+void trace_summary_format(const struct call_summary *summary, const struct signatures *signatures,
+			  bool as_json, struct buffer *out)
+{
+	if (!as_json)
+		buffer_format(out, "\n Summary of events, with times in milliseconds:%s\n",
+			      summary->all.count ? "" : " none");
+	vector_each(entry, &summary->threads.entries)
+		table_add(summary, entry->pointer, signatures, as_json, out);
+	if (as_json || summary->threads.entries.count > 1)
+		table_add(summary, &summary->all, signatures, as_json, out);
+}
