@@ -60,6 +60,19 @@ static struct placement section_place(const struct image_section *section,
 	return place;
 }
 
+void image_place_code(const struct image *binary, struct segments *code)
+{
+	uint64_t module_size = 0;
+
+	for (struct image_section section = { 0 }; image_next_section(binary, &section);) {
+		struct placement place = section_place(&section, binary, &module_size);
+
+		if (place.is_code && place.size && section.header.sh_type != SHT_NOBITS)
+			vector_push(code, (struct segment){ section.header.sh_offset, place.offset,
+							    place.size });
+	}
+}
+
 static bool is_wanted(const GElf_Sym *entry, const char *name, const struct placement *place)
 {
 	unsigned type = GELF_ST_TYPE(entry->st_info);

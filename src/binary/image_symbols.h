@@ -20,6 +20,8 @@ const char *image_table_entry(const struct image_table *table, size_t index, GEl
 /* Adds a table of `image`, which is `binary` or a debug file of it, at `binary`'s offsets. */
 void image_add_symbols(const struct image *image, const struct image_table *table,
 		       const struct image *binary, struct symbols *symbols);
+/* Adds the sections that hold code: each one's place in the file, as `address`, and its offset. */
+void image_place_code(const struct image *binary, struct segments *code);
 /* Adds the PLT entries. */
 void image_add_stubs(const struct image *binary, const struct image_table *dynamic,
 		     struct symbols *symbols);

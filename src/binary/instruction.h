@@ -12,27 +12,43 @@ enum instruction_set {
 	INSTRUCTIONS_AARCH64,
 };
 
+enum instruction_set instruction_set_of(unsigned elf_machine);
+
 /* Borrowed bytes of code. Make one yourself for bytes that are not a module's. */
 struct code {
 	const uint8_t *bytes;
 	size_t size;
 	enum instruction_set set;
+	uint64_t address; /* where the linker or the JIT put them */
 };
 
 static inline struct code code_after(struct code code, size_t count)
 {
 	count = MIN_OF(count, code.size);
-	return (struct code){ count ? code.bytes + count : code.bytes, code.size - count, code.set };
+	return (struct code){ count ? code.bytes + count : code.bytes, code.size - count, code.set,
+			      code.address + count };
 }
 
 /*
  * The bytes from `offset` to the end of their segment, where they are mapped; the size is 0 if they
- * are not at hand. They last as long as the set. Thread-safe, and takes no lock after the module's
- * first use. Serves binaries, the vDSO, vmlinux, kernel modules and jitdumps.
+ * are not at hand. They last as long as the set. Serves binaries, the vDSO, vmlinux, kernel modules
+ * and jitdumps. Thread-safe, and but for a jitdump takes no lock after the module's first use.
  */
 struct code module_code(struct module *module, uint64_t offset);
 /* Why module_code() gave nothing, with the remedy. */
 MUST_USE struct error *module_code_error(struct module *module);
+/*
+ * Without a build-id, a recording's own names keep its binary from being asked for more. This
+ * lifts that, if the binary has `symbol` in the same place. Call it after module_code().
+ */
+MUST_USE struct error *module_confirm(struct module *module, const struct symbol *symbol);
+/* When the binary was last changed. Zero if there is none. */
+struct timespec module_time(struct module *module);
+
+/* The symbol that holds an address in the code, or NULL. Also gives the address as an offset. */
+const struct symbol *module_symbol_at(struct module *module, uint64_t address, uint64_t *offset);
+/* For a slot of the GOT: the name, not demangled, of what it points to. Otherwise NULL. */
+const char *module_slot_name(struct module *module, uint64_t address);
 
 /* Where control goes after an instruction. */
 enum flow {

@@ -35,12 +35,15 @@ struct jit_lines {
 struct jit_function {
 	struct symbol symbol;
 	const struct jit_lines *lines; /* or NULL */
+	uint64_t address; /* at which it was loaded */
+	const uint8_t *bytes; /* NULL until they are asked for */
 };
 
 struct jitdump {
 	uint64_t position; /* in the file, of the first byte of `pending` */
 	struct buffer pending;
 	bool is_damaged;
+	uint32_t machine;
 	uint64_t created_at;
 	struct jit_loads loads;
 	VECTOR(struct jit_function *) functions; /* in the order of the file */
@@ -85,6 +88,7 @@ static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 	function->symbol.size = size;
 	function->symbol.raw_name = arena_string(&dump->arena, name);
 	function->symbol.priority = (uint32_t)dump->functions.count;
+	function->address = address;
 	function->lines = map_get(&dump->lines_by_address, address);
 	if (function->lines)
 		map_remove(&dump->lines_by_address, address);
@@ -153,14 +157,16 @@ static bool records_decode(struct jitdump *dump, struct cursor *in)
 		struct cursor body = cursor_of(in->at + 8, size - 8);
 		uint64_t time = cursor_u64(&body);
 
-		if (is_first)
+		if (is_first) {
+			dump->machine = load_u32(in->at + 12);
 			dump->created_at = load_u64(in->at + 24);
-		else if (type == JIT_CODE_LOAD)
+		} else if (type == JIT_CODE_LOAD) {
 			load_decode(dump, &body, time);
-		else if (type == JIT_CODE_MOVE)
+		} else if (type == JIT_CODE_MOVE) {
 			move_decode(dump, &body, time);
-		else if (type == JIT_CODE_DEBUG_INFO)
+		} else if (type == JIT_CODE_DEBUG_INFO) {
 			lines_decode(dump, body);
+		}
 		if (body.overrun)
 			return false;
 		cursor_bytes(in, size);
@@ -223,7 +229,7 @@ static int function_locate(const void *offset, const void *element)
 	return wanted < symbol->start ? -1 : wanted - symbol->start >= symbol->size;
 }
 
-static const struct jit_function *function_find(const struct jitdump *dump, uint64_t offset)
+static struct jit_function *function_find(const struct jitdump *dump, uint64_t offset)
 {
 	struct jit_function *const *found =
 		dump->functions.count ?
@@ -252,4 +258,22 @@ struct source_chain jitdump_source(const struct jitdump *dump, uint64_t offset)
 	for (size_t count = function->lines->count; count > 1; count -= count / 2)
 		line += line[count / 2].start <= offset - function->symbol.start ? count / 2 : 0;
 	return (struct source_chain){ &line->position, 1 };
+}
+
+struct code jitdump_code(struct jitdump *dump, uint64_t offset, int fd)
+{
+	struct jit_function *function = function_find(dump, offset);
+
+	if (function && !function->bytes && fd >= 0) {
+		size_t size = function->symbol.size;
+		uint8_t *bytes = arena_allocate(&dump->arena, size);
+
+		if (pread(fd, bytes, size, (off_t)function->symbol.start) == (ssize_t)size)
+			function->bytes = bytes;
+	}
+	if (!function || !function->bytes)
+		return (struct code){ 0 };
+	return code_after((struct code){ function->bytes, function->symbol.size,
+					 instruction_set_of(dump->machine), function->address },
+			  offset - function->symbol.start);
 }

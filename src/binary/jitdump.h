@@ -1,7 +1,7 @@
 /* The code that a JIT compiler describes in a jitdump file. For one thread at a time. */
 #pragma once
 
-#include "binary/module.h"
+#include "binary/instruction.h"
 
 struct jit_loads {
 	struct jit_load *items;
@@ -22,3 +22,5 @@ const struct jit_loads *jitdump_loads(const struct jitdump *dump);
 /* `offset` is in the file. What these return lasts as long as `dump`. */
 const struct symbol *jitdump_symbol(const struct jitdump *dump, uint64_t offset);
 struct source_chain jitdump_source(const struct jitdump *dump, uint64_t offset);
+/* To the end of the function. Its bytes are read from `fd` once; until then -1 gives none. */
+struct code jitdump_code(struct jitdump *dump, uint64_t offset, int fd);

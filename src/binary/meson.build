@@ -5,11 +5,14 @@ sources += files(
   'cfi_infer_aarch64.c',
   'cfi_infer_x86.c',
   'cfi_step.c',
+  'code.c',
   'debuginfod.c',
   'demangle.c',
+  'disassembler.c',
   'identify.c',
   'image.c',
   'image_symbols.c',
+  'instruction.c',
   'jit.c',
   'jitdump.c',
   'kernel.c',
@@ -36,3 +39,8 @@ libraries += [
   compiler.find_library('iberty'),
   compiler.find_library('Zydis'),
 ]
+
+# Loaded on demand, so only its header is needed here.
+has_capstone = compiler.has_header('capstone/capstone.h', required: get_option('capstone'))
+config.set10('HAVE_CAPSTONE', has_capstone)
+versions += 'capstone=' + (has_capstone ? 'on-demand' : '')

@@ -52,8 +52,7 @@ void module_lack(struct module_state *state, struct error *error)
 	message_keep(&state->lack, error);
 }
 
-/* The binary, or NULL if there is none that can still be read. */
-static struct image *module_binary(struct module_state *state)
+struct image *module_binary(struct module_state *state)
 {
 	module_need(state, PART_BINARY);
 	if (state->set->options.live && state->fault)
@@ -180,6 +179,7 @@ static part_loader *const loaders[PART_COUNT] = {
 	[PART_SYMBOLS] = part_load_symbols, [PART_LATE_SYMBOLS] = kernel_load_late_symbols,
 	[PART_FRAMES] = part_load_frames,   [PART_DEBUG_FRAMES] = part_load_debug_frames,
 	[PART_SOURCE] = part_load_source,   [PART_OVERLAPS] = perf_map_load_overlaps,
+	[PART_CODE] = module_load_code,     [PART_SLOTS] = module_load_slots,
 };
 
 void module_need(struct module_state *state, enum module_part part)
@@ -203,6 +203,8 @@ void module_clear(struct module_state *state)
 	symbols_free(&state->symbols);
 	symbols_free(&state->late_symbols);
 	buffer_free(&state->text);
+	vector_free(&state->code);
+	map_free(&state->slots);
 	image_free(state->binary);
 	image_free(state->debug);
 	image_free(state->mini_debug);
@@ -216,7 +218,7 @@ void module_clear(struct module_state *state)
  */
 static bool module_may_read_files(const struct module_state *state)
 {
-	return !state->embedded || state->expected.size;
+	return !state->embedded || state->expected.size || state->is_confirmed;
 }
 
 void module_preload(struct module *module)

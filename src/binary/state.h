@@ -45,6 +45,8 @@ enum module_part {
 	PART_FRAMES,
 	PART_DEBUG_FRAMES,
 	PART_SOURCE,
+	PART_CODE,
+	PART_SLOTS,
 	PART_COUNT
 };
 
@@ -83,6 +85,9 @@ struct module_state {
 	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
 	struct source *source;
+	struct segments code; /* their addresses are places in the binary's file */
+	struct map slots; /* see module_slot_name() */
+	atomic_bool is_confirmed; /* see module_confirm() */
 	struct jitdump *jitdump;
 	struct perf_map perf_map;
 	pthread_mutex_t lock; /* for using `source`, `jitdump` and `perf_map.growth` */
@@ -139,6 +144,12 @@ void module_fault(struct module_state *state, struct error *error);
 /* Something is merely absent. Only module_problem() tells. */
 void module_lack(struct module_state *state, struct error *error);
 void module_clear(struct module_state *state);
+/* The binary, or NULL if there is none that can still be read. */
+struct image *module_binary(struct module_state *state);
+
+/* code.c */
+void module_load_code(struct module_state *state);
+void module_load_slots(struct module_state *state);
 
 /* locate.c: each sets `binary` or `debug`, or says why it cannot. */
 void locate_file(struct module_state *state);

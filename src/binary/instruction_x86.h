@@ -1,0 +1,10 @@
+/* What decoding and formatting share. Private to instruction.c and disassembler.c. */
+#pragma once
+
+#include <Zydis/Zydis.h>
+
+#include "binary/instruction.h"
+
+/* `operands` is NULL, or has room for ZYDIS_MAX_OPERAND_COUNT. */
+bool x86_decode(struct code code, ZydisDecodedInstruction *head, ZydisDecodedOperand *operands);
+enum flow x86_flow(const ZydisDecodedInstruction *head);
