@@ -1,10 +1,11 @@
 """How fast perch analyses perf's recordings, and in how much memory."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 
 from . import workloads
-from .measure import Bench, Command, Section, check_totals, measure, verdict
+from .measure import Bench, Command, Section, check_totals, measure, output, verdict
 
 FOUR = ["compiler", "interpreter", "processes", "jit"]
 REPORT = "report --stdio --no-inline"
@@ -66,6 +67,25 @@ def start_row(bench: Bench) -> list[str]:
     return [*cells, theirs.time, f"**{ratio:.1f}x**", f"10x: {verdict(ratio >= 10)}"]
 
 
+def annotate_row(bench: Bench) -> list[str]:
+    function = "_PyEval_EvalFrameDefault"
+    words: Command = ["annotate", "--stdio", "-i", workloads.recording(bench, "python"), function]
+    shares = annotated_shares([bench.perch, *words])
+    ours = measure([bench.perch, *words], bench.runs)
+    cells = [f"`annotate {function}`, against perf", ours.time]
+    if "perf" not in bench.peers:
+        return [*cells, "skipped"]
+    expected = annotated_shares([bench.perf, *words])
+    cells[0] += f"; shares {bench.same(len(shares & expected), len(shares | expected) or 1)}"
+    theirs = measure([bench.perf, *words])
+    ratio = theirs.seconds / ours.seconds
+    return [*cells, theirs.time, f"**{ratio:.1f}x**", f"5x: {verdict(ratio >= 5)}"]
+
+
+def annotated_shares(command: Command) -> set[tuple[str, str]]:
+    return set(re.findall(r"^ +(\d+\.\d\d) : +([0-9a-f]+):", output(command), re.M))
+
+
 def workers_row(words: str, bench: Bench) -> list[str]:
     path = workloads.recording(bench, "compiler")
     measure(["cat", path])
@@ -84,6 +104,11 @@ SECTIONS = [
          "target met"],
         {f"{race.name}/{name}": partial(race_row, race, name)
          for race in RACES for name in race.inputs},
+    ),
+    Section(
+        "speed", "Annotation",
+        ["measure", "time", "against", "faster by", "target met"],
+        {"annotate": annotate_row},
     ),
     Section(
         "speed", "Start-up and workers",

@@ -12,6 +12,7 @@ DWARF = ["-F", "4000", "--call-graph", "dwarf"]
 RECORDINGS = {
     "compiler": ("compiler", 1, DWARF),  # one large stripped program: deep DWARF stacks
     "interpreter": ("interpreter", 1, DWARF),  # inlined frames from a separate debug file
+    "python": ("interpreter", 1, ["-F", "4000"]),  # the same without call graphs
     "processes": ("processes", 1, DWARF),  # fork, exec and mmap records dominate
     "jit": ("jit", 4, ["-F", "20000", "-g"]),  # many frame-pointer stacks through JIT code
     "flat": ("jit", 4, ["-F", "20000"]),  # 400,000 samples without call graphs

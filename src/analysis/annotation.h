@@ -5,10 +5,13 @@
  */
 #pragma once
 
+#include "analysis/blocks.h"
+#include "analysis/listings.h"
 #include "analysis/profile.h"
 #include "binary/instruction.h"
 
 #define LINE_NONE UINT32_MAX
+#define LANE_LIMIT 6
 
 /* Start with the options set, and the rest zeroed. It keeps the source files that it has read. */
 struct annotator {
@@ -19,7 +22,7 @@ struct annotator {
 	struct warnings *warnings; /* may be NULL: annotations hold the same as notes */
 
 	struct disassembler *disassembler;
-	struct listings *listings;
+	struct listings listings;
 };
 
 void annotator_free(struct annotator *annotator);
@@ -45,6 +48,24 @@ struct annotation_line {
 	uint32_t target; /* the line that it jumps to, or LINE_NONE */
 	const struct symbol *callee; /* another function of the module that it enters, or NULL */
 	bool is_target;
+
+	/* Jumps are drawn in lanes. A bit for each lane whose arrow leaves the line up, or down. */
+	uint8_t lanes_up, lanes_down;
+};
+
+/* What branch stacks say about an instruction. */
+struct timing {
+	uint64_t runs, cycles; /* of the blocks that end with it */
+	uint64_t held_instructions, held_cycles; /* of all the runs that hold it */
+};
+
+/* An event that branches log, and for each line, the blocks that end with it. */
+struct logged_event {
+	const struct event *event;
+	struct logged_count {
+		uint64_t runs, count;
+		bool is_saturated;
+	} * counts;
 };
 
 /* Zeroed, it is empty. */
@@ -55,12 +76,15 @@ struct annotation {
 
 	/* Events are numbered as in the header. */
 	size_t event_count;
-	struct weight *weights; /* see annotation_weight() */
+	struct weight **weights; /* see annotation_weight() */
 	struct weight *totals; /* for each event: of the function */
 	struct weight *wholes; /* for each event: of the profile */
+	struct timing *timings; /* for each line; NULL without branch stacks that have cycles */
+	VECTOR(struct logged_event) logged;
 
 	VECTOR(uint32_t) instructions; /* their lines */
-	struct arena arena;
+	unsigned lane_count;
+	struct strings texts;
 };
 
 /* Makes the lines, without weights. Fails if the function's code cannot be had or read. */
@@ -71,6 +95,12 @@ void annotation_free(struct annotation *annotation);
 
 /* Sets the weights from a profile that was made with `detail.addresses`. */
 void annotation_count(struct annotation *annotation, const struct profile *profile);
+/* The same from some of its tallies, which hold all of the function's. */
+void annotation_count_some(struct annotation *annotation, const struct profile *profile,
+			   const struct tally *tallies, size_t count);
+/* After that: adds cycles and branch counters. */
+void annotation_count_blocks(struct annotation *annotation, const struct blocks *blocks,
+			     const struct header *header, struct warnings *warnings);
 /* For samples from elsewhere: clear the weights, and add each. The caller fills `wholes`. */
 void annotation_clear(struct annotation *annotation);
 void annotation_add(struct annotation *annotation, size_t event, uint64_t offset,
@@ -83,5 +113,5 @@ uint32_t annotation_find(const struct annotation *annotation, uint64_t offset);
 static inline struct weight annotation_weight(const struct annotation *annotation, size_t line,
 					      size_t event)
 {
-	return annotation->weights[line * annotation->event_count + event];
+	return annotation->weights[event] ? annotation->weights[event][line] : (struct weight){ 0 };
 }

@@ -11,6 +11,7 @@
 	X(list) \
 	X(report) \
 	X(flame) \
+	X(annotate) \
 	X(script) \
 	X(export) \
 	X(archive) \

@@ -1,4 +1,5 @@
 sources += files(
+  'annotate.c',
   'archive.c',
   'buildid_cache.c',
   'buildid_list.c',

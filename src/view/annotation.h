@@ -12,6 +12,7 @@ struct annotation_style {
 	} figure;
 	bool is_global; /* shares are of the whole profile */
 	bool by_samples; /* shares are of the number of samples */
+	bool shows_zeros; /* instead of blanks */
 	bool shows_bytes, is_unicode, is_coloured /* by escape codes */, full_paths;
 	/* The events that have a column. With a count of 0, all do. */
 	const uint32_t *events;
@@ -35,6 +36,10 @@ void annotation_format_figures(const struct annotation *annotation,
 void annotation_format_code(const struct annotation *annotation,
 			    const struct annotation_style *style, size_t line, struct buffer *out);
 
+/* A line that starts with "#" for each event: its column, and the function's part of it. */
+void annotation_format_legend(const struct annotation *annotation,
+			      const struct annotation_style *style, const struct header *header,
+			      struct buffer *out);
 /* All of it: a title with the function's `name`, the hottest lines, and each row. */
 void annotation_format(const struct annotation *annotation, const struct annotation_style *style,
 		       const struct header *header, const char *name, struct buffer *out);

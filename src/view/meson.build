@@ -1,4 +1,5 @@
 sources += files(
+  'annotation.c',
   'attr_text.c',
   'call_arguments.c',
   'call_graph.c',

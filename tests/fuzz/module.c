@@ -1,8 +1,22 @@
 /* Each kind of file that names code: ELF files, kallsyms, perf maps and jitdumps. */
+#include "analysis/annotation.h"
 #include "binary/names.h"
 #include "fuzz.h"
 
 #define OFFSET_COUNT 64
+
+static void function_probe(struct module *module, uint64_t offset)
+{
+	/* Source files are left alone: the input could name any file of this machine. */
+	struct annotator annotator = { .hides_source = true };
+	struct annotation annotation = { 0 };
+	const struct symbol *symbol = module_symbol(module, offset);
+
+	if (symbol && symbol->size <= 4 * KIB)
+		error_free(annotation_make(&annotation, &annotator, module, symbol, 1));
+	annotation_free(&annotation);
+	annotator_free(&annotator);
+}
 
 static void module_probe(struct modules *modules, enum module_kind kind, const char *path,
 			 uint64_t first, uint64_t step)
@@ -20,6 +34,7 @@ static void module_probe(struct modules *modules, enum module_kind kind, const c
 			       !module_symbol_name(module, symbol)))
 			abort();
 	}
+	function_probe(module, offsets[4]);
 	names_encode(&(struct module_hits){ module, offsets, OFFSET_COUNT, true }, 1, 1, &section);
 }
 
