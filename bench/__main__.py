@@ -14,10 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import agreement, flame, growth, recording, speed, startup, trace, waiting
+from . import agreement, branches, flame, growth, recording, speed, startup, trace, waiting
 from .measure import ROOT, Bench, output
 
-SECTIONS = [*speed.SECTIONS, agreement.SECTION, *recording.SECTIONS, growth.SECTION,
+SECTIONS = [*speed.SECTIONS, branches.SECTION,
+            agreement.SECTION, *recording.SECTIONS, growth.SECTION,
             flame.SECTION, startup.SECTION, trace.SECTION, *waiting.SECTIONS]
 
 

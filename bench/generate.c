@@ -1,5 +1,5 @@
 /*
- * Writes a made-up recording of a chosen shape, for growth.py. It shares no code with perch.
+ * Writes a made-up recording of a chosen shape, for the benchmarks. It shares no code with perch.
  * Usage: generate OUTPUT BINARY [SETTING=NUMBER...]
  */
 #include <err.h>
@@ -21,6 +21,10 @@
 /* A stack is a leaf, a frame for each hexadecimal digit of its number, and frames common to all. */
 #define DIGITS 6
 #define COMMON_FRAMES 17
+/* With branches, each function leads on to one of a few others, and takes one of a few times. */
+#define BRANCH_LIMIT 32
+#define SUCCESSORS 4
+#define TIMINGS 8
 #define RECORD_ATTR 64
 #define RECORD_FINISHED_ROUND 68
 
@@ -28,7 +32,7 @@
 #define HEADER(type, misc, size) PAIR(type, (uint64_t)(misc) | (uint64_t)(size) << 16)
 
 struct generator {
-	uint64_t samples, stacks, functions, processes, mappings, cpus, rounds, pipe;
+	uint64_t samples, stacks, functions, processes, mappings, cpus, rounds, pipe, branches;
 	const char *binary;
 	FILE *out;
 	struct stream {
@@ -36,7 +40,7 @@ struct generator {
 		char *bytes;
 		size_t size;
 	} * streams;
-	uint64_t time, cpu, pid;
+	uint64_t time, cpu, pid, random, function;
 };
 
 static void put(FILE *file, const void *bytes, size_t size)
@@ -131,6 +135,32 @@ static void put_sample(struct generator *state, uint64_t stack, uint64_t leaf)
 	put(state->streams[state->cpu].file, words, sizeof(words));
 }
 
+/* Takes a random walk from function to function. The newest branch comes first. */
+static void put_branch_sample(struct generator *state)
+{
+	uint64_t words[7 + 3 * BRANCH_LIMIT], size = 8 * (7 + 3 * state->branches);
+
+	for (uint64_t *branch = words + size / 8 - 3; branch > words + 6; branch -= 3) {
+		uint64_t choice = (state->random = state->random * 6364136223846793005U + 1) >> 40;
+
+		branch[0] = function_address(state, state->function) + 1;
+		state->function =
+			(state->function * 31 + choice % SUCCESSORS * 257) % state->functions;
+		branch[1] = function_address(state, state->function);
+		branch[2] = (1 + choice / SUCCESSORS % TIMINGS) << 4 | (choice % 29 ? 2 : 1);
+	}
+	uint64_t fixed[] = { HEADER(PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, size),
+			     words[8],
+			     PAIR(state->pid, state->pid),
+			     state->time += PERIOD,
+			     state->cpu,
+			     PERIOD,
+			     state->branches };
+
+	memcpy(words, fixed, sizeof(fixed));
+	put(state->streams[state->cpu].file, words, size);
+}
+
 /* Empties each CPU's buffer in turn, as a recorder does. */
 static void put_round(struct generator *state)
 {
@@ -156,7 +186,10 @@ static void put_records(struct generator *state)
 			put_next_process(state);
 		while (mappings * state->samples < (i + 1) * state->mappings)
 			jit_code = put_jit_mapping(state, mappings++);
-		put_sample(state, stack, jit_code ?: function_address(state, stack * 7919));
+		if (state->branches)
+			put_branch_sample(state);
+		else
+			put_sample(state, stack, jit_code ?: function_address(state, stack * 7919));
 		/* Without rounds, each stream comes whole, as from perf record --threads. */
 		if (state->rounds && (i + 1) % ROUND_SAMPLES == 0)
 			put_round(state);
@@ -172,7 +205,9 @@ static void put_header(const struct generator *state, uint64_t file_size)
 		.config = PERF_COUNT_SW_CPU_CLOCK,
 		.sample_period = PERIOD,
 		.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-			       PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN,
+			       PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
+			       (state->branches ? PERF_SAMPLE_BRANCH_STACK : PERF_SAMPLE_CALLCHAIN),
+		.branch_sample_type = state->branches ? PERF_SAMPLE_BRANCH_ANY : 0,
 		.exclude_kernel = 1,
 		.sample_id_all = 1,
 	};
@@ -209,12 +244,15 @@ int main(int count, char **words)
 		.cpus = setting(words, "cpus", 2),
 		.rounds = setting(words, "rounds", 1),
 		.pipe = setting(words, "pipe", 0),
+		.branches = setting(words, "branches", 0),
 		.binary = words[2],
 		.out = fopen(words[1], "w"),
 		.time = 1000000000,
 		.pid = FIRST_PID,
 	};
 
+	if (state.branches > BRANCH_LIMIT)
+		errx(2, "at most %d branches", BRANCH_LIMIT);
 	state.streams = calloc(state.cpus, sizeof(*state.streams));
 	if (!state.out || !state.streams)
 		err(1, "%s", words[1]);

@@ -26,17 +26,21 @@ struct basic_block {
 	uint8_t saturated; /* a bit for each count that is too low, since a counter was full */
 };
 
+/* Adds the runs of `more`. */
+void basic_block_add(struct basic_block *block, const struct basic_block *more);
+
 /* Zeroed, it is empty. */
 struct blocks {
 	/* When finished: by event, module id, end and start. So a function's are neighbours. */
 	VECTOR(struct basic_block) all;
 	VECTOR(uint64_t) cycles; /* for each event, of all its branches, also in unnamed code */
 	struct index index;
+	struct map counters; /* a struct branch_counters for each event */
 };
 
-/* For a worker's own set. */
-void blocks_add_sample(struct blocks *blocks, const struct header *header, struct worker *worker,
-		       const struct item *item, const struct sample *sample);
+/* For a worker's own set. The blocks count for `event`. */
+void blocks_add_sample(struct blocks *blocks, const struct header *header, uint32_t event,
+		       struct worker *worker, const struct item *item, const struct sample *sample);
 void blocks_merge(struct blocks *into, const struct blocks *from);
 void blocks_finish(struct blocks *blocks);
 void blocks_free(struct blocks *blocks);

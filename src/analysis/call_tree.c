@@ -66,12 +66,41 @@ static void others_add(const struct builder *builder, uint32_t node)
 		      own ? weight_less(weight, tree->own.items[own].weight) : weight);
 }
 
+/* In a history, the place of a node that only holds a branch's flags. Otherwise NULL. */
+static const struct place *flags_at(const struct builder *builder, uint32_t node)
+{
+	const struct profile *profile = builder->histogram->profile;
+
+	if (!profile->options.history || !builder->nodes[node].parent)
+		return NULL;
+	const struct place *place = &profile->places.all.items[builder->nodes[node].label];
+
+	return place->mode == MODE_BRANCH ? place : NULL;
+}
+
+static void note_add(const struct builder *builder, const struct strand *strands, size_t count)
+{
+	struct branch_note note = { 0 };
+
+	for (const struct strand *strand = strands; strand < strands + count; strand++) {
+		uint32_t parent = builder->nodes[strand->node].parent;
+		const struct place *of_source = flags_at(builder, parent);
+		const struct place *flags =
+			of_source ?: flags_at(builder, builder->nodes[parent].parent);
+
+		if (flags)
+			branch_note_add(&note, flags->offset, !of_source, strand->weight.samples);
+	}
+	vector_push(&builder->tree->notes, note);
+}
+
 static void successors_find(const struct builder *builder, struct strand strand)
 {
 	const struct node *nodes = strand.is_own ? builder->tree->own.items : builder->nodes;
 	uint32_t parent = nodes[strand.node].parent;
 
 	if (!builder->histogram->callers_first) {
+		parent = flags_at(builder, parent) ? nodes[parent].parent : parent;
 		if (nodes[parent].parent)
 			successor_add(builder, parent, false, strand.weight);
 		return;
@@ -205,6 +234,8 @@ static void fork_take(const struct builder *builder, struct fork fork)
 					     fork.is_last, fork.weight });
 	vector_push(&tree->places, fork.place);
 	vector_last(&tree->branches)->length++;
+	if (builder->histogram->profile->options.history && !builder->histogram->callers_first)
+		note_add(builder, tree->strands.items + fork.start, fork.count);
 	for (size_t i = 0; i < fork.count; i++)
 		successors_find(builder, tree->strands.items[fork.start + i]);
 	tree->strands.count = fork.start;
@@ -220,6 +251,7 @@ void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 	vector_each(node, &tree->own_nodes)
 		tree->own_numbers.items[*node] = 0;
 	tree->branches.count = tree->places.count = tree->own.count = tree->own_nodes.count = 0;
+	tree->notes.count = 0;
 	vector_extend(&tree->own, 1);
 	vector_extend(&tree->own_numbers, histogram->callers_first ? profile->nodes.count : 0);
 	vector_extend(&tree->fork_of_place, profile->places.all.count);
@@ -234,6 +266,7 @@ void call_tree_free(struct call_tree *tree)
 {
 	vector_free(&tree->branches);
 	vector_free(&tree->places);
+	vector_free(&tree->notes);
 	vector_free(&tree->own);
 	vector_free(&tree->own_nodes);
 	vector_free(&tree->own_numbers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/histogram.h"
+#include "replay/history.h"
 
 struct call_tree_options {
 	/* A branch needs this share of `whole`, or with `is_relative`, of it and its siblings. */
@@ -26,6 +27,7 @@ struct branch {
 struct call_tree {
 	VECTOR(struct branch) branches; /* each before its children, and the heaviest child first */
 	VECTOR(uint32_t) places; /* the profile's */
+	VECTOR(struct branch_note) notes; /* for each of those, in a history of branches */
 
 	/* The stacks that fell in the row, as a tree of their own. */
 	VECTOR(struct node) own;

@@ -1,5 +1,7 @@
 #include "analysis/histogram.h"
 
+#include "analysis/pairs.h"
+
 /* A walk through the profile's tree, one origin at a time. */
 struct walk {
 	struct histogram *histogram;
@@ -191,6 +193,81 @@ static void rows_count(struct histogram *histogram)
 	vector_free(&walk.shadowed);
 }
 
+static uint64_t row_member(const struct histogram *histogram, const struct row *row)
+{
+	return histogram->profile->origins.items[row->origin].member;
+}
+
+static const struct row *member_next(const struct histogram *histogram, const struct row *row)
+{
+	return row->next_member ? &histogram->members.items[row->next_member - 1] : NULL;
+}
+
+const struct row *histogram_member(const struct histogram *histogram, const struct row *row,
+				   uint32_t member)
+{
+	static const struct row none;
+
+	while (member && (row = member_next(histogram, row)) && row_member(histogram, row) < member)
+		continue;
+	return !member || (row && row_member(histogram, row) == member) ? row : &none;
+}
+
+static int member_compare(const void *a, const void *b, void *histogram)
+{
+	return COMPARE(row_member(histogram, b), row_member(histogram, a));
+}
+
+/* Joins the rows that differ only by their member. The last members go first onto the lists. */
+static void members_join(struct histogram *histogram)
+{
+	const struct profile *profile = histogram->profile;
+	CLEANUP(strings_free) struct strings origins = { 0 };
+	CLEANUP(pairs_free) struct pairs keys = { 0 };
+	struct row *rows = histogram->rows.items;
+
+	vector_sort_with(&histogram->rows, member_compare, histogram);
+	for (size_t i = 0; i < histogram->rows.count; i++) {
+		struct row row = rows[i];
+		struct origin origin = profile->origins.items[row.origin];
+		size_t known = keys.all.count;
+
+		origin.member = origin.named_at = 0;
+		origin.comm = profile->options.origin_parts & ORIGIN_COMM ? origin.comm : NULL;
+		uint32_t key =
+			strings_add(&origins, (struct text){ (char *)&origin, sizeof(origin) });
+		struct row *head =
+			&rows[pairs_add(&keys, hash_pair(key, row.place), key, row.place)];
+
+		row.next_member = keys.all.count > known ? 0 : head->next_member;
+		if (row_member(histogram, &row)) {
+			vector_push(&histogram->members, row);
+			row = (struct row){ row.origin, row.place, .depth = row.depth,
+					    .next_member = (uint32_t)histogram->members.count };
+		}
+		*head = row;
+	}
+	histogram->rows.count = keys.all.count;
+}
+
+/* The heavier in the first member in which they differ comes first. */
+static int members_compare(const struct histogram *histogram, const struct row *a,
+			   const struct row *b)
+{
+	for (;;) {
+		a = member_next(histogram, a);
+		b = member_next(histogram, b);
+		if (!a || !b)
+			return COMPARE(!a, !b);
+		int order = COMPARE(row_member(histogram, a), row_member(histogram, b)) ?:
+				    COMPARE(b->total.period, a->total.period)           ?:
+				    COMPARE(b->own.period, a->own.period);
+
+		if (order)
+			return order;
+	}
+}
+
 /* What nearly always decides a row's rank, gathered so that sorting stays in the cache. */
 struct rank {
 	uint64_t total, own;
@@ -232,6 +309,7 @@ static int rank_compare(const void *first, const void *second, void *context)
 	return COMPARE(a->event, b->event)           ?:
 		       COMPARE(b->total, a->total)   ?:
 		       COMPARE(b->own, a->own)       ?:
+		       (histogram->members.count ? members_compare(histogram, &histogram->rows.items[a->row], &histogram->rows.items[b->row]) : 0) ?:
 		       COMPARE(a->depth, b->depth)   ?:
 		       COMPARE(a->module, b->module) ?:
 		       COMPARE(a->offset, b->offset) ?:
@@ -258,12 +336,19 @@ void histogram_build(struct histogram *histogram)
 {
 	places_reduce(histogram);
 	rows_count(histogram);
+	vector_each(origin, &histogram->profile->origins) {
+		if (origin->member) {
+			members_join(histogram);
+			break;
+		}
+	}
 	rows_sort(histogram);
 }
 
 void histogram_free(struct histogram *histogram)
 {
 	vector_free(&histogram->rows);
+	vector_free(&histogram->members);
 	places_free(&histogram->places);
 	free(histogram->place_numbers);
 	free(histogram->next_tally);

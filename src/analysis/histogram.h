@@ -19,6 +19,7 @@ struct row {
 	/* The heads of two lists. See `next_tally` and `next_node`. */
 	uint32_t first_tally, first_node;
 	uint32_t size; /* of both lists */
+	uint32_t next_member; /* in `members`, plus 1 */
 };
 
 /* Start with the first four fields set. */
@@ -30,6 +31,9 @@ struct histogram {
 			     */
 
 	VECTOR(struct row) rows; /* by event, and then the heaviest first */
+	/* In a group's table, a row has the first event's weights, and leads to the others' rows.
+	 */
+	VECTOR(struct row) members;
 	struct places places; /* with only the chosen parts */
 	uint32_t *place_numbers; /* for each of the profile's places, the histogram's */
 
@@ -41,6 +45,10 @@ struct histogram {
 	 */
 	struct weight *innermost;
 };
+
+/* The row itself for member 0, and a row without weight for one that has no samples there. */
+const struct row *histogram_member(const struct histogram *histogram, const struct row *row,
+				   uint32_t member);
 
 void histogram_build(struct histogram *histogram);
 void histogram_free(struct histogram *histogram);

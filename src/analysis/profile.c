@@ -2,6 +2,8 @@
 
 #include "analysis/pairs.h"
 #include "analysis/timeline.h"
+#include "replay/addresses.h"
+#include "replay/history.h"
 #include "replay/trace_text.h"
 
 /* How many nodes ahead a merge fetches. */
@@ -21,15 +23,24 @@ struct latest_name {
 	const char *comm;
 };
 
+/* Takes a branch that has been seen before straight to its tally. */
+struct known_branch {
+	uint32_t sample_origin, from, to, flags; /* the key */
+	uint32_t origin, tally;
+};
+
 /* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
 struct share {
 	struct sums sums;
 	struct timeline timeline;
 	struct strings origins; /* the bytes of each */
 	VECTOR(struct latest_name) names; /* of each origin */
-	struct strings traces;
+	struct strings traces, facts;
 	struct buffer trace;
 	VECTOR(struct event_weights) events;
+	VECTOR(struct known_branch) branches;
+	struct index branch_index;
+	struct blocks blocks;
 
 	/* The last sample's path from its origin on. The next one seldom differs by much. */
 	struct origin origin;
@@ -92,13 +103,15 @@ static int string_compare(const char *a, const char *b)
 
 int origin_compare(const struct origin *a, const struct origin *b)
 {
-	return COMPARE(a->event, b->event)              ?:
-		       string_compare(a->comm, b->comm) ?:
-		       COMPARE(a->pid, b->pid)          ?:
-		       COMPARE(a->tid, b->tid)          ?:
-		       COMPARE(a->cpu, b->cpu)          ?:
-		       COMPARE(a->state, b->state)      ?:
-							  string_compare(a->trace, b->trace);
+	return COMPARE(a->event, b->event)                ?:
+		       string_compare(a->comm, b->comm)   ?:
+		       COMPARE(a->pid, b->pid)            ?:
+		       COMPARE(a->tid, b->tid)            ?:
+		       COMPARE(a->cpu, b->cpu)            ?:
+		       COMPARE(a->state, b->state)        ?:
+		       string_compare(a->trace, b->trace) ?:
+		       facts_compare(a->facts, b->facts)  ?:
+							    COMPARE(a->member, b->member);
 }
 
 static uint32_t origin_number(struct strings *origins, const struct origin *origin)
@@ -114,18 +127,33 @@ static inline void latest_name_offer(struct latest_name *latest, struct latest_n
 		*latest = other;
 }
 
-static void origin_note(const struct profile *profile, struct worker *worker,
-			const struct item *item, const struct sample *sample)
+static inline void origin_enter(struct share *share, const struct origin *origin)
+{
+	if (share->origins.texts.count && !memcmp(origin, &share->origin, sizeof(*origin)))
+		return;
+	share->origin = *origin;
+	struct step *top = share->path;
+
+	top->label = origin_number(&share->origins, origin);
+	top->hash = path_hash(0, top->label);
+	top->node = pairs_add_child(&share->sums.nodes, top->hash, 0, top->label);
+	share->depth = 0;
+	vector_extend(&share->names, (size_t)top->label + 1);
+}
+
+static void origin_note(const struct profile *profile, struct event_slot slot,
+			struct worker *worker, const struct item *item, const struct sample *sample)
 {
 	unsigned parts = profile->options.origin_parts;
 	struct share *share = worker->state;
 	struct origin origin = {
-		item->counted->index,
+		slot.table,
 		parts & ORIGIN_PID ? sample->pid : 0,
 		parts & ORIGIN_TID ? sample->tid : 0,
 		parts & ORIGIN_CPU ? sample->cpu : 0,
 		parts & ORIGIN_COMM ? item->task.comm : NULL,
 		.state = parts & ORIGIN_STATE ? sample_state(sample) : 0,
+		.member = slot.counted - slot.table,
 	};
 
 	if (parts & ORIGIN_TRACE) {
@@ -133,16 +161,11 @@ static void origin_note(const struct profile *profile, struct worker *worker,
 		trace_text_add(profile->trace_text, worker, item, sample, &share->trace);
 		origin.trace = strings_intern(&share->traces, buffer_text(&share->trace));
 	}
-	if (share->origins.texts.count && !memcmp(&origin, &share->origin, sizeof(origin)))
-		return;
-	share->origin = origin;
-	struct step *top = share->path;
-
-	top->label = origin_number(&share->origins, &origin);
-	top->hash = path_hash(0, top->label);
-	top->node = pairs_add_child(&share->sums.nodes, top->hash, 0, top->label);
-	share->depth = 0;
-	vector_extend(&share->names, (size_t)top->label + 1);
+	if (profile->options.facts && profile->options.weighing != WEIGH_BRANCHES)
+		origin.facts =
+			facts_take(profile->options.facts,
+				   &(struct fact_source){ worker, item, sample }, &share->facts);
+	origin_enter(share, &origin);
 }
 
 /* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
@@ -169,13 +192,98 @@ static inline uint32_t path_follow(struct share *share, const struct stack_entry
 	return sums_add(sums, path[depth].hash, path[depth].node, own, weight);
 }
 
+static struct known_branch *branch_find(const struct profile *profile, const struct origin *origin,
+					uint32_t origin_label, const struct fact_source *source)
+{
+	struct share *share = source->worker->state;
+	struct known_branch key = { origin_label, source->from->id, source->to->id,
+				    (uint32_t)source->flags };
+	struct probe probe = probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
+						(uint64_t)key.flags << 32 | origin_label));
+
+	for (uint32_t entry; index_next(&share->branch_index, &probe, &entry);)
+		if (!memcmp(&share->branches.items[entry], &key,
+			    offsetof(struct known_branch, origin)))
+			return &share->branches.items[entry];
+	struct origin own = *origin;
+
+	own.facts = facts_take(profile->options.facts, source, &share->facts);
+	origin_enter(share, &own);
+	key.origin = share->path[0].label;
+	key.tally = path_follow(share, NULL, 0, key.to, (struct weight){ 0 });
+	index_add(&share->branch_index, &probe, share->branches.count);
+	vector_push(&share->branches, key);
+	return vector_last(&share->branches);
+}
+
+/* Returns the weight of the branches that count. Unless they pass, that is all it does. */
+static struct weight branches_take(const struct profile *profile, struct fact_source source,
+				   bool passes)
+{
+	struct share *share = source.worker->state;
+	struct latest_name name = { source.sample->time, source.item->task.comm };
+	uint64_t mask = facts_flag_mask(profile->options.facts), count = 0;
+	struct origin origin = share->origin;
+	uint32_t label = share->path[0].label;
+
+	for (size_t i = 0; i < branch_count(source.sample); i++) {
+		struct branch branch = branch_at(source.sample, i);
+
+		source.from = worker_branch_end(source.worker, source.item, branch.from);
+		source.to = worker_branch_end(source.worker, source.item, branch.to);
+		source.flags = branch.flags & mask;
+		if (profile->options.hides_unnamed &&
+		    !(frame_symbol(source.from) && frame_symbol(source.to)))
+			continue;
+		count++;
+		if (!passes)
+			continue;
+		const struct known_branch *known = branch_find(profile, &origin, label, &source);
+
+		weight_add(&share->sums.weights.items[known->tally], (struct weight){ 1, 1 });
+		if (!origin.comm)
+			latest_name_offer(&share->names.items[known->origin], name);
+	}
+	return (struct weight){ count, count };
+}
+
+static void stack_take(const struct profile_options *options, struct worker *worker,
+		       const struct item *item, const struct sample *sample, struct weight weight)
+{
+	struct share *share = worker->state;
+	struct stack *stack = &worker->stack;
+	size_t depth = 0;
+
+	latest_name_offer(&share->names.items[share->path[0].label],
+			  (struct latest_name){ sample->time, item->task.comm });
+	if (options->stacks)
+		depth = (options->history ? worker_history : worker_stack_uncounted)(worker, item,
+										     sample)
+				->count;
+	if (UNLIKELY(options->hides_unnamed) && !options->history) {
+		size_t all = depth;
+
+		for (size_t i = depth = 0; i < all; i++)
+			if (frame_symbol(stack->entries[i].frame))
+				stack->entries[depth++] = stack->entries[i];
+	}
+	uint32_t tally = path_follow(share, stack->entries, MIN_OF(depth, options->max_stack),
+				     worker_leaf(worker, item, sample)->id, weight);
+
+	if (options->timeline)
+		timeline_add(&share->timeline, tally, sample->time, weight);
+}
+
 static void sample_take(void *context, struct worker *worker, const struct item *item,
 			const struct sample *sample)
 {
 	const struct profile *profile = context;
 	const struct profile_options *options = &profile->options;
 	struct weight weight = { 1, sample->period };
-	if (!filter_covers(options->filter, sample))
+	struct event_slot slot = groups_slot(options->groups, item->counted->index);
+
+	if (!filter_covers(options->filter, sample) ||
+	    (options->hides_unnamed && !frame_symbol(worker_leaf(worker, item, sample))))
 		return;
 	struct share *share = worker->state;
 
@@ -184,25 +292,24 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		sums_start(&share->sums);
 	}
 
-	vector_extend(&share->events, (size_t)item->counted->index + 1);
-	struct event_weights *totals = &share->events.items[item->counted->index];
+	bool passes = filter_passes(options->filter, worker, item, sample);
 
-	weight_add(&totals->covered, weight);
-	if (!filter_passes(options->filter, worker, item, sample))
-		return;
-	weight_add(&totals->passed, weight);
-	origin_note(profile, worker, item, sample);
-	latest_name_offer(&share->names.items[share->path[0].label],
-			  (struct latest_name){ sample->time, item->task.comm });
-	const struct stack *stack =
-		options->stacks ? worker_stack_uncounted(worker, item, sample) : NULL;
-
-	uint32_t tally = path_follow(share, stack ? stack->entries : NULL,
-				     stack ? MIN_OF(stack->count, options->max_stack) : 0,
-				     worker_leaf(worker, item, sample)->id, weight);
-
-	if (options->timeline)
-		timeline_add(&share->timeline, tally, sample->time, weight);
+	if (passes)
+		origin_note(profile, slot, worker, item, sample);
+	if (options->weighing == WEIGH_LATENCIES)
+		weight.period = MAX_OF(sample->weight, 1);
+	if (options->weighing == WEIGH_BRANCHES)
+		weight = branches_take(profile, (struct fact_source){ worker, item, sample },
+				       passes);
+	else if (passes)
+		stack_take(options, worker, item, sample, weight);
+	if (options->blocks && passes)
+		blocks_add_sample(&share->blocks, profile->header, slot.counted, worker, item,
+				  sample);
+	vector_extend(&share->events, (size_t)slot.counted + 1);
+	weight_add(&share->events.items[slot.counted].covered, weight);
+	if (passes)
+		weight_add(&share->events.items[slot.counted].passed, weight);
 }
 
 struct sink profile_sink(struct profile *profile)
@@ -216,6 +323,7 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 
 	profile->options = *options;
 	profile->timeline = NEW(struct timeline);
+	profile->header = header;
 	if (options->origin_parts & ORIGIN_TRACE)
 		profile->trace_text = trace_text_new(header, options->warnings);
 	return profile;
@@ -232,9 +340,12 @@ static void share_free(struct worker *worker)
 	strings_free(&share->origins);
 	vector_free(&share->names);
 	strings_free(&share->traces);
+	strings_free(&share->facts);
 	buffer_free(&share->trace);
 	vector_free(&share->events);
-
+	vector_free(&share->branches);
+	index_free(&share->branch_index);
+	blocks_free(&share->blocks);
 	free(share);
 	worker->state = NULL;
 }
@@ -257,6 +368,9 @@ static uint32_t origin_merge(struct profile *profile, const struct share *share,
 	memcpy(&origin, share->origins.texts.items[own_number].data, sizeof(origin));
 	if (origin.trace)
 		origin.trace = strings_intern(&profile->texts, text_of(origin.trace));
+	if (origin.facts)
+		origin.facts = facts_move(origin.facts, profile->options.facts, &profile->texts,
+					  &profile->places);
 	uint32_t number = origin_number(&profile->origin_keys, &origin);
 
 	if (number == profile->origins.count)
@@ -356,6 +470,7 @@ static void share_merge(struct profile *profile, struct sums *merged, const stru
 	}
 	timeline_merge(profile->timeline, &share->timeline, tallies);
 	events_merge(profile, share);
+	blocks_merge(&profile->blocks, &share->blocks);
 }
 
 /* Gives the tree its links and weights. */
@@ -405,6 +520,7 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 		share_free(worker);
 	}
 	tree_finish(profile, &merged);
+	blocks_finish(&profile->blocks);
 }
 
 void profile_abandon(const struct replay *replay)
@@ -425,6 +541,7 @@ void profile_free(struct profile *profile)
 	places_free(&profile->places);
 	timeline_free(profile->timeline);
 	free(profile->timeline);
+	blocks_free(&profile->blocks);
 	vector_free(&profile->events);
 	trace_text_free(profile->trace_text);
 	strings_free(&profile->texts);

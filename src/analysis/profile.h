@@ -8,8 +8,9 @@
 #pragma once
 
 #include "analysis/blocks.h"
+#include "analysis/facts.h"
 #include "analysis/filter.h"
-#include "analysis/places.h"
+#include "analysis/groups.h"
 
 struct weight {
 	uint64_t samples, period;
@@ -43,6 +44,8 @@ struct origin {
 	uint64_t named_at;
 	const char *trace; /* a tracepoint's fields, printable */
 	uint64_t state; /* enum thread_state */
+	const struct facts *facts; /* NULL if none were chosen */
+	uint64_t member; /* `event` is that of its table; it counts for the one so much later */
 };
 
 int origin_compare(const struct origin *a, const struct origin *b);
@@ -80,6 +83,15 @@ struct profile_options {
 	struct place_detail detail;
 	bool stacks;
 	bool timeline;
+	uint32_t facts;
+	enum {
+		WEIGH_PERIODS,
+		WEIGH_LATENCIES, /* a sample's weight stands for its period */
+		WEIGH_BRANCHES, /* each counts as a sample of period 1 that fell on its target */
+	} weighing;
+	bool history; /* stacks are those of replay/history.h */
+	bool hides_unnamed; /* code without a symbol counts in no total */
+	const struct groups *groups; /* may be NULL */
 	bool blocks; /* also sums up the basic blocks between branches */
 	size_t max_stack;
 	const struct filter *filter;
@@ -97,6 +109,7 @@ struct profile {
 	VECTOR(struct event_weights { struct weight covered, passed; }) events;
 
 	struct profile_options options;
+	const struct header *header;
 	struct trace_text *trace_text;
 	struct strings texts, origin_keys;
 };

@@ -123,7 +123,7 @@ static void names_measure(struct quality *quality, const struct replay *replay)
 		vector_each(entry, &worker->frames.all) {
 			struct frame *frame = *entry;
 
-			if (!frame->hits || frame->mode == MODE_TRUNCATED)
+			if (!frame->hits || frame->mode >= MODE_TRUNCATED)
 				continue;
 			quality->frames += frame->hits;
 			if (frame_symbol(frame))

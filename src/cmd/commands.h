@@ -12,6 +12,7 @@
 	X(report) \
 	X(flame) \
 	X(annotate) \
+	X(mem) \
 	X(script) \
 	X(export) \
 	X(archive) \

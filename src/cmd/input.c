@@ -316,8 +316,9 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	progress_set(input->progress, NULL, 0);
 	if (input->profile->tallies.count)
 		return NULL;
-	error = error_new("none of the %lu samples passes the filters",
-			  replay_totals(input->replay)->samples);
+	error = error_new("none of the %lu samples %spasses the filters",
+			  replay_totals(input->replay)->samples,
+			  options.weighing == WEIGH_BRANCHES ? "has branches and " : "");
 	if (input->needs_matches)
 		return error_advise(error, "'perch report' shows the names that they can take");
 	warnings_absorb(input->warnings, error);

@@ -15,6 +15,7 @@ sources += files(
   'input.c',
   'inspect.c',
   'list.c',
+  'mem.c',
   'options.c',
   'progress.c',
   'record.c',

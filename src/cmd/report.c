@@ -1,4 +1,4 @@
-#include "view/report.h"
+#include "cmd/report.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -7,8 +7,14 @@
 #include "cmd/commands.h"
 #include "cmd/input.h"
 #include "cmd/inspect.h"
+#include "view/block_report.h"
 
 #define DEFAULT_KEYS "comm,dso,symbol"
+#define BRANCH_KEYS "comm,dso_from,symbol_from,symbol_to,cycles"
+#define HISTORY_KEYS "srcline,symbol,dso"
+#define STORE_KEYS "mem,sym,dso,symbol_daddr,dso_daddr,tlb,locked"
+#define LOAD_KEYS "local_weight,mem,sym,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked"
+#define LATENCY_KEYS ",local_ins_lat,local_p_stage_cyc"
 /* On a terminal: about what the other columns take, and the least that is left for a name. */
 #define OTHER_COLUMNS_WIDTH 50
 #define LEAST_NAME_WIDTH 50
@@ -17,8 +23,14 @@ struct settings {
 	struct input_settings input;
 	struct inspect_settings inspect;
 	struct report_options report;
-	const char *sort;
-	bool is_plain, no_children, is_inverted, full_names, wants_graph;
+	const char *sort, *fields;
+	bool is_plain, no_children, is_inverted, full_names, wants_graph, hides_unnamed;
+	enum choice branches, group;
+	bool history, blocks, memory, merges_cores;
+	bool only_stores, shows_physical, shows_page_size; /* of mem report */
+
+	struct groups groups;
+	struct buffer sort_order;
 };
 
 static struct error *graph_parse(void *context, const char *value)
@@ -26,6 +38,7 @@ static struct error *graph_parse(void *context, const char *value)
 	struct settings *settings = context;
 
 	TRY(call_graph_parse(&settings->report.graph, value));
+	settings->history |= settings->report.graph.has_branches;
 	settings->wants_graph = settings->report.graph.form != GRAPH_NONE;
 	return NULL;
 }
@@ -51,16 +64,50 @@ static struct error *percentage_parse(void *context, const char *value)
 	return NULL;
 }
 
+static struct error *types_parse(void *context, const char *value)
+{
+	bool has_loads = false;
+
+	for (struct text rest = text_of(value), word; text_split(&rest, ',', &word);) {
+		if (!text_is(word, "load") && !text_is(word, "store"))
+			return error_new("'%.*s' is neither load nor store", TEXT_ARGS(word));
+		has_loads |= text_is(word, "load");
+	}
+	((struct settings *)context)->only_stores = !has_loads;
+	return NULL;
+}
+
+static struct error *dump_refuse(void *context, const char *value)
+{
+	(void)context;
+	(void)value;
+	return error_new(
+		"perch lacks this flag of perf mem; use 'perch script -F +addr,+weight,+data_src'");
+}
+
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
 static const struct option options[] = {
 	{ 0, "stdio", NULL, "Print plain text.", FIELD_OF(is_plain) },
 	{ 's', "sort", "KEYS",
-	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, state or "
-	  "trace. "
-	  "The "
-	  "default is " DEFAULT_KEYS ", and a leading + adds to it.",
+	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, trace, "
+	  "state, addr, symoff, or a key of branches or memory. The default is " DEFAULT_KEYS
+	  ", and a leading + adds to it.",
 	  FIELD_OF(sort) },
+	{ 'F', "fields", "LIST",
+	  "The columns: overhead, overhead_children, sample, period and sort keys. A leading + "
+	  "adds to "
+	  "the usual ones.",
+	  FIELD_OF(fields) },
+	{ 'U', "hide-unresolved", NULL, "Leave out all code that has no symbol.",
+	  FIELD_OF(hides_unnamed) },
+	{ 0, "group", NULL,
+	  "Show all events side by side, if the recording has no groups. --no-group gives each "
+	  "member of a "
+	  "group a table of its own.",
+	  OPTION_AS(OPTION_CHOICE, struct settings, group) },
+	{ 0, "hybrid-merge", NULL, "Count one event on different kinds of core as one.",
+	  FIELD_OF(merges_cores) },
 	{ 0, "no-children", NULL,
 	  "Count a sample only where it fell. The default, --children, also counts it once for "
 	  "each "
@@ -95,11 +142,85 @@ static const struct option options[] = {
 	{ 0 },
 };
 
-static struct error *keys_choose(struct settings *settings, const struct header *header)
+static const struct option hardware_options[] = {
+	{ 'b', "branch-stack", NULL,
+	  "Count branches, not samples; the default after record -b. Their sort keys are dso_, "
+	  "symbol_, "
+	  "srcline_ and addr_ with from or to, mispredict, cycles, abort and in_tx.",
+	  OPTION_AS(OPTION_CHOICE, struct settings, branches) },
+	{ 0, "branch-history", NULL, "Show the branches that led to each row, newest first.",
+	  FIELD_OF(history) },
+	{ 0, "total-cycles", NULL, "Rank basic blocks by their cycles.", FIELD_OF(blocks) },
+	{ 'v', "verbose", NULL, "With --total-cycles, show branch counters as numbers.",
+	  FIELD_OF(report.shows_counter_numbers) },
+	{ 0, "mem-mode", NULL,
+	  "Weigh samples by their latencies. The sort keys of memory are mem, snoop, tlb, locked, "
+	  "blocked, symbol_daddr, dso_daddr, dcacheline, phys_daddr, symbol_iaddr, data_page_size, "
+	  "code_page_size, and weight, ins_lat and retire_lat, each also with local_.",
+	  FIELD_OF(memory) },
+	{ 0 },
+};
+
+static const struct option memory_options[] = {
+	{ 't', "type", "TYPES", "store leaves out the columns that only loads fill.",
+	  OPTION_PARSER(types_parse) },
+	{ 'p', "phys-data", NULL, "Add a column of physical addresses.", FIELD_OF(shows_physical) },
+	{ 0, "data-page-size", NULL, "Add one with the sizes of their pages.",
+	  FIELD_OF(shows_page_size) },
+	{ 'D', "dump-raw-samples", NULL, "Refused: use 'perch script'.",
+	  OPTION_PARSER(dump_refuse) },
+	{ 0 },
+};
+
+static bool some_event_has(const struct header *header, uint64_t field, uint64_t branch_type)
 {
-	struct sort_keys *keys = &settings->report.keys;
-	const char *sort = settings->sort;
-	bool only_tracepoints = true;
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_type & field &&
+		    ((*event)->attr.branch_sample_type & branch_type) == branch_type)
+			return true;
+	return false;
+}
+
+/* Settles what a row counts: samples, branches, accesses or blocks. */
+static struct error *mode_choose(struct settings *settings, const struct input *input)
+{
+	const struct header *header = input->header;
+	const char *flag = settings->blocks                 ? "--total-cycles" :
+			   settings->history                ? "--branch-history" :
+			   settings->branches == CHOICE_YES ? "-b" :
+							      NULL;
+
+	if (settings->blocks + settings->history + settings->memory > 1 ||
+	    (settings->memory && flag))
+		return error_new("%s and %s are different reports; choose one", flag,
+				 settings->memory ? "--mem-mode" : "--branch-history");
+	if (flag && !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0))
+		return error_new("%s: %s has no branch stacks; record with -b", flag,
+				 reader_name(input->reader));
+	if (settings->memory && !some_event_has(header, PERF_SAMPLE_DATA_SRC, 0))
+		return error_new(
+			"%s says nothing about accesses to memory; record with 'perch mem record'",
+			reader_name(input->reader));
+	if (settings->report.shows_counter_numbers && !settings->blocks)
+		return error_new(
+			"-v is a flag of perf report that perch has only with --total-cycles");
+	if (settings->blocks || settings->history || settings->memory)
+		settings->branches = CHOICE_NO;
+	if (!settings->branches && header->features[FEATURE_BRANCH_STACK].present &&
+	    some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0) &&
+	    !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_BRANCH_CALL_STACK))
+		settings->branches = CHOICE_YES;
+	groups_plan(&settings->groups, header,
+		    settings->group == CHOICE_NO || settings->blocks ? GROUPING_NONE :
+		    settings->group                                  ? GROUPING_FORCED :
+								       GROUPING_RECORDED,
+		    settings->merges_cores);
+	return NULL;
+}
+
+static const char *keys_default(const struct settings *settings, const struct header *header)
+{
+	bool only_tracepoints = header->features[FEATURE_TRACING_DATA].present;
 
 	vector_each(event, &header->events) {
 		const struct event_attr *attr = &(*event)->attr;
@@ -108,26 +229,73 @@ static struct error *keys_choose(struct settings *settings, const struct header 
 			attr->type == PERF_TYPE_TRACEPOINT ||
 			(attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY);
 	}
-	only_tracepoints &= header->features[FEATURE_TRACING_DATA].present;
-	if (!sort || *sort == '+')
-		TRY(sort_keys_add(keys, only_tracepoints ? "trace" : DEFAULT_KEYS));
-	return sort ? error_prefix(sort_keys_add(keys, sort + (*sort == '+')), "--sort") : NULL;
+	if (settings->memory)
+		return settings->only_stores ? STORE_KEYS :
+		       settings->shows_physical || settings->shows_page_size ?
+					       LOAD_KEYS :
+					       LOAD_KEYS LATENCY_KEYS;
+	return settings->history                ? HISTORY_KEYS :
+	       settings->branches == CHOICE_YES ? BRANCH_KEYS :
+	       only_tracepoints                 ? "trace" :
+						  DEFAULT_KEYS;
+}
+
+static struct error *keys_choose(struct settings *settings, const struct header *header)
+{
+	struct report_options *report = &settings->report;
+	struct buffer *order = &settings->sort_order;
+	const char *sort = settings->sort, *fields = settings->fields;
+
+	report->has_only_fields = fields && *fields != '+';
+	if (sort ? *sort == '+' : !report->has_only_fields)
+		buffer_add_string(order, keys_default(settings, header));
+	if (sort)
+		buffer_format(order, "%s%s", order->length ? "," : "", sort + (*sort == '+'));
+	buffer_add_string(order, settings->shows_physical ? ",phys_daddr" : "");
+	buffer_add_string(order, settings->shows_page_size ? ",data_page_size" : "");
+	report->sort_order = buffer_string(order);
+	if (sort || order->length)
+		TRY(error_prefix(sort_keys_add(&report->keys, report->sort_order), "--sort"));
+	if (fields)
+		TRY(error_prefix(
+			sort_fields_add(&report->fields, &report->keys, fields + (*fields == '+')),
+			"--fields"));
+	if (settings->branches == CHOICE_YES && report->keys.of_samples)
+		return error_new("%s is a key of samples, and this report counts branches; add "
+				 "--no-branch-stack",
+				 report->keys.of_samples);
+	if (settings->branches != CHOICE_YES && report->keys.of_branches)
+		return error_new("%s is a key of branches; add -b, and record with -b",
+				 report->keys.of_branches);
+	return NULL;
 }
 
 static struct error *graph_choose(struct settings *settings, const struct input *input,
 				  struct histogram *histogram)
 {
 	struct call_graph_options *graph = &settings->report.graph;
-	bool has_stacks = false;
+	bool has_stacks = settings->history;
 
 	vector_each(event, &input->header->events)
 		has_stacks |= event_has_stacks(*event);
 	if (settings->wants_graph && !has_stacks)
 		return error_new("-g: %s has no stacks; record with -g",
 				 reader_name(input->reader));
+	if (settings->history && (settings->is_inverted || graph->order == ORDER_CALLER))
+		return error_new(
+			"perch shows a history of branches only newest first; leave out %s",
+			settings->is_inverted ? "-G" : "caller");
+	if (settings->wants_graph && settings->branches == CHOICE_YES)
+		warnings_add(
+			input->warnings,
+			"-g: branches have no stacks; add --no-branch-stack or --branch-history");
+	has_stacks &= settings->branches != CHOICE_YES && !settings->blocks;
+	if (settings->history)
+		graph->detail = BY_ADDRESS;
 	if (!has_stacks)
 		graph->form = GRAPH_NONE;
-	histogram->children = has_stacks && !settings->no_children;
+	histogram->children =
+		has_stacks && !settings->no_children && !settings->history && !settings->memory;
 	histogram->callers_first = settings->is_inverted || graph->order == ORDER_CALLER ||
 				   (graph->order == ORDER_DEFAULT && histogram->children);
 	return NULL;
@@ -189,6 +357,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (report->separator && (!*report->separator || *report->separator == '.'))
 		return error_new("-t: a separator cannot be empty or start with a dot");
 	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(mode_choose(settings, &input));
 	TRY(keys_choose(settings, input.header));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
@@ -201,12 +370,27 @@ static struct error *report_run(void *context, struct invocation *invocation)
 		&input,
 		(struct profile_options){
 			.origin_parts = report->keys.origin_parts,
-			.detail.inlines = has_stacks && !settings->input.no_inline,
+			.detail.inlines =
+				has_stacks && !settings->input.no_inline && !settings->history,
 			.detail.lines = report->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
 					(has_graph && report->graph.detail != BY_FUNCTION),
 			.detail.addresses = has_graph && report->graph.detail == BY_ADDRESS,
 			.stacks = has_stacks,
+			.facts = report->keys.facts,
+			.weighing = settings->memory                 ? WEIGH_LATENCIES :
+				    settings->branches == CHOICE_YES ? WEIGH_BRANCHES :
+								       WEIGH_PERIODS,
+			.history = settings->history,
+			.hides_unnamed = settings->hides_unnamed,
+			.groups = &settings->groups,
+			.blocks = settings->blocks,
 		}));
+	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->tallies.count)
+		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
+				 "Intel's CPUs give from Skylake on",
+				 reader_name(input.reader));
+	if (settings->blocks && !input.profile->blocks.all.count)
+		warnings_add(input.warnings, "only code that has symbols is divided into blocks");
 	histogram.profile = input.profile;
 	histogram.place_parts = report->keys.place_parts;
 	progress_set(input.progress, "sorting", -1);
@@ -219,39 +403,63 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	report->style.full_paths = settings->input.full_paths;
 	label_style_find_overloads(&report->style, &input.profile->places);
 	TRY(preface_print(settings, &input, histogram.children));
+	if (settings->blocks)
+		return block_report_print(report, input.profile, input.header);
 	return report_print(report, &histogram, input.header);
 }
 
 static void report_release(void *context)
 {
-	label_style_free(&((struct settings *)context)->report.style);
+	struct settings *settings = context;
+
+	label_style_free(&settings->report.style);
+	vector_free(&settings->groups.slots);
+	buffer_free(&settings->sort_order);
 }
 
+#define REPORT_GROUPS                                                                              \
+	{ "Output", options }, { "Branches and memory", hardware_options },                        \
+		INPUT_GROUPS(struct settings),                                                     \
+	{                                                                                          \
+		"About the recording", inspect_options, offsetof(struct settings, inspect)         \
+	}
+
+static const char lacking[] =
+	"-H --hierarchy -M --disassembler-style -m --modules -p --parent -T --threads -w "
+	"--column-widths -x --exclude-other --addr2line --asm-raw --demangle-kernel "
+	"--disable-order "
+	"--group-sort-idx --gtk --ignore-callees --ignore-vmlinux --itrace --mmaps --ns --objdump "
+	"--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
+	"--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph "
+	"--skip-empty --socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "
+	"--symbol-filter --tasks --time-quantum --type-profile --tui";
+
 const struct command report_command = {
-	.syntax = {
-		.command = "report",
-		.groups = (const struct option_group[]){
-			{ "Output", options },
-			INPUT_GROUPS(struct settings),
-			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
-			{ 0 },
-		},
-		.lacking = "-b --branch-stack -F --fields -H --hierarchy -M --disassembler-style -m "
-			   "--modules -p --parent -T --threads -U --hide-unresolved -v --verbose -w "
-			   "--column-widths -x --exclude-other --addr2line --asm-raw --branch-history "
-			   "--demangle-kernel --disable-order --group --group-sort-idx --gtk "
-			   "--ignore-callees --ignore-vmlinux --itrace --mem-mode --mmaps --ns --objdump "
-			   "--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
-			   "--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph --skip-empty "
-			   "--socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "
-			   "--symbol-filter --tasks --time-quantum --total-cycles --tui",
-	},
+	.syntax = { "report", (const struct option_group[]){ REPORT_GROUPS, { 0 } }, lacking },
 	.summary = "Show where a recording's time went.",
 	.examples = "perch report --stdio\n"
 		    "perch report --no-children -g callee --percent-limit 1\n"
 		    "perch report --sort srcline -g none --symbols main",
 	.settings_size = sizeof(struct settings),
 	.defaults = &(const struct settings){ .report.graph.threshold = 0.5 },
+	.run = report_run,
+	.release = report_release,
+};
+
+const struct command mem_report_command = {
+	.syntax = { "mem report",
+		    (const struct option_group[]){
+			    { "Memory (these letters go before report's)", memory_options },
+			    REPORT_GROUPS,
+			    { 0 } },
+		    lacking },
+	.summary = "Show where a recording's loads and stores found their data, and how slowly.",
+	.examples = "perch mem report --sort mem\n"
+		    "perch mem report --sort symbol_daddr,symbol,snoop",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(
+		const struct settings){ .report = { .graph.threshold = 0.5, .shows_samples = true },
+					.memory = true },
 	.run = report_run,
 	.release = report_release,
 };

@@ -30,6 +30,7 @@ struct unwind_rule {
 /* Modes other than the kernel's PERF_RECORD_MISC_*. */
 /* A frame that is no code. With the offset 0 it stands for the missing callers of a stack. */
 #define MODE_TRUNCATED 8
+#define MODE_BRANCH 9 /* no code either: see replay/history.h */
 
 #define TRUNCATED_NAME "[truncated]"
 #define UNKNOWN_NAME "[unknown]"

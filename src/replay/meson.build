@@ -1,6 +1,7 @@
 sources += files(
   'chains.c',
   'frames.c',
+  'history.c',
   'ledger.c',
   'mappings.c',
   'order.c',

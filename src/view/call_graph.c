@@ -1,5 +1,7 @@
 #include "view/call_graph.h"
 
+#include "analysis/call_tree.h"
+
 #define MARGIN "            "
 #define BAR "|          "
 #define NO_BAR "           "
@@ -32,8 +34,6 @@ static struct error *number_apply(struct call_graph_options *options, struct tex
 	char *end;
 	double number = strtod(string, &end);
 
-	if (text_is(word, "branch"))
-		return error_new("branch is a call graph of perf that perch does not have");
 	if (end == string || *end || !(number >= 0 && number <= (is_first ? 100 : UINT32_MAX)))
 		return error_new(
 			"'%s' is none of graph, fractal, flat, folded, none; caller, callee; "
@@ -64,6 +64,8 @@ struct error *call_graph_parse(struct call_graph_options *options, const char *w
 			options->detail = detail;
 		else if (value >= 0)
 			options->value = value;
+		else if (text_is(word, "branch"))
+			options->has_branches = true;
 		else
 			TRY(number_apply(options, word, !numbers++));
 	}
@@ -91,6 +93,8 @@ static void frame_add(const struct printer *printer, const struct branch *branch
 	} else if (place->symbol) {
 		buffer_format(printer->out, " +%lu", place->offset - place->symbol->start);
 	}
+	if (printer->tree->notes.count)
+		label_branch_note(&printer->tree->notes.items[branch->start + index], printer->out);
 }
 
 static void value_add(const struct printer *printer, struct weight weight, uint64_t whole)

@@ -1,8 +1,10 @@
 /* A row's call tree as text, in the forms of perf report -g. */
 #pragma once
 
-#include "analysis/call_tree.h"
+#include "analysis/histogram.h"
 #include "view/labels.h"
+
+struct call_tree;
 
 struct call_graph_options {
 	enum {
@@ -27,6 +29,7 @@ struct call_graph_options {
 		VALUE_PERIOD,
 		VALUE_COUNT
 	} value;
+	bool has_branches; /* the word "branch" was given */
 	double threshold; /* a percentage */
 	unsigned limit; /* on the stacks or topmost branches of a row; 0 for none */
 };

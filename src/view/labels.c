@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "binary/demangle.h"
+#include "format/branch.h"
 
 /* Even, so it is no name's hash. */
 #define SEVERAL_NAMES 2
@@ -146,6 +147,30 @@ void label_line(const struct label_style *style, const struct place *place, stru
 	} else {
 		label_function(style, place, 0, out);
 	}
+}
+
+void label_branch_note(const struct branch_note *note, struct buffer *out)
+{
+	const char *type = branch_type_name((struct branch){ .flags = note->flags });
+	size_t start = out->length;
+
+	if (*type)
+		buffer_format(out, " %s", type);
+	if (note->mispredicted)
+		buffer_format(out, " predicted:%.1f%%",
+			      100 - 100 * (double)note->mispredicted / (double)note->targets);
+	if (note->aborted)
+		buffer_format(out, " abort:%.1f%%",
+			      100 * (double)note->aborted / (double)note->targets);
+	if (note->cycles)
+		buffer_format(out, " cycles:%lu", note->cycles / note->sources);
+	if (note->rounds > note->sources)
+		buffer_format(out, " iter:%lu", (note->rounds + note->sources / 2) / note->sources);
+	if (out->length == start)
+		return;
+	buffer_add_char(out, ')');
+	out->data[start] = '(';
+	buffer_pad(out, start, (int)(out->length - start) + 1);
 }
 
 void label_percent(uint64_t part, uint64_t whole, struct buffer *out)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/places.h"
+#include "replay/history.h"
 
 /* Zeroed, it shows names as they are. */
 struct label_style {
@@ -28,6 +29,9 @@ void label_function(const struct label_style *style, const struct place *place, 
 void label_file(const struct label_style *style, const struct place *place, struct buffer *out);
 /* "main.c:12", or without a line "main+30" or "a.out[1139]". */
 void label_line(const struct label_style *style, const struct place *place, struct buffer *out);
+
+/* " (COND predicted:75.0%)" for a target, " (cycles:12 iter:3)" for a source, or nothing. */
+void label_branch_note(const struct branch_note *note, struct buffer *out);
 
 /* What "%.2f%%" gives for part / whole. */
 void label_percent(uint64_t part, uint64_t whole, struct buffer *out);

@@ -2,6 +2,7 @@ sources += files(
   'annotation.c',
   'attr_text.c',
   'call_arguments.c',
+  'block_report.c',
   'call_graph.c',
   'counts.c',
   'dry_run.c',

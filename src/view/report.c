@@ -2,23 +2,27 @@
 
 #include <unistd.h>
 
+#include "analysis/call_tree.h"
 #include "base/file.h"
 #include "base/pool.h"
 
 #define PERCENT_WIDTH 8
 #define NUMBER_WIDTH 12
-#define COLUMN_LIMIT (SORT_KEY_LIMIT + 4)
 /* A job takes rows until they and the stacks of their graphs come to this many. */
 #define JOB_SIZE 1024
 #define GRAPH_SIZE 32
 
-/* The table of one event. */
+/* The table of one event, or of a group. */
 struct table {
 	const struct report_options *options;
 	const struct histogram *histogram;
 	struct call_graph graph;
 	struct call_tree *trees; /* one for each worker */
-	uint64_t whole;
+	struct sort_keys columns;
+	VECTOR(struct member {
+		uint32_t number;
+		uint64_t whole;
+	}) members; /* that have samples */
 	size_t widths[SORT_KEY_LIMIT];
 };
 
@@ -29,45 +33,50 @@ struct job {
 	struct buffer out;
 };
 
-static uint64_t event_whole(const struct table *table, uint32_t event)
-{
-	const struct event_weights *weights = &table->histogram->profile->events.items[event];
-
-	return table->options->is_relative ? weights->passed.period : weights->covered.period;
-}
-
 static uint32_t row_event(const struct table *table, const struct row *row)
 {
 	return table->histogram->profile->origins.items[row->origin].event;
 }
 
+/* A row is ranked, and its graph is drawn, by the first member. */
+static const struct row *row_first(const struct table *table, const struct row *row)
+{
+	return histogram_member(table->histogram, row, table->members.items->number);
+}
+
 static bool row_is_shown(const struct table *table, const struct row *row)
 {
-	return 100 * (double)row->total.period >=
-	       table->options->least_percent * (double)table->whole;
+	return 100 * (double)row_first(table, row)->total.period >=
+	       table->options->least_percent * (double)table->members.items->whole;
 }
 
 static bool row_has_graph(const struct table *table, const struct row *row)
 {
-	return call_graph_is_shown(&table->options->graph, row, table->whole);
+	row = row_first(table, row);
+	return row->total.samples &&
+	       call_graph_is_shown(&table->options->graph, row, table->members.items->whole);
 }
 
-/* A name must not look like two columns. */
-static void cell_add(const struct table *table, const struct row *row, size_t key,
+void report_separator_hide(const struct report_options *options, size_t start, struct buffer *out)
+{
+	for (size_t i = start; options->separator && i < out->length; i++)
+		if (out->data[i] == *options->separator)
+			out->data[i] = '.';
+}
+
+static void cell_add(const struct table *table, const struct row *row, const struct sort_key *key,
 		     struct buffer *out)
 {
 	const struct histogram *histogram = table->histogram;
-	const char *separator = table->options->separator;
 	size_t start = out->length;
 
-	table->options->keys.keys[key]->format(
-		&(struct cell){ &table->options->style,
-				&histogram->profile->origins.items[row->origin],
-				&histogram->places.all.items[row->place] },
-		out);
-	for (size_t i = start; separator && i < out->length; i++)
-		if (out->data[i] == *separator)
-			out->data[i] = '.';
+	sort_key_format(key,
+			(struct cell){ &table->options->style,
+				       &histogram->profile->origins.items[row->origin],
+				       &histogram->places.all.items[row->place],
+				       row_first(table, row)->own.samples },
+			out);
+	report_separator_hide(table->options, start, out);
 }
 
 static void widths_measure(void *context, unsigned worker, void *argument)
@@ -78,9 +87,10 @@ static void widths_measure(void *context, unsigned worker, void *argument)
 
 	(void)worker;
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
-		for (size_t key = 0; key < table->options->keys.count; key++) {
+		for (size_t key = 0; key < table->columns.count; key++) {
 			text.length = 0;
-			cell_add(table, row, key, &text);
+			if (!table->columns.keys[key]->measure)
+				cell_add(table, row, table->columns.keys[key], &text);
 			job->widths[key] = MAX_OF(job->widths[key], text.length);
 		}
 	}
@@ -91,51 +101,48 @@ static const char *gap_of(const struct table *table)
 	return table->options->separator ? table->options->separator : "  ";
 }
 
-/* Pads a number that starts at `start`, and ends its column. */
-static void number_end(const struct table *table, size_t start, int width, struct buffer *out)
+static size_t measure_width(enum measure measure)
 {
-	if (table->options->separator)
-		buffer_pad(out, start, (int)(out->length - start) + 1);
-	buffer_pad(out, start, table->options->separator ? -width : width);
-	buffer_add_string(out, gap_of(table));
+	return measure <= MEASURE_OVERHEAD ? PERCENT_WIDTH : NUMBER_WIDTH;
 }
 
-static void percent_add(const struct table *table, uint64_t period, struct buffer *out)
+/* One number for each member. */
+static void numbers_add(const struct table *table, const struct row *head, enum measure measure,
+			struct buffer *out)
 {
-	size_t start = out->length;
+	vector_each(member, &table->members) {
+		const struct row *row = histogram_member(table->histogram, head, member->number);
+		struct weight weight = measure == MEASURE_CHILDREN ? row->total : row->own;
+		size_t start = out->length;
 
-	label_percent(period, table->whole, out);
-	number_end(table, start, PERCENT_WIDTH, out);
-}
-
-static void count_add(const struct table *table, uint64_t count, struct buffer *out)
-{
-	size_t start = out->length;
-
-	buffer_add_decimal(out, count, 0, 0);
-	number_end(table, start, NUMBER_WIDTH, out);
+		if (measure <= MEASURE_OVERHEAD)
+			label_percent(weight.period, member->whole, out);
+		else
+			buffer_add_decimal(
+				out, measure == MEASURE_PERIOD ? weight.period : weight.samples, 0,
+				0);
+		if (table->options->separator || member != table->members.items)
+			buffer_pad(out, start, (int)(out->length - start) + 1);
+		if (!table->options->separator)
+			buffer_pad(out, start, (int)measure_width(measure));
+	}
 }
 
 static void row_add(const struct table *table, const struct row *row, struct buffer *out)
 {
-	const struct report_options *options = table->options;
-
-	if (!options->separator)
+	if (!table->options->separator)
 		buffer_add_string(out, "  ");
-	if (table->histogram->children)
-		percent_add(table, row->total.period, out);
-	percent_add(table, row->own.period, out);
-	if (options->shows_samples)
-		count_add(table, row->own.samples, out);
-	if (options->shows_period)
-		count_add(table, row->own.period, out);
-	for (size_t key = 0; key < options->keys.count; key++) {
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *key = table->columns.keys[i];
 		size_t start = out->length;
 
-		cell_add(table, row, key, out);
-		if (key + 1 == options->keys.count)
+		if (key->measure)
+			numbers_add(table, row, key->measure, out);
+		else
+			cell_add(table, row, key, out);
+		if (i + 1 == table->columns.count)
 			break;
-		buffer_pad(out, start, -(int)table->widths[key]);
+		buffer_pad(out, start, -(int)table->widths[i]);
 		buffer_add_string(out, gap_of(table));
 	}
 	buffer_add_char(out, '\n');
@@ -149,61 +156,99 @@ static void rows_format(void *context, unsigned worker, void *argument)
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
 		row_add(table, row, &job->out);
 		if (row_has_graph(table, row))
-			call_graph_format(&table->graph, row, table->whole, &table->trees[worker],
+			call_graph_format(&table->graph, row_first(table, row),
+					  table->members.items->whole, &table->trees[worker],
 					  &job->out);
 	}
 }
 
 static void headings_add(const struct table *table, struct buffer *out)
 {
-	const struct report_options *options = table->options;
-	struct column {
-		const char *heading;
-		int width;
-	} columns[COLUMN_LIMIT], *end = columns;
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *key = table->columns.keys[i];
+		bool is_self = key->measure == MEASURE_OVERHEAD && table->histogram->children;
 
-	if (table->histogram->children)
-		*end++ = (struct column){ "Children", PERCENT_WIDTH };
-	*end++ = (struct column){ table->histogram->children ? "Self" : "Overhead", PERCENT_WIDTH };
-	if (options->shows_samples)
-		*end++ = (struct column){ "Samples", NUMBER_WIDTH };
-	if (options->shows_period)
-		*end++ = (struct column){ "Period", NUMBER_WIDTH };
-	for (size_t i = 0; i < options->keys.count; i++) {
-		const struct sort_key *key = options->keys.keys[i];
-
-		*end++ = (struct column){ key->heading, (key->heading_on_right ? 1 : -1) *
-								(int)table->widths[i] };
+		buffer_format(out, "%s%*s", i ? gap_of(table) : "# ",
+			      (key->heading_on_right ? 1 : -1) * (int)table->widths[i],
+			      is_self ? "Self" : key->heading);
 	}
-	for (const struct column *column = columns; column < end; column++)
-		buffer_format(out, "%s%*s", column == columns ? "# " : gap_of(table), column->width,
-			      column->heading);
 	buffer_add_char(out, '\n');
-	if (options->separator)
+	if (table->options->separator)
 		return;
-	for (const struct column *column = columns; column < end; column++) {
-		buffer_add_string(out, column == columns ? "# " : "  ");
-		buffer_fill(out, '.', (size_t)abs(column->width));
+	for (size_t i = 0; i < table->columns.count; i++) {
+		buffer_add_string(out, i ? "  " : "# ");
+		buffer_fill(out, '.', table->widths[i]);
 	}
 	buffer_add_string(out, "\n#\n");
 }
 
-static void title_add(const struct table *table, const struct event *event, struct buffer *out)
+/* Whether `event` has samples, and is a column of the table of `first`. */
+static bool is_member(const struct profile *profile, uint32_t first, uint32_t event)
 {
-	const struct event_weights *weights =
-		&table->histogram->profile->events.items[event->index];
-	struct weight weight = table->options->is_relative ? weights->passed : weights->covered;
+	return profile->events.items[event].covered.samples &&
+	       groups_slot(profile->options.groups, event).table == first;
+}
+
+void report_events_format(const struct profile *profile, const struct header *header,
+			  uint32_t event, struct buffer *out)
+{
+	const struct groups *groups = profile->options.groups;
+	bool is_group = false, is_first = true;
+
+	for (uint32_t i = event + 1; i < header->events.count; i++)
+		is_group |= groups_slot(groups, i).table == event &&
+			    groups_slot(groups, i).counted != event;
+	bool has_braces = is_group && !groups->is_forced;
+
+	buffer_add_string(out, is_group ? "events '" : "event '");
+	if (has_braces) {
+		buffer_add_printable(
+			out, text_of(header->events.items[event]->group_name ?: "anon group"));
+		buffer_add_string(out, " { ");
+	}
+	for (uint32_t member = event; member < profile->events.count; member++) {
+		for (uint32_t i = member;
+		     is_member(profile, event, member) && i < header->events.count; i++) {
+			if (groups_slot(groups, i).counted != member)
+				continue;
+			buffer_add_string(out, is_first ? "" : i == member ? ", " : " + ");
+			buffer_add_printable(
+				out, text_of(header->events.items[i]->name ?: UNKNOWN_NAME));
+			is_first = false;
+		}
+	}
+	buffer_add_string(out, has_braces ? " }'" : "'");
+}
+
+static struct weight event_whole(const struct report_options *options,
+				 const struct profile *profile, uint32_t event)
+{
+	const struct event_weights *weights = &profile->events.items[event];
+
+	return options->is_relative ? weights->passed : weights->covered;
+}
+
+void report_title_format(const struct report_options *options, const struct profile *profile,
+			 const struct header *header, uint32_t event, struct buffer *out)
+{
+	struct weight weight = { 0 };
 	const char *unit = " KMG";
 
+	for (uint32_t i = event; i < profile->events.count; i++)
+		if (is_member(profile, event, i))
+			weight_add(&weight, event_whole(options, profile, i));
 	/* perf's rounding, which tools that read this line expect. */
 	for (; weight.samples > 1000 && unit[1]; unit++)
 		weight.samples /= 1000;
-	buffer_format(out, "# Samples: %lu%c of event '", weight.samples, *unit);
-	buffer_add_printable(out, text_of(event->name ? event->name : UNKNOWN_NAME));
-	buffer_add_char(out, '\'');
-	if (table->options->time_ranges)
-		buffer_format(out, " (time slices: %s)", table->options->time_ranges);
-	buffer_format(out, "\n# Event count (approx.): %lu\n#\n", weight.period);
+	buffer_format(out, "# Samples: %lu%c of ", weight.samples, *unit);
+	report_events_format(profile, header, event, out);
+	if (options->time_ranges)
+		buffer_format(out, " (time slices: %s)", options->time_ranges);
+	if (profile->options.weighing == WEIGH_LATENCIES)
+		buffer_format(out, "\n# Total weight : %lu\n# Sort order   : %s\n#\n",
+			      weight.period, options->sort_order);
+	else
+		buffer_format(out, "\n# Event count (approx.): %lu\n#\n", weight.period);
 }
 
 /* Writes and frees `out`, unless there has been an error. */
@@ -232,17 +277,17 @@ static struct error *jobs_print(struct table *table, struct job *jobs, size_t co
 }
 
 /* Prints the rows from `*next` on that belong to the event. */
-static struct error *table_print(struct table *table, const struct event *event, size_t *next)
+static struct error *table_print(struct table *table, const struct header *header, uint32_t event,
+				 size_t *next)
 {
 	const struct report_options *options = table->options;
 	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
 	struct buffer out = { 0 };
 
-	table->whole = event_whole(table, event->index);
 	for (size_t size = JOB_SIZE; *next < table->histogram->rows.count; ++*next) {
 		const struct row *row = &table->histogram->rows.items[*next];
 
-		if (row_event(table, row) != event->index)
+		if (row_event(table, row) != event)
 			break;
 		if (!row_is_shown(table, row))
 			continue;
@@ -251,23 +296,45 @@ static struct error *table_print(struct table *table, const struct event *event,
 			size = 0;
 		}
 		vector_last(&jobs)->count++;
-		size += 1 + (row_has_graph(table, row) ? GRAPH_SIZE + row->size : 0);
+		size += 1 +
+			(row_has_graph(table, row) ? GRAPH_SIZE + row_first(table, row)->size : 0);
 	}
 	pool_run_each(options->workers, widths_measure, table, jobs.items, jobs.count,
 		      sizeof(*jobs.items));
-	for (size_t key = 0; key < options->keys.count; key++) {
-		table->widths[key] = strlen(options->keys.keys[key]->heading);
+	for (size_t key = 0; key < table->columns.count; key++) {
+		const struct sort_key *column = table->columns.keys[key];
+
+		table->widths[key] = column->measure ?
+					     measure_width(column->measure) * table->members.count :
+					     strlen(column->heading);
 		vector_each(job, &jobs)
 			table->widths[key] = MAX_OF(table->widths[key], job->widths[key]);
 	}
 	if (!options->is_quiet) {
-		title_add(table, event, &out);
+		report_title_format(options, table->histogram->profile, header, event, &out);
 		headings_add(table, &out);
 	}
 	TRY(text_print(NULL, &out));
 	TRY(jobs_print(table, jobs.items, jobs.count));
 	buffer_add_string(&out, "\n\n");
 	return text_print(NULL, &out);
+}
+
+static void columns_choose(struct table *table)
+{
+	const struct report_options *options = table->options;
+	const bool is_usual[] = { [MEASURE_CHILDREN] = table->histogram->children,
+				  true,
+				  options->shows_samples,
+				  options->shows_period };
+
+	for (unsigned measure = MEASURE_CHILDREN; measure <= MEASURE_PERIOD; measure++)
+		if (is_usual[measure] && !options->has_only_fields)
+			sort_keys_include(&table->columns, sort_key_of_measure(measure));
+	for (size_t i = 0; i < options->fields.count; i++)
+		sort_keys_include(&table->columns, options->fields.keys[i]);
+	for (size_t i = 0; i < options->keys.count; i++)
+		sort_keys_include(&table->columns, options->keys.keys[i]);
 }
 
 struct error *report_print(const struct report_options *options, const struct histogram *histogram,
@@ -280,15 +347,25 @@ struct error *report_print(const struct report_options *options, const struct hi
 		histogram,
 		{ &options->graph, &options->style, histogram,
 		  options->separator ? options->separator : ";",
-		  options->keys.keys[0]->place_parts == PLACE_FUNCTION },
+		  options->keys.count && options->keys.keys[0]->place_parts == PLACE_FUNCTION },
 		trees,
 	};
 	struct error *error = NULL;
 	size_t next = 0;
 
-	for (size_t event = 0; event < profile->events.count && !error; event++)
-		if (profile->events.items[event].covered.samples)
-			error = table_print(&table, header->events.items[event], &next);
+	columns_choose(&table);
+	for (uint32_t event = 0; event < profile->events.count && !error; event++) {
+		table.members.count = 0;
+		for (uint32_t i = event; i < profile->events.count; i++)
+			if (is_member(profile, event, i))
+				vector_push(
+					&table.members,
+					(struct member){ i - event,
+							 event_whole(options, profile, i).period });
+		if (table.members.count)
+			error = table_print(&table, header, event, &next);
+	}
+	vector_free(&table.members);
 	for (size_t i = 0; i < options->workers; i++)
 		call_tree_free(&trees[i]);
 	return error;

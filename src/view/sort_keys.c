@@ -2,6 +2,8 @@
 
 #include <strings.h>
 
+#include "format/branch.h"
+
 static void comm_format(const struct cell *cell, struct buffer *out)
 {
 	buffer_add_printable(out, text_of(cell->origin->comm));
@@ -53,6 +55,75 @@ static void symbol_format(const struct cell *cell, struct buffer *out)
 	label_function(cell->style, cell->place, 16, out);
 }
 
+static void offset_add(const struct cell *cell, bool even_zero, struct buffer *out)
+{
+	const struct place *place = cell->place;
+
+	symbol_format(cell, out);
+	if (place->symbol && (even_zero || place->offset > place->symbol->start))
+		buffer_format(out, "+0x%lx",
+			      place->offset - MIN_OF(place->symbol->start, place->offset));
+}
+
+static void address_format(const struct cell *cell, struct buffer *out)
+{
+	offset_add(cell, false, out);
+}
+
+static void variable_format(const struct cell *cell, struct buffer *out)
+{
+	offset_add(cell, true, out);
+}
+
+static void module_name_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_printable(out, text_of(cell->place->file));
+}
+
+static void prediction_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	buffer_add_string(out, branch.predicted ? "N" : branch.mispredicted ? "Y" : "N/A");
+}
+
+static void transaction_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	buffer_add_string(out, branch.aborted ? "A" : branch.in_transaction ? "T" : ".");
+}
+
+static void cycles_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	if (branch.cycles)
+		buffer_add_decimal(out, branch.cycles, 0, 0);
+	else
+		buffer_add_char(out, '-');
+}
+
+static void number_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_decimal(out, cell->fact.number, 0, 0);
+}
+
+static void sum_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_decimal(out, cell->fact.number * cell->samples, 0, 0);
+}
+
+static void hex_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%#lx", cell->fact.number);
+}
+
+static void page_format(const struct cell *cell, struct buffer *out)
+{
+	page_size_format(cell->fact.number, out);
+}
+
 static void line_format(const struct cell *cell, struct buffer *out)
 {
 	label_line(cell->style, cell->place, out);
@@ -62,6 +133,8 @@ static void file_format(const struct cell *cell, struct buffer *out)
 {
 	label_file(cell->style, cell->place, out);
 }
+
+#define SHOWS(function, name) .add = (function), .fact = FACT_##name
 
 static const struct sort_key all_keys[] = {
 	/* perf's "pid" is the thread's id. */
@@ -76,20 +149,73 @@ static const struct sort_key all_keys[] = {
 	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, true },
 	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, true },
 	{ "state", "State", ORIGIN_STATE, 0, state_format },
+
+	{ "dso_from", "Source Shared Object", SHOWS(module_name_format, FROM_MODULE) },
+	{ "dso_to", "Target Shared Object", 0, PLACE_MODULE, module_format, .is_target = true },
+	{ "symbol_from", "Source Symbol", SHOWS(symbol_format, FROM_FUNCTION) },
+	{ "symbol_to", "Target Symbol", 0, PLACE_FUNCTION, symbol_format, .is_target = true },
+	{ "srcline_from", "From Source:Line", SHOWS(line_format, FROM_LINE) },
+	{ "srcline_to", "To Source:Line", 0, PLACE_LINE, line_format, .is_target = true },
+	{ "addr", "Address", SHOWS(hex_format, IP) },
+	{ "addr_from", "Source Address", SHOWS(address_format, FROM_ADDRESS) },
+	{ "addr_to", "Target Address", SHOWS(address_format, TO_ADDRESS) },
+	{ "mem", "Memory access", SHOWS(NULL, LEVEL) },
+	{ "mispredict", "Branch Mispredicted", SHOWS(prediction_format, PREDICTION) },
+	{ "abort", "Transaction abort", SHOWS(transaction_format, ABORTED) },
+	{ "in_tx", "Branch in transaction", SHOWS(transaction_format, IN_TRANSACTION) },
+	{ "cycles", "Basic Block Cycles", SHOWS(cycles_format, CYCLES) },
+
+	{ "snoop", "Snoop", SHOWS(NULL, SNOOP) },
+	{ "tlb", "TLB access", SHOWS(NULL, TLB) },
+	{ "locked", "Locked", SHOWS(NULL, LOCK) },
+	{ "blocked", "Blocked", SHOWS(NULL, BLOCKED) },
+	{ "symoff", "Symbol Offset", SHOWS(variable_format, CODE_ADDRESS) },
+	{ "symbol_iaddr", "Code Symbol", SHOWS(address_format, CODE_ADDRESS) },
+	{ "symbol_daddr", "Data Symbol", SHOWS(variable_format, DATA_ADDRESS) },
+	{ "dso_daddr", "Data Object", SHOWS(module_name_format, DATA_MODULE) },
+	{ "dcacheline", "Data Cacheline", SHOWS(variable_format, CACHE_LINE) },
+	{ "phys_daddr", "Data Physical Address", SHOWS(symbol_format, PHYSICAL_ADDRESS) },
+	{ "data_page_size", "Data Page Size", SHOWS(page_format, DATA_PAGE_SIZE) },
+	{ "code_page_size", "Code Page Size", SHOWS(page_format, CODE_PAGE_SIZE) },
+	{ "weight", "Weight", SHOWS(sum_format, WEIGHT) },
+	{ "local_weight", "Local Weight", SHOWS(number_format, WEIGHT) },
+	{ "ins_lat", "INSTR Latency", SHOWS(sum_format, INSTRUCTION_LATENCY) },
+	{ "local_ins_lat", "Local INSTR Latency", SHOWS(number_format, INSTRUCTION_LATENCY) },
+	{ "retire_lat", "Retire Latency", SHOWS(sum_format, THIRD_WEIGHT) },
+	{ "p_stage_cyc", "Retire Latency", SHOWS(sum_format, THIRD_WEIGHT) },
+	{ "local_retire_lat", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
+	{ "local_p_stage_cyc", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
+};
+
+static const struct sort_key measures[] = {
+	{ "overhead_children", "Children", .heading_on_right = true, .measure = MEASURE_CHILDREN },
+	{ "overhead", "Overhead", .heading_on_right = true, .measure = MEASURE_OVERHEAD },
+	{ "sample", "Samples", .heading_on_right = true, .measure = MEASURE_SAMPLES },
+	{ "period", "Period", .heading_on_right = true, .measure = MEASURE_PERIOD },
 };
 
 static const char perf_keys[] =
 	"overhead overhead_sys overhead_us overhead_guest_sys overhead_guest_us overhead_children "
-	"sample period weight weight1 weight2 weight3 local_weight ins_lat local_ins_lat "
-	"retire_lat "
-	"local_retire_lat p_stage_cyc local_p_stage_cyc parent socket transaction symbol_size "
-	"dso_size "
-	"cgroup cgroup_id ipc_null time code_page_size data_page_size addr simd type typeoff "
-	"symoff "
-	"typecln dso_from dso_to symbol_from symbol_to mispredict abort in_tx cycles srcline_from "
-	"srcline_to ipc_lbr addr_from addr_to symbol_daddr dso_daddr locked tlb mem snoop "
-	"dcacheline "
-	"symbol_iaddr phys_daddr blocked";
+	"sample period weight1 weight2 weight3 parent socket transaction symbol_size dso_size "
+	"cgroup "
+	"cgroup_id ipc_null time simd type typeoff typecln ipc_lbr";
+
+void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)
+{
+	if (key->fact)
+		cell.fact = facts_get(cell.origin->facts, key->fact);
+	if (FACT_BIT(key->fact) & FACTS_OF_PLACES)
+		cell.place = cell.fact.place;
+	if (key->add)
+		key->add(&cell, out);
+	else
+		data_source_format(cell.fact.number, fact_source_part(key->fact), out);
+}
+
+const struct sort_key *sort_key_of_measure(enum measure measure)
+{
+	return &measures[measure - MEASURE_CHILDREN];
+}
 
 static struct error *key_find(struct text name, const struct sort_key **found)
 {
@@ -109,25 +235,45 @@ static struct error *key_find(struct text name, const struct sort_key **found)
 	return error_new("there is no sort key '%.*s'; see 'perch report --help'", TEXT_ARGS(name));
 }
 
-struct error *sort_keys_add(struct sort_keys *keys, const char *list)
+void sort_keys_include(struct sort_keys *keys, const struct sort_key *key)
 {
-	_Static_assert(COUNT_OF(all_keys) <= SORT_KEY_LIMIT, "each key is kept once");
+	_Static_assert(COUNT_OF(all_keys) + COUNT_OF(measures) <= SORT_KEY_LIMIT,
+		       "each key is kept once");
 
+	for (size_t i = 0; i < keys->count; i++)
+		if (keys->keys[i] == key)
+			return;
+	keys->keys[keys->count++] = key;
+	keys->origin_parts |= key->origin_parts;
+	keys->place_parts |= key->place_parts;
+	keys->facts |= key->fact ? FACT_BIT(key->fact) : 0;
+	if (key->is_target || FACT_BIT(key->fact) & FACTS_OF_BRANCHES)
+		keys->of_branches = key->name;
+	if (FACT_BIT(key->fact) & FACTS_OF_SAMPLES)
+		keys->of_samples = key->name;
+}
+
+struct error *sort_fields_add(struct sort_keys *fields, struct sort_keys *keys, const char *list)
+{
 	for (struct text rest = text_of(list), piece, name; text_split(&rest, ',', &piece);) {
 		while (text_word(&piece, &name)) {
-			const struct sort_key *key;
-			bool is_new = true;
+			const struct sort_key *key = NULL;
 
-			TRY(key_find(name, &key));
-			for (size_t i = 0; i < keys->count; i++)
-				is_new &= keys->keys[i] != key;
-			if (is_new)
-				keys->keys[keys->count++] = key;
-			keys->origin_parts |= key->origin_parts;
-			keys->place_parts |= key->place_parts;
+			for (size_t i = 0; fields != keys && i < COUNT_OF(measures); i++)
+				key = text_is_any_case(name, measures[i].name) ? &measures[i] : key;
+			if (!key) {
+				TRY(key_find(name, &key));
+				sort_keys_include(keys, key);
+			}
+			sort_keys_include(fields, key);
 		}
 	}
-	return keys->count ? NULL : error_new("the list of sort keys is empty");
+	return fields->count ? NULL : error_new("the list of sort keys is empty");
+}
+
+struct error *sort_keys_add(struct sort_keys *keys, const char *list)
+{
+	return sort_fields_add(keys, keys, list);
 }
 
 void sort_keys_hide(struct sort_keys *keys, const char *name)
