@@ -56,3 +56,21 @@ const struct arch *arch_host(void)
 
 	return uname(&system) ? NULL : arch_by_name(text_of(system.machine));
 }
+
+const char *arch_register_names(struct text name)
+{
+	const struct arch *arch = arch_by_name(name);
+
+	if (arch && arch->elf_machine == EM_AARCH64)
+		return "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 "
+		       "x21 x22 x23 x24 x25 x26 x27 x28 x29 lr sp pc - - - - - - - - - - - - - vg ";
+	if (text_starts(name, "arm"))
+		return "r0 r1 r2 r3 r4 r5 r6 r7 r8 r9 r10 fp ip sp lr pc ";
+	if (!arch && !text_ends(name, "86"))
+		return "";
+	/* A vector register takes two bits. */
+	return "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS R8 R9 R10 R11 R12 R13 R14 R15 "
+	       "- - - - - - - - XMM0 XMM0 XMM1 XMM1 XMM2 XMM2 XMM3 XMM3 XMM4 XMM4 XMM5 XMM5 XMM6 "
+	       "XMM6 XMM7 XMM7 XMM8 XMM8 XMM9 XMM9 XMM10 XMM10 XMM11 XMM11 XMM12 XMM12 XMM13 XMM13 "
+	       "XMM14 XMM14 XMM15 XMM15 ";
+}

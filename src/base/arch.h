@@ -27,3 +27,9 @@ struct arch {
 const struct arch *arch_by_name(struct text name);
 const struct arch *arch_by_machine(unsigned elf_machine);
 const struct arch *arch_host(void);
+
+/*
+ * perf's name for each bit of a mask of sampled registers, lowest first, between spaces; "-"
+ * is none. `name` is as uname() gives it, and need not be one that perch can unwind.
+ */
+const char *arch_register_names(struct text name);

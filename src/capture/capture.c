@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "capture/hardware.h"
 #include "capture/machine.h"
 #include "format/tracing.h"
 
@@ -36,12 +37,14 @@ struct error *capture_configure(struct event_list *list, const struct target *ta
 
 	/* The kernel gives an inherited event no ring that follows a thread. */
 	sampling.inherit &= !options->per_thread;
+	sampling.inherit_reads &= !target->is_system_wide;
 	if (target->is_system_wide || target->has_cpu_list)
 		sampling.fields |= PERF_SAMPLE_CPU;
 	TRY(sampling_configure(list, &sampling));
 	vector_each(spec, &list->events)
 		spec->attr.enable_on_exec = starts_at_exec(target) && !options->starts_disabled;
-	return sampling_pace(list, &sampling, RING_SIZE_BULKY, options->warnings);
+	TRY(sampling_pace(list, &sampling, RING_SIZE_BULKY, options->warnings));
+	return hardware_configure(list, &sampling, options->warnings);
 }
 
 /* What an ordinary user may lock, unless other profilers have taken some. */
@@ -61,7 +64,8 @@ static void rings_plan(struct capture *capture, size_t count, size_t allowance)
 	size_t tracking = TRACKING_SIZE_MOST;
 
 	vector_each(spec, &capture->list->events)
-		if (spec->attr.sample_type & (PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW))
+		if (spec->attr.sample_type &
+		    (PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK))
 			size = RING_SIZE_BULKY;
 	while ((size > RING_SIZE_CROWDED && size * count > RINGS_SIZE_TOTAL) ||
 	       (size > (capture->unwinds ? RING_SIZE_LEAST : page) && size + page > each))
@@ -250,7 +254,7 @@ static struct error *event_describe(const struct capture *capture,
 	attr.size = event_attr_least_size(&attr);
 	TRY(header_add_event(header, &attr, &event));
 	header_name_event(header, event, text_of(spec->name));
-	event->leader = header->events.items[spec->leader];
+	header_group_event(header, event, spec->leader);
 	if (spec->group_name)
 		event->group_name = strings_intern(&header->strings, text_of(spec->group_name));
 	TRY(capture_add_ids(header, event, opened));
@@ -287,7 +291,9 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 					       "no event can run on the CPUs of -C; choose others");
 	TRY(capture_describe(capture, false, &capture->header));
 	machine_describe(&capture->header);
-	if (options->sampling.clock != CLOCK_OF_KERNEL)
+	if (options->sampling.branch_type)
+		header_set_feature(&capture->header, FEATURE_BRANCH_STACK);
+	if (list->events.items->attr.use_clockid)
 		machine_describe_clock(&capture->header, options->sampling.clock);
 	/* Before synthesis, so that no mapping falls between the two. */
 	if (!starts_at_exec(target))

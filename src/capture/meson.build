@@ -5,6 +5,7 @@ sources += files(
   'control.c',
   'counters.c',
   'drain.c',
+  'hardware.c',
   'launch.c',
   'lookout.c',
   'machine.c',

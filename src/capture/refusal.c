@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "capture/hardware.h"
 
 int64_t paranoia_level(void)
 {
@@ -73,7 +74,8 @@ static bool cycles_replace(const struct refusal *refusal)
 	struct event_attr *attr = &spec->attr;
 
 	if (!is_absence(refusal->code) || !attr->sample_period || attr->precise_ip ||
-	    attr->type != PERF_TYPE_HARDWARE || (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
+	    attr->branch_sample_type || attr->type != PERF_TYPE_HARDWARE ||
+	    (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
 		return false;
 	attr->type = PERF_TYPE_SOFTWARE;
 	attr->config = PERF_COUNT_SW_CPU_CLOCK;
@@ -108,8 +110,13 @@ static bool extra_drop(const struct refusal *refusal)
 		return false;
 	if (refusal->code == EINVAL && attr->read_format & READ_FORMAT_LOST) /* Linux 6.0 */
 		attr->read_format &= ~READ_FORMAT_LOST;
+	else if (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT) /* 5.12 */
+		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
 	else if (attr->build_id) /* 5.12 */
 		attr->build_id = false;
+	else if (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK &&
+		 attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) /* 5.7 */
+		attr->branch_sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_HW_INDEX;
 	else if (attr->ksymbol) /* 5.1 */
 		attr->ksymbol = false;
 	else if (attr->exclude_guest && !(spec->given & GIVEN_HOST))
@@ -132,9 +139,18 @@ static bool group_dissolve(const struct refusal *refusal)
 
 bool refusal_work_around(const struct refusal *refusal)
 {
-	return !refusal->is_of_filter &&
-	       (kernel_leave_out(refusal) || precision_lower(refusal) || group_dissolve(refusal) ||
-		extra_drop(refusal) || cycles_replace(refusal));
+	struct event_spec *spec = refused_event(refusal);
+
+	if (refusal->is_of_filter)
+		return false;
+	if (kernel_leave_out(refusal) || precision_lower(refusal))
+		return true;
+	if (!group_dissolve(refusal) && !extra_drop(refusal))
+		return cycles_replace(refusal);
+	/* It was not the precision that the kernel minded, so look for the highest again. */
+	if (spec->given & GIVEN_MOST_PRECISE)
+		spec->attr.precise_ip = PRECISE_LIMIT;
+	return true;
 }
 
 bool refusal_means_unsupported(const struct refusal *refusal)
@@ -184,8 +200,12 @@ static char *invalidity_explain(const struct refusal *refusal)
 
 static char *cause_explain(const struct refusal *refusal)
 {
+	bool is_unsupported = refusal_means_unsupported(refusal);
+	char *lack = is_unsupported ? hardware_explain(refused_event(refusal)) : NULL;
 	struct rlimit files = { 0 };
 
+	if (lack)
+		return lack;
 	if (cgroup_is_unfit(refusal))
 		return string_copy("its cgroup has no perf_event controller; enable any controller "
 				   "in the parent's cgroup.subtree_control");

@@ -12,10 +12,8 @@
 struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph)
 {
 	static const char *const names[] = {
-		[STACKS_NONE] = "no",
-		[STACKS_FRAME_POINTERS] = "fp",
-		[STACKS_COPY] = "dwarf",
-		[STACKS_UNWOUND] = "auto",
+		[STACKS_NONE] = "no",    [STACKS_FRAME_POINTERS] = "fp", [STACKS_BRANCHES] = "lbr",
+		[STACKS_COPY] = "dwarf", [STACKS_UNWOUND] = "auto",
 	};
 
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -24,9 +22,7 @@ struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph)
 			return NULL;
 		}
 	}
-	if (text_is_any_case(name, "lbr"))
-		return error_new("lbr is a call graph of perf's that perch does not have; use -g");
-	return error_new("'%.*s' is no kind of call graph; use auto, fp, dwarf or no",
+	return error_new("'%.*s' is no kind of call graph; use auto, fp, dwarf, lbr or no",
 			 TEXT_ARGS(name));
 }
 
@@ -89,8 +85,9 @@ static struct error *event_configure(struct event_list *list, struct event_spec 
 	if (spec->given & GIVEN_SAMPLE_READ) {
 		attr->sample_type |= PERF_SAMPLE_READ;
 		attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_GROUP;
-		attr->inherit =
-			false; /* most kernels, and perf 6.1, cannot tell the threads apart */
+		/* Kernels before 6.12 refuse that, and perf 6.12 cannot tell the threads apart. */
+		if (!(spec->given & GIVEN_INHERIT))
+			attr->inherit &= options->inherit_reads;
 	}
 	event_restrict(spec, options->only_user, options->only_kernel);
 	return stacks_configure(spec, options);
@@ -103,7 +100,7 @@ struct error *sampling_configure(struct event_list *list, const struct sampling_
 	if (options->only_user && options->only_kernel)
 		return error_new("--all-user and --all-kernel leave nothing; use one of them");
 	if (!list->events.count)
-		TRY(event_list_parse(list, "cycles"));
+		TRY(event_list_parse(list, "cycles:P"));
 	vector_each(spec, &list->events)
 		TRY(error_prefix(event_configure(list, spec, options), "%s", spec->name));
 	return NULL;
@@ -145,8 +142,9 @@ struct error *sampling_pace(struct event_list *list, const struct sampling_optio
 
 		if (!(spec->given & GIVEN_PERIOD))
 			rate_choose(spec, options, MIN_OF(usual, limit));
-		/* The leader's samples read the others. */
-		if (leader != spec && leader->given & GIVEN_SAMPLE_READ)
+		/* One event's samples read the others. */
+		if (leader->given & GIVEN_SAMPLE_READ &&
+		    spec != event_list_sampler(list, spec->leader))
 			attr->sample_period = attr->freq = 0;
 		if (!attr->freq && attr->sample_period > INT64_MAX)
 			return error_new("the period of %s is too long; the most is %ld",

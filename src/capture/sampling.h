@@ -6,6 +6,7 @@
 enum stack_mode {
 	STACKS_NONE,
 	STACKS_FRAME_POINTERS,
+	STACKS_BRANCHES, /* the calls that the CPU's branch stack holds */
 	STACKS_COPY, /* perf's "dwarf": registers and a part of the stack */
 	STACKS_UNWOUND, /* all that an unwinder can use, for replay/chains.h */
 };
@@ -23,8 +24,12 @@ struct sampling_options {
 	uint32_t stack_size; /* for STACKS_COPY; 0 for the default */
 	uint16_t depth; /* of the kernel's call chains; 0 for its limit */
 	uint64_t fields; /* further PERF_SAMPLE_* */
+	uint64_t branch_type; /* PERF_SAMPLE_BRANCH_*, or 0 for no branch stacks */
+	uint64_t user_registers, interrupt_registers; /* masks */
 	int clock;
+	bool insists_on_clock; /* even if it keeps precise samples from being batched */
 	bool inherit;
+	bool inherit_reads; /* also for events with :S */
 	bool only_user, only_kernel;
 	bool switch_events;
 };

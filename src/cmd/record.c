@@ -9,6 +9,7 @@
 #include "capture/calls.h"
 #include "capture/watch.h"
 #include "cmd/record_output.h"
+#include "format/batching.h"
 
 #define DRAIN_INTERVAL (100 * NS_PER_MS)
 #define DRAIN_INTERVAL_SHORT (10 * NS_PER_MS)
@@ -221,11 +222,27 @@ static struct error *settings_settle(struct record_settings *settings)
 	/* As in perf, -t means those threads alone. */
 	capture->sampling.inherit =
 		settings->no_inherit ? settings->no_inherit == CHOICE_NO : !settings->target.tids;
+	capture->sampling.inherit_reads = settings->no_inherit == CHOICE_NO;
 	capture->starts_disabled = settings->delay;
 	capture->mapping_build_ids = settings->mapping_build_ids ?
 					     settings->mapping_build_ids == CHOICE_YES :
 					     !settings->no_build_ids;
 	return NULL;
+}
+
+static void batching_say(const struct record_settings *settings)
+{
+	vector_each(spec, &settings->events.events) {
+		AUTO_BUFFER struct buffer why = { 0 };
+
+		if (!settings->verbosity || !spec->attr.sample_period)
+			continue;
+		if (batching_is_possible(&spec->attr, &why))
+			command_say("%s: its samples can be batched (large PEBS)", spec->name);
+		else
+			command_say("%s: its samples are not batched: %s", spec->name,
+				    buffer_string(&why));
+	}
 }
 
 static struct error *recorder_open_capture(struct recorder *recorder, char *const *command_line)
@@ -247,6 +264,7 @@ static struct error *recorder_open_capture(struct recorder *recorder, char *cons
 		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
 			warnings_add(recorder->warnings, "this machine cannot sample cycles, so "
 							 "perch samples cpu-clock instead");
+	batching_say(settings);
 	recorder->output_options = (struct output_options){
 		.command_line = command_line,
 		.waits = &recorder->waits,
@@ -347,7 +365,9 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
 					 &settings->capture, recorder->warnings));
 	if (settings->requests.is_dry_run) {
+		settings->capture.warnings = invocation->warnings;
 		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
+		batching_say(settings);
 		return event_options_dry_run(&settings->events, &recorder->target);
 	}
 	TRY(recorder_start(recorder, invocation));

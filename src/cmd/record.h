@@ -16,6 +16,7 @@ struct record_settings {
 	uint64_t delay; /* in nanoseconds */
 	const char *control;
 	bool quiet;
+	unsigned verbosity;
 	/* For a command that records on its way to something else. */
 	uint64_t duration; /* in nanoseconds, or 0 */
 	bool is_scratch; /* the file is not worth a mention */

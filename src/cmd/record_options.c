@@ -3,53 +3,13 @@
 
 #include "cmd/commands.h"
 #include "cmd/record.h"
+#include "cmd/sampling_options.h"
 
 #define COMPRESSION_LEVEL_LIMIT 22
 
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
+#define SAMPLING_OFFSET offsetof(struct record_settings, capture.sampling)
 #define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
-
-static struct error *frequency_parse(void *settings, const char *value)
-{
-	SAMPLING_OF(settings)->frequency = FREQUENCY_MOST;
-	if (text_is_any_case(text_of(value), "max"))
-		return NULL;
-	return error_advise(
-		option_positive(text_of(value), UINT32_MAX, &SAMPLING_OF(settings)->frequency),
-		"give samples a second, or max");
-}
-
-static struct error *period_parse(void *settings, const char *value)
-{
-	return option_positive(text_of(value), INT64_MAX, &SAMPLING_OF(settings)->period);
-}
-
-/* As in perf, it does not undo an earlier --call-graph. */
-static struct error *stacks_parse(void *settings, const char *value)
-{
-	(void)value;
-	if (!SAMPLING_OF(settings)->call_graph)
-		SAMPLING_OF(settings)->call_graph = STACKS_UNWOUND;
-	return NULL;
-}
-
-static struct error *call_graph_option_parse(void *settings, const char *value)
-{
-	struct sampling_options *sampling = SAMPLING_OF(settings);
-	struct text rest = text_of(value), mode = rest;
-	uint64_t number = 0;
-
-	text_split(&rest, ',', &mode);
-	TRY(stack_mode_parse(mode, &sampling->call_graph));
-	if (rest.length && sampling->call_graph != STACKS_COPY &&
-	    sampling->call_graph != STACKS_FRAME_POINTERS)
-		return error_new("only dwarf takes a size, and only fp a depth");
-	if (rest.length)
-		TRY(option_positive(rest, STACK_COPY_LIMIT, &number));
-	sampling->stack_size = sampling->call_graph == STACKS_COPY ? (uint32_t)number : 0;
-	sampling->depth = sampling->call_graph == STACKS_COPY ? 0 : (uint16_t)number;
-	return NULL;
-}
 
 static struct error *clock_parse(void *settings, const char *value)
 {
@@ -72,6 +32,7 @@ static struct error *clock_parse(void *settings, const char *value)
 	uint64_t number = 0;
 	bool is_number = text_number(name, 10, &number) && number <= INT32_MAX;
 
+	SAMPLING_OF(settings)->insists_on_clock = true;
 	for (size_t i = 0; i < COUNT_OF(clocks); i++) {
 		SAMPLING_OF(settings)->clock = clocks[i].clock;
 		if (is_number ? (int)number == clocks[i].clock :
@@ -146,6 +107,10 @@ static struct error *switch_parse(void *untyped, const char *value)
 	}
 
 DEFINE_FIELDS_PARSER(data, PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)
+DEFINE_FIELDS_PARSER(weight, sampling_weight_field())
+DEFINE_FIELDS_PARSER(physical, PERF_SAMPLE_PHYS_ADDR)
+DEFINE_FIELDS_PARSER(data_page, PERF_SAMPLE_DATA_PAGE_SIZE)
+DEFINE_FIELDS_PARSER(code_page, PERF_SAMPLE_CODE_PAGE_SIZE)
 DEFINE_FIELDS_PARSER(cpu, PERF_SAMPLE_CPU)
 DEFINE_FIELDS_PARSER(identifier, PERF_SAMPLE_IDENTIFIER)
 DEFINE_FIELDS_PARSER(periods, PERF_SAMPLE_PERIOD)
@@ -175,16 +140,7 @@ static const struct option target_options[] = {
 	{ 0 },
 };
 
-static const struct option rate_options[] = {
-	{ 'F', "freq", "HZ",
-	  "Samples a second, or max. The default is 4000, and up to 999 with -g.",
-	  OPTION_PARSER(frequency_parse) },
-	{ 0, "strict-freq", NULL, "Refuse a rate above the kernel's limit, rather than lower it.",
-	  FIELD_OF(capture.sampling.strict_frequency) },
-	{ 'c', "count", "N", "Take a sample every N events.", OPTION_PARSER(period_parse) },
-	{ 0, "all-user", NULL, "Sample only user code.", FIELD_OF(capture.sampling.only_user) },
-	{ 0, "all-kernel", NULL, "Sample only the kernel.",
-	  FIELD_OF(capture.sampling.only_kernel) },
+static const struct option ring_options[] = {
 	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
 	  FIELD_OF(capture.sampling.switch_events) },
 	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
@@ -216,14 +172,15 @@ static const struct option wait_options[] = {
 };
 
 static const struct option sample_options[] = {
-	{ 'g', NULL, NULL, "Record whole call stacks, with frame pointers or without.",
-	  OPTION_PARSER(stacks_parse) },
-	{ 0, "call-graph", "MODE",
-	  "auto is -g. fp[,DEPTH] follows frame pointers. dwarf[,SIZE] stores SIZE bytes of "
-	  "stack (8192) for unwinding later.",
-	  OPTION_PARSER(call_graph_option_parse) },
 	{ 'd', "data", NULL, "Record data addresses, and the mappings of data.",
 	  OPTION_PARSER(data_parse) },
+	{ 'W', "weight", NULL, "Record the cost of the event, such as a load's latency.",
+	  OPTION_PARSER(weight_parse) },
+	{ 0, "phys-data", NULL, "Record physical data addresses.", OPTION_PARSER(physical_parse) },
+	{ 0, "data-page-size", NULL, "Record the size of the data's page.",
+	  OPTION_PARSER(data_page_parse) },
+	{ 0, "code-page-size", NULL, "Record the size of the code's page.",
+	  OPTION_PARSER(code_page_parse) },
 	{ 'k', "clockid", "CLOCK",
 	  "The clock: monotonic (the default), monotonic_raw, realtime, boottime, tai or perf.",
 	  OPTION_PARSER(clock_parse) },
@@ -269,6 +226,8 @@ static const struct option output_options[] = {
 	  FIELD_OF(always) },
 	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
 	  FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Say what keeps the CPU from batching each event's samples.",
+	  OPTION_AS(OPTION_COUNT, struct record_settings, verbosity) },
 	{ 'q', "quiet", NULL, "Print nothing but errors.", FIELD_OF(quiet) },
 	{ 0 },
 };
@@ -287,22 +246,27 @@ static void record_release(void *settings)
 const struct command record_command = {
 	.syntax = {
 		.command = "record",
-		.groups = (const struct option_group[]){ { "What to record", target_options },
-							 { "Events (cycles by default, or without a PMU cpu-clock)", event_option_table, offsetof(struct record_settings, requests) },
-{ "Sampling", rate_options },
-							 { "Waiting", wait_options },
-							 { "In each sample", sample_options },
-							 { "Output", output_options },
-							 { 0 } },
-		.lacking = "-b --branch-any -I --intr-regs -j --branch-filter -n --no-samples -r "
-			   "--realtime -S --snapshot -s --stat -u --uid -v --verbose -W --weight "
-			   "--affinity --aio --aux-sample --clang-opt --clang-path --code-page-size "
-			   "--data-page-size --debuginfod --group --kcore --kernel-callchains "
-			   "--mmap-flush --namespaces --no-period --no-timestamp "
-			   "--num-thread-synthesize --pfm-events --phys-data "
-			   "--proc-map-timeout --running-time --setup-filter --switch-output-event "
-			   "--synth --tail-synthesize --threads --timestamp-boundary --transaction "
-			   "--user-callchains --user-regs --vmlinux",
+		.groups = (const struct option_group[]){
+			{ "What to record", target_options },
+			{ "Events (cycles by default, or without a PMU cpu-clock)", event_option_table,
+			  offsetof(struct record_settings, requests) },
+			{ "Sampling", sampling_rate_options, SAMPLING_OFFSET },
+			{ "Rings", ring_options },
+			{ "Call stacks", sampling_stack_options, SAMPLING_OFFSET },
+			{ "Branch stacks", sampling_branch_options, SAMPLING_OFFSET },
+			{ "Registers", sampling_register_options, SAMPLING_OFFSET },
+			{ "Waiting", wait_options },
+			{ "In each sample", sample_options },
+			{ "Output", output_options },
+			{ 0 },
+		},
+		.lacking = "-n --no-samples -r --realtime -S --snapshot -s --stat -u --uid "
+			   "--affinity --aio --aux-sample --clang-opt --clang-path --debuginfod "
+			   "--group --kcore --kernel-callchains --mmap-flush --namespaces "
+			   "--no-period --no-timestamp --num-thread-synthesize "
+			   "--pfm-events --proc-map-timeout --running-time --setup-filter "
+			   "--switch-output-event --synth --tail-synthesize --threads "
+			   "--timestamp-boundary --transaction --user-callchains --vmlinux",
 		.runs_command = true,
 	},
 	.summary = "Sample a command, running processes or the whole machine into a file.",

@@ -1,5 +1,6 @@
 #include "format/branch.h"
 
+#include "format/capabilities.h"
 #include "format/features.h"
 
 _Static_assert(sizeof(struct branch) == 24, "the layout is the kernel's");
@@ -27,57 +28,31 @@ const char *branch_speculation_name(struct branch branch)
 	return names[branch.speculation];
 }
 
-/* Empty if the header does not say. */
-static struct text event_pmu_name(const struct header *header, const struct event *event)
+struct error *branch_filter_parse(struct text list, uint64_t *type)
 {
-	struct cursor in = header_feature(header, FEATURE_PMU_MAPPINGS);
-	uint32_t type = event->attr.type;
+	/* In the order of the kernel's bits. */
+	static const char *const names[] = {
+		"u",        "k",         "hv",        "any",      "any_call", "any_ret", "ind_call",
+		"abort_tx", "in_tx",     "no_tx",     "cond",     "stack",    "ind_jmp", "call",
+		"no_flags", "no_cycles", "save_type", "hw_index", "priv",     "counter",
+	};
+	AUTO_BUFFER struct buffer choices = { 0 };
 
-	/* A generic event names its kind of core above its config, or goes to the raw PMU. */
-	if (type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE)
-		type = event->attr.config >> 32 ? event->attr.config >> 32 : PERF_TYPE_RAW;
-	for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--) {
-		uint32_t number = cursor_u32(&in);
-		struct text name = feature_text_decode(&in);
+	for (struct text name; text_split(&list, ',', &name);) {
+		size_t bit = 0;
 
-		if (number == type)
-			return name;
+		name = text_is_any_case(name, "call_stack") ? text_of("stack") : text_trim(name);
+		for (choices.length = 0;
+		     bit < COUNT_OF(names) && !text_is_any_case(name, names[bit]); bit++)
+			buffer_format(&choices, "%s%s", bit ? ", " : "", names[bit]);
+		if (bit == COUNT_OF(names))
+			return error_new("'%.*s' is no branch filter; choose from %s",
+					 TEXT_ARGS(name), buffer_string(&choices));
+		*type |= UINT64_C(1) << bit;
 	}
-	return text_of("");
-}
-
-struct counter_capabilities {
-	uint64_t count, width;
-};
-
-static struct counter_capabilities capabilities_decode(struct cursor *in)
-{
-	struct counter_capabilities found = { 0 };
-
-	for (uint32_t left = cursor_u32(in); left && !in->overrun; left--) {
-		struct text name = feature_text_decode(in), value = feature_text_decode(in);
-
-		if (text_is(name, "branch_counter_nr"))
-			text_number(value, 10, &found.count);
-		else if (text_is(name, "branch_counter_width"))
-			text_number(value, 10, &found.width);
-	}
-	return found;
-}
-
-/* A CPU with one kind of core has a feature of its own. */
-static struct counter_capabilities capabilities_find(const struct header *header, struct text pmu)
-{
-	struct cursor in = header_feature(header, FEATURE_PMU_CAPS);
-
-	for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--) {
-		struct counter_capabilities found = capabilities_decode(&in);
-
-		if (text_equal(feature_text_decode(&in), pmu))
-			return found;
-	}
-	in = header_feature(header, FEATURE_CPU_PMU_CAPS);
-	return capabilities_decode(&in);
+	if (!(*type & ~(uint64_t)PERF_SAMPLE_BRANCH_PLM_ALL))
+		*type |= PERF_SAMPLE_BRANCH_ANY;
+	return NULL;
 }
 
 struct error *branch_counters_find(const struct header *header, const struct event *event,
@@ -93,14 +68,14 @@ struct error *branch_counters_find(const struct header *header, const struct eve
 			out->events[count++] = members[i];
 	if (!count)
 		return NULL;
-	struct text pmu = event_pmu_name(header, out->events[0]);
-	struct counter_capabilities found = capabilities_find(header, pmu);
+	struct pmu_capabilities found = pmu_capabilities_of(header, &out->events[0]->attr);
+	uint64_t width = found.branch_counter_width;
 
-	if (!found.count || !found.width || found.width > 64 || found.count > 64 / found.width)
+	if (!found.branch_counter_count || !width || found.branch_counter_count > 64 / width)
 		return error_new("branch counters are left out: the capabilities branch_counter_nr "
 				 "and branch_counter_width of %s%.*s are missing or unusable",
-				 pmu.length ? "the PMU " : "their PMU", TEXT_ARGS(pmu));
-	out->count = (unsigned)MIN_OF(count, found.count);
-	out->width = (unsigned)found.width;
+				 found.pmu.length ? "the PMU " : "their PMU", TEXT_ARGS(found.pmu));
+	out->count = (unsigned)MIN_OF(count, found.branch_counter_count);
+	out->width = (unsigned)width;
 	return NULL;
 }

@@ -35,6 +35,9 @@ const char *branch_type_name(struct branch branch);
 /* "SPEC_WRONG_PATH" and so on, or NULL if it is not known. */
 const char *branch_speculation_name(struct branch branch);
 
+/* Adds the filters of -j, such as "any_call,u", to a branch_sample_type. */
+MUST_USE struct error *branch_filter_parse(struct text list, uint64_t *type);
+
 #define BRANCH_COUNTER_LIMIT 64
 
 /* What the counters in one event's samples mean. */

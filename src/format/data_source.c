@@ -67,7 +67,7 @@ static void level_format(union data_source source, struct buffer *out)
 	}
 	buffer_add_string(out, source.level & PERF_MEM_LVL_HIT  ? " hit" :
 			       source.level & PERF_MEM_LVL_MISS ? " miss" :
-								  " N/A");
+								  " ");
 }
 
 static void snoop_format(union data_source source, struct buffer *out)

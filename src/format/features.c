@@ -82,7 +82,7 @@ static void groups_decode(struct header *header, struct cursor *in)
 		if (!text_is(name, ANONYMOUS_GROUP))
 			leader->group_name = strings_intern(&header->strings, name);
 		for (next = first; next < first + members; next++)
-			header->events.items[next]->leader = leader;
+			header_group_event(header, header->events.items[next], first);
 	}
 }
 

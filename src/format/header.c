@@ -1,5 +1,7 @@
 #include "format/header.h"
 
+#include "format/batching.h"
+
 #define FEATURE_TEXT_ALIGNMENT 64
 
 /* The offset of the first of `wanted` among `fields` of 8 bytes each, or 0. */
@@ -52,9 +54,10 @@ struct error *header_add_event(struct header *header, const struct event_attr *a
 	*event = NEW(struct event);
 	(*event)->attr = *attr;
 	(*event)->index = (uint32_t)header->events.count;
-	(*event)->leader = *event;
 	event_measure(*event);
+	header->has_late_samples |= batching_is_possible(attr, NULL);
 	vector_push(&header->events, *event);
+	header_group_event(header, *event, (*event)->index);
 	return NULL;
 }
 
@@ -74,6 +77,13 @@ struct error *header_add_id(struct header *header, struct event *event, uint64_t
 void header_name_event(struct header *header, struct event *event, struct text name)
 {
 	event->name = strings_intern(&header->strings, name);
+}
+
+void header_group_event(struct header *header, struct event *event, size_t leader)
+{
+	event->leader = header->events.items[leader];
+	if (event->attr.branch_sample_type & BRANCH_SAMPLE_COUNTERS)
+		header->events.items[leader]->has_branch_counters = true;
 }
 
 void header_free(struct header *header)

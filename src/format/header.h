@@ -62,6 +62,8 @@ struct event {
 	VECTOR(uint64_t) ids;
 	const struct event *leader; /* of its group, or itself */
 	const char *group_name; /* on a leader, or NULL */
+	/* On a leader: some event of its group logs, so all their branch stacks have counters. */
+	bool has_branch_counters;
 
 	/* Where fields lie in a sample, from its start, or 0 if it has none. */
 	uint8_t tid_offset, time_offset, id_offset, cpu_offset;
@@ -81,6 +83,7 @@ struct header {
 	const struct build_id_record *kernel_image; /* among those, a vmlinux; or NULL */
 	struct strings strings;
 	bool was_big_endian;
+	bool has_late_samples; /* see format/batching.h */
 };
 
 /* Adds an event. Its sample layout must not change afterwards. */
@@ -88,6 +91,8 @@ MUST_USE struct error *header_add_event(struct header *header, const struct even
 					struct event **event);
 MUST_USE struct error *header_add_id(struct header *header, struct event *event, uint64_t id);
 void header_name_event(struct header *header, struct event *event, struct text name);
+/* Puts an event in the group of event number `leader`. */
+void header_group_event(struct header *header, struct event *event, size_t leader);
 void header_free(struct header *header);
 
 /* Marks a feature as present, and returns its contents, emptied, for the caller to fill. */

@@ -1,6 +1,8 @@
 sources += files(
+  'batching.c',
   'branch.c',
   'constants.c',
+  'capabilities.c',
   'damage.c',
   'data_source.c',
   'event_names.c',

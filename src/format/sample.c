@@ -60,13 +60,14 @@ static struct sample_registers registers_decode(struct cursor *in, uint64_t mask
 	};
 }
 
-static void branches_decode(struct cursor *in, uint64_t branch_type, struct sample *out)
+static void branches_decode(struct cursor *in, const struct event *event, struct sample *out)
 {
 	uint64_t count = cursor_u64(in);
 
-	out->branch_index = field_decode(in, branch_type & PERF_SAMPLE_BRANCH_HW_INDEX);
+	out->branch_index =
+		field_decode(in, event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX);
 	out->branches = words_decode(in, count, 3);
-	if (branch_type & BRANCH_SAMPLE_COUNTERS)
+	if (event->leader->has_branch_counters)
 		out->branch_counters = words_decode(in, count, 1);
 }
 
@@ -80,12 +81,13 @@ static void stack_decode(struct cursor *in, struct sample *out)
 }
 
 /* The fields from the branch stack on, which most events lack. */
-static void rare_fields_decode(struct cursor *in, const struct event_attr *attr, struct sample *out)
+static void rare_fields_decode(struct cursor *in, const struct event *event, struct sample *out)
 {
+	const struct event_attr *attr = &event->attr;
 	uint64_t type = attr->sample_type;
 
 	if (type & PERF_SAMPLE_BRANCH_STACK)
-		branches_decode(in, attr->branch_sample_type, out);
+		branches_decode(in, event, out);
 	if (type & PERF_SAMPLE_REGS_USER)
 		out->user_registers = registers_decode(in, attr->sample_regs_user);
 	if (type & PERF_SAMPLE_STACK_USER)
@@ -149,7 +151,7 @@ static inline struct cursor fields_decode(const struct event *event, const struc
 		out->raw = cursor_bytes(&in, out->raw_size);
 	}
 	if (type & ~common)
-		rare_fields_decode(&in, attr, out);
+		rare_fields_decode(&in, event, out);
 	return in;
 }
 

@@ -136,6 +136,9 @@ static void round_end(struct stream *stream)
 {
 	const struct round *round = &stream->framer.round;
 
+	/* Batched samples can be seconds behind their round, so a file of them is ordered whole. */
+	if (stream->header->has_late_samples && !stream->is_pipe)
+		return;
 	if (round->size >= ROUND_SIZE ||
 	    (stream->is_pipe &&
 	     round->latest - stream->framer.last_round.latest >= PIPE_ROUND_TIME))

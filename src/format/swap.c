@@ -230,17 +230,17 @@ static void swap_read(struct cursor *in, uint64_t format)
 	swap_words(in, words ? words - 1 : UINT64_MAX);
 }
 
-static void swap_branches(struct cursor *in, uint64_t branch_type)
+static void swap_branches(struct cursor *in, const struct event *event)
 {
 	static const uint8_t flag_widths[] = { 1, 1, 1, 1, 16, 4, 2, 4, 3 };
 	uint64_t count = swap_number(in, 8);
 
-	swap_field(in, branch_type & PERF_SAMPLE_BRANCH_HW_INDEX, "8");
+	swap_field(in, event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX, "8");
 	for (uint64_t i = 0; i < count && in->left; i++) {
 		swap_words(in, 2);
 		swap_bit_fields(in, flag_widths, COUNT_OF(flag_widths));
 	}
-	swap_words(in, branch_type & BRANCH_SAMPLE_COUNTERS ? count : 0);
+	swap_words(in, event->leader->has_branch_counters ? count : 0);
 }
 
 static void swap_registers(struct cursor *in, uint64_t present, uint64_t mask)
@@ -255,8 +255,9 @@ static void swap_flagged_words(struct cursor *in, uint64_t flags)
 }
 
 /* Raw data, stacks and trace data stay as they are: only their readers know their fields. */
-static void swap_sample(struct cursor *in, const struct event_attr *attr)
+static void swap_sample(struct cursor *in, const struct event *event)
 {
+	const struct event_attr *attr = &event->attr;
 	uint64_t type = attr->sample_type;
 
 	swap_flagged_words(in, type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP));
@@ -271,7 +272,7 @@ static void swap_sample(struct cursor *in, const struct event_attr *attr)
 		swap_words(in, swap_number(in, 8));
 	swap_field(in, type & PERF_SAMPLE_RAW, "s");
 	if (type & PERF_SAMPLE_BRANCH_STACK)
-		swap_branches(in, attr->branch_sample_type);
+		swap_branches(in, event);
 	swap_registers(in, type & PERF_SAMPLE_REGS_USER, attr->sample_regs_user);
 	if (type & PERF_SAMPLE_STACK_USER) {
 		uint64_t room = swap_number(in, 8);
@@ -368,7 +369,7 @@ void swap_record_body(const struct header *header, uint8_t *record, size_t size)
 	if (whole.type >= RECORD_FIRST_TOOL_TYPE) {
 		swap_tool_record(header, &in, whole.type);
 	} else if (header->events.count && whole.type == PERF_RECORD_SAMPLE) {
-		swap_sample(&in, &event_find(header, &whole)->attr);
+		swap_sample(&in, event_find(header, &whole));
 	} else {
 		bool has_build_id = whole.type == PERF_RECORD_MMAP2 &&
 				    (whole.misc & PERF_RECORD_MISC_MMAP_BUILD_ID);

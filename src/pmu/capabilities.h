@@ -4,23 +4,7 @@
  */
 #pragma once
 
-#include "format/header.h"
+#include "format/capabilities.h"
 
 /* Stores this machine's PMUs, their capabilities and its kinds of core as header features. */
 void pmus_describe(struct header *header);
-
-/* Each is 0 or empty where the header does not give it. The texts belong to the header. */
-struct pmu_capabilities {
-	struct text pmu; /* "cpu_atom" */
-	struct text model; /* "skylake" */
-	bool is_known; /* the header lists capabilities for the PMU */
-	uint64_t branches; /* the depth of the branch stack */
-	uint64_t max_precise;
-	uint64_t branch_counter_count, branch_counter_width;
-};
-
-/* The capabilities of the PMU that counts an event. */
-struct pmu_capabilities pmu_capabilities_of(const struct header *header,
-					    const struct event_attr *attr);
-/* Any capability of a PMU, by the name of its file in sysfs. Empty if it has none such. */
-struct text pmu_capability(const struct header *header, struct text pmu, const char *name);

@@ -5,6 +5,8 @@
 #define SLOTS_CONFIG 0x400
 #define TOPDOWN_CONFIG_MASK 0xf0ff
 #define TOPDOWN_CONFIG 0x8000
+/* The event that has to lead the sampling of loads on some CPUs. */
+#define LOADS_AUX_CONFIG 0x8203
 
 struct member {
 	struct event_spec event;
@@ -160,4 +162,17 @@ bool event_list_dissolve_group(struct event_list *list, size_t leader)
 	for (size_t i = first; i < end; i++)
 		list->events.items[i].leader = (uint32_t)i;
 	return first < end;
+}
+
+const struct event_spec *event_list_sampler(const struct event_list *list, size_t leader)
+{
+	const struct event_spec *event = &list->events.items[leader];
+	size_t size = event_list_group_size(list, leader);
+	bool is_auxiliary = event->attr.config == LOADS_AUX_CONFIG && event->pmu &&
+			    names_find(&event->pmu->aliases, text_of("mem-loads-aux"));
+
+	for (size_t i = 1; i < size && (is_auxiliary || is_slots(event)); i++)
+		if (!is_topdown(event + i))
+			return event + i;
+	return event;
 }

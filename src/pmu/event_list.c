@@ -7,7 +7,6 @@
 #include "pmu/generic.h"
 
 #define MODIFIERS "ukhGHIpPSDWe"
-#define PRECISE_LIMIT 3
 /* How much of the input is shown on each side of a mistake. */
 #define CONTEXT_LENGTH ((size_t)32)
 

@@ -13,6 +13,7 @@
 #include "pmu/tracefs.h"
 
 #define EVENT_LIST_LIMIT 32768
+#define PRECISE_LIMIT 3
 
 /* Events that perch measures itself. They have no attribute to open. */
 enum event_tool {
@@ -36,6 +37,7 @@ enum event_given {
 	GIVEN_STACK_SIZE = 1 << 9, /* in `stack_size` */
 	GIVEN_TIME = 1 << 10, /* in `wants_time` */
 	GIVEN_INHERIT = 1 << 11, /* in attr.inherit */
+	GIVEN_BRANCHES = 1 << 12, /* in attr.branch_sample_type */
 };
 
 /* Its strings and sets belong to the list. */
@@ -97,6 +99,8 @@ MUST_USE struct error *event_list_filter(struct event_list *list, const char *fi
 void event_restrict(struct event_spec *event, bool only_user, bool only_kernel);
 /* Gives each event of a weak group its own, as far as the PMU allows. False if none can. */
 bool event_list_dissolve_group(struct event_list *list, size_t leader);
+/* The event that samples for a group with :S: its leader, unless that can only count. */
+const struct event_spec *event_list_sampler(const struct event_list *list, size_t leader);
 /* The sources of names, which belong to the list. */
 struct catalog *event_list_catalog(struct event_list *list);
 void event_list_free(struct event_list *list);

@@ -1,4 +1,5 @@
 /* The terms between an event's slashes. */
+#include "format/branch.h"
 #include "pmu/event_parser.h"
 
 enum term_kind {
@@ -17,6 +18,7 @@ enum term_kind {
 	TERM_NAME,
 	TERM_METRIC_ID,
 	TERM_CALL_GRAPH,
+	TERM_BRANCH_TYPE,
 	TERM_COUNT
 };
 
@@ -40,12 +42,12 @@ static const struct {
 	{ "name", .given = GIVEN_NAME },
 	{ "metric-id" },
 	{ "call-graph" },
+	{ "branch_type", .given = GIVEN_BRANCHES },
 };
 
 /* perf's terms that perch lacks. */
 static const char *const lacking_terms[] = {
-	"percore",    "overwrite",       "no-overwrite", "branch_type",
-	"aux-output", "aux-sample-size", "nr",
+	"percore", "overwrite", "no-overwrite", "aux-output", "aux-sample-size", "nr",
 };
 
 bool term_next(struct text *rest, struct term *term)
@@ -141,6 +143,10 @@ static struct error *word_apply(struct arena *arena, enum term_kind kind, struct
 
 	if (!word.length)
 		return error_new("%s needs a value, after '='", common_terms[kind].name);
+	if (kind == TERM_BRANCH_TYPE)
+		return text_is(word, "no") ?
+			       NULL :
+			       branch_filter_parse(word, &event->attr.branch_sample_type);
 	if (kind != TERM_CALL_GRAPH) {
 		*(kind == TERM_NAME ? &event->name : &event->metric_id) = arena_string(arena, word);
 		return NULL;
