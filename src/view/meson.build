@@ -18,6 +18,8 @@ sources += files(
   'script.c',
   'script_fields.c',
   'script_frame.c',
+  'script_hardware.c',
+  'script_path.c',
   'sort_keys.c',
   'trace.c',
   'trace_summary.c',

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
-#include "view/script_frame.h"
+#include "view/script_hardware.h"
 
 #define COMM_WIDTH 16
 #define ID_WIDTH 7
@@ -16,6 +16,8 @@ struct script {
 	struct trace_text *trace_text;
 	int name_width;
 	bool shows_stacks; /* for any event */
+	uint64_t fields; /* of any event */
+	struct hardware_text hardware;
 
 	/* Text that waits for the kernel's symbols, so that the workers need not. */
 	VECTOR(struct buffer) backlog;
@@ -48,7 +50,7 @@ static void id_add(struct buffer *out, uint32_t id, int width, char after)
 	buffer_add_char(out, after);
 }
 
-static void task_add(const struct script *script, uint32_t fields, const char *comm,
+static void task_add(const struct script *script, uint64_t fields, const char *comm,
 		     const struct sample *sample, struct buffer *out)
 {
 	size_t start = out->length;
@@ -90,7 +92,7 @@ static void misc_add(const struct record *record, struct buffer *out)
 	buffer_pad(out, start, -6);
 }
 
-static void moment_add(const struct script *script, uint32_t fields, const struct record *record,
+static void moment_add(const struct script *script, uint64_t fields, const struct record *record,
 		       const struct sample *sample, struct buffer *out)
 {
 	uint64_t nanoseconds = sample->time % NS_PER_SECOND;
@@ -131,13 +133,15 @@ static struct script_worker *state_for(struct script *script, struct worker *wor
 
 	if (UNLIKELY(!state)) {
 		worker->state = state = NEW(struct script_worker);
-		state->texts.gaps = &script->gaps;
+		state->texts.gaps = script->fields & FIELD(DATA_SRC) ? NULL : &script->gaps;
 	}
 
 	if (UNLIKELY(state->event != item->event || state->counted != item->counted)) {
 		state->event = item->event;
 		state->counted = item->counted;
 		state->style = style_of(script->options, item->event);
+		/* An event that a pipe announces late must not mix its marks with gaps. */
+		state->style.fields &= script->fields | ~FIELD(DATA_SRC);
 		state->name.length = 0;
 		buffer_add_printable(
 			&state->name,
@@ -162,7 +166,7 @@ static void address_add(struct script_worker *state, struct worker *worker, cons
 			const struct sample *sample)
 {
 	const struct event_attr *attr = &item->event->attr;
-	uint32_t fields =
+	uint64_t fields =
 		state->style.fields & (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF));
 	uint64_t address = sample->address;
 
@@ -212,10 +216,15 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	if (!filter_covers(filter, sample) || !filter_passes(filter, worker, item, sample))
 		return;
 	struct script_worker *state = state_for(script, worker, item, sample);
-	uint32_t fields = state->style.fields;
+	uint64_t fields = state->style.fields;
+	struct hardware_line line = {
+		&script->hardware, &state->texts, worker, item, sample, fields
+	};
 
 	if (!fields)
 		return;
+	if (fields & FIELD(BRCNTR) && fields & FIELDS_OF_PATH)
+		buffer_add_text(out, buffer_text(&script->hardware.legend));
 	buffer_add_text(out, buffer_text(&state->task));
 	moment_add(script, fields, &item->record, sample, out);
 	if (fields & FIELD(PERIOD)) {
@@ -228,8 +237,12 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		trace_text_add(script->trace_text, worker, item, sample, out);
 	if (fields & FIELD(ADDR))
 		address_add(state, worker, item, sample);
+	if (fields >= FIELD(DATA_SRC))
+		hardware_add_costs(&line);
 	if (fields & FIELD(IP))
 		place_add(script, state, worker, item, sample);
+	if (fields >= FIELD(DATA_SRC))
+		hardware_add_details(&line);
 	buffer_add_char(out, '\n');
 }
 
@@ -243,7 +256,7 @@ static void record_take(void *context, struct worker *worker, const struct item 
 	if (type >= 128 || !(options->shown_records[type / 64] >> type % 64 & 1))
 		return;
 	if (item->event) {
-		uint32_t fields = style_of(script->options, item->event).fields;
+		uint64_t fields = style_of(script->options, item->event).fields;
 
 		if (options->filter->has_cpus &&
 		    !cpu_set_has(&options->filter->cpus, (int)sample->cpu))
@@ -281,6 +294,8 @@ static struct error *text_emit(void *context, struct buffer *out)
 {
 	struct script *script = context;
 
+	if (script->fields & FIELD(DATA_SRC))
+		hardware_text_align(&script->hardware, out);
 	if (!script->awaited && script->gaps)
 		script->awaited = script_first_gap(buffer_text(out));
 	if (!script->awaited)
@@ -306,7 +321,7 @@ struct sink script_sink(struct script *script)
 bool script_shows_names(const struct script_options *options, const struct header *header)
 {
 	vector_each(event, &header->events) {
-		if (style_of(options, *event).fields & FIELD(SYM))
+		if (style_of(options, *event).fields & (FIELD(SYM) | FIELD(BRSTACKSYM)))
 			return true;
 	}
 	return false;
@@ -321,7 +336,10 @@ struct script *script_new(const struct script_options *options, const struct hea
 	vector_each(event, &header->events) {
 		script->name_width = MAX_OF(script->name_width, (int)strlen((*event)->name));
 		script->shows_stacks |= !options->hides_stacks && event_has_stacks(*event);
+		script->fields |= style_of(options, *event).fields;
 	}
+	hardware_text_prepare(&script->hardware, header, script->fields & FIELD(BRCNTR),
+			      options->warnings);
 	return script;
 }
 
@@ -340,6 +358,7 @@ void script_free(struct script *script, const struct replay *replay)
 		free(state);
 	}
 	trace_text_free(script->trace_text);
+	hardware_text_free(&script->hardware);
 	vector_free(&script->backlog);
 	arena_free(&script->gap_texts.arena);
 	frames_free(&script->gap_frames);

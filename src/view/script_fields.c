@@ -1,10 +1,13 @@
 #include "view/script_fields.h"
 
 #define FIELDS_OF_PLACE (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
+#define FIELDS_OF_ACCESS                                                                           \
+	(FIELD(ADDR) | FIELD(DATA_SRC) | FIELD(WEIGHT) | FIELD(INS_LAT) | FIELD(RETIRE_LAT) |      \
+	 FIELD(PHYS_ADDR) | FIELD(DATA_PAGE_SIZE) | FIELD(CODE_PAGE_SIZE))
 
 static const struct {
 	const char *name;
-	uint64_t needs; /* in the event's sample_type */
+	uint64_t needs; /* one of these, in the event's sample_type */
 	const char *remedy;
 } fields[FIELD_COUNT] = {
 	[FIELD_COMM] = { "comm" },
@@ -23,12 +26,28 @@ static const struct {
 	[FIELD_DSO] = { "dso" },
 	[FIELD_DSOFF] = { "dsoff" },
 	[FIELD_SRCLINE] = { "srcline" },
+	[FIELD_DATA_SRC] = { "data_src", PERF_SAMPLE_DATA_SRC, "-d" },
+	[FIELD_WEIGHT] = { "weight", PERF_SAMPLE_WEIGHT_TYPE, "-W" },
+	[FIELD_INS_LAT] = { "ins_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_RETIRE_LAT] = { "retire_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_IREGS] = { "iregs", PERF_SAMPLE_REGS_INTR, "-I" },
+	[FIELD_UREGS] = { "uregs", PERF_SAMPLE_REGS_USER, "--user-regs" },
+	[FIELD_BRSTACK] = { "brstack", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKSYM] = { "brstacksym", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKOFF] = { "brstackoff", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKINSN] = { "brstackinsn", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKINSNLEN] = { "brstackinsnlen", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRCNTR] = { "brcntr", PERF_SAMPLE_BRANCH_STACK, "-j any,counter" },
+	[FIELD_PHYS_ADDR] = { "phys_addr", PERF_SAMPLE_PHYS_ADDR, "--phys-data" },
+	[FIELD_DATA_PAGE_SIZE] = { "data_page_size", PERF_SAMPLE_DATA_PAGE_SIZE,
+				   "--data-page-size" },
+	[FIELD_CODE_PAGE_SIZE] = { "code_page_size", PERF_SAMPLE_CODE_PAGE_SIZE,
+				   "--code-page-size" },
 };
 
-static const char perf_fields[] =
-	"iregs uregs brstack brstacksym brstackoff brstackinsn brstackinsnlen brstackdisasm brcntr "
-	"data_src weight bpf-output callindent insn disasm insnlen flags synth phys_addr metric "
-	"srccode ipc tod data_page_size code_page_size ins_lat machine_pid vcpu cgroup retire_lat";
+static const char perf_fields[] = "brstackdisasm bpf-output callindent insn disasm insnlen flags "
+				  "synth metric srccode ipc tod "
+				  "machine_pid vcpu cgroup";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",
@@ -36,12 +55,12 @@ static const char *const kind_names[] = {
 	[PERF_TYPE_RAW] = "raw",          [PERF_TYPE_BREAKPOINT] = "break",
 };
 
-static struct error *field_find(struct text name, uint32_t *bit)
+static struct error *field_find(struct text name, uint64_t *bit)
 {
 	struct suggestion suggestion = { .word = name };
 
 	for (unsigned field = 0; field < FIELD_COUNT; field++) {
-		*bit = UINT32_C(1) << field;
+		*bit = UINT64_C(1) << field;
 		if (text_is(name, fields[field].name))
 			return NULL;
 		suggestion_offer(&suggestion, fields[field].name);
@@ -63,7 +82,7 @@ static struct error *changes_parse(struct text list, struct field_changes *chang
 	for (struct text name; text_split(&list, ',', &name);) {
 		bool removes = text_starts(name, "-"),
 		     is_signed = removes || text_starts(name, "+");
-		uint32_t bit;
+		uint64_t bit;
 
 		TRY(field_find(text_after(name, is_signed), &bit));
 		has_signs |= is_signed;
@@ -112,26 +131,40 @@ static const struct field_changes *changes_for(const struct field_choice *choice
 	return &choice->kinds[MIN_OF(event->attr.type, PERF_TYPE_MAX)];
 }
 
-uint32_t field_choice_for(const struct field_choice *choice, const struct event *event,
+static bool event_has_field(const struct event *event, enum field field)
+{
+	const struct event_attr *attr = &event->attr;
+
+	if (field == FIELD_BRCNTR && !event->leader->has_branch_counters)
+		return false;
+	/* The path between two branches is known only if no kind was left out. */
+	if (FIELDS_OF_PATH >> field & 1 && !(attr->branch_sample_type & PERF_SAMPLE_BRANCH_ANY))
+		return false;
+	return !fields[field].needs || fields[field].needs & attr->sample_type;
+}
+
+uint64_t field_choice_for(const struct field_choice *choice, const struct event *event,
 			  bool shows_stack)
 {
 	const struct field_changes *changes = changes_for(choice, event);
 	bool is_tracepoint = event->attr.type == PERF_TYPE_TRACEPOINT;
-	uint32_t chosen = FIELD(COMM) | FIELD(TID) | FIELD(CPU) | FIELD(TIME) | FIELD(EVENT);
+	uint64_t chosen = FIELD(COMM) | FIELD(TID) | FIELD(CPU) | FIELD(TIME) | FIELD(EVENT);
 
 	chosen |= is_tracepoint ? FIELD(TRACE) : FIELD(PERIOD);
 	if (!is_tracepoint || shows_stack)
 		chosen |= FIELDS_OF_PLACE;
 	if (event->attr.type == PERF_TYPE_RAW)
-		chosen |= FIELD(ADDR);
+		chosen |= FIELDS_OF_ACCESS;
 	chosen = ((changes->replaces ? 0 : chosen) | changes->added) & ~changes->removed;
 	if (chosen & FIELD(DSOFF))
 		chosen |= FIELD(DSO);
+	if (chosen & FIELD(BRCNTR) && !(chosen & (FIELDS_OF_BRANCHES | FIELDS_OF_PATH)))
+		chosen |= FIELD(BRSTACK);
 	if (!is_tracepoint)
 		chosen &= ~FIELD(TRACE);
 	for (unsigned field = 0; field < FIELD_COUNT; field++)
-		if (fields[field].needs & ~event->attr.sample_type)
-			chosen &= ~(UINT32_C(1) << field);
+		if (!event_has_field(event, field))
+			chosen &= ~(UINT64_C(1) << field);
 	return chosen;
 }
 
@@ -142,7 +175,7 @@ struct error *field_choice_check(const struct field_choice *choice, const struct
 
 		vector_each(event, &header->events) {
 			is_asked |= changes_for(choice, *event)->added >> field & 1;
-			is_there |= !(fields[field].needs & ~(*event)->attr.sample_type);
+			is_there |= event_has_field(*event, field);
 		}
 		if (is_asked && !is_there)
 			return error_new("the samples have no %s field; leave it out of -F%s%s",

@@ -20,10 +20,27 @@ enum field {
 	FIELD_DSO,
 	FIELD_DSOFF,
 	FIELD_SRCLINE,
+	FIELD_DATA_SRC,
+	FIELD_WEIGHT,
+	FIELD_INS_LAT,
+	FIELD_RETIRE_LAT,
+	FIELD_IREGS,
+	FIELD_UREGS,
+	FIELD_BRSTACK,
+	FIELD_BRSTACKSYM,
+	FIELD_BRSTACKOFF,
+	FIELD_BRSTACKINSN,
+	FIELD_BRSTACKINSNLEN,
+	FIELD_BRCNTR,
+	FIELD_PHYS_ADDR,
+	FIELD_DATA_PAGE_SIZE,
+	FIELD_CODE_PAGE_SIZE,
 	FIELD_COUNT,
 };
 
-#define FIELD(name) (UINT32_C(1) << FIELD_##name)
+#define FIELD(name) (UINT64_C(1) << FIELD_##name)
+#define FIELDS_OF_PATH (FIELD(BRSTACKINSN) | FIELD(BRSTACKINSNLEN))
+#define FIELDS_OF_BRANCHES (FIELD(BRSTACK) | FIELD(BRSTACKSYM) | FIELD(BRSTACKOFF))
 /* The kernel's fixed types of event, and one for all others. */
 #define FIELD_KINDS (PERF_TYPE_MAX + 1)
 
@@ -31,7 +48,7 @@ enum field {
 struct field_choice {
 	struct field_changes {
 		bool replaces;
-		uint32_t added, removed;
+		uint64_t added, removed;
 	} kinds[FIELD_KINDS];
 };
 
@@ -39,7 +56,7 @@ struct field_choice {
 MUST_USE struct error *field_choice_parse(struct field_choice *choice, const char *list);
 
 /* The fields to show for an event, of those that its samples have. */
-uint32_t field_choice_for(const struct field_choice *choice, const struct event *event,
+uint64_t field_choice_for(const struct field_choice *choice, const struct event *event,
 			  bool shows_stack);
 
 /* Fails if a field was asked for that no event has. */

@@ -18,7 +18,7 @@ struct line {
 	bool is_inlined;
 };
 
-static void symbol_add(const struct line *line, uint32_t fields, struct buffer *out)
+static void symbol_add(const struct line *line, uint64_t fields, struct buffer *out)
 {
 	const char *name = line->frame->mode == MODE_TRUNCATED ? marker_name(line->frame->offset) :
 								 UNKNOWN_NAME;
@@ -27,7 +27,6 @@ static void symbol_add(const struct line *line, uint32_t fields, struct buffer *
 		name = line->position->function;
 	else if (line->symbol && !line->is_inlined)
 		name = module_symbol_name(line->frame->module, line->symbol);
-	buffer_add_char(out, ' ');
 	buffer_add_printable(out, text_of(name));
 	if (fields & FIELD(SYMOFF) && line->symbol) {
 		buffer_add_string(out, "+0x");
@@ -35,7 +34,7 @@ static void symbol_add(const struct line *line, uint32_t fields, struct buffer *
 	}
 }
 
-static void module_add(const struct line *line, uint32_t fields, struct buffer *out)
+static void module_add(const struct line *line, uint64_t fields, struct buffer *out)
 {
 	const struct module *module = line->frame->module;
 	const char *name = module ? module->path : UNKNOWN_NAME;
@@ -71,8 +70,10 @@ static void position_add(const struct line *line, bool full_path, struct buffer 
 /* What follows the address. */
 static void line_add(const struct line *line, struct frame_style style, struct buffer *out)
 {
-	if (style.fields & FIELD(SYM))
+	if (style.fields & FIELD(SYM)) {
+		buffer_fill(out, ' ', !style.is_bare);
 		symbol_add(line, style.fields, out);
+	}
 	if (style.fields & FIELD(DSO) && !line->is_inlined)
 		module_add(line, style.fields, out);
 	if (style.fields & FIELD(SRCLINE))
@@ -101,8 +102,8 @@ static struct frame_text *frame_text_new(struct arena *arena, struct frame_style
 		line.is_inlined = i + 1 < count;
 		if (style.in_stack)
 			buffer_add_char(scratch, '\t');
-
-		buffer_add_hex(scratch, entry->address, ADDRESS_WIDTH, ' ');
+		if (!style.is_bare)
+			buffer_add_hex(scratch, entry->address, ADDRESS_WIDTH, ' ');
 		line_add(&line, style, scratch);
 	}
 	size_t length = scratch->length - start;
@@ -148,10 +149,11 @@ void script_frame_add(struct frame_texts *texts, struct frame_style style,
 		      const struct stack_entry *entry, struct buffer *out)
 {
 	/* The rest of the style is the same for a whole run. */
-	uint32_t key = style.fields << 2 | style.in_stack << 1 | entry->is_past_frame;
+	uint32_t key = (style.fields & (2 * FIELD(SRCLINE) - 1)) << 3 | style.is_bare << 2 |
+		       style.in_stack << 1 | entry->is_past_frame;
 	struct frame_text *text = entry->frame->memo;
 
-	_Static_assert(FIELD_COUNT <= 30, "the key has room for the fields");
+	_Static_assert(FIELD_SRCLINE < 29, "the key has room for the fields of a frame");
 	while (text && text->style != key)
 		text = text->next;
 	if (UNLIKELY(!text)) {
@@ -166,7 +168,7 @@ void script_frame_add(struct frame_texts *texts, struct frame_style style,
 		text->next = entry->frame->memo;
 		entry->frame->memo = text;
 	}
-	if (UNLIKELY(text->address != entry->address))
+	if (UNLIKELY(text->address != entry->address) && !style.is_bare)
 		frame_text_readdress(text, entry->address, out);
 	buffer_add(out, text->text, text->length);
 }

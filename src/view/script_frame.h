@@ -7,10 +7,11 @@
 #include "view/script_fields.h"
 
 struct frame_style {
-	uint32_t fields;
+	uint64_t fields;
 	bool in_stack; /* lines of a call stack, not the end of a sample's own line */
 	bool inlines;
 	bool full_paths;
+	bool is_bare; /* only the names, for the end of a branch */
 };
 
 /* The texts of one set of frames. */
