@@ -4,6 +4,7 @@ sources += files(
   'annotation_count.c',
   'call_tree.c',
   'calls.c',
+  'contention.c',
   'figures.c',
   'filter.c',
   'functions.c',

@@ -14,6 +14,7 @@
 	X(annotate) \
 	X(mem) \
 	X(script) \
+	X(c2c) \
 	X(export) \
 	X(archive) \
 	X(buildid_cache) \

@@ -3,6 +3,7 @@ sources += files(
   'archive.c',
   'buildid_cache.c',
   'buildid_list.c',
+  'c2c.c',
   'command.c',
   'event_options.c',
   'evlist.c',

@@ -84,8 +84,12 @@ struct mapping mapping_of_user(struct modules *modules, const struct header *hea
 		snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", (int)record->pid);
 		key.path = text_of(map_path);
 	}
-	return mapping_of(modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset,
-			  is_code || is_android);
+	struct mapping mapping = mapping_of(
+		modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset, is_code || is_android);
+
+	if (record->inode || record->flags & MAP_SHARED)
+		mapping.sharing = (uint32_t)record->inode << 1 | 1;
+	return mapping;
 }
 
 struct mapping mapping_of_kernel(struct modules *modules, const struct header *header,

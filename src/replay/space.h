@@ -12,6 +12,7 @@ struct mapping {
 	uint64_t offset; /* in the module, of `start` */
 	struct module *module;
 	bool is_code;
+	uint32_t sharing; /* equal where processes map the same memory; 0 if it is their own */
 };
 
 struct space {

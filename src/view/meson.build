@@ -3,6 +3,7 @@ sources += files(
   'attr_text.c',
   'call_arguments.c',
   'block_report.c',
+  'c2c.c',
   'call_graph.c',
   'counts.c',
   'dry_run.c',
