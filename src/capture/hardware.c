@@ -2,6 +2,7 @@
 
 #include "format/batching.h"
 #include "pmu/capabilities.h"
+#include "pmu/pmu.h"
 
 #define CALL_STACK_BRANCHES                                                                        \
 	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS |   \

@@ -61,6 +61,7 @@ struct error *waits_prepare(struct waits *waits, const struct wait_options *opti
 				 target->has_cpu_list ? "-C" : "-G");
 	if (capture->sampling.clock == CLOCK_OF_KERNEL)
 		return error_new("%s needs a clock that perch can read; leave -k perf out", flag);
+	capture->sampling.insists_on_clock = true;
 	if (!arch_host())
 		return error_new("%s needs to unwind, which perch cannot on this architecture",
 				 flag);
