@@ -19,6 +19,7 @@ sources += files(
   'places.c',
   'profile.c',
   'quality.c',
+  'share.c',
   'tally.c',
   'timeline.c',
   'visits.c',

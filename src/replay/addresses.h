@@ -12,7 +12,7 @@ static inline struct frame *worker_branch_end(struct worker *worker, const struc
 	unsigned mode = address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
 	struct frame *frame = frames_find(&worker->frames, item->task.view, mode, address), *other;
 
-	if (LIKELY(frame->module) || address >> 32 || !(address >> 31))
+	if (LIKELY(frame->module) || address >> 32)
 		return frame;
 	other = frames_find(&worker->frames, item->task.view, mode ^ both, address);
 	return other->module ? other : frame;

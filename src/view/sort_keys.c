@@ -170,7 +170,7 @@ static const struct sort_key all_keys[] = {
 	{ "locked", "Locked", SHOWS(NULL, LOCK) },
 	{ "blocked", "Blocked", SHOWS(NULL, BLOCKED) },
 	{ "symoff", "Symbol Offset", SHOWS(variable_format, CODE_ADDRESS) },
-	{ "symbol_iaddr", "Code Symbol", SHOWS(address_format, CODE_ADDRESS) },
+	{ "symbol_iaddr", "Code Symbol", SHOWS(symbol_format, CODE_ADDRESS) },
 	{ "symbol_daddr", "Data Symbol", SHOWS(variable_format, DATA_ADDRESS) },
 	{ "dso_daddr", "Data Object", SHOWS(module_name_format, DATA_MODULE) },
 	{ "dcacheline", "Data Cacheline", SHOWS(variable_format, CACHE_LINE) },

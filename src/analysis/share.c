@@ -1,0 +1,227 @@
+#include "analysis/share.h"
+
+#include "replay/addresses.h"
+#include "replay/history.h"
+#include "replay/trace_text.h"
+
+void sums_start(struct sums *sums)
+{
+	pairs_add(&sums->nodes, 0, INDEX_NONE, 0);
+}
+
+void sums_close(struct sums *sums)
+{
+	index_free(&sums->nodes.index);
+	index_free(&sums->tallies.index);
+	vector_free(&sums->first_tallies);
+}
+
+void sums_free(struct sums *sums)
+{
+	sums_close(sums);
+	pairs_free(&sums->nodes);
+	pairs_free(&sums->tallies);
+	vector_free(&sums->weights);
+}
+
+static inline void origin_enter(struct share *share, const struct origin *origin)
+{
+	if (share->origins.texts.count && !memcmp(origin, &share->origin, sizeof(*origin)))
+		return;
+	share->origin = *origin;
+	struct step *top = share->path;
+
+	top->label = origin_number(&share->origins, origin);
+	top->hash = path_hash(0, top->label);
+	top->node = pairs_add_child(&share->sums.nodes, top->hash, 0, top->label);
+	share->depth = 0;
+	vector_extend(&share->names, (size_t)top->label + 1);
+}
+
+static void origin_note(const struct profile *profile, struct event_slot slot,
+			struct worker *worker, const struct item *item, const struct sample *sample)
+{
+	unsigned parts = profile->options.origin_parts;
+	struct share *share = worker->state;
+	struct origin origin = {
+		slot.table,
+		parts & ORIGIN_PID ? sample->pid : 0,
+		parts & ORIGIN_TID ? sample->tid : 0,
+		parts & ORIGIN_CPU ? sample->cpu : 0,
+		parts & ORIGIN_COMM ? item->task.comm : NULL,
+		.state = parts & ORIGIN_STATE ? sample_state(sample) : 0,
+		.member = slot.counted - slot.table,
+	};
+
+	if (parts & ORIGIN_TRACE) {
+		share->trace.length = 0;
+		trace_text_add(profile->trace_text, worker, item, sample, &share->trace);
+		origin.trace = strings_intern(&share->traces, buffer_text(&share->trace));
+	}
+	if (profile->options.facts && profile->options.weighing != WEIGH_BRANCHES)
+		origin.facts =
+			facts_take(profile->options.facts,
+				   &(struct fact_source){ worker, item, sample }, &share->facts);
+	origin_enter(share, &origin);
+	latest_name_offer(&share->names.items[share->path[0].label],
+			  (struct latest_name){ sample->time, item->task.comm });
+}
+
+/* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
+static inline uint32_t path_follow(struct share *share, const struct stack_entry *entries,
+				   size_t depth, uint32_t own, struct weight weight)
+{
+	struct sums *sums = &share->sums;
+	struct step *path = share->path;
+	size_t shared = 0, limit = MIN_OF(depth, share->depth);
+
+	while (shared < limit && path[shared + 1].frame == entries[depth - 1 - shared].frame)
+		shared++;
+	for (size_t i = shared; i < depth; i++) {
+		const struct frame *frame = entries[depth - 1 - i].frame;
+
+		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
+		index_prefetch(&sums->nodes.index, probe_of(path[i + 1].hash));
+	}
+
+	for (size_t i = shared; i < depth; i++)
+		path[i + 1].node = pairs_add_child(&sums->nodes, path[i + 1].hash, path[i].node,
+						   path[i + 1].label);
+	share->depth = depth;
+	return sums_add(sums, path[depth].hash, path[depth].node, own, weight);
+}
+
+static struct known_branch *branch_find(const struct profile *profile, const struct origin *origin,
+					uint32_t origin_label, const struct fact_source *source)
+{
+	struct share *share = source->worker->state;
+	struct known_branch key = { origin_label, source->from->id, source->to->id,
+				    (uint32_t)source->flags };
+	struct probe probe = probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
+						(uint64_t)key.flags << 32 | origin_label));
+
+	for (uint32_t entry; index_next(&share->branch_index, &probe, &entry);)
+		if (!memcmp(&share->branches.items[entry], &key,
+			    offsetof(struct known_branch, tally)))
+			return &share->branches.items[entry];
+	struct origin own = *origin;
+
+	own.facts = facts_take(profile->options.facts, source, &share->facts);
+	origin_enter(share, &own);
+	key.tally = path_follow(share, NULL, 0, key.to, (struct weight){ 0 });
+	index_add(&share->branch_index, &probe, share->branches.count);
+	vector_push(&share->branches, key);
+	return vector_last(&share->branches);
+}
+
+/* Returns the weight of the branches that count. Unless they pass, that is all it does. */
+static struct weight branches_take(const struct profile *profile, struct fact_source source,
+				   bool passes)
+{
+	struct share *share = source.worker->state;
+	uint64_t mask = facts_flag_mask(profile->options.facts), count = 0;
+	struct origin origin = share->origin;
+	uint32_t label = share->path[0].label;
+
+	for (size_t i = 0; i < branch_count(source.sample); i++) {
+		struct branch branch = branch_at(source.sample, i);
+
+		source.from = worker_branch_end(source.worker, source.item, branch.from);
+		source.to = worker_branch_end(source.worker, source.item, branch.to);
+		source.flags = branch.flags & mask;
+		if (profile->options.hides_unnamed &&
+		    !(frame_symbol(source.from) && frame_symbol(source.to)))
+			continue;
+		count++;
+		if (!passes)
+			continue;
+		const struct known_branch *known = branch_find(profile, &origin, label, &source);
+
+		weight_add(&share->sums.weights.items[known->tally], (struct weight){ 1, 1 });
+	}
+	return (struct weight){ count, count };
+}
+
+static void stack_take(const struct profile_options *options, struct worker *worker,
+		       const struct item *item, const struct sample *sample, struct weight weight)
+{
+	struct share *share = worker->state;
+	struct stack *stack = &worker->stack;
+	size_t depth = 0;
+
+	if (options->stacks)
+		depth = (options->history ? worker_history : worker_stack_uncounted)(worker, item,
+										     sample)
+				->count;
+	if (UNLIKELY(options->hides_unnamed) && !options->history) {
+		size_t all = depth;
+
+		for (size_t i = depth = 0; i < all; i++)
+			if (frame_symbol(stack->entries[i].frame))
+				stack->entries[depth++] = stack->entries[i];
+	}
+	uint32_t tally = path_follow(share, stack->entries, MIN_OF(depth, options->max_stack),
+				     worker_leaf(worker, item, sample)->id, weight);
+
+	if (options->timeline)
+		timeline_add(&share->timeline, tally, sample->time, weight);
+}
+
+void share_take_sample(void *context, struct worker *worker, const struct item *item,
+		       const struct sample *sample)
+{
+	const struct profile *profile = context;
+	const struct profile_options *options = &profile->options;
+	struct weight weight = { 1, sample->period };
+	struct event_slot slot = groups_slot(options->groups, item->counted->index);
+
+	if (!filter_covers(options->filter, sample) ||
+	    (options->hides_unnamed && !frame_symbol(worker_leaf(worker, item, sample))))
+		return;
+	struct share *share = worker->state;
+
+	if (UNLIKELY(!share)) {
+		worker->state = share = NEW(struct share);
+		sums_start(&share->sums);
+	}
+
+	bool passes = filter_passes(options->filter, worker, item, sample);
+
+	if (passes)
+		origin_note(profile, slot, worker, item, sample);
+	if (options->weighing == WEIGH_LATENCIES)
+		weight.period = MAX_OF(sample->weight, 1);
+	if (options->weighing == WEIGH_BRANCHES)
+		weight = branches_take(profile, (struct fact_source){ worker, item, sample },
+				       passes);
+	else if (passes)
+		stack_take(options, worker, item, sample, weight);
+	if (options->blocks && passes)
+		blocks_add_sample(&share->blocks, profile->header, slot.counted, worker, item,
+				  sample);
+	vector_extend(&share->events, (size_t)slot.counted + 1);
+	weight_add(&share->events.items[slot.counted].covered, weight);
+	if (passes)
+		weight_add(&share->events.items[slot.counted].passed, weight);
+}
+
+void share_free(struct worker *worker)
+{
+	struct share *share = worker->state;
+
+	if (!share)
+		return;
+	sums_free(&share->sums);
+	timeline_free(&share->timeline);
+	strings_free(&share->origins);
+	vector_free(&share->names);
+	strings_free(&share->traces);
+	strings_free(&share->facts);
+	buffer_free(&share->trace);
+	vector_free(&share->events);
+	vector_free(&share->branches);
+	index_free(&share->branch_index);
+	blocks_free(&share->blocks);
+	free(share);
+	worker->state = NULL;
+}

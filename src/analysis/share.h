@@ -1,0 +1,103 @@
+/* What each worker gathers for a profile. Only analysis/profile.c, which merges it, needs this. */
+#pragma once
+
+#include "analysis/pairs.h"
+#include "analysis/timeline.h"
+
+/* A tree of stacks and its tallies, while they grow. */
+struct sums {
+	struct pairs nodes; /* (parent, label) */
+	struct pairs tallies; /* (node, own) */
+	VECTOR(struct weight) weights; /* of each tally */
+	VECTOR(uint32_t)
+	first_tallies; /* of each node, plus 1; the index has only the later ones */
+};
+
+struct latest_name {
+	uint64_t time;
+	const char *comm;
+};
+
+/* Takes a branch that has been seen before straight to its tally. */
+struct known_branch {
+	uint32_t sample_origin, from, to, flags; /* the key */
+	uint32_t tally;
+};
+
+/* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
+struct share {
+	struct sums sums;
+	struct timeline timeline;
+	struct strings origins; /* the bytes of each */
+	VECTOR(struct latest_name) names; /* of each origin */
+	struct strings traces, facts;
+	struct buffer trace;
+	VECTOR(struct event_weights) events;
+	VECTOR(struct known_branch) branches;
+	struct index branch_index;
+	struct blocks blocks;
+
+	/* The last sample's path from its origin on. The next one seldom differs by much. */
+	struct origin origin;
+	size_t depth;
+	struct step {
+		const struct frame *frame;
+		uint64_t hash;
+		uint32_t label, node;
+	} path[1 + STACK_DEPTH_LIMIT + 1];
+};
+
+/* Returns the tally. */
+static inline uint32_t sums_add(struct sums *sums, uint64_t hash, uint32_t node, uint32_t own,
+				struct weight weight)
+{
+	if (node >= sums->first_tallies.count)
+		vector_extend(&sums->first_tallies, (size_t)node + 1024);
+	uint32_t *first = &sums->first_tallies.items[node];
+
+	if (!*first) {
+		vector_push(&sums->tallies.all, (struct pair){ node, own });
+		*first = (uint32_t)sums->tallies.all.count;
+	}
+	uint32_t tally = sums->tallies.all.items[*first - 1].second == own ?
+				 *first - 1 :
+				 pairs_add(&sums->tallies, hash + own, node, own);
+
+	if (tally == sums->weights.count)
+		vector_push(&sums->weights, weight);
+	else
+		weight_add(&sums->weights.items[tally], weight);
+	return tally;
+}
+
+static inline int string_compare(const char *a, const char *b)
+{
+	return a == b ? 0 : strcmp(a ? a : "", b ? b : "");
+}
+
+static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
+{
+	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
+}
+
+/* Samples of one time could come in any order, so then the names decide. */
+static inline bool name_is_later(struct latest_name a, struct latest_name b)
+{
+	return a.time > b.time || (a.time == b.time && string_compare(a.comm, b.comm) > 0);
+}
+
+static inline void latest_name_offer(struct latest_name *latest, struct latest_name other)
+{
+	if (name_is_later(other, *latest))
+		*latest = other;
+}
+
+void sums_start(struct sums *sums);
+/* Frees what only adding needs. */
+void sums_close(struct sums *sums);
+void sums_free(struct sums *sums);
+
+/* A sink's `take_sample`, whose context is the profile. The share is the worker's `state`. */
+void share_take_sample(void *context, struct worker *worker, const struct item *item,
+		       const struct sample *sample);
+void share_free(struct worker *worker);
