@@ -27,7 +27,8 @@ static uint64_t load_classify(union data_source source)
 	bool is_modified = source.snoop & PERF_MEM_SNOOP_HITM,
 	     is_clean = source.snoop & PERF_MEM_SNOOP_HIT;
 	bool is_peer = source.snoop_more & PERF_MEM_SNOOPX_PEER;
-	bool is_remote = source.remote && source.hops != PERF_MEM_HOPS_0;
+	/* As in perf, a source with a distance is remote only if its level says so. */
+	bool is_remote = source.remote && !source.hops;
 	uint64_t counts =
 		BIT_IF(hit & PERF_MEM_LVL_UNC, LOAD_UNCACHED) |
 		BIT_IF(hit & PERF_MEM_LVL_IO, LOAD_IO) |
@@ -149,6 +150,19 @@ static void accesses_add(struct accesses *accesses, const struct access *access,
 	accesses->physical = access->physical;
 }
 
+static void thread_note(struct line_user *user, uint32_t tid)
+{
+	uint32_t *at = user->threads, *end = at + user->thread_count;
+
+	while (at < end && *at < tid)
+		at++;
+	if (user->thread_count > THREADS_KEPT || (at < end && *at == tid))
+		return;
+	memmove(at + 1, at, (size_t)(end - at) * sizeof(*at));
+	*at = tid;
+	user->thread_count++;
+}
+
 static void user_add(struct line_user *user, const struct access *access, enum access_count measure,
 		     const struct map_entry *node)
 {
@@ -158,15 +172,12 @@ static void user_add(struct line_user *user, const struct access *access, enum a
 	uint64_t kinds = access->counts & taken, kind = kinds & -kinds;
 	struct mean *mean = &user->latencies[kind == BIT(remote) ? 0 : kind ? 1 : 2];
 	uint32_t before = user->accesses.counts[measure];
-	size_t cpu = 0, thread = 0;
+	size_t cpu = 0;
 
 	accesses_add(&user->accesses, access, node);
 	if (access->counts & BIT(LOAD_ANY) && !(kind & ~(3 * BIT(remote))))
 		mean->value += ((double)access->latency - mean->value) / ++mean->count;
-	while (thread < user->thread_count && user->threads[thread] != access->tid)
-		thread++;
-	if (thread == user->thread_count && thread <= THREADS_KEPT)
-		user->threads[user->thread_count++] = access->tid;
+	thread_note(user, access->tid);
 	if (access->cpu >= CPU_LIMIT)
 		return;
 	while (cpu < user->cpus.count && user->cpus.items[cpu].cpu != access->cpu)
@@ -289,9 +300,12 @@ static int user_compare(const void *left, const void *right, void *context)
 		       COMPARE(a->tid, b->tid);
 }
 
-static bool accesses_matter(const struct accesses *accesses, enum access_count measure)
+/* Where nothing is contended, all that there is to show are the accesses. */
+static bool accesses_matter(const struct contention *contention, const struct accesses *accesses)
 {
-	return accesses->counts[measure] || accesses->counts[STORE_ANY];
+	enum access_count measure = contention->options.measure;
+
+	return accesses->counts[measure] || accesses->counts[STORE_ANY] || !contention->all.counts[measure];
 }
 
 void contention_finish(struct contention *contention)
@@ -301,7 +315,7 @@ void contention_finish(struct contention *contention)
 	size_t kept = 0;
 
 	vector_each(user, &contention->users) {
-		if (accesses_matter(&user->accesses, options->measure))
+		if (accesses_matter(contention, &user->accesses))
 			contention->users.items[kept++] = *user;
 		else
 			vector_free(&user->cpus);

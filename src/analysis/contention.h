@@ -85,7 +85,7 @@ struct line_user {
 		uint32_t count;
 	} latencies[3];
 	VECTOR(struct cpu_use { uint32_t cpu, contended, stores; }) cpus;
-	uint32_t threads[THREADS_KEPT + 1], thread_count; /* the first few */
+	uint32_t threads[THREADS_KEPT + 1], thread_count; /* the first few, sorted */
 };
 
 struct cache_line {

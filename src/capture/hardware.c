@@ -25,8 +25,9 @@ static void branches_configure(struct event_spec *spec, const struct sampling_op
 	bool wants_calls = spec->call_graph ? !strcmp(spec->call_graph, "lbr") :
 					      options->call_graph == STACKS_BRANCHES;
 
-	if (!(spec->given & GIVEN_BRANCHES))
-		attr->branch_sample_type = options->branch_type;
+	/* An event's own filters add to the options', unless it says "no". */
+	if (!(spec->given & GIVEN_BRANCHES) || attr->branch_sample_type)
+		attr->branch_sample_type |= options->branch_type;
 	if (wants_calls && (attr->branch_sample_type || attr->exclude_user))
 		warnings_add(warnings, "--call-graph lbr %s, so the stacks follow frame pointers",
 			     attr->exclude_user ? "sees only user code" :
