@@ -335,7 +335,8 @@ void contention_finish(struct contention *contention)
 		if (!line->user_count ||
 		    (!options->keeps_all && (!contended || contended / total < SHARE_LEAST)))
 			continue;
-		for (size_t i = 0; i < ACCESS_COUNTS; i++)
+		contention->shared_count += contended > 0;
+		for (size_t i = 0; contended && i < ACCESS_COUNTS; i++)
 			contention->shared.counts[i] += line->accesses.counts[i];
 		contention->lines.items[kept++] = *line;
 	}

@@ -97,7 +97,8 @@ struct cache_line {
 /* Set `options`, and leave the rest zeroed. */
 struct contention {
 	struct contention_options options;
-	struct accesses all, shared;
+	struct accesses all, shared; /* the latter of the `shared_count` lines that are contended */
+	size_t shared_count;
 	/* When finished: the contended lines, the worst first, and their users by offset. */
 	VECTOR(struct cache_line) lines;
 	VECTOR(struct line_user) users;

@@ -45,7 +45,7 @@ static struct error *mem_run(void *context, struct invocation *invocation)
 			vector_push(&words, *word);
 	vector_push(&words, NULL);
 	if (is_short_for(name, "record"))
-		return error_new("this build has no mem record");
+		return mem_record_run(words.items, invocation);
 	return command_run(&mem_report_command, words.items, invocation);
 }
 
