@@ -205,7 +205,7 @@ static struct error *mode_choose(struct settings *settings, const struct input *
 		return error_new(
 			"-v is a flag of perf report that perch has only with --total-cycles");
 	if (settings->blocks || settings->history || settings->memory)
-		settings->branches = CHOICE_NO;
+		settings->branches = settings->blocks ? CHOICE_YES : CHOICE_NO;
 	if (!settings->branches && header->features[FEATURE_BRANCH_STACK].present &&
 	    some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0) &&
 	    !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_BRANCH_CALL_STACK))
@@ -289,7 +289,7 @@ static struct error *graph_choose(struct settings *settings, const struct input 
 		warnings_add(
 			input->warnings,
 			"-g: branches have no stacks; add --no-branch-stack or --branch-history");
-	has_stacks &= settings->branches != CHOICE_YES && !settings->blocks;
+	has_stacks &= settings->branches != CHOICE_YES;
 	if (settings->history)
 		graph->detail = BY_ADDRESS;
 	if (!has_stacks)
@@ -376,7 +376,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 					(has_graph && report->graph.detail != BY_FUNCTION),
 			.detail.addresses = has_graph && report->graph.detail == BY_ADDRESS,
 			.stacks = has_stacks,
-			.facts = report->keys.facts,
+			.facts = settings->blocks ? 0 : report->keys.facts,
 			.weighing = settings->memory                 ? WEIGH_LATENCIES :
 				    settings->branches == CHOICE_YES ? WEIGH_BRANCHES :
 								       WEIGH_PERIODS,

@@ -85,7 +85,7 @@ void branch_note_add(struct branch_note *note, uint64_t flags, bool is_target, u
 		note->targets += samples;
 		note->mispredicted += samples * branch.mispredicted;
 		note->aborted += samples * branch.aborted;
-		note->flags = MAX_OF(note->flags, (uint32_t)flags);
+		note->flags = MAX_OF(note->flags, flags);
 	} else {
 		note->sources += samples;
 		note->cycles += samples * branch.cycles;

@@ -8,6 +8,7 @@
 
 /* In those flags, for the first branch of a loop that is shown once: how often it went round. */
 #define HISTORY_ROUNDS_SHIFT 48
+#define HISTORY_BACKWARD (UINT64_C(1) << 47)
 
 /* Sums over the samples whose histories agree up to one frame. Zeroed, it is empty. */
 struct branch_note {

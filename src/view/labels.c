@@ -156,6 +156,8 @@ void label_branch_note(const struct branch_note *note, struct buffer *out)
 
 	if (*type)
 		buffer_format(out, " %s", type);
+	if (!strcmp(type, "COND"))
+		buffer_add_string(out, note->flags & HISTORY_BACKWARD ? "_BWD" : "_FWD");
 	if (note->mispredicted)
 		buffer_format(out, " predicted:%.1f%%",
 			      100 - 100 * (double)note->mispredicted / (double)note->targets);

@@ -30,7 +30,7 @@ void label_file(const struct label_style *style, const struct place *place, stru
 /* "main.c:12", or without a line "main+30" or "a.out[1139]". */
 void label_line(const struct label_style *style, const struct place *place, struct buffer *out);
 
-/* " (COND predicted:75.0%)" for a target, " (cycles:12 iter:3)" for a source, or nothing. */
+/* " (CALL predicted:75.0%)" for a target, " (cycles:12 iter:3)" for a source, or nothing. */
 void label_branch_note(const struct branch_note *note, struct buffer *out);
 
 /* What "%.2f%%" gives for part / whole. */

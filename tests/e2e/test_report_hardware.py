@@ -116,7 +116,9 @@ def assert_same_rows(perch, perf, recording, *words):
     # perf prints cycles as signed, and calls a group's leader "events" even on its own.
     theirs = theirs.replace(" -23395", " 42141 ")
     ours, theirs = (re.sub(r"of events? '[^,{\n]*$", "", text, flags=re.M) for text in (ours, theirs))
-    assert periods(ours) == periods(theirs) and any(periods(ours).values())
+    assert list(periods(ours)) == list(periods(theirs)) and any(periods(ours).values())
+    for mine, other in zip(periods(ours).values(), periods(theirs).values()):
+        assert (mine - other, other - mine) == ({}, {})
     total = re.compile(r"^# (?:Event count|Total weight).*", re.M)
     assert total.findall(ours) == total.findall(theirs)
     for rows, others in zip(tables(ours).values(), tables(theirs).values()):
@@ -246,7 +248,7 @@ def test_a_history_goes_back_through_branches_loops_and_callers(perch, program):
                     branches=[*loop, Branch(OUTER + 16, INNER, 0, 11, CALL), Branch(0, 0)])
     lines = [line.strip() for line in report(perch, save(data), "--branch-history").splitlines()]
     assert [" ".join(line.split()) for line in lines if line and line[0] != "#"] == [
-        "100.00% code.s:72 [.] inner demo", "|", "---inner code.s:71 (COND predicted:75.0%)",
+        "100.00% code.s:72 [.] inner demo", "|", "---inner code.s:71 (COND_BWD predicted:75.0%)",
         "inner code.s:76 (cycles:5 iter:3)", "inner code.s:70 (CALL)",
         "outer code.s:19 (cycles:11)", "cold code.s:145"]
 
