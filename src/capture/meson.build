@@ -9,6 +9,7 @@ sources += files(
   'launch.c',
   'lookout.c',
   'machine.c',
+  'probes.c',
   'proc.c',
   'pump.c',
   'queue.c',

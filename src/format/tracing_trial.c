@@ -16,6 +16,24 @@
 #define CRASH_LIMIT 3
 #define NO_BOUND UINT64_MAX
 
+/* The library reads every field as unsigned, so a probe's "NAME=%d" would show -2 as 65534. */
+static void signs_mend(struct buffer *text, struct text format)
+{
+	for (struct text line, type, name; text_line(&format, &line);) {
+		if (!text_word(&line, &type) || !text_has_word("field:s8 field:s16", type) ||
+		    !text_split(&line, ';', &name))
+			continue;
+		AUTO_FREE char *use = string_format("%.*s=%%d", TEXT_ARGS(name));
+		const char *found = strstr(buffer_string(text), use);
+		AUTO_FREE char *rest = found ? string_copy(found + strlen(use) - 1) : NULL;
+
+		if (!rest)
+			continue;
+		text->length = (size_t)(found - text->data) + strlen(use) - 1;
+		buffer_format(text, "%s%s", text_ends(type, "8") ? "hh" : "h", rest);
+	}
+}
+
 struct tep_event *format_parse(struct tep_handle *parser, const struct tracepoint_format *format,
 			       enum format_use use)
 {
@@ -23,7 +41,10 @@ struct tep_event *format_parse(struct tep_handle *parser, const struct tracepoin
 	AUTO_BUFFER struct buffer text = { 0 };
 	struct tep_event *event = NULL;
 
+	if (format->contents.length > FORMAT_SIZE_LIMIT)
+		return NULL;
 	buffer_add_text(&text, format->contents);
+	signs_mend(&text, format->contents);
 	const char *print = strstr(buffer_string(&text), key);
 
 	if (print && use == FORMAT_FIELDS) {
@@ -32,8 +53,7 @@ struct tep_event *format_parse(struct tep_handle *parser, const struct tracepoin
 	}
 	/* No system is called "ftrace" here: some of its events take their format from the sample.
 	 */
-	if (text.length > FORMAT_SIZE_LIMIT ||
-	    tep_parse_format(parser, &event, buffer_string(&text), text.length, "events"))
+	if (tep_parse_format(parser, &event, buffer_string(&text), text.length, "events"))
 		return NULL;
 	return event;
 }

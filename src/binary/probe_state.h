@@ -1,0 +1,34 @@
+/* What the files behind binary/probe_sites.h share. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "binary/image.h"
+#include "binary/probe_sites.h"
+
+#define SCOPE_DEPTH_LIMIT 64
+
+/* An address, and the DIEs around it from its unit inwards. Without DWARF there are none. */
+struct scopes {
+	uint64_t address;
+	bool is_entry; /* of a compiled function, before its first instruction */
+	size_t count;
+	Dwarf_Die dies[SCOPE_DEPTH_LIMIT];
+};
+
+bool die_is_function(Dwarf_Die *die);
+/* Follows the DIE's origin and specification. 0 if none has the attribute. */
+uint64_t die_number(Dwarf_Die *die, unsigned attribute);
+
+/* probe_sites.c: `semaphore` is an address, or 0. */
+MUST_USE struct error *probe_site_add(struct probe_target *target, struct probe_site site,
+				      uint64_t address, uint64_t semaphore);
+
+/* probe_values.c: adds " NAME=FETCH:TYPE" for each of the request's arguments. */
+MUST_USE struct error *probe_values_format(const struct probe_target *target,
+					   const struct probe_request *request,
+					   struct scopes *scopes, struct buffer *out);
+
+/* probe_markers.c */
+MUST_USE struct error *probe_markers_find(struct probe_target *target,
+					  const struct probe_request *request);

@@ -1,0 +1,185 @@
+"""probe, on a program whose calls and arguments are known."""
+
+import itertools
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from counting import rows
+from harness import WORKLOADS, run
+from recording import needs_root
+
+SOURCE = WORKLOADS / "probed.c"
+LINE = 1 + next(i for i, line in enumerate(SOURCE.read_text().split("\n")) if "weighed" in line)
+BUILDS = {
+    "optimised": ([], "gcc"),
+    "plain": (["-O0"], "gcc"),
+    "clang": ([], "clang"),
+    "clang-plain": (["-O0", "-gdwarf-4"], "clang"),
+    "fixed": (["-no-pie", "-gsplit-dwarf"], "gcc"),
+}
+numbers = itertools.count()
+
+
+class Prober:
+    """Its events have a group of their own, since all tests share the kernel's list."""
+
+    def __init__(self, perch, program):
+        self.perch, self.group = perch, f"test{os.getpid()}_{next(numbers)}"
+        self.program = shutil.copy(program, Path("probed").absolute())
+
+    def add(self, *flags, **probes):
+        words = [f"--add={self.group}:{name}={probe}" for name, probe in probes.items()]
+        return self.perch("probe", "-x", self.program, *flags, *words)
+
+    def listed(self):
+        return self.perch("probe", "--list", f"{self.group}:*").stdout
+
+    def fields(self, calls):
+        """For each event, the fields of each of its samples."""
+        self.perch("record", "-N", "-e", f"{self.group}:*", self.program, calls)
+        found = {}
+        for name, rest in re.findall(
+            r":(\w+): (.*)", self.perch("script", "-F", "event,trace").stdout
+        ):
+            found.setdefault(name, []).append(dict(re.findall(r'(\w+)="?([^ "]+)', rest)))
+        return found
+
+
+@pytest.fixture
+def prober(request, perch, build):
+    flags, compiler = BUILDS[getattr(request, "param", "optimised")]
+    prober = Prober(perch, build(SOURCE, *flags, name="probed", compiler=compiler))
+    yield prober
+    perch("probe", "--del", f"{prober.group}:*", status=None)
+
+
+@needs_root
+def test_a_probe_counts_each_call_until_it_is_removed(perch, prober):
+    prober.add(called="weigh", inlined="tally")
+    assert re.findall(r"\(on (\w+)", prober.listed()) == ["weigh", "main", "weigh"]
+    result = perch(
+        "stat", "-x,", "-e", f"{prober.group}:called,{prober.group}:inlined", prober.program, "1234"
+    )
+    assert [row[0] for row in rows(result.stderr)] == ["1234", "2468"]
+    assert "exists" in perch.fails("probe", "-x", prober.program, f"{prober.group}:called=main")
+    prober.add("-f", called="main")
+    assert ":called_1 " in prober.listed()
+    perch("probe", "--del", f"{prober.group}:*")
+    assert prober.listed() == ""
+    assert "no probe matches" in perch.fails("probe", "--del", f"{prober.group}:*")
+
+
+@needs_root
+@pytest.mark.parametrize("prober", BUILDS, indirect=True)
+def test_arguments_have_their_values(prober):
+    prober.add(
+        entry="weigh bonus item->name:string item->sizes[1] item->high stock "
+        "after=item->next->id",
+        line=f"probed.c:{LINE} weight",
+        result="weigh%return value=$retval:s32",
+        marker="%shop:sold",
+    )
+    fields = prober.fields(3)
+    assert fields["entry"] == [
+        dict(bonus=str(i), name="first", sizes="-2", high="99", stock="42", after="9")
+        for i in range(3)
+    ]
+    assert fields["line"] == [dict(weight=str(-2 * i)) for i in range(3)]
+    assert fields["result"] == [dict(value=str(2 * i)) for i in range(3)]
+    assert fields["marker"] == [dict(arg1=str(i), arg2="7", arg3="-5") for i in range(3)]
+
+
+@needs_root
+def test_a_probe_that_the_kernel_refuses_leaves_none_behind(perch, prober):
+    message = perch.fails(
+        "probe",
+        "-x",
+        prober.program,
+        "-a",
+        f"{prober.group}:good=weigh",
+        "-a",
+        f"{prober.group}:bad=main %nothing",
+    )
+    assert "register" in message and prober.listed() == ""
+
+
+@pytest.mark.parametrize(
+    "probe, compiler",
+    [
+        ("weigh", "gcc"),
+        ("weigh bonus item->id", "gcc"),
+        ("weigh%return $retval", "gcc"),
+        (f"probed.c:{LINE + 1} weight", "gcc"),
+        ("weigh:4", "gcc"),
+        ("weigh:4", "aarch64-linux-gnu-gcc"),
+    ],
+)
+def test_definitions_equal_perfs(perch, perf, build, probe, compiler):
+    program = build(
+        SOURCE,
+        "-O0" if ":" in probe else "-O2",
+        "-gno-column-info",
+        "-idirafter",
+        "/usr/include",
+        "-idirafter",
+        "/usr/include/x86_64-linux-gnu",
+        name="probed",
+        compiler=compiler,
+    )
+    ours, theirs = (tool("probe", "-x", program, "-D", probe).stdout for tool in (perch, perf))
+    assert ours == theirs
+
+
+def test_a_stripped_library_is_probed_by_its_symbols_or_its_debug_file(perch):
+    libc = os.path.realpath(run("gcc", "-print-file-name=libc.so.6").stdout.strip())
+    [address] = re.findall(r"0*(\w+) T malloc@", run("nm", "-D", libc).stdout)
+    assert re.search(
+        rf"^p:probe_libc/malloc {libc}:0x{address} bytes=%\w+:u64$",
+        perch("probe", "-x", libc, "-D", "malloc bytes").stdout,
+        re.M,
+    )
+    assert "several implementations" in perch.fails("probe", "-x", libc, "-D", "strlen")
+
+
+def test_cxx_functions_go_by_their_readable_names(perch, build):
+    program = build(
+        "namespace shop { [[gnu::noipa]] int sell(int n) { return n; }\n"
+        "[[gnu::noipa]] int sell(long n) { return n; } }\n"
+        "int main() { return shop::sell(0) + shop::sell(0L); }",
+        compiler="g++",
+        suffix=".cc",
+    )
+    assert "shop::sell\n" in perch("probe", "-x", program, "-F").stdout
+    lines = perch("probe", "-x", program, "-D", "shop::sell n").stdout.splitlines()
+    assert sorted(line.split(":")[-1] for line in lines) == ["s32", "s64"]
+
+
+@pytest.mark.parametrize(
+    "probe, cause",
+    [
+        ("wiegh", "did you mean weigh?"),
+        ("weigh bonsu", "did you mean bonus?"),
+        ("weigh item->size", "no member 'size'"),
+        ("weigh factor", "no general register"),
+        ("weigh%return bonus", "$retval"),
+        ("probed.c:1", "no code"),
+        ("%shop:sodl", "did you mean sold?"),
+        ("weigh+9999", "shorter"),
+        ("weigh:x", "expected"),
+        ("weigh;a=*", "lazy"),
+    ],
+)
+def test_bad_probes_are_explained(perch, build, probe, cause):
+    assert cause in perch.fails("probe", "-x", build(SOURCE, name="probed"), "-D", probe)
+
+
+def test_what_is_missing_is_named(perch, build):
+    program = build(SOURCE, "-g0", name="probed")
+    assert "debug information" in perch.fails("probe", "-x", program, "-D", "weigh bonus")
+    assert "No such file" in perch.fails("probe", "-x", "missing", "-D", "main")
+    assert "probed.c" in perch.fails("probe", "-x", SOURCE, "-D", "main")
+    assert "root" in perch.fails("probe", "-x", program, "weigh", user=True)
