@@ -14,12 +14,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import agreement, branches, flame, growth, recording, speed, startup, trace, waiting
+from . import (agreement, branches, flame, growth, recording, scheduler,
+               speed, startup, trace, waiting)
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, branches.SECTION,
             agreement.SECTION, *recording.SECTIONS, growth.SECTION,
-            flame.SECTION, startup.SECTION, trace.SECTION, *waiting.SECTIONS]
+            flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS]
 
 
 def parse_options() -> argparse.Namespace:

@@ -1,6 +1,7 @@
 /* Reads counters into a table: a row for each CPU, core or thread, and a column for each event. */
 #pragma once
 
+#include "analysis/spread.h"
 #include "capture/counters.h"
 #include "pmu/expression.h"
 
@@ -13,17 +14,6 @@ enum aggregation {
 	BY_THREAD,
 	BY_NOTHING,
 };
-
-/* The running mean of several measurements. */
-struct spread {
-	unsigned count;
-	double mean, squares;
-};
-
-void spread_add(struct spread *spread, double value);
-/* The standard error of the mean, and that as a percentage of the mean. */
-double spread_error(const struct spread *spread);
-double spread_percent(const struct spread *spread);
 
 /* A column: one event, or the sum of an event over the numbered instances of its PMU. */
 struct series {

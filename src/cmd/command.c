@@ -3,15 +3,47 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/vector.h"
 #include "cmd/help.h"
+
+static bool is_help(const char *word)
+{
+	return word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
+}
+
+/* As in perf, flags may come before a subcommand, and three letters of its name are enough. */
+static struct error *subcommand_run(const struct command *command, struct invocation *invocation)
+{
+	const char *name = command->syntax.command;
+	char **words = invocation->operands, **word = words;
+
+	while (*word && **word == '-')
+		word += word[1] && text_has_word("-i --input -t --type", text_of(*word)) ? 2 : 1;
+	if (!*word)
+		return error_new("%s needs a subcommand; see 'perch %s --help'", name, name);
+	for (const struct command *const *each = command->subcommands; *each; each++) {
+		if (strlen(*word) < 3 ||
+		    !text_starts(text_of((*each)->syntax.command + strlen(name) + 1), *word))
+			continue;
+		memmove(words + 1, words, (size_t)(word - words) * sizeof(*words));
+		return command_run(*each, words + 1, invocation);
+	}
+	if (text_has_word(command->syntax.lacking ?: "", text_of(*word)))
+		return error_new("%s %s is a command of perf that perch does not have", name,
+				 *word);
+	return error_new("there is no command '%s %s'; see 'perch %s --help'", name, *word, name);
+}
 
 static struct error *command_start(const struct command *command, void *settings,
 				   struct invocation *invocation)
 {
 	AUTO_BUFFER struct buffer help = { 0 };
-	bool wants_help = false;
+	bool wants_help = is_help(invocation->operands[0]);
 
-	TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));
+	if (command->subcommands && !wants_help)
+		return subcommand_run(command, invocation);
+	if (!command->passes_flags_on)
+		TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));
 	if (wants_help) {
 		help_format(command, &help);
 		return command_print(&help);
@@ -41,6 +73,23 @@ struct error *command_run(const struct command *command, char **words,
 	if (command->release)
 		command->release(settings);
 	invocation->operands = NULL;
+	return error;
+}
+
+struct error *command_run_with(const struct command *command, const char *const *presets,
+			       struct invocation *invocation)
+{
+	AUTO_VECTOR VECTOR(char *) words = { 0 };
+	char **operands = invocation->operands;
+
+	while (*presets)
+		vector_push(&words, (char *)*presets++);
+	for (char **word = operands; *word; word++)
+		vector_push(&words, *word);
+	vector_push(&words, NULL);
+	struct error *error = command_run(command, words.items, invocation);
+
+	invocation->operands = operands;
 	return error;
 }
 

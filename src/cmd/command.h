@@ -22,11 +22,19 @@ struct command {
 	struct error *(*run)(void *settings, struct invocation *invocation);
 	/* Frees what the options' parsers allocated. Runs even if parsing failed. Optional. */
 	void (*release)(void *settings);
+	/* In place of `run`: a list that ends with NULL. Their names are "COMMAND SUBCOMMAND". */
+	const struct command *const *subcommands;
+	/* Leaves the flags among the operands, for command_run_with(). */
+	bool passes_flags_on;
 };
 
 /* Parses `words` and runs the command, or prints its help. */
 MUST_USE struct error *command_run(const struct command *command, char **words,
 				   struct invocation *invocation);
+
+/* Runs a command on the invocation's operands, with `presets` before them. Both end with NULL. */
+MUST_USE struct error *command_run_with(const struct command *command, const char *const *presets,
+					struct invocation *invocation);
 
 /* Writes `out` to standard output, and empties it. */
 MUST_USE struct error *command_print(struct buffer *out);

@@ -16,6 +16,9 @@
 	X(script) \
 	X(c2c) \
 	X(export) \
+	X(sched) \
+	X(lock) \
+	X(probe) \
 	X(archive) \
 	X(buildid_cache) \
 	X(evlist) \

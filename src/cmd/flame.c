@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "cmd/commands.h"
 #include "cmd/input.h"
-#include "cmd/record.h"
+#include "cmd/scratch.h"
 
 #define DURATION_LIMIT 1e9
 
@@ -138,11 +138,10 @@ static struct error *flame_draw(struct job *job)
 	return NULL;
 }
 
-static struct error *recording_make(struct job *job, const char *path)
+static struct error *recording_make(struct job *job, struct scratch *scratch)
 {
 	struct settings *settings = job->settings;
 	struct record_settings record = *(const struct record_settings *)record_command.defaults;
-	bool wants_help = false;
 
 	vector_push(&settings->record_words, "-g");
 	if (settings->event) {
@@ -150,32 +149,23 @@ static struct error *recording_make(struct job *job, const char *path)
 		vector_push(&settings->record_words, settings->event);
 	}
 	vector_push(&settings->record_words, NULL);
-	record.output = path;
 	record.duration = settings->duration;
-	record.is_scratch = record.no_cache = true;
 	record.spares_output = !strcmp(settings->output, "-");
-	struct error *error =
-		options_parse(&record_command.syntax, (char **)settings->record_words.items, &record, &wants_help) ?:
-			record_run(&record, job->invocation);
-
-	record_command.release(&record);
-	return error;
+	return scratch_record(scratch, &record, settings->record_words.items, job->invocation);
 }
 
 /* A recording that holds samples outlives a failure to draw it. */
 static struct error *flame_record(struct job *job)
 {
 	char **command = job->invocation->operands;
-	AUTO_FREE char *folder = NULL;
+	CLEANUP(scratch_free) struct scratch scratch = { 0 };
 
 	for (char *const *word = *command ? command : job->invocation->command_line + 2; *word;
 	     word++)
 		buffer_format(&job->title, "%s%s", job->title.length ? " " : "", *word);
-	TRY(folder_make_scratch(&folder));
-	AUTO_FREE char *path = string_format("%s/perf.data", folder);
-	struct error *error = recording_make(job, path);
+	struct error *error = recording_make(job, &scratch);
+	const char *path = job->settings->input.path = scratch.path;
 
-	job->settings->input.path = path;
 	if (!error)
 		error = input_open(&job->input, &job->settings->input, job->invocation->warnings) ?:
 				flame_draw(job);
@@ -184,12 +174,11 @@ static struct error *flame_record(struct job *job)
 		error = error_new(
 			"there is nothing to draw: the target was idle, or ended before its "
 			"first sample; record for longer, or with a higher -F");
-	} else if (error && !access(path, F_OK)) {
+	} else if (error && path && !access(path, F_OK)) {
+		scratch.is_kept = true;
 		return error_advise(
 			error, "the recording is kept: draw it with 'perch flame -i %s'", path);
 	}
-	unlink(path);
-	rmdir(folder);
 	return error;
 }
 

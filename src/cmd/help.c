@@ -50,6 +50,10 @@ void help_format(const struct command *command, struct buffer *out)
 		for (const struct option *option = group->options; option->type; option++)
 			option_format(option, out);
 	}
+	for (const struct command *const *each = command->subcommands; each && *each; each++)
+		buffer_format(out, "%s  %-17s %s\n",
+			      each == command->subcommands ? "\nCommands:\n" : "",
+			      (*each)->syntax.command, (*each)->summary);
 	if (rest.length)
 		buffer_add_string(out, "\nExamples:\n");
 	while (text_line(&rest, &line))

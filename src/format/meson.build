@@ -7,6 +7,7 @@ sources += files(
   'data_source.c',
   'event_names.c',
   'features.c',
+  'payload.c',
   'feed.c',
   'framer.c',
   'header.c',

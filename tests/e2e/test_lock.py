@@ -1,0 +1,143 @@
+"""lock contention, on programs and recordings whose contention is known."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import WORKLOADS
+from perfdata import CONTEXT_KERNEL, KERNEL, Field
+from recording import needs_root
+from scheduling import KERNEL_START, Tracepoints
+
+FUNCTIONS = (
+    "_text __mutex_lock mutex_lock pipe_write _raw_spin_lock queue_work vfs_write end".split()
+)
+
+
+@pytest.fixture(scope="module")
+def locks(build):
+    return build(WORKLOADS / "locks.c", "-pthread", name="locks")
+
+
+def table(result):
+    return [line.split("; ") for line in result.stderr.splitlines() if re.match(r"\d+; ", line)]
+
+
+@needs_root
+def test_futex_waits_are_counted_under_their_callers(perch, locks):
+    result = perch("lock", "contention", "--user", "-x;", locks, "futex", "20")
+    [row] = [row for row in table(result) if row[6].startswith("big_lock")]
+    assert int(row[0]) == 20 and 20 * 5e6 <= int(row[1]) <= int(result.stdout)
+    assert re.search(r"pthread_mutex_lock\S* : queue_up : customer", row[7])
+
+
+@needs_root
+def test_kernel_waits_equal_perfs(perch, perf, locks):
+    perch("lock", "record", locks, "kernel", "100")
+    ours = table(perch("lock", "contention", "-t", "-x;"))
+    if not ours:
+        pytest.skip("the threads never ran at the same time")
+    events = perf("script", "-G", "--ns", "-F", "tid,time,event,trace").stdout
+    started, expected = {}, {}
+    for tid, time, kind, lock in re.findall(
+        r"(\d+) +([\d.]+): +lock:contention_(\w+): (\w+)", events
+    ):
+        time = int(time.replace(".", ""))
+        if kind == "begin":
+            started.setdefault((tid, lock), time)
+        elif (tid, lock) in started:
+            expected.setdefault(tid, []).append(time - started.pop((tid, lock)))
+    assert {row[4]: row[:3] for row in ours} == {
+        tid: [str(figure(waits)) for figure in (len, sum, max)] for tid, waits in expected.items()
+    }
+    callers = table(perch("lock", "contention", "-x;"))
+    assert not [row for row in callers if re.match("_*(raw_spin_lock|down_|rwsem_|mutex_)", row[5])]
+
+
+@pytest.fixture
+def nested():
+    """Two threads wait for a mutex, for 900 and 2,000 ns. One takes a spinlock meanwhile."""
+    data = Tracepoints(
+        "lock",
+        {
+            "contention_begin": [("void *", "lock_addr", "Q"), ("unsigned int", "flags", "I")],
+            "contention_end": [("void *", "lock_addr", "Q"), ("int", "ret", "i")],
+        },
+        Field.CALLCHAIN,
+    )
+    data.mmap(-1, KERNEL_START, 1 << 20, "[kernel.kallsyms]_text", KERNEL_START, KERNEL)
+    data.comm(5, "writer")
+    mutex, spinlock = "__mutex_lock mutex_lock pipe_write vfs_write", "_raw_spin_lock queue_work"
+    for time, tid, name, lock, value, stack in [
+        (100, 5, "begin", 0xA0, 33, mutex),
+        (200, 5, "begin", 0xB0, 1, spinlock),
+        (250, 5, "end", 0xB0, 0, ""),
+        (300, 5, "begin", 0xA0, 32, mutex),
+        (400, 6, "begin", 0xA0, 32, mutex),
+        (1000, 5, "end", 0xA0, 0, ""),
+        (2400, 6, "end", 0xA0, 0, ""),
+        (2500, 6, "end", 0xC0, 0, ""),
+        (2600, 6, "begin", 0xD0, 2, mutex),
+    ]:
+        chain = [KERNEL_START + 0x100 * FUNCTIONS.index(each) + 0x10 for each in stack.split()]
+        data.fire(
+            f"contention_{name}",
+            lock,
+            value,
+            pid=tid,
+            time=time,
+            ip=KERNEL_START,
+            chain=[CONTEXT_KERNEL, *chain],
+        )
+    Path("perf.data").write_bytes(data.file())
+    Path("symbols").write_text(
+        "".join(f"{KERNEL_START + 0x100 * i:x} T {name}\n" for i, name in enumerate(FUNCTIONS))
+    )
+    return "lock", "contention", "--kallsyms", "symbols"
+
+
+MUTEX = ["2", "2900", "2000", "1450", "mutex", "pipe_write+0x10"]
+SPINLOCK = ["1", "50", "50", "50", "spinlock", "queue_work+0x10"]
+
+
+@pytest.mark.parametrize(
+    "flags, expected",
+    [
+        ("", [MUTEX, SPINLOCK]),
+        ("-E 1", [MUTEX]),
+        ("-Y spinlock", [SPINLOCK]),
+        ("-S vfs_", [MUTEX]),
+        ("-L b0", [SPINLOCK]),
+        ("-F wait_min -E 1", [["900", *MUTEX[4:]]]),
+        (
+            "-t -F contended,wait_total -k contended",
+            [["2", "950", "5", "writer"], ["1", "2000", "6", ":6"]],
+        ),
+        (
+            "-l -F contended",
+            [["2", "00000000000000a0", "(mutex)"], ["1", "00000000000000b0", "(spinlock)"]],
+        ),
+        ("-v -Y mutex", [[*MUTEX, "pipe_write+0x10 : vfs_write+0x10"]]),
+    ],
+)
+def test_waits_are_paired_and_summed(perch, nested, flags, expected):
+    result = perch(*nested, "-x;", *flags.split())
+    assert table(result) == expected
+    assert "1 waits had not ended" in result.stderr
+
+
+def test_the_table_has_perfs_layout(perch, nested):
+    perch(*nested, "--output", "table")
+    assert Path("table").read_text().splitlines()[:3] == [
+        " contended   total wait     max wait     avg wait         type   caller",
+        "",
+        "         2      2.90 us      2.00 us      1.45 us        mutex   pipe_write+0x10",
+    ]
+
+
+def test_bad_input_is_explained(perch, nested):
+    assert "lock record --user" in perch.fails(*nested, "--user")
+    assert "no type of lock" in perch.fails(*nested, "-Y", "spin")
+    assert "wait_total" in perch.fails(*nested, "-k", "total")
+    assert "root" in perch.fails("lock", "contention", "true", user=True)
