@@ -23,7 +23,7 @@ struct maker {
 /* Takes the line's text from the maker. */
 static void line_add(struct maker *maker, struct annotation_line line)
 {
-	line.text = strings_intern(&maker->annotation->texts, buffer_text(&maker->text));
+	line.text = arena_string(&maker->annotation->texts, buffer_text(&maker->text));
 	line.target = LINE_NONE;
 	maker->text.length = 0;
 	vector_push(&maker->annotation->lines, line);
@@ -97,13 +97,13 @@ static const struct symbol *target_add(struct maker *maker, const struct instruc
 	const struct symbol *own = maker->annotation->symbol, *symbol = own;
 	uint64_t offset = own->start + instruction->target - maker->code.address;
 	AUTO_BUFFER struct buffer full = { 0 };
+	const char *name =
+		instruction->names_data ? module_slot_name(module, instruction->target) : NULL;
 
-	if (offset - own->start >= own->size)
-		symbol = module_symbol_at(module, instruction->target, &offset);
-	const char *name = symbol                  ? module_symbol_name(module, symbol) :
-			   instruction->names_data ? module_slot_name(module, instruction->target) :
-						     NULL;
-
+	if (name || offset - own->start >= own->size)
+		symbol = name ? NULL : module_symbol_at(module, instruction->target, &offset);
+	if (symbol)
+		name = module_symbol_name(module, symbol);
 	if (!name)
 		return NULL;
 	/* Only their parameters and suffixes tell overloads and cold parts from this function. */
@@ -206,17 +206,19 @@ static void notes_add(struct maker *maker)
 static void notes_put_first(struct maker *maker)
 {
 	struct annotation *annotation = maker->annotation;
-	__typeof__(annotation->lines) body = annotation->lines;
+	size_t body = annotation->lines.count, size = sizeof(struct annotation_line);
 
-	annotation->lines = (__typeof__(body)){ 0 };
 	notes_add(maker);
-	vector_reserve(&annotation->lines, body.count);
-	vector_each(line, &body) {
-		if (line->kind == LINE_INSTRUCTION)
-			vector_push(&annotation->instructions, (uint32_t)annotation->lines.count);
-		vector_push(&annotation->lines, *line);
-	}
-	vector_free(&body);
+	size_t count = annotation->lines.count - body;
+
+	vector_reserve(&annotation->lines, count);
+	struct annotation_line *lines = annotation->lines.items;
+
+	memmove(lines + count, lines, (body + count) * size);
+	memcpy(lines, lines + count + body, count * size);
+	for (uint32_t i = 0; i < annotation->lines.count; i++)
+		if (lines[i].kind == LINE_INSTRUCTION)
+			vector_push(&annotation->instructions, i);
 }
 
 struct arrow {
@@ -294,6 +296,7 @@ struct error *annotation_make(struct annotation *annotation, struct annotator *a
 	if (size > FUNCTION_SIZE_LIMIT)
 		return error_new("%s has more code than the limit of %zu MiB", symbol->raw_name,
 				 FUNCTION_SIZE_LIMIT / MIB);
+	vector_reserve(&annotation->lines, size / 2); /* about what optimised code comes to */
 	for (size_t done = 0; done < size;)
 		done += instruction_add(&maker, code_after(maker.code, done));
 	notes_put_first(&maker);
@@ -327,7 +330,7 @@ void annotation_free(struct annotation *annotation)
 	free(annotation->weights);
 	free(annotation->totals);
 	free(annotation->wholes);
-	strings_free(&annotation->texts);
+	arena_free(&annotation->texts);
 	*annotation = (struct annotation){ 0 };
 }
 

@@ -84,7 +84,7 @@ struct annotation {
 
 	VECTOR(uint32_t) instructions; /* their lines */
 	unsigned lane_count;
-	struct strings texts;
+	struct arena texts;
 };
 
 /* Makes the lines, without weights. Fails if the function's code cannot be had or read. */

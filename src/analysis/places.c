@@ -76,8 +76,12 @@ static void job_run(void *context, unsigned worker, void *argument)
 {
 	const struct place_detail *detail = context;
 	const struct job *job = argument;
+	struct module *module = job->lookups->frame->module;
 
 	(void)worker;
+	if (detail->skips_bare_kernel && module && module->kind == MODULE_KERNEL &&
+	    !module_has_binary(module))
+		return;
 	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
 		lookup->chain = frame_source(lookup->frame, detail->inlines, detail->lines);
 		lookup->symbol = frame_symbol(lookup->frame);

@@ -9,6 +9,7 @@
 /* What tells places apart, beyond their functions. */
 struct place_detail {
 	bool inlines, lines, addresses;
+	bool skips_bare_kernel; /* without its vmlinux it gets no names, which take 50 ms to read */
 };
 
 struct place {

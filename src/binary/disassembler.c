@@ -127,7 +127,7 @@ static void mnemonic_add(const ZydisDecodedInstruction *head, const ZydisDecoded
 		buffer_add_text(out, word_replace(text_after(name, stem), CONDITION_NAMES));
 	} else if (!is_att) {
 		buffer_add_text(out, name);
-	} else if (text_has_word("movzx movsx movsxd", name)) {
+	} else if (text_starts(name, "movzx") || text_starts(name, "movsx")) {
 		buffer_format(out, "%.4s%s%s", name.data, size_suffix(&operands[1]),
 			      size_suffix(operands));
 	} else if (head->meta.category == ZYDIS_CATEGORY_STRINGOP && text_ends(name, "d")) {
@@ -136,7 +136,8 @@ static void mnemonic_add(const ZydisDecodedInstruction *head, const ZydisDecoded
 		   head->opcode != 0xd8) {
 		buffer_add_text(out, word_replace(name, ATT_REVERSED_NAMES));
 	} else {
-		buffer_add_text(out, word_replace(name, ATT_NAMES));
+		buffer_add_text(out,
+				head->operand_count_visible ? name : word_replace(name, ATT_NAMES));
 		buffer_add_string(out, att_suffix(head, operands, name));
 	}
 }

@@ -133,18 +133,32 @@ static bool function_inlines(const struct function *function, const struct profi
 	return false;
 }
 
+/* The profile leaves the kernel unnamed if its code is not at hand. */
+static bool function_hides(const struct function *function, const struct profile *profile,
+			   const char *wanted)
+{
+	for (size_t i = 0; function->place->module && i < function->count; i++) {
+		const struct place *place = &profile->places.all.items[function->tallies[i].own];
+		const struct symbol *symbol = module_symbol(place->module, place->offset);
+
+		if (symbol && name_is(symbol->raw_name, wanted))
+			return true;
+	}
+	return false;
+}
+
 static struct error *absence_explain(const struct functions *functions, const struct input *input,
 				     const char *wanted)
 {
 	struct suggestion suggestion = { .word = text_of(wanted ?: "") };
 	const char *holder = NULL, *problem = NULL, *file = reader_name(input->reader);
-	struct error *error =
-		wanted ? error_new("no sample in %s fell in a function named '%s'", file, wanted) :
-			 error_new("no sample in %s fell in a function with a name", file);
 
 	vector_each(function, &functions->all) {
 		const char *name = place_function(function->place);
 
+		if (!name && wanted && function_hides(function, input->profile, wanted))
+			return error_prefix(module_code_error(function->place->module),
+					    "cannot annotate %s", wanted);
 		if (!name && !problem && function->place->module)
 			problem = module_problem(function->place->module);
 		if (name && wanted)
@@ -152,6 +166,10 @@ static struct error *absence_explain(const struct functions *functions, const st
 		if (name && wanted && !holder && strcasestr(name, wanted))
 			holder = name;
 	}
+	struct error *error =
+		wanted ? error_new("no sample in %s fell in a function named '%s'", file, wanted) :
+			 error_new("no sample in %s fell in a function with a name", file);
+
 	if (suggestion.best || holder)
 		return error_advise(error, "did you mean '%s'?", suggestion.best ?: holder);
 	if (problem)
@@ -284,7 +302,9 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 	settings->annotator.warnings = settings->is_quiet ? NULL : invocation->warnings;
 	TRY(input_open(&input, &settings->input, settings->annotator.warnings));
 	TRY(input_profile(&input,
-			  (struct profile_options){ .detail.addresses = true, .blocks = true }));
+			  (struct profile_options){ .detail.addresses = true,
+						    .detail.skips_bare_kernel = settings->symbol,
+						    .blocks = true }));
 	functions_collect(&functions, input.profile);
 	TRY(functions_choose(&functions, settings, &input));
 	for (uint32_t i = 0; i < input.profile->events.count; i++)

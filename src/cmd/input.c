@@ -303,7 +303,7 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	options.max_stack = input->max_stack;
 	options.warnings = input->warnings;
 	input->profile = profile_new(&options, input->header);
-	input->names_kernel = true;
+	input->names_kernel = !options.detail.skips_bare_kernel;
 	struct sink sink = profile_sink(input->profile);
 	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
 

@@ -59,6 +59,8 @@ static void figure_add(const struct annotation *annotation, const struct annotat
 	buffer_add_string(out, !is_coloured ? " " : percent >= HOT ? " " RED : " " GREEN);
 	if (!weight.samples && !style->shows_zeros)
 		buffer_fill(out, ' ', (size_t)width);
+	else if (!weight.samples && style->figure == FIGURE_PERCENT)
+		buffer_add_string(out, "   0.00"); /* most lines have this, and printf is slow */
 	else if (style->figure == FIGURE_PERCENT)
 		buffer_format(out, "%*.2f", width, percent);
 	else
@@ -199,7 +201,9 @@ void annotation_format_code(const struct annotation *annotation,
 		buffer_format(out, style->is_coloured ? BLUE "%s" PLAIN : "%s", line->text);
 		return;
 	}
-	buffer_format(out, "  %s ", mark_of(style, line, number));
+	buffer_add_string(out, "  ");
+	buffer_add_string(out, mark_of(style, line, number));
+	buffer_add_char(out, ' ');
 	size_t start = out->length;
 
 	for (size_t i = 0; style->shows_bytes && i < line->instruction.length; i++)
@@ -275,8 +279,15 @@ static void hottest_add(const struct annotation *annotation, const struct annota
 	AUTO_VECTOR VECTOR(uint32_t) members = { 0 };
 	AUTO_VECTOR VECTOR(struct spot) spots = { 0 };
 
-	vector_each(number, &annotation->instructions)
-		vector_push(&members, *number);
+	vector_each(number, &annotation->instructions) {
+		uint64_t samples = 0;
+
+		for (size_t i = 0; i < column_count(annotation, style); i++)
+			samples += annotation_weight(annotation, *number, column_event(style, i))
+					   .samples;
+		if (samples)
+			vector_push(&members, *number);
+	}
 	vector_sort_with(&members, member_compare, lines);
 	vector_each(member, &members) {
 		const struct source_position *position = &lines[*member].position;
@@ -299,8 +310,7 @@ static void hottest_add(const struct annotation *annotation, const struct annota
 	buffer_add_char(out, '\n');
 	heading_add(annotation, style, out);
 	buffer_add_string(out, "   Hottest lines\n");
-	for (size_t i = 0; i < MIN_OF(spots.count, HOTTEST_LIMIT) && spots.items[i].percent > 0;
-	     i++)
+	for (size_t i = 0; i < MIN_OF(spots.count, HOTTEST_LIMIT); i++)
 		spot_add(annotation, style, &spots.items[i], out);
 }
 
