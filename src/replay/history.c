@@ -57,10 +57,10 @@ const struct stack *worker_history(struct worker *worker, const struct item *ite
 		rounds = loop_find(sample, i, count, &length);
 		for (size_t j = i; j < i + length; j++) {
 			struct branch branch = branch_at(sample, j);
-			uint64_t flags =
-				(uint32_t)branch.flags | (j == i && rounds > 1 ? rounds : 0)
-								 << HISTORY_ROUNDS_SHIFT;
+			uint64_t flags = (uint32_t)branch.flags;
 
+			flags |= branch.to <= branch.from ? HISTORY_BACKWARD : 0;
+			flags |= j == i && rounds > 1 ? rounds << HISTORY_ROUNDS_SHIFT : 0;
 			(end++)->frame = worker_branch_end(worker, item, branch.to);
 			(end++)->frame = worker_branch_end(worker, item, branch.from);
 			(end++)->frame = frames_get(&worker->frames, NULL, flags, MODE_BRANCH);

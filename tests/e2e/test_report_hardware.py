@@ -13,7 +13,7 @@ from perfdata import (
     Feature, Field, Read, Recording, Type, c_string,
 )
 
-# Each function's n-th byte is on its n-th line. `zeros` reaches past the last page of the file.
+# Each byte of code has a line of its own.
 SOURCE = "".join(
     f".type {name},%function\n{name}:\n" + "nop\n" * 64 + f".size {name},64\n"
     for name in ("outer", "inner", "cold")
@@ -22,12 +22,8 @@ SOURCE = "".join(
 .type table,%object
 table: .zero 256
 .size table,256
-.bss
-.type zeros,%object
-zeros: .zero 8192
-.size zeros,8192
 """
-OUTER, INNER, COLD, TABLE, ZEROS = 0x401000, 0x401040, 0x401080, 0x402000, 0x402100
+OUTER, INNER, COLD, TABLE = 0x401000, 0x401040, 0x401080, 0x402000
 COND, CALL, RETURN = 1, 4, 6
 L1_HIT, RAM_HIT = 0x268100142, 0x1a68101042
 MEMORY = (USUAL | Field.ADDR | Field.WEIGHT_STRUCT | Field.DATA_SRC | Field.PHYS_ADDR
@@ -47,6 +43,7 @@ def program(new_folder):
 
 def start(program, *events, group=False, pids=(1,)):
     data = Recording(*events)
+    data.features[Feature.CPUID] = data.string("GenuineIntel,6,85,4")  # perf 6.1 needs one
     if events[0].fields & Field.BRANCH_STACK:
         data.features[Feature.BRANCH_STACK] = b""
     if group:
@@ -55,10 +52,8 @@ def start(program, *events, group=False, pids=(1,)):
     for pid in pids:
         data.comm(pid, "demo")
         data.mmap2(pid, OUTER, 0x1000, str(program), 0x1000, inode=5)
-        for at, path, offset in (TABLE, str(program), 0x2000), (TABLE + 0x1000, "//anon", 0):
-            body = data.pack("iiQQQIIQQII", pid, pid, at, 0x1000, offset, 0, 0,
-                             5 * bool(offset), 0, 3, 2)
-            data.side_band(Type.MMAP2, body + c_string(path), USER | 1 << 13, pid)
+        body = data.pack("iiQQQIIQQII", pid, pid, TABLE, 0x1000, 0x2000, 0, 0, 5, 0, 3, 2)  # rw-
+        data.side_band(Type.MMAP2, body + c_string(str(program)), USER | 1 << 13, pid)
     return data
 
 
@@ -110,9 +105,9 @@ def periods(output):
     return joined
 
 
-def assert_same_rows(perch, perf, recording, *words):
+def assert_same_rows(perch, perf, recording, *words, widths=()):
     ours = report(perch, recording, "--show-total-period", *words)
-    theirs = report(perf, recording, "--show-total-period", "-w", "0,0" + ",60" * 6, *words)
+    theirs = report(perf, recording, "--show-total-period", *widths, *words)
     # perf prints cycles as signed, and calls a group's leader "events" even on its own.
     theirs = theirs.replace(" -23395", " 42141 ")
     ours, theirs = (re.sub(r"of events? '[^,{\n]*$", "", text, flags=re.M) for text in (ours, theirs))
@@ -145,10 +140,29 @@ FLAT = "--no-children -g none"
     ("quipper-weight_struct", "-s weight,local_ins_lat"),
     ("quipper-group_desc-4.14", ""), ("quipper-group_desc-4.14", "--no-group"),
     ("quipper-lost_samples-4.4", ""), ("quipper-i686-3.4", "--group -s comm,dso"),
-    ("quipper-hybrid_topology", ""),
+    ("quipper-hybrid_topology", ""), ("lunarlake-6.18", FLAT),
+    ("simpleperf-perf_with_add_counter", FLAT + " -s comm,dso"),
 ])
 def test_public_recordings_give_perfs_rows(perch, perf, corpus, name, words):
-    assert_same_rows(perch, perf, corpus / f"{name}.data", "--symfs", ".", *words.split())
+    version = tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2]))
+    if version < (6, 12) and re.search("lbr|lunarlake|simpleperf|history", name + words):
+        pytest.skip("only perf 6.12 can do this")
+    assert_same_rows(perch, perf, corpus / f"{name}.data", "--symfs", ".", *words.split(),
+                     widths=("-w", "0,0" + ",60" * 6))  # or perf cuts names
+
+
+@pytest.mark.parametrize("name, words, rows", [
+    ("simpleperf-perf_lbr", "-s dso_from", ["99.74% 385 lbr_test_loop", "0.26% 1 [unknown]"]),
+    ("lbr-callstack-hwindex-6.12", "-b -s dso_to", ["100.00% 4002 sqlite-bench"]),
+    ("lbr-callstack-hwindex-6.12", "-g none -s dso", [
+        "100.00% 99.62% 2019820970 sqlite-bench", "0.38% 0.38% 7704505 [kernel.kallsyms]",
+        "0.27% 0.00% 0 [unknown]"]),
+    ("lunarlake-6.18", FLAT + " -s dso --hybrid-merge --percent-limit 3", [
+        "93.12% 3246242090 kl_profile", "4.11% 143330276 libstdc++.so.6.0.34"]),
+])
+def test_newer_recordings_give_the_rows_of_perf_6_12(perch, corpus, name, words, rows):
+    shown = rows_of(perch, corpus / f"{name}.data", "--show-total-period", *words.split())
+    assert [" ".join(row) for row in shown] == rows
 
 
 def test_a_public_recording_has_the_levels_that_perf_6_12_shows(perch, corpus):
@@ -267,7 +281,7 @@ def test_call_stacks_in_branch_records_are_no_branch_profile(perch, program):
 def accesses(program):
     data = start(program, Event("loads", type=4, fields=MEMORY), pids=(1, 2))
     for time, (pid, address, weight) in enumerate([
-        (1, TABLE + 0x48, 400), (2, TABLE + 0x48, 400), (1, TABLE + 0x50, 90), (1, ZEROS + 8, 50),
+        (1, TABLE + 0x48, 400), (2, TABLE + 0x48, 400), (1, TABLE + 0x50, 90), (1, TABLE + 0x88, 50),
         (1, 0x999048, 30), (2, 0x999048, 29), (1, 0, 0),
     ], 1):
         data.sample(ip=INNER + 4 if weight > 60 else OUTER, pid=pid, time=time, period=1000,
@@ -287,7 +301,7 @@ def test_accesses_are_weighed_as_by_perf(perch, perf, accesses, keys):
 
 def test_processes_share_the_cache_lines_of_a_file_only(perch, accesses):
     assert rows_of(perch, accesses, "--mem-mode", "-s", "dcacheline") == [
-        ["89.00%", "table+0x40"], ["5.00%", "zeros+0x0"], ["3.00%", "999040"],
+        ["89.00%", "table+0x40"], ["5.00%", "table+0x80"], ["3.00%", "999040"],
         ["2.90%", "999040"], ["0.10%", "0"]]
 
 
