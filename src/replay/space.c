@@ -114,8 +114,12 @@ static const struct mapping *layer_find(const struct space_layer *layer, uint64_
 
 	if (!layer->count || address < mapping->start || address >= mapping[layer->count - 1].end)
 		return NULL;
-	for (size_t count = layer->count; count > 1; count -= count / 2)
+	for (size_t count = layer->count; count > 1; count -= count / 2) {
+		/* A large layer is not in the cache, and the next step goes to one of these. */
+		__builtin_prefetch(&mapping[count / 4]);
+		__builtin_prefetch(&mapping[count / 2 + count / 4]);
 		mapping += mapping[count / 2].start <= address ? count / 2 : 0;
+	}
 	return address < mapping->end ? mapping : NULL;
 }
 
