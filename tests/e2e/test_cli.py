@@ -37,10 +37,10 @@ def test_every_command_has_help_and_refuses_an_unknown_flag(perch):
         assert "--no-such-flag" in perch.fails(command, "--no-such-flag")
 
 
-@pytest.mark.parametrize("command", ["report", "script"])
+@pytest.mark.parametrize("command", ["report", "script", "annotate"])
 def test_each_flag_of_perfs_is_taken_or_refused_as_perfs(perch, perf, command):
     flags = perf(command, "--list-opts", status=None).stdout.split()
-    assert len(flags) > 40
+    assert len(flags) > 25
     unknown = perch.fails(command, "--no-such-flag").split("--no-such-flag")[0]
     results = {flag: perch(command, flag, status=None).stderr for flag in flags}
     assert [flag for flag in flags if results[flag].startswith(f"{unknown}{flag}")] == []
