@@ -7,6 +7,8 @@
 struct quality {
 	uint64_t samples, lost, throttles;
 	uint64_t throttled_samples; /* a recorder's estimate of what the throttles cost, or 0 */
+	bool has_trace; /* a recorder's, of `trace_size` bytes */
+	uint64_t trace_size;
 	uint64_t stacks, truncated; /* of the stacks whose end can be judged */
 	uint64_t frames, unnamed;
 	/* Each says "cause; remedy", or is NULL. */

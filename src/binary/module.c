@@ -288,6 +288,12 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 	return symbols_find(&state->late_symbols, offset);
 }
 
+const struct symbols *module_symbol_table(struct module *module)
+{
+	module_need(state_of(module), PART_SYMBOLS);
+	return &state_of(module)->symbols;
+}
+
 const char *module_symbol_name(struct module *module, const struct symbol *symbol)
 {
 	if (state_of(module)->set->options.keep_mangled || module->kind == MODULE_PERF_MAP)

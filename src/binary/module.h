@@ -108,6 +108,8 @@ struct build_id module_build_id(struct module *module);
 
 /* The function that holds `offset`, or NULL. One function is always the same pointer. */
 const struct symbol *module_symbol(struct module *module, uint64_t offset);
+/* All the symbols of the module's own files, for finding one by its name. */
+const struct symbols *module_symbol_table(struct module *module);
 /* The name to show: demangled, and not yet escaped. Demangles once. */
 const char *module_symbol_name(struct module *module, const struct symbol *symbol);
 

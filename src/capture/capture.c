@@ -10,6 +10,7 @@
 #include "capture/hardware.h"
 #include "capture/machine.h"
 #include "format/tracing.h"
+#include "pmu/trace_pmu.h"
 
 #define RING_SIZE_PLAIN (512 * KIB)
 #define RING_SIZE_BULKY (8 * MIB) /* for stacks, and for tracepoints, which come in bursts */
@@ -63,6 +64,7 @@ static void rings_plan(struct capture *capture, size_t count, size_t allowance)
 	size_t page = (size_t)getpagesize(), each = allowance / count, size = RING_SIZE_PLAIN;
 	size_t tracking = TRACKING_SIZE_MOST;
 
+	each -= MIN_OF(each, capture->options.aux.ring_size);
 	vector_each(spec, &capture->list->events)
 		if (spec->attr.sample_type &
 		    (PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK))
@@ -129,25 +131,35 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 }
 
 /* `places` holds the index, plus 1, of the ring of each CPU or thread. */
+static struct error *event_connect(struct capture *capture, struct opened_event *event, size_t size,
+				   struct map *places)
+{
+	vector_each(counter, &event->counters) {
+		int key = counter->cpu >= 0 ? counter->cpu : -counter->tid;
+		struct map_entry *place = map_insert(places, (uint64_t)key);
+		struct ring ring;
+
+		if (place->number) {
+			TRY(ring_share(&capture->rings.items[place->number - 1], counter->fd));
+			continue;
+		}
+		TRY(ring_map(&ring, counter->fd, size));
+		vector_push(&capture->rings, ring);
+		place->number = capture->rings.count;
+		if (event_trace_type(event->spec))
+			TRY(aux_connect(capture, event, counter, &ring));
+	}
+	return NULL;
+}
+
+/* A trace's event comes first, since only the owner of a ring can add the second one. */
 static struct error *rings_connect(struct capture *capture, const struct counters *counters,
 				   size_t size, struct map *places)
 {
-	vector_each(event, &counters->events) {
-		vector_each(counter, &event->counters) {
-			int key = counter->cpu >= 0 ? counter->cpu : -counter->tid;
-			struct map_entry *place = map_insert(places, (uint64_t)key);
-			struct ring ring;
-
-			if (place->number) {
-				TRY(ring_share(&capture->rings.items[place->number - 1],
-					       counter->fd));
-				continue;
-			}
-			TRY(ring_map(&ring, counter->fd, size));
-			vector_push(&capture->rings, ring);
-			place->number = capture->rings.count;
-		}
-	}
+	for (int pass = 0; pass < 2; pass++)
+		vector_each(event, &counters->events)
+			if (pass == !event_trace_type(event->spec))
+				TRY(event_connect(capture, event, size, places));
 	return NULL;
 }
 
@@ -291,6 +303,8 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 					       "no event can run on the CPUs of -C; choose others");
 	TRY(capture_describe(capture, false, &capture->header));
 	machine_describe(&capture->header);
+	if (capture->aux.event)
+		header_set_feature(&capture->header, FEATURE_AUXTRACE);
 	if (options->sampling.branch_type)
 		header_set_feature(&capture->header, FEATURE_BRANCH_STACK);
 	if (list->events.items->attr.use_clockid)
@@ -313,6 +327,7 @@ void capture_start(struct capture *capture)
 
 void capture_close(struct capture *capture)
 {
+	aux_close(&capture->aux);
 	vector_each(ring, &capture->rings)
 		ring_unmap(ring);
 	vector_free(&capture->rings);

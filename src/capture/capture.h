@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "capture/aux_area.h"
 #include "capture/counters.h"
 #include "capture/ring.h"
 #include "capture/sampling.h"
@@ -15,6 +16,7 @@
 struct capture_options {
 	struct sampling_options sampling;
 	size_t ring_size; /* a power of two of pages; 0 for what suits the events and the user */
+	struct aux_options aux;
 	bool per_thread;
 	bool starts_disabled; /* until counters_enable() */
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
@@ -26,6 +28,7 @@ struct capture {
 	/* Of the records as they are drained, with the machine's features. It does not change. */
 	struct header header;
 	struct counters counters;
+	struct aux_area aux;
 	VECTOR(struct pollfd) polled; /* wait on these between drains */
 	size_t ring_size, ring_count; /* of those that take samples */
 	bool unwinds; /* some event has STACKS_UNWOUND */

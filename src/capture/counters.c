@@ -236,8 +236,9 @@ void counters_close(struct counters *counters)
 	vector_free(&counters->events);
 }
 
-void opened_event_enable(const struct opened_event *event, bool enable)
+void opened_event_enable(struct opened_event *event, bool enable)
 {
+	event->is_paused = !enable;
 	vector_each(counter, &event->counters)
 		ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
@@ -245,6 +246,6 @@ void opened_event_enable(const struct opened_event *event, bool enable)
 void counters_enable(const struct counters *counters, bool enable)
 {
 	vector_each(event, &counters->events)
-		if (event->leads)
+		if (event->leads && (enable || !event->spec->tells_switches))
 			opened_event_enable(event, enable);
 }

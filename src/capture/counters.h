@@ -19,6 +19,7 @@ struct opened_event {
 	const char *cgroup; /* or NULL */
 	bool leads; /* it has no leader, or is the first of its group that opened */
 	bool is_unsupported;
+	bool is_paused; /* by opened_event_enable() */
 	bool lost_kernel; /* it leaves the kernel out only for lack of privilege */
 };
 
@@ -45,7 +46,7 @@ MUST_USE struct error *counters_open(struct counters *counters, struct event_lis
 void counters_close(struct counters *counters);
 
 void counters_enable(const struct counters *counters, bool enable);
-void opened_event_enable(const struct opened_event *event, bool enable);
+void opened_event_enable(struct opened_event *event, bool enable);
 
 /* What counters_open() asks for. The members of a group have their leader's CPUs and cgroup. */
 struct event_attr counters_attr(const struct event_spec *spec, bool leads, bool takes_cpus);

@@ -74,6 +74,10 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 				MAX_OF(capture->latest_time, event_record_time(event, &record));
 		if (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)
 			process_follow(capture, &record);
+		if (record.type == PERF_RECORD_AUX && trace_is_truncated(&record))
+			warnings_add(capture->options.warnings,
+				     "the trace has gaps, since its ring was full; record with a "
+				     "larger -m ,AUX_PAGES, or trace less with --filter");
 		if (record.type == PERF_RECORD_LOST && !is_tracking)
 			capture->lost += record_lost_count(&record);
 		if (record.type == PERF_RECORD_LOST && is_tracking)
@@ -98,6 +102,8 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
 	lost_encode(capture, capture->dropped - dropped, out);
+	if (out->length < limit)
+		aux_drain(capture, out);
 }
 
 /* A ring tells of a loss only with the next record that fits, so the last may go untold. */
@@ -123,7 +129,9 @@ static uint64_t losses_read(const struct counters *counters)
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit)
 {
 	counters_enable(&capture->counters, false);
+	capture->aux.wants_snapshot |= capture->options.aux.snapshot_at_end;
 	capture_drain(capture, out, limit);
+	aux_drain(capture, out);
 	uint64_t lost = losses_read(&capture->counters);
 
 	lost_encode(capture, lost > capture->lost ? lost - capture->lost : 0, out);

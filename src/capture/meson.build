@@ -1,4 +1,7 @@
 sources += files(
+  'address_filter.c',
+  'aux_area.c',
+  'aux_ring.c',
   'bpf.c',
   'calls.c',
   'capture.c',

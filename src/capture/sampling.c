@@ -74,6 +74,7 @@ static struct error *event_configure(struct event_list *list, struct event_spec 
 	attr->context_switch = options->switch_events &&
 			       spec->origin == list->events.items->origin &&
 			       (spec == list->events.items || spec->cpus);
+	attr->context_switch |= spec->tells_switches;
 	if (!(spec->given & GIVEN_INHERIT))
 		attr->inherit = options->inherit;
 	if (!(spec->given & (GIVEN_HOST | GIVEN_LEVELS)))

@@ -296,6 +296,7 @@ void capture_synthesize(struct capture *capture, struct buffer *out)
 	struct synthesis synthesis = { capture->header.events.items[0], out };
 	bool has_kernel = false;
 
+	aux_describe(capture, out);
 	vector_each(event, &capture->header.events)
 		has_kernel |= !(*event)->attr.exclude_kernel;
 	if (has_kernel)

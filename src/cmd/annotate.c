@@ -333,7 +333,7 @@ const struct command annotate_command = {
 			{ 0 },
 		},
 		.lacking = "-D --dump-raw-trace -m --modules -v --verbose --addr2line --data-type "
-			   "--demangle-kernel --gtk --ignore-vmlinux --insn-stat --itrace --objdump "
+			   "--demangle-kernel --gtk --ignore-vmlinux --insn-stat --objdump "
 			   "--type-stat",
 	},
 	.summary = "Show the time of each instruction and source line of a function.",

@@ -25,7 +25,9 @@ const struct option event_option_table[] = {
 	{ 'e', "event", "EVENTS",
 	  "The events, with commas between. 'perch list' shows their names.",
 	  OPTION_PARSER(event_note) },
-	{ 0, "filter", "FILTER", "Take the tracepoints of the preceding -e only where this holds.",
+	{ 0, "filter", "FILTER",
+	  "Take the tracepoints of the preceding -e only where this holds. For a trace: "
+	  "filter|start|stop|tracestop START [/ SIZE] [@FILE].",
 	  OPTION_PARSER(filter_note) },
 	{ 0, "exclude-perf", NULL,
 	  "Filter perch itself out of the tracepoints of the preceding -e.",

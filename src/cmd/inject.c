@@ -9,15 +9,18 @@
 #define ROUND_SIZE (4 * MIB)
 
 struct settings {
-	struct input_settings input;
+	struct input_settings input; /* first, for itrace_parse() */
 	const char *output;
-	bool build_ids, all_build_ids;
+	bool build_ids, all_build_ids, strips;
 };
 
 struct inject {
-	struct rewrite rewrite;
+	struct rewrite rewrite; /* first, for trace_prepare() */
 	struct buffer announcements; /* BUILD_ID records, for before the next record */
 	uint64_t round_start;
+	const struct settings *settings;
+	bool adds_ids; /* without which the samples of new events could not be told apart */
+	struct buffer changed;
 };
 
 static bool kernel_is_running(const struct header *header)
@@ -49,7 +52,8 @@ static void module_announce(void *context, struct module *module, unsigned mode)
 	struct header *header = inject->rewrite.input.header;
 	struct text path = text_of(module->path);
 
-	if (header_build_id(header, path))
+	if (!(inject->settings->build_ids || inject->settings->all_build_ids) ||
+	    header_build_id(header, path))
 		return;
 	struct build_id_record entry = { (uint16_t)mode, UINT32_MAX, build_id_find(header, module),
 					 path };
@@ -70,6 +74,58 @@ static struct error *round_end(struct inject *inject)
 	return writer_flush(inject->rewrite.writer);
 }
 
+/* The header has the added ids only while it is written, since the input's records lack them. */
+static void ids_toggle(struct inject *inject)
+{
+	vector_each(event, &inject->rewrite.input.header->events)
+		if (inject->adds_ids && !(*event)->is_synthesized)
+			(*event)->attr.sample_type ^= PERF_SAMPLE_IDENTIFIER;
+}
+
+static struct error *trace_prepare(struct rewrite *rewrite)
+{
+	struct inject *inject = (struct inject *)rewrite;
+	struct header *header = rewrite->input.header;
+
+	TRY(input_decode_trace(&rewrite->input, "ibep"));
+	if (!rewrite->input.itrace)
+		return error_new("%s has no trace that perch can decode; leave --itrace out",
+				 reader_name(rewrite->input.reader));
+	header->features[FEATURE_AUXTRACE].present = false;
+	inject->adds_ids = !(header->events.items[0]->attr.sample_type & PERF_SAMPLE_IDENTIFIER);
+	ids_toggle(inject);
+	return NULL;
+}
+
+/* Passes on a record of a recording whose trace gives way to its samples. */
+static struct error *traced_record_write(struct inject *inject, struct record record)
+{
+	const struct event *event = record.type < RECORD_FIRST_TOOL_TYPE ?
+					    header_event_of(inject->rewrite.input.header, &record) :
+					    NULL;
+	bool is_sample = record.type == PERF_RECORD_SAMPLE;
+	bool is_new = event && event->is_synthesized;
+	bool adds_id =
+		inject->adds_ids && event && !is_new && (is_sample || event->attr.sample_id_all);
+	uint64_t id = event && event->ids.count ? event->ids.items[0] : 0;
+	struct buffer *out = &inject->changed;
+
+	if (record.type == RECORD_AUXTRACE || record.type == RECORD_AUXTRACE_INFO ||
+	    record.type == PERF_RECORD_AUX || record.type == PERF_RECORD_ITRACE_START ||
+	    (inject->settings->strips && is_sample && !is_new))
+		return NULL;
+	if ((!is_new && !adds_id) || record.size < 16 || record.size + 8 > RECORD_SIZE_LIMIT)
+		return rewrite_add(&inject->rewrite, &record);
+	out->length = 0;
+	record_begin(out, record.type, record.misc & ~MISC_SYNTHESIZED);
+	buffer_add(out, &id, adds_id && is_sample ? sizeof(id) : 0);
+	buffer_add(out, record.bytes + RECORD_HEADER_SIZE,
+		   record.size - RECORD_HEADER_SIZE - (is_new ? sizeof(struct trace_step) : 0));
+	buffer_add(out, &id, adds_id && !is_sample ? sizeof(id) : 0);
+	record_end(out, 0);
+	return writer_add(inject->rewrite.writer, out->data, out->length);
+}
+
 static struct error *record_write(void *context, const struct record *record)
 {
 	struct inject *inject = context;
@@ -78,7 +134,8 @@ static struct error *record_write(void *context, const struct record *record)
 	TRY(writer_add(writer, inject->announcements.data, inject->announcements.length));
 	inject->announcements.length = 0;
 	if (record->type != RECORD_FINISHED_ROUND)
-		TRY(rewrite_add(&inject->rewrite, record));
+		TRY(inject->rewrite.input.itrace ? traced_record_write(inject, *record) :
+						   rewrite_add(&inject->rewrite, record));
 	return writer_size(writer) - inject->round_start >= ROUND_SIZE ? round_end(inject) : NULL;
 }
 
@@ -93,21 +150,27 @@ static struct error *inject_write(struct inject *inject, const struct settings *
 	struct hit_sink sink = { inject, settings->all_build_ids, module_announce, record_write,
 				 input_pause };
 
+	if (settings->strips && !settings->input.itrace)
+		return error_new("--strip keeps only the samples of --itrace; add that");
+	inject->rewrite.prepare = settings->input.itrace ? trace_prepare : NULL;
 	TRY(rewrite_open(&inject->rewrite, &settings->input, settings->output, warnings));
-	if (settings->build_ids || settings->all_build_ids)
+	ids_toggle(inject);
+	if (settings->build_ids || settings->all_build_ids || settings->input.itrace)
 		TRY(hits_find(&inject->rewrite.input, &sink));
 	else
 		TRY(rewrite_copy(&inject->rewrite, NULL, NULL));
+	ids_toggle(inject);
 	return rewrite_finish(&inject->rewrite);
 }
 
 static struct error *inject_run(void *settings, struct invocation *invocation)
 {
-	struct inject inject = { 0 };
+	struct inject inject = { .settings = settings };
 	struct error *error = inject_write(&inject, settings, invocation->warnings);
 
 	rewrite_close(&inject.rewrite);
 	buffer_free(&inject.announcements);
+	buffer_free(&inject.changed);
 	return error;
 }
 
@@ -120,6 +183,10 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, build_ids) },
 	{ 0, "buildid-all", NULL, "Add the build-id of each binary that is mapped.",
 	  OPTION_FIELD(struct settings, all_build_ids) },
+	{ 0, "itrace", "LETTERS", ITRACE_HELP " The samples replace the trace.",
+	  OPTION_PARSER(itrace_parse), .implied = "" },
+	{ 0, "strip", NULL, "With --itrace, leave all other samples out.",
+	  OPTION_FIELD(struct settings, strips) },
 	{ 'f', "force", NULL, "Read files that another user owns.",
 	  OPTION_FIELD(struct settings, input.force) },
 	{ 0 },
@@ -128,10 +195,11 @@ static const struct option options[] = {
 const struct command inject_command = {
 	.syntax = { "inject", (const struct option_group[]){ { "Options", options }, { 0 } },
 		    "-B --mmap2-buildids --mmap2-buildid-all -j --jit -k --vmlinux -s --sched-stat "
-		    "-v --verbose --guest-data --guestmount --ignore-vmlinux --itrace --kallsyms "
-		    "--known-build-ids --strip --vm-time-correlation" },
-	.summary = "Copy a recording, adding build-ids.",
-	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n",
+		    "-v --verbose --guest-data --guestmount --ignore-vmlinux --kallsyms "
+		    "--known-build-ids --vm-time-correlation" },
+	.summary = "Copy a recording, adding build-ids or decoding its trace.",
+	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n"
+		    "perch inject --itrace=i100usle --strip -i perf.data -o samples.data\n",
 	.settings_size = sizeof(struct settings),
 	.defaults = &(const struct settings){ .input.path = "-", .output = "-" },
 	.run = inject_run,

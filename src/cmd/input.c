@@ -11,12 +11,12 @@
 
 #define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
 
-/* Not a switch, since its opposite, --itrace, is a flag that perch lacks. */
-static struct error *no_itrace_parse(void *settings, const char *value)
+struct error *itrace_parse(void *settings, const char *value)
 {
-	(void)value;
-	((struct input_settings *)settings)->no_itrace = true;
-	return NULL;
+	struct itrace_options options;
+
+	((struct input_settings *)settings)->itrace = value ?: NO_ITRACE;
+	return value ? itrace_options_parse(value, &options) : NULL;
 }
 
 static struct error *jobs_parse(void *settings, const char *value)
@@ -56,8 +56,9 @@ const struct option input_name_options[] = {
 	{ 0, "max-stack", "N",
 	  "Keep only the innermost N frames of each stack. The default is all.",
 	  OPTION_PARSER(max_stack_parse) },
+	{ 0, "itrace", "LETTERS", ITRACE_HELP, OPTION_PARSER(itrace_parse), .implied = "" },
 	{ 0, "no-itrace", NULL, "Use only the samples of a recording that holds a hardware trace.",
-	  OPTION_PARSER(no_itrace_parse) },
+	  OPTION_PARSER(itrace_parse) },
 	{ 0, "jobs", "N", "Work on N threads. The default is one for each CPU that perch may use.",
 	  OPTION_PARSER(jobs_parse) },
 	{ 0 },
@@ -225,6 +226,8 @@ void input_close(struct input *input)
 	progress_free(input->progress);
 	profile_free(input->profile);
 	replay_free(input->replay);
+	itrace_free(input->itrace);
+	reader_close(input->trace_copy);
 	if (input->modules)
 		modules_free(input->modules);
 	filter_free(&input->filter);
@@ -241,54 +244,33 @@ static void reading_tick(void *context)
 		progress_set(input->progress, "reading", reader_progress(input->reader));
 }
 
-static const char *trace_name(uint32_t type)
-{
-	static const char *const names[] = {
-		NULL,         "an Intel PT",    "an Intel BTS",    "a CoreSight ETM",
-		"an Arm SPE", "an s390 CPU-MF", "a HiSilicon PTT", "a POWER DTL",
-	};
-
-	return type < COUNT_OF(names) ? names[type] : "an unknown kind of hardware";
-}
-
 struct error *input_replay(struct input *input, const struct sink *sink)
 {
-	input->replay = replay_new(reader_source(input->reader),
-				   &(struct replay_options){
-					   .workers = input->workers,
-					   .modules = input->modules,
-					   .warnings = input->warnings,
-					   .verbatim = input->verbatim,
-					   .names_kernel = input->names_kernel,
-					   .tick = reading_tick,
-					   .tick_context = input,
-				   });
-	struct error *error = replay_run(input->replay, sink);
+	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
 
+	input->replay = replay_new(input_source(input), &(struct replay_options){
+								.workers = input->workers,
+								.modules = input->modules,
+								.warnings = input->warnings,
+								.verbatim = input->verbatim,
+								.names_kernel = input->names_kernel,
+								.tick = reading_tick,
+								.tick_context = input,
+							});
+	error = error ?: replay_run(input->replay, sink);
 	progress_set(input->progress, NULL, 0);
-	TRY(error);
-	const struct replay_totals *totals = replay_totals(input->replay);
-	const char *trace = trace_name(totals->trace_type);
-
-	if (!trace || input->verbatim)
-		return NULL;
-	if (!totals->samples)
-		return error_new(
-			"%s holds only %s trace, which perch cannot decode; decode it with "
-			"'perf inject --itrace', and read the result",
-			reader_name(input->reader), trace);
-	if (!input->settings->no_itrace)
-		warnings_add(input->warnings,
-			     "%s also holds %s trace, which perch cannot decode; only its samples "
-			     "are used",
-			     reader_name(input->reader), trace);
-	return NULL;
+	return error ?: input_check_trace(input);
 }
 
 struct error *input_check_samples(const struct input *input)
 {
 	if (replay_totals(input->replay)->samples)
 		return NULL;
+	if (replay_totals(input->replay)->trace_type)
+		return error_new("%s holds no samples, but a trace%s", reader_name(input->reader),
+				 input->itrace ?
+					 " that gave none; try --itrace=b, or a shorter period" :
+					 "; leave --no-itrace out");
 	return error_new("%s holds no samples; %s", reader_name(input->reader),
 			 input->header->features[FEATURE_STAT].present ?
 				 "it holds the counts of 'perf stat record'" :
@@ -297,6 +279,7 @@ struct error *input_check_samples(const struct input *input)
 
 struct error *input_profile(struct input *input, struct profile_options options)
 {
+	TRY(input_decode_trace(input, NULL));
 	if (options.origin_parts & ORIGIN_STATE)
 		TRY(error_prefix(header_check_states(input->header), "--sort state"));
 	options.filter = &input->filter;

@@ -4,7 +4,14 @@
 #include "analysis/profile.h"
 #include "cmd/command.h"
 #include "cmd/progress.h"
-#include "format/reader.h"
+#include "replay/itrace.h"
+
+#define NO_ITRACE "-"
+#define PROFILE_LETTERS "i100usge"
+#define ITRACE_HELP                                                                                \
+	"What to make of an instruction trace: i[PERIOD] instructions, such as i100us or i1000i, " \
+	"with g[SIZE] call chains and l[SIZE] last branches; b branches, c calls, r returns, p "   \
+	"power events, e errors."
 
 struct input_settings {
 	/* input_file_options */
@@ -12,7 +19,8 @@ struct input_settings {
 	bool force;
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
-	bool keep_mangled, no_inline, full_paths, no_itrace;
+	bool keep_mangled, no_inline, full_paths;
+	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
 	uint64_t jobs, max_stack;
 	/* input_filter_options */
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
@@ -53,6 +61,9 @@ struct input {
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 
 	char *os_release, *hostname;
+	bool has_sought_trace;
+	struct itrace *itrace; /* NULL unless a trace is decoded */
+	struct reader *trace_copy; /* takes the place of a `reader` that is no plain file */
 };
 
 MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
@@ -61,6 +72,17 @@ MUST_USE struct error *input_open(struct input *input, const struct input_settin
 void input_close(struct input *input);
 
 #define AUTO_INPUT CLEANUP(input_close)
+
+/* For --itrace, and without a value --no-itrace. */
+MUST_USE struct error *itrace_parse(void *settings, const char *value);
+/*
+ * If there is a trace, adds the events that it will be decoded into to the header. `letters` are
+ * the command's default, or NULL for a profile's. input_profile() does it too.
+ */
+MUST_USE struct error *input_decode_trace(struct input *input, const char *letters);
+/* For input_replay(): its source, and afterwards what became of the trace. */
+struct run_source input_source(struct input *input);
+MUST_USE struct error *input_check_trace(const struct input *input);
 
 /* Sends the whole recording through the pipeline. Makes `replay`, even if it fails. */
 MUST_USE struct error *input_replay(struct input *input, const struct sink *sink);

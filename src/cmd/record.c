@@ -10,6 +10,8 @@
 #include "capture/watch.h"
 #include "cmd/record_output.h"
 #include "format/batching.h"
+#include "pmu/trace_pmu.h"
+#include "replay/itrace.h"
 
 #define DRAIN_INTERVAL (100 * NS_PER_MS)
 #define DRAIN_INTERVAL_SHORT (10 * NS_PER_MS)
@@ -174,6 +176,7 @@ static bool control_take(struct recorder *recorder)
 	control_obey(&watch->control, &watch->command, &recorder->capture.counters, &reply);
 	waits_obey(recorder, &watch->command);
 	recorder_say(recorder, &reply);
+	recorder->capture.aux.wants_snapshot |= watch->command.verb == CONTROL_SNAPSHOT;
 	if (watch->command.verb == CONTROL_SNAPSHOT)
 		recorder->wants_switch |= settings_switch(recorder->settings);
 	return watch->command.verb != CONTROL_STOP;
@@ -204,6 +207,7 @@ static struct error *recorder_loop(struct recorder *recorder)
 			waits_enable(&recorder->waits, true);
 			recorder->enable_time = DELAY_FOREVER;
 		}
+		capture->aux.wants_snapshot |= event == WATCH_USER_SIGNAL;
 		recorder->wants_switch |= event == WATCH_USER_SIGNAL && settings->switch_on_signal;
 		output_drain(recorder->output);
 		TRY(switch_consider(recorder));
@@ -228,6 +232,17 @@ static struct error *settings_settle(struct record_settings *settings)
 					     settings->mapping_build_ids == CHOICE_YES :
 					     !settings->no_build_ids;
 	return NULL;
+}
+
+static struct error *trace_prepare(struct record_settings *settings, const struct target *target)
+{
+	const struct event_spec *spec = aux_event_find(&settings->events);
+
+	if (spec && settings->overwrite)
+		return error_new("--overwrite keeps the latest samples; for a trace, use -S");
+	if (spec)
+		TRY(itrace_check_decoder(event_trace_type(spec)));
+	return aux_prepare(&settings->events, target, &settings->capture);
 }
 
 static void batching_say(const struct record_settings *settings)
@@ -361,6 +376,7 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
 	TRY(waits_prepare(&recorder->waits, &settings->waits, &settings->events, &recorder->target,
 			  &settings->capture));
+	TRY(trace_prepare(settings, &recorder->target));
 	if (settings->calls)
 		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
 					 &settings->capture, recorder->warnings));

@@ -46,11 +46,27 @@ static struct error *clock_parse(void *settings, const char *value)
 
 static struct error *ring_size_parse(void *settings, const char *value)
 {
-	size_t *size = &((struct record_settings *)settings)->capture.ring_size;
+	struct capture_options *capture = &((struct record_settings *)settings)->capture;
+	const char *comma = strchrnul(value, ',');
+	AUTO_FREE char *first = text_copy((struct text){ value, (size_t)(comma - value) });
 
-	if (strchr(value, ','))
-		return error_new("perch records no AUX area; give one size");
-	return option_ring_size(value, size);
+	if (*first || !*comma)
+		TRY(option_ring_size(first, &capture->ring_size));
+	return *comma ? option_ring_size(comma + 1, &capture->aux.ring_size) : NULL;
+}
+
+static struct error *snapshot_parse(void *settings, const char *value)
+{
+	struct aux_options *aux = &((struct record_settings *)settings)->capture.aux;
+	uint64_t size = 0;
+
+	aux->takes_snapshots = true;
+	aux->snapshot_at_end = *value == 'e';
+	value += aux->snapshot_at_end;
+	if (*value && !text_number(text_of(value), 0, &size))
+		TRY(option_size(value, &size));
+	aux->snapshot_size = size;
+	return size > INT32_MAX ? error_new("a snapshot must be below 2G") : NULL;
 }
 
 static struct error *delay_parse(void *settings, const char *value)
@@ -143,8 +159,13 @@ static const struct option target_options[] = {
 static const struct option ring_options[] = {
 	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
 	  FIELD_OF(capture.sampling.switch_events) },
-	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
+	{ 'm', "mmap-pages", "SIZE[,AUX]",
+	  "The size of each ring, and of a trace's: pages, or bytes with B, K, M or G.",
 	  OPTION_PARSER(ring_size_parse) },
+	{ 'S', "snapshot", "[e]SIZE",
+	  "Keep only the latest SIZE bytes of a trace, at each SIGUSR2 or snapshot command, and "
+	  "with e at the end.",
+	  OPTION_PARSER(snapshot_parse), .implied = "" },
 	{ 0 },
 };
 
@@ -260,7 +281,7 @@ const struct command record_command = {
 			{ "Output", output_options },
 			{ 0 },
 		},
-		.lacking = "-n --no-samples -r --realtime -S --snapshot -s --stat -u --uid "
+		.lacking = "-n --no-samples -r --realtime -s --stat -u --uid "
 			   "--affinity --aio --aux-sample --clang-opt --clang-path --debuginfod "
 			   "--group --kcore --kernel-callchains --mmap-flush --namespaces "
 			   "--no-period --no-timestamp --num-thread-synthesize "

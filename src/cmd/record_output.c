@@ -132,9 +132,12 @@ static void header_complete(struct output *output)
 static void output_complete(struct output *output, bool names)
 {
 	struct store *store = &output->store;
+	bool has_trace = output->header.features[FEATURE_AUXTRACE].present;
 
 	if (!output->error)
 		output_fail(output, store_finish(store));
+	/* Nothing but its code can name a trace, so all that is mapped goes to the cache. */
+	names &= !has_trace || store->samples;
 	if (names && !output->queue && store->size > NAMING_SIZE_LIMIT) {
 		warnings_add(
 			output->options.warnings,
@@ -145,12 +148,14 @@ static void output_complete(struct output *output, bool names)
 	if (names && !output->error)
 		warnings_absorb(output->options.warnings,
 				error_prefix(output_name(output), "cannot add the names"));
-	for (size_t i = 0; !names && i < modules_count(output->modules); i++)
+	for (size_t i = 0; (!names || has_trace) && i < modules_count(output->modules); i++)
 		if (!module_cache(output, modules_at(output->modules, i)))
 			break;
 	header_complete(output);
 	output_fail(output, writer_finish(store->writer));
 	output->quality.samples = store->samples;
+	output->quality.has_trace = has_trace;
+	output->quality.trace_size = store->trace_size;
 	output->quality.lost = store->lost;
 	output->quality.throttles = store->throttles;
 	output->quality.throttled_samples = store->throttled_samples;
@@ -351,8 +356,13 @@ void quality_say(const char *name, const struct quality *quality)
 {
 	AUTO_BUFFER struct buffer lines = { 0 };
 
+	if (quality->has_trace)
+		buffer_format(&lines, "%.1f KiB of trace, ", (double)quality->trace_size / KIB);
 	quality_format(quality, "", &lines);
-	if (!quality->samples && !quality->lost)
+	if (quality->has_trace && !quality->trace_size)
+		buffer_add_string(&lines,
+				  "  no trace: with -S, send SIGUSR2 for a snapshot, or use -Se\n");
+	if (!quality->samples && !quality->lost && !quality->has_trace)
 		buffer_add_string(&lines, "  no samples: the events did not happen often enough; "
 					  "record for longer, or with a higher -F\n");
 	command_say("wrote %s: %s", name, buffer_string(&lines));

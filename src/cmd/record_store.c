@@ -41,6 +41,8 @@ static void record_count(struct store *store, const struct record *record)
 		store->lost += record_lost_count(record);
 	if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE)
 		throttle_count(store, header_event_of(store->header, record), record);
+	if (record->type == RECORD_AUXTRACE)
+		store->trace_size += record->size;
 	if (record->type != PERF_RECORD_SAMPLE)
 		return;
 	const struct event *event = header_event_of(store->header, record);
@@ -68,7 +70,7 @@ static struct error *records_write(struct store *store, struct cursor in)
 		} while ((uint64_t)(in.at - start) < room);
 		TRY(writer_add(store->writer, start, (size_t)(in.at - start)));
 		store->has_open_round = true;
-		store->has_samples = store->samples;
+		store->has_samples = store->samples || store->trace_size;
 		store->size = writer_size(store->writer);
 		store->is_full = store->size_limit && store->size >= store->size_limit;
 	}

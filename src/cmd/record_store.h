@@ -19,6 +19,7 @@ struct store {
 	atomic_bool is_full, has_samples;
 
 	uint64_t samples, lost, throttles, throttled_samples, first_time, last_time;
+	uint64_t trace_size;
 	struct map throttled_since; /* by stream id */
 	struct buffer older, newer; /* the window is the end of the two */
 	uint64_t next_flush;

@@ -357,11 +357,12 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (report->separator && (!*report->separator || *report->separator == '.'))
 		return error_new("-t: a separator cannot be empty or start with a dot");
 	TRY(input_open(&input, &settings->input, invocation->warnings));
-	TRY(mode_choose(settings, &input));
-	TRY(keys_choose(settings, input.header));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
+	TRY(input_decode_trace(&input, PROFILE_LETTERS "p"));
+	TRY(mode_choose(settings, &input));
+	TRY(keys_choose(settings, input.header));
 	TRY(graph_choose(settings, &input, &histogram));
 	bool has_graph = report->graph.form != GRAPH_NONE,
 	     has_stacks = has_graph || histogram.children;
@@ -428,7 +429,7 @@ static const char lacking[] =
 	"-H --hierarchy -M --disassembler-style -m --modules -p --parent -T --threads -w "
 	"--column-widths -x --exclude-other --addr2line --asm-raw --demangle-kernel "
 	"--disable-order "
-	"--group-sort-idx --gtk --ignore-callees --ignore-vmlinux --itrace --mmaps --ns --objdump "
+	"--group-sort-idx --gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump "
 	"--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
 	"--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph "
 	"--skip-empty --socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "

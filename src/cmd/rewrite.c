@@ -14,6 +14,8 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 	(void)signal(SIGXFSZ, SIG_IGN);
 	TRY(input_open(&rewrite->input, settings, warnings));
 	TRY(input_check_output(&rewrite->input, output));
+	if (rewrite->prepare)
+		TRY(rewrite->prepare(rewrite));
 	TRY(draft_open(&rewrite->draft, output, 0600));
 	AUTO_FREE char *old = string_format("%s.old", rewrite->draft.path);
 

@@ -9,6 +9,8 @@ struct rewrite {
 	struct input input;
 	struct writer *writer;
 	struct draft draft;
+	/* Optional. Runs once the input is open, before the header is written. */
+	struct error *(*prepare)(struct rewrite *rewrite);
 	bool keeps_old;
 	bool is_settled; /* the records that the writer's own header replaces are over */
 };

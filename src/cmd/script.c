@@ -11,11 +11,42 @@ struct settings {
 	struct inspect_settings inspect;
 	struct script_options script;
 	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds;
+	const char *letters; /* for a trace, unless --itrace gives others */
 };
 
 static struct error *fields_parse(void *settings, const char *value)
 {
 	return field_choice_parse(&((struct settings *)settings)->script.fields, value);
+}
+
+/* The flags that stand for a choice of fields and of --itrace. */
+static struct error *preset_apply(struct settings *settings, const char *fields,
+				  const char *letters)
+{
+	settings->script.nanoseconds = true;
+	settings->letters = letters;
+	return field_choice_parse(&settings->script.fields, fields);
+}
+
+static struct error *calls_parse(void *settings, const char *value)
+{
+	(void)value;
+	return preset_apply(settings, "-ip,-addr,-event,-period,+callindent", "cep");
+}
+
+static struct error *returns_parse(void *settings, const char *value)
+{
+	(void)value;
+	return preset_apply(settings, "-ip,-addr,-event,-period,+callindent,+flags", "crep");
+}
+
+static struct error *instructions_parse(void *settings, const char *value)
+{
+	if (!text_has_word("raw disasm", text_of(value)))
+		return error_new("'%s' is neither raw nor disasm", value);
+	return preset_apply(settings,
+			    *value == 'r' ? "-event,-period,+insn" : "-event,-period,+disasm",
+			    "i0nse");
 }
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
@@ -26,13 +57,19 @@ static const struct option options[] = {
 	  "time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
 	  "weight, "
 	  "ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, brstack, "
-	  "brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr. A leading hw:, sw:, "
+	  "brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, callindent, synth, "
+	  "insn, insnlen, disasm. A leading hw:, sw:, "
 	  "trace:, "
 	  "raw: or break: limits the list to that kind of event.",
 	  OPTION_PARSER(fields_parse) },
 	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
 	  FIELD_OF(script.hides_stacks) },
 	{ 0, "ns", NULL, "Show times in nanoseconds.", FIELD_OF(script.nanoseconds) },
+	{ 0, "call-trace", NULL, "Show the calls of an instruction trace, indented.",
+	  OPTION_PARSER(calls_parse) },
+	{ 0, "call-ret-trace", NULL, "Show its calls and returns.", OPTION_PARSER(returns_parse) },
+	{ 0, "insn-trace", "raw|disasm", "Show each of its instructions.",
+	  OPTION_PARSER(instructions_parse), .implied = "raw" },
 	{ 0, "show-task-events", NULL, "Show forks, exits and new names too.", FIELD_OF(tasks) },
 	{ 0, "show-mmap-events", NULL, "Show mappings too.", FIELD_OF(mappings) },
 	{ 0, "show-switch-events", NULL, "Show context switches too.", FIELD_OF(switches) },
@@ -43,7 +80,7 @@ static const struct option options[] = {
 	{ 0 },
 };
 
-static void records_choose(struct settings *settings)
+static void records_choose(struct settings *settings, bool has_trace)
 {
 	const struct {
 		bool is_shown;
@@ -60,6 +97,7 @@ static void records_choose(struct settings *settings)
 		{ settings->namespaces, PERF_RECORD_NAMESPACES },
 		{ settings->cgroups, PERF_RECORD_CGROUP },
 		{ settings->rounds, RECORD_FINISHED_ROUND },
+		{ has_trace, RECORD_AUXTRACE_ERROR },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(records); i++)
@@ -78,8 +116,9 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
+	TRY(input_decode_trace(&input, settings->letters ?: "cep"));
 	TRY(field_choice_check(&chosen->fields, input.header));
-	records_choose(settings);
+	records_choose(settings, input.itrace);
 	chosen->inlines = !settings->input.no_inline;
 	chosen->full_paths = settings->input.full_paths;
 	chosen->max_stack = input.max_stack;
@@ -109,10 +148,10 @@ const struct command script_command = {
 			{ 0 },
 		},
 		.lacking = "-a --all-cpus -d --debug-mode -g --gen-script -L --Latency -l --list -s "
-			   "--script -v --verbose --addr-range --addr2line --call-ret-trace --call-trace "
+			   "--script -v --verbose --addr-range --addr2line "
 			   "--deltatime --demangle-kernel --dlarg --dlfilter --dump-unsorted-raw-trace "
 			   "--graph-function --guest-code --guestkallsyms --guestmodules --guestmount "
-			   "--guestvmlinux --insn-trace --itrace --list-dlfilters --max-blocks "
+			   "--guestvmlinux --list-dlfilters --max-blocks "
 			   "--per-event-dump --reltime --show-bpf-events --show-kernel-path "
 			   "--show-on-off-events --show-text-poke-events --stitch-lbr --stop-bt "
 			   "--switch-off --switch-on --xed",

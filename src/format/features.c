@@ -352,6 +352,9 @@ struct error *features_apply_record(struct header *header, const struct record *
 		break;
 	case RECORD_SIMPLEPERF_EVENT_ID:
 		return ids_apply(header, &in);
+	case RECORD_AUXTRACE_INFO:
+		header->features[FEATURE_AUXTRACE].present |= !settled;
+		break;
 	case RECORD_BUILD_ID:
 		build_id_apply(header, record);
 		break;

@@ -1,6 +1,7 @@
 /* Groups a stream's records into runs, and works out from its rounds how far they are complete. */
 #pragma once
 
+#include "format/auxtrace.h"
 #include "format/run.h"
 
 /* Start with only the first two fields set. */
@@ -23,7 +24,9 @@ static inline uint64_t record_order_time(const struct header *header, const stru
 					 uint64_t previous)
 {
 	if (UNLIKELY(record->type > RECORD_CALLCHAIN_DEFERRED))
-		return previous;
+		return record->type == RECORD_AUXTRACE_ERROR ?
+			       trace_error_of(record).time ?: previous :
+			       previous;
 	const struct event *event = header_event_of(header, record);
 
 	return LIKELY(event && event->trailer_time_offset) ? event_record_time(event, record) :

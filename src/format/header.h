@@ -62,6 +62,7 @@ struct event {
 	VECTOR(uint64_t) ids;
 	const struct event *leader; /* of its group, or itself */
 	const char *group_name; /* on a leader, or NULL */
+	bool is_synthesized; /* its samples are being made from a trace */
 	/* On a leader: some event of its group logs, so all their branch stacks have counters. */
 	bool has_branch_counters;
 
@@ -74,6 +75,7 @@ struct event {
 struct header {
 	VECTOR(struct event *) events;
 	struct map events_by_id;
+	uint32_t first_synthesized; /* the index of the first such event, or 0 */
 	/* In this machine's byte order. `present` may be set for one without contents. */
 	struct feature_section {
 		bool present;
@@ -113,12 +115,27 @@ const struct build_id *header_build_id(const struct header *header, struct text 
 /* The header's own copy of a path that has a build-id, or NULL. */
 const char *header_listed_path(const struct header *header, struct text path);
 
+/* A synthesized sample names its event in spare bits of `misc`, since no other may have ids. */
+#define MISC_SYNTHESIZED_SHIFT 4
+#define MISC_SYNTHESIZED (7U << MISC_SYNTHESIZED_SHIFT)
+
+static inline unsigned misc_of_synthesized(const struct header *header, const struct event *event)
+{
+	return (event->index - header->first_synthesized + 1) << MISC_SYNTHESIZED_SHIFT;
+}
+
 /* The event that wrote a record of the kernel's, or NULL if its id is not known. */
 static inline const struct event *header_event_of(const struct header *header,
 						  const struct record *record)
 {
 	if (UNLIKELY(!header->events.count))
 		return NULL;
+	if (UNLIKELY(record->misc & MISC_SYNTHESIZED) && header->first_synthesized) {
+		size_t index = header->first_synthesized - 1 +
+			       ((record->misc & MISC_SYNTHESIZED) >> MISC_SYNTHESIZED_SHIFT);
+
+		return index < header->events.count ? header->events.items[index] : NULL;
+	}
 	/* The format requires that all events keep their id in one place. */
 	const struct event *first = header->events.items[0];
 	bool is_sample = record->type == PERF_RECORD_SAMPLE;

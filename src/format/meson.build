@@ -1,5 +1,6 @@
 sources += files(
   'batching.c',
+  'auxtrace.c',
   'branch.c',
   'constants.c',
   'capabilities.c',

@@ -239,6 +239,15 @@ struct reader_layout reader_layout(const struct reader *reader)
 	return (struct reader_layout){ false, first->offset, first->size, status.st_mtime };
 }
 
+int reader_plain_file(const struct reader *reader)
+{
+	const struct stream *first = reader->streams.items[0];
+	bool is_plain = reader->streams.count == 1 && !first->is_pipe && !first->is_swapped &&
+			!reader->header.features[FEATURE_COMPRESSED].present;
+
+	return is_plain ? first->fd : -1;
+}
+
 uint64_t reader_compressed_count(const struct reader *reader)
 {
 	uint64_t count = 0;

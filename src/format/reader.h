@@ -34,6 +34,9 @@ struct reader_layout {
 
 struct reader_layout reader_layout(const struct reader *reader);
 
+/* The descriptor of a file that holds each record as it is, at its position; or else -1. */
+int reader_plain_file(const struct reader *reader);
+
 /*
  * Use one of these two. The first gives records in the order in which they are stored, each valid
  * until the next call, with its place in the file. At the end, `record->bytes` is NULL.

@@ -5,6 +5,7 @@
 
 #include "pmu/event_parser.h"
 #include "pmu/generic.h"
+#include "pmu/trace_pmu.h"
 
 #define MODIFIERS "ukhGHIpPSDWe"
 /* How much of the input is shown on each side of a mistake. */
@@ -283,15 +284,17 @@ struct error *event_list_filter(struct event_list *list, const char *filter)
 		return error_new("--filter applies to the -e before it, and there is none");
 	for (size_t i = list->latest; i < list->events.count; i++) {
 		struct event_spec *event = &list->events.items[i];
+		bool is_trace = event_trace_type(event);
 		AUTO_FREE char *both =
-			event->filter ? string_format("(%s) && (%s)", event->filter, filter) :
-					string_copy(filter);
+			!event->filter ? string_copy(filter) :
+			is_trace       ? string_format("%s,%s", event->filter, filter) :
+					 string_format("(%s) && (%s)", event->filter, filter);
 
-		if (event->attr.type != PERF_TYPE_TRACEPOINT)
-			return error_new(
-				"--filter is for tracepoints, and %s is none; give that event "
-				"an -e of its own",
-				event->name);
+		if (event->attr.type != PERF_TYPE_TRACEPOINT && !is_trace)
+			return error_new("--filter is for tracepoints and traces, and %s is none; "
+					 "give that event "
+					 "an -e of its own",
+					 event->name);
 		event->filter = arena_string(&list->arena, text_of(both));
 	}
 	return NULL;

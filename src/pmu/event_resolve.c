@@ -3,6 +3,7 @@
 
 #include "pmu/event_parser.h"
 #include "pmu/generic.h"
+#include "pmu/trace_pmu.h"
 
 /* One way to read a phrase, on one PMU. */
 struct meaning {
@@ -63,6 +64,7 @@ static struct error *meaning_add(struct event_parser *parser, const struct phras
 		return error_new("there are more than %d events; ask for fewer", EVENT_LIST_LIMIT);
 	if (!event->name)
 		event->name = arena_string(&list->arena, phrase->whole);
+	event->attr.config |= trace_default_config(event->pmu);
 	TRY(terms_apply(parser, meaning->alias.terms ? &meaning->alias : NULL, phrase->terms,
 			meaning->alias_term, event));
 	vector_push(&list->events, *event);
@@ -246,6 +248,11 @@ static struct error *name_refuse(struct event_list *list, const struct phrase *p
 		if (phrase->terms.data)
 			suggestion_offer(&suggestion, pmu->name);
 	}
+	if (trace_type_of(phrase->name))
+		return error_advise(error,
+				    "this machine cannot record %s trace, which virtual machines "
+				    "often hide",
+				    trace_type_name(trace_type_of(phrase->name)));
 	if (is_missing_core && !event)
 		error = error_advise(error, "this machine has no hardware counters, which virtual "
 					    "machines often hide");

@@ -15,6 +15,7 @@ sources += files(
   'table_file.c',
   'tables.c',
   'topology.c',
+  'trace_pmu.c',
   'tracefs.c',
   'vendor.c',
 )

@@ -2,6 +2,12 @@ sources += files(
   'chains.c',
   'frames.c',
   'history.c',
+  'itrace.c',
+  'itrace_lane.c',
+  'itrace_options.c',
+  'itrace_pt.c',
+  'itrace_survey.c',
+  'itrace_walk.c',
   'ledger.c',
   'mappings.c',
   'order.c',
@@ -13,3 +19,8 @@ sources += files(
   'trace_text.c',
   'unwind.c',
 )
+
+# Loaded on demand, so only its header is needed here.
+has_libipt = compiler.has_header('intel-pt.h', required: get_option('libipt'))
+config.set10('HAVE_LIBIPT', has_libipt)
+versions += 'libipt=' + (has_libipt ? 'on-demand' : '')

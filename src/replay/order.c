@@ -18,6 +18,7 @@ bool order_next(struct order *order, struct ordered *next)
 	if (!order->heap.count || run->time > order->delivery.horizon)
 		return false;
 	next->time = run->time;
+	next->position = run->position;
 	next->storage = run->storage;
 	/* This fails only if the file changed after it was framed. */
 	bool found = record_next(&run->records, &next->record);

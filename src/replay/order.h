@@ -15,7 +15,7 @@ struct order {
 
 struct ordered {
 	struct record record;
-	uint64_t time;
+	uint64_t time, position;
 	struct storage *storage; /* borrowed until the next call */
 };
 

@@ -1,5 +1,7 @@
 #include "replay/sequence.h"
 
+#include "format/auxtrace.h"
+
 /* Past this many, samples go on without the user part of their call chains. */
 #define WAITING_LIMIT 65536
 /* In a LOST_SAMPLES record: a filter dropped them on purpose. */
@@ -156,6 +158,14 @@ static void losses_count(struct sequence *sequence, const struct record *record,
 				sequence->lost_by_hardware;
 }
 
+/* Each ring's decoder tells of a missing module, and only here is it known which was first. */
+static bool trace_error_repeats(struct sequence *sequence, const struct record *record)
+{
+	uint64_t module = record->type == RECORD_AUXTRACE_ERROR ? trace_error_of(record).module : 0;
+
+	return module && map_insert(&sequence->missing_code, module)->number++;
+}
+
 static void record_add(struct sequence *sequence, struct item *item, const struct ordered *next,
 		       struct batch *batch)
 {
@@ -174,7 +184,7 @@ static void record_add(struct sequence *sequence, struct item *item, const struc
 		sequence->totals.trace_type = cursor_u32(&body);
 	else if (record->type == RECORD_CALLCHAIN_DEFERRED)
 		deferred_chain_add(sequence, next, trailer.tid, batch);
-	if (!sequence->passes_records)
+	if (!sequence->passes_records || trace_error_repeats(sequence, record))
 		return;
 	/* The trailer of a record that a tool made up names no thread, but these start with one. */
 	if (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_MMAP2)
@@ -210,4 +220,5 @@ void sequence_free(struct sequence *sequence)
 	strings_free(&sequence->counters);
 	vector_free(&sequence->counter_values);
 	map_free(&sequence->waiting);
+	map_free(&sequence->missing_code);
 }

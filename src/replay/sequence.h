@@ -19,6 +19,7 @@ struct sequence {
 	VECTOR(uint64_t) counter_values;
 	struct map waiting; /* by thread: samples whose user call chain is yet to come */
 	size_t waiting_count;
+	struct map missing_code; /* the modules that an error of the trace has named */
 };
 
 void sequence_add(struct sequence *sequence, const struct ordered *next, struct batch *batch);

@@ -23,6 +23,7 @@ sources += files(
   'script_frame.c',
   'script_hardware.c',
   'script_path.c',
+  'script_trace.c',
   'sort_keys.c',
   'trace.c',
   'trace_summary.c',

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
-#include "view/script_hardware.h"
+#include "view/script_trace.h"
 
 #define COMM_WIDTH 16
 #define ID_WIDTH 7
@@ -37,6 +37,8 @@ struct script_worker {
 	const char *comm;
 	uint32_t pid, tid;
 	struct buffer task;
+	bool is_of_branches;
+	struct disassembler *disassembler;
 };
 
 static void id_add(struct buffer *out, uint32_t id, int width, char after)
@@ -142,6 +144,7 @@ static struct script_worker *state_for(struct script *script, struct worker *wor
 		state->style = style_of(script->options, item->event);
 		/* An event that a pipe announces late must not mix its marks with gaps. */
 		state->style.fields &= script->fields | ~FIELD(DATA_SRC);
+		state->is_of_branches = event_is_of_branches(item->event);
 		state->name.length = 0;
 		buffer_add_printable(
 			&state->name,
@@ -235,14 +238,20 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		buffer_add_text(out, buffer_text(&state->name));
 	if (fields & FIELD(TRACE))
 		trace_text_add(script->trace_text, worker, item, sample, out);
-	if (fields & FIELD(ADDR))
+	if (fields >= FIELD(FLAGS))
+		trace_add_kind(&line);
+	if (fields & FIELD(ADDR) && !state->is_of_branches)
 		address_add(state, worker, item, sample);
 	if (fields >= FIELD(DATA_SRC))
 		hardware_add_costs(&line);
 	if (fields & FIELD(IP))
 		place_add(script, state, worker, item, sample);
+	if (fields & FIELD(ADDR) && state->is_of_branches)
+		trace_add_target(&line);
 	if (fields >= FIELD(DATA_SRC))
 		hardware_add_details(&line);
+	if (fields >= FIELD(INSN))
+		trace_add_instruction(&line, &state->disassembler);
 	buffer_add_char(out, '\n');
 }
 
@@ -264,7 +273,10 @@ static void record_take(void *context, struct worker *worker, const struct item 
 		task_add(script, fields, item->task.comm, sample, worker->out);
 		moment_add(script, fields, &item->record, sample, worker->out);
 	}
-	record_format_line(&item->record, worker->out);
+	if (type == RECORD_AUXTRACE_ERROR)
+		trace_error_format(&item->record, worker->out);
+	else
+		record_format_line(&item->record, worker->out);
 }
 
 static struct error *text_write(const struct buffer *text)
@@ -355,6 +367,8 @@ void script_free(struct script *script, const struct replay *replay)
 		arena_free(&state->texts.arena);
 		buffer_free(&state->name);
 		buffer_free(&state->task);
+		if (state->disassembler)
+			disassembler_free(state->disassembler);
 		free(state);
 	}
 	trace_text_free(script->trace_text);

@@ -1,5 +1,7 @@
 #include "view/script_fields.h"
 
+#include "format/auxtrace.h"
+
 #define FIELDS_OF_PLACE (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
 #define FIELDS_OF_ACCESS                                                                           \
 	(FIELD(ADDR) | FIELD(DATA_SRC) | FIELD(WEIGHT) | FIELD(INS_LAT) | FIELD(RETIRE_LAT) |      \
@@ -43,11 +45,16 @@ static const struct {
 				   "--data-page-size" },
 	[FIELD_CODE_PAGE_SIZE] = { "code_page_size", PERF_SAMPLE_CODE_PAGE_SIZE,
 				   "--code-page-size" },
+	[FIELD_FLAGS] = { "flags" },
+	[FIELD_SYNTH] = { "synth" },
+	[FIELD_CALLINDENT] = { "callindent" },
+	[FIELD_INSN] = { "insn" },
+	[FIELD_INSNLEN] = { "insnlen" },
+	[FIELD_DISASM] = { "disasm" },
 };
 
-static const char perf_fields[] = "brstackdisasm bpf-output callindent insn disasm insnlen flags "
-				  "synth metric srccode ipc tod "
-				  "machine_pid vcpu cgroup";
+static const char perf_fields[] =
+	"brstackdisasm bpf-output metric srccode ipc tod machine_pid vcpu cgroup";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",
@@ -155,6 +162,11 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 		chosen |= FIELDS_OF_PLACE;
 	if (event->attr.type == PERF_TYPE_RAW)
 		chosen |= FIELDS_OF_ACCESS;
+	if (event->attr.type == EVENT_TYPE_SYNTHESIZED)
+		chosen ^= FIELD(PERIOD) | FIELD(SYNTH);
+	/* As in perf, any choice but that of flags hides a branch's target. */
+	if (event_is_of_branches(event) && !((changes->added | changes->removed) & ~FIELD(FLAGS)))
+		chosen |= FIELD(ADDR);
 	chosen = ((changes->replaces ? 0 : chosen) | changes->added) & ~changes->removed;
 	if (chosen & FIELD(DSOFF))
 		chosen |= FIELD(DSO);
@@ -162,6 +174,10 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 		chosen |= FIELD(BRSTACK);
 	if (!is_tracepoint)
 		chosen &= ~FIELD(TRACE);
+	if (event->attr.type != EVENT_TYPE_SYNTHESIZED)
+		chosen &= ~FIELD(SYNTH);
+	if (!event_is_of_branches(event))
+		chosen &= ~FIELD(CALLINDENT);
 	for (unsigned field = 0; field < FIELD_COUNT; field++)
 		if (!event_has_field(event, field))
 			chosen &= ~(UINT64_C(1) << field);

@@ -1,0 +1,86 @@
+#include "format/auxtrace.h"
+
+#define BTS_INFO_SIZE offsetof(struct trace_info, tsc_bit)
+
+const char *trace_type_name(uint32_t type)
+{
+	static const char *const names[] = {
+		NULL,         "an Intel PT",    "an Intel BTS",    "a CoreSight ETM",
+		"an Arm SPE", "an s390 CPU-MF", "a HiSilicon PTT", "a POWER DTL",
+	};
+
+	return type < COUNT_OF(names) ? names[type] : "an unknown kind of hardware";
+}
+
+static void fields_copy(struct cursor in, void *out, size_t size)
+{
+	memset(out, 0, size);
+	if (in.left)
+		memcpy(out, in.at, MIN_OF(in.left, size));
+}
+
+uint32_t trace_info_decode(const struct record *record, struct trace_info *out)
+{
+	struct cursor in = record_body(record);
+	uint32_t type = (uint32_t)cursor_u64(&in);
+
+	fields_copy(in, out, sizeof(*out));
+	if (type == TRACE_INTEL_BTS)
+		*out = (struct trace_info){ out->pmu_type, .is_snapshot = out->tsc_bit };
+	return type;
+}
+
+void trace_info_encode(uint32_t type, const struct trace_info *info, const char *filter,
+		       struct buffer *out)
+{
+	size_t start = record_begin(out, RECORD_AUXTRACE_INFO, 0);
+
+	buffer_add_u64(out, type);
+	buffer_add(out, info, type == TRACE_INTEL_BTS ? BTS_INFO_SIZE : sizeof(*info));
+	if (type == TRACE_INTEL_BTS)
+		buffer_add_u64(out, info->is_snapshot);
+	else
+		buffer_add_u64(out, filter ? strlen(filter) : 0);
+	if (type != TRACE_INTEL_BTS && filter)
+		record_add_text(out, text_of(filter));
+	record_end(out, start);
+}
+
+bool trace_is_truncated(const struct record *record)
+{
+	struct cursor in = record_body(record);
+
+	cursor_bytes(&in, 16); /* the offset and the size */
+	return cursor_u64(&in) & PERF_AUX_FLAG_TRUNCATED;
+}
+
+struct trace_error trace_error_of(const struct record *record)
+{
+	struct trace_error error;
+
+	fields_copy(record_body(record), &error, sizeof(error));
+	if (!error.format) { /* the oldest has its message in place of the time */
+		memmove(error.message, (char *)&error + offsetof(struct trace_error, time),
+			sizeof(error.message));
+		error.time = 0;
+	}
+	return error;
+}
+
+void trace_error_encode(struct trace_error error, struct buffer *out)
+{
+	static const char messages[TRACE_ERROR_LIMIT][sizeof(error.message)] = {
+		[TRACE_ERROR_PACKET] = "Bad packet",
+		[TRACE_ERROR_NO_CODE] = "Failed to get instruction",
+		[TRACE_ERROR_MISMATCH] = "Trace doesn't match instruction",
+		[TRACE_ERROR_OVERFLOW] = "Overflow packet",
+		[TRACE_ERROR_LOST] = "Lost trace data",
+		[TRACE_ERROR_LOOP] = "Never-ending loop",
+	};
+	size_t start = record_begin(out, RECORD_AUXTRACE_ERROR, 0);
+
+	error.type = error.format = 1;
+	memcpy(error.message, messages[error.code], sizeof(error.message));
+	buffer_add(out, &error, sizeof(error));
+	record_end(out, start);
+}
