@@ -71,13 +71,14 @@ static uint32_t origin_merge(struct profile *profile, const struct share *share,
 }
 
 /* Counts the hits of a worker's frames: only those that have some get names. */
-static void hits_count(const struct worker *worker, struct sums *sums)
+static void hits_count(const struct worker *worker, struct share *share)
 {
+	const struct sums *sums = &share->sums;
 	const struct pair *nodes = sums->nodes.all.items;
 	AUTO_FREE uint64_t *reached = memory_new(sums->nodes.all.count, sizeof(*reached));
 	AUTO_FREE uint64_t *hits = memory_new(worker->frames.all.count, sizeof(*hits));
 
-	sums_close(sums);
+	share_close(share);
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i], leaf = nodes[tally.first];
 
@@ -213,7 +214,7 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
 		if (worker->state)
-			hits_count(worker, &((struct share *)worker->state)->sums);
+			hits_count(worker, worker->state);
 		vector_each(frame, &worker->frames.all) {
 			if ((*frame)->hits)
 				vector_push(&frames, *frame);

@@ -91,54 +91,71 @@ static inline uint32_t path_follow(struct share *share, const struct stack_entry
 	return sums_add(sums, path[depth].hash, path[depth].node, own, weight);
 }
 
-static struct known_branch *branch_find(const struct profile *profile, const struct origin *origin,
-					uint32_t origin_label, const struct fact_source *source)
+/* A branch that has not been seen before gets its origin and its tally. */
+static void branch_count_one(const struct profile *profile, const struct origin *origin,
+			     struct fact_source source, struct known_branch key, struct probe probe)
 {
-	struct share *share = source->worker->state;
-	struct known_branch key = { origin_label, source->from->id, source->to->id,
-				    (uint32_t)source->flags };
-	struct probe probe = probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
-						(uint64_t)key.flags << 32 | origin_label));
+	struct share *share = source.worker->state;
 
-	for (uint32_t entry; index_next(&share->branch_index, &probe, &entry);)
+	for (uint32_t entry; index_next(&share->branch_index, &probe, &entry);) {
 		if (!memcmp(&share->branches.items[entry], &key,
-			    offsetof(struct known_branch, tally)))
-			return &share->branches.items[entry];
+			    offsetof(struct known_branch, tally))) {
+			share->branches.items[entry].count++;
+			return;
+		}
+	}
 	struct origin own = *origin;
 
-	own.facts = facts_take(profile->options.facts, source, &share->facts);
+	source.from = source.worker->frames.all.items[key.from];
+	source.to = source.worker->frames.all.items[key.to];
+	source.flags = key.flags;
+	own.facts = facts_take(profile->options.facts, &source, &share->facts);
 	origin_enter(share, &own);
 	key.tally = path_follow(share, NULL, 0, key.to, (struct weight){ 0 });
 	index_add(&share->branch_index, &probe, share->branches.count);
 	vector_push(&share->branches, key);
-	return vector_last(&share->branches);
 }
 
-/* Returns the weight of the branches that count. Unless they pass, that is all it does. */
+/*
+ * Returns the weight of the branches that count. Unless they pass, that is all it does. The table
+ * outgrows the cache, so each step of the lookups is fetched for all of a sample's branches at
+ * once.
+ */
 static struct weight branches_take(const struct profile *profile, struct fact_source source,
 				   bool passes)
 {
 	struct share *share = source.worker->state;
-	uint64_t mask = facts_flag_mask(profile->options.facts), count = 0;
+	uint64_t mask = facts_flag_mask(profile->options.facts);
 	struct origin origin = share->origin;
-	uint32_t label = share->path[0].label;
+	size_t count = 0;
+	uint32_t entry;
+
+	vector_extend(&share->lookups, branch_count(source.sample));
+	struct branch_lookup *lookups = share->lookups.items;
 
 	for (size_t i = 0; i < branch_count(source.sample); i++) {
 		struct branch branch = branch_at(source.sample, i);
+		struct frame *from = worker_branch_end(source.worker, source.item, branch.from);
+		struct frame *to = worker_branch_end(source.worker, source.item, branch.to);
+		struct known_branch key = { share->path[0].label, from->id, to->id,
+					    (uint32_t)(branch.flags & mask), .count = 1 };
 
-		source.from = worker_branch_end(source.worker, source.item, branch.from);
-		source.to = worker_branch_end(source.worker, source.item, branch.to);
-		source.flags = branch.flags & mask;
-		if (profile->options.hides_unnamed &&
-		    !(frame_symbol(source.from) && frame_symbol(source.to)))
+		if (profile->options.hides_unnamed && !(frame_symbol(from) && frame_symbol(to)))
 			continue;
-		count++;
-		if (!passes)
-			continue;
-		const struct known_branch *known = branch_find(profile, &origin, label, &source);
-
-		weight_add(&share->sums.weights.items[known->tally], (struct weight){ 1, 1 });
+		lookups[count] = (struct branch_lookup){
+			key, probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
+						(uint64_t)key.flags << 32 | key.sample_origin))
+		};
+		index_prefetch(&share->branch_index, lookups[count++].probe);
 	}
+	for (size_t i = 0; i < count; i++) {
+		struct probe probe = lookups[i].probe;
+
+		if (index_next(&share->branch_index, &probe, &entry))
+			__builtin_prefetch(&share->branches.items[entry]);
+	}
+	for (size_t i = 0; passes && i < count; i++)
+		branch_count_one(profile, &origin, source, lookups[i].key, lookups[i].probe);
 	return (struct weight){ count, count };
 }
 
@@ -205,12 +222,24 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 		weight_add(&share->events.items[slot.counted].passed, weight);
 }
 
+void share_close(struct share *share)
+{
+	vector_each(known, &share->branches)
+		weight_add(&share->sums.weights.items[known->tally],
+			   (struct weight){ known->count, known->count });
+	vector_free(&share->branches);
+	index_free(&share->branch_index);
+	vector_free(&share->lookups);
+	sums_close(&share->sums);
+}
+
 void share_free(struct worker *worker)
 {
 	struct share *share = worker->state;
 
 	if (!share)
 		return;
+	share_close(share);
 	sums_free(&share->sums);
 	timeline_free(&share->timeline);
 	strings_free(&share->origins);
@@ -219,8 +248,6 @@ void share_free(struct worker *worker)
 	strings_free(&share->facts);
 	buffer_free(&share->trace);
 	vector_free(&share->events);
-	vector_free(&share->branches);
-	index_free(&share->branch_index);
 	blocks_free(&share->blocks);
 	free(share);
 	worker->state = NULL;

@@ -22,6 +22,7 @@ struct latest_name {
 struct known_branch {
 	uint32_t sample_origin, from, to, flags; /* the key */
 	uint32_t tally;
+	uint64_t count; /* not yet in the tally */
 };
 
 /* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
@@ -35,6 +36,10 @@ struct share {
 	VECTOR(struct event_weights) events;
 	VECTOR(struct known_branch) branches;
 	struct index branch_index;
+	VECTOR(struct branch_lookup {
+		struct known_branch key;
+		struct probe probe;
+	}) lookups;
 	struct blocks blocks;
 
 	/* The last sample's path from its origin on. The next one seldom differs by much. */
@@ -100,4 +105,6 @@ void sums_free(struct sums *sums);
 /* A sink's `take_sample`, whose context is the profile. The share is the worker's `state`. */
 void share_take_sample(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample);
+/* After the last sample: completes its sums. */
+void share_close(struct share *share);
 void share_free(struct worker *worker);
