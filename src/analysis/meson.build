@@ -8,6 +8,7 @@ sources += files(
   'figures.c',
   'filter.c',
   'functions.c',
+  'blend.c',
   'blocks.c',
   'call_tree.c',
   'facts.c',

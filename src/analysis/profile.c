@@ -45,13 +45,9 @@ static void events_merge(struct profile *profile, const struct share *share)
 	}
 }
 
-/* The profile's number for one of a worker's origins. */
-static uint32_t origin_merge(struct profile *profile, const struct share *share,
-			     uint32_t own_number)
+uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
+			    uint64_t named_at)
 {
-	struct origin origin;
-
-	memcpy(&origin, share->origins.texts.items[own_number].data, sizeof(origin));
 	if (origin.trace)
 		origin.trace = strings_intern(&profile->texts, text_of(origin.trace));
 	if (origin.facts)
@@ -64,10 +60,21 @@ static uint32_t origin_merge(struct profile *profile, const struct share *share,
 	struct origin *merged = &profile->origins.items[number];
 	struct latest_name name = { merged->named_at, merged->comm };
 
-	latest_name_offer(&name, share->names.items[own_number]);
+	latest_name_offer(&name, (struct latest_name){ named_at, comm });
 	merged->named_at = name.time;
 	merged->comm = name.comm;
 	return number;
+}
+
+/* The profile's number for one of a worker's origins. */
+static uint32_t origin_merge(struct profile *profile, const struct share *share,
+			     uint32_t own_number)
+{
+	struct latest_name name = share->names.items[own_number];
+	struct origin origin;
+
+	memcpy(&origin, share->origins.texts.items[own_number].data, sizeof(origin));
+	return profile_add_origin(profile, origin, name.comm, name.time);
 }
 
 /* Counts the hits of a worker's frames: only those that have some get names. */
@@ -183,26 +190,33 @@ static void threads_name(struct profile *profile)
 	}
 }
 
-/* Gives the tree its links and weights. */
+void profile_link(struct profile *profile, const struct pair *pairs, size_t count)
+{
+	if (!(profile->options.origin_parts & ORIGIN_COMM))
+		threads_name(profile);
+	vector_extend(&profile->nodes, count);
+	struct node *nodes = profile->nodes.items;
+
+	vector_each(tally, &profile->tallies)
+		weight_add(&nodes[tally->node].weight, tally->weight);
+	for (uint32_t i = (uint32_t)count - 1; i; i--) {
+		nodes[i].parent = pairs[i].first;
+		nodes[i].label = pairs[i].second;
+		node_link(nodes, i);
+	}
+}
+
 static void tree_finish(struct profile *profile, struct sums *sums)
 {
 	sums_close(sums);
-	vector_extend(&profile->nodes, sums->nodes.all.count);
 	vector_reserve(&profile->tallies, sums->weights.count);
-	struct node *nodes = profile->nodes.items;
-
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i];
 
 		vector_push(&profile->tallies,
 			    (struct tally){ tally.first, tally.second, sums->weights.items[i] });
-		weight_add(&nodes[tally.first].weight, sums->weights.items[i]);
 	}
-	for (uint32_t i = (uint32_t)profile->nodes.count - 1; i; i--) {
-		nodes[i].parent = sums->nodes.all.items[i].first;
-		nodes[i].label = sums->nodes.all.items[i].second;
-		node_link(nodes, i);
-	}
+	profile_link(profile, sums->nodes.all.items, sums->nodes.all.count);
 }
 
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads)
@@ -229,8 +243,6 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 			share_merge(profile, &merged, worker);
 		share_free(worker);
 	}
-	if (!(profile->options.origin_parts & ORIGIN_COMM))
-		threads_name(profile);
 	tree_finish(profile, &merged);
 	blocks_finish(&profile->blocks);
 }

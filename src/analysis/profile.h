@@ -121,3 +121,12 @@ struct sink profile_sink(struct profile *profile);
 /* Call one of these after the replay, which must outlive the profile. */
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
 void profile_abandon(const struct replay *replay);
+
+/* For analysis/blend.h, which fills a profile by itself. */
+
+/* Finds or adds an origin, and offers it the name of a sample, which is borrowed. */
+uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
+			    uint64_t named_at);
+struct pair;
+/* Makes the nodes from their (parent, label) pairs and the tallies, and settles threads' names. */
+void profile_link(struct profile *profile, const struct pair *pairs, size_t count);

@@ -13,6 +13,7 @@
 	X(flame) \
 	X(annotate) \
 	X(mem) \
+	X(top) \
 	X(script) \
 	X(c2c) \
 	X(export) \

@@ -85,6 +85,18 @@ const struct option input_filter_options[] = {
 	{ 0 },
 };
 
+const struct option input_live_options[] = {
+	{ 0, "comms", "LIST", "Only threads with these names.", FIELD_OF(comms) },
+	{ 0, "dsos", "LIST", "Only samples that fall in these binaries.", FIELD_OF(dsos) },
+	{ 0, "symbols", "LIST", "Only samples that fall in these functions.", FIELD_OF(symbols) },
+	{ 0, "kallsyms", "FILE", "As in report.", FIELD_OF(kallsyms) },
+	{ 'k', "vmlinux", "FILE", "As in report.", FIELD_OF(vmlinux) },
+	{ 0, "no-inline", NULL, "As in report.", FIELD_OF(no_inline) },
+	{ 0, "max-stack", "N", "As in report.", OPTION_PARSER(max_stack_parse) },
+	{ 0, "force", NULL, "Read perf maps that another user owns.", FIELD_OF(force) },
+	{ 0 },
+};
+
 static const char *path_of(const struct input_settings *settings)
 {
 	struct stat status;
@@ -202,22 +214,42 @@ static void modules_open(struct input *input)
 					     protobuf.left);
 }
 
-struct error *input_open(struct input *input, const struct input_settings *settings,
-			 struct warnings *warnings)
+static struct error *input_begin(struct input *input, const struct input_settings *settings,
+				 struct warnings *warnings)
 {
-	memory_use_huge_pages();
 	input->settings = settings;
 	input->warnings = warnings;
 	input->workers = settings->jobs ? (unsigned)settings->jobs : pool_default_workers();
 	input->max_stack = settings->max_stack ? settings->max_stack : SIZE_MAX;
-	input->progress = progress_new();
 	TRY(path_check("--symfs", settings->symfs));
 	TRY(path_check("--kallsyms", settings->kallsyms));
-	TRY(path_check("--vmlinux", settings->vmlinux));
+	return path_check("--vmlinux", settings->vmlinux);
+}
+
+struct error *input_open(struct input *input, const struct input_settings *settings,
+			 struct warnings *warnings)
+{
+	memory_use_huge_pages();
+	TRY(input_begin(input, settings, warnings));
+	input->progress = progress_new();
 	input->path = path_of(settings);
 	TRY(path_open(input->path, settings->force, warnings, &input->reader));
 	input->header = reader_header(input->reader);
 	modules_open(input);
+	return filter_build(input);
+}
+
+struct error *input_open_live(struct input *input, const struct input_settings *settings,
+			      struct header *header, struct warnings *warnings)
+{
+	TRY(input_begin(input, settings, warnings));
+	input->workers = 1;
+	input->header = header;
+	input->modules = modules_new(&(struct module_options){ .kallsyms = settings->kallsyms,
+							       .vmlinux = settings->vmlinux,
+							       .force = settings->force,
+							       .live = true,
+							       .warnings = warnings });
 	return filter_build(input);
 }
 
@@ -277,14 +309,20 @@ struct error *input_check_samples(const struct input *input)
 				 "record for longer, or at a higher rate with -F");
 }
 
+struct error *input_restrict(struct input *input, struct profile_options *options)
+{
+	if (options->origin_parts & ORIGIN_STATE)
+		TRY(error_prefix(header_check_states(input->header), "--sort state"));
+	options->filter = &input->filter;
+	options->max_stack = input->max_stack;
+	options->warnings = input->warnings;
+	return NULL;
+}
+
 struct error *input_profile(struct input *input, struct profile_options options)
 {
 	TRY(input_decode_trace(input, NULL));
-	if (options.origin_parts & ORIGIN_STATE)
-		TRY(error_prefix(header_check_states(input->header), "--sort state"));
-	options.filter = &input->filter;
-	options.max_stack = input->max_stack;
-	options.warnings = input->warnings;
+	TRY(input_restrict(input, &options));
 	input->profile = profile_new(&options, input->header);
 	input->names_kernel = !options.detail.skips_bare_kernel;
 	struct sink sink = profile_sink(input->profile);

@@ -27,6 +27,8 @@ struct input_settings {
 };
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];
+/* Those of them that top has, without the letters that mean something else there. */
+extern const struct option input_live_options[];
 
 /* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
 #define INPUT_GROUPS(settings)                                                                     \
@@ -68,6 +70,9 @@ struct input {
 
 MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
 				  struct warnings *warnings);
+/* For records that come from rings. It has no reader, and the caller makes the replay. */
+MUST_USE struct error *input_open_live(struct input *input, const struct input_settings *settings,
+				       struct header *header, struct warnings *warnings);
 /* Safe after a failure to open. */
 void input_close(struct input *input);
 
@@ -87,6 +92,8 @@ MUST_USE struct error *input_check_trace(const struct input *input);
 /* Sends the whole recording through the pipeline. Makes `replay`, even if it fails. */
 MUST_USE struct error *input_replay(struct input *input, const struct sink *sink);
 
+/* Adds the settings' filters and limits to a profile's options. */
+MUST_USE struct error *input_restrict(struct input *input, struct profile_options *options);
 /* Replays the recording into `profile`, with the settings' filters. Fails if it has no samples. */
 MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
 

@@ -260,25 +260,33 @@ static void batching_say(const struct record_settings *settings)
 	}
 }
 
+struct error *record_open_capture(struct capture *capture, struct event_list *events,
+				  struct target *target, const struct capture_options *options)
+{
+	AUTO_VECTOR VECTOR(struct event_spec *) cycles = { 0 };
+
+	vector_each(spec, &events->events)
+		if (spec->attr.type == PERF_TYPE_HARDWARE)
+			vector_push(&cycles, spec);
+	TRY(capture_open(capture, events, target, options));
+	vector_each(spec, &cycles)
+		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
+			warnings_add(options->warnings, "this machine cannot sample cycles, so "
+							"perch samples cpu-clock instead");
+	return NULL;
+}
+
 static struct error *recorder_open_capture(struct recorder *recorder, char *const *command_line)
 {
 	const struct record_settings *settings = recorder->settings;
 	struct capture_options options = settings->capture;
 	size_t window = options.ring_size ? options.ring_size : WINDOW_DEFAULT;
-	AUTO_VECTOR VECTOR(struct event_spec *) cycles = { 0 };
 
-	vector_each(spec, &recorder->settings->events.events)
-		if (spec->attr.type == PERF_TYPE_HARDWARE)
-			vector_push(&cycles, spec);
 	options.warnings = recorder->warnings;
 	options.ring_size = settings->overwrite ? 0 : options.ring_size;
-	TRY(capture_open(&recorder->capture, &recorder->settings->events, &recorder->target,
-			 &options));
+	TRY(record_open_capture(&recorder->capture, &recorder->settings->events, &recorder->target,
+				&options));
 	TRY(waits_open(&recorder->waits, &recorder->capture));
-	vector_each(spec, &cycles)
-		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
-			warnings_add(recorder->warnings, "this machine cannot sample cycles, so "
-							 "perch samples cpu-clock instead");
 	batching_say(settings);
 	recorder->output_options = (struct output_options){
 		.command_line = command_line,
@@ -366,26 +374,37 @@ static struct error *recorder_stop(struct recorder *recorder, struct invocation 
 	return error_first(error, ending_collect(recorder));
 }
 
+struct error *record_prepare(struct record_settings *settings, struct target *target,
+			     const struct invocation *invocation)
+{
+	settings->events.warnings = invocation->warnings;
+	TRY(event_options_apply(&settings->requests, &settings->events));
+	TRY(settings_settle(settings));
+	return target_resolve(target, &settings->target, invocation->operands[0]);
+}
+
+struct error *record_dry_run(struct record_settings *settings, const struct target *target,
+			     struct warnings *warnings)
+{
+	settings->capture.warnings = warnings;
+	TRY(capture_configure(&settings->events, target, &settings->capture));
+	batching_say(settings);
+	return event_options_dry_run(&settings->events, target);
+}
+
 static struct error *recorder_run(struct recorder *recorder, struct invocation *invocation)
 {
 	struct record_settings *settings = recorder->settings;
 
-	settings->events.warnings = invocation->warnings;
-	TRY(event_options_apply(&settings->requests, &settings->events));
-	TRY(settings_settle(settings));
-	TRY(target_resolve(&recorder->target, &settings->target, invocation->operands[0]));
+	TRY(record_prepare(settings, &recorder->target, invocation));
 	TRY(waits_prepare(&recorder->waits, &settings->waits, &settings->events, &recorder->target,
 			  &settings->capture));
 	TRY(trace_prepare(settings, &recorder->target));
 	if (settings->calls)
 		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
 					 &settings->capture, recorder->warnings));
-	if (settings->requests.is_dry_run) {
-		settings->capture.warnings = invocation->warnings;
-		TRY(capture_configure(&settings->events, &recorder->target, &settings->capture));
-		batching_say(settings);
-		return event_options_dry_run(&settings->events, &recorder->target);
-	}
+	if (settings->requests.is_dry_run)
+		return record_dry_run(settings, &recorder->target, invocation->warnings);
 	TRY(recorder_start(recorder, invocation));
 	if (recorder->warnings)
 		command_warn(recorder->warnings);

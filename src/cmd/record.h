@@ -35,3 +35,16 @@ struct record_settings {
 };
 
 MUST_USE struct error *record_run(struct record_settings *settings, struct invocation *invocation);
+
+/* What top shares. The tables take a struct record_settings. */
+extern const struct option record_target_options[], record_ring_options[];
+
+/* Parses the events, and finds the target. */
+MUST_USE struct error *record_prepare(struct record_settings *settings, struct target *target,
+				      const struct invocation *invocation);
+MUST_USE struct error *record_dry_run(struct record_settings *settings, const struct target *target,
+				      struct warnings *warnings);
+/* capture_open(), with a warning if cycles were asked for in vain. */
+MUST_USE struct error *record_open_capture(struct capture *capture, struct event_list *events,
+					   struct target *target,
+					   const struct capture_options *options);

@@ -134,8 +134,8 @@ DEFINE_FIELDS_PARSER(raw, PERF_SAMPLE_RAW | PERF_SAMPLE_CPU)
 DEFINE_FIELDS_PARSER(cgroups, PERF_SAMPLE_CGROUP)
 DEFINE_FIELDS_PARSER(times, PERF_SAMPLE_TIME)
 
-static const struct option target_options[] = {
-	{ 'p', "pid", "LIST", "Attach to these processes. A command then only sets the duration.",
+const struct option record_target_options[] = {
+	{ 'p', "pid", "LIST", "Attach to these processes. Any command then only sets the duration.",
 	  FIELD_OF(target.pids) },
 	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
 	{ 'a', "all-cpus", NULL, "Record all that runs. The default without a command.",
@@ -145,27 +145,29 @@ static const struct option target_options[] = {
 	  FIELD_OF(target.cgroups) },
 	{ 'i', "no-inherit", NULL, "Do not follow new threads and children. The default with -t.",
 	  OPTION_AS(OPTION_CHOICE, struct record_settings, no_inherit) },
-	{ 0, "per-thread", NULL, "Use a ring for each thread, not for each CPU. Implies -i.",
-	  FIELD_OF(capture.per_thread) },
+	{ 0 },
+};
+
+static const struct option control_options[] = {
 	{ 'D', "delay", "MS", "Start sampling this much later; with -1, when --control says so.",
 	  OPTION_PARSER(delay_parse) },
 	{ 0, "control", "CHANNEL",
 	  "Obey enable, disable, snapshot, stop, evlist and ping from fd:CTL[,ACK] or "
 	  "fifo:CTL[,ACK].",
 	  FIELD_OF(control) },
-	{ 0 },
-};
-
-static const struct option ring_options[] = {
-	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
-	  FIELD_OF(capture.sampling.switch_events) },
-	{ 'm', "mmap-pages", "SIZE[,AUX]",
-	  "The size of each ring, and of a trace's: pages, or bytes with B, K, M or G.",
-	  OPTION_PARSER(ring_size_parse) },
 	{ 'S', "snapshot", "[e]SIZE",
 	  "Keep only the latest SIZE bytes of a trace, at each SIGUSR2 or snapshot command, and "
 	  "with e at the end.",
 	  OPTION_PARSER(snapshot_parse), .implied = "" },
+	{ 0 },
+};
+
+const struct option record_ring_options[] = {
+	{ 0, "per-thread", NULL, "Use a ring for each thread, not for each CPU. Implies -i.",
+	  FIELD_OF(capture.per_thread) },
+	{ 'm', "mmap-pages", "SIZE[,AUX]",
+	  "The size of each ring, and of a trace's: pages, or bytes with B, K, M or G.",
+	  OPTION_PARSER(ring_size_parse) },
 	{ 0 },
 };
 
@@ -182,6 +184,8 @@ static struct error *threshold_parse(void *settings, const char *value)
 }
 
 static const struct option wait_options[] = {
+	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
+	  FIELD_OF(capture.sampling.switch_events) },
 	{ 0, "wall", NULL, "Record running and waiting as one profile of elapsed time. Implies -g.",
 	  FIELD_OF(waits.wall) },
 	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
@@ -268,11 +272,12 @@ const struct command record_command = {
 	.syntax = {
 		.command = "record",
 		.groups = (const struct option_group[]){
-			{ "What to record", target_options },
+			{ "What to record", record_target_options },
+			{ "When", control_options },
 			{ "Events (cycles by default, or without a PMU cpu-clock)", event_option_table,
 			  offsetof(struct record_settings, requests) },
 			{ "Sampling", sampling_rate_options, SAMPLING_OFFSET },
-			{ "Rings", ring_options },
+			{ "Rings", record_ring_options },
 			{ "Call stacks", sampling_stack_options, SAMPLING_OFFSET },
 			{ "Branch stacks", sampling_branch_options, SAMPLING_OFFSET },
 			{ "Registers", sampling_register_options, SAMPLING_OFFSET },

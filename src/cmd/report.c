@@ -5,8 +5,6 @@
 
 #include "analysis/quality.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
-#include "cmd/inspect.h"
 #include "view/block_report.h"
 
 #define DEFAULT_KEYS "comm,dso,symbol"
@@ -19,23 +17,9 @@
 #define OTHER_COLUMNS_WIDTH 50
 #define LEAST_NAME_WIDTH 50
 
-struct settings {
-	struct input_settings input;
-	struct inspect_settings inspect;
-	struct report_options report;
-	const char *sort, *fields;
-	bool is_plain, no_children, is_inverted, full_names, wants_graph, hides_unnamed;
-	enum choice branches, group;
-	bool history, blocks, memory, merges_cores;
-	bool only_stores, shows_physical, shows_page_size; /* of mem report */
-
-	struct groups groups;
-	struct buffer sort_order;
-};
-
 static struct error *graph_parse(void *context, const char *value)
 {
-	struct settings *settings = context;
+	struct report_settings *settings = context;
 
 	TRY(call_graph_parse(&settings->report.graph, value));
 	settings->history |= settings->report.graph.has_branches;
@@ -45,20 +29,14 @@ static struct error *graph_parse(void *context, const char *value)
 
 static struct error *limit_parse(void *context, const char *value)
 {
-	struct report_options *report = &((struct settings *)context)->report;
-	char *end;
-
-	report->graph.threshold = report->least_percent = strtod(value, &end);
-	if (end == value || *end || !(report->least_percent >= 0 && report->least_percent <= 100))
-		return error_new("'%s' is not a number from 0 to 100", value);
-	return NULL;
+	return report_limit_parse(&((struct report_settings *)context)->report, value);
 }
 
 static struct error *percentage_parse(void *context, const char *value)
 {
 	bool is_relative = !strcmp(value, "relative");
 
-	((struct settings *)context)->report.is_relative = is_relative;
+	((struct report_settings *)context)->report.is_relative = is_relative;
 	if (!is_relative && strcmp(value, "absolute") != 0)
 		return error_new("'%s' is neither relative nor absolute", value);
 	return NULL;
@@ -73,7 +51,7 @@ static struct error *types_parse(void *context, const char *value)
 			return error_new("'%.*s' is neither load nor store", TEXT_ARGS(word));
 		has_loads |= text_is(word, "load");
 	}
-	((struct settings *)context)->only_stores = !has_loads;
+	((struct report_settings *)context)->only_stores = !has_loads;
 	return NULL;
 }
 
@@ -85,27 +63,22 @@ static struct error *dump_refuse(void *context, const char *value)
 		"perch lacks this flag of perf mem; use 'perch script -F +addr,+weight,+data_src'");
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+#define FIELD_OF(field) OPTION_FIELD(struct report_settings, field)
 
-static const struct option options[] = {
-	{ 0, "stdio", NULL, "Print plain text.", FIELD_OF(is_plain) },
+const struct option report_table_options[] = {
+	{ 0, "stdio", NULL, "Print plain text. The default, but on a terminal.",
+	  FIELD_OF(is_plain) },
+	{ 0, "tui", NULL, "Open the browser, or fail.", FIELD_OF(wants_browser) },
 	{ 's', "sort", "KEYS",
 	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, trace, "
 	  "state, addr, symoff, or a key of branches or memory. The default is " DEFAULT_KEYS
 	  ", and a leading + adds to it.",
 	  FIELD_OF(sort) },
-	{ 'F', "fields", "LIST",
-	  "The columns: overhead, overhead_children, sample, period and sort keys. A leading + "
-	  "adds to "
-	  "the usual ones.",
-	  FIELD_OF(fields) },
-	{ 'U', "hide-unresolved", NULL, "Leave out all code that has no symbol.",
-	  FIELD_OF(hides_unnamed) },
 	{ 0, "group", NULL,
 	  "Show all events side by side, if the recording has no groups. --no-group gives each "
 	  "member of a "
 	  "group a table of its own.",
-	  OPTION_AS(OPTION_CHOICE, struct settings, group) },
+	  OPTION_AS(OPTION_CHOICE, struct report_settings, group) },
 	{ 0, "hybrid-merge", NULL, "Count one event on different kinds of core as one.",
 	  FIELD_OF(merges_cores) },
 	{ 0, "no-children", NULL,
@@ -113,14 +86,6 @@ static const struct option options[] = {
 	  "each "
 	  "function in its stack.",
 	  FIELD_OF(no_children) },
-	{ 'g', "call-graph", "HOW",
-	  "How to show stacks, as words with commas: graph, fractal, flat, folded or none; the "
-	  "least "
-	  "percentage (0.5); caller or callee first; by function, srcline or address; with a "
-	  "percent, "
-	  "period or count.",
-	  OPTION_PARSER(graph_parse), .implied = "graph", .takes_next_word = true },
-	{ 'G', "inverted", NULL, "The same as -g caller.", FIELD_OF(is_inverted) },
 	{ 'n', "show-nr-samples", NULL, "Add a column with the number of samples.",
 	  FIELD_OF(report.shows_samples) },
 	{ 0, "show-total-period", NULL, "Add a column with the sum of their periods.",
@@ -131,10 +96,29 @@ static const struct option options[] = {
 	  "absolute: shares of all samples (the default); relative: of those "
 	  "that pass the filters.",
 	  OPTION_PARSER(percentage_parse) },
-	{ 't', "field-separator", "TEXT",
-	  "Put this between columns. Within a name it becomes a dot.", FIELD_OF(report.separator) },
 	{ 0, "full-names", NULL, "On a terminal too, keep the template arguments of long names.",
 	  FIELD_OF(full_names) },
+	{ 0 },
+};
+
+static const struct option options[] = {
+	{ 'F', "fields", "LIST",
+	  "The columns: overhead, overhead_children, sample, period and sort keys. A leading + "
+	  "adds to "
+	  "the usual ones.",
+	  FIELD_OF(fields) },
+	{ 'U', "hide-unresolved", NULL, "Leave out all code that has no symbol.",
+	  FIELD_OF(hides_unnamed) },
+	{ 'g', "call-graph", "HOW",
+	  "How to show stacks, as words with commas: graph, fractal, flat, folded or none; the "
+	  "least "
+	  "percentage (0.5); caller or callee first; by function, srcline or address; with a "
+	  "percent, "
+	  "period or count.",
+	  OPTION_PARSER(graph_parse), .implied = "graph", .takes_next_word = true },
+	{ 'G', "inverted", NULL, "The same as -g caller.", FIELD_OF(is_inverted) },
+	{ 't', "field-separator", "TEXT",
+	  "Put this between columns. Within a name it becomes a dot.", FIELD_OF(report.separator) },
 	{ 'q', "quiet", NULL, "Leave out the lines that start with #.", FIELD_OF(report.is_quiet) },
 	{ 0, "stats", NULL, "Show only how many records there are of each type.",
 	  FIELD_OF(inspect.stats) },
@@ -147,7 +131,7 @@ static const struct option hardware_options[] = {
 	  "Count branches, not samples; the default after record -b. Their sort keys are dso_, "
 	  "symbol_, "
 	  "srcline_ and addr_ with from or to, mispredict, cycles, abort and in_tx.",
-	  OPTION_AS(OPTION_CHOICE, struct settings, branches) },
+	  OPTION_AS(OPTION_CHOICE, struct report_settings, branches) },
 	{ 0, "branch-history", NULL, "Show the branches that led to each row, newest first.",
 	  FIELD_OF(history) },
 	{ 0, "total-cycles", NULL, "Rank basic blocks by their cycles.", FIELD_OF(blocks) },
@@ -182,7 +166,7 @@ static bool some_event_has(const struct header *header, uint64_t field, uint64_t
 }
 
 /* Settles what a row counts: samples, branches, accesses or blocks. */
-static struct error *mode_choose(struct settings *settings, const struct input *input)
+static struct error *mode_choose(struct report_settings *settings, const struct input *input)
 {
 	const struct header *header = input->header;
 	const char *flag = settings->blocks                 ? "--total-cycles" :
@@ -218,7 +202,7 @@ static struct error *mode_choose(struct settings *settings, const struct input *
 	return NULL;
 }
 
-static const char *keys_default(const struct settings *settings, const struct header *header)
+static const char *keys_default(const struct report_settings *settings, const struct header *header)
 {
 	bool only_tracepoints = header->features[FEATURE_TRACING_DATA].present;
 
@@ -237,10 +221,11 @@ static const char *keys_default(const struct settings *settings, const struct he
 	return settings->history                ? HISTORY_KEYS :
 	       settings->branches == CHOICE_YES ? BRANCH_KEYS :
 	       only_tracepoints                 ? "trace" :
+	       settings->usual_keys             ?:
 						  DEFAULT_KEYS;
 }
 
-static struct error *keys_choose(struct settings *settings, const struct header *header)
+static struct error *keys_choose(struct report_settings *settings, const struct header *header)
 {
 	struct report_options *report = &settings->report;
 	struct buffer *order = &settings->sort_order;
@@ -270,8 +255,8 @@ static struct error *keys_choose(struct settings *settings, const struct header 
 	return NULL;
 }
 
-static struct error *graph_choose(struct settings *settings, const struct input *input,
-				  struct histogram *histogram)
+static struct error *graph_choose(struct report_settings *settings, const struct input *input,
+				  struct outline *outline)
 {
 	struct call_graph_options *graph = &settings->report.graph;
 	bool has_stacks = settings->history;
@@ -294,14 +279,14 @@ static struct error *graph_choose(struct settings *settings, const struct input 
 		graph->detail = BY_ADDRESS;
 	if (!has_stacks)
 		graph->form = GRAPH_NONE;
-	histogram->children =
+	outline->children =
 		has_stacks && !settings->no_children && !settings->history && !settings->memory;
-	histogram->callers_first = settings->is_inverted || graph->order == ORDER_CALLER ||
-				   (graph->order == ORDER_DEFAULT && histogram->children);
+	outline->callers_first = settings->is_inverted || graph->order == ORDER_CALLER ||
+				 (graph->order == ORDER_DEFAULT && outline->children);
 	return NULL;
 }
 
-static size_t name_width(const struct settings *settings)
+static size_t name_width(const struct report_settings *settings)
 {
 	struct winsize size;
 
@@ -325,7 +310,7 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 	buffer_add_char(out, '\n');
 }
 
-static struct error *preface_print(struct settings *settings, const struct input *input,
+static struct error *preface_print(struct report_settings *settings, const struct input *input,
 				   bool children)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
@@ -346,13 +331,48 @@ static struct error *preface_print(struct settings *settings, const struct input
 	return command_print(&out);
 }
 
+struct error *report_plan(struct report_settings *settings, const struct input *input,
+			  struct outline *outline, struct profile_options *profile)
+{
+	struct report_options *report = &settings->report;
+
+	TRY(mode_choose(settings, input));
+	TRY(keys_choose(settings, input->header));
+	TRY(graph_choose(settings, input, outline));
+	bool has_stacks = report->graph.form != GRAPH_NONE || outline->children;
+
+	report->workers = input->workers;
+	report->time_ranges = settings->input.times;
+	report->style.name_width = name_width(settings);
+	report->style.full_paths = settings->input.full_paths;
+	outline->report = *report;
+	outline->header = input->header;
+	outline->inlines = has_stacks && !settings->input.no_inline && !settings->history;
+	*profile = (struct profile_options){
+		.origin_parts = report->keys.origin_parts,
+		.detail = report_detail(report, outline->inlines),
+		.stacks = has_stacks,
+		.facts = settings->blocks ? 0 : report->keys.facts,
+		.weighing = settings->memory                 ? WEIGH_LATENCIES :
+			    settings->branches == CHOICE_YES ? WEIGH_BRANCHES :
+							       WEIGH_PERIODS,
+		.history = settings->history,
+		.hides_unnamed = settings->hides_unnamed,
+		.groups = &settings->groups,
+		.blocks = settings->blocks,
+	};
+	return NULL;
+}
+
 static struct error *report_run(void *context, struct invocation *invocation)
 {
-	struct settings *settings = context;
+	struct report_settings *settings = context;
 	struct report_options *report = &settings->report;
 	AUTO_INPUT struct input input = { 0 };
 	CLEANUP(histogram_free) struct histogram histogram = { 0 };
-	bool is_done = false;
+	struct outline plan = { 0 };
+	struct profile_options profile;
+	bool is_done = false, is_browsed;
 
 	if (report->separator && (!*report->separator || *report->separator == '.'))
 		return error_new("-t: a separator cannot be empty or start with a dot");
@@ -361,47 +381,22 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (is_done)
 		return NULL;
 	TRY(input_decode_trace(&input, PROFILE_LETTERS "p"));
-	TRY(mode_choose(settings, &input));
-	TRY(keys_choose(settings, input.header));
-	TRY(graph_choose(settings, &input, &histogram));
-	bool has_graph = report->graph.form != GRAPH_NONE,
-	     has_stacks = has_graph || histogram.children;
-
-	TRY(input_profile(
-		&input,
-		(struct profile_options){
-			.origin_parts = report->keys.origin_parts,
-			.detail.inlines =
-				has_stacks && !settings->input.no_inline && !settings->history,
-			.detail.lines = report->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
-					(has_graph && report->graph.detail != BY_FUNCTION),
-			.detail.addresses = has_graph && report->graph.detail == BY_ADDRESS,
-			.stacks = has_stacks,
-			.facts = settings->blocks ? 0 : report->keys.facts,
-			.weighing = settings->memory                 ? WEIGH_LATENCIES :
-				    settings->branches == CHOICE_YES ? WEIGH_BRANCHES :
-								       WEIGH_PERIODS,
-			.history = settings->history,
-			.hides_unnamed = settings->hides_unnamed,
-			.groups = &settings->groups,
-			.blocks = settings->blocks,
-		}));
+	TRY(report_plan(settings, &input, &plan, &profile));
+	TRY(report_wants_browser(settings, invocation->warnings, &is_browsed));
+	if (is_browsed)
+		return report_browse(&input, &plan, profile);
+	TRY(input_profile(&input, profile));
 	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->tallies.count)
 		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
 				 "Intel's CPUs give from Skylake on",
 				 reader_name(input.reader));
 	if (settings->blocks && !input.profile->blocks.all.count)
 		warnings_add(input.warnings, "only code that has symbols is divided into blocks");
-	histogram.profile = input.profile;
-	histogram.place_parts = report->keys.place_parts;
+	histogram = (struct histogram){ input.profile, report->keys.place_parts, plan.children,
+					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
 	histogram_build(&histogram);
 	progress_set_writing(input.progress, STDOUT_FILENO);
-
-	report->workers = input.workers;
-	report->time_ranges = settings->input.times;
-	report->style.name_width = name_width(settings);
-	report->style.full_paths = settings->input.full_paths;
 	label_style_find_overloads(&report->style, &input.profile->places);
 	TRY(preface_print(settings, &input, histogram.children));
 	if (settings->blocks)
@@ -411,7 +406,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 
 static void report_release(void *context)
 {
-	struct settings *settings = context;
+	struct report_settings *settings = context;
 
 	label_style_free(&settings->report.style);
 	vector_free(&settings->groups.slots);
@@ -419,10 +414,10 @@ static void report_release(void *context)
 }
 
 #define REPORT_GROUPS                                                                              \
-	{ "Output", options }, { "Branches and memory", hardware_options },                        \
-		INPUT_GROUPS(struct settings),                                                     \
+	{ "Table", report_table_options }, { "Output", options },                                  \
+		{ "Branches and memory", hardware_options }, INPUT_GROUPS(struct report_settings), \
 	{                                                                                          \
-		"About the recording", inspect_options, offsetof(struct settings, inspect)         \
+		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
 	}
 
 static const char lacking[] =
@@ -433,7 +428,7 @@ static const char lacking[] =
 	"--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
 	"--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph "
 	"--skip-empty --socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "
-	"--symbol-filter --tasks --time-quantum --type-profile --tui";
+	"--symbol-filter --tasks --time-quantum --type-profile";
 
 const struct command report_command = {
 	.syntax = { "report", (const struct option_group[]){ REPORT_GROUPS, { 0 } }, lacking },
@@ -441,8 +436,8 @@ const struct command report_command = {
 	.examples = "perch report --stdio\n"
 		    "perch report --no-children -g callee --percent-limit 1\n"
 		    "perch report --sort srcline -g none --symbols main",
-	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .report.graph.threshold = 0.5 },
+	.settings_size = sizeof(struct report_settings),
+	.defaults = &(const struct report_settings){ .report.graph.threshold = 0.5 },
 	.run = report_run,
 	.release = report_release,
 };
@@ -457,10 +452,10 @@ const struct command mem_report_command = {
 	.summary = "Show where a recording's loads and stores found their data, and how slowly.",
 	.examples = "perch mem report --sort mem\n"
 		    "perch mem report --sort symbol_daddr,symbol,snoop",
-	.settings_size = sizeof(struct settings),
-	.defaults = &(
-		const struct settings){ .report = { .graph.threshold = 0.5, .shows_samples = true },
-					.memory = true },
+	.settings_size = sizeof(struct report_settings),
+	.defaults = &(const struct report_settings){ .report = { .graph.threshold = 0.5,
+								 .shows_samples = true },
+						     .memory = true },
 	.run = report_run,
 	.release = report_release,
 };

@@ -1,6 +1,38 @@
-/* The form of report that `mem report` runs. */
+/* What report shares with `mem report` and top. report_browse.c has its part for the browser. */
 #pragma once
 
-#include "cmd/command.h"
+#include "cmd/input.h"
+#include "cmd/inspect.h"
+#include "view/outline.h"
 
+struct report_settings {
+	struct input_settings input;
+	struct inspect_settings inspect;
+	struct report_options report;
+	const char *sort, *fields;
+	const char *usual_keys; /* NULL for report's own */
+	bool wants_browser;
+	bool is_plain, no_children, is_inverted, full_names, wants_graph, hides_unnamed;
+	enum choice branches, group;
+	bool history, blocks, memory, merges_cores;
+	bool only_stores, shows_physical, shows_page_size; /* of mem report */
+
+	struct groups groups;
+	struct buffer sort_order;
+};
+
+/* The form of report that `mem report` runs. */
 extern const struct command mem_report_command;
+/* The flags that shape a table, and that mean the same in top. */
+extern const struct option report_table_options[];
+
+/* Settles, by the input's header, how the table looks and what its profile needs. */
+MUST_USE struct error *report_plan(struct report_settings *settings, const struct input *input,
+				   struct outline *outline, struct profile_options *options);
+
+/* Without --stdio or --tui, a terminal that cannot show the browser gets a warning. */
+MUST_USE struct error *report_wants_browser(const struct report_settings *settings,
+					    struct warnings *warnings, bool *is_wanted);
+/* Reads the input, and shows it until the user quits. */
+MUST_USE struct error *report_browse(struct input *input, const struct outline *outline,
+				     struct profile_options options);

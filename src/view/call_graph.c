@@ -72,40 +72,38 @@ struct error *call_graph_parse(struct call_graph_options *options, const char *w
 	return NULL;
 }
 
-static const struct place *place_at(const struct printer *printer, const struct branch *branch,
-				    size_t index)
+void call_graph_frame(const struct call_graph *graph, const struct call_tree *tree, size_t position,
+		      struct buffer *out)
 {
-	return &printer->graph->histogram->profile->places.all
-			.items[branch_place(printer->tree, branch, index)];
+	const struct place *place =
+		&graph->histogram->profile->places.all.items[tree->places.items[position]];
+
+	label_function(graph->style, place, 0, out);
+	if (graph->options->detail == BY_FUNCTION)
+		return;
+	if (place->file) {
+		buffer_add_char(out, ' ');
+		label_line(graph->style, place, out);
+	} else if (place->symbol) {
+		buffer_format(out, " +%lu", place->offset - place->symbol->start);
+	}
+	if (tree->notes.count)
+		label_branch_note(&tree->notes.items[position], out);
 }
 
 static void frame_add(const struct printer *printer, const struct branch *branch, size_t index)
 {
-	const struct place *place = place_at(printer, branch, index);
-	const struct label_style *style = printer->graph->style;
-
-	label_function(style, place, 0, printer->out);
-	if (printer->graph->options->detail == BY_FUNCTION)
-		return;
-	if (place->file) {
-		buffer_add_char(printer->out, ' ');
-		label_line(style, place, printer->out);
-	} else if (place->symbol) {
-		buffer_format(printer->out, " +%lu", place->offset - place->symbol->start);
-	}
-	if (printer->tree->notes.count)
-		label_branch_note(&printer->tree->notes.items[branch->start + index], printer->out);
+	call_graph_frame(printer->graph, printer->tree, branch->start + index, printer->out);
 }
 
-static void value_add(const struct printer *printer, struct weight weight, uint64_t whole)
+void call_graph_value(const struct call_graph_options *options, struct weight weight,
+		      uint64_t whole, struct buffer *out)
 {
-	int value = printer->graph->options->value;
-
-	if (value == VALUE_PERCENT)
-		label_percent(weight.period, whole, printer->out);
+	if (options->value == VALUE_PERCENT)
+		label_percent(weight.period, whole, out);
 	else
-		buffer_add_decimal(printer->out,
-				   value == VALUE_PERIOD ? weight.period : weight.samples, 0, 0);
+		buffer_add_decimal(
+			out, options->value == VALUE_PERIOD ? weight.period : weight.samples, 0, 0);
 }
 
 /* A branch's frames from `index` on, one a line. */
@@ -131,7 +129,8 @@ static void fork_add(const struct printer *printer, const struct branch *parent,
 	bool is_relative = printer->graph->options->form == GRAPH_FRACTAL;
 
 	buffer_add_string(printer->out, is_last ? " --" : "|--");
-	value_add(printer, weight, is_relative ? parent->below.period : printer->whole);
+	call_graph_value(printer->graph->options, weight,
+			 is_relative ? parent->below.period : printer->whole, printer->out);
 	buffer_add_string(printer->out, "--");
 }
 
@@ -229,7 +228,8 @@ static void stack_add(const struct printer *printer, const struct branch *last)
 	     branch = &printer->tree->branches.items[branch->parent])
 		vector_push(&path, branch);
 	buffer_add_string(printer->out, is_flat ? NO_BAR : "");
-	value_add(printer, branch_ending(last), printer->whole);
+	call_graph_value(printer->graph->options, branch_ending(last), printer->whole,
+			 printer->out);
 	while (path.count--) {
 		for (size_t i = 0; i < path.items[path.count]->length; i++) {
 			buffer_add_string(printer->out, before);

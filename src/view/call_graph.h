@@ -45,6 +45,12 @@ struct call_graph {
 	bool row_names_function; /* in its first column, so the graph need not repeat it */
 };
 
+/* The name of the frame at a position in the tree's `places`, and the figure of a branch. */
+void call_graph_frame(const struct call_graph *graph, const struct call_tree *tree, size_t position,
+		      struct buffer *out);
+void call_graph_value(const struct call_graph_options *options, struct weight weight,
+		      uint64_t whole, struct buffer *out);
+
 /* Whether a row is heavy enough to have any graph. `whole` is the period of its event. */
 bool call_graph_is_shown(const struct call_graph_options *options, const struct row *row,
 			 uint64_t whole);

@@ -4,8 +4,11 @@ sources += files(
   'call_arguments.c',
   'block_report.c',
   'c2c.c',
+  'browser.c',
+  'browser_keys.c',
   'call_graph.c',
   'locks.c',
+  'code_view.c',
   'counts.c',
   'dry_run.c',
   'flame.c',
@@ -15,6 +18,8 @@ sources += files(
   'header_text.c',
   'labels.c',
   'listing.c',
+  'outline.c',
+  'pane.c',
   'record_text.c',
   'report.c',
   'schedule.c',
@@ -25,6 +30,7 @@ sources += files(
   'script_path.c',
   'script_trace.c',
   'sort_keys.c',
+  'terminal.c',
   'trace.c',
   'trace_summary.c',
 )
@@ -43,3 +49,8 @@ flame_page = configuration_data()
 flame_page.set_quoted('PAGE_BEFORE_PROFILE', halves[0])
 flame_page.set_quoted('PAGE_AFTER_PROFILE', halves[1])
 configure_file(output: 'flame_page.h', configuration: flame_page)
+
+# Static, because each shared library adds to the start of every command.
+ncurses = dependency('ncursesw', static: true, required: get_option('ncurses'))
+libraries += ncurses
+config.set10('HAVE_NCURSES', ncurses.found())

@@ -12,20 +12,6 @@
 #define JOB_SIZE 1024
 #define GRAPH_SIZE 32
 
-/* The table of one event, or of a group. */
-struct table {
-	const struct report_options *options;
-	const struct histogram *histogram;
-	struct call_graph graph;
-	struct call_tree *trees; /* one for each worker */
-	struct sort_keys columns;
-	VECTOR(struct member {
-		uint32_t number;
-		uint64_t whole;
-	}) members; /* that have samples */
-	size_t widths[SORT_KEY_LIMIT];
-};
-
 struct job {
 	const struct row *rows;
 	size_t count;
@@ -33,26 +19,25 @@ struct job {
 	struct buffer out;
 };
 
-static uint32_t row_event(const struct table *table, const struct row *row)
+static uint32_t row_event(const struct report_table *table, const struct row *row)
 {
 	return table->histogram->profile->origins.items[row->origin].event;
 }
 
-/* A row is ranked, and its graph is drawn, by the first member. */
-static const struct row *row_first(const struct table *table, const struct row *row)
+const struct row *report_row_first(const struct report_table *table, const struct row *row)
 {
 	return histogram_member(table->histogram, row, table->members.items->number);
 }
 
-static bool row_is_shown(const struct table *table, const struct row *row)
+bool report_row_is_shown(const struct report_table *table, const struct row *row)
 {
-	return 100 * (double)row_first(table, row)->total.period >=
+	return 100 * (double)report_row_first(table, row)->total.period >=
 	       table->options->least_percent * (double)table->members.items->whole;
 }
 
-static bool row_has_graph(const struct table *table, const struct row *row)
+bool report_row_has_graph(const struct report_table *table, const struct row *row)
 {
-	row = row_first(table, row);
+	row = report_row_first(table, row);
 	return row->total.samples &&
 	       call_graph_is_shown(&table->options->graph, row, table->members.items->whole);
 }
@@ -64,8 +49,8 @@ void report_separator_hide(const struct report_options *options, size_t start, s
 			out->data[i] = '.';
 }
 
-static void cell_add(const struct table *table, const struct row *row, const struct sort_key *key,
-		     struct buffer *out)
+static void cell_add(const struct report_table *table, const struct row *row,
+		     const struct sort_key *key, struct buffer *out)
 {
 	const struct histogram *histogram = table->histogram;
 	size_t start = out->length;
@@ -74,14 +59,14 @@ static void cell_add(const struct table *table, const struct row *row, const str
 			(struct cell){ &table->options->style,
 				       &histogram->profile->origins.items[row->origin],
 				       &histogram->places.all.items[row->place],
-				       row_first(table, row)->own.samples },
+				       report_row_first(table, row)->own.samples },
 			out);
 	report_separator_hide(table->options, start, out);
 }
 
 static void widths_measure(void *context, unsigned worker, void *argument)
 {
-	const struct table *table = context;
+	const struct report_table *table = context;
 	AUTO_BUFFER struct buffer text = { 0 };
 	struct job *job = argument;
 
@@ -96,7 +81,7 @@ static void widths_measure(void *context, unsigned worker, void *argument)
 	}
 }
 
-static const char *gap_of(const struct table *table)
+static const char *gap_of(const struct report_table *table)
 {
 	return table->options->separator ? table->options->separator : "  ";
 }
@@ -107,8 +92,8 @@ static size_t measure_width(enum measure measure)
 }
 
 /* One number for each member. */
-static void numbers_add(const struct table *table, const struct row *head, enum measure measure,
-			struct buffer *out)
+static void numbers_add(const struct report_table *table, const struct row *head,
+			enum measure measure, struct buffer *out)
 {
 	vector_each(member, &table->members) {
 		const struct row *row = histogram_member(table->histogram, head, member->number);
@@ -128,18 +113,25 @@ static void numbers_add(const struct table *table, const struct row *head, enum 
 	}
 }
 
-static void row_add(const struct table *table, const struct row *row, struct buffer *out)
+void report_cell_add(const struct report_table *table, const struct row *row, size_t column,
+		     struct buffer *out)
+{
+	const struct sort_key *key = table->columns.keys[column];
+
+	if (key->measure)
+		numbers_add(table, row, key->measure, out);
+	else
+		cell_add(table, row, key, out);
+}
+
+static void row_add(const struct report_table *table, const struct row *row, struct buffer *out)
 {
 	if (!table->options->separator)
 		buffer_add_string(out, "  ");
 	for (size_t i = 0; i < table->columns.count; i++) {
-		const struct sort_key *key = table->columns.keys[i];
 		size_t start = out->length;
 
-		if (key->measure)
-			numbers_add(table, row, key->measure, out);
-		else
-			cell_add(table, row, key, out);
+		report_cell_add(table, row, i, out);
 		if (i + 1 == table->columns.count)
 			break;
 		buffer_pad(out, start, -(int)table->widths[i]);
@@ -150,27 +142,34 @@ static void row_add(const struct table *table, const struct row *row, struct buf
 
 static void rows_format(void *context, unsigned worker, void *argument)
 {
-	const struct table *table = context;
+	const struct report_table *table = context;
 	struct job *job = argument;
 
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
 		row_add(table, row, &job->out);
-		if (row_has_graph(table, row))
-			call_graph_format(&table->graph, row_first(table, row),
+		if (report_row_has_graph(table, row))
+			call_graph_format(&table->graph, report_row_first(table, row),
 					  table->members.items->whole, &table->trees[worker],
 					  &job->out);
 	}
 }
 
-static void headings_add(const struct table *table, struct buffer *out)
+const char *report_heading(const struct report_table *table, size_t column)
+{
+	const struct sort_key *key = table->columns.keys[column];
+
+	return key->measure == MEASURE_OVERHEAD && table->histogram->children ? "Self" :
+										key->heading;
+}
+
+static void headings_add(const struct report_table *table, struct buffer *out)
 {
 	for (size_t i = 0; i < table->columns.count; i++) {
 		const struct sort_key *key = table->columns.keys[i];
-		bool is_self = key->measure == MEASURE_OVERHEAD && table->histogram->children;
 
 		buffer_format(out, "%s%*s", i ? gap_of(table) : "# ",
 			      (key->heading_on_right ? 1 : -1) * (int)table->widths[i],
-			      is_self ? "Self" : key->heading);
+			      report_heading(table, i));
 	}
 	buffer_add_char(out, '\n');
 	if (table->options->separator)
@@ -182,8 +181,7 @@ static void headings_add(const struct table *table, struct buffer *out)
 	buffer_add_string(out, "\n#\n");
 }
 
-/* Whether `event` has samples, and is a column of the table of `first`. */
-static bool is_member(const struct profile *profile, uint32_t first, uint32_t event)
+bool report_is_member(const struct profile *profile, uint32_t first, uint32_t event)
 {
 	return profile->events.items[event].covered.samples &&
 	       groups_slot(profile->options.groups, event).table == first;
@@ -208,7 +206,7 @@ void report_events_format(const struct profile *profile, const struct header *he
 	}
 	for (uint32_t member = event; member < profile->events.count; member++) {
 		for (uint32_t i = member;
-		     is_member(profile, event, member) && i < header->events.count; i++) {
+		     report_is_member(profile, event, member) && i < header->events.count; i++) {
 			if (groups_slot(groups, i).counted != member)
 				continue;
 			buffer_add_string(out, is_first ? "" : i == member ? ", " : " + ");
@@ -235,7 +233,7 @@ void report_title_format(const struct report_options *options, const struct prof
 	const char *unit = " KMG";
 
 	for (uint32_t i = event; i < profile->events.count; i++)
-		if (is_member(profile, event, i))
+		if (report_is_member(profile, event, i))
 			weight_add(&weight, event_whole(options, profile, i));
 	/* perf's rounding, which tools that read this line expect. */
 	for (; weight.samples > 1000 && unit[1]; unit++)
@@ -260,7 +258,7 @@ static struct error *text_print(struct error *error, struct buffer *out)
 	return error;
 }
 
-static struct error *jobs_print(struct table *table, struct job *jobs, size_t count)
+static struct error *jobs_print(struct report_table *table, struct job *jobs, size_t count)
 {
 	struct pool *pool = pool_new(table->options->workers, rows_format, table);
 	struct error *error = NULL;
@@ -277,8 +275,8 @@ static struct error *jobs_print(struct table *table, struct job *jobs, size_t co
 }
 
 /* Prints the rows from `*next` on that belong to the event. */
-static struct error *table_print(struct table *table, const struct header *header, uint32_t event,
-				 size_t *next)
+static struct error *table_print(struct report_table *table, const struct header *header,
+				 uint32_t event, size_t *next)
 {
 	const struct report_options *options = table->options;
 	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
@@ -289,24 +287,20 @@ static struct error *table_print(struct table *table, const struct header *heade
 
 		if (row_event(table, row) != event)
 			break;
-		if (!row_is_shown(table, row))
+		if (!report_row_is_shown(table, row))
 			continue;
 		if (size >= JOB_SIZE) {
 			vector_push(&jobs, (struct job){ row });
 			size = 0;
 		}
 		vector_last(&jobs)->count++;
-		size += 1 +
-			(row_has_graph(table, row) ? GRAPH_SIZE + row_first(table, row)->size : 0);
+		size += 1 + (report_row_has_graph(table, row) ?
+				     GRAPH_SIZE + report_row_first(table, row)->size :
+				     0);
 	}
 	pool_run_each(options->workers, widths_measure, table, jobs.items, jobs.count,
 		      sizeof(*jobs.items));
 	for (size_t key = 0; key < table->columns.count; key++) {
-		const struct sort_key *column = table->columns.keys[key];
-
-		table->widths[key] = column->measure ?
-					     measure_width(column->measure) * table->members.count :
-					     strlen(column->heading);
 		vector_each(job, &jobs)
 			table->widths[key] = MAX_OF(table->widths[key], job->widths[key]);
 	}
@@ -320,7 +314,7 @@ static struct error *table_print(struct table *table, const struct header *heade
 	return text_print(NULL, &out);
 }
 
-static void columns_choose(struct table *table)
+static void columns_choose(struct report_table *table)
 {
 	const struct report_options *options = table->options;
 	const bool is_usual[] = { [MEASURE_CHILDREN] = table->histogram->children,
@@ -337,31 +331,66 @@ static void columns_choose(struct table *table)
 		sort_keys_include(&table->columns, options->keys.keys[i]);
 }
 
-struct error *report_print(const struct report_options *options, const struct histogram *histogram,
-			   const struct header *header)
+void report_table_start(struct report_table *table, const struct report_options *options,
+			const struct histogram *histogram, uint32_t event)
 {
 	const struct profile *profile = histogram->profile;
-	AUTO_FREE struct call_tree *trees = memory_new(options->workers, sizeof(*trees));
-	struct table table = {
+
+	vector_free(&table->members);
+	*table = (struct report_table){
 		options,
 		histogram,
 		{ &options->graph, &options->style, histogram,
 		  options->separator ? options->separator : ";",
 		  options->keys.count && options->keys.keys[0]->place_parts == PLACE_FUNCTION },
-		trees,
 	};
+	columns_choose(table);
+	for (uint32_t i = event; i < profile->events.count; i++)
+		if (report_is_member(profile, event, i))
+			vector_push(&table->members,
+				    (struct member){ i - event,
+						     event_whole(options, profile, i).period });
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *column = table->columns.keys[i];
+
+		table->widths[i] = column->measure ?
+					   measure_width(column->measure) * table->members.count :
+					   strlen(column->heading);
+	}
+}
+
+struct place_detail report_detail(const struct report_options *options, bool inlines)
+{
+	bool has_graph = options->graph.form != GRAPH_NONE;
+
+	return (struct place_detail){ inlines,
+				      options->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
+					      (has_graph && options->graph.detail != BY_FUNCTION),
+				      has_graph && options->graph.detail == BY_ADDRESS };
+}
+
+struct error *report_limit_parse(struct report_options *options, const char *value)
+{
+	char *end;
+	double percent = strtod(value, &end);
+
+	if (end == value || *end || !(percent >= 0 && percent <= 100))
+		return error_new("'%s' is not a number from 0 to 100", value);
+	options->graph.threshold = options->least_percent = percent;
+	return NULL;
+}
+
+struct error *report_print(const struct report_options *options, const struct histogram *histogram,
+			   const struct header *header)
+{
+	AUTO_FREE struct call_tree *trees = memory_new(options->workers, sizeof(*trees));
+	struct report_table table = { 0 };
 	struct error *error = NULL;
 	size_t next = 0;
 
-	columns_choose(&table);
-	for (uint32_t event = 0; event < profile->events.count && !error; event++) {
-		table.members.count = 0;
-		for (uint32_t i = event; i < profile->events.count; i++)
-			if (is_member(profile, event, i))
-				vector_push(
-					&table.members,
-					(struct member){ i - event,
-							 event_whole(options, profile, i).period });
+	for (uint32_t event = 0; event < histogram->profile->events.count && !error; event++) {
+		report_table_start(&table, options, histogram, event);
+		table.trees = trees;
 		if (table.members.count)
 			error = table_print(&table, header, event, &next);
 	}

@@ -20,6 +20,38 @@ struct report_options {
 	unsigned workers;
 };
 
+/* What a profile must tell apart for these options. */
+struct place_detail report_detail(const struct report_options *options, bool inlines);
+/* Takes the value of --percent-limit. */
+MUST_USE struct error *report_limit_parse(struct report_options *options, const char *value);
+
+/* The table of one event, or of a group. */
+struct report_table {
+	const struct report_options *options;
+	const struct histogram *histogram;
+	struct call_graph graph;
+	struct call_tree *trees; /* one for each worker */
+	struct sort_keys columns;
+	VECTOR(struct member {
+		uint32_t number;
+		uint64_t whole;
+	}) members; /* that have samples */
+	size_t widths[SORT_KEY_LIMIT];
+};
+
+/* Takes a zeroed table, or an earlier one. The columns are as wide as their headings. */
+void report_table_start(struct report_table *table, const struct report_options *options,
+			const struct histogram *histogram, uint32_t event);
+/* Whether `event` has samples, and is a column of the table of `first`. */
+bool report_is_member(const struct profile *profile, uint32_t first, uint32_t event);
+/* A row is ranked, and its graph is drawn, by the first member. */
+const struct row *report_row_first(const struct report_table *table, const struct row *row);
+bool report_row_is_shown(const struct report_table *table, const struct row *row);
+bool report_row_has_graph(const struct report_table *table, const struct row *row);
+const char *report_heading(const struct report_table *table, size_t column);
+void report_cell_add(const struct report_table *table, const struct row *row, size_t column,
+		     struct buffer *out);
+
 /* "event 'cycles'", or "events 'anon group { a, b }'": what the table of `event` shows. */
 void report_events_format(const struct profile *profile, const struct header *header,
 			  uint32_t event, struct buffer *out);

@@ -1,0 +1,57 @@
+#include <unistd.h>
+
+#include "analysis/quality.h"
+#include "cmd/report.h"
+#include "view/browser.h"
+#include "view/header_text.h"
+
+struct error *report_wants_browser(const struct report_settings *settings,
+				   struct warnings *warnings, bool *is_wanted)
+{
+	int form = settings->report.graph.form;
+	const char *text_flag = settings->is_plain         ? "--stdio" :
+				settings->blocks           ? "--total-cycles" :
+				settings->inspect.header   ? "--header" :
+				settings->report.separator ? "-t" :
+				form == GRAPH_FLAT         ? "-g flat" :
+				form == GRAPH_FOLDED       ? "-g folded" :
+							     NULL;
+
+	*is_wanted = false;
+	if (text_flag && settings->wants_browser)
+		return error_new(
+			"%s prints plain text, and --tui opens the browser; use one of them",
+			text_flag);
+	if (text_flag || (!settings->wants_browser && !isatty(STDOUT_FILENO)))
+		return NULL;
+	struct error *error = terminal_check();
+
+	*is_wanted = !error;
+	if (settings->wants_browser)
+		return error_advise(error, "--stdio prints plain text");
+	warnings_absorb(warnings, error_advise(error, "printing plain text, as with --stdio"));
+	return NULL;
+}
+
+struct error *report_browse(struct input *input, const struct outline *outline,
+			    struct profile_options options)
+{
+	CLEANUP(browser_close) struct browser browser = { input->warnings, .outline = *outline };
+	CLEANUP(quality_free) struct quality quality = { 0 };
+
+	outline_widen(&options, input->header);
+	input->needs_matches = true;
+	TRY(input_profile(input, options));
+	quality_measure(&quality, input->replay, input->header);
+	quality_format(&quality, "", &browser.about);
+	buffer_add_char(&browser.about, '\n');
+	header_format(input->header, reader_layout(input->reader), false, &browser.about);
+	progress_set(input->progress, "sorting", -1);
+	browser.outline.source = input->profile;
+	browser_recount(&browser);
+	progress_set(input->progress, NULL, 0);
+	TRY(browser_open(&browser));
+	browser_draw(&browser);
+	browser_listen(&browser, true);
+	return NULL;
+}
