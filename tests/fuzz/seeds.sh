@@ -54,6 +54,14 @@ demangle)
 	printf '%s' _ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@plt >cplusplus
 	printf '%s' _ZN4core3fmt5write17h0123456789abcdefE >legacy
 	printf '%s' _RINvMNtCs1234_4core3fmtNtB3_9Formatter3padFG_RL0_hEuE >rust ;;
+hardware)
+	mkdir -p "$HOME/symfs"
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from hardware import *
+print(PROGRAM)
+open("branches", "wb").write(branch_counters("/program").file())
+open("hybrid", "wb").write(branch_counters("/program", hybrid=True, order=">").pipe())
+open("sharing", "wb").write(false_sharing("/program", 30).file())' |
+		gcc -nostdlib -static -Wl,--build-id=none -x assembler - -o "$HOME/symfs/program" ;;
 reader | recording) recordings ;;
 features | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
