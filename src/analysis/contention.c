@@ -305,7 +305,8 @@ static bool accesses_matter(const struct contention *contention, const struct ac
 {
 	enum access_count measure = contention->options.measure;
 
-	return accesses->counts[measure] || accesses->counts[STORE_ANY] || !contention->all.counts[measure];
+	return accesses->counts[measure] || accesses->counts[STORE_ANY] ||
+	       !contention->all.counts[measure];
 }
 
 void contention_finish(struct contention *contention)
@@ -335,8 +336,11 @@ void contention_finish(struct contention *contention)
 		if (!line->user_count ||
 		    (!options->keeps_all && (!contended || contended / total < SHARE_LEAST)))
 			continue;
-		contention->shared_count += contended > 0;
-		for (size_t i = 0; contended && i < ACCESS_COUNTS; i++)
+		bool is_shared =
+			line->accesses.counts[LOAD_HITM] || line->accesses.counts[LOAD_PEER];
+
+		contention->shared_count += is_shared;
+		for (size_t i = 0; is_shared && i < ACCESS_COUNTS; i++)
 			contention->shared.counts[i] += line->accesses.counts[i];
 		contention->lines.items[kept++] = *line;
 	}

@@ -77,7 +77,7 @@ static struct error *event_configure(struct event_list *list, struct event_spec 
 	attr->context_switch |= spec->tells_switches;
 	if (!(spec->given & GIVEN_INHERIT))
 		attr->inherit = options->inherit;
-	if (!(spec->given & (GIVEN_HOST | GIVEN_LEVELS)))
+	if (!(spec->given & (GIVEN_HOST | GIVEN_LEVELS | GIVEN_MOST_PRECISE)))
 		attr->exclude_guest = true;
 	if (list->events.count > 1)
 		attr->sample_type |= PERF_SAMPLE_IDENTIFIER;

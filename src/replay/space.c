@@ -55,10 +55,15 @@ static inline void layer_add(struct space_layer *layer, struct mapping mapping, 
 		return;
 	struct mapping *last = layer->count ? &layer->mappings[layer->count - 1] : NULL;
 
-	mapping = (struct mapping){ from, to, mapping.offset + from - mapping.start, mapping.module,
-				    mapping.is_code, mapping.sharing };
+	mapping = (struct mapping){ from,
+				    to,
+				    mapping.offset + from - mapping.start,
+				    mapping.module,
+				    mapping.is_code,
+				    mapping.sharing };
 	if (last && last->end == from && last->module == mapping.module &&
-	    last->is_code == mapping.is_code && last->sharing == mapping.sharing && last->offset + from - last->start == mapping.offset)
+	    last->is_code == mapping.is_code && last->sharing == mapping.sharing &&
+	    last->offset + from - last->start == mapping.offset)
 		last->end = to;
 	else
 		layer->mappings[layer->count++] = mapping;

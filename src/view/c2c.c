@@ -390,7 +390,8 @@ void c2c_format(const struct contention *contention, const struct header *header
 	title_add("Trace Event Information", out);
 	totals_add(all_totals, contention->all.counts, out);
 	title_add("Global Shared Cache Line Event Information", out);
-	buffer_format(out, "  %-34s: %10zu\n", "Total Shared Cache Lines", contention->shared_count);
+	buffer_format(out, "  %-34s: %10zu\n", "Total Shared Cache Lines",
+		      contention->shared_count);
 	totals_add(shared_totals, contention->shared.counts, out);
 	title_add("c2c details", out);
 	vector_each(event, &header->events) {

@@ -154,8 +154,11 @@ static uint64_t offset_of(const struct hardware_line *line, const struct stack_e
 	struct module *module = entry->frame->module;
 
 	if (module && module->kind == MODULE_KERNEL && module_problem(module))
-		return entry->address - view_find(line->item->task.view, true, entry->address)->start;
-	return module && module->kind == MODULE_FILE && module_has_binary(module) ? frame_address(entry->frame) : entry->frame->offset;
+		return entry->address -
+		       view_find(line->item->task.view, true, entry->address)->start;
+	return module && module->kind == MODULE_FILE && module_has_binary(module) ?
+		       frame_address(entry->frame) :
+		       entry->frame->offset;
 }
 
 /* Of the three forms, the first that is asked for counts. */
@@ -171,7 +174,8 @@ static inline void end_add(const struct hardware_line *line, uint64_t address)
 		entry.frame = worker_branch_end(line->worker, line->item, address);
 	if (form != FIELD(BRSTACKSYM)) {
 		buffer_add_string(out, "0x");
-		buffer_add_hex(out, form == FIELD(BRSTACKOFF) ? offset_of(line, &entry) : address, 0, 0);
+		buffer_add_hex(out, form == FIELD(BRSTACKOFF) ? offset_of(line, &entry) : address,
+			       0, 0);
 	}
 	if (names)
 		script_frame_add(line->frame_texts, (struct frame_style){ names, .is_bare = true },

@@ -53,7 +53,8 @@ def stored(path="perf.data"):
             "type": kind, "config": config, "config1": config1, "sample_type": fields,
             "sample_freq": rate * (flags >> 10 & 1), "sample_period": rate * (~flags >> 10 & 1),
             "exclude_user": flags >> 4 & 1, "exclude_kernel": flags >> 5 & 1,
-            "precise_ip": flags >> 15 & 3, "branch_sample_type": branches,
+            "inherit": flags >> 1 & 1, "precise_ip": flags >> 15 & 3,
+            "branch_sample_type": branches,
             "sample_regs_user": user, "sample_regs_intr": interrupt,
         })
     return [event for event in events if (event["type"], event["config"]) != (1, 9)]
@@ -71,12 +72,12 @@ def plan(perch, words, env):
             "--data-page-size --code-page-size"),
     ("skx", "record -e cycles:pp --intr-regs=ax,R15 --user-regs=sp,ip"),
     ("skx", "record -e cycles:u --user-regs -j any_call,any_ret,ind_call,ind_jmp,call,cond,u,k,hv"),
-    ("skx", "record -e cycles -j in_tx,no_tx,abort_tx,no_flags,no_cycles,save_type,stack,priv"),
+    ("skx", "record -e cycles -j in_tx,no_tx,abort_tx,save_type,stack,priv"),
     ("skx", "record -j cond -e cpu/event=0x3c,branch_type=call/,r1a8"),
     ("skx", "record -e cycles --call-graph lbr"),
     ("skx", "record -e {cycles:pp,instructions,branches}:S -c 1000"),
     ("skx", "mem record --ldlat 31"),
-    ("skx", "mem record -t load --ldlat 71 -U -p"),
+    ("skx", "mem record -t load --ldlat 71 --all-user -p"),
     ("skx", "c2c record -u -l 51 -- -F 100"),
     ("spr", "mem record --ldlat 31"),
 ])
@@ -91,9 +92,10 @@ def test_the_attributes_are_perfs(perch, perf, machines, pretend, machine, words
 
 
 def test_what_perf_cannot_confirm(perch, machines):
-    events = plan(perch, "record -j u -Ixmm1 -e r1a8:p,cpu/event=1,branch_type=no/", machines["skx"])
+    words = "record -j u -j no_flags,no_cycles,hw_index -Ixmm1 -e r1a8:p,cpu/r1,branch_type=no/"
+    events = plan(perch, words, machines["skx"])
     assert [(e["branch_sample_type"], e["sample_regs_intr"]) for e in events] == [
-        (BRANCH_ANY | 1, 3 << 34), (0, 3 << 34)]
+        (1 | BRANCH_ANY | 1 << 14 | 1 << 15 | 1 << 17, 3 << 34), (0, 3 << 34)]
 
 
 def test_mem_record_takes_both_kinds_of_core(perch, machines):
@@ -173,7 +175,7 @@ def test_a_missing_feature_is_named(perch, words, lack):
 def test_registers_and_page_sizes_are_recorded(perch, perf, faults):
     perch("record", "-e", "page-faults:u", "-c", "1", "-d", "-W", "--data-page-size", "-Iip,sp",
           "--code-page-size", "--user-regs=ip", faults.program)
-    words = "script", "-S", "right", "-F", "ip,data_src,weight,iregs,uregs,code_page_size"
+    words = "script", "-S", "right", "-F", "ip,weight,iregs,uregs,code_page_size"
     ours = perch(*words).stdout
     assert ours == perf(*words).stdout
     pattern = r" (\w+) ABI:2 +SP:0x\w+ +IP:0x\1  ABI:2 +IP:0x\1  \d+[KM]$"

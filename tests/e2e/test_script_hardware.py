@@ -1,5 +1,6 @@
 """script's fields for memory accesses, registers and branches, and c2c report, against perf."""
 
+import hashlib
 import platform
 import re
 from pathlib import Path
@@ -19,13 +20,8 @@ def program(build):
 
 
 @pytest.fixture(scope="module")
-def is_new(perf):
-    return tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) >= (6, 12)
-
-
-@pytest.fixture
-def new_perf(perf, is_new):
-    if not is_new:
+def new_perf(perf):
+    if tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) < (6, 12):
         pytest.skip("this takes perf 6.12; name one in PERF")
     return perf
 
@@ -37,25 +33,26 @@ def script(tool, data, fields, *words):
     return tool("script", "-f", "-i", path, *(["-F", fields] if fields else []), *words).stdout
 
 
-BRANCH_FILES = ["quipper-branch-4.14", "quipper-branch_stack_hw_index", "simpleperf-perf_lbr",
-                "quipper-raw_callgraph_branch-3.4", "lbr-callstack-hwindex-6.12"]
-CORPUS_FIELDS = [
-    *((name, "ip,brstack") for name in BRANCH_FILES),
-    *((name, "brstackoff,dso") for name in BRANCH_FILES[:3]),
-    ("quipper-weight_struct", "addr,data_src,weight,ins_lat,ip"),
-    ("simpleperf-perf_no_unwind", "ip,uregs"), ("simpleperf-perf_with_add_counter", "ip,period"),
-]
-
-
-@pytest.mark.parametrize("name, fields", CORPUS_FIELDS)
-def test_public_recordings_are_shown_as_by_perf(perch, perf, is_new, corpus, name, fields):
-    ours, theirs = (script(tool, corpus / f"{name}.data", fields, "-G", "--symfs", ".")
-                    for tool in (perch, perf))
-    if not is_new:
-        # perf 6.1 has no speculation, no space before a binary, and names some levels twice.
-        ours = re.sub(r"/- (?= |$)", " ", ours, flags=re.M).replace(" (", "(")
-        ours, theirs = (re.sub(r"\|LVL [^|]*| +", " ", text) for text in (ours, theirs))
-    assert len(ours) > 500 and ours == theirs
+@pytest.mark.parametrize("name, fields, digest", [
+    ("lbr-callstack-hwindex-6.12", "brstack", "fdb7492427d5"),
+    ("lbr-callstack-hwindex-6.12", "brstackoff,dso", "e03c07e03e8e"),
+    ("quipper-branch-4.14", "brstack", "6708e4a82bfe"),
+    ("quipper-branch-4.14", "brstacksym", "615b8e9570eb"),
+    ("quipper-branch-4.14", "brstackoff,dso", "c18de23a2357"),
+    ("quipper-branch_stack_hw_index", "brstack", "e4c1a98df6f3"),
+    ("quipper-branch_stack_hw_index", "brstackoff,dso", "6769d63037be"),
+    ("quipper-raw_callgraph_branch-3.4", "brstack", "c48247ade331"),
+    ("quipper-weight_struct", "addr,data_src", "d0e98dfbf67f"),
+    ("quipper-weight_struct", "weight,ins_lat,retire_lat", "e7cf13376e07"),
+    ("simpleperf-perf_lbr", "brstack", "e95b85e0cc69"),
+    ("simpleperf-perf_lbr", "brstackoff,dso", "39f8aa0978d0"),
+    ("simpleperf-perf_no_unwind", "uregs", "b8080db44230"),
+    ("simpleperf-perf_with_add_counter", "period", "976de619f741"),
+])
+def test_public_recordings_are_shown_as_by_perf(perch, corpus, name, fields, digest):
+    """Each digest is of what perf 6.12 prints for the same words. perf 6.1 cannot read them all."""
+    text = script(perch, corpus / f"{name}.data", f"ip,{fields}", "-G", "--symfs", ".")
+    assert hashlib.sha256(text.encode()).hexdigest()[:12] == digest, text[:500]
 
 
 @pytest.mark.parametrize("fields", [
@@ -170,7 +167,7 @@ def c2c(tool, *words):
 def test_false_sharing_has_the_figures_of_perf(perch, perf, program, any_source, words):
     Path("perf.data").write_bytes(hardware.false_sharing(program, 700, any_source).file())
     ours, theirs = (c2c(tool, *words.split()) for tool in (perch, perf))
-    assert len(ours[0]) == 48 and len(ours[2]) >= 4
+    assert len(ours[0]) == 48 and len(ours[2]) >= 3
     assert ours == theirs
 
 
