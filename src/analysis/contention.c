@@ -117,6 +117,13 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	buffer_add(worker->out, &access, sizeof(access));
 }
 
+#define IN_CACHES                                                                                  \
+	(BIT(LOAD_FILL_BUFFER) | BIT(LOAD_L1) | BIT(LOAD_L2) | BIT(LOAD_LLC_CLEAN) |               \
+	 BIT(LOAD_LOCAL_HITM))
+#define BEYOND_CACHES                                                                              \
+	(BIT(LOAD_LOCAL_DRAM) | BIT(LOAD_REMOTE_DRAM) | BIT(LOAD_REMOTE_CLEAN) |                   \
+	 BIT(LOAD_REMOTE_HITM))
+
 /* The counts that are sums of others. */
 static const struct {
 	enum access_count sum;
@@ -125,8 +132,10 @@ static const struct {
 	{ LOAD_HITM, BIT(LOAD_REMOTE_HITM) | BIT(LOAD_LOCAL_HITM) },
 	{ LOAD_PEER, BIT(LOAD_REMOTE_PEER) | BIT(LOAD_LOCAL_PEER) },
 	{ LOAD_LLC, BIT(LOAD_LLC_CLEAN) | BIT(LOAD_LOCAL_HITM) },
-	{ LOAD_LLC_MISS, BIT(LOAD_LOCAL_DRAM) | BIT(LOAD_REMOTE_DRAM) | BIT(LOAD_REMOTE_CLEAN) |
-				 BIT(LOAD_REMOTE_HITM) },
+	{ LOAD_LLC_MISS, BEYOND_CACHES },
+	{ LOAD_PLACED, IN_CACHES | BEYOND_CACHES },
+	{ ACCESS_PLACED, IN_CACHES | BEYOND_CACHES | BIT(STORE_L1_HIT) | BIT(STORE_L1_MISS) |
+				 BIT(STORE_NO_LEVEL) },
 	{ ACCESS_BLOCKED, BIT(ACCESS_BLOCKED_BY_DATA) | BIT(ACCESS_BLOCKED_BY_ADDRESS) },
 	{ ACCESS_MERGED, BIT(LOAD_REMOTE_HITM) | BIT(LOAD_LOCAL_HITM) | BIT(STORE_ANY) },
 };
@@ -331,18 +340,16 @@ void contention_finish(struct contention *contention)
 		line->user_count++;
 	}
 	vector_each(line, &contention->lines) {
-		uint32_t contended = line->accesses.counts[options->measure];
-
-		if (!line->user_count ||
-		    (!options->keeps_all && (!contended || contended / total < SHARE_LEAST)))
-			continue;
-		bool is_shared =
-			line->accesses.counts[LOAD_HITM] || line->accesses.counts[LOAD_PEER];
+		const uint32_t *counts = line->accesses.counts;
+		uint32_t contended = counts[options->measure];
+		bool is_shared = counts[LOAD_HITM] || counts[LOAD_PEER];
 
 		contention->shared_count += is_shared;
 		for (size_t i = 0; is_shared && i < ACCESS_COUNTS; i++)
-			contention->shared.counts[i] += line->accesses.counts[i];
-		contention->lines.items[kept++] = *line;
+			contention->shared.counts[i] += counts[i];
+		if (line->user_count &&
+		    (options->keeps_all || (contended && contended / total >= SHARE_LEAST)))
+			contention->lines.items[kept++] = *line;
 	}
 	contention->lines.count = kept;
 	vector_sort_with(&contention->lines, line_compare, options);

@@ -16,6 +16,8 @@ enum access_count {
 	ACCESS_UNMAPPED,
 	ACCESS_UNKNOWN,
 	ACCESS_MERGED, /* a store, or a load of a modified line */
+	ACCESS_PLACED, /* its level is known; the tables of lines count only these */
+	LOAD_PLACED,
 	LOAD_ANY,
 	LOAD_NO_ADDRESS,
 	LOAD_UNCACHED,
