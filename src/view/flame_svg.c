@@ -9,6 +9,8 @@
 #define ROW 18
 #define CHARACTER_WIDTH 6.7
 #define LEAST_WIDTH 0.2
+/* Narrower boxes do not make the picture higher: one deep stack would fill it with nothing. */
+#define LEAST_TOP_WIDTH 3
 #define LEGEND_STEP 90
 
 #define STYLE                                                                                      \
@@ -56,7 +58,7 @@ static double pixels(const struct box *boxes, uint64_t period)
 /* Returns the depth of the highest box that is drawn. */
 static size_t boxes_place(const struct flame *flame, uint32_t event, struct box *boxes)
 {
-	size_t depth = 0;
+	size_t depth = 2;
 
 	vector_each(cell, &flame->cells)
 		if (flame->origins.items[cell->origin].event == event)
@@ -69,7 +71,7 @@ static size_t boxes_place(const struct flame *flame, uint32_t event, struct box 
 		boxes[i].left = parent->left + parent->used;
 		boxes[i].depth = parent->depth + 1;
 		parent->used += boxes[i].weight.period;
-		if (pixels(boxes, boxes[i].weight.period) >= LEAST_WIDTH)
+		if (pixels(boxes, boxes[i].weight.period) >= LEAST_TOP_WIDTH)
 			depth = MAX_OF(depth, boxes[i].depth);
 	}
 	return depth;
@@ -82,8 +84,6 @@ static void box_add(const struct flame_function *function, const struct box *box
 	double x = MARGIN + pixels(boxes, box->left), width = pixels(boxes, box->weight.period);
 	size_t y = bottom - box->depth * ROW, columns = (size_t)(width / CHARACTER_WIDTH);
 
-	if (width < LEAST_WIDTH)
-		return;
 	buffer_add_string(out, "<g><title>");
 	xml_add(out, text_of(function->name), SIZE_MAX);
 	buffer_format(out, " (%lu sample%s, ", box->weight.samples,
@@ -146,7 +146,8 @@ void flame_svg_format(const struct flame *flame, const struct flame_caption *cap
 		      "<rect width='100%%' height='100%%' fill='#fff'/>\n%s",
 		      WIDTH, bottom + MARGIN, WIDTH, bottom + MARGIN, buffer_string(&top));
 	for (size_t i = 1; i < flame->nodes.count; i++)
-		box_add(&flame->functions.items[flame->nodes.items[i].function], boxes, i, bottom,
-			out);
+		if (boxes[i].depth <= depth && pixels(boxes, boxes[i].weight.period) >= LEAST_WIDTH)
+			box_add(&flame->functions.items[flame->nodes.items[i].function], boxes, i,
+				bottom, out);
 	buffer_add_string(out, "</svg>\n");
 }

@@ -2,6 +2,7 @@
 
 const ROW = 18;
 const LEAST_WIDTH = 0.4;
+const TRUNK_SHARE = 0.9;
 const INK = "#1f2328";
 
 /** @param {string} name of a CSS variable */
@@ -80,8 +81,9 @@ class Graph {
     this.height = Math.max(this.rows.length * ROW, scroller.clientHeight);
     this.room.style.height = `${this.height}px`;
     this.canvas.style.height = `${scroller.clientHeight}px`;
-    // The zoomed box comes near the root's edge, with a few of its callers.
-    const top = this.top(Math.max(zoomed.depth - 3, 0));
+    // The zoomed box, or else the first fork, comes near the root's edge, with a few callers.
+    const fork = this.rows.findIndex(row => !row.some(placed => placed.width > TRUNK_SHARE * width));
+    const top = this.top(Math.max((zoomed.depth || fork) - 3, 0));
     scroller.scrollTop = this.boxes.inverted ? top : top + ROW - scroller.clientHeight;
     this.cursor = zoomed;
     this.draw();
@@ -110,13 +112,17 @@ class Graph {
       const y = this.top(depth) - scrollTop;
       if (y < -ROW || y > clientHeight) return;
       for (const { box, x, width } of row) {
-        const isMatch = matches?.[box.fn], isFaint = depth < this.zoomed.depth || matches;
-        pen.globalAlpha = depth && isFaint && !isMatch ? 0.35 : 1;
+        const isMatch = matches?.[box.fn], isFaint = depth < this.zoomed.depth || !depth;
+        pen.globalAlpha = depth && isFaint ? 0.45 : 1;
         pen.fillStyle = !depth ? muted : isMatch ? match : profile.colour(box.fn);
-        pen.beginPath();
-        pen.roundRect(x, y, width - Math.min(width / 4, 1), ROW - 1, width > 6 ? 2 : 0);
-        pen.fill();
-        pen.fillStyle = !depth || pen.globalAlpha < 1 ? text : INK;
+        if (width > 6) {
+          pen.beginPath();
+          pen.roundRect(x, y, width - 1, ROW - 1, 2);
+          pen.fill();
+        } else {
+          pen.fillRect(x, y, width * 0.85, ROW - 1);
+        }
+        pen.fillStyle = isFaint ? text : isMatch ? "#fff" : INK;
         pen.globalAlpha = 1;
         const columns = Math.floor((width - 7) / letter);
         if (columns < 3) continue;

@@ -211,8 +211,10 @@ class Page {
     const search = this.view.get("search") ?? "", pattern = matcher(search), { sums } = this;
     this.matches = search && pattern ? this.data.functions.map(at => pattern.test(at.name)) : null;
     byId("search").value = search;
-    byId("matched").textContent = !pattern ? "invalid" :
-      this.matches && `${percent(sums.matched(this.matches), sums.whole)} matched`;
+    const matching = this.matches && sums.matching(this.matches);
+    byId("matched").textContent =
+      pattern ? matching && `${percent(matching.whole, sums.whole)} matched` : "invalid";
+    this.timeline.matched = matching?.slices;
   }
 
   /** @param {Box} box */

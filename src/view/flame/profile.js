@@ -92,11 +92,16 @@ class Profile {
 
 /** The samples of some origins in some slices. */
 class Sums {
-  /** @param {Profile} profile @param {boolean[]} origins @param {Slices | null} range */
-  constructor(profile, origins, range) {
+  /**
+   * @param {Profile} profile @param {boolean[]} origins @param {Slices | null} range
+   * @param {Uint8Array} [leaves] the only nodes in which a stack may end
+   */
+  constructor(profile, origins, range, leaves) {
     const { cellSteps, cellOrigins, cellOwns, cellSlices, cellSamples, cellPeriods } = profile.data;
     const count = profile.parents.length;
     this.profile = profile;
+    this.origins = origins;
+    this.range = range;
     /** Of the stacks that end in each node. */
     this.ending = { periods: new Float64Array(count), samples: new Float64Array(count) };
     this.self = new Float64Array(profile.data.functions.length);
@@ -105,7 +110,7 @@ class Sums {
     for (let cell = 0, node = 0; cell < cellSteps.length; cell++) {
       const slice = cellSlices[cell] - 1;
       node += cellSteps[cell];
-      if (!origins[cellOrigins[cell]]) continue;
+      if (!origins[cellOrigins[cell]] || leaves?.[node] === 0) continue;
       if (slice >= 0) this.slices[slice] += cellPeriods[cell];
       if (range && (slice < range[0] || slice > range[1])) continue;
       this.ending.periods[node] += cellPeriods[cell];
@@ -153,9 +158,12 @@ class Sums {
     return this.byKey(node => functions[parents[node]] === fn ? functions[node] : NONE);
   }
 
-  /** The period of the stacks that hold any of some functions. @param {boolean[]} matches */
-  matched(matches) {
-    return this.byKey(node => matches[this.profile.functions[node]] ? 0 : NONE)[0];
+  /** The sums of the stacks that hold any of some functions. @param {boolean[]} matches */
+  matching(matches) {
+    const { functions, parents } = this.profile, holds = new Uint8Array(parents.length);
+    for (let node = 1; node < parents.length; node++)
+      holds[node] = holds[parents[node]] || Number(matches[functions[node]]);
+    return new Sums(this.profile, this.origins, this.range, holds);
   }
 }
 

@@ -14,6 +14,8 @@ class Timeline {
     this.data = data;
     this.onPick = onPick;
     this.slices = new Float64Array();
+    /** The part of each slice that a search matches. @type {Float64Array | undefined} */
+    this.matched = undefined;
     /** @type {Slices | null} */
     this.range = null;
 
@@ -61,16 +63,20 @@ class Timeline {
 
   draw() {
     const pen = penFor(this.canvas), { clientWidth, clientHeight } = this.canvas, { slices } = this;
-    const [bars, faint, tint, muted] = ["bars", "faint", "tint", "muted"].map(themed);
+    const [bars, faint, tint, match] = ["bars", "faint", "tint", "match"].map(themed);
     const [first, last] = this.range ?? [0, slices.length - 1];
     const width = clientWidth / slices.length, floor = clientHeight - AXIS_HEIGHT;
     const scale = (floor - 6) / Math.max(...slices);
     pen.fillStyle = tint;
     if (this.range) pen.fillRect(first * width, 0, (last - first + 1) * width, clientHeight);
-    slices.forEach((period, slice) => {
-      pen.fillStyle = slice >= first && slice <= last ? bars : muted;
-      if (period) pen.fillRect(slice * width, floor, width - 1, -Math.max(period * scale, 1));
-    });
+    for (const layer of [slices, this.matched]) {
+      pen.fillStyle = layer === slices ? bars : match;
+      layer?.forEach((period, slice) => {
+        pen.globalAlpha = slice >= first && slice <= last ? 1 : 0.3;
+        if (period) pen.fillRect(slice * width, floor, width - 1, -Math.max(period * scale, 1));
+      });
+    }
+    pen.globalAlpha = 1;
 
     const pixel = this.data.sliceLength / width, power = 10 ** Math.floor(Math.log10(pixel * TICK_SPACE));
     const tick = power * ([1, 2, 5].find(times => times * power >= pixel * TICK_SPACE) ?? 10);
