@@ -38,7 +38,9 @@ def page_row(name: str, bench: Bench) -> list[str]:
     with chromium.started() as driver:
         for _ in range(bench.runs):
             opens.append(chromium.load(driver, page))
-            zooms.append(driver.execute_async_script(ZOOMS))
+            upright = driver.execute_async_script(ZOOMS)
+            chromium.load(driver, page, "inverted=1")
+            zooms.append(max(upright, driver.execute_async_script(ZOOMS)))
         samples = driver.execute_script("return page.sums.samples[0]")
     opening, zoom = statistics.median(opens), statistics.median(zooms)
     return [name, ", ".join(f"{size:,} {key}" for key, size in shape.items()),

@@ -63,6 +63,7 @@ DEFINE_PASSER(tids, "-t", true)
 DEFINE_PASSER(machine, "-a", true)
 DEFINE_PASSER(frequency, "-F", false)
 DEFINE_PASSER(stacks, "--call-graph", false)
+DEFINE_PASSER(wall, "--wall", false)
 
 static const struct option output_options[] = {
 	{ 'o', "output", "FILE",
@@ -84,6 +85,7 @@ static const struct option record_options[] = {
 	{ 'F', "freq", "HZ", "Samples a second, or max.", OPTION_PARSER(frequency_pass) },
 	{ 0, "call-graph", "MODE", "How to find stacks, as for record. The default is its -g.",
 	  OPTION_PARSER(stacks_pass) },
+	{ 0, "wall", NULL, "Record waiting as well as running.", OPTION_PARSER(wall_pass) },
 	{ 0 },
 };
 
@@ -104,10 +106,13 @@ static struct error *flame_draw(struct job *job)
 	AUTO_BUFFER struct buffer lines = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint32_t event = 0;
+	unsigned parts = ORIGIN_COMM | ORIGIN_TID;
 
+	vector_each(known, &input->header->events)
+		parts |= event_is_wall(*known) ? ORIGIN_STATE : 0;
 	input->needs_matches = true;
 	TRY(input_profile(input, (struct profile_options){
-					 .origin_parts = ORIGIN_COMM | ORIGIN_TID,
+					 .origin_parts = parts,
 					 .detail.inlines = !input->settings->no_inline,
 					 .stacks = true,
 					 .timeline = true,
@@ -128,7 +133,7 @@ static struct error *flame_draw(struct job *job)
 	(job->settings->is_svg ? flame_svg_format : flame_page_format)(
 		&flame,
 		&(struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
-					 input->profile, input->header, event },
+					 input->profile, event },
 		&out);
 	progress_set(input->progress, NULL, 0);
 	TRY(file_write(job->draft.fd, job->draft.path, out.data, out.length));

@@ -16,6 +16,7 @@ const struct flame_style flame_styles[] = {
 	[FLAME_KERNEL] = { "kernel", { "#7db5ee", "#8fc1f2", "#72a9e8", "#9bc6ec" } },
 	[FLAME_JIT] = { "JIT", { "#72cfa0", "#86d7a8", "#66c6a4", "#94d99e" } },
 	[FLAME_TRUNCATED] = { "truncated", { "#ee7bb2", "#ee7bb2", "#ee7bb2", "#ee7bb2" } },
+	[FLAME_WAITING] = { "waiting", { "#63d2dc", "#63d2dc", "#63d2dc", "#63d2dc" } },
 	[FLAME_THREAD] = { "thread", { "#c3c7cf", "#c3c7cf", "#c3c7cf", "#c3c7cf" } },
 };
 
@@ -35,7 +36,9 @@ static enum flame_kind kind_of(const struct place *place)
 	const struct module *module = place->module;
 
 	if (place->mode == MODE_TRUNCATED)
-		return FLAME_TRUNCATED;
+		return !place->offset                     ? FLAME_TRUNCATED :
+		       place->offset == 1 + STATE_RUNNING ? FLAME_USER :
+							    FLAME_WAITING;
 	if (place->inlined)
 		return FLAME_INLINED;
 	if (place->mode == PERF_RECORD_MISC_KERNEL || place->mode == PERF_RECORD_MISC_GUEST_KERNEL)

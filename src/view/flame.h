@@ -13,6 +13,7 @@ enum flame_kind {
 	FLAME_KERNEL,
 	FLAME_JIT,
 	FLAME_TRUNCATED,
+	FLAME_WAITING, /* how a thread waits, with which such a stack ends */
 	FLAME_THREAD, /* the name of a thread, with which each stack starts */
 	FLAME_KIND_COUNT
 };
@@ -60,7 +61,6 @@ struct flame_caption {
 	const char *title;
 	struct text quality; /* printable lines */
 	const struct profile *profile;
-	const struct header *header;
 	uint32_t event; /* the one to show, or to show first */
 };
 

@@ -36,9 +36,11 @@ static void json_number(struct buffer *out, uint64_t number)
 		json_close(out, "],");                                                             \
 	} while (0)
 
-static bool event_counts_time(const struct event_attr *attr)
+static bool event_counts_time(const struct event *event)
 {
-	return attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK;
+	return (event->attr.type == PERF_TYPE_SOFTWARE &&
+		event->attr.config <= PERF_COUNT_SW_TASK_CLOCK) ||
+	       event_is_wall(event) || (event->name && !strcmp(event->name, OFF_CPU_NAME));
 }
 
 static void caption_add(const struct flame_caption *caption, struct buffer *out)
@@ -52,12 +54,12 @@ static void caption_add(const struct flame_caption *caption, struct buffer *out)
 	json_close(out, "],\"events\":[");
 	for (size_t i = 0; i < caption->profile->events.count; i++) {
 		const struct event_weights *weights = &caption->profile->events.items[i];
-		const struct event *event = caption->header->events.items[i];
+		const struct event *event = caption->profile->header->events.items[i];
 
 		json_text(out, "{\"name\":", text_of(event->name ? event->name : UNKNOWN_NAME));
-		buffer_format(out, "\"isTime\":%d,\"samples\":%lu,\"covered\":%lu},",
-			      event_counts_time(&event->attr), weights->passed.samples,
-			      weights->covered.period);
+		buffer_format(out, "\"isTime\":%d,\"isWall\":%d,\"samples\":%lu,\"covered\":%lu},",
+			      event_counts_time(event), event_is_wall(event),
+			      weights->passed.samples, weights->covered.period);
 	}
 	json_close(out, "],");
 	buffer_format(out, "\"event\":%u,", caption->event);
@@ -82,6 +84,7 @@ static void names_add(const struct flame *flame, struct buffer *out)
 	json_close(out, "],\"origins\":[");
 	vector_each(origin, &flame->origins) {
 		json_text(out, "{\"comm\":", text_of(origin->comm));
+		json_text(out, "\"state\":", text_of(state_name(origin->state)));
 		buffer_format(out, "\"event\":%u,\"tid\":%d},", origin->event, (int)origin->tid);
 	}
 	json_close(out, "],");

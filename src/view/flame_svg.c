@@ -111,7 +111,7 @@ static void line_add(struct text text, const char *attributes, size_t *y, struct
 static size_t caption_add(const struct flame_caption *caption, struct weight whole,
 			  struct buffer *out)
 {
-	const char *event = caption->header->events.items[caption->event]->name;
+	const char *event = caption->profile->header->events.items[caption->event]->name;
 	AUTO_FREE char *summary =
 		string_format("%s: %lu drawn", event ? event : UNKNOWN_NAME, whole.samples);
 	size_t y = MARGIN / 2;

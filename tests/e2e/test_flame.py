@@ -221,6 +221,18 @@ def test_threads_events_and_ranges_are_those_of_reports_filters(page, made):
     assert_as_report(page, made, *times, event=1)
 
 
+def test_running_and_waiting_can_be_shown_apart(page, perch, truth):
+    perch("record", "--wall", truth(), "wait")
+    page.open("perf.data")
+    assert_as_report(page, "perf.data")
+    assert any(re.search(r";napping;.*\[wait:sleep\]$", path) for path in page.boxes())
+    for state, function in ("waiting", "napping"), ("running", "working"):
+        Select(page["#state"]).select_by_visible_text(state)
+        assert_as_report(page, "perf.data", "--state", state)
+        assert function in page.rows("functions")
+    assert not any("[wait:" in path for path in page.boxes())
+
+
 def test_the_keyboard_does_it_all_and_the_fragment_keeps_the_view(page, made):
     def view():
         return [page.boxes(), page.rows("functions"), page.rows("callers"), page["body"].text,

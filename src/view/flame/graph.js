@@ -10,7 +10,8 @@ function themed(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 }
 
-/** Clears a canvas, and lets it be drawn on in CSS pixels. @param {HTMLCanvasElement} canvas */
+// Clears a canvas, and lets it be drawn on in CSS pixels.
+/** @param {HTMLCanvasElement} canvas */
 function penFor(canvas) {
   const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
@@ -117,6 +118,7 @@ class Graph {
         pen.fillStyle = !depth ? muted : isMatch ? match : profile.colour(box.fn);
         if (width > 6) {
           pen.beginPath();
+          // @ts-ignore: TypeScript 4 does not know it.
           pen.roundRect(x, y, width - 1, ROW - 1, 2);
           pen.fill();
         } else {

@@ -27,7 +27,8 @@ function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** Any letter case, or /a regular expression/. Null if it is invalid. @param {string} search */
+// Any letter case, or /a regular expression/. Null if it is invalid.
+/** @param {string} search */
 function matcher(search) {
   const pattern = /^\/(.+)\/$/.exec(search)?.[1];
   try {
@@ -44,7 +45,8 @@ class Page {
     this.profile = new Profile(data);
     this.originPeriods = this.profile.originPeriods();
     this.view = new URLSearchParams();
-    /** What each part of the page was last made from. @type {Record<string, string>} */
+    // What each part of the page was last made from.
+    /** @type {Record<string, string>} */
     this.made = {};
     this.sums = new Sums(this.profile, [], null);
     this.boxes = new Boxes(this.sums, false);
@@ -65,6 +67,9 @@ class Page {
     data.events.forEach(({ name, samples }, value) => {
       if (samples) byId("event").append(element("option", { value }, name));
     });
+    const states = new Set(["running", "waiting", ...data.origins.map(({ state }) => state)]);
+    byId("state").append(new Option("running and waiting", ""),
+      ...[...states].map((state, i) => new Option(i < 2 ? state : `waiting: ${state}`, state)));
     this.listen();
     this.render();
   }
@@ -72,8 +77,8 @@ class Page {
   listen() {
     const search = byId("search");
     onhashchange = matchMedia("(prefers-color-scheme: dark)").onchange = () => this.render();
-    byId("event").onchange = () => this.change({ event: byId("event").value });
-    byId("thread").onchange = () => this.change({ thread: byId("thread").value });
+    for (const id of ["event", "thread", "state"])
+      byId(id).onchange = () => this.change({ [id]: byId(id).value });
     byId("inverted").onclick = () => this.change({ inverted: this.boxes.inverted ? "" : "1", zoom: "" });
     byId("unzoom").onclick = () => this.change({ zoom: "" });
     byId("whole-time").onclick = () => this.change({ range: "" });
@@ -110,7 +115,8 @@ class Page {
     this.render();
   }
 
-  /** The whole numbers under a key. @param {string} key */
+  // The whole numbers under a key.
+  /** @param {string} key */
   numbers(key) {
     return (this.view.get(key)?.match(/\d+/g) ?? []).map(Number);
   }
@@ -135,7 +141,8 @@ class Page {
     return theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   }
 
-  /** Whether a part has to be made anew. @param {string} part @param {string[]} keys of the view */
+  // Whether a part has to be made anew.
+  /** @param {string} part @param {string[]} keys of the view */
   isStale(part, ...keys) {
     const before = this.made[part];
     this.made[part] = JSON.stringify(keys.map(key => this.view.get(key)));
@@ -143,7 +150,7 @@ class Page {
   }
 
   render() {
-    const selection = ["event", "thread", "range"];
+    const selection = ["event", "thread", "state", "range"];
     this.view = new URLSearchParams(location.hash.slice(1));
     document.documentElement.classList.toggle("dark", this.isDark());
     if (this.isStale("threads", "event", "thread")) this.listThreads();
@@ -187,9 +194,12 @@ class Page {
 
   select() {
     const { data } = this, event = this.event(), range = this.range(), tid = this.view.get("thread");
-    const origins = data.origins.map(at => at.event === event && (!tid || String(at.tid) === tid));
+    const { covered, isWall } = data.events[event], state = (isWall && this.view.get("state")) || "";
+    const origins = data.origins.map(at => at.event === event && (!tid || String(at.tid) === tid) &&
+      (!state || state === at.state || (state === "waiting" && at.state !== "running")));
+    Object.assign(byId("state"), { value: state, hidden: !isWall });
     this.sums = new Sums(this.profile, origins, range);
-    const { whole, samples } = this.sums, { covered } = data.events[event];
+    const { whole, samples } = this.sums;
     const parts = [this.amount(samples[0], whole)];
     if (whole < covered) parts.push(`${percent(whole, covered)} of the recording`);
     const ends = range ? [range[0], range[1] + 1].map(slice => slice * data.sliceLength) : [];
@@ -203,7 +213,8 @@ class Page {
 
   /** @param {number} samples @param {number} period */
   amount(samples, period) {
-    const { isTime } = this.data.events[this.event()];
+    const { isTime, isWall } = this.data.events[this.event()];
+    if (isWall) return duration(period);
     return `${counted(samples, "sample")} · ${isTime ? duration(period) : counted(period, "event")}`;
   }
 
@@ -223,7 +234,8 @@ class Page {
     this.change({ zoom, function: box.parent ? String(box.fn) : "" });
   }
 
-  /** Describes a box, or else the zoomed one. @param {Box | undefined} box @param {MouseEvent} [pointer] */
+  // Describes a box, or else the zoomed one.
+  /** @param {Box | undefined} box @param {MouseEvent} [pointer] */
   point(box, pointer) {
     const { fn, period, samples } = box ?? this.graph.zoomed, tip = byId("tip");
     const { name, module } = this.data.functions[fn] ?? { name: "all" };
@@ -270,7 +282,8 @@ class Page {
     };
   }
 
-  /** The functions that have a period, by name. @param {Float64Array} periods */
+  // The functions that have a period, by name.
+  /** @param {Float64Array} periods */
   present(periods) {
     return [...periods.keys()].filter(fn => periods[fn]);
   }

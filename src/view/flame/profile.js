@@ -8,11 +8,12 @@
  * @property {string} start of the first slice, in nanoseconds: too large for a number
  * @property {number} sliceLength
  * @property {number} sliceCount
- * @property {{name: string, isTime: number, samples: number, covered: number}[]} events
+ * @property {{name: string, isTime: number, isWall: number, samples: number,
+ *   covered: number}[]} events
  * @property {number} event the one to show first
  * @property {{name: string, colours: string[]}[]} kinds
  * @property {{name: string, module: string, kind: number, shade: number}[]} functions by name
- * @property {{comm: string, event: number, tid: number}[]} origins
+ * @property {{comm: string, event: number, tid: number, state: string}[]} origins
  * @property {number[]} nodeReturns how many calls return before each node
  * @property {number[]} nodeFunctions
  * @property {number[]} cellSteps from the node of the cell before to that of each cell
@@ -98,7 +99,8 @@ class Sums {
    */
   constructor(profile, origins, range, leaves) {
     const { cellSteps, cellOrigins, cellOwns, cellSlices, cellSamples, cellPeriods } = profile.data;
-    const count = profile.parents.length;
+    const count = profile.parents.length, { events, sliceLength } = profile.data;
+    const isTime = profile.data.origins.map(({ event }) => events[event].isTime);
     this.profile = profile;
     this.origins = origins;
     this.range = range;
@@ -111,7 +113,10 @@ class Sums {
       const slice = cellSlices[cell] - 1;
       node += cellSteps[cell];
       if (!origins[cellOrigins[cell]] || leaves?.[node] === 0) continue;
-      if (slice >= 0) this.slices[slice] += cellPeriods[cell];
+      // A long wait is one sample, at its end. Its bars cover the time that it stands for.
+      const span = isTime[cellOrigins[cell]] * cellPeriods[cell] / cellSamples[cell] / sliceLength;
+      const first = Math.max(slice + 1 - (Math.round(span) || 1), 0);
+      for (let i = first; i <= slice; i++) this.slices[i] += cellPeriods[cell] / (slice + 1 - first);
       if (range && (slice < range[0] || slice > range[1])) continue;
       this.ending.periods[node] += cellPeriods[cell];
       this.ending.samples[node] += cellSamples[cell];
@@ -158,7 +163,8 @@ class Sums {
     return this.byKey(node => functions[parents[node]] === fn ? functions[node] : NONE);
   }
 
-  /** The sums of the stacks that hold any of some functions. @param {boolean[]} matches */
+  // The sums of the stacks that hold any of some functions.
+  /** @param {boolean[]} matches */
   matching(matches) {
     const { functions, parents } = this.profile, holds = new Uint8Array(parents.length);
     for (let node = 1; node < parents.length; node++)
@@ -218,7 +224,8 @@ class Boxes {
     return box.children;
   }
 
-  /** The box at the end of a path of functions, or the last on the way. @param {number[]} path */
+  // The box at the end of a path of functions, or the last on the way.
+  /** @param {number[]} path */
   find(path) {
     let box = this.root;
     for (const fn of path) {
@@ -230,14 +237,16 @@ class Boxes {
   }
 }
 
-/** The boxes that lead from the root, which is left out, to this one. @param {Box} box */
+// The boxes that lead from the root, which is left out, to this one.
+/** @param {Box} box */
 function lineage(box) {
   const boxes = [];
   for (; box.parent; box = box.parent) boxes.push(box);
   return boxes.reverse();
 }
 
-/** Rounds as `report` does: a half goes to the even digit. @param {number} part @param {number} whole */
+// Rounds as `report` does: a half goes to the even digit.
+/** @param {number} part @param {number} whole */
 function percent(part, whole) {
   const share = whole ? 100 * part / whole : 0;
   return `${(share * 8 % 4 === 1 ? share - 0.001 : share).toFixed(2)}%`;

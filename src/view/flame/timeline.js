@@ -14,7 +14,8 @@ class Timeline {
     this.data = data;
     this.onPick = onPick;
     this.slices = new Float64Array();
-    /** The part of each slice that a search matches. @type {Float64Array | undefined} */
+    // The part of each slice that a search matches.
+    /** @type {Float64Array | undefined} */
     this.matched = undefined;
     /** @type {Slices | null} */
     this.range = null;
