@@ -119,6 +119,13 @@ void call_place(struct call *call, struct worker *worker, const struct item *ite
 	call->stack.count = 0;
 	for (size_t i = 0; i < stack->count; i++)
 		vector_push(&call->stack, stack->entries[i]);
+	if (stack->count)
+		return;
+	/* The kernel cannot walk its stack while it switches tasks. */
+	vector_push(&call->stack,
+		    (struct stack_entry){ worker_leaf(worker, item, sample), sample->ip });
+	vector_push(&call->stack,
+		    (struct stack_entry){ frames_get(&worker->frames, NULL, 0, MODE_TRUNCATED) });
 }
 
 bool call_detail(const struct call *call, size_t argument, struct text *bytes, bool *is_cut)

@@ -6,6 +6,10 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 			const struct sample *sample)
 {
 	(void)context;
+	/* Where a BPF program wrote its data says nothing of the recorded programs. */
+	if (item->event->attr.type == PERF_TYPE_SOFTWARE &&
+	    item->event->attr.config == PERF_COUNT_SW_BPF_OUTPUT && !event_has_stacks(item->event))
+		return;
 	worker_stack(worker, item, sample);
 	/* A precise sample's own address need not be in its stack. */
 	worker_leaf(worker, item, sample);

@@ -189,6 +189,13 @@ struct error *call_capture_prepare(struct call_capture *calls, struct event_list
 		TRY(error_advise(
 			error_prefix(tracepoints_add(calls, list), "cannot trace system calls"),
 			"'trace -i FILE' and 'trace --no-syscalls -F all' still work"));
+	/* A recorder would record its own writing. */
+	if (calls->is_for_file && target->is_system_wide) {
+		AUTO_FREE char *filter = string_format("common_pid != %d", getpid());
+
+		list->latest = list->events.count - 2;
+		TRY(event_list_filter(list, filter));
+	}
 	if (!reason) {
 		calls->entry_event = list->events.count;
 		TRY(output_add(list, target, CALL_ENTRY_EVENT, !calls->is_for_file));
@@ -233,6 +240,9 @@ struct error *call_capture_attach(struct call_capture *calls, struct capture *ca
 void call_capture_close(struct call_capture *calls, struct warnings *warnings)
 {
 	uint64_t misses = 0;
+
+	if (calls->bpf.links.count)
+		bpf_map_get(bpf_set_map(&calls->bpf, ".data.failures"), &(uint32_t){ 0 }, &misses);
 #if HAVE_BPF
 	for (struct bpf_program *program = NULL;
 	     calls->bpf.object &&
@@ -245,9 +255,10 @@ void call_capture_close(struct call_capture *calls, struct warnings *warnings)
 	}
 #endif
 	if (misses)
-		warnings_add(warnings,
-			     "the kernel skipped perch's BPF program %lu times, so as many events "
-			     "may be lost; --no-bpf does without it",
-			     misses);
+		warnings_add(
+			warnings,
+			"the kernel skipped perch's BPF program, or had no memory for it, %lu "
+			"times, so calls or new tasks may be missing; --no-bpf does without it",
+			misses);
 	bpf_set_close(&calls->bpf);
 }

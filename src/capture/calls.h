@@ -28,5 +28,5 @@ MUST_USE struct error *call_capture_prepare(struct call_capture *calls, struct e
 					    struct warnings *warnings);
 /* After capture_open(). */
 MUST_USE struct error *call_capture_attach(struct call_capture *calls, struct capture *capture);
-/* Warns if the kernel skipped the program at times. */
+/* Warns if the program may have missed something. */
 void call_capture_close(struct call_capture *calls, struct warnings *warnings);

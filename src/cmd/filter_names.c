@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 
-#include "format/signatures.h"
-
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 /* The kernel takes these for every tracepoint. */
 #define GENERAL_FIELDS "CPU cpu COMM comm stacktrace STACKTRACE"
@@ -64,10 +62,11 @@ static struct error *names_take(struct argument field, struct text *rest, struct
 }
 
 /* Whatever is not understood is left for the kernel to judge. */
-static struct error *filter_translate(struct signatures *signatures,
-				      const struct tracing_layout *layout, struct text rest,
-				      struct buffer *out)
+struct error *filter_translate(struct signatures *signatures, const struct tracing_layout *layout,
+			       const char *filter, struct buffer *out)
 {
+	struct text rest = text_of(filter);
+
 	while (rest.length) {
 		buffer_add_text(out, span_take(&rest, strcspn(rest.data, WORD_LETTERS)));
 		AUTO_FREE char *name = text_copy(span_take(&rest, strspn(rest.data, WORD_LETTERS)));
@@ -112,9 +111,8 @@ static struct error *filters_replace(struct event_list *list, const struct heade
 
 		if (!layout || error)
 			continue;
-		error = error_prefix(
-			filter_translate(signatures, layout, text_of(spec->filter), &out),
-			"in the filter of %s:%s", layout->system, layout->name);
+		error = error_prefix(filter_translate(signatures, layout, spec->filter, &out),
+				     "in the filter of %s:%s", layout->system, layout->name);
 		spec->filter = arena_string(&list->arena, buffer_text(&out));
 	}
 	signatures_free(signatures);

@@ -348,6 +348,8 @@ const struct command trace_command = {
 		.groups = (const struct option_group[]){
 			{ "What to trace", target_options },
 			{ "Calls and events", choice_options },
+			{ "Call stacks", sampling_stack_options,
+			  offsetof(struct trace_settings, capture.sampling) },
 			{ "Output", output_options },
 			{ 0 },
 		},

@@ -63,7 +63,7 @@ KNOWN = [
     "(Function not implemented)",
     "clone(clone_flags: SIGCHLD|CHILD_CLEARTID|CHILD_SETTID, newsp: NULL, parent_tidptr: NULL, "
     "*) = #",
-    'execve(filename: "/bin/sh", argv: ["sh", "-c", "exit 7"], envp: #) = 0',
+    'execve(filename: "/proc/self/exe", argv: ["again", "exit", "a b"], envp: #) = 0',
     "exit_group(error_code: 7) = ?",
     "wait4(upid: -1, stat_addr: { exited: 7 }, options: 0, ru: NULL) = #",
     'prctl(option: SET_NAME, arg2: "renamed", arg3: 0, arg4: 0, arg5: 0) = 0',

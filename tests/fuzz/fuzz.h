@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <libelf.h>
+#include <sanitizer/lsan_interface.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,6 +11,13 @@
 #include "base/memory.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* libtraceevent 1.7 leaks a token of some formats that it fails to parse. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libtraceevent.so";
+}
 
 /* The path of a file that holds `data` until the next call, for code that opens its input. */
 static inline const char *fuzz_file(const uint8_t *data, size_t size)

@@ -1,10 +1,11 @@
-"""The first inputs of the fuzz targets `features` and `tracing`. See seeds.sh."""
+"""The first inputs of the fuzz targets `features`, `trace` and `tracing`. See seeds.sh."""
 
+import struct
 import sys
 from pathlib import Path
 
 import examples
-from perfdata import Feature
+from perfdata import USUAL, Event, Feature, Field, Recording
 
 TEXTS = [
     examples.PRINT_FORMAT,
@@ -13,7 +14,24 @@ TEXTS = [
     '"%pS %pI4 %.*s %03u", (void *)REC->state, REC->comm, 2, REC->comm, (u8)REC->comm[1] >> 1',
 ]
 
+
+def calls():
+    """Calls with every kind of detail, as perch's BPF program writes them."""
+    data = Recording(*(Event(f"perch-call-{side}", 1, 10, USUAL | Field.RAW)
+                       for side in ("entry", "return")))
+    detail = b"\2\0name\0" * 3
+    details = b"".join(struct.pack("<BBH", index, 0, len(detail)) + detail for index in range(3))
+    for time, number in enumerate([0, 16, 35, 42, 46, 59, 61, 202, 257, 293, 435, 437]):
+        for event, body in zip(data.events, [data.words([1] * 6) + details, data.words([1])]):
+            data.sample(event, time=time, raw=struct.pack("<iHxx", number, 8 + len(body)) + body)
+    return data
+
+
 for is_swapped, order in enumerate("<>"):
+    if sys.argv[1] == "trace":
+        Path("calls").write_bytes(calls().file())
+        Path(f"tracepoint-{is_swapped}").write_bytes(examples.tracepoint(order=order).file())
+        continue
     if sys.argv[1] == "features":
         for number, contents in examples.every_feature(order).features.items():
             Path(f"{number:d}-{is_swapped}").write_bytes(bytes([number, is_swapped]) + contents)

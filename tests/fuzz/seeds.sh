@@ -62,6 +62,9 @@ open("branches", "wb").write(branch_counters("/program").file())
 open("hybrid", "wb").write(branch_counters("/program", hybrid=True, order=">").pipe())
 open("sharing", "wb").write(false_sharing("/program", 30).file())' |
 		gcc -nostdlib -static -Wl,--build-id=none -x assembler - -o "$HOME/symfs/program" ;;
+trace)
+	printf '%s' '(flags & O_CREAT|4 && ret == -ENOENT) || filename.ustring ~ "a*"' >filter
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" trace ;;
 reader | recording) recordings ;;
 features | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;

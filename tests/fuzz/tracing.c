@@ -1,17 +1,8 @@
 /* Tracing data with a format for tracepoint 7, and in the last bytes a sample of it. */
-#include <sanitizer/lsan_interface.h>
-
 #include "format/tracing.h"
 #include "fuzz.h"
 
 #define SAMPLE_SIZE 64
-
-/* libtraceevent 1.7 leaks a token of some formats that it fails to parse. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-const char *__lsan_default_suppressions(void)
-{
-	return "leak:libtraceevent.so";
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

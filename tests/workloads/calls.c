@@ -92,7 +92,7 @@ static void variety(void)
 	sockets();
 	syscall(1000, 1L, 2L, 3L, 4L, 5L, 6L);
 	if (!fork()) {
-		execl(untouched("/bin/sh"), untouched("sh"), "-c", "exit 7", NULL);
+		execl(untouched("/proc/self/exe"), untouched("again"), "exit", "a b", NULL);
 		_exit(1);
 	}
 	wait(&word);
@@ -146,6 +146,8 @@ int main(int count, char **words)
 
 	if (!strcmp(words[1], "variety")) {
 		variety();
+	} else if (!strcmp(words[1], "exit")) {
+		return 7;
 	} else if (!strcmp(words[1], "crowd")) { /* 2 processes of 4 threads */
 		fork();
 		for (int i = 0; i < 4; i++)

@@ -31,11 +31,12 @@ struct path { struct vfsmount *mnt; struct dentry *dentry; } KERNEL_TYPE;
 struct file { struct path f_path; } KERNEL_TYPE;
 struct fdtable { unsigned max_fds; struct file **fd; } KERNEL_TYPE;
 struct files_struct { struct fdtable *fdt; } KERNEL_TYPE;
+struct fs_struct { struct path root; } KERNEL_TYPE;
 struct mm_struct { unsigned long arg_start, arg_end, env_end; } KERNEL_TYPE;
 struct thread_info { unsigned long flags; __u32 status; } KERNEL_TYPE;
 struct task_struct {
 	struct thread_info thread_info; struct task_struct *group_leader; struct pid *thread_pid;
-	struct files_struct *files; struct mm_struct *mm;
+	struct files_struct *files; struct fs_struct *fs; struct mm_struct *mm;
 } KERNEL_TYPE;
 struct pt_regs {
 	unsigned long bx, cx, dx, si, di, bp, r8, r9, r10, orig_ax; /* x86 */
@@ -53,13 +54,16 @@ struct task_state {
 struct scratch {
 	struct task_state call;
 	__s64 result;
-	struct dentry *dentry;
-	struct mount *mount;
+	/* The place of a climb to the task's root. */
+	struct dentry *dentry, *root;
+	struct mount *mount, *root_mount;
 	__u32 size, is_cut;
 	__u8 bytes[RECORD_LIMIT + PIECE_LIMIT + 8];
 };
 
 const volatile struct call_settings settings SEC(".rodata.set");
+/* How often there was no memory for a task's state. */
+__u64 failures SEC(".data.failures");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -144,6 +148,8 @@ VERIFIED_ONCE int path_climb(__u32 side)
 	struct dentry *dentry = scratch->dentry;
 	struct mount *mount = scratch->mount;
 
+	if (dentry == scratch->root && mount == scratch->root_mount)
+		return false;
 	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
 		scratch->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
 		scratch->mount = BPF_CORE_READ(mount, mnt_parent);
@@ -156,17 +162,21 @@ VERIFIED_ONCE int path_climb(__u32 side)
 
 static __always_inline bool file_add(struct scratch *scratch, __u32 side, __u32 fd)
 {
-	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct fdtable *table = task->files->fdt;
 	struct call_file about = { 0 };
 	struct file *file = NULL;
 
 	if (fd >= table->max_fds || bpf_probe_read_kernel(&file, 8, table->fd + fd) || !file)
 		return false;
-	struct vfsmount *mount = BPF_CORE_READ(file, f_path.mnt);
+	__u64 offset = bpf_core_field_offset(((struct mount *)0)->mnt);
+	struct mount *mount = scratch->mount = (void *)BPF_CORE_READ(file, f_path.mnt) - offset;
 	struct dentry *dentry = scratch->dentry = BPF_CORE_READ(file, f_path.dentry);
 
-	scratch->mount = (void *)mount - bpf_core_field_offset(((struct mount *)0)->mnt);
-	if (dentry == BPF_CORE_READ(dentry, d_parent) && dentry != BPF_CORE_READ(mount, mnt_root))
+	scratch->root = BPF_CORE_READ(task, fs, root.dentry);
+	scratch->root_mount = (void *)BPF_CORE_READ(task, fs, root.mnt) - offset;
+	if (dentry == BPF_CORE_READ(dentry, d_parent) &&
+	    dentry != BPF_CORE_READ(mount, mnt.mnt_root))
 		about = (struct call_file){ BPF_CORE_READ(dentry, d_sb, s_magic),
 					    BPF_CORE_READ(dentry, d_inode, i_ino) };
 	if (!piece_add(scratch, KERNEL_BYTES, (__u64)&about, sizeof(about)))
@@ -340,6 +350,8 @@ static __always_inline struct task_state *state_new(struct task_struct *task, __
 
 	if (state)
 		state->kind = kind;
+	else
+		__sync_fetch_and_add(&failures, 1);
 	return state;
 }
 
