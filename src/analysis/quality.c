@@ -75,7 +75,7 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 			map_insert(&stuck, entry->key)->number += entry->number;
 	}
 	quality->truncated = ends[STACK_TRUNCATED] + ends[STACK_TOO_DEEP] + ends[STACK_NOT_COPIED] +
-			     ends[STACK_NO_RULE];
+			     ends[STACK_NO_RULE] + ends[STACK_NO_REGISTER];
 	quality->stacks = quality->truncated + ends[STACK_WHOLE];
 	/* What the recorder did not mark is whole, and so are the stacks of kernel threads. */
 	if (quality->stacks || was_unwound)
@@ -85,7 +85,11 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 		quality->stacks = cursor_u64(&stored);
 		quality->truncated = cursor_u64(&stored);
 	}
-	if (ends[STACK_NO_RULE] > MAX_OF(ends[STACK_TOO_DEEP], ends[STACK_NOT_COPIED]))
+	if (2 * ends[STACK_NO_REGISTER] > quality->truncated)
+		quality->truncation_cause =
+			string_copy("they need registers of a waiting thread that only the kernel "
+				    "knows; record as root");
+	else if (ends[STACK_NO_RULE] > MAX_OF(ends[STACK_TOO_DEEP], ends[STACK_NOT_COPIED]))
 		quality->truncation_cause = stuck_cause(&stuck);
 	else if (ends[STACK_NOT_COPIED] > ends[STACK_TOO_DEEP])
 		quality->truncation_cause = string_copy(

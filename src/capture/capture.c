@@ -21,7 +21,6 @@
 #define TRACKING_SIZE_MOST (256 * KIB)
 #define TRACKING_SIZE_LEAST (64 * KIB)
 
-#define STACK_FIELDS (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
 #define TRAILER_FIELDS                                                                             \
 	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |             \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
@@ -130,9 +129,8 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 	return error;
 }
 
-/* `places` holds the index, plus 1, of the ring of each CPU or thread. */
-static struct error *event_connect(struct capture *capture, struct opened_event *event, size_t size,
-				   struct map *places)
+struct error *event_connect(struct capture *capture, ring_list *rings, struct opened_event *event,
+			    size_t size, struct map *places)
 {
 	vector_each(counter, &event->counters) {
 		int key = counter->cpu >= 0 ? counter->cpu : -counter->tid;
@@ -140,12 +138,12 @@ static struct error *event_connect(struct capture *capture, struct opened_event 
 		struct ring ring;
 
 		if (place->number) {
-			TRY(ring_share(&capture->rings.items[place->number - 1], counter->fd));
+			TRY(ring_share(&rings->items[place->number - 1], counter->fd));
 			continue;
 		}
 		TRY(ring_map(&ring, counter->fd, size));
-		vector_push(&capture->rings, ring);
-		place->number = capture->rings.count;
+		vector_push(rings, ring);
+		place->number = rings->count;
 		if (event_trace_type(event->spec))
 			TRY(aux_connect(capture, event, counter, &ring));
 	}
@@ -159,7 +157,7 @@ static struct error *rings_connect(struct capture *capture, const struct counter
 	for (int pass = 0; pass < 2; pass++)
 		vector_each(event, &counters->events)
 			if (pass == !event_trace_type(event->spec))
-				TRY(event_connect(capture, event, size, places));
+				TRY(event_connect(capture, &capture->rings, event, size, places));
 	return NULL;
 }
 

@@ -40,7 +40,7 @@ struct capture {
 	struct event_list tracking;
 	struct counters trackers;
 	size_t tracking_size; /* of the trackers' rings; 0 if they share the others' */
-	VECTOR(struct ring) rings; /* the trackers' first */
+	ring_list rings; /* the trackers' first */
 	size_t tracking_count;
 	struct map processes; /* from each pid to how many threads it has gained */
 	uint64_t lost, lost_tracking, latest_time;
@@ -60,6 +60,9 @@ void capture_free(struct capture *capture);
  */
 MUST_USE struct error *capture_describe(const struct capture *capture, bool as_rewritten,
 					struct header *header);
+/* Gives each counter a ring. `places` holds the index, plus 1, of that of each CPU or thread. */
+MUST_USE struct error *event_connect(struct capture *capture, ring_list *rings,
+				     struct opened_event *event, size_t size, struct map *places);
 /* Gives an event of a header the ids of its descriptors. */
 MUST_USE struct error *capture_add_ids(struct header *header, struct event *event,
 				       const struct opened_event *opened);

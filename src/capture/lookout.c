@@ -1,6 +1,7 @@
 #include "capture/lookout.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <sys/uio.h>
 
 #include "base/clock.h"
@@ -203,13 +204,13 @@ static struct error *stack_read(const struct lookout *lookout, const struct slee
 	return NULL;
 }
 
-/* The letter that ps shows, or X for a thread that is gone. */
+/* The letter that ps shows, X for a thread that is gone, or 0 if /proc hides it. */
 static char state_read(const struct sleeper *sleeper, bool *has_memory)
 {
 	AUTO_FREE char *line = file_read_value("/proc/%u/task/%u/stat", sleeper->pid, sleeper->tid);
 	const char *name_end = line ? strrchr(line, ')') : NULL;
-	struct text rest = text_of(name_end ? name_end + 1 : "X"), word;
-	char state = 'X';
+	struct text rest = text_of(name_end ? name_end + 1 : ""), word;
+	char state = !line && sched_getscheduler((pid_t)sleeper->tid) < 0 ? 'X' : 0;
 
 	for (size_t i = 0; i <= MEMORY_SIZE_FIELD && text_word(&rest, &word); i++) {
 		state = i ? state : *word.data;
@@ -229,6 +230,7 @@ static bool sleeper_look(const struct lookout *lookout, const struct sleeper *sl
 	char state = state_read(sleeper, &has_memory);
 	bool is_gone = state == 'X' || state == 'Z';
 	enum note note = is_gone                      ? NOTE_GONE :
+			 state == 'R'                 ? NOTE_RUNNABLE :
 			 state == 'D'                 ? NOTE_DISK :
 			 state == 'T' || state == 't' ? NOTE_STOPPED :
 							NOTE_SLEEP;
@@ -239,7 +241,7 @@ static bool sleeper_look(const struct lookout *lookout, const struct sleeper *sl
 			     "callers; start the program under perch, or run as root (see "
 			     "kernel.yama.ptrace_scope)");
 	error_free(error);
-	if (state != 'R')
+	if (state)
 		note_add(lookout, note, began, sleeper, lookout_now(lookout), out);
 	return !is_gone;
 }
@@ -281,7 +283,7 @@ static void lookout_start(struct lookout *lookout, struct buffer *out)
 
 	lookout->has_started = true;
 	lookout->next_tick = lookout->changed + TICK_INTERVAL;
-	note_add(lookout, NOTE_START, 0, NULL, lookout->changed, out);
+	note_add(lookout, NOTE_START, is_held, NULL, lookout->changed, out);
 	for (size_t i = 0; !is_held && i < lookout->sleepers.entries.count; i++) {
 		struct sleeper *sleeper = lookout->sleepers.entries.items[i].pointer;
 
@@ -349,7 +351,7 @@ struct lookout *lookout_new(const struct waits *waits)
 	lookout->header = &waits->capture->header;
 	vector_each(thread, &target->threads.entries)
 		sleeper_get(lookout, (uint32_t)thread->number, (uint32_t)thread->key);
-	if (target->is_system_wide)
+	if (target->is_system_wide && !target->cgroups.count)
 		folder_numbers(&pids, "", "/proc");
 	vector_each(pid, &pids) {
 		AUTO_VECTOR number_list tids = { 0 };

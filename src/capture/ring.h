@@ -14,6 +14,8 @@ struct ring {
 	VECTOR(int) fds; /* borrowed; those that can still wake a reader */
 };
 
+typedef VECTOR(struct ring) ring_list;
+
 /* `size` is a power of two of pages. The error's code is EPERM past the locked-memory limit. */
 MUST_USE struct error *ring_map(struct ring *ring, int fd, size_t size);
 /* Makes another event of the same CPU or thread write to the ring. */

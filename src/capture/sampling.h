@@ -14,6 +14,7 @@ enum stack_mode {
 /* The most that a record has room for. The kernel takes less to fit the other fields in. */
 #define STACK_COPY_LIMIT 65528
 #define STACK_COPY_DEFAULT 8192
+#define STACK_FIELDS (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
 #define FREQUENCY_MOST UINT64_MAX
 #define CLOCK_OF_KERNEL (-1) /* perf's own, which no program can read */
 

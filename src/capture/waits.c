@@ -9,7 +9,7 @@
 #include "capture/lookout.h"
 
 #define OFF_CPU_THRESHOLD_DEFAULT (500 * NS_PER_MS)
-#define RING_SIZE_MOST (8 * MIB)
+#define RING_SIZE_MOST (16 * MIB)
 #define RINGS_SIZE_TOTAL (32 * MIB)
 #define LOOK_INTERVAL_LEAST (NS_PER_MS / 10)
 #define LOOK_INTERVAL_MOST (10 * NS_PER_MS)
@@ -21,7 +21,6 @@
 #define LEDGER_FIELDS                                                                              \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
 	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN)
-#define STACK_FIELDS (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
 
 static const uint8_t image[] = {
 #include "capture/off_cpu.inc"
@@ -56,9 +55,10 @@ struct error *waits_prepare(struct waits *waits, const struct wait_options *opti
 		return NULL;
 	if (options->wall && options->off_cpu)
 		return error_new("--wall holds the waits of --off-cpu too; use one of them");
-	if (target->has_cpu_list || target->cgroups.count)
-		return error_new("%s has to see a thread wherever it wakes; leave %s out", flag,
-				 target->has_cpu_list ? "-C" : "-G");
+	if (target->has_cpu_list)
+		return error_new("%s has to see a thread wherever it wakes; leave -C out", flag);
+	if (target->cgroups.count > 1)
+		return error_new("%s follows one cgroup; give -G only one", flag);
 	if (capture->sampling.clock == CLOCK_OF_KERNEL)
 		return error_new("%s needs a clock that perch can read; leave -k perf out", flag);
 	capture->sampling.insists_on_clock = true;
@@ -98,25 +98,6 @@ static struct event_attr attr_derive(const struct waits *waits, uint64_t config,
 	};
 }
 
-static struct error *rings_open(struct waits *waits, size_t size)
-{
-	CLEANUP(map_free) struct map places = { 0 }; /* from each CPU to its ring, plus 1 */
-
-	vector_each(counter, &waits->counters.events.items->counters) {
-		struct map_entry *place = map_insert(&places, (uint64_t)counter->cpu);
-		struct ring ring;
-
-		if (place->number) {
-			TRY(ring_share(&waits->rings.items[place->number - 1], counter->fd));
-			continue;
-		}
-		TRY(ring_map(&ring, counter->fd, size));
-		vector_push(&waits->rings, ring);
-		place->number = waits->rings.count;
-	}
-	return NULL;
-}
-
 /* Only the tracepoint tells a disk from a sleep. */
 static struct error *tracepoint_parse(struct waits *waits)
 {
@@ -134,6 +115,7 @@ static struct error *switch_event_open(struct waits *waits)
 {
 	struct capture *capture = waits->capture;
 	bool is_wall = waits->options.wall;
+	CLEANUP(map_free) struct map places = { 0 };
 	size_t size = RING_SIZE_MOST;
 	struct event *event;
 
@@ -156,7 +138,7 @@ static struct error *switch_event_open(struct waits *waits)
 	spec->given |= GIVEN_LEVELS;
 	TRY(counters_open(&waits->counters, &waits->list, capture->target,
 			  &(struct counters_options){ .per_cpu = true }));
-	TRY(rings_open(waits, size));
+	TRY(event_connect(capture, &waits->rings, waits->counters.events.items, size, &places));
 	TRY(header_add_event(&capture->header, &attr, &event));
 	TRY(capture_add_ids(&capture->header, event, waits->counters.events.items));
 	vector_each(counter, &waits->counters.events.items->counters)

@@ -22,7 +22,7 @@ struct wait_options {
 #define RECORD_NOTE 0
 
 enum note {
-	NOTE_START,
+	NOTE_START, /* if `value` is set, at the next exec */
 	NOTE_STOP,
 	NOTE_TICK,
 	/* The others are about the thread of their trailer. */
@@ -30,6 +30,7 @@ enum note {
 	NOTE_GONE,
 	NOTE_WOKEN, /* it has wanted a CPU for the last `value` nanoseconds */
 	/* A look that began at the time `value` found it so. */
+	NOTE_RUNNABLE,
 	NOTE_SLEEP,
 	NOTE_DISK,
 	NOTE_STOPPED,
@@ -50,14 +51,16 @@ struct waits {
 	struct event_list list;
 	struct counters counters;
 	struct bpf_set bpf;
-	VECTOR(struct ring) rings;
+	ring_list rings;
 	size_t first_polled; /* in the capture's */
 	struct lookout *lookout;
 };
 
 static inline bool waits_follow_children(const struct waits *waits)
 {
-	return waits->look_event->attr.inherit || waits->capture->target->is_system_wide;
+	const struct target *target = waits->capture->target;
+
+	return target->is_system_wide ? !target->cgroups.count : waits->look_event->attr.inherit;
 }
 
 /* Before the capture is configured: checks the options, and adds what waits need to them. */

@@ -214,6 +214,17 @@ static void modules_open(struct input *input)
 					     protobuf.left);
 }
 
+/* Only perf's source says how those fields are laid out, and the outer ones are of another task. */
+static void off_cpu_check(const struct input *input)
+{
+	vector_each(event, &input->header->events)
+		if (event_is_off_cpu(*event) && (*event)->attr.sample_type & PERF_SAMPLE_RAW)
+			warnings_add(input->warnings, "perch cannot read the waits that newer "
+						      "versions of perf keep in raw data, so "
+						      "ignore the figures of " OFF_CPU_NAME
+						      "; record with 'perch record --off-cpu'");
+}
+
 static struct error *input_begin(struct input *input, const struct input_settings *settings,
 				 struct warnings *warnings)
 {
@@ -236,6 +247,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	TRY(path_open(input->path, settings->force, warnings, &input->reader));
 	input->header = reader_header(input->reader);
 	modules_open(input);
+	off_cpu_check(input);
 	return filter_build(input);
 }
 

@@ -264,6 +264,7 @@ void output_drain_last(struct output *output)
 	if (output->ledger)
 		output_drain(output);
 	waits_cut(output->options.waits, &output->drained);
+	waits_enable(output->options.waits, false);
 	size_t start = output->drained.length;
 
 	capture_stop(output->capture, &output->drained, output_room(output));

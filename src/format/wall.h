@@ -29,7 +29,12 @@ static inline bool event_is_wall(const struct event *event)
 	return UNLIKELY(event->attr.config1 == WALL_MARK) && event->attr.type == PERF_TYPE_SOFTWARE;
 }
 
-/* Of a sample of such an event. A state that a later version adds is some kind of sleep. */
+static inline bool event_is_off_cpu(const struct event *event)
+{
+	return event->name && !strcmp(event->name, OFF_CPU_NAME);
+}
+
+/* Of a sample of "wall-clock". A state that a later version adds is some kind of sleep. */
 static inline enum thread_state sample_state(const struct sample *sample)
 {
 	uint8_t state = sample->raw && sample->raw_size ? sample->raw[0] : STATE_RUNNING;

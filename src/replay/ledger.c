@@ -1,202 +1,28 @@
 #include "replay/ledger.h"
 
-/* Running time waits for a sample to claim it, but only so many periods of it. */
-#define UNCLAIMED_PERIODS 4
+#include "replay/account.h"
+
 /* --off-cpu writes its sums this seldom. */
 #define SUM_INTERVAL (10 * NS_PER_SECOND)
 #define SHARE_THAT_MATTERS 0.01
 /* In sched_switch's prev_state. */
 #define TASK_UNINTERRUPTIBLE 2
 
-/* Each buffer holds a call chain, or is empty. */
-struct account {
-	uint32_t pid, tid, cpu;
-	enum thread_state state;
-	uint64_t entered; /* that state */
-	uint64_t booked; /* the time up to which all is counted */
-	bool is_assumed; /* it was there at the start, and nothing has told its state yet */
-	bool has_had_stack, is_stopped;
-
-	/* Of its wait. While it runs, of the one that is about to begin. */
-	struct buffer stack;
-	bool is_for_disk;
-
-	uint64_t ran; /* and has no sample yet */
-	struct buffer last_sample; /* since it last slept */
-	uint64_t preempted; /* since that sample, and without a stack */
-
-	/* Short waits. A key is a byte of state, and a call chain. */
-	struct strings keys;
-	VECTOR(uint64_t) sums;
-};
-
 struct ledger {
 	const struct waits *waits;
-	const struct event *event;
+	struct journal journal;
 	struct map accounts;
-	bool is_on;
-	uint64_t now, next_settling;
-	uint64_t total, without_callers;
-	struct buffer out, scratch;
+	bool is_on, awaits_exec;
+	uint64_t next_settling;
 };
-
-static struct words words_of(struct text text)
-{
-	return (struct words){ (const uint8_t *)text.data, text.length / 8 };
-}
-
-static void chain_keep(struct buffer *buffer, struct words chain)
-{
-	buffer->length = 0;
-	buffer_add(buffer, chain.bytes, 8 * chain.count);
-}
-
-/* The index of the first user frame, or else the count. */
-static size_t chain_find_user(struct words chain)
-{
-	for (size_t i = 0; i + 1 < chain.count; i++)
-		if (words_at(chain, i) == PERF_CONTEXT_USER)
-			return i + 1;
-	return chain.count;
-}
-
-static void sample_write(struct ledger *ledger, const struct account *account,
-			 enum thread_state state, struct sample sample, unsigned mode)
-{
-	uint8_t raw[4] = { (uint8_t)state };
-
-	sample.id = ledger->event->ids.items[0];
-	sample.pid = account->pid;
-	sample.tid = account->tid;
-	sample.cpu = account->cpu;
-	sample.time = ledger->now;
-	sample.raw = raw;
-	sample.raw_size = sizeof(raw);
-	record_end(&ledger->out, sample_encode_begin(ledger->event, &sample, mode, &ledger->out));
-	ledger->total += sample.period;
-	ledger->without_callers += sample.callchain.count ? 0 : sample.period;
-}
-
-/* All waits end in the scheduler, so what tells them apart is the last function of user code. */
-static void span_write(struct ledger *ledger, const struct account *account,
-		       enum thread_state state, struct words chain, uint64_t span)
-{
-	size_t user = chain_find_user(chain);
-	bool in_kernel = user == chain.count && chain.count > 1;
-	uint64_t ip = in_kernel          ? words_at(chain, 1) :
-		      user < chain.count ? words_at(chain, user) :
-					   0;
-
-	if (span)
-		sample_write(ledger, account, state,
-			     (struct sample){ .ip = ip, .period = span, .callchain = chain },
-			     in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER);
-}
-
-static void span_add(struct ledger *ledger, struct account *account, enum thread_state state,
-		     struct text chain, uint64_t span)
-{
-	if (!span || span >= ledger->waits->options.threshold) {
-		span_write(ledger, account, state, words_of(chain), span);
-		return;
-	}
-	ledger->scratch.length = 0;
-	buffer_add_char(&ledger->scratch,
-			(char)(ledger->waits->options.wall ? state : STATE_SLEEP));
-	buffer_add_text(&ledger->scratch, chain);
-	size_t key = strings_add(&account->keys, buffer_text(&ledger->scratch));
-
-	vector_extend(&account->sums, key + 1);
-	account->sums.items[key] += span;
-}
-
-/* As in perf, --off-cpu leaves out preemption, stopped threads and the kernel's own. */
-static bool account_counts(const struct ledger *ledger, const struct account *account)
-{
-	return ledger->waits->options.wall ||
-	       ((account->state == STATE_SLEEP || account->state == STATE_DISK) &&
-		account->has_had_stack && !account->is_stopped);
-}
-
-/* Counts the time up to `time` for the present state. */
-static void account_book(struct ledger *ledger, struct account *account, uint64_t time)
-{
-	uint64_t span = time - account->booked;
-
-	account->booked = time;
-	if (!account_counts(ledger, account))
-		return;
-	if (account->state == STATE_RUNNING)
-		account->ran += span;
-	else if (!account->stack.length && account->last_sample.length)
-		account->preempted += span;
-	else
-		span_add(ledger, account, account->state, buffer_text(&account->stack), span);
-}
-
-/* A preemption without a stack goes to the callers that the samples before and after it share. */
-static void preemption_place(struct ledger *ledger, struct account *account, struct words after)
-{
-	struct words before = words_of(buffer_text(&account->last_sample));
-	size_t limit = MIN_OF(before.count - chain_find_user(before),
-			      after.count - chain_find_user(after));
-	AUTO_BUFFER struct buffer chain = { 0 };
-	size_t shared = 0;
-
-	if (!account->preempted)
-		return;
-	while (shared < limit && words_at(before, before.count - 1 - shared) ==
-					 words_at(after, after.count - 1 - shared))
-		shared++;
-	while (shared && words_at(after, after.count - shared) >= PERF_CONTEXT_MAX)
-		shared--;
-	if (shared) {
-		buffer_add_u64(&chain, PERF_CONTEXT_USER);
-		buffer_add(&chain, after.bytes + 8 * (after.count - shared), 8 * shared);
-	}
-	span_add(ledger, account, STATE_RUNNABLE, buffer_text(&chain), account->preempted);
-	account->preempted = 0;
-}
-
-static void samples_forget(struct ledger *ledger, struct account *account)
-{
-	preemption_place(ledger, account, (struct words){ 0 });
-	account->last_sample.length = 0;
-}
-
-/* Writes the sums, and all but `kept` of the running time that no sample has claimed. */
-static void account_flush(struct ledger *ledger, struct account *account, uint64_t kept)
-{
-	kept = MIN_OF(kept, account->ran);
-	span_write(ledger, account, STATE_RUNNING, (struct words){ 0 }, account->ran - kept);
-	account->ran = kept;
-	for (size_t i = 0; i < account->sums.count; i++) {
-		struct text key = account->keys.texts.items[i];
-
-		span_write(ledger, account, (uint8_t)key.data[0], words_of(text_after(key, 1)),
-			   account->sums.items[i]);
-	}
-	strings_free(&account->keys);
-	account->sums.count = 0;
-}
-
-static void account_free(struct account *account)
-{
-	buffer_free(&account->stack);
-	buffer_free(&account->last_sample);
-	strings_free(&account->keys);
-	vector_free(&account->sums);
-	free(account);
-}
 
 /* `account` may be NULL. */
 static void account_close(struct ledger *ledger, struct account *account)
 {
 	if (!account)
 		return;
-	account_book(ledger, account, ledger->now);
-	samples_forget(ledger, account);
-	account_flush(ledger, account, 0);
+	account_book(&ledger->journal, account, ledger->journal.now);
+	account_flush(&ledger->journal, account, true);
 	map_remove(&ledger->accounts, account->tid);
 	account_free(account);
 }
@@ -220,22 +46,11 @@ static struct account *account_get(struct ledger *ledger, uint32_t pid, uint32_t
 
 	if (!entry->pointer) {
 		entry->pointer = NEW(struct account);
-		*(struct account *)entry->pointer =
-			(struct account){ pid, tid, 0, state, ledger->now, ledger->now };
+		*(struct account *)entry->pointer = (struct account){
+			pid, tid, SAMPLE_UNKNOWN, state, ledger->journal.now, ledger->journal.now
+		};
 	}
 	return entry->pointer;
-}
-
-static void account_enter(struct ledger *ledger, struct account *account, enum thread_state state)
-{
-	account_book(ledger, account, ledger->now);
-	account->state = state;
-	account->entered = ledger->now;
-	account->is_assumed = account->is_stopped = false;
-	if (state == STATE_RUNNING)
-		account->stack.length = account->is_for_disk = 0;
-	else if (state != STATE_RUNNABLE)
-		samples_forget(ledger, account);
 }
 
 /* For a record that only a running thread makes. If it seems to wait, its switch was lost. */
@@ -244,7 +59,7 @@ static struct account *account_running(struct ledger *ledger, const struct sampl
 	struct account *account = account_get(ledger, at->pid, at->tid, STATE_RUNNING);
 
 	if (account->state != STATE_RUNNING)
-		account_enter(ledger, account, STATE_RUNNING);
+		account_enter(&ledger->journal, account, STATE_RUNNING);
 	account->is_assumed = false;
 	account->cpu = at->cpu;
 	return account;
@@ -255,7 +70,7 @@ static void switch_take(struct ledger *ledger, const struct record *record, cons
 	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT) {
 		struct account *account = account_running(ledger, at);
 
-		account_enter(ledger, account,
+		account_enter(&ledger->journal, account,
 			      record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? STATE_RUNNABLE :
 			      account->is_for_disk                               ? STATE_DISK :
 										   STATE_SLEEP);
@@ -266,21 +81,7 @@ static void switch_take(struct ledger *ledger, const struct record *record, cons
 	/* Whatever it seemed to do, it was off its CPU. */
 	if (account->state == STATE_RUNNING)
 		account->state = account->is_assumed ? STATE_RUNNABLE : STATE_SLEEP;
-	account_enter(ledger, account, STATE_RUNNING);
-}
-
-/* A sample stands for no more than its period: the rest may have been the kernel's. */
-static void running_take(struct ledger *ledger, const struct record *record, struct sample sample)
-{
-	struct account *account = account_running(ledger, &sample);
-
-	account_book(ledger, account, ledger->now);
-	preemption_place(ledger, account, sample.callchain);
-	chain_keep(&account->last_sample, sample.callchain);
-	sample.period = MIN_OF(sample.period, account->ran);
-	account->ran -= sample.period;
-	if (sample.period)
-		sample_write(ledger, account, STATE_RUNNING, sample, record_mode(record));
+	account_enter(&ledger->journal, account, STATE_RUNNING);
 }
 
 /* Whether a look that began then has seen one and the same wait throughout. */
@@ -292,26 +93,6 @@ static bool look_holds(const struct account *account, uint64_t began)
 	       account->entered <= began;
 }
 
-static bool chain_is_truncated(struct words chain)
-{
-	return !chain.count || words_at(chain, chain.count - 1) == PERF_CONTEXT_USER;
-}
-
-/* The kernel's copy of a stack stops at a page that was never touched, and a look's does not. */
-static void look_take(struct account *account, const struct sample *sample)
-{
-	if (!look_holds(account, sample->address))
-		return;
-	struct words known = words_of(buffer_text(&account->stack));
-	size_t user = chain_find_user(known);
-
-	if (!chain_is_truncated(known) || (chain_is_truncated(sample->callchain) && known.count))
-		return;
-	account->stack.length = user < known.count ? 8 * (user - 1) : 8 * user;
-	buffer_add(&account->stack, sample->callchain.bytes, 8 * sample->callchain.count);
-	account->has_had_stack = true;
-}
-
 static void stack_take(struct ledger *ledger, const struct sample *sample)
 {
 	struct account *account = account_running(ledger, sample);
@@ -319,8 +100,7 @@ static void stack_take(struct ledger *ledger, const struct sample *sample)
 
 	account->is_for_disk =
 		offset < sample->raw_size && sample->raw[offset] & TASK_UNINTERRUPTIBLE;
-	chain_keep(&account->stack, sample->callchain);
-	account->has_had_stack = true;
+	account_take_stack(account, sample->callchain);
 }
 
 /* Writes what has built up, so that a recorder that is killed loses little. */
@@ -328,17 +108,16 @@ static void ledger_settle(struct ledger *ledger)
 {
 	const struct wait_options *options = &ledger->waits->options;
 
-	ledger->next_settling = ledger->now + (options->wall ? TICK_INTERVAL : SUM_INTERVAL);
+	ledger->next_settling =
+		ledger->journal.now + (options->wall ? TICK_INTERVAL : SUM_INTERVAL);
 	vector_each(entry, &ledger->accounts.entries) {
 		struct account *account = entry->pointer;
 		bool awaits_look = account->state != STATE_RUNNING && !account->stack.length &&
-				   ledger->now - account->entered < TICK_INTERVAL;
+				   ledger->journal.now - account->entered < TICK_INTERVAL;
 
 		if (options->wall && !account->is_assumed && !awaits_look)
-			account_book(ledger, account, ledger->now);
-		if (account->preempted > TICK_INTERVAL)
-			samples_forget(ledger, account);
-		account_flush(ledger, account, UNCLAIMED_PERIODS * options->threshold);
+			account_book(&ledger->journal, account, ledger->journal.now);
+		account_flush(&ledger->journal, account, false);
 	}
 }
 
@@ -350,19 +129,20 @@ static void note_take(struct ledger *ledger, const struct record *record, const 
 	uint64_t value = cursor_u64(&in);
 
 	if (note == NOTE_START || note == NOTE_STOP) {
-		ledger->is_on = note == NOTE_START;
+		ledger->is_on = note == NOTE_START && !value;
+		ledger->awaits_exec = value;
 		accounts_close(ledger, 0);
-	} else if (note == NOTE_TICK && ledger->now >= ledger->next_settling) {
+	} else if (note == NOTE_TICK && ledger->journal.now >= ledger->next_settling) {
 		ledger_settle(ledger);
 	} else if (note == NOTE_PRESENT) {
 		account_get(ledger, at->pid, at->tid, STATE_RUNNING)->is_assumed = true;
 	} else if (note == NOTE_GONE && account) {
-		account->booked = ledger->now;
+		account->booked = ledger->journal.now;
 		account_close(ledger, account);
 	} else if (note == NOTE_WOKEN && look_holds(account, at->time)) {
-		account_book(ledger, account,
-			     ledger->now - MIN_OF(value, ledger->now - account->booked));
-		account->state = STATE_RUNNABLE;
+		account_wake(&ledger->journal, account, value);
+	} else if (note == NOTE_RUNNABLE && look_holds(account, value)) {
+		account_wake(&ledger->journal, account, 0);
 	} else if (note >= NOTE_SLEEP && look_holds(account, value)) {
 		account->state = note == NOTE_DISK ? STATE_DISK : STATE_SLEEP;
 		account->is_stopped = note == NOTE_STOPPED;
@@ -381,7 +161,7 @@ static void comm_take(struct ledger *ledger, const struct comm_record *comm)
 		account_close(ledger, account);
 		account_get(ledger, comm->pid, comm->tid, STATE_RUNNING);
 	} else if (account) {
-		account_flush(ledger, account, UINT64_MAX);
+		account_flush(&ledger->journal, account, false);
 	}
 }
 
@@ -397,15 +177,18 @@ static bool sample_take(struct ledger *ledger, const struct event *event,
 		return true;
 	struct event unwound = *event;
 
-	unwound.attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+	unwound.attr.sample_type &= ~(uint64_t)STACK_FIELDS;
 	if (!ledger->is_on || !sample_decode(&unwound, record, &sample) || (int32_t)sample.tid <= 0)
 		return false;
-	if (event == waits->look_event)
-		look_take(map_get(&ledger->accounts, sample.tid), &sample);
-	else if (is_of_wait)
+	struct account *account = map_get(&ledger->accounts, sample.tid);
+
+	if (!is_of_wait)
+		account_take_sample(&ledger->journal, account_running(ledger, &sample), sample,
+				    record_mode(record));
+	else if (event == waits->switch_event)
 		stack_take(ledger, &sample);
-	else
-		running_take(ledger, record, sample);
+	else if (look_holds(account, sample.address))
+		account_take_look(account, sample.callchain);
 	return false;
 }
 
@@ -416,7 +199,7 @@ static bool record_take(struct ledger *ledger, const struct event *event,
 	struct task_record task;
 	struct sample at;
 
-	ledger->now = MAX_OF(ledger->now, event_record_time(event, record));
+	ledger->journal.now = MAX_OF(ledger->journal.now, event_record_time(event, record));
 	if (record->type == PERF_RECORD_SAMPLE)
 		return sample_take(ledger, event, record);
 	sample_decode_trailer(event, record, &at);
@@ -429,6 +212,8 @@ static bool record_take(struct ledger *ledger, const struct event *event,
 			switch_take(ledger, record, &at);
 		return ledger->waits->keeps_switches;
 	}
+	if (record->type == PERF_RECORD_COMM && ledger->awaits_exec)
+		ledger->is_on |= !!(record->misc & PERF_RECORD_MISC_COMM_EXEC);
 	if (!ledger->is_on)
 		return true;
 	if (record->type == PERF_RECORD_COMM && comm_record_decode(record, &comm))
@@ -445,7 +230,7 @@ struct text ledger_take(struct ledger *ledger, struct text records)
 {
 	struct cursor in = cursor_of(records.data, records.length);
 
-	ledger->out.length = 0;
+	ledger->journal.out.length = 0;
 	for (struct record record; record_next(&in, &record);) {
 		const struct event *event =
 			record.type < RECORD_FIRST_TOOL_TYPE ?
@@ -453,19 +238,20 @@ struct text ledger_take(struct ledger *ledger, struct text records)
 				NULL;
 
 		if (!event || record_take(ledger, event, &record))
-			buffer_add(&ledger->out, record.bytes, record.size);
+			buffer_add(&ledger->journal.out, record.bytes, record.size);
 	}
-	return buffer_text(&ledger->out);
+	return buffer_text(&ledger->journal.out);
 }
 
 void ledger_explain(const struct ledger *ledger, struct warnings *warnings)
 {
-	double share = (double)ledger->without_callers / (double)MAX_OF(ledger->total, 1);
+	double share =
+		(double)ledger->journal.without_callers / (double)MAX_OF(ledger->journal.total, 1);
 
 	if (share < SHARE_THAT_MATTERS)
 		return;
 	warnings_add(warnings, "%.1f%% of %s is counted without callers: %s", 100 * share,
-		     ledger->event->name,
+		     ledger->journal.event->name,
 		     ledger->waits->switch_event ?
 			     "threads ended before their first sample, or switched faster than "
 			     "their stacks could be stored; try a higher -F, or a larger -m" :
@@ -478,7 +264,7 @@ struct ledger *ledger_new(const struct waits *waits, const struct header *header
 	struct ledger *ledger = NEW(struct ledger);
 
 	ledger->waits = waits;
-	ledger->event = *vector_last(&header->events);
+	ledger->journal = (struct journal){ &waits->options, *vector_last(&header->events) };
 	return ledger;
 }
 
@@ -489,7 +275,7 @@ void ledger_free(struct ledger *ledger)
 	vector_each(entry, &ledger->accounts.entries)
 		account_free(entry->pointer);
 	map_free(&ledger->accounts);
-	buffer_free(&ledger->out);
-	buffer_free(&ledger->scratch);
+	buffer_free(&ledger->journal.out);
+	buffer_free(&ledger->journal.scratch);
 	free(ledger);
 }

@@ -1,4 +1,5 @@
 sources += files(
+  'account.c',
   'chains.c',
   'frames.c',
   'history.c',

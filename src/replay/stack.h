@@ -25,6 +25,7 @@ enum stack_end {
 	STACK_TOO_DEEP, /* it goes on beyond the copy */
 	STACK_NOT_COPIED, /* the same, but the kernel copied less than it was asked to */
 	STACK_NO_RULE, /* nothing says where the caller of its last frame is */
+	STACK_NO_REGISTER, /* the same, in a sample that has only the stack pointer to go by */
 	STACK_END_COUNT,
 };
 

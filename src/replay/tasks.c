@@ -370,7 +370,7 @@ struct tasks *tasks_new(const struct header *header, struct modules *modules, bo
 	tasks->kernel_stamp = tasks->last_stamp = 1;
 	/* perf writes its off-CPU samples after everything else. */
 	vector_each(event, &header->events)
-		tasks->keeps_exited |= (*event)->name && !strcmp((*event)->name, OFF_CPU_NAME);
+		tasks->keeps_exited |= event_is_off_cpu(*event);
 	return tasks;
 }
 

@@ -299,12 +299,19 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 }
 
 /* /proc gives only the stack pointer of a sleeping thread. */
+static bool frame_pointer_is_sampled(const struct stack_input *input)
+{
+	return input->event->attr.sample_regs_user >>
+		       input->arch->sampled[input->arch->frame_pointer] &
+	       1;
+}
+
 static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
 {
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers, value;
 
-	if (sampled_register(walk->input, arch->sampled[arch->frame_pointer], &value) ||
+	if (frame_pointer_is_sampled(walk->input) ||
 	    !module_frame_size(frame->module, frame->offset, &value))
 		return;
 	registers[arch->frame_pointer] = registers[arch->stack_pointer] + value;
@@ -451,5 +458,7 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 	}
 	if (step == STEP_BEYOND_COPY)
 		return chain_follow(&walk, chain);
-	return step == STEP_OUTERMOST ? STACK_WHOLE : STACK_NO_RULE;
+	if (step == STEP_OUTERMOST)
+		return STACK_WHOLE;
+	return frame_pointer_is_sampled(input) ? STACK_NO_RULE : STACK_NO_REGISTER;
 }

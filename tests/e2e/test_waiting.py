@@ -17,6 +17,7 @@ from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording, Type
 from recording import SERVANT, Control, either_user, needs_root, needs_user, order, wait_for
 
 MS = 10**6
+ASLEEP = r".*\[wait:sleep\]$"
 needs_bpf = pytest.mark.skipif(not IS_ROOT or not Path("/sys/kernel/btf/vmlinux").exists(),
                                reason="needs root, and a kernel with BTF")
 
@@ -78,7 +79,7 @@ def test_a_nap_has_two_thirds_of_the_time(perch, perf, recorded, truth, user):
     path = recorded("--wall", "-g", truth("-fomit-frame-pointer"), "wait", user=user)
     # On a busy machine the program also waits for a CPU, for any length of time.
     stacks = folded(perch, path, "--state", "running,sleep")
-    assert under(stacks, r"main;napping;.*\[wait:sleep\]$") == pytest.approx(600 * MS, rel=0.05)
+    assert under(stacks, rf"main;napping;{ASLEEP}") == pytest.approx(600 * MS, rel=0.05)
     assert 100 * under(stacks, "main;napping") / under(stacks, "") == pytest.approx(67, abs=5)
     assert under(stacks, "main;working;spin") > 250 * MS
     assert not under(stacks, r"working.*\[wait:sleep\]")
@@ -102,11 +103,11 @@ def test_each_wait_lies_under_its_function(perch, recorded, waits, user):
     """The program fails if any of its waits is interrupted."""
     stacks = folded(perch, recorded("--wall", waits(), "scenes", user=user))
     for name in "locking", "reading", "polling":
-        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};.*\[wait:sleep\]$") > 250 * MS
-    assert under(stacks, r"^waits;_start;.*main;holding;.*\[wait:sleep\]$") > 350 * MS
+        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};{ASLEEP}") > 250 * MS
+    assert under(stacks, rf"^waits;_start;.*main;holding;{ASLEEP}") > 350 * MS
     assert under(stacks, r"^vforking;.*\[wait:disk\]$") > 350 * MS
     assert under(stacks, r"^(locking|reading|polling);.*\[wait:disk\]$") < 100 * MS
-    assert bool(under(stacks, r"reading;.*pipe_read;.*\[wait:sleep\]$")) == (IS_ROOT and not user)
+    assert bool(under(stacks, rf"reading;.*pipe_read;{ASLEEP}")) == (IS_ROOT and not user)
 
 
 @either_user
@@ -122,7 +123,7 @@ def test_two_hundred_threads(perch, recorded, waits, user):
 def test_short_waits_count_but_get_no_other_waits_callers(perch, recorded, waits, user):
     stacks = folded(perch, recorded("--wall", waits(), "scenes", user=user), "--comms", "dozing",
                     "--state", "waiting")
-    in_dozing, bare = under(stacks, "actor_run;dozing;"), under(stacks, r"^dozing;\[\w+\]$")
+    in_dozing, bare = under(stacks, "actor_run;dozing;"), under(stacks, r"^dozing;\[wait:\w+\]$")
     assert in_dozing + bare > 29 * MS
     assert in_dozing > 29 * MS if IS_ROOT and not user else bare > 10 * MS
 
@@ -132,24 +133,25 @@ def test_waiting_for_a_cpu(perch, recorded, waits, user):
     stacks = folded(perch, recorded("--wall", waits(), "rivals", user=user))
     for name in "left", "right":
         assert under(stacks, rf"^{name};.*actor_run;{name};.*\[wait:runnable\]$") > 60 * MS
-        assert not under(stacks, rf"actor_run;{name};.*\[wait:sleep\]$")
+        assert not under(stacks, rf"actor_run;{name};{ASLEEP}")
 
 
 @needs_user
 @pytest.mark.parametrize("flags", ["-O0", "-fno-omit-frame-pointer -fstack-clash-protection"])
 def test_frame_pointers_that_proc_does_not_tell(perch, recorded, waits, flags):
-    stacks = folded(perch, recorded("--wall", waits("-DROOM=alloca(64+count)", *flags.split()), "scenes", user=True))
+    program = waits("-DROOM=alloca(64+count)", *flags.split())
+    stacks = folded(perch, recorded("--wall", program, "scenes", user=True))
     for name in "locking", "reading":
-        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};.*\[wait:sleep\]$") > 250 * MS
+        assert under(stacks, rf"^{name};.*start_thread;actor_run;{name};{ASLEEP}") > 250 * MS
     # Past alloca() there is no telling, unless the C library has saved the register.
-    assert under(stacks, r"^polling;(\[truncated\]|.*actor_run);polling;.*\[wait:sleep\]$") > 250 * MS
+    assert under(stacks, rf"^polling;(\[truncated\]|.*actor_run);polling;{ASLEEP}") > 250 * MS
 
 
 def test_exec_from_a_thread(perch, perf, recorded, waits):
     path = recorded("--wall", waits(), "exec")
     stacks = folded(perch, path)
-    assert under(stacks, r"^execing;.*execing;resting;.*\[wait:sleep\]$") > 90 * MS
-    assert under(stacks, r"^resting;.*actor_run;resting;.*\[wait:sleep\]$") > 350 * MS
+    assert under(stacks, rf"^execing;.*execing;resting;{ASLEEP}") > 90 * MS
+    assert under(stacks, rf"^resting;.*actor_run;resting;{ASLEEP}") > 350 * MS
     samples = perf.samples(path, "-G", "--ns")
     [execer] = {sample.tid for sample in samples if sample.comm == "execing"} - {samples[0].tid}
     assert max(float(sample.time) for sample in samples if sample.tid == execer) < float(
@@ -181,7 +183,8 @@ def test_attaching_to_a_sleeper(perch, build, user):
     assert not under(stacks, "first|third")
     assert under(folded(perch), "thread_run;threaded") > 40 * MS
     if "may not read the stacks" not in errors:  # Yama
-        assert under(stacks, r"main;.*fgets;.*\[wait:sleep\]$") and under(stacks, "main;.*join") > 40 * MS
+        assert under(stacks, rf"main;.*fgets;{ASLEEP}")
+        assert under(stacks, "main;.*join") > 40 * MS
 
 
 @either_user
@@ -211,7 +214,7 @@ def test_switched_files_each_hold_their_part_of_a_wait(perch, build):
         recorder.wait()
     paths = list(Path().glob("perf.data.2*"))
     assert len(paths) == 2
-    assert all(under(folded(perch, path), r"main;.*fgets;.*\[wait:sleep\]$") for path in paths)
+    assert all(under(folded(perch, path), rf"main;.*fgets;{ASLEEP}") for path in paths)
 
 
 def test_a_pipe_and_a_copy_keep_the_states(perch, perf):
@@ -219,7 +222,12 @@ def test_a_pipe_and_a_copy_keep_the_states(perch, perf):
     Path("piped").write_bytes(piped)
     perf("inject", "-i", "piped", "-o", "copied")
     for path in "piped", "copied":
-        assert under(folded(perch, path, "--state", "sleep"), r"nanosleep.*\[wait:sleep\]$") > 50 * MS
+        assert under(folded(perch, path, "--state", "sleep"), f"nanosleep{ASLEEP}") > 50 * MS
+
+
+def test_flame_records_waiting(perch):
+    perch("flame", "--wall", "-o", "wall.svg", "sleep", "0.1")
+    assert "[wait:sleep]" in Path("wall.svg").read_text()
 
 
 def wall_recording(*samples):
@@ -250,6 +258,9 @@ def test_states_in_stacks_filters_and_rows(perch):
     assert (table.symbol("[wait:sleep]")["Children"], table.symbol("[wait:sleep]")["Self"]) == (71, 69)
     assert [sample.symbols[0] for sample in perch.samples("perf.data", "--state", "disk")] == [
         "[wait:disk]"]
+    perch("flame", "--state", "disk", "-o", "disk.svg")
+    assert re.findall(r"\[wait:\w+\]", Path("disk.svg").read_text())[-1:] == ["[wait:disk]"]
+    assert "[wait:sleep]" not in Path("disk.svg").read_text()
     assert "'asleep' is no state; use running," in perch.fails("script", "--state", "asleep")
 
 
@@ -317,7 +328,8 @@ def test_off_cpu_sums_short_waits(perch, recorded, waits):
     path = recorded("--off-cpu", "--off-cpu-thresh", "250", waits(), "scenes")
     for name in "locking", "reading", "polling", "holding":
         assert sum(sample.period >= 250 * MS for sample in off_cpu(perch, path, name)) == 1
-    assert under(folded(perch, path, "-e", "offcpu-time"), "^vforking;.*;vforking;.*vfork$") > 399 * MS
+    stacks = folded(perch, path, "-e", "offcpu-time")
+    assert under(stacks, "^vforking;.*;vforking;.*vfork$") > 399 * MS
     dozes = off_cpu(perch, path, "usleep")
     [doze] = [sample for sample in dozes if "dozing" in sample.symbols]
     assert doze.period > 25 * MS
@@ -368,3 +380,8 @@ def test_perfs_off_cpu_samples_come_after_all_else(perch, perf):
     ours, theirs = ([(table.event, table.period) for table in tool.report("perf.data")]
                     for tool in (perch, perf))
     assert ours == theirs
+    event.fields ^= Field.CALLCHAIN | Field.RAW
+    data = Recording(event)
+    data.sample(raw=bytes(36))
+    Path("perf.data").write_bytes(data.file())
+    assert "ignore the figures of offcpu-time" in perch("report").stderr
