@@ -256,6 +256,10 @@ static struct error *top_work(struct top *top, struct invocation *invocation)
 	if (settings->delay < 0.01 || settings->delay > 86400)
 		return error_new("-d: %g is not from 0.01 to 86400 seconds", settings->delay);
 	TRY(record_prepare(record, &top->target, invocation));
+	const struct event_spec *traced = aux_event_find(&record->events);
+
+	if (traced)
+		return error_new("%s gives a trace, not samples; record it, and then use report", traced->name);
 	if (record->requests.is_dry_run)
 		return record_dry_run(record, &top->target, invocation->warnings);
 	TRY(report_wants_browser(&settings->report, invocation->warnings, &top->is_browsed));

@@ -49,13 +49,18 @@ const struct outline_line *browser_line(const struct browser *browser)
 void browser_recount(struct browser *browser)
 {
 	struct outline *outline = &browser->outline;
-	uint64_t key =
-		browser->table.cursor && browser_line(browser) ? browser_line(browser)->key : 0;
+	/* At the top, the cursor stays with whatever comes first. */
+	const struct outline_line *line = browser->table.cursor ? browser_line(browser) : NULL;
+	uint64_t key = line ? line->key : 0;
+
+	while (line && line->is_frame)
+		line--;
+	uint64_t row_key = line ? line->key : 0;
 
 	outline_count(outline);
 	outline_choose(outline);
 	for (size_t i = 0; key && i < outline->lines.count; i++)
-		if (outline->lines.items[i].key == key)
+		if (outline->lines.items[i].key == key || outline->lines.items[i].key == row_key)
 			pane_jump(&browser->table, i);
 	code_view_count(&browser->code, outline);
 }

@@ -354,7 +354,7 @@ void report_table_start(struct report_table *table, const struct report_options 
 		const struct sort_key *column = table->columns.keys[i];
 
 		table->widths[i] = column->measure ?
-					   measure_width(column->measure) * table->members.count :
+					   measure_width(column->measure) * MAX_OF(table->members.count, 1) :
 					   strlen(column->heading);
 	}
 }
