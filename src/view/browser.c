@@ -61,7 +61,7 @@ void browser_recount(struct browser *browser)
 	outline_choose(outline);
 	for (size_t i = 0; key && i < outline->lines.count; i++)
 		if (outline->lines.items[i].key == key || outline->lines.items[i].key == row_key)
-			pane_jump(&browser->table, i);
+			browser->table.cursor = i;
 	code_view_count(&browser->code, outline);
 }
 

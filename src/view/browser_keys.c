@@ -35,6 +35,11 @@ PRINTF(3) static void menu_add(struct browser *browser, uint64_t value, const ch
 	vector_push(&browser->panel.values, value);
 }
 
+static struct error *action_choose(struct browser *browser, uint64_t press)
+{
+	return browser_press(browser, (int)press);
+}
+
 static struct error *panel_press(struct browser *browser, int press)
 {
 	struct panel *panel = &browser->panel;
@@ -42,6 +47,9 @@ static struct error *panel_press(struct browser *browser, int press)
 	if (pane_move(&panel->pane, press))
 		return NULL;
 	panel->title = NULL;
+	vector_each(value, &panel->values)
+		if (panel->choose == action_choose && *value == (uint64_t)press)
+			return browser_press(browser, press);
 	if (press != PRESS_ENTER || !panel->choose)
 		return NULL;
 	return panel->choose(browser, panel->values.items[panel->pane.cursor]);
@@ -240,17 +248,12 @@ static struct error *event_switch(struct browser *browser, bool goes_back)
 	return error_new("no other event has samples");
 }
 
-static struct error *action_choose(struct browser *browser, uint64_t press)
-{
-	return browser_press(browser, (int)press);
-}
-
 static struct error *actions_offer(struct browser *browser)
 {
 	const struct outline_line *line = browser_line(browser);
 	const struct zoom *zoom = &browser->outline.zoom;
 
-	panel_open(browser, "Do", action_choose);
+	panel_open(browser, "This line", action_choose);
 	if (line->place->symbol)
 		menu_add(browser, 'a', "a  Annotate %s", place_function(line->place));
 	menu_add(browser, 't', "t  Zoom %s thread", zoom->origin_parts ? "out of the" : "into a");
@@ -341,6 +344,7 @@ static struct error *line_press(struct browser *browser, int press)
 
 	if (!line)
 		return error_new("there is no line for this key to act on");
+	browser->code.pane.height = browser->table.height;
 	if (press == 'a')
 		return code_view_open(&browser->code, &browser->outline, line->place);
 	if (press == 't' || press == 'd')

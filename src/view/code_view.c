@@ -88,7 +88,9 @@ struct error *code_view_open(struct code_view *view, const struct outline *outli
 	TRY(function_show(view, outline, place->module, place->symbol));
 	view->pane.cursor = view->pane.top = view->pane.shift = 0;
 	heat_follow(view, outline->event, LINE_NONE, false);
-	return NULL;
+	const struct annotation_line *first = view->annotation.lines.items;
+
+	return first->kind == LINE_NOTE ? error_new("%s", first->text) : NULL;
 }
 
 void code_view_close(struct code_view *view)

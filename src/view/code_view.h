@@ -21,6 +21,7 @@ struct code_view {
 
 extern const char code_view_help[];
 
+/* An error may be a mere note about the source, with the view open. */
 MUST_USE struct error *code_view_open(struct code_view *view, const struct outline *outline,
 				      const struct place *place);
 void code_view_close(struct code_view *view);

@@ -5,7 +5,7 @@
 
 #define GAP 2
 #define INDENT 3
-#define LEAST_WIDTH 12
+#define LEAST_WIDTH 13
 /* The first rows decide how wide the columns are. */
 #define MEASURED_ROWS 1000
 

@@ -30,7 +30,7 @@ bool pane_move(struct pane *pane, int press)
 void pane_jump(struct pane *pane, size_t line)
 {
 	pane->cursor = line;
-	if (line < pane->top || line >= pane->top + pane->height)
+	if (line < pane->top || line >= pane->top + pane->height * 3 / 4)
 		pane->top = less(line, pane->height / 2);
 }
 

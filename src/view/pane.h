@@ -10,7 +10,7 @@ struct pane {
 
 /* False unless the press is one that moves. */
 bool pane_move(struct pane *pane, int press);
-/* Puts the cursor on a line, and that in the middle unless it is in sight. */
+/* Puts the cursor on a line, and that in the middle unless it is well in sight. */
 void pane_jump(struct pane *pane, size_t line);
 void pane_draw(struct pane *pane, struct area area,
 	       void (*format)(void *context, size_t line, struct buffer *out), void *context);

@@ -28,6 +28,11 @@ bool terminal_is_unicode(void)
 	return !strcmp(nl_langinfo(CODESET), "UTF-8");
 }
 
+static const char *cut_mark(void)
+{
+	return terminal_is_unicode() ? "…" : "~";
+}
+
 size_t terminal_width(struct text text)
 {
 	size_t width = 0;
@@ -50,7 +55,7 @@ void terminal_fit(struct buffer *out, size_t start, size_t width)
 			used += next;
 			out->length = (size_t)(rest.data - out->data);
 		}
-		buffer_add_string(out, terminal_is_unicode() ? "…" : "~");
+		buffer_add_string(out, cut_mark());
 	}
 	buffer_fill(out, ' ', width - MIN_OF(used, width));
 }
@@ -211,8 +216,10 @@ void terminal_put(struct area area, int y, struct text text, size_t shift, bool 
 	for (wchar_t character; text.length;) {
 		size_t width = character_take(&text, &character);
 
-		if (at + width > shift + (size_t)area.width)
+		if (at + width > shift + (size_t)area.width) {
+			mvaddstr(area.y + y, area.x + area.width - 1, cut_mark());
 			break;
+		}
 		if (character == *INK_BOLD)
 			attrset(base | A_BOLD);
 		else if (character < *INK_BOLD)
