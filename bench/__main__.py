@@ -15,12 +15,13 @@ import tempfile
 from pathlib import Path
 
 from . import (agreement, branches, flame, growth, recording, scheduler,
-               speed, startup, trace, waiting)
+               speed, startup, top, trace, waiting)
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, branches.SECTION,
             agreement.SECTION, *recording.SECTIONS, growth.SECTION,
-            flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS]
+            flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS,
+            *top.SECTIONS]
 
 
 def parse_options() -> argparse.Namespace:

@@ -154,12 +154,12 @@ static void title_format(struct browser *browser, struct buffer *out)
 
 static void status_format(struct browser *browser, struct buffer *out)
 {
+	if (browser->message.length)
+		buffer_format(out, "%s\n", buffer_string(&browser->message));
 	if (browser->prompt.question) {
 		buffer_format(out, INK_BOLD "%s: " INK_PLAIN, browser->prompt.question);
 		buffer_add_printable(out, buffer_text(&browser->prompt.answer));
 		buffer_add_char(out, '_');
-	} else if (browser->message.length) {
-		buffer_format(out, INK_BOLD "%s", buffer_string(&browser->message));
 	} else if (browser->panel.title) {
 		buffer_add_string(out,
 				  browser->panel.choose ? "Enter choose  Esc close" : "Esc close");
@@ -264,7 +264,7 @@ static int status_draw(struct browser *browser, struct area screen)
 	status_format(browser, &text);
 	lines_wrap(&wrapped, buffer_text(&text), (size_t)MAX_OF(screen.width, 1));
 	int count = browser->message.length || browser->prompt.question ?
-			    MIN_OF((int)wrapped.lines.count, MAX_OF(screen.height / 3, 1)) :
+			    MIN_OF((int)wrapped.lines.count, MAX_OF(screen.height / 2, 1)) :
 			    1;
 
 	for (int i = 0; i < count; i++)

@@ -159,7 +159,7 @@ def test_wide_and_hostile_names_in_80_columns_and_after_resizing(browse, generat
         screen.press(*["Left"] * 20, "?").until("Quit")
         for width, height in (3, 2), (20, 5):
             screen.tmux("resize-window", "-x", width, "-y", height)
-            screen.until(r"\A ev")
+            screen.until(r"\A e")
         screen.tmux("resize-window", "-x", 250, "-y", 40)
         screen.press("q").until(r"(long_){30}end", r"\A(.*\n){39}\? help")
 

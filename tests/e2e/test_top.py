@@ -223,7 +223,7 @@ def test_branch_counters_on_a_hybrid_cpu(perch, build, puppet, tmp_path, has_cou
     with terminal("env", *(f"{name}={value}" for name, value in variables.items()), perch, "top",
                   "-e", HYBRID, "-j", "any,counter", "-d", "1000", "-p", puppet.pid,
                   width=160) as screen:
-        screen.until("f pause")
+        screen.until("since the start")
         puppet.stdin.close()
         screen.until("has ended", r"6[67]\.\d\d% .*apple .*apple +7$",
                      r"3[23]\.\d\d% .*berry .*apple")

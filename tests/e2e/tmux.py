@@ -32,7 +32,7 @@ class Screen:
 
     def until(self, *patterns, without=None):
         """Waits until the screen matches every pattern, and not `without`. Returns it."""
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + TIMEOUT / 4
         while True:
             text = self.text()
             if (all(re.search(pattern, text, re.M) for pattern in patterns)
