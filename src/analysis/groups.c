@@ -10,7 +10,7 @@ void groups_plan(struct groups *groups, const struct header *header, enum groupi
 		 bool merges_cores)
 {
 	CLEANUP(strings_free) struct strings names = { 0 };
-	AUTO_VECTOR VECTOR(uint32_t) firsts = { 0 };
+	CLEANUP(map_free) struct map firsts = { 0 }; /* for each name, an event's index plus 1 */
 
 	groups->is_forced = grouping == GROUPING_FORCED;
 	vector_each(event, &header->events)
@@ -18,17 +18,18 @@ void groups_plan(struct groups *groups, const struct header *header, enum groupi
 	vector_each(each, &header->events) {
 		const struct event *event = *each;
 		const char *name = merges_cores ? name_without_pmu(event) : NULL;
-		uint32_t number = name ? strings_add(&names, text_of(name)) : INDEX_NONE;
+		struct map_entry *first =
+			name ? map_insert(&firsts, strings_add(&names, text_of(name))) : NULL;
 		struct event_slot slot = { event->index, event->index };
 
-		if (number == firsts.count)
-			vector_push(&firsts, event->index);
-		if (name && firsts.items[number] != event->index)
-			slot = groups->slots.items[firsts.items[number]];
+		if (first && first->number)
+			slot = groups_slot(groups, (uint32_t)first->number - 1);
 		else if (groups->is_forced)
 			slot.table = 0;
 		else if (grouping != GROUPING_NONE)
 			slot.table = groups_slot(groups, event->leader->index).table;
+		if (first && !first->number)
+			first->number = event->index + 1;
 		vector_push(&groups->slots, slot);
 	}
 }

@@ -49,15 +49,17 @@ static int row_compare(const void *first, const void *second)
 /* As in perf, the blocks that end in one branch are one row, which starts with the longest. */
 static void rows_find(struct table *table, const struct blocks *blocks, uint32_t event)
 {
-	vector_each(block, &blocks->all) {
-		struct basic_block *last = table->rows.count ? vector_last(&table->rows) : NULL;
+	struct basic_block *last = NULL;
 
+	vector_each(block, &blocks->all) {
 		if (block->event != event)
 			continue;
-		if (last && last->module == block->module && last->end == block->end)
+		if (last && last->module == block->module && last->end == block->end) {
 			basic_block_add(last, block);
-		else
+		} else {
 			vector_push(&table->rows, *block);
+			last = vector_last(&table->rows);
+		}
 	}
 	vector_each(row, &table->rows)
 		table->averages += row->cycles / row->runs;

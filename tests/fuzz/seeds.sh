@@ -66,6 +66,11 @@ trace)
 	printf '%s' '(flags & O_CREAT|4 && ret == -ENOENT) || filename.ustring ~ "a*"' >filter
 	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" trace ;;
 reader | recording) recordings ;;
+report)
+	recordings
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'import examples, random
+for n in range(8):
+    examples.save(examples.random_recording(random.Random(n), count=12).file(), f"random{n}")' ;;
 features | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
 esac
