@@ -190,7 +190,12 @@ static struct error *mode_choose(struct report_settings *settings, const struct 
 			"-v is a flag of perf report that perch has only with --total-cycles");
 	if (settings->blocks || settings->history || settings->memory)
 		settings->branches = settings->blocks ? CHOICE_YES : CHOICE_NO;
-	if (!settings->branches && header->features[FEATURE_BRANCH_STACK].present &&
+	/* perf decides this before a pipe has told it, so a pipe needs -b. */
+	bool is_announced =
+		input->itrace || (header->features[FEATURE_BRANCH_STACK].present &&
+				  !(input->reader && reader_layout(input->reader).is_pipe));
+
+	if (!settings->branches && is_announced &&
 	    some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0) &&
 	    !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_BRANCH_CALL_STACK))
 		settings->branches = CHOICE_YES;

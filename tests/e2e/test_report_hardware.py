@@ -109,7 +109,8 @@ def assert_same_rows(perch, perf, recording, *words, widths=()):
     theirs = report(perf, recording, "--show-total-period", *widths, *words)
     # perf prints cycles as signed, and calls a group's leader "events" even on its own.
     theirs = theirs.replace(" -23395", " 42141 ")
-    ours, theirs = (re.sub(r"of events? '[^,{\n]*$", "", text, flags=re.M) for text in (ours, theirs))
+    lone_event = re.compile(r"of events? '[^,{\n]*$", re.M)
+    ours, theirs = lone_event.sub("", ours), lone_event.sub("", theirs)
     assert list(periods(ours)) == list(periods(theirs)) and any(periods(ours).values())
     for mine, other in zip(periods(ours).values(), periods(theirs).values()):
         assert (mine - other, other - mine) == ({}, {})
@@ -206,6 +207,13 @@ def test_workers_change_no_byte(perch, walk, words):
     assert len({report(perch, walk, "--jobs", jobs, *words.split()) for jobs in "14"}) == 1
 
 
+def test_a_pipe_shows_branches_only_on_request(perch, program):
+    data = start(program, branch_event())
+    data.sample(ip=OUTER, time=1, branches=[Branch(OUTER, INNER)])
+    assert [b"Source Symbol" in perch("report", "-i-", *words, input=data.pipe(), text=False).stdout
+            for words in ([], ["-b"])] == [False, True]
+
+
 def test_branches_and_variables_keep_their_names_without_the_binary(perch, program):
     Path("demo").write_bytes(program.read_bytes())
     data = start(Path("demo").absolute(), branch_event(fields=Field.ADDR))
@@ -286,8 +294,8 @@ def test_call_stacks_in_branch_records_are_no_branch_profile(perch, program):
 def accesses(program):
     data = start(program, Event("loads", type=4, fields=MEMORY), pids=(1, 2))
     for time, (pid, address, weight) in enumerate([
-        (1, TABLE + 0x48, 400), (2, TABLE + 0x48, 400), (1, TABLE + 0x50, 90), (1, TABLE + 0x88, 50),
-        (1, 0x999048, 30), (2, 0x999048, 29), (1, 0, 0),
+        (1, TABLE + 0x48, 400), (2, TABLE + 0x48, 400), (1, TABLE + 0x50, 90),
+        (1, TABLE + 0x88, 50), (1, 0x999048, 30), (2, 0x999048, 29), (1, 0, 0),
     ], 1):
         data.sample(ip=INNER + 4 if weight > 60 else OUTER, pid=pid, time=time, period=1000,
                     address=address, weight=weight, latencies=(weight // 10, 3),
