@@ -92,7 +92,8 @@ SETS = {
     "shutdown": Names("include/linux/net.h", "SHUT_", ""),
     "ioctls": Names("asm-generic/ioctls.h linux/kvm.h linux/vhost.h linux/fs.h linux/sockios.h "
                     "linux/if_tun.h linux/perf_event.h linux/loop.h linux/userfaultfd.h", "",
-                    r"(?!KVM_(S390|PPC|ARM_SET_DEVICE_ADDR))\w+ (_IO|0x54\w\w$|0x89\w\w$|0x4C\w\w$)", by_arch=True),
+                    r"(?!KVM_(S390|PPC|ARM_SET_DEVICE_ADDR))"
+                    r"\w+ (_IO|0x54\w\w$|0x89\w\w$|0x4C\w\w$)", by_arch=True),
     "msrs": Names("arch/x86/include/asm/msr-index.h", "MSR_",
                   r"(?!\w+_(MASK|BITS?|RESERVED) )\w+ 0x[0-9a-fA-F]{3,8}$"),
     "softirqs": Names("include/linux/interrupt.h", "", r"\w+_SOFTIRQ "),

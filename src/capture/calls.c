@@ -135,18 +135,19 @@ static struct error *strings_open(struct signatures *signatures, struct event_li
 	static const char common[] = "openat execve newfstatat statx access faccessat2 readlink "
 				     "chdir mkdir unlink unlinkat renameat2";
 	const struct constant_set *all = signatures->calls[0];
-	size_t limit = list->events.count + STRING_EVENT_LIMIT;
+	size_t limit = list->events.count + STRING_EVENT_LIMIT, count = all ? all->all.count : 0;
 
-	for (size_t i = 0; all && i < 2 * all->all.count && list->events.count < limit; i++) {
-		const struct signature *call = signatures_get(
-			signatures, false, (int32_t)all->all.items[i % all->all.count].value);
+	for (size_t i = 0; i < 2 * count && list->events.count < limit; i++) {
+		const struct signature *call =
+			signatures_get(signatures, false,
+				       (int32_t)all->all.items[i < count ? i : i - count].value);
 		bool has_string = false;
 
 		for (size_t k = 0; k < call->count; k++)
 			has_string |= call->arguments[k].kind == ARGUMENT_STRING;
 		/* The common ones in a first pass, and the others in a second. */
 		if (!has_string || !call->is_chosen ||
-		    text_has_word(common, text_of(call->name)) != (i < all->all.count))
+		    text_has_word(common, text_of(call->name)) != (i < count))
 			continue;
 		AUTO_FREE char *event = string_format("syscalls:sys_enter_%s", call->name);
 		AUTO_FREE char *format = file_read_value("%s/events/syscalls/sys_enter_%s/format",

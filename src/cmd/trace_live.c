@@ -91,12 +91,15 @@ static struct error *pump_start_eager(struct pump *pump)
 
 static struct error *session_replay(struct session *session, struct trace *trace)
 {
+	const struct trace_settings *settings = session->settings;
+	/* Calls alone name no code, and need not keep every mapped file open. */
+	bool live = settings->view.first_call_event || settings->capture.sampling.call_graph;
 	struct sink sink = trace_sink(trace);
 	struct modules *modules = modules_new(
-		&(struct module_options){ .live = true, .warnings = session->warnings });
+		&(struct module_options){ .live = live, .warnings = session->warnings });
 	struct replay *replay =
 		replay_new(queue_source(session->pump.queue),
-			   &(struct replay_options){ 1, modules, session->warnings, .live = true });
+			   &(struct replay_options){ 1, modules, session->warnings, .live = live });
 	struct error *error = replay_run(replay, &sink);
 
 	pump_stop(&session->pump);

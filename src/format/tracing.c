@@ -55,14 +55,14 @@ static void layout_add(struct tracing *tracing, const struct tracepoint_format *
 	for (const struct tep_format_field *field = event->format.fields; field;
 	     field = field->next)
 		vector_push(&layout->fields,
-			    (struct tracing_field){
-				    field->name, field->type, (uint32_t)field->offset,
-				    (uint32_t)field->size, field->flags & TEP_FIELD_IS_SIGNED,
-				    field->flags & TEP_FIELD_IS_ARRAY,
-				    field->flags & TEP_FIELD_IS_STRING,
-				    field->flags & TEP_FIELD_IS_DYNAMIC,
-				    field->flags & TEP_FIELD_IS_RELATIVE,
-				    tep_is_file_bigendian(tracing->parser) });
+			    (struct tracing_field){ field->name, field->type,
+						    (uint32_t)field->offset, (uint32_t)field->size,
+						    field->flags & TEP_FIELD_IS_SIGNED,
+						    field->flags & TEP_FIELD_IS_ARRAY,
+						    field->flags & TEP_FIELD_IS_STRING,
+						    field->flags & TEP_FIELD_IS_DYNAMIC,
+						    field->flags & TEP_FIELD_IS_RELATIVE,
+						    tep_is_file_bigendian(tracing->parser) });
 	map_insert(&tracing->layouts, format->id)->pointer = layout;
 }
 

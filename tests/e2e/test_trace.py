@@ -152,7 +152,8 @@ def test_a_32_bit_task_has_its_own_numbers(perch, build, way):
         pytest.skip("this kernel runs no 32-bit programs")
     lines = texts(perch("trace", *way, "-e", "getppid,close,exit", program))
     assert lines[0].startswith("getppid() = ")
-    assert lines[1:] == ["close(fd: -1) = -1 EBADF (Bad file descriptor)", "exit(error_code: 0) = ?"]
+    assert lines[1:] == ["close(fd: -1) = -1 EBADF (Bad file descriptor)",
+                         "exit(error_code: 0) = ?"]
 
 
 @needs_root
@@ -162,7 +163,8 @@ def test_without_bpf_the_kernels_own_strings_are_used(perch, calls):
     if "strings only for openat" in result.stderr:
         assert MISSING in texts(result)
     else:
-        assert "no strings" in result.stderr and "flags: RDONLY|CLOEXEC) = -1 ENOENT" in result.stderr
+        assert "no strings" in result.stderr
+        assert "flags: RDONLY|CLOEXEC) = -1 ENOENT" in result.stderr
 
 
 @needs_root

@@ -41,7 +41,8 @@ perch trace {flags} -e getppid sh work""")
 
 @pytest.mark.parametrize("way", ["", "--no-bpf"])
 def test_bare_trace_sees_all_but_itself(machine, way):
-    lines = parse(machine(f"""rm -f out; perch trace {way} -o out & until [ -e out ]; do sleep 1; done
+    lines = parse(machine(f"""rm -f out; perch trace {way} -o out &
+until [ -e out ]; do sleep 1; done
 truth calls 30; kill $!; wait $!; cat out""").stdout)
     assert sum(line.comm == "truth" and "getppid" in line.text for line in lines) == 30
     assert "perch" not in {line.comm for line in lines}

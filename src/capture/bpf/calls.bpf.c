@@ -443,6 +443,7 @@ int BPF_PROG(perch_return, const struct pt_regs *registers, long result)
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(perch_fork, struct task_struct *parent, struct task_struct *child)
 {
+	(void)parent; /* it is the current task */
 	if (state_find())
 		state_new(child, TASK_TRACED);
 	return 0;
