@@ -70,6 +70,8 @@ static void source_add(struct maker *maker, struct source_chain chain)
 	struct source_chain before = maker->chain;
 	bool is_new = false;
 
+	if (maker->annotator->hides_inlines && chain.count)
+		chain = (struct source_chain){ &chain.positions[chain.count - 1], 1 };
 	maker->chain = chain;
 	for (uint32_t depth = 0; depth < chain.count; depth++) {
 		struct source_position position = chain.positions[chain.count - 1 - depth];

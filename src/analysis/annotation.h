@@ -15,7 +15,7 @@
 
 /* Start with the options set, and the rest zeroed. It keeps the source files that it has read. */
 struct annotator {
-	bool intel_syntax, hides_source, full_paths;
+	bool intel_syntax, hides_source, hides_inlines, full_paths;
 	/* A source file's path loses so many folders, and then gets this in front. */
 	unsigned prefix_strip;
 	const char *prefix;

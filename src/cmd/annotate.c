@@ -251,7 +251,7 @@ static struct error *functions_show(struct settings *settings, const struct inpu
 	for (size_t i = !has_shown; i < problems.texts.count && !settings->skips_missing; i++)
 		warnings_add(input->warnings, "some functions are left out: %s",
 			     problems.texts.items[i].data);
-	if (has_shown)
+	if (has_shown || !problems.texts.count)
 		return NULL;
 	return error_new("cannot annotate %s: %s", place_function(functions->all.items[0].place),
 			 problems.texts.items[0].data);
@@ -279,6 +279,7 @@ static struct error *settings_finish(struct settings *settings, char **operands)
 		return error_new("the name of the function is empty; leave it out to see them all");
 	if (settings->annotator.prefix_strip && !settings->annotator.prefix)
 		return error_new("--prefix-strip needs --prefix");
+	settings->annotator.hides_inlines = settings->input.no_inline;
 	settings->annotator.full_paths = style->full_paths = settings->input.full_paths;
 	style->figure = settings->shows_period  ? FIGURE_PERIOD :
 			settings->shows_samples ? FIGURE_SAMPLES :

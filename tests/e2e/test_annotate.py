@@ -24,16 +24,16 @@ PROGRAM = """\
 int counter = 1;
 static inline __attribute__((always_inline)) int square(int value)
 {
-	return value * value + counter; /* squared */
+    return value * value + counter; /* squared */
 }
 __attribute__((noinline, cold)) void complain(int value) { printf("%d", value); }
 __attribute__((noinline)) int work(volatile int *values, int count)
 {
-	int sum = 0;
-	for (int i = 0; i < count; i++)
-		sum += square(values[i]); /* summed */
-	if (sum == 12345) { complain(sum); abort(); }
-	return sum;
+    int sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += square(values[i]); /* summed */
+    if (sum == 12345) { complain(sum); abort(); }
+    return sum;
 }
 int main(int count, char **words) { puts(*words); return work(&counter, count) + 1; }
 """
@@ -260,7 +260,9 @@ def test_source_and_inlined_code_and_the_hottest_lines(perch, program, work):
     assert [int(count) for count, _ in function.hottest()] == sorted(counts.values())[::-1]
     assert "/* squared */  (inlined square)" in function.text
     assert re.search(r"program.c:13  sum \+= square.*\n.*   inlined square\n"
-                     r".*   program.c:6  return value \* value .*\n.* : +[0-9a-f]+: ", function.text)
+                     r".*   program.c:6  return value \* value .*\n.* : +[0-9a-f]+: ",
+                     function.text)
+    assert "program.c:6" not in annotate(perch, "in.data", "--no-inline")[0].text
     assert "program.c" not in annotate(perch, "in.data", "--no-source")[0].text
     assert f"{program}.c:13" in annotate(perch, "in.data", "-P")[0].text
 
@@ -441,7 +443,7 @@ def looping(loop, counters=False, capabilities=True):
     """The body takes 2 cycles three times, and 10 once. Entering takes 20."""
     path, at = loop
     kind = BRANCH_ANY | BRANCH_COUNTERS * counters
-    events = [Event(name, type=4, config=config, fields=USUAL | Field.BRANCH_STACK, branch_type=kind)
+    events = [Event(name, 4, config, USUAL | Field.BRANCH_STACK, branch_type=kind)
               for config, name in enumerate(["cycles", "misses"][:1 + counters])]
     data = mapped(path, *events)
     data.features[Feature.BRANCH_STACK] = b""
@@ -455,7 +457,8 @@ def looping(loop, counters=False, capabilities=True):
             for name, value in (("branch_counter_nr", "4"), ("branch_counter_width", "2")))
     back = [Branch(BASE + at[4], BASE + at[1], cycles=cycles, counters=counts)
             for cycles, counts in ((2, 1), (2, 1), (2, 2), (10, 1 | 3 << 2), (20, 0))]
-    data.sample(pid=PID, ip=BASE + at[2], time=1, branches=[*back, Branch(1, BASE + at[0], cycles=1)])
+    data.sample(pid=PID, ip=BASE + at[2], time=1,
+                branches=[*back, Branch(1, BASE + at[0], cycles=1)])
     return save(data.file())
 
 
