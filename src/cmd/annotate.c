@@ -5,7 +5,7 @@
 #include "analysis/functions.h"
 #include "binary/demangle.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/report.h"
 #include "view/annotation.h"
 #include "view/labels.h"
 
@@ -19,6 +19,7 @@ struct settings {
 	enum choice colour;
 	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
 		is_quiet;
+	bool is_browsed;
 	bool is_default; /* for the flags that ask for what is always done */
 };
 
@@ -230,6 +231,28 @@ static struct error *annotation_show(struct settings *settings, const struct inp
 	return command_print(&out);
 }
 
+/* The browser takes the annotator over. Behind the function lies a table of them all. */
+static struct error *function_browse(struct settings *settings, const struct input *input,
+				     const struct place *place, bool is_alone)
+{
+	CLEANUP(browser_close)
+	struct browser browser = {
+		input->warnings,
+		.outline = { .header = input->header,
+			     .report = { .graph.form = GRAPH_NONE,
+					 .style.full_paths = settings->input.full_paths,
+					 .least_percent = settings->least_percent,
+					 .workers = input->workers } },
+		.ends_with_code = is_alone,
+		.code = { settings->annotator, input->warnings, settings->style },
+	};
+
+	settings->annotator = (struct annotator){ 0 };
+	browser.code.style.shows_zeros = browser.code.style.is_coloured = false;
+	TRY(sort_keys_add(&browser.outline.report.keys, "dso,symbol"));
+	return report_browse_profile(input, &browser, place);
+}
+
 /* A function that cannot be read costs a warning, unless none can be. */
 static struct error *functions_show(struct settings *settings, const struct input *input,
 				    const struct functions *functions)
@@ -243,6 +266,9 @@ static struct error *functions_show(struct settings *settings, const struct inpu
 
 		if (error)
 			strings_add(&problems, text_of(error->message));
+		else if (settings->is_browsed)
+			return function_browse(settings, input, function->place,
+					       settings->symbol && functions->all.count == 1);
 		else
 			TRY(annotation_show(settings, input, function, &annotation));
 		has_shown |= !error;
@@ -300,12 +326,22 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 	AUTO_VECTOR VECTOR(uint32_t) events = { 0 };
 
 	TRY(settings_finish(settings, invocation->operands));
-	settings->annotator.warnings = settings->is_quiet ? NULL : invocation->warnings;
+	TRY(report_wants_browser(
+		&(struct report_settings){ .wants_browser = settings->wants_terminal,
+					   .is_plain = settings->is_plain || settings->is_sparse },
+		invocation->warnings, &settings->is_browsed));
+	/* The browser has a line for warnings. */
+	settings->annotator.warnings =
+		settings->is_quiet && !settings->is_browsed ? NULL : invocation->warnings;
 	TRY(input_open(&input, &settings->input, settings->annotator.warnings));
-	TRY(input_profile(&input,
-			  (struct profile_options){ .detail.addresses = true,
-						    .detail.skips_bare_kernel = settings->symbol,
-						    .blocks = true }));
+	struct profile_options profile = { .detail.addresses = true,
+					   .detail.skips_bare_kernel = settings->symbol,
+					   .blocks = true };
+
+	if (settings->is_browsed)
+		outline_widen(&profile, input.header);
+	input.needs_matches = true;
+	TRY(input_profile(&input, profile));
 	functions_collect(&functions, input.profile);
 	TRY(functions_choose(&functions, settings, &input));
 	for (uint32_t i = 0; i < input.profile->events.count; i++)

@@ -3,7 +3,7 @@
 
 #include "cmd/input.h"
 #include "cmd/inspect.h"
-#include "view/outline.h"
+#include "view/browser.h"
 
 struct report_settings {
 	struct input_settings input;
@@ -36,3 +36,6 @@ MUST_USE struct error *report_wants_browser(const struct report_settings *settin
 /* Reads the input, and shows it until the user quits. */
 MUST_USE struct error *report_browse(struct input *input, const struct outline *outline,
 				     struct profile_options options);
+/* The same for an input that has its profile. With `first`, it starts in that function's code. */
+MUST_USE struct error *report_browse_profile(const struct input *input, struct browser *browser,
+					     const struct place *first);

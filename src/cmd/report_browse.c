@@ -33,25 +33,34 @@ struct error *report_wants_browser(const struct report_settings *settings,
 	return NULL;
 }
 
+struct error *report_browse_profile(const struct input *input, struct browser *browser,
+				    const struct place *first)
+{
+	CLEANUP(quality_free) struct quality quality = { 0 };
+
+	quality_measure(&quality, input->replay, input->header);
+	quality_format(&quality, "", &browser->about);
+	buffer_add_char(&browser->about, '\n');
+	header_format(input->header, reader_layout(input->reader), false, &browser->about);
+	progress_set(input->progress, "sorting", -1);
+	browser->outline.source = input->profile;
+	browser_recount(browser);
+	progress_set(input->progress, NULL, 0);
+	if (first)
+		TRY(code_view_open(&browser->code, &browser->outline, first));
+	TRY(browser_open(browser));
+	browser_draw(browser);
+	browser_listen(browser, true);
+	return NULL;
+}
+
 struct error *report_browse(struct input *input, const struct outline *outline,
 			    struct profile_options options)
 {
 	CLEANUP(browser_close) struct browser browser = { input->warnings, .outline = *outline };
-	CLEANUP(quality_free) struct quality quality = { 0 };
 
 	outline_widen(&options, input->header);
 	input->needs_matches = true;
 	TRY(input_profile(input, options));
-	quality_measure(&quality, input->replay, input->header);
-	quality_format(&quality, "", &browser.about);
-	buffer_add_char(&browser.about, '\n');
-	header_format(input->header, reader_layout(input->reader), false, &browser.about);
-	progress_set(input->progress, "sorting", -1);
-	browser.outline.source = input->profile;
-	browser_recount(&browser);
-	progress_set(input->progress, NULL, 0);
-	TRY(browser_open(&browser));
-	browser_draw(&browser);
-	browser_listen(&browser, true);
-	return NULL;
+	return report_browse_profile(input, &browser, NULL);
 }

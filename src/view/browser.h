@@ -24,6 +24,7 @@ struct browser {
 	/* The owner's printable lines: the first is always in sight, and `i` shows them all. */
 	struct buffer about;
 	bool is_paused, is_done;
+	bool ends_with_code; /* there is no table to go back to */
 
 	struct terminal *terminal;
 	struct pane table;

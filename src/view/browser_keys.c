@@ -444,5 +444,7 @@ struct error *browser_press(struct browser *browser, int press)
 		return table_press(browser, press);
 	if (press == 'n')
 		return code_view_search(&browser->code, buffer_string(&browser->sought));
-	return code_view_press(&browser->code, &browser->outline, press);
+	TRY(code_view_press(&browser->code, &browser->outline, press));
+	browser->is_done |= browser->ends_with_code && !browser->code.annotation.module;
+	return NULL;
 }

@@ -487,6 +487,8 @@ def test_branch_counters(perch, loop):
     (["--percent-type", "local"], "local-period"),
     (["--percent-limit", "101"], "only 100.00%"),
     (["--prefix-strip", "1"], "needs --prefix"),
+    (["--tui"], "terminal"),
+    (["--dsos", "other"], "passes the filters"),
     (["--objdump", "objdump"], "a flag of perf annotate"),
 ])
 def test_bad_words_get_one_message(perch, program, work, words, message):
