@@ -255,7 +255,8 @@ def test_states_in_stacks_filters_and_rows(perch):
     assert [(row["State"], row["Overhead"]) for row in table.rows] == [
         ("sleep", 71), ("running", 17), ("runnable", 8), ("disk", 4)]
     [table] = perch.report("perf.data", "-g", "none")
-    assert (table.symbol("[wait:sleep]")["Children"], table.symbol("[wait:sleep]")["Self"]) == (71, 69)
+    row = table.symbol("[wait:sleep]")
+    assert (row["Children"], row["Self"]) == (71, 69)
     assert [sample.symbols[0] for sample in perch.samples("perf.data", "--state", "disk")] == [
         "[wait:disk]"]
     perch("flame", "--state", "disk", "-o", "disk.svg")
