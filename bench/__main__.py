@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import (agreement, branches, flame, growth, recording, scheduler,
+from . import (agreement, branches, flame, growth, itrace, recording, scheduler,
                speed, startup, top, trace, waiting)
 from .measure import ROOT, Bench, output
 
-SECTIONS = [*speed.SECTIONS, branches.SECTION,
+SECTIONS = [*speed.SECTIONS, branches.SECTION, itrace.SECTION,
             agreement.SECTION, *recording.SECTIONS, growth.SECTION,
             flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS,
             *top.SECTIONS]

@@ -64,6 +64,19 @@ struct code module_code(struct module *module, uint64_t offset)
 	return (struct code){ 0 };
 }
 
+bool module_is_executable(struct module *module, uint64_t offset)
+{
+	const struct image *binary =
+		module->kind == MODULE_FILE ? module_binary(state_of(module)) : NULL;
+
+	if (!binary)
+		return true;
+	vector_each(segment, &binary->segments)
+		if (offset - segment->offset < segment->size)
+			return segment->is_executable;
+	return false;
+}
+
 struct error *module_code_error(struct module *module)
 {
 	const struct module_state *state = state_of(module);

@@ -124,7 +124,7 @@ static bool image_read_segments(struct image *image, size_t count)
 		    image->segments.count < SEGMENT_LIMIT)
 			vector_push(&image->segments,
 				    (struct segment){ header.p_vaddr, header.p_offset,
-						      header.p_filesz });
+						      header.p_filesz, header.p_flags & PF_X });
 	}
 	return true;
 }

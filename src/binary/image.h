@@ -23,6 +23,7 @@ enum image_reader {
 struct segments {
 	struct segment {
 		uint64_t address, offset, size;
+		bool is_executable;
 	} * items;
 	size_t count, capacity;
 };

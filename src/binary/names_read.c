@@ -55,7 +55,7 @@ static void key_decode(struct cursor *in, struct module_key *key)
 static void segments_decode(struct cursor *in, struct segments *segments)
 {
 	for (size_t left = count_decode(in); left && !in->overrun; left--) {
-		struct segment segment;
+		struct segment segment = { 0 };
 
 		segment.address = cursor_uleb(in);
 		segment.offset = cursor_uleb(in);

@@ -70,7 +70,8 @@ static struct error *bound_resolve(struct bound bound, struct module *module, st
 	vector_each(candidate, &module_symbol_table(module)->candidates)
 		if (candidate->rank < RANK_STUB &&
 		    (is_all || text_is(bound.word, candidate->name)) &&
-		    (!wants_global || candidate->rank == RANK_GLOBAL))
+		    (!wants_global || candidate->rank == RANK_GLOBAL) &&
+		    module_is_executable(module, candidate->start))
 			vector_push(&starts, candidate->start);
 	vector_sort(&starts, start_compare);
 	size_t count = 0;

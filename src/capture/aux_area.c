@@ -53,7 +53,7 @@ static struct error *event_prepare(struct event_list *list, struct event_spec *s
 	     other++)
 		if (event_trace_type(other))
 			return error_new("a recording holds one trace; leave %s out", other->name);
-	TRY(trace_check_config(spec));
+	TRY(trace_settle_config(spec));
 	if (spec->filter) {
 		TRY(error_prefix(address_filters_resolve(spec->filter,
 							 file_read_integer(0, "%s/nr_addr_filters",
@@ -154,7 +154,8 @@ void aux_describe(const struct capture *capture, struct buffer *out)
 	/* The kernel rewrites these at each switch, but their values stay. */
 	info.has_time_zero = first->page->cap_user_time_zero;
 	info.time_shift = first->page->time_shift;
-	info.time_factor = first->page->time_mult;
+	info.time_factor =
+		first->page->time_mult ?: 1; /* perf divides by it, even without a zero */
 	info.time_zero = first->page->time_zero;
 	info.is_snapshot = capture->options.aux.takes_snapshots;
 	info.is_per_cpu = first->origin.cpu != UINT32_MAX;

@@ -81,8 +81,9 @@ uint64_t trace_default_config(const struct pmu *pmu)
 	return config;
 }
 
-struct error *trace_check_config(const struct event_spec *spec)
+struct error *trace_settle_config(struct event_spec *spec)
 {
+	spec->attr.config |= term_mask(spec->pmu, "pt"); /* or the kernel refuses `branch` */
 	for (size_t i = 0; event_trace_type(spec) == TRACE_INTEL_PT && i < COUNT_OF(pt_terms);
 	     i++) {
 		const struct pt_term *term = &pt_terms[i];

@@ -70,6 +70,7 @@ static void flow_check(struct pt *pt, enum trace_error_code code)
 	lane_forget(walk->lane);
 	flow_stop(pt);
 	walk->return_count = 0;
+	walk->flags = pt->next_flags = 0;
 	/* The kernel patches itself. Other code that does not fit means damage, so trust nothing.
 	 */
 	if (code == TRACE_ERROR_PACKET || (code == TRACE_ERROR_MISMATCH && !(walk->ip >> 63)))
@@ -195,6 +196,10 @@ static void psb_end(struct pt *pt)
 
 	if (pt->is_following && pt->psb_ip)
 		flow_check(pt, pt->bit_count ? TRACE_ERROR_MISMATCH : walk_to(walk, pt->psb_ip));
+	/* As in perf, a PSB that ends a search has no `ip`. */
+	uint64_t ip = pt->is_following || !pt->shown_ratio ? pt->psb_ip : 0;
+
+	walk_tell_time(walk, pt->clock.tsc);
 	if (!pt->is_following || !pt->psb_ip) {
 		flow_stop(pt);
 		walk_resume(walk, pt->psb_ip);
@@ -205,7 +210,7 @@ static void psb_end(struct pt *pt)
 	pt->is_following = pt->psb_ip;
 	pt->is_synchronised = pt->has_last_ip = true;
 	pt->in_psb = false;
-	lane_sample(walk->lane, SYNTHESIZE_PSB, pt->psb_ip, 0, 1, (struct trace_step){ 0 },
+	lane_sample(walk->lane, SYNTHESIZE_PSB, ip, pt->psb_ip - ip, 1, (struct trace_step){ 0 },
 		    (struct text){ (char *)fields, sizeof(fields) });
 	ratio_show(pt);
 }
@@ -226,7 +231,9 @@ static void timing_take(struct pt *pt, const struct pt_packet *packet)
 		clock_take_mtc(&pt->clock, info, pt->mtc_shift, packet->payload.mtc.ctc);
 	else
 		clock_take_cycles(&pt->clock, info, packet->payload.cyc.value);
-	walk_tell_time(&pt->walk, pt->clock.tsc);
+	/* What ran before a PSB is followed only at its end. */
+	if (!pt->in_psb)
+		walk_tell_time(&pt->walk, pt->clock.tsc);
 }
 
 static void packet_take(struct pt *pt, const struct pt_packet *packet)

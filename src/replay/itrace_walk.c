@@ -27,7 +27,14 @@ static uint64_t ticks_now(const struct walk *walk)
 
 static void ticks_plan(struct walk *walk)
 {
-	uint64_t now = ticks_now(walk), next = walk->mark + walk->period;
+	uint64_t now = ticks_now(walk);
+
+	/* As in perf, the period in which tracing was off earns no sample. */
+	if (walk->executed <= walk->resumed && ((now + 1) & -walk->period) > walk->mark) {
+		walk->mark = (now + 1) & -walk->period;
+		walk->resumed = walk->executed;
+	}
+	uint64_t next = walk->mark + walk->period;
 
 	walk->due = walk->executed + (next > now ? next - now : 1);
 }
@@ -63,10 +70,9 @@ void walk_resume(struct walk *walk, uint64_t ip)
 	walk->ip = ip;
 	walk->span = NULL;
 	walk_stamp(walk);
-	if (!walk->counts_ticks)
-		return;
-	walk->mark = MAX_OF(walk->mark, (ticks_now(walk) + 1) & -walk->period);
-	ticks_plan(walk);
+	walk->resumed = UINT64_MAX;
+	if (walk->counts_ticks)
+		ticks_plan(walk);
 }
 
 static void instruction_sample(struct walk *walk, uint64_t ip, uint64_t to, struct trace_step step)

@@ -2,6 +2,7 @@
 
 #define FLAGS_WIDTH 21
 #define SYNTH_WIDTH 34
+#define DSO_WIDTH 50
 #define INDENT_EACH 4
 #define INDENT_LIMIT 4096
 #define CALL_COLUMNS 32
@@ -88,7 +89,10 @@ static void call_add(const struct hardware_line *line, struct trace_step step, s
 		const struct module *module = frame_of(line, sample->ip)->module;
 
 		buffer_add_char(out, '(');
+		size_t name = out->length;
+
 		buffer_add_printable(out, text_of(module ? module->path : UNKNOWN_NAME));
+		buffer_pad(out, name, line->fields & FIELD(FLAGS) ? 0 : -DSO_WIDTH);
 		buffer_add_string(out, ")\t");
 	}
 	size_t start = out->length;

@@ -65,6 +65,17 @@ open("sharing", "wb").write(false_sharing("/program", 30).file())' |
 trace)
 	printf '%s' '(flags & O_CREAT|4 && ret == -ENOENT) || filename.ustring ~ "a*"' >filter
 	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" trace ;;
+itrace)
+	mkdir -p "$HOME/symfs"
+	gcc -O1 -static -nostdlib -fno-pie "$root/tests/workloads/branches.c" -o "$HOME/symfs/branches"
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from stepping import *
+program = Path.home() / "symfs/branches"
+steps = steps_of(program)[:400]
+for number, config in enumerate([None, 0, TSC | NORETCOMP, TSC | MTC | MTC_PERIOD | CYC]):
+    trace = bts_of(steps) if config is None else Encoder(config, 60).run(steps).data
+    data = Traced(config, number > 1, number % 2).launch(program, path="/branches")
+    data.switch(PID, 0, START)
+    Path(str(number)).write_bytes(data.piece(trace[:96], cpu=0).piece(trace[96:], cpu=0).file())' ;;
 reader | recording) recordings ;;
 report)
 	recordings

@@ -1,5 +1,6 @@
 # One program, one file for each module under test.
 unit_sources = files(
+  'aux_ring.c',
   'base.c',
   'cfi.c',
   'demangle.c',
