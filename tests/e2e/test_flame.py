@@ -50,10 +50,12 @@ class Page:
 
     def rows(self, table):
         """Shares by name, in the order shown."""
-        rows = self.run("return [...document.getElementById(arguments[0]).rows]"
-                        ".map(row => [...row.cells].map(cell => cell.textContent))", table)
+        rows = self.run("""
+            const body = document.getElementById(arguments[0]);
+            while (body.lastChild?.textContent.startsWith("Show more")) body.lastChild.click();
+            return [...body.rows].map(row => [...row.cells].map(cell => cell.textContent))""", table)
         count = 2 if table == "functions" else 1
-        return {row[count]: [float(cell[:-1]) for cell in row[:count]] for row in rows if row[0]}
+        return {row[count]: [float(cell[:-1]) for cell in row[:count]] for row in rows}
 
     def boxes(self):
         """Each box's middle and width, by the names that lead to it."""
@@ -139,8 +141,6 @@ def assert_as_report(page, recording, *words, event=0):
     names = [row["Symbol"][4:] for row in table.rows]
     expected = {name: [row["Self"], row["Children"]] for name, row in zip(names, table.rows)
                 if not name.startswith("0x") and names.count(name) == 1}
-    if len(names) > 90 and "Show more" in page["#functions tr:last-child"].text:
-        page["#functions tr:last-child"].click()
     shown = page.rows("functions")
     assert len(expected) > 1 and {name: shown.get(name) for name in expected} == expected
 
@@ -282,6 +282,16 @@ def test_each_kind_of_frame_has_its_colour(page, made, faults):
     colours += [page.colour(name) for name in ("main;left", "left;touch;poke")]
     assert all(sum(abs(x - y) for x, y in zip(a, b)) > 50
                for i, a in enumerate(colours) for b in colours[:i])
+
+
+def test_a_deep_stack_opens_at_its_top_and_scrolls_to_its_root(page, perch, truth):
+    perch("record", "-g", truth(), "deep", "200")
+    page.open("perf.data")
+    page.click(";main;" + "descend;" * 200 + "spin")
+    assert page["#status"].text.startswith("spin · ")
+    page.open("perf.data", fragment="inverted=1")
+    WebDriverWait(page.driver, TIMEOUT, 0.02).until(lambda _: page.run(
+        "page.graph.scroller.scrollTop += 1000; return page.graph.rows.length > 204"))
 
 
 def test_the_svg_is_static_and_has_the_figures_of_report(perch, made):

@@ -1,7 +1,8 @@
 // The flame graph. Its canvas is only as high as what is in view, however deep the stacks are.
 
 const ROW = 18;
-const LEAST_WIDTH = 0.4;
+const GRAIN = 2;
+const ROWS_AHEAD = 12;
 const TRUNK_SHARE = 0.9;
 const INK = "#1f2328";
 
@@ -41,6 +42,7 @@ class Graph {
     /** @type {Placed[][]} */
     this.rows = [];
     this.height = 0;
+    this.drawnAt = 0;
     this.onZoom = onZoom;
     this.onPoint = onPoint;
 
@@ -55,7 +57,12 @@ class Graph {
       if (box) onZoom(box);
     };
     canvas.onkeydown = event => this.press(event);
-    canvas.onfocus = canvas.onblur = this.scroller.onscroll = () => this.draw();
+    canvas.onfocus = canvas.onblur = () => this.draw();
+    this.scroller.onscroll = () => {
+      const { scrollTop, clientHeight } = this.scroller;
+      if (scrollTop === this.drawnAt) return;
+      this.scrollTo(this.boxes.inverted ? scrollTop : this.height - clientHeight - scrollTop);
+    };
     new ResizeObserver(() => this.layOut()).observe(this.scroller);
   }
 
@@ -69,24 +76,45 @@ class Graph {
 
   layOut() {
     const { zoomed, scroller } = this, width = scroller.clientWidth;
-    const scale = width / zoomed.period;
-    this.rows = [this.boxes.root, ...lineage(zoomed)].map(box => [{ box, x: 0, width }]);
-    for (let depth = zoomed.depth; this.rows[depth]; depth++) {
-      const row = [];
-      for (const parent of this.rows[depth])
-        for (const box of this.boxes.children(parent.box))
-          if (box.period * scale >= LEAST_WIDTH)
-            row.push({ box, x: (box.left - zoomed.left) * scale, width: box.period * scale });
-      if (row.length) this.rows.push(row);
-    }
-    this.height = Math.max(this.rows.length * ROW, scroller.clientHeight);
-    this.room.style.height = `${this.height}px`;
-    this.canvas.style.height = `${scroller.clientHeight}px`;
+    const rows = this.rows = [this.boxes.root, ...lineage(zoomed)].map(box => [{ box, x: 0, width }]);
     // The zoomed box, or else the first fork, comes near the root's edge, with a few callers.
-    const fork = this.rows.findIndex(row => !row.some(placed => placed.width > TRUNK_SHARE * width));
-    const top = this.top(Math.max((zoomed.depth || fork) - 3, 0));
-    scroller.scrollTop = this.boxes.inverted ? top : top + ROW - scroller.clientHeight;
+    let depth = zoomed.depth;
+    while (!zoomed.parent && rows[depth]?.some(placed => placed.width > TRUNK_SHARE * width))
+      this.reach(++depth);
+    depth = Math.max(depth - 3, 0);
+    this.canvas.style.height = `${scroller.clientHeight}px`;
     this.cursor = zoomed;
+    this.scrollTo(depth * ROW);
+  }
+
+  // Places the boxes up to a depth.
+  /** @param {number} depth */
+  reach(depth) {
+    const { rows, zoomed } = this, scale = rows[0][0].width / zoomed.period;
+    while (rows.length <= depth) {
+      const row = [];
+      for (const parent of rows[rows.length - 1]) {
+        for (const box of this.boxes.children(parent.box)) {
+          const x = (box.left - zoomed.left) * scale, width = box.period * scale;
+          // Of narrow boxes, the one at the edge of a grain stands for all in that grain.
+          if (width >= GRAIN) row.push({ box, x, width });
+          else if (x % GRAIN + width >= GRAIN) row.push({ box, x: x - x % GRAIN, width: GRAIN });
+        }
+      }
+      if (!row.length) return;
+      rows.push(row);
+    }
+  }
+
+  // Rows are placed only as they come near the view.
+  /** @param {number} distance in pixels, from the root's edge */
+  scrollTo(distance) {
+    const { scroller } = this, { clientHeight } = scroller;
+    this.reach((distance + clientHeight) / ROW + ROWS_AHEAD);
+    this.height = Math.max(this.rows.length * ROW, clientHeight);
+    this.room.style.height = `${this.height}px`;
+    const top = this.boxes.inverted ? distance : this.height - clientHeight - distance;
+    if (Math.abs(top - scroller.scrollTop) >= 1) scroller.scrollTop = top;
     this.draw();
   }
 
@@ -107,37 +135,48 @@ class Graph {
     const pen = penFor(this.canvas), { profile } = this.boxes.sums, { matches } = this;
     const [muted, match, text] = ["muted", "match", "text"].map(themed);
     const { scrollTop, clientHeight } = this.scroller;
+    this.drawnAt = scrollTop;
+    // Most boxes are slivers. Setting a colour takes longer than drawing one, so they go by colour.
+    /** @type {Record<string, number[]>} */
+    const slivers = {};
     pen.font = `11px ${themed("mono")}`;
     const letter = pen.measureText("m").width;
     this.rows.forEach((row, depth) => {
-      const y = this.top(depth) - scrollTop;
+      const y = Math.round(this.top(depth) - scrollTop), isFaint = depth < this.zoomed.depth || !depth;
       if (y < -ROW || y > clientHeight) return;
       for (const { box, x, width } of row) {
-        const isMatch = matches?.[box.fn], isFaint = depth < this.zoomed.depth || !depth;
-        pen.globalAlpha = depth && isFaint ? 0.45 : 1;
-        pen.fillStyle = !depth ? muted : isMatch ? match : profile.colour(box.fn);
-        if (width > 6) {
-          pen.beginPath();
-          // @ts-ignore: TypeScript 4 does not know it.
-          pen.roundRect(x, y, width - 1, ROW - 1, 2);
-          pen.fill();
-        } else {
-          pen.fillRect(x, y, width * 0.85, ROW - 1);
+        const isMatch = matches?.[box.fn];
+        const colour = !depth ? muted : isMatch ? match : profile.colour(box.fn);
+        if (width < 6) {
+          (slivers[colour] ??= []).push(Math.floor(x), y, Math.max(Math.round(width) - 1, GRAIN));
+          continue;
         }
-        pen.fillStyle = isFaint ? text : isMatch ? "#fff" : INK;
+        pen.globalAlpha = depth && isFaint ? 0.45 : 1;
+        pen.fillStyle = colour;
+        pen.beginPath();
+        // @ts-ignore: TypeScript 4 does not know it.
+        pen.roundRect(x, y, width - 1, ROW - 1, 2);
+        pen.fill();
         pen.globalAlpha = 1;
         const columns = Math.floor((width - 7) / letter);
         if (columns < 3) continue;
         const name = depth ? profile.data.functions[box.fn].name : "all";
         const shown = name.length > columns ? `${name.slice(0, columns - 1)}…` : name;
+        pen.fillStyle = isFaint ? text : isMatch ? "#fff" : INK;
         pen.fillText(shown, x + 4, y + ROW / 2, width - 7);
       }
-      const marked = this.canvas.matches(":focus-visible") && row.find(at => at.box === this.cursor);
-      if (!marked) return;
-      pen.strokeStyle = text;
-      pen.lineWidth = 2;
-      pen.strokeRect(marked.x + 1, y + 1, Math.max(marked.width - 3, 1), ROW - 3);
     });
+    pen.globalAlpha = 0.7;
+    for (const [colour, all] of Object.entries(slivers)) {
+      pen.fillStyle = colour;
+      for (let i = 0; i < all.length; i += 3) pen.fillRect(all[i], all[i + 1], all[i + 2], ROW - 1);
+    }
+    const { cursor } = this, marked = this.rows[cursor.depth]?.find(({ box }) => box === cursor);
+    if (!marked || !this.canvas.matches(":focus-visible")) return;
+    pen.globalAlpha = 1;
+    pen.strokeStyle = text;
+    pen.lineWidth = 2;
+    pen.strokeRect(marked.x + 1, this.top(cursor.depth) - scrollTop + 1, marked.width - 3, ROW - 3);
   }
 
   /** @param {KeyboardEvent} event */

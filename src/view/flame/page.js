@@ -1,7 +1,7 @@
 // The controls and tables. The view lives in the URL's fragment: each control only changes that,
 // and render() follows it. Names reach the page as text nodes, never as markup.
 
-const TABLE_STEP = 100;
+const TABLE_STEP = 30;
 const THREAD_LIMIT = 1000;
 
 /** @param {string} id */
@@ -285,7 +285,9 @@ class Page {
   // The functions that have a period, by name.
   /** @param {Float64Array} periods */
   present(periods) {
-    return [...periods.keys()].filter(fn => periods[fn]);
+    const found = [];
+    for (let fn = 0; fn < periods.length; fn++) if (periods[fn]) found.push(fn);
+    return found;
   }
 
   listFunctions() {
