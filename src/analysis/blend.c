@@ -82,6 +82,16 @@ static void tallies_choose(struct profile *into, struct pouring *pouring)
 	}
 }
 
+static struct naming *naming_of_place(struct places *places, const struct place *place,
+				      struct arena *namings)
+{
+	struct naming *naming = arena_allocate(namings, sizeof(*naming) + sizeof(uint32_t));
+
+	naming->places[0] = naming->own = places_add(places, place);
+	naming->count = 1;
+	return naming;
+}
+
 /* Symbols are looked up anew, so those of the ingredient need not exist any more. */
 static void places_name(const struct blend *blend, struct pouring *pouring, struct arena *namings)
 {
@@ -102,6 +112,10 @@ static void places_name(const struct blend *blend, struct pouring *pouring, stru
 
 		if (!pouring->frames[i].hits)
 			continue;
+		if (from->is_joint) {
+			pouring->frames[i].memo = naming_of_place(&into->places, place, namings);
+			continue;
+		}
 		pouring->frames[i] = (struct frame){ .module = place->module,
 						     .offset = place->offset,
 						     .mode = (uint8_t)place->mode };
@@ -196,6 +210,7 @@ static void ingredient_pour(struct blend *blend, const struct ingredient *ingred
 	CLEANUP(arena_free) struct arena namings = { 0 };
 	struct pouring pouring = { *ingredient, .numbers = numbers, .frames = frames };
 
+	blend->profile->is_joint |= from->is_joint;
 	tallies_choose(blend->profile, &pouring);
 	places_name(blend, &pouring, &namings);
 	stacks_add(blend, &pouring);

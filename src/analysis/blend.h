@@ -1,7 +1,8 @@
 /*
  * Makes a profile out of others, without their recording: coarser for another sort, narrower for
  * a zoom, or with older samples fading for top. The others must tell addresses apart, and nothing
- * else about a place, so that each of their places is one frame.
+ * else about a place, so that each of their places is one frame. A joint keeps its places as they
+ * are, and must outlive the result.
  */
 #pragma once
 

@@ -18,26 +18,43 @@ struct walk {
 				   rows' */
 };
 
-/* Modules that are shown under one name are one row, unless functions tell them apart. */
-static struct module *module_standing_for(struct strings *names, struct map *modules,
-					  struct module *module)
+/* The first of the modules that make one row. */
+struct namesakes {
+	const struct histogram *histogram;
+	struct strings names;
+	struct map modules;
+};
+
+/*
+ * Modules that are shown under one name are one row, unless functions tell them apart. So are the
+ * functions of a joint that have one name, unless modules are shown.
+ */
+static struct module *module_standing_for(struct namesakes *namesakes, const struct place *place)
 {
-	if (!module)
-		return NULL;
-	struct map_entry *entry = map_insert(modules, strings_add(names, text_of(module->name)));
+	unsigned parts = namesakes->histogram->place_parts & (PLACE_MODULE | PLACE_FUNCTION);
+	struct module *module = place->module;
+	uint64_t key = 0;
+
+	if (module && parts == PLACE_MODULE)
+		key = strings_add(&namesakes->names, text_of(module->name)) + 1;
+	else if (module && parts == PLACE_FUNCTION && namesakes->histogram->profile->is_joint)
+		key = (uintptr_t)place->symbol ?: (uintptr_t)place->inlined;
+	if (!key)
+		return module;
+	struct map_entry *entry = map_insert(&namesakes->modules, key);
 
 	if (!entry->pointer || module->id < ((struct module *)entry->pointer)->id)
 		entry->pointer = module;
 	return entry->pointer;
 }
 
-static struct place place_reduce(struct place place, unsigned parts, struct module *namesake)
+static struct place place_reduce(struct place place, unsigned parts)
 {
 	bool needs_address = parts & PLACE_LINE && !place.file;
 	struct place reduced = { 0 };
 
 	if (parts & PLACE_MODULE)
-		reduced.module = namesake;
+		reduced.module = place.module;
 	if (parts & PLACE_FUNCTION || needs_address) {
 		reduced = (struct place){ place.module, place.symbol, place.inlined,
 					  .mode = place.mode };
@@ -54,24 +71,21 @@ static struct place place_reduce(struct place place, unsigned parts, struct modu
 static void places_reduce(struct histogram *histogram)
 {
 	const struct places *places = &histogram->profile->places;
-	bool joins_modules =
-		(histogram->place_parts & (PLACE_MODULE | PLACE_FUNCTION)) == PLACE_MODULE;
-	struct strings names = { 0 };
-	struct map modules = { 0 };
+	struct namesakes namesakes = { histogram };
 
 	histogram->place_numbers = memory_new(places->all.count, sizeof(uint32_t));
-	for (size_t i = 0; joins_modules && i < places->all.count; i++)
-		module_standing_for(&names, &modules, places->all.items[i].module);
+	for (size_t i = 0; i < places->all.count; i++)
+		module_standing_for(&namesakes, &places->all.items[i]);
 	for (size_t i = 0; i < places->all.count; i++) {
 		struct place place = places->all.items[i];
-		struct module *namesake =
-			joins_modules ? module_standing_for(&names, &modules, place.module) : NULL;
 
-		place = place_reduce(place, histogram->place_parts, namesake);
+		if (!(histogram->place_parts & PLACE_LINE) || place.file)
+			place.module = module_standing_for(&namesakes, &place);
+		place = place_reduce(place, histogram->place_parts);
 		histogram->place_numbers[i] = places_add(&histogram->places, &place);
 	}
-	strings_free(&names);
-	map_free(&modules);
+	strings_free(&namesakes.names);
+	map_free(&namesakes.modules);
 }
 
 static struct row *row_find(struct walk *walk, uint32_t place)

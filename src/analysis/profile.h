@@ -108,6 +108,8 @@ struct profile {
 	/* For each event: all that the filter covers, and what also passes it. */
 	VECTOR(struct event_weights { struct weight covered, passed; }) events;
 
+	bool is_joint; /* its places are only names; see analysis/joint.h */
+
 	struct profile_options options;
 	const struct header *header;
 	struct trace_text *trace_text;
@@ -122,7 +124,7 @@ struct sink profile_sink(struct profile *profile);
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
 void profile_abandon(const struct replay *replay);
 
-/* For analysis/blend.h, which fills a profile by itself. */
+/* For analysis/blend.h and analysis/joint.h, which fill a profile by themselves. */
 
 /* Finds or adds an origin, and offers it the name of a sample, which is borrowed. */
 uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,

@@ -157,6 +157,27 @@ void quality_measure(struct quality *quality, const struct replay *replay,
 	names_measure(quality, replay);
 }
 
+void quality_add(struct quality *sum, const struct quality *part)
+{
+	sum->samples += part->samples;
+	sum->lost += part->lost;
+	sum->throttles += part->throttles;
+	sum->stacks += part->stacks;
+	sum->truncated += part->truncated;
+	sum->frames += part->frames;
+	sum->unnamed += part->unnamed;
+	if (part->truncation_cause && !sum->truncation_cause)
+		sum->truncation_cause = string_copy(part->truncation_cause);
+	for (size_t i = 0; i < COUNT_OF(part->unnamed_causes) && part->unnamed_causes[i]; i++) {
+		char **cause = sum->unnamed_causes,
+		     **last = cause + COUNT_OF(sum->unnamed_causes) - 1;
+
+		while (cause < last && *cause && strcmp(*cause, part->unnamed_causes[i]) != 0)
+			cause++;
+		*cause = *cause ?: string_copy(part->unnamed_causes[i]);
+	}
+}
+
 void quality_free(struct quality *quality)
 {
 	free(quality->truncation_cause);

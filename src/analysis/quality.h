@@ -22,6 +22,8 @@ void quality_measure(struct quality *quality, const struct replay *replay,
 /* Only how the stacks end, which needs no symbols. */
 void quality_measure_stacks(struct quality *quality, const struct replay *replay,
 			    const struct header *header);
+/* Adds the counts of another recording, and the causes that `sum` lacks. */
+void quality_add(struct quality *sum, const struct quality *part);
 void quality_free(struct quality *quality);
 
 /* Keeps in the header what only the recorder knew: that stacks were unwound, and why some stop. */

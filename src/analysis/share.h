@@ -75,11 +75,6 @@ static inline uint32_t sums_add(struct sums *sums, uint64_t hash, uint32_t node,
 	return tally;
 }
 
-static inline int string_compare(const char *a, const char *b)
-{
-	return a == b ? 0 : strcmp(a ? a : "", b ? b : "");
-}
-
 static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
 {
 	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });

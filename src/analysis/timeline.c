@@ -48,9 +48,11 @@ void timeline_merge(struct timeline *whole, const struct timeline *part, const u
 		timeline_reach(whole, part->first);
 		timeline_reach(whole, part->last);
 	}
-	vector_each(moment, &part->moments)
-		moment_add(whole,
-			   (struct moment){ moment->time, tallies[moment->tally], moment->weight });
+	vector_each(moment, &part->moments) {
+		if (tallies[moment->tally] != INDEX_NONE)
+			moment_add(whole, (struct moment){ moment->time, tallies[moment->tally],
+							   moment->weight });
+	}
 }
 
 void timeline_free(struct timeline *timeline)

@@ -24,6 +24,6 @@ struct timeline {
 };
 
 void timeline_add(struct timeline *timeline, uint32_t tally, uint64_t time, struct weight weight);
-/* `tallies` gives the number that each of the part's tallies has in the whole. */
+/* `tallies` gives the number that each of the part's tallies has in the whole, or INDEX_NONE. */
 void timeline_merge(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
 void timeline_free(struct timeline *timeline);

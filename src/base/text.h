@@ -48,6 +48,12 @@ static inline struct text text_after(struct text text, size_t count)
 	return count ? (struct text){ text.data + count, text.length - count } : text;
 }
 
+/* NULL counts as empty. */
+static inline int string_compare(const char *a, const char *b)
+{
+	return a == b ? 0 : strcmp(a ? a : "", b ? b : "");
+}
+
 bool text_is_any_case(struct text text, const char *string);
 struct text text_trim(struct text text);
 /* What follows the last slash. */

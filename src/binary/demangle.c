@@ -1,5 +1,6 @@
 #include "binary/demangle.h"
 
+#include <ctype.h>
 #include <libiberty/demangle.h>
 #include <setjmp.h>
 
@@ -185,4 +186,33 @@ void demangle_shorten(struct text name, size_t width, struct buffer *out)
 		out->length = start;
 		arguments_cut(name, kept, out);
 	}
+}
+
+static bool is_suffix(const char *rest)
+{
+	static const char *const numbered[] = { ".isra.",        ".constprop.", ".part.",
+						".lto_priv.",    ".llvm.",      ".__uniq.",
+						".specialized.", ".cold." };
+
+	for (size_t i = 0; i < COUNT_OF(numbered); i++)
+		if (text_starts(text_of(rest), numbered[i]))
+			return isxdigit((unsigned char)rest[strlen(numbered[i])]);
+	return !strcmp(rest, ".cold") || !strcmp(rest, ".localalias");
+}
+
+struct text symbol_without_suffixes(const char *name)
+{
+	const char *end = name;
+
+	while (*end && *(end = strchrnul(end + 1, '.')) && !is_suffix(end))
+		continue;
+	return (struct text){ name, (size_t)(end - name) };
+}
+
+void demangle_identity(const char *name, struct buffer *out)
+{
+	AUTO_FREE char *bare = text_copy(symbol_without_suffixes(name));
+
+	if (!demangle(bare, true, out))
+		buffer_add_string(out, bare);
 }

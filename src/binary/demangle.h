@@ -14,3 +14,8 @@ bool demangle(const char *name, bool with_parameters, struct buffer *out);
  * no longer than `width` or none remain.
  */
 void demangle_shorten(struct text name, size_t width, struct buffer *out);
+
+/* A symbol's name without what compilers add to copies and parts, such as ".isra.0" or ".cold". */
+struct text symbol_without_suffixes(const char *name);
+/* Adds what stays the same between builds: a name with parameters, but no suffixes or hashes. */
+void demangle_identity(const char *name, struct buffer *out);

@@ -75,6 +75,9 @@ void modules_free(struct modules *modules);
  * so that a recorder can take hold of files ahead of its replay.
  */
 struct module *modules_get(struct modules *modules, const struct module_key *key);
+/* The same for one that is only a name: it has no files, symbols or code. */
+struct module *modules_get_stand_in(struct modules *modules, enum module_kind kind,
+				    const char *name);
 /*
  * Notes how far the perf maps of a `live` set have grown, which dates their lines on `clock`. Call
  * it often for as long as it returns true, which says that there is such a file.

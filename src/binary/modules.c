@@ -140,6 +140,17 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 	return module;
 }
 
+struct module *modules_get_stand_in(struct modules *modules, enum module_kind kind,
+				    const char *name)
+{
+	struct module *module = modules_get(modules, &(struct module_key){ kind, text_of(name) });
+
+	module->name = module->path;
+	for (size_t i = 0; i < PART_COUNT; i++)
+		state_of(module)->parts[i].done = true;
+	return module;
+}
+
 void module_keep(struct module *module)
 {
 	if (module)

@@ -149,7 +149,8 @@ void perf_map_clear(struct perf_map *map)
 
 static bool perf_map_find(const struct module_state *state, struct stat *status)
 {
-	return !(state->held_fd >= 0 ? fstat(state->held_fd, status) : stat(state->live_path, status));
+	return !(state->held_fd >= 0 ? fstat(state->held_fd, status) :
+				       stat(state->live_path, status));
 }
 
 void modules_reread_perf_maps(struct modules *modules)

@@ -125,10 +125,10 @@ static bool delays_read(const struct sleeper *sleeper, struct delays *delays)
 {
 	AUTO_FREE char *line =
 		file_read_value("/proc/%u/task/%u/schedstat", sleeper->pid, sleeper->tid);
-	struct text rest = text_of(line ?: ""), word;
+	struct text rest = text_of(line ?: ""), running, delayed;
 
-	return text_word(&rest, &word) && text_word(&rest, &word) &&
-	       text_number(word, 10, &delays->total) &&
+	return text_word(&rest, &running) && text_word(&rest, &delayed) &&
+	       text_number(delayed, 10, &delays->total) &&
 	       text_number(text_trim(rest), 10, &delays->count);
 }
 

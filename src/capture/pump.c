@@ -17,9 +17,9 @@ static void *pump_run(void *context)
 	capture_start(capture);
 	while (!pump->wants_end) {
 		/* The trackers' rings would wake it for each record. */
-		enum watch_event event = watch_wait(pump->watch, round_end,
-						    capture->polled.items + capture->tracking_count,
-						    capture->polled.count - capture->tracking_count);
+		enum watch_event event = watch_wait(
+			pump->watch, round_end, capture->polled.items + capture->tracking_count,
+			capture->polled.count - capture->tracking_count);
 
 		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED)
 			break;

@@ -232,7 +232,7 @@ static struct error *annotation_show(struct settings *settings, const struct inp
 }
 
 /* The browser takes the annotator over. Behind the function lies a table of them all. */
-static struct error *function_browse(struct settings *settings, const struct input *input,
+static struct error *function_browse(struct settings *settings, struct input *input,
 				     const struct place *place, bool is_alone)
 {
 	CLEANUP(browser_close)
@@ -254,7 +254,7 @@ static struct error *function_browse(struct settings *settings, const struct inp
 }
 
 /* A function that cannot be read costs a warning, unless none can be. */
-static struct error *functions_show(struct settings *settings, const struct input *input,
+static struct error *functions_show(struct settings *settings, struct input *input,
 				    const struct functions *functions)
 {
 	CLEANUP(strings_free) struct strings problems = { 0 };

@@ -20,7 +20,8 @@ static struct error *subcommand_run(const struct command *command, struct invoca
 	while (*word && **word == '-')
 		word += word[1] && text_has_word("-i --input -t --type", text_of(*word)) ? 2 : 1;
 	if (!*word)
-		return error_new("%s needs a subcommand; see 'perch %s --help'", name, name);
+		return error_new("%s needs a subcommand%s%s; see 'perch %s --help'", name,
+				 *words ? " to go with " : "", *words ?: "", name);
 	for (const struct command *const *each = command->subcommands; *each; each++) {
 		if (strlen(*word) < 3 ||
 		    !text_starts(text_of((*each)->syntax.command + strlen(name) + 1), *word))

@@ -53,12 +53,17 @@ static struct error *export_run(void *context, struct invocation *invocation)
 	return draft_publish(&draft, false);
 }
 
+static void export_release(void *settings)
+{
+	input_settings_free(&((struct settings *)settings)->input);
+}
+
 const struct command export_command = {
 	.syntax = {
 		.command = "export",
 		.groups = (const struct option_group[]){
 			{ "Output", options },
-			INPUT_GROUPS(struct settings),
+			MERGING_INPUT_GROUPS(struct settings),
 			{ 0 },
 		},
 	},
@@ -67,4 +72,5 @@ const struct command export_command = {
 		    "perch export --format folded --count --comms worker -o worker.folded",
 	.settings_size = sizeof(struct settings),
 	.run = export_run,
+	.release = export_release,
 };

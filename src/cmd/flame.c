@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "analysis/quality.h"
 #include "base/file.h"
 #include "cmd/commands.h"
 #include "cmd/input.h"
@@ -102,7 +101,6 @@ static struct error *flame_draw(struct job *job)
 {
 	struct input *input = &job->input;
 	CLEANUP(flame_free) struct flame flame = { 0 };
-	CLEANUP(quality_free) struct quality quality = { 0 };
 	AUTO_BUFFER struct buffer lines = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint32_t event = 0;
@@ -124,11 +122,9 @@ static struct error *flame_draw(struct job *job)
 				 job->event);
 	if (!event_has_stacks(input->header->events.items[event]))
 		warnings_add(input->warnings,
-			     "%s has no stacks, so the graph is flat; record with -g",
-			     reader_name(input->reader));
+			     "%s has no stacks, so the graph is flat; record with -g", input->name);
 	progress_set(input->progress, "drawing", -1);
-	quality_measure(&quality, input->replay, input->header);
-	quality_format(&quality, "", &lines);
+	quality_format(input_quality(input), "", &lines);
 	flame_build(&flame, input->profile);
 	(job->settings->is_svg ? flame_svg_format : flame_page_format)(
 		&flame,
@@ -202,8 +198,10 @@ static struct error *flame_start(struct job *job)
 	if (!records) {
 		TRY(input_open(&job->input, &settings->input, job->invocation->warnings));
 		TRY(input_check_output(&job->input, settings->output));
-		buffer_add_text(&job->title,
-				text_basename(text_of(reader_name(job->input.reader))));
+		buffer_add_text(&job->title, text_basename(text_of(job->input.name)));
+		if (settings->input.more_paths.count)
+			buffer_format(&job->title, " and %zu more",
+				      settings->input.more_paths.count);
 		job->event = settings->event;
 	}
 	TRY(draft_open(&job->draft, settings->output, 0666));
@@ -224,9 +222,12 @@ static struct error *flame_run(void *settings, struct invocation *invocation)
 	return error;
 }
 
-static void flame_release(void *settings)
+static void flame_release(void *context)
 {
-	vector_free(&((struct settings *)settings)->record_words);
+	struct settings *settings = context;
+
+	input_settings_free(&settings->input);
+	vector_free(&settings->record_words);
 }
 
 const struct command flame_command = {
@@ -235,7 +236,7 @@ const struct command flame_command = {
 		.groups = (const struct option_group[]){
 			{ "Output", output_options },
 			{ "Recording first", record_options },
-			INPUT_GROUPS(struct settings),
+			MERGING_INPUT_GROUPS(struct settings),
 			{ 0 },
 		},
 		.runs_command = true,

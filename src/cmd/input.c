@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "analysis/joint.h"
 #include "base/pool.h"
 #include "binary/names.h"
 
@@ -39,6 +40,31 @@ const struct option input_file_options[] = {
 	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(force) },
 	{ 0 },
 };
+
+static struct error *path_add(void *context, const char *value)
+{
+	struct input_settings *settings = context;
+
+	if (settings->path)
+		vector_push(&settings->more_paths, value);
+	else
+		settings->path = value;
+	return NULL;
+}
+
+const struct option input_merging_options[] = {
+	{ 'i', "input", "FILE",
+	  "The recording: a file, a folder, or - for standard input. The default is perf.data. "
+	  "Several are merged, by the names of their functions.",
+	  OPTION_PARSER(path_add) },
+	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(force) },
+	{ 0 },
+};
+
+void input_settings_free(struct input_settings *settings)
+{
+	vector_free(&settings->more_paths);
+}
 
 const struct option input_name_options[] = {
 	{ 0, "symfs", "FOLDER", "Look for binaries under this folder, as if it were the root.",
@@ -245,6 +271,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	input->progress = progress_new();
 	input->path = path_of(settings);
 	TRY(path_open(input->path, settings->force, warnings, &input->reader));
+	input->name = reader_name(input->reader);
 	input->header = reader_header(input->reader);
 	modules_open(input);
 	off_cpu_check(input);
@@ -256,6 +283,7 @@ struct error *input_open_live(struct input *input, const struct input_settings *
 {
 	TRY(input_begin(input, settings, warnings));
 	input->workers = 1;
+	input->name = "the profile";
 	input->header = header;
 	input->modules = modules_new(&(struct module_options){ .kallsyms = settings->kallsyms,
 							       .vmlinux = settings->vmlinux,
@@ -269,6 +297,8 @@ void input_close(struct input *input)
 {
 	progress_free(input->progress);
 	profile_free(input->profile);
+	joint_free(input->joint);
+	quality_free(&input->quality);
 	replay_free(input->replay);
 	itrace_free(input->itrace);
 	reader_close(input->trace_copy);
@@ -311,11 +341,11 @@ struct error *input_check_samples(const struct input *input)
 	if (replay_totals(input->replay)->samples)
 		return NULL;
 	if (replay_totals(input->replay)->trace_type)
-		return error_new("%s holds no samples, but a trace%s", reader_name(input->reader),
+		return error_new("%s holds no samples, but a trace%s", input->name,
 				 input->itrace ?
 					 " that gave none; try --itrace=b, or a shorter period" :
 					 "; leave --no-itrace out");
-	return error_new("%s holds no samples; %s", reader_name(input->reader),
+	return error_new("%s holds no samples; %s", input->name,
 			 input->header->features[FEATURE_STAT].present ?
 				 "it holds the counts of 'perf stat record'" :
 				 "record for longer, or at a higher rate with -F");
@@ -331,7 +361,7 @@ struct error *input_restrict(struct input *input, struct profile_options *option
 	return NULL;
 }
 
-struct error *input_profile(struct input *input, struct profile_options options)
+struct error *input_profile_alone(struct input *input, struct profile_options options)
 {
 	TRY(input_decode_trace(input, NULL));
 	TRY(input_restrict(input, &options));
@@ -347,11 +377,26 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	progress_set(input->progress, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
 	progress_set(input->progress, NULL, 0);
+	return NULL;
+}
+
+const struct quality *input_quality(struct input *input)
+{
+	if (!input->has_quality)
+		quality_measure(&input->quality, input->replay, input->header);
+	input->has_quality = true;
+	return &input->quality;
+}
+
+struct error *input_profile(struct input *input, struct profile_options options)
+{
+	TRY(input_settings_merge(input->settings) ? input_profile_merged(input, options) :
+						    input_profile_alone(input, options));
 	if (input->profile->tallies.count)
 		return NULL;
-	error = error_new("none of the %lu samples %spasses the filters",
-			  replay_totals(input->replay)->samples,
-			  options.weighing == WEIGH_BRANCHES ? "has branches and " : "");
+	struct error *error = error_new(
+		"none of the %lu samples %spasses the filters", input_quality(input)->samples,
+		options.weighing == WEIGH_BRANCHES ? "has branches and " : "");
 	if (input->needs_matches)
 		return error_advise(error, "'perch report' shows the names that they can take");
 	warnings_absorb(input->warnings, error);
@@ -374,19 +419,19 @@ struct error *input_choose_event(const struct input *input, const char *name, bo
 	}
 	if (name && !count)
 		return error_new("%s has no event named %s; 'perch evlist' lists its events",
-				 reader_name(input->reader), name);
+				 input->name, name);
 	if (!name && count > 1 && is_only_one)
 		warnings_add(input->warnings,
 			     "%s has samples of %zu events, and only %s is used; choose another "
 			     "with --event",
-			     reader_name(input->reader), count,
+			     input->name, count,
 			     input->header->events.items[*index]->name ?: UNKNOWN_NAME);
 	return NULL;
 }
 
-bool input_is_at(const struct input *input, const char *output)
+static bool path_is_at(const char *recording, const char *output)
 {
-	struct stat source = status_of(input->path, STDIN_FILENO);
+	struct stat source = status_of(recording, STDIN_FILENO);
 	struct stat target = status_of(output, STDOUT_FILENO);
 
 	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {
@@ -398,6 +443,15 @@ bool input_is_at(const struct input *input, const char *output)
 	}
 	return (S_ISREG(source.st_mode) || S_ISDIR(source.st_mode)) &&
 	       source.st_dev == target.st_dev && source.st_ino == target.st_ino;
+}
+
+bool input_is_at(const struct input *input, const char *output)
+{
+	vector_each(path, &input->settings->more_paths) {
+		if (path_is_at(*path, output))
+			return true;
+	}
+	return path_is_at(input->path, output);
 }
 
 struct error *input_check_output(const struct input *input, const char *path)

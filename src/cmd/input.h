@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/profile.h"
+#include "analysis/quality.h"
 #include "cmd/command.h"
 #include "cmd/progress.h"
 #include "replay/itrace.h"
@@ -17,6 +18,8 @@ struct input_settings {
 	/* input_file_options */
 	const char *path;
 	bool force;
+	/* input_merging_options */
+	VECTOR(const char *) more_paths;
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
 	bool keep_mangled, no_inline, full_paths;
@@ -30,9 +33,21 @@ extern const struct option input_file_options[], input_name_options[], input_fil
 /* Those of them that top has, without the letters that mean something else there. */
 extern const struct option input_live_options[];
 
+/* In place of input_file_options, for a command that can show several recordings as one. */
+extern const struct option input_merging_options[];
+/* Frees what those allocated. */
+void input_settings_free(struct input_settings *settings);
+
+static inline bool input_settings_merge(const struct input_settings *settings)
+{
+	return settings->more_paths.count;
+}
+
 /* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
-#define INPUT_GROUPS(settings)                                                                     \
-	{ "Input", input_file_options, offsetof(settings, input) },                                \
+#define INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_file_options, settings)
+#define MERGING_INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_merging_options, settings)
+#define INPUT_GROUPS_WITH(source_options, settings)                                                \
+	{ "Input", source_options, offsetof(settings, input) },                                    \
 		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
 	{                                                                                          \
 		"Filters", input_filter_options, offsetof(settings, input)                         \
@@ -46,6 +61,7 @@ MUST_USE struct error *input_reader_open(const struct input_settings *settings,
 struct input {
 	const struct input_settings *settings;
 	const char *path;
+	const char *name; /* for messages */
 	struct warnings *warnings;
 	struct progress *progress;
 	struct reader *reader;
@@ -54,6 +70,8 @@ struct input {
 	struct filter filter;
 	struct replay *replay;
 	struct profile *profile;
+	struct joint *joint; /* if several recordings make the profile; the above are the first's */
+	struct quality quality; /* see input_quality() */
 	unsigned workers;
 	size_t max_stack;
 
@@ -63,7 +81,7 @@ struct input {
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 
 	char *os_release, *hostname;
-	bool has_sought_trace;
+	bool has_sought_trace, has_quality;
 	struct itrace *itrace; /* NULL unless a trace is decoded */
 	struct reader *trace_copy; /* takes the place of a `reader` that is no plain file */
 };
@@ -94,8 +112,16 @@ MUST_USE struct error *input_replay(struct input *input, const struct sink *sink
 
 /* Adds the settings' filters and limits to a profile's options. */
 MUST_USE struct error *input_restrict(struct input *input, struct profile_options *options);
-/* Replays the recording into `profile`, with the settings' filters. Fails if it has no samples. */
+/* Replays the recordings into `profile`, with the settings' filters. Each must have samples. */
 MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
+/* Its two ways, which do not check that a sample passes the filters. */
+MUST_USE struct error *input_profile_alone(struct input *input, struct profile_options options);
+MUST_USE struct error *input_profile_merged(struct input *input, struct profile_options options);
+/* After that: how good it is. */
+const struct quality *input_quality(struct input *input);
+/* Finds the event of `other` that counts the same thing as one of `input`'s. */
+MUST_USE struct error *input_match_event(const struct input *input, const struct event *event,
+					 const struct input *other, uint32_t *index);
 
 /*
  * After that: finds the event of a name, or without one the first that has samples. With
@@ -104,7 +130,7 @@ MUST_USE struct error *input_profile(struct input *input, struct profile_options
 MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
 					  bool is_only_one, uint32_t *index);
 
-/* Whether writing to `output`, which may be "-", would change the recording or its folder. */
+/* Whether writing to `output`, which may be "-", would change a recording or its folder. */
 bool input_is_at(const struct input *input, const char *output);
 /* Fails if so. */
 MUST_USE struct error *input_check_output(const struct input *input, const char *path);

@@ -11,6 +11,12 @@ struct inspect_settings {
 
 extern const struct option inspect_options[];
 
+static inline bool inspect_is_wanted(const struct inspect_settings *settings)
+{
+	return settings->header || settings->header_only || settings->full_header ||
+	       settings->dump || settings->stats;
+}
+
 /* Prints what was asked for, if anything. Sets `is_done` if that is all that the command does. */
 MUST_USE struct error *inspect_run(const struct inspect_settings *settings, struct reader *reader,
 				   bool *is_done);

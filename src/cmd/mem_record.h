@@ -1,4 +1,5 @@
-/* `mem record` and `c2c record`: record, with the events that sample this CPU's loads and stores. */
+/* `mem record` and `c2c record`: record, with the events that sample this CPU's loads and stores.
+ */
 #pragma once
 
 #include "cmd/command.h"

@@ -14,6 +14,7 @@ sources += files(
   'hits.c',
   'inject.c',
   'input.c',
+  'input_merge.c',
   'input_trace.c',
   'inspect.c',
   'list.c',

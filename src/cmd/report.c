@@ -3,7 +3,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "analysis/quality.h"
 #include "cmd/commands.h"
 #include "view/block_report.h"
 
@@ -179,12 +178,11 @@ static struct error *mode_choose(struct report_settings *settings, const struct 
 		return error_new("%s and %s are different reports; choose one", flag,
 				 settings->memory ? "--mem-mode" : "--branch-history");
 	if (flag && !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0))
-		return error_new("%s: %s has no branch stacks; record with -b", flag,
-				 reader_name(input->reader));
+		return error_new("%s: %s has no branch stacks; record with -b", flag, input->name);
 	if (settings->memory && !some_event_has(header, PERF_SAMPLE_DATA_SRC, 0))
 		return error_new(
 			"%s says nothing about accesses to memory; record with 'perch mem record'",
-			reader_name(input->reader));
+			input->name);
 	if (settings->report.shows_counter_numbers && !settings->blocks)
 		return error_new(
 			"-v is a flag of perf report that perch has only with --total-cycles");
@@ -269,8 +267,7 @@ static struct error *graph_choose(struct report_settings *settings, const struct
 	vector_each(event, &input->header->events)
 		has_stacks |= event_has_stacks(*event);
 	if (settings->wants_graph && !has_stacks)
-		return error_new("-g: %s has no stacks; record with -g",
-				 reader_name(input->reader));
+		return error_new("-g: %s has no stacks; record with -g", input->name);
 	if (settings->history && (settings->is_inverted || graph->order == ORDER_CALLER))
 		return error_new(
 			"perch shows a history of branches only newest first; leave out %s",
@@ -315,11 +312,10 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 	buffer_add_char(out, '\n');
 }
 
-static struct error *preface_print(struct report_settings *settings, const struct input *input,
+static struct error *preface_print(struct report_settings *settings, struct input *input,
 				   bool children)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
-	struct quality quality = { 0 };
 
 	/* With children, the callers of the chosen code have rows too. */
 	if (!children)
@@ -329,10 +325,8 @@ static struct error *preface_print(struct report_settings *settings, const struc
 		key_hoist(&settings->report, "symbol", &input->filter.symbols, &out);
 	if (settings->report.is_quiet)
 		return NULL;
-	quality_measure(&quality, input->replay, input->header);
-	quality_format(&quality, "# ", &out);
-	buffer_format(&out, "#\n# Total Lost Samples: %lu\n#\n", quality.lost);
-	quality_free(&quality);
+	quality_format(input_quality(input), "# ", &out);
+	buffer_format(&out, "#\n# Total Lost Samples: %lu\n#\n", input->quality.lost);
 	return command_print(&out);
 }
 
@@ -381,6 +375,8 @@ static struct error *report_run(void *context, struct invocation *invocation)
 
 	if (report->separator && (!*report->separator || *report->separator == '.'))
 		return error_new("-t: a separator cannot be empty or start with a dot");
+	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
+		return error_new("--header, --stats and -D describe one recording; give one -i");
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
@@ -394,7 +390,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->tallies.count)
 		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
 				 "Intel's CPUs give from Skylake on",
-				 reader_name(input.reader));
+				 input.name);
 	if (settings->blocks && !input.profile->blocks.all.count)
 		warnings_add(input.warnings, "only code that has symbols is divided into blocks");
 	histogram = (struct histogram){ input.profile, report->keys.place_parts, plan.children,
@@ -413,6 +409,7 @@ static void report_release(void *context)
 {
 	struct report_settings *settings = context;
 
+	input_settings_free(&settings->input);
 	label_style_free(&settings->report.style);
 	vector_free(&settings->groups.slots);
 	buffer_free(&settings->sort_order);
@@ -420,7 +417,8 @@ static void report_release(void *context)
 
 #define REPORT_GROUPS                                                                              \
 	{ "Table", report_table_options }, { "Output", options },                                  \
-		{ "Branches and memory", hardware_options }, INPUT_GROUPS(struct report_settings), \
+		{ "Branches and memory", hardware_options },                                       \
+		MERGING_INPUT_GROUPS(struct report_settings),                                      \
 	{                                                                                          \
 		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
 	}

@@ -37,5 +37,5 @@ MUST_USE struct error *report_wants_browser(const struct report_settings *settin
 MUST_USE struct error *report_browse(struct input *input, const struct outline *outline,
 				     struct profile_options options);
 /* The same for an input that has its profile. With `first`, it starts in that function's code. */
-MUST_USE struct error *report_browse_profile(const struct input *input, struct browser *browser,
+MUST_USE struct error *report_browse_profile(struct input *input, struct browser *browser,
 					     const struct place *first);

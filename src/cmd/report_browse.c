@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include "analysis/quality.h"
 #include "cmd/report.h"
 #include "view/browser.h"
 #include "view/header_text.h"
@@ -33,15 +32,13 @@ struct error *report_wants_browser(const struct report_settings *settings,
 	return NULL;
 }
 
-struct error *report_browse_profile(const struct input *input, struct browser *browser,
+struct error *report_browse_profile(struct input *input, struct browser *browser,
 				    const struct place *first)
 {
-	CLEANUP(quality_free) struct quality quality = { 0 };
-
-	quality_measure(&quality, input->replay, input->header);
-	quality_format(&quality, "", &browser->about);
+	quality_format(input_quality(input), "", &browser->about);
 	buffer_add_char(&browser->about, '\n');
-	header_format(input->header, reader_layout(input->reader), false, &browser->about);
+	if (!input->joint)
+		header_format(input->header, reader_layout(input->reader), false, &browser->about);
 	progress_set(input->progress, "sorting", -1);
 	browser->outline.source = input->profile;
 	browser_recount(browser);
@@ -58,8 +55,14 @@ struct error *report_browse(struct input *input, const struct outline *outline,
 			    struct profile_options options)
 {
 	CLEANUP(browser_close) struct browser browser = { input->warnings, .outline = *outline };
+	struct profile_options planned = options;
 
 	outline_widen(&options, input->header);
+	/* Names are all that a merge keeps, so it cannot find more detail later. */
+	if (input_settings_merge(input->settings)) {
+		planned.origin_parts = options.origin_parts;
+		options = planned;
+	}
 	input->needs_matches = true;
 	TRY(input_profile(input, options));
 	return report_browse_profile(input, &browser, NULL);

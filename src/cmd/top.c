@@ -259,7 +259,8 @@ static struct error *top_work(struct top *top, struct invocation *invocation)
 	const struct event_spec *traced = aux_event_find(&record->events);
 
 	if (traced)
-		return error_new("%s gives a trace, not samples; record it, and then use report", traced->name);
+		return error_new("%s gives a trace, not samples; record it, and then use report",
+				 traced->name);
 	if (record->requests.is_dry_run)
 		return record_dry_run(record, &top->target, invocation->warnings);
 	TRY(report_wants_browser(&settings->report, invocation->warnings, &top->is_browsed));

@@ -79,6 +79,22 @@ void header_name_event(struct header *header, struct event *event, struct text n
 	event->name = strings_intern(&header->strings, name);
 }
 
+struct text event_bare_name(const struct event *event)
+{
+	struct text name = text_of(event->name ?: "[unknown]");
+	size_t end = name.length;
+
+	while (end && strchr("ukhGHIpPSDWeb", name.data[end - 1]))
+		end--;
+	if (end && name.data[end - 1] == '/')
+		name.length = end;
+	/* A tracepoint's first colon is part of its name. */
+	else if (end && name.data[end - 1] == ':' &&
+		 (event->attr.type != PERF_TYPE_TRACEPOINT || memchr(name.data, ':', end - 1)))
+		name.length = end - 1;
+	return name;
+}
+
 void header_group_event(struct header *header, struct event *event, size_t leader)
 {
 	event->leader = header->events.items[leader];

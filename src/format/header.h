@@ -93,6 +93,8 @@ MUST_USE struct error *header_add_event(struct header *header, const struct even
 					struct event **event);
 MUST_USE struct error *header_add_id(struct header *header, struct event *event, uint64_t id);
 void header_name_event(struct header *header, struct event *event, struct text name);
+/* Its name without modifiers: "cycles" for "cycles:ppp", and "cpu/event=1/" for "cpu/event=1/u". */
+struct text event_bare_name(const struct event *event);
 /* Puts an event in the group of event number `leader`. */
 void header_group_event(struct header *header, struct event *event, size_t leader);
 void header_free(struct header *header);

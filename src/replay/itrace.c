@@ -284,11 +284,11 @@ void itrace_warn(const struct itrace *itrace)
 	static const char *const texts[TRACE_ERROR_LIMIT] = {
 		[TRACE_ERROR_PACKET] = "is damaged, and was skipped up to the next synchronisation",
 		[TRACE_ERROR_NO_CODE] = "leads into code that is not at hand",
-		[TRACE_ERROR_MISMATCH] = "does not fit the code: one of them is damaged, or the "
-					 "code changed as it ran",
+		[TRACE_ERROR_MISMATCH] = ("does not fit the code: one of them is damaged, or the "
+					  "code changed as it ran"),
 		[TRACE_ERROR_OVERFLOW] = "has a gap, since the processor could not keep up",
-		[TRACE_ERROR_LOST] = "has a gap, since its ring was full; record with a larger "
-				     "-m ,AUX_PAGES",
+		[TRACE_ERROR_LOST] = ("has a gap, since its ring was full; record with a larger "
+				      "-m ,AUX_PAGES"),
 		[TRACE_ERROR_LOOP] = "leads into a loop that never ends",
 	};
 	struct warnings *warnings = itrace->input.warnings;

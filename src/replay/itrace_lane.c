@@ -68,9 +68,12 @@ static size_t history_count(const struct history *history, uint64_t time)
 static const struct view *view_choose(struct lane *lane, uint32_t pid)
 {
 	const struct history *history = map_get(&lane->itrace->spaces, pid);
+
+	if (!history)
+		return NULL;
 	size_t count = history_count(history, lane->time);
 
-	if (history && count < history->changes.count)
+	if (count < history->changes.count)
 		lane->valid_until = MIN_OF(lane->valid_until, history->changes.items[count].time);
 	return count ? history->changes.items[count - 1].view : NULL;
 }

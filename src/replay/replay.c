@@ -245,7 +245,8 @@ void replay_forget(struct replay *replay)
 		map_free(&worker->stuck);
 	}
 	tasks_free(sequence->tasks);
-	sequence->tasks = tasks_new(sequence->header, replay->options.modules, replay->options.live);
+	sequence->tasks =
+		tasks_new(sequence->header, replay->options.modules, replay->options.live);
 	replay->order.delivery.horizon = 0;
 }
 

@@ -34,7 +34,8 @@ void annotation_format_figures(const struct annotation *annotation,
 			       struct buffer *out);
 /* The address, the arrows of the jumps that pass the line, and its text. */
 void annotation_format_code(const struct annotation *annotation,
-			    const struct annotation_style *style, size_t number, struct buffer *out);
+			    const struct annotation_style *style, size_t number,
+			    struct buffer *out);
 
 /* A line that starts with "#" for each event: its column, and the function's part of it. */
 void annotation_format_legend(const struct annotation *annotation,

@@ -117,7 +117,9 @@ static struct error *sort_take(struct browser *browser, const char *answer)
 
 	TRY(sort_keys_add(&keys, answer + (*answer == '+')));
 	if (keys.origin_parts & ~kept->origin_parts || keys.facts & ~kept->facts ||
-	    (keys.of_branches && kept->weighing != WEIGH_BRANCHES))
+	    (keys.of_branches && kept->weighing != WEIGH_BRANCHES) ||
+	    (outline->source->is_joint && !kept->detail.lines &&
+	     keys.place_parts & (PLACE_FILE | PLACE_LINE)))
 		return error_new("the samples were not kept apart by that; start perch with "
 				 "--sort %s",
 				 answer);

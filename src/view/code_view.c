@@ -38,6 +38,8 @@ void code_view_count(struct code_view *view, const struct outline *outline)
 static struct error *function_show(struct code_view *view, const struct outline *outline,
 				   struct module *module, const struct symbol *symbol)
 {
+	if (outline->source->is_joint)
+		return error_new("a merged profile has no instructions; annotate one recording");
 	struct annotation made = { 0 };
 	struct error *error = annotation_make(&made, &view->annotator, module, symbol,
 					      outline->header->events.count);

@@ -353,9 +353,9 @@ void report_table_start(struct report_table *table, const struct report_options 
 	for (size_t i = 0; i < table->columns.count; i++) {
 		const struct sort_key *column = table->columns.keys[i];
 
-		table->widths[i] = column->measure ?
-					   measure_width(column->measure) * MAX_OF(table->members.count, 1) :
-					   strlen(column->heading);
+		table->widths[i] = column->measure ? measure_width(column->measure) *
+							     MAX_OF(table->members.count, 1) :
+						     strlen(column->heading);
 	}
 }
 

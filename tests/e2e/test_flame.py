@@ -53,7 +53,8 @@ class Page:
         rows = self.run("""
             const body = document.getElementById(arguments[0]);
             while (body.lastChild?.textContent.startsWith("Show more")) body.lastChild.click();
-            return [...body.rows].map(row => [...row.cells].map(cell => cell.textContent))""", table)
+            return [...body.rows].map(
+                row => [...row.cells].map(cell => cell.textContent))""", table)
         count = 2 if table == "functions" else 1
         return {row[count]: [float(cell[:-1]) for cell in row[:count]] for row in rows}
 

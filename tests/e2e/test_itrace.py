@@ -110,7 +110,8 @@ def test_instruction_trace(perch, program, steps):
     path = save(recording(program, Encoder().run(steps)).file())
     lines = script(perch, path, "--insn-trace")
     assert [line.split(" insn: ")[1] for line in lines] == [step.code.hex(" ") for step in steps]
-    assert lines[0].startswith(f"branches {PID} 1.000000000: {steps[0].ip:x} _start+0x0 ({program})")
+    assert lines[0].startswith(
+        f"branches {PID} 1.000000000: {steps[0].ip:x} _start+0x0 ({program})")
     lines = script(perch, path, "--insn-trace=disasm")
     assert [line.endswith(") ret") for line in lines] == [step.kind == "return" for step in steps]
 

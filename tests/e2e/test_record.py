@@ -125,7 +125,7 @@ def test_tracepoints_are_exact_and_filtered(perch, perf, truth):
     assert summary(perch(*RECORD, *event, "--exclude-perf", truth(), "calls", 1234)) == 1234
     assert perf("script").stdout.count("syscalls:sys_enter_getppid") == 1234
     assert summary(perch(*RECORD, *event, "--filter", "common_pid == 1", truth(), "calls")) == 0
-    assert "filter 'nonsense > 1'" in perch.fails(*RECORD, *event, "--filter=nonsense > 1", "true")
+    assert "no field 'nonsense'" in perch.fails(*RECORD, *event, "--filter=nonsense > 1", "true")
 
 
 def test_lost_samples_add_up(perch, build):

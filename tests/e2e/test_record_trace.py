@@ -126,7 +126,8 @@ def test_address_filters(perch, skx, program):
 
 def trace_write(kind, steps):
     """Returns the event. Its trace has no times, since the recording's are real ones."""
-    Path("trace").write_bytes(bts_of(steps) if kind == "bts" else Encoder(NORETCOMP, 1500).run(steps).data)
+    trace = bts_of(steps) if kind == "bts" else Encoder(NORETCOMP, 1500).run(steps).data
+    Path("trace").write_bytes(trace)
     return "intel_bts//u" if kind == "bts" else "intel_pt/tsc=0,mtc=0,noretcomp/u"
 
 

@@ -19,7 +19,7 @@ struct task_struct___old {
 } KERNEL_TYPE;
 
 SEC("perf_event")
-int perch_off_cpu(void *context)
+int perch_off_cpu(void)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	long state = bpf_core_field_exists(task->__state) ?
