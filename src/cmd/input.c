@@ -61,8 +61,31 @@ const struct option input_merging_options[] = {
 	{ 0 },
 };
 
+static struct error *label_add(void *settings, const char *value)
+{
+	vector_push(&((struct input_settings *)settings)->labels, value);
+	return NULL;
+}
+
+const struct option input_fleet_options[] = {
+	{ 0, "from", "URL",
+	  "In place of a recording, read what 'perch push' has stored in ClickHouse.",
+	  FIELD_OF(from) },
+	{ 0, "since", "TIME",
+	  "Only samples from this time on: an age such as 90s, 15m, 2h or 7d, or a date such as "
+	  "2025-03-01 or '2025-03-01 14:30', which is local unless Z or +HH:MM follows.",
+	  FIELD_OF(since) },
+	{ 0, "until", "TIME", "Only samples before this time.", FIELD_OF(until) },
+	{ 0, "label", "KEY=VALUE",
+	  "Only samples that were pushed with this label; host=NAME is one. Several keys must all "
+	  "match, each with one of its values.",
+	  OPTION_PARSER(label_add) },
+	{ 0 },
+};
+
 void input_settings_free(struct input_settings *settings)
 {
+	vector_free(&settings->labels);
 	vector_free(&settings->more_paths);
 }
 
@@ -269,6 +292,8 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	memory_use_huge_pages();
 	TRY(input_begin(input, settings, warnings));
 	input->progress = progress_new();
+	if (settings->from || settings->since || settings->until || settings->labels.count)
+		return error_new("this perch cannot read a fleet's samples");
 	input->path = path_of(settings);
 	TRY(path_open(input->path, settings->force, warnings, &input->reader));
 	input->name = reader_name(input->reader);

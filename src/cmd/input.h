@@ -20,6 +20,9 @@ struct input_settings {
 	bool force;
 	/* input_merging_options */
 	VECTOR(const char *) more_paths;
+	/* input_fleet_options */
+	const char *from, *since, *until;
+	VECTOR(const char *) labels; /* each KEY=VALUE */
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
 	bool keep_mangled, no_inline, full_paths;
@@ -35,17 +38,23 @@ extern const struct option input_live_options[];
 
 /* In place of input_file_options, for a command that can show several recordings as one. */
 extern const struct option input_merging_options[];
+/* A fleet's samples, in place of recordings. MERGING_INPUT_GROUPS has them. */
+extern const struct option input_fleet_options[];
 /* Frees what those allocated. */
 void input_settings_free(struct input_settings *settings);
 
 static inline bool input_settings_merge(const struct input_settings *settings)
 {
-	return settings->more_paths.count;
+	return settings->more_paths.count || settings->from;
 }
 
 /* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
 #define INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_file_options, settings)
-#define MERGING_INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_merging_options, settings)
+#define MERGING_INPUT_GROUPS(settings)                                                             \
+	INPUT_GROUPS_WITH(input_merging_options, settings),                                        \
+	{                                                                                          \
+		"A fleet", input_fleet_options, offsetof(settings, input)                          \
+	}
 #define INPUT_GROUPS_WITH(source_options, settings)                                                \
 	{ "Input", source_options, offsetof(settings, input) },                                    \
 		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
