@@ -61,6 +61,7 @@ DEFINE_PASSER(pids, "-p", true)
 DEFINE_PASSER(tids, "-t", true)
 DEFINE_PASSER(machine, "-a", true)
 DEFINE_PASSER(frequency, "-F", false)
+DEFINE_PASSER(any_stacks, "-g", false)
 DEFINE_PASSER(stacks, "--call-graph", false)
 DEFINE_PASSER(wall, "--wall", false)
 
@@ -82,7 +83,8 @@ static const struct option record_options[] = {
 	{ 0, "duration", "SECONDS", "Stop after this long, if not by Ctrl-C or the target's end.",
 	  OPTION_PARSER(duration_parse) },
 	{ 'F', "freq", "HZ", "Samples a second, or max.", OPTION_PARSER(frequency_pass) },
-	{ 0, "call-graph", "MODE", "How to find stacks, as for record. The default is its -g.",
+	{ 'g', NULL, NULL, "Record stacks. The default.", OPTION_PARSER(any_stacks_pass) },
+	{ 0, "call-graph", "MODE", "How to find stacks, as for record.",
 	  OPTION_PARSER(stacks_pass) },
 	{ 0, "wall", NULL, "Record waiting as well as running.", OPTION_PARSER(wall_pass) },
 	{ 0 },

@@ -222,6 +222,17 @@ def test_threads_events_and_ranges_are_those_of_reports_filters(page, made):
     assert_as_report(page, made, *times, event=1)
 
 
+def test_several_recordings_are_merged_and_keep_their_times(page, perch, made, faults):
+    page.open(made)
+    alone = page.rows("functions")
+    page.open(made, "-i", made.with_suffix(".pipe"))
+    assert page.rows("functions") == alone and page["#title"].text == "made.data and 1 more"
+    assert page["#summary"].text.startswith("10,402 samples")
+    page.open(made, "-i", made, fragment="range=0-50")
+    assert_as_report(page, made, *page["#summary"].get_attribute("title").split())
+    assert "no such event" in perch.fails("flame", "-i", made, "-i", faults(*DWARF))
+
+
 def test_running_and_waiting_can_be_shown_apart(page, perch, truth):
     perch("record", "--wall", truth(), "wait")
     page.open("perf.data")
@@ -327,7 +338,7 @@ def test_a_command_is_recorded_and_drawn_and_leaves_nothing_else(perch, truth, u
 
 def test_a_process_is_recorded_for_a_while_and_goes_on(perch):
     with start("sh", "-c", "while :; do :; done") as target:
-        perch("flame", "-p", target.pid, "--duration", "0.5", "-o", "out.svg")
+        perch("flame", "-p", target.pid, "-g", "--duration", "0.5", "-o", "out.svg")
         assert svg_shares("out.svg")["sh"] == 100 and target.poll() is None
 
 
