@@ -70,7 +70,9 @@ void walk_resume(struct walk *walk, uint64_t ip)
 	walk->ip = ip;
 	walk->span = NULL;
 	walk_stamp(walk);
-	walk->resumed = UINT64_MAX;
+	/* The time may have moved on already, with no instruction since. */
+	if (walk->resumed != walk->executed)
+		walk->resumed = UINT64_MAX;
 	if (walk->counts_ticks)
 		ticks_plan(walk);
 }
