@@ -93,6 +93,11 @@ CPUS = {"online": "0-1", "possible": "0-1", "present": "0-1", "smt": {"active": 
 }
 
 
+def real_vendor() -> str:
+    """Of this x86 CPU, which perf asks for some choices in spite of PERF_CPUID."""
+    return Path("/proc/cpuinfo").read_text().partition("vendor_id")[2].split()[1]
+
+
 def write(path: Path, value: object) -> None:
     if isinstance(value, dict):
         path.mkdir(parents=True, exist_ok=True)

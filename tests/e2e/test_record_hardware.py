@@ -80,9 +80,12 @@ def plan(perch, words, env):
     ("skx", "mem record -t load --ldlat 71 --all-user -p"),
     ("skx", "c2c record -u -l 51 -- -F 100"),
     ("spr", "mem record --ldlat 31"),
+    ("amd", "mem record"), ("amd", "c2c record"),
 ])
 def test_the_attributes_are_perfs(perch, perf, machines, pretend, machine, words):
     """The latencies end in two set bits, since perf ORs them into the event's own 3."""
+    if not words.startswith("record") and (machine == "amd") != ("AMD" in sysfs.real_vendor()):
+        pytest.skip("perf chooses the memory events by the real CPU's vendor")
     perf(*words.split(), "-NB", "--no-bpf-event", "-o", "perf.data", "true",
          env=machines[machine] | pretend)
     theirs, ours = stored(), plan(perch, words, machines[machine])

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -52,6 +53,15 @@ def plan(perch, env, *words):
     return [json.loads(line) for line in output.splitlines()]
 
 
+def on_intel():
+    """perf prepares a trace only if the CPUID instruction says Intel, whatever sysfs holds."""
+    if sysfs.real_vendor() == "GenuineIntel":
+        return []
+    if not shutil.which("qemu-x86_64"):
+        pytest.skip("perf records traces only on Intel; install qemu-user to pretend")
+    return ["qemu-x86_64", "-cpu", "max,vendor=GenuineIntel"]
+
+
 @pytest.mark.parametrize("words", [
     "intel_pt//u", "intel_pt//", "intel_pt//u -S", "intel_pt/tsc=0,noretcomp/u -m 8,16",
     "intel_pt/cyc,cyc_thresh=4,mtc_period=9,psb_period=0/u", "intel_pt/config=0x400/u",
@@ -60,16 +70,17 @@ def plan(perch, env, *words):
 def test_attributes_are_perfs(perch, perf, skx, words):
     words = ["-e", *words.split()]
     event, dummy = plan(perch, skx, *words)
-    output = perf("record", "-vv", *words, "true", env=skx, status=None).stderr
+    output = run(*on_intel(), perf, "record", "-vv", *words, "--", "true", env=skx,
+                 status=None).stderr
     first = output.split("perf_event_attr:")[1].split("sys_perf_event_open")[0]
     theirs = dict(re.findall(r"^  (\w+) +(\S+)", first.replace("{ sample_period,", "period"), re.M))
     for key in "type", "config", "disabled", "inherit", "exclude_kernel", "enable_on_exec":
         assert event.get(key, 0) == int(theirs.get(key, "0"), 0), key
     assert event["aux_watermark"] == int(theirs.get("aux_watermark", event["aux_watermark"]))
     assert (event["sample_period"], event.get("use_clockid", 0)) == (1, 0)
-    # perch always takes the time.
-    assert event["sample_type"] == Field.TIME | sum(
-        Field[name] for name in theirs["sample_type"].split("|"))
+    # perch always takes the time. perf takes ID where its trial of IDENTIFIER cannot open.
+    fields = re.sub(r"\bID\b", "IDENTIFIER", theirs["sample_type"]).split("|")
+    assert event["sample_type"] == Field.TIME | sum(Field[name] for name in fields)
     assert dummy.get("context_switch", 0) == ("--per-thread" not in words)
 
 
