@@ -34,7 +34,8 @@ static void ticks_plan(struct walk *walk)
 		walk->mark = (now + 1) & -walk->period;
 		walk->resumed = walk->executed;
 	}
-	uint64_t next = walk->mark + walk->period;
+	/* Until then, perf's samples come a tick early. */
+	uint64_t next = walk->mark + walk->period - (walk->resumed == UINT64_MAX);
 
 	walk->due = walk->executed + (next > now ? next - now : 1);
 }
