@@ -4,7 +4,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/input.h"
-#include "cmd/mem_record.h"
+#include "cmd/mem.h"
 
 struct settings {
 	struct input_settings input;
@@ -135,25 +135,12 @@ static const struct command c2c_report_command = {
 	.release = report_release,
 };
 
-static struct error *c2c_run(void *settings, struct invocation *invocation)
-{
-	char **words = invocation->operands;
-	struct text verb = text_of(words[0] ? words[0] : "");
-
-	(void)settings;
-	if (verb.length > 2 && text_starts(text_of("record"), verb.data))
-		return c2c_record_run(words + 1, invocation);
-	if (verb.length > 2 && text_starts(text_of("report"), verb.data))
-		return command_run(&c2c_report_command, words + 1, invocation);
-	return error_new("c2c needs record or report after it; see 'perch c2c --help'");
-}
-
 const struct command c2c_command = {
-	.syntax = { .command = "c2c", .lacking = "-v --verbose", .runs_command = true },
+	.syntax.command = "c2c",
 	.summary = "Find the cache lines that CPUs contend for, as in false sharing.",
-	.operands = "record|report [OPTIONS]",
+	.operands = "COMMAND",
 	.examples = "perch c2c record ./program\n"
-		    "perch c2c report\n"
-		    "perch c2c report --help\n",
-	.run = c2c_run,
+		    "perch c2c report\n",
+	.subcommands =
+		(const struct command *const[]){ &c2c_record_command, &c2c_report_command, NULL },
 };

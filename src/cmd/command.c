@@ -6,6 +6,9 @@
 #include "base/vector.h"
 #include "cmd/help.h"
 
+/* Before a subcommand, these are followed by their value. */
+#define VALUED_FLAGS "-i --input -t --type -C --cpu -x --field-separator"
+
 static bool is_help(const char *word)
 {
 	return word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
@@ -18,7 +21,7 @@ static struct error *subcommand_run(const struct command *command, struct invoca
 	char **words = invocation->operands, **word = words;
 
 	while (*word && **word == '-')
-		word += word[1] && text_has_word("-i --input -t --type", text_of(*word)) ? 2 : 1;
+		word += word[1] && text_has_word(VALUED_FLAGS, text_of(*word)) ? 2 : 1;
 	if (!*word)
 		return error_new("%s needs a subcommand%s%s; see 'perch %s --help'", name,
 				 *words ? " to go with " : "", *words ?: "", name);
@@ -56,6 +59,26 @@ static struct error *command_start(const struct command *command, void *settings
 	return command->run(settings, invocation);
 }
 
+static struct error *variant_start(struct command command, void *settings,
+				   struct invocation *invocation)
+{
+	const struct command *base = command.base;
+	const struct option_group *lists[] = { command.syntax.groups, base->syntax.groups };
+	AUTO_VECTOR VECTOR(struct option_group) groups = { 0 };
+
+	for (size_t i = 0; i < COUNT_OF(lists); i++)
+		for (const struct option_group *group = lists[i]; group && group->options; group++)
+			vector_push(&groups, *group);
+	vector_push(&groups, (struct option_group){ 0 });
+	command.syntax.groups = groups.items;
+	command.syntax.lacking = base->syntax.lacking;
+	command.syntax.runs_command = base->syntax.runs_command;
+	command.operands = base->operands;
+	if (base->defaults)
+		memcpy(settings, base->defaults, base->settings_size);
+	return command_start(&command, settings, invocation);
+}
+
 struct error *command_run(const struct command *command, char **words,
 			  struct invocation *invocation)
 {
@@ -69,10 +92,12 @@ struct error *command_run(const struct command *command, char **words,
 	invocation->operands = memcpy(operands, words, count * sizeof(*operands));
 	if (command->defaults)
 		memcpy(settings, command->defaults, command->settings_size);
-	struct error *error = command_start(command, settings, invocation);
+	const struct command *owner = command->base ?: command;
+	struct error *error = command->base ? variant_start(*command, settings, invocation) :
+					      command_start(command, settings, invocation);
 
-	if (command->release)
-		command->release(settings);
+	if (owner->release)
+		owner->release(settings);
 	invocation->operands = NULL;
 	return error;
 }

@@ -24,6 +24,11 @@ struct command {
 	void (*release)(void *settings);
 	/* In place of `run`: a list that ends with NULL. Their names are "COMMAND SUBCOMMAND". */
 	const struct command *const *subcommands;
+	/*
+	 * A command whose settings start this one's. It gives their defaults, more flags after this
+	 * one's own, the operands and `release`. Optional.
+	 */
+	const struct command *base;
 	/* Leaves the flags among the operands, for command_run_with(). */
 	bool passes_flags_on;
 };

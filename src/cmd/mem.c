@@ -1,65 +1,197 @@
-#include "base/vector.h"
-#include "cmd/commands.h"
-#include "cmd/mem_record.h"
-#include "cmd/report.h"
+#include "cmd/mem.h"
 
-/* The flags are only stepped over here. The subcommand reads them. */
-struct settings {
-	const char *value;
-	bool is_set;
+#include "cmd/commands.h"
+#include "cmd/help.h"
+#include "cmd/record.h"
+#include "cmd/report.h"
+#include "cmd/sampling_options.h"
+#include "pmu/catalog.h"
+
+#define LATENCY_DEFAULT 30
+#define GROUP_TITLE "Memory accesses (for record's flags with these letters, write -- first)"
+
+enum access {
+	ACCESS_LOADS = 1,
+	ACCESS_STORES = 2,
+	ACCESS_BOTH = 3,
 };
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+struct settings {
+	struct record_settings record; /* first, so that record's own flags apply */
+	unsigned accesses; /* enum access; 0 for both */
+	uint64_t latency;
+	bool wants_physical, wants_cpus, lists;
+};
 
-static const struct option options[] = {
-	{ 't', "type", "TYPES", "load, store, or both with a comma.", FIELD_OF(value) },
-	{ 'p', "phys-data", NULL, "Record or show physical addresses.", FIELD_OF(is_set) },
-	{ 0, "data-page-size", NULL, "Record or show the sizes of the data's pages.",
-	  FIELD_OF(is_set) },
-	{ 'C', "cpu", "LIST", "Only these CPUs.", FIELD_OF(value) },
-	{ 'i', "input", "FILE", "The recording to report.", FIELD_OF(value) },
-	{ 'f', "force", NULL, "Report it whoever owns it.", FIELD_OF(is_set) },
-	{ 'v', "verbose", NULL, "Say more while recording.", FIELD_OF(is_set) },
+static struct error *type_parse(void *untyped, const char *value)
+{
+	struct settings *settings = untyped;
+
+	for (struct text rest = text_of(value), type; text_split(&rest, ',', &type);) {
+		if (!text_is_any_case(type, "load") && !text_is_any_case(type, "store"))
+			return error_new("'%.*s' is neither load nor store", TEXT_ARGS(type));
+		settings->accesses |= text_is_any_case(type, "load") ? ACCESS_LOADS : ACCESS_STORES;
+	}
+	return NULL;
+}
+
+/* perf's own names for the events. Any other is one of record's. */
+static struct error *event_parse(void *untyped, const char *value)
+{
+	struct settings *settings = untyped;
+
+	if (!strcmp(value, "list"))
+		settings->lists = true;
+	else if (!strcmp(value, "ldlat-loads"))
+		settings->accesses |= ACCESS_LOADS;
+	else if (!strcmp(value, "ldlat-stores"))
+		settings->accesses |= ACCESS_STORES;
+	else if (!strcmp(value, "ldlat-loads,ldlat-stores") || !strcmp(value, "mem-ldst"))
+		settings->accesses |= ACCESS_BOTH;
+	else
+		vector_push(&settings->record.requests.requests, (struct event_request){ value });
+	return NULL;
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+#define SHARED_OPTIONS(latency_letter, user_letter, kernel_letter)                                 \
+	{ 'e', "event", "EVENT",                                                                   \
+	  "ldlat-loads, ldlat-stores, or any event. list shows this CPU's.",                       \
+	  OPTION_PARSER(event_parse) },                                                            \
+		{ latency_letter, "ldlat", "CYCLES",                                               \
+		  "Sample only loads that take longer (30), on Intel.", FIELD_OF(latency) },       \
+		{ user_letter, "all-user", NULL, "Sample only user code.",                         \
+		  FIELD_OF(record.capture.sampling.only_user) },                                   \
+	{                                                                                          \
+		kernel_letter, "all-kernel", NULL, "Sample only the kernel.",                      \
+			FIELD_OF(record.capture.sampling.only_kernel)                              \
+	}
+
+static const struct option mem_options[] = {
+	SHARED_OPTIONS(0, 'U', 'K'),
+	{ 't', "type", "TYPE", "load, store, or both (the default).", OPTION_PARSER(type_parse) },
+	{ 'p', "phys-data", NULL, "Record physical data addresses.", FIELD_OF(wants_physical) },
+	{ 'f', "force", NULL, "Accepted, as by perf.", FIELD_OF(record.always) },
 	{ 0 },
 };
 
-/* As in perf, three letters are enough. */
-static bool is_short_for(const char *word, const char *name)
+static const struct option c2c_options[] = { SHARED_OPTIONS('l', 'u', 'k'), { 0 } };
+
+/* Adds one PMU's events, each after a comma. */
+static void events_name(const struct settings *settings, struct pmu *pmu, struct buffer *out)
 {
-	return strlen(word) >= 3 && text_starts(text_of(name), word);
+	unsigned accesses = settings->accesses ? settings->accesses : ACCESS_BOTH;
+	const char *name = pmu->name;
+
+	if (!strcmp(name, "ibs_op"))
+		buffer_add_string(out, ",ibs_op//");
+	if (!pmu->is_core)
+		return;
+	const struct names *aliases = &pmu_read(pmu)->aliases;
+
+	/* Some CPUs tell where a load's data came from only in a group that this event leads. */
+	if (accesses & ACCESS_LOADS && names_find(aliases, text_of("mem-loads-aux")))
+		buffer_format(out, ",{%s/mem-loads-aux/,%s/mem-loads,ldlat=%lu/}:P", name, name,
+			      settings->latency);
+	else if (accesses & ACCESS_LOADS && names_find(aliases, text_of("mem-loads")))
+		buffer_format(out, ",%s/mem-loads,ldlat=%lu/P", name, settings->latency);
+	if (accesses & ACCESS_STORES && names_find(aliases, text_of("mem-stores")))
+		buffer_format(out, ",%s/mem-stores/P", name);
 }
 
-static struct error *mem_run(void *context, struct invocation *invocation)
+static struct error *events_choose(struct settings *settings, struct buffer *out)
 {
-	AUTO_VECTOR VECTOR(char *) words = { 0 };
-	char *const *word = invocation->command_line + 1;
-	const char *name = invocation->operands[0];
+	struct pmus *pmus = catalog_pmus(event_list_catalog(&settings->record.events));
+	const char *undecoded = NULL;
 
-	(void)context;
-	if (!name || !(is_short_for(name, "record") || is_short_for(name, "report")))
-		return error_new("mem needs record or report; see 'perch mem --help'");
-	while (strcmp(*word++, "mem") != 0)
-		continue;
-	for (; *word; word++)
-		if (*word != name)
-			vector_push(&words, *word);
-	vector_push(&words, NULL);
-	if (is_short_for(name, "record"))
-		return mem_record_run(words.items, invocation);
-	return command_run(&mem_report_command, words.items, invocation);
+	vector_each(pmu, &pmus->all) {
+		events_name(settings, pmu, out);
+		undecoded = text_starts(text_of(pmu->name), "arm_spe") ? pmu->name : undecoded;
+	}
+	if (!out->length && undecoded)
+		return error_new(
+			"this CPU samples memory accesses with %s, whose trace perch cannot "
+			"decode; use 'perf mem'",
+			undecoded);
+	if (!out->length)
+		return error_new(
+			"this machine cannot sample memory accesses: it has no mem-loads or "
+			"mem-stores event (PEBS) and no ibs_op, which virtual machines often "
+			"hide; 'perch record -d -e page-faults' shows first touches anywhere");
+	if (!text_is(buffer_text(out), ",ibs_op//"))
+		return NULL;
+	if (settings->accesses && settings->accesses != ACCESS_BOTH)
+		return error_new("ibs_op samples loads and stores alike; record both, and choose "
+				 "in the report");
+	if (settings->latency != LATENCY_DEFAULT)
+		return error_new("ibs_op has no threshold of latency; leave --ldlat out");
+	return NULL;
 }
+
+static struct error *memory_record(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	struct record_settings *record = &settings->record;
+	AUTO_BUFFER struct buffer events = { 0 };
+	bool wants_help = false;
+
+	/* After "--", as in perf, the letters are record's. */
+	TRY(options_parse(&record_command.syntax, invocation->operands, record, &wants_help));
+	if (wants_help) {
+		help_format(&record_command, &events);
+		return command_print(&events);
+	}
+	record->events.warnings = invocation->warnings;
+	if (settings->accesses || settings->lists || !record->requests.requests.count) {
+		TRY(events_choose(settings, &events));
+		vector_push(&record->requests.requests,
+			    (struct event_request){ buffer_string(&events) + 1 });
+	}
+	if (settings->lists) {
+		AUTO_BUFFER struct buffer line = { 0 };
+
+		buffer_format(&line, "%s\n", buffer_string(&events) + 1);
+		return command_print(&line);
+	}
+	record->capture.sampling.fields |= PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC |
+					   sampling_weight_field() |
+					   (settings->wants_physical ? PERF_SAMPLE_PHYS_ADDR : 0) |
+					   (settings->wants_cpus ? PERF_SAMPLE_CPU : 0);
+	return record_command.run(record, invocation);
+}
+
+static const struct command mem_record_command = {
+	.syntax = { "mem record",
+		    (const struct option_group[]){ { GROUP_TITLE, mem_options }, { 0 } } },
+	.summary = "Sample loads and stores, with their addresses, sources and latencies.",
+	.examples = "perch mem record ./program\n"
+		    "perch mem record -t load --ldlat 100 -g --pid 1234\n",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .latency = LATENCY_DEFAULT },
+	.run = memory_record,
+	.base = &record_command,
+};
+
+const struct command c2c_record_command = {
+	.syntax = { "c2c record",
+		    (const struct option_group[]){ { GROUP_TITLE, c2c_options }, { 0 } } },
+	.summary = "Sample loads and stores, with their CPUs and physical addresses.",
+	.examples = "perch c2c record -u ./program\n"
+		    "perch c2c record -a -- sleep 5\n",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .latency = LATENCY_DEFAULT,
+					      .wants_physical = true,
+					      .wants_cpus = true },
+	.run = memory_record,
+	.base = &record_command,
+};
 
 const struct command mem_command = {
-	.syntax = {
-		.command = "mem",
-		.groups = (const struct option_group[]){ { "Before or after the subcommand", options }, { 0 } },
-		.runs_command = true,
-	},
+	.syntax.command = "mem",
 	.summary = "Sample loads and stores, and show where their data came from.",
-	.operands = "record|report [OPTIONS]",
+	.operands = "COMMAND",
 	.examples = "perch mem record ./program\n"
-		    "perch mem report --sort mem,symbol\n"
-		    "perch mem report --help",
-	.settings_size = sizeof(struct settings),
-	.run = mem_run,
+		    "perch mem -t load report --sort mem,symbol",
+	.subcommands =
+		(const struct command *const[]){ &mem_record_command, &mem_report_command, NULL },
 };

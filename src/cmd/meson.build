@@ -19,7 +19,6 @@ sources += files(
   'inspect.c',
   'list.c',
   'mem.c',
-  'mem_record.c',
   'lock.c',
   'options.c',
   'probe.c',

@@ -110,6 +110,23 @@ def test_mem_record_takes_both_kinds_of_core(perch, machines):
     ]
 
 
+def test_flags_may_come_before_the_subcommand(perch, machines):
+    [event] = plan(perch, "mem -t store -p -C 1 record", machines["skx"])
+    assert (event["config"], event["cpus"]) == (0x82D0, "1")
+    assert event["sample_type"] & (Field.PHYS_ADDR | Field.DATA_SRC) > Field.PHYS_ADDR
+    for command in "mem", "c2c":
+        assert f"{command} report" in perch(command, "--help").stdout
+        assert re.search("--ldlat.*--freq", perch(command, "rec", "--help").stdout, re.S)
+
+
+def test_c2c_record_adds_cpus_and_physical_addresses(perch, machines):
+    mem, c2c = (plan(perch, f"{name} record", machines["skx"]) for name in ("mem", "c2c"))
+    assert [(e["config"], e["config1"], e["precise_ip"]) for e in mem] == [
+        (0x1CD, 30, 3), (0x82D0, 0, 3)]
+    assert c2c == [
+        e | {"sample_type": e["sample_type"] | Field.CPU | Field.PHYS_ADDR} for e in mem]
+
+
 def test_mem_record_beyond_intel(perch, machines):
     [event] = plan(perch, "mem record", machines["amd"])
     assert (event["name"], event["type"], event["precise_ip"]) == ("ibs_op//", 11, 0)

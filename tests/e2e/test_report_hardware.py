@@ -406,7 +406,7 @@ def test_fields_and_hiding_are_perfs(perch, perf, program, words):
 @pytest.mark.parametrize("has_branches, words, advice", [
     (False, "report -b", "record with -b"), (False, "report --total-cycles", "record with -b"),
     (False, "report -s symbol_to", "add -b"), (False, "mem report", "perch mem record"),
-    (False, "mem", "record or report"), (False, "mem report -t stroe", "stroe"),
+    (False, "mem", "needs a subcommand"), (False, "mem report -t stroe", "stroe"),
     (True, "report -s mem", "--no-branch-stack"), (True, "report --total-cycles", "no cycle"),
     (True, "report -b --mem-mode", "choose one"), (True, "report --branch-history -G", "newest"),
 ])

@@ -190,4 +190,4 @@ def test_the_worst_line_shows_its_offsets_code_and_threads(perch, program):
 
 def test_c2c_needs_data_sources(perch, faults):
     assert "perch c2c record" in perch.fails("c2c", "report", "-i", faults())
-    assert "record or report" in perch.fails("c2c")
+    assert "needs a subcommand" in perch.fails("c2c")
