@@ -56,6 +56,20 @@ def race_row(race: Race, name: str, bench: Bench) -> list[str]:
             f"**{ratio:.1f}x**", f"{race.target}x: {verdict(ratio >= race.target)}"]
 
 
+def pprof_row(name: str, words: str, bench: Bench) -> list[str]:
+    path = workloads.recording(bench, name)
+    totals = workloads.totals(bench.perf, path)
+    command: Command = [bench.perch, "export", *words.split(), "-i", path, "--format"]
+    profile = bench.scratch / "profile.pb.gz"
+    output([*command, "pprof", "-o", profile])
+    values = re.findall(r"^ +\d+ +(\d+): ", output(["go", "tool", "pprof", "-raw", profile]), re.M)
+    folded, pprof = (measure([*command, form], bench.runs) for form in ("folded", "pprof"))
+    ratio = pprof.seconds / folded.seconds
+    return [f"{name} {words}".strip(), bench.same(sum(map(int, values)), totals.period),
+            folded.time, pprof.time, f"**{ratio:.2f}**", pprof.memory,
+            verdict(ratio <= 2 and pprof.megabytes <= MEMORY_TARGET)]
+
+
 def start_row(bench: Bench) -> list[str]:
     words: Command = ["record", "-g", "-o", bench.scratch / "true.data", "true"]
     ours = measure([bench.perch, *words], bench.runs)
@@ -104,6 +118,13 @@ SECTIONS = [
          "target met"],
         {f"{race.name}/{name}": partial(race_row, race, name)
          for race in RACES for name in race.inputs},
+    ),
+    Section(
+        "speed", "`export --format pprof`",
+        ["input", "weight, against perf", "folded", "pprof", "ratio", "memory",
+         f"within 2x and {MEMORY_TARGET} MB"],
+        {**{f"pprof/{name}": partial(pprof_row, name, "") for name in FOUR},
+         "pprof/no-inline": partial(pprof_row, "interpreter", "--no-inline")},
     ),
     Section(
         "speed", "Annotation",

@@ -235,7 +235,7 @@ void joint_add_profile(struct joint *joint, const struct profile *profile,
 						     place_translate(&joining, tally->own),
 						     tally->weight);
 	}
-	timeline_merge(joint->profile->timeline, profile->timeline, tallies);
+	timeline_append(joint->profile->timeline, profile->timeline, tallies);
 	for (size_t i = 0; i < profile->events.count; i++)
 		if (translation->events[i] != INDEX_NONE)
 			joint_add_totals(joint, translation->events[i], profile->events.items[i]);

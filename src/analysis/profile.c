@@ -30,6 +30,7 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 
 	profile->options = *options;
 	profile->timeline = NEW(struct timeline);
+	profile->timeline->is_exact = options->exact_times;
 	profile->header = header;
 	if (options->origin_parts & ORIGIN_TRACE)
 		profile->trace_text = trace_text_new(header, options->warnings);

@@ -83,6 +83,7 @@ struct profile_options {
 	struct place_detail detail;
 	bool stacks;
 	bool timeline;
+	bool exact_times; /* the timeline keeps each sample */
 	uint32_t facts;
 	enum {
 		WEIGH_PERIODS,

@@ -200,6 +200,7 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 	if (UNLIKELY(!share)) {
 		worker->state = share = NEW(struct share);
 		sums_start(&share->sums);
+		share->timeline.is_exact = options->exact_times;
 	}
 
 	bool passes = filter_passes(options->filter, worker, item, sample);

@@ -19,6 +19,7 @@ struct timeline {
 		struct weight weight;
 	}) moments;
 	uint64_t first, last; /* 0 while no time is known */
+	bool is_exact; /* set it first: there are no slices, and each sample is a moment */
 	unsigned shift; /* a time's slice is `time >> shift` */
 	VECTOR(size_t) latest; /* each tally's last moment, plus 1 */
 };
@@ -26,4 +27,6 @@ struct timeline {
 void timeline_add(struct timeline *timeline, uint32_t tally, uint64_t time, struct weight weight);
 /* `tallies` gives the number that each of the part's tallies has in the whole, or INDEX_NONE. */
 void timeline_merge(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
+/* The same for another recording's. An exact one that starts too early is moved to the end. */
+void timeline_append(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
 void timeline_free(struct timeline *timeline);

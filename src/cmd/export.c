@@ -1,55 +1,193 @@
+#include <unistd.h>
+
 #include "base/file.h"
 #include "cmd/commands.h"
 #include "cmd/input.h"
-#include "view/folded.h"
+#include "view/jsonl.h"
+
+#define FORMAT_NAMES "folded, pprof, jsonl, speedscope, firefox or chrome"
+#define EACH_SAMPLE .origin_parts = ORIGIN_PID | ORIGIN_TID, .exact_times = true
+
+static const struct format {
+	const char *name;
+	export_format *write; /* NULL for the one that streams */
+	struct profile_options needs;
+	bool needs_samples; /* sums will not do */
+	bool is_binary;
+} formats[] = {
+	{ "folded", folded_format, { ORIGIN_COMM } },
+	{ "pprof",
+	  pprof_format,
+	  { ORIGIN_COMM | ORIGIN_PID | ORIGIN_TID | ORIGIN_STATE,
+	    { .lines = true, .addresses = true } },
+	  .is_binary = true },
+	{ "jsonl", .needs_samples = true },
+	{ "speedscope", speedscope_format, { EACH_SAMPLE } },
+	{ "firefox", firefox_format, { EACH_SAMPLE, .detail.lines = true }, .needs_samples = true },
+	{ "chrome", chrome_format, { EACH_SAMPLE }, .needs_samples = true },
+};
 
 struct settings {
 	struct input_settings input;
-	const char *format, *output, *event;
+	const struct format *format;
+	const char *output, *event;
 	bool counts_samples;
 };
 
+static struct error *format_parse(void *settings, const char *value)
+{
+	for (size_t i = 0; i < COUNT_OF(formats); i++) {
+		if (!strcmp(value, formats[i].name)) {
+			((struct settings *)settings)->format = &formats[i];
+			return NULL;
+		}
+	}
+	return error_new("there is no format '%s'; choose " FORMAT_NAMES, value);
+}
+
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
-static const struct option options[] = {
-	{ 0, "format", "FORMAT", "folded: a line for each stack, \"comm;root;...;leaf WEIGHT\".",
-	  FIELD_OF(format) },
+static const struct option output_options[] = {
+	{ 0, "format", "FORMAT",
+	  "folded: a line for each stack; pprof; jsonl: a line of JSON for each sample; "
+	  "speedscope; firefox: for the Firefox Profiler; or chrome: trace events, for Perfetto.",
+	  OPTION_PARSER(format_parse) },
 	{ 'o', "output", "FILE", "Where to write. The default is standard output.",
 	  FIELD_OF(output) },
 	{ 0, "count", NULL, "Weigh a stack by its samples, not by the sum of their periods.",
 	  FIELD_OF(counts_samples) },
-	{ 'e', "event", "NAME", "The event to export. The default is the first that has samples.",
+	{ 'e', "event", "NAME",
+	  "The event to export. The default is the first that has samples, and for jsonl all.",
 	  FIELD_OF(event) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
 	{ 0 },
 };
 
+static struct error *profile_export(const struct settings *settings, struct input *input,
+				    const struct export_options *output)
+{
+	const struct format *format = settings->format;
+	struct profile_options options = format->needs;
+	uint32_t event;
+
+	options.stacks = true;
+	options.detail.inlines = !settings->input.no_inline;
+	/* Without them a line could be that of another function. */
+	options.detail.lines &= options.detail.inlines;
+	/* A merge matches names, and a fleet has only sums by the names of threads. */
+	options.detail.addresses &= !input_settings_merge(&settings->input);
+	options.timeline = options.exact_times &= !settings->input.from;
+	if (settings->input.from) {
+		options.origin_parts = ORIGIN_COMM | (options.origin_parts & ORIGIN_STATE);
+		options.detail.lines = false;
+	}
+	bool has_states = false;
+
+	vector_each(known, &input->header->events)
+		has_states |= event_is_wall(*known);
+	if (!has_states)
+		options.origin_parts &= ~(unsigned)ORIGIN_STATE;
+	TRY(input_profile(input, options));
+	TRY(input_choose_event(input, settings->event, true, &event));
+	AUTO_FREE char *title = string_format(
+		"%s in %s%s", input->header->events.items[event]->name ?: UNKNOWN_NAME,
+		text_basename(text_of(input->name)).data,
+		settings->input.more_paths.count ? " and others" : "");
+	struct export_options titled = *output;
+
+	titled.title = title;
+	progress_set_writing(input->progress, output->fd);
+	return export_write(format->write, input->profile, event, &titled);
+}
+
+static struct error *part_stream(struct input *part, struct jsonl *jsonl)
+{
+	struct sink sink = jsonl_sink(jsonl);
+
+	jsonl->filter = &part->filter;
+	part->names_kernel = true;
+	part->hides_progress = isatty(jsonl->options->fd);
+	struct error *error = input_replay(part, &sink);
+
+	jsonl_finish(part->replay);
+	return error ?: input_check_samples(part);
+}
+
+/* Fails for an event that the first recording lacks. With `chosen`, finds the part's own. */
+static struct error *events_match(const struct input *first, const struct input *part,
+				  const struct event *chosen, const struct event **own)
+{
+	*own = NULL;
+	vector_each(event, &part->header->events) {
+		const struct event_attr *attr = &(*event)->attr;
+		uint32_t index;
+
+		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
+			continue;
+		TRY(input_match_event(part, *event, first, &index));
+		if (chosen && index == chosen->index &&
+		    (!*own || !string_compare((*event)->name, chosen->name)))
+			*own = *event;
+	}
+	return NULL;
+}
+
+static struct error *samples_stream(const struct settings *settings, struct input *input,
+				    const struct export_options *output)
+{
+	struct jsonl jsonl = { output, .inlines = !settings->input.no_inline,
+			       .max_stack = input->max_stack };
+	const struct event *chosen = NULL;
+
+	TRY(input_decode_trace(input, NULL));
+	if (settings->event) {
+		uint32_t index;
+
+		TRY(input_choose_event(input, settings->event, false, &index));
+		jsonl.event = chosen = input->header->events.items[index];
+	}
+	TRY(part_stream(input, &jsonl));
+	vector_each(path, &settings->input.more_paths) {
+		struct input_settings alone = settings->input;
+		AUTO_INPUT struct input part = { 0 };
+
+		alone.path = *path;
+		alone.more_paths.count = 0;
+		TRY(input_open(&part, &alone, input->warnings));
+		TRY(input_decode_trace(&part, NULL));
+		TRY(events_match(input, &part, chosen, &jsonl.event));
+		if (jsonl.event || !chosen)
+			TRY(part_stream(&part, &jsonl));
+	}
+	if (!jsonl.has_written)
+		warnings_add(input->warnings, "none of the samples passes the filters");
+	return NULL;
+}
+
 static struct error *export_run(void *context, struct invocation *invocation)
 {
 	const struct settings *settings = context;
+	const struct format *format = settings->format;
 	const char *path = settings->output ? settings->output : "-";
 	AUTO_INPUT struct input input = { 0 };
 	CLEANUP(draft_close) struct draft draft = { 0 };
-	struct folded_options folded = { .counts_samples = settings->counts_samples };
 
-	if (!settings->format)
-		return error_new("export needs a format; add --format folded");
-	if (strcmp(settings->format, "folded") != 0)
-		return error_new("there is no format '%s'; the only one is folded",
-				 settings->format);
+	if (!format)
+		return error_new("export needs --format, with " FORMAT_NAMES);
+	if (settings->input.from && format->needs_samples)
+		return error_new(
+			"%s shows each sample at its time, and --from gives only sums; use "
+			"--format pprof, speedscope or folded",
+			format->name);
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(input_check_output(&input, path));
-	TRY(input_profile(&input, (struct profile_options){
-					  .origin_parts = ORIGIN_COMM,
-					  .detail.inlines = !settings->input.no_inline,
-					  .stacks = true,
-				  }));
-	TRY(input_choose_event(&input, settings->event, true, &folded.event));
 	TRY(draft_open(&draft, path, 0666));
-	folded.fd = draft.fd;
-	folded.name = draft.path;
-	progress_set_writing(input.progress, draft.fd);
-	TRY(folded_write(input.profile, &folded));
+	if (format->is_binary && isatty(draft.fd))
+		return error_new("%s is a terminal, which cannot show %s; name a file with -o",
+				 draft.path, format->name);
+	TRY((format->write ? profile_export : samples_stream)(
+		settings, &input,
+		&(struct export_options){ NULL, settings->counts_samples, draft.fd, draft.path }));
 	return draft_publish(&draft, false);
 }
 
@@ -62,14 +200,15 @@ const struct command export_command = {
 	.syntax = {
 		.command = "export",
 		.groups = (const struct option_group[]){
-			{ "Output", options },
+			{ "Output", output_options },
 			MERGING_INPUT_GROUPS(struct settings),
 			{ 0 },
 		},
 	},
 	.summary = "Write a recording's profile in a format that other tools read.",
 	.examples = "perch export --format folded | flamegraph.pl > flame.svg\n"
-		    "perch export --format folded --count --comms worker -o worker.folded",
+		    "perch export --format pprof -i a.data -i b.data -o both.pb.gz\n"
+		    "perch export --format firefox --comms worker -o worker.json",
 	.settings_size = sizeof(struct settings),
 	.run = export_run,
 	.release = export_release,

@@ -118,6 +118,8 @@ static const struct option options[] = {
 	{ 'G', "inverted", NULL, "The same as -g caller.", FIELD_OF(is_inverted) },
 	{ 't', "field-separator", "TEXT",
 	  "Put this between columns. Within a name it becomes a dot.", FIELD_OF(report.separator) },
+	{ 0, "json", NULL, "Print the rows as JSON, without call graphs.", FIELD_OF(wants_json) },
+	{ 0, "csv", NULL, "The same as CSV.", FIELD_OF(wants_csv) },
 	{ 'q', "quiet", NULL, "Leave out the lines that start with #.", FIELD_OF(report.is_quiet) },
 	{ 0, "stats", NULL, "Show only how many records there are of each type.",
 	  FIELD_OF(inspect.stats) },
@@ -363,6 +365,30 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 	return NULL;
 }
 
+/* For --json and --csv. */
+static struct error *data_plan(struct report_settings *settings)
+{
+	struct report_options *report = &settings->report;
+	const char *other = settings->wants_json && settings->wants_csv ? "--csv" :
+			    settings->wants_browser                     ? "--tui" :
+			    settings->history                           ? "--branch-history" :
+			    settings->blocks                            ? "--total-cycles" :
+			    settings->wants_graph                       ? "-g" :
+			    report->separator                           ? "-t" :
+			    inspect_is_wanted(&settings->inspect) ? "--header, --stats or -D" :
+								    NULL;
+
+	if (other)
+		return error_new("%s prints only the rows of a table, and does not go with %s; %s",
+				 settings->wants_json ? "--json" : "--csv", other,
+				 settings->wants_graph ? "'perch export' writes stacks" :
+							 "leave one out");
+	settings->is_plain = settings->full_names = report->style.is_bare = true;
+	report->shows_samples = report->shows_period = true;
+	report->graph.form = GRAPH_NONE;
+	return NULL;
+}
+
 static struct error *report_run(void *context, struct invocation *invocation)
 {
 	struct report_settings *settings = context;
@@ -371,8 +397,10 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	CLEANUP(histogram_free) struct histogram histogram = { 0 };
 	struct outline plan = { 0 };
 	struct profile_options profile;
-	bool is_done = false, is_browsed;
+	bool is_done = false, is_browsed, is_data = settings->wants_json || settings->wants_csv;
 
+	if (is_data)
+		TRY(data_plan(settings));
 	if (report->separator && (!*report->separator || *report->separator == '.'))
 		return error_new("-t: a separator cannot be empty or start with a dot");
 	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
@@ -399,6 +427,9 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	histogram_build(&histogram);
 	progress_set_writing(input.progress, STDOUT_FILENO);
 	label_style_find_overloads(&report->style, &input.profile->places);
+	if (is_data)
+		return report_print_data(report, &histogram, settings->wants_json,
+					 input_quality(&input)->lost);
 	TRY(preface_print(settings, &input, histogram.children));
 	if (settings->blocks)
 		return block_report_print(report, input.profile, input.header);

@@ -11,7 +11,7 @@ struct report_settings {
 	struct report_options report;
 	const char *sort, *fields;
 	const char *usual_keys; /* NULL for report's own */
-	bool wants_browser;
+	bool wants_browser, wants_json, wants_csv;
 	bool is_plain, no_children, is_inverted, full_names, wants_graph, hides_unnamed;
 	enum choice branches, group;
 	bool history, blocks, memory, merges_cores;

@@ -31,7 +31,7 @@ struct builder {
 	VECTOR(struct flame_cell) stacks; /* of each tally, without time and weight */
 };
 
-static enum flame_kind kind_of(const struct place *place)
+enum flame_kind flame_kind_of(const struct place *place)
 {
 	const struct module *module = place->module;
 
@@ -80,7 +80,7 @@ static void functions_find(struct builder *builder)
 
 		builder->place_functions[i] = function_add(
 			builder, label_stack_name(&builder->style, place, &builder->name),
-			place->module ? place->module->name : "", kind_of(place));
+			place->module ? place->module->name : "", flame_kind_of(place));
 	}
 }
 

@@ -18,6 +18,8 @@ enum flame_kind {
 	FLAME_KIND_COUNT
 };
 
+enum flame_kind flame_kind_of(const struct place *place);
+
 #define FLAME_SHADES 4
 
 extern const struct flame_style {

@@ -36,13 +36,6 @@ static void json_number(struct buffer *out, uint64_t number)
 		json_close(out, "],");                                                             \
 	} while (0)
 
-static bool event_counts_time(const struct event *event)
-{
-	return (event->attr.type == PERF_TYPE_SOFTWARE &&
-		event->attr.config <= PERF_COUNT_SW_TASK_CLOCK) ||
-	       event_is_wall(event) || (event->name && !strcmp(event->name, OFF_CPU_NAME));
-}
-
 static void caption_add(const struct flame_caption *caption, struct buffer *out)
 {
 	struct text rest = caption->quality, line;

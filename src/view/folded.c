@@ -1,9 +1,5 @@
-#include "view/folded.h"
-
-#include "base/file.h"
-#include "view/labels.h"
-
-#define WRITE_SIZE (256 * KIB)
+/* Folded stacks, which flame graph tools read: "comm;root;...;leaf WEIGHT", sorted, each once. */
+#include "view/export.h"
 
 /* Some of the stacks whose names are the same so far. */
 struct stem {
@@ -20,8 +16,7 @@ struct group {
 
 struct folder {
 	const struct profile *profile;
-	const struct folded_options *options;
-	struct label_style style;
+	struct export *export;
 	struct strings names;
 	VECTOR(struct text) ranked; /* the names in order, from rank 1 on */
 	uint32_t *origin_ranks, *place_ranks;
@@ -29,7 +24,7 @@ struct folder {
 	struct map stackless; /* by origin's node: its first tally without a stack, plus 1 */
 	uint32_t *next_stackless;
 	VECTOR(struct group) pending;
-	struct buffer text, out;
+	struct buffer text;
 };
 
 /* Keeps the format's separator out of a name, as other tools do. */
@@ -49,7 +44,7 @@ static uint32_t place_name_add(struct folder *folder, const struct place *place)
 {
 	AUTO_BUFFER struct buffer scratch = { 0 };
 
-	return name_add(folder, label_stack_name(&folder->style, place, &scratch));
+	return name_add(folder, label_stack_name(&folder->export->style, place, &scratch));
 }
 
 static int name_compare(const void *a, const void *b)
@@ -147,6 +142,7 @@ static void groups_queue(struct folder *folder)
 
 static void group_take(struct folder *folder, struct group group)
 {
+	struct buffer *out = &folder->export->out;
 	struct weight ending = { 0 };
 
 	folder->text.length = group.text_length;
@@ -156,42 +152,34 @@ static void group_take(struct folder *folder, struct group group)
 		weight_add(&ending,
 			   stem_expand(folder, folder->stems.items[--folder->stems.count]));
 	if (ending.samples) {
-		buffer_add_text(&folder->out, buffer_text(&folder->text));
-		buffer_add_char(&folder->out, ' ');
-		buffer_add_decimal(&folder->out,
-				   folder->options->counts_samples ? ending.samples : ending.period,
-				   0, 0);
-		buffer_add_char(&folder->out, '\n');
+		buffer_add_text(out, buffer_text(&folder->text));
+		buffer_add_char(out, ' ');
+		buffer_add_decimal(out, export_weight(folder->export, ending), 0, 0);
+		buffer_add_char(out, '\n');
 	}
 	buffer_add_char(&folder->text, ';');
 	groups_queue(folder);
 }
 
-struct error *folded_write(const struct profile *profile, const struct folded_options *options)
+void folded_format(struct export *export)
 {
+	const struct profile *profile = export->profile;
 	const struct node *nodes = profile->nodes.items;
-	struct folder folder = { profile, options };
-	struct error *error = NULL;
+	struct folder folder = { profile, export };
 
-	label_style_find_overloads(&folder.style, &profile->places);
 	names_rank(&folder);
 	stackless_find(&folder);
 	for (uint32_t top = nodes[0].first_child; top; top = nodes[top].next_sibling)
-		if (profile->origins.items[nodes[top].label].event == options->event)
+		if (profile->origins.items[nodes[top].label].event == export->event->index)
 			vector_push(&folder.next,
 				    (struct stem){ folder.origin_ranks[nodes[top].label], top,
 						   nodes[top].weight });
 	folder.text.length = 0;
 	groups_queue(&folder);
-	while (folder.pending.count && !error) {
+	while (folder.pending.count && !export->error) {
 		group_take(&folder, folder.pending.items[--folder.pending.count]);
-		if (folder.out.length >= WRITE_SIZE || !folder.pending.count) {
-			error = file_write(options->fd, options->name, folder.out.data,
-					   folder.out.length);
-			folder.out.length = 0;
-		}
+		export_flush(export);
 	}
-	label_style_free(&folder.style);
 	strings_free(&folder.names);
 	vector_free(&folder.ranked);
 	free(folder.origin_ranks);
@@ -201,6 +189,4 @@ struct error *folded_write(const struct profile *profile, const struct folded_op
 	free(folder.next_stackless);
 	vector_free(&folder.pending);
 	buffer_free(&folder.text);
-	buffer_free(&folder.out);
-	return error;
 }

@@ -8,6 +8,7 @@
 struct label_style {
 	size_t name_width; /* longer names lose their template arguments; 0 for no limit */
 	bool full_paths;
+	bool is_bare; /* for programs: no padding, and no "[.] " before a function */
 	struct map overloads; /* the symbols that are shown with their parameters */
 	struct map shortened; /* from the hash of a short name to that of the full one */
 };

@@ -218,7 +218,7 @@ void report_events_format(const struct profile *profile, const struct header *he
 	buffer_add_string(out, has_braces ? " }'" : "'");
 }
 
-static struct weight event_whole(const struct report_options *options,
+struct weight report_event_whole(const struct report_options *options,
 				 const struct profile *profile, uint32_t event)
 {
 	const struct event_weights *weights = &profile->events.items[event];
@@ -234,7 +234,7 @@ void report_title_format(const struct report_options *options, const struct prof
 
 	for (uint32_t i = event; i < profile->events.count; i++)
 		if (report_is_member(profile, event, i))
-			weight_add(&weight, event_whole(options, profile, i));
+			weight_add(&weight, report_event_whole(options, profile, i));
 	/* perf's rounding, which tools that read this line expect. */
 	for (; weight.samples > 1000 && unit[1]; unit++)
 		weight.samples /= 1000;
@@ -347,9 +347,10 @@ void report_table_start(struct report_table *table, const struct report_options 
 	columns_choose(table);
 	for (uint32_t i = event; i < profile->events.count; i++)
 		if (report_is_member(profile, event, i))
-			vector_push(&table->members,
-				    (struct member){ i - event,
-						     event_whole(options, profile, i).period });
+			vector_push(
+				&table->members,
+				(struct member){ i - event,
+						 report_event_whole(options, profile, i).period });
 	for (size_t i = 0; i < table->columns.count; i++) {
 		const struct sort_key *column = table->columns.keys[i];
 

@@ -44,6 +44,9 @@ void report_table_start(struct report_table *table, const struct report_options 
 			const struct histogram *histogram, uint32_t event);
 /* Whether `event` has samples, and is a column of the table of `first`. */
 bool report_is_member(const struct profile *profile, uint32_t first, uint32_t event);
+/* What an event's shares are of. */
+struct weight report_event_whole(const struct report_options *options,
+				 const struct profile *profile, uint32_t event);
 /* A row is ranked, and its graph is drawn, by the first member. */
 const struct row *report_row_first(const struct report_table *table, const struct row *row);
 bool report_row_is_shown(const struct report_table *table, const struct row *row);
@@ -65,3 +68,7 @@ void report_separator_hide(const struct report_options *options, size_t start, s
 /* Writes a table for each event or group that has samples to standard output. */
 MUST_USE struct error *report_print(const struct report_options *options,
 				    const struct histogram *histogram, const struct header *header);
+/* The same rows, without call graphs, as JSON or else CSV. */
+MUST_USE struct error *report_print_data(const struct report_options *options,
+					 const struct histogram *histogram, bool is_json,
+					 uint64_t lost);

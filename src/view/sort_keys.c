@@ -11,18 +11,18 @@ static void comm_format(const struct cell *cell, struct buffer *out)
 
 static void thread_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%7d:", (int)cell->origin->tid);
+	buffer_format(out, "%*d:", cell->style->is_bare ? 0 : 7, (int)cell->origin->tid);
 	comm_format(cell, out);
 }
 
 static void process_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%7d", (int)cell->origin->pid);
+	buffer_format(out, "%*d", cell->style->is_bare ? 0 : 7, (int)cell->origin->pid);
 }
 
 static void cpu_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%03d", (int)cell->origin->cpu);
+	buffer_format(out, "%0*d", cell->style->is_bare ? 0 : 3, (int)cell->origin->cpu);
 }
 
 static void state_format(const struct cell *cell, struct buffer *out)
@@ -51,7 +51,7 @@ static void symbol_format(const struct cell *cell, struct buffer *out)
 	};
 	char mode[] = { '[', letters[cell->place->mode] ?: 'H', ']', ' ' };
 
-	buffer_add(out, mode, sizeof(mode));
+	buffer_add(out, mode, cell->style->is_bare ? 0 : sizeof(mode));
 	label_function(cell->style, cell->place, 16, out);
 }
 

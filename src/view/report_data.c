@@ -1,0 +1,169 @@
+/* A report's rows for programs: JSON and CSV. A group's row becomes one for each member. */
+#include <unistd.h>
+
+#include "base/file.h"
+#include "view/export.h"
+#include "view/report.h"
+
+#define WRITE_SIZE (256 * KIB)
+
+struct sheet {
+	struct report_table table;
+	bool is_json, has_rows;
+	struct buffer out, cell;
+};
+
+/* A spreadsheet runs a cell that starts like a formula, in quotes too. An apostrophe stops it. */
+static void csv_text_add(struct text text, struct buffer *out)
+{
+	struct text start = text_trim(text);
+
+	buffer_add_string(out, start.length && strchr("=+-@", start.data[0]) ? "\"'" : "\"");
+	for (size_t i = 0; i < text.length; i++)
+		buffer_fill(out, text.data[i], 1 + (text.data[i] == '"'));
+	buffer_add_char(out, '"');
+}
+
+/* Moves `cell` to the output. */
+static void cell_move(struct sheet *sheet, bool is_text)
+{
+	struct text text = buffer_text(&sheet->cell);
+
+	if (!is_text)
+		buffer_add_text(&sheet->out, text);
+	else if (sheet->is_json)
+		buffer_add_json(&sheet->out, text);
+	else
+		csv_text_add(text, &sheet->out);
+	sheet->cell.length = 0;
+}
+
+static void event_name_add(struct sheet *sheet, uint32_t event)
+{
+	const struct header *header = sheet->table.histogram->profile->header;
+
+	buffer_add_printable(&sheet->cell,
+			     text_of(header->events.items[event]->name ?: UNKNOWN_NAME));
+	cell_move(sheet, true);
+}
+
+static void measure_add(enum measure measure, const struct row *row, uint64_t whole,
+			struct buffer *out)
+{
+	uint64_t part = measure == MEASURE_CHILDREN ? row->total.period : row->own.period;
+
+	if (measure <= MEASURE_OVERHEAD)
+		buffer_format(out, "%.4f", whole ? 100 * (double)part / (double)whole : 0);
+	else
+		buffer_add_decimal(out, measure == MEASURE_PERIOD ? part : row->own.samples, 0, 0);
+}
+
+static void row_add(struct sheet *sheet, const struct row *head, uint32_t event,
+		    struct member member)
+{
+	const struct report_table *table = &sheet->table;
+	const struct row *row = histogram_member(table->histogram, head, member.number);
+
+	if (!row->total.samples)
+		return;
+	if (sheet->is_json)
+		buffer_add_string(&sheet->out,
+				  sheet->has_rows ? ",\n{\"event\":" : "\n{\"event\":");
+	sheet->has_rows = true;
+	event_name_add(sheet, event + member.number);
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *key = table->columns.keys[i];
+
+		buffer_add_char(&sheet->out, ',');
+		if (sheet->is_json)
+			buffer_format(&sheet->out, "\"%s\":", key->name);
+		if (key->measure)
+			measure_add(key->measure, row, member.whole, &sheet->cell);
+		else
+			report_cell_add(table, head, i, &sheet->cell);
+		cell_move(sheet, !key->measure);
+	}
+	buffer_add_char(&sheet->out, sheet->is_json ? '}' : '\n');
+}
+
+static void json_begin(struct sheet *sheet, uint64_t lost)
+{
+	const struct profile *profile = sheet->table.histogram->profile;
+	const char *before = "";
+
+	buffer_format(&sheet->out, "{\"lost\":%lu,\"events\":[", lost);
+	for (uint32_t i = 0; i < profile->events.count; i++) {
+		struct weight whole = report_event_whole(sheet->table.options, profile, i);
+
+		if (!profile->events.items[i].covered.samples)
+			continue;
+		buffer_format(&sheet->out, "%s\n{\"name\":", before);
+		event_name_add(sheet, i);
+		buffer_format(
+			&sheet->out, ",\"unit\":\"%s\",\"samples\":%lu,\"period\":%lu}",
+			profile->options.weighing == WEIGH_LATENCIES ?
+				"latency" :
+			profile->options.weighing == WEIGH_BRANCHES ?
+				"branches" :
+				export_unit(event_counts_time(profile->header->events.items[i])),
+			whole.samples, whole.period);
+		before = ",";
+	}
+	buffer_add_string(&sheet->out, "],\n\"rows\":[");
+}
+
+static void csv_begin(struct sheet *sheet)
+{
+	buffer_add_string(&sheet->out, "event");
+	for (size_t i = 0; i < sheet->table.columns.count; i++)
+		buffer_format(&sheet->out, ",%s", sheet->table.columns.keys[i]->name);
+	buffer_add_char(&sheet->out, '\n');
+}
+
+static struct error *out_write(struct buffer *out)
+{
+	size_t length = out->length;
+
+	out->length = 0;
+	return file_write(STDOUT_FILENO, "standard output", out->data, length);
+}
+
+static struct error *rows_print(struct sheet *sheet)
+{
+	struct report_table *table = &sheet->table;
+	const struct histogram *histogram = table->histogram;
+	uint32_t event = INDEX_NONE;
+
+	vector_each(row, &histogram->rows) {
+		if (histogram->profile->origins.items[row->origin].event != event) {
+			event = histogram->profile->origins.items[row->origin].event;
+			report_table_start(table, table->options, histogram, event);
+		}
+		if (!report_row_is_shown(table, row))
+			continue;
+		vector_each(member, &table->members)
+			row_add(sheet, row, event, *member);
+		if (sheet->out.length >= WRITE_SIZE)
+			TRY(out_write(&sheet->out));
+	}
+	buffer_add_string(&sheet->out, sheet->is_json ? "]}\n" : "");
+	return out_write(&sheet->out);
+}
+
+struct error *report_print_data(const struct report_options *options,
+				const struct histogram *histogram, bool is_json, uint64_t lost)
+{
+	struct sheet sheet = { .is_json = is_json };
+
+	report_table_start(&sheet.table, options, histogram, 0);
+	if (is_json)
+		json_begin(&sheet, lost);
+	else
+		csv_begin(&sheet);
+	struct error *error = rows_print(&sheet);
+
+	vector_free(&sheet.table.members);
+	buffer_free(&sheet.out);
+	buffer_free(&sheet.cell);
+	return error;
+}
