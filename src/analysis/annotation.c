@@ -37,11 +37,6 @@ static void name_add(struct maker *maker, const char *name)
 	buffer_add_printable(&maker->text, buffer_text(&shorter));
 }
 
-static bool strings_are_equal(const char *a, const char *b)
-{
-	return a == b || (a && b && !strcmp(a, b));
-}
-
 static const struct listing *listing_of(struct maker *maker, const char *file)
 {
 	struct annotator *annotator = maker->annotator;
@@ -78,14 +73,14 @@ static void source_add(struct maker *maker, struct source_chain chain)
 		const struct source_position *old =
 			depth < before.count ? &before.positions[before.count - 1 - depth] : NULL;
 
-		is_new = is_new || !old || !strings_are_equal(old->function, position.function);
+		is_new = is_new || !old || string_compare(old->function, position.function);
 		if (is_new && depth) {
 			buffer_add_string(&maker->text, "inlined ");
 			name_add(maker, position.function ?: UNKNOWN_NAME);
 			line_add(maker, (struct annotation_line){ LINE_INLINE, .depth = depth });
 		}
 		is_new = is_new || old->line != position.line ||
-			 !strings_are_equal(old->file, position.file) ||
+			 string_compare(old->file, position.file) ||
 			 (depth + 1 == chain.count && before.count > chain.count);
 		if (is_new && position.file)
 			source_line_add(maker, position, depth);

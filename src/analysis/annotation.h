@@ -101,10 +101,8 @@ void annotation_count_some(struct annotation *annotation, const struct profile *
 /* After that: adds cycles and branch counters. */
 void annotation_count_blocks(struct annotation *annotation, const struct blocks *blocks,
 			     const struct header *header, struct warnings *warnings);
-/* For samples from elsewhere: clear the weights, and add each. The caller fills `wholes`. */
+/* Leaves only the lines. */
 void annotation_clear(struct annotation *annotation);
-void annotation_add(struct annotation *annotation, size_t event, uint64_t offset,
-		    struct weight weight);
 
 /* The line of the instruction that holds `offset`, or LINE_NONE. */
 uint32_t annotation_find(const struct annotation *annotation, uint64_t offset);

@@ -17,8 +17,8 @@ void annotation_clear(struct annotation *annotation)
 	annotation->timings = NULL;
 }
 
-void annotation_add(struct annotation *annotation, size_t event, uint64_t offset,
-		    struct weight weight)
+static void annotation_add(struct annotation *annotation, size_t event, uint64_t offset,
+			   struct weight weight)
 {
 	uint32_t line = annotation_find(annotation, offset);
 

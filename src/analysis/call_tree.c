@@ -20,6 +20,7 @@ struct builder {
 	const struct histogram *histogram;
 	const struct node *nodes;
 	const struct call_tree_options *options;
+	const struct row *row;
 };
 
 /* Adds the path of a stack that fell in the row to `own`, whose root stands for the origin. */
@@ -45,14 +46,26 @@ static void own_add(const struct builder *builder, const struct tally *tally)
 	weight_add(&tree->own.items[numbers[tally->node]].weight, tally->weight);
 }
 
+static const struct node *strand_nodes(const struct builder *builder, bool is_own)
+{
+	return is_own ? builder->tree->own.items : builder->nodes;
+}
+
+static bool place_is_row(const struct builder *builder, uint32_t place)
+{
+	return builder->histogram->place_numbers[place] == builder->row->place;
+}
+
 static void successor_add(const struct builder *builder, uint32_t node, bool is_own,
 			  struct weight weight)
 {
-	const struct node *nodes = is_own ? builder->tree->own.items : builder->nodes;
+	struct call_tree *tree = builder->tree;
+	uint32_t place = strand_nodes(builder, is_own)[node].label;
 
+	if (tree->stand_ins.count)
+		place = tree->stand_ins.items[place];
 	if (weight.samples)
-		vector_push(&builder->tree->successors,
-			    (struct strand){ node, nodes[node].label, is_own, weight });
+		vector_push(&tree->successors, (struct strand){ node, place, is_own, weight });
 }
 
 /* On the way from the root, the stacks that reach a node of the profile and fell in another row. */
@@ -96,7 +109,7 @@ static void note_add(const struct builder *builder, const struct strand *strands
 
 static void successors_find(const struct builder *builder, struct strand strand)
 {
-	const struct node *nodes = strand.is_own ? builder->tree->own.items : builder->nodes;
+	const struct node *nodes = strand_nodes(builder, strand.is_own);
 	uint32_t parent = nodes[strand.node].parent;
 
 	if (!builder->histogram->callers_first) {
@@ -114,9 +127,26 @@ static void successors_find(const struct builder *builder, struct strand strand)
 	}
 }
 
-/* Makes the first frame of each of the row's stacks a successor. */
-static void successors_start(const struct builder *builder, const struct row *row)
+/* Where the callers of a sample start. Code that was inlined into the row is none of them. */
+static uint32_t leaf_find(const struct builder *builder, uint32_t leaf)
 {
+	const struct histogram *histogram = builder->histogram;
+	const struct node *nodes = builder->nodes;
+
+	for (uint32_t node = leaf; builder->options->starts_at_row && nodes[node].parent;
+	     node = nodes[node].parent) {
+		if (place_is_row(builder, nodes[node].label))
+			return node;
+		if (!histogram->profile->places.all.items[nodes[node].label].inlined)
+			break;
+	}
+	return leaf;
+}
+
+/* Makes the first frame of each of the row's stacks a successor. */
+static void successors_start(const struct builder *builder)
+{
+	const struct row *row = builder->row;
 	const struct histogram *histogram = builder->histogram;
 	struct call_tree *tree = builder->tree;
 	bool only_callees =
@@ -129,7 +159,8 @@ static void successors_start(const struct builder *builder, const struct row *ro
 		if (histogram->callers_first)
 			own_add(builder, tally);
 		else if (builder->nodes[tally->node].parent)
-			successor_add(builder, tally->node, false, tally->weight);
+			successor_add(builder, leaf_find(builder, tally->node), false,
+				      tally->weight);
 	}
 	for (uint32_t number = (uint32_t)tree->own.count - 1; number; number--)
 		node_link(tree->own.items, number);
@@ -222,6 +253,17 @@ static void forks_queue(const struct builder *builder)
 	}
 }
 
+static bool fork_is_row(const struct builder *builder, struct fork fork)
+{
+	for (size_t i = 0; !fork.parent && i < fork.count; i++) {
+		struct strand strand = builder->tree->strands.items[fork.start + i];
+
+		if (!place_is_row(builder, strand_nodes(builder, strand.is_own)[strand.node].label))
+			return false;
+	}
+	return !fork.parent;
+}
+
 /* The fork's strands are the last. */
 static void fork_take(const struct builder *builder, struct fork fork)
 {
@@ -231,7 +273,8 @@ static void fork_take(const struct builder *builder, struct fork fork)
 	if (!fork.parent || fork.weight.samples != parent->weight.samples)
 		vector_push(&tree->branches,
 			    (struct branch){ tree->places.count, 0, fork.parent, parent->level + 1,
-					     fork.is_last, fork.weight });
+					     fork.is_last, fork_is_row(builder, fork),
+					     fork.weight });
 	vector_push(&tree->places, fork.place);
 	vector_last(&tree->branches)->length++;
 	if (builder->histogram->profile->options.history && !builder->histogram->callers_first)
@@ -242,21 +285,38 @@ static void fork_take(const struct builder *builder, struct fork fork)
 	forks_queue(builder);
 }
 
+static void stand_ins_find(struct call_tree *tree, const struct places *places)
+{
+	CLEANUP(places_free) struct places functions = { 0 };
+	AUTO_FREE uint32_t *firsts = memory_new(places->all.count, sizeof(*firsts)); /* plus 1 */
+
+	for (uint32_t i = 0; i < places->all.count; i++) {
+		struct place function = place_reduce(places->all.items[i], PLACE_FUNCTION);
+		uint32_t number = places_add(&functions, &function);
+
+		firsts[number] = firsts[number] ?: i + 1;
+		vector_push(&tree->stand_ins, firsts[number] - 1);
+	}
+}
+
 void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 		     const struct row *row, const struct call_tree_options *options)
 {
 	const struct profile *profile = histogram->profile;
-	struct builder builder = { tree, histogram, profile->nodes.items, options };
+	struct builder builder = { tree, histogram, profile->nodes.items, options, row };
 
 	vector_each(node, &tree->own_nodes)
 		tree->own_numbers.items[*node] = 0;
 	tree->branches.count = tree->places.count = tree->own.count = tree->own_nodes.count = 0;
 	tree->notes.count = 0;
+	if (options->by_function && !tree->stand_ins.count &&
+	    (profile->options.detail.lines || profile->is_joint))
+		stand_ins_find(tree, &profile->places);
 	vector_extend(&tree->own, 1);
 	vector_extend(&tree->own_numbers, histogram->callers_first ? profile->nodes.count : 0);
 	vector_extend(&tree->fork_of_place, profile->places.all.count);
 	vector_push(&tree->branches, (struct branch){ .weight = row->total });
-	successors_start(&builder, row);
+	successors_start(&builder);
 	forks_queue(&builder);
 	while (tree->pending.count)
 		fork_take(&builder, tree->pending.items[--tree->pending.count]);
@@ -275,4 +335,5 @@ void call_tree_free(struct call_tree *tree)
 	vector_free(&tree->forks);
 	vector_free(&tree->pending);
 	vector_free(&tree->fork_of_place);
+	vector_free(&tree->stand_ins);
 }

@@ -9,7 +9,9 @@ struct call_tree_options {
 	double least_share;
 	uint64_t whole;
 	bool is_relative;
-	bool starts_at_row; /* with `children`, callers never come before the row's frame */
+	bool by_function; /* the lines of a function are one frame; the same for every row */
+	bool starts_at_row; /* its frame comes first: before its callers, and with `children` its
+			       callees */
 };
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
@@ -18,6 +20,7 @@ struct branch {
 	uint32_t parent; /* its number; the tree's root is branch 0, and has no frames */
 	uint32_t level; /* 1 for the root's children */
 	bool is_last; /* among its siblings */
+	bool is_row; /* a child of the root whose first frame is the row's own */
 	struct weight weight;
 	struct weight below; /* of the stacks that go on past it */
 	struct weight hidden; /* of those among them whose branches were too light */
@@ -36,6 +39,7 @@ struct call_tree {
 	VECTOR(struct strand) strands, successors;
 	VECTOR(struct fork) forks, pending;
 	VECTOR(uint32_t) fork_of_place; /* plus 1 */
+	VECTOR(uint32_t) stand_ins; /* for each place, the first of its function; may be empty */
 };
 
 static inline uint32_t branch_place(const struct call_tree *tree, const struct branch *branch,

@@ -48,7 +48,7 @@ static struct module *module_standing_for(struct namesakes *namesakes, const str
 	return entry->pointer;
 }
 
-static struct place place_reduce(struct place place, unsigned parts)
+struct place place_reduce(struct place place, unsigned parts)
 {
 	bool needs_address = parts & PLACE_LINE && !place.file;
 	struct place reduced = { 0 };

@@ -10,6 +10,9 @@ enum place_part {
 	PLACE_LINE = 1 << 3,
 };
 
+/* Leaves only some parts. */
+struct place place_reduce(struct place place, unsigned parts);
+
 struct row {
 	uint32_t origin; /* in the profile */
 	uint32_t place; /* in the histogram */

@@ -124,9 +124,12 @@ struct timespec module_time(struct module *module)
 const struct symbol *module_symbol_at(struct module *module, uint64_t address, uint64_t *offset)
 {
 	*offset = address;
-	if (!module_has_binary(module) ||
-	    (module->kind != MODULE_KERNEL_MODULE &&
-	     !segments_offset(&state_of(module)->binary->segments, address, offset)))
+	if (!module_has_binary(module))
+		return NULL;
+	const struct segments *segments = &state_of(module)->binary->segments;
+
+	if (module->kind != MODULE_KERNEL_MODULE && !segments_offset(segments, address, offset) &&
+	    !segments_bss_offset(segments, address, offset))
 		return NULL;
 	return module_symbol(module, *offset);
 }

@@ -273,6 +273,17 @@ bool segments_address(const struct segments *segments, uint64_t offset, uint64_t
 	return false;
 }
 
+bool segments_bss_offset(const struct segments *segments, uint64_t address, uint64_t *offset)
+{
+	if (!segments->count || address < vector_last(segments)->address)
+		return false;
+	*offset = address - vector_last(segments)->address + vector_last(segments)->offset;
+	vector_each(segment, segments)
+		if (segment->offset + segment->size > *offset)
+			return false;
+	return true;
+}
+
 bool segments_offset(const struct segments *segments, uint64_t address, uint64_t *offset)
 {
 	vector_each(segment, segments) {

@@ -64,6 +64,8 @@ static inline bool file_is_same(const struct stat *a, const struct stat *b)
 /* Each is false, and leaves its result alone, for a place that no segment holds. */
 bool segments_address(const struct segments *segments, uint64_t offset, uint64_t *address);
 bool segments_offset(const struct segments *segments, uint64_t address, uint64_t *offset);
+/* A .bss gets the offsets past the last segment, if no other segment can have them. */
+bool segments_bss_offset(const struct segments *segments, uint64_t address, uint64_t *offset);
 
 /* Start with a zeroed one. Walking belongs to the IMAGE_SYMBOLS reader. */
 struct image_section {

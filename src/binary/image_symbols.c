@@ -39,19 +39,6 @@ const char *image_table_entry(const struct image_table *table, size_t index, GEl
 	return table->names.data + entry->st_name;
 }
 
-/* A .bss gets the offsets past the last segment, if no other segment can have them. */
-static bool bss_offset(const struct segments *segments, const GElf_Shdr *header, uint64_t *offset)
-{
-	if (!(header->sh_flags & SHF_WRITE) || !segments->count ||
-	    header->sh_addr < vector_last(segments)->address)
-		return false;
-	*offset = header->sh_addr - vector_last(segments)->address + vector_last(segments)->offset;
-	vector_each(segment, segments)
-		if (segment->offset + segment->size > *offset)
-			return false;
-	return true;
-}
-
 /* `module_size` grows as the kernel lays out a module's code: in order, without the init code. */
 static struct placement section_place(const struct image_section *section,
 				      const struct image *binary, uint64_t *module_size)
@@ -64,7 +51,8 @@ static struct placement section_place(const struct image_section *section,
 	if (binary->type != ET_REL) {
 		place.first_value = header->sh_addr;
 		if (segments_offset(&binary->segments, header->sh_addr, &place.offset) ||
-		    bss_offset(&binary->segments, header, &place.offset))
+		    (header->sh_flags & SHF_WRITE &&
+		     segments_bss_offset(&binary->segments, header->sh_addr, &place.offset)))
 			place.size = header->sh_size;
 	} else if (place.is_code && !text_starts(text_of(section->name), ".init")) {
 		place.offset = align_up(*module_size, MAX_OF(header->sh_addralign, 1));

@@ -23,16 +23,6 @@ struct settings {
 	bool is_default; /* for the flags that ask for what is always done */
 };
 
-static struct error *syntax_parse(void *settings, const char *value)
-{
-	bool is_intel = !strcmp(value, "intel");
-
-	((struct settings *)settings)->annotator.intel_syntax = is_intel;
-	if (!is_intel && strcmp(value, "att") != 0)
-		return error_new("'%s' is neither att nor intel", value);
-	return NULL;
-}
-
 static struct error *percent_type_parse(void *settings, const char *value)
 {
 	struct annotation_style *style = &((struct settings *)settings)->style;
@@ -66,14 +56,7 @@ static const struct option options[] = {
 	  FIELD_OF(wants_terminal) },
 	{ 0, "stdio-color", "WHEN", "Colour plain text always, never, or on a terminal (auto).",
 	  OPTION_PARSER(colour_parse), .implied = "always", .takes_next_word = true },
-	{ 'M', "disassembler-style", "STYLE", "For x86: att, the default, or intel.",
-	  OPTION_PARSER(syntax_parse) },
 	{ 0, "asm-raw", NULL, "Show each instruction's bytes.", FIELD_OF(style.shows_bytes) },
-	{ 0, "no-source", NULL, "Show only instructions.", FIELD_OF(annotator.hides_source) },
-	{ 0, "prefix", "FOLDER", "Look for source files under this folder.",
-	  FIELD_OF(annotator.prefix) },
-	{ 0, "prefix-strip", "N", "With --prefix: drop the first N folders of their paths.",
-	  FIELD_OF(annotator.prefix_strip) },
 	{ 'P', "full-paths", NULL, "Show source files and binaries with their folders.",
 	  FIELD_OF(input.full_paths) },
 	{ 'n', "show-nr-samples", NULL, "Show numbers of samples instead of shares.",
@@ -240,6 +223,7 @@ static struct error *function_browse(struct settings *settings, struct input *in
 		input->warnings,
 		.outline = { .header = input->header,
 			     .report = { .graph.form = GRAPH_NONE,
+					 .sort_order = "dso,symbol",
 					 .style.full_paths = settings->input.full_paths,
 					 .least_percent = settings->least_percent,
 					 .workers = input->workers } },
@@ -249,7 +233,7 @@ static struct error *function_browse(struct settings *settings, struct input *in
 
 	settings->annotator = (struct annotator){ 0 };
 	browser.code.style.shows_zeros = browser.code.style.is_coloured = false;
-	TRY(sort_keys_add(&browser.outline.report.keys, "dso,symbol"));
+	TRY(sort_keys_add(&browser.outline.report.keys, browser.outline.report.sort_order));
 	return report_browse_profile(input, &browser, place);
 }
 
@@ -303,10 +287,8 @@ static struct error *settings_finish(struct settings *settings, char **operands)
 	settings->symbol = settings->symbol ?: operands[0];
 	if (settings->symbol && !*settings->symbol)
 		return error_new("the name of the function is empty; leave it out to see them all");
-	if (settings->annotator.prefix_strip && !settings->annotator.prefix)
-		return error_new("--prefix-strip needs --prefix");
-	settings->annotator.hides_inlines = settings->input.no_inline;
-	settings->annotator.full_paths = style->full_paths = settings->input.full_paths;
+	TRY(annotator_settle(&settings->annotator, &settings->input));
+	style->full_paths = settings->input.full_paths;
 	style->figure = settings->shows_period  ? FIGURE_PERIOD :
 			settings->shows_samples ? FIGURE_SAMPLES :
 						  FIGURE_PERCENT;
@@ -366,6 +348,7 @@ const struct command annotate_command = {
 		.command = "annotate",
 		.groups = (const struct option_group[]){
 			{ "Output", options },
+			{ "Code", annotator_options, offsetof(struct settings, annotator) },
 			INPUT_GROUPS(struct settings),
 			{ 0 },
 		},

@@ -337,6 +337,7 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 {
 	struct report_options *report = &settings->report;
 
+	TRY(annotator_settle(&settings->annotator, &settings->input));
 	TRY(mode_choose(settings, input));
 	TRY(keys_choose(settings, input->header));
 	TRY(graph_choose(settings, input, outline));
@@ -413,7 +414,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	TRY(report_plan(settings, &input, &plan, &profile));
 	TRY(report_wants_browser(settings, invocation->warnings, &is_browsed));
 	if (is_browsed)
-		return report_browse(&input, &plan, profile);
+		return report_browse(&input, &plan, &settings->annotator, profile);
 	TRY(input_profile(&input, profile));
 	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->tallies.count)
 		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
@@ -449,19 +450,21 @@ static void report_release(void *context)
 #define REPORT_GROUPS                                                                              \
 	{ "Table", report_table_options }, { "Output", options },                                  \
 		{ "Branches and memory", hardware_options },                                       \
+		{ "Annotating in the browser", annotator_options,                                  \
+		  offsetof(struct report_settings, annotator) },                                   \
 		MERGING_INPUT_GROUPS(struct report_settings),                                      \
 	{                                                                                          \
 		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
 	}
 
 static const char lacking[] =
-	"-H --hierarchy -M --disassembler-style -m --modules -p --parent -T --threads -w "
+	"-H --hierarchy -m --modules -p --parent -T --threads -w "
 	"--column-widths -x --exclude-other --addr2line --asm-raw --demangle-kernel "
 	"--disable-order "
 	"--group-sort-idx --gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump "
-	"--percent-type --prefix --prefix-strip --pretty --raw-trace --samples "
+	"--percent-type --pretty --raw-trace --samples "
 	"--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph "
-	"--skip-empty --socket-filter --source --stdio-color --stitch-lbr --switch-off --switch-on "
+	"--skip-empty --socket-filter --stdio-color --stitch-lbr --switch-off --switch-on "
 	"--symbol-filter --tasks --time-quantum --type-profile";
 
 const struct command report_command = {

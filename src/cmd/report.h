@@ -9,6 +9,7 @@ struct report_settings {
 	struct input_settings input;
 	struct inspect_settings inspect;
 	struct report_options report;
+	struct annotator annotator; /* only its options */
 	const char *sort, *fields;
 	const char *usual_keys; /* NULL for report's own */
 	bool wants_browser, wants_json, wants_csv;
@@ -26,6 +27,11 @@ extern const struct command mem_report_command;
 /* The flags that shape a table, and that mean the same in top. */
 extern const struct option report_table_options[];
 
+/* The flags of a struct annotator, which every browser has. Settle it once they are parsed. */
+extern const struct option annotator_options[];
+MUST_USE struct error *annotator_settle(struct annotator *annotator,
+					const struct input_settings *input);
+
 /* Settles, by the input's header, how the table looks and what its profile needs. */
 MUST_USE struct error *report_plan(struct report_settings *settings, const struct input *input,
 				   struct outline *outline, struct profile_options *options);
@@ -35,6 +41,7 @@ MUST_USE struct error *report_wants_browser(const struct report_settings *settin
 					    struct warnings *warnings, bool *is_wanted);
 /* Reads the input, and shows it until the user quits. */
 MUST_USE struct error *report_browse(struct input *input, const struct outline *outline,
+				     const struct annotator *annotator,
 				     struct profile_options options);
 /* The same for an input that has its profile. With `first`, it starts in that function's code. */
 MUST_USE struct error *report_browse_profile(struct input *input, struct browser *browser,

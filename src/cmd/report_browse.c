@@ -4,6 +4,37 @@
 #include "view/browser.h"
 #include "view/header_text.h"
 
+static struct error *syntax_parse(void *annotator, const char *value)
+{
+	bool is_intel = !strcmp(value, "intel");
+
+	((struct annotator *)annotator)->intel_syntax = is_intel;
+	if (!is_intel && strcmp(value, "att") != 0)
+		return error_new("'%s' is neither att nor intel", value);
+	return NULL;
+}
+
+const struct option annotator_options[] = {
+	{ 'M', "disassembler-style", "STYLE", "For x86: att, the default, or intel.",
+	  OPTION_PARSER(syntax_parse) },
+	{ 0, "no-source", NULL, "Show only instructions.",
+	  OPTION_FIELD(struct annotator, hides_source) },
+	{ 0, "prefix", "FOLDER", "Look for source files under this folder.",
+	  OPTION_FIELD(struct annotator, prefix) },
+	{ 0, "prefix-strip", "N", "With --prefix: drop the first N folders of their paths.",
+	  OPTION_FIELD(struct annotator, prefix_strip) },
+	{ 0 },
+};
+
+struct error *annotator_settle(struct annotator *annotator, const struct input_settings *input)
+{
+	annotator->hides_inlines = input->no_inline;
+	annotator->full_paths = input->full_paths;
+	if (annotator->prefix_strip && !annotator->prefix)
+		return error_new("--prefix-strip needs --prefix");
+	return NULL;
+}
+
 struct error *report_wants_browser(const struct report_settings *settings,
 				   struct warnings *warnings, bool *is_wanted)
 {
@@ -52,9 +83,11 @@ struct error *report_browse_profile(struct input *input, struct browser *browser
 }
 
 struct error *report_browse(struct input *input, const struct outline *outline,
-			    struct profile_options options)
+			    const struct annotator *annotator, struct profile_options options)
 {
-	CLEANUP(browser_close) struct browser browser = { input->warnings, .outline = *outline };
+	CLEANUP(browser_close)
+	struct browser browser = { input->warnings, .outline = *outline,
+				   .code.annotator = *annotator };
 	struct profile_options planned = options;
 
 	outline_widen(&options, input->header);

@@ -231,6 +231,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 				     top->is_browsed              ? 0 :
 								    TEXT_ROWS;
 	browser->warnings = warnings;
+	browser->code.annotator = settings->report.annotator;
 	browser->is_live = true;
 	browser->zeroes = settings->zeroes;
 	top->history = profile_blend(NULL, 0, &top->options, 1);
@@ -318,17 +319,18 @@ const struct command top_command = {
 			{ "Call stacks", sampling_stack_options, RECORD(capture.sampling) },
 			{ "Branch stacks", sampling_branch_options, RECORD(capture.sampling) },
 			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
+			{ "Annotating in the browser", annotator_options, offsetof(struct settings, report.annotator) },
 			{ "Names and filters", input_live_options, offsetof(struct settings, report.input) },
 			{ 0 },
 		},
 		.lacking = "-D --dump-symtab -f --count-filter -H --hierarchy -K --hide_kernel_symbols "
-			   "-M --disassembler-style -r --realtime -U --hide_user_symbols -u --uid -v "
+			   "-r --realtime -U --hide_user_symbols -u --uid -v "
 			   "--verbose -w --column-widths --addr2line --all-cgroups --asm-raw "
 			   "--branch-history --demangle-kernel --fields --group-sort-idx "
 			   "--ignore-callees --ignore-vmlinux --namespaces --no-bpf-event "
-			   "--num-thread-synthesize --objdump --overwrite --pfm-events --prefix "
-			   "--prefix-strip --proc-map-timeout --raw-trace --show-on-off-events "
-			   "--source --stitch-lbr --switch-off --switch-on --sym-annotate",
+			   "--num-thread-synthesize --objdump --overwrite --pfm-events "
+			   "--proc-map-timeout --raw-trace --show-on-off-events "
+			   "--stitch-lbr --switch-off --switch-on --sym-annotate",
 	},
 	.summary = "Show where the time goes, while it does.",
 	.examples = "perch top\n"

@@ -97,10 +97,8 @@ static char logged_letter(size_t index)
 }
 
 void annotation_format_heading(const struct annotation *annotation,
-			       const struct annotation_style *style, const struct header *header,
-			       struct buffer *out)
+			       const struct annotation_style *style, struct buffer *out)
 {
-	(void)header;
 	heading_add(annotation, style, out);
 	if (annotation->timings)
 		buffer_format(out, " %*s %*s", FIGURE_WIDTH, "IPC", FIGURE_WIDTH, "Cycles");
@@ -360,7 +358,7 @@ void annotation_format(const struct annotation *annotation, const struct annotat
 		buffer_format(out, "# %s\n", annotation->lines.items[line].text);
 	hottest_add(annotation, style, out);
 	buffer_add_char(out, '\n');
-	annotation_format_heading(annotation, style, header, out);
+	annotation_format_heading(annotation, style, out);
 	buffer_add_string(out, " | Source code & Disassembly\n");
 	for (; line < annotation->lines.count; line++) {
 		annotation_format_figures(annotation, style, line, out);

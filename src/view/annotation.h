@@ -27,8 +27,7 @@ double annotation_percent(const struct annotation *annotation, const struct anno
 
 /* The names of the figures' columns. As wide as the figures of any line. */
 void annotation_format_heading(const struct annotation *annotation,
-			       const struct annotation_style *style, const struct header *header,
-			       struct buffer *out);
+			       const struct annotation_style *style, struct buffer *out);
 void annotation_format_figures(const struct annotation *annotation,
 			       const struct annotation_style *style, size_t line,
 			       struct buffer *out);

@@ -8,9 +8,8 @@
 
 struct error *browser_open(struct browser *browser)
 {
-	browser->code.warnings = browser->warnings;
-	browser->code.annotator.full_paths = browser->code.style.full_paths =
-		browser->outline.report.style.full_paths;
+	browser->code.warnings = browser->code.annotator.warnings = browser->warnings;
+	browser->code.style.full_paths = browser->code.annotator.full_paths;
 	return terminal_open(&browser->terminal);
 }
 
@@ -49,8 +48,10 @@ const struct outline_line *browser_line(const struct browser *browser)
 void browser_recount(struct browser *browser)
 {
 	struct outline *outline = &browser->outline;
-	/* At the top, the cursor stays with whatever comes first. */
-	const struct outline_line *line = browser->table.cursor ? browser_line(browser) : NULL;
+	/* At the top, the cursor stays with whatever comes first, unless a menu speaks of its line.
+	 */
+	const struct outline_line *line =
+		browser->table.cursor || browser->panel.title ? browser_line(browser) : NULL;
 	uint64_t key = line ? line->key : 0;
 
 	while (line && line->is_frame)

@@ -135,13 +135,10 @@ static void fork_add(const struct printer *printer, const struct branch *parent,
 }
 
 /* Where all of a row's stacks start alike, that start needs no percentage. Extends the margin. */
-static void trunk_add(const struct printer *printer, const struct row *row, struct buffer *margin)
+static void trunk_add(const struct printer *printer, struct buffer *margin)
 {
 	const struct branch *trunk = &printer->tree->branches.items[1];
-	const struct histogram *histogram = printer->graph->histogram;
-	size_t first =
-		printer->graph->row_names_function &&
-		histogram->place_numbers[branch_place(printer->tree, trunk, 0)] == row->place;
+	size_t first = printer->graph->row_names_function && trunk->is_row;
 
 	if (first == trunk->length)
 		return;
@@ -180,7 +177,7 @@ static void graph_add(const struct printer *printer, const struct row *row)
 
 	buffer_add_string(&margin, MARGIN);
 	if (top)
-		trunk_add(printer, row, &margin);
+		trunk_add(printer, &margin);
 	size_t base = margin.length;
 
 	for (const struct branch *branch = branches + 1 + top; branch < end; branch++) {
@@ -279,7 +276,8 @@ void call_graph_format(const struct call_graph *graph, const struct row *row, ui
 
 	call_tree_build(tree, graph->histogram, row,
 			&(struct call_tree_options){ options->threshold / 100, whole,
-						     options->form == GRAPH_FRACTAL });
+						     options->form == GRAPH_FRACTAL,
+						     options->detail == BY_FUNCTION });
 	if (tree->branches.count == 1)
 		return;
 	if (options->form == GRAPH_FLAT || options->form == GRAPH_FOLDED)

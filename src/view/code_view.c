@@ -229,7 +229,7 @@ void code_view_draw(struct code_view *view, const struct outline *outline, struc
 	view->style.is_unicode = terminal_is_unicode();
 	annotation_format_legend(&view->annotation, &view->style, outline->header, &heading);
 	buffer_add_string(&heading, INK_BOLD);
-	annotation_format_heading(&view->annotation, &view->style, outline->header, &heading);
+	annotation_format_heading(&view->annotation, &view->style, &heading);
 	for (struct text rest = buffer_text(&heading), line; text_split(&rest, '\n', &line);
 	     area.y++, area.height--)
 		terminal_put(area, 0, line, view->pane.shift, false);

@@ -166,16 +166,15 @@ static void tree_add(struct outline *outline, struct outline_line head)
 
 	call_tree_build(tree, &outline->histogram, row,
 			&(struct call_tree_options){ graph->threshold / 100, row->total.period,
-						     graph->form == GRAPH_FRACTAL, true });
+						     graph->form == GRAPH_FRACTAL,
+						     graph->detail == BY_FUNCTION, true });
 	vector_push(&heads, (struct fork_head){ head, 1 });
 	for (const struct branch *branch = tree->branches.items + 1;
 	     branch <= vector_last(&tree->branches); branch++) {
 		struct fork_head parent = heads.items[branch->parent];
 		/* The row has named its function already. */
-		size_t first = branch->level == 1 && graph->detail == BY_FUNCTION &&
-			       outline->histogram.place_parts & PLACE_FUNCTION &&
-			       outline->histogram.place_numbers[branch_place(tree, branch, 0)] ==
-				       row->place;
+		size_t first = branch->is_row && graph->detail == BY_FUNCTION &&
+			       outline->histogram.place_parts & PLACE_FUNCTION;
 
 		vector_push(&heads, (struct fork_head){ branch_add(outline, branch, first,
 								   parent.level, parent.line),

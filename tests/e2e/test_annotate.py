@@ -274,6 +274,12 @@ def test_targets_have_names(perch, build, flag, callee):
     assert re.findall(r"<\S+>", " ".join(main.code.values())) == [callee, "<counter>", "<work>"]
 
 
+def test_variables_that_start_as_zeros_have_names(perch, build):
+    path = build("volatile long zeros[1 << 16]; int main(void) { return zeros[60000]; }")
+    (main,) = annotate(perch, hit(path, [symbols(path)["main"]]))
+    assert re.findall(r"<\S+>", " ".join(main.code.values())) == [f"<zeros+{8 * 60000:#x}>"]
+
+
 @pytest.mark.parametrize("locale, gutter", [
     ("C.UTF-8", ["     ", "┌>   ", "│    ", "│    ", "└─  ↑", "    ←"]),
     ("C", ["     ", ",>   ", "|    ", "|    ", "`-  ^", "     "]),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import WORKLOADS
 from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording
 from tmux import terminal
 
@@ -99,6 +100,38 @@ def test_callees_and_callers_expand_and_collapse(browse, perf, faults):
         assert rows(Path("perf.hist.0").read_text()) == rows(screen.text())
 
 
+def test_code_that_was_inlined_into_a_function_is_not_its_caller(browse, perf, faults):
+    [table] = perf.report(faults("-g"), "-g", "none", "--comms", "faults", "--no-inline")
+    with browse("--no-children", "--comms", "faults") as screen:
+        screen.until("callers")
+        screen.press("Enter").until(
+            rf"\] touch\n +\+ {table.symbol('left')['Children']:.2f}% left$", without="poke")
+
+
+def test_several_recordings_are_browsed_as_one(browse, perch, faults):
+    both = "-i", faults("-g", "-d")
+
+    def assert_as_text(heading, *words):
+        text = perch("report", "-f", "-i", faults("-g"), *both, "-g", "none", "-n", *words).stdout
+        assert rows(screen.until(f"Samples +{heading}$"))[:6] == rows(text)[:6] != []
+
+    with browse(*both, "-n", "-s", "srcline") as screen:
+        assert_as_text("Source:Line", "-s", "srcline")
+        screen.press("s", "End", "Enter", "comm,dso", "Enter")
+        assert_as_text("Command +Shared Object", "-s", "comm,dso")
+        screen.press("s", "End", "Enter", "symbol", "Enter")
+        assert_as_text("Symbol", "-s", "symbol")
+        screen.press("/", "] touch", "Enter", "c", "Enter").until(r" 1740 +\[\.\] touch", "left")
+        assert screen.text().count("% recurse") == 1
+        screen.press("a").until("annotate one recording")
+        screen.press("t").until(r"(?s)(\d:worker.*){2}")
+        screen.press("Enter").until(r"\| thread \d+ faults", r" 750 +\[\.\] touch")
+        assert screen.press("q").ended() == 0
+    with browse(*both) as screen:
+        screen.until(READY)
+        screen.press("s", "End", "Enter", "srcline", "Enter").until("with --sort srcline")
+
+
 def test_zooming_into_a_library_and_a_thread(browse, perf, faults):
     [row] = [row for row in perfs_rows(perf, faults(), "-s", "comm,sym") if "worker [.] to" in row]
     with browse(recording=faults()) as screen:
@@ -142,6 +175,25 @@ def test_annotating(browse, perf, faults):
         screen.press("/", "] left", "Enter", "a").until("left in faults")
         screen.press("/", "<touch>", "Enter", "Enter").until("touch in faults")
         screen.press("q").until("left in faults")
+
+
+def test_annotating_with_the_flags_of_annotate(browse, faults):
+    Path("moved").mkdir()
+    Path("moved/faults.c").write_text((WORKLOADS / "faults.c").read_text().replace("/* f", "/* F"))
+    with browse("-M", "intel", "--prefix", "moved", "--prefix-strip", len(WORKLOADS.parts) - 1,
+                recording=faults()) as screen:
+        screen.until(READY)
+        screen.press("a").until(r"/\* Faults \*/", r"mov +byte ptr", "faults.c is newer")
+        assert screen.press("q", "q").ended() == 0
+        screen.until("perch: warning: moved/faults.c is newer")
+
+
+def test_the_table_behind_annotate_can_be_sorted(perch, faults):
+    with terminal(perch, "annotate", "-f", "-i", faults()) as screen:
+        screen.until("touch in faults")
+        screen.press("q", "s").until("Sort by")
+        screen.press("Down", "Enter").until(r"worker +faults +\[\.\] touch")
+        assert screen.press("q").ended() == 0
 
 
 def columns(text):

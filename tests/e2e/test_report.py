@@ -100,6 +100,16 @@ def test_source_keys_name_the_statement(perch, faults):
     assert 970 <= counts(perch, faults(), "Source File", "--sort", "srcfile")["faults.c"] <= own
 
 
+def test_the_lines_of_a_function_are_one_frame_of_a_call_graph(perch, faults):
+    def first_graph(keys):
+        text = perch("report", "-i", faults("-g"), "-q", "--no-children", "--no-inline", "-s", keys,
+                     "-g", "graph,1,caller").stdout
+        return text.split("\n\n")[0].splitlines()[1:]
+
+    assert first_graph("symbol,srcline") == first_graph("symbol")
+    assert [line.endswith(" main") for line in first_graph("symbol,srcline")].count(True) == 1
+
+
 @pytest.mark.parametrize("children", ["--children", "--no-children"])
 @pytest.mark.parametrize("graph", [
     "", "none", "graph", "graph,0.5,callee", "graph,20,caller", "fractal", "fractal,5,callee",

@@ -185,6 +185,17 @@ def test_the_browser_pauses_annotates_and_outlasts_its_target(perch, puppet):
         assert screen.press("q").ended() == 0
 
 
+def test_a_menu_keeps_to_its_row_while_others_pass_it(perch, puppet):
+    with terminal(perch, "top", *FAULTS, "-m", "8M", "-d", "0.5", "-p", puppet.pid) as screen:
+        screen.until("since the start")
+        puppet.obey("a" * 5)
+        screen.until("apple")
+        screen.press("m").until("Annotate apple")
+        puppet.obey("b" * 30)
+        screen.until(r"\] berry\n.*\] apple")
+        screen.press("Enter").until("apple in puppet")
+
+
 def test_a_signal_leaves_the_terminal_as_it_was(perch, puppet):
     with terminal(perch, "top", "-p", puppet.pid) as screen:
         screen.until("f pause")
