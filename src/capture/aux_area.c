@@ -90,7 +90,8 @@ struct error *aux_prepare(struct event_list *list, const struct target *target,
 	TRY(error_prefix(event_prepare(list, spec), "%s", spec->name));
 	TRY(sizes_settle(&options->aux));
 	if (options->sampling.insists_on_clock && options->sampling.clock != CLOCK_OF_KERNEL)
-		return error_new("a trace's times fit only the kernel's own clock; leave -k out");
+		return error_new("a trace's times fit only the kernel's own clock; leave -k, "
+				 "--off-cpu and --wall out");
 	options->sampling.clock = CLOCK_OF_KERNEL;
 	if (event_trace_type(spec) == TRACE_INTEL_BTS) {
 		if (takes_cpus)

@@ -3,6 +3,7 @@
 #include "format/batching.h"
 #include "pmu/capabilities.h"
 #include "pmu/pmu.h"
+#include "pmu/trace_pmu.h"
 
 #define CALL_STACK_BRANCHES                                                                        \
 	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS |   \
@@ -78,6 +79,10 @@ struct error *hardware_configure(struct event_list *list, const struct sampling_
 	bool drops_clock = false;
 
 	vector_each(spec, &list->events) {
+		/* These take no samples, and the kernel would refuse them a branch stack. */
+		if (event_trace_type(spec) || (spec->attr.type == PERF_TYPE_SOFTWARE &&
+					       spec->attr.config == PERF_COUNT_SW_DUMMY))
+			continue;
 		branches_configure(spec, options, &machine, warnings);
 		TRY(registers_configure(&spec->attr, options));
 		drops_clock |=

@@ -76,6 +76,7 @@ void trace_error_encode(struct trace_error error, struct buffer *out)
 		[TRACE_ERROR_OVERFLOW] = "Overflow packet",
 		[TRACE_ERROR_LOST] = "Lost trace data",
 		[TRACE_ERROR_LOOP] = "Never-ending loop",
+		[TRACE_ERROR_CALLER] = "Return to an unseen call",
 	};
 	size_t start = record_begin(out, RECORD_AUXTRACE_ERROR, 0);
 

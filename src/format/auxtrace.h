@@ -49,6 +49,7 @@ enum trace_error_code {
 	TRACE_ERROR_OVERFLOW,
 	TRACE_ERROR_LOST,
 	TRACE_ERROR_LOOP = 10,
+	TRACE_ERROR_CALLER, /* perch's own */
 	TRACE_ERROR_LIMIT,
 };
 

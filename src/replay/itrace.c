@@ -290,6 +290,7 @@ void itrace_warn(const struct itrace *itrace)
 		[TRACE_ERROR_LOST] = ("has a gap, since its ring was full; record with a larger "
 				      "-m ,AUX_PAGES"),
 		[TRACE_ERROR_LOOP] = "leads into a loop that never ends",
+		[TRACE_ERROR_CALLER] = "returns to a call in a part that could not be followed",
 	};
 	struct warnings *warnings = itrace->input.warnings;
 

@@ -69,14 +69,16 @@ static void flow_check(struct pt *pt, enum trace_error_code code)
 	lane_error(walk->lane, code, pt->is_following ? walk->ip : 0);
 	lane_forget(walk->lane);
 	flow_stop(pt);
-	walk->return_count = 0;
+	walk_forget(walk,
+		    walk->ip >> 63 && code != TRACE_ERROR_PACKET && code != TRACE_ERROR_OVERFLOW);
 	walk->flags = pt->next_flags = 0;
 	/* The kernel patches itself. Other code that does not fit means damage, so trust nothing.
 	 */
 	if (code == TRACE_ERROR_PACKET || (code == TRACE_ERROR_MISMATCH && !(walk->ip >> 63)))
 		pt->is_synchronised = pt->in_psb = false;
 	/* As in perf, only a whole address leads out of code that cannot be followed. */
-	pt->has_last_ip = code == TRACE_ERROR_OVERFLOW || code == TRACE_ERROR_MISMATCH;
+	pt->has_last_ip = code == TRACE_ERROR_OVERFLOW || code == TRACE_ERROR_MISMATCH ||
+			  code == TRACE_ERROR_CALLER;
 }
 
 static void flow_begin(struct pt *pt, uint64_t ip)
@@ -209,7 +211,7 @@ static void psb_end(struct pt *pt)
 	walk->is_32_bits = pt->next_is_32_bits;
 	pt->is_following = pt->psb_ip;
 	pt->is_synchronised = pt->has_last_ip = true;
-	pt->in_psb = false;
+	pt->in_psb = walk->has_missed_calls = false;
 	lane_sample(walk->lane, SYNTHESIZE_PSB, ip, pt->psb_ip - ip, 1, (struct trace_step){ 0 },
 		    (struct text){ (char *)fields, sizeof(fields) });
 	ratio_show(pt);
@@ -377,7 +379,7 @@ void pt_decode(struct lane *lane)
 		if (lane->used == window->length) {
 			lane_cross_gap(lane);
 			flow_stop(pt);
-			pt->walk.return_count = 0;
+			walk_forget(&pt->walk, false);
 			pt->is_synchronised = pt->in_psb = false;
 			continue;
 		}

@@ -66,11 +66,34 @@ void walk_stamp(struct walk *walk)
 	}
 }
 
-void walk_resume(struct walk *walk, uint64_t ip)
+void walk_forget(struct walk *walk, bool only_kernel)
+{
+	walk->has_missed_calls = true;
+	walk->returns.count = 0;
+	if (!only_kernel)
+		walk->user_returns.count = 0;
+}
+
+/* Whatever the kernel did unseen, a thread that kept its CPU has the callers that it had. */
+static inline void walk_arrive(struct walk *walk, uint64_t ip)
 {
 	walk->ip = ip;
 	walk->span = NULL;
+	if (LIKELY(walk->in_kernel == ip >> 63) || !ip)
+		return;
+	walk->in_kernel = ip >> 63;
+	if (walk->in_kernel) {
+		walk->user_returns = walk->returns;
+		walk->user_turn = walk->lane->next_turn;
+	} else if (walk->has_missed_calls && walk->user_turn == walk->lane->next_turn) {
+		walk->returns = walk->user_returns;
+	}
+}
+
+void walk_resume(struct walk *walk, uint64_t ip)
+{
 	walk_stamp(walk);
+	walk_arrive(walk, ip);
 	/* The time may have moved on already, with no instruction since. */
 	if (walk->resumed != walk->executed)
 		walk->resumed = UINT64_MAX;
@@ -121,11 +144,11 @@ static inline void span_run(struct walk *walk, const struct span *span, uint64_t
 	}
 	if (span->flags == (STEP_BRANCH | STEP_CALL) && !(span->is_direct && to == next) &&
 	    !flags) {
-		walk->returns[walk->return_top++ % WALK_RETURNS] = next;
-		walk->return_count += walk->return_count < WALK_RETURNS;
-	} else if (span->flags == (STEP_BRANCH | STEP_RETURN) && walk->return_count) {
-		walk->return_top--;
-		walk->return_count--;
+		walk->returns.ring[walk->returns.top++ % WALK_RETURNS] = next;
+		walk->returns.count += walk->returns.count < WALK_RETURNS;
+	} else if (span->flags == (STEP_BRANCH | STEP_RETURN) && walk->returns.count) {
+		walk->returns.top--;
+		walk->returns.count--;
 	}
 	if (step.flags & walk->lane->itrace->noted_steps && is_taken)
 		lane_branch(walk->lane, from, to, step);
@@ -210,12 +233,15 @@ enum trace_error_code walk_bits(struct walk *walk, uint64_t bits, unsigned *coun
 			span_follow(walk, span, is_taken, true);
 		} else if (span->flags != (STEP_BRANCH | STEP_RETURN)) {
 			break;
-		} else if (is_taken && walk->return_count) {
-			span_run(walk, span, walk->returns[(walk->return_top - 1U) % WALK_RETURNS],
-				 true, 0, true);
+		} else if (is_taken && walk->returns.count) {
+			span_run(walk, span,
+				 walk->returns.ring[(walk->returns.top - 1U) % WALK_RETURNS], true,
+				 0, true);
 			walk->span = NULL;
 		} else {
-			return walk_mismatch(walk);
+			enum trace_error_code code = walk_mismatch(walk);
+
+			return is_taken && walk->has_missed_calls ? TRACE_ERROR_CALLER : code;
 		}
 	}
 	return 0;
@@ -233,7 +259,7 @@ enum trace_error_code walk_branch(struct walk *walk, uint64_t target, unsigned f
 					   target != walk->ip + span->size)))
 		return walk_mismatch(walk);
 	span_run(walk, span, target, true, flags, true);
-	walk->span = NULL;
+	walk_arrive(walk, target);
 	return 0;
 }
 
@@ -262,6 +288,5 @@ void walk_jump(struct walk *walk, uint64_t from, uint64_t to, unsigned flags)
 	walk_stamp(walk);
 	lane_branch(walk->lane, from, to,
 		    (struct trace_step){ .flags = (uint16_t)(flags | walk->flags) });
-	walk->ip = to;
-	walk->span = NULL;
+	walk_arrive(walk, to);
 }

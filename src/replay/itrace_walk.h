@@ -10,6 +10,11 @@
 #define WALK_RETURNS 64
 #define NO_ADDRESS UINT64_MAX
 
+struct returns {
+	uint64_t ring[WALK_RETURNS];
+	uint8_t top, count;
+};
+
 /* Start with only `lane` set, and call walk_start(). */
 struct walk {
 	struct lane *lane;
@@ -17,8 +22,12 @@ struct walk {
 	struct span *span; /* that starts at `ip`; NULL until it is looked up, and between jobs */
 	bool is_32_bits;
 	uint16_t flags; /* that every step has */
-	uint64_t returns[WALK_RETURNS];
-	uint8_t return_top, return_count;
+	struct returns returns;
+	bool has_missed_calls; /* since the last PSB, before which no return reaches */
+	/* The returns as user code left them for the kernel, and the lane's turn then. */
+	bool in_kernel;
+	struct returns user_returns;
+	size_t user_turn;
 
 	uint64_t tsc; /* the latest that a packet has told */
 	uint64_t stamped; /* the one that gave the lane its time */
@@ -38,6 +47,8 @@ void walk_tell_time(struct walk *walk, uint64_t tsc);
 void walk_stamp(struct walk *walk);
 /* Goes on at another place, after a time in which nothing was traced. */
 void walk_resume(struct walk *walk, uint64_t ip);
+/* Forgets the calls, since some went unseen: only in the kernel, or anywhere. */
+void walk_forget(struct walk *walk, bool only_kernel);
 
 /*
  * These return 0, or why they failed. The first takes `*count` conditional branches and returns,

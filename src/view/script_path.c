@@ -138,9 +138,8 @@ static void tail_add(struct path *path, uint64_t start, uint64_t ip)
 	for (uint64_t address = start; code.size && address - start <= end - start;) {
 		struct instruction instruction = instruction_add(path, &code, address, false);
 
-		if (address != ip &&
-		    (instruction.flow == FLOW_JUMP || instruction.flow == FLOW_CALL ||
-		     instruction.flow == FLOW_RETURN)) {
+		if (address != ip && instruction.flow != FLOW_NEXT &&
+		    instruction.flow != FLOW_CONDITIONAL) {
 			buffer_add_string(path->out, "\t... not reaching sample ...\n");
 			return;
 		}

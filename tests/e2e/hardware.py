@@ -22,6 +22,8 @@ _start: mov $3, %ecx
 work:   add $1, %rax
         nop
         ret
+        syscall
+        nop
         .size work, . - work
 """
 BRANCHES = {"call": (0x6, 0x1B), "return": (0x20, 0xB), "loop": (0xD, 0x5)}
@@ -70,6 +72,7 @@ def branch_counters(program, logs=(True, False, True), hybrid=False, order="<"):
         (0x5, []), (0x1B, [branch("loop")]), (0x5, [branch("call")]),
         (0x1F, [branch("loop"), Branch(BASE + 8, 0x9000)]),
         (0xB, [branch("call"), Branch(kernel, BASE + 0x1F), branch("return", cycles=4)]),
+        (0x23, [Branch(BASE + 0x20, BASE + 0x21)]),
     ], 1):
         data.sample(ip=BASE + ip, time=time, branches=oldest_first[::-1], address=BASE + time,
                     weight=7, latencies=(8, 9), physical=0x1234, page_sizes=(2 << 20, 0),

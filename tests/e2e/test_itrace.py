@@ -273,6 +273,46 @@ def test_missing_or_other_code_is_told_and_not_guessed(perch, build, program, st
     assert "does not fit the code" in perch("script", "-i", path).stderr
 
 
+def with_detours(steps, address, switches=None):
+    """Now and then an interrupt runs code at `address`, which the recording lacks."""
+    encoder = Encoder(psb_period=1 << 20)
+    for start in range(0, len(steps), 200):
+        if start and encoder.is_on:
+            encoder.address("fup", steps[start].ip)
+            encoder.address("tip", address)
+            encoder.bit(True)
+            encoder.flush()
+            encoder.elapse(2000)
+            if switches:
+                switches.switch(PID, 0, encoder.tsc - 1000)
+            encoder.address("tip", steps[start].ip)
+        encoder.run(steps[start:start + 200])
+    return encoder
+
+
+def within(program_steps, found):
+    ips = {0} | {step.ip for step in program_steps}
+    return [entry for entry in found if isinstance(entry, tuple) and set(entry) <= ips and entry[0]]
+
+
+def test_a_kernel_without_its_code_costs_no_user_branch(perch, perf, program, steps):
+    path = save(recording(program, with_detours(steps, 0xFFFFFFFF81000000)).file())
+    assert within(steps, flow(perch, path)) == within(steps, branches_of(steps))
+    assert flow(perch, path) == flow(perf, path)
+
+
+@pytest.mark.parametrize("address", [0x7F0000000000, 0xFFFFFFFF81000000], ids=["library", "switch"])
+def test_a_return_to_an_unseen_call_is_no_damage(perch, program, steps, address):
+    """Nor is its target guessed. Decoding goes on at the next address, long before a PSB."""
+    data = Traced(TIMED, per_cpu=True).launch(program)
+    data.switch(PID, 0, START - 10)
+    path = save(data.piece(with_detours(steps, address, data).data, cpu=0).file())
+    found, truth = flow(perch, path), iter(branches_of(steps))
+    assert all(branch in truth for branch in within(steps, found))
+    assert within(steps, found[found.index("Return to an unseen call"):])
+    assert "damaged" not in perch("script", "-i", path).stderr
+
+
 def test_an_endless_loop_ends(perch, build):
     program = build("void _start(void) { for (;;); }", *stepping.FLAGS)
     encoder = Encoder()

@@ -84,6 +84,13 @@ def test_attributes_are_perfs(perch, perf, skx, words):
     assert dummy.get("context_switch", 0) == ("--per-thread" not in words)
 
 
+def test_branches_and_registers_are_for_the_other_events(perch, skx):
+    events = plan(perch, skx, "-e", "intel_pt//u,cycles:u", "-b", "-Iax")
+    assert [(e["branch_sample_type"], e["sample_regs_intr"]) for e in events] == [
+        (0, 0), (8, 1), (0, 0)]
+    assert [bool(e["sample_type"] & Field.BRANCH_STACK) for e in events] == [False, True, False]
+
+
 def test_an_older_processor_gets_what_it_has(perch, tmp_path):
     env = sysfs.make(tmp_path / "sys", "skx", {"intel_pt": PT | {"caps": {"mtc": 0}}})
     assert plan(perch, env, "-e", "intel_pt//u")[0]["config"] == 0x2401
@@ -93,7 +100,7 @@ def test_an_older_processor_gets_what_it_has(perch, tmp_path):
 @pytest.mark.parametrize("words, message", [
     ("-e intel_pt/mtc_period=2/u", "choose from 0, 3, 6, 9"),
     ("-e intel_pt/ptw/u", "has no ptw"),
-    ("-e intel_pt//u -k mono", "leave -k out"),
+    ("-e intel_pt//u -k mono", "leave -k, "),
     ("-e intel_pt//u -e intel_bts//u", "one trace"),
     ("-e intel_pt//u -S1M -m ,16", "does not fit"),
     ("-e intel_pt//u -m ,1", "2 pages"),

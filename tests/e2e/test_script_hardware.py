@@ -76,6 +76,7 @@ def test_the_path_between_branches(perch, program):
         f"\t0000000000401020\t{'insn: c3':30}\tbr_cntr: AABBB\t# PRED 3 cycles [5] 1.00 IPC",
     ]
     assert "\t... not reaching sample ..." in lines
+    assert lines[-4:-2] == ["\t0000000000401021\tinsn: 0f 05 ", "\t... not reaching sample ..."]
     assert "\tmismatch of LBR data and executable" in lines
 
 
