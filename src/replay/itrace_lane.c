@@ -46,7 +46,7 @@ void lane_cross_gap(struct lane *lane)
 	if (piece->joint == JOINT_LOSS)
 		lane_error(lane, TRACE_ERROR_LOST, 0);
 	piece->joint = JOINT_SEAMLESS;
-	lane_forget(lane);
+	lane_forget(lane, false);
 }
 
 /* How many of the changes have happened by `time`. */
@@ -78,15 +78,18 @@ static const struct view *view_choose(struct lane *lane, uint32_t pid)
 	return count ? history->changes.items[count - 1].view : NULL;
 }
 
-static void trail_clear(struct trail *trail)
+static void trail_clear(struct trail *trail, bool only_kernel)
 {
-	if (trail)
-		trail->returns.count = trail->branch_total = 0;
+	if (!trail)
+		return;
+	while (trail->returns.count && (!only_kernel || *vector_last(&trail->returns) >> 63))
+		trail->returns.count--;
+	trail->branch_total = 0;
 }
 
-void lane_forget(struct lane *lane)
+void lane_forget(struct lane *lane, bool only_kernel)
 {
-	trail_clear(lane->trail);
+	trail_clear(lane->trail, only_kernel);
 }
 
 void lane_locate(struct lane *lane)
@@ -105,7 +108,7 @@ void lane_locate(struct lane *lane)
 		lane->pid = turn->pid;
 		lane->tid = turn->tid;
 		if (turn->has_moved)
-			trail_clear(map_get(&lane->trails, turn->tid));
+			trail_clear(map_get(&lane->trails, turn->tid), false);
 	}
 	lane->views[0] = view_choose(lane, lane->pid);
 	lane->views[1] = view_choose(lane, KERNEL_PID);

@@ -67,7 +67,6 @@ static void flow_check(struct pt *pt, enum trace_error_code code)
 		return;
 	walk_stamp(walk);
 	lane_error(walk->lane, code, pt->is_following ? walk->ip : 0);
-	lane_forget(walk->lane);
 	flow_stop(pt);
 	walk_forget(walk,
 		    walk->ip >> 63 && code != TRACE_ERROR_PACKET && code != TRACE_ERROR_OVERFLOW);
@@ -144,6 +143,7 @@ static void end_take(struct pt *pt, uint64_t ip)
 	else if (pt->is_following)
 		flow_check(pt, walk_branch(&pt->walk, ip, STEP_END));
 	flow_stop(pt);
+	pt->walk.resumed = UINT64_MAX;
 }
 
 static void source_take(struct pt *pt, uint64_t ip)

@@ -146,8 +146,8 @@ struct span *lane_span(struct lane *lane, uint64_t address, bool is_32_bits);
 void lane_sample(struct lane *lane, enum synthesized kind, uint64_t ip, uint64_t address,
 		 uint64_t period, struct trace_step step, struct text raw);
 void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip);
-/* Forgets calls and branches, since some went unseen. */
-void lane_forget(struct lane *lane);
+/* Forgets calls and branches, since some went unseen: only in the kernel, or anywhere. */
+void lane_forget(struct lane *lane, bool only_kernel);
 void trail_follow(struct lane *lane, uint64_t from, uint64_t to, struct trace_step step);
 
 static inline void lane_branch(struct lane *lane, uint64_t from, uint64_t to,

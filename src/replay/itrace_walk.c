@@ -68,6 +68,7 @@ void walk_stamp(struct walk *walk)
 
 void walk_forget(struct walk *walk, bool only_kernel)
 {
+	lane_forget(walk->lane, only_kernel);
 	walk->has_missed_calls = true;
 	walk->returns.count = 0;
 	if (!only_kernel)
@@ -94,9 +95,6 @@ void walk_resume(struct walk *walk, uint64_t ip)
 {
 	walk_stamp(walk);
 	walk_arrive(walk, ip);
-	/* The time may have moved on already, with no instruction since. */
-	if (walk->resumed != walk->executed)
-		walk->resumed = UINT64_MAX;
 	if (walk->counts_ticks)
 		ticks_plan(walk);
 }

@@ -34,7 +34,7 @@ struct walk {
 
 	/* Instructions: all so far, at the last sample, at the next, and when `tsc` was told. */
 	uint64_t executed, sampled, due, told;
-	uint64_t resumed; /* and when the time first moved on after tracing began, or UINT64_MAX */
+	uint64_t resumed; /* and when the time first moved on after tracing paused, or UINT64_MAX */
 	uint64_t period; /* in instructions, or else in ticks as a power of two */
 	uint64_t mark; /* the multiple of those ticks that was last sampled */
 	bool counts_ticks;

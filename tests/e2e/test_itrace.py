@@ -299,6 +299,8 @@ def test_a_kernel_without_its_code_costs_no_user_branch(perch, perf, program, st
     path = save(recording(program, with_detours(steps, 0xFFFFFFFF81000000)).file())
     assert within(steps, flow(perch, path)) == within(steps, branches_of(steps))
     assert flow(perch, path) == flow(perf, path)
+    assert_same(perch, perf, path, "--itrace=i13ig", "--no-inline", "-F", "ip,sym")
+    assert_same(perch, perf, path, "--itrace=i300ns", "-F", "period,ip")
 
 
 @pytest.mark.parametrize("address", [0x7F0000000000, 0xFFFFFFFF81000000], ids=["library", "switch"])
