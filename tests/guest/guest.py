@@ -60,10 +60,11 @@ def run(*command: str | Path, cwd: Path | None = None, input: str = "") -> str:
     return result.stdout
 
 
-def libraries() -> list[str]:
+def libraries(architecture: Architecture) -> list[str]:
     """Those that the project's list of packages names for building."""
     group = (ROOT / "packages.txt").read_text().split("[build]")[1].split("[")[0]
-    return [name for name in group.split() if name.endswith("-dev")]
+    return [name for name in group.split() if name.endswith("-dev")
+            and (name != "libipt-dev" or architecture is X86_64)]  # Debian has it only there
 
 
 def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[Path]:
@@ -89,7 +90,7 @@ def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[
 
 def make_root(architecture: Architecture, folder: Path) -> Path:
     root, stamp = folder / "root", folder / "packages"
-    packages = ["busybox-static", "linux-perf", *libraries()]
+    packages = ["busybox-static", "linux-perf", *libraries(architecture)]
     if stamp.exists() and set(stamp.read_text().split()) >= set(packages):
         return root
     for stale in root, folder / "apt":

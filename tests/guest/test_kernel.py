@@ -50,7 +50,9 @@ def test_a_kernel_probe_counts_each_call(x86):
 @pytest.mark.parametrize("recorder", ["perch", "perf"])
 def test_the_scheduler_has_perfs_figures(x86, recorder):
     """perf 6.1 measures delays otherwise than later ones, so those are left to tests/e2e."""
-    x86(f"{recorder} sched record -- sh -c 'for i in 1 2 3; do ls /usr | cat & done; wait'")
+    # perf's recorder would take minutes to list the modules, over 9p.
+    x86(f"mount -t tmpfs none /lib/modules; {recorder} sched record -- "
+        "sh -c 'for i in 1 2 3; do ls /usr | cat & done; wait'; umount /lib/modules")
     ours, theirs = (
         [(line[0], line[1], line[-1]) for line in turns(x86(f"{tool} sched timehist").stdout)]
         for tool in ("perch", "perf")
