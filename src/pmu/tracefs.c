@@ -57,7 +57,8 @@ struct error *tracefs_find(struct tracefs *tracefs)
 		return NULL;
 	return error_advise(
 		error_system(code, "cannot read the tracepoints in /sys/kernel/tracing"),
-		"run as root, or have tracefs mounted there and readable");
+		"run as root, or have tracefs mounted there and readable; other events, and "
+		"'record --wall', need no tracefs");
 }
 
 void tracefs_close(struct tracefs *tracefs)

@@ -39,6 +39,9 @@ STATES = (
     '{ 8, "t" }, { 16, "X" }, { 32, "Z" }, { 64, "P" }, { 128, "I" })'
 )
 KERNEL_START = 0xFFFFFFFF81000000
+FUNCTIONS = (
+    "_text __mutex_lock mutex_lock pipe_write _raw_spin_lock queue_work vfs_write end".split()
+)
 
 
 class Tracepoints(Recording):
@@ -141,6 +144,54 @@ def simulate(
         if old.tid:
             (asleep if state else ready).append(old)
     return data, tasks
+
+
+def nested_waits():
+    """Two threads wait for a mutex, for 900 and 2,000 ns. One takes a spinlock meanwhile."""
+    data = Tracepoints(
+        "lock",
+        {
+            "contention_begin": [("void *", "lock_addr", "Q"), ("unsigned int", "flags", "I")],
+            "contention_end": [("void *", "lock_addr", "Q"), ("int", "ret", "i")],
+        },
+        Field.CALLCHAIN,
+    )
+    data.mmap(-1, KERNEL_START, 1 << 20, "[kernel.kallsyms]_text", KERNEL_START, KERNEL)
+    data.comm(5, "writer")
+    mutex, spinlock = "__mutex_lock mutex_lock pipe_write vfs_write", "_raw_spin_lock queue_work"
+    for time, tid, name, lock, value, stack in [
+        (100, 5, "begin", 0xA0, 33, mutex),
+        (200, 5, "begin", 0xB0, 1, spinlock),
+        (250, 5, "end", 0xB0, 0, ""),
+        (300, 5, "begin", 0xA0, 32, mutex),
+        (400, 6, "begin", 0xA0, 32, mutex),
+        (1000, 5, "end", 0xA0, 0, ""),
+        (2400, 6, "end", 0xA0, 0, ""),
+        (2500, 6, "end", 0xC0, 0, ""),
+        (2600, 6, "begin", 0xD0, 2, mutex),
+    ]:
+        chain = [KERNEL_START + 0x100 * FUNCTIONS.index(each) + 0x10 for each in stack.split()]
+        data.fire(
+            f"contention_{name}",
+            lock,
+            value,
+            pid=tid,
+            time=time,
+            ip=KERNEL_START,
+            chain=[CONTEXT_KERNEL, *chain],
+        )
+    return data
+
+
+def futex_waits():
+    """Waits of 100 and 400 ns, between which are a wake and a wait whose value had changed."""
+    layouts = {"sys_enter_futex": [("u32 *", "uaddr", "Q"), ("int", "op", "q")],
+               "sys_exit_futex": [("long", "ret", "q")]}
+    data = Tracepoints("syscalls", layouts)
+    for number, (operation, result) in enumerate([(128, 0), (129, 1), (128, -11), (393, -110)], 1):
+        data.fire("sys_enter_futex", 0xA0, operation, pid=5, time=1000 * number)
+        data.fire("sys_exit_futex", result, pid=5, time=1100 * number)
+    return data
 
 
 def latencies(output):

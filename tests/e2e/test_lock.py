@@ -6,13 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS
-from perfdata import CONTEXT_KERNEL, KERNEL, Field
 from recording import needs_root
-from scheduling import KERNEL_START, Tracepoints
-
-FUNCTIONS = (
-    "_text __mutex_lock mutex_lock pipe_write _raw_spin_lock queue_work vfs_write end".split()
-)
+from scheduling import FUNCTIONS, KERNEL_START, futex_waits, nested_waits
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +21,7 @@ def table(result):
 
 @needs_root
 def test_futex_waits_are_counted_under_their_callers(perch, locks):
-    result = perch("lock", "contention", "--user", "-x;", locks, "futex", "20")
+    result = perch("lock", "contention", "--user", "-x;", "--", locks, "futex", "20")
     [row] = [row for row in table(result) if row[6].startswith("big_lock")]
     assert int(row[0]) == 20 and 20 * 5e6 <= int(row[1]) <= int(result.stdout)
     assert re.search(r"pthread_mutex_lock\S* : queue_up : customer", row[7])
@@ -34,7 +29,7 @@ def test_futex_waits_are_counted_under_their_callers(perch, locks):
 
 @needs_root
 def test_kernel_waits_equal_perfs(perch, perf, locks):
-    perch("lock", "record", locks, "kernel", "100")
+    perch("lock", "record", "--", locks, "kernel", "100")
     ours = table(perch("lock", "contention", "-t", "-x;"))
     if not ours:
         pytest.skip("the threads never ran at the same time")
@@ -57,40 +52,7 @@ def test_kernel_waits_equal_perfs(perch, perf, locks):
 
 @pytest.fixture
 def nested():
-    """Two threads wait for a mutex, for 900 and 2,000 ns. One takes a spinlock meanwhile."""
-    data = Tracepoints(
-        "lock",
-        {
-            "contention_begin": [("void *", "lock_addr", "Q"), ("unsigned int", "flags", "I")],
-            "contention_end": [("void *", "lock_addr", "Q"), ("int", "ret", "i")],
-        },
-        Field.CALLCHAIN,
-    )
-    data.mmap(-1, KERNEL_START, 1 << 20, "[kernel.kallsyms]_text", KERNEL_START, KERNEL)
-    data.comm(5, "writer")
-    mutex, spinlock = "__mutex_lock mutex_lock pipe_write vfs_write", "_raw_spin_lock queue_work"
-    for time, tid, name, lock, value, stack in [
-        (100, 5, "begin", 0xA0, 33, mutex),
-        (200, 5, "begin", 0xB0, 1, spinlock),
-        (250, 5, "end", 0xB0, 0, ""),
-        (300, 5, "begin", 0xA0, 32, mutex),
-        (400, 6, "begin", 0xA0, 32, mutex),
-        (1000, 5, "end", 0xA0, 0, ""),
-        (2400, 6, "end", 0xA0, 0, ""),
-        (2500, 6, "end", 0xC0, 0, ""),
-        (2600, 6, "begin", 0xD0, 2, mutex),
-    ]:
-        chain = [KERNEL_START + 0x100 * FUNCTIONS.index(each) + 0x10 for each in stack.split()]
-        data.fire(
-            f"contention_{name}",
-            lock,
-            value,
-            pid=tid,
-            time=time,
-            ip=KERNEL_START,
-            chain=[CONTEXT_KERNEL, *chain],
-        )
-    Path("perf.data").write_bytes(data.file())
+    Path("perf.data").write_bytes(nested_waits().file())
     Path("symbols").write_text(
         "".join(f"{KERNEL_START + 0x100 * i:x} T {name}\n" for i, name in enumerate(FUNCTIONS))
     )
@@ -127,6 +89,12 @@ def test_waits_are_paired_and_summed(perch, nested, flags, expected):
     assert "1 waits had not ended" in result.stderr
 
 
+def test_a_futex_call_that_did_not_sleep_is_no_wait(perch):
+    Path("perf.data").write_bytes(futex_waits().file())
+    result = perch("lock", "contention", "--user", "-l", "-x;", "-F", "contended,wait_total")
+    assert table(result) == [["2", "500", "5", "00000000000000a0", "(futex)"]]
+
+
 def test_the_table_has_perfs_layout(perch, nested):
     perch(*nested, "--output", "table")
     assert Path("table").read_text().splitlines()[:3] == [
@@ -140,4 +108,5 @@ def test_bad_input_is_explained(perch, nested):
     assert "lock record --user" in perch.fails(*nested, "--user")
     assert "no type of lock" in perch.fails(*nested, "-Y", "spin")
     assert "wait_total" in perch.fails(*nested, "-k", "total")
-    assert "root" in perch.fails("lock", "contention", "true", user=True)
+    message = perch.fails("lock", "contention", "--", "true", user=True)
+    assert "root" in message and "--wall" in message

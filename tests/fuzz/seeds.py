@@ -1,10 +1,11 @@
-"""The first inputs of the fuzz targets `features`, `trace` and `tracing`. See seeds.sh."""
+"""The first inputs of the fuzz targets `features`, `sched`, `trace` and `tracing`. See seeds.sh."""
 
 import struct
 import sys
 from pathlib import Path
 
 import examples
+import scheduling
 from perfdata import USUAL, Event, Feature, Field, Recording
 
 TEXTS = [
@@ -31,6 +32,12 @@ for is_swapped, order in enumerate("<>"):
     if sys.argv[1] == "trace":
         Path("calls").write_bytes(calls().file())
         Path(f"tracepoint-{is_swapped}").write_bytes(examples.tracepoint(order=order).file())
+        continue
+    if sys.argv[1] == "sched":
+        data, _ = scheduling.simulate(1, steps=12, stacks=not is_swapped, order=order)
+        Path(f"sched-{is_swapped}").write_bytes(data.file())
+        Path("locks").write_bytes(scheduling.nested_waits().file())
+        Path("futexes").write_bytes(scheduling.futex_waits().file())
         continue
     if sys.argv[1] == "features":
         for number, contents in examples.every_feature(order).features.items():

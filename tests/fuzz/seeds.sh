@@ -50,6 +50,11 @@ names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1
 cfi | elf | source)
 	elf plain
 	elf compressed -gz -fno-asynchronous-unwind-tables ;;
+probe)
+	small=(-g -z noseparate-code "$root/tests/workloads/probed.c")
+	gcc -O2 "${small[@]}" -o optimised
+	gcc -O0 -gdwarf-4 "${small[@]}" -o plain
+	clang -O2 "${small[@]}" -o clang ;;
 demangle)
 	printf '%s' _ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@plt >cplusplus
 	printf '%s' _ZN4core3fmt5write17h0123456789abcdefE >legacy
@@ -82,6 +87,6 @@ report)
 	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'import examples, random
 for n in range(8):
     examples.save(examples.random_recording(random.Random(n), count=12).file(), f"random{n}")' ;;
-features | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
+features | sched | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
 esac
