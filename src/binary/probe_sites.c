@@ -3,11 +3,12 @@
 
 #include "binary/demangle.h"
 #include "binary/image_symbols.h"
+#include "binary/instruction.h"
 #include "binary/probe_state.h"
 #include "binary/state.h"
 
 static void function_add(struct probe_target *target, struct text name, uint64_t address,
-			 bool is_indirect)
+			 uint64_t size, bool is_indirect)
 {
 	AUTO_BUFFER struct buffer shown = { 0 };
 	const char *raw = strings_intern(&target->texts, name);
@@ -18,7 +19,7 @@ static void function_add(struct probe_target *target, struct text name, uint64_t
 			    demangle(raw, false, &shown) ?
 				    strings_intern(&target->texts, buffer_text(&shown)) :
 				    raw,
-			    address, is_indirect });
+			    address, size, is_indirect });
 }
 
 static struct error *image_functions_add(struct probe_target *target, const struct image *image,
@@ -34,7 +35,13 @@ static struct error *image_functions_add(struct probe_target *target, const stru
 
 		if (kind == STT_FUNC || kind == STT_GNU_IFUNC)
 			function_add(target, (struct text){ name, strcspn(name, "@") },
-				     entry.st_value, kind == STT_GNU_IFUNC);
+				     entry.st_value, entry.st_size, kind == STT_GNU_IFUNC);
+		if (kind == STT_OBJECT && GELF_ST_BIND(entry.st_info) != STB_LOCAL)
+			map_insert(
+				&target->globals,
+				(uintptr_t)strings_intern(
+					&target->texts, (struct text){ name, strcspn(name, "@") }))
+				->number = entry.st_value;
 		if (name && !strcmp(name, "_text"))
 			target->text_start = entry.st_value;
 	}
@@ -51,7 +58,7 @@ static struct error *kernel_functions_add(struct probe_target *target)
 		if (text_word(&line, &address) && text_word(&line, &kind) &&
 		    text_word(&line, &name) && strchr("tTwW", *kind.data) &&
 		    !text_starts(name, "__pfx_"))
-			function_add(target, name, target->functions.count, false);
+			function_add(target, name, target->functions.count, 0, false);
 	return NULL;
 }
 
@@ -90,7 +97,30 @@ void probe_target_close(struct probe_target *target)
 	dwarf_end(target->dwarf);
 	vector_free(&target->sites);
 	vector_free(&target->functions);
+	map_free(&target->globals);
 	strings_free(&target->texts);
+}
+
+/* The function whose symbol covers an address, or NULL. */
+static const struct probe_function *function_at(const struct probe_target *target, uint64_t address)
+{
+	vector_each(function, &target->functions)
+		if (address - function->address < function->size)
+			return function;
+	return NULL;
+}
+
+/* The kernel moves at each boot, and takes a function's name only if no other has it. */
+static void kernel_place_add(const struct probe_target *target, uint64_t address,
+			     struct buffer *out)
+{
+	const struct probe_function *function = function_at(target, address);
+
+	vector_each(other, &target->functions)
+		if (function && other != function && other->name == function->name)
+			function = NULL;
+	buffer_format(out, "%s+%lu", function ? function->name : "_text",
+		      address - (function ? function->address : target->text_start));
 }
 
 struct error *probe_site_add(struct probe_target *target, struct probe_site site, uint64_t address,
@@ -102,7 +132,7 @@ struct error *probe_site_add(struct probe_target *target, struct probe_site site
 	if (!target->binary)
 		buffer_format(&place, "%s+%lu", site.name, address);
 	else if (target->is_kernel)
-		buffer_format(&place, "_text+%lu", address - target->text_start);
+		kernel_place_add(target, address, &place);
 	else if (segments_offset(&target->binary->segments, address, &offset))
 		buffer_format(&place, "%s:0x%lx", target->module->path, offset);
 	else
@@ -131,10 +161,45 @@ struct search {
 	VECTOR(struct scopes) statements;
 };
 
+/* A probe inside an instruction would corrupt it, and one that a loop leads back to counts too
+ * much. */
+static struct error *code_check(const struct search *search, const char *name, uint64_t address)
+{
+	const struct probe_target *target = search->target;
+	const struct probe_request *request = search->request;
+	const struct probe_function *function = function_at(target, address);
+	struct instruction instruction;
+	uint64_t offset;
+
+	if (!function || request->line ||
+	    !segments_offset(&target->binary->segments, function->address, &offset))
+		return NULL;
+	struct code code = module_code(target->module, offset);
+
+	code.size = MIN_OF(code.size, function->size);
+	for (uint64_t at = function->address;
+	     code.size && instruction_decode(code, at, &instruction);
+	     at += instruction.length, code = code_after(code, instruction.length)) {
+		if (request->offset && at < address && address < at + instruction.length)
+			return error_new(
+				"%s+%lu is inside an instruction; the next one is at %s+%lu", name,
+				request->offset, name,
+				request->offset + at + instruction.length - address);
+		if (!request->offset && address == function->address && instruction.is_direct &&
+		    instruction.flow != FLOW_CALL && instruction.target == address)
+			warnings_add(target->warnings,
+				     "a loop in %s leads back to its first instruction, so each "
+				     "turn counts as a call",
+				     name);
+	}
+	return NULL;
+}
+
 static struct error *site_add(struct search *search, const char *name, struct scopes *scopes)
 {
 	AUTO_BUFFER struct buffer arguments = { 0 };
 
+	TRY(code_check(search, name, scopes->address));
 	TRY(error_prefix(probe_values_format(search->target, search->request, scopes, &arguments),
 			 "in %s", name));
 	TRY(probe_site_add(search->target,
@@ -271,6 +336,11 @@ static struct error *function_visit(struct search *search, Dwarf_Die *die)
 			     name);
 		return NULL;
 	}
+	if (is_inlined && dwarf_hasattr(die, DW_AT_ranges) && !dwarf_hasattr(die, DW_AT_entry_pc))
+		warnings_add(search->target->warnings,
+			     "the compiler does not say where some inlined copies of %s begin, so "
+			     "their count may be wrong; --no-inlines leaves them out",
+			     name);
 	path->is_entry = !is_inlined && !request->offset;
 	path->address += request->offset;
 	if (request->offset && dwarf_haspc(die, path->address) <= 0)

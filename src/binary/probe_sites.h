@@ -36,9 +36,10 @@ struct probe_target {
 	uint64_t text_start; /* of a kernel */
 	VECTOR(struct probe_function {
 		const char *name, *shown_name;
-		uint64_t address;
+		uint64_t address, size;
 		bool is_indirect;
 	}) functions; /* from the symbols, by address */
+	struct map globals; /* addresses of variables, by their symbols' names in `texts` */
 };
 
 /* Close the target even if this fails. */

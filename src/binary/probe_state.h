@@ -25,7 +25,7 @@ MUST_USE struct error *probe_site_add(struct probe_target *target, struct probe_
 				      uint64_t address, uint64_t semaphore);
 
 /* probe_values.c: adds " NAME=FETCH:TYPE" for each of the request's arguments. */
-MUST_USE struct error *probe_values_format(const struct probe_target *target,
+MUST_USE struct error *probe_values_format(struct probe_target *target,
 					   const struct probe_request *request,
 					   struct scopes *scopes, struct buffer *out);
 

@@ -6,13 +6,17 @@
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
+/* How many of a call's floating-point arguments go in registers, on either machine. */
+#define FLOAT_REGISTER_COUNT 8
+
 /* The registers by their DWARF numbers, and those that take a call's first integers. */
 static const struct machine {
 	const char *registers, *arguments;
-} x86_64 = { "ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15", "di si dx cx r8 r9" },
+	int64_t argument_count, first_slot; /* further integers lie on the stack, from there on */
+} x86_64 = { "ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15", "di si dx cx r8 r9", 6, 8 },
   aarch64 = { "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 x21 x22 "
 	      "x23 x24 x25 x26 x27 x28 x29 lr sp",
-	      "x0 x1 x2 x3 x4 x5 x6 x7" };
+	      "x0 x1 x2 x3 x4 x5 x6 x7", 8, 0 };
 
 struct value {
 	enum {
@@ -24,10 +28,11 @@ struct value {
 	int64_t offset;
 	Dwarf_Die type;
 	uint64_t bit_size, bit_offset;
+	unsigned dimension; /* how many of an array's indexes have been given */
 };
 
 struct fetcher {
-	const struct probe_target *target;
+	struct probe_target *target;
 	const struct probe_request *request;
 	struct scopes *scopes;
 	const struct machine *machine;
@@ -116,26 +121,40 @@ static Dwarf_Die *compiled_function(const struct fetcher *fetcher)
 static bool parameter_locate(const struct fetcher *fetcher, Dwarf_Die *wanted, struct value *value)
 {
 	Dwarf_Die *function = compiled_function(fetcher), result = die_type(function), each;
-	uint64_t number = 0;
+	const struct machine *machine = fetcher->machine;
+	int64_t number = 0, floats = 0;
 
 	if ((result.addr && type_tag(&result) != DW_TAG_base_type && !type_letter(&result)) ||
 	    dwarf_child(function, &each))
 		return false;
-	do {
+	while (each.addr != wanted->addr) {
 		Dwarf_Die type = die_type(&each);
 
-		if (dwarf_tag(&each) != DW_TAG_formal_parameter)
-			continue;
-		if (each.addr == wanted->addr)
-			return type_letter(&type) &&
-			       register_take(value, fetcher->machine->arguments, number);
-		if (type_letter(&type))
-			number++;
-		else if (type_tag(&type) != DW_TAG_base_type ||
-			 die_number(&type, DW_AT_encoding) != DW_ATE_float)
+		/* One without a place may have been taken out of the call. */
+		if (dwarf_tag(&each) == DW_TAG_formal_parameter) {
+			if (!dwarf_hasattr(&each, DW_AT_location) ||
+			    (!type_letter(&type) &&
+			     (type_tag(&type) != DW_TAG_base_type ||
+			      die_number(&type, DW_AT_encoding) != DW_ATE_float)))
+				return false;
+			if (type_letter(&type))
+				number++;
+			else
+				floats += dwarf_bytesize(&type) > 8 ? FLOAT_REGISTER_COUNT + 1 : 1;
+		}
+		if (dwarf_siblingof(&each, &each))
 			return false;
-	} while (!dwarf_siblingof(&each, &each));
-	return false;
+	}
+	if (dwarf_tag(wanted) != DW_TAG_formal_parameter || !type_letter(&value->type))
+		return false;
+	if (number < machine->argument_count)
+		return register_take(value, machine->arguments, (uint64_t)number);
+	if (floats > FLOAT_REGISTER_COUNT)
+		return false;
+	value->kind = VALUE_IN_MEMORY;
+	value->offset = machine->first_slot + 8 * (number - machine->argument_count);
+	buffer_add_string(&value->base, "%sp");
+	return true;
 }
 
 /* The one operation that gives the place, or NULL. */
@@ -190,6 +209,16 @@ static bool global_take(const struct fetcher *fetcher, uint64_t address, struct 
 	return true;
 }
 
+/* For a variable that another unit defines. */
+static bool symbol_take(const struct fetcher *fetcher, struct text name, struct value *value)
+{
+	const struct map_entry *entry =
+		map_find(&fetcher->target->globals,
+			 (uintptr_t)strings_intern(&fetcher->target->texts, name));
+
+	return entry && global_take(fetcher, entry->number, value);
+}
+
 static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, struct value *value)
 {
 	const char *registers = fetcher->machine->registers;
@@ -209,7 +238,12 @@ static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, 
 		location_find(variable, DW_AT_location, fetcher->scopes->address, &attribute);
 
 	if (!first)
-		return false;
+		return dwarf_hasattr_integrate(variable, DW_AT_external) &&
+		       symbol_take(
+			       fetcher,
+			       text_of(dwarf_formstring(dwarf_attr_integrate(variable, DW_AT_linkage_name, &attribute)) ?:
+					       dwarf_diename(variable)),
+			       value);
 	dwarf_getlocation_addr(&attribute, fetcher->scopes->address, &all, &count, 1);
 	unsigned atom = first->atom;
 	bool is_computed = count == 2, is_relative = atom >= DW_OP_breg0 && atom <= DW_OP_breg31;
@@ -292,20 +326,48 @@ static struct text name_take(struct text *rest)
 	return name;
 }
 
+/* The size of an array's elements, whose type it then has. 0 if that is not known. */
+static uint64_t element_take(struct value *value, bool is_array)
+{
+	Dwarf_Die range, element = is_array ? die_type(&value->type) : value->type;
+	uint64_t size;
+	unsigned dimensions = 0;
+
+	if (!element.addr || dwarf_aggregate_size(&element, &size))
+		return 0;
+	/* An array of arrays is one type, with a child for each dimension. */
+	for (bool more = is_array && !dwarf_child(&value->type, &range); more;
+	     more = !dwarf_siblingof(&range, &range)) {
+		Dwarf_Attribute bound;
+		Dwarf_Word last;
+
+		if (dimensions++ > value->dimension)
+			size *= dwarf_formudata(dwarf_attr(&range, DW_AT_upper_bound, &bound),
+						&last) ?
+					die_number(&range, DW_AT_count) :
+					last + 1;
+	}
+	if (++value->dimension >= dimensions) {
+		value->type = element;
+		value->dimension = 0;
+	}
+	return size;
+}
+
 /* Takes one of `.member`, `->member` and `[index]`. */
 static struct error *step_take(struct value *value, struct text *rest, struct text *name)
 {
 	bool is_index = text_starts(*rest, "["), is_arrow = text_starts(*rest, "->");
-	uint64_t index, size;
+	uint64_t index;
 
 	if (!is_index && !is_arrow && !text_starts(*rest, "."))
 		return error_new("expected ., -> or [ at '%.*s'", TEXT_ARGS(*rest));
 	*rest = text_after(*rest, 1 + is_arrow);
+	bool is_array = type_tag(&value->type) == DW_TAG_array_type;
+
 	if (type_points(&value->type))
 		value_follow(value);
-	else if (is_index && type_tag(&value->type) == DW_TAG_array_type)
-		value->type = die_type(&value->type);
-	else if (is_index || is_arrow)
+	else if (is_arrow || (is_index && !is_array))
 		return error_new("%.*s is no pointer", TEXT_ARGS(*name));
 	if (value->kind == VALUE_DIRECT)
 		return error_new("%.*s is kept in registers", TEXT_ARGS(*name));
@@ -318,8 +380,9 @@ static struct error *step_take(struct value *value, struct text *rest, struct te
 		*name = word;
 		return NULL;
 	}
-	if (!text_number(word, 0, &index) || !text_starts(*rest, "]") || !value->type.addr ||
-	    dwarf_aggregate_size(&value->type, &size))
+	uint64_t size = element_take(value, is_array);
+
+	if (!text_number(word, 0, &index) || !text_starts(*rest, "]") || !size)
 		return error_new("an index needs a number, and elements of a known size");
 	*rest = text_after(*rest, 1);
 	value->offset = (int64_t)((uint64_t)value->offset + index * size);
@@ -327,9 +390,10 @@ static struct error *step_take(struct value *value, struct text *rest, struct te
 }
 
 /* `type` may be empty, or only a letter. */
-static struct error *value_add(struct value *value, struct text name, struct text type,
-			       struct buffer *out)
+static struct error *value_add(const struct fetcher *fetcher, struct value *value, struct text name,
+			       struct text type)
 {
+	struct buffer *out = fetcher->out;
 	bool is_string = text_ends(type, "string");
 	char letter = type.length == 1 ? *type.data : type_letter(&value->type);
 	int size = type_points(&value->type) ? 8 :
@@ -338,6 +402,9 @@ static struct error *value_add(struct value *value, struct text name, struct tex
 
 	if (is_string && type_points(&value->type))
 		value_follow(value);
+	if (type.length <= 1 && !value->type.addr)
+		return error_new("the type of %.*s is not known there; add one, such as :s32",
+				 TEXT_ARGS(name));
 	if (type.length <= 1 && (!letter || size <= 0 || size > 8))
 		return error_new(
 			"%.*s is no integer or pointer; name a member, or a type such as :x64",
@@ -346,6 +413,10 @@ static struct error *value_add(struct value *value, struct text name, struct tex
 		value->offset += (int64_t)(value->bit_offset / 8);
 		value->bit_offset %= 8;
 	}
+	if (value->bit_size && letter == 's' && type_tag(&value->type) == DW_TAG_base_type)
+		warnings_add(fetcher->target->warnings,
+			     "the kernel reads the bit field %.*s without its sign",
+			     TEXT_ARGS(name));
 	buffer_format(out, " %.*s=", TEXT_ARGS(name));
 	value_format(value, out);
 	if (type.length > 1)
@@ -375,7 +446,7 @@ static bool variables_next(struct variables *walk, struct scopes *scopes)
 			walk->depth = die_is_function(scope) ? scopes->count - 1 : walk->depth + 1;
 		else if ((dwarf_tag(&walk->die) == DW_TAG_variable ||
 			  dwarf_tag(&walk->die) == DW_TAG_formal_parameter) &&
-			 dwarf_diename(&walk->die) && !dwarf_hasattr(&walk->die, DW_AT_declaration))
+			 dwarf_diename(&walk->die))
 			return true;
 	}
 	return false;
@@ -395,7 +466,7 @@ static void variables_add(const struct fetcher *fetcher, bool only_parameters)
 		if ((!only_parameters || dwarf_tag(&walk.die) == DW_TAG_formal_parameter) &&
 		    name_take(&rest).length == name.length && strings_add(&seen, name) == count &&
 		    variable_locate(fetcher, &walk.die, &value))
-			error_free(value_add(&value, name, text_of(""), fetcher->out));
+			error_free(value_add(fetcher, &value, name, text_of("")));
 	}
 }
 
@@ -431,11 +502,12 @@ static struct error *argument_add(const struct fetcher *fetcher, struct text wor
 	while ((is_found = variables_next(&walk, fetcher->scopes)) &&
 	       !text_is(name, dwarf_diename(&walk.die)))
 		suggestion_offer(&suggestion, dwarf_diename(&walk.die));
-	if (!is_found)
+	/* clang does not even declare those, so their type has to be given. */
+	if (!is_found && !symbol_take(fetcher, name, &value))
 		return error_new("there is no variable '%.*s'%s%s%s", TEXT_ARGS(name),
 				 suggestion.best ? "; did you mean " : "", suggestion.best ?: "",
 				 suggestion.best ? "?" : "");
-	if (!variable_locate(fetcher, &walk.die, &value))
+	if (is_found && !variable_locate(fetcher, &walk.die, &value))
 		return error_new("%.*s is in no general register or memory there; %s",
 				 TEXT_ARGS(name),
 				 fetcher->request->is_return ?
@@ -443,12 +515,11 @@ static struct error *argument_add(const struct fetcher *fetcher, struct text wor
 					 "try a line of the function, or less optimisation");
 	while (rest.length)
 		TRY(step_take(&value, &rest, &name));
-	return value_add(&value, label.length ? label : name, type, fetcher->out);
+	return value_add(fetcher, &value, label.length ? label : name, type);
 }
 
-struct error *probe_values_format(const struct probe_target *target,
-				  const struct probe_request *request, struct scopes *scopes,
-				  struct buffer *out)
+struct error *probe_values_format(struct probe_target *target, const struct probe_request *request,
+				  struct scopes *scopes, struct buffer *out)
 {
 	bool is_arm = target->binary && target->binary->machine == EM_AARCH64;
 	struct fetcher fetcher = { target, request, scopes, is_arm ? &aarch64 : &x86_64, out };

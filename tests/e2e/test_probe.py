@@ -40,7 +40,7 @@ class Prober:
 
     def fields(self, calls):
         """For each event, the fields of each of its samples."""
-        self.perch("record", "-N", "-e", f"{self.group}:*", self.program, calls)
+        self.perch("record", "-N", "-e", f"{self.group}:*", "--", self.program, calls)
         found = {}
         for name, rest in re.findall(
             r":(\w+): (.*)", self.perch("script", "-F", "event,trace").stdout
@@ -91,6 +91,51 @@ def test_arguments_have_their_values(prober):
     assert fields["line"] == [dict(weight=str(-2 * i)) for i in range(3)]
     assert fields["result"] == [dict(value=str(2 * i)) for i in range(3)]
     assert fields["marker"] == [dict(arg1=str(i), arg2="7", arg3="-5") for i in range(3)]
+
+
+@pytest.fixture(scope="module")
+def awkward(build):
+    other = build("int elsewhere = 99;", "-c", name="other.o")
+    return lambda *flags, **options: build(WORKLOADS / "awkward.c", other, *flags, **options)
+
+
+@needs_root
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_values_on_the_stack_in_grids_and_in_other_units(prober, awkward, compiler):
+    shutil.copy(awkward("-O0", compiler=compiler), prober.program)
+    prober.add(entry="crowded f seventh eighth ninth->grid[2][1][1] elsewhere"
+               + ":s32" * (compiler == "clang"))  # which does not declare it
+    assert prober.fields(1)["entry"] == [
+        dict(f="6", seventh="7", eighth="-8", grid="12", elsewhere="99")]
+
+
+def test_what_would_mislead_or_harm_is_said(perch, awkward):
+    words = "probe", "-x", awkward(), "-D"
+    assert "each turn counts" in perch(*words, "count_down").stderr
+    assert perch(*words, "crowded a").stderr == ""
+    assert "without its sign" in perch(*words, "crowded sheet.sign").stderr
+    assert "no integer" in perch.fails(*words, "crowded sheet.grid[1]")
+    starts = [int(address, 16) for address in re.findall(
+        r"^ +(\w+):\t", run("objdump", "--disassemble=count_down", "--no-show-raw-insn",
+                            awkward()).stdout, re.M)]
+    second = f"count_down+{starts[1] - starts[0]}"
+    assert f"the next one is at {second}" in perch.fails(*words, "count_down+1")
+    assert perch(*words, second).stderr == ""
+
+
+def test_a_kernels_place_goes_by_a_name_that_only_one_function_has(perch, build):
+    twin = "[[gnu::used]] static int twin(void) { return 1; }\n"
+    vmlinux = build(
+        twin + "extern long ticks; long _text(int n) { return n + ticks; }\n"
+        "long tick(int n) { return n * ticks; }",
+        build(twin + "long ticks;", "-c", name="other.o"), "-nostdlib", "-static", "-Wl,-e,tick")
+    symbols = [line.split() for line in run("nm", vmlinux).stdout.splitlines()]
+    text, ticks, *twins = (int(address, 16) for wanted in ("_text", "ticks", "twin")
+                           for address, _, name in symbols if name == wanted)
+    assert perch("probe", "-k", vmlinux, "-D", "tick ticks").stdout == (
+        f"p:probe/tick tick+0 ticks=@_text+{ticks - text}:s64\n")
+    assert sorted(perch("probe", "-k", vmlinux, "-D", "twin").stdout.splitlines()) == sorted(
+        f"p:probe/twin _text+{(address - text) % 2**64}" for address in twins)
 
 
 @needs_root
