@@ -1,5 +1,6 @@
 """How fast perch analyses the scheduler's events."""
 
+import os
 import re
 
 from .measure import Bench, Command, Section, measure, output, verdict
@@ -14,31 +15,9 @@ TARGET = 5
 def latency_row(bench: Bench) -> list[str]:
     """Only the benchmark's own processes are recorded. On one CPU, they switch to each other."""
     path = bench.scratch / "sched.data"
-    output(
-        [
-            bench.perch,
-            "record",
-            "-q",
-            "-R",
-            "-c",
-            "1",
-            "-m",
-            "32M",
-            "-e",
-            EVENTS,
-            "-o",
-            path,
-            "taskset",
-            "-c",
-            "0",
-            bench.perf,
-            "bench",
-            "sched",
-            "pipe",
-            "-l",
-            str(bench.scaled(300_000)),
-        ]
-    )
+    output([bench.perch, "record", "-q", "-R", "-c", "1", "-m", "32M", "-e", EVENTS, "-o", path,
+            "--", "taskset", "-c", str(min(os.sched_getaffinity(0))),
+            bench.perf, "bench", "sched", "pipe", "-l", str(bench.scaled(300_000))])
     words: Command = ["sched", "latency", "-i", path]
     ours = measure([bench.perch, *words], bench.runs)
     cells = [f"`sched latency`, {path.stat().st_size / 1e6:.0f} MB", ours.time, ours.memory]

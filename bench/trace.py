@@ -1,22 +1,20 @@
 """How long it takes to print a burst of system calls."""
 
 import shutil
-import subprocess
 
-from .measure import ROOT, Bench, Command, Section, measure, verdict
+from . import workloads
+from .measure import Bench, Command, Section, measure, verdict
 
 CALLS = 100_000
 TARGET = 10
 
 
 def burst_row(bench: Bench) -> list[str]:
-    count, truth, out = bench.scaled(CALLS), bench.scratch / "truth", bench.scratch / "calls.txt"
-    subprocess.run(["gcc", "-O2", "-pthread", ROOT / "tests/workloads/truth.c", "-o", truth],
-                   check=True)
+    count, truth, out = bench.scaled(CALLS), workloads.truth(bench), bench.scratch / "calls.txt"
 
     def run(tracer: Command, runs: int) -> tuple[float, int]:
         out.unlink(missing_ok=True)
-        seconds = measure([*tracer, "-o", out, truth, "calls", str(count)], runs).seconds
+        seconds = measure([*tracer, "-o", out, "--", truth, "calls", str(count)], runs).seconds
         return seconds, out.read_text(errors="replace").count("getppid(")
 
     ours, lines = run([bench.perch, "trace"], bench.runs)

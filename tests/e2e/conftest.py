@@ -147,7 +147,7 @@ def faults(perf, build, new_folder):
     @functools.cache
     def record(*options):
         folder = new_folder()
-        perf("record", *PAGE_FAULTS, "-c", "1", "--sample-cpu", "-m", "4M", *options, program,
+        perf("record", *PAGE_FAULTS, "-c", "1", "--sample-cpu", "-m", "4M", *options, "--", program,
              cwd=folder)
         return folder / "perf.data"
 

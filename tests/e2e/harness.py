@@ -21,6 +21,22 @@ NOBODY = 65534
 PAGE_FAULTS = "-N --no-bpf-event --user-callchains -e page-faults:u -o perf.data".split()
 
 
+def check_scope(words):
+    """Only tests/guest may watch a whole machine, as these do without a target.
+
+    A command counts only after "--", since a flag could take it for its value.
+    """
+    if Path(words[0]).name not in ("perch", "perf"):
+        return
+    flags = words[1:words.index("--")] if "--" in words[:-1] else words[1:]
+    if flags[:2] == ["sched", "record"]:
+        assert "--no-all-cpus" in flags, f"{words} would record the whole machine"
+    if flags[:1] == ["trace"] or flags[:2] in (["sched", "record"], ["lock", "record"]):
+        assert not {"-a", "--all-cpus", "-C", "-G"} & set(flags) and (
+            flags != words[1:] or {"-p", "-t", "-i", "--help", "--no-such-flag"} & set(flags)
+        ), f"{words} could trace the whole machine"
+
+
 @contextlib.contextmanager
 def start(*command, user=False, env=None, **options):
     """A Popen with text pipes. Whatever is left of its process group ends with the block.
@@ -36,6 +52,7 @@ def start(*command, user=False, env=None, **options):
     if options.get("text", True):
         defaults.update(encoding="utf-8", errors="surrogateescape")
     words = [str(word) for word in command]
+    check_scope(words)
     with subprocess.Popen(
         words, env=environment, start_new_session=True, **(defaults | options)
     ) as process:

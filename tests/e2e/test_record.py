@@ -286,6 +286,7 @@ def test_ctrl_c_on_a_terminal_reaches_the_command_once(perch):
 )
 def test_a_failed_start_leaves_all_as_it_was(perch, words, message):
     Path("perf.data").write_text("earlier")
+    words = re.sub(r"(\S+)$", r"\1 -- true" if words[:2] in ("-p", "-t") else r"-- \1", words)
     assert message in perch.fails("record", *words.split())
     assert os.listdir() == ["perf.data"] and Path("perf.data").read_text() == "earlier"
 

@@ -187,7 +187,7 @@ def test_the_highest_precision_outlasts_other_refusals(perch, perf, machines, pr
 def test_a_missing_feature_is_named(perch, words, lack):
     if list(Path("/sys/bus/event_source/devices").glob("cpu*")):
         pytest.skip("this machine has a PMU")
-    message = perch.fails("record", *words.split(), "true")
+    message = perch.fails("record", *words.split(), "--", "true")
     assert re.search(f"has no {lack}.*virtual machines often hide", message)
     assert not Path("perf.data").exists()
 

@@ -186,7 +186,7 @@ def test_a_stalled_reader_costs_counted_samples_and_no_memory(perch, build):
 @pytest.mark.parametrize("flags", [["-g"], [], ["--call-graph", "dwarf"]])
 def test_names_outlive_the_binary(perch, build, flags):
     shutil.copy(busy_program(build), "p")
-    perch("record", "-N", *flags, "./p", 50)
+    perch("record", "-N", *flags, "--", "./p", 50)
     words = "script", "-F", "ip,sym,dso,srcline"
     before = perch(*words).stdout
     shutil.copy(busy_program(build, "other"), "p")

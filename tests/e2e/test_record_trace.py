@@ -153,7 +153,7 @@ def trace_write(kind, steps):
     ("pt", "--per-thread -m ,2"), ("pt", "-m 16,2 -z"), ("bts", "-m ,64"),
 ])
 def test_perf_and_perch_decode_the_recording(perch, perf, pretend, program, steps, kind, words):
-    with perch.start("record", "-e", trace_write(kind, steps), *words.split(), program,
+    with perch.start("record", "-e", trace_write(kind, steps), *words.split(), "--", program,
                      env=pretend, stdin=subprocess.PIPE) as process:
         wait_for(lambda: Path("played").exists() or process.poll() is not None)
         assert "of trace" in process.communicate()[1] and process.returncode == 0

@@ -105,7 +105,8 @@ def test_any_number_of_workers_gives_the_same(perch):
 @needs_root
 def test_real_processes_tell_who_woke_whom(perch):
     perch(
-        "sched", "record", "--no-all-cpus", "-m", "64", "sh", "-c", "(sleep 0.3; echo done) | cat"
+        "sched", "record", "--no-all-cpus", "-m", "64", "--",
+        "sh", "-c", "(sleep 0.3; echo done) | cat"
     )
     result = perch("sched", "timehist", "--wakeups", "--state")
     assert re.search(r" sh\[\d+\] +awakened: cat\[\d+\]", result.stdout)

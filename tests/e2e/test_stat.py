@@ -340,4 +340,4 @@ def test_output_files(perch):
     ("--dry-run -C 8000", "not online"), ("--cputype tiny", "no kind of core"),
 ])
 def test_bad_flags(perch, words, message):
-    assert message in perch.fails("stat", *words.split(), "true")
+    assert message in perch.fails("stat", *words.split(), "--", "true")

@@ -36,7 +36,7 @@ def calls(build):
 @pytest.fixture(scope="module")
 def variety(perch, calls, new_folder):
     folder = new_folder()
-    result = perch("trace", calls, "variety", cwd=folder)
+    result = perch("trace", "--", calls, "variety", cwd=folder)
     assert "perch: " not in result.stderr
     return result.stderr.replace(str(folder), "/HERE")
 
@@ -44,7 +44,7 @@ def variety(perch, calls, new_folder):
 @pytest.fixture(scope="module")
 def recording(perch, calls, new_folder):
     folder = new_folder()
-    perch("trace", "record", "-N", "--no-names", calls, "variety", cwd=folder)
+    perch("trace", "record", "-N", "--no-names", "--", calls, "variety", cwd=folder)
     return folder / "perf.data"
 
 
@@ -94,21 +94,21 @@ def test_perf_and_perch_read_each_others_recordings(perch, perf, recording, trut
 @pytest.mark.threaded
 @both_ways
 def test_each_call_of_each_thread_and_child_is_one_line(perch, calls, way):
-    lines = parse(perch("trace", *way, "-e", "getppid", calls, "crowd").stderr)
+    lines = parse(perch("trace", *way, "-e", "getppid", "--", calls, "crowd").stderr)
     assert list(collections.Counter(line.tid for line in lines).values()) == [500] * 8
     assert all(line.duration and re.fullmatch(r"getppid\(\) = \d+", line.text) for line in lines)
 
 
 @needs_root
 def test_a_burst_loses_nothing(perch, truth):
-    assert perch("trace", "-m", "32M", "-o", "out", truth(), "calls", 100000).stderr == ""
+    assert perch("trace", "-m", "32M", "-o", "out", "--", truth(), "calls", 100000).stderr == ""
     assert Path("out").read_text().count(" getppid() = ") == 100000
 
 
 @needs_root
 def test_what_is_lost_is_counted(perch, truth):
     script = f"kill -STOP $PPID; {truth()} calls 2000; kill -CONT $PPID"
-    result = perch("trace", "-m", "1", "-e", "getppid", "--json", "sh", "-c", script)
+    result = perch("trace", "-m", "1", "-e", "getppid", "--json", "--", "sh", "-c", script)
     rows = objects(result)
     lost = sum(row.get("lost", 0) for row in rows)
     halves = sum((row["args"] is not None) + (row["result"] is not None)
@@ -120,7 +120,7 @@ def test_what_is_lost_is_counted(perch, truth):
 @needs_root
 @both_ways
 def test_an_interrupted_call_is_shown_with_its_restart(perch, calls, way):
-    lines = parse(perch("trace", *way, "-e", "read,rt_sigreturn", calls, "restart").stderr)
+    lines = parse(perch("trace", *way, "-e", "read,rt_sigreturn", "--", calls, "restart").stderr)
     first, handler, again = [line.text for line in lines if line.tid == lines[0].tid][-3:]
     assert "count: 1) = ? ERESTARTSYS" in first and handler.startswith("rt_sigreturn() = ")
     assert again.endswith("count: 1) = 1")
@@ -129,15 +129,15 @@ def test_an_interrupted_call_is_shown_with_its_restart(perch, calls, way):
 @needs_root
 @both_ways
 def test_an_exec_in_a_thread_is_one_line(perch, calls, way):
-    lines = texts(perch("trace", *way, "-e", "execve", calls, "exec"))
+    lines = texts(perch("trace", *way, "-e", "execve", "--", calls, "exec"))
     assert len(lines) == 2 and re.fullmatch(r"execve\(filename: .*\) = 0", lines[1])
 
 
 @needs_root
 def test_the_search_of_path_is_not_shown(perch):
-    first, = texts(perch("trace", "-e", "execve", "true", env={"PATH": "/no/where:/bin"}))
+    first, = texts(perch("trace", "-e", "execve", "--", "true", env={"PATH": "/no/where:/bin"}))
     assert first.startswith('execve(filename: "/bin/true", argv: ["true"], ')
-    assert "command not found" in perch.fails("trace", "no-such-command")
+    assert "command not found" in perch.fails("trace", "--", "no-such-command")
 
 
 @needs_root
@@ -150,7 +150,7 @@ def test_a_32_bit_task_has_its_own_numbers(perch, build, way):
                     "-m32", "-nostdlib", "-static")
     if run("sh", "-c", program, status=None).returncode:
         pytest.skip("this kernel runs no 32-bit programs")
-    lines = texts(perch("trace", *way, "-e", "getppid,close,exit", program))
+    lines = texts(perch("trace", *way, "-e", "getppid,close,exit", "--", program))
     assert lines[0].startswith("getppid() = ")
     assert lines[1:] == ["close(fd: -1) = -1 EBADF (Bad file descriptor)",
                          "exit(error_code: 0) = ?"]
@@ -158,7 +158,7 @@ def test_a_32_bit_task_has_its_own_numbers(perch, build, way):
 
 @needs_root
 def test_without_bpf_the_kernels_own_strings_are_used(perch, calls):
-    result = perch("trace", "--no-bpf", "-e", "openat", calls, "variety")
+    result = perch("trace", "--no-bpf", "-e", "openat", "--", calls, "variety")
     assert "no paths of descriptors" in result.stderr
     if "strings only for openat" in result.stderr:
         assert MISSING in texts(result)
@@ -180,14 +180,14 @@ def test_calls_are_chosen(perch, recording, words, expected):
 
 @needs_root
 def test_an_exclusion_leaves_all_others(perch, truth):
-    lines = texts(perch("trace", "-e", "!getppid,mmap", truth(), "calls", 5))
+    lines = texts(perch("trace", "-e", "!getppid,mmap", "--", truth(), "calls", 5))
     names = {text.split("(")[0] for text in lines}
     assert {"execve", "close", "exit_group"} <= names and not {"getppid", "mmap"} & names
 
 
 @needs_root
 def test_durations_and_their_summary(perch, calls):
-    rows = objects(perch("trace", "-S", "--json", "-e", "clock_nanosleep", calls, "naps"))
+    rows = objects(perch("trace", "-S", "--json", "-e", "clock_nanosleep", "--", calls, "naps"))
     times = sorted(row["duration_ns"] for row in rows[:10])
     assert times[0] >= 1e6 and times[-1] >= 60e6
     for row in rows[10:]:
@@ -195,14 +195,14 @@ def test_durations_and_their_summary(perch, calls):
         assert [row["p50_ns"], row["p90_ns"], row["p99_ns"], row["max_ns"]] == pytest.approx(
             [times[4], times[8], times[9], times[9]], rel=1e-3)
     assert [row["summary"] for row in rows[10:]] == ["thread", "all"]
-    slow = parse(perch("trace", "--duration", "59.5", calls, "naps").stderr)
+    slow = parse(perch("trace", "--duration", "59.5", "--", calls, "naps").stderr)
     assert all(float(line.duration or 60) >= 59.5 for line in slow)
     assert any("tv_nsec: 60000000" in line.text for line in slow)
 
 
 @needs_root
 def test_a_summary_counts_errors(perch, calls):
-    output = perch("trace", "-s", calls, "variety").stderr
+    output = perch("trace", "-s", "--", calls, "variety").stderr
     assert re.search(r"^   ioctl +5 +5( +\d+\.\d{3}){7}\n +ENOTTY: 5$", output, re.M)
     assert " renamed (" in output and "all threads (2)" in output and "ioctl(" not in output
 
@@ -221,7 +221,8 @@ def test_json_has_a_line_for_each_line_of_text(perch, recording):
 @needs_root
 @pytest.mark.parametrize("flags", ["--call-graph dwarf", "--max-stack 30"])
 def test_a_stack_follows_its_call(perch, calls, flags):
-    output = perch("trace", *flags.split(), "-e", "openat", "--failure", calls, "variety").stderr
+    output = perch("trace", *flags.split(), "-e", "openat", "--failure", "--", calls,
+                   "variety").stderr
     stack = re.search(re.escape(MISSING) + r"((?:\n {39}.*)+)", output)[1]
     assert re.search(r"opening \(.*/calls\)\s+(variety \(.*\s+)main \(", stack)
     assert "kernel" not in stack
@@ -230,7 +231,7 @@ def test_a_stack_follows_its_call(perch, calls, flags):
 def test_page_faults_need_no_root(perch, build):
     program = build("char a[1 << 20]; int main() { for (int i = 4096; i < 40960; i += 4096)"
                     " ((volatile char *)a)[i] = 1; }")
-    result = perch("trace", "--no-syscalls", "-F", "all", program, user=True, status=None)
+    result = perch("trace", "--no-syscalls", "-F", "all", "--", program, user=True, status=None)
     if "perf_event_paranoid" in result.stderr and result.returncode:
         pytest.skip("ordinary users may not use perf events here")
     faults = [text for text in texts(result) if text.startswith("minfault [main+")]
@@ -241,7 +242,7 @@ def test_page_faults_need_no_root(perch, build):
 def test_filters_take_names_and_output_gives_them_back(perch, calls):
     result = perch("trace", "-v", "-e", "syscalls:sys_enter_openat", "--filter",
                    "flags & O_CREAT|TRUNC && mode != 0", "-e", "signal:signal_generate",
-                   "--filter", "sig==SIGUSR1", calls, "variety")
+                   "--filter", "sig==SIGUSR1", "--", calls, "variety")
     assert re.search(r"filter: \(flags & 0x240 && mode != 0\) && \(common_pid != \d+\)",
                      result.stderr)
     opened, sent = texts(result)
@@ -253,7 +254,7 @@ def test_filters_take_names_and_output_gives_them_back(perch, calls):
 @needs_root
 def test_stat_takes_those_names_too(perch, truth):
     result = perch("stat", "-x,", "-e", "raw_syscalls:sys_enter", "--filter", "id == getppid",
-                   truth(), "calls", 77)
+                   "--", truth(), "calls", 77)
     assert result.stderr.startswith("77,")
 
 
@@ -274,21 +275,22 @@ def test_stat_takes_those_names_too(perch, truth):
 ])
 def test_a_mistake_gets_one_message_and_spares_the_output(perch, words, message):
     Path("out").write_text("earlier")
-    assert message in perch.fails("trace", "-o", "out", *words.split(), "true")
+    assert message in perch.fails("trace", "-o", "out", *words.split(), "--", "true")
     assert Path("out").read_text() == "earlier"
 
 
 def test_without_privilege_it_says_what_works(perch):
-    message = perch.fails("trace", "true", user=True)
+    message = perch.fails("trace", "--", "true", user=True)
     assert "root" in message and "still work" in message
 
 
 @needs_root
 def test_it_ends_as_the_command_does(perch, truth):
-    perch("trace", "-e", "getppid", "sh", "-c", "exit 3", status=3)
-    result = perch("trace", "--max-events", 3, "sh", "-c", f"{truth()} calls 9; sleep .2; echo on")
+    perch("trace", "-e", "getppid", "--", "sh", "-c", "exit 3", status=3)
+    result = perch("trace", "--max-events", 3, "--", "sh", "-c",
+                   f"{truth()} calls 9; sleep .2; echo on")
     assert len(texts(result)) == 3 and result.stdout == "on\n"
-    assert "No space" in perch.fails("trace", "-o", "/dev/full", "true")
+    assert "No space" in perch.fails("trace", "-o", "/dev/full", "--", "true")
 
 
 def serve(server):
@@ -334,7 +336,7 @@ def test_attaching_sees_only_the_target_and_leaves_nothing(perch, calls, flags, 
 
 @needs_root
 def test_a_command_outlives_perch(perch, calls):
-    with perch.start("trace", "-o", "out", calls, "serve", stdin=-1) as tracer:
+    with perch.start("trace", "-o", "out", "--", calls, "serve", stdin=-1) as tracer:
         serve(tracer)
         tracer.terminate()
         assert tracer.wait(TIMEOUT) == -signal.SIGTERM

@@ -274,7 +274,7 @@ def test_other_recordings_have_no_states(perch, flags):
 
 
 @pytest.mark.parametrize("flags, message", [
-    ("--wall -a", "give it a command, -p or -t"),
+    ("--wall -a --dry-run", "give it a command, -p or -t"),
     ("--wall -C 0 -p 1", "leave -C out"),
     ("--wall -e page-faults", "leave -e out"),
     ("--wall --call-graph dwarf", "use -g"),
@@ -286,7 +286,7 @@ def test_other_recordings_have_no_states(perch, flags):
 ])
 def test_refusals(perch, flags, message):
     flags = flags.replace("-p 1", f"-p {os.getpid()}")
-    assert message in perch.fails("record", *flags.split(), "touch", "ran")
+    assert message in perch.fails("record", *flags.split(), "--", "touch", "ran")
     assert not list(Path().iterdir())
 
 
