@@ -8,6 +8,7 @@ subdir('binary')
 subdir('capture')
 subdir('replay')
 subdir('analysis')
+subdir('fleet')
 subdir('view')
 subdir('cmd')
 

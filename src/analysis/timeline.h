@@ -21,6 +21,7 @@ struct timeline {
 	uint64_t first, last; /* 0 while no time is known */
 	bool is_exact; /* set it first: there are no slices, and each sample is a moment */
 	unsigned shift; /* a time's slice is `time >> shift` */
+	uint64_t tick; /* the unit of its times in nanoseconds, or 0 for 1 */
 	VECTOR(size_t) latest; /* each tally's last moment, plus 1 */
 };
 

@@ -17,6 +17,7 @@
 	X(script) \
 	X(c2c) \
 	X(export) \
+	X(push) \
 	X(sched) \
 	X(lock) \
 	X(probe) \

@@ -106,7 +106,7 @@ static struct error *flame_draw(struct job *job)
 	AUTO_BUFFER struct buffer lines = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint32_t event = 0;
-	unsigned parts = ORIGIN_COMM | ORIGIN_TID;
+	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
 
 	vector_each(known, &input->header->events)
 		parts |= event_is_wall(*known) ? ORIGIN_STATE : 0;
@@ -190,7 +190,7 @@ static struct error *flame_start(struct job *job)
 	struct settings *settings = job->settings;
 	bool records = settings->attaches || job->invocation->operands[0];
 
-	if (records && settings->input.path)
+	if (records && (settings->input.path || settings->input.from))
 		return error_new("flame either reads a recording or makes one; drop -i, or what to "
 				 "record");
 	if (!records && (settings->duration || settings->record_words.count))

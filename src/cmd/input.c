@@ -61,28 +61,6 @@ const struct option input_merging_options[] = {
 	{ 0 },
 };
 
-static struct error *label_add(void *settings, const char *value)
-{
-	vector_push(&((struct input_settings *)settings)->labels, value);
-	return NULL;
-}
-
-const struct option input_fleet_options[] = {
-	{ 0, "from", "URL",
-	  "In place of a recording, read what 'perch push' has stored in ClickHouse.",
-	  FIELD_OF(from) },
-	{ 0, "since", "TIME",
-	  "Only samples from this time on: an age such as 90s, 15m, 2h or 7d, or a date such as "
-	  "2025-03-01 or '2025-03-01 14:30', which is local unless Z or +HH:MM follows.",
-	  FIELD_OF(since) },
-	{ 0, "until", "TIME", "Only samples before this time.", FIELD_OF(until) },
-	{ 0, "label", "KEY=VALUE",
-	  "Only samples that were pushed with this label; host=NAME is one. Several keys must all "
-	  "match, each with one of its values.",
-	  OPTION_PARSER(label_add) },
-	{ 0 },
-};
-
 void input_settings_free(struct input_settings *settings)
 {
 	vector_free(&settings->labels);
@@ -167,6 +145,10 @@ static struct error *path_open(const char *path, bool force, struct warnings *wa
 	struct stat status;
 
 	*reader = NULL;
+	/* It is not repeated, since it may hold a password. */
+	if (strstr(path, "://") && access(path, F_OK))
+		return error_new("a recording is a file, not a URL; a server goes after --from, or "
+				 "for push after --to");
 	if (!strcmp(path, "-")) {
 		if (isatty(STDIN_FILENO))
 			return error_new("standard input is a terminal; pipe a recording into it");
@@ -293,7 +275,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	TRY(input_begin(input, settings, warnings));
 	input->progress = progress_new();
 	if (settings->from || settings->since || settings->until || settings->labels.count)
-		return error_new("this perch cannot read a fleet's samples");
+		return input_open_fleet(input) ?: filter_build(input);
 	input->path = path_of(settings);
 	TRY(path_open(input->path, settings->force, warnings, &input->reader));
 	input->name = reader_name(input->reader);
@@ -333,6 +315,7 @@ void input_close(struct input *input)
 	reader_close(input->reader);
 	free(input->os_release);
 	free(input->hostname);
+	input_close_fleet(input);
 }
 
 static void reading_tick(void *context)
@@ -415,7 +398,8 @@ const struct quality *input_quality(struct input *input)
 
 struct error *input_profile(struct input *input, struct profile_options options)
 {
-	TRY(input_settings_merge(input->settings) ? input_profile_merged(input, options) :
+	TRY(input->query                          ? input_profile_fleet(input, options) :
+	    input_settings_merge(input->settings) ? input_profile_merged(input, options) :
 						    input_profile_alone(input, options));
 	if (input->profile->tallies.count)
 		return NULL;
@@ -476,7 +460,7 @@ bool input_is_at(const struct input *input, const char *output)
 		if (path_is_at(*path, output))
 			return true;
 	}
-	return path_is_at(input->path, output);
+	return input->path && path_is_at(input->path, output);
 }
 
 struct error *input_check_output(const struct input *input, const char *path)

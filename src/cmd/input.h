@@ -40,6 +40,7 @@ extern const struct option input_live_options[];
 extern const struct option input_merging_options[];
 /* A fleet's samples, in place of recordings. MERGING_INPUT_GROUPS has them. */
 extern const struct option input_fleet_options[];
+MUST_USE struct error *input_add_label(void *settings, const char *value);
 /* Frees what those allocated. */
 void input_settings_free(struct input_settings *settings);
 
@@ -80,6 +81,8 @@ struct input {
 	struct replay *replay;
 	struct profile *profile;
 	struct joint *joint; /* if several recordings make the profile; the above are the first's */
+	struct query *query; /* with --from, in place of the reader, the modules and the replay */
+	struct buffer fleet_name;
 	struct quality quality; /* see input_quality() */
 	unsigned workers;
 	size_t max_stack;
@@ -105,6 +108,10 @@ void input_close(struct input *input);
 
 #define AUTO_INPUT CLEANUP(input_close)
 
+/* What those two do for --from. */
+MUST_USE struct error *input_open_fleet(struct input *input);
+void input_close_fleet(struct input *input);
+
 /* For --itrace, and without a value --no-itrace. */
 MUST_USE struct error *itrace_parse(void *settings, const char *value);
 /*
@@ -123,9 +130,10 @@ MUST_USE struct error *input_replay(struct input *input, const struct sink *sink
 MUST_USE struct error *input_restrict(struct input *input, struct profile_options *options);
 /* Replays the recordings into `profile`, with the settings' filters. Each must have samples. */
 MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
-/* Its two ways, which do not check that a sample passes the filters. */
+/* Its three ways, which do not check that a sample passes the filters. */
 MUST_USE struct error *input_profile_alone(struct input *input, struct profile_options options);
 MUST_USE struct error *input_profile_merged(struct input *input, struct profile_options options);
+MUST_USE struct error *input_profile_fleet(struct input *input, struct profile_options options);
 /* After that: how good it is. */
 const struct quality *input_quality(struct input *input);
 /* Finds the event of `other` that counts the same thing as one of `input`'s. */

@@ -93,7 +93,8 @@ struct error *report_browse(struct input *input, const struct outline *outline,
 	outline_widen(&options, input->header);
 	/* Names are all that a merge keeps, so it cannot find more detail later. */
 	if (input_settings_merge(input->settings)) {
-		planned.origin_parts = options.origin_parts;
+		planned.origin_parts |=
+			options.origin_parts & (input->query ? ORIGIN_COMM | ORIGIN_STATE : ~0U);
 		options = planned;
 	}
 	input->needs_matches = true;

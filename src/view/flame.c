@@ -242,8 +242,8 @@ static void cells_fill(const struct builder *builder)
 	struct flame *flame = builder->flame;
 	uint64_t first = timeline->first >> timeline->shift;
 
-	flame->start = first << timeline->shift;
-	flame->slice_length = UINT64_C(1) << timeline->shift;
+	flame->slice_length = (timeline->tick ?: 1) << timeline->shift;
+	flame->start = first * flame->slice_length;
 	if (timeline->last)
 		flame->slice_count = (uint32_t)((timeline->last >> timeline->shift) - first + 1);
 	vector_reserve(&flame->cells, timeline->moments.count);

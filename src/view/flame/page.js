@@ -188,7 +188,8 @@ class Page {
         new Option(`${[...names].join(", ")} ${tid} · ${percent(period, whole)}`, tid));
     if (chosen && !threads.has(chosen)) options.push(new Option(`${chosen} · no samples`, chosen));
     byId("thread").replaceChildren(new Option(`All threads (${threads.size})`, ""), ...options);
-    byId("thread").value = chosen;
+    // A fleet's samples have no thread ids.
+    Object.assign(byId("thread"), { value: chosen, hidden: this.data.origins.every(at => !at.tid) });
     byId("event").value = String(event);
   }
 

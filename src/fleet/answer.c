@@ -1,0 +1,385 @@
+#include "fleet/answer.h"
+
+#include "analysis/timeline.h"
+#include "binary/demangle.h"
+#include "fleet/rows.h"
+
+/* Events are matched by comparing each with all the others. */
+#define FLEET_EVENT_LIMIT 4096
+
+void answer_free(struct answer *answer)
+{
+	header_free(&answer->header);
+	strings_free(&answer->event_names);
+	vector_free(&answer->events);
+	quality_free(&answer->quality);
+	vector_free(&answer->sums);
+	map_free(&answer->stack_ids);
+	map_free(&answer->place_ids);
+	vector_free(&answer->stacks);
+	vector_free(&answer->calls);
+	vector_free(&answer->places);
+	strings_free(&answer->texts);
+}
+
+/* NULL for an empty string. */
+static const char *name_read(struct answer *answer, struct cursor *in)
+{
+	struct text text = row_text(in);
+
+	return text.length ? strings_intern(&answer->texts, text) : NULL;
+}
+
+/* See bundle_add_events(). */
+static struct event event_read(struct answer *answer, struct cursor *in, struct text *leader)
+{
+	struct event event = { .name = name_read(answer, in) ?: "" };
+
+	event.group_name = name_read(answer, in);
+	*leader = row_text(in);
+	event.attr.type = (uint32_t)cursor_uleb(in);
+	event.attr.config = cursor_uleb(in);
+	event.attr.config1 = cursor_uleb(in);
+	event.attr.exclude_user = !!cursor_uleb(in);
+	event.attr.exclude_kernel = !!cursor_uleb(in);
+	event.attr.sample_type = cursor_uleb(in) ? PERF_SAMPLE_CALLCHAIN : 0;
+	return event;
+}
+
+/* As between files, "cycles:P" counts as "cycles:u", unless one recording has both. */
+static uint32_t event_find_alike(const struct answer *answer, const struct event *event,
+				 const struct map *taken)
+{
+	vector_each(known, &answer->header.events) {
+		if (!map_find(taken, (*known)->index) &&
+		    text_equal(event_bare_name(*known), event_bare_name(event)))
+			return (*known)->index;
+	}
+	return INDEX_NONE;
+}
+
+static uint32_t event_of_name(const struct answer *answer, struct text name)
+{
+	uint32_t number = strings_find(&answer->event_names, name);
+
+	return number == INDEX_NONE ? INDEX_NONE : answer->events.items[number];
+}
+
+static uint32_t event_add(struct answer *answer, const struct event *event, struct text leader)
+{
+	struct event *added;
+
+	error_free(header_add_event(&answer->header, &event->attr, &added));
+	header_name_event(&answer->header, added, text_of(event->name));
+	added->group_name = event->group_name;
+	uint32_t first = event_of_name(answer, leader);
+
+	/* A group's members follow their leader. */
+	if (first != INDEX_NONE &&
+	    answer->header.events.items[added->index - 1]->leader->index == first)
+		header_group_event(&answer->header, added, first);
+	return added->index;
+}
+
+static bool events_take(struct answer *answer, struct cursor list, struct warnings *warnings)
+{
+	CLEANUP(map_free) struct map taken = { 0 };
+	struct text leader;
+
+	for (struct cursor in = list; in.left;)
+		map_insert(&taken,
+			   event_of_name(answer, text_of(event_read(answer, &in, &leader).name)));
+	while (list.left && answer->events.count < FLEET_EVENT_LIMIT) {
+		struct event event = event_read(answer, &list, &leader);
+		uint32_t index = event_of_name(answer, text_of(event.name));
+
+		if (index == INDEX_NONE) {
+			index = event_find_alike(answer, &event, &taken);
+			index = index == INDEX_NONE ? event_add(answer, &event, leader) : index;
+			strings_add(&answer->event_names, text_of(event.name));
+			vector_push(&answer->events, index);
+			map_insert(&taken, index);
+		}
+		struct event *known = answer->header.events.items[index];
+
+		known->attr.sample_type |= event.attr.sample_type;
+		if (known->attr.exclude_kernel != event.attr.exclude_kernel ||
+		    known->attr.exclude_user != event.attr.exclude_user)
+			warnings_add(
+				warnings,
+				"some recordings have %s and some %s, which cover different code",
+				known->name, event.name);
+	}
+	return rows_are_done(&list);
+}
+
+static void quality_take(struct answer *answer, struct cursor *in)
+{
+	struct quality part = { .samples = cursor_u64(in) };
+
+	part.lost = cursor_u64(in);
+	part.throttles = cursor_u64(in);
+	part.stacks = cursor_u64(in);
+	part.truncated = cursor_u64(in);
+	part.truncation_cause = (char *)name_read(answer, in);
+	for (uint64_t i = 0, count = cursor_uleb(in); i < count && !in->overrun; i++) {
+		const char *cause = name_read(answer, in);
+
+		if (i < COUNT_OF(part.unnamed_causes))
+			part.unnamed_causes[i] = (char *)cause;
+	}
+	quality_add(&answer->quality, &part);
+}
+
+bool answer_take_recordings(struct answer *answer, struct text reply, struct warnings *warnings)
+{
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	quality_free(&answer->quality);
+	answer->quality = (struct quality){ 0 };
+	answer->first_start = UINT32_MAX;
+	answer->last_start = answer->last_finish = 0;
+	row_begin(&in);
+	for (uint64_t kinds = cursor_uleb(&in); kinds && !in.overrun; kinds--) {
+		uint32_t first = cursor_u32(&in), last = cursor_u32(&in), finish = cursor_u32(&in);
+
+		answer->first_start = MIN_OF(answer->first_start, first);
+		answer->last_start = MAX_OF(answer->last_start, last);
+		answer->last_finish = MAX_OF(answer->last_finish, finish);
+		if (!events_take(answer, cursor_part(&in, cursor_uleb(&in)), warnings))
+			return false;
+		quality_take(answer, &in);
+	}
+	return rows_are_done(&in);
+}
+
+static uint32_t id_number(struct map *ids, uint64_t id)
+{
+	const struct map_entry *entry = map_insert(ids, id);
+
+	return (uint32_t)(entry - ids->entries.items);
+}
+
+/* The entry of an id that is wanted and has not come before, or INDEX_NONE. */
+static uint32_t id_arrive(struct map *ids, uint64_t id, size_t *missing)
+{
+	struct map_entry *entry = map_find(ids, id);
+
+	if (!entry || entry->number++)
+		return INDEX_NONE;
+	--*missing;
+	return (uint32_t)(entry - ids->entries.items);
+}
+
+bool answer_take_sums(struct answer *answer, struct text reply)
+{
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	answer->samples = answer->sums.count = 0;
+	map_free(&answer->stack_ids);
+	while (row_begin(&in)) {
+		uint64_t stack = cursor_u64(&in);
+		uint32_t slice = cursor_u32(&in);
+		struct weight weight = { cursor_u64(&in) };
+
+		weight.period = cursor_u64(&in);
+		if (!weight.samples ||
+		    __builtin_add_overflow(answer->samples, weight.samples, &answer->samples))
+			return false;
+		if (stack)
+			vector_push(&answer->sums,
+				    (struct answer_sum){ id_number(&answer->stack_ids, stack),
+							 slice, weight });
+	}
+	return !in.overrun;
+}
+
+bool answer_take_stacks(struct answer *answer, struct text reply, size_t *missing)
+{
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	*missing = answer->stack_ids.entries.count;
+	vector_extend(&answer->stacks, *missing);
+	while (row_begin(&in)) {
+		uint32_t number = id_arrive(&answer->stack_ids, cursor_u64(&in), missing);
+		struct answer_stack stack = { .event = event_of_name(answer, row_text(&in)),
+					      .start = answer->calls.count };
+
+		stack.comm = name_read(answer, &in) ?: "";
+		stack.state = cursor_u8(&in);
+		uint64_t own = cursor_u64(&in), depth = cursor_uleb(&in);
+		const uint8_t *ids = cursor_array(&in, depth, sizeof(uint64_t));
+
+		if (in.overrun || stack.event == INDEX_NONE || stack.state >= STATE_COUNT)
+			return false;
+		if (number == INDEX_NONE)
+			continue;
+		stack.own = id_number(&answer->place_ids, own);
+		for (; stack.depth < depth; stack.depth++, ids += sizeof(uint64_t))
+			vector_push(&answer->calls, id_number(&answer->place_ids, load_u64(ids)));
+		answer->stacks.items[number] = stack;
+	}
+	return !in.overrun;
+}
+
+bool answer_take_places(struct answer *answer, struct text reply, size_t *missing)
+{
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	*missing = answer->place_ids.entries.count;
+	vector_extend(&answer->places, *missing);
+	while (row_begin(&in)) {
+		uint32_t number = id_arrive(&answer->place_ids, cursor_u64(&in), missing);
+		struct place_name name = { name_read(answer, &in) };
+
+		name.symbol = name_read(answer, &in);
+		name.inlined = name_read(answer, &in);
+		name.offset = cursor_u64(&in);
+		name.kind = cursor_u8(&in);
+		name.mode = cursor_u8(&in);
+		if (name.kind > MODULE_OTHER || name.mode > MODE_TRUNCATED ||
+		    (name.mode == MODE_TRUNCATED && name.offset > STATE_COUNT))
+			return false;
+		if (number != INDEX_NONE)
+			answer->places.items[number] = name;
+	}
+	return !in.overrun;
+}
+
+/* An answer on its way into a joint. It does by names what analysis/share.c does by frames. */
+struct joining {
+	const struct answer *answer;
+	const struct profile_options *options;
+	struct joint *joint;
+	struct quality *quality;
+	uint32_t *places; /* the joint's numbers, plus 1 */
+	VECTOR(uint32_t) kept; /* of the current stack's places */
+};
+
+static uint32_t place_join(struct joining *joining, uint32_t number)
+{
+	if (!joining->places[number])
+		joining->places[number] =
+			1 + joint_add_place(joining->joint, joining->answer->places.items[number]);
+	return joining->places[number] - 1;
+}
+
+static bool names_pass(const struct strings *names, const char *name)
+{
+	return !names->texts.count || strings_find(names, text_of(name)) != INDEX_NONE;
+}
+
+static bool symbol_passes(const struct strings *symbols, const struct place_name *own)
+{
+	AUTO_BUFFER struct buffer shown = { 0 };
+
+	if (own->symbol && names_pass(symbols, own->symbol))
+		return true;
+	if (own->symbol)
+		demangle(own->symbol, false, &shown);
+	else if (symbols->texts.count)
+		buffer_format(&shown, "%#lx", own->offset);
+	return names_pass(symbols, shown.length ? buffer_string(&shown) : "");
+}
+
+static bool stack_passes(const struct filter *filter, const struct answer_stack *stack,
+			 const struct place_name *own)
+{
+	return (!filter->states || filter->states >> stack->state & 1) &&
+	       names_pass(&filter->comms, stack->comm) &&
+	       names_pass(&filter->dsos, own->module ?: UNKNOWN_NAME) &&
+	       symbol_passes(&filter->symbols, own);
+}
+
+static void frame_count(struct quality *quality, const struct place_name *name, uint64_t samples)
+{
+	if (name->mode == MODE_TRUNCATED)
+		return;
+	quality->frames += samples;
+	quality->unnamed += name->symbol ? 0 : samples;
+}
+
+/* A frame is a function's place, after those of the functions that were inlined in it. */
+static void frames_keep(struct joining *joining, const struct answer_stack *stack, uint64_t samples)
+{
+	const struct profile_options *options = joining->options;
+	const struct answer *answer = joining->answer;
+	uint32_t leaf = INDEX_NONE;
+	size_t frames = 0, frame_start = 0;
+
+	joining->kept.count = 0;
+	for (size_t i = 0; options->stacks && i < stack->depth && frames < options->max_stack;
+	     i++) {
+		uint32_t number = answer->calls.items[stack->start + i];
+		const struct place_name *name = &answer->places.items[number];
+
+		if (!name->inlined || options->detail.inlines)
+			vector_push(&joining->kept, number);
+		if (name->inlined)
+			continue;
+		if (options->hides_unnamed && !name->symbol) {
+			joining->kept.count = frame_start;
+			continue;
+		}
+		frame_start = joining->kept.count;
+		leaf = frames++ ? leaf : number;
+		frame_count(joining->quality, name, samples);
+	}
+	if (leaf != stack->own)
+		frame_count(joining->quality, &answer->places.items[stack->own], samples);
+}
+
+/* Returns its tally, or INDEX_NONE if it is left out. */
+static uint32_t stack_join(struct joining *joining, const struct answer_stack *stack,
+			   struct weight weight)
+{
+	const struct profile_options *options = joining->options;
+	const struct place_name *own = &joining->answer->places.items[stack->own];
+
+	if (options->hides_unnamed && !own->symbol)
+		return INDEX_NONE;
+	bool passes = stack_passes(options->filter, stack, own);
+
+	joint_add_totals(joining->joint, stack->event,
+			 (struct event_weights){ weight, passes ? weight : (struct weight){ 0 } });
+	if (!passes)
+		return INDEX_NONE;
+	uint32_t node = joint_add_origin(
+		joining->joint,
+		(struct origin){ stack->event, .comm = stack->comm,
+				 .state =
+					 options->origin_parts & ORIGIN_STATE ? stack->state : 0 });
+
+	frames_keep(joining, stack, weight.samples);
+	for (size_t i = joining->kept.count; i--;)
+		node = joint_add_call(joining->joint, node,
+				      place_join(joining, joining->kept.items[i]));
+	return joint_add_tally(joining->joint, node, place_join(joining, stack->own), weight);
+}
+
+struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
+			    struct joint *joint, struct quality *quality)
+{
+	size_t count = answer->stacks.count;
+	AUTO_FREE uint32_t *places = memory_new(answer->places.count, sizeof(*places));
+	AUTO_FREE struct weight *weights = memory_new(count, sizeof(*weights));
+	AUTO_FREE uint32_t *tallies = memory_new(count, sizeof(*tallies));
+	struct joining joining = { answer, options, joint, quality, places };
+
+	quality_add(quality, &answer->quality);
+	vector_each(sum, &answer->sums)
+		weight_add(&weights[sum->stack], sum->weight);
+	for (size_t i = 0; i < count; i++)
+		tallies[i] = stack_join(&joining, &answer->stacks.items[i], weights[i]);
+	vector_free(&joining.kept);
+	struct profile *profile = joint_finish(joint);
+
+	profile->timeline->tick = NS_PER_SECOND;
+	profile->timeline->shift = answer->shift;
+	vector_each(sum, &answer->sums) {
+		if (options->timeline && tallies[sum->stack] != INDEX_NONE)
+			timeline_add(profile->timeline, tallies[sum->stack],
+				     (uint64_t)sum->slice << answer->shift, sum->weight);
+	}
+	return profile;
+}

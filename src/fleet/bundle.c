@@ -1,0 +1,198 @@
+#include "fleet/bundle.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "analysis/joint.h"
+#include "analysis/timeline.h"
+#include "fleet/rows.h"
+#include "fleet/selection.h"
+
+struct digest_lane {
+	uint64_t sums[2];
+	char spacing[CACHE_LINE];
+};
+
+static void digest_add(uint64_t digest[2], const void *bytes, size_t size)
+{
+	XXH128_hash_t hash = XXH3_128bits(bytes, size);
+
+	digest[0] += hash.low64;
+	digest[1] += hash.high64;
+}
+
+/* The timeline gets seconds. They count from 1, since to it 0 is no time. */
+static void sample_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	struct bundle *bundle = context;
+	struct sink sink = profile_sink(bundle->profile);
+	struct sample dated = *sample;
+
+	digest_add(bundle->lanes[worker->index].sums, item->record.bytes, item->record.size);
+	if (sample->time && sample->time <= INT64_MAX)
+		dated.time = 1 + (sample->time + bundle->clock_offset) / NS_PER_SECOND;
+	sink.take_sample(sink.context, worker, item, &dated);
+}
+
+struct sink bundle_begin(struct bundle *bundle, const struct header *header, unsigned workers,
+			 struct profile_options options)
+{
+	struct cursor clock = header_feature(header, FEATURE_CLOCK_DATA);
+
+	cursor_u64(&clock); /* the version, and which clock */
+	uint64_t of_day = cursor_u64(&clock), of_samples = cursor_u64(&clock);
+
+	bundle->has_clock = !clock.overrun;
+	bundle->clock_offset = bundle->has_clock ? of_day - of_samples : 0;
+	bundle->workers = workers;
+	bundle->lanes = memory_new(workers, sizeof(*bundle->lanes));
+	options.origin_parts = ORIGIN_COMM | ORIGIN_STATE;
+	options.detail.inlines = options.stacks = options.timeline = options.exact_times = true;
+	bundle->profile = profile_new(&options, header);
+	return (struct sink){ bundle, sample_take };
+}
+
+static void events_name(struct bundle *bundle)
+{
+	vector_each(event, &bundle->profile->header->events) {
+		const char *name = (*event)->name ?: UNKNOWN_NAME;
+		AUTO_BUFFER struct buffer distinct = { 0 };
+
+		buffer_add_string(&distinct, name);
+		while (strings_add(&bundle->event_names, buffer_text(&distinct)) != (*event)->index)
+			buffer_format(&distinct, " #%u", (*event)->index + 1);
+	}
+}
+
+static void places_name(struct bundle *bundle)
+{
+	struct buffer *out = &bundle->place_columns;
+
+	vector_each(place, &bundle->profile->places.all) {
+		struct place_name name = place_name_of(place);
+		size_t start = out->length;
+
+		row_add_string(out, name.module);
+		row_add_string(out, name.symbol);
+		row_add_string(out, name.inlined && !*name.inlined ? UNKNOWN_NAME : name.inlined);
+		buffer_add_u64(out, name.offset);
+		buffer_add_char(out, (char)name.kind);
+		buffer_add_char(out, (char)name.mode);
+		vector_push(
+			&bundle->places,
+			(struct bundle_place){ XXH3_64bits(out->data + start, out->length - start),
+					       start, out->length - start });
+	}
+}
+
+void bundle_add_stack(const struct bundle *bundle, uint32_t tally, struct buffer *out)
+{
+	const struct profile *profile = bundle->profile;
+	const struct tally *stack = &profile->tallies.items[tally];
+	const struct node *nodes = profile->nodes.items, *top = &nodes[stack->node];
+	size_t depth = 0;
+
+	for (; top->parent; top = &nodes[top->parent])
+		depth++;
+	const struct origin *origin = &profile->origins.items[top->label];
+
+	row_add_text(out, bundle->event_names.texts.items[origin->event]);
+	row_add_string(out, origin->comm);
+	buffer_add_char(out, (char)(event_is_wall(profile->header->events.items[origin->event]) ?
+					    origin->state :
+					    0));
+	buffer_add_u64(out, bundle->places.items[stack->own].id);
+	row_add_count(out, depth);
+	for (const struct node *node = &nodes[stack->node]; node != top;
+	     node = &nodes[node->parent])
+		buffer_add_u64(out, bundle->places.items[node->label].id);
+}
+
+void bundle_add_events(const struct bundle *bundle, struct buffer *out)
+{
+	vector_each(each, &bundle->profile->header->events) {
+		const struct event *event = *each;
+
+		row_add_text(out, bundle->event_names.texts.items[event->index]);
+		row_add_string(out, event->group_name);
+		row_add_text(out, bundle->event_names.texts.items[event->leader->index]);
+		row_add_count(out, event->attr.type);
+		row_add_count(out, event->attr.config);
+		row_add_count(out, event->attr.config1);
+		row_add_count(out, event->attr.exclude_user);
+		row_add_count(out, event->attr.exclude_kernel);
+		row_add_count(out, event_has_stacks(event));
+	}
+}
+
+static int row_compare(const void *first, const void *second)
+{
+	const struct bundle_row *a = first, *b = second;
+
+	return COMPARE(a->stack, b->stack) ?: COMPARE(a->elapsed, b->elapsed);
+}
+
+static void rows_make(struct bundle *bundle)
+{
+	const struct profile *profile = bundle->profile;
+	AUTO_FREE uint64_t *ids = memory_new(profile->tallies.count, sizeof(*ids));
+	AUTO_BUFFER struct buffer columns = { 0 };
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < profile->tallies.count; i++, columns.length = 0) {
+		bundle_add_stack(bundle, i, &columns);
+		ids[i] = XXH3_64bits(columns.data, columns.length);
+	}
+	vector_each(moment, &profile->timeline->moments) {
+		uint64_t elapsed =
+			MIN_OF(moment->time - profile->timeline->first, bundle->duration);
+
+		vector_push(&bundle->rows,
+			    (struct bundle_row){ ids[moment->tally], (uint32_t)elapsed,
+						 moment->tally, moment->weight });
+		bundle->samples += moment->weight.samples;
+	}
+	vector_sort(&bundle->rows, row_compare);
+	vector_each(row, &bundle->rows) {
+		if (count && !row_compare(&bundle->rows.items[count - 1], row))
+			weight_add(&bundle->rows.items[count - 1].weight, row->weight);
+		else
+			bundle->rows.items[count++] = *row;
+	}
+	bundle->rows.count = count;
+}
+
+struct error *bundle_finish(struct bundle *bundle, int64_t end)
+{
+	const struct timeline *timeline = bundle->profile->timeline;
+	int64_t duration = (int64_t)(timeline->last - timeline->first);
+	struct text host = header_feature_text(bundle->profile->header, FEATURE_HOSTNAME);
+
+	if (bundle->has_clock && timeline->last)
+		end = (int64_t)timeline->last - 1;
+	if (end < duration || end >= LATEST_SECOND)
+		return error_new("the samples are dated outside the years 1970 to 2104; check the "
+				 "clock of the machine that recorded them");
+	bundle->start = (uint32_t)(end - duration);
+	bundle->duration = (uint32_t)duration;
+	digest_add(bundle->digest, host.data, host.length);
+	for (unsigned i = 0; i < bundle->workers; i++) {
+		bundle->digest[0] += bundle->lanes[i].sums[0];
+		bundle->digest[1] += bundle->lanes[i].sums[1];
+	}
+	events_name(bundle);
+	places_name(bundle);
+	rows_make(bundle);
+	return NULL;
+}
+
+void bundle_free(struct bundle *bundle)
+{
+	profile_free(bundle->profile);
+	vector_free(&bundle->rows);
+	vector_free(&bundle->places);
+	buffer_free(&bundle->place_columns);
+	strings_free(&bundle->event_names);
+	free(bundle->lanes);
+}

@@ -1,0 +1,198 @@
+#include "fleet/query.h"
+
+#include <unistd.h>
+
+#include "analysis/timeline.h"
+#include "fleet/rows.h"
+#include "fleet/tables.h"
+
+/* A timeline gets fewer slices where its stacks could make more sums than this. */
+#define SUM_LIMIT 1000000
+#define TRY_LIMIT 3
+
+static struct error *reply_get(struct query *query, struct buffer *sql)
+{
+	return server_ask(query->server, buffer_string(sql), text_of(""), &query->reply);
+}
+
+static struct error *reply_check(const struct query *query, bool is_sound)
+{
+	return is_sound ? NULL : server_blame(query->server, buffer_text(&query->reply));
+}
+
+/* Settings are looked at, not set, since a read-only user may set none. */
+static struct error *server_greet(struct query *query)
+{
+	TRY(server_ask(query->server,
+		       SELECT_ROWS "now(), count() FROM system.settings WHERE (name = "
+				   "'skip_unavailable_shards' AND value != '0') OR (name LIKE "
+				   "'%overflow_mode' AND value IN ('break', 'any'))",
+		       text_of(""), &query->reply));
+	struct cursor in = cursor_of(query->reply.data, query->reply.length);
+
+	row_begin(&in);
+	query->stored = cursor_u32(&in);
+	uint64_t lenient = cursor_u64(&in);
+
+	TRY(reply_check(query, rows_are_done(&in)));
+	if (lenient)
+		return error_new("%s may leave samples out without saying so; for this user, turn "
+				 "skip_unavailable_shards off, and each overflow_mode to throw",
+				 server_name(query->server));
+	return NULL;
+}
+
+/* One row, so that none can go missing, with an entry for each list of events. */
+static struct error *recordings_fetch(struct query *query)
+{
+	AUTO_BUFFER struct buffer sql = { 0 };
+
+	buffer_add_string(
+		&sql, SELECT_ROWS
+		"groupArray(kind) FROM (SELECT min(start) AS earliest, (earliest, max(start), "
+		"max(finish), events, sum(samples), sum(lost), sum(throttles), sum(stacks), "
+		"sum(truncated), argMax(truncation_cause, truncated), argMax(unnamed_causes, "
+		"unnamed)) AS kind FROM (");
+	selection_add_sql(
+		&query->selection, query->stored,
+		"push, start, finish, events, samples, lost, throttles, stacks, truncated, "
+		"unnamed, truncation_cause, unnamed_causes",
+		&sql);
+	buffer_add_string(&sql, ") GROUP BY events ORDER BY earliest, events)");
+	TRY(reply_get(query, &sql));
+	return reply_check(query, answer_take_recordings(&query->answer, buffer_text(&query->reply),
+							 query->warnings));
+}
+
+struct error *query_open(struct query *query, const char *url)
+{
+	TRY(server_open(url, &query->server));
+	TRY(server_greet(query));
+	return recordings_fetch(query);
+}
+
+static void samples_add_sql(const struct query *query, struct buffer *sql)
+{
+	buffer_format(
+		sql,
+		" FROM perch_samples WHERE start >= toDateTime(%u) AND start <= toDateTime(%u) "
+		"AND push GLOBAL IN (",
+		query->answer.first_start, query->answer.last_start);
+	selection_add_sql(&query->selection, query->stored, "push", sql);
+	buffer_add_char(sql, ')');
+}
+
+static struct error *slices_choose(struct query *query)
+{
+	struct answer *answer = &query->answer;
+	uint64_t first = (uint64_t)MAX_OF(query->selection.since, answer->first_start);
+	uint64_t last = (uint64_t)MIN_OF(query->selection.until - 1, answer->last_finish);
+	uint64_t slices = TIMELINE_SLICE_LIMIT;
+
+	if (answer->quality.samples > SUM_LIMIT) {
+		AUTO_BUFFER struct buffer sql = { 0 };
+
+		buffer_add_string(&sql, SELECT_ROWS "uniq(stack)");
+		samples_add_sql(query, &sql);
+		TRY(reply_get(query, &sql));
+		struct cursor in = cursor_of(query->reply.data, query->reply.length);
+
+		row_begin(&in);
+		uint64_t stacks = cursor_u64(&in);
+
+		TRY(reply_check(query, rows_are_done(&in)));
+		slices = MIN_OF(slices, MAX_OF(2, SUM_LIMIT / MAX_OF(stacks, 1)));
+	}
+	while (first < last && (last >> answer->shift) - (first >> answer->shift) >= slices)
+		answer->shift++;
+	return NULL;
+}
+
+/* Samples outside the chosen time come as the stack 0, so that the total can be checked. */
+static struct error *sums_fetch(struct query *query, bool with_timeline)
+{
+	const struct selection *selection = &query->selection;
+	const struct answer *answer = &query->answer;
+	AUTO_BUFFER struct buffer sql = { 0 };
+
+	buffer_add_string(&sql, SELECT_ROWS);
+	if (selection->since <= answer->first_start && selection->until > answer->last_finish)
+		buffer_add_string(&sql, "stack AS chosen");
+	else
+		buffer_format(&sql,
+			      "if(toUInt32(start) + elapsed >= %ld AND toUInt32(start) + elapsed < "
+			      "%ld, stack, 0) AS chosen",
+			      selection->since, selection->until);
+	if (with_timeline)
+		buffer_format(&sql,
+			      ", toUInt32(bitShiftRight(toUInt32(start) + elapsed, %u)) AS slice",
+			      answer->shift);
+	else
+		buffer_add_string(&sql, ", toUInt32(0)");
+	buffer_add_string(&sql, ", sum(samples), sum(period)");
+	samples_add_sql(query, &sql);
+	buffer_format(&sql, " GROUP BY chosen%s", with_timeline ? ", slice" : "");
+	TRY(reply_get(query, &sql));
+	return reply_check(query, answer_take_sums(&query->answer, buffer_text(&query->reply)));
+}
+
+static struct error *names_fetch(struct query *query, const char *columns, const char *table,
+				 const struct map *wanted, __typeof__(answer_take_stacks) *take)
+{
+	AUTO_BUFFER struct buffer ids = { 0 };
+	AUTO_FREE char *sql = string_format(
+		SELECT_ROWS
+		"id, %s FROM %s WHERE day >= toDate(%u) AND day <= toDate(%u) AND id IN "
+		"(SELECT id FROM ids) LIMIT 1 BY id",
+		columns, table, query->answer.first_start / SECONDS_PER_DAY,
+		query->answer.last_start / SECONDS_PER_DAY);
+	size_t missing;
+
+	if (!wanted->entries.count)
+		return NULL;
+	vector_each(entry, &wanted->entries)
+		buffer_add_u64(&ids, entry->key);
+	TRY(server_ask(query->server, sql, buffer_text(&ids), &query->reply));
+	TRY(reply_check(query, take(&query->answer, buffer_text(&query->reply), &missing)));
+	if (missing)
+		return error_new(
+			"the reply of %s lacks %zu rows of %s; if the server has lost them, "
+			"push the files again",
+			server_name(query->server), missing, table);
+	return NULL;
+}
+
+struct error *query_fetch(struct query *query, bool with_timeline)
+{
+	struct answer *answer = &query->answer;
+
+	/* Pushes that end in the very second of `stored` may be in one reply and not the other. */
+	for (unsigned tries = 1;; tries++) {
+		if (with_timeline)
+			TRY(slices_choose(query));
+		TRY(sums_fetch(query, with_timeline));
+		if (answer->samples == answer->quality.samples)
+			break;
+		if (tries == TRY_LIMIT)
+			return error_new(
+				"%s gave %lu samples of recordings that hold %lu; if the server "
+				"has lost some, push the files again",
+				server_name(query->server), answer->samples,
+				answer->quality.samples);
+		sleep(tries - 1);
+		TRY(recordings_fetch(query));
+	}
+	TRY(names_fetch(query, "event, comm, state, own, places", "perch_stacks",
+			&answer->stack_ids, answer_take_stacks));
+	TRY(names_fetch(query, "module, symbol, inlined, address, kind, mode", "perch_places",
+			&answer->place_ids, answer_take_places));
+	buffer_free(&query->reply);
+	return NULL;
+}
+
+void query_close(struct query *query)
+{
+	server_close(query->server);
+	answer_free(&query->answer);
+	buffer_free(&query->reply);
+}

@@ -1,0 +1,99 @@
+#include "fleet/selection.h"
+
+#include <time.h>
+
+#include "fleet/tables.h"
+
+#define LABEL_LENGTH_LIMIT 1024
+
+struct text label_key(const char *label)
+{
+	return (struct text){ label, strcspn(label, "=") + 1 };
+}
+
+struct error *label_check(const char *label)
+{
+	if (strlen(label) > LABEL_LENGTH_LIMIT)
+		return error_new("a label is longer than the limit of %d bytes",
+				 LABEL_LENGTH_LIMIT);
+	if (*label == '=' || !strchr(label, '='))
+		return error_new("'%s' is no label; write KEY=VALUE, such as version=2", label);
+	return NULL;
+}
+
+static bool age_parse(struct text text, int64_t now, int64_t *time)
+{
+	static const char units[] = "smhdw";
+	static const int64_t seconds[] = { 1, 60, 3600, SECONDS_PER_DAY, 7L * SECONDS_PER_DAY };
+	const char *unit = text.length ? strchr(units, text.data[--text.length]) : NULL;
+	uint64_t count;
+
+	if (!unit || !text_number(text, 10, &count) || count > UINT32_MAX)
+		return false;
+	*time = now - (int64_t)count * seconds[unit - units];
+	return true;
+}
+
+static bool date_parse(const char *text, int64_t *time)
+{
+	struct tm date = { .tm_isdst = -1 }, zone = { 0 };
+	const char *at = strptime(text, "%Y-%m-%d", &date);
+
+	if (at && (*at == ' ' || *at == 'T'))
+		at = strptime(at + 1, "%H:%M", &date);
+	if (at && *at == ':')
+		at = strptime(at + 1, "%S", &date);
+	bool has_zone = at && *at;
+
+	if (has_zone)
+		at = strptime(at, "%z", &zone);
+	if (!at || *at || date.tm_year < 0)
+		return false;
+	int day = date.tm_mday;
+
+	*time = has_zone ? timegm(&date) - zone.tm_gmtoff : mktime(&date);
+	return date.tm_mday == day; /* February 30 has become a day of March */
+}
+
+struct error *selection_parse_time(const char *text, int64_t now, int64_t *time)
+{
+	uint64_t seconds;
+
+	if (*text == '@' && text_number(text_of(text + 1), 10, &seconds))
+		*time = (int64_t)MIN_OF(seconds, INT64_MAX);
+	else if (!age_parse(text_of(text), now, time) && !date_parse(text, time))
+		return error_new("'%s' is no time; write an age such as 15m, 2h or 7d, or a date "
+				 "such as '2025-03-01 14:30'",
+				 text);
+	*time = MIN_OF(MAX_OF(*time, 0), LATEST_SECOND);
+	return NULL;
+}
+
+static void labels_add_sql(const struct selection *selection, struct buffer *sql)
+{
+	for (size_t i = 0; i < selection->label_count; i++) {
+		struct text key = label_key(selection->labels[i]);
+
+		buffer_add_string(sql, i ? " AND (0" : " WHERE (0");
+		for (size_t j = 0; j < selection->label_count; j++) {
+			if (!text_equal(key, label_key(selection->labels[j])))
+				continue;
+			buffer_add_string(sql, " OR has(labels, ");
+			sql_add_literal(sql, text_of(selection->labels[j]));
+			buffer_add_char(sql, ')');
+		}
+		buffer_add_char(sql, ')');
+	}
+}
+
+void selection_add_sql(const struct selection *selection, uint32_t stored, const char *columns,
+		       struct buffer *sql)
+{
+	/* Labels are judged last, so that a recording never answers to those that it once had. */
+	buffer_format(sql,
+		      "SELECT %s FROM (SELECT %s, labels, digest, generation FROM perch_recordings "
+		      "WHERE finish >= toDateTime(%ld) AND start < toDateTime(%ld) AND stored <= "
+		      "toDateTime(%u) " LATEST_FIRST " LIMIT 1 BY digest)",
+		      columns, columns, selection->since, selection->until, stored);
+	labels_add_sql(selection, sql);
+}

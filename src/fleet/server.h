@@ -1,0 +1,32 @@
+/*
+ * ClickHouse's HTTP interface. The user, the password, the trusted certificates and the patience
+ * come from the environment: see docs/fleet.md. For one thread at a time.
+ */
+#pragma once
+
+#include <errno.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* The `code` of an error that may not happen on the next try. */
+#define SERVER_MAY_RECOVER EAGAIN
+
+struct server;
+
+/* Does not connect yet. No error repeats `url`, which is refused if it could hold a password. */
+MUST_USE struct error *server_open(const char *url, struct server **server);
+void server_close(struct server *server);
+/* For messages. */
+const char *server_name(const struct server *server);
+
+/* Runs a statement that has no result. `rows`, which may be empty, are those of an INSERT. */
+MUST_USE struct error *server_tell(struct server *server, const char *sql, struct text rows);
+/*
+ * Replaces `reply` with a query's result, which may end in an error: see fleet/rows.h. Unless
+ * `ids` is empty, its 64-bit numbers are the query's table `ids`.
+ */
+MUST_USE struct error *server_ask(struct server *server, const char *sql, struct text ids,
+				  struct buffer *reply);
+/* The error for a reply that makes no sense: ClickHouse's own, if the reply ends in one. */
+MUST_USE struct error *server_blame(const struct server *server, struct text reply);

@@ -1,0 +1,217 @@
+#include "fleet/upload.h"
+
+#include <sys/random.h>
+
+#include "fleet/rows.h"
+#include "fleet/tables.h"
+
+/* A row of perch_recordings. */
+struct commit {
+	uint64_t push;
+	uint32_t start, generation; /* which counts from 1 */
+	bool has_labels; /* the upload's */
+	bool is_whole;
+};
+
+static void labels_add(const struct upload *upload, struct buffer *out)
+{
+	row_add_count(out, upload->labels->texts.count);
+	vector_each(label, &upload->labels->texts)
+		row_add_text(out, *label);
+}
+
+static void day_add(const struct commit *commit, struct buffer *out)
+{
+	buffer_add_u16(out, (uint16_t)(commit->start / SECONDS_PER_DAY));
+}
+
+static struct error *samples_count(const struct upload *upload, struct commit *commit)
+{
+	AUTO_BUFFER struct buffer reply = { 0 };
+	AUTO_FREE char *sql =
+		string_format(SELECT_ROWS "sum(samples) FROM perch_samples WHERE start = "
+					  "toDateTime(%u) AND push = %lu",
+			      commit->start, commit->push);
+
+	TRY(server_ask(upload->server, sql, text_of(""), &reply));
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	row_begin(&in);
+	commit->is_whole = cursor_u64(&in) == upload->bundle->samples;
+	return rows_are_done(&in) ? NULL : server_blame(upload->server, buffer_text(&reply));
+}
+
+/* Finds the one that counts. Its `generation` is 0 if there is none. */
+static struct error *commit_find(const struct upload *upload, struct commit *commit)
+{
+	AUTO_BUFFER struct buffer sql = { 0 };
+	AUTO_BUFFER struct buffer reply = { 0 };
+	AUTO_BUFFER struct buffer labels = { 0 };
+
+	buffer_add_string(&sql,
+			  SELECT_ROWS "any(push), any(start), any(generation), any(labels) FROM "
+				      "(SELECT push, start, generation, labels FROM "
+				      "perch_recordings WHERE digest = toFixedString(");
+	sql_add_literal(&sql, (struct text){ (const char *)upload->bundle->digest,
+					     sizeof(upload->bundle->digest) });
+	buffer_add_string(&sql, ", 16) " LATEST_FIRST " LIMIT 1)");
+	TRY(server_ask(upload->server, buffer_string(&sql), text_of(""), &reply));
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	row_begin(&in);
+	*commit = (struct commit){ cursor_u64(&in) };
+	commit->start = cursor_u32(&in);
+	commit->generation = cursor_u32(&in);
+	labels_add(upload, &labels);
+	commit->has_labels =
+		text_equal(buffer_text(&labels), (struct text){ (const char *)in.at, in.left });
+	for (uint64_t count = cursor_uleb(&in); count && !in.overrun; count--)
+		row_text(&in);
+	if (!rows_are_done(&in))
+		return server_blame(upload->server, buffer_text(&reply));
+	return commit->generation ? samples_count(upload, commit) : NULL;
+}
+
+/* A reply that lacks some of them only makes those be sent again. */
+static struct error *known_stacks_find(const struct upload *upload, const struct commit *commit,
+				       struct map *known)
+{
+	AUTO_BUFFER struct buffer ids = { 0 };
+	AUTO_BUFFER struct buffer reply = { 0 };
+	AUTO_FREE char *sql = string_format(
+		SELECT_ROWS
+		"id FROM perch_stacks WHERE day = toDate(%u) AND id IN (SELECT id FROM ids)",
+		commit->start / SECONDS_PER_DAY);
+
+	vector_each(row, &upload->bundle->rows) {
+		if (!ids.length || row->stack != row[-1].stack)
+			buffer_add_u64(&ids, row->stack);
+	}
+	TRY(server_ask(upload->server, sql, buffer_text(&ids), &reply));
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	while (row_begin(&in))
+		map_insert(known, cursor_u64(&in));
+	return in.overrun ? server_blame(upload->server, buffer_text(&reply)) : NULL;
+}
+
+/* Each day has its own copy of the names, so that days can be dropped. Places go before stacks. */
+static struct error *names_send(const struct upload *upload, const struct commit *commit,
+				bool sends_all)
+{
+	const struct bundle *bundle = upload->bundle;
+	const struct profile *profile = bundle->profile;
+	CLEANUP(map_free) struct map known = { 0 };
+	AUTO_FREE bool *is_used = memory_new(bundle->places.count, sizeof(*is_used));
+	AUTO_BUFFER struct buffer stacks = { 0 };
+	AUTO_BUFFER struct buffer places = { 0 };
+
+	if (!sends_all)
+		TRY(known_stacks_find(upload, commit, &known));
+	vector_each(row, &bundle->rows) {
+		const struct tally *tally = &profile->tallies.items[row->tally];
+
+		if (map_find(&known, row->stack))
+			continue;
+		map_insert(&known, row->stack);
+		day_add(commit, &stacks);
+		buffer_add_u64(&stacks, row->stack);
+		bundle_add_stack(bundle, row->tally, &stacks);
+		is_used[tally->own] = true;
+		for (const struct node *node = &profile->nodes.items[tally->node]; node->parent;
+		     node = &profile->nodes.items[node->parent])
+			is_used[node->label] = true;
+	}
+	vector_each(place, &bundle->places) {
+		if (!is_used[place - bundle->places.items])
+			continue;
+		day_add(commit, &places);
+		buffer_add_u64(&places, place->id);
+		buffer_add(&places, bundle->place_columns.data + place->start, place->length);
+	}
+	TRY(table_insert(upload->server, TABLE_PLACES, buffer_text(&places)));
+	return table_insert(upload->server, TABLE_STACKS, buffer_text(&stacks));
+}
+
+static struct error *samples_send(const struct upload *upload, const struct commit *commit)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	vector_each(row, &upload->bundle->rows) {
+		day_add(commit, &out);
+		buffer_add_u32(&out, commit->start);
+		buffer_add_u64(&out, commit->push);
+		buffer_add_u64(&out, row->stack);
+		buffer_add_u32(&out, row->elapsed);
+		buffer_add_u64(&out, row->weight.samples);
+		buffer_add_u64(&out, row->weight.period);
+	}
+	return table_insert(upload->server, TABLE_SAMPLES, buffer_text(&out));
+}
+
+static struct error *commit_send(const struct upload *upload, const struct commit *commit)
+{
+	const struct bundle *bundle = upload->bundle;
+	const struct quality *quality = upload->quality;
+	const uint64_t counts[] = { bundle->samples, quality->lost,      quality->throttles,
+				    quality->stacks, quality->truncated, quality->unnamed };
+	AUTO_BUFFER struct buffer out = { 0 };
+	AUTO_BUFFER struct buffer events = { 0 };
+
+	day_add(commit, &out);
+	buffer_add_u32(&out, commit->start);
+	buffer_add_u32(&out, commit->start + bundle->duration);
+	buffer_add(&out, bundle->digest, sizeof(bundle->digest));
+	buffer_add_u32(&out, commit->generation);
+	buffer_add_u64(&out, commit->push);
+	row_add_string(&out, upload->host);
+	labels_add(upload, &out);
+	bundle_add_events(bundle, &events);
+	row_add_text(&out, buffer_text(&events));
+	buffer_add(&out, counts, sizeof(counts));
+	row_add_string(&out, quality->truncation_cause);
+	row_add_count(&out, COUNT_OF(quality->unnamed_causes));
+	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
+		row_add_string(&out, quality->unnamed_causes[i]);
+	return table_insert(upload->server, TABLE_RECORDINGS, buffer_text(&out));
+}
+
+static struct error *unconfirmed(const struct upload *upload)
+{
+	struct error *error = error_new("%s took the samples, but does not show each of them once; "
+					"check that nothing queues or repeats its inserts",
+					server_name(upload->server));
+
+	error->code = SERVER_MAY_RECOVER;
+	return error;
+}
+
+struct error *upload_try(struct upload *upload)
+{
+	struct commit commit, latest;
+
+	TRY(commit_find(upload, &commit));
+	/* A file that is dated by its last change keeps its first date. */
+	if (!commit.generation)
+		commit.start = upload->bundle->start;
+	/* Whoever pushes a file again may be mending what a server has lost. */
+	TRY(names_send(upload, &commit, commit.generation));
+	if (!upload->has_sent && commit.is_whole)
+		upload->outcome = commit.has_labels ? UPLOAD_KNOWN : UPLOAD_RELABELLED;
+	if (commit.is_whole && commit.has_labels)
+		return NULL;
+	upload->has_sent = true;
+	if (!commit.is_whole) {
+		if (getrandom(&commit.push, sizeof(commit.push), 0) != sizeof(commit.push))
+			return error_system(errno, "cannot get a random number");
+		TRY(samples_send(upload, &commit));
+		TRY(samples_count(upload, &commit));
+		if (!commit.is_whole)
+			return unconfirmed(upload);
+	}
+	commit.generation++;
+	TRY(commit_send(upload, &commit));
+	TRY(commit_find(upload, &latest));
+	return latest.is_whole && latest.generation >= commit.generation ? NULL :
+									   unconfirmed(upload);
+}

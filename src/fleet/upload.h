@@ -1,0 +1,28 @@
+/*
+ * Stores a bundle so that it counts whole and once. Each try puts the samples under a new random
+ * number, its "push", where no query looks. One row of perch_recordings then makes that push the
+ * one that stands for the bundle's digest.
+ */
+#pragma once
+
+#include "fleet/bundle.h"
+#include "fleet/server.h"
+
+struct upload {
+	struct server *server;
+	const struct bundle *bundle;
+	const struct quality *quality;
+	const char *host;
+	const struct strings *labels; /* sorted, with the host's */
+
+	enum {
+		UPLOAD_NEW,
+		UPLOAD_KNOWN, /* nothing had to be stored */
+		UPLOAD_RELABELLED,
+	} outcome;
+	bool has_sent;
+};
+
+/* One try, which is safe to repeat. It succeeds once the samples have been counted on the server.
+ */
+MUST_USE struct error *upload_try(struct upload *upload);

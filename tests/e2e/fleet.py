@@ -1,0 +1,118 @@
+"""ClickHouse for the tests. A test module takes these fixtures with:
+
+    from fleet import fleet, servers, shards  # noqa: F401
+
+`fleet` is an empty database with perch's tables on one server, and `shards` the same on two.
+Either is its URL as a word of a command: perch("push", "--to", fleet, "perf.data").
+"""
+
+import contextlib
+import http.client
+import http.server
+import itertools
+import os
+import sys
+import threading
+import urllib.parse
+from dataclasses import dataclass
+
+import pytest
+
+from harness import ROOT
+
+sys.path.append(str(ROOT))
+from bench import clickhouse  # noqa: E402
+
+NUMBERS = itertools.count()
+
+
+@dataclass
+class Fleet:
+    servers: list
+    database: str
+
+    def url(self, shard=0):
+        return f"{self.servers[shard].url}/?database={self.database}"
+
+    __str__ = url
+
+    def sql(self, statement, shard=0):
+        """`$` stands for the database."""
+        return self.servers[shard].sql(statement.replace("$", self.database))
+
+
+@pytest.fixture(scope="module")
+def servers(new_folder):
+    if not clickhouse.PROGRAM:
+        pytest.skip(clickhouse.MISSING)
+    with clickhouse.started(new_folder(), 2) as both, pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("CLICKHOUSE_") or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        yield both
+
+
+def make_fleet(perch, servers):
+    made = Fleet(servers, f"fleet{next(NUMBERS)}")
+    flags = ["--cluster", clickhouse.CLUSTER] if len(servers) > 1 else []
+    for shard in range(len(servers)):
+        made.sql("CREATE DATABASE $", shard)
+        perch("push", "--to", made.url(shard), "--init", *flags)
+    return made
+
+
+@pytest.fixture
+def fleet(perch, servers):
+    return make_fleet(perch, servers[:1])
+
+
+@pytest.fixture
+def shards(perch, servers):
+    return make_fleet(perch, servers)
+
+
+@dataclass
+class Reply:
+    status: int
+    body: bytes
+    length: int | None = None  # what it claims; without one, the connection's end ends the body
+
+
+@contextlib.contextmanager
+def proxy(target, meddle, tls=None):
+    """Yields a URL in front of a Fleet.
+
+    meddle(sql, forward) returns a Reply, such as forward()'s, or None to hang up.
+    """
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            query = urllib.parse.parse_qs(self.path.partition("?")[2]).get("query")
+
+            def forward():
+                link = http.client.HTTPConnection("127.0.0.1", target.servers[0].port)
+                with contextlib.closing(link):
+                    link.request("POST", self.path, body, dict(self.headers))
+                    answer = link.getresponse()
+                    return Reply(answer.status, answer.read())
+
+            if reply := meddle(query[0] if query else body.decode(), forward):
+                self.send_response(reply.status)
+                if reply.length is not None:
+                    self.send_header("Content-Length", str(reply.length))
+                self.end_headers()
+                self.wfile.write(reply.body)
+
+        def log_message(self, *words):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            scheme = "https" if tls else "http"
+            yield f"{scheme}://127.0.0.1:{server.server_port}/?database={target.database}"
+        finally:
+            server.shutdown()
