@@ -98,6 +98,8 @@ struct error *command_run(const struct command *command, char **words,
 
 	if (owner->release)
 		owner->release(settings);
+	if (error && command->error_status)
+		invocation->status = command->error_status;
 	invocation->operands = NULL;
 	return error;
 }

@@ -31,6 +31,7 @@ struct command {
 	const struct command *base;
 	/* Leaves the flags among the operands, for command_run_with(). */
 	bool passes_flags_on;
+	int error_status; /* where 1 means something else; or 0 */
 };
 
 /* Parses `words` and runs the command, or prints its help. */

@@ -16,6 +16,7 @@
 	X(top) \
 	X(script) \
 	X(c2c) \
+	X(diff) \
 	X(export) \
 	X(push) \
 	X(sched) \

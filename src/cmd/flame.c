@@ -7,13 +7,14 @@
 #include "cmd/commands.h"
 #include "cmd/input.h"
 #include "cmd/scratch.h"
+#include "cmd/sides.h"
 
 #define DURATION_LIMIT 1e9
 
 struct settings {
 	struct input_settings input;
 	const char *output, *event;
-	bool is_svg;
+	bool is_svg, compares, by_share;
 
 	VECTOR(const char *) record_words; /* flags for `record` */
 	bool attaches;
@@ -72,6 +73,11 @@ static const struct option output_options[] = {
 	{ 'e', "event", "NAME",
 	  "The events to record, or the one of a recording to draw. A page has them all.",
 	  OPTION_FIELD(struct settings, event) },
+	{ 0, "diff", NULL,
+	  "Compare the two recordings, or with --from the two labels, that follow.",
+	  OPTION_FIELD(struct settings, compares) },
+	{ 0, "by-share", NULL, "With --diff, compare shares, not time or events.",
+	  OPTION_FIELD(struct settings, by_share) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", OPTION_FIELD(struct settings, input.dsos) },
 	{ 0 },
 };
@@ -99,12 +105,84 @@ struct job {
 	const char *event;
 };
 
+static struct error *output_open(struct job *job)
+{
+	TRY(draft_open(&job->draft, job->settings->output, 0666));
+	if (isatty(job->draft.fd))
+		return error_new("%s is a terminal, which cannot show a page; name a file with -o",
+				 job->draft.path);
+	return NULL;
+}
+
+static struct error *output_write(struct job *job, const struct input *input,
+				  struct flame_caption caption)
+{
+	CLEANUP(flame_free) struct flame flame = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	if (!event_has_stacks(caption.profile->header->events.items[caption.event]))
+		warnings_add(input->warnings,
+			     "%s has no stacks, so the graph is flat; record with -g", input->name);
+	progress_set(input->progress, "drawing", -1);
+	flame_build(&flame, caption.profile);
+	(job->settings->is_svg ? flame_svg_format : flame_page_format)(&flame, &caption, &out);
+	progress_set(input->progress, NULL, 0);
+	TRY(file_write(job->draft.fd, job->draft.path, out.data, out.length));
+	TRY(draft_publish(&job->draft, false));
+	command_warn(input->warnings);
+	command_say("wrote %s: %.*s", job->draft.path, TEXT_ARGS(caption.quality));
+	return NULL;
+}
+
+static struct error *flame_compare(struct job *job)
+{
+	struct settings *settings = job->settings;
+	char **operands = job->invocation->operands;
+	CLEANUP(sides_free) struct sides sides = { 0 };
+	bool wants_help = false;
+
+	/* The first operand ended the flags, as a command does. */
+	struct syntax syntax = flame_command.syntax;
+
+	syntax.runs_command = false;
+	TRY(options_parse(&syntax, operands, settings, &wants_help));
+	if (!operands[0] || !operands[1] || operands[2] || wants_help || settings->input.path ||
+	    settings->duration || settings->record_words.count)
+		return error_new(
+			"--diff takes two recordings, and makes none: perch flame --diff OLD NEW");
+	sides_add(&sides, 0, operands[0]);
+	sides_add(&sides, 1, operands[1]);
+	TRY(sides_read(&sides, &(struct side_options){
+				       &settings->input,
+				       { .origin_parts = ORIGIN_COMM,
+					 .detail.inlines = !settings->input.no_inline,
+					 .stacks = true,
+					 .timeline = true },
+				       settings->event,
+				       .is_one_event = true,
+				       settings->output,
+				       job->invocation->warnings,
+			       }));
+	const struct event_weights *totals = sides.profile->events.items;
+
+	if (!totals[0].passed.period || !totals[1].passed.period)
+		return error_new("no sample of %s passes the filters",
+				 operands[!!totals[0].passed.period]);
+	TRY(output_open(job));
+	buffer_format(&job->title, "%s against %s", operands[1], operands[0]);
+	return output_write(job, &sides.first.input,
+			    (struct flame_caption){
+				    buffer_string(&job->title), buffer_text(&sides.about),
+				    sides.profile, 1,
+				    settings->by_share ? (double)totals[1].covered.period /
+								 (double)totals[0].covered.period :
+							 1 });
+}
+
 static struct error *flame_draw(struct job *job)
 {
 	struct input *input = &job->input;
-	CLEANUP(flame_free) struct flame flame = { 0 };
 	AUTO_BUFFER struct buffer lines = { 0 };
-	AUTO_BUFFER struct buffer out = { 0 };
 	uint32_t event = 0;
 	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
 
@@ -122,23 +200,10 @@ static struct error *flame_draw(struct job *job)
 	    !input->profile->events.items[event].passed.samples)
 		return error_new("there is no sample of %s to draw; choose another --event",
 				 job->event);
-	if (!event_has_stacks(input->header->events.items[event]))
-		warnings_add(input->warnings,
-			     "%s has no stacks, so the graph is flat; record with -g", input->name);
-	progress_set(input->progress, "drawing", -1);
 	quality_format(input_quality(input), "", &lines);
-	flame_build(&flame, input->profile);
-	(job->settings->is_svg ? flame_svg_format : flame_page_format)(
-		&flame,
-		&(struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
-					 input->profile, event },
-		&out);
-	progress_set(input->progress, NULL, 0);
-	TRY(file_write(job->draft.fd, job->draft.path, out.data, out.length));
-	TRY(draft_publish(&job->draft, false));
-	command_warn(input->warnings);
-	command_say("wrote %s: %s", job->draft.path, buffer_string(&lines));
-	return NULL;
+	return output_write(job, input,
+			    (struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
+						    input->profile, event });
 }
 
 static struct error *recording_make(struct job *job, struct scratch *scratch)
@@ -190,6 +255,10 @@ static struct error *flame_start(struct job *job)
 	struct settings *settings = job->settings;
 	bool records = settings->attaches || job->invocation->operands[0];
 
+	if (settings->compares)
+		return flame_compare(job);
+	if (settings->by_share)
+		return error_new("--by-share is for a comparison; add --diff OLD NEW");
 	if (records && (settings->input.path || settings->input.from))
 		return error_new("flame either reads a recording or makes one; drop -i, or what to "
 				 "record");
@@ -206,10 +275,7 @@ static struct error *flame_start(struct job *job)
 				      settings->input.more_paths.count);
 		job->event = settings->event;
 	}
-	TRY(draft_open(&job->draft, settings->output, 0666));
-	if (isatty(job->draft.fd))
-		return error_new("%s is a terminal, which cannot show a page; name a file with -o",
-				 job->draft.path);
+	TRY(output_open(job));
 	return records ? flame_record(job) : flame_draw(job);
 }
 
@@ -244,10 +310,11 @@ const struct command flame_command = {
 		.runs_command = true,
 	},
 	.summary = "Draw a flame graph of a command, of running processes or of a recording.",
-	.operands = "[[--] COMMAND [ARGUMENTS]]",
+	.operands = "[[--] COMMAND [ARGUMENTS] | --diff OLD NEW]",
 	.examples = "perch flame -o out.html -- make\n"
 		    "perch flame -p 1234 --duration 10\n"
-		    "perch flame -i perf.data --comms worker -o worker.svg",
+		    "perch flame -i perf.data --comms worker -o worker.svg\n"
+		    "perch flame --diff old.data new.data",
 	.settings_size = sizeof(struct settings),
 	.defaults = &(const struct settings){ .output = "flame.html" },
 	.run = flame_run,

@@ -33,12 +33,7 @@ static struct error *limit_parse(void *context, const char *value)
 
 static struct error *percentage_parse(void *context, const char *value)
 {
-	bool is_relative = !strcmp(value, "relative");
-
-	((struct report_settings *)context)->report.is_relative = is_relative;
-	if (!is_relative && strcmp(value, "absolute") != 0)
-		return error_new("'%s' is neither relative nor absolute", value);
-	return NULL;
+	return report_percentage_parse(&((struct report_settings *)context)->report, value);
 }
 
 static struct error *types_parse(void *context, const char *value)
@@ -402,8 +397,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 
 	if (is_data)
 		TRY(data_plan(settings));
-	if (report->separator && (!*report->separator || *report->separator == '.'))
-		return error_new("-t: a separator cannot be empty or start with a dot");
+	TRY(report_separator_check(report));
 	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
 		return error_new("--header, --stats and -D describe one recording; give one -i");
 	TRY(input_open(&input, &settings->input, invocation->warnings));

@@ -20,6 +20,9 @@ const struct flame_style flame_styles[] = {
 	[FLAME_THREAD] = { "thread", { "#c3c7cf", "#c3c7cf", "#c3c7cf", "#c3c7cf" } },
 };
 
+const char *const flame_change_colours[] = { "#5f9fea", "#82b3ed", "#a3c6ef", "#c0d6ef", "#d9dbdf",
+					     "#f0cbc6", "#f3aea5", "#f39084", "#f07063" };
+
 struct builder {
 	struct flame *flame;
 	const struct profile *profile;

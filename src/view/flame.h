@@ -27,6 +27,10 @@ extern const struct flame_style {
 	const char *colours[FLAME_SHADES];
 } flame_styles[FLAME_KIND_COUNT];
 
+/* For a comparison: from half or less, through no change, to double or more. */
+#define FLAME_CHANGE_STEPS 4
+extern const char *const flame_change_colours[2 * FLAME_CHANGE_STEPS + 1];
+
 /* The slice of samples whose time is not known. */
 #define SLICE_NONE (-1)
 
@@ -64,6 +68,8 @@ struct flame_caption {
 	struct text quality; /* printable lines */
 	const struct profile *profile;
 	uint32_t event; /* the one to show, or to show first */
+	/* Not 0 for a comparison, whose event 0 is old and 1 is new. It multiplies old periods. */
+	double old_scale;
 };
 
 void flame_page_format(const struct flame *flame, const struct flame_caption *caption,

@@ -55,7 +55,11 @@ static void caption_add(const struct flame_caption *caption, struct buffer *out)
 			      weights->passed.samples, weights->covered.period);
 	}
 	json_close(out, "],");
-	buffer_format(out, "\"event\":%u,", caption->event);
+	buffer_format(out, "\"event\":%u,\"oldScale\":%.17g,\"changeColours\":[", caption->event,
+		      caption->old_scale);
+	for (size_t i = 0; i < COUNT_OF(flame_change_colours); i++)
+		json_text(out, "", text_of(flame_change_colours[i]));
+	json_close(out, "],");
 }
 
 static void names_add(const struct flame *flame, struct buffer *out)

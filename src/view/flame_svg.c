@@ -1,4 +1,6 @@
 /* One event's flame graph as a picture without scripts. Each box has its figures as a tooltip. */
+#include <math.h>
+
 #include "view/flame.h"
 #include "view/labels.h"
 
@@ -18,7 +20,7 @@
 	"g text{pointer-events:none}#title{font-size:15px;font-weight:bold}"
 
 struct box {
-	struct weight weight;
+	struct weight weight, old;
 	uint64_t left, used; /* periods: before it, and in the callees placed so far */
 	size_t depth;
 };
@@ -56,15 +58,23 @@ static double pixels(const struct box *boxes, uint64_t period)
 }
 
 /* Returns the depth of the highest box that is drawn. */
-static size_t boxes_place(const struct flame *flame, uint32_t event, struct box *boxes)
+static size_t boxes_place(const struct flame *flame, const struct flame_caption *caption,
+			  struct box *boxes)
 {
 	size_t depth = 2;
 
-	vector_each(cell, &flame->cells)
-		if (flame->origins.items[cell->origin].event == event)
-			weight_add(&boxes[cell->node].weight, cell->weight);
-	for (size_t i = flame->nodes.count - 1; i; i--)
+	vector_each(cell, &flame->cells) {
+		struct box *box = &boxes[cell->node];
+
+		weight_add(flame->origins.items[cell->origin].event == caption->event ?
+				   &box->weight :
+				   &box->old,
+			   cell->weight);
+	}
+	for (size_t i = flame->nodes.count - 1; i; i--) {
 		weight_add(&boxes[flame->nodes.items[i].parent].weight, boxes[i].weight);
+		weight_add(&boxes[flame->nodes.items[i].parent].old, boxes[i].old);
+	}
 	for (size_t i = 1; i < flame->nodes.count; i++) {
 		struct box *parent = &boxes[flame->nodes.items[i].parent];
 
@@ -77,9 +87,27 @@ static size_t boxes_place(const struct flame *flame, uint32_t event, struct box 
 	return depth;
 }
 
-static void box_add(const struct flame_function *function, const struct box *boxes, size_t number,
-		    size_t bottom, struct buffer *out)
+/* Adds how a box changed, and returns its colour. The page has the same in Boxes.change(). */
+static const char *change_add(const struct box *box, double old_scale, struct buffer *out)
 {
+	double old = old_scale * (double)box->old.period, new = (double)box->weight.period;
+	double variance = old * old / (double)MAX_OF(box->old.samples, 1) +
+			  new *new / (double)box->weight.samples;
+	bool is_noise = (new - old) * (new - old) <= 4 * variance;
+	int steps = is_noise ? 0 : (int)ceil(FLAME_CHANGE_STEPS * fmin(fabs(log2(new / old)), 1));
+
+	if (old > 0)
+		buffer_format(out, ", %+.0f%%", 100 * (new / old - 1));
+	else
+		buffer_add_string(out, ", new");
+	buffer_add_string(out, is_noise ? ", noise" : "");
+	return flame_change_colours[FLAME_CHANGE_STEPS + (new < old ? -steps : steps)];
+}
+
+static void box_add(const struct flame_function *function, const struct box *boxes, size_t number,
+		    size_t bottom, double old_scale, struct buffer *out)
+{
+	const char *colour = flame_styles[function->kind].colours[function->shade];
 	const struct box *box = &boxes[number];
 	double x = MARGIN + pixels(boxes, box->left), width = pixels(boxes, box->weight.period);
 	size_t y = bottom - box->depth * ROW, columns = (size_t)(width / CHARACTER_WIDTH);
@@ -89,9 +117,10 @@ static void box_add(const struct flame_function *function, const struct box *box
 	buffer_format(out, " (%lu sample%s, ", box->weight.samples,
 		      box->weight.samples == 1 ? "" : "s");
 	label_percent(box->weight.period, boxes[0].weight.period, out);
+	if (old_scale > 0)
+		colour = change_add(box, old_scale, out);
 	buffer_format(out, ")</title><rect x='%.2f' y='%zu' width='%.2f' height='%d' fill='%s'/>",
-		      x, y, width - MIN_OF(width / 4, 1), ROW - 1,
-		      flame_styles[function->kind].colours[function->shade]);
+		      x, y, width - MIN_OF(width / 4, 1), ROW - 1, colour);
 	if (columns > 3) {
 		buffer_format(out, "<text x='%.2f' y='%zu'>", x + 3, y + ROW - 6);
 		xml_add(out, text_of(function->name), columns - 1);
@@ -120,14 +149,20 @@ static size_t caption_add(const struct flame_caption *caption, struct weight who
 	for (struct text rest = caption->quality, line; text_line(&rest, &line);)
 		line_add(line, "", &y, out);
 	line_add(text_of(summary), "", &y, out);
-	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
-		size_t x = WIDTH - (FLAME_KIND_COUNT - kind) * LEGEND_STEP;
+	static const char *const changes[] = { "less", "noise", "more" };
+	bool compares = caption->old_scale > 0;
+	size_t count = compares ? COUNT_OF(changes) : FLAME_KIND_COUNT;
+
+	for (size_t i = 0; i < count; i++) {
+		size_t x = WIDTH - (count - i) * LEGEND_STEP;
 
 		buffer_format(out,
 			      "<circle cx='%zu' cy='%zu' r='5' fill='%s'/>"
 			      "<text x='%zu' y='%zu'>%s</text>\n",
-			      x, y - 4, flame_styles[kind].colours[0], x + 9, y,
-			      flame_styles[kind].name);
+			      x, y - 4,
+			      compares ? flame_change_colours[i * FLAME_CHANGE_STEPS] :
+					 flame_styles[i].colours[0],
+			      x + 9, y, compares ? changes[i] : flame_styles[i].name);
 	}
 	return y + MARGIN;
 }
@@ -137,7 +172,7 @@ void flame_svg_format(const struct flame *flame, const struct flame_caption *cap
 {
 	AUTO_FREE struct box *boxes = memory_new(flame->nodes.count, sizeof(*boxes));
 	AUTO_BUFFER struct buffer top = { 0 };
-	size_t depth = boxes_place(flame, caption->event, boxes);
+	size_t depth = boxes_place(flame, caption, boxes);
 	size_t bottom = caption_add(caption, boxes[0].weight, &top) + depth * ROW;
 
 	buffer_format(out,
@@ -148,6 +183,6 @@ void flame_svg_format(const struct flame *flame, const struct flame_caption *cap
 	for (size_t i = 1; i < flame->nodes.count; i++)
 		if (boxes[i].depth <= depth && pixels(boxes, boxes[i].weight.period) >= LEAST_WIDTH)
 			box_add(&flame->functions.items[flame->nodes.items[i].function], boxes, i,
-				bottom, out);
+				bottom, caption->old_scale, out);
 	buffer_add_string(out, "</svg>\n");
 }

@@ -10,6 +10,7 @@ sources += files(
   'locks.c',
   'chrome.c',
   'code_view.c',
+  'comparison.c',
   'counts.c',
   'dry_run.c',
   'export.c',

@@ -381,6 +381,21 @@ struct error *report_limit_parse(struct report_options *options, const char *val
 	return NULL;
 }
 
+struct error *report_percentage_parse(struct report_options *options, const char *value)
+{
+	options->is_relative = !strcmp(value, "relative");
+	if (!options->is_relative && strcmp(value, "absolute") != 0)
+		return error_new("'%s' is neither relative nor absolute", value);
+	return NULL;
+}
+
+struct error *report_separator_check(const struct report_options *options)
+{
+	if (options->separator && (!*options->separator || *options->separator == '.'))
+		return error_new("-t: a separator cannot be empty or start with a dot");
+	return NULL;
+}
+
 struct error *report_print(const struct report_options *options, const struct histogram *histogram,
 			   const struct header *header)
 {

@@ -24,6 +24,9 @@ struct report_options {
 struct place_detail report_detail(const struct report_options *options, bool inlines);
 /* Takes the value of --percent-limit. */
 MUST_USE struct error *report_limit_parse(struct report_options *options, const char *value);
+/* And that of --percentage. */
+MUST_USE struct error *report_percentage_parse(struct report_options *options, const char *value);
+MUST_USE struct error *report_separator_check(const struct report_options *options);
 
 /* The table of one event, or of a group. */
 struct report_table {

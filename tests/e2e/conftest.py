@@ -153,3 +153,19 @@ def faults(perf, build, new_folder):
 
     record.program = program
     return record
+
+
+@pytest.fixture(scope="session")
+def release(perch, build, new_folder):
+    """A recording of workloads/release.c: release(PARSE, LAYOUT, PAINT) has those faults."""
+
+    @functools.cache
+    def record(*amounts, name="release", suffix="", events="page-faults:u"):
+        program = build(WORKLOADS / "release.c", "-fno-omit-frame-pointer",
+                        f'-DSUFFIX="{suffix}"', name=name)
+        path = new_folder() / "perf.data"
+        perch("record", "-N", "-e", events, "-c", "1", "--call-graph", "fp", "-m", "4M", "-o", path,
+              "--", program, "faults", *amounts)
+        return path
+
+    return record

@@ -379,3 +379,30 @@ def test_a_recording_outlives_a_failure_to_draw_it(perch, tmp_path):
                           env={"TMPDIR": tmp_path})
     perch(*re.search("'perch (flame .*)'", message)[1].split())
     assert Path("flame.html").exists()
+
+
+def test_a_differential_graph_has_each_boxs_change(page, perch, release):
+    files = release(400, 200, 100), release(800, 205, 0, name="release-2", suffix=".isra.0")
+    perch("flame", "--diff", *files, "-S", "parse,parse.isra.0,layout,paint", "--no-inline")
+    for fragment, changes in [
+        ("", {"main;parse": "+100%", "render;layout": "+2%, noise", "main;render": "-32%"}),
+        ("event=0", {"main;parse": "+100%", "render;paint": "vanished"}),
+        ("inverted=1", {"parse;main": "+100%", "layout;render": "+2%, noise"}),
+    ]:
+        chromium.load(page.driver, Path("flame.html"), fragment)
+        for box, change in changes.items():
+            page.hover(box).perform()
+            assert f" · {change} · " in page["#status"].text
+
+    def boxes(*words):
+        perch("flame", "--diff", *files, "-o", "diff.svg", *words)
+        return {group[0].text.split()[0]: (group[0].text.split("%, ", 1)[1], group[1].get("fill"))
+                for group in ElementTree.parse("diff.svg").iter(f"{SVG}g")}
+
+    found = boxes()
+    assert found["parse"] == ("+100%)", "#f07063") and found["layout"] == ("+2%, noise)", "#d9dbdf")
+    assert found["render"][1] == "#82b3ed" and "paint" not in found
+    assert 30 < int(boxes("--by-share")["parse"][0][:-2]) < 50
+    assert "two recordings" in perch.fails("flame", "--diff", files[0])
+    Path("old.svg").write_bytes(files[0].read_bytes())
+    assert "itself" in perch.fails("flame", "--diff", "old.svg", files[1], "-o", "old.svg")

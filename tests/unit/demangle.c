@@ -100,3 +100,28 @@ Test(demangle, shortens_from_the_innermost_arguments_on)
 		cr_expect_str_eq(buffer_string(&out), cases[i].expected);
 	}
 }
+
+Test(demangle, knows_a_function_again_in_another_build)
+{
+	static const char *const cases[][2] = {
+		{ "parse.isra.0", "parse" },
+		{ "parse.constprop.0.cold", "parse" },
+		{ "_Z5parsei.part.3", "parse(int)" },
+		{ "_Z5parsel", "parse(long)" },
+		{ "_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write" },
+		{ "_ZN4core3fmt5write17hfedcba9876543210E.llvm.42", "core::fmt::write" },
+		{ "_RNvMNtCs1234_4core3fmtNtB2_9Formatter3pad", "<core::fmt::Formatter>::pad" },
+		{ "_RNvMNtCs98765_4core3fmtNtB2_9Formatter3pad", "<core::fmt::Formatter>::pad" },
+		{ "mime.part.Read", "mime.part.Read" },
+		{ "JS:*draw app.js:3:9", "JS:*draw app.js:3:9" },
+		{ ".cold", ".cold" },
+		{ "", "" },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		AUTO_BUFFER struct buffer out = { 0 };
+
+		demangle_identity(cases[i][0], &out);
+		cr_expect_str_eq(buffer_string(&out), cases[i][1]);
+	}
+}

@@ -5,6 +5,7 @@ unit_sources = files(
   'cfi.c',
   'demangle.c',
   'names.c',
+  'noise.c',
   'pmu.c',
   'replay.c',
   'symbols.c',

@@ -146,7 +146,8 @@ class Graph {
       if (y < -ROW || y > clientHeight) return;
       for (const { box, x, width } of row) {
         const isMatch = matches?.[box.fn];
-        const colour = !depth ? muted : isMatch ? match : profile.colour(box.fn);
+        const colour = !depth ? muted : isMatch ? match :
+          this.boxes.change(box)?.colour ?? profile.colour(box.fn);
         if (width < 6) {
           (slivers[colour] ??= []).push(Math.floor(x), y, Math.max(Math.round(width) - 1, GRAIN));
           continue;

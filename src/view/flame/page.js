@@ -49,6 +49,8 @@ class Page {
     /** @type {Record<string, string>} */
     this.made = {};
     this.sums = new Sums(this.profile, [], null);
+    /** @type {Sums | undefined} of the side of a comparison that is not drawn */
+    this.other = undefined;
     this.boxes = new Boxes(this.sums, false);
     /** @type {boolean[] | null} */
     this.matches = null;
@@ -60,12 +62,16 @@ class Page {
     document.title = `${data.title} · perch flame`;
     byId("title").textContent = data.title;
     byId("quality").replaceChildren(...data.quality.map(line => element("div", {}, line)));
-    byId("when").hidden = data.sliceCount < 2;
+    const compares = data.oldScale > 0, steps = data.changeColours.length >> 1;
+    byId("when").hidden = data.sliceCount < 2 || compares;
+    byId("thread").hidden = compares;
     const kinds = new Set(data.functions.map(({ kind }) => kind));
-    byId("legend").append(...data.kinds.filter((_, kind) => kinds.has(kind))
-      .map(({ name, colours }) => element("li", {}, swatch(colours[0]), name)));
+    const legend = !compares ? data.kinds.filter((_, kind) => kinds.has(kind)) :
+      ["less", "noise", "more"].map((name, i) => ({ name, colours: [data.changeColours[i * steps]] }));
+    byId("legend").append(...legend.map(({ name, colours }) => element("li", {}, swatch(colours[0]), name)));
     data.events.forEach(({ name, samples }, value) => {
-      if (samples) byId("event").append(element("option", { value }, name));
+      const side = compares ? ["Old: ", "New: "][value] : "";
+      if (samples) byId("event").append(element("option", { value }, side + name));
     });
     const states = new Set(["running", "waiting", ...data.origins.map(({ state }) => state)]);
     byId("state").append(new Option("running and waiting", ""),
@@ -156,7 +162,7 @@ class Page {
     if (this.isStale("threads", "event", "thread")) this.listThreads();
     if (this.isStale("sums", ...selection)) this.select();
     if (this.isStale("boxes", ...selection, "inverted"))
-      this.boxes = new Boxes(this.sums, this.view.has("inverted"));
+      this.boxes = new Boxes(this.sums, this.view.has("inverted"), this.other, !this.event());
     if (this.isStale("matches", ...selection, "search")) this.search();
     if (this.isStale("table", ...selection, "search", "sort")) this.listFunctions();
     if (this.isStale("relatives", ...selection, "sort", "search", "function")) this.listRelatives();
@@ -198,7 +204,8 @@ class Page {
     const { covered, isWall } = data.events[event], state = (isWall && this.view.get("state")) || "";
     const origins = data.origins.map(at => at.event === event && (!tid || String(at.tid) === tid) &&
       (!state || state === at.state || (state === "waiting" && at.state !== "running")));
-    Object.assign(byId("state"), { value: state, hidden: !isWall });
+    Object.assign(byId("state"), { value: state, hidden: !isWall || data.oldScale > 0 });
+    if (data.oldScale) this.other = new Sums(this.profile, origins.map(is => !is), range);
     this.sums = new Sums(this.profile, origins, range);
     const { whole, samples } = this.sums;
     const parts = [this.amount(samples[0], whole)];
@@ -241,7 +248,8 @@ class Page {
     const { fn, period, samples } = box ?? this.graph.zoomed, tip = byId("tip");
     const { name, module } = this.data.functions[fn] ?? { name: "all" };
     const figures = [percent(period, this.sums.whole), this.amount(samples, period),
-      fn !== NONE && this.profile.kind(fn), module].filter(Boolean).join(" · ");
+      this.boxes.change(box ?? this.graph.zoomed)?.text, fn !== NONE && this.profile.kind(fn), module]
+      .filter(Boolean).join(" · ");
     byId("status").textContent = samples ? `${name} · ${figures}` : "No samples are selected.";
     tip.hidden = !box || !pointer;
     if (!pointer) return;

@@ -11,6 +11,8 @@
  * @property {{name: string, isTime: number, isWall: number, samples: number,
  *   covered: number}[]} events
  * @property {number} event the one to show first
+ * @property {number} oldScale not 0 in a comparison, whose event 0 is old and 1 is new
+ * @property {string[]} changeColours from half or less to double or more
  * @property {{name: string, colours: string[]}[]} kinds
  * @property {{name: string, module: string, kind: number, shade: number}[]} functions by name
  * @property {{comm: string, event: number, tid: number, state: string}[]} origins
@@ -26,6 +28,8 @@
 
 /** @typedef {[number, number]} Slices the first and the last, from 0 */
 
+/** @typedef {{period: number, samples: number}} Weight */
+
 /**
  * A box of the graph: some stacks that start alike, or if it is inverted that end alike.
  * @typedef {object} Box
@@ -35,6 +39,7 @@
  * @property {number} left the period of all that lies to its left
  * @property {number} period
  * @property {number} samples
+ * @property {Weight} other in a comparison, that of the side that is not drawn
  * @property {number[]} nodes its node; if inverted, pairs of each stack's node here and its leaf
  * @property {Box[]} [children] made when they are first needed
  */
@@ -175,17 +180,20 @@ class Sums {
 
 /** The boxes of a graph. Only those that are wide enough to be seen are ever made. */
 class Boxes {
-  /** @param {Sums} sums @param {boolean} inverted */
-  constructor(sums, inverted) {
+  /** @param {Sums} sums @param {boolean} inverted @param {Sums} [other] the other side's */
+  constructor(sums, inverted, other, drawsOld = false) {
     this.sums = sums;
+    this.other = other;
+    this.drawsOld = drawsOld;
     this.inverted = inverted;
     /** @type {Box} */
     this.root = {
       fn: NONE, parent: null, depth: 0, left: 0, period: sums.whole, samples: sums.samples[0],
       nodes: inverted ? [] : [0],
+      other: { period: other?.whole ?? 0, samples: other?.samples[0] ?? 0 },
     };
     for (let leaf = 1; inverted && leaf < sums.samples.length; leaf++)
-      if (sums.ending.samples[leaf]) this.root.nodes.push(leaf, leaf);
+      if (sums.ending.samples[leaf] || other?.ending.samples[leaf]) this.root.nodes.push(leaf, leaf);
   }
 
   /** @param {Box} box */
@@ -193,19 +201,25 @@ class Boxes {
     if (box.children) return box.children;
     const { sums } = this, { functions, parents, ends } = sums.profile;
     const { periods, samples } = this.inverted ? sums.ending : sums;
+    const other = this.inverted ? this.other?.ending : this.other;
     /** @type {Map<number, Box>} */
     const found = new Map();
     /** @param {number} node @param {number} weighed */
     const add = (node, weighed) => {
-      if (!node || !periods[weighed]) return;
+      if (!node || !(periods[weighed] || other?.periods[weighed])) return;
       const fn = functions[node];
       let child = found.get(fn);
       if (!child) {
-        child = { fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0, nodes: [] };
+        child = {
+          fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0, nodes: [],
+          other: { period: 0, samples: 0 },
+        };
         found.set(fn, child);
       }
       child.period += periods[weighed];
       child.samples += samples[weighed];
+      child.other.period += other?.periods[weighed] ?? 0;
+      child.other.samples += other?.samples[weighed] ?? 0;
       child.nodes.push(node, weighed);
     };
     const { nodes } = box;
@@ -214,7 +228,7 @@ class Boxes {
         add(box.parent ? parents[nodes[i]] : nodes[i], nodes[i + 1]);
     else
       for (let node = nodes[0] + 1; node < ends[nodes[0]]; node = ends[node]) add(node, node);
-    box.children = [...found.values()];
+    box.children = [...found.values()].filter(child => child.period);
     if (this.inverted) box.children.sort((a, b) => b.period - a.period || a.fn - b.fn);
     let { left } = box;
     for (const child of box.children) {
@@ -222,6 +236,23 @@ class Boxes {
       left += child.period;
     }
     return box.children;
+  }
+
+  // In a comparison, how a box changed. The picture has the same in change_add().
+  /** @param {Box} box */
+  change(box) {
+    if (!this.other) return null;
+    const { oldScale, changeColours } = this.sums.profile.data, middle = changeColours.length >> 1;
+    const [before, after] = this.drawsOld ? [box, box.other] : [box.other, box];
+    const old = oldScale * before.period, now = after.period;
+    const variance = old ** 2 / (before.samples || 1) + now ** 2 / (after.samples || 1);
+    const isNoise = (now - old) ** 2 <= 4 * variance;
+    const steps = isNoise ? 0 : Math.ceil(middle * Math.min(Math.abs(Math.log2(now / old)), 1));
+    const growth = `${now < old ? "" : "+"}${(100 * (now / old - 1)).toFixed(0)}%`;
+    return {
+      colour: changeColours[middle + (now < old ? -steps : steps)],
+      text: (!old ? "new" : !now ? "vanished" : growth) + (isNoise ? ", noise" : ""),
+    };
   }
 
   // The box at the end of a path of functions, or the last on the way.

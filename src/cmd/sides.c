@@ -1,0 +1,175 @@
+#include "cmd/sides.h"
+
+void sides_add(struct sides *sides, uint32_t side, const char *source)
+{
+	vector_push(&sides->sources, source);
+	vector_push(&sides->numbers, side);
+}
+
+/* As in perf, colons separate the runs' own times. */
+static char *times_of_run(const char *times, size_t run)
+{
+	struct text rest = text_of(times), piece = rest;
+
+	for (size_t i = 0; strchr(times, ':') && i <= run; i++)
+		if (!text_split(&rest, ':', &piece))
+			return NULL;
+	return piece.length ? text_copy(piece) : NULL;
+}
+
+static struct error *run_read(struct sides *sides, struct side_input *run, size_t number,
+			      const struct side_options *options)
+{
+	const struct input_settings *shared = options->settings;
+	const char *source = sides->sources.items[number];
+
+	run->settings = *shared;
+	memset(&run->settings.labels, 0, sizeof(run->settings.labels));
+	vector_each(label, &shared->labels)
+		vector_push(&run->settings.labels, *label);
+	if (shared->from)
+		vector_push(&run->settings.labels, source);
+	else
+		run->settings.path = source;
+	run->settings.times = run->times =
+		shared->times ? times_of_run(shared->times, number) : NULL;
+	TRY(input_open(&run->input, &run->settings, options->warnings));
+	if (options->output)
+		TRY(input_check_output(&run->input, options->output));
+	TRY(input_profile(&run->input, options->profile));
+	buffer_add_printable(&sides->about, text_of(source));
+	buffer_add_string(&sides->about, ": ");
+	quality_format(input_quality(&run->input), "", &sides->about);
+	return NULL;
+}
+
+static void run_close(struct side_input *run)
+{
+	input_close(&run->input);
+	vector_free(&run->settings.labels);
+	free(run->times);
+}
+
+static bool has_samples(const struct profile *profile, size_t event)
+{
+	return event < profile->events.count && profile->events.items[event].covered.samples;
+}
+
+/* Gives the joint an event for each run of each of the first run's events that is to be compared.
+ */
+static struct error *events_plan(struct sides *sides, const struct side_options *options)
+{
+	const struct input *first = &sides->first.input;
+	uint32_t chosen;
+
+	TRY(input_choose_event(first, options->event, options->is_one_event, &chosen));
+	vector_each(event, &first->header->events) {
+		bool is_wanted = options->event || options->is_one_event ?
+					 (*event)->index == chosen :
+					 has_samples(first->profile, (*event)->index);
+
+		vector_push(&sides->compared, is_wanted ? (uint32_t)(sides->header.events.count /
+								     sides->sources.count) :
+							  INDEX_NONE);
+		for (size_t run = 0; is_wanted && run < sides->sources.count; run++) {
+			struct event *copy;
+
+			TRY(header_add_event(&sides->header, &(*event)->attr, &copy));
+			header_name_event(&sides->header, copy,
+					  text_of((*event)->name ?: UNKNOWN_NAME));
+		}
+	}
+	sides->joint =
+		joint_new(&options->profile, &sides->header, options->settings->keep_mangled);
+	return NULL;
+}
+
+static void run_join(struct sides *sides, const struct input *input, size_t run,
+		     const struct side_options *options)
+{
+	const struct profile *profile = input->profile;
+	AUTO_FREE uint32_t *events = memory_new(profile->events.count, sizeof(*events));
+
+	for (uint32_t i = 0; i < profile->events.count; i++) {
+		uint32_t match = has_samples(profile, i) ? i : INDEX_NONE;
+
+		if (run && match != INDEX_NONE) {
+			struct error *error = input_match_event(
+				input, input->header->events.items[i], &sides->first.input, &match);
+
+			warnings_absorb(options->event ? NULL : options->warnings, error);
+		}
+		match = match == INDEX_NONE ? match : sides->compared.items[match];
+		events[i] = match == INDEX_NONE ? match : run_event(&sides->layout, match, run);
+	}
+	renames_learn(&sides->renames, profile);
+	struct joint_translation translation = renames_translation(&sides->renames, events);
+
+	joint_add_profile(sides->joint, profile, &translation);
+}
+
+/* Keeps the events of which every run has samples. */
+static struct error *events_settle(struct sides *sides, struct warnings *warnings)
+{
+	size_t runs = sides->sources.count;
+	struct error *error = NULL;
+
+	for (uint32_t event = 0; event < sides->header.events.count / runs; event++) {
+		size_t run = 0;
+
+		while (run < runs &&
+		       has_samples(sides->profile, run_event(&sides->layout, event, run)))
+			run++;
+		if (run == runs) {
+			vector_push(&sides->events, event);
+			continue;
+		}
+		warnings_absorb(warnings, error);
+		error = error_new(
+			"%s has no samples of %s, so that cannot be compared; record both "
+			"sides with the same -e",
+			sides->sources.items[run], sides->header.events.items[event * runs]->name);
+	}
+	if (!sides->events.count)
+		return error ?:
+			       error_new("no sample of %s lies in the chosen times and CPUs",
+					 sides->sources.items[0]);
+	warnings_absorb(warnings, error);
+	return NULL;
+}
+
+struct error *sides_read(struct sides *sides, const struct side_options *options)
+{
+	size_t runs = sides->sources.count;
+
+	if (runs > RUN_LIMIT)
+		return error_new("at most %d recordings can be compared", RUN_LIMIT);
+	sides->layout = (struct run_layout){ *vector_last(&sides->numbers) + (size_t)1, runs,
+					     sides->numbers.items };
+	TRY(run_read(sides, &sides->first, 0, options));
+	TRY(events_plan(sides, options));
+	run_join(sides, &sides->first.input, 0, options);
+	for (size_t number = 1; number < runs; number++) {
+		CLEANUP(run_close) struct side_input run = { 0 };
+
+		TRY(run_read(sides, &run, number, options));
+		run_join(sides, &run.input, number, options);
+	}
+	sides->profile = joint_finish(sides->joint);
+	renames_format(&sides->renames, &sides->about);
+	return events_settle(sides, options->warnings);
+}
+
+void sides_free(struct sides *sides)
+{
+	profile_free(sides->profile);
+	joint_free(sides->joint);
+	renames_free(&sides->renames);
+	run_close(&sides->first);
+	header_free(&sides->header);
+	buffer_free(&sides->about);
+	vector_free(&sides->compared);
+	vector_free(&sides->events);
+	vector_free(&sides->numbers);
+	vector_free(&sides->sources);
+}

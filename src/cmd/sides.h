@@ -1,0 +1,45 @@
+/* Reads the runs that diff and `flame --diff` compare into one profile. */
+#pragma once
+
+#include "analysis/comparison.h"
+#include "analysis/renames.h"
+#include "cmd/input.h"
+
+#define RUN_LIMIT 1000
+
+struct side_options {
+	const struct input_settings *settings;
+	struct profile_options profile;
+	const char *event; /* NULL for all that can be compared, or with `is_one_event` the first */
+	bool is_one_event;
+	const char *output; /* which must be none of the recordings; or NULL */
+	struct warnings *warnings;
+};
+
+struct side_input {
+	struct input input;
+	struct input_settings settings;
+	char *times;
+};
+
+/* Start zeroed. */
+struct sides {
+	VECTOR(const char *) sources; /* of each run: its recording, or with --from its label */
+	VECTOR(uint32_t) numbers; /* of each run's side */
+
+	struct run_layout layout;
+	struct header header; /* of the profile */
+	struct profile *profile;
+	VECTOR(uint32_t) events; /* those of which every run has samples; see run_event() */
+	struct buffer about; /* printable lines: each run's quality, and the renamed binaries */
+
+	struct side_input first;
+	VECTOR(uint32_t) compared; /* for each event of the first run, its number or INDEX_NONE */
+	struct renames renames;
+	struct joint *joint;
+};
+
+/* Add the sides in order. */
+void sides_add(struct sides *sides, uint32_t side, const char *source);
+MUST_USE struct error *sides_read(struct sides *sides, const struct side_options *options);
+void sides_free(struct sides *sides);
