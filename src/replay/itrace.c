@@ -208,6 +208,8 @@ static struct error *events_add(struct itrace *itrace)
 				.branch_sample_type =
 					options->branch_count ? PERF_SAMPLE_BRANCH_ANY : 0,
 			}));
+	if (options->instructions && is_pt && options->branch_count)
+		header_set_feature(itrace->input.header, FEATURE_BRANCH_STACK);
 	if (!options->power || !is_pt)
 		return NULL;
 	TRY(event_add(itrace, SYNTHESIZE_CBR, "cbr", raw));

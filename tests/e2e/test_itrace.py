@@ -334,6 +334,7 @@ def test_inject_replaces_the_trace(perch, perf, program, steps, alone):
     lines = script(perch, path, "--itrace=bi50il4", *fields)
     assert assert_same(perch, perf, "all", *fields) == lines
     assert script(perf, "stripped", *fields) == [x for x in lines if "intel_pt" not in x] != lines
+    assert "samples with branch stack" in perf("report", "--header-only", "-i", "all").stdout
     assert PSB not in Path("all").read_bytes()
     assert "no trace" in perch.fails("inject", "--itrace", "-i", "all", "-o", "again")
 

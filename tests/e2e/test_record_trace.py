@@ -163,6 +163,20 @@ def test_perf_and_perch_decode_the_recording(perch, perf, pretend, program, step
         assert str(program) in perf("buildid-list").stdout
 
 
+def test_a_trace_in_a_pipe_and_in_switched_files(perch, pretend, program, steps):
+    event = trace_write("pt", steps)
+    for words in "--switch-output=1G", "-o -":
+        with open("piped", "wb") as output, perch.start(
+            "record", "-e", event, "--per-thread", *words.split(), "--", program, env=pretend,
+            stdin=subprocess.PIPE, stdout=output,
+        ) as process:
+            wait_for(lambda: Path("played").exists() or process.poll() is not None)
+            process.communicate()
+        [path] = ["piped"] if words == "-o -" else Path().glob("perf.data.*")
+        assert flow(perch, path) == branches_of(steps)
+        Path("played").unlink()
+
+
 def test_snapshots_across_a_wrap(perch, perf, pretend, program, steps):
     event = trace_write("pt", steps)
     # A processor stops between packets. Each snapshot has less that is new than the ring holds.
