@@ -91,7 +91,7 @@ static struct error *profile_export(const struct settings *settings, struct inpu
 	TRY(input_choose_event(input, settings->event, true, &event));
 	AUTO_FREE char *title = string_format(
 		"%s in %s%s", input->header->events.items[event]->name ?: UNKNOWN_NAME,
-		text_basename(text_of(input->name)).data,
+		settings->input.from ? input->name : text_basename(text_of(input->name)).data,
 		settings->input.more_paths.count ? " and others" : "");
 	struct export_options titled = *output;
 

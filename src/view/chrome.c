@@ -1,5 +1,5 @@
 /*
- * Trace events, which Perfetto and chrome://tracing open. They know slices of time and not stacks,
+ * Trace events, which Perfetto opens. They know slices of time and not stacks,
  * so each thread becomes a flame chart: a function's slice lasts while it is in every sample.
  */
 #include "view/export.h"
@@ -26,20 +26,28 @@ static void event_begin(struct chart *chart, const char *start, const char *name
 
 #define EVENT_START(phase) ",\n{\"ph\":\"" phase "\",\"name\":"
 
-static void edge_add(struct chart *chart, const char *start, uint32_t number)
+static void edge_add(struct chart *chart, const char *start, uint32_t number, const char *end)
 {
 	const struct export_function *function = &chart->export->functions.items[number];
 
 	event_begin(chart, start, function->name);
 	export_add_text(chart->export,
 			",\"cat\":", function->module ? function->module->name : UNKNOWN_NAME);
-	buffer_add_char(&chart->export->out, '}');
+	buffer_add_string(&chart->export->out, end);
 }
 
-static void slices_end(struct chart *chart, size_t kept)
+/*
+ * `next` names the slice that begins at the same time, or is NULL. speedscope would put that before
+ * an end of the same name, unless their arguments differ.
+ */
+static void slices_end(struct chart *chart, size_t kept, const char *next)
 {
-	while (chart->open.count > kept)
-		edge_add(chart, EVENT_START("E"), chart->open.items[--chart->open.count]);
+	while (chart->open.count > kept) {
+		uint32_t number = chart->open.items[--chart->open.count];
+		bool is_alike = next && !strcmp(chart->export->functions.items[number].name, next);
+
+		edge_add(chart, EVENT_START("E"), number, is_alike ? ",\"args\":{}}" : "}");
+	}
 }
 
 static void sample_add(struct chart *chart, const struct moment *sample, uint64_t length)
@@ -50,17 +58,23 @@ static void sample_add(struct chart *chart, const struct moment *sample, uint64_
 
 	/* Timers jitter. Unless a whole sample is missing, it follows the last one at once. */
 	if (start > chart->now && (!chart->open.count || start - chart->now >= length)) {
-		slices_end(chart, 0);
+		slices_end(chart, 0, NULL);
 		chart->now = start;
 	}
 	export_stack(export, sample);
-	while (shared < MIN_OF(chart->open.count, export->stack.count) &&
-	       chart->open.items[shared] == export_function(export, export->stack.items[shared]))
+	uint32_t *stack = export->stack.items;
+	size_t depth = export->stack.count;
+
+	for (size_t i = 0; i < depth; i++)
+		stack[i] = export_function(export, stack[i]);
+	while (shared < MIN_OF(chart->open.count, depth) &&
+	       chart->open.items[shared] == stack[shared])
 		shared++;
-	slices_end(chart, shared);
-	for (size_t i = shared; i < export->stack.count; i++) {
-		vector_push(&chart->open, export_function(export, export->stack.items[i]));
-		edge_add(chart, EVENT_START("B"), *vector_last(&chart->open));
+	slices_end(chart, shared,
+		   shared < depth ? export->functions.items[stack[shared]].name : NULL);
+	for (size_t i = shared; i < depth; i++) {
+		vector_push(&chart->open, stack[i]);
+		edge_add(chart, EVENT_START("B"), stack[i], "}");
 	}
 	event_begin(chart, EVENT_START("i"), export->event->name ?: UNKNOWN_NAME);
 	export_add_number(export, ",\"cat\":\"sample\",\"s\":\"t\",\"args\":{\"weight\":",
@@ -94,7 +108,7 @@ static void thread_add(struct export *export, const struct export_thread *thread
 
 		sample_add(&chart, sample, MAX_OF(length, 1));
 	}
-	slices_end(&chart, 0);
+	slices_end(&chart, 0, NULL);
 	buffer_free(&chart.ids);
 	vector_free(&chart.open);
 }

@@ -257,6 +257,17 @@ def test_a_chrome_slice_lasts_as_long_as_its_samples_weigh(perch):
                                         "B [main] 19", "E [main] 20"]
 
 
+def test_a_chrome_slice_does_not_end_like_the_one_that_begins(perch):
+    """speedscope's reader would swap the two."""
+    data = Recording(Event("cpu-clock", fields=USUAL | Field.CALLCHAIN))
+    data.mmap2(1, 0x1000, 0x1000, "/no/work")
+    data.sample(time=1000, period=1000, chain=[CONTEXT_USER, 0x1001, 8])
+    data.sample(time=2000, period=1000, chain=[CONTEXT_USER, 0x1001])
+    exported(perch, "chrome", "-i", save(data.file()))
+    assert [(event["ph"], event.get("args")) for event in load("out")["traceEvents"]
+            if (event["name"], event["ts"]) == ("[work]", 1)] == [("E", {}), ("B", None)]
+
+
 def test_jsonl_has_the_fields_of_perf_script(perch, perf, faults):
     lines = map(json.loads, perch("export", "--format", "jsonl", "-i", faults("-g")).stdout
                 .splitlines())
