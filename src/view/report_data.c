@@ -38,12 +38,17 @@ static void cell_move(struct sheet *sheet, bool is_text)
 	sheet->cell.length = 0;
 }
 
+/* "a + b" where kinds of core count as one. */
 static void event_name_add(struct sheet *sheet, uint32_t event)
 {
-	const struct header *header = sheet->table.histogram->profile->header;
+	const struct profile *profile = sheet->table.histogram->profile;
 
-	buffer_add_printable(&sheet->cell,
-			     text_of(header->events.items[event]->name ?: UNKNOWN_NAME));
+	vector_each(part, &profile->header->events) {
+		if (groups_slot(profile->options.groups, (*part)->index).counted != event)
+			continue;
+		buffer_add_string(&sheet->cell, sheet->cell.length ? " + " : "");
+		buffer_add_printable(&sheet->cell, text_of((*part)->name ?: UNKNOWN_NAME));
+	}
 	cell_move(sheet, true);
 }
 

@@ -81,3 +81,12 @@ def test_a_name_stays_text_in_a_spreadsheet(perch, name, cell):
 def test_what_has_no_place_in_a_table_is_refused(perch, faults, flag):
     message = perch.fails("report", "--json", "-i", faults("-g"), flag)
     assert "--json" in message and flag.rstrip(",") in message
+
+
+def test_kinds_of_core_that_count_as_one_are_both_named(perch):
+    data = Recording(*(Event(f"cpu_{kind}/cycles/", 0, number << 32)
+                       for kind, number in (("atom", 8), ("core", 4))))
+    for event in data.events:
+        data.sample(event, time=1, period=2)
+    [row] = as_json(perch, save(data.file()), "--hybrid-merge")["rows"]
+    assert (row["event"], row["period"]) == ("cpu_atom/cycles/ + cpu_core/cycles/", 4)
