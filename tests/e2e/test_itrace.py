@@ -299,7 +299,9 @@ def test_a_kernel_without_its_code_costs_no_user_branch(perch, perf, program, st
     path = save(recording(program, with_detours(steps, 0xFFFFFFFF81000000)).file())
     assert within(steps, flow(perch, path)) == within(steps, branches_of(steps))
     assert flow(perch, path) == flow(perf, path)
-    assert_same(perch, perf, path, "--itrace=i13ig", "--no-inline", "-F", "ip,sym")
+    # By name, since perf 6.1 shows a chain's offsets in the file.
+    ours, theirs = (tool.samples(path, "--itrace=i13ig", "--no-inline") for tool in (perch, perf))
+    assert [sample.symbols for sample in ours] == [sample.symbols for sample in theirs] != []
     assert_same(perch, perf, path, "--itrace=i300ns", "-F", "period,ip")
 
 
