@@ -2,9 +2,10 @@
 # packages.txt, unless PACKAGES=no.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 export BUILD
 
-.PHONY: all demo test test-guest lint sanitize fuzz bench check-headers install clean
+.PHONY: all demo test test-guest test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +34,16 @@ test:
 test-guest: all
 	@scripts/packages build test guest
 	/usr/bin/python3 -B -m pytest -q tests/guest $(PYTEST_FLAGS)
+
+# Installs from a fresh clone, and builds without the optional libraries and as a package.
+test-install:
+	@scripts/packages build test deb
+	scripts/as-profiler /usr/bin/python3 -B -m pytest -q tests/install $(PYTEST_FLAGS)
+
+# The README's commands and the package, in a new Debian 12 root. Needs root.
+test-debian: deb
+	@scripts/packages debian
+	scripts/test-debian $(BUILD)
 
 lint: all
 	@scripts/packages test lint
@@ -63,7 +74,21 @@ check-headers:
 	@scripts/names.py --check "$(KERNEL)"
 
 install: all
-	meson install -C $(BUILD)
+	@meson configure $(BUILD) --prefix "$(abspath $(PREFIX))" --libdir lib
+	DESTDIR="$(abspath $(DESTDIR))" meson install --quiet -C $(BUILD)
+	@test -n "$(DESTDIR)" || test "$(PREFIX)" != /usr/local || ldconfig || true
+
+# Needs no build. Event tables that were added since stay.
+uninstall:
+	cd "$(abspath $(DESTDIR))$(abspath $(PREFIX))" && rm -rf bin/perch include/perch.h lib/libperch.so* \
+		lib/pkgconfig/perch.pc share/doc/perch share/man/man1/perch.1 share/man/man1/perch-*.1 \
+		share/bash-completion/completions/perch share/zsh/*/_perch \
+		share/fish/vendor_completions.d/perch.fish && \
+		{ rmdir share/perch/events share/perch 2>/dev/null || true; }
+
+deb:
+	@scripts/packages build deb
+	scripts/make-deb $(BUILD)
 
 clean:
 	rm -rf $(BUILD) build-asan build-tsan build-fuzz

@@ -27,4 +27,5 @@ libraries = [dependency('threads'), compiler.find_library('m')]
 
 subdir('src')
 perch = executable('perch', 'src/cmd/main.c', dependencies: core, install: true)
+subdir('share')
 subdir('tests')

@@ -31,14 +31,13 @@ bpf_programs = [
   'calls',
 ]
 
-# Static, because each shared library adds to the start of every command.
 libbpf = dependency('libbpf', required: get_option('bpf'))
 clang = find_program('clang', native: true, required: get_option('bpf'))
 has_bpf = libbpf.found() and clang.found()
 config.set10('HAVE_BPF', has_bpf)
 versions += 'libbpf=' + (has_bpf ? libbpf.version() : '')
 if has_bpf
-  libraries += [compiler.find_library('bpf', static: true), dependency('zlib')]
+  libraries += [compiler.find_library('bpf', static: get_option('bundle')), dependency('zlib')]
 endif
 foreach name : bpf_programs
   if has_bpf

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/vector.h"
-#include "cmd/help.h"
+#include "cmd/usage.h"
 
 /* Before a subcommand, these are followed by their value. */
 #define VALUED_FLAGS "-i --input -t --type -C --cpu -x --field-separator"
@@ -43,13 +43,23 @@ static struct error *command_start(const struct command *command, void *settings
 {
 	AUTO_BUFFER struct buffer help = { 0 };
 	bool wants_help = is_help(invocation->operands[0]);
+	const char *first = invocation->operands[0] ?: "";
 
+	/* perf's scripts for completion ask for these. */
+	if (!strcmp(first, "--list-opts") || !strcmp(first, "--list-cmds")) {
+		if (!strcmp(first, "--list-opts"))
+			flags_list(command, false, &help);
+		else
+			commands_list(command->subcommands, &help);
+		buffer_add_char(&help, '\n');
+		return command_print(&help);
+	}
 	if (command->subcommands && !wants_help)
 		return subcommand_run(command, invocation);
 	if (!command->passes_flags_on)
 		TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));
 	if (wants_help) {
-		help_format(command, &help);
+		usage_format(command, &help);
 		return command_print(&help);
 	}
 	if (invocation->operands[0] && !command->operands)
@@ -59,24 +69,25 @@ static struct error *command_start(const struct command *command, void *settings
 	return command->run(settings, invocation);
 }
 
-static struct error *variant_start(struct command command, void *settings,
-				   struct invocation *invocation)
+const struct command *command_make_whole(const struct command *command, struct whole_command *whole)
 {
-	const struct command *base = command.base;
-	const struct option_group *lists[] = { command.syntax.groups, base->syntax.groups };
-	AUTO_VECTOR VECTOR(struct option_group) groups = { 0 };
+	const struct command *base = command->base;
+
+	if (!base)
+		return command;
+	const struct option_group *lists[] = { command->syntax.groups, base->syntax.groups };
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		for (const struct option_group *group = lists[i]; group && group->options; group++)
-			vector_push(&groups, *group);
-	vector_push(&groups, (struct option_group){ 0 });
-	command.syntax.groups = groups.items;
-	command.syntax.lacking = base->syntax.lacking;
-	command.syntax.runs_command = base->syntax.runs_command;
-	command.operands = base->operands;
-	if (base->defaults)
-		memcpy(settings, base->defaults, base->settings_size);
-	return command_start(&command, settings, invocation);
+			vector_push(&whole->groups, *group);
+	vector_push(&whole->groups, (struct option_group){ 0 });
+	whole->command = *command;
+	whole->command.syntax.groups = whole->groups.items;
+	whole->command.syntax.lacking = base->syntax.lacking;
+	whole->command.syntax.runs_command = base->syntax.runs_command;
+	whole->command.operands = base->operands;
+	whole->command.release = base->release;
+	return &whole->command;
 }
 
 struct error *command_run(const struct command *command, char **words,
@@ -92,12 +103,15 @@ struct error *command_run(const struct command *command, char **words,
 	invocation->operands = memcpy(operands, words, count * sizeof(*operands));
 	if (command->defaults)
 		memcpy(settings, command->defaults, command->settings_size);
-	const struct command *owner = command->base ?: command;
-	struct error *error = command->base ? variant_start(*command, settings, invocation) :
-					      command_start(command, settings, invocation);
+	if (command->base && command->base->defaults)
+		memcpy(settings, command->base->defaults, command->base->settings_size);
+	CLEANUP(whole_command_free) struct whole_command whole = { 0 };
 
-	if (owner->release)
-		owner->release(settings);
+	command = command_make_whole(command, &whole);
+	struct error *error = command_start(command, settings, invocation);
+
+	if (command->release)
+		command->release(settings);
 	if (error && command->error_status)
 		invocation->status = command->error_status;
 	invocation->operands = NULL;

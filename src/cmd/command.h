@@ -1,6 +1,7 @@
 /* What a command is, and what it gets from main(). */
 #pragma once
 
+#include "base/vector.h"
 #include "base/warnings.h"
 #include "cmd/options.h"
 
@@ -33,6 +34,28 @@ struct command {
 	bool passes_flags_on;
 	int error_status; /* where 1 means something else; or 0 */
 };
+
+/* Room for a command with what its base gives it. Start zeroed. */
+struct whole_command {
+	struct command command;
+	VECTOR(struct option_group) groups;
+};
+
+const struct command *command_make_whole(const struct command *command,
+					 struct whole_command *whole);
+
+static inline void whole_command_free(struct whole_command *whole)
+{
+	vector_free(&whole->groups);
+}
+
+/* Whether perch was called through a link named perf, and so by a script that expects perf. */
+static inline bool invocation_is_as_perf(const struct invocation *invocation)
+{
+	const char *name = invocation->command_line[0];
+
+	return name && text_is(text_basename(text_of(name)), "perf");
+}
 
 /* Parses `words` and runs the command, or prints its help. */
 MUST_USE struct error *command_run(const struct command *command, char **words,

@@ -28,8 +28,19 @@
 	X(buildid_list) \
 	X(inject) \
 	X(repair) \
-	X(version)
+	X(version) \
+	X(help)
 /* clang-format on */
 
 #define DECLARE_COMMAND(name) extern const struct command name##_command;
 EACH_COMMAND(DECLARE_COMMAND)
+
+extern const struct command *const all_commands[]; /* ends with NULL */
+extern const char lacking_commands[]; /* perf's, between spaces */
+
+MUST_USE struct error *command_find(const char *name, const struct command **command);
+
+typedef void command_visitor(void *context, const struct command *command);
+/* Visits a command and then its subcommands, each made whole. */
+void command_visit(const struct command *command, command_visitor *visitor, void *context);
+void commands_visit(command_visitor *visitor, void *context);

@@ -1,61 +1,71 @@
-#include "cmd/help.h"
+#include "cmd/commands.h"
+#include "cmd/usage.h"
 
-#define HELP_COLUMN 30
-#define LINE_WIDTH 80
+struct settings {
+	bool wants_manual, wants_lacking, wants_all;
+	const char *shell;
+};
 
-static void spelling_format(const struct option *option, struct buffer *out)
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option options[] = {
+	{ 'a', "all", NULL, "List all commands, as without this flag.", FIELD_OF(wants_all) },
+	{ 0, "roff", NULL, "Print the source of the man page.", FIELD_OF(wants_manual) },
+	{ 0, "completion", "SHELL", "Print the completion for bash, zsh or fish.",
+	  FIELD_OF(shell) },
+	{ 0, "lacking", NULL, "List what perf has and perch refuses.", FIELD_OF(wants_lacking) },
+	{ 0 },
+};
+
+static void overview_format(struct buffer *out)
 {
-	buffer_add_string(out, "  ");
-	if (option->letter)
-		buffer_format(out, "-%c%s", option->letter, option->name ? ", " : "");
-	else
-		buffer_add_string(out, "    ");
-	if (option->name)
-		buffer_format(out, "--%s", option->name);
-	if (option->value && option->implied)
-		buffer_format(out, option->takes_next_word ? " [%s]" : "[=%s]", option->value);
-	else if (option->value)
-		buffer_format(out, " %s", option->value);
+	buffer_add_string(out, "Usage: perch COMMAND [OPTIONS]\n\nCommands:\n");
+	for (const struct command *const *each = all_commands; *each; each++)
+		buffer_format(out, "  %-15s %s\n", (*each)->syntax.command, (*each)->summary);
+	buffer_add_string(out, "\n'perch COMMAND --help' shows a command's options.\n");
 }
 
-static void option_format(const struct option *option, struct buffer *out)
+static void lacking_add(void *out, const struct command *command)
 {
-	size_t line = out->length;
-	struct text rest = text_of(option->help), word;
+	if (command->syntax.lacking && !command->base)
+		buffer_format(out, "%s: %s\n", command->syntax.command, command->syntax.lacking);
+}
 
-	spelling_format(option, out);
-	for (bool first = true; text_word(&rest, &word); first = false) {
-		size_t used = out->length - line;
+static struct error *help_run(void *context, struct invocation *invocation)
+{
+	const struct settings *settings = context;
+	char **words = invocation->operands;
+	const struct command *command = NULL;
+	AUTO_BUFFER struct buffer out = { 0 };
 
-		if (first ? used + 2 > HELP_COLUMN : used + 1 + word.length > LINE_WIDTH) {
-			buffer_add_char(out, '\n');
-			line = out->length;
-		}
-		buffer_pad(out, line, -(HELP_COLUMN - 1));
-		buffer_format(out, " %.*s", TEXT_ARGS(word));
+	if (*words)
+		TRY(command_find(*words, &command));
+	if (settings->shell) {
+		TRY(completion_format(settings->shell, &out));
+	} else if (settings->wants_manual) {
+		manual_format(command, &out);
+	} else if (settings->wants_lacking && command) {
+		command_visit(command, lacking_add, &out);
+	} else if (settings->wants_lacking) {
+		buffer_format(&out, "commands: %s\n", lacking_commands);
+		commands_visit(lacking_add, &out);
+	} else if (command) {
+		char *rest[] = { command->subcommands && words[1] ? words[1] : "--help", "--help",
+				 NULL };
+
+		return command_run(command, rest, invocation);
+	} else {
+		overview_format(&out);
 	}
-	buffer_add_char(out, '\n');
+	return command_print(&out);
 }
 
-void help_format(const struct command *command, struct buffer *out)
-{
-	struct text rest = text_of(command->examples ? command->examples : ""), line;
-
-	buffer_format(out, "Usage: perch %s [OPTIONS]%s%s\n\n%s\n", command->syntax.command,
-		      command->operands ? " " : "", command->operands ? command->operands : "",
-		      command->summary);
-	for (const struct option_group *group = command->syntax.groups; group && group->options;
-	     group++) {
-		buffer_format(out, "\n%s:\n", group->title);
-		for (const struct option *option = group->options; option->type; option++)
-			option_format(option, out);
-	}
-	for (const struct command *const *each = command->subcommands; each && *each; each++)
-		buffer_format(out, "%s  %-17s %s\n",
-			      each == command->subcommands ? "\nCommands:\n" : "",
-			      (*each)->syntax.command, (*each)->summary);
-	if (rest.length)
-		buffer_add_string(out, "\nExamples:\n");
-	while (text_line(&rest, &line))
-		buffer_format(out, "  %.*s\n", TEXT_ARGS(line));
-}
+const struct command help_command = {
+	.syntax = { "help", (const struct option_group[]){ { "Options", options }, { 0 } },
+		    "-m --man -w --web -i --info" },
+	.summary = "Show the commands, or the options of one.",
+	.operands = "[COMMAND]",
+	.examples = "perch help record\nperch help --lacking report\n",
+	.settings_size = sizeof(struct settings),
+	.run = help_run,
+};

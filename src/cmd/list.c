@@ -263,13 +263,14 @@ static const struct option options[] = {
 	  FIELD_OF(shows_deprecated) },
 	{ 0, "unit", "PMU", "Show only what belongs to this PMU.", FIELD_OF(unit) },
 	{ 'j', "json", NULL, "Print a JSON array.", FIELD_OF(listing.is_json) },
+	{ 0, "raw-dump", NULL, "Print only the names, on one line.", FIELD_OF(listing.is_raw) },
 	{ 'o', "output", "FILE", "Write here, not to standard output.", FIELD_OF(output) },
 	{ 0 },
 };
 
 const struct command list_command = {
 	.syntax = { "list", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "--cputype --debug --raw-dump" },
+		    "--cputype --debug" },
 	.summary = "List the events and metrics of this machine.",
 	.operands = "[hw|sw|tool|cache|pmu|tracepoint|metric|metricgroup]... [PATTERN]...",
 	.examples = "perch list sw\nperch list 'sched:*'\nperch list --details metric ddr\n",

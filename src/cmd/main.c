@@ -4,69 +4,60 @@
 
 #include "base/fault.h"
 #include "cmd/commands.h"
+#include "cmd/usage.h"
 
-#define LIST_COMMAND(name) &name##_command,
-static const struct command *const commands[] = { EACH_COMMAND(LIST_COMMAND) };
-
-/* perf's commands. One that is also in the table above is found there first. */
-static const char perf_commands[] =
-	"annotate archive bench buildid-cache buildid-list c2c check config daemon data diff "
-	"evlist ftrace inject iostat kallsyms kmem kvm kwork list lock mem probe record report "
-	"sched script stat test timechart top trace";
-
-static struct error *overview_print(void)
+/* Steps over the flags that come before the command. */
+static struct error *flags_take(char ***words)
 {
-	AUTO_BUFFER struct buffer out = { 0 };
+	for (char **word = *words; *word; *words = ++word) {
+		struct text flag = text_of(*word), name;
 
-	buffer_add_string(&out, "Usage: perch COMMAND [OPTIONS]\n\nCommands:\n");
-	for (size_t i = 0; i < COUNT_OF(commands); i++)
-		buffer_format(&out, "  %-15s %s\n", commands[i]->syntax.command,
-			      commands[i]->summary);
-	buffer_add_string(&out, "\n'perch COMMAND --help' shows a command's options.\n");
-	return command_print(&out);
-}
-
-static struct error *command_dispatch(const char *name, char **words, struct invocation *invocation)
-{
-	struct suggestion suggestion = { .word = text_of(name) };
-
-	for (size_t i = 0; i < COUNT_OF(commands); i++) {
-		if (!strcmp(name, commands[i]->syntax.command))
-			return command_run(commands[i], words, invocation);
-		suggestion_offer(&suggestion, commands[i]->syntax.command);
+		text_split(&flag, '=', &name);
+		if (text_is(name, "--buildid-dir") && (flag.length || word[1]))
+			setenv("PERF_BUILDID_DIR", flag.length ? flag.data : *++word, true);
+		else if (text_is(name, "--buildid-dir"))
+			return error_new("--buildid-dir needs a value: FOLDER");
+		else if (text_has_word(
+				 "-p --paginate --debug --debug-file --debugfs-dir --exec-path "
+				 "--html-path --list-opts",
+				 name))
+			return error_new("%.*s is a flag of perf that perch does not have",
+					 TEXT_ARGS(name));
+		/* perch never starts a pager, which is all that this flag asks. */
+		else if (!text_is(name, "--no-pager"))
+			break;
 	}
-	if (text_has_word(perf_commands, suggestion.word))
-		return error_new("%s is a command of perf that perch does not have; see "
-				 "'perch --help' for those that it has",
-				 name);
-	if (suggestion.best)
-		return error_new("there is no command '%s'; did you mean %s?", name,
-				 suggestion.best);
-	return error_new("there is no %s '%s'; see 'perch --help'",
-			 name[0] == '-' ? "flag" : "command", name);
+	return NULL;
 }
 
 static struct error *perch_run(char **words, struct invocation *invocation)
 {
-	/* perch never starts a pager, which is all that this flag asks. */
-	while (words[0] && !strcmp(words[0], "--no-pager"))
-		words++;
+	AUTO_BUFFER struct buffer names = { 0 };
+	const struct command *command;
+
+	TRY(flags_take(&words));
 	if (!words[0]) {
 		invocation->status = 1;
-		return overview_print();
+		return command_run(&help_command, words, invocation);
 	}
-	struct text first = text_of(words[0]);
+	struct text first = text_of(*words++);
 
-	if (text_is(first, "help") || text_is(first, "--help") || text_is(first, "-h"))
-		return words[1] ? command_dispatch(words[1], (char *[]){ "--help", NULL },
-						   invocation) :
-				  overview_print();
+	if (text_is(first, "--help") || text_is(first, "-h"))
+		return command_run(&help_command, words, invocation);
 	if (text_is(first, "--version") || text_is(first, "-v"))
-		return command_dispatch("version", words + 1, invocation);
+		return command_run(&version_command, words, invocation);
 	if (text_is(first, "-vv"))
-		return command_dispatch("version", (char *[]){ "--build-options", NULL },
-					invocation);
-	return command_dispatch(words[0], words + 1, invocation);
+		return command_run(&version_command, (char *[]){ "--build-options", NULL },
+				   invocation);
+	if (text_is(first, "--list-cmds")) {
+		commands_list(all_commands, &names);
+		buffer_add_char(&names, '\n');
+		return command_print(&names);
+	}
+	if (text_starts(first, "-"))
+		return error_new("there is no flag '%s'; see 'perch --help'", first.data);
+	TRY(command_find(first.data, &command));
+	return command_run(command, words, invocation);
 }
 
 /* Shells tell death by a signal from an exit status: a loop ends only on the former. */

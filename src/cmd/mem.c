@@ -1,10 +1,10 @@
 #include "cmd/mem.h"
 
 #include "cmd/commands.h"
-#include "cmd/help.h"
 #include "cmd/record.h"
 #include "cmd/report.h"
 #include "cmd/sampling_options.h"
+#include "cmd/usage.h"
 #include "pmu/catalog.h"
 
 #define LATENCY_DEFAULT 30
@@ -138,7 +138,7 @@ static struct error *memory_record(void *context, struct invocation *invocation)
 	/* After "--", as in perf, the letters are record's. */
 	TRY(options_parse(&record_command.syntax, invocation->operands, record, &wants_help));
 	if (wants_help) {
-		help_format(&record_command, &events);
+		usage_format(&record_command, &events);
 		return command_print(&events);
 	}
 	record->events.warnings = invocation->warnings;

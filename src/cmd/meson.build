@@ -5,6 +5,8 @@ sources += files(
   'buildid_list.c',
   'c2c.c',
   'command.c',
+  'commands.c',
+  'completion.c',
   'diff.c',
   'event_options.c',
   'evlist.c',
@@ -20,6 +22,7 @@ sources += files(
   'input_trace.c',
   'inspect.c',
   'list.c',
+  'manual.c',
   'mem.c',
   'lock.c',
   'options.c',
@@ -44,5 +47,6 @@ sources += files(
   'top.c',
   'trace.c',
   'trace_live.c',
+  'usage.c',
   'version.c',
 )

@@ -15,11 +15,6 @@ struct match {
 	bool negated;
 };
 
-#define each_option(group, option, syntax)                                                         \
-	for (const struct option_group *group = (syntax)->groups; (group) && (group)->options;     \
-	     (group)++)                                                                            \
-		for (const struct option *option = (group)->options; (option)->type; (option)++)
-
 static struct error *number_parse(const char *value, uint64_t limit, uint64_t *number)
 {
 	if (!text_number(text_of(value), 0, number) || *number > limit)

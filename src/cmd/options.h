@@ -65,6 +65,11 @@ struct syntax {
 	bool runs_command;
 };
 
+#define each_option(group, option, syntax)                                                         \
+	for (const struct option_group *group = (syntax)->groups; (group) && (group)->options;     \
+	     (group)++)                                                                            \
+		for (const struct option *option = (group)->options; (option)->type; (option)++)
+
 /*
  * Parses `words`, which ends with NULL, and leaves only the operands in it. Stops early and sets
  * `wants_help` at --help.

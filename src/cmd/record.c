@@ -22,6 +22,7 @@
 struct recorder {
 	struct record_settings *settings;
 	struct warnings *warnings; /* NULL for -q */
+	bool is_as_perf;
 	struct target target;
 	struct watch watch;
 	struct capture capture;
@@ -102,6 +103,20 @@ static struct error *ending_name(struct recorder *recorder)
 	return NULL;
 }
 
+/* perf's last line, in which scripts look for the number of samples. */
+static void capture_say(const char *name, const struct output *output)
+{
+	AUTO_BUFFER struct buffer line = { 0 };
+	struct stat status = { 0 };
+
+	fstat(output->draft.fd, &status);
+	buffer_format(&line, "[ perf record: Captured and wrote %.3f MB ",
+		      (double)status.st_size / MIB);
+	buffer_add_printable(&line, text_of(name));
+	buffer_format(&line, " (%lu samples) ]\n", output->quality.samples);
+	error_free(file_write(STDERR_FILENO, "standard error", line.data, line.length));
+}
+
 /* Waits for the retired output, and tells how it turned out. */
 static struct error *ending_collect(struct recorder *recorder)
 {
@@ -120,6 +135,8 @@ static struct error *ending_collect(struct recorder *recorder)
 		command_warn(recorder->warnings);
 		if (!recorder->settings->is_scratch)
 			quality_say(name, &output->quality);
+		if (!recorder->settings->is_scratch && recorder->is_as_perf)
+			capture_say(name, output);
 	}
 	output_free(output);
 	recorder->ending = NULL;
@@ -415,7 +432,8 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 struct error *record_run(struct record_settings *settings, struct invocation *invocation)
 {
 	/* Its own, so that a failure to start is one message, without remarks on what never ran. */
-	struct recorder recorder = { settings, settings->quiet ? NULL : warnings_new() };
+	struct recorder recorder = { settings, settings->quiet ? NULL : warnings_new(),
+				     invocation_is_as_perf(invocation) };
 	struct error *error = recorder_run(&recorder, invocation);
 
 	watch_end_command(&recorder.watch);

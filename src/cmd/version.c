@@ -10,8 +10,10 @@ static struct error *version_run(void *settings, struct invocation *invocation)
 	AUTO_BUFFER struct buffer out = { 0 };
 	struct text rest = text_of(PERCH_LIBRARIES), library, name;
 
-	(void)invocation;
-	buffer_add_string(&out, "perch version " PERCH_VERSION "\n");
+	/* Scripts choose flags by perf's version: this is the one whose output perch follows. */
+	buffer_add_string(&out, invocation_is_as_perf(invocation) ?
+					"perf version 6.12.0-perch-" PERCH_VERSION "\n" :
+					"perch version " PERCH_VERSION "\n");
 	while (((struct settings *)settings)->build_options && text_word(&rest, &library) &&
 	       text_split(&library, '=', &name))
 		buffer_format(&out, "%22.*s: [ %s ]%s%.*s\n", TEXT_ARGS(name),
@@ -29,6 +31,7 @@ static const struct option options[] = {
 const struct command version_command = {
 	.syntax = { "version", (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Show the version of perch.",
+	.examples = "perch version --build-options",
 	.settings_size = sizeof(struct settings),
 	.run = version_run,
 };

@@ -20,8 +20,7 @@ sources += files(
   'vendor.c',
 )
 
-# Static, because each shared library adds to the start of every command.
-jansson = dependency('jansson', static: true, required: get_option('jansson'))
+jansson = dependency('jansson', static: get_option('bundle'), required: get_option('jansson'))
 libraries += jansson
 config.set10('HAVE_JANSSON', jansson.found())
 

@@ -36,7 +36,7 @@ static void heading_add(struct listing *listing, const char *topic)
 {
 	struct buffer *out = &listing->out;
 
-	if (!strcmp(topic ? topic : "", listing->topic ? listing->topic : ""))
+	if (listing->is_raw || !strcmp(topic ? topic : "", listing->topic ? listing->topic : ""))
 		return;
 	listing->topic = topic;
 	buffer_add_string(out, out->length ? "\n" : "");
@@ -56,6 +56,13 @@ static void entry_add(struct listing *listing, const char *name, const char *syn
 	size_t start = out->length;
 
 	listing->count++;
+	if (listing->is_raw) {
+		buffer_add_printable(out, text_of(name));
+		buffer_add_char(out, ' ');
+		buffer_add_printable(out, text_of(synonym ?: ""));
+		buffer_add_string(out, synonym ? " " : "");
+		return;
+	}
 	buffer_add_printable(out, text_of(names));
 	if (tag) {
 		buffer_pad(out, start, 1 - NAME_COLUMN);
@@ -71,7 +78,7 @@ static void remark_add(struct listing *listing, const char *open, const char *re
 		       const char *close)
 {
 	struct buffer *out = &listing->out;
-	struct text rest = text_of(remark ? remark : ""), word;
+	struct text rest = text_of(remark && !listing->is_raw ? remark : ""), word;
 	size_t line = out->length, words = 0;
 
 	for (; text_word(&rest, &word); words++) {
@@ -184,4 +191,6 @@ void listing_finish(struct listing *listing)
 {
 	if (listing->is_json)
 		buffer_add_string(&listing->out, listing->count ? "\n]\n" : "[]\n");
+	else if (listing->is_raw)
+		buffer_add_char(&listing->out, '\n');
 }

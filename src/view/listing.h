@@ -3,9 +3,9 @@
 
 #include "pmu/catalog.h"
 
-/* Set the first four fields, and zero the rest. */
+/* Set the first five fields, and zero the rest. */
 struct listing {
-	bool is_json, has_descriptions, has_long_descriptions, has_details;
+	bool is_json, is_raw, has_descriptions, has_long_descriptions, has_details;
 
 	struct buffer out;
 	size_t count;

@@ -58,7 +58,6 @@ flame_page.set_quoted('PAGE_BEFORE_PROFILE', halves[0])
 flame_page.set_quoted('PAGE_AFTER_PROFILE', halves[1])
 configure_file(output: 'flame_page.h', configuration: flame_page)
 
-# Static, because each shared library adds to the start of every command.
-ncurses = dependency('ncursesw', static: true, required: get_option('ncurses'))
+ncurses = dependency('ncursesw', static: get_option('bundle'), required: get_option('ncurses'))
 libraries += ncurses
 config.set10('HAVE_NCURSES', ncurses.found())

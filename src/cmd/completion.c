@@ -1,0 +1,125 @@
+/*
+ * Each shell's script has the same table: for "", "COMMAND" and "COMMAND SUBCOMMAND", the words
+ * that may follow. Names of events come from `perch list`, on the machine where they are wanted.
+ */
+#include "cmd/commands.h"
+#include "cmd/usage.h"
+
+/* Those in which -e chooses what to count. */
+#define COUNTING "record stat top trace flame"
+
+static const struct shell {
+	const char *name, *before, *row_start, *row_middle, *row_end, *after;
+} shells[] = {
+	{ "bash", "_perch_words() {\n\tcase $1 in\n", "\t'", "') echo '", "' ;;\n",
+	  "\t*) return 1 ;;\n"
+	  "\tesac\n"
+	  "}\n"
+	  "\n"
+	  "_perch() {\n"
+	  "\tlocal key=${COMP_WORDS[1]} word=${COMP_WORDS[COMP_CWORD]} start=$COMP_CWORD words\n"
+	  "\t# bash breaks words at colons and equals signs.\n"
+	  "\twhile ((start > 2)) && [[ $word == :* || ${COMP_WORDS[start - 1]} == : ]]; do\n"
+	  "\t\tword=${COMP_WORDS[--start]}$word\n"
+	  "\tdone\n"
+	  "\tlocal flag=${COMP_WORDS[start - 1]}\n"
+	  "\t[[ $word != = ]] || word=\n"
+	  "\t[[ $flag != = ]] || flag=${COMP_WORDS[start - 2]}\n"
+	  "\t[[ $COMP_CWORD -gt 1 && $key != help ]] || key=\n"
+	  "\tif ((COMP_CWORD > 2)) && _perch_words \"$key ${COMP_WORDS[2]}\" >/dev/null; then\n"
+	  "\t\tkey+=\" ${COMP_WORDS[2]}\"\n"
+	  "\tfi\n"
+	  "\tCOMPREPLY=()\n"
+	  "\tif [[ ' " COUNTING " ' == *\" $key \"* && $flag =~ ^(-e|--event)$ ]]; then\n"
+	  "\t\twords=$(\"${COMP_WORDS[0]}\" list --raw-dump hw sw cache pmu tracepoint "
+	  "2>/dev/null)\n"
+	  "\telif [[ $key == stat && $flag =~ ^(-M|--metrics)$ ]]; then\n"
+	  "\t\twords=$(\"${COMP_WORDS[0]}\" list --raw-dump metric metricgroup 2>/dev/null)\n"
+	  "\telse\n"
+	  "\t\twords=$(_perch_words \"$key\")\n"
+	  "\t\t[[ $word == -* ]] || { words=\" $words\" && words=${words%% -*}; }\n"
+	  "\tfi\n"
+	  "\tlocal name names last=${word##*,} typed=${COMP_WORDS[COMP_CWORD]#[:=]}\n"
+	  "\tread -ra names <<<\"$words\"\n"
+	  "\tfor name in \"${names[@]}\"; do\n"
+	  "\t\t[[ $name != \"$last\"* ]] || COMPREPLY+=(\"$typed${name#\"$last\"}\")\n"
+	  "\tdone\n"
+	  "}\n"
+	  "\n"
+	  "complete -o default -F _perch perch\n" },
+	{ "zsh", "#compdef perch\n\nlocal -A table=(\n", "\t'", "' '", "'\n",
+	  ")\n"
+	  "local key=$words[2] flag=$words[CURRENT-1] names\n"
+	  "\n"
+	  "[[ $CURRENT -gt 2 && $key != help ]] || key=\n"
+	  "local longer=\"$key $words[3]\"\n"
+	  "((CURRENT > 3 && $+table[$longer])) && key=$longer\n"
+	  "compset -P '--event=' && flag=-e\n"
+	  "if [[ ' " COUNTING " ' == *\" $key \"* && $flag == (-e|--event) ]]; then\n"
+	  "\tnames=$($words[1] list --raw-dump hw sw cache pmu tracepoint 2>/dev/null)\n"
+	  "elif [[ $key == stat && $flag == (-M|--metrics) ]]; then\n"
+	  "\tnames=$($words[1] list --raw-dump metric metricgroup 2>/dev/null)\n"
+	  "else\n"
+	  "\tnames=\" $table[$key]\"\n"
+	  "\t[[ $PREFIX == -* ]] || names=${names%% -*}\n"
+	  "fi\n"
+	  "compset -P '*,'\n"
+	  "compadd -- $=names || _files\n" },
+	{ "fish", "function __perch_words\n\tswitch $argv[1]\n", "\tcase '", "'\n\t\techo '", "'\n",
+	  "\tend\n"
+	  "end\n"
+	  "\n"
+	  "function __perch_complete\n"
+	  "\tset -l words (commandline -opc)\n"
+	  "\tset -l word (commandline -ct)\n"
+	  "\tset -l key (string replace -r '^help$' '' -- \"$words[2]\")\n"
+	  "\tset -l names (__perch_words \"$key $words[3]\")\n"
+	  "\tset -q names[1]; or set names (__perch_words \"$key\")\n"
+	  "\tif contains -- $key " COUNTING "; and contains -- $words[-1] -e --event\n"
+	  "\t\tset names ($words[1] list --raw-dump hw sw cache pmu tracepoint 2>/dev/null)\n"
+	  "\telse if test \"$key\" = stat; and contains -- $words[-1] -M --metrics\n"
+	  "\t\tset names ($words[1] list --raw-dump metric metricgroup 2>/dev/null)\n"
+	  "\telse if not string match -q -- '-*' \"$word\"\n"
+	  "\t\tset names (string replace -r ' -.*' '' -- \" $names\")\n"
+	  "\tend\n"
+	  "\tset -l before (string match -r '.*,' -- \"$word\")\n"
+	  "\tprintf '%s\\n' \"$before\"(string split -n ' ' -- \"$names\")\n"
+	  "end\n"
+	  "\n"
+	  "complete -c perch -a '(__perch_complete)'\n"
+	  "complete -c perch -f -n __fish_use_subcommand\n" },
+};
+
+struct script {
+	const struct shell *shell;
+	struct buffer *out;
+};
+
+/* For NULL, the row of perch itself. Subcommands come before flags. */
+static void row_add(void *context, const struct command *command)
+{
+	const struct script *script = context;
+
+	buffer_format(script->out, "%s%s%s", script->shell->row_start,
+		      command ? command->syntax.command : "", script->shell->row_middle);
+	commands_list(command ? command->subcommands : all_commands, script->out);
+	if (command)
+		flags_list(command, true, script->out);
+	buffer_format(script->out, "--help%s", script->shell->row_end);
+}
+
+struct error *completion_format(const char *shell, struct buffer *out)
+{
+	for (size_t i = 0; i < COUNT_OF(shells); i++) {
+		struct script script = { &shells[i], out };
+
+		if (strcmp(shell, shells[i].name) != 0)
+			continue;
+		buffer_add_string(out, shells[i].before);
+		row_add(&script, NULL);
+		commands_visit(row_add, &script);
+		buffer_add_string(out, shells[i].after);
+		return NULL;
+	}
+	return error_new("there is no completion for '%s'; choose bash, zsh or fish", shell);
+}

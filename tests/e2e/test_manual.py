@@ -1,0 +1,102 @@
+"""Help, man pages, completion, and perch under perf's name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Program, run
+
+
+def commands(perch):
+    """Each as a list of words."""
+    names = [[name] for name in perch("--list-cmds").stdout.split()]
+    return names + [name + [word] for name in names
+                    for word in perch(*name, "--list-cmds").stdout.split()]
+
+
+def test_each_man_page_has_the_flags_of_help_and_draws_no_warning(perch):
+    for name in ["", *perch("--list-cmds").stdout.split()]:
+        Path("page.1").write_text(perch("help", "--roff", *name.split()).stdout)
+        shown = run("man", "--warnings", "-l", "page.1", env={"MANWIDTH": 200})
+        assert shown.stderr == "" and "EXAMPLES" in shown.stdout, name
+        help = perch("help", *name.split()).stdout
+        assert set(re.findall(r"(?<= )--[a-z][\w-]*", help)) - {"--help"} <= set(
+            re.findall(r"--[\w-]+", shown.stdout)), name
+
+
+def test_each_flag_of_perfs_is_taken_or_refused_by_name(perch, perf):
+    """Without running them: some would sample the whole machine."""
+    lacking = dict(line.split(": ") for line in perch("help", "--lacking").stdout.splitlines())
+    ours = perch("--list-cmds").stdout.split()
+    assert set(perf("--list-cmds").stdout.split()) <= {*ours, *lacking["commands"].split()}
+    unknown = {}
+    for name in ("record stat report script annotate diff top trace inject evlist list probe "
+                 "buildid-list buildid-cache").split():
+        theirs = perf(name, "--list-opts", status=None).stdout.split()
+        known = perch(name, "--list-opts").stdout.split() + lacking.get(name, "").split()
+        unknown[name] = {flag.replace("--no-", "--") for flag in theirs} - {
+            flag.replace("--no-", "--") for flag in known}
+    assert {name: flags for name, flags in unknown.items() if flags} == {}
+
+
+def test_the_page_for_users_of_perf_lists_what_is_lacking(perch):
+    page = (ROOT / "docs" / "from-perf.md").read_text()
+    rows = re.findall(r"^\| ([a-z0-9 -]+) \| `(.*)` \|$", page, re.M)
+    assert [": ".join(row) for row in rows] == perch("help", "--lacking").stdout.splitlines()
+
+
+def complete_in_bash(line):
+    words = re.findall(r"[:=]|[^ :=]+", line) + [""] * line.endswith(" ")
+    script = (f"source ./script; COMP_WORDS=({shlex.join(words)}) COMP_CWORD={len(words) - 1}; "
+              '_perch; printf "%s\\n" "${COMPREPLY[@]}"')
+    typed = re.split("[ :=]", line)[-1]
+    return {line.split(" ")[-1].removesuffix(typed) + word
+            for word in run("bash", "-c", script).stdout.split()}
+
+
+def complete_in_zsh(line):
+    """With stand-ins for the three functions that need a line editor."""
+    script = f"""words=({line} {"''" * line.endswith(" ")}) CURRENT=$#words PREFIX=$words[-1]
+        compset() {{ [[ $PREFIX == $~2* ]] && IPREFIX+=${{(M)PREFIX##$~2}} PREFIX=${{PREFIX##$~2}} }}
+        compadd() {{ shift; for word; [[ $word != $PREFIX* ]] || print -r -- $IPREFIX$word }}
+        _files() {{ : }}
+        () {{ source ./script }}"""
+    return set(run("zsh", "-fc", script).stdout.split())
+
+
+def complete_in_fish(line):
+    script = f"source ./script; complete -C {shlex.quote(line)}"
+    return {line.split("\t")[0] for line in run("fish", "-Nc", script).stdout.splitlines()}
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_completion(perch, shell, monkeypatch):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    monkeypatch.setenv("PATH", str(perch.path.parent), prepend=":")
+    Path("script").write_text(perch("help", "--completion", shell).stdout)
+    for line, expected in {
+        "perch repo": {"report"},
+        "perch help ann": {"annotate"},
+        "perch record --call-g": {"--call-graph"},
+        "perch sched time": {"timehist"},
+        "perch mem record --ldl": {"--ldlat"},
+        "perch stat -e task-cl": {"task-clock"},
+        "perch record -e task-clock,page-f": {"task-clock,page-faults"},
+        "perch report -i nothing": set(),
+    }.items():
+        assert globals()[f"complete_in_{shell}"](line) == expected, line
+
+
+def test_a_link_named_perf_serves_a_script(perch, truth):
+    Path("perf").symlink_to(perch)
+    perf = Program(Path("perf").absolute())
+    assert re.match(r"perf version 6\.12\.", perf("--version").stdout)
+    said = perf("--buildid-dir", "cache", "record", "-g", "--", truth(), "deep", 3).stderr
+    count = re.search(r"^\[ perf record: Captured and wrote [\d.]+ MB perf.data \((\d+) samples\) ]",
+                      said, re.M)
+    assert int(count[1]) == len(perf.samples("perf.data")) and Path("cache/.build-id").is_dir()
+    assert "kvm is a command of perf" in perf.fails("kvm")

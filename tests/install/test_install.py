@@ -1,0 +1,78 @@
+"""make install, make uninstall, make deb, and a build without the optional libraries."""
+
+import json
+import re
+from pathlib import Path
+
+from harness import ROOT, WORKLOADS, Program, run
+
+
+def files(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def profiles(perch):
+    run("gcc", "-O2", "-g", "-pthread", WORKLOADS / "truth.c", "-o", "truth")
+    perch("record", "-g", "--", "./truth", "split")
+    [table] = perch.report("perf.data", "-g", "none")
+    assert 70 < table.symbol("heavy")["Children"] < 80
+    perch("flame", "-o", "flame.svg")
+    assert "heavy" in Path("flame.svg").read_text()
+
+
+def test_the_installed_program_records_reports_and_draws(perch):
+    profiles(perch)
+
+
+def test_it_finds_event_tables(perch, installed):
+    table = installed / "share/perch/events/mine.json"
+    table.write_text(json.dumps([{"MetricName": "my_faults", "MetricExpr": "page\\-faults * 2"}]))
+    try:
+        assert "my_faults" in perch("list", "metric").stdout
+    finally:
+        table.unlink()
+
+
+def test_the_manual_and_the_completion_are_there(perch, installed):
+    pages = {f"share/man/man1/perch-{name}.1" for name in perch("--list-cmds").stdout.split()}
+    assert len(pages) > 25 and files(installed) > pages | {
+        "share/man/man1/perch.1", "share/bash-completion/completions/perch",
+        "share/zsh/site-functions/_perch", "share/fish/vendor_completions.d/perch.fish",
+        "share/doc/perch/docs/record.md"}
+    assert "--call-graph" in run("man", "-M", installed / "share/man", "perch-record").stdout
+
+
+def test_uninstall_removes_all_that_was_staged_and_no_more(installed, clone):
+    staged = installed.with_name("staged")
+    prefix = staged / installed.relative_to("/")
+    assert files(prefix) == files(installed)
+    others = {"bin/other", "share/perch/events/mine.json"}
+    for name in others:
+        (prefix / name).touch()
+    _, make = clone()
+    make("uninstall", f"PREFIX={installed}", f"DESTDIR={staged}")
+    assert files(prefix) == others and (installed / "bin/perch").exists()
+
+
+def test_a_build_without_optional_libraries_names_what_it_lacks(clone):
+    tree, make = clone()
+    make("MESON_FLAGS=--werror --auto-features=disabled -Doptimization=0", "CC=clang")
+    perch = Program(tree / "build" / "perch")
+    profiles(perch)
+    lacking = re.findall(r"(\S+): \[ OFF \]", perch("version", "--build-options").stdout)
+    features = re.findall(r"'(\w+)', type: 'feature'", (ROOT / "meson_options.txt").read_text())
+    assert len(lacking) == len(features) - 1, "all but the tests"
+    for words, library in [("report --tui", "ncurses"), ("record --off-cpu -- true", "libbpf"),
+                           ("push --to http://127.0.0.1:1 perf.data", "libcurl"),
+                           ("stat -M TopdownL1 -- true", "jansson")]:
+        assert library in perch.fails(*words.split())
+
+
+def test_the_package_has_its_dependencies_and_passes_lintian(clone):
+    tree, make = clone()
+    make("deb", "DEB_BUILD_OPTIONS=noopt")
+    [package] = tree.glob("build/perch_*.deb")
+    depends = run("dpkg-deb", "-f", package, "Depends").stdout
+    assert {"libdw1", "libzstd1", "libncursesw6", "libbpf1"} < set(re.split("[ ,]", depends))
+    run("dpkg-deb", "-x", package, "root")
+    profiles(Program("root/usr/bin/perch"))
