@@ -14,14 +14,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import (agreement, branches, flame, gate, growth, itrace, recording, scheduler,
+from . import (agreement, branches, flame, fleet, gate, growth, itrace, recording, scheduler,
                speed, startup, top, trace, waiting)
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, branches.SECTION, itrace.SECTION,
             agreement.SECTION, *recording.SECTIONS, growth.SECTION, gate.SECTION,
             flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS,
-            *top.SECTIONS]
+            *top.SECTIONS, fleet.SECTION]
 
 
 def parse_options() -> argparse.Namespace:

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 
 #define PERIOD 1000
+#define HOST_INTERVAL 30000000 /* between a host's samples, so that 10,000 take five minutes */
 #define ROUND_SAMPLES 16384
 #define FIRST_PID 5000000 /* above any real one, so that no /tmp/perf-PID.map applies */
 #define BINARY_START 0x400000
@@ -33,6 +34,7 @@
 
 struct generator {
 	uint64_t samples, stacks, functions, processes, mappings, cpus, rounds, pipe, branches;
+	uint64_t host; /* from 1: one of a fleet, which draws its stacks and periods by chance */
 	const char *binary;
 	FILE *out;
 	struct stream {
@@ -112,6 +114,19 @@ static uint64_t function_address(const struct generator *state, uint64_t number)
 	return FUNCTIONS_START + number % state->functions * FUNCTION_SIZE + 2;
 }
 
+static uint64_t random_next(struct generator *state)
+{
+	return (state->random = state->random * 6364136223846793005U + 1) >> 40;
+}
+
+/* By Zipf's law: each doubling of the rank gets the same share. */
+static uint64_t stack_draw(struct generator *state)
+{
+	uint64_t least = 1U << random_next(state) % (64 - __builtin_clzl(state->stacks));
+
+	return (least - 1 + random_next(state) % least) % state->stacks;
+}
+
 static void put_sample(struct generator *state, uint64_t stack, uint64_t leaf)
 {
 	enum {
@@ -122,9 +137,9 @@ static void put_sample(struct generator *state, uint64_t stack, uint64_t leaf)
 		HEADER(PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, sizeof(words)),
 		leaf,
 		PAIR(state->pid, state->pid),
-		state->time += PERIOD,
+		state->time += state->host ? HOST_INTERVAL : PERIOD,
 		state->cpu,
-		PERIOD,
+		state->host ? PERIOD + random_next(state) : PERIOD,
 		2 + CALLERS,
 		PERF_CONTEXT_USER,
 		leaf,
@@ -141,7 +156,7 @@ static void put_branch_sample(struct generator *state)
 	uint64_t words[7 + 3 * BRANCH_LIMIT], size = 8 * (7 + 3 * state->branches);
 
 	for (uint64_t *branch = words + size / 8 - 3; branch > words + 6; branch -= 3) {
-		uint64_t choice = (state->random = state->random * 6364136223846793005U + 1) >> 40;
+		uint64_t choice = random_next(state);
 
 		branch[0] = function_address(state, state->function) + 1;
 		state->function =
@@ -179,7 +194,7 @@ static void put_records(struct generator *state)
 
 	put_exec(state);
 	for (uint64_t i = 0; i < state->samples; i++) {
-		uint64_t stack = i % state->stacks;
+		uint64_t stack = state->host ? stack_draw(state) : i % state->stacks;
 
 		state->cpu = i % state->cpus;
 		while ((state->pid - FIRST_PID) * state->samples < (i + 1) * state->processes)
@@ -245,6 +260,8 @@ int main(int count, char **words)
 		.rounds = setting(words, "rounds", 1),
 		.pipe = setting(words, "pipe", 0),
 		.branches = setting(words, "branches", 0),
+		.host = setting(words, "host", 0),
+		.random = setting(words, "host", 0),
 		.binary = words[2],
 		.out = fopen(words[1], "w"),
 		.time = 1000000000,

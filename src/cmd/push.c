@@ -70,16 +70,17 @@ static struct error *labels_check(struct input_settings *settings)
 }
 
 /* The host's comes first. Returns its value, or NULL if there is none. */
-static const char *labels_gather(const struct input *input, struct strings *labels)
+static const char *labels_gather(const struct input *input, const struct input_settings *given,
+				 struct strings *labels)
 {
 	AUTO_FREE char *recorded =
 		input->hostname ? string_format(HOST_KEY "%s", input->hostname) : NULL;
 	const char *host = recorded;
 
-	vector_each(label, &input->settings->labels)
+	vector_each(label, &given->labels)
 		host = text_starts(text_of(*label), HOST_KEY) ? *label : host;
 	host = host ? strings_intern(labels, text_of(host)) + strlen(HOST_KEY) : NULL;
-	vector_each(label, &input->settings->labels)
+	vector_each(label, &given->labels)
 		strings_add(labels, text_of(*label));
 	return host;
 }
@@ -100,10 +101,9 @@ static struct error *finished_check(const char *path)
 	return NULL;
 }
 
-static struct error *bundle_read(struct bundle *bundle, struct input *input)
+static struct error *bundle_read(struct bundle *bundle, struct input *input, time_t changed)
 {
 	struct profile_options restricted = { 0 };
-	struct stat status;
 
 	TRY(input_decode_trace(input, NULL));
 	TRY(input_restrict(input, &restricted));
@@ -116,10 +116,7 @@ static struct error *bundle_read(struct bundle *bundle, struct input *input)
 		return error;
 	}
 	profile_finish(bundle->profile, input->replay, input->workers);
-	bool has_date = strcmp(input->path, "-") && !stat(input->path, &status);
-
-	return error_prefix(bundle_finish(bundle, has_date ? status.st_mtime : time(NULL)), "%s",
-			    input->name);
+	return error_prefix(bundle_finish(bundle, changed), "%s", input->name);
 }
 
 static struct error *upload_insist(struct upload *upload, unsigned retries)
@@ -140,6 +137,20 @@ static struct error *upload_insist(struct upload *upload, unsigned retries)
 	}
 }
 
+/* A new recording may have taken the name meanwhile, or another push may have removed the file. */
+static struct error *pushed_remove(const char *path, const struct stat *pushed)
+{
+	struct stat now;
+
+	if (!stat(path, &now) && (now.st_ino != pushed->st_ino || now.st_size != pushed->st_size ||
+				  memcmp(&now.st_mtim, &pushed->st_mtim, sizeof(now.st_mtim)) != 0))
+		return error_new("%s has changed since it was read, so it is kept; push it again",
+				 path);
+	if (unlink(path) && errno != ENOENT)
+		return error_system(errno, "pushed %s, but cannot remove it", path);
+	return NULL;
+}
+
 struct job {
 	struct settings *settings;
 	struct warnings *warnings;
@@ -158,13 +169,16 @@ static struct error *file_push(struct job *job, const char *path)
 	CLEANUP(strings_free) struct strings labels = { 0 };
 	AUTO_BUFFER struct buffer lines = { 0 };
 	struct input_settings reading = settings->input;
+	struct stat status;
+	bool is_named = strcmp(path, "-") && !stat(path, &status);
 
 	reading.path = path;
 	reading.labels.count = 0;
+	if (!*path)
+		return error_new("a recording's name is empty");
 	TRY(finished_check(path));
 	TRY(input_open(&input, &reading, job->warnings));
-	input.settings = &settings->input;
-	TRY(bundle_read(&bundle, &input));
+	TRY(bundle_read(&bundle, &input, is_named ? status.st_mtime : time(NULL)));
 	/* An idle machine makes such files, and that is no failure. */
 	if (!bundle.samples) {
 		warnings_add(job->warnings, "%s holds no samples, so it is not pushed%s",
@@ -172,7 +186,7 @@ static struct error *file_push(struct job *job, const char *path)
 		return NULL;
 	}
 	struct upload upload = { job->server, &bundle, input_quality(&input),
-				 labels_gather(&input, &labels), &labels };
+				 labels_gather(&input, &settings->input, &labels), &labels };
 	struct error *error = upload_insist(&upload, settings->retries);
 
 	job->has_server_failed = error;
@@ -181,10 +195,7 @@ static struct error *file_push(struct job *job, const char *path)
 	if (!settings->is_quiet)
 		command_say("%s %s: %s", outcomes[upload.outcome], input.name,
 			    buffer_string(&lines));
-	/* Another push of the same file may have been quicker. */
-	if (settings->removes && strcmp(path, "-") != 0 && unlink(path) && errno != ENOENT)
-		return error_system(errno, "pushed %s, but cannot remove it", path);
-	return NULL;
+	return settings->removes && is_named ? pushed_remove(path, &status) : NULL;
 }
 
 /* A bad file does not hold up the others, but a failed server does. */

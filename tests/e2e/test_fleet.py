@@ -19,6 +19,7 @@ import pytest
 from fleet import Reply, clickhouse, fleet, make_fleet, proxy, servers, shards  # noqa: F401
 from harness import ROOT, parse_report, run, start
 from perfdata import CONTEXT_USER, USUAL, Event, Feature, Field, Recording
+from tmux import terminal
 
 # flake8: noqa: F811
 
@@ -108,6 +109,14 @@ def test_exports_and_flame_graphs_equal_those_of_the_files(perch, pushed, record
     ours, theirs = (re.findall("<title>.*%.*?</title>", Path(name).read_text())
                     for name in ("fleet.svg", "files.svg"))
     assert ours == theirs and len(ours) > 5
+
+
+def test_the_browser(perch, fleet):
+    perch("push", "--to", fleet, generated("a", seconds=3), generated("b", comm="other", seconds=1))
+    with terminal(perch, "report", "--from", fleet, "--no-children", "--sort", "dso") as screen:
+        screen.until(r"100\.00%  +\[unknown\]", "8 samples, 0.0% lost")
+        screen.press("s", "End", "Enter", "comm", "Enter").until(r"85\.71%  +app", r"14\.29%  +other")
+        screen.press("s", "End", "Enter", "pid", "Enter").until("not kept apart")
 
 
 def test_labels_choose_recordings(perch, pushed, recordings):
@@ -380,6 +389,17 @@ def test_bad_files_do_not_hold_up_the_others(perch, fleet):
                        generated("idle", seconds=0), status=1).stderr
     assert "open is still being written" in errors and "idle holds no samples" in errors
     assert sorted(os.listdir()) == ["idle", "junk", "open"] and weight(perch, fleet) == 110
+
+
+def test_a_file_that_is_replaced_during_its_push_is_kept(perch, fleet):
+    def meddle(sql, forward):
+        if sql.startswith("INSERT INTO perch_recordings"):
+            os.rename(generated("new"), "a")
+        return forward()
+
+    with proxy(fleet, meddle) as url:
+        assert "has changed" in perch.fails("push", "-q", "--to", url, "--remove", generated("a"))
+    assert Path("a").exists()
 
 
 def test_what_cannot_be_served_is_refused_by_name(perch, fleet):

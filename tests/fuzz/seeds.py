@@ -28,7 +28,33 @@ def calls():
     return data
 
 
+def replies():
+    """A server's, about two events and two stacks. See fleet.c."""
+    def sized(*texts):
+        return b"".join(bytes([len(text)]) + text for text in texts)
+
+    def words(*numbers):
+        return struct.pack(f"<{len(numbers)}Q", *numbers)
+
+    events = b"".join(sized(name, b"", b"a:u") + bytes([1, 0, 0, 0, 1, 1]) for name in (b"a:u", b"b"))
+    tables = [
+        [b"\1" + struct.pack("<3I", 9, 9, 12) + sized(events) + words(5, 1, 1, 5, 1) + sized(b"why")
+         + b"\1" + sized(b"cause")],
+        [struct.pack("<QIQQ", stack, 9 + stack, 2, 70) for stack in range(3)],
+        [words(stack) + sized(event, b"app") + b"\0" + words(2) + b"\3" + words(1, 2, 3)
+         for stack, event in [(1, b"a:u"), (2, b"b")]],
+        [words(1) + sized(b"m", b"", b"g") + words(0) + b"\0\2",
+         words(2) + sized(b"m", b"_Z1fv", b"") + words(0) + b"\0\2",
+         words(3) + sized(b"", b"", b"") + words(0) + b"\0\x08"],
+    ]
+    bodies = [b"".join(b"\xff" + row for row in rows) for rows in tables]
+    return b"".join(struct.pack("<H", len(body)) + body for body in bodies)
+
+
 for is_swapped, order in enumerate("<>"):
+    if sys.argv[1] == "fleet":
+        Path(f"replies-{is_swapped}").write_bytes(bytes([6 + 48 * is_swapped]) + replies())
+        continue
     if sys.argv[1] == "trace":
         Path("calls").write_bytes(calls().file())
         Path(f"tracepoint-{is_swapped}").write_bytes(examples.tracepoint(order=order).file())

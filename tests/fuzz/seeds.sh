@@ -87,6 +87,6 @@ report)
 	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'import examples, random
 for n in range(8):
     examples.save(examples.random_recording(random.Random(n), count=12).file(), f"random{n}")' ;;
-features | sched | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
+features | fleet | sched | tracing) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B "$root/tests/fuzz/seeds.py" "$1" ;;
 *) echo "seeds.sh: $1 has no seeds, and starts from nothing" >&2 ;;
 esac
