@@ -1,5 +1,7 @@
 #include "cmd/sides.h"
 
+#include "fleet/selection.h"
+
 void sides_add(struct sides *sides, uint32_t side, const char *source)
 {
 	vector_push(&sides->sources, source);
@@ -27,6 +29,11 @@ static struct error *run_read(struct sides *sides, struct side_input *run, size_
 	memset(&run->settings.labels, 0, sizeof(run->settings.labels));
 	vector_each(label, &shared->labels)
 		vector_push(&run->settings.labels, *label);
+	/* The values of one key are alternatives, so both sides would have that label's samples. */
+	vector_each(label, &shared->labels)
+		if (shared->from && text_equal(label_key(*label), label_key(source)))
+			return error_new("--label %s has the key that is compared; leave it out",
+					 *label);
 	if (shared->from)
 		vector_push(&run->settings.labels, source);
 	else

@@ -178,8 +178,9 @@ bool answer_take_sums(struct answer *answer, struct text reply)
 	answer->samples = answer->sums.count = 0;
 	map_free(&answer->stack_ids);
 	while (row_begin(&in)) {
-		uint64_t stack = cursor_u64(&in);
+		uint64_t mixed = cursor_u64(&in);
 		uint32_t slice = cursor_u32(&in);
+		uint64_t stack = mixed ^ slice;
 		struct weight weight = { cursor_u64(&in) };
 
 		weight.period = cursor_u64(&in);

@@ -8,7 +8,7 @@
 
 struct text label_key(const char *label)
 {
-	return (struct text){ label, strcspn(label, "=") + 1 };
+	return (struct text){ label, strcspn(label, "=") };
 }
 
 struct error *label_check(const char *label)

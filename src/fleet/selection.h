@@ -14,7 +14,6 @@ struct selection {
 };
 
 MUST_USE struct error *label_check(const char *label);
-/* The key with its "=". */
 struct text label_key(const char *label);
 
 /* An age such as "15m", a date with an optional time and zone, or "@" and seconds since 1970. */

@@ -177,9 +177,11 @@ static struct error *thread_zoom(struct browser *browser)
 	const struct origin *origin =
 		&outline->profile->origins.items[browser_line(browser)->row->origin];
 	unsigned parts = outline->report.keys.origin_parts & ORIGIN_TASK;
+	/* A fleet's threads have only names. */
+	unsigned known = outline->source->options.origin_parts & ORIGIN_TID ?: ORIGIN_COMM;
 	struct profile *threads =
 		profile_blend(&(struct ingredient){ outline->source, .zoom = { parts, *origin } },
-			      1, &(struct profile_options){ .origin_parts = ORIGIN_TID }, 1);
+			      1, &(struct profile_options){ .origin_parts = known }, 1);
 	CLEANUP(histogram_free) struct histogram histogram = { threads };
 	AUTO_BUFFER struct buffer share = { 0 };
 	struct panel *panel = &browser->panel;
@@ -195,7 +197,8 @@ static struct error *thread_zoom(struct browser *browser)
 		label_percent(row->own.period, threads->events.items[thread->event].covered.period,
 			      &share);
 		if (thread->event == origin->event + origin->member)
-			thread_offer(browser, thread->tid, thread->comm, buffer_string(&share));
+			thread_offer(browser, known == ORIGIN_TID ? thread->tid : UINT32_MAX,
+				     thread->comm, buffer_string(&share));
 	}
 	profile_free(threads);
 	if (panel->values.count > 1U + (parts == ORIGIN_COMM))

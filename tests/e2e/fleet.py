@@ -11,10 +11,13 @@ import http.client
 import http.server
 import itertools
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import urllib.parse
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -42,10 +45,13 @@ class Fleet:
 
 
 @pytest.fixture(scope="module")
-def servers(new_folder):
+def servers(scratch):
     if not clickhouse.PROGRAM:
         pytest.skip(clickhouse.MISSING)
-    with clickhouse.started(new_folder(), 2) as both, pytest.MonkeyPatch.context() as patch:
+    # They make thousands of small files, which a disk takes seconds to remove.
+    has_memory = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**30
+    with (tempfile.TemporaryDirectory(dir="/dev/shm" if has_memory else scratch) as folder,
+          clickhouse.started(Path(folder), 2) as both, pytest.MonkeyPatch.context() as patch):
         for name in list(os.environ):
             if name.startswith("CLICKHOUSE_") or name.lower().endswith("_proxy"):
                 patch.delenv(name)

@@ -116,6 +116,7 @@ def test_the_browser(perch, fleet):
     with terminal(perch, "report", "--from", fleet, "--no-children", "--sort", "dso") as screen:
         screen.until(r"100\.00%  +\[unknown\]", "8 samples, 0.0% lost")
         screen.press("s", "End", "Enter", "comm", "Enter").until(r"85\.71%  +app", r"14\.29%  +other")
+        screen.press("t").until("app", without="other")
         screen.press("s", "End", "Enter", "pid", "Enter").until("not kept apart")
 
 
@@ -124,6 +125,13 @@ def test_labels_choose_recordings(perch, pushed, recordings):
                    f"host={os.uname().nodename}") == folded(perch, *inputs(recordings[::2])))
     assert "check the labels" in perch.fails("report", "--from", pushed, "--label", "n=0",
                                              "--label", "host=other")
+
+
+def test_diff_compares_labels_as_it_does_files(perch, pushed, recordings):
+    ours, theirs = (re.findall(r"^ .*", perch("diff", *words).stdout, re.M)
+                    for words in (["--from", pushed, "n=0", "n=1"], recordings[:2]))
+    assert ours == theirs and ours
+    assert "n=2" in perch.fails("diff", "--from", pushed, "--label", "n=2", "n=0", "n=1")
 
 
 def test_groups_and_waiting_are_kept(perch, fleet, faults):

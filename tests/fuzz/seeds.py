@@ -36,11 +36,12 @@ def replies():
     def words(*numbers):
         return struct.pack(f"<{len(numbers)}Q", *numbers)
 
-    events = b"".join(sized(name, b"", b"a:u") + bytes([1, 0, 0, 0, 1, 1]) for name in (b"a:u", b"b"))
+    events = b"".join(sized(name, b"", b"a:u") + bytes([1, 0, 0, 0, 1, 1])
+                      for name in (b"a:u", b"b"))
     tables = [
         [b"\1" + struct.pack("<3I", 9, 9, 12) + sized(events) + words(5, 1, 1, 5, 1) + sized(b"why")
          + b"\1" + sized(b"cause")],
-        [struct.pack("<QIQQ", stack, 9 + stack, 2, 70) for stack in range(3)],
+        [struct.pack("<QIQQ", stack ^ 9, 9, 2, 70) for stack in range(3)],
         [words(stack) + sized(event, b"app") + b"\0" + words(2) + b"\3" + words(1, 2, 3)
          for stack, event in [(1, b"a:u"), (2, b"b")]],
         [words(1) + sized(b"m", b"", b"g") + words(0) + b"\0\2",
