@@ -421,10 +421,13 @@ struct error *input_choose_event(const struct input *input, const char *name, bo
 	*index = 0;
 	vector_each(event, &input->header->events) {
 		uint32_t i = (*event)->index;
+		bool is_exact = name && !string_compare((*event)->name, name);
 
-		if (name ? (*event)->name && !strcmp((*event)->name, name) :
+		if (name ? is_exact || text_is(event_bare_name(*event), name) :
 			   i < profile->events.count && profile->events.items[i].passed.samples)
-			*index = count++ ? *index : i;
+			*index = count++ && !is_exact ? *index : i;
+		if (is_exact)
+			break;
 	}
 	if (name && !count)
 		return error_new("%s has no event named %s; 'perch evlist' lists its events",

@@ -141,8 +141,8 @@ MUST_USE struct error *input_match_event(const struct input *input, const struct
 					 const struct input *other, uint32_t *index);
 
 /*
- * After that: finds the event of a name, or without one the first that has samples. With
- * `is_only_one`, it then warns if others have some too.
+ * After that: finds the event of a name, which needs no modifiers, or without one the first that
+ * has samples. With `is_only_one`, it then warns if others have some too.
  */
 MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
 					  bool is_only_one, uint32_t *index);

@@ -28,6 +28,8 @@ def check_scope(words):
     """
     if Path(words[0]).name not in ("perch", "perf"):
         return
+    if words[2:] in (["--list-cmds"], ["--list-opts"]):
+        return
     flags = words[1:words.index("--")] if "--" in words[:-1] else words[1:]
     if flags[:2] == ["sched", "record"]:
         assert "--no-all-cpus" in flags, f"{words} would record the whole machine"

@@ -60,7 +60,7 @@ def stage(perch, build, monkeypatch):
     for name in *PROGRAMS, "server.debug":
         shutil.copy(program, name if name.startswith(("./", "server")) else f"bin/{name}")
     monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
-    perch("record", "-g", "--sample-cpu", "-e", "cpu-clock,page-faults/period=1/", "--", "./server")
+    perch("record", "-g", "--sample-cpu", "-e", "cpu-clock,page-faults:u", "--", "./server")
     for name in "old new a b a1 a2 a3 b1 b2 b3".split():
         shutil.copy("perf.data", f"{name}.data")
 
