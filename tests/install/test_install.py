@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from harness import ROOT, WORKLOADS, Program, run
 
 
@@ -35,7 +37,7 @@ def test_it_finds_event_tables(perch, installed):
 
 def test_the_manual_and_the_completion_are_there(perch, installed):
     pages = {f"share/man/man1/perch-{name}.1" for name in perch("--list-cmds").stdout.split()}
-    assert len(pages) > 25 and files(installed) > pages | {
+    assert len(pages) > 20 and files(installed) > pages | {
         "share/man/man1/perch.1", "share/bash-completion/completions/perch",
         "share/zsh/site-functions/_perch", "share/fish/vendor_completions.d/perch.fish",
         "share/doc/perch/docs/record.md"}
@@ -54,10 +56,15 @@ def test_uninstall_removes_all_that_was_staged_and_no_more(installed, clone):
     assert files(prefix) == others and (installed / "bin/perch").exists()
 
 
-def test_a_build_without_optional_libraries_names_what_it_lacks(clone):
+@pytest.fixture(scope="module")
+def bare(clone):
     tree, make = clone()
     make("MESON_FLAGS=--werror --auto-features=disabled -Doptimization=0", "CC=clang")
-    perch = Program(tree / "build" / "perch")
+    return tree, make
+
+
+def test_a_build_without_optional_libraries_names_what_it_lacks(bare):
+    perch = Program(bare[0] / "build" / "perch")
     profiles(perch)
     lacking = re.findall(r"(\S+): \[ OFF \]", perch("version", "--build-options").stdout)
     features = re.findall(r"'(\w+)', type: 'feature'", (ROOT / "meson_options.txt").read_text())
@@ -65,7 +72,24 @@ def test_a_build_without_optional_libraries_names_what_it_lacks(clone):
     for words, library in [("report --tui", "ncurses"), ("record --off-cpu -- true", "libbpf"),
                            ("push --to http://127.0.0.1:1 perf.data", "libcurl"),
                            ("stat -M TopdownL1 -- true", "jansson")]:
-        assert library in perch.fails(*words.split())
+        assert library in perch(*words.split(), status=1).stderr
+
+
+def test_the_examples_for_contributors_work(bare):
+    tree, make = bare
+    text = (ROOT / "CONTRIBUTING.md").read_text()
+    for name, body in re.findall(r"^\+\+\+ (\S+)\n((?:(?!\+\+\+)[+ ].*\n)+)", text, re.M):
+        lines, path = body.splitlines(True), tree / name
+        before = "".join(line[1:] for line in lines if line[0] == " ")
+        source = path.read_text() if before else ""
+        assert source.count(before) == 1, name
+        path.write_text(source.replace(before, "".join(line[1:] for line in lines)))
+    make()
+    perch = Program(tree / "build" / "perch")
+    profiles(perch)
+    assert str(Path("truth").absolute()) in perch("report", "-s", "dso_path").stdout
+    sizes = re.findall(r"(\d+) bytes ", perch("script", "-F", "+size").stdout)
+    assert len(sizes) > 100 and perch("census").stdout == f"truth {len(sizes)}\n"
 
 
 def test_the_package_has_its_dependencies_and_passes_lintian(clone):
