@@ -73,11 +73,13 @@ class Server:
             shards="".join(SHARD.format(shard.native_port) for shard in shards)))
 
     def start(self) -> None:
-        # It dies with its parent, however that ends.
+        # It dies with its parent, however that ends. It looks its host's name up, and
+        # RES_OPTIONS keeps that from reaching DNS.
         with open(self.folder / "output", "w") as output:
             self.process = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", str(PROGRAM), "--config-file=config.xml"],
-                cwd=self.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+                cwd=self.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                env=os.environ | {"RES_OPTIONS": "attempts:0"})
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
