@@ -224,7 +224,11 @@ uint64_t tracing_field_number(const struct tracing_field *field, const struct sa
 		return 0;
 	unsigned unused = 64 - 8 * field->size;
 
-	memcpy(&value, sample->raw + field->offset, field->size);
+	/* A whole word is a single load, and the shifts drop what lies beyond the field. */
+	if (field->offset + sizeof(value) <= sample->raw_size)
+		value = load_u64(sample->raw + field->offset);
+	else
+		memcpy(&value, sample->raw + field->offset, field->size);
 	value = field->is_big_endian ? __builtin_bswap64(value) : value << unused;
 	return field->is_signed ? (uint64_t)((int64_t)value >> unused) : value >> unused;
 }
