@@ -46,9 +46,11 @@ ARM64 = Architecture(
     "arm64", "aarch64", "linux-image-arm64", "qemu-system-aarch64 -M virt -cpu cortex-a72",
     "ttyAMA0", "device", "virtio_mmio",
 )
-# A fuller CPU model would hide the tracepoints of MSRs.
+# A fuller CPU model would hide the tracepoints of MSRs. With a thread for each CPU, the kernel
+# sometimes panics while it patches its own code.
 X86_64 = Architecture(
-    "amd64", "x86_64", "linux-image-6.12-amd64", "qemu-system-x86_64 -cpu qemu64",
+    "amd64", "x86_64", "linux-image-6.12-amd64",
+    "qemu-system-x86_64 -cpu qemu64 -accel tcg,thread=single",
     "ttyS0", "pci", "virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci",
 )
 
