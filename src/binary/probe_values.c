@@ -12,7 +12,7 @@
 /* The registers by their DWARF numbers, and those that take a call's first integers. */
 static const struct machine {
 	const char *registers, *arguments;
-	int64_t argument_count, first_slot; /* further integers lie on the stack, from there on */
+	uint64_t argument_count, first_slot; /* further integers lie on the stack, from there on */
 } x86_64 = { "ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15", "di si dx cx r8 r9", 6, 8 },
   aarch64 = { "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 x21 x22 "
 	      "x23 x24 x25 x26 x27 x28 x29 lr sp",
@@ -25,7 +25,7 @@ struct value {
 		VALUE_GLOBAL, /* `base` starts an address, which `offset` ends */
 	} kind;
 	struct buffer base;
-	int64_t offset;
+	uint64_t offset; /* signed, but wraps around as an address does */
 	Dwarf_Die type;
 	uint64_t bit_size, bit_offset;
 	unsigned dimension; /* how many of an array's indexes have been given */
@@ -49,9 +49,9 @@ static void value_format(const struct value *value, struct buffer *out)
 	struct text base = buffer_text(&value->base);
 
 	if (value->kind == VALUE_IN_MEMORY)
-		buffer_format(out, "%+ld(%.*s)", value->offset, TEXT_ARGS(base));
+		buffer_format(out, "%+ld(%.*s)", (int64_t)value->offset, TEXT_ARGS(base));
 	else if (value->kind == VALUE_GLOBAL)
-		buffer_format(out, "%.*s+%lu", TEXT_ARGS(base), (uint64_t)value->offset);
+		buffer_format(out, "%.*s+%lu", TEXT_ARGS(base), value->offset);
 	else
 		buffer_add_text(out, base);
 }
@@ -122,7 +122,7 @@ static bool parameter_locate(const struct fetcher *fetcher, Dwarf_Die *wanted, s
 {
 	Dwarf_Die *function = compiled_function(fetcher), result = die_type(function), each;
 	const struct machine *machine = fetcher->machine;
-	int64_t number = 0, floats = 0;
+	uint64_t number = 0, floats = 0;
 
 	if ((result.addr && type_tag(&result) != DW_TAG_base_type && !type_letter(&result)) ||
 	    dwarf_child(function, &each))
@@ -148,7 +148,7 @@ static bool parameter_locate(const struct fetcher *fetcher, Dwarf_Die *wanted, s
 	if (dwarf_tag(wanted) != DW_TAG_formal_parameter || !type_letter(&value->type))
 		return false;
 	if (number < machine->argument_count)
-		return register_take(value, machine->arguments, (uint64_t)number);
+		return register_take(value, machine->arguments, number);
 	if (floats > FLOAT_REGISTER_COUNT)
 		return false;
 	value->kind = VALUE_IN_MEMORY;
@@ -172,7 +172,7 @@ static const Dwarf_Op *location_find(Dwarf_Die *die, unsigned name, uint64_t add
 }
 
 /* A place that is `distance` from the frame base. */
-static bool slot_take(const struct fetcher *fetcher, int64_t distance, struct value *value)
+static bool slot_take(const struct fetcher *fetcher, uint64_t distance, struct value *value)
 {
 	const struct probe_target *target = fetcher->target;
 	uint64_t address = fetcher->scopes->address, offset;
@@ -190,7 +190,7 @@ static bool slot_take(const struct fetcher *fetcher, int64_t distance, struct va
 	    !segments_offset(&target->binary->segments, address, &offset) ||
 	    !module_unwind_row(target->module, offset, &row) || row.cfa.how != CFI_IN_REGISTER)
 		return false;
-	value->offset += row.cfa.offset;
+	value->offset += (uint64_t)row.cfa.offset;
 	return register_take(value, fetcher->machine->registers, row.cfa.base);
 }
 
@@ -205,7 +205,7 @@ static bool global_take(const struct fetcher *fetcher, uint64_t address, struct 
 	value->kind = VALUE_GLOBAL;
 	if (!target->is_kernel)
 		segments_offset(&target->binary->segments, fetcher->scopes->address, &offset);
-	value->offset = (int64_t)(address - fetcher->scopes->address + offset);
+	value->offset = address - fetcher->scopes->address + offset;
 	return true;
 }
 
@@ -270,11 +270,11 @@ static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, 
 	if (fetcher->scopes->is_entry && is_everywhere)
 		return parameter_locate(fetcher, variable, value) ||
 		       (atom == DW_OP_fbreg && (int64_t)first->number >= 0 &&
-			slot_take(fetcher, (int64_t)first->number, value));
+			slot_take(fetcher, first->number, value));
 	if (atom == DW_OP_fbreg)
-		return slot_take(fetcher, (int64_t)first->number, value);
+		return slot_take(fetcher, first->number, value);
 	value->kind = VALUE_IN_MEMORY;
-	value->offset = (int64_t)first->number;
+	value->offset = first->number;
 	return is_relative && register_take(value, registers, atom - DW_OP_breg0);
 }
 
@@ -302,7 +302,7 @@ static bool member_take(struct value *value, Dwarf_Die type, struct text name, u
 		    (own ? !text_is(name, own) :
 			   !member_take(value, die_type(&member), name, depth + 1)))
 			continue;
-		value->offset += (int64_t)die_number(&member, DW_AT_data_member_location);
+		value->offset += die_number(&member, DW_AT_data_member_location);
 		if (!own)
 			return true;
 		value->type = die_type(&member);
@@ -385,7 +385,7 @@ static struct error *step_take(struct value *value, struct text *rest, struct te
 	if (!text_number(word, 0, &index) || !text_starts(*rest, "]") || !size)
 		return error_new("an index needs a number, and elements of a known size");
 	*rest = text_after(*rest, 1);
-	value->offset = (int64_t)((uint64_t)value->offset + index * size);
+	value->offset += index * size;
 	return NULL;
 }
 
@@ -410,7 +410,7 @@ static struct error *value_add(const struct fetcher *fetcher, struct value *valu
 			"%.*s is no integer or pointer; name a member, or a type such as :x64",
 			TEXT_ARGS(name));
 	if (value->bit_size) {
-		value->offset += (int64_t)(value->bit_offset / 8);
+		value->offset += value->bit_offset / 8;
 		value->bit_offset %= 8;
 	}
 	if (value->bit_size && letter == 's' && type_tag(&value->type) == DW_TAG_base_type)
