@@ -111,6 +111,7 @@ struct error *input_open_fleet(struct input *input)
 		buffer_format(&input->fleet_name, " %s", *label);
 	input->name = buffer_string(&input->fleet_name);
 	input->header = &query->answer.header;
+	input->has_sought_trace = true; /* it was decoded for the push */
 	return query->answer.quality.samples ? NULL : nothing_found(input);
 }
 

@@ -26,6 +26,18 @@ from tmux import terminal
 NOON = 1_740_830_400  # 2025-03-01 12:00 UTC
 SECOND = 10**9
 ERROR = b"Code: 241, e.displayText() = DB::Exception: Memory limit exceeded\n"
+PROGRAM = """
+#include <sys/prctl.h>
+#include <time.h>
+volatile long sink;
+static inline __attribute__((always_inline)) void spin(void) {
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 30; clock() < end;)
+        for (int i = 0; i < 20000; i++) sink++;
+}
+__attribute__((noipa)) void inner(void) { spin(); }
+__attribute__((noipa)) void outer(void) { inner(); spin(); }
+int main(void) { outer(); prctl(PR_SET_NAME, "later"); inner(); return 0; }
+"""
 
 
 def generated(name, comm="app", seconds=10, at=NOON, event="cpu-clock", has_clock=True, **attr):
@@ -57,12 +69,12 @@ def inputs(files):
 
 
 @pytest.fixture(scope="module")
-def recordings(perch, truth, new_folder):
-    """Of two builds, with inlined functions, threads, and code without names."""
+def recordings(perch, build, new_folder):
+    """Of three builds, with inlined functions, two names of threads, and code without names."""
     folder = new_folder()
     for number, flags in enumerate([(), ("-O1",), ("-s",)]):
         perch("record", "-g", "-e", "cpu-clock", "-F", "2000", "-o", folder / f"{number}.data",
-              "--", "timeout", "0.2", truth(*flags), status=None)
+              build(PROGRAM, *flags))
     return sorted(folder.glob("*.data"))
 
 
@@ -81,7 +93,7 @@ def without_causes(report):
 
 @pytest.mark.parametrize("flags", [
     "-n --show-total-period", "--no-children -g callee", "--no-inline -G", "--sort dso -g none",
-    "--max-stack 2", "-U", "--dsos truth --percentage relative", "--comms truth",
+    "--max-stack 2", "-U", "--dsos program --percentage relative", "--comms later",
     "--no-children -g none --sort symbol",
 ])
 def test_the_report_equals_that_of_the_files(perch, pushed, recordings, flags):
@@ -96,7 +108,7 @@ def test_the_report_equals_that_of_the_files(perch, pushed, recordings, flags):
 
 def test_exports_and_flame_graphs_equal_those_of_the_files(perch, pushed, recordings):
     merged = folded(perch, *inputs(recordings))
-    assert folded(perch, "--from", pushed) == merged
+    assert folded(perch, "--from", pushed) == merged and ";outer;inner;spin" in merged
     symbol = perch.report(recordings[0], "--no-children")[0].rows[0]["Symbol"][4:]
     assert (folded(perch, "--from", pushed, "-S", symbol)
             == folded(perch, *inputs(recordings), "-S", symbol) != merged)
@@ -144,6 +156,11 @@ def test_groups_and_waiting_are_kept(perch, fleet, faults):
         ours, theirs = (perch("report", "-q", "-n", *source, *flags).stdout.splitlines()
                         for source in (["--from", fleet, "--label", f"file={name}"], ["-i", name]))
         assert sorted(ours) == sorted(theirs) and ours
+
+
+def test_an_event_of_a_trace_is_only_a_name(perch, fleet):
+    perch("push", "--to", fleet, "--no-itrace", generated("a", event="intel_pt//", type=8))
+    assert parse_report(perch("report", "--from", fleet).stdout)[0].period == 110
 
 
 def test_different_events_stay_apart(perch, fleet):
