@@ -27,5 +27,9 @@ libraries = [dependency('threads'), compiler.find_library('m')]
 
 subdir('src')
 perch = executable('perch', 'src/cmd/main.c', dependencies: core, install: true)
+if not get_option('fuzz')
+  subdir('src/library')
+  subdir('examples')
+endif
 subdir('share')
 subdir('tests')

@@ -23,5 +23,11 @@ config.set_quoted('PERCH_LIBRARIES', ' '.join(versions))
 
 configure_file(output: 'config.h', configuration: config)
 includes = include_directories('.')
-core_library = static_library('core', sources, include_directories: includes, dependencies: libraries)
+core_library = static_library(
+  'core',
+  sources,
+  c_args: '-ffunction-sections', # so that libperch can leave out what it never calls
+  include_directories: includes,
+  dependencies: libraries,
+)
 core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)

@@ -6,6 +6,17 @@
 #include "base/file.h"
 #include "pmu/topology.h"
 
+void tally_prepare(struct event_spec *event, bool inherits)
+{
+	struct event_attr *attr = &event->attr;
+
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	attr->sample_type = PERF_SAMPLE_IDENTIFIER;
+	attr->sample_period = attr->freq = attr->sample_max_stack = 0;
+	if (!(event->given & GIVEN_INHERIT))
+		attr->inherit = inherits;
+}
+
 static bool happens_only_in_kernel(const struct event_attr *attr)
 {
 	return attr->type == PERF_TYPE_TRACEPOINT ||

@@ -61,8 +61,8 @@ struct tally {
 	struct arena arena;
 };
 
-/* The `read_format` that counters need. */
-#define TALLY_READ_FORMAT (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
+/* Fills in an attribute for counting. Its own `inherit` term outranks `inherits`. */
+void tally_prepare(struct event_spec *event, bool inherits);
 
 /* Takes counters that have just been opened. Each time they must be of the same list. */
 void tally_attach(struct tally *tally, const struct counters *counters,

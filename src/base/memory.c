@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/process.h"
+
 #define HEAP_RESERVE (256 * MIB)
 #define LARGE_SIZE (8 * MIB)
 #define HUGE_PAGE_SIZE (2 * MIB)
@@ -32,17 +34,15 @@ void memory_use_huge_pages(void)
 
 void *memory_check(void *memory)
 {
-	if (UNLIKELY(!memory)) {
-		fputs("perch: out of memory\n", stderr);
-		_exit(1);
-	}
+	if (UNLIKELY(!memory))
+		process_out_of_memory();
 	return memory;
 }
 
 /* A large table lies outside the heap, and has the most to gain from huge pages. */
 static void *memory_advise(void *memory, size_t size)
 {
-	if (UNLIKELY(size >= LARGE_SIZE)) {
+	if (UNLIKELY(size >= LARGE_SIZE) && process_is_ours) {
 		size_t into_page = (uintptr_t)memory % (size_t)getpagesize();
 
 		madvise((char *)memory - into_page, into_page + size, MADV_HUGEPAGE);

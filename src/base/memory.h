@@ -1,6 +1,6 @@
 /*
- * Allocation that does not fail: when the system has no memory left, the process ends with a
- * message. So check every size that comes from input before it reaches these functions.
+ * Allocation that does not fail: when the system has no memory left, process_out_of_memory() is
+ * called. So check every size that comes from input before it reaches these functions.
  */
 #pragma once
 

@@ -10,6 +10,7 @@ sources += files(
   'library.c',
   'memory.c',
   'pool.c',
+  'process.c',
   'text.c',
   'warnings.c',
 )

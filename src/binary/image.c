@@ -9,9 +9,13 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/process.h"
+#include "base/warnings.h"
 
 /* The largest kernel modules, and the largest MiniDebugInfo, have some tens of megabytes. */
 #define UNPACKED_SIZE_LIMIT (256 * MIB)
+/* In another program's process, a file up to this size is copied, in case it shrinks. */
+#define COPIED_SIZE_LIMIT (64 * MIB)
 #define UNPACK_STEP (64 * KIB)
 #define XZ_MAGIC "\xfd\x37zXZ"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
@@ -143,8 +147,10 @@ static const char *image_read(struct image *image, int fd)
 
 	pthread_once(&started, library_start);
 	for (size_t i = 0; i < IMAGE_READER_COUNT; i++) {
-		image->elf[i] = elf_begin(fd, ELF_C_READ_MMAP, NULL);
-		if (!image->elf[i] || elf_cntl(image->elf[i], ELF_C_FDREAD))
+		image->elf[i] = image->copy ?
+					elf_memory(image->copy, (size_t)image->status.st_size) :
+					elf_begin(fd, ELF_C_READ_MMAP, NULL);
+		if (!image->elf[i] || (!image->copy && elf_cntl(image->elf[i], ELF_C_FDREAD)))
 			return "its ELF header is invalid";
 	}
 	Elf *elf = image->elf[IMAGE_SYMBOLS];
@@ -190,14 +196,26 @@ static bool is_packed(struct text bytes)
 	return text_starts(bytes, XZ_MAGIC) || text_starts(bytes, ZSTD_MAGIC);
 }
 
+static bool image_take_file(struct image *image, int fd)
+{
+	if (fstat(fd, &image->status))
+		return false;
+	size_t size = (size_t)image->status.st_size;
+
+	if (process_is_ours || size > COPIED_SIZE_LIMIT)
+		return true;
+	image->copy = memory_resize(NULL, size, 1);
+	return !warnings_absorb(NULL, file_read_at(fd, "", 0, image->copy, size));
+}
+
 static struct error *image_open_plain(int fd, const char *path, struct image **image)
 {
 	struct image *made = NEW(struct image);
-	const char *damage = image_read(made, fd);
+	const char *damage = image_take_file(made, fd) ? image_read(made, fd) : "it cannot be read";
 
-	if (damage || fstat(fd, &made->status)) {
+	if (damage) {
 		image_free(made);
-		return error_new("%s is damaged: %s", path, damage ? damage : "it cannot be read");
+		return error_new("%s is damaged: %s", path, damage);
 	}
 	made->path = string_copy(path);
 	*image = made;
@@ -258,6 +276,7 @@ void image_free(struct image *image)
 	for (size_t i = 0; i < IMAGE_READER_COUNT; i++)
 		elf_end(image->elf[i]);
 	vector_free(&image->segments);
+	free(image->copy);
 	free(image->path);
 	free(image);
 }

@@ -33,6 +33,7 @@ struct image {
 	char *path;
 	struct stat status;
 	struct text bytes;
+	char *copy; /* holds them, if the file is not mapped */
 	struct build_id build_id;
 	uint16_t machine, type;
 	struct segments segments;

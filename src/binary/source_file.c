@@ -7,6 +7,7 @@
 
 #include "base/build_id.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "binary/section.h"
 
 static const char *const section_names[] = {
@@ -87,7 +88,10 @@ static struct error *view_open(struct opened_file *file, Elf *elf, const char *p
 	gelf_update_ehdr(file->view, &header);
 	file->public.dwarf = dwarf_begin_elf(file->view, DWARF_C_READ, NULL);
 	elf_cntl(file->view, ELF_C_FDDONE);
-	return file->public.dwarf ? NULL : error_new("%s", dwarf_errmsg(-1));
+	if (!file->public.dwarf)
+		return error_new("%s", dwarf_errmsg(-1));
+	dwarf_new_oom_handler(file->public.dwarf, process_out_of_memory);
+	return NULL;
 }
 
 /* `name` as seen from the folder of the file `neighbour`. The caller frees it. */
@@ -261,5 +265,6 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 		return false;
 	/* A .dwo file has no supplement. Were it given none, libdw would open any that it names. */
 	dwarf_setalt(dwarf_cu_getdwarf(unit->cu), file->dwarf);
+	dwarf_new_oom_handler(dwarf_cu_getdwarf(unit->cu), process_out_of_memory);
 	return true;
 }

@@ -8,7 +8,7 @@
 
 #include "analysis/joint.h"
 #include "base/pool.h"
-#include "binary/names.h"
+#include "replay/recorded.h"
 
 #define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
 
@@ -199,13 +199,6 @@ static struct error *path_check(const char *flag, const char *path)
 	return NULL;
 }
 
-static char *feature_copy(const struct header *header, enum feature feature)
-{
-	struct text text = header_feature_text(header, feature);
-
-	return text.length ? text_copy(text) : NULL;
-}
-
 /* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
 static struct stat status_of(const char *path, int standard)
 {
@@ -219,41 +212,16 @@ static struct stat status_of(const char *path, int standard)
 static void modules_open(struct input *input)
 {
 	const struct input_settings *settings = input->settings;
-	struct stat status = status_of(input->path, STDIN_FILENO);
 
-	input->os_release = feature_copy(input->header, FEATURE_OSRELEASE);
-	input->hostname = feature_copy(input->header, FEATURE_HOSTNAME);
-	input->modules = modules_new(&(struct module_options){
-		.symfs = settings->symfs,
-		.kallsyms = settings->kallsyms,
-		.vmlinux = settings->vmlinux,
-		.os_release = input->os_release,
-		.hostname = input->hostname,
-		.recorded_before = S_ISREG(status.st_mode) ? status.st_mtime : 0,
-		.force = settings->force,
-		.keep_mangled = settings->keep_mangled,
-		.warnings = input->warnings,
-	});
-	struct cursor names = header_feature(input->header, FEATURE_PERCH_NAMES);
-	struct cursor plain = header_feature(input->header, FEATURE_SIMPLEPERF_FILES);
-	struct cursor protobuf = header_feature(input->header, FEATURE_SIMPLEPERF_PROTOBUF_FILES);
-
-	if (!names.overrun)
-		modules_use_names(input->modules, names.at, names.left);
-	else if (protobuf.left || plain.left)
-		modules_use_simpleperf_names(input->modules, protobuf.left ? protobuf : plain,
-					     protobuf.left);
-}
-
-/* Only perf's source says how those fields are laid out, and the outer ones are of another task. */
-static void off_cpu_check(const struct input *input)
-{
-	vector_each(event, &input->header->events)
-		if (event_is_off_cpu(*event) && (*event)->attr.sample_type & PERF_SAMPLE_RAW)
-			warnings_add(input->warnings, "perch cannot read the waits that newer "
-						      "versions of perf keep in raw data, so "
-						      "ignore the figures of " OFF_CPU_NAME
-						      "; record with 'perch record --off-cpu'");
+	input->modules = recorded_modules_new(input->header, input->path,
+					      (struct module_options){
+						      .symfs = settings->symfs,
+						      .kallsyms = settings->kallsyms,
+						      .vmlinux = settings->vmlinux,
+						      .force = settings->force,
+						      .keep_mangled = settings->keep_mangled,
+						      .warnings = input->warnings,
+					      });
 }
 
 static struct error *input_begin(struct input *input, const struct input_settings *settings,
@@ -281,7 +249,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	input->name = reader_name(input->reader);
 	input->header = reader_header(input->reader);
 	modules_open(input);
-	off_cpu_check(input);
+	recorded_events_check(input->header, warnings);
 	return filter_build(input);
 }
 
@@ -313,8 +281,6 @@ void input_close(struct input *input)
 		modules_free(input->modules);
 	filter_free(&input->filter);
 	reader_close(input->reader);
-	free(input->os_release);
-	free(input->hostname);
 	input_close_fleet(input);
 }
 

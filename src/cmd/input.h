@@ -92,7 +92,6 @@ struct input {
 	bool hides_progress;
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 
-	char *os_release, *hostname;
 	bool has_sought_trace, has_quality;
 	struct itrace *itrace; /* NULL unless a trace is decoded */
 	struct reader *trace_copy; /* takes the place of a `reader` that is no plain file */

@@ -73,8 +73,9 @@ static struct error *labels_check(struct input_settings *settings)
 static const char *labels_gather(const struct input *input, const struct input_settings *given,
 				 struct strings *labels)
 {
+	struct text hostname = header_feature_text(input->header, FEATURE_HOSTNAME);
 	AUTO_FREE char *recorded =
-		input->hostname ? string_format(HOST_KEY "%s", input->hostname) : NULL;
+		hostname.length ? string_format(HOST_KEY "%.*s", TEXT_ARGS(hostname)) : NULL;
 	const char *host = recorded;
 
 	vector_each(label, &given->labels)

@@ -167,14 +167,8 @@ static struct error *target_settle(const struct stat_settings *settings,
 static void attribute_fill(const struct stat_settings *settings, const struct target *target,
 			   struct event_spec *event)
 {
-	struct event_attr *attr = &event->attr;
-
-	attr->read_format = TALLY_READ_FORMAT;
-	attr->sample_type = PERF_SAMPLE_IDENTIFIER;
-	attr->sample_period = attr->freq = attr->sample_max_stack = 0;
-	attr->enable_on_exec = !target->is_attached && !settings->delay;
-	if (!(event->given & GIVEN_INHERIT))
-		attr->inherit = !settings->no_inherit;
+	tally_prepare(event, !settings->no_inherit);
+	event->attr.enable_on_exec = !target->is_attached && !settings->delay;
 	event_restrict(event, settings->only_user, settings->only_kernel);
 }
 

@@ -22,13 +22,12 @@ static bool parked_before(const struct parked *a, const struct parked *b)
 /* Whether the runs lie one after another in the stream's file. */
 static bool runs_are_on_disk(const struct stream *stream, const struct run_delivery *delivery)
 {
-	const uint8_t *next = delivery->runs.items[0].records.at;
+	uint64_t next = delivery->runs.items[0].position;
 
-	if (!stream->stored.map ||
-	    (uintptr_t)next - (uintptr_t)stream->stored.map >= stream->stored.map_size)
+	if (stream->is_pipe || stream->is_swapped || stream->compressed_count)
 		return false;
 	vector_each(run, &delivery->runs) {
-		if (run->records.at != next)
+		if (run->position != next)
 			return false;
 		next += run->records.left;
 	}
@@ -69,7 +68,7 @@ struct error *parking_add(struct parking *parking, const struct stream *stream,
 	if (parked.in_scratch)
 		TRY(scratch_add(parking, delivery));
 	else
-		parked.offset = (uint64_t)(first->records.at - stream->stored.map);
+		parked.offset = first->position;
 	vector_each(run, &delivery->runs) {
 		parked.key.time = MIN_OF(parked.key.time, run->time);
 		parked.size += run->records.left;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "format/features.h"
 #include "format/layout.h"
 #include "format/parking.h"
@@ -92,7 +93,7 @@ static struct error *main_stream_open(struct reader *reader, struct stream *stre
 	uint64_t size = (uint64_t)status.st_size;
 
 	stream->is_pipe = !S_ISREG(status.st_mode);
-	if (S_ISFIFO(status.st_mode))
+	if (S_ISFIFO(status.st_mode) && process_is_ours)
 		fcntl(stream->fd, F_SETPIPE_SZ, MIB); /* fewer, larger reads, if allowed */
 	TRY(pipe_read(stream, &start, LAYOUT_START_SIZE));
 	TRY(layout_identify(stream, (uint8_t *)start.data, start.length, &reader->is_pipe_format));
@@ -112,7 +113,7 @@ static struct error *folder_streams_open(struct reader *reader)
 {
 	struct rlimit limit;
 
-	if (!getrlimit(RLIMIT_NOFILE, &limit))
+	if (process_is_ours && !getrlimit(RLIMIT_NOFILE, &limit))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 	for (unsigned number = 0; number <= STREAM_LIMIT; number++) {
 		AUTO_FREE char *path = string_format("%s/data.%u", reader->name, number);
@@ -255,6 +256,18 @@ uint64_t reader_compressed_count(const struct reader *reader)
 	vector_each(stream, &reader->streams)
 		count += (*stream)->compressed_count;
 	return count;
+}
+
+bool reader_has_losses(const struct reader *reader)
+{
+	vector_each(stream, &reader->streams) {
+		const struct losses *losses = &(*stream)->losses;
+
+		if ((*stream)->unfinished || losses->places || losses->cut_bytes ||
+		    losses->features)
+			return true;
+	}
+	return false;
 }
 
 double reader_progress(const struct reader *reader)

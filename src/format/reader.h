@@ -49,5 +49,8 @@ struct run_source reader_source(struct reader *reader);
 /* How many COMPRESSED and COMPRESSED2 records have been replaced by their contents. */
 uint64_t reader_compressed_count(const struct reader *reader);
 
+/* Whether what has been read so far was damaged or cut short. */
+bool reader_has_losses(const struct reader *reader);
+
 /* The share of the input that has been read, from 0 to 1, or a negative number for a pipe. */
 double reader_progress(const struct reader *reader);

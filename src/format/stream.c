@@ -7,6 +7,7 @@
 #include <zstd.h>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "format/damage.h"
 #include "format/features.h"
 #include "format/swap.h"
@@ -28,7 +29,7 @@ struct error *stream_start(struct stream *stream, size_t *resident)
 {
 	stream->stored.resident = stream->inflated.resident = resident;
 	stream->stored.position = stream->offset;
-	if (stream->is_pipe || stream->is_swapped)
+	if (stream->is_pipe || stream->is_swapped || !process_is_ours)
 		return NULL;
 	return feed_map(&stream->stored, stream->fd, stream->name, stream->offset, stream->size);
 }

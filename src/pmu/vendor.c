@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/process.h"
 #include "config.h"
 
 static const struct alias fixed_events[] = {
@@ -101,7 +102,7 @@ static bool library_open(struct library *library, const char *cpu_id)
 {
 	static const char variable[] = "LIBPFM_FORCE_PMU";
 	bool is_forced = !getenv(variable) && (getenv("PERF_CPUID") || getenv("SYSFS_PATH"));
-	const char *model = is_forced ? model_find(cpu_id) : NULL;
+	const char *model = is_forced && process_is_ours ? model_find(cpu_id) : NULL;
 
 	if ((is_forced && !model) ||
 	    warnings_absorb(NULL,
@@ -119,7 +120,8 @@ static bool library_open(struct library *library, const char *cpu_id)
 
 static void library_close(struct library *library)
 {
-	if (library->pfm_terminate)
+	/* Its state is global, and another program may be using it too. */
+	if (library->pfm_terminate && process_is_ours)
 		library->pfm_terminate();
 }
 

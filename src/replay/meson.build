@@ -12,6 +12,7 @@ sources += files(
   'ledger.c',
   'mappings.c',
   'order.c',
+  'recorded.c',
   'replay.c',
   'sequence.c',
   'space.c',

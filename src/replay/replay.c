@@ -171,7 +171,7 @@ static void source_refill(struct replay *replay)
 		replay->failure = order_refill(&replay->order);
 }
 
-static void problems_warn(const struct replay *replay)
+static void problems_warn(struct replay *replay)
 {
 	struct warnings *warnings = replay->options.warnings;
 	uint64_t malformed = replay->sequence.malformed;
@@ -179,6 +179,7 @@ static void problems_warn(const struct replay *replay)
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
 		malformed += worker->malformed;
+	replay->sequence.totals.skipped = malformed + replay->sequence.orphans;
 	if (malformed)
 		warnings_add(warnings,
 			     "skipped %lu damaged records, which are too short for their fields",
@@ -195,27 +196,47 @@ static void problems_warn(const struct replay *replay)
 			replay->order.late);
 }
 
-struct error *replay_run(struct replay *replay, const struct sink *sink)
+void replay_start(struct replay *replay, const struct sink *sink)
 {
 	replay->sink = sink;
 	replay->sequence.passes_records = sink->take_record;
 	replay->pool = pool_new(replay->options.workers, batch_run, replay);
+}
+
+bool replay_step(struct replay *replay)
+{
 	while (!replay->failure && !order_is_done(&replay->order)) {
 		struct ordered next;
 
 		if (UNLIKELY(!order_next(&replay->order, &next))) {
 			source_refill(replay);
-			continue;
+			return true;
 		}
 		sequence_add(&replay->sequence, &next, replay->batch);
-		if (replay->batch->items.count >= BATCH_ITEMS || replay->batch->size >= BATCH_SIZE)
+		if (replay->batch->items.count >= BATCH_ITEMS ||
+		    replay->batch->size >= BATCH_SIZE) {
 			batch_submit(replay);
+			return true;
+		}
 	}
+	return false;
+}
+
+struct error *replay_finish(struct replay *replay)
+{
 	sequence_finish(&replay->sequence, replay->batch);
 	batches_drain(replay);
 	pool_free(replay->pool);
 	problems_warn(replay);
 	return replay->failure ? replay->failure : source_verify(replay);
+}
+
+struct error *replay_run(struct replay *replay, const struct sink *sink)
+{
+	replay_start(replay, sink);
+	while (replay_step(replay))
+		continue;
+	return replay_finish(replay);
 }
 
 struct replay *replay_new(struct run_source source, const struct replay_options *options)

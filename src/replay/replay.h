@@ -87,6 +87,7 @@ struct replay_options {
 /* What went by. */
 struct replay_totals {
 	uint64_t samples, lost, throttles;
+	uint64_t skipped; /* records that were damaged, or of no known event; set at the end */
 	uint64_t first_time, last_time; /* of samples */
 	uint32_t trace_type; /* of AUXTRACE_INFO, or 0 */
 };
@@ -97,6 +98,13 @@ void replay_free(struct replay *replay);
 
 /* Runs to the end of the source. Once only, unless replay_forget() follows. */
 MUST_USE struct error *replay_run(struct replay *replay, const struct sink *sink);
+/*
+ * The same in parts. A step hands on about one batch, and is false at the end. A run that has been
+ * started must be finished, but need not have come to its end.
+ */
+void replay_start(struct replay *replay, const struct sink *sink);
+bool replay_step(struct replay *replay);
+MUST_USE struct error *replay_finish(struct replay *replay);
 /*
  * Lets go of all tasks, frames and modules, and keeps the totals. The source must describe its
  * tasks anew for the next run.

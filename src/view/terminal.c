@@ -107,7 +107,7 @@ static void fatal_signal_take(int number)
 	raise(number);
 }
 
-/* What base/memory.c has said vanishes with the screen. */
+/* What base/process.c has said vanishes with the screen. */
 static void memory_lack_take(void)
 {
 	if (stdscr && endwin() == OK)

@@ -1,0 +1,3 @@
+foreach name : ['count', 'stacks']
+  executable(name, name + '.c', include_directories: public_includes, link_with: libperch)
+endforeach
