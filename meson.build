@@ -30,6 +30,7 @@ perch = executable('perch', 'src/cmd/main.c', dependencies: core, install: true)
 if not get_option('fuzz')
   subdir('src/library')
   subdir('examples')
+  subdir('tests/install')
 endif
 subdir('share')
 subdir('tests')

@@ -42,6 +42,9 @@ int main(int argc, char **argv)
 	}
 	if (result < 0)
 		fprintf(stderr, "stacks: %s\n", perch_last_error());
+	if (perch_recording_lost(recording))
+		fprintf(stderr, "stacks: %" PRIu64 " samples were lost\n",
+			perch_recording_lost(recording));
 	fputs(perch_recording_warnings(recording), stderr);
 	perch_recording_close(recording);
 	return result < 0;

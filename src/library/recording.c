@@ -104,8 +104,7 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 		.time = sample->time,
 		.period = sample->period,
 		.ip = sample->ip,
-		/* A sample of a wait keeps other things there. */
-		.data_address = event_is_wall(item->event) ? 0 : sample->address,
+		.data_address = sample->address,
 		.pid = id_of(sample->pid),
 		.tid = id_of(sample->tid),
 		.cpu = id_of(sample->cpu),
