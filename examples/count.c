@@ -1,16 +1,15 @@
 /*
- * Counts events around a region that touches 1,000 new pages.
+ * Counts events around a region that touches some new pages.
  *
  *	cc count.c $(pkg-config --cflags --libs perch) -o count
- *	./count page-faults,task-clock,instructions
+ *	./count page-faults,task-clock,instructions 1000
  */
 #include <inttypes.h>
 #include <perch.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define PAGES 1000
 
 static void count_print(const struct perch_count *count)
 {
@@ -31,15 +30,16 @@ int main(int argc, char **argv)
 						  .flags = PERCH_COUNT_OPTIONAL };
 	struct perch_counters *counters;
 	const struct perch_count *count;
+	size_t pages = argc > 2 ? strtoul(argv[2], NULL, 10) : 1000;
 	size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
-	volatile char *memory = mmap(NULL, PAGES * page_size, PROT_READ | PROT_WRITE,
+	volatile char *memory = mmap(NULL, pages * page_size, PROT_READ | PROT_WRITE,
 				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (memory == MAP_FAILED) {
 		perror("count: mmap");
 		return 1;
 	}
-	madvise((void *)memory, PAGES * page_size, MADV_NOHUGEPAGE);
+	madvise((void *)memory, pages * page_size, MADV_NOHUGEPAGE);
 	if (perch_counters_open(events, &options, &counters) < 0) {
 		fprintf(stderr, "count: %s\n", perch_last_error());
 		return 1;
@@ -47,7 +47,7 @@ int main(int argc, char **argv)
 	fputs(perch_counters_warnings(counters), stderr);
 
 	perch_counters_start(counters);
-	for (size_t i = 0; i < PAGES; i++)
+	for (size_t i = 0; i < pages; i++)
 		memory[i * page_size] = 1;
 	perch_counters_stop(counters);
 

@@ -1,10 +1,13 @@
 """Hardware counters, on QEMU's emulated arm64 PMU."""
 
 import json
+import re
+import shutil
 
 import pytest
 
 from counting import counts, objects, rows
+from guest import BUILD, run
 from harness import parse_report, parse_script, share
 
 LOOP = 200_000_004  # instructions
@@ -28,6 +31,22 @@ def test_twelve_events_multiplex_and_scale(exact, form):
     table = rows(exact(f"perch stat -x, -e '{events}' loop").stderr)
     assert [int(row[0]) for row in table] == pytest.approx([LOOP] * 12, rel=0.05)
     assert all(30 < float(row[4]) < 90 for row in table)
+
+
+def test_libperch_scales_what_is_multiplexed_and_says_so(exact):
+    build = BUILD / "guest/arm64/build"
+    run("ninja", "-C", build, "examples/count")
+    shutil.copy(build / "examples/count", exact.share)
+    shutil.copy(build / "src/library/libperch.so.0", exact.share)
+
+    def count(times):
+        events = ",".join(["instructions"] * times)
+        return exact(f"LD_LIBRARY_PATH=/share /share/count {events} 50000").stdout
+
+    truth = int(count(1).removeprefix("instructions: "))
+    estimates = re.findall(r"about (\d+), from ([\d.]+)%", count(12))
+    assert [int(value) for value, _ in estimates] == pytest.approx([truth] * 12, rel=0.05)
+    assert all(30 < float(share) < 90 for _, share in estimates)
 
 
 def test_counts_can_be_left_unscaled(exact):

@@ -75,7 +75,8 @@ def read(use):
 
 def test_it_exports_what_the_header_declares_and_nothing_else(installed):
     library = installed / "lib" / "libperch.so"
-    declared = re.findall(r"^\w.*\b(perch_\w+)\(", (installed / "include/perch.h").read_text(), re.M)
+    header = (installed / "include" / "perch.h").read_text()
+    declared = re.findall(r"^\w.*\b(perch_\w+)\(", header, re.M)
     symbols = run("nm", "-D", "--defined-only", "-j", library).stdout.split()
     assert sorted(symbols) == ["PERCH_0.1"] + sorted(f"{name}@@PERCH_0.1" for name in declared)
     assert "[libperch.so.0]" in run("readelf", "-d", library).stdout
@@ -204,15 +205,19 @@ def test_a_cut_or_damaged_recording_gives_what_is_whole_and_then_an_error(perch,
 
 @pytest.fixture(scope="module")
 def long_recording(perch, programs):
-    """200 MB: one recording's records many times over, without its features."""
+    """200 MB: one recording's records many times over."""
     path = programs / "long.data"
     perch("record", *FAULTS, "--call-graph", "dwarf,4096", "-o", path, "--", programs / "faults")
     count, whole = len(perch.samples(path)), path.read_bytes()
     offset, size = struct.unpack_from("QQ", whole, 40)
     times = 200_000_000 // size
+    features = bytearray(whole[offset + size:])
+    for i in range(int.from_bytes(whole[72:104], "little").bit_count()):
+        [place] = struct.unpack_from("Q", features, 16 * i)
+        struct.pack_into("Q", features, 16 * i, place + size * (times - 1))
     with path.open("wb") as file:
-        file.write(whole[:48] + struct.pack("Q", size * times) + bytes(48) + whole[104:offset])
-        file.writelines([whole[offset:offset + size]] * times)
+        file.write(whole[:48] + struct.pack("Q", size * times) + whole[56:offset])
+        file.writelines([whole[offset:offset + size]] * times + [features])
     return path, count * times
 
 
