@@ -32,5 +32,8 @@ if not get_option('fuzz')
   subdir('examples')
   subdir('tests/install')
 endif
+# The workloads of `perch test` keep their names in a stripped program.
+named = '-Wl,--export-dynamic-symbol=workload_*'
+perch = executable('perch', 'src/cmd/main.c', dependencies: core, link_args: named, install: true)
 subdir('share')
 subdir('tests')

@@ -7,8 +7,6 @@
 #include <bpf/libbpf.h>
 #include <unistd.h>
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
-
 struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size)
 {
 	/* libbpf's own messages, with the verifier's, help only those who work on the programs. */

@@ -16,7 +16,6 @@
 #define RING_SIZE_BULKY (8 * MIB) /* for stacks, and for tracepoints, which come in bursts */
 /* With many CPUs rings shrink towards this total, but not below RING_SIZE_CROWDED each. */
 #define RINGS_SIZE_TOTAL (32 * MIB)
-#define RING_SIZE_CROWDED MIB
 #define RING_SIZE_LEAST (128 * KIB)
 #define TRACKING_SIZE_MOST (256 * KIB)
 #define TRACKING_SIZE_LEAST (64 * KIB)
@@ -47,8 +46,7 @@ struct error *capture_configure(struct event_list *list, const struct target *ta
 	return hardware_configure(list, &sampling, options->warnings);
 }
 
-/* What an ordinary user may lock, unless other profilers have taken some. */
-static size_t allowance_measure(size_t cpu_count)
+size_t capture_allowance(size_t cpu_count)
 {
 	size_t each = (size_t)file_read_integer(516, "/proc/sys/kernel/perf_event_mlock_kb") * KIB;
 	struct rlimit locked = { 0 };
@@ -207,7 +205,7 @@ static struct error *capture_fit(struct capture *capture)
 	struct cpu_set online;
 
 	TRY(cpu_set_online(&online));
-	size_t cpu_count = cpu_set_count(&online), usual = allowance_measure(cpu_count);
+	size_t cpu_count = cpu_set_count(&online), usual = capture_allowance(cpu_count);
 	bool by_thread =
 		capture->options.per_thread && !target->is_system_wide && !target->has_cpu_list;
 	size_t count = by_thread ? MAX_OF(target->threads.entries.count, 1) : cpu_count;

@@ -84,3 +84,8 @@ void sample_copy_trimmed(const struct event *event, const struct record *record,
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit);
 /* Gives the kernel its rings and descriptors back, which takes some milliseconds. */
 void capture_close(struct capture *capture);
+
+/* The least that a ring of stacks is given, unless too little memory may be locked. */
+#define RING_SIZE_CROWDED MIB
+/* What an ordinary user may lock, unless other profilers have taken some. */
+size_t capture_allowance(size_t cpu_count);

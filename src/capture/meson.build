@@ -1,4 +1,5 @@
 sources += files(
+  'abilities.c',
   'address_filter.c',
   'aux_area.c',
   'aux_ring.c',

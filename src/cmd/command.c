@@ -54,7 +54,7 @@ static struct error *command_start(const struct command *command, void *settings
 		buffer_add_char(&help, '\n');
 		return command_print(&help);
 	}
-	if (command->subcommands && !wants_help)
+	if (!command->run && !wants_help)
 		return subcommand_run(command, invocation);
 	if (!command->passes_flags_on)
 		TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));

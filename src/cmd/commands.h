@@ -28,6 +28,9 @@
 	X(buildid_list) \
 	X(inject) \
 	X(repair) \
+	X(doctor) \
+	X(test) \
+	X(bench) \
 	X(version) \
 	X(help)
 /* clang-format on */

@@ -46,7 +46,7 @@ struct error *tracefs_find(struct tracefs *tracefs)
 
 	if (!code)
 		return NULL;
-	int mount = detached_mount();
+	int mount = tracefs->never_mounts ? -1 : detached_mount();
 
 	if (mount >= 0) {
 		tracefs->mount = mount;

@@ -6,6 +6,7 @@
 struct tracefs {
 	char *path;
 	int mount; /* a mount of perch's own, or 0 */
+	bool never_mounts; /* set by the caller */
 };
 
 /*
