@@ -228,7 +228,8 @@ static const struct question questions[ABILITY_COUNT] = {
 		      KERNEL_BTF },
 	[CAN_BPF] = { "BPF", bpf_ask, AS_ROOT },
 	[CAN_COUNTERS] = { "hardware counters", counters_ask,
-			   "qemu-system-$(uname -m) -accel kvm -cpu host,pmu=on ...  # on the host" },
+			   "qemu-system-$(uname -m) -accel kvm -cpu host,pmu=on ...  # on the "
+			   "host" },
 	[CAN_PRECISE] = { "PEBS", capability_ask, OTHER_CPU, "max_precise" },
 	[CAN_BRANCH_STACK] = { "LBR", capability_ask, OTHER_CPU, "branches" },
 	[CAN_BRANCH_COUNTERS] = { "branch counters", capability_ask, OTHER_CPU,

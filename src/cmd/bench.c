@@ -28,10 +28,10 @@ NUMBER_PARSER(loops, INT64_MAX)
 static NUMBER_PARSER(repeats, UINT32_MAX)
 static NUMBER_PARSER(threads, THREAD_LIMIT)
 static NUMBER_PARSER(wakes, THREAD_LIMIT)
-/* clang-format on */
+	/* clang-format on */
 
-static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
-				      const char *what, uint64_t ns)
+	static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
+					      const char *what, uint64_t ns)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint64_t seconds = ns / NS_PER_SECOND, ms = ns % NS_PER_SECOND / NS_PER_MS;
@@ -183,8 +183,8 @@ static struct error *wake_run(void *opaque, struct invocation *invocation)
 		squares += (ms - mean) * (ms - mean) * (double)(run - 1) / (double)run;
 		mean += (ms - mean) / (double)run;
 		if (!settings->is_silent)
-			buffer_format(&out, "[Run %lu]: Wokeup %lu of %lu threads in %.4f ms\n", run,
-				      count, count, ms);
+			buffer_format(&out, "[Run %lu]: Wokeup %lu of %lu threads in %.4f ms\n",
+				      run, count, count, ms);
 	}
 	double error = runs > 1 ? sqrt(squares / (double)(runs - 1) / (double)runs) : 0;
 
@@ -196,7 +196,10 @@ static struct error *wake_run(void *opaque, struct invocation *invocation)
 #define OPTIONS(...)                                                                               \
 	(const struct option_group[])                                                              \
 	{                                                                                          \
-		{ "Options", (const struct option[]){ __VA_ARGS__, { 0 } } }, { 0 }                \
+		{ "Options", (const struct option[]){ __VA_ARGS__, { 0 } } },                      \
+		{                                                                                  \
+			0                                                                          \
+		}                                                                                  \
 	}
 
 static const struct command pipe_command = {
@@ -238,8 +241,9 @@ static const struct command wake_command = {
 	.run = wake_run,
 };
 
-static const struct command *const benchmarks[] = { &memcpy_command,  &memset_command, &pipe_command,
-						    &syscall_command, &wake_command,   NULL };
+static const struct command *const benchmarks[] = { &memcpy_command, &memset_command,
+						    &pipe_command,   &syscall_command,
+						    &wake_command,   NULL };
 
 static const char lacking_benchmarks[] =
 	"all numa epoll internals breakpoint uprobe mem/all mem/find_bit sched/all sched/messaging "
@@ -254,8 +258,8 @@ static struct error *bench_run(void *opaque, struct invocation *invocation)
 	if (!words[0] || (!words[1] && !text_has_word(lacking_benchmarks, text_of(words[0]))))
 		return error_new("bench needs a benchmark, such as 'mem memcpy'; see 'perch bench "
 				 "--help'");
-	AUTO_FREE char *name = string_format("bench %s%s%s", words[0], words[1] ? " " : "",
-					     words[1] ?: "");
+	AUTO_FREE char *name =
+		string_format("bench %s%s%s", words[0], words[1] ? " " : "", words[1] ?: "");
 	AUTO_FREE char *path = string_format("%s/%s", words[0], words[1] ?: "");
 	AUTO_BUFFER struct buffer out = { 0 };
 

@@ -36,8 +36,7 @@ static void libc_set(uint8_t *to, const uint8_t *from, size_t size)
  * %1, and `fence` makes them visible. The compiler can turn neither into a call of libc.
  */
 #define VECTOR_MOVER(function, width, isa, stores, fence, load, byte)                              \
-	__attribute__((target(isa))) static void function(uint8_t *to, const uint8_t *from,        \
-							  size_t size)                             \
+	TARGET(isa) static void function(uint8_t *to, const uint8_t *from, size_t size)            \
 	{                                                                                          \
 		typedef uint8_t vector __attribute__((vector_size(width), may_alias));             \
 		const vector *in = (const vector *)from, same = (vector){ 0 } + *from;             \
@@ -45,9 +44,9 @@ static void libc_set(uint8_t *to, const uint8_t *from, size_t size)
 		size_t count = size / (2 * sizeof(vector)) * 2;                                    \
                                                                                                    \
 		_Pragma("GCC unroll 2") for (size_t i = 0; i < count; i += 2) __asm__ volatile(    \
-			stores                                                                     \
-			: MEMORY(out[i]), MEMORY(out[i + 1])                                       \
-			: REGISTER(load ? in[i] : same), REGISTER(load ? in[i + 1] : same));       \
+			stores : MEMORY(out[i]),                                                   \
+			MEMORY(out[i + 1]) : REGISTER(load ? in[i] : same),                        \
+			REGISTER(load ? in[i + 1] : same));                                        \
 		for (size_t i = count * sizeof(vector); i < size; i++)                             \
 			((volatile uint8_t *)to)[i] = from[byte];                                  \
 		__asm__ volatile(fence ::: "memory");                                              \
@@ -57,6 +56,7 @@ static void libc_set(uint8_t *to, const uint8_t *from, size_t size)
 	VECTOR_MOVER(name##_set, __VA_ARGS__, false, 0)
 
 #if defined(__x86_64__)
+#define TARGET(isa) __attribute__((target(isa)))
 #define MEMORY "=m"
 #define REGISTER "x"
 #define TWICE(instruction) instruction " %2, %0; " instruction " %3, %1"
@@ -83,13 +83,17 @@ STRING_MOVER(bytes_set, "rep stosb", false)
 STRING_MOVER(words_copy, "rep movsq; mov %%edx, %%ecx; rep movsb", true)
 STRING_MOVER(words_set, "rep stosq; mov %%edx, %%ecx; rep stosb", true)
 #elif defined(__aarch64__)
+#define TARGET(isa)
 #define MEMORY "=Q"
 #define REGISTER "w"
-VECTOR_MOVERS(neon, 16, "+simd", "stp %q2, %q3, %0", "")
-VECTOR_MOVERS(neon_nt, 16, "+simd", "stnp %q2, %q3, %0", "dmb ishst")
+VECTOR_MOVERS(neon, 16, "neon", "stp %q2, %q3, %0", "")
+VECTOR_MOVERS(neon_nt, 16, "neon", "stnp %q2, %q3, %0", "dmb ishst")
 #endif
 
-#define FORM(name, movers, ...) { { name, name }, { movers##_copy, movers##_set }, __VA_ARGS__ }
+#define FORM(name, movers, ...)                                                                    \
+	{                                                                                          \
+		{ name, name }, { movers##_copy, movers##_set }, __VA_ARGS__                       \
+	}
 
 static const struct form {
 	const char *names[2]; /* by enum operation */
@@ -169,8 +173,8 @@ static struct error *form_measure(const struct form *form, const struct job *job
 }
 
 /* With one size the layout is perf's, and with several it is a table's row. */
-static struct error *form_run(const struct form *form, const struct job *job,
-			      const uint64_t *sizes, bool is_simple)
+static struct error *form_run(const struct form *form, const struct job *job, const uint64_t *sizes,
+			      bool is_simple)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 	const char *name = form->names[job->operation];
@@ -202,7 +206,8 @@ static struct error *forms_run(const struct bench_settings *settings, struct job
 	AUTO_BUFFER struct buffer out = { 0 };
 
 	for (const uint64_t *size = sizes; sizes[1] && *size; size++) {
-		buffer_format(&out, "%-*s", size == sizes ? 18 : 0, size == sizes ? "# GB/sec" : "");
+		buffer_format(&out, "%-*s", size == sizes ? 18 : 0,
+			      size == sizes ? "# GB/sec" : "");
 		size_t start = out.length;
 
 		size_format(*size, &out);
@@ -244,16 +249,18 @@ static struct error *mem_run(const struct bench_settings *settings, enum operati
 	uint64_t room = proc_number(facts, "MemAvailable") * KIB;
 
 	if (most > (room ?: SIZE_MAX / 2) / 2)
-		return error_new("two buffers of %lu bytes do not fit in the %lu MiB that are free; "
-				 "ask for less with -s",
-				 most, room / MIB);
+		return error_new(
+			"two buffers of %lu bytes do not fit in the %lu MiB that are free; "
+			"ask for less with -s",
+			most, room / MIB);
 	size_t each = align_up(most + GUARD, (size_t)getpagesize());
 	uint8_t *memory =
 		mmap(NULL, 2 * each, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (memory == MAP_FAILED)
-		return error_advise(error_system(errno, "cannot map two buffers of %lu bytes", most),
-				    "ask for less with -s");
+		return error_advise(
+			error_system(errno, "cannot map two buffers of %lu bytes", most),
+			"ask for less with -s");
 	struct job job = { operation, memory, memory + each, settings->loops };
 
 	/* Its period is a prime, so that a byte from the wrong place shows. */

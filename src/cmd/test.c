@@ -69,7 +69,8 @@ struct error *trial_run(struct trial *trial, const char *format, ...)
 	AUTO_FREE char *copy = string_copy(buffer_string(&line));
 
 	vector_push(&words, "perch");
-	for (char *rest, *word = strtok_r(copy, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+	for (char *rest, *word = strtok_r(copy, " ", &rest); word;
+	     word = strtok_r(NULL, " ", &rest))
 		vector_push(&words, word);
 	vector_push(&words, NULL);
 	if (trial->is_verbose)
@@ -143,7 +144,8 @@ static struct error *checks_match(struct text pattern, uint64_t *set)
 		found |= (uint64_t)check_matches(check, pattern) << (check - checks);
 	*set |= found;
 	return found ? NULL :
-		       error_new("no check matches '%.*s'; see 'perch test list'", TEXT_ARGS(pattern));
+		       error_new("no check matches '%.*s'; see 'perch test list'",
+				 TEXT_ARGS(pattern));
 }
 
 /* Without a trial, only lists them. */
@@ -155,12 +157,13 @@ static struct error *checks_run(uint64_t chosen, uint64_t skipped, struct trial 
 		if (!(chosen >> i & 1))
 			continue;
 		buffer_format(&out, "%3d: %-*s", i + 1, trial ? 40 : 0, checks[i].name);
-		struct error *error = !trial	       ? NULL :
+		struct error *error = !trial           ? NULL :
 				      skipped >> i & 1 ? check_skip("user override") :
 							 check_run(&checks[i], trial);
 
 		if (error) {
-			buffer_add_string(&out, error->code == CHECK_SKIPPED ? ": Skip (" : ": FAILED! (");
+			buffer_add_string(&out, error->code == CHECK_SKIPPED ? ": Skip (" :
+									       ": FAILED! (");
 			buffer_add_printable(&out, text_of(error->message));
 			*status |= error->code != CHECK_SKIPPED;
 		}
@@ -210,7 +213,8 @@ static struct error *test_run(void *opaque, struct invocation *invocation)
 		return workload_run(settings->workload, words);
 	for (words += only_lists; *words; words++)
 		TRY(checks_match(text_of(*words), &chosen));
-	for (struct text rest = text_of(settings->skipped ?: ""), one; text_split(&rest, ',', &one);)
+	for (struct text rest = text_of(settings->skipped ?: ""), one;
+	     text_split(&rest, ',', &one);)
 		TRY(error_prefix(checks_match(one, &skipped), "--skip"));
 	if (only_lists)
 		return checks_run(chosen, 0, NULL, &invocation->status);
@@ -223,7 +227,8 @@ static struct error *test_run(void *opaque, struct invocation *invocation)
 			sigaddset(&held, endings[i]);
 	}
 	sigprocmask(SIG_BLOCK, &held, &before);
-	struct error *error = trials_run(chosen, skipped, settings->is_verbose, &invocation->status);
+	struct error *error =
+		trials_run(chosen, skipped, settings->is_verbose, &invocation->status);
 
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return error;

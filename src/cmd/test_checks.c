@@ -82,8 +82,8 @@ static struct error *count_added(struct trial *trial, const char *event, const c
 	*added = 0;
 	for (int more = 0; more < 2; more++) {
 		/* Each kind of core of a hybrid CPU has a line, and those add up only unscaled. */
-		TRY(trial_run(trial, "stat -x, --no-scale --log-fd 1 -e %s:u " WORKLOAD "%s %d", event,
-			      workload, 1 + more * amount));
+		TRY(trial_run(trial, "stat -x, --no-scale --log-fd 1 -e %s:u " WORKLOAD "%s %d",
+			      event, workload, 1 + more * amount));
 		*added = lines_sum(trial, STAT_CSV, event) - *added;
 	}
 	return NULL;
@@ -161,7 +161,8 @@ static const char *member_text(const json_t *object, const char *name)
 /* What a line of stat or of export, or the rows of a report, say of the workload's page faults. */
 static double json_faults(const json_t *value)
 {
-	const json_t *rows = json_object_get(value, "rows"), *stack = json_object_get(value, "stack");
+	const json_t *rows = json_object_get(value, "rows"),
+		     *stack = json_object_get(value, "stack");
 	double sum = 0;
 
 	for (size_t i = 0; i < json_array_size(rows); i++)
@@ -243,8 +244,9 @@ static struct error *nap_sample(struct trial *trial, const char *flag)
 
 	TRY(trial_run(trial, "export -i perf.data --format folded -e %s",
 		      strcmp(flag, "--wall") ? "offcpu-time" : "wall-clock"));
-	return expect("ms under workload_nap", lines_sum(trial, FOLDED, ";workload_nap;") / NS_PER_MS,
-		      0.8 * NAP_MS, 1.1 * taken);
+	return expect("ms under workload_nap",
+		      lines_sum(trial, FOLDED, ";workload_nap;") / NS_PER_MS, 0.8 * NAP_MS,
+		      1.1 * taken);
 }
 
 /* A precise sample of a branch falls on that branch. Any other would skid to the next instruction.
@@ -262,8 +264,8 @@ static struct error *precision_check(struct trial *trial, const char *event)
 		for (size_t i = 0; i < ROUND_BRANCHES; i++)
 			right += text_is(word, round_branches[i].from);
 	}
-	TRY(expect_near("samples in the loop", all, 1.0 * ROUND_BRANCHES * LOOP_ROUNDS / LOOP_PERIOD,
-			0.2));
+	TRY(expect_near("samples in the loop", all,
+			1.0 * ROUND_BRANCHES * LOOP_ROUNDS / LOOP_PERIOD, 0.2));
 	return expect("samples on a branch", right, 0.99 * all, all);
 }
 
@@ -314,8 +316,9 @@ static struct error *branch_stacks_check(struct trial *trial, const char *filter
 	/* Some processors log a few branches that they only speculated on. */
 	TRY(expect("branches in the loop's order", walk.right, 0.99 * walk.all, walk.all));
 	/* A stack's oldest entry may also have counted what came before. */
-	return has_counters ? expect("branches that count 1 branch", single, 0.9 * walk.all, walk.all) :
-			      NULL;
+	return has_counters ?
+		       expect("branches that count 1 branch", single, 0.9 * walk.all, walk.all) :
+		       NULL;
 }
 
 /* A branch is a line: ADDRESS FROM => ADDRESS TO. */
@@ -325,7 +328,8 @@ static struct error *trace_check(struct trial *trial, const char *pmu)
 	struct text rest, line;
 	double truth = ROUND_BRANCHES * TRACED_ROUNDS - 1;
 
-	TRY(trial_run(trial, RECORD "-e %s//u --per-thread " WORKLOAD "loop %d", pmu, TRACED_ROUNDS));
+	TRY(trial_run(trial, RECORD "-e %s//u --per-thread " WORKLOAD "loop %d", pmu,
+		      TRACED_ROUNDS));
 	TRY(trial_run(trial, "script -i perf.data --itrace=b -F ip,addr,sym,symoff"));
 	for (rest = buffer_text(&trial->output); text_line(&rest, &line);) {
 		struct text words[5] = { 0 };

@@ -51,7 +51,7 @@ void usage_format(const struct command *command, struct buffer *out)
 			option_format(option, out);
 	}
 	for (const struct command *const *each = command->subcommands; each && *each; each++)
-		buffer_format(out, "%s  %-17s %s\n",
+		buffer_format(out, "%s  %-19s %s\n",
 			      each == command->subcommands ? "\nCommands:\n" : "",
 			      (*each)->syntax.command, (*each)->summary);
 	if (rest.length)

@@ -75,15 +75,15 @@ def test_a_stripped_copy_passes_alone_and_leaves_nothing(perch, tmp_path, user):
     ("(-g)", "export", "--no-inline", "--max-stack=21", "with all their callers, found 0"),
     ("(dwarf)", "record", "dwarf", "dwarf,64", "with all their callers, found 0"),
     ("Inject", "inject", "-b", "-f", "build-id"),
-    ("--wall", "test", "300", "100", "ms under workload_nap"),
-    ("--off-cpu", "test", "300", "100", "ms under workload_nap"),
+    ("with --wall", "test", "300", "100", "ms under workload_nap"),
+    ("with --off-cpu", "test", "300", "100", "ms under workload_nap"),
 ])
 def test_each_check_can_fail(swapped, pattern, command, old, new, complaint):
     assert complaint in swapped(pattern, command, old, new)
 
 
 @pytest.mark.parametrize("pattern, complaint", [
-    ("instructions", "more instructions, found 0"), ("cycles", "samples of cycles, found none"),
+    ("instructions", "more instructions, found 0"), ("cycles", "holds no samples"),
 ])
 def test_a_pmu_that_counts_nothing_fails(swapped, pattern, complaint):
     assert complaint in swapped(pattern, "", "", "", "skx")
@@ -234,7 +234,7 @@ def test_the_doctor_mounts_nothing_and_watches_only_itself(perch):
 def test_the_layout_is_perfs(perch, perf, style, words):
     def shape(tool):
         text = tool("bench", f"--format={style}", "-r", "2", *words.split()).stdout
-        text = re.sub(r"PID \d+|0x\w+|(?<=' )\(.*\)|'|[KMG]B/sec| *\d+ ops|(?<=\d),(?=\d)", "", text)
+        text = re.sub(r"PID \d+|0x\w+|(?<=' )\(.*\)|'|[KMG]B/sec| *\d+ ops", "", text)
         return re.sub(r" *\d+\.(\d+)", lambda number: "#" * len(number[1]), text)
 
     assert shape(perch) == shape(perf)
@@ -252,7 +252,7 @@ def test_the_figures_agree_with_the_count(perch):
 def test_every_function_moves_any_size(perch, name, size):
     listed = re.findall(r"\t(\S+) \.\.\.", perch("bench", "mem", name, "-f", "help").stdout)
     text = perch("bench", "mem", name, "-s", size, "-l", "2").stdout
-    assert re.findall(r"function '(.*)'", text) == listed and len(listed) >= 3
+    assert re.findall(r"function '(.*?)'", text) == listed and len(listed) >= 3
     flags = Path("/proc/cpuinfo").read_text().split()
     assert ("x86-64-avx2-nt" in listed) == ("avx2" in flags)
     assert ("x86-64-avx512" in listed) == ("avx512bw" in flags)
