@@ -26,14 +26,13 @@ config.set_quoted('PERCH_VERSION', meson.project_version())
 libraries = [dependency('threads'), compiler.find_library('m')]
 
 subdir('src')
-perch = executable('perch', 'src/cmd/main.c', dependencies: core, install: true)
+# The workloads of `perch test` keep their names in a stripped program.
+named = '-Wl,--export-dynamic-symbol=workload_*'
+perch = executable('perch', 'src/cmd/main.c', dependencies: core, link_args: named, install: true)
 if not get_option('fuzz')
   subdir('src/library')
   subdir('examples')
   subdir('tests/install')
 endif
-# The workloads of `perch test` keep their names in a stripped program.
-named = '-Wl,--export-dynamic-symbol=workload_*'
-perch = executable('perch', 'src/cmd/main.c', dependencies: core, link_args: named, install: true)
 subdir('share')
 subdir('tests')
