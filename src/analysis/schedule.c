@@ -11,8 +11,6 @@ enum use {
 	USE_WAKEUP_NEW,
 	USE_RUNTIME,
 	USE_MIGRATION,
-	USE_FORK, /* this and the next are records */
-	USE_NAME,
 };
 
 /* Each starts with the thread that it is about. */
@@ -25,23 +23,6 @@ static const struct payload_use uses[] = {
 	{ "sched:sched_migrate_task", "pid comm orig_cpu dest_cpu" },
 	{ 0 },
 };
-
-/* What a worker hands on. The text of a stack follows it. */
-struct note {
-	uint64_t time, amount;
-	uint32_t cpu, pid, tid; /* where it happened */
-	uint32_t subject, number; /* the latter is the tid that a switch ends, a CPU or a parent */
-	uint32_t stack_size;
-	char name[THREAD_NAME_SIZE], former_name[16];
-	int16_t priority;
-	uint8_t use;
-	char state;
-};
-
-static void name_copy(char *name, size_t size, struct text text)
-{
-	memcpy(name, text.data, MIN_OF(text.length, size - 1));
-}
 
 /* Every stack starts in the scheduler, which says nothing. */
 static void stack_note(const struct schedule *schedule, const struct stack *stack,
@@ -63,81 +44,57 @@ static void stack_note(const struct schedule *schedule, const struct stack *stac
 	}
 }
 
-static void sample_note(void *context, struct worker *worker, const struct item *item,
-			const struct sample *sample)
+static struct thread *thread_add(struct schedule *schedule, uint32_t tid, uint32_t cpu)
 {
-	const struct schedule *schedule = context;
-	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+	struct thread *thread = ARENA_NEW(&schedule->arena, struct thread);
 
-	/* The two tell of the same thing. */
-	if (!payload ||
-	    (payload->use == USE_WAKEUP && schedule->payloads.present & 1 << USE_WAKING) ||
-	    sample->cpu >= CPU_LIMIT)
-		return;
-	struct note note = { sample->time,
-			     payload_number(payload, 2, sample),
-			     sample->cpu,
-			     sample->pid,
-			     sample->tid,
-			     (uint32_t)payload_number(payload, 0, sample),
-			     (uint32_t)payload_number(payload, 3, sample),
-			     .use = (uint8_t)payload->use };
-	size_t start = worker->out->length;
-
-	name_copy(note.name, sizeof(note.name), tracing_field_bytes(payload->fields[1], sample));
-	buffer_room(worker->out, sizeof(note));
-	worker->out->length += sizeof(note);
-	if (note.use == USE_SWITCH) {
-		note.state =
-			note.amount ? schedule->state_letters[__builtin_ctzll(note.amount)] : 'R';
-		note.priority = (int16_t)payload_number(payload, 4, sample);
-		name_copy(note.former_name, sizeof(note.former_name),
-			  tracing_field_bytes(payload->fields[5], sample));
-		if (schedule->stack_depth && event_has_stacks(item->event))
-			stack_note(schedule, worker_stack(worker, item, sample), worker->out);
-	}
-	note.stack_size = (uint32_t)(worker->out->length - start - sizeof(note));
-	memcpy(worker->out->data + start, &note, sizeof(note));
+	*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN };
+	vector_push(&schedule->threads, thread);
+	if (tid)
+		map_insert(&schedule->threads_by_tid, tid)->pointer = thread;
+	else
+		schedule->cpus.items[cpu].idle = thread;
+	return thread;
 }
 
-static void record_note(void *context, struct worker *worker, const struct item *item,
-			const struct sample *sample)
+static inline struct thread *thread_get(struct schedule *schedule, uint32_t tid, uint32_t cpu)
 {
-	struct note note = { sample->time };
-	struct task_record task;
-	struct comm_record comm;
+	struct thread *thread =
+		tid ? map_get(&schedule->threads_by_tid, tid) : schedule->cpus.items[cpu].idle;
 
-	(void)context;
-	if (item->record.type == PERF_RECORD_FORK && task_record_decode(&item->record, &task)) {
-		note = (struct note){
-			.use = USE_FORK, .pid = task.pid, .tid = task.tid, .number = task.parent_tid
-		};
-	} else if (item->record.type == PERF_RECORD_COMM &&
-		   comm_record_decode(&item->record, &comm)) {
-		note = (struct note){ .use = USE_NAME, .pid = comm.pid, .tid = comm.tid };
-		name_copy(note.name, sizeof(note.name), comm.name);
-	}
-	if (note.tid)
-		buffer_add(worker->out, &note, sizeof(note));
+	return LIKELY(thread) ? thread : thread_add(schedule, tid, cpu);
 }
 
-/* The tracepoints' names are current, but /proc has longer ones for the kernel's threads. */
-static struct thread *thread_get(struct schedule *schedule, uint32_t tid, uint32_t cpu,
-				 const char *name)
+static void thread_rename(struct thread *thread, struct text name)
 {
-	void **place = tid ? &map_insert(&schedule->threads_by_tid, tid)->pointer :
-			     (void **)&schedule->cpus.items[cpu].idle;
-	struct thread *thread = *place;
+	name.length = MIN_OF(name.length, sizeof(thread->name) - 1);
+	memcpy(thread->name, name.data, name.length);
+	thread->name[name.length] = '\0';
+	thread->name_length = name.length;
+}
 
-	if (!thread) {
-		*place = thread = ARENA_NEW(&schedule->arena, struct thread);
-		*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN };
-		vector_push(&schedule->threads, thread);
-	}
-	size_t length = strlen(name);
+/*
+ * The thread that two fields name. The tracepoints' names are current, but /proc has longer ones
+ * for the kernel's threads.
+ */
+static inline struct thread *thread_named(struct schedule *schedule, const struct payload *payload,
+					  size_t id_field, size_t name_field,
+					  const struct sample *sample)
+{
+	struct thread *thread = thread_get(
+		schedule, (uint32_t)payload_number(payload, id_field, sample), sample->cpu);
+	const struct tracing_field *field = payload->fields[name_field];
+	struct text room = tracing_field_room(field, sample);
+	size_t length = thread->name_length;
 
-	if (memcmp(thread->name, name, length) != 0)
-		memcpy(thread->name, name, length + 1);
+	/* Names seldom change, and that shows without a search for their ends. */
+	if (LIKELY(length < room.length && !room.data[length] &&
+		   !memcmp(room.data, thread->name, length)))
+		return thread;
+	struct text name = tracing_field_bytes(field, sample);
+
+	if (name.length > length || memcmp(thread->name, name.data, name.length) != 0)
+		thread_rename(thread, name);
 	return thread;
 }
 
@@ -151,7 +108,7 @@ void delays_add(struct delays *sum, const struct delays *more)
 	}
 }
 
-static void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
+static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
 {
 	uint64_t delay = time - MIN_OF(thread->phase_start, time);
 
@@ -159,6 +116,11 @@ static void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
 		delays_add(&thread->delays, &(struct delays){ 1, delay, delay, time });
 	thread->phase = phase;
 	thread->phase_start = time;
+}
+
+static bool filter_has_cpu(const struct filter *filter, uint32_t cpu)
+{
+	return !filter->has_cpus || cpu_set_has(&filter->cpus, (int)cpu);
 }
 
 static bool thread_passes(const struct filter *filter, const struct thread *thread)
@@ -186,6 +148,12 @@ static bool turn_measure(const struct filter *filter, uint64_t start, struct sch
 	return true;
 }
 
+static void step_show(struct schedule *schedule, const struct schedule_step *step)
+{
+	if (schedule->observe)
+		schedule->failure = schedule->observe(schedule->context, step);
+}
+
 static void turn_count(struct schedule *schedule, const struct schedule_step *step)
 {
 	struct thread *thread = step->thread;
@@ -203,108 +171,148 @@ static void turn_count(struct schedule *schedule, const struct schedule_step *st
 	schedule->last_switch = step->time;
 }
 
-static bool switch_follow(struct schedule *schedule, const struct note *note,
-			  struct schedule_step *step)
-{
-	struct schedule_cpu *cpu = &schedule->cpus.items[note->cpu];
-	struct thread *thread = step->thread;
-	bool passes = thread_passes(schedule->filter, thread) &&
-		      turn_measure(schedule->filter, cpu->switched_at, step);
-
-	schedule->switches++;
-	schedule->gaps += cpu->running && cpu->running != thread;
-	cpu->running = step->other;
-	cpu->switched_at = thread->left_at = note->time;
-	return passes;
-}
-
-static struct error *note_follow(struct schedule *schedule, const struct note *note,
-				 struct text stack)
+static void turn_end(struct schedule *schedule, const struct payload *payload,
+		     const struct sample *sample, struct schedule_step step)
 {
 	const struct filter *filter = schedule->filter;
 
-	vector_extend(&schedule->cpus, note->cpu + 1);
-	if (note->use == USE_FORK) {
-		struct thread *former = map_get(&schedule->threads_by_tid, note->tid);
+	step.priority = (int16_t)payload_number(payload, 4, sample);
+	step.stack = buffer_text(&schedule->stack);
+	if (!filter_has_cpu(filter, step.cpu) || !thread_passes(filter, step.thread) ||
+	    !turn_measure(filter, schedule->cpus.items[step.cpu].switched_at, &step))
+		return;
+	turn_count(schedule, &step);
+	step_show(schedule, &step);
+}
+
+static void switch_follow(struct schedule *schedule, const struct payload *payload,
+			  const struct sample *sample, struct thread *next)
+{
+	struct schedule_cpu *cpu = &schedule->cpus.items[sample->cpu];
+	struct thread *thread = thread_named(schedule, payload, 3, 5, sample);
+	uint64_t bits = payload_number(payload, 2, sample), time = sample->time;
+	char state = (char)(bits ? schedule->state_letters[__builtin_ctzll(bits)] : 'R');
+
+	if (thread->tid == sample->tid)
+		thread->pid = sample->pid;
+	schedule->switches++;
+	schedule->gaps += cpu->running && cpu->running != thread;
+	cpu->running = next;
+	if (schedule->counts_turns)
+		turn_end(schedule, payload, sample,
+			 (struct schedule_step){ STEP_SWITCH, time, sample->cpu, .thread = thread,
+						 next, .state = state });
+	cpu->switched_at = thread->left_at = time;
+	thread->left_as = state;
+	thread->ready_at = state == 'R' ? time : 0;
+	phase_enter(thread, state == 'R' ? PHASE_READY : PHASE_ASLEEP, time);
+	phase_enter(next, PHASE_RUNNING, time);
+}
+
+/* A wakeup or a migration. */
+static void move_follow(struct schedule *schedule, const struct payload *payload,
+			const struct sample *sample, struct thread *subject)
+{
+	const struct filter *filter = schedule->filter;
+	struct thread *thread = thread_get(schedule, sample->tid, sample->cpu);
+	bool migrates = payload->use == USE_MIGRATION;
+
+	thread->pid = sample->pid;
+	if (!migrates) {
+		subject->ready_at = subject->ready_at ?: sample->time;
+		if (subject->phase <= PHASE_ASLEEP)
+			phase_enter(subject, PHASE_READY, sample->time);
+	}
+	if (!schedule->counts_turns || !filter_has_cpu(filter, sample->cpu) ||
+	    !(thread_passes(filter, thread) || thread_passes(filter, subject)) ||
+	    (filter->times.count && !filter_covers_time(filter, sample->time)))
+		return;
+	subject->migrations += migrates;
+	step_show(schedule, &(struct schedule_step){ migrates ? STEP_MIGRATION : STEP_WAKING,
+						     sample->time, sample->cpu,
+						     (uint32_t)payload_number(payload, 2, sample),
+						     (uint32_t)payload_number(payload, 3, sample),
+						     thread, subject });
+}
+
+static void sample_follow(void *context, struct worker *worker, const struct item *item,
+			  const struct sample *sample)
+{
+	struct schedule *schedule = context;
+	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+
+	/* The two tell of the same thing. */
+	if (!payload ||
+	    (payload->use == USE_WAKEUP && schedule->payloads.present & 1 << USE_WAKING) ||
+	    sample->cpu >= CPU_LIMIT || schedule->failure)
+		return;
+	vector_extend(&schedule->cpus, sample->cpu + 1);
+	struct thread *subject = thread_named(schedule, payload, 0, 1, sample);
+
+	if (payload->use != USE_RUNTIME && payload->use != USE_SWITCH) {
+		move_follow(schedule, payload, sample, subject);
+		return;
+	}
+	/* Its earlier history is not known, so it waits from now. */
+	if (!subject->phase)
+		phase_enter(subject, PHASE_READY, sample->time);
+	if (payload->use == USE_RUNTIME) {
+		subject->runtime += payload_number(payload, 2, sample);
+		return;
+	}
+	schedule->stack.length = 0;
+	if (schedule->stack_depth && event_has_stacks(item->event))
+		stack_note(schedule, worker_stack(worker, item, sample), &schedule->stack);
+	switch_follow(schedule, payload, sample, subject);
+}
+
+static void record_follow(void *context, struct worker *worker, const struct item *item,
+			  const struct sample *sample)
+{
+	struct schedule *schedule = context;
+	struct comm_record comm = { .name = text_of("") };
+	struct task_record task;
+
+	(void)worker;
+	(void)sample;
+	if (item->record.type == PERF_RECORD_FORK && task_record_decode(&item->record, &task) &&
+	    task.tid) {
+		struct thread *former = map_get(&schedule->threads_by_tid, task.tid);
 
 		if (former && former->phase)
-			map_remove(&schedule->threads_by_tid, note->tid);
-		thread_get(schedule, note->tid, 0, "")->parent = note->number;
+			map_remove(&schedule->threads_by_tid, task.tid);
+		thread_get(schedule, task.tid, 0)->parent = task.parent_tid;
+		comm.pid = task.pid;
+		comm.tid = task.tid;
+	} else if (item->record.type != PERF_RECORD_COMM ||
+		   !comm_record_decode(&item->record, &comm) || !comm.tid) {
+		return;
 	}
-	if (note->use >= USE_FORK) {
-		struct thread *thread = thread_get(schedule, note->tid, 0, "");
+	struct thread *thread = thread_get(schedule, comm.tid, 0);
 
-		thread->pid = note->pid;
-		thread->is_name_shown = false;
-		memcpy(thread->name, note->name, sizeof(thread->name));
-		return NULL;
-	}
-	struct thread *subject = thread_get(schedule, note->subject, note->cpu, note->name);
-
-	/* Its earlier history is not known, so it waits from now. */
-	if (!subject->phase && (note->use == USE_RUNTIME || note->use == USE_SWITCH))
-		phase_enter(subject, PHASE_READY, note->time);
-	if (note->use == USE_RUNTIME) {
-		subject->runtime += note->amount;
-		return NULL;
-	}
-	struct schedule_step step = {
-		.time = note->time,
-		.cpu = note->cpu,
-		.other = subject,
-		.thread = note->use == USE_SWITCH ?
-				  thread_get(schedule, note->number, note->cpu, note->former_name) :
-				  thread_get(schedule, note->tid, note->cpu, ""),
-		.priority = note->priority,
-		.state = note->state,
-		.stack = stack,
-	};
-	struct thread *thread = step.thread;
-	bool passes = !filter->has_cpus || cpu_set_has(&filter->cpus, (int)note->cpu);
-
-	if (thread->tid == note->tid)
-		thread->pid = note->pid;
-	if (note->use == USE_SWITCH) {
-		passes &= switch_follow(schedule, note, &step);
-		if (passes)
-			turn_count(schedule, &step);
-		thread->left_as = note->state;
-		thread->ready_at = note->state == 'R' ? note->time : 0;
-		phase_enter(thread, note->state == 'R' ? PHASE_READY : PHASE_ASLEEP, note->time);
-		phase_enter(subject, PHASE_RUNNING, note->time);
-	} else {
-		passes &= (thread_passes(filter, thread) || thread_passes(filter, subject)) &&
-			  (!filter->times.count || filter_covers_time(filter, note->time));
-		step.kind = note->use == USE_MIGRATION ? STEP_MIGRATION : STEP_WAKING;
-	}
-	if (step.kind == STEP_MIGRATION) {
-		step.from_cpu = (uint32_t)note->amount;
-		step.to_cpu = note->number;
-		subject->migrations += passes;
-	} else if (step.kind == STEP_WAKING) {
-		subject->ready_at = subject->ready_at ?: note->time;
-		if (subject->phase <= PHASE_ASLEEP)
-			phase_enter(subject, PHASE_READY, note->time);
-	}
-	return passes && schedule->observe ? schedule->observe(schedule->context, &step) : NULL;
+	thread->pid = comm.pid;
+	thread->is_name_shown = false;
+	thread_rename(thread, comm.name);
 }
 
-static struct error *notes_follow(void *schedule, struct buffer *out)
+static struct error *failure_take(void *context, struct buffer *out)
 {
-	for (struct cursor in = cursor_of(out->data, out->length); in.left;) {
-		struct note note;
+	struct schedule *schedule = context;
+	struct error *failure = schedule->failure;
 
-		memcpy(&note, cursor_bytes(&in, sizeof(note)), sizeof(note));
-		TRY(note_follow(schedule, &note,
-				(struct text){ (const char *)cursor_bytes(&in, note.stack_size),
-					       note.stack_size }));
-	}
-	return NULL;
+	(void)out;
+	schedule->failure = NULL;
+	return failure;
 }
 
-struct sink schedule_sink(struct schedule *schedule)
+struct sink schedule_sink(struct schedule *schedule, const struct header *header)
 {
-	return (struct sink){ schedule, sample_note, record_note, notes_follow };
+	bool skims = true;
+
+	vector_each(event, &header->events)
+		skims &= !schedule->stack_depth || !event_has_stacks(*event);
+	return (struct sink){ schedule, sample_follow, record_follow, failure_take,
+			      .skims = skims };
 }
 
 /* The bits of a state have changed over the years. The print format lists them: { 0x2, "D" }. */
@@ -346,6 +354,8 @@ struct error *schedule_open(struct schedule *schedule, const struct header *head
 
 void schedule_free(struct schedule *schedule)
 {
+	error_free(schedule->failure);
+	buffer_free(&schedule->stack);
 	payloads_free(&schedule->payloads);
 	vector_free(&schedule->threads);
 	vector_free(&schedule->cpus);

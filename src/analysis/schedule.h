@@ -1,7 +1,4 @@
-/*
- * What the scheduler did to each thread, from its tracepoints. Workers decode them, and the calling
- * thread follows them in time order.
- */
+/* What the scheduler did to each thread, from its tracepoints. */
 #pragma once
 
 #include "analysis/filter.h"
@@ -21,6 +18,7 @@ void delays_add(struct delays *sum, const struct delays *more);
 struct thread {
 	uint32_t tid, pid, parent; /* SAMPLE_UNKNOWN if not known */
 	char name[THREAD_NAME_SIZE];
+	size_t name_length;
 	char mark[2]; /* for a view */
 	bool is_name_shown; /* by a view, since it last changed */
 
@@ -61,10 +59,11 @@ struct schedule_step {
 	struct text stack;
 };
 
-/* Start with the first four fields set. */
+/* Start with the first five fields set. */
 struct schedule {
 	const struct filter *filter;
 	size_t stack_depth;
+	bool counts_turns; /* and makes steps */
 	/* Optional. Gets each step that passes the filter. */
 	struct error *(*observe)(void *context, const struct schedule_step *step);
 	void *context;
@@ -78,6 +77,8 @@ struct schedule {
 	uint64_t first_switch, last_switch;
 	uint64_t switches, gaps; /* a switch from another thread than the CPU had is a gap */
 
+	struct error *failure; /* of `observe` */
+	struct buffer stack;
 	struct payloads payloads;
 	char state_letters[64];
 	struct map threads_by_tid;
@@ -87,4 +88,5 @@ struct schedule {
 /* Free the schedule even if this fails. */
 MUST_USE struct error *schedule_open(struct schedule *schedule, const struct header *header);
 void schedule_free(struct schedule *schedule);
-struct sink schedule_sink(struct schedule *schedule);
+/* For a replay with one worker: each step depends on the last. */
+struct sink schedule_sink(struct schedule *schedule, const struct header *header);

@@ -53,12 +53,6 @@ static const struct option map_options[] = {
 	{ 0 },
 };
 
-static const struct option work_options[] = {
-	{ 0, "jobs", "N", "Use this many threads. The default is one for each CPU.",
-	  FIELD_OF(input.jobs) },
-	{ 0 },
-};
-
 static struct error *text_flush(struct schedule_text *text)
 {
 	return text->out.length >= FLUSH_SIZE ? command_print(&text->out) : NULL;
@@ -81,7 +75,6 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 				     struct warnings *warnings)
 {
 	AUTO_INPUT struct input input = { 0 };
-	struct sink sink = schedule_sink(schedule);
 
 	TRY(input_open(&input, &settings->input, warnings));
 	if (input.filter.times.count > 1)
@@ -97,6 +90,9 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 	if (schedule->observe == history_observe)
 		history_heading_format(&settings->text);
 	input.hides_progress = schedule->observe && isatty(STDOUT_FILENO);
+	input.workers = 1;
+	struct sink sink = schedule_sink(schedule, input.header);
+
 	TRY(input_replay(&input, &sink));
 	TRY(input_check_samples(&input));
 	uint64_t lost = replay_totals(input.replay)->lost;
@@ -131,6 +127,7 @@ static struct error *history_run(void *context, struct invocation *invocation)
 	bool shows_lines = !settings->only_summary || settings->with_summary;
 	CLEANUP(schedule_free)
 	struct schedule schedule = {
+		.counts_turns = true,
 		.observe = shows_lines ? history_observe : NULL,
 		.stack_depth = shows_lines && settings->shows_stacks ? settings->stack_depth : 0,
 	};
@@ -145,7 +142,8 @@ static struct error *history_run(void *context, struct invocation *invocation)
 static struct error *map_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
-	CLEANUP(schedule_free) struct schedule schedule = { .observe = map_observe };
+	CLEANUP(schedule_free)
+	struct schedule schedule = { .counts_turns = true, .observe = map_observe };
 	struct cpu_set cpus = { 0 };
 
 	if (settings->map_cpus)
@@ -188,7 +186,7 @@ static const struct settings defaults = { .keys = "avg,max,switch,runtime",
 		.syntax = { \
 			.command = "sched " name, \
 			.groups = (const struct option_group[]){ { "Output", options }, \
-				{ "Input", input_file_options, offsetof(struct settings, input) }, { "Work", work_options }, { 0 } }, \
+				{ "Input", input_file_options, offsetof(struct settings, input) }, { 0 } }, \
 			.lacking = "-D --dump-raw-trace -v --verbose " lacks, \
 		}, \
 		.summary = (about), .settings_size = sizeof(struct settings), .defaults = &defaults, \

@@ -71,3 +71,33 @@ struct words sample_read_decode(struct cursor *in, uint64_t read_format);
 /* False if there is no counter `index`. */
 bool sample_counter(struct words read, uint64_t read_format, size_t index,
 		    struct sample_counter *out);
+
+/*
+ * Sets only the thread, time, CPU and raw data, at a fraction of the cost of sample_decode(). False
+ * for a sample that lacks one of them, reads counters or is damaged.
+ */
+static inline bool sample_skim(const struct event *event, const struct record *record,
+			       struct sample *out)
+{
+	const uint64_t needed =
+		PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
+	uint64_t type = event->attr.sample_type;
+	struct cursor in = cursor_of(record->bytes, record->size);
+
+	if ((type & (needed | PERF_SAMPLE_READ)) != needed)
+		return false;
+	cursor_bytes(&in, event->cpu_offset + (type & PERF_SAMPLE_PERIOD ? 16 : 8));
+	if (type & PERF_SAMPLE_CALLCHAIN)
+		cursor_array(&in, cursor_u64(&in), 8);
+	out->raw_size = cursor_u32(&in);
+	out->raw = cursor_bytes(&in, out->raw_size);
+	if (in.overrun)
+		return false;
+	uint64_t ids = load_u64(record->bytes + event->tid_offset);
+
+	out->pid = (uint32_t)ids;
+	out->tid = (uint32_t)(ids >> 32);
+	out->time = load_u64(record->bytes + event->time_offset);
+	out->cpu = (uint32_t)load_u64(record->bytes + event->cpu_offset);
+	return true;
+}

@@ -215,38 +215,3 @@ const struct tracing_field *tracing_field_find(const struct tracing_layout *layo
 			return &layout->fields.items[i];
 	return NULL;
 }
-
-uint64_t tracing_field_number(const struct tracing_field *field, const struct sample *sample)
-{
-	uint64_t value = 0;
-
-	if (!field->size || field->size > 8 || field->offset + field->size > sample->raw_size)
-		return 0;
-	unsigned unused = 64 - 8 * field->size;
-
-	/* A whole word is a single load, and the shifts drop what lies beyond the field. */
-	if (field->offset + sizeof(value) <= sample->raw_size)
-		value = load_u64(sample->raw + field->offset);
-	else
-		memcpy(&value, sample->raw + field->offset, field->size);
-	value = field->is_big_endian ? __builtin_bswap64(value) : value << unused;
-	return field->is_signed ? (uint64_t)((int64_t)value >> unused) : value >> unused;
-}
-
-struct text tracing_field_bytes(const struct tracing_field *field, const struct sample *sample)
-{
-	uint32_t offset = field->offset, size = field->size;
-
-	if (field->is_dynamic) {
-		uint32_t place = (uint32_t)tracing_field_number(field, sample);
-
-		offset = (field->is_relative ? offset + size : 0) + (uint16_t)place;
-		size = place >> 16;
-	}
-	if (!sample->raw || offset + size > sample->raw_size)
-		return text_of("");
-	const char *bytes = (const char *)sample->raw + offset;
-
-	size = field->size ? size : sample->raw_size - offset;
-	return (struct text){ bytes, field->is_string ? strnlen(bytes, size) : size };
-}

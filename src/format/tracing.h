@@ -47,7 +47,50 @@ const struct tracing_layout *tracing_layout(const struct tracing *tracing,
 /* NULL if there is no such field, or no layout. */
 const struct tracing_field *tracing_field_find(const struct tracing_layout *layout,
 					       const char *name);
-/* Empty if the sample is too short. A string ends before its zero. */
-struct text tracing_field_bytes(const struct tracing_field *field, const struct sample *sample);
+
 /* With its sign extended. 0 if the sample is too short. */
-uint64_t tracing_field_number(const struct tracing_field *field, const struct sample *sample);
+static inline uint64_t tracing_field_number(const struct tracing_field *field,
+					    const struct sample *sample)
+{
+	uint64_t value = 0;
+
+	if (!field->size || field->size > 8 || field->offset + field->size > sample->raw_size)
+		return 0;
+	unsigned unused = 64 - 8 * field->size;
+
+	/* A whole word is a single load, and the shifts drop what lies beyond the field. */
+	if (field->offset + sizeof(value) <= sample->raw_size)
+		value = load_u64(sample->raw + field->offset);
+	else
+		memcpy(&value, sample->raw + field->offset, field->size);
+	value = field->is_big_endian ? __builtin_bswap64(value) : value << unused;
+	return field->is_signed ? (uint64_t)((int64_t)value >> unused) : value >> unused;
+}
+
+/* All the bytes of a field. Empty if the sample is too short. */
+static inline struct text tracing_field_room(const struct tracing_field *field,
+					     const struct sample *sample)
+{
+	uint32_t offset = field->offset, size = field->size;
+
+	if (field->is_dynamic) {
+		uint32_t place = (uint32_t)tracing_field_number(field, sample);
+
+		offset = (field->is_relative ? offset + size : 0) + (uint16_t)place;
+		size = place >> 16;
+	}
+	if (!sample->raw || offset + size > sample->raw_size)
+		return text_of("");
+	return (struct text){ (const char *)sample->raw + offset,
+			      field->size ? size : sample->raw_size - offset };
+}
+
+/* The same, but a string ends before its zero. */
+static inline struct text tracing_field_bytes(const struct tracing_field *field,
+					      const struct sample *sample)
+{
+	struct text room = tracing_field_room(field, sample);
+
+	return (struct text){ room.data,
+			      field->is_string ? strnlen(room.data, room.length) : room.length };
+}

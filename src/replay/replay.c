@@ -231,11 +231,44 @@ struct error *replay_finish(struct replay *replay)
 	return replay->failure ? replay->failure : source_verify(replay);
 }
 
+static inline bool skim_take(struct replay *replay, const struct record *record, struct item *item,
+			     struct sample *sample)
+{
+	if (record->type != PERF_RECORD_SAMPLE)
+		return false;
+	item->event = header_event_of(replay->sequence.header, record);
+	if (!item->event || !sample_skim(item->event, record, sample))
+		return false;
+	totals_count_sample(&replay->sequence.totals, sample->time);
+	replay->sink->take_sample(replay->sink->context, NULL, item, sample);
+	return true;
+}
+
+/* What cannot be skimmed is a batch by itself, so that all stays in order. */
+static void skims_run(struct replay *replay)
+{
+	struct sample sample = { 0 };
+	struct item item = { 0 };
+	struct ordered next;
+
+	while (!replay->failure && order_next(&replay->order, &next)) {
+		if (LIKELY(skim_take(replay, &next.record, &item, &sample)))
+			continue;
+		sequence_add(&replay->sequence, &next, replay->batch);
+		batches_drain(replay);
+	}
+	if (!replay->failure && replay->sink->emit)
+		replay->failure = replay->sink->emit(replay->sink->context, &replay->batch->out);
+}
+
 struct error *replay_run(struct replay *replay, const struct sink *sink)
 {
 	replay_start(replay, sink);
-	while (replay_step(replay))
-		continue;
+	/* After skimming, no record is ready, and a step only fetches more. */
+	do {
+		if (sink->skims)
+			skims_run(replay);
+	} while (replay_step(replay));
 	return replay_finish(replay);
 }
 

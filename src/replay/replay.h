@@ -69,6 +69,12 @@ struct sink {
 	struct error *(*emit)(void *context, struct buffer *out);
 	/* Optional. On the calling thread, when all is emitted and the source may have to wait. */
 	struct error *(*pause)(void *context);
+	/*
+	 * For a sink with one worker that does too little to be worth a batch. A tracepoint's
+	 * sample then comes straight from the ordering, with no task, and only what sample_skim()
+	 * gives.
+	 */
+	bool skims;
 };
 
 struct replay_options {

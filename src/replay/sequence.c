@@ -133,10 +133,8 @@ static inline void sample_add(struct sequence *sequence, struct item *item,
 	bool has_task = event->tid_offset && event->tid_offset + 8U <= record->size;
 	uint64_t ids = has_task ? load_u64(record->bytes + event->tid_offset) : UINT64_MAX;
 	uint64_t time = event_record_time(event, record);
-	struct replay_totals *totals = &sequence->totals;
 
-	totals->first_time = totals->samples++ ? MIN_OF(totals->first_time, time) : time;
-	totals->last_time = MAX_OF(totals->last_time, time);
+	totals_count_sample(&sequence->totals, time);
 	sequence->has_hit_kernel |= record_mode(record) == PERF_RECORD_MISC_KERNEL;
 	item->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,
 				record_mode(record));

@@ -22,6 +22,12 @@ struct sequence {
 	struct map missing_code; /* the modules that an error of the trace has named */
 };
 
+static inline void totals_count_sample(struct replay_totals *totals, uint64_t time)
+{
+	totals->first_time = totals->samples++ ? MIN_OF(totals->first_time, time) : time;
+	totals->last_time = MAX_OF(totals->last_time, time);
+}
+
 void sequence_add(struct sequence *sequence, const struct ordered *next, struct batch *batch);
 /* Adds the samples that are still held back. */
 void sequence_finish(struct sequence *sequence, struct batch *batch);

@@ -96,12 +96,6 @@ def test_stacks_start_below_the_scheduler(perch):
     )
 
 
-@pytest.mark.threaded
-def test_any_number_of_workers_gives_the_same(perch):
-    save(simulate(10, steps=3000)[0])
-    assert len({perch("sched", "timehist", "-wMS", "--jobs", jobs).stdout for jobs in (1, 4)}) == 1
-
-
 @needs_root
 def test_real_processes_tell_who_woke_whom(perch):
     perch(
