@@ -5,6 +5,7 @@
  * Errors. A function that returns `int` fails with a negative errno value, and perch_last_error()
  * then says why. The library never prints, exits, starts a thread or installs a signal handler.
  * After -ENOMEM a handle can only be closed, and what it holds is not given back.
+ * docs/library.md lists the few cases in which libelf or libdw can still end the process.
  *
  * Ownership. The caller owns a handle until it closes it. All else that the library returns belongs
  * to the handle. Strings that the caller passes in are copied.
