@@ -66,8 +66,8 @@ def bare(clone):
 def test_a_build_without_optional_libraries_names_what_it_lacks(bare):
     perch = Program(bare[0] / "build" / "perch")
     profiles(perch)
-    run("ninja", "-C", tree / "build", "examples/stacks")
-    assert " heavy " in run(tree / "build/examples/stacks").stdout
+    run("ninja", "-C", bare[0] / "build", "examples/stacks")
+    assert " heavy " in run(bare[0] / "build/examples/stacks").stdout
     lacking = re.findall(r"(\S+): \[ OFF \]", perch("version", "--build-options").stdout)
     features = re.findall(r"'(\w+)', type: 'feature'", (ROOT / "meson_options.txt").read_text())
     assert len(lacking) == len(features) - 1, "all but the tests"
