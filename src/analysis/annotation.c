@@ -134,7 +134,7 @@ static size_t instruction_add(struct maker *maker, struct code code)
 	struct instruction *instruction = &line.instruction;
 
 	if (!maker->annotator->hides_source)
-		source_add(maker, module_source(annotation->module, line.offset));
+		source_add(maker, module_source(annotation->module, line.offset, true));
 	if (maker->chain.count) {
 		line.depth = maker->chain.count - 1;
 		line.position = maker->chain.positions[0];

@@ -14,7 +14,8 @@
 #define COPY_SIZE_LIMIT (16 * MIB)
 #define LINK_PREFIX "../.."
 
-char *cache_folder(void)
+/* NULL if neither variable is set. */
+static char *cache_folder(void)
 {
 	const char *folder = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
 

@@ -7,10 +7,10 @@
 #include "base/build_id.h"
 #include "base/error.h"
 
+#define DEBUG_FOLDER "/usr/lib/debug"
+
 struct image;
 
-/* NULL if neither variable is set. */
-char *cache_folder(void);
 /* The path of "elf", "debug", "vdso" or "kallsyms" in an entry. NULL if there is no such file. */
 char *cache_find(const struct build_id *id, const char *file);
 /* "FOLDER/.build-id/ab/cdef...SUFFIX" */

@@ -64,8 +64,7 @@ enum cfi_step {
 	CFI_STUCK, /* a register that is not known, or a bad expression */
 };
 
-/* NULL unless the file is linked, for an architecture that can be unwound. The result borrows from
- * `elf`. */
+/* NULL unless the file is linked, and can be unwound. Borrows its bytes, but not the handle. */
 struct cfi *cfi_new(struct Elf *elf);
 void cfi_free(struct cfi *cfi);
 /* `address` is as the linker gave it. False if no entry covers it. */

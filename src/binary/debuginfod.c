@@ -31,17 +31,21 @@ char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool 
 			    error_prefix(library_load("libdebuginfod.so.1", FUNCTIONS, &library),
 					 "DEBUGINFOD_URLS is set")))
 		return NULL;
-	void *client = memory_check(library.begin());
+	void *client = library.begin();
 	client_find *find = debug_file ? library.find_debug_file : library.find_binary;
-	int result = find(client, id->bytes, id->size, &path);
+	int result = client ? find(client, id->bytes, id->size, &path) : -ENOSYS;
 
-	library.end(client);
+	if (client)
+		library.end(client);
 	if (result >= 0) {
 		close(result);
 		return path;
 	}
-	/* One timeout is enough. */
-	if (result != -ENOENT && !atomic_exchange(&modules->is_server_down, true))
+	/* One timeout is enough, but a file that is too large says nothing about the others. */
+	if (result == -EFBIG)
+		warnings_add(modules->options.warnings,
+			     "a file at %s is larger than DEBUGINFOD_MAXSIZE: raise that", urls);
+	else if (result != -ENOENT && !atomic_exchange(&modules->is_server_down, true))
 		warnings_absorb(modules->options.warnings,
 				error_advise(error_system(-result, "cannot download from %s", urls),
 					     "check DEBUGINFOD_URLS, or unset it"));

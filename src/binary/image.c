@@ -53,7 +53,7 @@ struct text image_section_bytes(const struct image *image, const GElf_Shdr *head
 
 bool image_next_section(const struct image *image, struct image_section *section)
 {
-	Elf *elf = image->elf[IMAGE_SYMBOLS];
+	Elf *elf = image->elf;
 	size_t names = 0;
 
 	section->handle = elf_nextscn(elf, section->handle);
@@ -119,7 +119,7 @@ static bool image_read_segments(struct image *image, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		GElf_Phdr header;
 
-		if (!gelf_getphdr(image->elf[IMAGE_SYMBOLS], (int)i, &header))
+		if (!gelf_getphdr(image->elf, (int)i, &header))
 			return false;
 		if (header.p_type == PT_NOTE)
 			image_read_notes(image, image_part(image, header.p_offset, header.p_filesz),
@@ -146,16 +146,12 @@ static const char *image_read(struct image *image, int fd)
 	size_t section_count;
 
 	pthread_once(&started, library_start);
-	for (size_t i = 0; i < IMAGE_READER_COUNT; i++) {
-		image->elf[i] = image->copy ?
+	Elf *elf = image->elf = image->copy ?
 					elf_memory(image->copy, (size_t)image->status.st_size) :
 					elf_begin(fd, ELF_C_READ_MMAP, NULL);
-		if (!image->elf[i] || (!image->copy && elf_cntl(image->elf[i], ELF_C_FDREAD)))
-			return "its ELF header is invalid";
-	}
-	Elf *elf = image->elf[IMAGE_SYMBOLS];
 
-	if (!gelf_getehdr(elf, &header) || elf_getshdrnum(elf, &section_count))
+	if (!elf || (!image->copy && elf_cntl(elf, ELF_C_FDREAD)) || !gelf_getehdr(elf, &header) ||
+	    elf_getshdrnum(elf, &section_count))
 		return "its ELF header is invalid";
 	image->bytes.data = elf_rawfile(elf, &image->bytes.length);
 	image->machine = header.e_machine;
@@ -183,12 +179,19 @@ static bool unpack_xz(struct text packed, struct buffer *out)
 
 static bool unpack_zstd(struct text packed, struct buffer *out)
 {
-	unsigned long long size = ZSTD_getFrameContentSize(packed.data, packed.length);
+	ZSTD_DCtx *context = memory_check(ZSTD_createDCtx());
+	ZSTD_inBuffer in = { packed.data, packed.length };
+	ZSTD_outBuffer step;
+	size_t left;
 
-	if (size > UNPACKED_SIZE_LIMIT)
-		return false;
-	out->length = ZSTD_decompress(buffer_room(out, size), size, packed.data, packed.length);
-	return !ZSTD_isError(out->length);
+	/* A frame need not state its size. */
+	do {
+		step = (ZSTD_outBuffer){ buffer_room(out, UNPACK_STEP), UNPACK_STEP };
+		left = ZSTD_decompressStream(context, &step, &in);
+		out->length += step.pos;
+	} while (left && !ZSTD_isError(left) && step.pos && out->length <= UNPACKED_SIZE_LIMIT);
+	ZSTD_freeDCtx(context);
+	return !left;
 }
 
 static bool is_packed(struct text bytes)
@@ -273,8 +276,7 @@ void image_free(struct image *image)
 {
 	if (!image)
 		return;
-	for (size_t i = 0; i < IMAGE_READER_COUNT; i++)
-		elf_end(image->elf[i]);
+	elf_end(image->elf);
 	vector_free(&image->segments);
 	free(image->copy);
 	free(image->path);

@@ -8,14 +8,6 @@
 #include "base/error.h"
 #include "base/vector.h"
 
-/* libelf is not thread-safe, so each reader has a handle of its own and none waits for another. */
-enum image_reader {
-	IMAGE_SYMBOLS,
-	IMAGE_FRAMES,
-	IMAGE_SOURCE,
-	IMAGE_READER_COUNT
-};
-
 /* They are searched one by one. Linkers make fewer than ten. */
 #define SEGMENT_LIMIT 256
 
@@ -29,7 +21,7 @@ struct segments {
 };
 
 struct image {
-	Elf *elf[IMAGE_READER_COUNT];
+	Elf *elf; /* libelf is not thread-safe, so this is for the reader of its symbols */
 	char *path;
 	struct stat status;
 	struct text bytes;
@@ -68,7 +60,7 @@ bool segments_offset(const struct segments *segments, uint64_t address, uint64_t
 /* A .bss gets the offsets past the last segment, if no other segment can have them. */
 bool segments_bss_offset(const struct segments *segments, uint64_t address, uint64_t *offset);
 
-/* Start with a zeroed one. Walking belongs to the IMAGE_SYMBOLS reader. */
+/* Start with a zeroed one. Walking belongs to the reader of the symbols. */
 struct image_section {
 	Elf_Scn *handle;
 	GElf_Shdr header;

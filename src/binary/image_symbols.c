@@ -9,7 +9,7 @@ struct placement {
 
 struct error *image_table_open(const struct image *image, unsigned type, struct image_table *table)
 {
-	Elf *elf = image->elf[IMAGE_SYMBOLS];
+	Elf *elf = image->elf;
 
 	*table = (struct image_table){ 0 };
 	for (struct image_section section = { 0 }; image_next_section(image, &section);) {

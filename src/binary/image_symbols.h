@@ -1,4 +1,4 @@
-/* The symbols of ELF images. All of this belongs to their IMAGE_SYMBOLS reader. */
+/* The symbols of ELF images. All of this uses their own handles, so one thread at a time. */
 #pragma once
 
 #include "binary/image.h"

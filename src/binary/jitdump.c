@@ -8,6 +8,7 @@
 
 #define JITDUMP_MAGIC 0x4a695444
 #define FILE_HEADER_SIZE 40
+#define FLAG_ARCH_TIMESTAMP 1
 #define JIT_HEADER_SIZE 16
 #define JIT_RECORD_SIZE_LIMIT (256 * MIB)
 /* A header that seems older than this at the first load is on another clock, as V8's is. */
@@ -43,6 +44,8 @@ struct jitdump {
 	uint64_t position; /* in the file, of the first byte of `pending` */
 	struct buffer pending;
 	bool is_damaged;
+	bool is_undated; /* its stamps count ticks of the processor, at a rate that it does not give
+			  */
 	uint32_t machine;
 	uint64_t created_at;
 	struct jit_loads loads;
@@ -157,9 +160,13 @@ static bool records_decode(struct jitdump *dump, struct cursor *in)
 		struct cursor body = cursor_of(in->at + 8, size - 8);
 		uint64_t time = cursor_u64(&body);
 
+		/* Then all happens at the start, in the order of the file. */
+		if (dump->is_undated)
+			time = dump->loads.count;
 		if (is_first) {
 			dump->machine = load_u32(in->at + 12);
-			dump->created_at = load_u64(in->at + 24);
+			dump->is_undated = load_u64(in->at + 32) & FLAG_ARCH_TIMESTAMP;
+			dump->created_at = dump->is_undated ? 0 : load_u64(in->at + 24);
 		} else if (type == JIT_CODE_LOAD) {
 			load_decode(dump, &body, time);
 		} else if (type == JIT_CODE_MOVE) {
@@ -210,9 +217,13 @@ struct error *jitdump_read(struct jitdump *dump, int fd, const char *path)
 		qsort(dump->loads.items + known, dump->loads.count - known,
 		      sizeof(*dump->loads.items), load_compare);
 	if (dump->is_damaged)
-		return error_new(
-			"%s is damaged at byte %lu, so later code has no names: record again", path,
-			dump->position);
+		return error_new("%s is damaged at byte %lu, so later code has no names: record "
+				 "again",
+				 path, dump->position);
+	if (dump->is_undated)
+		return error_new("%s is stamped by the processor's own clock, so reused addresses "
+				 "have their last names: unset JITDUMP_USE_ARCH_TIMESTAMP",
+				 path);
 	return NULL;
 }
 

@@ -12,8 +12,8 @@ struct jitdump *jitdump_new(void);
 void jitdump_free(struct jitdump *dump);
 
 /*
- * Reads the whole records that the file has gained since the last call. After an error, which is
- * given once, what came before the damage remains.
+ * Reads the whole records that the file has gained since the last call. After an error, what
+ * could be read remains.
  */
 MUST_USE struct error *jitdump_read(struct jitdump *dump, int fd, const char *path);
 

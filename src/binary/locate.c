@@ -11,7 +11,6 @@
 #include "binary/identify.h"
 #include "binary/state.h"
 
-#define DEBUG_FOLDER "/usr/lib/debug"
 #define DELETED " (deleted)"
 #define REMEDY                                                                                     \
 	"point --symfs at a copy of the recorded one, or add that with perch buildid-cache -a"
@@ -148,7 +147,7 @@ struct text module_file_path(const struct module_state *state)
 static bool binary_try_path(struct search *search, struct text path)
 {
 	const struct module_state *state = search->state;
-	const char *root = state->root ? state->root : state->set->options.symfs;
+	const char *root = module_root(state);
 
 	if (path.length < strlen(state->module.path) && !state->expected.size && !*root) {
 		search_note(search, error_new("%.*s was deleted while it ran", TEXT_ARGS(path)),
@@ -304,7 +303,7 @@ static bool debug_search(struct search *search, const char *root)
 void locate_debug_file(struct module_state *state)
 {
 	const struct build_id *id = &state->binary->build_id;
-	const char *root = state->root ? state->root : state->set->options.symfs;
+	const char *root = module_root(state);
 	struct search search = { state };
 
 	if (state->binary->has_debug_info && state->binary->has_symbols)

@@ -2,7 +2,7 @@
 #include "binary/cache.h"
 #include "binary/embedded.h"
 #include "binary/image_symbols.h"
-#include "binary/jitdump.h"
+#include "binary/section.h"
 
 static void function_load_symbols(struct module_state *state)
 {
@@ -144,10 +144,17 @@ static void part_load_symbols(struct module_state *state)
 	symbols_finish(&state->symbols);
 }
 
+static struct cfi *image_frames(const struct image *image)
+{
+	AUTO_ELF Elf *elf = elf_of_bytes(image->bytes);
+
+	return cfi_new(elf);
+}
+
 static void part_load_frames(struct module_state *state)
 {
 	if (module_binary(state))
-		state->frames = cfi_new(state->binary->elf[IMAGE_FRAMES]);
+		state->frames = image_frames(state->binary);
 	else if (state->embedded && state->fault) /* names do not help to unwind */
 		warnings_add(state->set->options.warnings, "%s", state->fault);
 }
@@ -156,22 +163,32 @@ static void part_load_debug_frames(struct module_state *state)
 {
 	if (!state->binary->has_debug_frame && module_debug_file(state) &&
 	    state->debug->has_debug_frame)
-		state->debug_frames = cfi_new(state->debug->elf[IMAGE_FRAMES]);
+		state->debug_frames = image_frames(state->debug);
+}
+
+static char *debug_file_download(void *modules, const struct build_id *id)
+{
+	return debuginfod_fetch(modules, id, true);
 }
 
 static void part_load_source(struct module_state *state)
 {
-	const struct module_options *options = &state->set->options;
 	/* A kernel module's DWARF would have to be relocated first. */
 	const struct image *image =
 		state->module.kind == MODULE_KERNEL_MODULE ? NULL : module_binary(state);
 
 	if (image && !image->has_debug_info)
 		image = module_debug_file(state);
-	if (image && image->has_debug_info)
-		module_fault(state, source_new(image->elf[IMAGE_SOURCE], image->path,
-					       state->root ? state->root : options->symfs,
-					       options->keep_mangled, &state->source));
+	if (!image || !image->has_debug_info)
+		return;
+	struct source_input input = { image->bytes,
+				      image->path,
+				      module_root(state),
+				      .keep_mangled = state->set->options.keep_mangled,
+				      .download = debug_file_download,
+				      .context = state->set };
+
+	module_fault(state, source_new(&input, &state->source));
 }
 
 static part_loader *const loaders[PART_COUNT] = {
@@ -192,12 +209,9 @@ void module_need(struct module_state *state, enum module_part part)
 
 void module_clear(struct module_state *state)
 {
-	if (state->source)
-		source_free(state->source);
-	if (state->frames)
-		cfi_free(state->frames);
-	if (state->debug_frames)
-		cfi_free(state->debug_frames);
+	source_free(state->source);
+	cfi_free(state->frames);
+	cfi_free(state->debug_frames);
 	jitdump_free(state->jitdump);
 	perf_map_clear(&state->perf_map);
 	symbols_free(&state->symbols);
@@ -301,8 +315,7 @@ const char *module_symbol_name(struct module *module, const struct symbol *symbo
 	return symbol_name(symbol);
 }
 
-static struct source_chain module_find_source(struct module *module, uint64_t offset,
-					      __typeof__(source_find) *find)
+struct source_chain module_source(struct module *module, uint64_t offset, bool with_lines)
 {
 	struct module_state *state = state_of(module);
 	const struct source_chain *embedded =
@@ -319,19 +332,9 @@ static struct source_chain module_find_source(struct module *module, uint64_t of
 	if (!state->source)
 		chain = jitdump_source(jit_dump(state, false), offset);
 	else if (segments_address(&state->binary->segments, offset, &address))
-		chain = find(state->source, address);
+		chain = source_find(state->source, address, with_lines);
 	pthread_mutex_unlock(&state->lock);
 	return chain;
-}
-
-struct source_chain module_source(struct module *module, uint64_t offset)
-{
-	return module_find_source(module, offset, source_find);
-}
-
-struct source_chain module_source_functions(struct module *module, uint64_t offset)
-{
-	return module_find_source(module, offset, source_find_functions);
 }
 
 uint64_t module_address(struct module *module, uint64_t offset)

@@ -94,6 +94,8 @@ void modules_reread_perf_maps(struct modules *modules);
  */
 void modules_sweep(struct modules *modules);
 void module_keep(struct module *module); /* may be NULL */
+/* For such a set too, and more often: see source_rest(). */
+void modules_rest(struct modules *modules);
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);
 
@@ -118,10 +120,8 @@ bool module_is_executable(struct module *module, uint64_t offset);
 /* The name to show: demangled, and not yet escaped. Demangles once. */
 const char *module_symbol_name(struct module *module, const struct symbol *symbol);
 
-/* The source positions of `offset`. Names are demangled, unless `keep_mangled`. */
-struct source_chain module_source(struct module *module, uint64_t offset);
-/* The same, perhaps without files and lines, which take most of the time and memory. */
-struct source_chain module_source_functions(struct module *module, uint64_t offset);
+/* See source_find(). Names are demangled, unless `keep_mangled`. */
+struct source_chain module_source(struct module *module, uint64_t offset, bool with_lines);
 
 /* The address that the linker gave to `offset`, or `offset` if that is not known. */
 uint64_t module_address(struct module *module, uint64_t offset);

@@ -179,6 +179,13 @@ void modules_sweep(struct modules *modules)
 	modules->all.count = kept;
 }
 
+void modules_rest(struct modules *modules)
+{
+	vector_each(state, &modules->all)
+		if ((*state)->source)
+			source_rest((*state)->source);
+}
+
 size_t modules_count(const struct modules *modules)
 {
 	return modules->all.count;

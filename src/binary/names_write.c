@@ -150,12 +150,12 @@ static void lines_encode(struct encoder *encoder)
 	size_t count = 0;
 
 	for (size_t i = 0; !count && i < encoder->hit_count; i++)
-		if (module_source(encoder->module, offsets[i]).count)
+		if (module_source(encoder->module, offsets[i], true).count)
 			count = encoder->hit_count;
 	uleb_encode(&encoder->body, count);
 	for (size_t i = 0; i < count; i++) {
 		uleb_encode(&encoder->body, offsets[i] - (i ? offsets[i - 1] : 0));
-		chain_encode(encoder, module_source(encoder->module, offsets[i]));
+		chain_encode(encoder, module_source(encoder->module, offsets[i], true));
 	}
 }
 

@@ -88,7 +88,7 @@ struct error *probe_target_open(struct probe_target *target)
 	TRY(image_functions_add(
 		target, target->binary->has_symbols ? target->binary : target->debug, SHT_SYMTAB));
 	vector_sort(&target->functions, function_compare);
-	target->dwarf = dwarf_begin_elf(target->debug->elf[IMAGE_SYMBOLS], DWARF_C_READ, NULL);
+	target->dwarf = dwarf_begin_elf(target->debug->elf, DWARF_C_READ, NULL);
 	return NULL;
 }
 

@@ -8,6 +8,22 @@
 
 #include "base/cursor.h"
 
+/*
+ * A handle on a file that is in memory, for one more reader, which then waits for no other. Handles
+ * are large, so end it soon: sections outlast it. NULL is a handle that has nothing.
+ */
+static inline Elf *elf_of_bytes(struct text bytes)
+{
+	return elf_memory((char *)bytes.data, bytes.length);
+}
+
+static inline void elf_release(Elf **elf)
+{
+	elf_end(*elf);
+}
+
+#define AUTO_ELF CLEANUP(elf_release)
+
 struct section {
 	const uint8_t *bytes;
 	size_t size;

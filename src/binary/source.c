@@ -16,6 +16,8 @@
 #define REFERENCE_LIMIT 16
 /* Spans overlap only in odd files, as where a unit claims the gaps between its functions. */
 #define OVERLAP_LIMIT 16
+/* Debug data of this size is read again in about a millisecond. */
+#define RESTING_SIZE_LIMIT (256 * KIB)
 
 struct span {
 	uint64_t start, end;
@@ -36,8 +38,9 @@ struct scope {
 };
 
 struct source {
-	struct source_file *file;
-	bool keep_mangled;
+	struct source_input input;
+	struct source_file *file; /* NULL while it rests */
+	bool is_idle;
 	struct scope root;
 	size_t ranges_read;
 	VECTOR(struct span) found; /* for the scope that is being indexed */
@@ -47,12 +50,12 @@ struct source {
 	struct map paths; /* by libdw's string */
 	struct strings strings;
 	struct buffer text;
-	struct arena arena;
+	struct arena scopes, answers;
 };
 
 static struct scope *scope_new(struct source *source, const Dwarf_Die *die)
 {
-	struct scope *scope = ARENA_NEW(&source->arena, struct scope);
+	struct scope *scope = ARENA_NEW(&source->scopes, struct scope);
 
 	scope->die = *die;
 	return scope;
@@ -74,7 +77,7 @@ static void scope_take_found(struct source *source, struct scope *scope, enum se
 	scope->searched = searched;
 	scope->span_count = source->found.count;
 	if (scope->span_count)
-		scope->spans = arena_copy(&source->arena, source->found.items,
+		scope->spans = arena_copy(&source->scopes, source->found.items,
 					  scope->span_count * sizeof(struct span));
 	source->found.count = 0;
 }
@@ -285,8 +288,7 @@ static bool unit_is_c(Dwarf_Die *unit)
 	       language == DW_LANG_C11;
 }
 
-/* Adds "space::type::". gcc gives no linkage name to lambdas and other functions local to a unit.
- */
+/* Adds "space::type::". gcc gives no linkage name to lambdas and other local functions. */
 static void qualifiers_add(struct source *source, struct naming *function)
 {
 	const char *unnamed =
@@ -323,7 +325,7 @@ static const char *name_make(struct source *source, Dwarf_Die die)
 
 	source->text.length = 0;
 	if (naming.linkage_name) {
-		linkage_name_add(source, naming.linkage_name, source->keep_mangled);
+		linkage_name_add(source, naming.linkage_name, source->input.keep_mangled);
 	} else if (naming.name) {
 		/* Even for `keep_mangled`: a reader of stored names could not add these. */
 		qualifiers_add(source, &naming);
@@ -357,12 +359,12 @@ static const char *path_complete(struct source *source, Dwarf_Die *unit, const c
 	struct map_entry *entry;
 	const char *folder;
 
-	if (!path || path[0] == '/')
-		return path;
+	if (!path)
+		return NULL;
 	entry = map_insert(&source->paths, (uintptr_t)path);
 	if (entry->pointer)
 		return entry->pointer;
-	folder = die_string(unit, DW_AT_comp_dir);
+	folder = path[0] == '/' ? NULL : die_string(unit, DW_AT_comp_dir);
 	source->text.length = 0;
 	if (folder && *folder)
 		buffer_format(&source->text, "%s/", folder);
@@ -416,7 +418,7 @@ static struct source_chain chain_make(struct source *source, uint64_t address, b
 	}
 	/* Assembly code has lines, but may have no functions. */
 	count = MAX_OF(depth, 1);
-	positions = arena_allocate(&source->arena, count * sizeof(*positions));
+	positions = arena_allocate(&source->answers, count * sizeof(*positions));
 	positions[0] = (struct source_position){ 0 };
 	for (uint32_t i = 0; i < depth; i++) {
 		positions[i] =
@@ -430,56 +432,73 @@ static struct source_chain chain_make(struct source *source, uint64_t address, b
 	return (struct source_chain){ positions, depth || positions[0].file ? count : 0 };
 }
 
-static struct source_chain chain_find(struct source *source, uint64_t address, bool with_lines)
+static struct error *source_open(struct source *source)
+{
+	TRY(error_prefix(source_file_open(&source->input, &source->file),
+			 "cannot read the debug information of %s", source->input.path));
+	units_index(source);
+	return NULL;
+}
+
+/* Leaves only the answers. */
+static void source_close(struct source *source)
+{
+	source_file_close(source->file);
+	source->file = NULL;
+	source->root = (struct scope){ 0 };
+	source->ranges_read = 0;
+	vector_free(&source->found);
+	map_free(&source->members);
+	map_free(&source->names);
+	map_free(&source->paths);
+	buffer_free(&source->text);
+	arena_free(&source->scopes);
+}
+
+struct source_chain source_find(struct source *source, uint64_t address, bool with_lines)
 {
 	struct map_entry *entry = map_insert(&source->chains[with_lines], address);
 
 	if (!entry->pointer) {
+		/* This fails only if a supplementary file has gone, and then no unit is found. */
+		if (!source->file)
+			error_free(source_open(source));
 		struct source_chain chain = chain_make(source, address, with_lines);
 
-		entry->pointer = arena_copy(&source->arena, &chain, sizeof(chain));
+		entry->pointer = arena_copy(&source->answers, &chain, sizeof(chain));
+		source->is_idle = false;
 	}
 	return *(const struct source_chain *)entry->pointer;
 }
 
-struct source_chain source_find(struct source *source, uint64_t address)
+void source_rest(struct source *source)
 {
-	return chain_find(source, address, true);
+	if (source->is_idle && source->file && source->file->size <= RESTING_SIZE_LIMIT)
+		source_close(source);
+	source->is_idle = true;
 }
 
-struct source_chain source_find_functions(struct source *source, uint64_t address)
+struct error *source_new(const struct source_input *input, struct source **source)
 {
-	return chain_find(source, address, false);
-}
-
-struct error *source_new(Elf *elf, const char *path, const char *symfs, bool keep_mangled,
-			 struct source **source)
-{
-	struct source_file *file;
-
-	*source = NULL;
-	TRY(error_prefix(source_file_open(elf, path, symfs, &file),
-			 "cannot read the debug information of %s", path));
 	*source = NEW(struct source);
-	(*source)->file = file;
-	(*source)->keep_mangled = keep_mangled;
-	units_index(*source);
-	return NULL;
+	(*source)->input = *input;
+	struct error *error = source_open(*source);
+
+	if (error) {
+		free(*source);
+		*source = NULL;
+	}
+	return error;
 }
 
 void source_free(struct source *source)
 {
 	if (!source)
 		return;
-	source_file_close(source->file);
-	vector_free(&source->found);
+	source_close(source);
 	map_free(&source->chains[false]);
 	map_free(&source->chains[true]);
-	map_free(&source->members);
-	map_free(&source->names);
-	map_free(&source->paths);
 	strings_free(&source->strings);
-	buffer_free(&source->text);
-	arena_free(&source->arena);
+	arena_free(&source->answers);
 	free(source);
 }

@@ -1,9 +1,9 @@
 /* Source lines and inlined functions, from DWARF. A `struct source` is for one thread at a time. */
 #pragma once
 
+#include "base/build_id.h"
 #include "base/error.h"
 
-struct Elf;
 struct source;
 
 struct source_position {
@@ -21,11 +21,26 @@ struct source_chain {
 	uint32_t count;
 };
 
-/* Borrows `elf`. `path` is its file, beside which dwz and split DWARF files are looked for. */
-MUST_USE struct error *source_new(struct Elf *elf, const char *path, const char *symfs,
-				  bool keep_mangled, struct source **source);
+/* An ELF file with DWARF, and where the files that it refers to are sought. All is borrowed. */
+struct source_input {
+	struct text bytes;
+	const char *path; /* dwz and .dwo files may lie beside it */
+	const char *root; /* goes before absolute paths */
+	bool keep_mangled;
+	/* Optional: the path of a downloaded debug file, which the caller frees, or NULL. */
+	char *(*download)(void *context, const struct build_id *id);
+	void *context;
+};
+
+MUST_USE struct error *source_new(const struct source_input *input, struct source **source);
 void source_free(struct source *source);
-/* `address` is as the linker gave it. The answer is remembered, and lasts as long as `source`. */
-struct source_chain source_find(struct source *source, uint64_t address);
-/* The same without files and lines, which take most of the time and memory. */
-struct source_chain source_find_functions(struct source *source, uint64_t address);
+/*
+ * Call it now and then. A small file that has had no new question since the last call is closed
+ * until the next one: libdw takes some 20 KB even for the smallest.
+ */
+void source_rest(struct source *source);
+/*
+ * `address` is as the linker gave it. Files and lines take most of the time and memory. The answer
+ * is remembered, and lasts as long as `source`.
+ */
+struct source_chain source_find(struct source *source, uint64_t address, bool with_lines);

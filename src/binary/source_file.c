@@ -5,9 +5,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "base/build_id.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "binary/cache.h"
 #include "binary/section.h"
 
 static const char *const section_names[] = {
@@ -134,9 +134,11 @@ static bool supplement_matches(Elf *elf, const struct build_id *wanted)
 	return id.size && !(name && *name) && build_id_equal(&id, wanted);
 }
 
-/* Frees `path`. */
+/* Frees `path`, which may be NULL. */
 static struct source_file *supplement_try(char *path, const struct build_id *id)
 {
+	if (!path)
+		return NULL;
 	struct opened_file *file = NEW(struct opened_file);
 	AUTO_CLOSE int fd = -1;
 	struct error *error = file_open_regular(path, &fd);
@@ -153,7 +155,8 @@ static struct source_file *supplement_try(char *path, const struct build_id *id)
 }
 
 /* dwz moves what several debug files share into one more. */
-static struct error *supplement_open(struct opened_file *file, Elf *elf, const char *symfs)
+static struct error *supplement_open(struct opened_file *file, Elf *elf,
+				     const struct source_input *input)
 {
 	AUTO_BUFFER struct buffer hex = { 0 };
 	AUTO_FREE char *name = NULL;
@@ -162,21 +165,21 @@ static struct error *supplement_open(struct opened_file *file, Elf *elf, const c
 	TRY(link_read(elf, &name, &id));
 	if (!id.size)
 		return NULL;
+	AUTO_FREE char *folder = string_format("%s" DEBUG_FOLDER, input->root);
+
+	file->supplement =
+		supplement_try(name[0] == '/' ? string_format("%s%s", input->root, name) :
+						path_beside(file->path, name),
+			       &id);
+	if (!file->supplement)
+		file->supplement = supplement_try(build_id_path(folder, &id, ".debug"), &id);
+	if (!file->supplement && input->download)
+		file->supplement = supplement_try(input->download(input->context, &id), &id);
 	build_id_format(&id, &hex);
-	buffer_string(&hex);
-	file->supplement = supplement_try(name[0] == '/' ? string_format("%s%s", symfs, name) :
-							   path_beside(file->path, name),
-					  &id);
 	if (!file->supplement)
-		file->supplement =
-			supplement_try(string_format("%s/usr/lib/debug/.build-id/%.2s/%s.debug",
-						     symfs, hex.data, hex.data + 2),
-				       &id);
-	if (!file->supplement)
-		return error_new(
-			"its supplementary file %s with build-id %s is missing or damaged: "
-			"install its debug package again",
-			name, hex.data);
+		return error_new("its supplementary file %s with build-id %s is missing or "
+				 "damaged: install its debug package again",
+				 name, buffer_string(&hex));
 	dwarf_setalt(file->public.dwarf, file->supplement->dwarf);
 	return NULL;
 }
@@ -192,9 +195,9 @@ static uint64_t code_start_find(Elf *elf)
 	return start;
 }
 
-struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
-			       struct source_file **result)
+struct error *source_file_open(const struct source_input *input, struct source_file **result)
 {
+	AUTO_ELF Elf *elf = elf_of_bytes(input->bytes);
 	struct opened_file *file;
 	struct error *error;
 	GElf_Ehdr header;
@@ -204,9 +207,9 @@ struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
 		return error_new("it has not been linked, so its addresses are not known");
 	file = NEW(struct opened_file);
 	file->public.code_start = code_start_find(elf);
-	error = view_open(file, elf, path);
+	error = view_open(file, elf, input->path);
 	if (!error)
-		error = supplement_open(file, elf, symfs ? symfs : "");
+		error = supplement_open(file, elf, input);
 	if (error)
 		source_file_close(&file->public);
 	else

@@ -6,7 +6,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "base/error.h"
+#include "binary/source.h"
 
 struct source_file {
 	Dwarf *dwarf;
@@ -14,8 +14,7 @@ struct source_file {
 	uint64_t code_start; /* code that the linker dropped seems to lie below this */
 };
 
-/* The arguments are those of source_new(). */
-MUST_USE struct error *source_file_open(Elf *elf, const char *path, const char *symfs,
+MUST_USE struct error *source_file_open(const struct source_input *input,
 					struct source_file **file);
 void source_file_close(struct source_file *file);
 /* Finds the unit in a .dwo file that `skeleton` stands for, and adds that file to `size`. */

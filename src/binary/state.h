@@ -120,6 +120,12 @@ static inline struct module_state *state_of(struct module *module)
 	return (struct module_state *)module;
 }
 
+/* What goes before the module's paths. */
+static inline const char *module_root(const struct module_state *state)
+{
+	return state->root ? state->root : state->set->options.symfs;
+}
+
 static inline uint64_t module_key_hash(const struct module_key *key)
 {
 	return hash_bytes(key->path.data, key->path.length, key->kind);

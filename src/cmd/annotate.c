@@ -108,7 +108,7 @@ static bool function_inlines(const struct function *function, const struct profi
 {
 	for (size_t i = 0; i < function->count; i++) {
 		const struct place *place = &profile->places.all.items[function->tallies[i].own];
-		struct source_chain chain = module_source_functions(place->module, place->offset);
+		struct source_chain chain = module_source(place->module, place->offset, false);
 
 		for (uint32_t depth = 0; depth + 1 < chain.count; depth++)
 			if (name_is(chain.positions[depth].function ?: "", wanted))

@@ -99,6 +99,7 @@ static struct error *top_refresh(struct top *top)
 	struct quality quality = { 0 };
 
 	perf_maps_reread(top);
+	modules_rest(input->modules);
 	profile_finish(input->profile, input->replay, 1);
 	top->history = profile_blend(
 		(struct ingredient[]){ { browser->zeroes ? NULL : older, .fading = FADING,

@@ -109,7 +109,7 @@ static void range_add(const struct table *table, const struct basic_block *row, 
 			       row->end };
 
 	for (size_t i = 0; i < COUNT_OF(offsets); i++) {
-		struct source_chain chain = module_source(row->module, offsets[i]);
+		struct source_chain chain = module_source(row->module, offsets[i], true);
 		struct place place = { row->module, row->symbol,
 				       .offset = MAX_OF(offsets[i], row->symbol->start) };
 

@@ -53,5 +53,5 @@ def jit_lines(time, address, lines):
     return jit_record(2, time, struct.pack("<QQ", address, len(lines)) + b"".join(entries))
 
 
-def jitdump(*records, created=1):
-    return struct.pack("<6I2Q", 0x4A695444, 1, 40, 62, 0, PID, created, 0) + b"".join(records)
+def jitdump(*records, created=1, flags=0):
+    return struct.pack("<6I2Q", 0x4A695444, 1, 40, 62, 0, PID, created, flags) + b"".join(records)

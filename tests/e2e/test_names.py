@@ -266,6 +266,18 @@ def test_a_debuginfod_server_that_is_down_costs_one_warning(perch, subject):
     assert names == [UNKNOWN] * 2 and url in warning and "DEBUGINFOD_URLS" in warning
 
 
+def test_a_download_that_is_too_large_does_not_stop_the_others(perch, subject):
+    Path(f"buildid/{'ab' * 20}").mkdir(parents=True)
+    Path(f"buildid/{'ab' * 20}/executable").write_bytes(bytes(1 << 20))
+    Path(f"buildid/{subject.id}").mkdir()
+    subject.path.rename(f"buildid/{subject.id}/executable")
+    records = [mapping("/other", build_id="ab" * 20), sample(BASE, 2),
+               mapping(subject.path, build_id=subject.id, time=3), sample(subject.address, 4)]
+    environment = {"DEBUGINFOD_URLS": Path.cwd().as_uri(), "DEBUGINFOD_MAXSIZE": "500000"}
+    names, (warning,) = ask(perch, records, env=environment)
+    assert names == [UNKNOWN, "hidden"] and "DEBUGINFOD_MAXSIZE" in warning
+
+
 # debuginfod listens on every interface, so it gets a network that has only loopback.
 SERVE = """
 import fcntl, os, socket, struct
@@ -366,10 +378,11 @@ def test_vmlinux_gives_names_and_lines(perch, build):
     assert names == [UNKNOWN] and "does not match" in warning
 
 
-@pytest.mark.parametrize("packer, suffix", [("true", ""), ("xz", ".xz"), ("zstd", ".zst")])
+@pytest.mark.parametrize("packer, suffix", [("true", ""), ("xz", ".xz"), ("zstd", ".zst"),
+                                            ("zstd --no-content-size", ".zst")])
 def test_a_kernel_module_is_named_by_its_file(perch, build, tmp_path, packer, suffix):
     compiled = build(PROGRAM, "-c", "-fno-reorder-functions")
-    run(packer, shutil.copy(compiled, "driver.ko"))
+    run(*packer.split(), shutil.copy(compiled, "driver.ko"))
     records = [kernel_mapping(tmp_path / f"driver.ko{suffix}", KERNEL, 0x1000)]
     records += [sample(KERNEL + addresses(compiled)[name]) for name in ("hidden", "main")]
     assert ask(perch, records) == (["hidden", "main"], [])
@@ -450,6 +463,17 @@ def test_a_jitdump_is_dated_by_a_header_on_its_own_clock(perch, tmp_path, create
     path.unlink()
     assert perch("script", "-i", "whole.data", "-F", "ip,sym").stdout.split()[1::2] == [
         "first", "first", "second"]
+
+
+def test_a_jitdump_in_ticks_gives_its_last_names(perch, tmp_path):
+    path = tmp_path / f"jit-{PID}.dump"
+    path.write_bytes(probes.jitdump(probes.jit_load(3 << 40, 0x1000, 0x20, "first", 1),
+                                    probes.jit_move(4 << 40, 0x1800, 0x20, 1),
+                                    probes.jit_load(5 << 40, 0x1000, 0x20, "second", 2),
+                                    created=2 << 40, flags=1))
+    records = [mapping(path, length=0x1000, time=1), mapping("//anon", 0x1000, 0x1000)]
+    names, (warning,) = ask(perch, records + [sample(0x1800, 50), sample(0x1000, 60)])
+    assert names == ["first", "second"] and "JITDUMP_USE_ARCH_TIMESTAMP" in warning
 
 
 def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):

@@ -146,6 +146,17 @@ def test_only_the_right_dwz_file_is_used(perch, build, flags):
         assert "shapes::total" in result.stdout and "(inlined)" not in result.stdout
 
 
+def test_debuginfod_serves_a_dwz_file(perch, build):
+    shared = share_by_dwz(build(SOURCE, compiler="g++"), "common")
+    words = "script", "-i", record_addresses(shared), "-F", "ip,sym,srcline", "--inline"
+    expected = perch(*words).stdout
+    entry = Path("buildid", re.search(r"Build ID: (\w+)", run("readelf", "-n", "common").stdout)[1])
+    entry.mkdir(parents=True)
+    os.rename("common", entry / "debuginfo")
+    result = perch(*words, env={"DEBUGINFOD_URLS": Path.cwd().as_uri()})
+    assert "(inlined)" in expected and (result.stdout, result.stderr) == (expected, "")
+
+
 def test_damaged_dwarf_costs_no_symbol(perch, build):
     program = Path(shutil.copy(build(SOURCE, compiler="g++"), "damaged"))
     recording, sound = record_addresses(program), program.read_bytes()

@@ -18,7 +18,7 @@ static void section_probe(const void *bytes, size_t size)
 
 	for (uint64_t offset = 0; offset < 64; offset++) {
 		const struct symbol *symbol = module_symbol(module, offset);
-		struct source_chain chain = module_source(module, offset);
+		struct source_chain chain = module_source(module, offset, true);
 
 		buffer_add_string(&text, symbol ? module_symbol_name(module, symbol) : "");
 		for (const struct source_position *at = chain.positions; chain.count--; at++)

@@ -5,12 +5,14 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	Elf *elf = fuzz_elf(data, size);
+	struct source_input input = { .path = "/", .root = "/nonexistent" };
 	struct source *source;
 
-	error_free(source_new(elf, "/", "/nonexistent", false, &source));
+	input.bytes.data = elf_rawfile(elf, &input.bytes.length);
+	error_free(source_new(&input, &source));
 	for (uint64_t i = 0; source && i < FUZZ_ADDRESS_COUNT; i++) {
-		struct source_chain functions = source_find_functions(source, fuzz_address(i));
-		struct source_chain lines = source_find(source, fuzz_address(i));
+		struct source_chain functions = source_find(source, fuzz_address(i), false);
+		struct source_chain lines = source_find(source, fuzz_address(i), true);
 
 		if (functions.count && functions.count != lines.count)
 			abort();

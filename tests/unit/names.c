@@ -75,7 +75,7 @@ static const char *name_at(struct module *module, uint64_t offset)
 static void place_describe(struct module *module, uint64_t offset, struct buffer *out)
 {
 	const struct symbol *symbol = module_symbol(module, offset);
-	struct source_chain chain = module_source(module, offset);
+	struct source_chain chain = module_source(module, offset, true);
 
 	if (symbol)
 		buffer_format(out, "%lx %s %lx %lx", module_address(module, offset),
