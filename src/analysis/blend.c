@@ -1,7 +1,5 @@
 #include "analysis/blend.h"
 
-#include "analysis/pairs.h"
-
 struct blend {
 	struct profile *profile;
 	struct pairs nodes, tallies;
@@ -174,13 +172,11 @@ static void stacks_add(struct blend *blend, struct pouring *pouring)
 			numbers[i] = node_add(blend, numbers[i], naming->places[inner]);
 	}
 	vector_each(tally, &pouring->tallies) {
-		uint32_t node = numbers[tally->node];
-		uint32_t own = ((const struct naming *)pouring->frames[tally->own].memo)->own;
-		uint32_t number = pairs_add(&blend->tallies, hash_pair(node, own), node, own);
+		const struct naming *naming = pouring->frames[tally->own].memo;
 
-		if (number == into->tallies.count)
-			vector_push(&into->tallies, (struct tally){ node, own });
-		weight_add(&into->tallies.items[number].weight, tally->weight);
+		profile_add_tally(
+			into, &blend->tallies,
+			(struct tally){ numbers[tally->node], naming->own, tally->weight });
 	}
 }
 

@@ -10,8 +10,7 @@ struct call_tree_options {
 	uint64_t whole;
 	bool is_relative;
 	bool by_function; /* the lines of a function are one frame; the same for every row */
-	bool starts_at_row; /* its frame comes first: before its callers, and with `children` its
-			       callees */
+	bool starts_at_row; /* its frame comes before its callers, and with `children` callees */
 };
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
@@ -48,10 +47,7 @@ static inline uint32_t branch_place(const struct call_tree *tree, const struct b
 	return tree->places.items[branch->start + index];
 }
 
-/*
- * A sample that fell in the row adds its whole stack. Any other adds the part from the row's frame
- * on.
- */
+/* A sample that fell in the row adds its whole stack; any other, that from the row's frame on. */
 void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 		     const struct row *row, const struct call_tree_options *options);
 void call_tree_free(struct call_tree *tree);

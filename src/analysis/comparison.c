@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "analysis/noise.h"
-#include "analysis/pairs.h"
 
 /* That any of the rows of note lies outside its margin. */
 #define RISK 0.05
@@ -34,7 +33,7 @@ static void rows_gather(struct builder *builder)
 		struct origin key = origin;
 
 		key.comm = histogram->profile->options.origin_parts & ORIGIN_COMM ? key.comm : NULL;
-		uint32_t known = strings_add(&origins, (struct text){ (char *)&key, sizeof(key) });
+		uint32_t known = origin_number(&origins, &key);
 		size_t number = pairs_add(&keys, hash_pair(known, row->place), known, row->place);
 
 		if (number == comparison->rows.count)
@@ -114,9 +113,8 @@ void comparison_build(struct comparison *comparison)
 	struct builder builder = { comparison, .wholes = wholes, .totals = totals };
 
 	for (size_t run = 0; run < runs; run++) {
-		const struct event_weights *weights =
-			&profile->events
-				 .items[run_event(comparison->layout, comparison->event, run)];
+		uint32_t event = run_event(comparison->layout, comparison->event, run);
+		const struct event_weights *weights = &profile->events.items[event];
 
 		totals[run] = weights->passed;
 		wholes[run] = comparison->is_relative ? weights->passed : weights->covered;

@@ -24,8 +24,8 @@ struct access {
 static uint64_t load_classify(union data_source source)
 {
 	uint64_t hit = source.level & PERF_MEM_LVL_HIT ? source.level : 0;
-	bool is_modified = source.snoop & PERF_MEM_SNOOP_HITM,
-	     is_clean = source.snoop & PERF_MEM_SNOOP_HIT;
+	bool is_modified = source.snoop & PERF_MEM_SNOOP_HITM;
+	bool is_clean = source.snoop & PERF_MEM_SNOOP_HIT;
 	bool is_peer = source.snoop_more & PERF_MEM_SNOOPX_PEER;
 	/* As in perf, a source with a distance is remote only if its level says so. */
 	bool is_remote = source.remote && !source.hops;
@@ -224,11 +224,11 @@ static void access_add(struct contention *contention, const struct access *acces
 		vector_push(&contention->lines, (struct cache_line){ .id = line });
 	if (user == contention->users.count)
 		vector_push(&contention->users, (struct line_user){ .line = line,
-								    access->pid,
-								    access->tid,
-								    access->comm,
-								    access->ip,
-								    access->frame });
+								    .pid = access->pid,
+								    .tid = access->tid,
+								    .comm = access->comm,
+								    .ip = access->ip,
+								    .frame = access->frame });
 	accesses_add(&contention->all, access, NULL);
 	accesses_add(&contention->lines.items[line].accesses, access, node);
 	user_add(&contention->users.items[user], access, options->measure, node);
@@ -301,11 +301,12 @@ static int user_compare(const void *left, const void *right, void *context)
 {
 	const struct contention_options *options = context;
 	const struct line_user *a = left, *b = right;
+	uint64_t size = options->line_size;
 
-	return COMPARE(a->line, b->line) ?:
-		       COMPARE(a->accesses.address % options->line_size, b->accesses.address % options->line_size) ?:
-		       accesses_compare(&a->accesses, &b->accesses, options->measure) ?:
-		       COMPARE(a->ip, b->ip)                                          ?:
+	return COMPARE(a->line, b->line)                                               ?:
+		       COMPARE(a->accesses.address % size, b->accesses.address % size) ?:
+		       accesses_compare(&a->accesses, &b->accesses, options->measure)  ?:
+		       COMPARE(a->ip, b->ip)                                           ?:
 		       COMPARE(a->tid, b->tid);
 }
 

@@ -1,5 +1,4 @@
-/* What `stat` derives from counts: ratios such as instructions per cycle, and the tables' metrics.
- */
+/* What `stat` derives from counts: ratios such as instructions per cycle, and metrics. */
 #pragma once
 
 #include "analysis/tally.h"

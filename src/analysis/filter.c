@@ -36,7 +36,6 @@ static bool name_split(struct text *rest, struct text *name)
 
 	*name = (struct text){ rest->data, 0 };
 	for (; name->length < rest->length; name->length++) {
-
 		char character = rest->data[name->length];
 
 		if (character == ',' && !depth)

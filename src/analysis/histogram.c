@@ -1,7 +1,5 @@
 #include "analysis/histogram.h"
 
-#include "analysis/pairs.h"
-
 /* A walk through the profile's tree, one origin at a time. */
 struct walk {
 	struct histogram *histogram;
@@ -14,8 +12,7 @@ struct walk {
 		uint32_t node; /* the innermost on the path that has the place, or 0 */
 	} * sightings;
 	VECTOR(uint32_t) shadowed; /* for each node on the path, its place's node before it */
-	uint32_t *node_tallies; /* heads of lists in `next_tally`, until the tallies join their
-				   rows' */
+	uint32_t *node_tallies; /* heads of lists in `next_tally`, until those join their rows' */
 };
 
 /* The first of the modules that make one row. */
@@ -107,8 +104,8 @@ static void tallies_count(struct walk *walk, uint32_t node)
 
 	for (uint32_t number = walk->node_tallies[node], next; number; number = next) {
 		const struct tally *tally = &histogram->profile->tallies.items[number - 1];
-		uint32_t place = histogram->place_numbers[tally->own],
-			 held = walk->sightings[place].node;
+		uint32_t place = histogram->place_numbers[tally->own];
+		uint32_t held = walk->sightings[place].node;
 		struct row *row = row_find(walk, place);
 
 		weight_add(&row->own, tally->weight);
@@ -248,8 +245,7 @@ static void members_join(struct histogram *histogram)
 
 		origin.member = origin.named_at = 0;
 		origin.comm = profile->options.origin_parts & ORIGIN_COMM ? origin.comm : NULL;
-		uint32_t key =
-			strings_add(&origins, (struct text){ (char *)&origin, sizeof(origin) });
+		uint32_t key = origin_number(&origins, &origin);
 		struct row *head =
 			&rows[pairs_add(&keys, hash_pair(key, row.place), key, row.place)];
 
@@ -319,16 +315,18 @@ static int rank_compare(const void *first, const void *second, void *context)
 {
 	const struct histogram *histogram = context;
 	const struct rank *a = first, *b = second;
+	const struct row *rows = histogram->rows.items;
+	int order = COMPARE(a->event, b->event)         ?:
+			    COMPARE(b->total, a->total) ?:
+							  COMPARE(b->own, a->own);
 
-	return COMPARE(a->event, b->event)           ?:
-		       COMPARE(b->total, a->total)   ?:
-		       COMPARE(b->own, a->own)       ?:
-		       (histogram->members.count ? members_compare(histogram, &histogram->rows.items[a->row], &histogram->rows.items[b->row]) : 0) ?:
+	if (!order && histogram->members.count)
+		order = members_compare(histogram, &rows[a->row], &rows[b->row]);
+	return order                                 ?:
 		       COMPARE(a->depth, b->depth)   ?:
 		       COMPARE(a->module, b->module) ?:
 		       COMPARE(a->offset, b->offset) ?:
-		       tie_break(histogram, &histogram->rows.items[a->row],
-				 &histogram->rows.items[b->row]);
+		       tie_break(histogram, &rows[a->row], &rows[b->row]);
 }
 
 static void rows_sort(struct histogram *histogram)

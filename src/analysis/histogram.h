@@ -30,12 +30,10 @@ struct histogram {
 	const struct profile *profile;
 	unsigned place_parts;
 	bool children;
-	bool callers_first; /* call trees will grow from the roots of stacks, not from their leaves
-			     */
+	bool callers_first; /* call trees will grow from the roots of stacks, not their leaves */
 
 	VECTOR(struct row) rows; /* by event, and then the heaviest first */
-	/* In a group's table, a row has the first event's weights, and leads to the others' rows.
-	 */
+	/* In a group's table, a row has the first event's weights, and leads to the others'. */
 	VECTOR(struct row) members;
 	struct places places; /* with only the chosen parts */
 	uint32_t *place_numbers; /* for each of the profile's places, the histogram's */
@@ -44,8 +42,7 @@ struct histogram {
 	uint32_t *next_tally;
 	/* With `children`, links a row's nodes; with `callers_first`, only the outermost. */
 	uint32_t *next_node;
-	/* Otherwise, for each node: the stacks that hold its row there last, and fell in another.
-	 */
+	/* Otherwise, by node: the stacks that hold its row there last, and fell in another. */
 	struct weight *innermost;
 };
 

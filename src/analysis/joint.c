@@ -1,6 +1,5 @@
 #include "analysis/joint.h"
 
-#include "analysis/pairs.h"
 #include "analysis/timeline.h"
 #include "binary/demangle.h"
 
@@ -11,8 +10,7 @@ struct joint {
 	struct profile *profile;
 	struct modules *modules;
 	struct pairs nodes, tallies;
-	/* Each is a struct place_name whose strings are interned, and whose symbol is a function.
-	 */
+	/* Each is a struct place_name with interned strings, whose symbol is a function. */
 	struct strings places;
 	struct strings functions; /* see demangle_identity() */
 	VECTOR(struct symbol) symbols; /* one for each of those */
@@ -20,16 +18,11 @@ struct joint {
 	struct buffer scratch;
 };
 
-static bool module_is_generated(const struct module *module)
-{
-	return module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP;
-}
-
 struct place_name place_name_of(const struct place *place)
 {
 	const struct module *module = place->module;
 	const struct symbol *symbol = place->symbol;
-	bool is_generated = module && module_is_generated(module);
+	bool is_generated = module_is_generated(module);
 
 	return (struct place_name){
 		.module = is_generated ? JIT_NAME :
@@ -154,13 +147,8 @@ uint32_t joint_add_origin(struct joint *joint, struct origin origin)
 
 uint32_t joint_add_tally(struct joint *joint, uint32_t node, uint32_t own, struct weight weight)
 {
-	struct profile *profile = joint->profile;
-	uint32_t number = pairs_add(&joint->tallies, hash_pair(node, own), node, own);
-
-	if (number == profile->tallies.count)
-		vector_push(&profile->tallies, (struct tally){ node, own });
-	weight_add(&profile->tallies.items[number].weight, weight);
-	return number;
+	return profile_add_tally(joint->profile, &joint->tallies,
+				 (struct tally){ node, own, weight });
 }
 
 void joint_add_totals(struct joint *joint, uint32_t event, struct event_weights totals)
@@ -276,18 +264,15 @@ static void modules_make(struct joint *joint)
 
 static struct place place_make(struct joint *joint, struct place_name name)
 {
-	return (struct place){
-		name.module ? modules_get_stand_in(joint->modules, name.kind, name.module) : NULL,
-		name.symbol ?
-			&joint->symbols
-				 .items[strings_find(&joint->functions, text_of(name.symbol))] :
-			NULL,
-		name.inlined,
-		name.file,
-		name.offset,
-		name.line,
-		name.mode,
-	};
+	struct place place = { NULL,        NULL,      name.inlined, name.file,
+			       name.offset, name.line, name.mode };
+
+	if (name.module)
+		place.module = modules_get_stand_in(joint->modules, name.kind, name.module);
+	if (name.symbol)
+		place.symbol = joint->symbols.items +
+			       strings_find(&joint->functions, text_of(name.symbol));
+	return place;
 }
 
 struct profile *joint_finish(struct joint *joint)

@@ -46,8 +46,7 @@ static inline uint64_t path_hash(uint64_t parent_hash, uint32_t label)
 static inline uint32_t pairs_add_child(struct pairs *tree, uint64_t hash, uint32_t parent,
 				       uint32_t label)
 {
-	/* A new stack's nodes are made in a row. Those are found by their place, not by the index.
-	 */
+	/* A new stack's nodes are made in a row, so they are found without the index. */
 	if (parent + 1 == tree->all.count)
 		vector_push(&tree->all, (struct pair){ parent, label });
 	if (pair_is(tree->all.items[parent + 1], parent, label))

@@ -67,6 +67,17 @@ uint32_t profile_add_origin(struct profile *profile, struct origin origin, const
 	return number;
 }
 
+uint32_t profile_add_tally(struct profile *profile, struct pairs *known, struct tally tally)
+{
+	uint32_t number = pairs_add(known, hash_pair(tally.node, tally.own), tally.node, tally.own);
+
+	if (number == profile->tallies.count)
+		vector_push(&profile->tallies, tally);
+	else
+		weight_add(&profile->tallies.items[number].weight, tally.weight);
+	return number;
+}
+
 /* The profile's number for one of a worker's origins. */
 static uint32_t origin_merge(struct profile *profile, const struct share *share,
 			     uint32_t own_number)

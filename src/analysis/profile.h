@@ -11,6 +11,7 @@
 #include "analysis/facts.h"
 #include "analysis/filter.h"
 #include "analysis/groups.h"
+#include "analysis/pairs.h"
 
 struct weight {
 	uint64_t samples, period;
@@ -50,6 +51,12 @@ struct origin {
 
 int origin_compare(const struct origin *a, const struct origin *b);
 
+/* Numbers distinct origins from 0, by their bytes. */
+static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
+{
+	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
+}
+
 /*
  * Stacks form a tree. Node 0 is its root, whose children stand for origins. Below those, each node
  * is a place that its parent called. A parent comes before its children, and 0 ends a list.
@@ -60,8 +67,7 @@ struct node {
 	struct weight weight; /* of all the stacks that reach it */
 };
 
-/* Adds a node to its parent's children, and its weight to its parent's. Go from the last node up.
- */
+/* Adds a node and its weight to its parent. Go from the last node up. */
 static inline void node_link(struct node *nodes, uint32_t number)
 {
 	struct node *parent = &nodes[nodes[number].parent];
@@ -130,6 +136,7 @@ void profile_abandon(const struct replay *replay);
 /* Finds or adds an origin, and offers it the name of a sample, which is borrowed. */
 uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
 			    uint64_t named_at);
-struct pair;
+/* Finds or adds a tally, and adds its weight. `known` has the (node, own) of each. */
+uint32_t profile_add_tally(struct profile *profile, struct pairs *known, struct tally tally);
 /* Makes the nodes from their (parent, label) pairs and the tallies, and settles threads' names. */
 void profile_link(struct profile *profile, const struct pair *pairs, size_t count);

@@ -4,8 +4,7 @@
 /* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
 #define SHARE_THAT_MATTERS 0.01
 
-/* The module with the greatest count, which is then cleared. Sets `*module` to NULL for no module.
- */
+/* Takes the greatest count, and clears it. Its module may be NULL. */
 static uint64_t worst_take(struct map *counts, struct module **module)
 {
 	struct map_entry *worst = NULL;
@@ -31,10 +30,9 @@ static char *stuck_cause(struct map *stuck)
 
 	worst_take(stuck, &module);
 	if (!module)
-		return string_copy(
-			"they start outside all mapped code; if records were lost, record "
-			"with a larger -m");
-	if (module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP)
+		return string_copy("they start outside all mapped code; if records were lost, "
+				   "record with a larger -m");
+	if (module_is_generated(module))
 		return string_copy(
 			"generated code keeps no frame pointers; ask the runtime for them, as "
 			"with Java's -XX:+PreserveFramePointer");
@@ -94,8 +92,8 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	else if (ends[STACK_NOT_COPIED] > ends[STACK_TOO_DEEP])
 		quality->truncation_cause = string_copy(
 			"the kernel could not copy them, because exec() had discarded the stack or "
-			"a page of it was not in memory; "
-			"frame pointers lead past such a page: build with -fno-omit-frame-pointer");
+			"a page of it was not in memory; frame pointers lead past such a page: "
+			"build with -fno-omit-frame-pointer");
 	else if (ends[STACK_TOO_DEEP])
 		quality->truncation_cause = depth_cause(header);
 	else if (was_unwound && stored_cause.length)
@@ -169,8 +167,8 @@ void quality_add(struct quality *sum, const struct quality *part)
 	if (part->truncation_cause && !sum->truncation_cause)
 		sum->truncation_cause = string_copy(part->truncation_cause);
 	for (size_t i = 0; i < COUNT_OF(part->unnamed_causes) && part->unnamed_causes[i]; i++) {
-		char **cause = sum->unnamed_causes,
-		     **last = cause + COUNT_OF(sum->unnamed_causes) - 1;
+		char **cause = sum->unnamed_causes;
+		char **last = cause + COUNT_OF(sum->unnamed_causes) - 1;
 
 		while (cause < last && *cause && strcmp(*cause, part->unnamed_causes[i]) != 0)
 			cause++;

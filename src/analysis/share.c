@@ -166,10 +166,10 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 	struct stack *stack = &worker->stack;
 	size_t depth = 0;
 
-	if (options->stacks)
-		depth = (options->history ? worker_history : worker_stack_uncounted)(worker, item,
-										     sample)
-				->count;
+	if (options->stacks && options->history)
+		depth = worker_history(worker, item, sample)->count;
+	else if (options->stacks)
+		depth = worker_stack_uncounted(worker, item, sample)->count;
 	if (UNLIKELY(options->hides_unnamed) && !options->history) {
 		size_t all = depth;
 

@@ -1,7 +1,6 @@
 /* What each worker gathers for a profile. Only analysis/profile.c, which merges it, needs this. */
 #pragma once
 
-#include "analysis/pairs.h"
 #include "analysis/timeline.h"
 
 /* A tree of stacks and its tallies, while they grow. */
@@ -9,8 +8,7 @@ struct sums {
 	struct pairs nodes; /* (parent, label) */
 	struct pairs tallies; /* (node, own) */
 	VECTOR(struct weight) weights; /* of each tally */
-	VECTOR(uint32_t)
-	first_tallies; /* of each node, plus 1; the index has only the later ones */
+	VECTOR(uint32_t) first_tallies; /* of each node, plus 1; only later ones are indexed */
 };
 
 struct latest_name {
@@ -73,11 +71,6 @@ static inline uint32_t sums_add(struct sums *sums, uint64_t hash, uint32_t node,
 	else
 		weight_add(&sums->weights.items[tally], weight);
 	return tally;
-}
-
-static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
-{
-	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
 }
 
 /* Samples of one time could come in any order, so then the names decide. */

@@ -1,5 +1,4 @@
-/* aarch64 has two common kinds of code without call frame information, and both are known by sight.
- */
+/* aarch64 has two common kinds of code without unwind rules, and both are known by sight. */
 #include "binary/cfi_infer.h"
 
 #define INSTRUCTION_SIZE UINT64_C(4)

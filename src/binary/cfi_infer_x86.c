@@ -3,10 +3,9 @@
  * the registers. Any path will do, since all must leave the stack as the caller had it. This serves
  * lld's PLT, the start-up code in every library, and hand-written assembly such as GMP's.
  */
-#include <Zydis/Zydis.h>
-
 #include "base/hash.h"
 #include "binary/cfi_infer.h"
+#include "binary/instruction_x86.h"
 
 #define INSTRUCTION_LIMIT 2048
 #define BRANCH_LIMIT 32
@@ -43,7 +42,7 @@ struct path {
 	} stores[STORE_LIMIT];
 };
 
-struct instruction {
+struct decoded {
 	ZydisDecodedInstruction head;
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 };
@@ -138,7 +137,7 @@ static struct value path_pop(struct path *path)
 	return memory_read(path, top);
 }
 
-static void data_run(struct path *path, const struct instruction *instruction)
+static void data_run(struct path *path, const struct decoded *instruction)
 {
 	const ZydisDecodedOperand *target = &instruction->operands[0], *source = target + 1;
 	ZydisMnemonic mnemonic = instruction->head.mnemonic;
@@ -185,7 +184,7 @@ static void call_run(struct path *path)
 
 /* A jump through the GOT is a tail call. Any other indirect jump may stay in the function. */
 static enum progress jump_run(const struct section *code, struct path *path,
-			      const struct instruction *instruction)
+			      const struct decoded *instruction)
 {
 	const ZydisDecodedOperand *target = &instruction->operands[0];
 	struct cursor before = section_cursor(code, path->pc - instruction->head.length - 6);
@@ -196,16 +195,16 @@ static enum progress jump_run(const struct section *code, struct path *path,
 	}
 	if (target->type != ZYDIS_OPERAND_TYPE_MEMORY || target->mem.base != ZYDIS_REGISTER_RIP)
 		return PATH_LOST;
-	/* After "push N(%rip)", this is a PLT's call of the dynamic linker, which drops two words.
-	 */
+	/* After "push N(%rip)", a PLT is calling the dynamic linker, which drops two words. */
 	if (cursor_u16(&before) == 0x35ff)
 		path->registers[RSP] = value_plus(&path->registers[RSP], 16);
 	return PATH_RETURNS;
 }
 
 static enum progress instruction_run(const struct section *code, struct path *path,
-				     const struct instruction *instruction)
+				     const struct decoded *instruction)
 {
+	ZydisMnemonic mnemonic = instruction->head.mnemonic;
 	bool after_call = path->after_call;
 
 	path->after_call = false;
@@ -233,8 +232,7 @@ static enum progress instruction_run(const struct section *code, struct path *pa
 		return PATH_LOST;
 	default:
 		data_run(path, instruction);
-		return instruction->head.mnemonic == ZYDIS_MNEMONIC_HLT ||
-				       instruction->head.mnemonic == ZYDIS_MNEMONIC_UD2 ?
+		return mnemonic == ZYDIS_MNEMONIC_HLT || mnemonic == ZYDIS_MNEMONIC_UD2 ?
 			       PATH_LOST :
 			       PATH_GOES_ON;
 	}
@@ -266,28 +264,25 @@ static bool row_make(struct path *path, struct cfi_row *row)
 	for (size_t i = 0; i < REGISTER_COUNT; i++) {
 		const struct value *value = &path->registers[i];
 		struct cfi_rule *rule = &row->registers[i];
+		int32_t offset = (int32_t)(value->offset - cfa.offset);
 
 		if (i == RSP || !(CALLEE_SAVED >> i & 1) ||
 		    (value->kind == VALUE_SUM && value->base == i && !value->offset))
 			continue;
 		if (value->kind == VALUE_LOADED && value->base == cfa.base)
-			*rule = (struct cfi_rule){ CFI_AT_OFFSET,
-						   .offset =
-							   (int32_t)(value->offset - cfa.offset) };
+			*rule = (struct cfi_rule){ CFI_AT_OFFSET, .offset = offset };
 		else
 			rule->how = CFI_UNDEFINED;
 	}
 	return true;
 }
 
-static bool instruction_decode(const struct section *code, uint64_t pc, struct instruction *out)
+static bool decode_at(const struct section *code, uint64_t pc, struct decoded *out)
 {
 	struct cursor in = section_cursor(code, pc);
-	ZydisDecoder decoder;
 
-	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	return ZYAN_SUCCESS(
-		ZydisDecoderDecodeFull(&decoder, in.at, in.left, &out->head, out->operands));
+	return x86_decode((struct code){ in.at, in.left, INSTRUCTIONS_X86_64 }, &out->head,
+			  out->operands);
 }
 
 static struct path path_start(uint64_t pc)
@@ -311,10 +306,10 @@ bool cfi_infer_x86(const struct section *code, uint64_t pc, bool after_call, str
 	while (count && seen.entries.count < INSTRUCTION_LIMIT) {
 		struct path *path = &paths[count - 1];
 		enum progress progress = PATH_LOST;
-		struct instruction instruction;
+		struct decoded instruction;
 
 		if (!map_insert(&seen, path->pc)->number++ &&
-		    instruction_decode(code, path->pc, &instruction))
+		    decode_at(code, path->pc, &instruction))
 			progress = instruction_run(code, path, &instruction);
 		if (progress == PATH_RETURNS && row_make(path, row))
 			return true;
@@ -340,7 +335,7 @@ static bool value_is_on_stack(struct value value)
 bool cfi_frame_size_x86(const struct section *code, uint64_t pc, uint64_t *size)
 {
 	struct path path = path_start(code->address), body = path;
-	struct instruction instruction;
+	struct decoded instruction;
 	bool is_found = false;
 
 	for (uint64_t at = code->address; at - code->address < code->size;
@@ -350,7 +345,7 @@ bool cfi_frame_size_x86(const struct section *code, uint64_t pc, uint64_t *size)
 
 		/* alloca() or an alignment, wherever it lies, may have come first. */
 		if (code->size > FUNCTION_SIZE_LIMIT || !value_is_on_stack(path.registers[RSP]) ||
-		    !instruction_decode(code, at, &instruction))
+		    !decode_at(code, at, &instruction))
 			return false;
 		ZydisInstructionCategory category = instruction.head.meta.category;
 		bool leaves =

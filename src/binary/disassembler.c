@@ -15,8 +15,7 @@
 /* Pairs of Zydis's name and the one that compilers and objdump use. */
 #define CONDITION_NAMES "z e nz ne nb ae nbe a nl ge nle g"
 #define ATT_NAMES "cbw cbtw cwde cwtl cdqe cltq cwd cwtd cdq cltd cqo cqto"
-/* Where the result does not go to %st, AT&T's assembler has always had these the wrong way round.
- */
+/* Where the result does not go to %st, AT&T's assembler has these the wrong way round. */
 #define ATT_REVERSED_NAMES                                                                         \
 	"fsub fsubr fsubr fsub fsubp fsubrp fsubrp fsubp fdiv fdivr fdivr fdiv fdivp fdivrp "      \
 	"fdivrp fdivp"
@@ -190,8 +189,7 @@ static bool x86_format(const ZydisFormatter *formatter, struct code code, uint64
 	return true;
 }
 
-/* Capstone 4 lacks the atomic instructions of Armv8.1, which is where contended code spends its
- * time. */
+/* Capstone 4 lacks Armv8.1's atomic instructions, in which contended code spends its time. */
 static bool atomic_format(uint32_t word, struct buffer *out)
 {
 	static const char *const names[] = { "ldadd",  "ldclr",  "ldeor",  "ldset", "ldsmax",

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "binary/image.h"
+#include "binary/module.h"
 
 #define NOTES_SIZE_LIMIT MIB
 
@@ -52,6 +53,6 @@ struct build_id identify_vdso(void)
 {
 	AUTO_IMAGE struct image *image = NULL;
 
-	error_free(image_open_bytes(vdso_bytes(), "[vdso]", &image));
+	error_free(image_open_bytes(vdso_bytes(), VDSO_NAME, &image));
 	return image ? image->build_id : (struct build_id){ 0 };
 }

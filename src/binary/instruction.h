@@ -3,8 +3,6 @@
 
 #include "binary/module.h"
 
-#define INSTRUCTION_LENGTH_LIMIT 15
-
 enum instruction_set {
 	INSTRUCTIONS_UNKNOWN,
 	INSTRUCTIONS_X86_64,

@@ -1,4 +1,4 @@
-/* What decoding and formatting share. Private to instruction.c and disassembler.c. */
+/* x86 instructions as Zydis decodes them. Private to this folder. */
 #pragma once
 
 #include <Zydis/Zydis.h>

@@ -134,10 +134,9 @@ static struct error *kallsyms_load(struct kallsyms *kallsyms, const char *path, 
 			kallsyms_add(kallsyms, address, line);
 	}
 	if (!kallsyms->symbols.candidates.count)
-		return error_new(
-			"%s has no kernel symbols: give --kallsyms a copy of " PROC_KALLSYMS
-			" that root made",
-			path);
+		return error_new("%s has no kernel symbols: give --kallsyms a copy of "
+				 "/proc/kallsyms that root made",
+				 path);
 	return NULL;
 }
 
@@ -189,9 +188,11 @@ static void symbols_move(struct symbols *symbols, uint64_t distance)
 /* How far address randomisation had moved the recorded kernel from these symbols. */
 static uint64_t anchor_distance(const struct module_key *key, const struct symbols *symbols)
 {
+	if (!key->anchor_address)
+		return 0;
 	vector_each(candidate, &symbols->candidates)
-		if (!key->anchor_address || !strcmp(candidate->name, key->anchor.data))
-			return key->anchor_address ? key->anchor_address - candidate->start : 0;
+		if (!strcmp(candidate->name, key->anchor.data))
+			return key->anchor_address - candidate->start;
 	return 0;
 }
 

@@ -99,7 +99,7 @@ void live_attach(struct module_state *state)
 
 	if (kind == MODULE_KERNEL && !state->expected.size)
 		state->expected = identify_kernel();
-	if (kind != MODULE_FILE && kind != MODULE_PERF_MAP && kind != MODULE_JITDUMP)
+	if (kind != MODULE_FILE && !module_is_generated(&state->module))
 		return;
 	state->root = live_root(state);
 	state->is_attaching = true;

@@ -68,13 +68,10 @@ static struct error *binary_check(const struct module_state *state, int fd,
 {
 	AUTO_BUFFER struct buffer wanted = { 0 };
 
-	if (!state->expected.size)
-		return is_replaced(state, fd, &image->status) ?
-			       error_new("%s has been replaced since it was recorded, so it is not "
-					 "used",
-					 state->module.path) :
-			       NULL;
-	if (build_id_equal(&state->expected, &image->build_id))
+	if (!state->expected.size && is_replaced(state, fd, &image->status))
+		return error_new("%s has been replaced since it was recorded, so it is not used",
+				 state->module.path);
+	if (!state->expected.size || build_id_equal(&state->expected, &image->build_id))
 		return NULL;
 	build_id_format(&state->expected, &wanted);
 	return error_new("%s does not match the recorded build-id %s, so it is not used",

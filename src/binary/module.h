@@ -17,6 +17,9 @@
 #include "binary/source.h"
 #include "binary/symbols.h"
 
+#define KERNEL_NAME "[kernel.kallsyms]"
+#define VDSO_NAME "[vdso]"
+
 enum module_kind {
 	MODULE_FILE, /* offsets are in the ELF file */
 	MODULE_VDSO, /* the same, in the image that the kernel maps */
@@ -31,8 +34,7 @@ enum module_kind {
 /* What a recording says about a module. Fields that it does not give are zero. */
 struct module_key {
 	enum module_kind kind;
-	/* As recorded; "/tmp/perf-PID.map" for MODULE_PERF_MAP, "[kernel.kallsyms]" for the kernel.
-	 */
+	/* As recorded; "/tmp/perf-PID.map" for MODULE_PERF_MAP, KERNEL_NAME for the kernel. */
 	struct text path;
 	struct build_id build_id;
 	uint32_t device_major, device_minor;
@@ -54,6 +56,12 @@ struct module {
 	struct build_id build_id; /* as recorded */
 	const char *listed_path; /* of the kernel or its module, among the build-ids; borrowed */
 };
+
+/* Whether it holds a JIT's code. `module` may be NULL. */
+static inline bool module_is_generated(const struct module *module)
+{
+	return module && (module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP);
+}
 
 /* The strings are borrowed, and may be NULL. */
 struct module_options {

@@ -96,10 +96,9 @@ static void file_add(struct embedded *embedded, struct file *file)
 
 	if (!is_placed || !file->symbols.count)
 		return;
-	AUTO_FREE char *problem = string_format(
-		"simpleperf stored only some symbols of %.*s: point --symfs at a copy "
-		"of the recorded one",
-		TEXT_ARGS(file->path));
+	AUTO_FREE char *problem = string_format("simpleperf stored only some symbols of %.*s: "
+						"point --symfs at a copy of the recorded one",
+						TEXT_ARGS(file->path));
 	struct segment code = file->type == FILE_ELF ? file->code : (struct segment){ 0 };
 
 	module.problem = arena_string(&embedded->arena, text_of(problem));

@@ -1,7 +1,6 @@
 /*
  * A perf map has no times. A recorder dates its lines by watching it grow, and each line that
- * shares addresses with another then becomes a load, as in a jitdump, of code at offsets of its
- * own.
+ * shares addresses with another then becomes a load, as in a jitdump, at offsets of its own.
  */
 #include <errno.h>
 #include <signal.h>
@@ -82,9 +81,8 @@ static void loads_make(struct module_state *state)
 		    symbols_give_whole(&map->earliest, line))
 			continue;
 		const struct growth *growth = &map->growth.items[step];
-		uint64_t *known = &map_insert(&offsets, hash_bytes(line->name, strlen(line->name),
-								   line->size))
-					   ->number;
+		uint64_t hash = hash_bytes(line->name, strlen(line->name), line->size);
+		uint64_t *known = &map_insert(&offsets, hash)->number;
 
 		/* A date that is too early does no harm to a line that replaces none. */
 		time = MAX_OF(time, line_is_first(map, line) ? growth->after : growth->until);

@@ -194,8 +194,7 @@ static bool slot_take(const struct fetcher *fetcher, uint64_t distance, struct v
 	return register_take(value, fetcher->machine->registers, row.cfa.base);
 }
 
-/* A probe of a program gives addresses as offsets, as if all of the file lay where its code does.
- */
+/* A program's probe gives addresses as offsets, as if all the file lay where its code does. */
 static bool global_take(const struct fetcher *fetcher, uint64_t address, struct value *value)
 {
 	const struct probe_target *target = fetcher->target;

@@ -8,9 +8,6 @@
 #include "binary/image.h"
 #include "binary/jitdump.h"
 
-#define KERNEL_NAME "[kernel.kallsyms]"
-#define VDSO_NAME "[vdso]"
-
 /* Work that the first thread to need it does, while others that need it wait. Zeroed at first. */
 struct once {
 	pthread_mutex_t lock;

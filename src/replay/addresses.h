@@ -9,7 +9,7 @@ static inline struct frame *worker_branch_end(struct worker *worker, const struc
 					      uint64_t address)
 {
 	const unsigned both = PERF_RECORD_MISC_KERNEL | PERF_RECORD_MISC_USER;
-	unsigned mode = address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
+	unsigned mode = address_mode(address);
 	struct frame *frame = frames_find(&worker->frames, item->task.view, mode, address), *other;
 
 	if (LIKELY(frame->module) || address >> 32)

@@ -21,14 +21,15 @@ struct unwind_rule {
 	/* From the CFA to where each is saved, or 0 if it is still in its register. */
 	int32_t return_offset, frame_pointer_offset;
 	uint8_t kind; /* enum rule_kind */
-	/* A bit each: it serves a return address, and an exact pc. Neither, until it is looked up.
-	 */
+	/* A bit each: it serves a return address, and an exact pc. 0 until it is looked up. */
 	uint8_t serves;
 	bool is_inferred; /* from the instructions, which are read from one exact place on */
 };
 
-/* Modes other than the kernel's PERF_RECORD_MISC_*. */
-/* A frame that is no code. With the offset 0 it stands for the missing callers of a stack. */
+/*
+ * Modes other than the kernel's PERF_RECORD_MISC_*. The first is for a frame that is no code: with
+ * the offset 0, it stands for the missing callers of a stack.
+ */
 #define MODE_TRUNCATED 8
 #define MODE_BRANCH 9 /* no code either: see replay/history.h */
 
@@ -109,6 +110,12 @@ static inline struct frame *frame_find(struct frame_finder finder, uint64_t addr
 						     frames_find_slowly(finder.frames, finder.view,
 									finder.mode, address) };
 	return entry->frame;
+}
+
+/* The mode in which 64-bit code at `address` runs. */
+static inline unsigned address_mode(uint64_t address)
+{
+	return address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
 }
 
 /* For a single address. */

@@ -73,8 +73,9 @@ static void lane_submit(struct itrace *itrace, struct lane *lane)
 
 static bool lane_before(struct lane *const *a, struct lane *const *b)
 {
-	return (COMPARE((*a)->next_time, (*b)->next_time) ?: COMPARE((*a)->number, (*b)->number)) <
-	       0;
+	if ((*a)->next_time != (*b)->next_time)
+		return (*a)->next_time < (*b)->next_time;
+	return (*a)->number < (*b)->number;
 }
 
 static void yield_release(struct storage *storage)
@@ -250,10 +251,11 @@ static struct error *itrace_start(struct itrace *itrace)
 			return error_new("an Intel BTS trace has only branches; use --itrace=b");
 		options->branches = true;
 	}
+	unsigned chosen = (options->calls ? STEP_CALL | STEP_ASYNCHRONOUS | STEP_END : 0) |
+			  (options->returns ? STEP_RETURN | STEP_BEGIN : 0);
+
 	if (options->branches)
-		itrace->branch_filter =
-			(options->calls ? STEP_CALL | STEP_ASYNCHRONOUS | STEP_END : 0) | (options->returns ? STEP_RETURN | STEP_BEGIN : 0) ?:
-				STEP_BRANCH;
+		itrace->branch_filter = chosen ?: STEP_BRANCH;
 	itrace->noted_steps = itrace->branch_filter | STEP_CALL | STEP_RETURN |
 			      (options->branch_count ? STEP_BRANCH : 0);
 	itrace->caches = memory_new(itrace->input.workers, sizeof(struct code_cache *));

@@ -121,11 +121,6 @@ void lane_locate(struct lane *lane)
 	lane->trail = entry->pointer;
 }
 
-static unsigned address_mode(uint64_t address)
-{
-	return address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
-}
-
 struct frame *lane_frame(struct lane *lane, uint64_t address)
 {
 	const struct view *view = lane->views[address >> 63];
@@ -259,8 +254,8 @@ static void chain_add(struct lane *lane, uint64_t ip)
 static void branches_add(struct lane *lane)
 {
 	const struct trail *trail = lane->trail;
-	uint64_t room = lane->itrace->options.branch_count,
-		 count = MIN_OF(trail->branch_total, room);
+	uint64_t room = lane->itrace->options.branch_count;
+	uint64_t count = MIN_OF(trail->branch_total, room);
 
 	buffer_add_u64(&lane->out, count);
 	for (uint64_t i = 1; i <= count; i++)

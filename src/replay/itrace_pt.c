@@ -71,8 +71,7 @@ static void flow_check(struct pt *pt, enum trace_error_code code)
 	walk_forget(walk,
 		    walk->ip >> 63 && code != TRACE_ERROR_PACKET && code != TRACE_ERROR_OVERFLOW);
 	walk->flags = pt->next_flags = 0;
-	/* The kernel patches itself. Other code that does not fit means damage, so trust nothing.
-	 */
+	/* The kernel patches itself. Any other mismatch means damage, so trust nothing. */
 	if (code == TRACE_ERROR_PACKET || (code == TRACE_ERROR_MISMATCH && !(walk->ip >> 63)))
 		pt->is_synchronised = pt->in_psb = false;
 	/* As in perf, only a whole address leads out of code that cannot be followed. */

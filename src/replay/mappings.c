@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#define KERNEL_NAME "[kernel.kallsyms]"
-
 static uint64_t range_end(uint64_t start, uint64_t length)
 {
 	return start + length < start ? UINT64_MAX : start + length;
@@ -56,7 +54,7 @@ static enum module_kind user_kind(struct text path, bool is_code)
 
 	if (path_is_anonymous(path))
 		return is_code ? MODULE_PERF_MAP : MODULE_OTHER;
-	if (text_is(path, "[vdso]"))
+	if (text_is(path, VDSO_NAME))
 		return MODULE_VDSO;
 	if (text_starts(path, "[") || !path.length)
 		return MODULE_OTHER;

@@ -61,8 +61,7 @@ struct sink {
 	/* On any worker. One worker gets its items in time order. */
 	void (*take_sample)(void *context, struct worker *worker, const struct item *item,
 			    const struct sample *sample);
-	/* Optional: the same for every other record, whose `sample` has only the trailer's fields.
-	 */
+	/* Optional: the same for other records, whose `sample` has only the trailer's fields. */
 	void (*take_record)(void *context, struct worker *worker, const struct item *item,
 			    const struct sample *sample);
 	/* Optional. On the calling thread, in time order: what a batch added to `worker->out`. */

@@ -55,12 +55,9 @@ static inline void layer_add(struct space_layer *layer, struct mapping mapping, 
 		return;
 	struct mapping *last = layer->count ? &layer->mappings[layer->count - 1] : NULL;
 
-	mapping = (struct mapping){ from,
-				    to,
-				    mapping.offset + from - mapping.start,
-				    mapping.module,
-				    mapping.is_code,
-				    mapping.sharing };
+	mapping.offset += from - mapping.start;
+	mapping.start = from;
+	mapping.end = to;
 	if (last && last->end == from && last->module == mapping.module &&
 	    last->is_code == mapping.is_code && last->sharing == mapping.sharing &&
 	    last->offset + from - last->start == mapping.offset)
@@ -102,8 +99,7 @@ void space_map(struct space *space, struct mapping mapping)
 	struct space_layer *top = layer_new(1, space->top);
 
 	layer_add(top, mapping, 0, UINT64_MAX);
-	/* A copy starts without credit, or each child of a large process could merge it all again.
-	 */
+	/* A copy has no credit, or each child of a large process could merge it all again. */
 	space->credit += CREDIT_EACH;
 	while (top->below && top->below->count <= MAX_OF(2 * top->count, SMALL_LAYER) &&
 	       top->count + top->below->count <= space->credit) {

@@ -8,8 +8,7 @@
 struct view {
 	struct space user, kernel;
 	struct space generated; /* what a jitdump says lies in the anonymous code of `user` */
-	struct space
-		former; /* a process inside exec() still has the registers of its old program */
+	struct space former; /* inside exec(), a process still has its old program's registers */
 	uint64_t stamp; /* no other view has it */
 	uint64_t kernel_stamp; /* shared by the views with the same kernel */
 	size_t references;

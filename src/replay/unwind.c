@@ -13,8 +13,7 @@ struct walk {
 	const struct arch *arch;
 	struct stack *stack;
 	struct stack_copy copy;
-	/* The quick way tracks only the pc, the stack and frame pointers, and the return address.
-	 */
+	/* The quick way tracks only the pc, sp, the frame pointer and the return address. */
 	struct cfi_frame state;
 	bool tracks_all;
 	bool is_exact; /* the pc is no return address */
@@ -138,8 +137,8 @@ static inline enum step rule_step(struct walk *walk, const struct unwind_rule *r
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers, pc = registers[arch->return_address];
 	unsigned base = rule->kind == RULE_FROM_SP ? arch->stack_pointer : arch->frame_pointer;
-	uint64_t sp = registers[arch->stack_pointer],
-		 cfa = registers[base] + (uint64_t)rule->cfa_offset;
+	uint64_t sp = registers[arch->stack_pointer];
+	uint64_t cfa = registers[base] + (uint64_t)rule->cfa_offset;
 	uint64_t slot = cfa + (uint64_t)rule->frame_pointer_offset;
 
 	/* Only a function that has called nothing can have no frame. */
@@ -229,19 +228,13 @@ static bool is_at_context_start(const struct walk *walk, struct frame *frame)
 	       module_unwind_row(frame->module, frame->offset + 1, &row);
 }
 
-static bool frame_is_generated(const struct frame *frame)
-{
-	return frame->module &&
-	       (frame->module->kind == MODULE_PERF_MAP || frame->module->kind == MODULE_JITDUMP);
-}
-
 /* Whether the frame pointer, while this frame runs, points to its own frame record. */
 static bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
 {
 	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
 
 	if (rule->kind == RULE_MISSING)
-		return frame_is_generated(frame) || frame_symbol(frame);
+		return module_is_generated(frame->module) || frame_symbol(frame);
 	return rule->frame_pointer_offset &&
 	       rule->return_offset == rule->frame_pointer_offset + WORD &&
 	       (rule->kind == RULE_FROM_FP ?
@@ -287,7 +280,7 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 	}
 	if (!frame->module || fp % WORD || fp < walk->state.registers[arch->stack_pointer])
 		return STEP_STUCK;
-	if (!frame_is_generated(frame) && !frame_symbol(frame))
+	if (!module_is_generated(frame->module) && !frame_symbol(frame))
 		return STEP_STUCK;
 	/* Nothing says where this frame saved the others. */
 	walk->state.known &= 1U << arch->stack_pointer | 1U << arch->frame_pointer;
@@ -301,9 +294,9 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 /* /proc gives only the stack pointer of a sleeping thread. */
 static bool frame_pointer_is_sampled(const struct stack_input *input)
 {
-	return input->event->attr.sample_regs_user >>
-		       input->arch->sampled[input->arch->frame_pointer] &
-	       1;
+	unsigned bit = input->arch->sampled[input->arch->frame_pointer];
+
+	return input->event->attr.sample_regs_user >> bit & 1;
 }
 
 static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
