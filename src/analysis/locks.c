@@ -28,12 +28,16 @@ static const char *const type_names[] = {
 	[33] = "mutex",
 };
 
+static const char *type_name(uint64_t flags)
+{
+	return flags < COUNT_OF(type_names) && type_names[flags] ? type_names[flags] : "unknown";
+}
+
 /* How the names of the functions that take locks start, once their underscores are off. */
 static const char lock_functions[] =
 	"perf_trace_ traceiter_ trace_contention_ raw_spin_lock raw_read_lock raw_write_lock "
-	"do_raw_ "
-	"queued_ native_queued_ pv_queued_ resilient_queued_ mutex_ ww_mutex_ down rwsem_ rwbase_ "
-	"rt_mutex_ rt_spin_ rt_read_ rt_write_ rtlock_ percpu_down_ percpu_rwsem_";
+	"do_raw_ queued_ native_queued_ pv_queued_ resilient_queued_ mutex_ ww_mutex_ down rwsem_ "
+	"rwbase_ rt_mutex_ rt_spin_ rt_read_ rt_write_ rtlock_ percpu_down_ percpu_rwsem_";
 
 /* What a worker hands on. After a start come four strings: comm, symbol, caller and stack. */
 struct note {
@@ -243,10 +247,7 @@ static struct error *notes_follow(void *context, struct buffer *out)
 
 		for (size_t i = 0; i < COUNT_OF(texts); i++)
 			*texts[i] = strings_intern(&locks->texts, cursor_text(&in));
-		next.row.type =
-			is_futex ? "futex" :
-			((uint64_t)note.value < COUNT_OF(type_names) ? type_names[note.value] : NULL) ?:
-				   "unknown";
+		next.row.type = is_futex ? "futex" : type_name((uint64_t)note.value);
 		/* A mutex starts twice: when it spins, and when it sleeps. */
 		if (wait && !is_futex)
 			continue;

@@ -32,15 +32,14 @@ static struct error *image_functions_add(struct probe_target *target, const stru
 	for (size_t i = 0; i < table.count; i++) {
 		const char *name = image_table_entry(&table, i, &entry);
 		unsigned kind = name && entry.st_shndx ? GELF_ST_TYPE(entry.st_info) : STT_FILE;
+		struct text bare = { name, name ? strcspn(name, "@") : 0 };
 
 		if (kind == STT_FUNC || kind == STT_GNU_IFUNC)
-			function_add(target, (struct text){ name, strcspn(name, "@") },
-				     entry.st_value, entry.st_size, kind == STT_GNU_IFUNC);
+			function_add(target, bare, entry.st_value, entry.st_size,
+				     kind == STT_GNU_IFUNC);
 		if (kind == STT_OBJECT && GELF_ST_BIND(entry.st_info) != STB_LOCAL)
-			map_insert(
-				&target->globals,
-				(uintptr_t)strings_intern(
-					&target->texts, (struct text){ name, strcspn(name, "@") }))
+			map_insert(&target->globals,
+				   (uintptr_t)strings_intern(&target->texts, bare))
 				->number = entry.st_value;
 		if (name && !strcmp(name, "_text"))
 			target->text_start = entry.st_value;
@@ -161,8 +160,7 @@ struct search {
 	VECTOR(struct scopes) statements;
 };
 
-/* A probe inside an instruction would corrupt it, and one that a loop leads back to counts too
- * much. */
+/* A probe inside an instruction would corrupt it, and one that a loop returns to overcounts. */
 static struct error *code_check(const struct search *search, const char *name, uint64_t address)
 {
 	const struct probe_target *target = search->target;

@@ -222,27 +222,29 @@ static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, 
 {
 	const char *registers = fetcher->machine->registers;
 	Dwarf_Attribute attribute, indexed;
-	Dwarf_Sword constant;
+	Dwarf_Word constant;
 	Dwarf_Op *all;
 	size_t count = 0;
 	uint64_t address;
 
 	value->type = die_type(variable);
-	if (!dwarf_formsdata(dwarf_attr_integrate(variable, DW_AT_const_value, &attribute),
+	/* dwarf_formsdata() would give a sign to the short forms, which compilers use without one.
+	 */
+	if (!dwarf_formudata(dwarf_attr_integrate(variable, DW_AT_const_value, &attribute),
 			     &constant)) {
-		buffer_format(&value->base, "\\%ld", constant);
+		buffer_format(&value->base, "\\%ld", (int64_t)constant);
 		return true;
 	}
 	const Dwarf_Op *first =
 		location_find(variable, DW_AT_location, fetcher->scopes->address, &attribute);
 
-	if (!first)
+	if (!first) {
+		const char *name = dwarf_formstring(
+			dwarf_attr_integrate(variable, DW_AT_linkage_name, &attribute));
+
 		return dwarf_hasattr_integrate(variable, DW_AT_external) &&
-		       symbol_take(
-			       fetcher,
-			       text_of(dwarf_formstring(dwarf_attr_integrate(variable, DW_AT_linkage_name, &attribute)) ?:
-					       dwarf_diename(variable)),
-			       value);
+		       symbol_take(fetcher, text_of(name ?: dwarf_diename(variable)), value);
+	}
 	dwarf_getlocation_addr(&attribute, fetcher->scopes->address, &all, &count, 1);
 	unsigned atom = first->atom;
 	bool is_computed = count == 2, is_relative = atom >= DW_OP_breg0 && atom <= DW_OP_breg31;
@@ -286,6 +288,23 @@ static void value_follow(struct value *value)
 	*value = (struct value){ VALUE_IN_MEMORY, pointer, 0, die_type(&value->type) };
 }
 
+/* DWARF 2 gives it as an expression. A virtual base's is known only while the program runs. */
+static bool member_offset(Dwarf_Die *member, uint64_t *offset)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Op *operations;
+	size_t count;
+
+	*offset = 0;
+	if (!dwarf_attr(member, DW_AT_data_member_location, &attribute) ||
+	    !dwarf_formudata(&attribute, offset))
+		return true;
+	if (dwarf_getlocation(&attribute, &operations, &count) || count != 1)
+		return false;
+	*offset = operations->number;
+	return operations->atom == DW_OP_plus_uconst;
+}
+
 /* Looks into members without names, and into base classes. */
 static bool member_take(struct value *value, Dwarf_Die type, struct text name, unsigned depth)
 {
@@ -295,13 +314,15 @@ static bool member_take(struct value *value, Dwarf_Die type, struct text name, u
 		return false;
 	do {
 		const char *own = dwarf_diename(&member);
+		uint64_t offset;
 
 		if ((dwarf_tag(&member) != DW_TAG_member &&
 		     dwarf_tag(&member) != DW_TAG_inheritance) ||
+		    !member_offset(&member, &offset) ||
 		    (own ? !text_is(name, own) :
 			   !member_take(value, die_type(&member), name, depth + 1)))
 			continue;
-		value->offset += die_number(&member, DW_AT_data_member_location);
+		value->offset += offset;
 		if (!own)
 			return true;
 		value->type = die_type(&member);

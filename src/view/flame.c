@@ -47,8 +47,8 @@ enum flame_kind flame_kind_of(const struct place *place)
 	if (place->mode == PERF_RECORD_MISC_KERNEL || place->mode == PERF_RECORD_MISC_GUEST_KERNEL)
 		return FLAME_KERNEL;
 	/* `perf inject --jit` makes a file of each generated function. */
-	if (module && (module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP ||
-		       text_starts(text_of(module->name), "jitted-")))
+	if (module_is_generated(module) ||
+	    (module && text_starts(text_of(module->name), "jitted-")))
 		return FLAME_JIT;
 	return FLAME_USER;
 }

@@ -123,6 +123,21 @@ def test_what_would_mislead_or_harm_is_said(perch, awkward):
     assert perch(*words, second).stderr == ""
 
 
+@pytest.mark.parametrize("version", ["-gdwarf-2", "-gdwarf-5"])
+def test_constants_and_members_in_each_form(perch, build, version):
+    program = build("""
+    struct pair { long first, second; };
+    struct derived : virtual pair { long own; };
+    extern "C" __attribute__((noipa)) long sum(pair *two, derived *far)
+    { const int high = 200, low = -3; return two->second * high + far->second * low; }
+    int main() { derived it{}; return sum(&it, &it); }
+    """, "-x", "c++", version, compiler="g++")
+    words = "probe", "-x", program, "-D"
+    high, low, second = perch(*words, "sum high low two->second").stdout.split()[2:]
+    assert (high, low) == (r"high=\200:s32", r"low=\-3:s32") and second.startswith("second=+8(")
+    assert "no member" in perch.fails(*words, "sum far->second")
+
+
 def test_a_kernels_place_goes_by_a_name_that_only_one_function_has(perch, build):
     twin = "[[gnu::used]] static int twin(void) { return 1; }\n"
     vmlinux = build(

@@ -150,6 +150,22 @@ def test_binaries_that_have_gone_are_let_go(perch, build):
             pytest.fail(top.stderr.read())
 
 
+def test_debug_data_that_was_closed_gives_old_and_new_names(perch, build):
+    source = PUPPET.replace("FRAME void apple", "[[gnu::always_inline]] inline void apple")
+    source = source.replace("FRAME void berry", "[[gnu::always_inline]] inline void berry")
+    with start(build(source, "-Wl,-z,now"), stdin=-1) as process, perch.start(
+        "top", *FAULTS, "-g", "-m", "64M", "-p", process.pid
+    ) as top:
+        texts = refreshes(top)
+        next(texts)
+        for key, name in ("a", "apple"), ("b", "berry"), ("a", "apple"):
+            process.stdin.write(key)
+            process.stdin.flush()
+            # Fading leaves some of the samples for longer than this.
+            seen = (text for text in itertools.islice(texts, 400) if f"{name} (inlined)" in text)
+            assert len(list(itertools.islice(seen, 6))) == 6
+
+
 def test_a_perf_map_is_read_again_as_it_grows(perch, puppet):
     path = Path(f"/tmp/perf-{puppet.pid}.map")
     with perch.start("top", *FAULTS, "-z", "-p", puppet.pid) as top, path.open("x") as names:
