@@ -255,6 +255,8 @@ static struct error *bench_run(void *opaque, struct invocation *invocation)
 	const struct bench_settings *settings = opaque;
 	char **words = invocation->operands;
 
+	if (words[0] && words[1] && !strcmp(words[1], "--help"))
+		return command_run(&bench_command, words + 1, invocation);
 	if (!words[0] || (!words[1] && !text_has_word(lacking_benchmarks, text_of(words[0]))))
 		return error_new("bench needs a benchmark, such as 'mem memcpy'; see 'perch bench "
 				 "--help'");
