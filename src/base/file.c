@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,6 +87,25 @@ int64_t file_read_integer(int64_t fallback, const char *path_format, ...)
 	return end != value && !*end ? number : fallback;
 }
 
+/* Whether to call again after a failure. Whoever shares a pipe can make it non-blocking. */
+static bool file_await(int fd, short events)
+{
+	if (errno == EAGAIN && poll(&(struct pollfd){ fd, events }, 1, -1) > 0)
+		return true;
+	return errno == EINTR;
+}
+
+struct error *file_read_some(int fd, const char *name, void *bytes, size_t *size)
+{
+	ssize_t count;
+
+	while ((count = read(fd, bytes, *size)) < 0)
+		if (!file_await(fd, POLLIN))
+			return error_system(errno, "cannot read %s", name);
+	*size = (size_t)count;
+	return NULL;
+}
+
 struct error *file_read_at(int fd, const char *name, uint64_t offset, void *bytes, size_t size)
 {
 	for (char *at = bytes; size;) {
@@ -104,7 +124,9 @@ struct error *file_read_at(int fd, const char *name, uint64_t offset, void *byte
 
 static const char *scratch_folder(void)
 {
-	return getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
+	const char *chosen = getenv("TMPDIR");
+
+	return chosen && *chosen ? chosen : "/var/tmp";
 }
 
 static struct error *scratch_error(void)
@@ -133,8 +155,10 @@ struct error *folder_make_scratch(char **path)
 struct error *file_write(int fd, const char *name, const void *bytes, size_t size)
 {
 	for (const char *at = bytes; size;) {
-		ssize_t count = TEMP_FAILURE_RETRY(write(fd, at, size));
+		ssize_t count = write(fd, at, size);
 
+		if (count < 0 && file_await(fd, POLLOUT))
+			continue;
 		if (count < 0)
 			return error_system(errno, "cannot write %s", name);
 		at += count;

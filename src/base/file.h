@@ -22,6 +22,8 @@ PRINTF(1) char *file_read_value(const char *path_format, ...);
 /* The integer that such a file holds, or `fallback`. */
 PRINTF(2) int64_t file_read_integer(int64_t fallback, const char *path_format, ...);
 
+/* Waits for up to `*size` bytes, and sets that to how many came: 0 at the end. */
+MUST_USE struct error *file_read_some(int fd, const char *name, void *bytes, size_t *size);
 /* Reads exactly `size` bytes. `name` is for the message. */
 MUST_USE struct error *file_read_at(int fd, const char *name, uint64_t offset, void *bytes,
 				    size_t size);

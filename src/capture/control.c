@@ -138,6 +138,7 @@ void control_obey(struct control *control, const struct control_command *command
 			      "'%.*s' is no control command; use enable, disable, evlist, ping, "
 			      "snapshot or stop\n",
 			      TEXT_ARGS(command->line));
+	/* A FIFO that nobody reads fills up, and must not hold perch up. */
 	if (control->answers >= 0)
-		error_free(file_write(control->answers, "--control", answer, sizeof(answer)));
+		TEMP_FAILURE_RETRY(write(control->answers, answer, sizeof(answer)));
 }

@@ -53,11 +53,9 @@ static struct stream *stream_add(struct reader *reader, int fd, char *name)
 /* Reads until `size` bytes have come, or the input has ended. */
 static struct error *pipe_read(const struct stream *stream, struct buffer *out, size_t size)
 {
-	for (ssize_t count = 1; count && out->length < size; out->length += (size_t)count) {
-		count = TEMP_FAILURE_RETRY(
-			read(stream->fd, buffer_room(out, size - out->length), size - out->length));
-		if (count < 0)
-			return error_system(errno, "cannot read %s", stream->name);
+	for (size_t count = 1; count && out->length < size; out->length += count) {
+		count = size - out->length;
+		TRY(file_read_some(stream->fd, stream->name, buffer_room(out, count), &count));
 	}
 	return NULL;
 }

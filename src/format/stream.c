@@ -1,6 +1,5 @@
 #include "format/stream.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -62,11 +61,7 @@ static struct error *stored_refill(struct stream *stream)
 	uint8_t *room = feed_room(feed, &size);
 
 	if (stream->is_pipe) {
-		ssize_t count = TEMP_FAILURE_RETRY(read(stream->fd, room, size));
-
-		if (count < 0)
-			return error_system(errno, "cannot read %s", stream->name);
-		size = (size_t)count;
+		TRY(file_read_some(stream->fd, stream->name, room, &size));
 	} else {
 		size = MIN_OF(size, stream->offset + stream->size - next);
 		TRY(file_read_at(stream->fd, stream->name, next, room, size));
