@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -126,6 +127,13 @@ static bool extra_drop(const struct refusal *refusal)
 	return true;
 }
 
+/* Whether a member still asks for something that the kernel made its leader drop. */
+static bool extra_remains(const struct event_attr *member, const struct event_attr *leader)
+{
+	return member->read_format & ~leader->read_format & READ_FORMAT_LOST ||
+	       member->sample_type & ~leader->sample_type & PERF_SAMPLE_WEIGHT_STRUCT;
+}
+
 static bool group_dissolve(const struct refusal *refusal)
 {
 	struct event_spec *events = refusal->list->events.items;
@@ -133,6 +141,9 @@ static bool group_dissolve(const struct refusal *refusal)
 
 	if (first == refusal->index || (refusal->code != EINVAL && refusal->code != ENOSPC) ||
 	    !((events[first].given | refused_event(refusal)->given) & GIVEN_WEAK))
+		return false;
+	if (refusal->code == EINVAL &&
+	    extra_remains(&events[refusal->index].attr, &events[first].attr))
 		return false;
 	return event_list_dissolve_group(refusal->list, first);
 }
@@ -174,12 +185,39 @@ static char *denial_explain(const struct refusal *refusal)
 		needed = 0, what = "measuring whole CPUs";
 	else if (!spec->attr.exclude_kernel)
 		needed = 1, what = "measuring kernel code";
+	else if (spec->attr.sample_type & PERF_SAMPLE_PHYS_ADDR)
+		needed = 1, what = "sampling physical addresses";
+	else if (spec->attr.branch_sample_type &
+		 (PERF_SAMPLE_BRANCH_KERNEL | PERF_SAMPLE_BRANCH_HV))
+		needed = 1, what = "sampling the kernel's branches";
 	if (level > needed)
 		return string_format("perf_event_paranoid is %ld, which forbids %s; run as root or "
 				     "with CAP_PERFMON, or set kernel.perf_event_paranoid to %ld",
 				     level, what, needed);
 	return string_copy("permission denied, though perf_event_paranoid allows it; run as root, "
 			   "and in a container allow perf_event_open and add CAP_PERFMON");
+}
+
+/* What the user asked for that is newer than this kernel, with the remedy; or NULL. */
+static char *age_explain(const struct event_attr *attr)
+{
+	const struct {
+		uint64_t is_wanted;
+		const char *flag, *release;
+	} needs[] = {
+		{ attr->sample_type & PERF_SAMPLE_CGROUP, "--all-cgroups", "5.7" },
+		{ attr->sample_type & PERF_SAMPLE_DATA_PAGE_SIZE, "--data-page-size", "5.11" },
+		{ attr->sample_type & PERF_SAMPLE_CODE_PAGE_SIZE, "--code-page-size", "5.11" },
+		{ attr->branch_sample_type & PERF_SAMPLE_BRANCH_PRIV_SAVE, "-j priv", "6.1" },
+	};
+	struct utsname system = { 0 };
+
+	uname(&system);
+	for (size_t i = 0; i < COUNT_OF(needs); i++)
+		if (needs[i].is_wanted && strverscmp(system.release, needs[i].release) < 0)
+			return string_format("%s needs Linux %s, and this is %s; leave it out",
+					     needs[i].flag, needs[i].release, system.release);
+	return NULL;
 }
 
 static char *invalidity_explain(const struct refusal *refusal)
@@ -200,10 +238,12 @@ static char *invalidity_explain(const struct refusal *refusal)
 
 static char *cause_explain(const struct refusal *refusal)
 {
-	bool is_unsupported = refusal_means_unsupported(refusal);
-	char *lack = is_unsupported ? hardware_explain(refused_event(refusal)) : NULL;
+	const struct event_spec *spec = refused_event(refusal);
+	char *lack = refusal->code == EINVAL ? age_explain(&spec->attr) : NULL;
 	struct rlimit files = { 0 };
 
+	if (!lack && refusal_means_unsupported(refusal))
+		lack = hardware_explain(spec);
 	if (lack)
 		return lack;
 	if (cgroup_is_unfit(refusal))
@@ -230,6 +270,8 @@ static char *cause_explain(const struct refusal *refusal)
 		return string_copy("the hardware has no room for it; use fewer such events");
 	case EBUSY:
 		return string_copy("another program has its PMU to itself; stop that profiler");
+	case EINTR:
+		return string_copy("ftrace is using this probe; disable it there first");
 	case EOVERFLOW:
 		return string_copy("max-stack is above kernel.perf_event_max_stack; change either");
 	case E2BIG:

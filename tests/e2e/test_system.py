@@ -8,6 +8,12 @@ import termios
 import time
 from pathlib import Path
 
+import pytest
+
+from harness import WORKLOADS
+
+PARANOIA = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+
 
 def waiting_bytes(pipe):
     return struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))[0]
@@ -47,3 +53,30 @@ def test_an_empty_tmpdir_counts_as_none(perch, faults):
     result = perch("script", "-f", "-i", "-", input=Path(faults).read_bytes(), text=False,
                    env={"TMPDIR": ""}, user=True)
     assert result.stdout
+
+
+@pytest.fixture
+def old_kernel(build, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
+    return {"LD_PRELOAD": build(WORKLOADS / "old_kernel.c", "-shared", "-fPIC", name="old.so")}
+
+
+@pytest.mark.parametrize("flags", [[], ["-g"], ["-W"], ["--buildid-mmap"]])
+def test_an_old_kernel_records_and_keeps_a_weak_group(perch, old_kernel, flags):
+    perch("record", "-e", "{page-faults,cs}:uW", "-c", 1, *flags, "--", "true", env=old_kernel)
+    assert perch("evlist", "-g").stdout.startswith("{page-faults")
+    assert perch.samples("perf.data")
+
+
+@pytest.mark.parametrize("flag, release", [
+    ("--all-cgroups", "5.7"), ("--data-page-size", "5.11"), ("--code-page-size", "5.11"),
+])
+def test_a_flag_that_is_newer_than_the_kernel_is_named(perch, old_kernel, flag, release):
+    message = perch.fails("record", "-e", "page-faults", flag, "--", "true", env=old_kernel)
+    assert f"{flag} needs Linux {release}, and this is 4.19.0" in message
+
+
+@pytest.mark.skipif(PARANOIA != 2, reason="only this level allows events but not these addresses")
+def test_physical_addresses_need_privilege(perch):
+    message = perch.fails("record", "-e", "page-faults", "--phys-data", "--", "true", user=True)
+    assert "is 2, which forbids sampling physical addresses" in message
