@@ -84,7 +84,6 @@ static uint32_t siblings_encode(const struct cpu_set *online, const char *file, 
 
 		if (!list)
 			continue;
-		siblings = (struct cpu_set){ 0 };
 		error_free(cpu_set_parse(text_of(list), &siblings));
 		cpu_set_each(sibling, &siblings)
 			cpu_set_add(&seen, sibling);
@@ -104,13 +103,13 @@ static uint32_t topology_id(int cpu, const char *file)
 
 static void topology_describe(struct header *header, const struct cpu_set *online)
 {
-	AUTO_FREE char *list = file_read_value("%s/devices/system/cpu/present", sysfs_root());
 	struct buffer *out = header_set_feature(header, FEATURE_NRCPUS);
-	struct cpu_set present = { 0 };
+	struct cpu_set present = cpu_set_read("present");
 	int count = 0;
 
-	error_free(cpu_set_parse(text_of(list ? list : ""), &present));
-	cpu_set_each(cpu, list ? &present : online)
+	if (!cpu_set_count(&present))
+		present = *online;
+	cpu_set_each(cpu, &present)
 		count = cpu + 1;
 	buffer_add_u32(out, (uint32_t)count);
 	buffer_add_u32(out, cpu_set_count(online));
@@ -229,7 +228,7 @@ static void nodes_describe(struct header *header)
 /* A header has x86's "GenuineIntel-6-55-4" as "GenuineIntel,6,85,4". */
 static void model_describe(struct header *header)
 {
-	AUTO_FREE char *id = cpu_id_read(0);
+	AUTO_FREE char *id = cpu_id_read(NULL);
 	AUTO_BUFFER struct buffer model = { 0 };
 	struct text rest = text_of(id), part;
 	uint64_t number;
@@ -246,9 +245,8 @@ static void model_describe(struct header *header)
 
 void machine_describe(struct header *header)
 {
-	struct cpu_set online = { 0 };
+	struct cpu_set online = cpu_set_read("online");
 
-	error_free(cpu_set_online(&online));
 	system_describe(header);
 	model_describe(header);
 	topology_describe(header, &online);

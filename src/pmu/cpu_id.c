@@ -4,7 +4,6 @@
 #include <regex.h>
 
 #include "base/file.h"
-#include "pmu/cpu_set.h"
 
 #define REGEX_LENGTH_LIMIT 512
 #define REGEX_REPEAT_LIMIT 4
@@ -53,14 +52,19 @@ double cpu_tsc_frequency(void)
 }
 #endif
 
-char *cpu_id_read(int cpu)
+char *cpu_id_read(const struct cpu_set *among)
 {
 	const char *chosen = getenv("PERF_CPUID");
 
 	if (chosen && *chosen)
 		return string_copy(chosen);
+	/* sysfs hides the registers of a CPU that is offline. */
+	struct cpu_set cpus = cpu_set_read("online");
+
+	if (among)
+		cpu_set_intersect(&cpus, among);
 	char *midr = file_read_value("%s/devices/system/cpu/cpu%d/regs/identification/midr_el1",
-				     sysfs_root(), cpu);
+				     sysfs_root(), cpu_set_next(&cpus, 0));
 
 	return midr ? midr : instruction_id();
 }

@@ -1,13 +1,14 @@
 /* The model of a CPU, in the form by which event tables are chosen. */
 #pragma once
 
-#include "base/text.h"
+#include "pmu/cpu_set.h"
 
 /*
  * "GenuineIntel-6-55-4", or on arm64 the MIDR: "0x00000000410fd083". PERF_CPUID stands in for the
- * machine's. The caller frees it; it is empty if it is not known.
+ * machine's. The caller frees it; it is empty if it is not known. It is that of the first online
+ * CPU `among` some, or with NULL among all.
  */
-char *cpu_id_read(int cpu);
+char *cpu_id_read(const struct cpu_set *among);
 
 /*
  * The pattern is a regular expression that may leave the stepping out, or a MIDR, which its later

@@ -78,6 +78,15 @@ struct error *cpu_set_online(struct cpu_set *set)
 	return error_prefix(cpu_set_parse(buffer_text(&list), set), "%s", path);
 }
 
+struct cpu_set cpu_set_read(const char *state)
+{
+	AUTO_FREE char *list = file_read_value("%s/devices/system/cpu/%s", sysfs_root(), state);
+	struct cpu_set set;
+
+	error_free(cpu_set_parse(text_of(list ?: ""), &set));
+	return set;
+}
+
 struct error *cpu_set_choose(const char *list, struct cpu_set *set)
 {
 	AUTO_BUFFER struct buffer choices = { 0 };

@@ -37,6 +37,8 @@ MUST_USE struct error *cpu_set_parse(struct text list, struct cpu_set *set);
 void cpu_set_format(const struct cpu_set *set, struct buffer *out);
 
 MUST_USE struct error *cpu_set_online(struct cpu_set *set);
+/* The CPUs that are "online" or "present", or none if sysfs does not say. */
+struct cpu_set cpu_set_read(const char *state);
 /* The CPUs of a user's list, which must be online. With NULL, all that are. */
 MUST_USE struct error *cpu_set_choose(const char *list, struct cpu_set *set);
 

@@ -74,10 +74,8 @@ struct error *metric_probe_event(struct metric_plan *plan, const struct metric *
 
 static double cpus_count(const char *which)
 {
-	AUTO_FREE char *list = file_read_value("%s/devices/system/cpu/%s", sysfs_root(), which);
-	struct cpu_set cpus = { 0 };
+	struct cpu_set cpus = cpu_set_read(which);
 
-	error_free(cpu_set_parse(text_of(list ? list : ""), &cpus));
 	return cpu_set_count(&cpus);
 }
 
@@ -131,7 +129,7 @@ static struct value machine_read(struct evaluation *evaluation, enum question qu
 	if (question == QUESTION_LITERAL)
 		return literal_read(evaluation, name);
 	if (question == QUESTION_CPU_ID) {
-		AUTO_FREE char *first_id = cpu_id_read(0);
+		AUTO_FREE char *first_id = cpu_id_read(NULL);
 
 		return (struct value){ cpu_id_matches(
 			name, metric->scope.cpu_id ? metric->scope.cpu_id : first_id) };

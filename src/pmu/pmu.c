@@ -78,8 +78,7 @@ struct pmu *pmu_read(struct pmu *pmu)
 	pmu->is_system_wide = pmu->cpus && !pmu->is_core;
 	pmu->identifier = value_keep(pmu, file_read_value("%s/identifier", pmu->path));
 	if (pmu->is_core)
-		pmu->cpu_id =
-			value_keep(pmu, cpu_id_read(pmu->cpus ? cpu_set_next(pmu->cpus, 0) : 0));
+		pmu->cpu_id = value_keep(pmu, cpu_id_read(pmu->cpus));
 	folder_list(&pmu->formats, pmu->arena, "%s/format", pmu->path);
 	folder_list(&files, pmu->arena, "%s/events", pmu->path);
 	vector_each(name, &files.all) {

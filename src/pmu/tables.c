@@ -251,7 +251,7 @@ struct tables *tables_load(struct pmus *pmus, struct warnings *warnings)
 {
 	struct tables *tables = NEW(struct tables);
 	struct walk walk = { tables };
-	AUTO_FREE char *first_id = cpu_id_read(0);
+	AUTO_FREE char *first_id = cpu_id_read(NULL);
 
 	*tables = (struct tables){ .pmus = pmus, .warnings = warnings };
 	pmus_list(pmus);
@@ -272,7 +272,7 @@ struct tables *tables_load(struct pmus *pmus, struct warnings *warnings)
 
 struct error *tables_advise(const struct tables *tables, struct error *error)
 {
-	AUTO_FREE char *cpu_id = cpu_id_read(0);
+	AUTO_FREE char *cpu_id = cpu_id_read(NULL);
 
 	if (!tables->idle_folder)
 		return error;

@@ -43,9 +43,8 @@ static unsigned parts_count(const struct cpu_set *cpus, enum topology_level leve
 
 unsigned topology_count(enum topology_level level)
 {
-	struct cpu_set online = { 0 };
+	struct cpu_set online = cpu_set_read("online");
 
-	error_free(cpu_set_online(&online));
 	return parts_count(&online, level);
 }
 
@@ -56,9 +55,8 @@ bool topology_has_smt(void)
 
 bool topology_is_core_wide(const struct cpu_set *cpus)
 {
-	struct cpu_set others = { 0 };
+	struct cpu_set others = cpu_set_read("online");
 
-	error_free(cpu_set_online(&others));
 	for (size_t i = 0; i < COUNT_OF(others.words); i++)
 		others.words[i] &= ~cpus->words[i];
 	/* A core that is in both halves would be counted twice. */

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import sysfs
+from counting import dry_run
 from harness import WORKLOADS
 
 PARANOIA = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
@@ -80,3 +82,15 @@ def test_a_flag_that_is_newer_than_the_kernel_is_named(perch, old_kernel, flag, 
 def test_physical_addresses_need_privilege(perch):
     message = perch.fails("record", "-e", "page-faults", "--phys-data", "--", "true", user=True)
     assert "is 2, which forbids sampling physical addresses" in message
+
+
+def test_an_arm_cpu_is_known_while_the_first_is_offline(perch, tmp_path):
+    env = sysfs.make(tmp_path / "sys", "", {
+        "armv8_pmuv3": {"type": 8, "cpus": "0-1", "format": {"event": "config:0-15"}}})
+    sysfs.write(Path(env["SYSFS_PATH"]) / "devices/system/cpu", {
+        "online": "1", "cpu1/regs/identification": {"midr_el1": "0x00000000410fd083"}})
+    sysfs.write(tmp_path / "tables", {
+        "mapfile.csv": "0x00000000410fd080,v1,a72,core",
+        "a72": {"a.json": '[{"EventName": "mine", "EventCode": "7"}]'}})
+    env |= {"PERF_CPUID": "", "PERCH_EVENTS_PATH": tmp_path / "tables"}
+    assert dry_run(perch, "-e", "mine", env=env)[0]["config"] == 7
