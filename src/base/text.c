@@ -12,10 +12,14 @@ static bool is_space(char character)
 	return character == ' ' || (character >= '\t' && character <= '\r');
 }
 
+bool text_equal_any_case(struct text a, struct text b)
+{
+	return a.length == b.length && (!a.length || !strncasecmp(a.data, b.data, a.length));
+}
+
 bool text_is_any_case(struct text text, const char *string)
 {
-	return text.length == strlen(string) &&
-	       (!text.length || !strncasecmp(text.data, string, text.length));
+	return text_equal_any_case(text, text_of(string));
 }
 
 struct text text_trim(struct text text)

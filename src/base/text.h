@@ -54,6 +54,7 @@ static inline int string_compare(const char *a, const char *b)
 	return a == b ? 0 : strcmp(a ? a : "", b ? b : "");
 }
 
+bool text_equal_any_case(struct text a, struct text b);
 bool text_is_any_case(struct text text, const char *string);
 struct text text_trim(struct text text);
 /* What follows the last slash. */

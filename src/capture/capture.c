@@ -324,9 +324,7 @@ void capture_start(struct capture *capture)
 void capture_close(struct capture *capture)
 {
 	aux_close(&capture->aux);
-	vector_each(ring, &capture->rings)
-		ring_unmap(ring);
-	vector_free(&capture->rings);
+	rings_close(&capture->rings);
 	vector_free(&capture->polled);
 	counters_close(&capture->trackers);
 	counters_close(&capture->counters);

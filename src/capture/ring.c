@@ -25,12 +25,13 @@ struct error *ring_share(struct ring *ring, int fd)
 	return NULL;
 }
 
-void ring_unmap(struct ring *ring)
+void rings_close(ring_list *rings)
 {
-	if (ring->page)
+	vector_each(ring, rings) {
 		munmap(ring->page, (size_t)getpagesize() + ring->size);
-	vector_free(&ring->fds);
-	ring->page = NULL;
+		vector_free(&ring->fds);
+	}
+	vector_free(rings);
 }
 
 void ring_prepare_poll(struct ring *ring, struct pollfd *polled)

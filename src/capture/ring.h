@@ -20,7 +20,7 @@ typedef VECTOR(struct ring) ring_list;
 MUST_USE struct error *ring_map(struct ring *ring, int fd, size_t size);
 /* Makes another event of the same CPU or thread write to the ring. */
 MUST_USE struct error *ring_share(struct ring *ring, int fd);
-void ring_unmap(struct ring *ring);
+void rings_close(ring_list *rings);
 
 /* Keeps `polled`, which starts zeroed, on a descriptor whose task has not ended, or on -1. */
 void ring_prepare_poll(struct ring *ring, struct pollfd *polled);

@@ -154,9 +154,7 @@ static struct error *switch_event_open(struct waits *waits)
 
 static void switch_event_close(struct waits *waits)
 {
-	vector_each(ring, &waits->rings)
-		ring_unmap(ring);
-	vector_free(&waits->rings);
+	rings_close(&waits->rings);
 	counters_close(&waits->counters);
 }
 

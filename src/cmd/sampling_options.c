@@ -71,8 +71,7 @@ static uint64_t register_find(const struct arch *arch, struct text wanted, struc
 		/* The kernel refuses the low bits that unwinding leaves out. */
 		if (text_is(name, "-") || (uint32_t)(bit & ~arch->sampled_mask))
 			continue;
-		if (name.length == wanted.length &&
-		    !strncasecmp(name.data, wanted.data, name.length))
+		if (text_equal_any_case(name, wanted))
 			found |= bit;
 		if (!text_equal(name, last))
 			buffer_format(choices, " %.*s", TEXT_ARGS(name));

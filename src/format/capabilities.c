@@ -14,7 +14,8 @@ static struct text values_search(struct cursor *in, const char *wanted)
 	return found;
 }
 
-struct text pmu_capability(const struct header *header, struct text pmu, const char *name)
+/* Any capability of a PMU, by the name of its file in sysfs. Empty if it has none such. */
+static struct text pmu_capability(const struct header *header, struct text pmu, const char *name)
 {
 	struct cursor in = header_feature(header, FEATURE_PMU_CAPS);
 

@@ -16,5 +16,3 @@ struct pmu_capabilities {
 /* The capabilities of the PMU that counts an event. */
 struct pmu_capabilities pmu_capabilities_of(const struct header *header,
 					    const struct event_attr *attr);
-/* Any capability of a PMU, by the name of its file in sysfs. Empty if it has none such. */
-struct text pmu_capability(const struct header *header, struct text pmu, const char *name);

@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "format/features.h"
-#include "format/file_header.h"
 #include "format/swap.h"
 
 #define ATTR_SIZE_LIMIT 4096
@@ -35,7 +34,7 @@ struct error *layout_identify(struct stream *stream, const uint8_t *start, size_
 		return error_new("%s is not a perf.data recording; name one with -i, or make one "
 				 "with 'perch record'",
 				 stream->name);
-	if (size < LAYOUT_START_SIZE)
+	if (size < PIPE_HEADER_SIZE)
 		return error_new("%s is cut short inside its header; record again", stream->name);
 	uint64_t header_size = load_u64(start + 8);
 
@@ -43,7 +42,7 @@ struct error *layout_identify(struct stream *stream, const uint8_t *start, size_
 	stream->is_swapped = start[0] != 'P' || (start[7] == 'E' && header_size > UINT32_MAX);
 	stream->header->was_big_endian = stream->is_swapped;
 	*is_pipe_format =
-		(stream->is_swapped ? bswap_64(header_size) : header_size) == LAYOUT_START_SIZE;
+		(stream->is_swapped ? bswap_64(header_size) : header_size) == PIPE_HEADER_SIZE;
 	return NULL;
 }
 

@@ -93,11 +93,11 @@ static struct error *main_stream_open(struct reader *reader, struct stream *stre
 	stream->is_pipe = !S_ISREG(status.st_mode);
 	if (S_ISFIFO(status.st_mode) && process_is_ours)
 		fcntl(stream->fd, F_SETPIPE_SZ, MIB); /* fewer, larger reads, if allowed */
-	TRY(pipe_read(stream, &start, LAYOUT_START_SIZE));
+	TRY(pipe_read(stream, &start, PIPE_HEADER_SIZE));
 	TRY(layout_identify(stream, (uint8_t *)start.data, start.length, &reader->is_pipe_format));
 	if (reader->is_pipe_format) {
-		stream->offset = LAYOUT_START_SIZE;
-		stream->size = stream->is_pipe ? 0 : size - LAYOUT_START_SIZE;
+		stream->offset = PIPE_HEADER_SIZE;
+		stream->size = stream->is_pipe ? 0 : size - PIPE_HEADER_SIZE;
 		stream->may_be_cut = true;
 		return NULL;
 	}

@@ -46,6 +46,3 @@ MUST_USE struct error *terms_apply(struct event_parser *parser, const struct ali
  * This may reorder the events, and add some.
  */
 void groups_arrange(struct event_list *list, size_t first);
-
-/* An event with no name, and with the defaults of every event. */
-struct event_spec event_spec_blank(void);

@@ -12,7 +12,8 @@ struct meaning {
 	const char *alias_term; /* the start of the term that named the event, or NULL */
 };
 
-struct event_spec event_spec_blank(void)
+/* An event with no name, and with the defaults of every event. */
+static struct event_spec event_spec_blank(void)
 {
 	return (struct event_spec){
 		.attr.exclude_guest = 1, .pmu_name = "cpu", .unit = "", .scale = 1

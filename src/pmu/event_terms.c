@@ -234,8 +234,7 @@ static bool terms_have(struct text terms, struct text name)
 	struct term term;
 
 	while (term_next(&terms, &term))
-		if (term.name.length == name.length &&
-		    !strncasecmp(term.name.data, name.data, name.length))
+		if (text_equal_any_case(term.name, name))
 			return true;
 	return false;
 }

@@ -20,16 +20,13 @@ struct bundle {
 
 typedef VECTOR(struct bundle) bundle_list;
 
-bool metric_is_in_group(const struct metric *metric, struct text group)
+static bool metric_is_in_group(const struct metric *metric, struct text group)
 {
 	struct text rest = text_of(metric->groups), name;
 
-	while (text_split(&rest, ';', &name)) {
-		name = text_trim(name);
-		if (name.length && name.length == group.length &&
-		    !strncasecmp(name.data, group.data, name.length))
+	while (text_split(&rest, ';', &name))
+		if (group.length && text_equal_any_case(text_trim(name), group))
 			return true;
-	}
 	return false;
 }
 

@@ -36,8 +36,6 @@ MUST_USE struct error *metric_plan_choose_topdown(struct metric_plan *plan);
 MUST_USE struct error *metric_plan_finish(struct metric_plan *plan);
 void metric_plan_free(struct metric_plan *plan);
 
-bool metric_is_in_group(const struct metric *metric, struct text group);
-
 /* The sum of the events of one origin, before their `scale`, and how many they are. */
 typedef struct value metric_reader(void *context, uint32_t origin, unsigned *sources);
 
