@@ -1,6 +1,5 @@
 #include "base/pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <unistd.h>
@@ -76,22 +75,30 @@ static void *helper_main(void *argument)
 	return NULL;
 }
 
-static void pool_add_helper(struct pool *pool)
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
 {
-	struct helper *helper = &pool->helpers[pool->helper_count];
 	sigset_t blocked, before;
 
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGBUS);
 	sigdelset(&blocked, SIGSEGV);
 	pthread_sigmask(SIG_BLOCK, &blocked, &before);
+	int code = pthread_create(thread, NULL, run, context);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return code;
+}
+
+static void pool_add_helper(struct pool *pool)
+{
+	struct helper *helper = &pool->helpers[pool->helper_count];
+
 	helper->pool = pool;
 	/* With fewer threads than were asked for, the work is only slower. */
-	if (pthread_create(&helper->thread, NULL, helper_main, helper))
+	if (thread_start(&helper->thread, helper_main, helper))
 		pool->helper_limit = pool->helper_count;
 	else
 		pool->helper_count++;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 struct pool *pool_new(unsigned workers, pool_function *run, void *context)

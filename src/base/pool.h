@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/macros.h"
 
 #define POOL_WORKER_LIMIT 1024
@@ -12,10 +14,13 @@
 /* `worker` is below the pool's worker count. No two jobs run with the same one at once. */
 typedef void pool_function(void *context, unsigned worker, void *job);
 
+/* Like pthread_create(), for a thread that takes no signals other than its own faults. */
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);
+
 /* The number of CPUs that this process may use. */
 unsigned pool_default_workers(void);
 
-/* Threads start only when jobs queue up. They take no signals other than faults. */
+/* Threads start only when jobs queue up. */
 struct pool *pool_new(unsigned workers, pool_function *run, void *context);
 /* Every job must have been collected. */
 void pool_free(struct pool *pool);

@@ -1,6 +1,7 @@
 #include "capture/pump.h"
 
 #include "base/clock.h"
+#include "base/pool.h"
 
 /* Also how long a key can wait to be seen. */
 #define ROUND_LENGTH (40 * NS_PER_MS)
@@ -42,14 +43,9 @@ static void *pump_run(void *context)
 
 struct error *pump_start(struct pump *pump)
 {
-	sigset_t all, old;
-
 	pump->queue = queue_new(&pump->capture->header);
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &old);
-	int code = pthread_create(&pump->thread, NULL, pump_run, pump);
+	int code = thread_start(&pump->thread, pump_run, pump);
 
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	pump->is_running = !code;
 	return code ? error_system(code, "cannot start a thread") : NULL;
 }
