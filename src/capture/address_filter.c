@@ -84,10 +84,9 @@ static struct error *bound_resolve(struct bound bound, struct module *module, st
 				 TEXT_ARGS(bound.word), count ? " of that number" : "",
 				 module_problem(module) ?: "give its name as nm shows it");
 	if (count > 1 && !is_all && !bound.choice.length)
-		return error_new(
-			"%s has %zu functions named %.*s; add #N for the Nth, or #g for the "
-			"global one",
-			module->path, count, TEXT_ARGS(bound.word));
+		return error_new("%s has %zu functions named %.*s; add #N for the Nth, or #g for "
+				 "the global one",
+				 module->path, count, TEXT_ARGS(bound.word));
 	uint64_t last = starts.items[is_all ? count - 1 : nth - 1];
 	const struct symbol *symbol = module_symbol(module, last);
 
@@ -112,8 +111,7 @@ static struct error *filter_resolve(struct text *rest, struct modules *modules, 
 	if (mark_take(rest, "@")) {
 		AUTO_FREE char *given = text_copy(word_take(rest, " \t\r\n,"));
 
-		/* The kernel takes the file's inode, but a reader of the recording wants the path.
-		 */
+		/* The kernel takes the file's inode, but a recording's reader wants the path. */
 		path = realpath(given, NULL);
 		if (!path)
 			return error_system(errno, "cannot find '%s'", given);

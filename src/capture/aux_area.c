@@ -46,9 +46,9 @@ static struct error *event_prepare(struct event_list *list, struct event_spec *s
 	uint32_t type = event_trace_type(spec);
 
 	if (type != TRACE_INTEL_PT && type != TRACE_INTEL_BTS)
-		return error_new(
-			"it gives %s trace, which perch cannot decode; record it with perf",
-			trace_type_name(type));
+		return error_new("it gives %s trace, which perch cannot decode; record it with "
+				 "perf",
+				 trace_type_name(type));
 	for (const struct event_spec *other = spec + 1; other <= vector_last(&list->events);
 	     other++)
 		if (event_trace_type(other))
@@ -82,9 +82,9 @@ struct error *aux_prepare(struct event_list *list, const struct target *target,
 	bool takes_cpus = target->is_system_wide || target->has_cpu_list;
 
 	if (!spec && (options->aux.takes_snapshots || options->aux.ring_size))
-		return error_new(
-			"%s is for an instruction trace; add -e intel_pt// or -e intel_bts//",
-			options->aux.takes_snapshots ? "-S" : "the second size of -m");
+		return error_new("%s is for an instruction trace; add -e intel_pt// or -e "
+				 "intel_bts//",
+				 options->aux.takes_snapshots ? "-S" : "the second size of -m");
 	if (!spec)
 		return NULL;
 	TRY(error_prefix(event_prepare(list, spec), "%s", spec->name));
@@ -164,10 +164,9 @@ void aux_describe(const struct capture *capture, struct buffer *out)
 		info.switches =
 			capture->target->is_system_wide ? SWITCHES_OF_CPUS : SWITCHES_OF_TASKS;
 	if (info.is_per_cpu && !(info.has_time_zero && spec->attr.config & info.tsc_bit))
-		warnings_add(
-			capture->options.warnings,
-			"the trace has no times, so the threads of a CPU cannot be told apart; "
-			"record with --per-thread");
+		warnings_add(capture->options.warnings,
+			     "the trace has no times, so the threads of a CPU cannot be told "
+			     "apart; record with --per-thread");
 	trace_info_encode(event_trace_type(spec), &info, spec->filter, out);
 }
 

@@ -25,8 +25,7 @@ struct bpf_set {
 
 /* Only reads the image. Close the set even if this fails. */
 MUST_USE struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size);
-/* Before loading: fills the image's only constant, `const volatile struct ... SEC(".rodata.set")`.
- */
+/* Before loading: fills the image's only constant, the struct in SEC(".rodata.set"). */
 void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size);
 /* Before loading: leaves a program out. */
 void bpf_set_omit(struct bpf_set *set, const char *program);

@@ -205,11 +205,11 @@ struct error *call_capture_prepare(struct call_capture *calls, struct event_list
 	if (calls->needs_no_details)
 		return NULL;
 	TRY(strings_open(calls->signatures, list, &names));
-	warnings_add(
-		warnings,
-		"%s; calls, flags and results are shown, but no paths of descriptors or socket "
-		"addresses, and %s%s",
-		reason, names.length ? "strings only for " : "no strings", buffer_string(&names));
+	warnings_add(warnings,
+		     "%s; calls, flags and results are shown, but no paths of descriptors or "
+		     "socket addresses, and %s%s",
+		     reason, names.length ? "strings only for " : "no strings",
+		     buffer_string(&names));
 	return NULL;
 }
 
@@ -256,10 +256,10 @@ void call_capture_close(struct call_capture *calls, struct warnings *warnings)
 	}
 #endif
 	if (misses)
-		warnings_add(
-			warnings,
-			"the kernel skipped perch's BPF program, or had no memory for it, %lu "
-			"times, so calls or new tasks may be missing; --no-bpf does without it",
-			misses);
+		warnings_add(warnings,
+			     "the kernel skipped perch's BPF program, or had no memory for it, "
+			     "%lu times, so calls or new tasks may be missing; --no-bpf does "
+			     "without it",
+			     misses);
 	bpf_set_close(&calls->bpf);
 }

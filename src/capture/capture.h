@@ -56,8 +56,7 @@ MUST_USE struct error *capture_open(struct capture *capture, struct event_list *
 				    struct target *target, const struct capture_options *options);
 void capture_free(struct capture *capture);
 
-/* Adds the events and features to an empty header: as drained, or as replay/chains.h leaves them.
- */
+/* Fills an empty header with events and features: as drained, or as replay/chains.h has them. */
 MUST_USE struct error *capture_describe(const struct capture *capture, bool as_rewritten,
 					struct header *header);
 /* Gives each counter a ring. `places` holds the index, plus 1, of that of each CPU or thread. */

@@ -13,8 +13,7 @@ struct counter {
 
 struct opened_event {
 	const struct event_spec *spec;
-	/* Empty for a tool event, an unsupported one, and one that has none of the target's CPUs.
-	 */
+	/* Empty for a tool event, an unsupported one, and one with none of the target's CPUs. */
 	VECTOR(struct counter) counters;
 	const char *cgroup; /* or NULL */
 	bool leads; /* it has no leader, or is the first of its group that opened */

@@ -136,9 +136,8 @@ void capture_stop(struct capture *capture, struct buffer *out, size_t limit)
 
 	lost_encode(capture, lost > capture->lost ? lost - capture->lost : 0, out);
 	if (capture->lost_tracking)
-		warnings_add(
-			capture->options.warnings,
-			"%lu records of tasks and mappings were lost, so some samples may lack "
-			"names and callers; give perch more CPU time, or a faster disk",
-			capture->lost_tracking);
+		warnings_add(capture->options.warnings,
+			     "%lu records of tasks and mappings were lost, so some samples may "
+			     "lack names and callers; give perch more CPU time, or a faster disk",
+			     capture->lost_tracking);
 }

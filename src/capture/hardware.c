@@ -51,9 +51,8 @@ static struct error *registers_configure(struct event_attr *attr,
 					 const struct sampling_options *options)
 {
 	if (options->user_registers && attr_is_for_unwinding(attr))
-		return error_new(
-			"-g uses up the user registers as it unwinds; to keep them, record "
-			"with --call-graph dwarf or fp");
+		return error_new("-g uses up the user registers as it unwinds; to keep them, "
+				 "record with --call-graph dwarf or fp");
 	attr->sample_regs_user |= options->user_registers;
 	attr->sample_regs_intr = options->interrupt_registers;
 	attr->sample_type |= (attr->sample_regs_user ? PERF_SAMPLE_REGS_USER : 0) |
@@ -122,8 +121,8 @@ char *hardware_explain(const struct event_spec *spec)
 				     "'counter' out",
 				     capabilities.branch_counter_count);
 	if (attr->branch_sample_type)
-		return string_copy(
-			"its PMU rejects the event or this branch filter; try -b with cycles");
+		return string_copy("its PMU rejects the event or this branch filter; try -b with "
+				   "cycles");
 	if (attr->sample_regs_intr >> 32 && !attr->precise_ip)
 		return string_copy("only precise events have vector registers, from Ice Lake on; "
 				   "add :p, or leave them out of -I");

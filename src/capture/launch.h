@@ -19,8 +19,7 @@ struct launch {
 	pid_t pid;
 	int gate; /* open while the command is held */
 	bool is_held, is_alive;
-	/* Once it has ended: its status as a shell gives it, and the signal that killed it, or 0.
-	 */
+	/* Once it has ended: its status as a shell gives it, and the fatal signal or 0. */
 	int status, signal;
 	struct rusage usage;
 };

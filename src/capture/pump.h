@@ -20,8 +20,7 @@ struct pump {
 	/* For the thread that replays to set. */
 	atomic_bool is_paused;
 	atomic_bool wants_end; /* a signal and the end of the target also end the queue's records */
-	/* Ends them too, but is cleared first, and they begin anew with a description of all tasks.
-	 */
+	/* Ends them too, but is cleared first, and they begin anew by describing all tasks. */
 	atomic_bool wants_new_start;
 
 	pthread_t thread;

@@ -1,5 +1,4 @@
-/* Makes up, from /proc, the records that the kernel would have written had it been asked earlier.
- */
+/* Makes up, from /proc, the records that the kernel would have written if asked earlier. */
 #include <fcntl.h>
 #include <fts.h>
 #include <limits.h>

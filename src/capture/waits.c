@@ -30,14 +30,13 @@ static struct error *wall_prepare(struct event_list *list, const struct target *
 				  struct sampling_options *sampling)
 {
 	if (target->is_system_wide)
-		return error_new(
-			"--wall follows threads through their lives; give it a command, -p "
-			"or -t, or use --off-cpu for the whole machine");
+		return error_new("--wall follows threads through their lives; give it a command, "
+				 "-p or -t, or use --off-cpu for the whole machine");
 	if (list->events.count)
 		return error_new("--wall measures time, and has an event of its own; leave -e out");
 	if (sampling->call_graph && sampling->call_graph != STACKS_UNWOUND)
-		return error_new(
-			"--wall unwinds while it records; use -g in place of --call-graph");
+		return error_new("--wall unwinds while it records; use -g in place of "
+				 "--call-graph");
 	sampling->call_graph = STACKS_UNWOUND;
 	sampling->fields |= PERF_SAMPLE_PERIOD;
 	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");

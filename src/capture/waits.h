@@ -43,8 +43,7 @@ struct waits {
 	struct capture *capture;
 	bool keeps_switches; /* the user asked for those records too */
 	uint64_t interval; /* the longest time between two drains */
-	/* In the capture's header. A look's sample has the time at which it began as its address.
-	 */
+	/* In the capture's header. The address of a look's sample is the time when it began. */
 	const struct event *switch_event, *look_event; /* the first may be NULL */
 	size_t state_offset; /* of prev_state, in the raw data of `switch_event` */
 

@@ -58,8 +58,7 @@ struct trace_error {
 	uint32_t type, code, cpu, pid, tid, format;
 	uint64_t ip, time;
 	char message[56];
-	/* perch's own, past the message's end: the id, plus 1, of the module whose code is missing.
-	 */
+	/* perch's own, after the message: the id, plus 1, of the module whose code is missing. */
 	uint64_t module;
 };
 

@@ -33,8 +33,7 @@ bool batching_is_possible(const struct event_attr *attr, struct buffer *why)
 		if (obstacles[i].is_there && why)
 			buffer_format(why, "%s%s", count > 1 ? "; " : "", obstacles[i].text);
 	}
-	/* Last, since a recorder gives up its own choice of clock once nothing else is in the way.
-	 */
+	/* Last, since a recorder gives up its own clock once nothing else is in the way. */
 	if (!count && attr->use_clockid && why)
 		buffer_add_string(why, "it has a clock other than -k perf");
 	return !count && !attr->use_clockid;

@@ -344,10 +344,9 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 		warnings_add(warnings, "%s%s; %s", stream->name, buffer_string(&text),
 			     losses->places ? "the rest was read" : "every whole record was read");
 	if (losses->unknown_records)
-		warnings_add(
-			warnings,
-			"%s: skipped %lu record%s of unknown type, the first of type %u; a newer "
-			"perch may know them",
-			stream->name, losses->unknown_records,
-			losses->unknown_records == 1 ? "" : "s", losses->first_unknown_type);
+		warnings_add(warnings,
+			     "%s: skipped %lu record%s of unknown type, the first of type %u; a "
+			     "newer perch may know them",
+			     stream->name, losses->unknown_records,
+			     losses->unknown_records == 1 ? "" : "s", losses->first_unknown_type);
 }

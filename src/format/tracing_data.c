@@ -108,8 +108,7 @@ static bool folder_has_id(const char *folder, uint64_t id)
 	return file_read_integer(-1, "%s/id", folder) == (int64_t)id;
 }
 
-/* A tracepoint's folder, which the caller frees, or NULL. The name saves a search, if it is true.
- */
+/* A tracepoint's folder, which the caller frees, or NULL. A true name saves a search. */
 static char *folder_find(const char *tracefs, const struct event *event)
 {
 	struct text rest = text_of(event->name ? event->name : ""), system, name;

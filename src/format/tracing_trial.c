@@ -51,8 +51,7 @@ struct tep_event *format_parse(struct tep_handle *parser, const struct tracepoin
 		text.length = (size_t)(print - text.data);
 		buffer_format(&text, "%s \"\"\n", key);
 	}
-	/* No system is called "ftrace" here: some of its events take their format from the sample.
-	 */
+	/* Never the system "ftrace": some of its events take their format from the sample. */
 	if (tep_parse_format(parser, &event, buffer_string(&text), text.length, "events"))
 		return NULL;
 	return event;

@@ -1,5 +1,4 @@
-/* The events that hold waiting: perch's "wall-clock" and perf's "offcpu-time". See docs/waiting.md.
- */
+/* The events of waiting: perch's "wall-clock" and perf's "offcpu-time". See docs/waiting.md. */
 #pragma once
 
 #include "format/sample.h"

@@ -337,8 +337,7 @@ static struct error *piece_compress(struct writer *writer)
 
 static struct error *record_compress(struct writer *writer, const struct record *record)
 {
-	/* Only a record larger than a piece is split, so that a cut file loses no more than it
-	 * must. */
+	/* Only a record larger than a piece is split, so that a cut file loses the least. */
 	if (record->size <= PIECE_SIZE && writer->piece.length + record->size > PIECE_SIZE)
 		TRY(piece_compress(writer));
 	for (struct cursor in = cursor_of(record->bytes, record->size); in.left;) {

@@ -172,8 +172,7 @@ static struct error *modifiers_apply(struct event_parser *parser, struct text mo
 	for (size_t i = first; modifiers.length && i < parser->list->events.count; i++) {
 		struct event_spec *event = &parser->list->events.items[i];
 
-		/* As in perf, an event with modifiers counts in guests unless they say otherwise.
-		 */
+		/* As in perf, an event with modifiers counts in guests, unless they say no. */
 		if (!is_group)
 			event->attr.exclude_guest = 0;
 		for (const char *at = modifiers.data; at < modifiers.data + modifiers.length; at++)
@@ -291,9 +290,8 @@ struct error *event_list_filter(struct event_list *list, const char *filter)
 					 string_format("(%s) && (%s)", event->filter, filter);
 
 		if (event->attr.type != PERF_TYPE_TRACEPOINT && !is_trace)
-			return error_new("--filter is for tracepoints and traces, and %s is none; "
-					 "give that event "
-					 "an -e of its own",
+			return error_new("--filter is for tracepoints and traces, and %s is "
+					 "none; give that event an -e of its own",
 					 event->name);
 		event->filter = arena_string(&list->arena, text_of(both));
 	}

@@ -42,8 +42,7 @@ enum event_given {
 
 /* Its strings and sets belong to the list. */
 struct event_spec {
-	/* What selects the event, and what the user gave. The command sets the rest, with `size`.
-	 */
+	/* What selects the event, and what the user gave. The command sets the rest. */
 	struct event_attr attr;
 	const char *name; /* as perf shows it: "cycles:u", "cpu_atom/cycles/u" */
 	uint32_t leader; /* its group's first event, in `events`, or itself. Groups are adjacent. */
@@ -80,11 +79,10 @@ struct event_list {
 	struct warnings *warnings; /* borrowed, and optional: told of broken event tables */
 	struct tracefs tracefs; /* `path` is set if there are tracepoints */
 
-	/* While it is set, names do not mean the PMUs that it rivals, such as other kinds of core.
-	 */
+	/* While it is set, names do not mean its rival PMUs, such as other kinds of core. */
 	const struct table_scope *scope;
-	bool is_probing; /* errors get no mark, and no suggestion, which reads every source of names
-			  */
+	/* Errors get no mark, and no suggestion, which reads every source of names. */
+	bool is_probing;
 
 	struct catalog *catalog;
 	struct arena arena;

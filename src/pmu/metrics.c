@@ -130,9 +130,9 @@ struct error *metric_plan_choose_topdown(struct metric_plan *plan)
 	if (found && !error)
 		return NULL;
 	error_free(error);
-	return error_new(
-		"--topdown needs a CPU with top-down events, which virtual machines often "
-		"hide; for other CPUs than Intel's, name perf's JSON tables in PERCH_EVENTS_PATH");
+	return error_new("--topdown needs a CPU with top-down events, which virtual machines "
+			 "often hide; for other CPUs than Intel's, name perf's JSON tables in "
+			 "PERCH_EVENTS_PATH");
 }
 
 /* On failure, the metric keeps the bindings that it had. */

@@ -118,11 +118,10 @@ static void mapfile_apply(struct walk *walk, const char *folder, struct text row
 			continue;
 		if (!field_next(&row, &pattern) || !text_split(&row, ',', &version) ||
 		    !field_next(&row, &model)) {
-			warnings_add(
-				walk->tables->warnings,
-				"%s/mapfile.csv:%zu: the row is not CPUID,VERSION,FOLDER,TYPE, "
-				"and is left out",
-				folder, line);
+			warnings_add(walk->tables->warnings,
+				     "%s/mapfile.csv:%zu: the row is not "
+				     "CPUID,VERSION,FOLDER,TYPE, and is left out",
+				     folder, line);
 			continue;
 		}
 		AUTO_FREE char *path = string_format("%s/%.*s", folder, TEXT_ARGS(model));

@@ -135,8 +135,7 @@ static const char *library_encode(struct vendor *vendor, const char *name)
 						       &argument) != PFM_SUCCESS ||
 	    attr.type != PERF_TYPE_RAW)
 		return NULL;
-	/* On x86, libpfm leaves in the bits that the kernel sets: user, OS, interrupt and enable.
-	 */
+	/* On x86, libpfm leaves in the kernel's bits: user, OS, interrupt and enable. */
 	buffer_format(&terms, "config=%#lx",
 		      vendor->is_intel ? attr.config & ~UINT64_C(0x530000) : attr.config);
 	if (attr.config1)
