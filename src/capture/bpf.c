@@ -60,16 +60,11 @@ struct error *bpf_set_attach(struct bpf_set *set)
 	return NULL;
 }
 
-void bpf_set_detach(struct bpf_set *set)
+void bpf_set_close(struct bpf_set *set)
 {
 	vector_each(link, &set->links)
 		bpf_link__destroy(*link);
 	vector_free(&set->links);
-}
-
-void bpf_set_close(struct bpf_set *set)
-{
-	bpf_set_detach(set);
 	bpf_object__close(set->object);
 	set->object = NULL;
 }
@@ -96,10 +91,6 @@ bool bpf_map_get(int map, const void *key, void *value)
 	return !bpf_map_lookup_elem(map, key, value);
 }
 
-bool bpf_map_next(int map, const void *key, void *next)
-{
-	return !bpf_map_get_next_key(map, key, next);
-}
 #else
 /* No set opens, so of the others only bpf_set_close() is ever called. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -113,12 +104,10 @@ void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size) {
 void bpf_set_omit(struct bpf_set *set, const char *program) {}
 struct error *bpf_set_load(struct bpf_set *set) { return NULL; }
 struct error *bpf_set_attach(struct bpf_set *set) { return NULL; }
-void bpf_set_detach(struct bpf_set *set) {}
 void bpf_set_close(struct bpf_set *set) {}
 int bpf_set_map(const struct bpf_set *set, const char *name) { return -1; }
 int bpf_set_program(const struct bpf_set *set, const char *name) { return -1; }
 struct error *bpf_map_put(int map, const void *key, const void *value) { return NULL; }
 bool bpf_map_get(int map, const void *key, void *value) { return false; }
-bool bpf_map_next(int map, const void *key, void *next) { return false; }
 /* clang-format on */
 #endif

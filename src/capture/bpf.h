@@ -33,7 +33,6 @@ void bpf_set_omit(struct bpf_set *set, const char *program);
 MUST_USE struct error *bpf_set_load(struct bpf_set *set);
 /* Attaches each program where its section's name says. Fill the maps first. */
 MUST_USE struct error *bpf_set_attach(struct bpf_set *set);
-void bpf_set_detach(struct bpf_set *set);
 void bpf_set_close(struct bpf_set *set);
 
 /* After loading: a map's descriptor, which the set owns. */
@@ -42,5 +41,3 @@ int bpf_set_map(const struct bpf_set *set, const char *name);
 int bpf_set_program(const struct bpf_set *set, const char *name);
 MUST_USE struct error *bpf_map_put(int map, const void *key, const void *value);
 bool bpf_map_get(int map, const void *key, void *value);
-/* Gives the key after `key`, or after NULL the first. */
-bool bpf_map_next(int map, const void *key, void *next);
