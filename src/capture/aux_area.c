@@ -46,8 +46,8 @@ static struct error *event_prepare(struct event_list *list, struct event_spec *s
 	uint32_t type = event_trace_type(spec);
 
 	if (type != TRACE_INTEL_PT && type != TRACE_INTEL_BTS)
-		return error_new("it gives %s trace, which perch cannot decode; record it with "
-				 "perf",
+		return error_new("it gives %s trace, which perch cannot decode; "
+				 "record it with perf",
 				 trace_type_name(type));
 	for (const struct event_spec *other = spec + 1; other <= vector_last(&list->events);
 	     other++)
@@ -82,8 +82,8 @@ struct error *aux_prepare(struct event_list *list, const struct target *target,
 	bool takes_cpus = target->is_system_wide || target->has_cpu_list;
 
 	if (!spec && (options->aux.takes_snapshots || options->aux.ring_size))
-		return error_new("%s is for an instruction trace; add -e intel_pt// or -e "
-				 "intel_bts//",
+		return error_new("%s is for an instruction trace; "
+				 "add -e intel_pt// or -e intel_bts//",
 				 options->aux.takes_snapshots ? "-S" : "the second size of -m");
 	if (!spec)
 		return NULL;

@@ -121,8 +121,8 @@ char *hardware_explain(const struct event_spec *spec)
 				     "'counter' out",
 				     capabilities.branch_counter_count);
 	if (attr->branch_sample_type)
-		return string_copy("its PMU rejects the event or this branch filter; try -b with "
-				   "cycles");
+		return string_copy("its PMU rejects the event or this branch filter; "
+				   "try -b with cycles");
 	if (attr->sample_regs_intr >> 32 && !attr->precise_ip)
 		return string_copy("only precise events have vector registers, from Ice Lake on; "
 				   "add :p, or leave them out of -I");

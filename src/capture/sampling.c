@@ -154,10 +154,9 @@ struct error *sampling_pace(struct event_list *list, const struct sampling_optio
 			continue;
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
 		if (attr->sample_freq > limit && attr->sample_freq != FREQUENCY_MOST) {
-			struct error *error = error_new("%lu Hz is above "
-							"kernel.perf_event_max_sample_rate, "
-							"which is %lu",
-							attr->sample_freq, limit);
+			struct error *error = error_new(
+				"%lu Hz is above kernel.perf_event_max_sample_rate, which is %lu",
+				attr->sample_freq, limit);
 
 			if (options->strict_frequency)
 				return error_advise(error, "raise that, or use -F max");

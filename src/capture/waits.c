@@ -35,8 +35,8 @@ static struct error *wall_prepare(struct event_list *list, const struct target *
 	if (list->events.count)
 		return error_new("--wall measures time, and has an event of its own; leave -e out");
 	if (sampling->call_graph && sampling->call_graph != STACKS_UNWOUND)
-		return error_new("--wall unwinds while it records; use -g in place of "
-				 "--call-graph");
+		return error_new("--wall unwinds while it records; "
+				 "use -g in place of --call-graph");
 	sampling->call_graph = STACKS_UNWOUND;
 	sampling->fields |= PERF_SAMPLE_PERIOD;
 	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");
