@@ -2,7 +2,7 @@
 # cross build lacks those.
 data = get_option('datadir')
 install_emptydir(data / 'perch' / 'events')
-install_data('../README.md', install_dir: data / 'doc' / 'perch')
+install_data('../README.md', '../CONTRIBUTING.md', install_dir: data / 'doc' / 'perch')
 install_subdir('../docs', install_dir: data / 'doc' / 'perch')
 
 if not meson.is_cross_build() and not get_option('fuzz')
