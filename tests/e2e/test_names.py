@@ -273,7 +273,9 @@ def test_a_download_that_is_too_large_does_not_stop_the_others(perch, subject):
     subject.path.rename(f"buildid/{subject.id}/executable")
     records = [mapping("/other", build_id="ab" * 20), sample(BASE, 2),
                mapping(subject.path, build_id=subject.id, time=3), sample(subject.address, 4)]
-    environment = {"DEBUGINFOD_URLS": Path.cwd().as_uri(), "DEBUGINFOD_MAXSIZE": "500000"}
+    # libdebuginfod 0.188 leaks a buffer of stdio when it refuses a file.
+    environment = {"DEBUGINFOD_URLS": Path.cwd().as_uri(), "DEBUGINFOD_MAXSIZE": "500000",
+                   "LSAN_OPTIONS": "detect_leaks=0"}
     names, (warning,) = ask(perch, records, env=environment)
     assert names == [UNKNOWN, "hidden"] and "DEBUGINFOD_MAXSIZE" in warning
 
