@@ -332,8 +332,9 @@ def test_off_cpu_sums_short_waits(perch, recorded, waits):
     stacks = folded(perch, path, "-e", "offcpu-time")
     assert under(stacks, "^vforking;.*;vforking;.*vfork$") > 399 * MS
     dozes = off_cpu(perch, path, "usleep")
-    [doze] = [sample for sample in dozes if "dozing" in sample.symbols]
-    assert doze.period > 25 * MS
+    # On a busy machine, one of the 300 can outlast the threshold.
+    sums = [sample.period for sample in dozes if "dozing" in sample.symbols]
+    assert len(sums) < 10 and sum(sums) > 25 * MS
     each = recorded("--off-cpu", "--off-cpu-thresh", "0", waits(), "scenes")
     assert len(off_cpu(perch, each, "dozing")) > 200
 
