@@ -12,6 +12,7 @@ struct builder {
 	VECTOR(struct weight) weights; /* for each row, those of all runs */
 	struct weight *wholes, *totals; /* of each run */
 	struct confidence confidence;
+	double timed_period; /* the longest of any run */
 };
 
 static void rows_gather(struct builder *builder)
@@ -45,13 +46,14 @@ static void rows_gather(struct builder *builder)
 	}
 }
 
-/* Counts scatter as Poisson's law says. A row without samples might have had one. */
-static void run_measure(struct weight weight, struct weight whole, struct measurement *weights,
-			struct measurement *shares)
+static void run_measure(const struct builder *builder, struct weight weight, struct weight whole,
+			struct measurement *weights, struct measurement *shares)
 {
-	struct weight typical = weight.samples ? weight : whole;
-	double period = (double)typical.period / (double)MAX_OF(typical.samples, 1);
-	double variance = period * period * (double)MAX_OF(weight.samples, 1);
+	/* A row without samples might have had one. */
+	double one = builder->timed_period > 0 ?
+			     builder->timed_period :
+			     (double)whole.period / (double)MAX_OF(whole.samples, 1);
+	double variance = weight.samples ? noise_variance(weight, builder->timed_period) : one * one;
 	double total = (double)MAX_OF(whole.period, 1), share = (double)weight.period / total;
 	double rest = fmax(1 - share, 1 / (double)MAX_OF(whole.samples, 1));
 
@@ -73,7 +75,7 @@ static void row_measure(struct builder *builder, struct compared_row *row,
 		uint64_t samples = 0;
 
 		for (; run < layout->run_count && layout->sides[run] == side; run++) {
-			run_measure(runs[run], builder->wholes[run], &weights, &shares);
+			run_measure(builder, runs[run], builder->wholes[run], &weights, &shares);
 			samples += runs[run].samples;
 		}
 		*standing =
@@ -118,6 +120,8 @@ void comparison_build(struct comparison *comparison)
 
 		totals[run] = weights->passed;
 		wholes[run] = comparison->is_relative ? weights->passed : weights->covered;
+		builder.timed_period = fmax(builder.timed_period,
+					    noise_timed_period(profile->header->events.items[event]));
 	}
 	rows_gather(&builder);
 	builder.confidence.risk = RISK / (double)MAX_OF(notable_count(&builder), 1);

@@ -3,8 +3,27 @@
 #include <math.h>
 
 #include "base/macros.h"
+#include "format/wall.h"
 
 #define BISECTIONS 50
+
+double noise_timed_period(const struct event *event)
+{
+	double rate = (double)event->attr.sample_period;
+
+	if (event_is_off_cpu(event))
+		return NS_PER_MS;
+	if (!event_is_wall(event) || rate == 0)
+		return 0;
+	return event->attr.freq ? NS_PER_SECOND / rate : rate;
+}
+
+double noise_variance(struct weight weight, double timed_period)
+{
+	double sum = (double)weight.period;
+
+	return sum * (timed_period > 0 ? timed_period : sum / (double)MAX_OF(weight.samples, 1));
+}
 
 void measurement_add(struct measurement *measurement, double value, double sampling_variance)
 {

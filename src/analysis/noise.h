@@ -1,7 +1,16 @@
 /* How far a difference between measurements can be trusted. docs/diff.md gives the method. */
 #pragma once
 
+#include "analysis/profile.h"
 #include "analysis/spread.h"
+
+/*
+ * A wait is timed, so its one sample says nothing of its error. It is taken to scatter like as much
+ * running time, in samples of this many nanoseconds. 0 for an event whose samples can be counted.
+ */
+double noise_timed_period(const struct event *event);
+/* Counts scatter as Poisson's law says. A weight without samples has no variance. */
+double noise_variance(struct weight weight, double timed_period);
 
 /* One quantity, measured in one run or more. Start zeroed. */
 struct measurement {

@@ -27,7 +27,7 @@ static struct error *server_greet(struct query *query)
 	TRY(server_ask(query->server,
 		       SELECT_ROWS "now(), count() FROM system.settings WHERE (name = "
 				   "'skip_unavailable_shards' AND value != '0') OR (name LIKE "
-				   "'%overflow_mode' AND value IN ('break', 'any'))",
+				   "'%overflow_mode%' AND value IN ('break', 'any'))",
 		       text_of(""), &query->reply));
 	struct cursor in = cursor_of(query->reply.data, query->reply.length);
 

@@ -4,6 +4,7 @@
 
 #include "view/flame.h"
 #include "view/flame_page.h"
+#include "analysis/noise.h"
 
 #define COMPRESSION_LEVEL 6
 
@@ -55,6 +56,9 @@ static void caption_add(const struct flame_caption *caption, struct buffer *out)
 			      weights->passed.samples, weights->covered.period);
 	}
 	json_close(out, "],");
+	buffer_format(out, "\"isDated\":%d,\"timedPeriod\":%.17g,",
+		      caption->profile->timeline->tick != 0,
+		      noise_timed_period(caption->profile->header->events.items[0]));
 	buffer_format(out, "\"event\":%u,\"oldScale\":%.17g,\"changeColours\":[", caption->event,
 		      caption->old_scale);
 	for (size_t i = 0; i < COUNT_OF(flame_change_colours); i++)

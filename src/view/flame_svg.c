@@ -3,6 +3,7 @@
 
 #include "view/flame.h"
 #include "view/labels.h"
+#include "analysis/noise.h"
 
 /* In pixels. */
 #define WIDTH 1200
@@ -88,11 +89,14 @@ static size_t boxes_place(const struct flame *flame, const struct flame_caption 
 }
 
 /* Adds how a box changed, and returns its colour. The page has the same in Boxes.change(). */
-static const char *change_add(const struct box *box, double old_scale, struct buffer *out)
+static const char *change_add(const struct box *box, const struct flame_caption *caption,
+			      struct buffer *out)
 {
-	double old = old_scale * (double)box->old.period, new = (double)box->weight.period;
-	double variance = old * old / (double)MAX_OF(box->old.samples, 1) +
-			  new *new / (double)box->weight.samples;
+	double scale = caption->old_scale;
+	double timed_period = noise_timed_period(caption->profile->header->events.items[0]);
+	double old = scale * (double)box->old.period, new = (double)box->weight.period;
+	double variance = scale * scale * noise_variance(box->old, timed_period) +
+			  noise_variance(box->weight, timed_period);
 	bool is_noise = (new - old) * (new - old) <= 4 * variance;
 	int steps = is_noise ? 0 : (int)ceil(FLAME_CHANGE_STEPS * fmin(fabs(log2(new / old)), 1));
 
@@ -105,7 +109,7 @@ static const char *change_add(const struct box *box, double old_scale, struct bu
 }
 
 static void box_add(const struct flame_function *function, const struct box *boxes, size_t number,
-		    size_t bottom, double old_scale, struct buffer *out)
+		    size_t bottom, const struct flame_caption *caption, struct buffer *out)
 {
 	const char *colour = flame_styles[function->kind].colours[function->shade];
 	const struct box *box = &boxes[number];
@@ -117,8 +121,8 @@ static void box_add(const struct flame_function *function, const struct box *box
 	buffer_format(out, " (%lu sample%s, ", box->weight.samples,
 		      box->weight.samples == 1 ? "" : "s");
 	label_percent(box->weight.period, boxes[0].weight.period, out);
-	if (old_scale > 0)
-		colour = change_add(box, old_scale, out);
+	if (caption->old_scale > 0)
+		colour = change_add(box, caption, out);
 	buffer_format(out, ")</title><rect x='%.2f' y='%zu' width='%.2f' height='%d' fill='%s'/>",
 		      x, y, width - MIN_OF(width / 4, 1), ROW - 1, colour);
 	if (columns > 3) {
@@ -183,6 +187,6 @@ void flame_svg_format(const struct flame *flame, const struct flame_caption *cap
 	for (size_t i = 1; i < flame->nodes.count; i++)
 		if (boxes[i].depth <= depth && pixels(boxes, boxes[i].weight.period) >= LEAST_WIDTH)
 			box_add(&flame->functions.items[flame->nodes.items[i].function], boxes, i,
-				bottom, caption->old_scale, out);
+				bottom, caption, out);
 	buffer_add_string(out, "</svg>\n");
 }

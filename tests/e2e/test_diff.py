@@ -116,6 +116,18 @@ def test_several_runs_have_the_margin_of_their_spread(perch, release):
     assert scattered["noise"] and not steady["noise"]
 
 
+def test_a_long_wait_has_the_margin_of_as_much_running_time(perch):
+    for name, slept in ("old", 200), ("new", 400):
+        data = Recording(Event("wall-clock", config1=0x6C6C6177, period=10**6))
+        data.comm(1, "napping")
+        data.sample(ip=0x1000, time=1, period=slept * 10**6)
+        Path(name).write_bytes(data.file())
+    found = rows(perch, "--fail-above", "20%", "-s", "comm", "old", "new", key="comm", status=1)
+    assert found["napping"]["change_margin"] == pytest.approx(1.96 * math.sqrt(600) / 2, rel=0.002)
+    perch("flame", "--diff", "old", "new", "-o", "diff.svg")
+    assert "+100%)" in Path("diff.svg").read_text()
+
+
 def test_margins_hold_for_all_rows_together(perch):
     """Twenty threads whose counts scatter by chance alone, in 60 pairs of made-up recordings."""
     chance, alarms = random.Random(1), 0

@@ -393,6 +393,7 @@ def test_a_differential_graph_has_each_boxs_change(page, perch, release):
         for box, change in changes.items():
             page.hover(box).perform()
             assert f" · {change} · " in page["#status"].text
+    assert not page.driver.find_elements("css selector", "#quality .warning")
 
     def boxes(*words):
         perch("flame", "--diff", *files, "-o", "diff.svg", *words)

@@ -193,6 +193,7 @@ def test_times_are_exact_to_the_second(perch, shards, has_clock):
     page = json.loads(zlib.decompress(base64.b64decode(packed + "==")))
     assert (int(page["start"]), page["sliceLength"]) == (NOON * SECOND, 4 * SECOND)
     assert page["sliceCount"] == 150 and sum(page["cellPeriods"]) == 600 * 601
+    assert page["isDated"]
 
 
 def test_a_day_can_be_dropped(perch, fleet):

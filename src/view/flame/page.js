@@ -61,7 +61,8 @@ class Page {
 
     document.title = `${data.title} · perch flame`;
     byId("title").textContent = data.title;
-    byId("quality").replaceChildren(...data.quality.map(line => element("div", {}, line)));
+    byId("quality").replaceChildren(...data.quality.map(line =>
+      element("div", { className: line.startsWith(" ") ? "warning" : "" }, line)));
     const compares = data.oldScale > 0, steps = data.changeColours.length >> 1;
     byId("when").hidden = data.sliceCount < 2 || compares;
     byId("thread").hidden = compares;
@@ -212,10 +213,12 @@ class Page {
     if (whole < covered) parts.push(`${percent(whole, covered)} of the recording`);
     const ends = range ? [range[0], range[1] + 1].map(slice => slice * data.sliceLength) : [];
     if (range) parts.push(`from ${ends.map(duration).join(" to ")}`);
-    const times = ends.map((end, i) =>
-      String(BigInt(data.start) + BigInt(end) - BigInt(i)).padStart(10, "0").replace(/\d{9}$/, ".$&"));
+    const times = ends.map(end => BigInt(data.start) + BigInt(end));
+    const flags = data.isDated ?
+      times.map((time, i) => `${["--since", "--until"][i]} @${time / 1000000000n}`).join(" ") :
+      `--time ${times.map((time, i) => String(time - BigInt(i)).padStart(10, "0").replace(/\d{9}$/, ".$&"))}`;
     byId("summary").textContent = parts.join(" · ");
-    byId("summary").title = range ? `--time ${times}` : "";
+    byId("summary").title = range ? flags : "";
     byId("whole-time").hidden = !range;
   }
 

@@ -10,6 +10,8 @@
  * @property {number} sliceCount
  * @property {{name: string, isTime: number, isWall: number, samples: number,
  *   covered: number}[]} events
+ * @property {number} isDated whether times count from 1970, as a fleet's do
+ * @property {number} timedPeriod see noise_timed_period()
  * @property {number} event the one to show first
  * @property {number} oldScale not 0 in a comparison, whose event 0 is old and 1 is new
  * @property {string[]} changeColours from half or less to double or more
@@ -242,11 +244,13 @@ class Boxes {
   /** @param {Box} box */
   change(box) {
     if (!this.other) return null;
-    const { oldScale, changeColours } = this.sums.profile.data, middle = changeColours.length >> 1;
+    const { oldScale, timedPeriod, changeColours } = this.sums.profile.data;
+    const middle = changeColours.length >> 1;
     const [before, after] = this.drawsOld ? [box, box.other] : [box.other, box];
     const old = oldScale * before.period, now = after.period;
-    const variance = old ** 2 / (before.samples || 1) + now ** 2 / (after.samples || 1);
-    const isNoise = (now - old) ** 2 <= 4 * variance;
+    const [oldVariance, variance] = [before, after].map(({ period, samples }) =>
+      period * (timedPeriod || period / (samples || 1)));
+    const isNoise = (now - old) ** 2 <= 4 * (oldScale ** 2 * oldVariance + variance);
     const steps = isNoise ? 0 : Math.ceil(middle * Math.min(Math.abs(Math.log2(now / old)), 1));
     const growth = `${now < old ? "" : "+"}${(100 * (now / old - 1)).toFixed(0)}%`;
     return {
