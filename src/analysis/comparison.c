@@ -53,7 +53,8 @@ static void run_measure(const struct builder *builder, struct weight weight, str
 	double one = builder->timed_period > 0 ?
 			     builder->timed_period :
 			     (double)whole.period / (double)MAX_OF(whole.samples, 1);
-	double variance = weight.samples ? noise_variance(weight, builder->timed_period) : one * one;
+	double variance =
+		weight.samples ? noise_variance(weight, builder->timed_period) : one * one;
 	double total = (double)MAX_OF(whole.period, 1), share = (double)weight.period / total;
 	double rest = fmax(1 - share, 1 / (double)MAX_OF(whole.samples, 1));
 
@@ -120,8 +121,9 @@ void comparison_build(struct comparison *comparison)
 
 		totals[run] = weights->passed;
 		wholes[run] = comparison->is_relative ? weights->passed : weights->covered;
-		builder.timed_period = fmax(builder.timed_period,
-					    noise_timed_period(profile->header->events.items[event]));
+		builder.timed_period =
+			fmax(builder.timed_period,
+			     noise_timed_period(profile->header->events.items[event]));
 	}
 	rows_gather(&builder);
 	builder.confidence.risk = RISK / (double)MAX_OF(notable_count(&builder), 1);

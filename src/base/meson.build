@@ -6,6 +6,7 @@ sources += files(
   'fault.c',
   'file.c',
   'folder.c',
+  'gzip.c',
   'hash.c',
   'library.c',
   'memory.c',

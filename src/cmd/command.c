@@ -1,10 +1,8 @@
 #include "cmd/command.h"
 
-#include <unistd.h>
-
-#include "base/file.h"
 #include "base/vector.h"
 #include "cmd/usage.h"
+#include "view/spool.h"
 
 /* Before a subcommand, these are followed by their value. */
 #define VALUED_FLAGS "-i --input -t --type -C --cpu -x --field-separator"
@@ -137,16 +135,7 @@ struct error *command_run_with(const struct command *command, const char *const 
 
 struct error *command_print(struct buffer *out)
 {
-	size_t length = out->length;
-
-	out->length = 0;
-	return file_write(STDOUT_FILENO, "standard output", out->data, length);
-}
-
-/* There is nowhere to report a failure to. */
-static void standard_error_write(const struct buffer *out)
-{
-	error_free(file_write(STDERR_FILENO, "standard error", out->data, out->length));
+	return spool_print(out);
 }
 
 void command_say(const char *format, ...)
@@ -161,7 +150,7 @@ void command_say(const char *format, ...)
 		buffer_add_printable(&out, line);
 		buffer_add_char(&out, '\n');
 	}
-	standard_error_write(&out);
+	spool_remark(&out);
 }
 
 void command_warn(struct warnings *warnings)
@@ -169,5 +158,5 @@ void command_warn(struct warnings *warnings)
 	AUTO_BUFFER struct buffer out = { 0 };
 
 	warnings_drain(warnings, "perch: warning: ", &out);
-	standard_error_write(&out);
+	spool_remark(&out);
 }

@@ -7,6 +7,8 @@
 
 /* Those in which -e chooses what to count. */
 #define COUNTING "record stat top trace flame"
+/* After these, the shell offers files, and not subcommands. */
+#define FILE_FLAGS "-i --input -o --output"
 
 static const struct shell {
 	const char *name, *before, *row_start, *row_middle, *row_end, *after;
@@ -35,7 +37,7 @@ static const struct shell {
 	  "2>/dev/null)\n"
 	  "\telif [[ $key == stat && $flag =~ ^(-M|--metrics)$ ]]; then\n"
 	  "\t\twords=$(\"${COMP_WORDS[0]}\" list --raw-dump metric metricgroup 2>/dev/null)\n"
-	  "\telse\n"
+	  "\telif [[ ' " FILE_FLAGS " ' != *\" $flag \"* ]]; then\n"
 	  "\t\twords=$(_perch_words \"$key\")\n"
 	  "\t\t[[ $word == -* ]] || { words=\" $words\" && words=${words%% -*}; }\n"
 	  "\tfi\n"
@@ -59,7 +61,7 @@ static const struct shell {
 	  "\tnames=$($words[1] list --raw-dump hw sw cache pmu tracepoint 2>/dev/null)\n"
 	  "elif [[ $key == stat && $flag == (-M|--metrics) ]]; then\n"
 	  "\tnames=$($words[1] list --raw-dump metric metricgroup 2>/dev/null)\n"
-	  "else\n"
+	  "elif [[ ' " FILE_FLAGS " ' != *\" $flag \"* ]]; then\n"
 	  "\tnames=\" $table[$key]\"\n"
 	  "\t[[ $PREFIX == -* ]] || names=${names%% -*}\n"
 	  "fi\n"
@@ -79,6 +81,8 @@ static const struct shell {
 	  "\t\tset names ($words[1] list --raw-dump hw sw cache pmu tracepoint 2>/dev/null)\n"
 	  "\telse if test \"$key\" = stat; and contains -- $words[-1] -M --metrics\n"
 	  "\t\tset names ($words[1] list --raw-dump metric metricgroup 2>/dev/null)\n"
+	  "\telse if contains -- $words[-1] " FILE_FLAGS "\n"
+	  "\t\treturn\n"
 	  "\telse if not string match -q -- '-*' \"$word\"\n"
 	  "\t\tset names (string replace -r ' -.*' '' -- \" $names\")\n"
 	  "\tend\n"

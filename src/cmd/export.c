@@ -81,11 +81,7 @@ static struct error *profile_export(const struct settings *settings, struct inpu
 		options.origin_parts = ORIGIN_COMM | (options.origin_parts & ORIGIN_STATE);
 		options.detail.lines = false;
 	}
-	bool has_states = false;
-
-	vector_each(known, &input->header->events)
-		has_states |= event_is_wall(*known);
-	if (!has_states)
+	if (!header_has_states(input->header))
 		options.origin_parts &= ~(unsigned)ORIGIN_STATE;
 	TRY(input_profile(input, options));
 	TRY(input_choose_event(input, settings->event, true, &event));

@@ -8,6 +8,7 @@
 #include "cmd/input.h"
 #include "cmd/scratch.h"
 #include "cmd/sides.h"
+#include "view/spool.h"
 
 #define DURATION_LIMIT 1e9
 
@@ -127,8 +128,7 @@ static struct error *output_write(struct job *job, const struct input *input,
 	flame_build(&flame, caption.profile);
 	(job->settings->is_svg ? flame_svg_format : flame_page_format)(&flame, &caption, &out);
 	progress_set(input->progress, NULL, 0);
-	TRY(file_write(job->draft.fd, job->draft.path, out.data, out.length));
-	TRY(draft_publish(&job->draft, false));
+	TRY(spool_publish(&job->draft, &out));
 	command_warn(input->warnings);
 	command_say("wrote %s: %.*s", job->draft.path, TEXT_ARGS(caption.quality));
 	return NULL;
@@ -139,14 +139,8 @@ static struct error *flame_compare(struct job *job)
 	struct settings *settings = job->settings;
 	char **operands = job->invocation->operands;
 	CLEANUP(sides_free) struct sides sides = { 0 };
-	bool wants_help = false;
 
-	/* The first operand ended the flags, as a command does. */
-	struct syntax syntax = flame_command.syntax;
-
-	syntax.runs_command = false;
-	TRY(options_parse(&syntax, operands, settings, &wants_help));
-	if (!operands[0] || !operands[1] || operands[2] || wants_help || settings->input.path ||
+	if (!operands[0] || !operands[1] || operands[2] || settings->input.path ||
 	    settings->duration || settings->record_words.count)
 		return error_new(
 			"--diff takes two recordings, and makes none: perch flame --diff OLD NEW");
@@ -186,8 +180,7 @@ static struct error *flame_draw(struct job *job)
 	uint32_t event = 0;
 	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
 
-	vector_each(known, &input->header->events)
-		parts |= event_is_wall(*known) ? ORIGIN_STATE : 0;
+	parts |= header_has_states(input->header) ? ORIGIN_STATE : 0;
 	input->needs_matches = true;
 	TRY(input_profile(input, (struct profile_options){
 					 .origin_parts = parts,
@@ -290,6 +283,11 @@ static struct error *flame_run(void *settings, struct invocation *invocation)
 	return error;
 }
 
+static bool is_comparing(const void *settings)
+{
+	return ((const struct settings *)settings)->compares;
+}
+
 static void flame_release(void *context)
 {
 	struct settings *settings = context;
@@ -308,6 +306,7 @@ const struct command flame_command = {
 			{ 0 },
 		},
 		.runs_command = true,
+		.runs_none = is_comparing,
 	},
 	.summary = "Draw a flame graph of a command, of running processes or of a recording.",
 	.operands = "[[--] COMMAND [ARGUMENTS] | --diff OLD NEW]",

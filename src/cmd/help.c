@@ -50,8 +50,9 @@ static struct error *help_run(void *context, struct invocation *invocation)
 		buffer_format(&out, "commands: %s\n", lacking_commands);
 		commands_visit(lacking_add, &out);
 	} else if (command) {
-		char *rest[] = { command->subcommands && words[1] ? words[1] : "--help", "--help",
-				 NULL };
+		/* A command that runs programs would take any other word for one. */
+		bool has_part = words[1] && command->subcommands && !command->syntax.runs_command;
+		char *rest[] = { has_part ? words[1] : "--help", "--help", NULL };
 
 		return command_run(command, rest, invocation);
 	} else {

@@ -5,8 +5,7 @@
 #include "cmd/command.h"
 #include "view/header_text.h"
 #include "view/record_text.h"
-
-#define PRINT_SIZE (256 * KIB)
+#include "view/spool.h"
 
 struct tally {
 	uint64_t total, by_type[RECORD_TYPE_LIMIT], others;
@@ -84,8 +83,7 @@ static struct error *records_inspect(struct reader *reader, bool dumps, struct t
 		tally_add(tally, header, &record);
 		if (dumps)
 			record_format_dump(header, &record, position, &out);
-		if (out.length >= PRINT_SIZE)
-			TRY(command_print(&out));
+		TRY(spool_print_chunk(&out));
 	}
 	tally->total += reader_compressed_count(reader);
 	tally->by_type[RECORD_COMPRESSED] += reader_compressed_count(reader);

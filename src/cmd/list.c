@@ -5,6 +5,7 @@
 #include "cmd/commands.h"
 #include "pmu/metrics.h"
 #include "view/listing.h"
+#include "view/spool.h"
 
 /* The first are the bits of enum name_kind. */
 #define KIND(kind) (1U << (kind))
@@ -200,16 +201,12 @@ static void metrics_list(struct search *search)
 	strings_free(&groups);
 }
 
-static struct error *output_write(const char *path, const struct buffer *out)
+static struct error *output_write(const char *path, struct buffer *out)
 {
-	struct draft draft;
+	CLEANUP(draft_close) struct draft draft = { 0 };
 
 	TRY(draft_open(&draft, path, 0666));
-	struct error *error = file_write(draft.fd, draft.path, out->data, out->length);
-
-	error = error ? error : draft_publish(&draft, false);
-	draft_close(&draft);
-	return error;
+	return spool_publish(&draft, out);
 }
 
 static struct error *search_run(struct search *search, char **words)

@@ -5,6 +5,7 @@
 #include "cmd/input.h"
 #include "cmd/scratch.h"
 #include "view/locks.h"
+#include "view/spool.h"
 
 /* Each operation that waits: alone, private (128), and on the real-time clock (256). */
 static const char waiting_operations[] =
@@ -111,9 +112,8 @@ static struct error *table_write(struct settings *settings, struct draft *draft,
 			     locks->of_futexes ? "futex" : "lock of the kernel's");
 	locks_format(locks, &settings->style, &out);
 	if (!settings->output)
-		return file_write(STDERR_FILENO, "standard error", out.data, out.length);
-	TRY(file_write(draft->fd, settings->output, out.data, out.length));
-	return draft_publish(draft, false);
+		return spool_write(STDERR_FILENO, "standard error", &out);
+	return spool_publish(draft, &out);
 }
 
 static struct error *contention_run(void *context, struct invocation *invocation)

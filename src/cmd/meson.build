@@ -22,6 +22,7 @@ sources += files(
   'input.c',
   'input_fleet.c',
   'input_merge.c',
+  'input_options.c',
   'input_trace.c',
   'inspect.c',
   'list.c',

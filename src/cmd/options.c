@@ -219,7 +219,8 @@ struct error *options_parse(const struct syntax *syntax, char **words, void *set
 
 		if (only_operands || word[0] != '-' || !word[1]) {
 			*words++ = word;
-			only_operands |= syntax->runs_command;
+			only_operands |= syntax->runs_command &&
+					 !(syntax->runs_none && syntax->runs_none(settings));
 		} else if (!strcmp(word, "--")) {
 			only_operands = true;
 		} else if (!strcmp(word, "--help") || !strcmp(word, "-h")) {

@@ -63,6 +63,8 @@ struct syntax {
 	const char *lacking;
 	/* The first operand ends the options, because it starts a command line. */
 	bool runs_command;
+	/* Optional: whether the flags so far make the operands something else after all. */
+	bool (*runs_none)(const void *settings);
 };
 
 #define each_option(group, option, syntax)                                                         \

@@ -12,6 +12,7 @@
 #include "format/batching.h"
 #include "pmu/trace_pmu.h"
 #include "replay/itrace.h"
+#include "view/spool.h"
 
 #define DRAIN_INTERVAL (100 * NS_PER_MS)
 #define DRAIN_INTERVAL_SHORT (10 * NS_PER_MS)
@@ -114,7 +115,7 @@ static void capture_say(const char *name, const struct output *output)
 		      (double)status.st_size / MIB);
 	buffer_add_printable(&line, text_of(name));
 	buffer_format(&line, " (%lu samples) ]\n", output->quality.samples);
-	error_free(file_write(STDERR_FILENO, "standard error", line.data, line.length));
+	spool_remark(&line);
 }
 
 /* Waits for the retired output, and tells how it turned out. */

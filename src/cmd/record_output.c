@@ -93,8 +93,7 @@ static struct error *output_name(struct output *output)
 	TRY(reader_open(path, NULL, &reader));
 	struct run_source source = reader_source(reader);
 
-	/* This one has no build-ids yet, so each mapping leads to the module that it led to live.
-	 */
+	/* This one has no build-ids yet, so each mapping leads to the same module as live. */
 	source.header = &output->header;
 	struct replay *replay = replay_new(
 		source, &(struct replay_options){ workers, output->modules, .names_kernel = true });

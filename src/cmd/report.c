@@ -70,15 +70,13 @@ const struct option report_table_options[] = {
 	  FIELD_OF(sort) },
 	{ 0, "group", NULL,
 	  "Show all events side by side, if the recording has no groups. --no-group gives each "
-	  "member of a "
-	  "group a table of its own.",
+	  "member of a group a table of its own.",
 	  OPTION_AS(OPTION_CHOICE, struct report_settings, group) },
 	{ 0, "hybrid-merge", NULL, "Count one event on different kinds of core as one.",
 	  FIELD_OF(merges_cores) },
 	{ 0, "no-children", NULL,
 	  "Count a sample only where it fell. The default, --children, also counts it once for "
-	  "each "
-	  "function in its stack.",
+	  "each function in its stack.",
 	  FIELD_OF(no_children) },
 	{ 'n', "show-nr-samples", NULL, "Add a column with the number of samples.",
 	  FIELD_OF(report.shows_samples) },
@@ -98,17 +96,14 @@ const struct option report_table_options[] = {
 static const struct option options[] = {
 	{ 'F', "fields", "LIST",
 	  "The columns: overhead, overhead_children, sample, period and sort keys. A leading + "
-	  "adds to "
-	  "the usual ones.",
+	  "adds to the usual ones.",
 	  FIELD_OF(fields) },
 	{ 'U', "hide-unresolved", NULL, "Leave out all code that has no symbol.",
 	  FIELD_OF(hides_unnamed) },
 	{ 'g', "call-graph", "HOW",
 	  "How to show stacks, as words with commas: graph, fractal, flat, folded or none; the "
-	  "least "
-	  "percentage (0.5); caller or callee first; by function, srcline or address; with a "
-	  "percent, "
-	  "period or count.",
+	  "least percentage (0.5); caller or callee first; by function, srcline or address; with a "
+	  "percent, period or count.",
 	  OPTION_PARSER(graph_parse), .implied = "graph", .takes_next_word = true },
 	{ 'G', "inverted", NULL, "The same as -g caller.", FIELD_OF(is_inverted) },
 	{ 't', "field-separator", "TEXT",
@@ -125,8 +120,7 @@ static const struct option options[] = {
 static const struct option hardware_options[] = {
 	{ 'b', "branch-stack", NULL,
 	  "Count branches, not samples; the default after record -b. Their sort keys are dso_, "
-	  "symbol_, "
-	  "srcline_ and addr_ with from or to, mispredict, cycles, abort and in_tx.",
+	  "symbol_, srcline_ and addr_ with from or to, mispredict, cycles, abort and in_tx.",
 	  OPTION_AS(OPTION_CHOICE, struct report_settings, branches) },
 	{ 0, "branch-history", NULL, "Show the branches that led to each row, newest first.",
 	  FIELD_OF(history) },
@@ -452,14 +446,12 @@ static void report_release(void *context)
 	}
 
 static const char lacking[] =
-	"-H --hierarchy -m --modules -p --parent -T --threads -w "
-	"--column-widths -x --exclude-other --addr2line --asm-raw --demangle-kernel "
-	"--disable-order "
-	"--group-sort-idx --gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump "
-	"--percent-type --pretty --raw-trace --samples "
-	"--show-cpu-utilization --showcpuutilization --show-on-off-events --show-ref-call-graph "
-	"--skip-empty --socket-filter --stdio-color --stitch-lbr --switch-off --switch-on "
-	"--symbol-filter --tasks --time-quantum --type-profile";
+	"-H --hierarchy -m --modules -p --parent -T --threads -w --column-widths -x "
+	"--exclude-other --addr2line --asm-raw --demangle-kernel --disable-order --group-sort-idx "
+	"--gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump --percent-type --pretty "
+	"--raw-trace --samples --show-cpu-utilization --showcpuutilization --show-on-off-events "
+	"--show-ref-call-graph --skip-empty --socket-filter --stdio-color --stitch-lbr "
+	"--switch-off --switch-on --symbol-filter --tasks --time-quantum --type-profile";
 
 const struct command report_command = {
 	.syntax = { "report", (const struct option_group[]){ REPORT_GROUPS, { 0 } }, lacking },

@@ -55,12 +55,10 @@ static const struct option options[] = {
 	{ 'F', "fields", "LIST",
 	  "The fields to show, or with + and - those to add and remove: comm, pid, tid, cpu, misc, "
 	  "time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
-	  "weight, "
-	  "ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, brstack, "
-	  "brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, callindent, synth, "
-	  "insn, insnlen, disasm. A leading hw:, sw:, "
-	  "trace:, "
-	  "raw: or break: limits the list to that kind of event.",
+	  "weight, ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, "
+	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, "
+	  "callindent, synth, insn, insnlen, disasm. A leading hw:, sw:, trace:, raw: or break: "
+	  "limits the list to that kind of event.",
 	  OPTION_PARSER(fields_parse) },
 	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
 	  FIELD_OF(script.hides_stacks) },

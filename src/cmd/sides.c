@@ -62,8 +62,7 @@ static bool has_samples(const struct profile *profile, size_t event)
 	return event < profile->events.count && profile->events.items[event].covered.samples;
 }
 
-/* Gives the joint an event for each run of each of the first run's events that is to be compared.
- */
+/* Gives the joint an event for each run and each compared event of the first run. */
 static struct error *events_plan(struct sides *sides, const struct side_options *options)
 {
 	const struct input *first = &sides->first.input;

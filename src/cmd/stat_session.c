@@ -8,6 +8,7 @@
 #include "capture/watch.h"
 #include "cmd/stat.h"
 #include "view/dry_run.h"
+#include "view/spool.h"
 
 #define INTERVALS_PER_HEADING 25
 
@@ -72,10 +73,7 @@ static struct error *output_open(struct session *session)
 
 static struct error *output_flush(struct session *session)
 {
-	size_t length = session->out.length;
-
-	session->out.length = 0;
-	return file_write(session->output.fd, session->output.path, session->out.data, length);
+	return spool_write(session->output.fd, session->output.path, &session->out);
 }
 
 /* Whether standard error has room for remarks, or must hold only lines that a program can parse. */

@@ -283,23 +283,29 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 }
 
 /* `trace record` is record, with the events of calls. */
-static struct error *trace_record(struct invocation *invocation)
+static struct error *trace_record(void *context, struct invocation *invocation)
 {
-	struct record_settings settings = *(const struct record_settings *)record_command.defaults;
+	struct record_settings *settings = context;
 	struct call_capture calls = { signatures_new(text_of("")), .is_for_file = true };
-	struct command command = record_command;
 
-	settings.calls = &calls;
-	command.defaults = &settings;
-	command.syntax.command = "trace record";
-	command.summary = "Record system calls into a file, for 'perch trace -i'.";
-	command.examples = "perch trace record -- make\nperch trace -i perf.data --failure\n";
-	struct error *error = command_run(&command, invocation->operands + 1, invocation);
+	settings->calls = &calls;
+	struct error *error = record_run(settings, invocation);
 
+	settings->calls = NULL;
 	call_capture_close(&calls, invocation->warnings);
 	signatures_free(calls.signatures);
 	return error;
 }
+
+static const struct command trace_record_command = {
+	.syntax.command = "trace record",
+	.summary = "Record system calls into a file, for 'perch trace -i'.",
+	.examples = "perch trace record -- make\n"
+		    "perch trace -i perf.data --failure\n",
+	.settings_size = sizeof(struct record_settings),
+	.run = trace_record,
+	.base = &record_command,
+};
 
 static struct error *trace_run(void *context, struct invocation *invocation)
 {
@@ -311,7 +317,8 @@ static struct error *trace_run(void *context, struct invocation *invocation)
 		while (word[1] != invocation->operands[0])
 			word++;
 		if (!strcmp(*word, "trace"))
-			return trace_record(invocation);
+			return command_run(&trace_record_command, invocation->operands + 1,
+					   invocation);
 		if (strcmp(*word, "--") != 0)
 			return error_new(
 				"the flags of 'trace record' are record's; put them after it");
@@ -359,7 +366,7 @@ const struct command trace_command = {
 		.runs_command = true,
 	},
 	.summary = "Print system calls, page faults and tracepoints as they happen.",
-	.operands = "[[--] COMMAND [ARGUMENTS]]\n       perch trace record [RECORD'S OPTIONS] [[--] COMMAND]",
+	.operands = "[[--] COMMAND [ARGUMENTS]]",
 	.examples = "perch trace -e 'open*' --failure make\n"
 		    "perch trace -s -p 1234 -- sleep 10\n"
 		    "perch trace --duration 100 -g -e '!futex' ./server\n"
@@ -368,4 +375,5 @@ const struct command trace_command = {
 	.defaults = &(const struct trace_settings){ .capture.sampling.clock = CLOCK_MONOTONIC },
 	.run = trace_run,
 	.release = trace_release,
+	.subcommands = (const struct command *const[]){ &trace_record_command, NULL },
 };

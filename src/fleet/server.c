@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/file.h"
+#include "base/gzip.h"
 #include "base/library.h"
 #include "config.h"
 
@@ -31,7 +32,6 @@ struct request {
 #if HAVE_LIBCURL
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
-#include <libdeflate.h>
 
 /* clang-format off */
 #define EACH_FUNCTION(X) \
@@ -96,16 +96,6 @@ static void link_prepare(const struct server *server, struct buffer *reply)
 	LINK_SET(link, WRITEDATA, reply);
 }
 
-static void gzip_add(struct buffer *out, struct text text)
-{
-	struct libdeflate_compressor *compressor = memory_check(libdeflate_alloc_compressor(1));
-	size_t room = libdeflate_gzip_compress_bound(compressor, text.length);
-
-	out->length += libdeflate_gzip_compress(compressor, text.data, text.length,
-						buffer_room(out, room), room);
-	libdeflate_free_compressor(compressor);
-}
-
 static struct error *link_explain(const struct server *server, CURLcode code)
 {
 	const struct link *link = server->link;
@@ -154,7 +144,7 @@ static struct error *link_send(const struct server *server, const char *url,
 		LINK_SET(link, MIMEPOST, form);
 	} else {
 		if (request->rows.length)
-			gzip_add(&body, request->rows);
+			gzip_add(request->rows, &body);
 		else
 			buffer_add_string(&body, request->sql);
 		LINK_SET(link, POSTFIELDSIZE_LARGE, (curl_off_t)body.length);

@@ -13,9 +13,8 @@ static const struct {
 			   "address UInt64, kind UInt8, mode UInt8",
 			   "", "ReplacingMergeTree", "id", "id", 1024 },
 	[TABLE_STACKS] = { "perch_stacks",
-			   "day Date, id UInt64, event String, comm String, state UInt8, own "
-			   "UInt64, "
-			   "places Array(UInt64)",
+			   "day Date, id UInt64, event String, comm String, state UInt8, "
+			   "own UInt64, places Array(UInt64)",
 			   "", "ReplacingMergeTree", "id", "id", 1024 },
 	[TABLE_SAMPLES] = { "perch_samples",
 			    "day Date, start DateTime, push UInt64, stack UInt64, elapsed UInt32, "
@@ -25,9 +24,8 @@ static const struct {
 			       "day Date, start DateTime, finish DateTime, digest FixedString(16), "
 			       "generation UInt32, push UInt64, host String, labels Array(String), "
 			       "events String, samples UInt64, lost UInt64, throttles UInt64, "
-			       "stacks "
-			       "UInt64, truncated UInt64, unnamed UInt64, truncation_cause String, "
-			       "unnamed_causes Array(String)",
+			       "stacks UInt64, truncated UInt64, unnamed UInt64, "
+			       "truncation_cause String, unnamed_causes Array(String)",
 			       ", stored DateTime DEFAULT now()", "MergeTree", "digest", "push",
 			       1024 },
 };

@@ -23,6 +23,5 @@ struct upload {
 	bool has_sent;
 };
 
-/* One try, which is safe to repeat. It succeeds once the samples have been counted on the server.
- */
+/* One try, which is safe to repeat. It succeeds once the server has counted the samples. */
 MUST_USE struct error *upload_try(struct upload *upload);

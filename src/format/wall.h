@@ -49,11 +49,18 @@ static inline enum thread_state sample_state(const struct sample *sample)
 	return state < STATE_COUNT ? state : STATE_SLEEP;
 }
 
-/* Fails unless the recording tells states apart. */
-static inline MUST_USE struct error *header_check_states(const struct header *header)
+static inline bool header_has_states(const struct header *header)
 {
 	vector_each(event, &header->events)
 		if (event_is_wall(*event))
-			return NULL;
+			return true;
+	return false;
+}
+
+/* Fails unless the recording tells states apart. */
+static inline MUST_USE struct error *header_check_states(const struct header *header)
+{
+	if (header_has_states(header))
+		return NULL;
 	return error_new("the samples do not tell running from waiting; record with --wall");
 }

@@ -69,8 +69,7 @@ static void figure_add(const struct annotation *annotation, const struct annotat
 	buffer_add_string(out, is_coloured ? PLAIN : "");
 }
 
-/* Event names are too long for headings, so several events are numbered, and logged ones lettered.
- */
+/* Event names are too long for headings, so several are numbered, and logged ones lettered. */
 static void heading_add(const struct annotation *annotation, const struct annotation_style *style,
 			struct buffer *out)
 {

@@ -1,9 +1,7 @@
 #include "view/block_report.h"
 
-#include <unistd.h>
-
-#include "base/file.h"
 #include "format/branch.h"
+#include "view/spool.h"
 
 /* A bar of more letters than this is harder to read than a number. */
 #define LONGEST_BAR 7
@@ -227,5 +225,5 @@ struct error *block_report_print(const struct report_options *options,
 			table_add(&table, profile, header, event, &out);
 		vector_free(&table.rows);
 	}
-	return file_write(STDOUT_FILENO, "standard output", out.data, out.length);
+	return spool_print(&out);
 }

@@ -1,8 +1,6 @@
 #include "view/browser.h"
 
-#include <unistd.h>
-
-#include "base/file.h"
+#include "view/spool.h"
 
 #define WARNED_SIZE_LIMIT (64 * KIB)
 
@@ -21,7 +19,7 @@ void browser_close(struct browser *browser)
 	terminal_close(browser->terminal);
 	for (struct text rest = buffer_text(&browser->warned); text_line(&rest, &line);)
 		buffer_format(&out, "perch: %.*s\n", TEXT_ARGS(line));
-	error_free(file_write(STDERR_FILENO, "standard error", out.data, out.length));
+	spool_remark(&out);
 	code_view_close(&browser->code);
 	annotator_free(&browser->code.annotator);
 	outline_free(&browser->outline);
@@ -48,8 +46,7 @@ const struct outline_line *browser_line(const struct browser *browser)
 void browser_recount(struct browser *browser)
 {
 	struct outline *outline = &browser->outline;
-	/* At the top, the cursor stays with whatever comes first, unless a menu speaks of its line.
-	 */
+	/* At the top, the cursor stays with what comes first, unless a menu is about its line. */
 	const struct outline_line *line =
 		browser->table.cursor || browser->panel.title ? browser_line(browser) : NULL;
 	uint64_t key = line ? line->key : 0;

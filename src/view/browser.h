@@ -15,8 +15,7 @@ struct panel {
 	struct pane pane;
 };
 
-/* Set the first three fields and the options of the outline and the annotator, and zero the rest.
- */
+/* Set the first three fields, and the outline's and the annotator's options. Zero the rest. */
 struct browser {
 	struct warnings *warnings; /* shown as they come, and printed again on closing */
 	bool is_live, zeroes;

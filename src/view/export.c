@@ -1,8 +1,7 @@
 #include "view/export.h"
 
 #include "base/file.h"
-
-#define WRITE_SIZE (256 * KIB)
+#include "view/spool.h"
 
 static int sibling_compare(const void *first, const void *second, void *context)
 {
@@ -163,7 +162,7 @@ static void out_write(struct export *export)
 
 void export_flush(struct export *export)
 {
-	if (export->out.length >= WRITE_SIZE)
+	if (export->out.length >= SPOOL_CHUNK_SIZE)
 		out_write(export);
 }
 

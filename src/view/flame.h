@@ -48,8 +48,7 @@ struct flame {
 	/* Sorted by their first four fields. */
 	VECTOR(struct flame_cell {
 		uint32_t node, origin;
-		uint32_t own; /* how many calls lie between the function in which they count and
-				 `node` */
+		uint32_t own; /* the calls from the function in which they count to `node` */
 		int32_t slice;
 		struct weight weight;
 	}) cells;

@@ -1,10 +1,10 @@
-/* The page carries its profile as deflated JSON in base64, so no name ever meets the HTML parser.
- */
+/* The page carries its profile as deflated JSON in base64, so no name meets the HTML parser. */
 #include <libdeflate.h>
 
+#include "analysis/noise.h"
+#include "analysis/timeline.h"
 #include "view/flame.h"
 #include "view/flame_page.h"
-#include "analysis/noise.h"
 
 #define COMPRESSION_LEVEL 6
 

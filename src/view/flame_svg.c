@@ -1,9 +1,9 @@
 /* One event's flame graph as a picture without scripts. Each box has its figures as a tooltip. */
 #include <math.h>
 
+#include "analysis/noise.h"
 #include "view/flame.h"
 #include "view/labels.h"
-#include "analysis/noise.h"
 
 /* In pixels. */
 #define WIDTH 1200

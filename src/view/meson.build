@@ -38,6 +38,7 @@ sources += files(
   'script_trace.c',
   'sort_keys.c',
   'speedscope.c',
+  'spool.c',
   'terminal.c',
   'trace.c',
   'trace_summary.c',

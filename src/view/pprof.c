@@ -1,10 +1,6 @@
 /* pprof's profile.proto, gzipped. A message's fields may come in any order. */
-#include <libdeflate.h>
-
+#include "base/gzip.h"
 #include "view/export.h"
-
-/* Higher levels take twice as long, for a few percent. */
-#define COMPRESSION_LEVEL 1
 
 enum {
 	WIRE_NUMBER = 0,
@@ -290,17 +286,6 @@ static void mappings_add(struct encoder *encoder)
 	vector_sort(&uses, mapping_compare);
 	vector_each(use, &uses)
 		mapping_add(encoder, use->module);
-}
-
-static void gzip_add(struct text bytes, struct buffer *out)
-{
-	struct libdeflate_compressor *compressor =
-		memory_check(libdeflate_alloc_compressor(COMPRESSION_LEVEL));
-	size_t room = libdeflate_gzip_compress_bound(compressor, bytes.length);
-
-	out->length += libdeflate_gzip_compress(compressor, bytes.data, bytes.length,
-						buffer_room(out, room), room);
-	libdeflate_free_compressor(compressor);
 }
 
 void pprof_format(struct export *export)

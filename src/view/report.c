@@ -1,10 +1,8 @@
 #include "view/report.h"
 
-#include <unistd.h>
-
 #include "analysis/call_tree.h"
-#include "base/file.h"
 #include "base/pool.h"
+#include "view/spool.h"
 
 #define PERCENT_WIDTH 8
 #define NUMBER_WIDTH 12
@@ -253,7 +251,7 @@ void report_title_format(const struct report_options *options, const struct prof
 static struct error *text_print(struct error *error, struct buffer *out)
 {
 	if (!error)
-		error = file_write(STDOUT_FILENO, "standard output", out->data, out->length);
+		error = spool_print(out);
 	buffer_free(out);
 	return error;
 }

@@ -1,11 +1,8 @@
 /* A report's rows for programs: JSON and CSV. A group's row becomes one for each member. */
-#include <unistd.h>
 
-#include "base/file.h"
 #include "view/export.h"
 #include "view/report.h"
-
-#define WRITE_SIZE (256 * KIB)
+#include "view/spool.h"
 
 struct sheet {
 	struct report_table table;
@@ -125,14 +122,6 @@ static void csv_begin(struct sheet *sheet)
 	buffer_add_char(&sheet->out, '\n');
 }
 
-static struct error *out_write(struct buffer *out)
-{
-	size_t length = out->length;
-
-	out->length = 0;
-	return file_write(STDOUT_FILENO, "standard output", out->data, length);
-}
-
 static struct error *rows_print(struct sheet *sheet)
 {
 	struct report_table *table = &sheet->table;
@@ -148,11 +137,10 @@ static struct error *rows_print(struct sheet *sheet)
 			continue;
 		vector_each(member, &table->members)
 			row_add(sheet, row, event, *member);
-		if (sheet->out.length >= WRITE_SIZE)
-			TRY(out_write(&sheet->out));
+		TRY(spool_print_chunk(&sheet->out));
 	}
 	buffer_add_string(&sheet->out, sheet->is_json ? "]}\n" : "");
-	return out_write(&sheet->out);
+	return spool_print(&sheet->out);
 }
 
 struct error *report_print_data(const struct report_options *options,

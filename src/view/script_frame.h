@@ -17,8 +17,7 @@ struct frame_style {
 /* The texts of one set of frames. */
 struct frame_texts {
 	struct arena arena;
-	/* If set, a module that another thread is loading leaves a gap in the text, counted here.
-	 */
+	/* If set, a module that another thread is loading leaves a gap, counted here. */
 	atomic_size_t *gaps;
 };
 

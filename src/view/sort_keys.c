@@ -197,8 +197,7 @@ static const struct sort_key measures[] = {
 static const char perf_keys[] =
 	"overhead overhead_sys overhead_us overhead_guest_sys overhead_guest_us overhead_children "
 	"sample period weight1 weight2 weight3 parent socket transaction symbol_size dso_size "
-	"cgroup "
-	"cgroup_id ipc_null time simd type typeoff typecln ipc_lbr";
+	"cgroup cgroup_id ipc_null time simd type typeoff typecln ipc_lbr";
 
 void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)
 {

@@ -1,8 +1,8 @@
 #include "view/trace.h"
 
-#include "base/file.h"
 #include "replay/trace_text.h"
 #include "view/call_arguments.h"
+#include "view/spool.h"
 #include "view/trace_summary.h"
 
 #define TIME_WIDTH 6
@@ -324,12 +324,8 @@ static void record_take(void *context, struct worker *worker, const struct item 
 static struct error *trace_write(void *context)
 {
 	struct trace *trace = context;
-	const struct trace_options *options = trace->options;
-	struct error *error =
-		file_write(options->fd, options->name, trace->out.data, trace->out.length);
 
-	trace->out.length = 0;
-	return error;
+	return spool_write(trace->options->fd, trace->options->name, &trace->out);
 }
 
 static struct error *batch_emit(void *context, struct buffer *unused)

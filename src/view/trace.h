@@ -32,6 +32,5 @@ void trace_free(struct trace *trace);
 struct sink trace_sink(struct trace *trace);
 /* Whether it has reached the line limit. */
 bool trace_is_full(const struct trace *trace);
-/* Before the replay is freed: writes the calls that have not returned by `time`, and the summary.
- */
+/* Before the replay is freed: writes the calls that are unfinished at `time`, and the summary. */
 MUST_USE struct error *trace_finish(struct trace *trace, uint64_t time);

@@ -83,6 +83,8 @@ def test_completion(perch, shell, monkeypatch):
         "perch help ann": {"annotate"},
         "perch record --call-g": {"--call-graph"},
         "perch sched time": {"timehist"},
+        "perch trace rec": {"record"},
+        "perch trace record --switch-max": {"--switch-max-files"},
         "perch mem record --ldl": {"--ldlat"},
         "perch stat -e task-cl": {"task-clock"},
         "perch record -e task-clock,page-f": {"task-clock,page-faults"},

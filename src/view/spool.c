@@ -1,0 +1,27 @@
+#include "view/spool.h"
+
+#include <unistd.h>
+
+struct error *spool_write(int fd, const char *name, struct buffer *out)
+{
+	size_t length = out->length;
+
+	out->length = 0;
+	return file_write(fd, name, out->data, length);
+}
+
+struct error *spool_publish(struct draft *draft, struct buffer *out)
+{
+	TRY(spool_write(draft->fd, draft->path, out));
+	return draft_publish(draft, false);
+}
+
+struct error *spool_print(struct buffer *out)
+{
+	return spool_write(STDOUT_FILENO, "standard output", out);
+}
+
+void spool_remark(struct buffer *out)
+{
+	error_free(spool_write(STDERR_FILENO, "standard error", out));
+}
