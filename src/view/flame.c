@@ -249,7 +249,14 @@ static void cells_fill(const struct builder *builder)
 	flame->start = first * flame->slice_length;
 	if (timeline->last)
 		flame->slice_count = (uint32_t)((timeline->last >> timeline->shift) - first + 1);
-	vector_reserve(&flame->cells, timeline->moments.count);
+	/* Cells are dealt out to their nodes, which leaves only short runs to sort. */
+	AUTO_FREE size_t *next = memory_new(flame->nodes.count + 1, sizeof(*next));
+
+	vector_each(moment, &timeline->moments)
+		next[builder->stacks.items[moment->tally].node + 1]++;
+	for (size_t node = 1; node < flame->nodes.count; node++)
+		next[node] += next[node - 1];
+	vector_extend(&flame->cells, timeline->moments.count);
 	vector_each(moment, &timeline->moments) {
 		struct flame_cell cell = builder->stacks.items[moment->tally];
 
@@ -257,9 +264,12 @@ static void cells_fill(const struct builder *builder)
 				     SLICE_NONE :
 				     (int32_t)((moment->time >> timeline->shift) - first);
 		cell.weight = moment->weight;
-		vector_push(&flame->cells, cell);
+		flame->cells.items[next[cell.node]++] = cell;
 	}
-	vector_sort(&flame->cells, cell_order);
+	for (size_t node = 0, start = 0; node < flame->nodes.count; start = next[node++])
+		if (next[node] > start)
+			qsort(&flame->cells.items[start], next[node] - start,
+			      sizeof(struct flame_cell), cell_order);
 	for (int32_t factor = 1;
 	     cells_join(flame, factor) > EXTRA_CELL_LIMIT && flame->slice_count > 1;)
 		factor = 2;
