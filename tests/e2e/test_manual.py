@@ -60,7 +60,9 @@ def complete_in_bash(line):
 def complete_in_zsh(line):
     """With stand-ins for the three functions that need a line editor."""
     script = f"""words=({line} {"''" * line.endswith(" ")}) CURRENT=$#words PREFIX=$words[-1]
-        compset() {{ [[ $PREFIX == $~2* ]] && IPREFIX+=${{(M)PREFIX##$~2}} PREFIX=${{PREFIX##$~2}} }}
+        compset() {{
+            [[ $PREFIX == $~2* ]] && IPREFIX+=${{(M)PREFIX##$~2}} PREFIX=${{PREFIX##$~2}}
+        }}
         compadd() {{ shift; for word; [[ $word != $PREFIX* ]] || print -r -- $IPREFIX$word }}
         _files() {{ : }}
         () {{ source ./script }}"""
@@ -98,7 +100,8 @@ def test_a_link_named_perf_serves_a_script(perch, truth):
     perf = Program(Path("perf").absolute())
     assert re.match(r"perf version 6\.12\.", perf("--version").stdout)
     said = perf("--buildid-dir", "cache", "record", "-g", "--", truth(), "deep", 3).stderr
-    count = re.search(r"^\[ perf record: Captured and wrote [\d.]+ MB perf.data \((\d+) samples\) ]",
-                      said, re.M)
+    count = re.search(
+        r"^\[ perf record: Captured and wrote [\d.]+ MB perf.data \((\d+) samples\) ]",
+        said, re.M)
     assert int(count[1]) == len(perf.samples("perf.data")) and Path("cache/.build-id").is_dir()
     assert "kvm is a command of perf" in perf.fails("kvm")
