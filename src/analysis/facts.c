@@ -23,7 +23,8 @@ uint64_t facts_flag_mask(uint32_t chosen)
 {
 	uint64_t mask = 0;
 
-	facts_each(fact, index, chosen) mask |= flag_masks[fact].flags;
+	facts_each(fact, index, chosen)
+		mask |= flag_masks[fact].flags;
 	return mask;
 }
 
@@ -148,8 +149,7 @@ const struct facts *facts_take(uint32_t chosen, const struct fact_source *source
 {
 	union facts_room room = { .words = { chosen } };
 
-	facts_each(fact, index, chosen)
-	{
+	facts_each(fact, index, chosen) {
 		if (FACT_BIT(fact) & FACTS_OF_PLACES)
 			room.facts.values[index].place =
 				place_intern(store, place_take(fact, source));
@@ -166,8 +166,7 @@ const struct facts *facts_move(const struct facts *facts, uint32_t chosen, struc
 
 	if (!chosen)
 		return NULL;
-	facts_each(fact, index, chosen)
-	{
+	facts_each(fact, index, chosen) {
 		union fact_value value = facts_get(facts, fact);
 
 		if (FACT_BIT(fact) & FACTS_OF_PLACES) {
@@ -184,8 +183,7 @@ int facts_compare(const struct facts *a, const struct facts *b)
 {
 	if (a == b || !a || !b)
 		return COMPARE(!!a, !!b);
-	facts_each(fact, index, a->chosen)
-	{
+	facts_each(fact, index, a->chosen) {
 		union fact_value first = a->values[index], second = b->values[index];
 
 		if (first.number != second.number)

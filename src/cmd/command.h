@@ -23,7 +23,7 @@ struct command {
 	struct error *(*run)(void *settings, struct invocation *invocation);
 	/* Frees what the options' parsers allocated. Runs even if parsing failed. Optional. */
 	void (*release)(void *settings);
-	/* Unless `run` chooses: a list that ends with NULL. Their names are "COMMAND SUBCOMMAND". */
+	/* Ends with NULL. Each is named "COMMAND SUBCOMMAND". With `run`, that chooses one. */
 	const struct command *const *subcommands;
 	/*
 	 * A command whose settings start this one's. It gives their defaults, more flags after this

@@ -30,12 +30,12 @@ static bool schedule_try(struct reader *reader, size_t choice)
 	CLEANUP(schedule_text_free)
 	struct schedule_text text = { true, true, true, choice & 1, true, true, choice & 2 };
 	CLEANUP(schedule_free)
-	struct schedule schedule = { &(struct filter){ 0 }, 5, step_observe, &text };
+	struct schedule schedule = { &(struct filter){ 0 }, 5, true, step_observe, &text };
 
 	if (warnings_absorb(NULL, schedule_open(&schedule, reader_header(reader))))
 		return false;
 	text.schedule = &schedule;
-	reader_replay(reader, schedule_sink(&schedule));
+	reader_replay(reader, schedule_sink(&schedule, reader_header(reader)));
 	history_summary_format(&text, true);
 	error_free(latency_format(&schedule, "avg,max", choice & 1, &text.out));
 	return true;
