@@ -83,7 +83,7 @@ class Page {
 
   listen() {
     const search = byId("search");
-    onhashchange = matchMedia("(prefers-color-scheme: dark)").onchange = () => this.render();
+    onhashchange = matchMedia("(prefers-color-scheme: dark)").onchange = () => this.render(true);
     for (const id of ["event", "thread", "state"])
       byId(id).onchange = () => this.change({ [id]: byId(id).value });
     byId("inverted").onclick = () => this.change({ inverted: this.boxes.inverted ? "" : "1", zoom: "" });
@@ -156,7 +156,7 @@ class Page {
     return this.made[part] !== before;
   }
 
-  render() {
+  render(redraws = false) {
     const selection = ["event", "thread", "state", "range"];
     this.view = new URLSearchParams(location.hash.slice(1));
     document.documentElement.classList.toggle("dark", this.isDark());
@@ -171,7 +171,8 @@ class Page {
     const zoomed = this.boxes.find(this.numbers("zoom"));
     byId("inverted").setAttribute("aria-pressed", String(this.boxes.inverted));
     byId("unzoom").hidden = !zoomed.parent;
-    this.timeline.show(this.sums.slices, this.range());
+    if (this.isStale("timeline", ...selection, "search", "theme") || redraws)
+      this.timeline.show(this.sums.slices, this.range());
     this.graph.show(this.boxes, zoomed, this.matches);
     this.point(undefined);
   }

@@ -89,6 +89,13 @@ class Profile {
     return this.data.kinds[kind].colours[shade];
   }
 
+  /** @param {number} fn */
+  nodesOf(fn) {
+    const nodes = [];
+    for (let node = 0; (node = this.functions.indexOf(fn, node + 1)) > 0;) nodes.push(node);
+    return nodes;
+  }
+
   /** The period of each origin. */
   originPeriods() {
     const { origins, cellOrigins, cellPeriods } = this.data;
@@ -144,13 +151,13 @@ class Sums {
 
   /**
    * Adds up nodes by a key, or NONE. A stack counts once for a key, however recursive it is.
-   * @param {(node: number) => number} keyOf
+   * @param {(node: number) => number} keyOf @param {ArrayLike<number>} [nodes] only these, in order
    */
-  byKey(keyOf) {
+  byKey(keyOf, nodes) {
     const { ends, data } = this.profile;
     const sums = new Float64Array(data.functions.length), counted = new Int32Array(sums.length);
-    for (let node = 1; node < ends.length; node++) {
-      const key = this.periods[node] ? keyOf(node) : NONE;
+    for (let i = 0, count = (nodes ?? ends).length; i < count; i++) {
+      const node = nodes ? nodes[i] : i, key = this.periods[node] ? keyOf(node) : NONE;
       if (key === NONE || node < counted[key]) continue;
       sums[key] += this.periods[node];
       counted[key] = ends[node];
@@ -161,13 +168,15 @@ class Sums {
   /** @param {number} fn */
   callers(fn) {
     const { functions, parents } = this.profile;
-    return this.byKey(node => functions[node] === fn ? functions[parents[node]] : NONE);
+    return this.byKey(node => functions[parents[node]], this.profile.nodesOf(fn));
   }
 
   /** @param {number} fn */
   callees(fn) {
-    const { functions, parents } = this.profile;
-    return this.byKey(node => functions[parents[node]] === fn ? functions[node] : NONE);
+    const { functions, ends } = this.profile, called = [];
+    for (const caller of this.profile.nodesOf(fn))
+      for (let node = caller + 1; node < ends[caller]; node = ends[node]) called.push(node);
+    return this.byKey(node => functions[node], Int32Array.from(called).sort());
   }
 
   // The sums of the stacks that hold any of some functions.
