@@ -44,25 +44,30 @@ static void stack_note(const struct schedule *schedule, const struct stack *stac
 	}
 }
 
-static struct thread *thread_add(struct schedule *schedule, uint32_t tid, uint32_t cpu)
+static struct thread **recent_of(struct schedule *schedule, uint32_t tid)
 {
-	struct thread *thread = ARENA_NEW(&schedule->arena, struct thread);
+	return &schedule->recent[tid % COUNT_OF(schedule->recent)];
+}
 
-	*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN };
-	vector_push(&schedule->threads, thread);
-	if (tid)
-		map_insert(&schedule->threads_by_tid, tid)->pointer = thread;
-	else
-		schedule->cpus.items[cpu].idle = thread;
-	return thread;
+static struct thread *thread_find(struct schedule *schedule, uint32_t tid, uint32_t cpu)
+{
+	void **place = tid ? &map_insert(&schedule->threads_by_tid, tid)->pointer :
+			     (void **)&schedule->cpus.items[cpu].idle;
+	struct thread *thread = *place;
+
+	if (!thread) {
+		*place = thread = ARENA_NEW(&schedule->arena, struct thread);
+		*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN };
+		vector_push(&schedule->threads, thread);
+	}
+	return tid ? *recent_of(schedule, tid) = thread : thread;
 }
 
 static inline struct thread *thread_get(struct schedule *schedule, uint32_t tid, uint32_t cpu)
 {
-	struct thread *thread =
-		tid ? map_get(&schedule->threads_by_tid, tid) : schedule->cpus.items[cpu].idle;
+	struct thread *thread = *recent_of(schedule, tid);
 
-	return LIKELY(thread) ? thread : thread_add(schedule, tid, cpu);
+	return LIKELY(thread && thread->tid == tid) ? thread : thread_find(schedule, tid, cpu);
 }
 
 static void thread_rename(struct thread *thread, struct text name)
@@ -281,7 +286,7 @@ static void record_follow(void *context, struct worker *worker, const struct ite
 
 		if (former && former->phase)
 			map_remove(&schedule->threads_by_tid, task.tid);
-		thread_get(schedule, task.tid, 0)->parent = task.parent_tid;
+		thread_find(schedule, task.tid, 0)->parent = task.parent_tid;
 		comm.pid = task.pid;
 		comm.tid = task.tid;
 	} else if (item->record.type != PERF_RECORD_COMM ||

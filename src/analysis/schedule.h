@@ -82,6 +82,7 @@ struct schedule {
 	struct payloads payloads;
 	char state_letters[64];
 	struct map threads_by_tid;
+	struct thread *recent[256]; /* a cache of that, by the low bits of a tid */
 	struct arena arena;
 };
 

@@ -23,6 +23,10 @@ struct framer {
 static inline uint64_t record_order_time(const struct header *header, const struct record *record,
 					 uint64_t previous)
 {
+	size_t offset = header->time_offset;
+
+	if (LIKELY(record->type == PERF_RECORD_SAMPLE && offset && offset + 8 <= record->size))
+		return load_u64(record->bytes + offset);
 	if (UNLIKELY(record->type > RECORD_CALLCHAIN_DEFERRED))
 		return record->type == RECORD_AUXTRACE_ERROR ?
 			       trace_error_of(record).time ?: previous :

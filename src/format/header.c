@@ -55,6 +55,9 @@ struct error *header_add_event(struct header *header, const struct event_attr *a
 	(*event)->attr = *attr;
 	(*event)->index = (uint32_t)header->events.count;
 	event_measure(*event);
+	uint8_t offset = (*event)->trailer_time_offset ? (*event)->time_offset : 0;
+
+	header->time_offset = !header->events.count || header->time_offset == offset ? offset : 0;
 	header->has_late_samples |= batching_is_possible(attr, NULL);
 	vector_push(&header->events, *event);
 	header_group_event(header, *event, (*event)->index);
@@ -69,6 +72,7 @@ struct error *header_add_id(struct header *header, struct event *event, uint64_t
 
 	if (!entry->pointer) {
 		entry->pointer = event;
+		header->slots[id % COUNT_OF(header->slots)] = (struct id_slot){ id, event };
 		vector_push(&event->ids, id);
 	}
 	return NULL;

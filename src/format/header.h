@@ -75,6 +75,12 @@ struct event {
 struct header {
 	VECTOR(struct event *) events;
 	struct map events_by_id;
+	/* A cache of that, by the low bits of an id. The kernel numbers events consecutively. */
+	struct id_slot {
+		uint64_t id;
+		const struct event *event;
+	} slots[256];
+	uint8_t time_offset; /* in samples, if all events agree and time their other records too */
 	uint32_t first_synthesized; /* the index of the first such event, or 0 */
 	/* In this machine's byte order. `present` may be set for one without contents. */
 	struct feature_section {
@@ -148,9 +154,12 @@ static inline const struct event *header_event_of(const struct header *header,
 	if (UNLIKELY(offset + 8 > record->size))
 		return NULL;
 	uint64_t id = load_u64(record->bytes + (is_sample ? offset : record->size - offset));
+	const struct id_slot *slot = &header->slots[id % COUNT_OF(header->slots)];
 
 	/* Tools leave the id 0 in the records that they make up. */
-	return id ? map_get(&header->events_by_id, id) : first;
+	if (!id)
+		return first;
+	return LIKELY(slot->id == id) ? slot->event : map_get(&header->events_by_id, id);
 }
 
 /* The time of a record of `event`, or 0 if it has none. */

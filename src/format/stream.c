@@ -196,18 +196,49 @@ static inline enum verdict stored_judge(struct stream *stream, struct record *re
 	return VERDICT_RECORD;
 }
 
-static inline void records_prefetch(const struct feed *feed, size_t last_size)
+static inline void records_prefetch(const uint8_t *at, size_t left, size_t last_size)
 {
-	if (feed->left < 4 * last_size + PREFETCH_DISTANCE)
+	if (left < 4 * last_size + PREFETCH_DISTANCE)
 		return;
 	/* Large records are nearly all of one size. Of small ones, every line will be needed. */
 	if (last_size > PREFETCH_DISTANCE) {
 		for (size_t i = 1; i <= 3; i++)
-			__builtin_prefetch(feed->at + i * last_size);
+			__builtin_prefetch(at + i * last_size);
 		return;
 	}
 	for (size_t i = 0; i < last_size; i += CACHE_LINE)
-		__builtin_prefetch(feed->at + PREFETCH_DISTANCE + i);
+		__builtin_prefetch(at + PREFETCH_DISTANCE + i);
+}
+
+/* After a sample: lengthens its run by those that follow in time order, as most records do. */
+static void samples_take(struct stream *stream, uint64_t stop, struct run *run)
+{
+	struct framer *framer = &stream->framer;
+	size_t offset = stream->header->time_offset, largest = stream->largest[PERF_RECORD_SAMPLE];
+	size_t left = stream->stored.left, taken = 0;
+	uint64_t time = framer->time, position = stream->stored.position;
+
+	if (stream->is_swapped || stream->inflater || !offset || !time ||
+	    run->storage != stream->stored.storage)
+		return;
+	if (stream->stored.map)
+		stop = MIN_OF(stop, stream->stored.window_end);
+	while (position + taken < stop && left - taken >= offset + 8) {
+		const uint8_t *at = stream->stored.at + taken;
+		size_t size = load_u16(at + 6);
+
+		if (load_u32(at) != PERF_RECORD_SAMPLE || size % 8 || size < offset + 8 ||
+		    size > MIN_OF(largest, left - taken) || load_u64(at + offset) < time)
+			break;
+		records_prefetch(at, left - taken, size);
+		time = load_u64(at + offset);
+		taken += size;
+	}
+	run->records.left += taken;
+	framer->time = time;
+	framer->round.size += taken;
+	framer->round.latest = MAX_OF(framer->round.latest, time);
+	feed_skip(&stream->stored, taken);
 }
 
 /* Takes a step through the decompressed data. Sets `*idle` if it has nothing to give. */
@@ -301,8 +332,10 @@ struct error *stream_read(struct stream *stream, size_t limit, struct run_delive
 		if (LIKELY(!stream->is_searching))
 			verdict = stored_judge(stream, &record);
 		if (LIKELY(verdict == VERDICT_RECORD)) {
-			records_prefetch(&stream->stored, record.size);
+			records_prefetch(stream->stored.at, stream->stored.left, record.size);
 			TRY(record_take(stream, &stream->stored, &record, delivery));
+			if (record.type == PERF_RECORD_SAMPLE && was_settled)
+				samples_take(stream, stop, vector_last(&delivery->runs));
 		} else if (verdict == VERDICT_DAMAGE) {
 			TRY(damage_begin(stream));
 		} else if (stream->stored.ended) {

@@ -3,6 +3,8 @@
 #include "base/heap.h"
 #include "format/framer.h"
 
+#define SMALL_RECORD 256
+
 static void spent_drop(struct order *order)
 {
 	storage_drop(order->spent);
@@ -24,9 +26,13 @@ bool order_next(struct order *order, struct ordered *next)
 	bool found = record_next(&run->records, &next->record);
 	struct cursor rest = run->records;
 
-	/* The next header is about to be read, so fetch the one that probably follows it. */
-	if (found && rest.left > 2 * next->record.size)
-		__builtin_prefetch(rest.at + 2 * next->record.size);
+	/* The next header is about to be read, so fetch one that probably follows it. */
+	size_t ahead = (next->record.size < SMALL_RECORD ? 16 : 2) * (size_t)next->record.size;
+
+	if (found && rest.left > ahead + CACHE_LINE) {
+		__builtin_prefetch(rest.at + ahead);
+		__builtin_prefetch(rest.at + ahead + CACHE_LINE);
+	}
 
 	if (found && record_next(&rest, &following)) {
 		run->time = record_order_time(order->source.header, &following, run->time);
