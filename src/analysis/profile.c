@@ -92,12 +92,12 @@ static uint32_t origin_merge(struct profile *profile, const struct share *share,
 /* Counts the hits of a worker's frames: only those that have some get names. */
 static void hits_count(const struct worker *worker, struct share *share)
 {
+	share_close(share);
 	const struct sums *sums = &share->sums;
 	const struct pair *nodes = sums->nodes.all.items;
 	AUTO_FREE uint64_t *reached = memory_new(sums->nodes.all.count, sizeof(*reached));
 	AUTO_FREE uint64_t *hits = memory_new(worker->frames.all.count, sizeof(*hits));
 
-	share_close(share);
 	for (size_t i = 0; i < sums->weights.count; i++) {
 		struct pair tally = sums->tallies.all.items[i], leaf = nodes[tally.first];
 

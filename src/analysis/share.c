@@ -24,10 +24,29 @@ void sums_free(struct sums *sums)
 	vector_free(&sums->weights);
 }
 
+/* Finds the rest of the path's nodes, and counts the sample that waits there, if one does. */
+static inline void path_settle(struct share *share)
+{
+	struct step *path = share->path, *leaf = &path[share->depth];
+	struct visit *visit = &share->visit;
+
+	if (!visit->waits)
+		return;
+	for (struct step *step = &path[share->known_depth + 1]; step <= leaf; step++)
+		step->node =
+			pairs_add_child(&share->sums.nodes, step->hash, step[-1].node, step->label);
+	uint32_t tally = sums_add(&share->sums, leaf->hash, leaf->node, visit->own, visit->weight);
+
+	if (visit->is_timed)
+		timeline_add(&share->timeline, tally, visit->time, visit->weight);
+	visit->waits = false;
+}
+
 static inline void origin_enter(struct share *share, const struct origin *origin)
 {
 	if (share->origins.texts.count && !memcmp(origin, &share->origin, sizeof(*origin)))
 		return;
+	path_settle(share);
 	share->origin = *origin;
 	struct step *top = share->path;
 
@@ -67,28 +86,25 @@ static void origin_note(const struct profile *profile, struct event_slot slot,
 			  (struct latest_name){ sample->time, item->task.comm });
 }
 
-/* Makes the path lead to the leaf of a stack of `depth` entries, and counts the sample there. */
-static inline uint32_t path_follow(struct share *share, const struct stack_entry *entries,
-				   size_t depth, uint32_t own, struct weight weight)
+/* Turns the path towards the leaf of a stack of `depth` entries, and starts to fetch its nodes. */
+static inline void path_aim(struct share *share, const struct stack_entry *entries, size_t depth,
+			    struct visit visit)
 {
-	struct sums *sums = &share->sums;
 	struct step *path = share->path;
 	size_t shared = 0, limit = MIN_OF(depth, share->depth);
 
+	path_settle(share);
 	while (shared < limit && path[shared + 1].frame == entries[depth - 1 - shared].frame)
 		shared++;
 	for (size_t i = shared; i < depth; i++) {
 		const struct frame *frame = entries[depth - 1 - i].frame;
 
 		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
-		index_prefetch(&sums->nodes.index, probe_of(path[i + 1].hash));
+		index_prefetch(&share->sums.nodes.index, probe_of(path[i + 1].hash));
 	}
-
-	for (size_t i = shared; i < depth; i++)
-		path[i + 1].node = pairs_add_child(&sums->nodes, path[i + 1].hash, path[i].node,
-						   path[i + 1].label);
 	share->depth = depth;
-	return sums_add(sums, path[depth].hash, path[depth].node, own, weight);
+	share->known_depth = shared;
+	share->visit = visit;
 }
 
 /* A branch that has not been seen before gets its origin and its tally. */
@@ -111,7 +127,8 @@ static void branch_count_one(const struct profile *profile, const struct origin 
 	source.flags = key.flags;
 	own.facts = facts_take(profile->options.facts, &source, &share->facts);
 	origin_enter(share, &own);
-	key.tally = path_follow(share, NULL, 0, key.to, (struct weight){ 0 });
+	key.tally = sums_add(&share->sums, share->path[0].hash, share->path[0].node, key.to,
+			     (struct weight){ 0 });
 	index_add(&share->branch_index, &probe, share->branches.count);
 	vector_push(&share->branches, key);
 }
@@ -177,11 +194,9 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 			if (frame_symbol(stack->entries[i].frame))
 				stack->entries[depth++] = stack->entries[i];
 	}
-	uint32_t tally = path_follow(share, stack->entries, MIN_OF(depth, options->max_stack),
-				     worker_leaf(worker, item, sample)->id, weight);
-
-	if (options->timeline)
-		timeline_add(&share->timeline, tally, sample->time, weight);
+	path_aim(share, stack->entries, MIN_OF(depth, options->max_stack),
+		 (struct visit){ weight, sample->time, worker_leaf(worker, item, sample)->id,
+				 options->timeline, .waits = true });
 }
 
 void share_take_sample(void *context, struct worker *worker, const struct item *item,
@@ -225,6 +240,7 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 
 void share_close(struct share *share)
 {
+	path_settle(share);
 	vector_each(known, &share->branches)
 		weight_add(&share->sums.weights.items[known->tally],
 			   (struct weight){ known->count, known->count });

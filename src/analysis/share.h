@@ -42,7 +42,14 @@ struct share {
 
 	/* The last sample's path from its origin on. The next one seldom differs by much. */
 	struct origin origin;
-	size_t depth;
+	size_t depth, known_depth; /* the nodes beyond the latter are still to be found */
+	/* That sample is counted when the next comes. By then its nodes have reached the cache. */
+	struct visit {
+		struct weight weight;
+		uint64_t time;
+		uint32_t own;
+		bool is_timed, waits;
+	} visit;
 	struct step {
 		const struct frame *frame;
 		uint64_t hash;
