@@ -38,8 +38,12 @@ static const char *live_root(struct module_state *state)
 	AUTO_FREE char *mounts = string_format("/proc/%u/ns/mnt", pid);
 	uint64_t root_id = file_identity(root), mounts_id = file_identity(mounts);
 
+	if (!modules->own_root_id) {
+		modules->own_root_id = file_identity("/");
+		modules->own_mounts_id = file_identity("/proc/self/ns/mnt");
+	}
 	if (!root_id || !mounts_id ||
-	    (root_id == file_identity("/") && mounts_id == file_identity("/proc/self/ns/mnt")))
+	    (root_id == modules->own_root_id && mounts_id == modules->own_mounts_id))
 		return NULL;
 	struct map_entry *entry = map_insert(&modules->roots, hash_pair(root_id, mounts_id));
 

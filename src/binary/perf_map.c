@@ -158,7 +158,8 @@ void modules_reread_perf_maps(struct modules *modules)
 	vector_each(entry, &modules->watched) {
 		struct module_state *state = *entry;
 
-		if (!perf_map_find(state, &status) || (size_t)status.st_size == state->text.length)
+		if (!state->parts[PART_SYMBOLS].done || !perf_map_find(state, &status) ||
+		    (size_t)status.st_size == state->text.length)
 			continue;
 		perf_map_clear(&state->perf_map);
 		symbols_free(&state->symbols);

@@ -102,6 +102,7 @@ struct modules {
 	struct embedded *embedded;
 
 	/* For live processes. */
+	uint64_t own_root_id, own_mounts_id;
 	struct map roots; /* by mount namespace */
 	VECTOR(int) held_fds;
 	VECTOR(struct module_state *) watched; /* the perf maps of those that still run */
