@@ -1,5 +1,7 @@
 """How time and memory grow with each thing that makes a recording large."""
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -60,38 +62,48 @@ def binary(bench: Bench, functions: int) -> Path:
     return path
 
 
-def generated(bench: Bench, settings: dict[str, int]) -> Path:
+def generated(bench: Bench, settings: dict[str, int], name: str = "generated") -> Path:
     generator = workloads.compiled(bench, ROOT / "bench/generate.c", "gcc", "-O2")
-    path = bench.scratch / "generated.data"
+    path = bench.scratch / f"{name}.data"
     output([generator, path, binary(bench, settings["functions"]),
             *(f"{name}={value}" for name, value in settings.items())])
     output(["sync", path])  # or the kernel writes it out while perch is timed
     return path
 
 
-def cost_at(bench: Bench, shape: Shape, words: str, part: float) -> tuple[Cost, str, str]:
-    """The cost, the input's description and the check of the samples, at a part of full size."""
+@dataclass(frozen=True)
+class Trial:
+    path: Path
+    run: Callable[[], Cost]
+    description: str
+    same: str  # the check of its samples
+
+
+def trial_at(bench: Bench, shape: Shape, words: str, part: float) -> Trial:
     growing = {name: bench.scaled(size * part) for name, size in shape.growing.items()}
     settings = {"functions": UNIT_FUNCTIONS} | shape.fixed | growing
-    path = generated(bench, settings)
+    path = generated(bench, settings, f"part-{part}")
     feed = path if "pipe" in settings else None
     command: Command = [bench.perch, *words.split(), "-i", "-" if feed else path]
     totals = Totals(settings["samples"], settings["samples"] * PERIOD)
-    same = check_totals(bench, command, totals, feed)
-    cost = measure(command, min(bench.runs, 3), feed)
     name, size = next(iter(growing.items()))
-    description = f"{size:,} {name}, {path.stat().st_size / 1e6:,.0f} MB"
-    path.unlink()
-    return cost, description, same
+    return Trial(path, partial(measure, command, 1, feed),
+                 f"{size:,} {name}, {path.stat().st_size / 1e6:,.0f} MB",
+                 check_totals(bench, command, totals, feed))
 
 
 def growth_row(name: str, words: str, bench: Bench) -> list[str]:
     shape = SHAPES[name]
-    small, _, small_same = cost_at(bench, shape, words, 0.1)
-    large, description, same = cost_at(bench, shape, words, 1)
+    tenth, full = (trial_at(bench, shape, words, part) for part in (0.1, 1))
+    # In turns, so that a drift in the machine's speed hits both.
+    turns = [(tenth.run(), full.run()) for _ in range(bench.runs)]
+    small, large = (Cost(statistics.median(cost.seconds for cost in costs),
+                         max(cost.megabytes for cost in costs)) for costs in zip(*turns))
+    tenth.path.unlink()
+    full.path.unlink()
     ratio = large.seconds / small.seconds
     is_flat = large.megabytes <= MEMORY_TARGET * small.megabytes
-    return [name, description, f"`{words}`", same if same != "same" else small_same,
+    return [name, full.description, f"`{words}`", full.same if full.same != "same" else tenth.same,
             f"{small.time} → {large.time}", f"{ratio:.1f}x: {verdict(ratio <= TIME_TARGET)}",
             f"{small.memory} → {large.memory}", verdict(is_flat) if shape.has_same_stacks else ""]
 
