@@ -57,11 +57,18 @@ struct tep_event *format_parse(struct tep_handle *parser, const struct tracepoin
 	return event;
 }
 
+/* With two bytes for its place, the library's length for a field can wrap around. */
+static bool place_is_safe(const struct tep_format_field *field)
+{
+	return field && field->size == 4;
+}
+
 static bool fields_are_safe(const struct tep_format_field *field)
 {
 	for (; field; field = field->next)
 		if (field->offset < 0 || field->size < 0 ||
-		    (size_t)field->offset + (size_t)field->size > RECORD_SIZE_LIMIT)
+		    (size_t)field->offset + (size_t)field->size > RECORD_SIZE_LIMIT ||
+		    (field->flags & TEP_FIELD_IS_DYNAMIC && !place_is_safe(field)))
 			return false;
 	return true;
 }
@@ -161,13 +168,13 @@ static bool argument_is_safe(struct tep_event *event, const struct tep_print_arg
 	case TEP_PRINT_FIELD:
 		return tep_find_any_field(event, argument->field.name);
 	case TEP_PRINT_STRING:
-		return tep_find_any_field(event, argument->string.string);
+		return place_is_safe(tep_find_any_field(event, argument->string.string));
 	case TEP_PRINT_BITMASK:
 	case TEP_PRINT_CPUMASK:
-		return tep_find_any_field(event, argument->bitmask.bitmask);
+		return place_is_safe(tep_find_any_field(event, argument->bitmask.bitmask));
 	case TEP_PRINT_DYNAMIC_ARRAY:
 	case TEP_PRINT_DYNAMIC_ARRAY_LEN:
-		return argument->dynarray.field;
+		return place_is_safe(argument->dynarray.field);
 	case TEP_PRINT_FLAGS:
 		return argument_is_safe(event, argument->flags.field) &&
 		       symbols_are_safe(argument->flags.flags);

@@ -165,6 +165,8 @@ def test_fields_outside_the_sample_are_not_read(perch):
     open_ended = examples.tracepoint(edit=("offset:8;\tsize:8", "offset:60000;\tsize:0"))
     assert "comm= count=-5" in trace(perch, open_ended)[0]
     assert "path= state" in trace(perch, examples.tracepoint(path_at=0xFFF0))[0]
+    short = examples.tracepoint(edit=("offset:20;\tsize:4", "offset:20;\tsize:2"), path_at=0xFFF0)
+    assert "tracepoint demo is damaged" in trace(perch, short)[1]
 
 
 def test_version_lists_the_libraries(perch):
