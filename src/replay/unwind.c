@@ -265,6 +265,39 @@ static void stack_pointer_recover(struct walk *walk)
 		walk->state.known &= ~(1U << arch->stack_pointer);
 }
 
+/* The start of a function is none, if no function ends there. */
+static bool may_be_return_address(const struct walk *walk, uint64_t address)
+{
+	const struct mapping *mapping = view_find(walk->input->view, false, address);
+	struct cfi_row row;
+
+	if (!mapping || !mapping->is_code)
+		return false;
+	uint64_t offset = address - mapping->start + mapping->offset;
+
+	return module_unwind_row(mapping->module, offset - 1, &row) ||
+	       !module_unwind_row(mapping->module, offset, &row);
+}
+
+/*
+ * Whether the frame record at `fp` must be this frame's own. Were it a caller's, this frame's
+ * return address would lie below it, and nothing there can be one.
+ */
+static bool record_is_own(const struct walk *walk, uint64_t fp)
+{
+	const struct arch *arch = walk->arch;
+	uint64_t sp = walk->state.registers[arch->stack_pointer], word;
+
+	if (!register_is_known(walk, arch->stack_pointer) ||
+	    (arch->has_link_register && walk->is_exact))
+		return false;
+	for (; sp < fp; sp += WORD)
+		if (!stack_copy_read(&walk->copy, sp, &word) ||
+		    may_be_return_address(walk, word & arch->address_mask))
+			return false;
+	return true;
+}
+
 static enum step guess_step(struct walk *walk, struct frame *frame)
 {
 	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD,
@@ -280,7 +313,7 @@ static enum step guess_step(struct walk *walk, struct frame *frame)
 	}
 	if (!frame->module || fp % WORD || fp < walk->state.registers[arch->stack_pointer])
 		return STEP_STUCK;
-	if (!module_is_generated(frame->module) && !frame_symbol(frame))
+	if (!module_is_generated(frame->module) && !frame_symbol(frame) && !record_is_own(walk, fp))
 		return STEP_STUCK;
 	/* Nothing says where this frame saved the others. */
 	walk->state.known &= 1U << arch->stack_pointer | 1U << arch->frame_pointer;

@@ -166,6 +166,17 @@ def test_a_recorded_signal_handler_has_the_interrupted_callers(perch, truth, mod
     assert share(perch.samples("perf.data"), lambda sample: passes_through(sample, *names)) > 98
 
 
+@needs_x86
+@pytest.mark.parametrize("has_record", [True, False])
+def test_nameless_code_without_rules_is_left_only_by_its_own_frame_record(perch, build, has_record):
+    program = build(PROGRAMS / "nameless.c", "-fno-omit-frame-pointer", "-rdynamic", "-s",
+                    f"-DHAS_RECORD={int(has_record)}")
+    perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", program)
+    callers = {tuple(sample.symbols[2:4]) for sample in perch.samples("perf.data", "--no-inline")
+               if sample.symbols[0] == "spin"}
+    assert callers == {("outer", "main") if has_record else ("[truncated]",)}
+
+
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 def test_stacks_pass_through_v8_s_builtins(perch):
     """They have no call frame information, and some move their return address."""
