@@ -52,9 +52,9 @@ def chains(perch, program, *words):
 
 def symbolizer_chains(program):
     addresses = "\n".join(map(hex, addresses_in(program)))
-    output = run("llvm-symbolizer", "--no-demangle", "-s", "-e", program, input=addresses).stdout
+    output = run("llvm-symbolizer", "--no-demangle", "-e", program, input=addresses).stdout
     answers = output.strip().split("\n\n")
-    return [re.findall(r"^(.*)\n(\S+:\d+):\d+$", answer, re.M) for answer in answers]
+    return [re.findall(r"^(.*)\n(?:\S*/)?(\S+:\d+):\d+$", answer, re.M) for answer in answers]
 
 
 def without_outermost_name(found):
