@@ -215,6 +215,12 @@ static bool is_at_process_start(const struct walk *walk)
 	return stack_copy_read(&walk->copy, sp + WORD * (count + 1), &word) && !word;
 }
 
+/* A JIT's names are read once, so a recorder must not ask for them while more may come. */
+static const struct symbol *compiled_symbol(struct frame *frame)
+{
+	return module_is_generated(frame->module) ? NULL : frame_symbol(frame);
+}
+
 /*
  * Whether a frame without a rule is the padding before a function. makecontext() starts a stack by
  * planting that function's address as the one to return to.
@@ -223,7 +229,7 @@ static bool is_at_context_start(const struct walk *walk, struct frame *frame)
 {
 	struct cfi_row row;
 
-	return !walk->is_exact && !frame_symbol(frame) &&
+	return !walk->is_exact && !compiled_symbol(frame) &&
 	       !walk->stack->entries[walk->stack->count - 2].frame->rule.is_inferred &&
 	       module_unwind_row(frame->module, frame->offset + 1, &row);
 }
@@ -435,7 +441,7 @@ static enum step walk_run(struct walk *walk)
 /* The C library's outermost frames have no frame records, and say nothing that a user needs. */
 static bool frame_starts_thread(struct frame *frame)
 {
-	const struct symbol *symbol = frame_symbol(frame);
+	const struct symbol *symbol = compiled_symbol(frame);
 
 	return symbol &&
 	       (!strcmp(symbol->raw_name, "main") || !strcmp(symbol->raw_name, "start_thread"));

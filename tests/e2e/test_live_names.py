@@ -27,6 +27,31 @@ int main(void) {
 }
 """
 
+# Generates a function, spins under it, and only then generates a second one.
+GROWING_JIT = r"""
+#include <stdio.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#include <string.h>
+static void spin(void) {
+    for (clock_t end = clock() + CLOCKS_PER_SEC * 0.6; clock() < end;)
+        for (volatile int i = 0; i < 99999; i++);
+}
+int main(void) {
+    char path[64], *code = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sprintf(path, "/tmp/perf-%d.map", getpid());
+    FILE *map = fopen(path, "w");
+    for (int i = 0; i < 2; i++, code += 64) {
+        memcpy(code, "\x55\x48\x89\xe5\xff\xd7\x5d\xc3", 8);
+        fprintf(map, "%lx 8 generated%d\n", (unsigned long)code, i);
+        fflush(map);
+        ((void (*)(void (*)(void)))code)(spin);
+    }
+    printf("%s", path);
+}
+"""
+
 # Puts three functions at one address in turn. Each has a caller of the same name.
 REUSING_JIT = r"""
 #include <stdio.h>
@@ -96,3 +121,10 @@ def test_a_perf_map_that_reuses_an_address_has_the_name_of_the_moment(perch, bui
     for name in "first", "second", "third":
         callees = [callee for callee, *caller in pairs if caller == ["call_" + name]]
         assert share(callees, lambda callee: callee == name) > 90
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_code_that_is_generated_late_has_its_name(perch, build):
+    Path(perch("record", "-N", "-g", "-e", "cpu-clock:u", build(GROWING_JIT)).stdout).unlink()
+    stacks = [sample.symbols for sample in perch.samples("perf.data", "--no-inline")]
+    assert {stack[1] for stack in stacks if stack[0] == "spin"} == {"generated0", "generated1"}
