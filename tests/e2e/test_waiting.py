@@ -152,8 +152,8 @@ def test_exec_from_a_thread(perch, perf, recorded, waits):
     stacks = folded(perch, path)
     assert under(stacks, rf"^execing;.*execing;resting;{ASLEEP}") > 90 * MS
     assert under(stacks, rf"^resting;.*actor_run;resting;{ASLEEP}") > 350 * MS
-    samples = perf.samples(path, "-G", "--ns")
-    [execer] = {sample.tid for sample in samples if sample.comm == "execing"} - {samples[0].tid}
+    samples = perf.samples(path, "-G", "--ns", "-F", "+pid")
+    [execer] = {sample.tid for sample in samples if sample.comm == "execing"} - {samples[0].pid}
     assert max(float(sample.time) for sample in samples if sample.tid == execer) < float(
         samples[-1].time) - 0.39
 
