@@ -200,6 +200,8 @@ static void switch_follow(struct schedule *schedule, const struct payload *paylo
 
 	if (thread->tid == sample->tid)
 		thread->pid = sample->pid;
+	else if (sample->tid != SAMPLE_UNKNOWN) /* as it is in a thread's last switch */
+		schedule->has_other_ids = true;
 	schedule->switches++;
 	schedule->gaps += cpu->running && cpu->running != thread;
 	cpu->running = next;

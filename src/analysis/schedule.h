@@ -76,6 +76,7 @@ struct schedule {
 	}) cpus;
 	uint64_t first_switch, last_switch;
 	uint64_t switches, gaps; /* a switch from another thread than the CPU had is a gap */
+	bool has_other_ids; /* in samples than in tracepoints, as in a pid namespace */
 
 	struct error *failure; /* of `observe` */
 	struct buffer stack;

@@ -97,6 +97,11 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 	TRY(input_check_samples(&input));
 	uint64_t lost = replay_totals(input.replay)->lost;
 
+	if (schedule->has_other_ids)
+		warnings_add(
+			warnings,
+			"the samples and the tracepoints have different thread ids, so wakers and "
+			"--pid are wrong; record outside the container's pid namespace");
 	if (lost)
 		warnings_add(
 			warnings,

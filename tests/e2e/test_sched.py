@@ -1,5 +1,6 @@
 """sched, on a simulated machine and on real processes. tests/guest records whole CPUs."""
 
+import os
 import re
 from pathlib import Path
 
@@ -103,8 +104,10 @@ def test_real_processes_tell_who_woke_whom(perch):
         "sh", "-c", "(sleep 0.3; echo done) | cat"
     )
     result = perch("sched", "timehist", "--wakeups", "--state")
-    assert re.search(r" sh\[\d+\] +awakened: cat\[\d+\]", result.stdout)
     assert re.search(r" sleep\[\d+\] .* S\n", result.stdout)
+    is_contained = os.readlink("/proc/self/ns/pid") != "pid:[4026531836]"  # the kernel's first
+    assert ("pid namespace" in result.stderr) == is_contained
+    assert is_contained or re.search(r" sh\[\d+\] +awakened: cat\[\d+\]", result.stdout)
 
 
 def test_bad_input_is_explained(perch, faults):
