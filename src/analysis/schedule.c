@@ -78,6 +78,14 @@ static void thread_rename(struct thread *thread, struct text name)
 	thread->name_length = name.length;
 }
 
+/* Most names take two words that overlap, which costs less than a call. */
+static inline bool bytes_are_same(const char *a, const char *b, size_t size)
+{
+	if (size < 8 || size > 16)
+		return !memcmp(a, b, size);
+	return load_u64(a) == load_u64(b) && load_u64(a + size - 8) == load_u64(b + size - 8);
+}
+
 /*
  * The thread that two fields name. The tracepoints' names are current, but /proc has longer ones
  * for the kernel's threads.
@@ -93,8 +101,7 @@ static inline struct thread *thread_named(struct schedule *schedule, const struc
 	size_t length = thread->name_length;
 
 	/* Names seldom change, and that shows without a search for their ends. */
-	if (LIKELY(length < room.length && !room.data[length] &&
-		   !memcmp(room.data, thread->name, length)))
+	if (LIKELY(length < room.length && bytes_are_same(room.data, thread->name, length + 1)))
 		return thread;
 	struct text name = tracing_field_bytes(field, sample);
 
