@@ -1,6 +1,9 @@
 """What the tests of record share."""
 
+import contextlib
+import ctypes
 import os
+import re
 import struct
 import time
 from pathlib import Path
@@ -83,6 +86,21 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
+
+
+def bpf_programs(pid):
+    """The ids of the programs that a process holds. It may close other files meanwhile."""
+    ids = set()
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            ids.update(map(int, re.findall(r"prog_id:\s*(\d+)", path.read_text())))
+    return ids
+
+
+def is_loaded(program):
+    bpf, get_program_by_id = {"x86_64": 321, "aarch64": 280}[os.uname().machine], 13
+    fd = ctypes.CDLL(None).syscall(bpf, get_program_by_id, (ctypes.c_uint * 3)(program), 12)
+    return fd >= 0 and not os.close(fd)
 
 
 class Control:

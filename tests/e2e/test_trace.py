@@ -1,31 +1,22 @@
 """trace, against strace and programs whose calls are known."""
 
 import collections
-import ctypes
-import os
 import platform
 import re
 import shutil
 import signal
 import struct
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import IS_ROOT, TIMEOUT, WORKLOADS, run, start
 from perfdata import USUAL, Event, Field, Recording, Type
+from recording import bpf_programs, is_loaded, wait_for
 from traces import KNOWN, MISSING, lacking, objects, parse, texts
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can trace system calls")
 both_ways = pytest.mark.parametrize("way", [[], ["--no-bpf"]], ids=["bpf", "tracepoints"])
-
-
-def until(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture(scope="module")
@@ -299,18 +290,6 @@ def serve(server):
     assert server.stdout.read(1) == "x"
 
 
-def program_ids(pid):
-    return {match for path in Path(f"/proc/{pid}/fdinfo").iterdir()
-            for match in re.findall(r"prog_id:\s*(\d+)", path.read_text())}
-
-
-def program_exists(number):
-    attribute = ctypes.create_string_buffer(struct.pack("III", int(number), 0, 0))
-    fd = ctypes.CDLL(None).syscall({"x86_64": 321, "aarch64": 280}[platform.machine()], 13,
-                                   attribute, 12)  # BPF_PROG_GET_FD_BY_ID
-    return fd >= 0 and not os.close(fd)
-
-
 @needs_root
 @pytest.mark.parametrize("flags, ending, each", [
     ("-p", signal.SIGINT, 2), ("--no-inherit -t", signal.SIGTERM, 1), ("-p", signal.SIGKILL, 2)])
@@ -318,12 +297,12 @@ def test_attaching_sees_only_the_target_and_leaves_nothing(perch, calls, flags, 
     with (start(calls, "serve", stdin=-1) as server, start(calls, "serve", stdin=-1) as other,
           perch.start("trace", "-e", "getppid,read", "-o", "out", *flags.split(), server.pid)
           as tracer):
-        until(Path("out").exists)
-        programs = program_ids(tracer.pid)
+        wait_for(Path("out").exists)
+        programs = bpf_programs(tracer.pid)
         for _ in range(3):
             serve(server)
             serve(other)
-        until(lambda: Path("out").read_text().count("getppid") >= 3 * each)
+        wait_for(lambda: Path("out").read_text().count("getppid") >= 3 * each)
         tracer.send_signal(ending)
         assert tracer.wait(TIMEOUT) == (-ending if ending == signal.SIGKILL else 0)
         serve(server)
@@ -331,7 +310,7 @@ def test_attaching_sees_only_the_target_and_leaves_nothing(perch, calls, flags, 
     assert sum(line.text.startswith("getppid") for line in lines) == 3 * each
     assert str(other.pid) not in {line.tid for line in lines}
     assert programs
-    until(lambda: not any(map(program_exists, programs)))
+    wait_for(lambda: not any(map(is_loaded, programs)))
 
 
 @needs_root

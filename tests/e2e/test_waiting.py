@@ -1,6 +1,5 @@
 """record --wall and --off-cpu, and what the reading commands make of them."""
 
-import ctypes
 import functools
 import os
 import re
@@ -12,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import IS_ROOT, WORKLOADS, run, start
+from harness import IS_ROOT, WORKLOADS, start
 from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording, Type
-from recording import SERVANT, Control, either_user, needs_root, needs_user, order, wait_for
+from recording import (SERVANT, Control, bpf_programs, either_user, is_loaded, needs_root,
+                       needs_user, order, wait_for)
 
 MS = 10**6
 ASLEEP = r".*\[wait:sleep\]$"
@@ -347,17 +347,10 @@ def test_off_cpu_leaves_preemption_out(perch, recorded, waits):
 
 @needs_bpf
 def test_no_bpf_program_outlives_a_killed_recorder(perch, build):
-    def is_loaded(number):
-        call = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
-        # bpf(BPF_PROG_GET_FD_BY_ID)
-        fd = ctypes.CDLL(None).syscall(call, 13, (ctypes.c_uint * 3)(int(number)), 12)
-        return fd >= 0 and not os.close(fd)
-
     with perch.start("record", "-N", "--off-cpu", build(SERVANT, "-pthread"),
                      stdin=subprocess.PIPE) as recorder:
         recorder.stdout.readline()
-        facts = run("sh", "-c", f"cat /proc/{recorder.pid}/fdinfo/*", status=None).stdout
-        [number] = re.findall(r"prog_id:\s*(\d+)", facts)
+        [number] = bpf_programs(recorder.pid)
         assert is_loaded(number)
         recorder.kill()
         recorder.wait()
