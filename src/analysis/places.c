@@ -2,7 +2,7 @@
 
 #include "base/pool.h"
 
-/* So many frames of a large module make one job, so that its lookups are shared out too. */
+/* So many frames of a large module make one job, so that its symbols are shared out too. */
 #define JOB_FRAMES 2048
 
 uint32_t places_add(struct places *places, const struct place *place)
@@ -70,7 +70,35 @@ struct lookup {
 struct job {
 	struct lookup *lookups;
 	size_t count, round;
+	bool finds_sources; /* and not symbols */
 };
+
+struct visit {
+	uint64_t offset;
+	struct lookup *lookup;
+};
+
+static int visit_compare(const void *first, const void *second)
+{
+	const struct visit *a = first, *b = second;
+
+	return COMPARE(a->offset, b->offset);
+}
+
+/* In the order of the code, so that each unit's debug data is used while it is in the cache. */
+static void sources_find(const struct place_detail *detail, const struct job *job)
+{
+	AUTO_VECTOR VECTOR(struct visit) visits = { 0 };
+
+	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++)
+		vector_push(&visits, (struct visit){ lookup->frame->offset, lookup });
+	vector_sort(&visits, visit_compare);
+	for (size_t i = 0; i < visits.count; i++) {
+		struct lookup *lookup = visits.items[i].lookup;
+
+		lookup->chain = frame_source(lookup->frame, detail->inlines, detail->lines);
+	}
+}
 
 static void job_run(void *context, unsigned worker, void *argument)
 {
@@ -82,8 +110,11 @@ static void job_run(void *context, unsigned worker, void *argument)
 	if (detail->skips_bare_kernel && module && module->kind == MODULE_KERNEL &&
 	    !module_has_binary(module))
 		return;
+	if (job->finds_sources) {
+		sources_find(detail, job);
+		return;
+	}
 	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
-		lookup->chain = frame_source(lookup->frame, detail->inlines, detail->lines);
 		lookup->symbol = frame_symbol(lookup->frame);
 		if (lookup->symbol)
 			module_symbol_name(lookup->frame->module, lookup->symbol);
@@ -119,9 +150,13 @@ static void lookups_run(const struct namer *namer, struct frame *const *frames, 
 	for (size_t bucket = 0; bucket < buckets; bucket++) {
 		size_t size = next[bucket];
 
+		/* A module's debug data serves one thread at a time. */
+		if (size && (namer->detail.inlines || namer->detail.lines))
+			vector_push(&jobs, (struct job){ lookups + start, size, 0, true });
 		for (size_t done = 0; done < size; done += JOB_FRAMES)
-			vector_push(&jobs, (struct job){ lookups + start + done,
-							 MIN_OF(JOB_FRAMES, size - done), done });
+			vector_push(&jobs,
+				    (struct job){ lookups + start + done,
+						  MIN_OF(JOB_FRAMES, size - done), done + 1 });
 		next[bucket] = start;
 		start += size;
 	}

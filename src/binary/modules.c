@@ -92,6 +92,8 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 
 	state->arena = arena;
 	state->set = modules;
+	/* A lookup ends sooner than a sleeping thread wakes, so a waiter spins first. */
+	state->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 	state->held_fd = -1;
 	state->key = *key;
 	state->key.path.data = arena_string(&state->arena, key->path);
