@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -31,8 +30,8 @@ struct pool {
 	struct slot *slots;
 	size_t slot_count;
 	size_t collected, started, submitted; /* each only grows */
-	unsigned idle, busy; /* helpers */
-	atomic_bool lends_cpu;
+	unsigned idle; /* helpers */
+	struct errand errand; /* until a helper takes it */
 	bool closing;
 };
 
@@ -58,23 +57,33 @@ static void pool_step(struct pool *pool, unsigned worker)
 	pthread_cond_signal(&pool->job_done);
 }
 
+/* The lock is held before and after. */
+static void errand_run(struct pool *pool)
+{
+	struct errand errand = pool->errand;
+
+	pool->errand.run = NULL;
+	pthread_mutex_unlock(&pool->lock);
+	errand.run(errand.argument);
+	pthread_mutex_lock(&pool->lock);
+}
+
 static void *helper_main(void *argument)
 {
 	struct helper *helper = argument;
 	struct pool *pool = helper->pool;
 
 	pthread_mutex_lock(&pool->lock);
-	while (!pool->closing) {
-		if (pool->started < pool->submitted &&
-		    pool->busy + pool->lends_cpu < pool->worker_count - 1) {
-			pool->busy++;
+	while (!pool->closing || pool->errand.run) {
+		if (pool->errand.run) {
+			errand_run(pool);
+		} else if (pool->started < pool->submitted) {
 			pool_step(pool, (unsigned)(helper - pool->helpers) + 1);
-			pool->busy--;
-			continue;
+		} else {
+			pool->idle++;
+			pthread_cond_wait(&pool->job_waits, &pool->lock);
+			pool->idle--;
 		}
-		pool->idle++;
-		pthread_cond_wait(&pool->job_waits, &pool->lock);
-		pool->idle--;
 	}
 	pthread_mutex_unlock(&pool->lock);
 	return NULL;
@@ -141,9 +150,16 @@ void pool_free(struct pool *pool)
 	free(pool);
 }
 
-void pool_lend_cpu(struct pool *pool, bool lends)
+void pool_send(struct pool *pool, struct errand errand)
 {
-	pool->lends_cpu = lends;
+	if (pool->helper_count < pool->helper_limit)
+		pool_add_helper(pool);
+	pthread_mutex_lock(&pool->lock);
+	pool->errand = errand;
+	if (!pool->helper_count)
+		errand_run(pool);
+	pthread_cond_signal(&pool->job_waits);
+	pthread_mutex_unlock(&pool->lock);
 }
 
 bool pool_is_full(const struct pool *pool)

@@ -22,10 +22,19 @@ unsigned pool_default_workers(void);
 
 /* Threads start only when jobs queue up. */
 struct pool *pool_new(unsigned workers, pool_function *run, void *context);
-/* Every job must have been collected. */
+/* Every job must have been collected. It waits for the errand. */
 void pool_free(struct pool *pool);
-/* While it lends, one worker fewer starts jobs, so that some other thread has a CPU to itself. */
-void pool_lend_cpu(struct pool *pool, bool lends);
+
+struct errand {
+	void (*run)(void *argument);
+	void *argument;
+};
+
+/*
+ * Gives one worker a long task that no job waits for, at most once. A thread of its own would leave
+ * that worker asleep, and the scheduler can take many milliseconds to find it a CPU again.
+ */
+void pool_send(struct pool *pool, struct errand errand);
 
 /* True when a job must be collected before the next is submitted. */
 bool pool_is_full(const struct pool *pool);

@@ -17,7 +17,8 @@ struct replay {
 	struct sequence sequence;
 	const struct sink *sink;
 	struct worker **workers; /* each is made by its own thread, when first needed */
-	struct pool *pool, *preloader;
+	struct pool *pool;
+	bool has_preloaded;
 	struct batch *batch; /* the one being filled */
 	VECTOR(struct batch *) spare;
 	struct error *failure;
@@ -124,10 +125,8 @@ static bool batch_retire(struct replay *replay, bool wait)
 	return true;
 }
 
-static void kernel_preload(void *context, unsigned worker, void *kernel)
+static void kernel_preload(void *kernel)
 {
-	(void)context;
-	(void)worker;
 	module_preload(kernel);
 }
 
@@ -138,13 +137,12 @@ static void batch_submit(struct replay *replay)
 	if (!replay->batch->items.count)
 		return;
 	/* The kernel takes longer to list its symbols than most recordings take to read. */
-	if (!replay->preloader && kernel && replay->sequence.has_hit_kernel &&
+	if (!replay->has_preloaded && kernel && replay->sequence.has_hit_kernel &&
 	    replay->options.names_kernel && replay->options.workers > 1) {
 		module_announce_preload(kernel);
-		replay->preloader = pool_new(2, kernel_preload, NULL);
-		pool_submit(replay->preloader, kernel);
+		replay->has_preloaded = true;
+		pool_send(replay->pool, (struct errand){ kernel_preload, kernel });
 	}
-	pool_lend_cpu(replay->pool, kernel && module_is_loading(kernel));
 	while (batch_retire(replay, pool_is_full(replay->pool)))
 		continue;
 	pool_submit(replay->pool, replay->batch);
@@ -201,7 +199,6 @@ void replay_start(struct replay *replay, const struct sink *sink)
 {
 	replay->sink = sink;
 	replay->sequence.passes_records = sink->take_record;
-	replay->pool = pool_new(replay->options.workers, batch_run, replay);
 }
 
 bool replay_step(struct replay *replay)
@@ -227,7 +224,6 @@ struct error *replay_finish(struct replay *replay)
 {
 	sequence_finish(&replay->sequence, replay->batch);
 	batches_drain(replay);
-	pool_free(replay->pool);
 	problems_warn(replay);
 	return replay->failure ? replay->failure : source_verify(replay);
 }
@@ -286,6 +282,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	replay->sequence.is_verbatim = options->verbatim;
 	replay->workers = memory_new(options->workers, sizeof(struct worker *));
 	replay->batch = NEW(struct batch);
+	replay->pool = pool_new(options->workers, batch_run, replay);
 	return replay;
 }
 
@@ -309,9 +306,7 @@ void replay_free(struct replay *replay)
 {
 	if (!replay)
 		return;
-	if (replay->preloader)
-		pool_collect(replay->preloader, true);
-	pool_free(replay->preloader);
+	pool_free(replay->pool);
 	vector_push(&replay->spare, replay->batch);
 	vector_each(batch, &replay->spare) {
 		batch_clear(*batch);

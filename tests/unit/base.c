@@ -1,4 +1,5 @@
 #include <criterion/criterion.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
@@ -87,17 +88,36 @@ Test(pool, returns_jobs_in_order)
 	pool_free(pool);
 }
 
-Test(pool, leaves_the_jobs_to_its_owner_while_it_lends_the_other_cpu)
+static void release_await(void *flag)
+{
+	while (!atomic_load((atomic_int *)flag))
+		usleep(100);
+	atomic_store((atomic_int *)flag, 2);
+}
+
+Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
 {
 	uint64_t numbers[10] = { 0 }, ran[2] = { 0 };
 	struct pool *pool = pool_new(COUNT_OF(ran), square, ran);
+	atomic_int flag = 0;
 
-	pool_lend_cpu(pool, true);
+	pool_send(pool, (struct errand){ release_await, &flag });
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
 		pool_submit(pool, &numbers[i]);
-	usleep(10000); /* for the helper to take one, if it would */
 	while (pool_collect(pool, true))
 		continue;
 	cr_assert_eq(ran[0], COUNT_OF(numbers));
+	flag = 1;
+	pool_free(pool);
+	cr_assert_eq(flag, 2);
+}
+
+Test(pool, runs_an_errand_at_once_without_helpers)
+{
+	struct pool *pool = pool_new(1, square, NULL);
+	atomic_int flag = 1;
+
+	pool_send(pool, (struct errand){ release_await, &flag });
+	cr_assert_eq(flag, 2);
 	pool_free(pool);
 }
