@@ -179,6 +179,23 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 				 options->timeline, .waits = true });
 }
 
+static inline bool sample_is_covered(const struct profile_options *options, struct worker *worker,
+				     const struct item *item, const struct sample *sample)
+{
+	return filter_covers(options->filter, sample) &&
+	       (!options->hides_unnamed || frame_symbol(worker_leaf(worker, item, sample)));
+}
+
+bool share_wants_stack(void *context, struct worker *worker, const struct item *item,
+		       const struct sample *sample)
+{
+	const struct profile_options *options = &((const struct profile *)context)->options;
+
+	return options->stacks && options->weighing != WEIGH_BRANCHES &&
+	       sample_is_covered(options, worker, item, sample) &&
+	       filter_passes(options->filter, worker, item, sample);
+}
+
 void share_take_sample(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample)
 {
@@ -187,8 +204,7 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 	struct weight weight = { 1, sample->period };
 	struct event_slot slot = groups_slot(options->groups, item->counted->index);
 
-	if (!filter_covers(options->filter, sample) ||
-	    (options->hides_unnamed && !frame_symbol(worker_leaf(worker, item, sample))))
+	if (!sample_is_covered(options, worker, item, sample))
 		return;
 	struct share *share = worker->state;
 

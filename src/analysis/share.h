@@ -66,6 +66,9 @@ static inline void latest_name_offer(struct latest_name *latest, struct latest_n
 /* A sink's `take_sample`, whose context is the profile. The share is the worker's `state`. */
 void share_take_sample(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample);
+/* Its `wants_stack`. */
+bool share_wants_stack(void *context, struct worker *worker, const struct item *item,
+		       const struct sample *sample);
 /* After the last sample: completes its tallies, and frees what only adding needs. */
 void share_close(struct share *share);
 void share_free(struct worker *worker);

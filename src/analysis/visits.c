@@ -20,7 +20,8 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	worker_data(worker, item, sample->address);
 }
 
-const struct sink visits_sink = { .take_sample = sample_take };
+const struct sink visits_sink = { .take_sample = sample_take,
+				  .wants_stack = sink_wants_every_stack };
 
 static void offset_add(struct visits *visits, const struct frame *frame, uint64_t offset)
 {

@@ -55,9 +55,9 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 			   &(struct replay_options){ workers_choose(), output->modules,
 						     output->options.warnings, .live = true,
 						     .verbatim = true });
-	struct error *error =
-		replay_run(replay, &(struct sink){ output, chains_take_sample, chains_take_record,
-						   chains_emit, chains_pause });
+	struct error *error = replay_run(
+		replay, &(struct sink){ output, chains_take_sample, chains_take_record, chains_emit,
+					chains_pause, .wants_stack = sink_wants_every_stack });
 
 	if (output->ledger)
 		ledger_explain(output->ledger, output->options.warnings);

@@ -38,3 +38,6 @@ static inline void batch_clear(struct batch *batch)
 	batch->items.count = batch->storages.count = batch->views.count = 0;
 	batch->size = batch->out.length = 0;
 }
+
+/* Hands each item to the sink. */
+void worker_run(struct worker *worker, const struct sink *sink, struct batch *batch);

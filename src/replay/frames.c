@@ -1,30 +1,23 @@
 #include "replay/frames.h"
 
-#define CHUNK_FRAMES 1024
-
 _Static_assert(sizeof(struct frame) == CACHE_LINE, "a frame is one cache line");
-
-static struct frame *frame_at(const struct frames *frames, size_t id)
-{
-	return &frames->chunks.items[id / CHUNK_FRAMES][id % CHUNK_FRAMES];
-}
 
 struct frame *frames_get(struct frames *frames, struct module *module, uint64_t offset,
 			 unsigned mode)
 {
-	struct probe probe = probe_of(hash_pair((uintptr_t)module + mode, offset));
+	struct probe probe = frame_probe(module, offset, mode);
 	uint32_t id = (uint32_t)frames->all.count;
 	struct frame *frame;
 
 	for (uint32_t entry; index_next(&frames->index, &probe, &entry);) {
-		frame = frame_at(frames, entry);
-		if (frame->offset == offset && frame->module == module && frame->mode == mode)
+		frame = frames_at(frames, entry);
+		if (frame_is(frame, module, offset, mode))
 			return frame;
 	}
 	if (id % CHUNK_FRAMES == 0)
 		vector_push(&frames->chunks,
 			    memory_check(aligned_alloc(CACHE_LINE, CHUNK_FRAMES * sizeof(*frame))));
-	frame = frame_at(frames, id);
+	frame = frames_at(frames, id);
 	*frame = (struct frame){
 		.module = module, .offset = offset, .id = id, .mode = (uint8_t)mode
 	};

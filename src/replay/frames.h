@@ -60,6 +60,7 @@ struct frame {
 };
 
 #define FRAME_CACHE_BITS 12
+#define CHUNK_FRAMES 1024
 
 struct frames {
 	VECTOR(struct frame *) all;
@@ -70,6 +71,22 @@ struct frames {
 		struct frame *frame;
 	} cache[1 << FRAME_CACHE_BITS];
 };
+
+static inline struct frame *frames_at(const struct frames *frames, size_t id)
+{
+	return &frames->chunks.items[id / CHUNK_FRAMES][id % CHUNK_FRAMES];
+}
+
+static inline struct probe frame_probe(const struct module *module, uint64_t offset, unsigned mode)
+{
+	return probe_of(hash_pair((uintptr_t)module + mode, offset));
+}
+
+static inline bool frame_is(const struct frame *frame, const struct module *module, uint64_t offset,
+			    unsigned mode)
+{
+	return frame->offset == offset && frame->module == module && frame->mode == mode;
+}
 
 struct frame *frames_get(struct frames *frames, struct module *module, uint64_t offset,
 			 unsigned mode);

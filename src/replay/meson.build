@@ -14,12 +14,15 @@ sources += files(
   'order.c',
   'recorded.c',
   'replay.c',
+  'rule.c',
+  'scout.c',
   'sequence.c',
   'space.c',
   'stack.c',
   'tasks.c',
   'trace_text.c',
   'unwind.c',
+  'worker.c',
 )
 
 # Loaded on demand, so only its header is needed here.

@@ -7,8 +7,6 @@
 /* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */
 #define BATCH_ITEMS 256
 #define BATCH_SIZE MIB
-#define PREFETCH_ITEMS 2
-#define PREFETCH_SIZE (2 * KIB)
 
 struct replay {
 	struct replay_options options;
@@ -24,82 +22,17 @@ struct replay {
 	struct error *failure;
 };
 
-const struct stack *worker_stack_uncounted(struct worker *worker, const struct item *item,
-					   const struct sample *sample)
-{
-	struct stack *stack = &worker->stack;
-
-	if (event_has_stacks(item->event)) {
-		stack_build(stack,
-			    &(struct stack_input){ &worker->frames, item->task.view, worker->arch,
-						   item->event, sample, record_mode(&item->record),
-						   item->deferred });
-		worker->ends[stack->end]++;
-		if (stack->end == STACK_NO_RULE)
-			map_insert(&worker->stuck,
-				   (uintptr_t)stack->entries[stack->count - 2].frame->module)
-				->number++;
-	} else {
-		stack->entries[0] = (struct stack_entry){ worker_leaf(worker, item, sample),
-							  sample->ip, false, true };
-		stack->count = 1;
-		stack->end = STACK_AS_RECORDED;
-	}
-	return stack;
-}
-
-const struct stack *worker_stack(struct worker *worker, const struct item *item,
-				 const struct sample *sample)
-{
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
-
-	for (size_t i = 0; i < stack->count; i++)
-		stack->entries[i].frame->hits++;
-	return stack;
-}
-
-/*
- * Records have left the cache since they were ordered, and each read of a stack depends on the
- * last. A copied stack is seldom used far beyond this, and its size is stored after it.
- */
-static void record_prefetch(const struct record *record)
-{
-	size_t size = MIN_OF(record->size, PREFETCH_SIZE);
-
-	for (size_t offset = 0; offset < size; offset += CACHE_LINE)
-		__builtin_prefetch(record->bytes + offset);
-	__builtin_prefetch(record->bytes + record->size - 16);
-}
-
 static void batch_run(void *context, unsigned index, void *job)
 {
 	struct replay *replay = context;
-	const struct sink *sink = replay->sink;
 	struct worker *worker = replay->workers[index];
-	struct batch *batch = job;
-	struct sample sample;
 
 	if (!worker) {
 		replay->workers[index] = worker = NEW(struct worker);
 		worker->index = index;
 		worker->arch = replay->arch;
 	}
-	worker->out = &batch->out;
-	vector_each(item, &batch->items) {
-		if (item + PREFETCH_ITEMS <= vector_last(&batch->items))
-			record_prefetch(&item[PREFETCH_ITEMS].record);
-		if (item->record.type != PERF_RECORD_SAMPLE) {
-			sample = (struct sample){ 0 };
-			if (item->event)
-				sample_decode_trailer(item->event, &item->record, &sample);
-			sink->take_record(sink->context, worker, item, &sample);
-		} else if (LIKELY(sample_decode(item->event, &item->record, &sample))) {
-			sample.period = item->period ? item->period : sample.period;
-			sink->take_sample(sink->context, worker, item, &sample);
-		} else {
-			worker->malformed++;
-		}
-	}
+	worker_run(worker, replay->sink, job);
 }
 
 static struct error *source_verify(const struct replay *replay)
@@ -323,6 +256,7 @@ void replay_free(struct replay *replay)
 			continue;
 		frames_free(&(*worker)->frames);
 		map_free(&(*worker)->stuck);
+		free((*worker)->scouts);
 		free(*worker);
 	}
 	free(replay->workers);

@@ -31,6 +31,8 @@ struct worker {
 	uint64_t malformed;
 	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built */
 	struct map stuck; /* how many stopped for lack of a rule, by `struct module *` */
+	struct scout *scouts; /* SCOUT_COUNT, once it has needed them */
+	const struct scout *scout; /* of the sample that the sink has, or NULL */
 	struct frames frames;
 	struct stack stack;
 };
@@ -74,7 +76,17 @@ struct sink {
 	 * gives.
 	 */
 	bool skims;
+	/*
+	 * Optional. On any worker, some samples ahead: whether `take_sample` will ask for the
+	 * stack. Stacks that are known to be wanted are unwound together, which is faster.
+	 */
+	bool (*wants_stack)(void *context, struct worker *worker, const struct item *item,
+			    const struct sample *sample);
 };
+
+/* A `wants_stack` that always does. */
+bool sink_wants_every_stack(void *context, struct worker *worker, const struct item *item,
+			    const struct sample *sample);
 
 struct replay_options {
 	unsigned workers;

@@ -45,23 +45,29 @@ static struct space_layer *layer_new(size_t room, struct space_layer *below)
 	return layer;
 }
 
-/* Adds the part of a mapping between two addresses, joined to the last one if it continues that. */
+/* The part of a mapping between two addresses. If there is none, it ends by its start. */
+static inline struct mapping mapping_cut(struct mapping mapping, uint64_t from, uint64_t to)
+{
+	from = MAX_OF(from, mapping.start);
+	mapping.offset += from - mapping.start;
+	mapping.start = from;
+	mapping.end = MIN_OF(to, mapping.end);
+	return mapping;
+}
+
+/* Adds that part, joined to the last mapping if it continues that. */
 static inline void layer_add(struct space_layer *layer, struct mapping mapping, uint64_t from,
 			     uint64_t to)
 {
-	from = MAX_OF(from, mapping.start);
-	to = MIN_OF(to, mapping.end);
-	if (from >= to || (!mapping.module && !layer->below))
+	mapping = mapping_cut(mapping, from, to);
+	if (mapping.start >= mapping.end || (!mapping.module && !layer->below))
 		return;
 	struct mapping *last = layer->count ? &layer->mappings[layer->count - 1] : NULL;
 
-	mapping.offset += from - mapping.start;
-	mapping.start = from;
-	mapping.end = to;
-	if (last && last->end == from && last->module == mapping.module &&
+	if (last && last->end == mapping.start && last->module == mapping.module &&
 	    last->is_code == mapping.is_code && last->sharing == mapping.sharing &&
-	    last->offset + from - last->start == mapping.offset)
-		last->end = to;
+	    last->offset + mapping.start - last->start == mapping.offset)
+		last->end = mapping.end;
 	else
 		layer->mappings[layer->count++] = mapping;
 }
@@ -109,30 +115,58 @@ void space_map(struct space *space, struct mapping mapping)
 	space->top = top;
 }
 
-static const struct mapping *layer_find(const struct space_layer *layer, uint64_t address)
+/* The last mapping that starts by `address`, or else the first. The layer must have one. */
+static inline const struct mapping *layer_search(const struct space_layer *layer, uint64_t address)
 {
 	const struct mapping *mapping = layer->mappings;
 
-	if (!layer->count || address < mapping->start || address >= mapping[layer->count - 1].end)
-		return NULL;
+	if (address < mapping->start)
+		return mapping;
+	if (address >= mapping[layer->count - 1].start)
+		return &mapping[layer->count - 1];
 	for (size_t count = layer->count; count > 1; count -= count / 2) {
 		/* A large layer is not in the cache, and the next step goes to one of these. */
 		__builtin_prefetch(&mapping[count / 4]);
 		__builtin_prefetch(&mapping[count / 2 + count / 4]);
 		mapping += mapping[count / 2].start <= address ? count / 2 : 0;
 	}
-	return address < mapping->end ? mapping : NULL;
+	return mapping;
+}
+
+/* Narrows `around` to the addresses near `address` that no higher layer has. */
+static inline const struct mapping *layers_find(struct space space, uint64_t address,
+						struct mapping *around)
+{
+	for (const struct space_layer *layer = space.top; layer; layer = layer->below) {
+		if (!layer->count)
+			continue;
+		const struct mapping *before = layer_search(layer, address), *after = before;
+
+		if (address >= before->start) {
+			if (address < before->end)
+				return before->module ? before : NULL;
+			around->start = MAX_OF(around->start, before->end);
+			after++;
+		}
+		if (after < layer->mappings + layer->count)
+			around->end = MIN_OF(around->end, after->start);
+	}
+	return NULL;
 }
 
 const struct mapping *space_find(struct space space, uint64_t address)
 {
-	for (const struct space_layer *layer = space.top; layer; layer = layer->below) {
-		const struct mapping *mapping = layer_find(layer, address);
+	return layers_find(space, address, &(struct mapping){ 0 });
+}
 
-		if (mapping)
-			return mapping->module ? mapping : NULL;
-	}
-	return NULL;
+bool space_find_part(struct space space, uint64_t address, struct mapping *part)
+{
+	struct mapping around = { 0, UINT64_MAX };
+	const struct mapping *mapping = layers_find(space, address, &around);
+
+	if (mapping)
+		*part = mapping_cut(*mapping, around.start, around.end);
+	return mapping;
 }
 
 struct space space_copy(struct space space)

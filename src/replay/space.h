@@ -27,3 +27,5 @@ void space_free(struct space *space);
 void space_map(struct space *space, struct mapping mapping);
 /* Only the module and the offset of `address` hold: later mappings may hide the rest of it. */
 const struct mapping *space_find(struct space space, uint64_t address);
+/* Gives a part of that mapping, with `address` in it, of which nothing is hidden. */
+bool space_find_part(struct space space, uint64_t address, struct mapping *part);

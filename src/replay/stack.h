@@ -59,6 +59,7 @@ struct stack_input {
 	const struct sample *sample;
 	unsigned mode; /* of the sample */
 	struct words deferred; /* the user part of the call chain, if it came in a later record */
+	const struct scout *scout; /* that has gone ahead in this sample, or NULL */
 };
 
 void stack_build(struct stack *stack, const struct stack_input *input);

@@ -1,5 +1,8 @@
 #include "replay/unwind.h"
 
+#include "replay/rule.h"
+#include "replay/scout.h"
+
 #define WORD 8
 /* A frame record, on both architectures: the caller's frame pointer, then the return address. */
 #define FRAME_RECORD_SIZE (2 * WORD)
@@ -27,7 +30,7 @@ enum step {
 	STEP_NEEDS_ALL, /* start again, and track every register */
 };
 
-static bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
+bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
 {
 	uint64_t mask = input->event->attr.sample_regs_user;
 	size_t index = (size_t)__builtin_popcountll(mask & ((UINT64_C(1) << bit) - 1));
@@ -76,60 +79,6 @@ static void walk_start(struct walk *walk)
 static bool register_is_known(const struct walk *walk, unsigned number)
 {
 	return walk->state.known >> number & 1;
-}
-
-/* Whether a register is either untouched or saved on the stack. */
-static bool saved_offset(const struct cfi_rule *rule, int32_t *offset)
-{
-	*offset = rule->how == CFI_AT_OFFSET ? rule->offset : 0;
-	return rule->how == CFI_SAME || *offset;
-}
-
-static bool row_find(const struct frame *frame, bool is_exact, struct cfi_row *row,
-		     bool *is_inferred)
-{
-	*is_inferred = frame->module && !module_unwind_row(frame->module, frame->offset, row);
-	if (*is_inferred)
-		return module_infer_row(frame->module, frame->offset + !is_exact, !is_exact, row);
-	return frame->module;
-}
-
-static struct unwind_rule rule_find(const struct frame *frame, bool is_exact,
-				    const struct arch *arch, bool *is_inferred)
-{
-	struct unwind_rule rule = { .kind = RULE_GENERAL };
-	struct cfi_row row;
-
-	if (!row_find(frame, is_exact, &row, is_inferred))
-		return (struct unwind_rule){ .kind = RULE_MISSING };
-	if (row.registers[row.return_address].how == CFI_UNDEFINED)
-		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
-	if (row.is_signal_frame || row.cfa.how != CFI_IN_REGISTER ||
-	    row.return_address != arch->return_address ||
-	    row.registers[arch->stack_pointer].how != CFI_SAME ||
-	    !saved_offset(&row.registers[arch->return_address], &rule.return_offset) ||
-	    !saved_offset(&row.registers[arch->frame_pointer], &rule.frame_pointer_offset) ||
-	    (!rule.return_offset && !arch->has_link_register))
-		return rule;
-	rule.cfa_offset = row.cfa.offset;
-	if (row.cfa.base == arch->stack_pointer)
-		rule.kind = RULE_FROM_SP;
-	else if (row.cfa.base == arch->frame_pointer)
-		rule.kind = RULE_FROM_FP;
-	return rule;
-}
-
-static inline const struct unwind_rule *frame_rule(struct frame *frame, bool is_exact,
-						   const struct arch *arch)
-{
-	if (UNLIKELY(!(frame->rule.serves >> is_exact & 1))) {
-		bool is_inferred;
-
-		frame->rule = rule_find(frame, is_exact, arch, &is_inferred);
-		frame->rule.serves = is_inferred ? 1 << is_exact : 3;
-		frame->rule.is_inferred = is_inferred;
-	}
-	return &frame->rule;
 }
 
 static inline enum step rule_step(struct walk *walk, const struct unwind_rule *rule)
@@ -186,7 +135,7 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 	struct cfi_row row;
 	bool is_inferred;
 
-	if (!row_find(frame, walk->is_exact, &row, &is_inferred))
+	if (!frame_row(frame, walk->is_exact, &row, &is_inferred))
 		return STEP_STUCK;
 	enum step step = steps[cfi_step(&row, walk->arch, &walk->copy, &walk->state)];
 
@@ -380,60 +329,32 @@ static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_ex
 	return frame;
 }
 
-/*
- * Leaves callers for as long as they are plain, which nearly all are: rule_step() without the
- * cases that they do not need, and with the state in registers. It stops before any other frame.
- */
-static void plain_frames_run(struct walk *walk)
+/* Goes to where the scout stopped. */
+static void scout_follow(struct walk *walk, const struct scout *scout)
 {
-	const struct arch *arch = walk->arch;
-	const struct frame_finder finder =
-		frame_finder_of(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER);
-	const struct stack_copy copy = walk->copy;
-	const uint64_t mask = arch->address_mask;
-	uint64_t *registers = walk->state.registers, pc = walk->state.pc;
-	uint64_t sp = registers[arch->stack_pointer], fp = registers[arch->frame_pointer];
-	struct stack_entry *entries = walk->stack->entries;
-	size_t count = walk->stack->count;
+	struct stack *stack = walk->stack;
 
-	while (LIKELY(pc && count < STACK_DEPTH_LIMIT)) {
-		struct frame *frame = frame_find(finder, pc - 1);
-		const struct unwind_rule rule = *frame_rule(frame, false, arch);
-		uint64_t cfa = (rule.kind == RULE_FROM_SP ? sp : fp) + (uint64_t)rule.cfa_offset;
-		uint64_t slot = cfa + (uint64_t)rule.frame_pointer_offset, caller, saved;
-
-		/* Without a branch for whether it was saved: that is hard to predict. */
-		slot = rule.frame_pointer_offset ? slot : sp;
-		if (UNLIKELY(rule.kind > RULE_FROM_FP || !rule.return_offset || cfa <= sp ||
-			     slot < sp ||
-			     !stack_copy_read(&copy, cfa + (uint64_t)rule.return_offset, &caller) ||
-			     !stack_copy_read(&copy, slot, &saved)))
-			break;
-		entries[count++] = (struct stack_entry){ frame, pc - 1 };
-		fp = rule.frame_pointer_offset ? saved : fp;
-		sp = cfa;
-		pc = caller & mask;
-	}
-	walk->stack->count = count;
-	walk->state.pc = pc;
-	registers[arch->stack_pointer] = sp;
-	registers[arch->frame_pointer] = fp;
+	memcpy(stack->entries + stack->count, scout->entries,
+	       scout->count * sizeof(*scout->entries));
+	stack->count += scout->count;
+	walk->state.pc = scout->pc;
+	walk->state.registers[walk->arch->stack_pointer] = scout->sp;
+	walk->state.registers[walk->arch->frame_pointer] = scout->fp;
+	walk->is_exact = !scout->count;
 }
 
 static enum step walk_run(struct walk *walk)
 {
-	enum step step;
+	enum step step = STEP_TAKEN;
 
 	walk_start(walk);
-	do {
+	if (walk->input->scout && !walk->tracks_all)
+		scout_follow(walk, walk->input->scout);
+	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact)) {
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
 		step = frame ? walk_step(walk, frame) : STEP_STUCK;
-		if (step == STEP_TAKEN && !walk->tracks_all &&
-		    register_is_known(walk, walk->arch->stack_pointer) &&
-		    register_is_known(walk, walk->arch->frame_pointer))
-			plain_frames_run(walk);
-	} while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact));
+	}
 	/* A return address of 0 is the other way to mark the outermost frame. */
 	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
 }

@@ -6,6 +6,9 @@
 
 #include "replay/stack.h"
 
+/* The user register of that bit in the event's mask. False if it is not sampled. */
+bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value);
+
 /* Whether the sample has the registers to start from. */
 bool unwind_is_possible(const struct stack_input *input);
 

@@ -89,15 +89,23 @@ static void names_add(const struct jsonl *jsonl, struct worker *worker, const st
 	buffer_add_text(worker->out, buffer_text(&state->names));
 }
 
+static bool sample_is_wanted(void *context, struct worker *worker, const struct item *item,
+			     const struct sample *sample)
+{
+	const struct jsonl *jsonl = context;
+
+	return (!jsonl->event || item->counted == jsonl->event) &&
+	       filter_covers(jsonl->filter, sample) &&
+	       filter_passes(jsonl->filter, worker, item, sample);
+}
+
 static void sample_take(void *context, struct worker *worker, const struct item *item,
 			const struct sample *sample)
 {
 	const struct jsonl *jsonl = context;
 	struct buffer *out = worker->out;
 
-	if ((jsonl->event && item->counted != jsonl->event) ||
-	    !filter_covers(jsonl->filter, sample) ||
-	    !filter_passes(jsonl->filter, worker, item, sample))
+	if (!sample_is_wanted(context, worker, item, sample))
 		return;
 	number_add(out, "{\"time\":", sample->time, sample->time && sample->time <= INT64_MAX);
 	names_add(jsonl, worker, item);
@@ -129,7 +137,8 @@ static struct error *lines_emit(void *context, struct buffer *out)
 
 struct sink jsonl_sink(struct jsonl *jsonl)
 {
-	return (struct sink){ jsonl, sample_take, .emit = lines_emit };
+	return (struct sink){ jsonl, sample_take, .emit = lines_emit,
+			      .wants_stack = sample_is_wanted };
 }
 
 void jsonl_finish(const struct replay *replay)

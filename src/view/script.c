@@ -208,14 +208,31 @@ static void place_add(const struct script *script, struct script_worker *state,
 	script_stack_add(&state->texts, state->style, stack->entries, count, out);
 }
 
+static bool sample_is_shown(const struct script *script, struct worker *worker,
+			    const struct item *item, const struct sample *sample)
+{
+	const struct filter *filter = script->options->filter;
+
+	return filter_covers(filter, sample) && filter_passes(filter, worker, item, sample);
+}
+
+static bool stack_is_shown(void *context, struct worker *worker, const struct item *item,
+			   const struct sample *sample)
+{
+	const struct script *script = context;
+	struct frame_style style = style_of(script->options, item->event);
+
+	return style.in_stack && style.fields & FIELD(IP) &&
+	       sample_is_shown(script, worker, item, sample);
+}
+
 static void sample_take(void *context, struct worker *worker, const struct item *item,
 			const struct sample *sample)
 {
 	struct script *script = context;
-	const struct filter *filter = script->options->filter;
 	struct buffer *out = worker->out;
 
-	if (!filter_covers(filter, sample) || !filter_passes(filter, worker, item, sample))
+	if (!sample_is_shown(script, worker, item, sample))
 		return;
 	struct script_worker *state = state_for(script, worker, item, sample);
 	uint64_t fields = state->style.fields;
@@ -322,8 +339,8 @@ struct sink script_sink(struct script *script)
 {
 	const uint64_t *shown = script->options->shown_records;
 
-	return (struct sink){ script, sample_take, shown[0] || shown[1] ? record_take : NULL,
-			      text_emit, script_flush };
+	return (struct sink){ script,    sample_take,  shown[0] || shown[1] ? record_take : NULL,
+			      text_emit, script_flush, .wants_stack = stack_is_shown };
 }
 
 bool script_shows_names(const struct script_options *options, const struct header *header)

@@ -1,0 +1,17 @@
+/* How a frame is left. `is_exact` says that its address is no return address. */
+#pragma once
+
+#include "replay/frames.h"
+
+/* Its call frame information, or else what its instructions tell. False if there is neither. */
+bool frame_row(const struct frame *frame, bool is_exact, struct cfi_row *row, bool *is_inferred);
+
+void frame_seek_rule(struct frame *frame, bool is_exact, const struct arch *arch);
+
+static inline const struct unwind_rule *frame_rule(struct frame *frame, bool is_exact,
+						   const struct arch *arch)
+{
+	if (UNLIKELY(!(frame->rule.serves >> is_exact & 1)))
+		frame_seek_rule(frame, is_exact, arch);
+	return &frame->rule;
+}
