@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/hex.h"
+
 void buffer_grow(struct buffer *buffer, size_t more)
 {
 	size_t needed = buffer->length + more + 1; /* buffer_string() adds a zero */
@@ -53,29 +55,34 @@ void buffer_format(struct buffer *buffer, const char *format, ...)
 	BUFFER_ADD_ARGUMENTS(buffer, format);
 }
 
-static inline void buffer_add_digits(struct buffer *buffer, uint64_t value, unsigned base,
-				     size_t width, char fill)
+/* Adds the padding before `count` digits, and returns their place. */
+static inline char *digits_room(struct buffer *buffer, size_t count, size_t width, char fill)
 {
-	char digits[20];
-	size_t count = 0;
+	size_t length = MAX_OF(count, width);
+	char *at = buffer_room(buffer, length + HEX_WIDTH);
 
-	do {
-		digits[sizeof(digits) - ++count] = "0123456789abcdef"[value % base];
-		value /= base;
-	} while (value);
-	if (width > count)
-		buffer_fill(buffer, fill, width - count);
-	buffer_add(buffer, digits + sizeof(digits) - count, count);
+	/* Stores of one size cost less than a call. */
+	for (size_t i = 0; i + count < length; i += HEX_WIDTH)
+		memset(at + i, fill, HEX_WIDTH);
+	buffer->length += length;
+	return at + length - count;
 }
 
 void buffer_add_decimal(struct buffer *buffer, uint64_t value, size_t width, char fill)
 {
-	buffer_add_digits(buffer, value, 10, width, fill);
+	size_t count = 1;
+
+	for (uint64_t tenth = value / 10, power = 1; power <= tenth; power *= 10)
+		count++;
+	for (char *digits = digits_room(buffer, count, width, fill); count--; value /= 10)
+		digits[count] = (char)('0' + value % 10);
 }
 
 void buffer_add_hex(struct buffer *buffer, uint64_t value, size_t width, char fill)
 {
-	buffer_add_digits(buffer, value, 16, width, fill);
+	size_t count = hex_length(value);
+
+	hex_store(digits_room(buffer, count, width, fill), value << 4 * (HEX_WIDTH - count), '0');
 }
 
 void buffer_pad(struct buffer *buffer, size_t start, int width)
@@ -111,13 +118,31 @@ static size_t wide_character_length(struct text text)
 	return code >= smallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
+/* How many bytes at the start of `text` are printable ASCII. */
+static size_t plain_length(struct text text)
+{
+	const uint64_t ones = UINT64_C(0x0101010101010101);
+	size_t plain = 0;
+
+	/* Eight at once. The last eight may overlap those before them. */
+	while (text.length >= 8 && plain < text.length) {
+		size_t start = MIN_OF(plain, text.length - 8);
+		uint64_t bytes = load_u64(text.data + start);
+
+		if (((bytes - ' ' * ones) | (bytes + ones)) & 0x80 * ones)
+			break;
+		plain = start + 8;
+	}
+	while (plain < text.length && (uint8_t)(text.data[plain] - ' ') <= '~' - ' ')
+		plain++;
+	return plain;
+}
+
 void buffer_add_printable(struct buffer *buffer, struct text text)
 {
 	while (text.length) {
-		size_t plain = 0;
+		size_t plain = plain_length(text);
 
-		while (plain < text.length && (uint8_t)(text.data[plain] - ' ') <= '~' - ' ')
-			plain++;
 		if (!plain)
 			plain = wide_character_length(text);
 		if (plain)

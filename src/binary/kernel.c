@@ -38,17 +38,16 @@ struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out
 	     (count = read(fd, buffer_room(out, KALLSYMS_READ_SIZE), KALLSYMS_READ_SIZE));) {
 		if (count < 0)
 			return error_system(errno, "cannot read %s", path);
-		size_t overlap = MIN_OF(out->length, strlen(END_OF_TEXT));
-		const char *end = only_code ? memmem(out->data + out->length - overlap,
-						     overlap + (size_t)count, END_OF_TEXT,
-						     strlen(END_OF_TEXT)) :
-					      NULL;
+		size_t from = out->length - MIN_OF(out->length, strlen(END_OF_TEXT));
+
+		out->length += (size_t)count;
+		/* The C library's strstr() is several times as fast as its memmem(). */
+		const char *end = only_code ? strstr(buffer_string(out) + from, END_OF_TEXT) : NULL;
 
 		if (end) {
 			out->length = (size_t)(end - out->data) + strlen(END_OF_TEXT);
 			break;
 		}
-		out->length += (size_t)count;
 		if (out->length > KALLSYMS_SIZE_LIMIT)
 			return error_new("%s is larger than the limit of %zu MiB", path,
 					 KALLSYMS_SIZE_LIMIT / MIB);

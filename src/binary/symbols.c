@@ -62,25 +62,29 @@ static void symbols_sort(struct symbols *symbols)
 struct group {
 	size_t end; /* the position after them */
 	uint32_t rank, size; /* the best rank, and the largest size that has it */
+	uint64_t room; /* up to the start at `end` */
 };
 
-static struct group group_at(const struct symbols *symbols, size_t position)
+static inline struct group group_at(const struct symbols *symbols, size_t position)
 {
 	const struct symbol_candidate *first = candidate_at(symbols, position);
-	struct group group = { position + 1, first->rank, first->size };
+	struct group group = { position + 1, first->rank, first->size, UINT64_MAX };
 
-	for (; !symbols->later_wins && group.end < symbols->candidates.count; group.end++) {
+	for (; group.end < symbols->candidates.count; group.end++) {
 		const struct symbol_candidate *next = candidate_at(symbols, group.end);
 
-		if (next->start != first->start) {
-			if (group.rank == RANK_UNSIZED && next->start - first->start < group.size)
-				group.size = (uint32_t)(next->start - first->start);
+		if (next->start != first->start || symbols->later_wins) {
+			group.room = next->start - first->start;
 			break;
 		}
 		if (next->rank > group.rank ||
-		    (next->rank == group.rank && next->size > group.size))
-			group = (struct group){ group.end, next->rank, next->size };
+		    (next->rank == group.rank && next->size > group.size)) {
+			group.rank = next->rank;
+			group.size = next->size;
+		}
 	}
+	if (group.rank == RANK_UNSIZED && !symbols->later_wins)
+		group.size = (uint32_t)MIN_OF(group.size, group.room);
 	return group;
 }
 
@@ -159,9 +163,15 @@ void symbols_finish(struct symbols *symbols)
 		uint64_t start = candidate_at(symbols, position)->start;
 		struct group group = group_at(symbols, position);
 
-		sweep_to(&sweep, start);
-		/* A label inside a function does not take the function's name away. */
-		if (group.rank != RANK_UNSIZED || !sweep.heap.count)
+		if (sweep.heap.count)
+			sweep_to(&sweep, start);
+		sweep.at = start;
+		/* Nearly every symbol overlaps none. A label inside a function does not rename it.
+		 */
+		if (!sweep.heap.count && group.size <= group.room)
+			vector_push(&symbols->ranges,
+				    (struct symbol_range){ start, group.size, (uint32_t)position });
+		else if (group.rank != RANK_UNSIZED || !sweep.heap.count)
 			sweep_push(&sweep, (struct begun){ start + group.size,
 							   priority_at(symbols, position),
 							   (uint32_t)position });

@@ -35,6 +35,8 @@ bool order_next(struct order *order, struct ordered *next)
 	}
 
 	if (found && record_next(&rest, &following)) {
+		__builtin_prefetch(rest.at);
+		__builtin_prefetch(rest.at + CACHE_LINE);
 		run->time = record_order_time(order->source.header, &following, run->time);
 		run->position += next->record.size;
 		if ((order->heap.count > 1 && run_before(&run[1], run)) ||

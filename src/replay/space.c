@@ -78,8 +78,8 @@ static struct space_layer *layers_merge(struct space_layer *upper)
 	const struct space_layer *lower = upper->below;
 	const struct mapping *old = lower->mappings, *old_end = old + lower->count;
 	/* Each new mapping can cut an old one in two. */
-	struct space_layer *merged =
-		layer_new(2 * upper->count + lower->count, layer_hold(lower->below));
+	size_t room = 2 * upper->count + lower->count;
+	struct space_layer *merged = layer_new(room, layer_hold(lower->below));
 	uint64_t done = 0;
 
 	for (const struct mapping *new = upper->mappings; new < upper->mappings + upper->count;
@@ -95,6 +95,8 @@ static struct space_layer *layers_merge(struct space_layer *upper)
 	for (; old < old_end; old++)
 		layer_add(merged, *old, done, UINT64_MAX);
 	layer_drop(upper);
+	if (room - merged->count <= SMALL_LAYER)
+		return merged;
 	return memory_resize(merged, 1, sizeof(*merged) + merged->count * sizeof(struct mapping));
 }
 

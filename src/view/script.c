@@ -127,8 +127,8 @@ static struct frame_style style_of(const struct script_options *options, const s
 				     options->inlines, options->full_paths };
 }
 
-static struct script_worker *state_for(struct script *script, struct worker *worker,
-				       const struct item *item, const struct sample *sample)
+static inline struct script_worker *state_for_event(struct script *script, struct worker *worker,
+						    const struct item *item)
 {
 	struct script_worker *state = worker->state;
 
@@ -152,6 +152,14 @@ static struct script_worker *state_for(struct script *script, struct worker *wor
 		buffer_add_string(&state->name, ": ");
 		state->comm = NULL;
 	}
+	return state;
+}
+
+static struct script_worker *state_for(struct script *script, struct worker *worker,
+				       const struct item *item, const struct sample *sample)
+{
+	struct script_worker *state = state_for_event(script, worker, item);
+
 	if (state->comm != item->task.comm || state->pid != sample->pid ||
 	    state->tid != sample->tid) {
 		state->comm = item->task.comm;
@@ -219,11 +227,10 @@ static bool sample_is_shown(const struct script *script, struct worker *worker,
 static bool stack_is_shown(void *context, struct worker *worker, const struct item *item,
 			   const struct sample *sample)
 {
-	const struct script *script = context;
-	struct frame_style style = style_of(script->options, item->event);
+	struct frame_style style = state_for_event(context, worker, item)->style;
 
 	return style.in_stack && style.fields & FIELD(IP) &&
-	       sample_is_shown(script, worker, item, sample);
+	       sample_is_shown(context, worker, item, sample);
 }
 
 static void sample_take(void *context, struct worker *worker, const struct item *item,

@@ -1,12 +1,13 @@
 #include "view/script_frame.h"
 
-#define ADDRESS_WIDTH 16
+#include "base/hex.h"
 
 /* All the lines of a frame, with the first address that it had. Any thread may read them. */
 struct frame_text {
 	struct frame_text *next; /* in another style */
 	uint64_t address;
 	uint32_t style, length;
+	bool has_inlined;
 	char text[];
 };
 
@@ -103,13 +104,15 @@ static struct frame_text *frame_text_new(struct arena *arena, struct frame_style
 		if (style.in_stack)
 			buffer_add_char(scratch, '\t');
 		if (!style.is_bare)
-			buffer_add_hex(scratch, entry->address, ADDRESS_WIDTH, ' ');
+			buffer_add_hex(scratch, entry->address, HEX_WIDTH, ' ');
 		line_add(&line, style, scratch);
 	}
 	size_t length = scratch->length - start;
 	struct frame_text *text = arena_allocate(arena, sizeof(*text) + length);
 
-	*text = (struct frame_text){ .address = entry->address, .length = (uint32_t)length };
+	*text = (struct frame_text){ .address = entry->address,
+				     .length = (uint32_t)length,
+				     .has_inlined = count > 1 };
 	memcpy(text->text, scratch->data + start, length);
 	scratch->length = start;
 	return text;
@@ -119,16 +122,16 @@ static struct frame_text *frame_text_new(struct arena *arena, struct frame_style
 static inline void frame_text_add(const struct frame_text *text, uint64_t address,
 				  struct buffer *out)
 {
-	buffer_add(out, text->text, text->length);
+	char *at = buffer_room(out, text->length), *end = at + text->length;
+
+	memcpy(at, text->text, text->length);
+	out->length += text->length;
 	if (LIKELY(text->address == address))
 		return;
-	buffer_add_hex(out, address, ADDRESS_WIDTH, ' ');
-	out->length -= ADDRESS_WIDTH;
-	char *end = out->data + out->length, *at = end - text->length + (text->text[0] == '\t');
-
+	at += text->text[0] == '\t';
 	do
-		memcpy(at, end, ADDRESS_WIDTH);
-	while ((at = memchr(at, '\t', (size_t)(end - at))) && at++);
+		hex_store(at, address, ' ');
+	while (UNLIKELY(text->has_inlined) && (at = memchr(at, '\t', (size_t)(end - at))) && at++);
 }
 
 /* A frame whose text is left for later. It follows a zero byte, which no text holds. */
@@ -150,25 +153,36 @@ static inline void gap_add(const struct frame_text *text, uint64_t address, stru
 	buffer_add(out, &(struct gap){ text, address }, sizeof(struct gap));
 }
 
-/* NULL while another thread loads the frame's module. */
-static inline const struct frame_text *frame_text_of(struct frame_texts *texts,
-						     struct frame_style style,
-						     const struct stack_entry *entry,
-						     struct buffer *scratch)
+/* The rest of the style is the same for a whole run. The lowest bit is left for `is_past_frame`. */
+static inline uint32_t style_key(struct frame_style style)
 {
-	/* The rest of the style is the same for a whole run. */
-	uint32_t key = (style.fields & (2 * FIELD(SRCLINE) - 1)) << 3 | style.is_bare << 2 |
-		       style.in_stack << 1 | entry->is_past_frame;
-	struct frame *frame = entry->frame;
-	struct frame_text *text = frame->memo;
-
 	_Static_assert(FIELD_SRCLINE < 29, "the key has room for the fields of a frame");
-	while (text && text->style != key)
+	return (style.fields & (2 * FIELD(SRCLINE) - 1)) << 3 | style.is_bare << 2 |
+	       style.in_stack << 1;
+}
+
+static inline const struct frame_text *frame_text_find(const struct stack_entry *entry,
+						       uint32_t key)
+{
+	const struct frame_text *text = entry->frame->memo;
+
+	while (text && UNLIKELY(text->style != (key | entry->is_past_frame)))
 		text = text->next;
-	if (LIKELY(text) || (texts->gaps && frame->module && module_is_loading(frame->module)))
-		return text;
-	text = frame_text_new(&texts->arena, style, entry, scratch);
-	text->style = key;
+	return text;
+}
+
+/* For a frame that has none in this style. NULL while another thread loads its module. */
+static const struct frame_text *frame_text_make(struct frame_texts *texts, struct frame_style style,
+						const struct stack_entry *entry,
+						struct buffer *scratch)
+{
+	struct frame *frame = entry->frame;
+
+	if (texts->gaps && frame->module && module_is_loading(frame->module))
+		return NULL;
+	struct frame_text *text = frame_text_new(&texts->arena, style, entry, scratch);
+
+	text->style = style_key(style) | entry->is_past_frame;
 	text->next = frame->memo;
 	frame->memo = text;
 	return text;
@@ -188,7 +202,8 @@ static void unnamed_add(struct gaps *gaps, struct frame_style style,
 void script_frame_add(struct frame_texts *texts, struct frame_style style,
 		      const struct stack_entry *entry, struct buffer *out)
 {
-	const struct frame_text *text = frame_text_of(texts, style, entry, out);
+	const struct frame_text *text = frame_text_find(entry, style_key(style)) ?:
+						frame_text_make(texts, style, entry, out);
 
 	if (LIKELY(text)) {
 		frame_text_add(text, style.is_bare ? text->address : entry->address, out);
@@ -198,35 +213,34 @@ void script_frame_add(struct frame_texts *texts, struct frame_style style,
 	}
 }
 
-/* Text that is held back takes fresh memory, and a gap is a sixth of the size of a line. */
-static void stack_gaps_add(struct frame_texts *texts, struct frame_style style,
-			   const struct stack_entry *entries, size_t count, struct buffer *out)
-{
-	for (size_t i = 0; i < count; i++) {
-		const struct frame_text *text = frame_text_of(texts, style, &entries[i], out);
-
-		if (text)
-			gap_add(text, entries[i].address, out);
-		else
-			unnamed_add(texts->gaps, style, &entries[i], out);
-	}
-	texts->gaps->count += count;
-}
-
 void script_stack_add(struct frame_texts *texts, struct frame_style style,
 		      const struct stack_entry *entries, size_t count, struct buffer *out)
 {
+	/* Text that is held back takes fresh memory, and a gap is a sixth of the size of a line. */
+	bool is_held = texts->gaps && gaps_must_wait(texts->gaps);
+	uint32_t key = style_key(style);
+	size_t gaps = 0;
+
 	for (size_t i = 0; i < count; i++) {
 		const char *text = entries[i].frame->memo;
 
 		__builtin_prefetch(text);
 		__builtin_prefetch(text ? text + CACHE_LINE : text);
 	}
-	if (texts->gaps && gaps_must_wait(texts->gaps))
-		stack_gaps_add(texts, style, entries, count, out);
-	else
-		for (size_t i = 0; i < count; i++)
-			script_frame_add(texts, style, &entries[i], out);
+	for (const struct stack_entry *entry = entries; entry < entries + count; entry++) {
+		const struct frame_text *text =
+			frame_text_find(entry, key) ?: frame_text_make(texts, style, entry, out);
+
+		if (UNLIKELY(!text))
+			unnamed_add(texts->gaps, style, entry, out);
+		else if (is_held)
+			gap_add(text, entry->address, out);
+		else
+			frame_text_add(text, entry->address, out);
+		gaps += is_held || !text;
+	}
+	if (gaps)
+		texts->gaps->count += gaps;
 }
 
 size_t script_gaps_fill(struct frame_texts *texts, struct frames *frames, struct text text,
@@ -234,15 +248,16 @@ size_t script_gaps_fill(struct frame_texts *texts, struct frames *frames, struct
 {
 	size_t count = 0;
 
-	for (struct text before; text_split(&text, '\0', &before); count++) {
+	for (; text.length; count++) {
+		size_t before = text.data[0] ? strnlen(text.data, text.length) : 0;
 		struct unnamed unnamed;
 		struct gap gap;
 
-		buffer_add_text(out, before);
-		if (!text.length)
+		buffer_add(out, text.data, before);
+		if (before == text.length)
 			break;
-		memcpy(&gap, text.data, sizeof(gap));
-		text = text_after(text, sizeof(gap));
+		memcpy(&gap, text.data + before + 1, sizeof(gap));
+		text = text_after(text, before + 1 + sizeof(gap));
 		if (gap.text) {
 			frame_text_add(gap.text, gap.address, out);
 			continue;
