@@ -2,8 +2,9 @@
 #include "binary/cfi.h"
 
 #include <dwarf.h>
+#include <pthread.h>
 
-#include "base/vector.h"
+#include "base/hash.h"
 #include "binary/cfi_entry.h"
 #include "binary/cfi_infer.h"
 
@@ -28,12 +29,19 @@ struct table {
 #define ENTRY_CODE_SIZE 64
 /* Linkers make two to five loaded segments. */
 #define SEGMENT_LIMIT 16
+/* A function with a longer program has many places to be sampled in, so it gets marks. */
+#define SHORT_PROGRAM KIB
+/* Marks take twice the room of their programs, which in a damaged file can overlap. */
+#define MARKED_SIZE_LIMIT (16 * MIB)
 
 struct cfi {
 	const struct arch *arch;
 	uint64_t entry_point;
 	struct section segments[SEGMENT_LIMIT];
 	struct table eh_frame, debug_frame;
+	pthread_mutex_t lock;
+	struct map marks; /* by the id of the entry */
+	size_t marked_size; /* of those programs */
 };
 
 /* Returns the address of .eh_frame_hdr, or 0. This needs no section headers. */
@@ -141,11 +149,30 @@ static bool table_find_entry(const struct table *table, uint64_t address, struct
 	       address - entry->start < entry->size;
 }
 
-static bool table_find(const struct table *table, uint64_t address, struct cfi_row *row)
+static const struct cfi_marks *marks_get(struct cfi *cfi, const struct cfi_entry *entry)
+{
+	if (LIKELY(entry->program.left <= SHORT_PROGRAM))
+		return NULL;
+	pthread_mutex_lock(&cfi->lock);
+	struct map_entry *known = map_insert(&cfi->marks, entry->id);
+
+	if (!known->pointer && cfi->marked_size < MARKED_SIZE_LIMIT) {
+		known->pointer = cfi_entry_mark(entry);
+		cfi->marked_size += entry->program.left;
+	}
+	const struct cfi_marks *marks = known->pointer;
+
+	pthread_mutex_unlock(&cfi->lock);
+	return marks;
+}
+
+static bool table_find(struct cfi *cfi, const struct table *table, uint64_t address,
+		       struct cfi_row *row)
 {
 	struct cfi_entry entry;
 
-	return table_find_entry(table, address, &entry) && cfi_entry_run(&entry, address, row);
+	return table_find_entry(table, address, &entry) &&
+	       cfi_entry_run(&entry, marks_get(cfi, &entry), address, row);
 }
 
 struct cfi *cfi_new(Elf *elf)
@@ -159,6 +186,7 @@ struct cfi *cfi_new(Elf *elf)
 		return NULL;
 	cfi = NEW(struct cfi);
 	cfi->arch = arch_by_machine(header.e_machine);
+	pthread_mutex_init(&cfi->lock, NULL);
 	cfi->entry_point = header.e_entry;
 	header_read(cfi, segments_read(cfi, elf));
 	if (!cfi->eh_frame.pair_count)
@@ -180,13 +208,17 @@ void cfi_free(struct cfi *cfi)
 		return;
 	table_free(&cfi->eh_frame);
 	table_free(&cfi->debug_frame);
+	vector_each(entry, &cfi->marks.entries)
+		free(entry->pointer);
+	map_free(&cfi->marks);
+	pthread_mutex_destroy(&cfi->lock);
 	free(cfi);
 }
 
-bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row)
+bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row)
 {
-	return table_find(&cfi->eh_frame, address, row) ||
-	       table_find(&cfi->debug_frame, address, row);
+	return table_find(cfi, &cfi->eh_frame, address, row) ||
+	       table_find(cfi, &cfi->debug_frame, address, row);
 }
 
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row)

@@ -1,6 +1,6 @@
 /*
  * Call frame information, from .eh_frame and .debug_frame: for an address in a function, where its
- * caller's registers are. A `struct cfi` never changes once made, so any thread may use it.
+ * caller's registers are. Any thread may use a `struct cfi`.
  */
 #pragma once
 
@@ -68,7 +68,7 @@ enum cfi_step {
 struct cfi *cfi_new(struct Elf *elf);
 void cfi_free(struct cfi *cfi);
 /* `address` is as the linker gave it. False if no entry covers it. */
-bool cfi_find(const struct cfi *cfi, uint64_t address, struct cfi_row *row);
+bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row);
 /*
  * For code that no entry covers: works the row out from the instructions at `pc`, if they leave no
  * doubt. `pc` is exact, even for a return address, which is what `after_call` says it is.

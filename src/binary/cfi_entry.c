@@ -2,12 +2,16 @@
 
 #include <dwarf.h>
 
+#include "base/memory.h"
+
 /* Compilers nest DW_CFA_remember_state once. */
 #define REMEMBERED_LIMIT 8
 /* Real CIEs have some 20 bytes. Each is read again for every FDE that uses it. */
 #define COMMON_SIZE_LIMIT 1024
-/* The largest real functions have programs of some 100 KB. Each lookup runs one. */
+/* The largest real functions have programs of some 100 KB. */
 #define PROGRAM_SIZE_LIMIT (4 * MIB)
+/* A long program has a mark for each so many of its bytes. */
+#define MARK_SPACING 256
 
 static uint64_t number_read(struct cursor *in, uint8_t encoding)
 {
@@ -151,7 +155,8 @@ bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct c
 	if (head.is_common || in->overrun)
 		return false;
 	common = head_read(section, head.common_offset);
-	*entry = (struct cfi_entry){ .section = &section->data };
+	*entry = (struct cfi_entry){ (uintptr_t)section->data.bytes + offset,
+				     .section = &section->data };
 	if (!common.is_common || common.body.left > COMMON_SIZE_LIMIT ||
 	    !common_read(common.body, entry))
 		return false;
@@ -363,9 +368,9 @@ static void extended_run(struct machine *machine, uint8_t operation)
 	}
 }
 
-static bool program_run(struct machine *machine, struct cursor program, uint64_t address)
+/* It can go on later, to a higher address. */
+static bool program_run(struct machine *machine, uint64_t address)
 {
-	machine->in = program;
 	while (machine->in.left && machine->location <= address) {
 		uint8_t operation = cursor_u8(&machine->in), operand = operation & 0x3f;
 
@@ -389,18 +394,72 @@ static bool program_run(struct machine *machine, struct cursor program, uint64_t
 	return !machine->in.overrun;
 }
 
-bool cfi_entry_run(const struct cfi_entry *entry, uint64_t address, struct cfi_row *row)
+/* Runs the CIE's program, and gets ready for the FDE's. `initial` must outlast the machine. */
+static bool machine_start(struct machine *machine, uint64_t address, struct cfi_row *initial)
+{
+	const struct cfi_entry *entry = machine->entry;
+
+	*machine->row = (struct cfi_row){ .return_address = entry->return_address,
+					  .is_signal_frame = entry->is_signal_frame };
+	machine->location = entry->start;
+	machine->in = entry->common_program;
+	if (!program_run(machine, address))
+		return false;
+	*initial = *machine->row;
+	machine->initial = initial;
+	machine->in = entry->program;
+	return true;
+}
+
+struct cfi_marks {
+	uint64_t step;
+	/* Each is a state that every run to its number of steps, or further, comes through. */
+	struct mark {
+		struct cursor in;
+		uint64_t location;
+		struct cfi_row row;
+	} marks[];
+};
+
+struct cfi_marks *cfi_entry_mark(const struct cfi_entry *entry)
+{
+	struct cfi_row row, initial, remembered[REMEMBERED_LIMIT];
+	struct machine machine = { .entry = entry, .row = &row, .remembered = remembered };
+	size_t count = entry->program.left / MARK_SPACING + 1;
+
+	/* No compiler lets a CIE advance or remember. */
+	if (count == 1 || entry->start + entry->size < entry->start ||
+	    !machine_start(&machine, entry->start, &initial) || machine.depth ||
+	    machine.location != entry->start)
+		return NULL;
+	struct cfi_marks *marks =
+		memory_resize(NULL, 1, sizeof(*marks) + count * sizeof(struct mark));
+	struct mark last = { machine.in, machine.location, row };
+
+	marks->step = entry->size / count + 1;
+	for (size_t i = 0; i < count; i++) {
+		program_run(&machine, entry->start + MIN_OF(i * marks->step, entry->size));
+		if (!machine.depth)
+			last = (struct mark){ machine.in, machine.location, row };
+		marks->marks[i] = last;
+	}
+	return marks;
+}
+
+bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks, uint64_t address,
+		   struct cfi_row *row)
 {
 	struct cfi_row initial, remembered[REMEMBERED_LIMIT];
-	struct machine machine = {
-		.entry = entry, .location = entry->start, .row = row, .remembered = remembered
-	};
+	struct machine machine = { .entry = entry, .row = row, .remembered = remembered };
 
-	*row = (struct cfi_row){ .return_address = entry->return_address,
-				 .is_signal_frame = entry->is_signal_frame };
-	if (!program_run(&machine, entry->common_program, address))
+	if (!machine_start(&machine, address, &initial))
 		return false;
-	initial = *row;
-	machine.initial = &initial;
-	return program_run(&machine, entry->program, address) && row->cfa.how != CFI_SAME;
+	if (marks) {
+		const struct mark *mark = &marks->marks[(address - entry->start) / marks->step];
+
+		machine.in = mark->in;
+		machine.location = mark->location;
+		*row = mark->row;
+	}
+	return program_run(&machine, address) && row->cfa.how != CFI_SAME;
 }

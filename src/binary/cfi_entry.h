@@ -11,6 +11,7 @@ struct cfi_section {
 
 /* An FDE, together with what it takes from its CIE. */
 struct cfi_entry {
+	uintptr_t id; /* no other FDE has it */
 	uint64_t start, size;
 	uint64_t code_factor;
 	int64_t data_factor;
@@ -26,5 +27,8 @@ uint64_t cfi_pointer_read(struct cursor *in, uint8_t encoding, const struct sect
 uint64_t cfi_entry_next(const struct cfi_section *section, uint64_t offset);
 /* False unless there is a sound FDE at `offset`. */
 bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct cfi_entry *entry);
-/* Runs the entry's program as far as `address`. False if it is damaged. */
-bool cfi_entry_run(const struct cfi_entry *entry, uint64_t address, struct cfi_row *row);
+/* Places from which a long program can be taken up, for the caller to free. It may give NULL. */
+struct cfi_marks *cfi_entry_mark(const struct cfi_entry *entry);
+/* Runs the entry's program as far as `address`, which it covers. False if it is damaged. */
+bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks, uint64_t address,
+		   struct cfi_row *row);
