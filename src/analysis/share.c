@@ -174,8 +174,13 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 			if (frame_symbol(stack->entries[i].frame))
 				stack->entries[depth++] = stack->entries[i];
 	}
+	const struct stack_entry *first = stack->entries;
+	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
+		      first->frame->mode == record_mode(&item->record);
+
 	path_aim(share, stack->entries, MIN_OF(depth, options->max_stack),
-		 (struct visit){ weight, sample->time, worker_leaf(worker, item, sample)->id,
+		 (struct visit){ weight, sample->time,
+				 (is_own ? first->frame : worker_leaf(worker, item, sample))->id,
 				 options->timeline, .waits = true });
 }
 

@@ -70,6 +70,10 @@ struct frames {
 		uint64_t address, stamp;
 		struct frame *frame;
 	} cache[1 << FRAME_CACHE_BITS];
+	struct known_code {
+		uint64_t stamp;
+		struct mapping mapping;
+	} code[64]; /* a cache for scouts */
 };
 
 static inline struct frame *frames_at(const struct frames *frames, size_t id)

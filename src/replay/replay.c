@@ -226,7 +226,7 @@ void replay_forget(struct replay *replay)
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
 		frames_free(&worker->frames);
-		memset(worker->frames.cache, 0, sizeof(worker->frames.cache));
+		memset(&worker->frames, 0, sizeof(worker->frames));
 		map_free(&worker->stuck);
 	}
 	tasks_free(sequence->tasks);

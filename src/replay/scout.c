@@ -3,6 +3,9 @@
 #include "replay/rule.h"
 #include "replay/unwind.h"
 
+/* Code is cached by pieces of 512 KiB, of which most lie in one mapping. */
+#define CODE_CACHE_SHIFT 19
+
 bool scout_start(struct scout *scout, const struct stack_input *input)
 {
 	const struct arch *arch = input->arch;
@@ -20,6 +23,7 @@ bool scout_start(struct scout *scout, const struct stack_input *input)
 	scout->view = input->view;
 	scout->code = (struct mapping){ 0 };
 	scout->count = 0;
+	scout->is_whole = false;
 	return true;
 }
 
@@ -34,15 +38,31 @@ static inline uint64_t scout_offset(const struct scout *scout)
 	return scout_address(scout) - scout->code.start + scout->code.offset;
 }
 
-/* Starts to fetch the index's slot for the frame. False outside the code of files. */
-static inline bool frame_aim(struct scout *scout, const struct frames *frames)
+/* Gets the mapping that holds `address`. False unless that is code from a file. */
+static bool code_find(struct scout *scout, struct frames *frames, uint64_t address)
 {
-	struct mapping *code = &scout->code;
+	struct known_code *known =
+		&frames->code[probe_of(address >> CODE_CACHE_SHIFT).hash % COUNT_OF(frames->code)];
+
+	if (known->stamp != scout->view->stamp || !mapping_holds(&known->mapping, address)) {
+		struct mapping code;
+
+		if (!space_find_part(scout->view->user, address, &code) || !code.is_code ||
+		    code.module->kind == MODULE_PERF_MAP)
+			return false;
+		*known = (struct known_code){ scout->view->stamp, code };
+	}
+	scout->code = known->mapping;
+	return true;
+}
+
+/* Starts to fetch the index's slot for the frame. False outside the code of files. */
+static inline bool frame_aim(struct scout *scout, struct frames *frames)
+{
+	const struct mapping *code = &scout->code;
 	uint64_t address = scout_address(scout);
 
-	if (UNLIKELY(address - code->start >= code->end - code->start) &&
-	    (!space_find_part(scout->view->user, address, code) || !code->is_code ||
-	     code->module->kind == MODULE_PERF_MAP))
+	if (UNLIKELY(!mapping_holds(code, address)) && !code_find(scout, frames, address))
 		return false;
 	scout->probe = frame_probe(code->module, scout_offset(scout), PERF_RECORD_MISC_USER);
 	index_prefetch(&frames->index, scout->probe);
@@ -81,7 +101,7 @@ static inline void frame_settle(struct scout *scout, struct frames *frames, cons
 		(void *)(cfa + (uintptr_t)(rule.frame_pointer_offset ?: rule.return_offset)));
 }
 
-/* False, with nothing changed, if the frame is not plain. */
+/* False if the frame is the outermost, or is not plain. */
 static inline bool frame_leave(struct scout *scout, const struct arch *arch)
 {
 	const struct unwind_rule rule = scout->frame->rule;
@@ -91,9 +111,15 @@ static inline bool frame_leave(struct scout *scout, const struct arch *arch)
 	bool is_saved = (rule.frame_pointer_offset != 0) & (slot >= sp), is_leaf = !scout->count;
 
 	/* Another scout may have had an inferred rule made anew, for the other kind of address. */
-	if (UNLIKELY(rule.kind > RULE_FROM_FP || !(rule.serves >> is_leaf & 1) ||
-		     cfa < sp + !is_leaf || scout->count == SCOUT_DEPTH))
+	if (UNLIKELY(!(rule.serves >> is_leaf & 1) || scout->count == SCOUT_DEPTH))
 		return false;
+	scout->entries[scout->count] =
+		(struct stack_entry){ scout->frame, scout_address(scout), false, is_leaf };
+	if (UNLIKELY(rule.kind > RULE_FROM_FP || cfa < sp + !is_leaf)) {
+		scout->is_whole = rule.kind == RULE_OUTERMOST;
+		scout->count += scout->is_whole;
+		return false;
+	}
 	if (UNLIKELY(rule.return_offset ?
 			     !stack_copy_read(&scout->copy, cfa + (uint64_t)rule.return_offset,
 					      &caller) :
@@ -102,8 +128,6 @@ static inline bool frame_leave(struct scout *scout, const struct arch *arch)
 	/* Without a branch for whether it was saved: that is hard to predict. */
 	if (UNLIKELY(!stack_copy_read(&scout->copy, is_saved ? slot : sp, &saved)))
 		return false;
-	scout->entries[scout->count] =
-		(struct stack_entry){ scout->frame, scout_address(scout), false, is_leaf };
 	scout->count++;
 	scout->fp = is_saved ? saved : scout->fp;
 	scout->sp = cfa;

@@ -15,6 +15,7 @@ struct scout {
 	/* In the first frame that it has not left. */
 	uint64_t pc, sp, fp;
 	size_t count; /* of the frames that it has */
+	bool is_whole; /* the last of them is the outermost */
 
 	uint64_t link; /* the register that has the leaf's return address, if `has_link` */
 	bool has_link;

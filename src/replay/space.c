@@ -8,13 +8,13 @@
 #define CREDIT_EACH 128
 
 /*
- * Mappings in the order of their addresses, which hide those of the layers below. A layer never
- * changes. Each is over twice as large as the one above it, so there are few, and a mapping is
- * moved only a few times, always in a sweep through memory.
+ * Mappings in the order of their addresses, which hide those of the layers below. A shared layer
+ * never changes. Each is over twice as large as the one above it, so there are few, and a mapping
+ * is moved only a few times, always in a sweep through memory.
  */
 struct space_layer {
 	struct space_layer *below;
-	size_t references, count;
+	size_t references, count, room;
 	struct mapping mappings[];
 };
 
@@ -41,7 +41,7 @@ static struct space_layer *layer_new(size_t room, struct space_layer *below)
 	struct space_layer *layer =
 		memory_resize(NULL, 1, sizeof(*layer) + room * sizeof(struct mapping));
 
-	*layer = (struct space_layer){ below, 1, 0 };
+	*layer = (struct space_layer){ below, 1, 0, room };
 	return layer;
 }
 
@@ -78,7 +78,7 @@ static struct space_layer *layers_merge(struct space_layer *upper)
 	const struct space_layer *lower = upper->below;
 	const struct mapping *old = lower->mappings, *old_end = old + lower->count;
 	/* Each new mapping can cut an old one in two. */
-	size_t room = 2 * upper->count + lower->count;
+	size_t room = MAX_OF(2 * upper->count + lower->count, SMALL_LAYER + 2);
 	struct space_layer *merged = layer_new(room, layer_hold(lower->below));
 	uint64_t done = 0;
 
@@ -97,18 +97,45 @@ static struct space_layer *layers_merge(struct space_layer *upper)
 	layer_drop(upper);
 	if (room - merged->count <= SMALL_LAYER)
 		return merged;
+	merged->room = merged->count;
 	return memory_resize(merged, 1, sizeof(*merged) + merged->count * sizeof(struct mapping));
+}
+
+/* For a small layer that nobody else sees, and that has room for two more. */
+static void layer_change(struct space_layer *layer, struct mapping mapping)
+{
+	struct mapping *first = layer->mappings, *end = first + layer->count, *after, pieces[3];
+	size_t count = 0;
+
+	while (first < end && first->end <= mapping.start)
+		first++;
+	for (after = first; after < end && after->start < mapping.end;)
+		after++;
+	if (first < after && first->start < mapping.start)
+		pieces[count++] = mapping_cut(*first, 0, mapping.start);
+	pieces[count++] = mapping;
+	if (first < after && after[-1].end > mapping.end)
+		pieces[count++] = mapping_cut(after[-1], mapping.end, UINT64_MAX);
+	memmove(first + count, after, (size_t)(end - after) * sizeof(*first));
+	memcpy(first, pieces, count * sizeof(*first));
+	layer->count += count - (size_t)(after - first);
 }
 
 void space_map(struct space *space, struct mapping mapping)
 {
 	if (mapping.start >= mapping.end)
 		return;
-	struct space_layer *top = layer_new(1, space->top);
+	struct space_layer *top = space->top;
 
-	layer_add(top, mapping, 0, UINT64_MAX);
 	/* A copy has no credit, or each child of a large process could merge it all again. */
 	space->credit += CREDIT_EACH;
+	if (top && top->references == 1 && top->count <= SMALL_LAYER &&
+	    top->count + 2 <= top->room) {
+		layer_change(top, mapping);
+	} else {
+		top = layer_new(SMALL_LAYER + 2, top);
+		layer_add(top, mapping, 0, UINT64_MAX);
+	}
 	while (top->below && top->below->count <= MAX_OF(2 * top->count, SMALL_LAYER) &&
 	       top->count + top->below->count <= space->credit) {
 		space->credit -= top->count + top->below->count;

@@ -15,6 +15,11 @@ struct mapping {
 	uint32_t sharing; /* equal where processes map the same memory; 0 if it is their own */
 };
 
+static inline bool mapping_holds(const struct mapping *mapping, uint64_t address)
+{
+	return address - mapping->start < mapping->end - mapping->start;
+}
+
 struct space {
 	struct space_layer *top;
 	uint64_t credit; /* for tidying its layers */

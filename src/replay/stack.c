@@ -91,7 +91,8 @@ static void calls_add(struct stack *stack, const struct stack_input *input)
 
 void stack_build(struct stack *stack, const struct stack_input *input)
 {
-	bool unwinds = unwind_is_possible(input), has_calls = branches_are_calls(input);
+	bool unwinds = input->scout || unwind_is_possible(input),
+	     has_calls = branches_are_calls(input);
 
 	stack->count = 0;
 	stack->end = STACK_AS_RECORDED;

@@ -44,12 +44,11 @@ bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *v
 bool unwind_is_possible(const struct stack_input *input)
 {
 	const struct arch *arch = input->arch;
-	uint64_t value;
+	uint64_t mask = input->event->attr.sample_regs_user;
 
 	return input->event->attr.sample_type & PERF_SAMPLE_STACK_USER && arch &&
 	       input->sample->user_registers.abi == PERF_SAMPLE_REGS_ABI_64 &&
-	       sampled_register(input, arch->sampled_pc, &value) &&
-	       sampled_register(input, arch->sampled[arch->stack_pointer], &value);
+	       mask >> arch->sampled_pc & mask >> arch->sampled[arch->stack_pointer] & 1;
 }
 
 static void register_load(struct walk *walk, unsigned number)
@@ -329,27 +328,26 @@ static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_ex
 	return frame;
 }
 
-/* Goes to where the scout stopped. */
-static void scout_follow(struct walk *walk, const struct scout *scout)
-{
-	struct stack *stack = walk->stack;
-
-	memcpy(stack->entries + stack->count, scout->entries,
-	       scout->count * sizeof(*scout->entries));
-	stack->count += scout->count;
-	walk->state.pc = scout->pc;
-	walk->state.registers[walk->arch->stack_pointer] = scout->sp;
-	walk->state.registers[walk->arch->frame_pointer] = scout->fp;
-	walk->is_exact = !scout->count;
-}
-
 static enum step walk_run(struct walk *walk)
 {
+	const struct scout *scout = walk->tracks_all ? NULL : walk->input->scout;
+	struct stack *stack = walk->stack;
 	enum step step = STEP_TAKEN;
 
+	if (scout) {
+		memcpy(stack->entries + stack->count, scout->entries,
+		       scout->count * sizeof(*scout->entries));
+		stack->count += scout->count;
+		if (LIKELY(scout->is_whole))
+			return STEP_OUTERMOST;
+	}
 	walk_start(walk);
-	if (walk->input->scout && !walk->tracks_all)
-		scout_follow(walk, walk->input->scout);
+	if (scout) {
+		walk->state.pc = scout->pc;
+		walk->state.registers[walk->arch->stack_pointer] = scout->sp;
+		walk->state.registers[walk->arch->frame_pointer] = scout->fp;
+		walk->is_exact = !scout->count;
+	}
 	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact)) {
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
