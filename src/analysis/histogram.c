@@ -1,5 +1,7 @@
 #include "analysis/histogram.h"
 
+#include "base/radix.h"
+
 /* How many nodes ahead a walk fetches. It mostly takes them in the order of their numbers. */
 #define WALK_LOOKAHEAD 32
 

@@ -13,6 +13,7 @@ sources += files(
   'memory.c',
   'pool.c',
   'process.c',
+  'radix.c',
   'text.c',
   'warnings.c',
 )

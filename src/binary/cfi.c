@@ -4,6 +4,7 @@
 #include <dwarf.h>
 #include <pthread.h>
 
+#include "base/guide.h"
 #include "base/hash.h"
 #include "binary/cfi_entry.h"
 #include "binary/cfi_infer.h"
@@ -21,6 +22,7 @@ struct table {
 	uint64_t base;
 	/* Made here, when there is no such index. */
 	VECTOR(struct place) places;
+	struct guide guide;
 };
 
 #define PAIR_SIZE 8
@@ -118,7 +120,7 @@ static void table_index(Elf *elf, const char *name, struct table *table)
 	vector_sort(&table->places, place_compare);
 }
 
-static struct place table_at(const struct table *table, size_t position)
+static inline struct place table_at(const struct table *table, size_t position)
 {
 	const uint8_t *pair;
 
@@ -130,22 +132,33 @@ static struct place table_at(const struct table *table, size_t position)
 				       table->section.data.address };
 }
 
-static bool table_find_entry(const struct table *table, uint64_t address, struct cfi_entry *entry)
+static uint64_t table_start(const void *table, size_t position)
 {
-	size_t first = 0, count = table->pair_count + table->places.count;
+	return table_at(table, position).start;
+}
+
+static void table_guide(struct table *table)
+{
+	table->guide = guide_of(table, table->pair_count + table->places.count, table_start);
+}
+
+/* Where the only FDE is that may cover `address`. If there is none, it is beyond the section. */
+static uint64_t table_search(const struct table *table, uint64_t address)
+{
+	size_t count = table->pair_count + table->places.count;
 
 	if (!count)
-		return false;
-	for (; count > 1; count -= count / 2) {
-		/* Either may be next, and both are far from the cache. */
-		if (table->pair_count) {
-			__builtin_prefetch(table->pairs + (first + count / 4) * PAIR_SIZE);
-			__builtin_prefetch(table->pairs +
-					   (first + count / 2 + count / 4) * PAIR_SIZE);
-		}
-		first += table_at(table, first + count / 2).start <= address ? count / 2 : 0;
-	}
-	return cfi_entry_read(&table->section, table_at(table, first).offset, entry) &&
+		return UINT64_MAX;
+	size_t first = guide_narrow(&table->guide, address, &count);
+
+	for (; count > 1; count -= count / 2)
+		first += table_start(table, first + count / 2) <= address ? count / 2 : 0;
+	return table_at(table, first).offset;
+}
+
+static bool table_find_entry(const struct table *table, uint64_t address, struct cfi_entry *entry)
+{
+	return cfi_entry_read(&table->section, table_search(table, address), entry) &&
 	       address - entry->start < entry->size;
 }
 
@@ -193,6 +206,8 @@ struct cfi *cfi_new(Elf *elf)
 		table_index(elf, ".eh_frame", &cfi->eh_frame);
 	cfi->debug_frame.section.is_debug_frame = true;
 	table_index(elf, ".debug_frame", &cfi->debug_frame);
+	table_guide(&cfi->eh_frame);
+	table_guide(&cfi->debug_frame);
 	return cfi;
 }
 
@@ -200,6 +215,7 @@ static void table_free(struct table *table)
 {
 	section_free(&table->section.data);
 	vector_free(&table->places);
+	free(table->guide.firsts);
 }
 
 void cfi_free(struct cfi *cfi)
@@ -219,6 +235,22 @@ bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row)
 {
 	return table_find(cfi, &cfi->eh_frame, address, row) ||
 	       table_find(cfi, &cfi->debug_frame, address, row);
+}
+
+void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
+{
+	const struct table *table = &cfi->eh_frame;
+
+	if (!table->pair_count || !table->guide.firsts)
+		return;
+	if (step < GUIDE_FETCH_STEPS) {
+		guide_fetch(&table->guide, address, step, table->pairs, PAIR_SIZE);
+		return;
+	}
+	uintptr_t entry = (uintptr_t)table->section.data.bytes + table_search(table, address);
+
+	__builtin_prefetch((void *)entry);
+	__builtin_prefetch((void *)(entry + CACHE_LINE));
 }
 
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row)

@@ -70,6 +70,12 @@ void cfi_free(struct cfi *cfi);
 /* `address` is as the linker gave it. False if no entry covers it. */
 bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row);
 /*
+ * Starts to fetch what cfi_find() will read. Each step needs what the one before it fetched, so
+ * take it for many addresses before the next.
+ */
+#define CFI_FETCH_STEPS 3
+void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step);
+/*
  * For code that no entry covers: works the row out from the instructions at `pc`, if they leave no
  * doubt. `pc` is exact, even for a return address, which is what `after_call` says it is.
  */

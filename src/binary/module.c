@@ -308,6 +308,12 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 	return symbols_find(&state->late_symbols, offset);
 }
 
+void module_fetch_symbol(struct module *module, uint64_t offset, unsigned step)
+{
+	if (module->kind != MODULE_PERF_MAP && state_of(module)->parts[PART_SYMBOLS].done)
+		symbols_fetch(&state_of(module)->symbols, offset, step);
+}
+
 const struct symbols *module_symbol_table(struct module *module)
 {
 	module_need(state_of(module), PART_SYMBOLS);
@@ -381,6 +387,15 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 		return true;
 	module_need(state, PART_DEBUG_FRAMES);
 	return state->debug_frames && cfi_find(state->debug_frames, address, row);
+}
+
+void module_fetch_row(struct module *module, uint64_t offset, unsigned step)
+{
+	struct module_state *state = state_of(module);
+	uint64_t address;
+
+	if (state->parts[PART_FRAMES].done && module_frames_address(state, offset, &address))
+		cfi_fetch(state->frames, address, step);
 }
 
 bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row)

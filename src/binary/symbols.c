@@ -2,60 +2,14 @@
 
 #include <stdatomic.h>
 
+#include "base/radix.h"
 #include "binary/demangle.h"
 
-#define DIGIT_BITS 11
-#define DIGIT_MASK ((1U << DIGIT_BITS) - 1)
 #define STUB_SUFFIX "@plt"
 
 static struct symbol_candidate *candidate_at(const struct symbols *symbols, size_t position)
 {
 	return &symbols->candidates.items[(uint32_t)symbols->order[position]];
-}
-
-/* A stable radix sort by the upper halves, of which only `bits` differ. It may swap the arrays. */
-static void keys_sort(uint64_t **keys, uint64_t **spare, size_t count, uint32_t bits)
-{
-	for (unsigned shift = 32; bits; shift += DIGIT_BITS, bits >>= DIGIT_BITS) {
-		uint32_t places[DIGIT_MASK + 2] = { 0 };
-		uint64_t *from = *keys, *to = *spare;
-
-		for (size_t i = 0; i < count; i++)
-			places[(from[i] >> shift & DIGIT_MASK) + 1]++;
-		for (size_t digit = 1; digit <= DIGIT_MASK; digit++)
-			places[digit] += places[digit - 1];
-		for (size_t i = 0; i < count; i++)
-			to[places[from[i] >> shift & DIGIT_MASK]++] = from[i];
-		*keys = to;
-		*spare = from;
-	}
-}
-
-/* Sorts 8-byte keys instead of the candidates: half of a start at a time, and a number. */
-static void symbols_sort(struct symbols *symbols)
-{
-	const struct symbol_candidate *items = symbols->candidates.items;
-	size_t count = symbols->candidates.count;
-	AUTO_FREE uint64_t *spare = NULL;
-	uint64_t differing = 0;
-	bool is_sorted = true;
-
-	symbols->order = memory_resize(NULL, count, sizeof(*symbols->order));
-	for (size_t i = 0; i < count; i++) {
-		symbols->order[i] = items[i].start << 32 | i;
-		differing |= items[i].start ^ items[0].start;
-		is_sorted &= !i || items[i - 1].start <= items[i].start;
-	}
-	if (is_sorted)
-		return;
-	spare = memory_resize(NULL, count, sizeof(*spare));
-	keys_sort(&symbols->order, &spare, count, (uint32_t)differing);
-	if (!(differing >> 32))
-		return;
-	for (size_t i = 0; i < count; i++)
-		symbols->order[i] =
-			candidate_at(symbols, i)->start >> 32 << 32 | (uint32_t)symbols->order[i];
-	keys_sort(&symbols->order, &spare, count, (uint32_t)(differing >> 32));
 }
 
 /* The aliases at one start. */
@@ -148,6 +102,11 @@ static void sweep_to(struct sweep *sweep, uint64_t limit)
 	sweep->at = limit;
 }
 
+static uint64_t range_start(const void *ranges, size_t position)
+{
+	return ((const struct symbol_range *)ranges)[position].start;
+}
+
 void symbols_finish(struct symbols *symbols)
 {
 	size_t count = symbols->candidates.count;
@@ -155,7 +114,10 @@ void symbols_finish(struct symbols *symbols)
 
 	if (!count)
 		return;
-	symbols_sort(symbols);
+	struct radix radix = radix_of(count);
+
+	radix_sort(&radix, &symbols->candidates.items->start, sizeof(struct symbol_candidate));
+	symbols->order = radix.order;
 	vector_reserve(&symbols->ranges, count);
 	for (size_t position = 0; position < count;) {
 		/* Symbol tables are in no order, so each candidate would be a cache miss. */
@@ -179,6 +141,7 @@ void symbols_finish(struct symbols *symbols)
 	}
 	sweep_to(&sweep, UINT64_MAX);
 	vector_free(&sweep.heap);
+	symbols->guide = guide_of(symbols->ranges.items, symbols->ranges.count, range_start);
 	symbols->found = memory_new(count, sizeof(*symbols->found));
 }
 
@@ -229,14 +192,19 @@ static const struct symbol_candidate *group_choose(const struct symbols *symbols
 
 static const struct symbol_range *range_find(const struct symbols *symbols, uint64_t offset)
 {
-	const struct symbol_range *range = symbols->ranges.items;
+	size_t count = symbols->ranges.count;
 
-	for (size_t count = symbols->ranges.count; count > 1; count -= count / 2) {
+	if (!count)
+		return NULL;
+	const struct symbol_range *range =
+		symbols->ranges.items + guide_narrow(&symbols->guide, offset, &count);
+
+	for (; count > 1; count -= count / 2) {
 		__builtin_prefetch(range + count / 4);
 		__builtin_prefetch(range + count / 2 + count / 4);
 		range += range[count / 2].start <= offset ? count / 2 : 0;
 	}
-	return symbols->ranges.count && offset - range->start < range->size ? range : NULL;
+	return offset - range->start < range->size ? range : NULL;
 }
 
 bool symbols_give_whole(const struct symbols *symbols, const struct symbol_candidate *candidate)
@@ -302,6 +270,33 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset
 	return known;
 }
 
+void symbols_fetch(const struct symbols *symbols, uint64_t offset, unsigned step)
+{
+	if (!symbols->guide.firsts)
+		return;
+	if (step < GUIDE_FETCH_STEPS) {
+		guide_fetch(&symbols->guide, offset, step, symbols->ranges.items,
+			    sizeof(struct symbol_range));
+		return;
+	}
+	const struct symbol_range *range = range_find(symbols, offset);
+
+	if (!range)
+		return;
+	if (step == GUIDE_FETCH_STEPS) {
+		__builtin_prefetch(&symbols->found[range->position]);
+		__builtin_prefetch(&symbols->order[range->position]);
+		return;
+	}
+	const struct symbol *known = symbols->found[range->position];
+	const struct symbol_candidate *candidate = candidate_at(symbols, range->position);
+
+	if (step == GUIDE_FETCH_STEPS + 1)
+		__builtin_prefetch(known ? (const void *)known : candidate);
+	else
+		__builtin_prefetch(known ? known->shown_name : candidate->name);
+}
+
 const char *symbol_name(const struct symbol *symbol)
 {
 	_Atomic(char *) *shown = &((struct symbol *)symbol)->shown_name;
@@ -336,6 +331,7 @@ void symbols_free(struct symbols *symbols)
 	}
 	free(symbols->found);
 	free(symbols->order);
+	free(symbols->guide.firsts);
 	vector_free(&symbols->ranges);
 	vector_free(&symbols->candidates);
 	*symbols = (struct symbols){ 0 };

@@ -8,10 +8,15 @@ bool frame_row(const struct frame *frame, bool is_exact, struct cfi_row *row, bo
 
 void frame_seek_rule(struct frame *frame, bool is_exact, const struct arch *arch);
 
+static inline bool frame_has_rule(const struct frame *frame, bool is_exact)
+{
+	return frame->rule.serves >> is_exact & 1;
+}
+
 static inline const struct unwind_rule *frame_rule(struct frame *frame, bool is_exact,
 						   const struct arch *arch)
 {
-	if (UNLIKELY(!(frame->rule.serves >> is_exact & 1)))
+	if (UNLIKELY(!frame_has_rule(frame, is_exact)))
 		frame_seek_rule(frame, is_exact, arch);
 	return &frame->rule;
 }

@@ -27,17 +27,6 @@ bool scout_start(struct scout *scout, const struct stack_input *input)
 	return true;
 }
 
-/* A caller's frame lies inside its call instruction. */
-static inline uint64_t scout_address(const struct scout *scout)
-{
-	return scout->pc - (scout->count > 0);
-}
-
-static inline uint64_t scout_offset(const struct scout *scout)
-{
-	return scout_address(scout) - scout->code.start + scout->code.offset;
-}
-
 /* Gets the mapping that holds `address`. False unless that is code from a file. */
 static bool code_find(struct scout *scout, struct frames *frames, uint64_t address)
 {
@@ -56,15 +45,16 @@ static bool code_find(struct scout *scout, struct frames *frames, uint64_t addre
 	return true;
 }
 
-/* Starts to fetch the index's slot for the frame. False outside the code of files. */
-static inline bool frame_aim(struct scout *scout, struct frames *frames)
+/* Starts to fetch the index's slot for the frame at `address`. False outside the code of files. */
+static inline bool frame_aim(struct scout *scout, struct frames *frames, uint64_t address)
 {
 	const struct mapping *code = &scout->code;
-	uint64_t address = scout_address(scout);
 
 	if (UNLIKELY(!mapping_holds(code, address)) && !code_find(scout, frames, address))
 		return false;
-	scout->probe = frame_probe(code->module, scout_offset(scout), PERF_RECORD_MISC_USER);
+	scout->address = address;
+	scout->offset = address - code->start + code->offset;
+	scout->probe = frame_probe(code->module, scout->offset, PERF_RECORD_MISC_USER);
 	index_prefetch(&frames->index, scout->probe);
 	return true;
 }
@@ -72,85 +62,120 @@ static inline bool frame_aim(struct scout *scout, struct frames *frames)
 /* Starts to fetch what is most likely the frame. */
 static inline void frame_guess(struct scout *scout, const struct frames *frames)
 {
+	struct probe probe = scout->probe;
 	uint32_t id;
 
-	scout->frame =
-		index_next(&frames->index, &scout->probe, &id) ? frames_at(frames, id) : NULL;
+	scout->frame = index_next(&frames->index, &probe, &id) ? frames_at(frames, id) : NULL;
 	__builtin_prefetch(scout->frame);
 }
 
-static inline uint64_t scout_cfa(const struct scout *scout, struct unwind_rule rule)
+/* Notes the frame's rule, and starts to fetch what that reads from the stack. */
+static inline void rule_take(struct scout *scout, const struct unwind_rule *rule)
 {
-	return (rule.kind == RULE_FROM_SP ? scout->sp : scout->fp) + (uint64_t)rule.cfa_offset;
-}
+	scout->rule = *rule;
+	scout->cfa =
+		(rule->kind == RULE_FROM_SP ? scout->sp : scout->fp) + (uint64_t)rule->cfa_offset;
+	uintptr_t cfa = (uintptr_t)scout->copy.bytes + scout->cfa - scout->copy.start;
 
-/* Gets the frame and its rule, and starts to fetch what that reads from the stack. */
-static inline void frame_settle(struct scout *scout, struct frames *frames, const struct arch *arch)
-{
-	struct module *module = scout->code.module;
-	uint64_t offset = scout_offset(scout);
-
-	if (UNLIKELY(!scout->frame ||
-		     !frame_is(scout->frame, module, offset, PERF_RECORD_MISC_USER)))
-		scout->frame = frames_get(frames, module, offset, PERF_RECORD_MISC_USER);
-	struct unwind_rule rule = *frame_rule(scout->frame, !scout->count, arch);
-	uintptr_t cfa = (uintptr_t)scout->copy.bytes + scout_cfa(scout, rule) - scout->copy.start;
-
-	__builtin_prefetch((void *)(cfa + (uintptr_t)rule.return_offset));
+	__builtin_prefetch((void *)(cfa + (uintptr_t)rule->return_offset));
 	__builtin_prefetch(
-		(void *)(cfa + (uintptr_t)(rule.frame_pointer_offset ?: rule.return_offset)));
+		(void *)(cfa + (uintptr_t)(rule->frame_pointer_offset ?: rule->return_offset)));
 }
 
-/* False if the frame is the outermost, or is not plain. */
-static inline bool frame_leave(struct scout *scout, const struct arch *arch)
+/* For those whose frames have no rules yet. Finding one misses the cache at each of its steps. */
+static void rules_find(struct scout **scouts, size_t count, bool is_leaf, const struct arch *arch)
 {
-	const struct unwind_rule rule = scout->frame->rule;
-	uint64_t sp = scout->sp, cfa = scout_cfa(scout, rule), caller = scout->link, saved;
-	uint64_t slot = cfa + (uint64_t)rule.frame_pointer_offset;
-	/* Below the stack pointer, the epilogue has already restored it. */
-	bool is_saved = (rule.frame_pointer_offset != 0) & (slot >= sp), is_leaf = !scout->count;
+	for (unsigned step = 0; count > 1 && step < CFI_FETCH_STEPS; step++)
+		for (size_t i = 0; i < count; i++)
+			module_fetch_row(scouts[i]->code.module, scouts[i]->offset, step);
+	for (size_t i = 0; i < count; i++)
+		rule_take(scouts[i], frame_rule(scouts[i]->frame, is_leaf, arch));
+}
 
-	/* Another scout may have had an inferred rule made anew, for the other kind of address. */
-	if (UNLIKELY(!(rule.serves >> is_leaf & 1) || scout->count == SCOUT_DEPTH))
-		return false;
-	scout->entries[scout->count] =
-		(struct stack_entry){ scout->frame, scout_address(scout), false, is_leaf };
-	if (UNLIKELY(rule.kind > RULE_FROM_FP || cfa < sp + !is_leaf)) {
-		scout->is_whole = rule.kind == RULE_OUTERMOST;
+static inline void frames_settle(struct scout **scouts, size_t count, struct frames *frames,
+				 bool is_leaf, const struct arch *arch)
+{
+	struct scout *lacking[SCOUT_COUNT];
+	size_t lacking_count = 0;
+
+	for (size_t i = 0; i < count; i++)
+		frame_guess(scouts[i], frames);
+	for (size_t i = 0; i < count; i++) {
+		struct scout *scout = scouts[i];
+		struct module *module = scout->code.module;
+
+		if (UNLIKELY(!scout->frame ||
+			     !frame_is(scout->frame, module, scout->offset, PERF_RECORD_MISC_USER)))
+			scout->frame =
+				frames_get(frames, module, scout->offset, PERF_RECORD_MISC_USER);
+		if (LIKELY(frame_has_rule(scout->frame, is_leaf)))
+			rule_take(scout, &scout->frame->rule);
+		else
+			lacking[lacking_count++] = scout;
+	}
+	if (lacking_count)
+		rules_find(lacking, lacking_count, is_leaf, arch);
+}
+
+/* Leaves the frame that is so deep. False if that is the outermost, or is not plain. */
+static inline bool frame_leave(struct scout *scout, size_t depth, uint64_t address_mask)
+{
+	const struct unwind_rule *rule = &scout->rule;
+	uint64_t sp = scout->sp, cfa = scout->cfa, caller = scout->link, saved;
+	uint64_t slot = cfa + (uint64_t)rule->frame_pointer_offset;
+	/* Below the stack pointer, the epilogue has already restored it. */
+	uint64_t if_saved = -(uint64_t)((rule->frame_pointer_offset != 0) & (slot >= sp));
+
+	scout->entries[depth] = (struct stack_entry){ scout->frame, scout->address, false, !depth };
+	if (UNLIKELY(rule->kind > RULE_FROM_FP || cfa < sp + !!depth)) {
+		scout->is_whole = rule->kind == RULE_OUTERMOST;
 		scout->count += scout->is_whole;
 		return false;
 	}
-	if (UNLIKELY(rule.return_offset ?
-			     !stack_copy_read(&scout->copy, cfa + (uint64_t)rule.return_offset,
+	if (UNLIKELY(rule->return_offset ?
+			     !stack_copy_read(&scout->copy, cfa + (uint64_t)rule->return_offset,
 					      &caller) :
-			     !is_leaf || !scout->has_link))
+			     depth || !scout->has_link))
 		return false;
 	/* Without a branch for whether it was saved: that is hard to predict. */
-	if (UNLIKELY(!stack_copy_read(&scout->copy, is_saved ? slot : sp, &saved)))
+	if (UNLIKELY(!stack_copy_read(&scout->copy, sp ^ ((sp ^ slot) & if_saved), &saved)))
 		return false;
-	scout->count++;
-	scout->fp = is_saved ? saved : scout->fp;
+	scout->count = depth + 1;
+	scout->fp ^= (scout->fp ^ saved) & if_saved;
 	scout->sp = cfa;
-	scout->pc = caller & arch->address_mask;
+	scout->pc = caller & address_mask;
 	return true;
+}
+
+/* Takes each scout one frame further. Those that can go on stay, and it returns how many. */
+static inline __attribute__((always_inline)) size_t scouts_step(struct scout **scouts, size_t count,
+								size_t depth, struct frames *frames,
+								const struct arch *arch)
+{
+	const uint64_t mask = arch->address_mask;
+	size_t going = 0;
+
+	frames_settle(scouts, count, frames, !depth, arch);
+	for (size_t i = 0; i < count; i++) {
+		struct scout *scout = scouts[i];
+
+		/* A caller's frame lies inside its call instruction. */
+		if (frame_leave(scout, depth, mask) && scout->pc &&
+		    frame_aim(scout, frames, scout->pc - 1))
+			scouts[going++] = scout;
+	}
+	return going;
 }
 
 void scouts_run(struct scout **scouts, size_t count, struct frames *frames, const struct arch *arch)
 {
-	for (bool has_frames = false; count; has_frames = true) {
-		size_t going = 0;
+	size_t going = 0;
 
-		for (size_t i = 0; i < count; i++) {
-			struct scout *scout = scouts[i];
-
-			if ((!has_frames || frame_leave(scout, arch)) && scout->pc &&
-			    frame_aim(scout, frames))
-				scouts[going++] = scout;
-		}
-		count = going;
-		for (size_t i = 0; i < count; i++)
-			frame_guess(scouts[i], frames);
-		for (size_t i = 0; i < count; i++)
-			frame_settle(scouts[i], frames, arch);
-	}
+	for (size_t i = 0; i < count; i++)
+		if (frame_aim(scouts[i], frames, scouts[i]->pc))
+			scouts[going++] = scouts[i];
+	if (going)
+		going = scouts_step(scouts, going, 0, frames, arch);
+	for (size_t depth = 1; going && depth < SCOUT_DEPTH; depth++)
+		going = scouts_step(scouts, going, depth, frames, arch);
 }

@@ -8,7 +8,7 @@
 
 #include "replay/stack.h"
 
-#define SCOUT_COUNT 32
+#define SCOUT_COUNT 64
 #define SCOUT_DEPTH 256
 
 struct scout {
@@ -22,8 +22,12 @@ struct scout {
 	struct stack_copy copy;
 	const struct view *view;
 	struct mapping code; /* the last that it was in */
-	struct probe probe; /* for the frame */
+	/* What it has found so far, of the frame that it is in. */
+	uint64_t address, offset, cfa;
+	struct probe probe;
 	struct frame *frame;
+	struct unwind_rule rule;
+
 	struct stack_entry entries[SCOUT_DEPTH];
 };
 
