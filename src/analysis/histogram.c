@@ -79,6 +79,8 @@ static void places_reduce(struct histogram *histogram)
 	const struct places *places = &histogram->profile->places;
 	struct namesakes namesakes = { histogram };
 
+	index_reserve(&histogram->places.index, places->all.count);
+	vector_reserve(&histogram->places.all, places->all.count);
 	histogram->place_numbers = memory_new(places->all.count, sizeof(uint32_t));
 	for (size_t i = 0; i < places->all.count; i++)
 		module_standing_for(&namesakes, &places->all.items[i]);
@@ -324,70 +326,73 @@ static int members_compare(const struct histogram *histogram, const struct row *
 	}
 }
 
-/* What nearly always decides a row's rank, gathered so that sorting stays in the cache. */
-struct rank {
-	uint64_t total, own;
-	uint16_t event, depth;
-	uint32_t module, offset, row;
+/* What nearly always decides a row's rank: numbers that rise with it, the weightiest first. */
+enum {
+	RANK_EVENT,
+	RANK_TOTAL,
+	RANK_OWN,
+	RANK_DEPTH,
+	RANK_PLACE,
+	RANK_KEYS
 };
 
-static struct rank rank_of(const struct histogram *histogram, uint32_t number)
+struct rank {
+	uint64_t keys[RANK_KEYS];
+};
+
+static struct rank rank_of(const struct histogram *histogram, const struct row *row)
 {
-	const struct row *row = &histogram->rows.items[number];
 	const struct place *place = &histogram->places.all.items[row->place];
+	uint64_t module = place->module ? place->module->id : UINT32_MAX;
+	uint32_t offset = (uint32_t)(place->symbol ? place->symbol->start : place->offset);
 
-	_Static_assert(EVENT_LIMIT <= UINT16_MAX + 1, "an event's number fits");
-	return (struct rank){
-		row->total.period,
-		row->own.period,
-		(uint16_t)histogram->profile->origins.items[row->origin].event,
-		(uint16_t)MIN_OF(row->depth, UINT16_MAX),
-		place->module ? place->module->id : UINT32_MAX,
-		(uint32_t)(place->symbol ? place->symbol->start : place->offset),
-		number,
-	};
+	return (struct rank){ { histogram->profile->origins.items[row->origin].event,
+				~row->total.period, ~row->own.period,
+				MIN_OF(row->depth, UINT16_MAX), module << 32 | offset } };
 }
 
-static int tie_break(const struct histogram *histogram, const struct row *a, const struct row *b)
-{
-	const struct origin *origins = histogram->profile->origins.items;
-	const struct place *places = histogram->places.all.items;
-
-	return origin_compare(&origins[a->origin], &origins[b->origin]) ?:
-		       place_compare(&places[a->place], &places[b->place]);
-}
-
-static int rank_compare(const void *first, const void *second, void *context)
+/* For rows of one event that have the same weights. */
+static int tie_break(const void *first, const void *second, void *context)
 {
 	const struct histogram *histogram = context;
-	const struct rank *a = first, *b = second;
-	const struct row *rows = histogram->rows.items;
-	int order = COMPARE(a->event, b->event)         ?:
-			    COMPARE(b->total, a->total) ?:
-							  COMPARE(b->own, a->own);
+	const struct origin *origins = histogram->profile->origins.items;
+	const struct place *places = histogram->places.all.items;
+	const struct row *a = first, *b = second;
+	struct rank of_a = rank_of(histogram, a), of_b = rank_of(histogram, b);
 
-	if (!order && histogram->members.count)
-		order = members_compare(histogram, &rows[a->row], &rows[b->row]);
-	return order                                 ?:
-		       COMPARE(a->depth, b->depth)   ?:
-		       COMPARE(a->module, b->module) ?:
-		       COMPARE(a->offset, b->offset) ?:
-		       tie_break(histogram, &rows[a->row], &rows[b->row]);
+	return members_compare(histogram, a, b)                                 ?:
+		       COMPARE(of_a.keys[RANK_DEPTH], of_b.keys[RANK_DEPTH])    ?:
+		       COMPARE(of_a.keys[RANK_PLACE], of_b.keys[RANK_PLACE])    ?:
+		       origin_compare(&origins[a->origin], &origins[b->origin]) ?:
+		       place_compare(&places[a->place], &places[b->place]);
 }
 
 static void rows_sort(struct histogram *histogram)
 {
 	size_t count = histogram->rows.count;
+	/* The weights of a group's other events come before the depth. */
+	size_t keys = histogram->members.count ? RANK_DEPTH : RANK_KEYS;
 	AUTO_FREE struct rank *ranks = memory_resize(NULL, count, sizeof(*ranks));
 	AUTO_FREE struct row *unsorted = histogram->rows.items;
+	struct row *rows = histogram->rows.items = memory_resize(NULL, count, sizeof(*rows));
+	struct radix radix = radix_of(count);
 
-	for (uint32_t i = 0; i < count; i++)
-		ranks[i] = rank_of(histogram, i);
-	qsort_r(ranks, count, sizeof(*ranks), rank_compare, histogram);
-	histogram->rows.items = memory_resize(NULL, count, sizeof(*unsorted));
 	histogram->rows.capacity = count;
 	for (size_t i = 0; i < count; i++)
-		histogram->rows.items[i] = unsorted[ranks[i].row];
+		ranks[i] = rank_of(histogram, &unsorted[i]);
+	for (size_t key = keys; key--;)
+		radix_sort(&radix, &ranks->keys[key], sizeof(*ranks));
+	for (size_t i = 0, tied = 0; i < count; i++) {
+		rows[i] = unsorted[(uint32_t)radix.order[i]];
+		if (i + 1 < count &&
+		    !memcmp(&ranks[(uint32_t)radix.order[i]], &ranks[(uint32_t)radix.order[i + 1]],
+			    keys * sizeof(uint64_t)))
+			continue;
+		if (tied < i)
+			qsort_r(rows + tied, i + 1 - tied, sizeof(*rows), tie_break, histogram);
+		tied = i + 1;
+	}
+	free(radix.order);
 }
 
 void histogram_build(struct histogram *histogram)

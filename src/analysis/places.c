@@ -4,11 +4,15 @@
 
 /* So many frames of a large module make one job, so that its symbols are shared out too. */
 #define JOB_FRAMES 2048
+#define LOOKAHEAD 8
 
 uint32_t places_add(struct places *places, const struct place *place)
 {
 	_Static_assert(sizeof(*place) == 4 * sizeof(void *) + 16, "places are compared as bytes");
-	struct probe probe = probe_of(hash_bytes(place, sizeof(*place), 0));
+	struct probe probe =
+		probe_of(hash_pair((uintptr_t)place->module + place->mode, place->offset) +
+			 hash_pair((uintptr_t)place->symbol ^ (uintptr_t)place->inlined,
+				   (uintptr_t)place->file + place->line));
 
 	for (uint32_t entry; index_next(&places->index, &probe, &entry);)
 		if (!memcmp(&places->all.items[entry], place, sizeof(*place)))
@@ -115,6 +119,8 @@ static void job_run(void *context, unsigned worker, void *argument)
 		return;
 	}
 	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
+		if (job->lookups + job->count - lookup > LOOKAHEAD)
+			__builtin_prefetch(lookup[LOOKAHEAD].frame, 1);
 		lookup->symbol = frame_symbol(lookup->frame);
 		if (lookup->symbol)
 			module_symbol_name(lookup->frame->module, lookup->symbol);
@@ -209,6 +215,8 @@ void frames_name(const struct namer *namer, struct frame *const *frames, size_t 
 	AUTO_FREE struct lookup *lookups = memory_new(count, sizeof(*lookups));
 
 	lookups_run(namer, frames, count, lookups);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		__builtin_prefetch(lookups[MIN_OF(i + LOOKAHEAD, count - 1)].frame, 1);
 		lookups[i].frame->memo = naming_make(namer, &lookups[i]);
+	}
 }

@@ -172,18 +172,18 @@ static const struct kallsyms *kallsyms_shared(struct modules *modules)
 /* Moves symbols to where they were when recorded, and ends the last one with its page. */
 static void symbols_move(struct symbols *symbols, uint64_t distance)
 {
-	struct symbol_candidate *last = symbols->candidates.items;
+	struct symbol_candidate *last = symbols->candidates.items; /* the first of its aliases */
 
 	vector_each(candidate, &symbols->candidates) {
 		candidate->start += distance;
 		candidate->size = (uint32_t)MIN_OF(candidate->size, ~candidate->start);
-		last = candidate->start >= last->start ? candidate : last;
+		last = candidate->start > last->start ? candidate : last;
 	}
-	vector_each(candidate, &symbols->candidates)
-		if (candidate->start == last->start)
-			candidate->size = (uint32_t)MIN_OF(candidate->size,
-							   2 * PAGE_BYTES - 1 -
-								   (last->start - 1) % PAGE_BYTES);
+	for (struct symbol_candidate *alias = last;
+	     alias && alias <= vector_last(&symbols->candidates); alias++)
+		if (alias->start == last->start)
+			alias->size = (uint32_t)MIN_OF(
+				alias->size, 2 * PAGE_BYTES - 1 - (last->start - 1) % PAGE_BYTES);
 }
 
 /* The symbol whose address the recording gives, or NULL. */

@@ -308,12 +308,6 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 	return symbols_find(&state->late_symbols, offset);
 }
 
-void module_fetch_symbol(struct module *module, uint64_t offset, unsigned step)
-{
-	if (module->kind != MODULE_PERF_MAP && state_of(module)->parts[PART_SYMBOLS].done)
-		symbols_fetch(&state_of(module)->symbols, offset, step);
-}
-
 const struct symbols *module_symbol_table(struct module *module)
 {
 	module_need(state_of(module), PART_SYMBOLS);

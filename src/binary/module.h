@@ -124,8 +124,7 @@ struct build_id module_build_id(struct module *module);
 const struct symbol *module_symbol(struct module *module, uint64_t offset);
 /* All the symbols of the module's own files, for finding one by its name. */
 const struct symbols *module_symbol_table(struct module *module);
-/* symbols_fetch() and cfi_fetch(), for a module that has loaded those parts. */
-void module_fetch_symbol(struct module *module, uint64_t offset, unsigned step);
+/* cfi_fetch(), for a module that has loaded its call frame information. */
 void module_fetch_row(struct module *module, uint64_t offset, unsigned step);
 /* False where a binary has data. */
 bool module_is_executable(struct module *module, uint64_t offset);

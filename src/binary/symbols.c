@@ -270,33 +270,6 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset
 	return known;
 }
 
-void symbols_fetch(const struct symbols *symbols, uint64_t offset, unsigned step)
-{
-	if (!symbols->guide.firsts)
-		return;
-	if (step < GUIDE_FETCH_STEPS) {
-		guide_fetch(&symbols->guide, offset, step, symbols->ranges.items,
-			    sizeof(struct symbol_range));
-		return;
-	}
-	const struct symbol_range *range = range_find(symbols, offset);
-
-	if (!range)
-		return;
-	if (step == GUIDE_FETCH_STEPS) {
-		__builtin_prefetch(&symbols->found[range->position]);
-		__builtin_prefetch(&symbols->order[range->position]);
-		return;
-	}
-	const struct symbol *known = symbols->found[range->position];
-	const struct symbol_candidate *candidate = candidate_at(symbols, range->position);
-
-	if (step == GUIDE_FETCH_STEPS + 1)
-		__builtin_prefetch(known ? (const void *)known : candidate);
-	else
-		__builtin_prefetch(known ? known->shown_name : candidate->name);
-}
-
 const char *symbol_name(const struct symbol *symbol)
 {
 	_Atomic(char *) *shown = &((struct symbol *)symbol)->shown_name;

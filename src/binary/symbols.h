@@ -67,12 +67,6 @@ void symbols_finish(struct symbols *symbols);
 void symbols_free(struct symbols *symbols);
 /* NULL if no symbol holds `offset`. One symbol is always the same pointer. */
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset);
-/*
- * Starts to fetch the symbol and its name. Each step needs what the one before it fetched, so take
- * it for many offsets before the next.
- */
-#define SYMBOLS_FETCH_STEPS (GUIDE_FETCH_STEPS + 3)
-void symbols_fetch(const struct symbols *symbols, uint64_t offset, unsigned step);
 /* Whether a candidate has all of its offsets, in one piece. */
 bool symbols_give_whole(const struct symbols *symbols, const struct symbol_candidate *candidate);
 

@@ -40,14 +40,6 @@ struct frame *frames_find_slowly(struct frames *frames, const struct view *view,
 			  mode);
 }
 
-void frames_fetch_symbols(struct frame *const *frames, size_t count)
-{
-	for (unsigned step = 0; step < SYMBOLS_FETCH_STEPS; step++)
-		for (size_t i = 0; i < count; i++)
-			if (frames[i]->module && !frames[i]->has_sought_symbol)
-				module_fetch_symbol(frames[i]->module, frames[i]->offset, step);
-}
-
 void frame_seek_symbol(struct frame *frame)
 {
 	const struct symbol *symbol =

@@ -146,8 +146,6 @@ static inline struct frame *frames_find(struct frames *frames, const struct view
 	return frame_find(frame_finder_of(frames, view, mode), address);
 }
 
-/* For some dozens of frames that are about to be named: makes their cache misses overlap. */
-void frames_fetch_symbols(struct frame *const *frames, size_t count);
 void frame_seek_symbol(struct frame *frame);
 
 /* The function that holds a frame, or NULL. */

@@ -112,7 +112,7 @@ static size_t items_take_scouted(struct worker *worker, const struct sink *sink,
 	size_t count = MIN_OF(SCOUT_COUNT, (size_t)(vector_last(&batch->items) - first) + 1);
 	struct scout *of_items[SCOUT_COUNT] = { 0 }, *started[SCOUT_COUNT];
 	struct sample samples[SCOUT_COUNT];
-	size_t started_count = 0, known = worker->frames.all.count;
+	size_t started_count = 0;
 
 	if (!worker->scouts)
 		worker->scouts = memory_resize(NULL, SCOUT_COUNT, sizeof(*worker->scouts));
@@ -126,9 +126,6 @@ static size_t items_take_scouted(struct worker *worker, const struct sink *sink,
 			started[started_count++] = of_items[i] = &worker->scouts[i];
 	}
 	scouts_run(started, started_count, &worker->frames, worker->arch);
-	if (known < worker->frames.all.count)
-		frames_fetch_symbols(worker->frames.all.items + known,
-				     worker->frames.all.count - known);
 	for (size_t i = 0; i < count; i++) {
 		worker->scout = of_items[i];
 		if (worker->scout)
