@@ -64,12 +64,11 @@ static void cell_add(const struct report_table *table, const struct row *row,
 }
 
 /* Rows are in the order of their weights, so their places and symbols are far apart. */
-static inline void place_prefetch(const struct report_table *table, const struct job *job,
-				  const struct row *row)
+static inline void place_prefetch(const struct report_table *table, const struct row *row)
 {
 	const struct place *places = table->histogram->places.all.items;
 
-	if (job->rows + job->count - row > 2 * LOOKAHEAD) {
+	if (vector_last(&table->histogram->rows) - row > 2 * LOOKAHEAD) {
 		__builtin_prefetch(&places[row[2 * LOOKAHEAD].place]);
 		__builtin_prefetch(places[row[LOOKAHEAD].place].symbol);
 	}
@@ -83,7 +82,7 @@ static void widths_measure(void *context, unsigned worker, void *argument)
 
 	(void)worker;
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
-		place_prefetch(table, job, row);
+		place_prefetch(table, row);
 		for (size_t key = 0; key < table->columns.count; key++) {
 			text.length = 0;
 			if (!table->columns.keys[key]->measure)
@@ -158,7 +157,7 @@ static void rows_format(void *context, unsigned worker, void *argument)
 	struct job *job = argument;
 
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
-		place_prefetch(table, job, row);
+		place_prefetch(table, row);
 		row_add(table, row, &job->out);
 		if (report_row_has_graph(table, row))
 			call_graph_format(&table->graph, report_row_first(table, row),
