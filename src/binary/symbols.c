@@ -1,11 +1,28 @@
 #include "binary/symbols.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/arena.h"
 #include "base/radix.h"
 #include "binary/demangle.h"
 
 #define STUB_SUFFIX "@plt"
+
+/* Workers make symbols side by side, and would put each other to sleep in malloc(). */
+struct symbol_store {
+	pthread_mutex_t lock; /* a waiter spins first */
+	struct arena arena;
+};
+
+static void *store_allocate(struct symbol_store *store, size_t size)
+{
+	pthread_mutex_lock(&store->lock);
+	void *memory = arena_allocate(&store->arena, size);
+
+	pthread_mutex_unlock(&store->lock);
+	return memory;
+}
 
 static struct symbol_candidate *candidate_at(const struct symbols *symbols, size_t position)
 {
@@ -143,13 +160,17 @@ void symbols_finish(struct symbols *symbols)
 	vector_free(&sweep.heap);
 	symbols->guide = guide_of(symbols->ranges.items, symbols->ranges.count, range_start);
 	symbols->found = memory_new(count, sizeof(*symbols->found));
+	symbols->store = NEW(struct symbol_store);
+	symbols->store->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
 static void name_format(const char *raw_name, struct buffer *out)
 {
 	struct text name = text_of(raw_name);
 	size_t suffix = text_ends(name, STUB_SUFFIX) ? strlen(STUB_SUFFIX) : 0;
-	AUTO_FREE char *callee = text_copy((struct text){ raw_name, name.length - suffix });
+	AUTO_FREE char *copy =
+		suffix ? text_copy((struct text){ raw_name, name.length - suffix }) : NULL;
+	const char *callee = copy ?: raw_name;
 
 	if (!demangle(callee, false, out))
 		buffer_add_string(out, callee);
@@ -242,13 +263,13 @@ static struct symbol *symbol_make(const struct symbols *symbols, size_t position
 
 	if (chosen->rank >= RANK_STUB)
 		stub_name_format(symbols, chosen, &stub_name);
-	struct symbol *symbol = memory_new(1, sizeof(*symbol) + stub_name.length);
+	struct symbol *symbol = store_allocate(symbols->store, sizeof(*symbol) + stub_name.length);
 
-	symbol->start = chosen->start;
-	symbol->size = group.size;
-	symbol->priority = priority_at(symbols, position);
-	symbol->raw_name = stub_name.length ? memcpy(symbol + 1, stub_name.data, stub_name.length) :
-					      chosen->name;
+	*symbol = (struct symbol){ chosen->start, group.size,
+				   stub_name.length ?
+					   memcpy(symbol + 1, stub_name.data, stub_name.length) :
+					   chosen->name,
+				   priority_at(symbols, position), .store = symbols->store };
 	return symbol;
 }
 
@@ -264,10 +285,9 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t offset
 		return known;
 	struct symbol *made = symbol_make(symbols, range->position);
 
-	if (atomic_compare_exchange_strong(&symbols->found[range->position], &known, made))
-		return made;
-	free(made);
-	return known;
+	return atomic_compare_exchange_strong(&symbols->found[range->position], &known, made) ?
+		       made :
+		       known;
 }
 
 const char *symbol_name(const struct symbol *symbol)
@@ -279,12 +299,15 @@ const char *symbol_name(const struct symbol *symbol)
 	if (LIKELY(known))
 		return known;
 	name_format(symbol->raw_name, &name);
-	char *made = text_copy(buffer_text(&name));
+	char *made = symbol->store ? store_allocate(symbol->store, name.length + 1) :
+				     memory_new(name.length + 1, 1);
 
+	memcpy(made, buffer_string(&name), name.length + 1);
 	buffer_free(&name);
 	if (atomic_compare_exchange_strong(shown, &known, made))
 		return made;
-	free(made);
+	if (!symbol->store)
+		free(made);
 	return known;
 }
 
@@ -295,13 +318,9 @@ void symbol_clear(struct symbol *symbol)
 
 void symbols_free(struct symbols *symbols)
 {
-	for (size_t i = 0; symbols->found && i < symbols->candidates.count; i++) {
-		struct symbol *symbol = symbols->found[i];
-
-		if (symbol)
-			symbol_clear(symbol);
-		free(symbol);
-	}
+	if (symbols->store)
+		arena_free(&symbols->store->arena);
+	free(symbols->store);
 	free(symbols->found);
 	free(symbols->order);
 	free(symbols->guide.firsts);

@@ -15,6 +15,7 @@ struct symbol {
 	const char *raw_name; /* not demangled */
 	uint32_t priority; /* where symbols of one table overlap, the higher one wins */
 	_Atomic(char *) shown_name; /* see symbol_name() */
+	struct symbol_store *store; /* for that name; NULL if the symbol is of no table */
 };
 
 /* Among candidates that start together, the higher rank gives the name. */
@@ -51,6 +52,7 @@ struct symbols {
 	}) ranges;
 	struct guide guide;
 	_Atomic(struct symbol *) *found; /* by position */
+	struct symbol_store *store; /* holds them */
 };
 
 static inline void symbols_add(struct symbols *symbols, uint64_t start, uint64_t size,
@@ -72,5 +74,5 @@ bool symbols_give_whole(const struct symbols *symbols, const struct symbol_candi
 
 /* The demangled name, which is made once. */
 const char *symbol_name(const struct symbol *symbol);
-/* Frees what symbol_name() made. */
+/* Frees what symbol_name() made for a symbol of no table. */
 void symbol_clear(struct symbol *symbol);

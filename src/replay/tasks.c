@@ -332,7 +332,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 	if (UNLIKELY(process->former.top) && mode == PERF_RECORD_MISC_USER)
 		space_free(&process_touch(process)->former);
 	if (UNLIKELY(!process->view || process->view->kernel_stamp != tasks->kernel_stamp)) {
-		process_touch(process)->view = NEW(struct view);
+		process_touch(process)->view = memory_resize(NULL, 1, sizeof(struct view));
 		*process->view = (struct view){
 			space_copy(process->user),
 			space_copy(tasks->kernel),
