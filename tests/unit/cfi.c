@@ -56,7 +56,8 @@ static bool row_agrees(const struct cfi_row *row, Dwarf_Frame *frame, const stru
 	       is_signal_frame == row->is_signal_frame && cfa_agrees(&row->cfa, frame);
 }
 
-static void library_compare(const char *path, unsigned machine, uint64_t stride)
+static void library_compare(const char *path, const char *section, unsigned machine,
+			    uint64_t stride)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	size_t covered = 0;
@@ -71,7 +72,7 @@ static void library_compare(const char *path, unsigned machine, uint64_t stride)
 	elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	cfi = cfi_new(elf);
 	oracle = dwarf_getcfi_elf(elf);
-	cr_assert(cfi && oracle && section_find(elf, ".text", &text));
+	cr_assert(cfi && oracle && section_find(elf, section, &text));
 	for (uint64_t at = text.sh_addr; at < text.sh_addr + text.sh_size; at += stride) {
 		Dwarf_Frame *frame = NULL;
 		struct cfi_row row;
@@ -92,12 +93,33 @@ static void library_compare(const char *path, unsigned machine, uint64_t stride)
 
 Test(cfi, agrees_with_libdw_across_the_x86_64_libc)
 {
-	library_compare("/usr/lib/x86_64-linux-gnu/libc.so.6", EM_X86_64, 1);
+	library_compare("/usr/lib/x86_64-linux-gnu/libc.so.6", ".text", EM_X86_64, 1);
 }
 
 Test(cfi, agrees_with_libdw_across_the_aarch64_libc)
 {
-	library_compare("/usr/aarch64-linux-gnu/lib/libc.so.6", EM_AARCH64, 4);
+	library_compare("/usr/aarch64-linux-gnu/lib/libc.so.6", ".text", EM_AARCH64, 4);
+}
+
+/* A function that never runs, with a program of 7 KB: long and short rows, some remembered. */
+__asm__(".pushsection long_program, \"axR\", @progbits\n"
+	".cfi_startproc\n"
+	".irp length, 1, 3, 2, 200, 1, 7, 40, 1\n"
+	".rept 40\n"
+	"nop; .cfi_adjust_cfa_offset 16; .cfi_rel_offset 3, 0\n"
+	"nop; .cfi_remember_state; .cfi_adjust_cfa_offset -8; .cfi_restore 3\n"
+	".rept \\length; nop; .endr; .cfi_restore_state\n"
+	"nop; .cfi_remember_state; .cfi_rel_offset 12, 8\n"
+	".rept \\length; nop; .endr; .cfi_restore_state\n"
+	"nop\n"
+	".endr\n"
+	".endr\n"
+	".cfi_endproc\n"
+	".popsection");
+
+Test(cfi, agrees_with_libdw_across_a_long_program)
+{
+	library_compare("/proc/self/exe", "long_program", arch_host()->elf_machine, 1);
 }
 
 /* Steps from a frame whose sp is 0x1000, with the CFA that an expression gives. */

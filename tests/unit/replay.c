@@ -21,16 +21,27 @@ struct model {
 	} bytes[ADDRESSES];
 };
 
+static bool byte_is_mapped_by(struct byte byte, uint64_t address, const struct mapping *mapping)
+{
+	return mapping->module == byte.module &&
+	       mapping->offset + (address - mapping->start) == byte.offset;
+}
+
 static bool model_agrees(const struct model *model, uint64_t base)
 {
 	for (uint64_t i = 0; i < ADDRESSES; i++) {
 		const struct mapping *found = space_find(model->space, base + i);
-		struct byte byte = model->bytes[i];
+		struct mapping part;
 
-		if (found ? found->module != byte.module ||
-				    found->offset + (base + i - found->start) != byte.offset :
-			    byte.module != NULL)
+		if (found ? !byte_is_mapped_by(model->bytes[i], base + i, found) :
+			    model->bytes[i].module != NULL)
 			return false;
+		if (space_find_part(model->space, base + i, &part) != !!found ||
+		    (found && !mapping_holds(&part, base + i)))
+			return false;
+		for (uint64_t at = found ? part.start : 0; found && at < part.end; at++)
+			if (!byte_is_mapped_by(model->bytes[at - base], at, &part))
+				return false;
 	}
 	return true;
 }
