@@ -11,12 +11,19 @@ struct parked {
 	struct run key; /* its earliest time and its place in the stream; it has no records */
 	const struct stream *stream;
 	uint64_t offset, size, first_time;
-	bool in_scratch;
+	bool in_scratch, is_one_run;
 };
 
-static bool parked_before(const struct parked *a, const struct parked *b)
+/* There can be a million, so the heap has only what nearly always decides. */
+struct ticket {
+	uint64_t time;
+	struct parked *parked;
+};
+
+static bool ticket_before(const struct ticket *a, const struct ticket *b)
 {
-	return run_before(&a->key, &b->key);
+	return UNLIKELY(a->time == b->time) ? run_before(&a->parked->key, &b->parked->key) :
+					      a->time < b->time;
 }
 
 /* Whether the runs lie one after another in the stream's file. */
@@ -63,6 +70,7 @@ struct error *parking_add(struct parking *parking, const struct stream *stream,
 		.offset = parking->scratch_size,
 		.first_time = first->time,
 		.in_scratch = !runs_are_on_disk(stream, delivery),
+		.is_one_run = delivery->runs.count == 1,
 	};
 
 	if (parked.in_scratch)
@@ -76,28 +84,36 @@ struct error *parking_add(struct parking *parking, const struct stream *stream,
 	}
 	delivery->runs.count = 0;
 	parked.key.time = MIN_OF(parked.key.time, HORIZON_END - 1);
-	heap_push(&parking->heap, parked_before, parked);
+	struct parked *kept = NEW(struct parked);
+
+	*kept = parked;
+	heap_push(&parking->heap, ticket_before, (struct ticket){ parked.key.time, kept });
 	return NULL;
 }
 
 uint64_t parking_horizon(const struct parking *parking)
 {
-	return parking->heap.count ? parking->heap.items[0].key.time : HORIZON_END;
+	return parking->heap.count ? parking->heap.items[0].time : HORIZON_END;
 }
 
 struct error *parking_take(struct parking *parking, size_t *resident, struct run_delivery *delivery)
 {
-	struct parked parked = parking->heap.items[0];
+	AUTO_FREE struct parked *kept = parking->heap.items[0].parked;
+	struct parked parked = *kept;
 	struct framer framer = { parked.stream->header, parked.key.stream, parked.first_time };
 	struct block *block = block_new(parked.size, resident);
+	struct cursor records = cursor_of(block->bytes, parked.size);
 	struct error *error = file_read_at(parked.in_scratch ? parking->scratch : parked.stream->fd,
 					   parked.in_scratch ? SCRATCH_NAME : parked.stream->name,
 					   parked.offset, block->bytes, parked.size);
 
-	heap_pop(&parking->heap, parked_before);
-	if (!error)
-		framer_add_all(&framer, cursor_of(block->bytes, parked.size), &block->storage,
-			       parked.key.position, delivery);
+	heap_pop(&parking->heap, ticket_before);
+	if (!error && parked.is_one_run)
+		vector_push(&delivery->runs,
+			    (struct run){ records, parked.first_time, parked.key.stream,
+					  parked.key.position, storage_hold(&block->storage) });
+	else if (!error)
+		framer_add_all(&framer, records, &block->storage, parked.key.position, delivery);
 	storage_drop(&block->storage);
 	/* A pipe can run for days, so give the disk back. */
 	if (parked.in_scratch)
@@ -108,6 +124,8 @@ struct error *parking_take(struct parking *parking, size_t *resident, struct run
 
 void parking_free(struct parking *parking)
 {
+	vector_each(ticket, &parking->heap)
+		free(ticket->parked);
 	vector_free(&parking->heap);
 	if (parking->has_scratch)
 		file_close(&parking->scratch);

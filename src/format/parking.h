@@ -11,7 +11,7 @@
 #define PARKING_SIZE (16 * KIB)
 
 struct parking {
-	VECTOR(struct parked) heap;
+	VECTOR(struct ticket) heap;
 	/* For records that are not on disk as they are: from a pipe, compressed or swapped. */
 	int scratch;
 	bool has_scratch;

@@ -7,7 +7,20 @@
 struct order {
 	struct run_source source;
 	struct run_delivery delivery;
-	VECTOR(struct run) heap;
+	/*
+	 * The runs play a tournament, in which node N holds the winner of 2N and 2N + 1. Unlike in
+	 * a heap, the path of a change is known beforehand, so no step waits for the one before it.
+	 */
+	struct player {
+		uint64_t time; /* of the run's next record */
+		size_t seat; /* in `runs`, or NO_SEAT */
+	} * nodes;
+	struct run *runs; /* by seat; the first plays at node `seat_count` */
+	size_t seat_count, run_count; /* the former is a power of 2 */
+	VECTOR(size_t) free_seats;
+	/* While the winner's time is below this, it stays the winner, and only node 1 is kept up.
+	 */
+	uint64_t lead_end;
 	struct storage *spent; /* holds the last record, after its run has ended */
 	uint64_t time; /* the latest so far */
 	uint64_t late; /* records that came after a later one had been passed on */
@@ -26,5 +39,5 @@ void order_free(struct order *order);
 
 static inline bool order_is_done(const struct order *order)
 {
-	return order->delivery.horizon == HORIZON_END && !order->heap.count;
+	return order->delivery.horizon == HORIZON_END && !order->run_count;
 }
