@@ -29,10 +29,10 @@ struct builder {
 /* A node's first child mostly follows it. */
 static inline void node_prefetch(const struct builder *builder, uint32_t node)
 {
-	__builtin_prefetch(&builder->nodes[node]);
-	__builtin_prefetch(&builder->nodes[node + 1]);
+	prefetch(&builder->nodes[node]);
+	prefetch(&builder->nodes[node + 1]);
 	if (builder->tree->own.count > 1)
-		__builtin_prefetch(&builder->tree->own_numbers.items[node]);
+		prefetch(&builder->tree->own_numbers.items[node]);
 }
 
 /* Adds the path of a stack that fell in the row to `own`, whose root stands for the origin. */
@@ -170,7 +170,7 @@ static void successors_start(const struct builder *builder)
 		const struct tally *tally = &tallies[contents[i]];
 
 		if (i + 2 * LOOKAHEAD < row->tally_count) {
-			__builtin_prefetch(&tallies[contents[i + 2 * LOOKAHEAD]]);
+			prefetch(&tallies[contents[i + 2 * LOOKAHEAD]]);
 			node_prefetch(builder, tallies[contents[i + LOOKAHEAD]].node - 1);
 		}
 		if (histogram->callers_first)

@@ -169,8 +169,8 @@ static uint32_t tallies_take(struct walk *walk, uint32_t node)
 	uint32_t first = walk->of_nodes[node], later = walk->of_nodes[node + WALK_LOOKAHEAD];
 
 	if (later - 1 < walk->histogram->profile->tallies.count) {
-		__builtin_prefetch(&walk->histogram->profile->tallies.items[later - 1]);
-		__builtin_prefetch(&walk->of_tallies[later]);
+		prefetch(&walk->histogram->profile->tallies.items[later - 1]);
+		prefetch(&walk->of_tallies[later]);
 	}
 	walk->of_nodes[node] = 0;
 	return first;

@@ -182,7 +182,7 @@ static inline void twig_deal(struct merge *merge, uint32_t number)
 		at = merge->bundle_of_label[label] = (uint32_t)merge->pending.count;
 		vector_push(&merge->pending, (struct bundle){ { parent, label } });
 	}
-	__builtin_prefetch(&merge->twigs[twig->first_child]);
+	prefetch(&merge->twigs[twig->first_child]);
 	twig->next = merge->pending.items[at].first_twig;
 	merge->pending.items[at].first_twig = number;
 }

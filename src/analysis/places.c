@@ -120,7 +120,7 @@ static void job_run(void *context, unsigned worker, void *argument)
 	}
 	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
 		if (job->lookups + job->count - lookup > LOOKAHEAD)
-			__builtin_prefetch(lookup[LOOKAHEAD].frame, 1);
+			prefetch(lookup[LOOKAHEAD].frame);
 		lookup->symbol = frame_symbol(lookup->frame);
 		if (lookup->symbol)
 			module_symbol_name(lookup->frame->module, lookup->symbol);
@@ -216,7 +216,7 @@ void frames_name(const struct namer *namer, struct frame *const *frames, size_t 
 
 	lookups_run(namer, frames, count, lookups);
 	for (size_t i = 0; i < count; i++) {
-		__builtin_prefetch(lookups[MIN_OF(i + LOOKAHEAD, count - 1)].frame, 1);
+		prefetch(lookups[MIN_OF(i + LOOKAHEAD, count - 1)].frame);
 		lookups[i].frame->memo = naming_make(namer, &lookups[i]);
 	}
 }

@@ -149,7 +149,7 @@ static struct weight branches_take(const struct profile *profile, struct fact_so
 		struct probe probe = lookups[i].probe;
 
 		if (index_next(&share->branch_index, &probe, &entry))
-			__builtin_prefetch(&share->branches.items[entry]);
+			prefetch(&share->branches.items[entry]);
 	}
 	for (size_t i = 0; passes && i < count; i++)
 		branch_count_one(profile, &origin, source, lookups[i].key, lookups[i].probe);

@@ -64,12 +64,12 @@ static inline void guide_fetch(const struct guide *guide, uint64_t address, unsi
 	size_t count = 0;
 
 	if (!step) {
-		__builtin_prefetch(&guide->firsts[guide_part(guide, address)]);
+		prefetch(&guide->firsts[guide_part(guide, address)]);
 		return;
 	}
 	const char *first = (const char *)items + size * guide_narrow(guide, address, &count);
 
-	__builtin_prefetch(first);
-	__builtin_prefetch(first + size * (count / 2));
-	__builtin_prefetch(first + size * count - 1);
+	prefetch(first);
+	prefetch(first + size * (count / 2));
+	prefetch(first + size * count - 1);
 }

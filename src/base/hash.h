@@ -65,7 +65,7 @@ static inline bool index_next(const struct index *index, struct probe *probe, ui
 static inline void index_prefetch(const struct index *index, struct probe probe)
 {
 	if (LIKELY(index->size))
-		__builtin_prefetch(&index->slots[probe.position & (index->size - 1)]);
+		prefetch(&index->slots[probe.position & (index->size - 1)]);
 }
 
 /* Makes room for `count` entries in all. */

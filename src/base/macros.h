@@ -46,3 +46,13 @@ DEFINE_LOAD(8)
 DEFINE_LOAD(16)
 DEFINE_LOAD(32)
 DEFINE_LOAD(64)
+
+/*
+ * Starts to fetch a cache line. Any address will do. Without the empty statement, gcc takes a
+ * function that only fetches for one without effects, and drops the calls to it.
+ */
+static inline void prefetch(const void *address)
+{
+	__builtin_prefetch(address);
+	__asm__ volatile("");
+}

@@ -249,8 +249,8 @@ void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
 	}
 	uintptr_t entry = (uintptr_t)table->section.data.bytes + table_search(table, address);
 
-	__builtin_prefetch((void *)entry);
-	__builtin_prefetch((void *)(entry + CACHE_LINE));
+	prefetch((void *)entry);
+	prefetch((void *)(entry + CACHE_LINE));
 }
 
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row)

@@ -138,7 +138,7 @@ void symbols_finish(struct symbols *symbols)
 	vector_reserve(&symbols->ranges, count);
 	for (size_t position = 0; position < count;) {
 		/* Symbol tables are in no order, so each candidate would be a cache miss. */
-		__builtin_prefetch(candidate_at(symbols, MIN_OF(position + 32, count - 1)));
+		prefetch(candidate_at(symbols, MIN_OF(position + 32, count - 1)));
 		uint64_t start = candidate_at(symbols, position)->start;
 		struct group group = group_at(symbols, position);
 
@@ -221,8 +221,8 @@ static const struct symbol_range *range_find(const struct symbols *symbols, uint
 		symbols->ranges.items + guide_narrow(&symbols->guide, offset, &count);
 
 	for (; count > 1; count -= count / 2) {
-		__builtin_prefetch(range + count / 4);
-		__builtin_prefetch(range + count / 2 + count / 4);
+		prefetch(range + count / 4);
+		prefetch(range + count / 2 + count / 4);
 		range += range[count / 2].start <= offset ? count / 2 : 0;
 	}
 	return offset - range->start < range->size ? range : NULL;

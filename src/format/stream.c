@@ -203,11 +203,11 @@ static inline void records_prefetch(const uint8_t *at, size_t left, size_t last_
 	/* Large records are nearly all of one size. Of small ones, every line will be needed. */
 	if (last_size > PREFETCH_DISTANCE) {
 		for (size_t i = 1; i <= 3; i++)
-			__builtin_prefetch(at + i * last_size);
+			prefetch(at + i * last_size);
 		return;
 	}
 	for (size_t i = 0; i < last_size; i += CACHE_LINE)
-		__builtin_prefetch(at + PREFETCH_DISTANCE + i);
+		prefetch(at + PREFETCH_DISTANCE + i);
 }
 
 /* After a sample: lengthens its run by those that follow in time order, as most records do. */

@@ -108,13 +108,13 @@ bool order_next(struct order *order, struct ordered *next)
 	size_t ahead = (next->record.size < SMALL_RECORD ? 16 : 2) * (size_t)next->record.size;
 
 	if (found && rest.left > ahead + CACHE_LINE) {
-		__builtin_prefetch(rest.at + ahead);
-		__builtin_prefetch(rest.at + ahead + CACHE_LINE);
+		prefetch(rest.at + ahead);
+		prefetch(rest.at + ahead + CACHE_LINE);
 	}
 
 	if (found && record_next(&rest, &following)) {
-		__builtin_prefetch(rest.at);
-		__builtin_prefetch(rest.at + CACHE_LINE);
+		prefetch(rest.at);
+		prefetch(rest.at + CACHE_LINE);
 		run->time = record_order_time(order->source.header, &following, run->time);
 		run->position += next->record.size;
 		winner_advance(order, (struct player){ run->time, seat });

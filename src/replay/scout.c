@@ -66,7 +66,7 @@ static inline void frame_guess(struct scout *scout, const struct frames *frames)
 	uint32_t id;
 
 	scout->frame = index_next(&frames->index, &probe, &id) ? frames_at(frames, id) : NULL;
-	__builtin_prefetch(scout->frame);
+	prefetch(scout->frame);
 }
 
 /* Notes the frame's rule, and starts to fetch what that reads from the stack. */
@@ -77,9 +77,8 @@ static inline void rule_take(struct scout *scout, const struct unwind_rule *rule
 		(rule->kind == RULE_FROM_SP ? scout->sp : scout->fp) + (uint64_t)rule->cfa_offset;
 	uintptr_t cfa = (uintptr_t)scout->copy.bytes + scout->cfa - scout->copy.start;
 
-	__builtin_prefetch((void *)(cfa + (uintptr_t)rule->return_offset));
-	__builtin_prefetch(
-		(void *)(cfa + (uintptr_t)(rule->frame_pointer_offset ?: rule->return_offset)));
+	prefetch((void *)(cfa + (uintptr_t)rule->return_offset));
+	prefetch((void *)(cfa + (uintptr_t)(rule->frame_pointer_offset ?: rule->return_offset)));
 }
 
 /* For those whose frames have no rules yet. Finding one misses the cache at each of its steps. */

@@ -155,8 +155,8 @@ static inline const struct mapping *layer_search(const struct space_layer *layer
 		return &mapping[layer->count - 1];
 	for (size_t count = layer->count; count > 1; count -= count / 2) {
 		/* A large layer is not in the cache, and the next step goes to one of these. */
-		__builtin_prefetch(&mapping[count / 4]);
-		__builtin_prefetch(&mapping[count / 2 + count / 4]);
+		prefetch(&mapping[count / 4]);
+		prefetch(&mapping[count / 2 + count / 4]);
 		mapping += mapping[count / 2].start <= address ? count / 2 : 0;
 	}
 	return mapping;

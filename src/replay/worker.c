@@ -69,8 +69,8 @@ static inline void item_prefetch(const struct batch *batch, const struct item *i
 	const struct record *record = &item[ahead].record;
 
 	for (size_t offset = 0; offset < MIN_OF(record->size, size); offset += CACHE_LINE)
-		__builtin_prefetch(record->bytes + offset);
-	__builtin_prefetch(record->bytes + record->size - 16);
+		prefetch(record->bytes + offset);
+	prefetch(record->bytes + record->size - 16);
 }
 
 static inline bool item_decode(const struct item *item, struct sample *sample)

@@ -69,8 +69,8 @@ static inline void place_prefetch(const struct report_table *table, const struct
 	const struct place *places = table->histogram->places.all.items;
 
 	if (vector_last(&table->histogram->rows) - row > 2 * LOOKAHEAD) {
-		__builtin_prefetch(&places[row[2 * LOOKAHEAD].place]);
-		__builtin_prefetch(places[row[LOOKAHEAD].place].symbol);
+		prefetch(&places[row[2 * LOOKAHEAD].place]);
+		prefetch(places[row[LOOKAHEAD].place].symbol);
 	}
 }
 

@@ -224,8 +224,8 @@ void script_stack_add(struct frame_texts *texts, struct frame_style style,
 	for (size_t i = 0; i < count; i++) {
 		const char *text = entries[i].frame->memo;
 
-		__builtin_prefetch(text);
-		__builtin_prefetch(text ? text + CACHE_LINE : text);
+		prefetch(text);
+		prefetch(text ? text + CACHE_LINE : text);
 	}
 	for (const struct stack_entry *entry = entries; entry < entries + count; entry++) {
 		const struct frame_text *text =
