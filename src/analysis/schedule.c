@@ -110,16 +110,6 @@ static inline struct thread *thread_named(struct schedule *schedule, const struc
 	return thread;
 }
 
-void delays_add(struct delays *sum, const struct delays *more)
-{
-	sum->count += more->count;
-	sum->total += more->total;
-	if (more->longest > sum->longest) {
-		sum->longest = more->longest;
-		sum->longest_end = more->longest_end;
-	}
-}
-
 static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
 {
 	uint64_t delay = time - MIN_OF(thread->phase_start, time);

@@ -12,7 +12,15 @@ struct delays {
 	uint64_t count, total, longest, longest_end;
 };
 
-void delays_add(struct delays *sum, const struct delays *more);
+static inline void delays_add(struct delays *sum, const struct delays *more)
+{
+	sum->count += more->count;
+	sum->total += more->total;
+	if (more->longest > sum->longest) {
+		sum->longest = more->longest;
+		sum->longest_end = more->longest_end;
+	}
+}
 
 /* The idle task of each CPU is one too, with the tid 0. */
 struct thread {

@@ -2,7 +2,6 @@
 
 #include "format/framer.h"
 
-#define SMALL_RECORD 256
 #define NO_SEAT SIZE_MAX
 #define NOBODY ((struct player){ UINT64_MAX, NO_SEAT })
 
@@ -87,7 +86,7 @@ static void spent_drop(struct order *order)
 	order->spent = NULL;
 }
 
-bool order_next(struct order *order, struct ordered *next)
+bool order_next_slowly(struct order *order, struct ordered *next)
 {
 	struct record following;
 
@@ -105,7 +104,8 @@ bool order_next(struct order *order, struct ordered *next)
 	struct cursor rest = run->records;
 
 	/* The next header is about to be read, so fetch one that probably follows it. */
-	size_t ahead = (next->record.size < SMALL_RECORD ? 16 : 2) * (size_t)next->record.size;
+	size_t ahead = (next->record.size < SMALL_RECORD ? SMALL_LOOKAHEAD : 2) *
+		       (size_t)next->record.size;
 
 	if (found && rest.left > ahead + CACHE_LINE) {
 		prefetch(rest.at + ahead);
@@ -124,10 +124,8 @@ bool order_next(struct order *order, struct ordered *next)
 		vector_push(&order->free_seats, seat);
 		seat_set(order, seat, NOBODY);
 	}
-	if (found && next->time && next->record.type <= RECORD_CALLCHAIN_DEFERRED) {
-		order->late += next->time < order->time;
-		order->time = MAX_OF(order->time, next->time);
-	}
+	if (found && next->record.type <= RECORD_CALLCHAIN_DEFERRED)
+		order_note_time(order, next->time);
 	return found;
 }
 

@@ -3,6 +3,9 @@
 
 #include "format/run.h"
 
+#define SMALL_RECORD 256
+#define SMALL_LOOKAHEAD 16 /* records */
+
 /* Start with only `source` set. */
 struct order {
 	struct run_source source;
@@ -32,8 +35,46 @@ struct ordered {
 	struct storage *storage; /* borrowed until the next call */
 };
 
+bool order_next_slowly(struct order *order, struct ordered *next);
+
+/* Notes the time of a record that the kernel wrote, and that is being passed on. */
+static inline void order_note_time(struct order *order, uint64_t time)
+{
+	order->late += time && time < order->time;
+	order->time = MAX_OF(order->time, time);
+}
+
 /* False if no record is ready: call order_refill(), unless order_is_done(). */
-bool order_next(struct order *order, struct ordered *next);
+static inline __attribute__((always_inline)) bool order_next(struct order *order,
+							     struct ordered *next)
+{
+	/* Mostly, a small sample is followed by another that is also earlier than all other runs.
+	 */
+	if (!order->lead_end || order->nodes[1].time > order->delivery.horizon)
+		return order_next_slowly(order, next);
+	struct run *run = &order->runs[order->nodes[1].seat];
+	const uint8_t *at = run->records.at;
+	size_t size = load_u16(at + 6), offset = order->source.header->time_offset;
+
+	if (load_u32(at) != PERF_RECORD_SAMPLE || size < RECORD_HEADER_SIZE ||
+	    size > SMALL_RECORD || !offset || run->records.left < size + offset + 8 ||
+	    load_u32(at + size) != PERF_RECORD_SAMPLE || load_u16(at + size + 6) < offset + 8 ||
+	    load_u64(at + size + offset) >= order->lead_end)
+		return order_next_slowly(order, next);
+	*next = (struct ordered){ { at, size, PERF_RECORD_SAMPLE, load_u16(at + 4) },
+				  run->time,
+				  run->position,
+				  run->storage };
+	order_note_time(order, run->time);
+	prefetch(at + SMALL_LOOKAHEAD * size);
+	prefetch(at + SMALL_LOOKAHEAD * size + CACHE_LINE);
+	order->nodes[1].time = run->time = load_u64(at + size + offset);
+	run->records.at += size;
+	run->records.left -= size;
+	run->position += size;
+	return true;
+}
+
 MUST_USE struct error *order_refill(struct order *order);
 void order_free(struct order *order);
 
