@@ -90,9 +90,9 @@ static inline bool bytes_are_same(const char *a, const char *b, size_t size)
  * The thread that two fields name. The tracepoints' names are current, but /proc has longer ones
  * for the kernel's threads.
  */
-static inline struct thread *thread_named(struct schedule *schedule, const struct payload *payload,
-					  size_t id_field, size_t name_field,
-					  const struct sample *sample)
+static ALWAYS_INLINE struct thread *thread_named(struct schedule *schedule,
+						 const struct payload *payload, size_t id_field,
+						 size_t name_field, const struct sample *sample)
 {
 	struct thread *thread = thread_get(
 		schedule, (uint32_t)payload_number(payload, id_field, sample), sample->cpu);

@@ -79,7 +79,7 @@ NAMED struct error *workload_faults(uint64_t count)
 }
 
 /* The two functions differ in `turns`, or they might be merged. */
-static inline __attribute__((always_inline)) void spin(uint64_t ms, unsigned turns)
+static ALWAYS_INLINE void spin(uint64_t ms, unsigned turns)
 {
 	uint64_t end = clock_now(CLOCK_THREAD_CPUTIME_ID) + ms * NS_PER_MS;
 

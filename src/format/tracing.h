@@ -54,6 +54,12 @@ static inline uint64_t tracing_field_number(const struct tracing_field *field,
 {
 	uint64_t value = 0;
 
+	/* Most fields are an int. */
+	if (LIKELY(field->size == 4 && !field->is_big_endian &&
+		   (uint64_t)field->offset + 4 <= sample->raw_size)) {
+		value = load_u32(sample->raw + field->offset);
+		return field->is_signed ? (uint64_t)(int32_t)value : value;
+	}
 	if (!field->size || field->size > 8 || field->offset + field->size > sample->raw_size)
 		return 0;
 	unsigned unused = 64 - 8 * field->size;

@@ -45,8 +45,7 @@ static inline void order_note_time(struct order *order, uint64_t time)
 }
 
 /* False if no record is ready: call order_refill(), unless order_is_done(). */
-static inline __attribute__((always_inline)) bool order_next(struct order *order,
-							     struct ordered *next)
+static ALWAYS_INLINE bool order_next(struct order *order, struct ordered *next)
 {
 	/* Mostly, a small sample is followed by another that is also earlier than all other runs.
 	 */

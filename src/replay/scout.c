@@ -147,9 +147,8 @@ static inline bool frame_leave(struct scout *scout, size_t depth, uint64_t addre
 }
 
 /* Takes each scout one frame further. Those that can go on stay, and it returns how many. */
-static inline __attribute__((always_inline)) size_t scouts_step(struct scout **scouts, size_t count,
-								size_t depth, struct frames *frames,
-								const struct arch *arch)
+static ALWAYS_INLINE size_t scouts_step(struct scout **scouts, size_t count, size_t depth,
+					struct frames *frames, const struct arch *arch)
 {
 	const uint64_t mask = arch->address_mask;
 	size_t going = 0;
