@@ -178,6 +178,10 @@ static size_t arguments_cut(struct text name, size_t kept, struct buffer *out)
 
 void demangle_shorten(struct text name, size_t width, struct buffer *out)
 {
+	if (name.length <= width) {
+		buffer_add_text(out, name);
+		return;
+	}
 	size_t start = out->length, kept = arguments_cut(name, SIZE_MAX, out);
 
 	/* No more levels than these can fit, and each try costs a pass over the name. */

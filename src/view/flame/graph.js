@@ -41,6 +41,8 @@ class Graph {
     this.matches = null;
     /** @type {Placed[][]} */
     this.rows = [];
+    /** @type {Placed[][]} the rows without a zoom, which are the most work and come back often */
+    this.overview = [];
     this.height = 0;
     this.drawnAt = 0;
     this.onZoom = onZoom;
@@ -76,7 +78,10 @@ class Graph {
 
   layOut() {
     const { zoomed, scroller } = this, width = scroller.clientWidth;
-    const rows = this.rows = [this.boxes.root, ...lineage(zoomed)].map(box => [{ box, x: 0, width }]);
+    const [whole] = this.overview[0] ?? [];
+    const rows = this.rows = whole?.box === zoomed && whole.width === width ? this.overview :
+      [this.boxes.root, ...lineage(zoomed)].map(box => [{ box, x: 0, width }]);
+    if (!zoomed.parent) this.overview = rows;
     // The zoomed box, or else the first fork, comes near the root's edge, with a few callers.
     let depth = zoomed.depth;
     while (!zoomed.parent && rows[depth]?.some(placed => placed.width > TRUNK_SHARE * width))

@@ -66,6 +66,10 @@ class Profile {
     this.functions = Int32Array.from(data.nodeFunctions);
     this.functions[0] = NONE;
     this.parents = new Int32Array(count);
+    // For Sums. New ones at each zoom would make the browser stop to collect garbage.
+    this.callers = new Float64Array(data.functions.length);
+    this.callees = new Float64Array(data.functions.length);
+    this.counted = new Int32Array(data.functions.length);
     /** The first node that each one did not call. */
     this.ends = new Int32Array(count).fill(count);
     for (let node = 1; node < count; node++) {
@@ -146,16 +150,17 @@ class Sums {
       this.samples[profile.parents[node]] += this.samples[node];
     }
     this.whole = this.periods[0];
-    this.total = this.byKey(node => profile.functions[node]);
+    this.total = this.byKey(new Float64Array(this.self.length), node => profile.functions[node]);
   }
 
   /**
    * Adds up nodes by a key, or NONE. A stack counts once for a key, however recursive it is.
-   * @param {(node: number) => number} keyOf @param {ArrayLike<number>} [nodes] only these, in order
+   * @param {Float64Array} sums to fill @param {(node: number) => number} keyOf
+   * @param {ArrayLike<number>} [nodes] only these, in order
    */
-  byKey(keyOf, nodes) {
-    const { ends, data } = this.profile;
-    const sums = new Float64Array(data.functions.length), counted = new Int32Array(sums.length);
+  byKey(sums, keyOf, nodes) {
+    const { ends } = this.profile, counted = this.profile.counted.fill(0);
+    sums.fill(0);
     for (let i = 0, count = (nodes ?? ends).length; i < count; i++) {
       const node = nodes ? nodes[i] : i, key = this.periods[node] ? keyOf(node) : NONE;
       if (key === NONE || node < counted[key]) continue;
@@ -165,18 +170,19 @@ class Sums {
     return sums;
   }
 
+  // This and callees() give the same array each time.
   /** @param {number} fn */
   callers(fn) {
-    const { functions, parents } = this.profile;
-    return this.byKey(node => functions[parents[node]], this.profile.nodesOf(fn));
+    const { functions, parents, callers } = this.profile;
+    return this.byKey(callers, node => functions[parents[node]], this.profile.nodesOf(fn));
   }
 
   /** @param {number} fn */
   callees(fn) {
-    const { functions, ends } = this.profile, called = [];
+    const { functions, ends, callees } = this.profile, called = [];
     for (const caller of this.profile.nodesOf(fn))
       for (let node = caller + 1; node < ends[caller]; node = ends[node]) called.push(node);
-    return this.byKey(node => functions[node], Int32Array.from(called).sort());
+    return this.byKey(callees, node => functions[node], Int32Array.from(called).sort());
   }
 
   // The sums of the stacks that hold any of some functions.
@@ -220,18 +226,20 @@ class Boxes {
       if (!node || !(periods[weighed] || other?.periods[weighed])) return;
       const fn = functions[node];
       let child = found.get(fn);
-      if (!child) {
+      if (child) {
+        child.nodes.push(node, weighed);
+      } else {
         child = {
-          fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0, nodes: [],
-          other: { period: 0, samples: 0 },
+          fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0,
+          nodes: [node, weighed], other: other ? { period: 0, samples: 0 } : box.other,
         };
         found.set(fn, child);
       }
       child.period += periods[weighed];
       child.samples += samples[weighed];
-      child.other.period += other?.periods[weighed] ?? 0;
-      child.other.samples += other?.samples[weighed] ?? 0;
-      child.nodes.push(node, weighed);
+      if (!other) return;
+      child.other.period += other.periods[weighed];
+      child.other.samples += other.samples[weighed];
     };
     const { nodes } = box;
     if (this.inverted)
