@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <lzma.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -211,10 +210,12 @@ static bool image_take_file(struct image *image, int fd)
 	return !warnings_absorb(NULL, file_read_at(fd, "", 0, image->copy, size));
 }
 
-static struct error *image_open_plain(int fd, const char *path, struct image **image)
+/* Takes `made`, which has its copy of the bytes, or else `fd`. */
+static struct error *image_finish(struct image *made, int fd, const char *path,
+				  struct image **image)
 {
-	struct image *made = NEW(struct image);
-	const char *damage = image_take_file(made, fd) ? image_read(made, fd) : "it cannot be read";
+	const char *damage =
+		fd < 0 || image_take_file(made, fd) ? image_read(made, fd) : "it cannot be read";
 
 	if (damage) {
 		image_free(made);
@@ -227,20 +228,19 @@ static struct error *image_open_plain(int fd, const char *path, struct image **i
 
 struct error *image_open_bytes(struct text bytes, const char *name, struct image **image)
 {
-	AUTO_BUFFER struct buffer unpacked = { 0 };
-	AUTO_CLOSE int fd = memfd_create("image", MFD_CLOEXEC);
+	AUTO_BUFFER struct buffer copy = { 0 };
 
 	*image = NULL;
-	if (fd < 0)
-		return error_system(errno, "cannot read %s", name);
-	if (is_packed(bytes)) {
-		if (!(text_starts(bytes, XZ_MAGIC) ? unpack_xz : unpack_zstd)(bytes, &unpacked))
-			return error_new("%s is damaged, or unpacks to more than %zu MiB", name,
-					 UNPACKED_SIZE_LIMIT / MIB);
-		bytes = buffer_text(&unpacked);
-	}
-	TRY(file_write(fd, name, bytes.data, bytes.length));
-	return image_open_plain(fd, name, image);
+	if (!is_packed(bytes))
+		buffer_add_text(&copy, bytes);
+	else if (!(text_starts(bytes, XZ_MAGIC) ? unpack_xz : unpack_zstd)(bytes, &copy))
+		return error_new("%s is damaged, or unpacks to more than %zu MiB", name,
+				 UNPACKED_SIZE_LIMIT / MIB);
+	struct image *made = NEW(struct image);
+
+	made->status.st_size = (off_t)copy.length;
+	made->copy = buffer_take(&copy);
+	return image_finish(made, -1, name, image);
 }
 
 struct error *image_open(int fd, const char *path, struct image **image)
@@ -252,7 +252,7 @@ struct error *image_open(int fd, const char *path, struct image **image)
 
 	*image = NULL;
 	if (text_starts(start, ELFMAG))
-		return image_open_plain(fd, path, image);
+		return image_finish(NEW(struct image), fd, path, image);
 	if (!is_packed(start) || !strstr(path, ".ko.")) {
 		struct error *error = error_new("%s is not an ELF file", path);
 

@@ -1,4 +1,5 @@
 /* Takes hold of a running process's files, before it ends or they are deleted or replaced. */
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -36,7 +37,10 @@ static const char *live_root(struct module_state *state)
 	uint32_t pid = state->key.pid;
 	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
 	AUTO_FREE char *mounts = string_format("/proc/%u/ns/mnt", pid);
-	uint64_t root_id = file_identity(root), mounts_id = file_identity(mounts);
+	uint64_t root_id = file_identity(root);
+
+	state->has_ended = !root_id && errno == ENOENT;
+	uint64_t mounts_id = root_id ? file_identity(mounts) : 0;
 
 	if (!modules->own_root_id) {
 		modules->own_root_id = file_identity("/");

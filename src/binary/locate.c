@@ -113,11 +113,12 @@ static bool binary_try_process(struct module_state *state, struct text path)
 {
 	const struct module_key *key = &state->key;
 	struct search quiet = { state };
-	bool is_found =
-		binary_try(&quiet, string_format("/proc/%u/root%.*s", key->pid, TEXT_ARGS(path))) ||
-		binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid, key->start,
-						 key->start + key->length)) ||
-		binary_try(&quiet, string_format("/proc/%u/exe", key->pid));
+	bool is_found = !state->has_ended &&
+			(binary_try(&quiet, string_format("/proc/%u/root%.*s", key->pid,
+							  TEXT_ARGS(path))) ||
+			 binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid,
+							  key->start, key->start + key->length)) ||
+			 binary_try(&quiet, string_format("/proc/%u/exe", key->pid)));
 
 	/* A process that has ended may have shared a container with one that was seen in time. */
 	vector_each(root, &state->set->roots.entries) {

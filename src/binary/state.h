@@ -72,6 +72,7 @@ struct module_state {
 	int held_fd; /* the same file, or -1 */
 	uid_t owner;
 	bool is_attaching;
+	bool has_ended; /* before it was seen, so /proc has none of its files */
 	bool is_copy; /* see live_secure() */
 
 	struct once parts[PART_COUNT];

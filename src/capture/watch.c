@@ -132,8 +132,10 @@ enum watch_event watch_wait(struct watch *watch, uint64_t deadline, struct pollf
 				return WATCH_ENDED;
 			watch->next_check = clock_now(CLOCK_MONOTONIC) + CHECK_INTERVAL;
 		}
-		enum watch_event event = watch_poll(
-			watch, checks ? MIN_OF(deadline, watch->next_check) : deadline, fds, count);
+		/* A check can wait for a deadline that is near, which saves waking up for it. */
+		bool wakes = checks && deadline > watch->next_check + CHECK_INTERVAL;
+		enum watch_event event =
+			watch_poll(watch, wakes ? watch->next_check : deadline, fds, count);
 
 		if (event != WATCH_DEADLINE || clock_now(CLOCK_MONOTONIC) >= deadline)
 			return event;
