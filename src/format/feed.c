@@ -50,6 +50,8 @@ struct error *feed_map(struct feed *feed, int fd, const char *name, uint64_t off
 
 	if (map == MAP_FAILED)
 		return error_system(errno, "cannot map %s", name);
+	/* What is not yet cached is then read in large pieces, which are far cheaper to map. */
+	madvise(map, offset + size, MADV_HUGEPAGE);
 	feed->map = map;
 	feed->map_size = offset + size;
 	feed->at = map + offset;
