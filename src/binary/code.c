@@ -104,8 +104,7 @@ struct error *module_confirm(struct module *module, const struct symbol *symbol)
 
 	if (!state->embedded || state->expected.size || !state->binary)
 		return NULL;
-	module_need(state, PART_SYMBOLS);
-	const struct symbol *found = symbols_find(&state->symbols, symbol->start);
+	const struct symbol *found = module_file_symbol(state, symbol->start);
 
 	if (!found || found->start != symbol->start || found->size != symbol->size)
 		return error_new("%s has no build-id, and its symbols are not the recorded ones; "

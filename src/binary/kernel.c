@@ -15,6 +15,7 @@
 /* kallsyms gives no sizes. This keeps the last symbol before a gap from naming all of it. */
 #define KERNEL_SYMBOL_SIZE_LIMIT MIB
 #define PAGE_BYTES 4096
+#define PIECE_SIZE (2 * KIB)
 
 /* The symbols of one kallsyms file. Their names lie in its text. */
 struct kallsyms {
@@ -120,20 +121,32 @@ static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, struct tex
 	vector_last(&kallsyms->runs)->end = kallsyms->symbols.candidates.count;
 }
 
-static struct error *kallsyms_load(struct kallsyms *kallsyms, const char *path, bool only_code)
+/* Takes the next line whose symbol is used, and leaves its name in `name`. */
+static inline bool line_next(struct text *rest, uint64_t *address, struct text *name)
 {
-	TRY(kallsyms_read(path, only_code, &kallsyms->text));
-	struct text rest = { buffer_string(&kallsyms->text), kallsyms->text.length };
+	while (text_line(rest, name)) {
+		int type = line_start_parse(name, address) | 0x20;
 
-	vector_reserve(&kallsyms->symbols.candidates, rest.length / 32);
-	for (struct text line; text_line(&rest, &line);) {
-		uint64_t address;
-		int type = line_start_parse(&line, &address) | 0x20;
-
-		if ((type == 't' || type == 'w' || type == 'd' || type == 'b') && address &&
-		    line.data[0] != '$')
-			kallsyms_add(kallsyms, address, line);
+		if ((type == 't' || type == 'w' || type == 'd' || type == 'b') && *address &&
+		    name->data[0] != '$')
+			return true;
 	}
+	return false;
+}
+
+static void kallsyms_parse(struct kallsyms *kallsyms, struct text lines)
+{
+	struct text name;
+
+	vector_reserve(&kallsyms->symbols.candidates, lines.length / 32);
+	for (uint64_t address; line_next(&lines, &address, &name);)
+		kallsyms_add(kallsyms, address, name);
+}
+
+static struct error *kallsyms_parse_all(struct kallsyms *kallsyms, const char *path)
+{
+	kallsyms_parse(kallsyms,
+		       (struct text){ buffer_string(&kallsyms->text), kallsyms->text.length });
 	if (!kallsyms->symbols.candidates.count)
 		return error_new("%s has no kernel symbols: give --kallsyms a copy of "
 				 "/proc/kallsyms that root made",
@@ -158,12 +171,12 @@ void kallsyms_free(struct kallsyms *kallsyms)
 /* All of --kallsyms, or else of the running kernel's. The kernel's modules share it. */
 static const struct kallsyms *kallsyms_shared(struct modules *modules)
 {
-	const char *path = modules->options.kallsyms;
+	const char *path = modules->options.kallsyms ?: PROC_KALLSYMS;
 
 	if (once_begin(&modules->all_kallsyms_read)) {
 		modules->all_kallsyms = NEW(struct kallsyms);
-		error_free(
-			kallsyms_load(modules->all_kallsyms, path ? path : PROC_KALLSYMS, false));
+		error_free(kallsyms_read(path, false, &modules->all_kallsyms->text) ?:
+				   kallsyms_parse_all(modules->all_kallsyms, path));
 		once_end(&modules->all_kallsyms_read);
 	}
 	return modules->all_kallsyms;
@@ -213,25 +226,121 @@ enum kallsyms_source {
 	KALLSYMS_OTHER_COPY,
 };
 
+/* The address on the line that holds `place`. 0 if its symbol is not used. */
+static uint64_t line_address(struct text lines, const char *place)
+{
+	const char *before = memrchr(lines.data, '\n', (size_t)(place - lines.data));
+	const char *start = before ? before + 1 : lines.data;
+	struct text line = { start, strcspn(start, "\n") }, name;
+	uint64_t address;
+
+	return line_next(&line, &address, &name) ? address : 0;
+}
+
+/* A few lines of the kernel's code. */
+struct kernel_piece {
+	uint64_t start; /* as recorded */
+	struct text lines;
+	struct once parsed;
+	struct symbols symbols;
+};
+
+static void pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t distance)
+{
+	pieces->distance = distance;
+	vector_reserve(&pieces->all, rest.length / PIECE_SIZE + 1);
+	for (struct text ahead = rest, name; rest.length; ahead = rest) {
+		uint64_t address;
+
+		if (!line_next(&ahead, &address, &name))
+			break;
+		ahead = text_after(ahead, PIECE_SIZE);
+		text_split(&ahead, '\n', &name);
+		vector_push(&pieces->all,
+			    (struct kernel_piece){ address + distance,
+						   { rest.data, rest.length - ahead.length } });
+		rest = ahead;
+	}
+}
+
+/*
+ * The running kernel lists its code by address, and a profile falls in little of it. So the text is
+ * cut into pieces, each of which is parsed when it is first needed. Takes `text`, unless it fails.
+ */
+static bool kernel_use_pieces(struct module_state *state, struct buffer *text, bool needs_anchor)
+{
+	const struct module_key *key = &state->key;
+	struct text lines = { buffer_string(text), text->length };
+
+	if (!text_ends(lines, END_OF_TEXT))
+		return false;
+	AUTO_FREE char *wanted = string_format(" %s\n", key->anchor.data);
+	const char *found = key->anchor_address ? strstr(lines.data, wanted) : NULL;
+	uint64_t anchor = found ? line_address(lines, found) : 0;
+	uint64_t end = line_address(lines, lines.data + lines.length - 1);
+
+	if (!end || (needs_anchor && !anchor))
+		return false;
+	pieces_cut(&state->pieces, lines, anchor ? key->anchor_address - anchor : 0);
+	state->late_start = end + state->pieces.distance;
+	state->text = *text;
+	*text = (struct buffer){ 0 };
+	return true;
+}
+
+/* The symbol that starts the next piece ends the last of this one. */
+static void piece_parse(const struct kernel_pieces *pieces, struct kernel_piece *piece)
+{
+	struct kallsyms kallsyms = { 0 };
+
+	kallsyms_parse(&kallsyms, piece->lines);
+	if (piece < vector_last(&pieces->all))
+		symbols_add(&kallsyms.symbols, piece[1].start - pieces->distance, 1, "",
+			    RANK_UNSIZED);
+	symbols_move(&kallsyms.symbols, pieces->distance);
+	piece->symbols = kallsyms.symbols;
+	symbols_finish(&piece->symbols);
+	vector_free(&kallsyms.runs);
+}
+
+const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address)
+{
+	struct kernel_piece *piece = pieces->all.items;
+
+	for (size_t count = pieces->all.count; count > 1; count -= count / 2)
+		piece += piece[count / 2].start <= address ? count / 2 : 0;
+	if (once_begin(&piece->parsed)) {
+		piece_parse(pieces, piece);
+		once_end(&piece->parsed);
+	}
+	return symbols_find(&piece->symbols, address);
+}
+
+void kernel_pieces_free(struct kernel_pieces *pieces)
+{
+	vector_each(piece, &pieces->all)
+		symbols_free(&piece->symbols);
+	vector_free(&pieces->all);
+}
+
 static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 				enum kallsyms_source source)
 {
 	CLEANUP(kallsyms_clear) struct kallsyms kallsyms = { 0 };
 	bool only_code = source == KALLSYMS_RUNNING || source == KALLSYMS_RUNNING_COPY;
-	struct error *error = kallsyms_load(&kallsyms, path, only_code);
+	struct error *error = kallsyms_read(path, only_code, &kallsyms.text);
 
+	if (!error && only_code && !state->set->options.lists_symbols &&
+	    kernel_use_pieces(state, &kallsyms.text, source == KALLSYMS_RUNNING_COPY))
+		return true;
+	error = error ?: kallsyms_parse_all(&kallsyms, path);
 	if (error) {
 		(source == KALLSYMS_GIVEN ? module_fault : module_lack)(state, error);
 		return false;
 	}
-	bool ends_with_code = !strcmp(vector_last(&kallsyms.symbols.candidates)->name, "_etext");
-
-	if (source == KALLSYMS_RUNNING_COPY &&
-	    !(ends_with_code && anchor_find(&state->key, &kallsyms.symbols)))
+	if (source == KALLSYMS_RUNNING_COPY)
 		return false;
 	symbols_move(&kallsyms.symbols, anchor_distance(&state->key, &kallsyms.symbols));
-	if (only_code && ends_with_code)
-		state->late_start = vector_last(&kallsyms.symbols.candidates)->start;
 	state->symbols = kallsyms.symbols;
 	state->text = kallsyms.text;
 	kallsyms = (struct kallsyms){ .runs = kallsyms.runs };

@@ -222,6 +222,7 @@ void module_clear(struct module_state *state)
 	perf_map_clear(&state->perf_map);
 	symbols_free(&state->symbols);
 	symbols_free(&state->late_symbols);
+	kernel_pieces_free(&state->pieces);
 	buffer_free(&state->text);
 	vector_free(&state->code);
 	map_free(&state->slots);
@@ -284,6 +285,17 @@ struct build_id module_build_id(struct module *module)
 	return state->binary ? state->binary->build_id : state->expected;
 }
 
+const struct symbol *module_file_symbol(struct module_state *state, uint64_t offset)
+{
+	module_need(state, PART_SYMBOLS);
+	if (LIKELY(!state->late_start))
+		return symbols_find(&state->symbols, offset);
+	if (offset < state->late_start)
+		return kernel_pieces_find(&state->pieces, offset);
+	module_need(state, PART_LATE_SYMBOLS);
+	return symbols_find(&state->late_symbols, offset);
+}
+
 const struct symbol *module_symbol(struct module *module, uint64_t offset)
 {
 	struct module_state *state = state_of(module);
@@ -301,11 +313,7 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 	}
 	if (module->kind == MODULE_PERF_MAP)
 		return perf_map_symbol(state, offset);
-	module_need(state, PART_SYMBOLS);
-	if (LIKELY(!state->late_start || offset < state->late_start))
-		return symbols_find(&state->symbols, offset);
-	module_need(state, PART_LATE_SYMBOLS);
-	return symbols_find(&state->late_symbols, offset);
+	return module_file_symbol(state, offset);
 }
 
 const struct symbols *module_symbol_table(struct module *module)

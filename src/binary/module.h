@@ -71,6 +71,7 @@ struct module_options {
 	int64_t recorded_before; /* a time of day in seconds, such as the file's; 0 if unknown */
 	bool force; /* read perf maps and jitdumps whoever owns them */
 	bool keep_mangled;
+	bool lists_symbols; /* module_symbol_table() will be called */
 	bool has_helper; /* a thread may be started to open debug data */
 	/* The processes are running now: files are opened at first mention, through their roots. */
 	bool live;
@@ -122,7 +123,7 @@ struct build_id module_build_id(struct module *module);
 
 /* The function that holds `offset`, or NULL. One function is always the same pointer. */
 const struct symbol *module_symbol(struct module *module, uint64_t offset);
-/* All the symbols of the module's own files, for finding one by its name. */
+/* All the symbols of the module's own files, for finding one by its name. See `lists_symbols`. */
 const struct symbols *module_symbol_table(struct module *module);
 /* cfi_fetch(), for a module that has loaded its call frame information. */
 void module_fetch_row(struct module *module, uint64_t offset, unsigned step);

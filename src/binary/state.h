@@ -57,6 +57,12 @@ struct perf_map {
 	struct jit_loads loads;
 };
 
+/* The symbols of the running kernel's code. */
+struct kernel_pieces {
+	VECTOR(struct kernel_piece) all;
+	uint64_t distance; /* from where they are now to where they were recorded */
+};
+
 struct module_state {
 	struct module module;
 	struct modules *set;
@@ -79,6 +85,7 @@ struct module_state {
 	atomic_bool is_loading;
 	struct image *binary, *debug, *mini_debug;
 	struct symbols symbols, late_symbols;
+	struct kernel_pieces pieces; /* in place of `symbols` */
 	struct buffer text; /* which holds the symbols' names, if no image does */
 	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
@@ -179,6 +186,9 @@ struct image *live_secure(struct module_state *state, struct image *image);
 /* False if the binary has been overwritten in place since it was opened. */
 bool live_is_intact(const struct module_state *state);
 
+/* As the files say, whatever names the recording has. */
+const struct symbol *module_file_symbol(struct module_state *state, uint64_t offset);
+
 /* Each of these fills `symbols`. */
 void module_load_image_symbols(struct module_state *state);
 void kernel_load_symbols(struct module_state *state);
@@ -187,6 +197,9 @@ void kernel_module_load_symbols(struct module_state *state);
 void perf_map_load_symbols(struct module_state *state);
 
 /* kernel.c */
+/* There must be some. Any thread may search them. */
+const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address);
+void kernel_pieces_free(struct kernel_pieces *pieces);
 void kernel_place_vmlinux(struct module_state *state);
 MUST_USE struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out);
 void kallsyms_free(struct kallsyms *kallsyms);

@@ -142,7 +142,8 @@ static struct error *filter_resolve(struct text *rest, struct modules *modules, 
 
 struct error *address_filters_resolve(const char *filters, int64_t limit, struct buffer *out)
 {
-	struct modules *modules = modules_new(&(struct module_options){ .live = true });
+	struct modules *modules =
+		modules_new(&(struct module_options){ .lists_symbols = true, .live = true });
 	struct text rest = text_of(filters);
 	struct error *error = NULL;
 	int64_t count = 0;

@@ -16,9 +16,12 @@ struct walk {
 	const struct arch *arch;
 	struct stack *stack;
 	struct stack_copy copy;
-	/* The quick way tracks only the pc, sp, the frame pointer and the return address. */
 	struct cfi_frame state;
-	bool tracks_all;
+	/*
+	 * Every register is tracked until the stack has more entries than this. After that, only
+	 * the pc, sp, the frame pointer and the return address are, which is much quicker.
+	 */
+	size_t tracked_count;
 	bool is_exact; /* the pc is no return address */
 };
 
@@ -27,7 +30,7 @@ enum step {
 	STEP_OUTERMOST,
 	STEP_BEYOND_COPY,
 	STEP_STUCK,
-	STEP_NEEDS_ALL, /* start again, and track every register */
+	STEP_NEEDS_ALL, /* start again, and track every register as far as this frame */
 };
 
 bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
@@ -68,7 +71,7 @@ static void walk_start(struct walk *walk)
 	register_load(walk, arch->stack_pointer);
 	register_load(walk, arch->frame_pointer);
 	register_load(walk, arch->return_address);
-	for (unsigned number = 0; walk->tracks_all && number < arch->register_count; number++)
+	for (unsigned number = 0; walk->tracked_count && number < arch->register_count; number++)
 		register_load(walk, number);
 	walk->copy =
 		(struct stack_copy){ walk->state.registers[arch->stack_pointer],
@@ -301,17 +304,18 @@ static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
 static inline enum step walk_step(struct walk *walk, struct frame *frame)
 {
 	const struct unwind_rule *rule = frame_rule(frame, walk->is_exact, walk->arch);
+	bool tracks_all = walk->stack->count <= walk->tracked_count;
 
 	if (UNLIKELY(!register_is_known(walk, walk->arch->frame_pointer)) &&
 	    rule->kind == RULE_FROM_FP)
 		frame_pointer_recover(walk, frame);
-	if (LIKELY(rule->kind <= RULE_FROM_FP && !walk->tracks_all))
+	if (LIKELY(rule->kind <= RULE_FROM_FP && !tracks_all))
 		return rule_step(walk, rule);
 	if (rule->kind == RULE_OUTERMOST)
 		return STEP_OUTERMOST;
 	if (rule->kind == RULE_MISSING)
 		return guess_step(walk, frame);
-	return walk->tracks_all ? row_step(walk, frame) : STEP_NEEDS_ALL;
+	return tracks_all ? row_step(walk, frame) : STEP_NEEDS_ALL;
 }
 
 /* Adds the frame of `pc`. NULL for a caller outside all code, which cannot be a true one. */
@@ -330,7 +334,7 @@ static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_ex
 
 static enum step walk_run(struct walk *walk)
 {
-	const struct scout *scout = walk->tracks_all ? NULL : walk->input->scout;
+	const struct scout *scout = walk->tracked_count ? NULL : walk->input->scout;
 	struct stack *stack = walk->stack;
 	enum step step = STEP_TAKEN;
 
@@ -402,9 +406,10 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 	size_t first = stack->count;
 	enum step step = walk_run(&walk);
 
-	if (step == STEP_NEEDS_ALL) {
+	/* Seldom does a second frame need them all. */
+	while (step == STEP_NEEDS_ALL) {
+		walk.tracked_count = walk.tracked_count ? SIZE_MAX : stack->count;
 		stack->count = first;
-		walk.tracks_all = true;
 		step = walk_run(&walk);
 	}
 	if (step == STEP_BEYOND_COPY)
