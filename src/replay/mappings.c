@@ -43,7 +43,8 @@ static bool path_is_anonymous(struct text path)
 	};
 
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-		if (text_starts(path, prefixes[i]))
+		if (path.length > 1 && path.data[1] == prefixes[i][1] &&
+		    text_starts(path, prefixes[i]))
 			return true;
 	return false;
 }

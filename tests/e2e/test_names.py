@@ -371,6 +371,16 @@ def test_only_the_running_kernel_is_named_by_proc_kallsyms(perch, perf, running_
     assert set(ask(perch, records(build_id="ab" * 20), release=release)[0]) == {UNKNOWN}
 
 
+def test_the_running_kernel_s_functions_have_the_edges_of_the_whole_list(perch, running_kernel):
+    anchor, code = running_kernel
+    code = code[:5000] + code[-15000:]
+    records = [kernel_mapping("[kernel.kallsyms]_stext", anchor, 1 << 28, anchor),
+               *(sample(address + step) for address in code for step in (-1, 0))]
+    flags = dict(release=os.uname().release, fields="ip,sym,symoff")
+    expected = ask(perch, records, "--kallsyms", "/proc/kallsyms", **flags)
+    assert ask(perch, records, **flags) == expected and len(set(expected[0])) > len(code)
+
+
 def test_a_sound_copy_in_the_cache_names_the_running_kernel_s_code(perch, perf, running_kernel):
     anchor, code = running_kernel
     perf("record", "-e", "cpu-clock:k", "-o", "perf.data",
