@@ -31,7 +31,7 @@ struct errand {
 };
 
 /*
- * Gives one worker a long task that no job waits for, at most once. A thread of its own would leave
+ * Gives one worker a long task beside the jobs, at most once. A thread of its own would leave
  * that worker asleep, and the scheduler can take many milliseconds to find it a CPU again.
  */
 void pool_send(struct pool *pool, struct errand errand);

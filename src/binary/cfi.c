@@ -23,6 +23,7 @@ struct table {
 	/* Made here, when there is no such index. */
 	VECTOR(struct place) places;
 	struct guide guide;
+	struct map marks; /* by the offset of the entry */
 };
 
 #define PAIR_SIZE 8
@@ -41,9 +42,8 @@ struct cfi {
 	uint64_t entry_point;
 	struct section segments[SEGMENT_LIMIT];
 	struct table eh_frame, debug_frame;
-	pthread_mutex_t lock;
-	struct map marks; /* by the id of the entry */
-	size_t marked_size; /* of those programs */
+	pthread_mutex_t lock; /* for the marks */
+	size_t marked_size; /* of the programs that have them */
 };
 
 /* Returns the address of .eh_frame_hdr, or 0. This needs no section headers. */
@@ -162,12 +162,13 @@ static bool table_find_entry(const struct table *table, uint64_t address, struct
 	       address - entry->start < entry->size;
 }
 
-static const struct cfi_marks *marks_get(struct cfi *cfi, const struct cfi_entry *entry)
+static const struct cfi_marks *marks_get(struct cfi *cfi, struct table *table,
+					 const struct cfi_entry *entry)
 {
 	if (LIKELY(entry->program.left <= SHORT_PROGRAM))
 		return NULL;
 	pthread_mutex_lock(&cfi->lock);
-	struct map_entry *known = map_insert(&cfi->marks, entry->id);
+	struct map_entry *known = map_insert(&table->marks, entry->offset);
 
 	if (!known->pointer && cfi->marked_size < MARKED_SIZE_LIMIT) {
 		known->pointer = cfi_entry_mark(entry);
@@ -179,13 +180,12 @@ static const struct cfi_marks *marks_get(struct cfi *cfi, const struct cfi_entry
 	return marks;
 }
 
-static bool table_find(struct cfi *cfi, const struct table *table, uint64_t address,
-		       struct cfi_row *row)
+static bool table_find(struct cfi *cfi, struct table *table, uint64_t address, struct cfi_row *row)
 {
 	struct cfi_entry entry;
 
 	return table_find_entry(table, address, &entry) &&
-	       cfi_entry_run(&entry, marks_get(cfi, &entry), address, row);
+	       cfi_entry_run(&entry, marks_get(cfi, table, &entry), address, row);
 }
 
 struct cfi *cfi_new(Elf *elf)
@@ -216,6 +216,9 @@ static void table_free(struct table *table)
 	section_free(&table->section.data);
 	vector_free(&table->places);
 	free(table->guide.firsts);
+	vector_each(entry, &table->marks.entries)
+		free(entry->pointer);
+	map_free(&table->marks);
 }
 
 void cfi_free(struct cfi *cfi)
@@ -224,9 +227,6 @@ void cfi_free(struct cfi *cfi)
 		return;
 	table_free(&cfi->eh_frame);
 	table_free(&cfi->debug_frame);
-	vector_each(entry, &cfi->marks.entries)
-		free(entry->pointer);
-	map_free(&cfi->marks);
 	pthread_mutex_destroy(&cfi->lock);
 	free(cfi);
 }

@@ -155,8 +155,7 @@ bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct c
 	if (head.is_common || in->overrun)
 		return false;
 	common = head_read(section, head.common_offset);
-	*entry = (struct cfi_entry){ (uintptr_t)section->data.bytes + offset,
-				     .section = &section->data };
+	*entry = (struct cfi_entry){ offset, .section = &section->data };
 	if (!common.is_common || common.body.left > COMMON_SIZE_LIMIT ||
 	    !common_read(common.body, entry))
 		return false;
@@ -412,7 +411,7 @@ static bool machine_start(struct machine *machine, uint64_t address, struct cfi_
 }
 
 struct cfi_marks {
-	uint64_t step;
+	uint64_t step, count;
 	/* Each is a state that every run to its number of steps, or further, comes through. */
 	struct mark {
 		struct cursor in;
@@ -436,6 +435,7 @@ struct cfi_marks *cfi_entry_mark(const struct cfi_entry *entry)
 		memory_resize(NULL, 1, sizeof(*marks) + count * sizeof(struct mark));
 	struct mark last = { machine.in, machine.location, row };
 
+	marks->count = count;
 	marks->step = entry->size / count + 1;
 	for (size_t i = 0; i < count; i++) {
 		program_run(&machine, entry->start + MIN_OF(i * marks->step, entry->size));
@@ -454,7 +454,8 @@ bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks,
 
 	if (!machine_start(&machine, address, &initial))
 		return false;
-	if (marks) {
+	/* The entry has another size only if its file was overwritten. */
+	if (marks && (address - entry->start) / marks->step < marks->count) {
 		const struct mark *mark = &marks->marks[(address - entry->start) / marks->step];
 
 		machine.in = mark->in;

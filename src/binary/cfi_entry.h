@@ -11,7 +11,7 @@ struct cfi_section {
 
 /* An FDE, together with what it takes from its CIE. */
 struct cfi_entry {
-	uintptr_t id; /* no other FDE has it */
+	uint64_t offset; /* in its section */
 	uint64_t start, size;
 	uint64_t code_factor;
 	int64_t data_factor;

@@ -245,7 +245,8 @@ struct kernel_piece {
 	struct symbols symbols;
 };
 
-static void pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t distance)
+/* False if they are not in order. */
+static bool pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t distance)
 {
 	pieces->distance = distance;
 	vector_reserve(&pieces->all, rest.length / PIECE_SIZE + 1);
@@ -254,6 +255,10 @@ static void pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t 
 
 		if (!line_next(&ahead, &address, &name))
 			break;
+		if (pieces->all.count && address + distance < vector_last(&pieces->all)->start) {
+			vector_free(&pieces->all);
+			return false;
+		}
 		ahead = text_after(ahead, PIECE_SIZE);
 		text_split(&ahead, '\n', &name);
 		vector_push(&pieces->all,
@@ -261,6 +266,7 @@ static void pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t 
 						   { rest.data, rest.length - ahead.length } });
 		rest = ahead;
 	}
+	return true;
 }
 
 /*
@@ -279,9 +285,9 @@ static bool kernel_use_pieces(struct module_state *state, struct buffer *text, b
 	uint64_t anchor = found ? line_address(lines, found) : 0;
 	uint64_t end = line_address(lines, lines.data + lines.length - 1);
 
-	if (!end || (needs_anchor && !anchor))
+	if (!end || (needs_anchor && !anchor) ||
+	    !pieces_cut(&state->pieces, lines, anchor ? key->anchor_address - anchor : 0))
 		return false;
-	pieces_cut(&state->pieces, lines, anchor ? key->anchor_address - anchor : 0);
 	state->late_start = end + state->pieces.distance;
 	state->text = *text;
 	*text = (struct buffer){ 0 };

@@ -304,7 +304,9 @@ static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
 static inline enum step walk_step(struct walk *walk, struct frame *frame)
 {
 	const struct unwind_rule *rule = frame_rule(frame, walk->is_exact, walk->arch);
-	bool tracks_all = walk->stack->count <= walk->tracked_count;
+	/* A frame that a signal interrupted may have saved registers below its stack pointer. */
+	bool tracks_all = walk->stack->count <= walk->tracked_count ||
+			  (walk->tracked_count && walk->is_exact);
 
 	if (UNLIKELY(!register_is_known(walk, walk->arch->frame_pointer)) &&
 	    rule->kind == RULE_FROM_FP)

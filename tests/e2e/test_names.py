@@ -404,7 +404,9 @@ def test_a_sound_copy_in_the_cache_names_the_running_kernel_s_code(perch, perf, 
     moved = re.sub(r"(?m)^ffff\w+", lambda word: f"{int(word[0], 16) - 0x200000:x}", moved)
     assert names(moved) == ([("copied_" if address + 1 < end else "") + name
                              for address, name in zip(code[9:-9:97], expected)], [])
-    for unsound in (moved[:len(moved) // 100], moved.replace(" _stext\n", " other\n"),
+    lines = moved[:moved.index(" _etext\n") + len(" _etext\n")].splitlines(True)
+    for unsound in ("".join(lines[-2::-1] + lines[-1:]),
+                    moved[:len(moved) // 100], moved.replace(" _stext\n", " other\n"),
                     re.sub(r"(?m)^\w+", "0" * 16, moved), ""):
         assert names(unsound) == (expected, [])
 

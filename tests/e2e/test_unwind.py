@@ -167,6 +167,66 @@ def test_a_recorded_signal_handler_has_the_interrupted_callers(perch, truth, mod
 
 
 @needs_x86
+def test_an_interrupted_leaf_gives_back_a_frame_pointer_from_its_red_zone(perch, build):
+    program = build(r"""
+        #include <signal.h>
+        #include <unistd.h>
+        volatile int size = 24;
+        void leaf(void);
+        asm(".text; .type leaf, @function; leaf: .cfi_startproc;"
+            "mov %rbp, -8(%rsp); .cfi_offset rbp, -16; xor %ebp, %ebp; 1: jmp 1b;"
+            ".cfi_endproc; .size leaf, . - leaf");
+        void handler(int number) { for (volatile int i = 0; i < 1e8; i++) continue; _exit(0); }
+        __attribute__((noipa)) int caller(void) {
+            volatile char room[size];
+            room[0] = 1;
+            leaf();
+            return room[0];
+        }
+        int main(void) { signal(SIGALRM, handler); ualarm(50000, 0); return caller() + 1; }
+    """)
+    perch("record", "-e", "cpu-clock:u", "-F", "999", "--call-graph", "dwarf,32768", "--", program)
+    handled = [sample for sample in perch.samples("perf.data") if sample.symbols[0] == "handler"]
+    assert share(handled, lambda sample: passes_through(sample, "leaf", "caller", "main")) > 98
+
+
+@needs_x86
+def test_a_long_entry_that_two_sections_read_differently_is_two_entries(perch, build):
+    program = build("""
+        __attribute__((noipa)) void first(void) { for (volatile int i = 0; i < 5e7; i++); }
+        __attribute__((noipa)) void second(void) { for (volatile int i = 0; i < 6e7; i++); }
+        __attribute__((section(".room"), used)) const char room[4096] = {1};
+        asm(".pushsection .debug_frame; .quad 0; .popsection");
+        int main(void) { first(); second(); }
+    """, "-no-pie", "-fno-toplevel-reorder", "-Wl,--no-eh-frame-hdr")
+    first, second = (int(re.search(rf"(\w+) T {name}\n", run("nm", program).stdout)[1], 16)
+                     for name in ("first", "second"))
+    image = bytearray(Path(program).read_bytes())
+    headers = {name: struct.unpack_from("<Q", image, 0x28)[0] + 64 * int(number) for number, name
+               in re.findall(r"\[ *(\d+)\] (\S+)", run("readelf", "-SW", program).stdout)}
+    offset, = struct.unpack_from("<Q", image, headers[".room"] + 24)
+
+    def entry(size, word, rest):
+        return (struct.pack("<II", size - 4, word) + rest).ljust(size, b"\0")
+
+    def common(size, word, encoding):
+        return entry(size, word, b"\1zR\0\1\x78\x10\1%c\x0c\7\x08\x90\1" % encoding)
+
+    # The FDE's pointer of 32 leads to a CIE of 8-byte addresses in .debug_frame, and to one of
+    # 4-byte addresses in .eh_frame. There it is first(); in the other it covers far more.
+    entries = (entry(32, 0x77777777, b"") + common(32, 0xFFFFFFFF, 0x14) + common(28, 0, 0x03) +
+               entry(2048, 32, struct.pack("<IIQ", first, second - first, 0x41 << 40)))
+    image[offset:offset + len(entries)] = entries
+    address = (second - (1 << 40) - first - (second - first << 32) - 100) % 2**64
+    struct.pack_into("<QQ", image, headers[".eh_frame"] + 24, offset, len(entries))
+    struct.pack_into("<QQQ", image, headers[".debug_frame"] + 16, address, offset, len(entries))
+    Path(program).write_bytes(image)
+    perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", program)
+    stacks = {tuple(sample.symbols[:2]) for sample in perch.samples("perf.data", "--no-inline")}
+    assert {("first", "main"), ("second", "main")} <= stacks
+
+
+@needs_x86
 @pytest.mark.parametrize("has_record", [True, False])
 def test_nameless_code_without_rules_is_left_only_by_its_own_frame_record(perch, build, has_record):
     program = build(PROGRAMS / "nameless.c", "-fno-omit-frame-pointer", "-rdynamic", "-s",
