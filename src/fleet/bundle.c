@@ -35,6 +35,14 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	sink.take_sample(sink.context, worker, item, &dated);
 }
 
+static bool stack_is_wanted(void *context, struct worker *worker, const struct item *item,
+			    const struct sample *sample)
+{
+	struct sink sink = profile_sink(((struct bundle *)context)->profile);
+
+	return sink.wants_stack(sink.context, worker, item, sample);
+}
+
 struct sink bundle_begin(struct bundle *bundle, const struct header *header, unsigned workers,
 			 struct profile_options options)
 {
@@ -50,7 +58,7 @@ struct sink bundle_begin(struct bundle *bundle, const struct header *header, uns
 	options.origin_parts = ORIGIN_COMM | ORIGIN_STATE;
 	options.detail.inlines = options.stacks = options.timeline = options.exact_times = true;
 	bundle->profile = profile_new(&options, header);
-	return (struct sink){ bundle, sample_take };
+	return (struct sink){ bundle, sample_take, .wants_stack = stack_is_wanted };
 }
 
 static void events_name(struct bundle *bundle)
