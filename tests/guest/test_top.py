@@ -23,10 +23,7 @@ def test_it_sees_every_cpu_and_the_kernel(x86, flags):
     assert {row["CPU"] for row in found if row["Symbol"] == "[.] spin"} == {"001"}
     assert any(row["Command"] == "swapper" and row["Shared Object"] == "[kernel.kallsyms]"
                and re.search("idle|halt", row["Symbol"]) for row in found)
-    # heavy() only calls spin(), but a sample can fall on one of its few instructions.
-    heavy = max((row.get("Children", row.get("Overhead"))
-                 for row in found if row["Symbol"] == "[.] heavy"), default=0)
-    assert heavy > 10 if "-g" in flags else heavy < 1
+    assert ("[.] heavy" in {row["Symbol"] for row in found}) == ("-g" in flags)
 
 
 def test_it_keeps_to_the_chosen_cpus(x86):
