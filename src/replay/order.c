@@ -53,7 +53,6 @@ static void run_seat(struct order *order, struct run run)
 	size_t seat = order->free_seats.items[--order->free_seats.count];
 
 	order->runs[seat] = run;
-	order->run_count++;
 	seat_set(order, seat, (struct player){ run.time, seat });
 }
 
@@ -70,7 +69,7 @@ static void seats_fit(struct order *order, size_t wanted)
 		order->seat_count *= 2;
 	order->nodes = memory_resize(NULL, 2 * order->seat_count, sizeof(*order->nodes));
 	order->runs = memory_resize(NULL, order->seat_count, sizeof(*order->runs));
-	order->run_count = order->free_seats.count = 0;
+	order->free_seats.count = 0;
 	for (size_t seat = order->seat_count; seat--;) {
 		order->nodes[seat] = order->nodes[order->seat_count + seat] = NOBODY;
 		vector_push(&order->free_seats, seat);
@@ -91,7 +90,7 @@ bool order_next_slowly(struct order *order, struct ordered *next)
 	struct record following;
 
 	spent_drop(order);
-	if (!order->run_count || order->nodes[1].time > order->delivery.horizon)
+	if (!order_run_count(order) || order->nodes[1].time > order->delivery.horizon)
 		return false;
 	size_t seat = order->nodes[1].seat;
 	struct run *run = &order->runs[seat];
@@ -120,7 +119,6 @@ bool order_next_slowly(struct order *order, struct ordered *next)
 		winner_advance(order, (struct player){ run->time, seat });
 	} else {
 		order->spent = run->storage;
-		order->run_count--;
 		vector_push(&order->free_seats, seat);
 		seat_set(order, seat, NOBODY);
 	}
@@ -135,7 +133,7 @@ struct error *order_refill(struct order *order)
 
 	if (order->lead_end)
 		seat_set(order, order->nodes[1].seat, order->nodes[1]);
-	seats_fit(order, order->run_count + order->delivery.runs.count);
+	seats_fit(order, order_run_count(order) + order->delivery.runs.count);
 	vector_each(run, &order->delivery.runs)
 		run_seat(order, *run);
 	order->delivery.runs.count = 0;

@@ -19,7 +19,7 @@ struct order {
 		size_t seat; /* in `runs`, or NO_SEAT */
 	} * nodes;
 	struct run *runs; /* by seat; the first plays at node `seat_count` */
-	size_t seat_count, run_count; /* the former is a power of 2 */
+	size_t seat_count; /* a power of 2 */
 	VECTOR(size_t) free_seats;
 	/* While the winner's time is below this, it stays the winner, and only node 1 is kept up.
 	 */
@@ -34,6 +34,11 @@ struct ordered {
 	uint64_t time, position;
 	struct storage *storage; /* borrowed until the next call */
 };
+
+static inline size_t order_run_count(const struct order *order)
+{
+	return order->seat_count - order->free_seats.count;
+}
 
 bool order_next_slowly(struct order *order, struct ordered *next);
 
@@ -79,5 +84,5 @@ void order_free(struct order *order);
 
 static inline bool order_is_done(const struct order *order)
 {
-	return order->delivery.horizon == HORIZON_END && !order->run_count;
+	return order->delivery.horizon == HORIZON_END && !order_run_count(order);
 }

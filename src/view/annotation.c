@@ -1,5 +1,7 @@
 #include "view/annotation.h"
 
+#include "base/hex.h"
+
 #define FIGURE_WIDTH 7
 #define PERIOD_WIDTH 12
 #define BYTES_WIDTH 30
@@ -179,8 +181,7 @@ void annotation_format_code(const struct annotation *annotation,
 			    const struct annotation_style *style, size_t number, struct buffer *out)
 {
 	const struct annotation_line *line = &annotation->lines.items[number];
-	uint64_t highest = vector_last(&annotation->lines)->address;
-	size_t digits = (size_t)(67 - __builtin_clzll(highest | 1)) / 4;
+	size_t digits = hex_length(vector_last(&annotation->lines)->address);
 	bool is_instruction = line->kind == LINE_INSTRUCTION;
 
 	if (line->kind == LINE_NOTE) {
