@@ -79,8 +79,7 @@ static void places_reduce(struct histogram *histogram)
 	const struct places *places = &histogram->profile->places;
 	struct namesakes namesakes = { histogram };
 
-	index_reserve(&histogram->places.index, places->all.count);
-	vector_reserve(&histogram->places.all, places->all.count);
+	places_reserve(&histogram->places, places->all.count);
 	histogram->place_numbers = memory_new(places->all.count, sizeof(uint32_t));
 	for (size_t i = 0; i < places->all.count; i++)
 		module_standing_for(&namesakes, &places->all.items[i]);
@@ -235,6 +234,7 @@ static void rows_count(struct histogram *histogram)
 		.of_tallies = memory_new(profile->tallies.count + 1, sizeof(uint32_t)),
 	};
 
+	vector_reserve(&histogram->rows, histogram->places.all.count);
 	if (histogram->children && !histogram->callers_first)
 		histogram->innermost = memory_new(profile->nodes.count, sizeof(struct weight));
 	for (uint32_t number = 1; number <= profile->tallies.count; number++) {

@@ -22,6 +22,12 @@ uint32_t places_add(struct places *places, const struct place *place)
 	return (uint32_t)places->all.count - 1;
 }
 
+void places_reserve(struct places *places, size_t more)
+{
+	index_reserve(&places->index, places->all.count + more);
+	vector_reserve(&places->all, more);
+}
+
 void places_free(struct places *places)
 {
 	vector_free(&places->all);
@@ -77,6 +83,13 @@ struct job {
 	bool finds_sources; /* and not symbols */
 };
 
+struct survey {
+	const struct namer *namer;
+	size_t count;
+	struct lookup *lookups; /* grouped by module */
+	VECTOR(struct job) jobs;
+};
+
 struct visit {
 	uint64_t offset;
 	struct lookup *lookup;
@@ -122,9 +135,19 @@ static void job_run(void *context, unsigned worker, void *argument)
 		if (job->lookups + job->count - lookup > LOOKAHEAD)
 			prefetch(lookup[LOOKAHEAD].frame);
 		lookup->symbol = frame_symbol(lookup->frame);
-		if (lookup->symbol)
-			module_symbol_name(lookup->frame->module, lookup->symbol);
 	}
+}
+
+static void job_demangle(void *context, unsigned worker, void *argument)
+{
+	const struct job *job = argument;
+	struct module *module = job->lookups->frame->module;
+
+	(void)context;
+	(void)worker;
+	for (size_t i = 0; !job->finds_sources && i < job->count; i++)
+		if (job->lookups[i].symbol)
+			module_symbol_name(module, job->lookups[i].symbol);
 }
 
 static size_t bucket_of(const struct frame *frame)
@@ -140,12 +163,11 @@ static int job_compare(const void *first, const void *second)
 	return COMPARE(a->round, b->round) ?: COMPARE(b->count, a->count);
 }
 
-/* Fills `lookups`, grouped by module. */
-static void lookups_run(const struct namer *namer, struct frame *const *frames, size_t count,
-			struct lookup *lookups)
+static void survey_plan(struct survey *survey, struct frame *const *frames)
 {
-	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
-	size_t buckets = 0, start = 0;
+	const struct place_detail *detail = &survey->namer->detail;
+	struct lookup *lookups = survey->lookups;
+	size_t count = survey->count, buckets = 0, start = 0;
 
 	for (size_t i = 0; i < count; i++)
 		buckets = MAX_OF(buckets, bucket_of(frames[i]) + 1);
@@ -157,10 +179,10 @@ static void lookups_run(const struct namer *namer, struct frame *const *frames, 
 		size_t size = next[bucket];
 
 		/* A module's debug data serves one thread at a time. */
-		if (size && (namer->detail.inlines || namer->detail.lines))
-			vector_push(&jobs, (struct job){ lookups + start, size, 0, true });
+		if (size && (detail->inlines || detail->lines))
+			vector_push(&survey->jobs, (struct job){ lookups + start, size, 0, true });
 		for (size_t done = 0; done < size; done += JOB_FRAMES)
-			vector_push(&jobs,
+			vector_push(&survey->jobs,
 				    (struct job){ lookups + start + done,
 						  MIN_OF(JOB_FRAMES, size - done), done + 1 });
 		next[bucket] = start;
@@ -168,9 +190,7 @@ static void lookups_run(const struct namer *namer, struct frame *const *frames, 
 	}
 	for (size_t i = 0; i < count; i++)
 		lookups[next[bucket_of(frames[i])]++].frame = frames[i];
-	vector_sort(&jobs, job_compare);
-	pool_run_each(namer->workers, job_run, (void *)&namer->detail, jobs.items, jobs.count,
-		      sizeof(*jobs.items));
+	vector_sort(&survey->jobs, job_compare);
 }
 
 /* With `position` NULL, it has no line. */
@@ -210,13 +230,27 @@ static struct naming *naming_make(const struct namer *namer, const struct lookup
 	return naming;
 }
 
+static void namings_make(void *argument)
+{
+	const struct survey *survey = argument;
+	const struct lookup *lookups = survey->lookups;
+
+	places_reserve(survey->namer->places, survey->count / 2);
+	for (size_t i = 0; i < survey->count; i++) {
+		prefetch(lookups[MIN_OF(i + LOOKAHEAD, survey->count - 1)].frame);
+		lookups[i].frame->memo = naming_make(survey->namer, &lookups[i]);
+	}
+}
+
 void frames_name(const struct namer *namer, struct frame *const *frames, size_t count)
 {
-	AUTO_FREE struct lookup *lookups = memory_new(count, sizeof(*lookups));
+	struct survey survey = { namer, count, memory_new(count, sizeof(struct lookup)) };
 
-	lookups_run(namer, frames, count, lookups);
-	for (size_t i = 0; i < count; i++) {
-		prefetch(lookups[MIN_OF(i + LOOKAHEAD, count - 1)].frame);
-		lookups[i].frame->memo = naming_make(namer, &lookups[i]);
-	}
+	survey_plan(&survey, frames);
+	pool_run_each(namer->workers, job_run, (void *)&namer->detail, survey.jobs.items,
+		      survey.jobs.count, sizeof(struct job));
+	pool_run_beside(namer->workers, job_demangle, NULL, survey.jobs.items, survey.jobs.count,
+			sizeof(struct job), (struct errand){ namings_make, &survey });
+	vector_free(&survey.jobs);
+	free(survey.lookups);
 }

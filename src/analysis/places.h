@@ -29,6 +29,7 @@ struct places {
 };
 
 uint32_t places_add(struct places *places, const struct place *place);
+void places_reserve(struct places *places, size_t more);
 void places_free(struct places *places);
 
 /* An order that depends only on the recording. */

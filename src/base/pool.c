@@ -201,17 +201,18 @@ void *pool_collect(struct pool *pool, bool wait)
 	return job;
 }
 
-void pool_run_each(unsigned workers, pool_function *run, void *context, void *elements,
-		   size_t count, size_t size)
+void pool_run_beside(unsigned workers, pool_function *run, void *context, void *elements,
+		     size_t count, size_t size, struct errand own)
 {
 	struct pool *pool = pool_new(workers, run, context);
+	size_t next = 0;
 
-	for (size_t i = 0; i < count; i++) {
-		if (pool_is_full(pool))
-			pool_collect(pool, true);
-		pool_submit(pool, (char *)elements + i * size);
-	}
+	while (next < count && !pool_is_full(pool))
+		pool_submit(pool, (char *)elements + next++ * size);
+	if (own.run)
+		own.run(own.argument);
 	while (pool_collect(pool, true))
-		continue;
+		if (next < count)
+			pool_submit(pool, (char *)elements + next++ * size);
 	pool_free(pool);
 }

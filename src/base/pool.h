@@ -42,6 +42,15 @@ void pool_submit(struct pool *pool, void *job);
 /* The oldest job, once it has run. NULL if there is none, or without `wait` if it is not done. */
 void *pool_collect(struct pool *pool, bool wait);
 
-/* Runs a job for each of `count` array elements of `size` bytes, and waits for them all. */
-void pool_run_each(unsigned workers, pool_function *run, void *context, void *elements,
-		   size_t count, size_t size);
+/*
+ * Runs a job for each of `count` array elements of `size` bytes, and waits for them all. While the
+ * others start on them, the caller runs `own`, if that is set.
+ */
+void pool_run_beside(unsigned workers, pool_function *run, void *context, void *elements,
+		     size_t count, size_t size, struct errand own);
+
+static inline void pool_run_each(unsigned workers, pool_function *run, void *context,
+				 void *elements, size_t count, size_t size)
+{
+	pool_run_beside(workers, run, context, elements, count, size, (struct errand){ 0 });
+}

@@ -11,6 +11,8 @@
 #define PROC_KALLSYMS "/proc/kallsyms"
 #define KALLSYMS_SIZE_LIMIT (256 * MIB)
 #define KALLSYMS_READ_SIZE (64 * KIB)
+/* Small enough for the heap, where all pages are huge. */
+#define KALLSYMS_USUAL_SIZE (7 * MIB)
 #define END_OF_TEXT " _etext\n"
 /* kallsyms gives no sizes. This keeps the last symbol before a gap from naming all of it. */
 #define KERNEL_SYMBOL_SIZE_LIMIT MIB
@@ -34,7 +36,7 @@ struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out
 	AUTO_CLOSE int fd = -1;
 
 	TRY(file_open_regular(path, &fd));
-	buffer_room(out, 8 * MIB);
+	buffer_room(out, KALLSYMS_USUAL_SIZE);
 	for (ssize_t count;
 	     (count = read(fd, buffer_room(out, KALLSYMS_READ_SIZE), KALLSYMS_READ_SIZE));) {
 		if (count < 0)

@@ -189,6 +189,7 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 								.warnings = input->warnings,
 								.verbatim = input->verbatim,
 								.names_kernel = input->names_kernel,
+								.only_code = input->only_code,
 								.tick = reading_tick,
 								.tick_context = input,
 							});
@@ -228,6 +229,7 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 	TRY(input_restrict(input, &options));
 	input->profile = profile_new(&options, input->header);
 	input->names_kernel = !options.detail.skips_bare_kernel;
+	input->only_code = !(options.facts & FACTS_OF_SAMPLES);
 	struct sink sink = profile_sink(input->profile);
 	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
 

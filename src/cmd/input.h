@@ -88,7 +88,7 @@ struct input {
 	size_t max_stack;
 
 	/* May be set between opening and replaying. */
-	bool names_kernel, verbatim; /* see struct replay_options */
+	bool names_kernel, only_code, verbatim; /* see struct replay_options */
 	bool hides_progress;
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 

@@ -1,4 +1,5 @@
 #include "cmd/report.h"
+#include "base/pool.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -379,6 +380,20 @@ static struct error *data_plan(struct report_settings *settings)
 	return NULL;
 }
 
+static void names_survey(void *style, unsigned worker, void *argument)
+{
+	struct input *input = argument;
+
+	(void)worker;
+	label_style_find_overloads(style, &input->profile->places);
+	input_quality(input);
+}
+
+static void rows_build(void *histogram)
+{
+	histogram_build(histogram);
+}
+
 static struct error *report_run(void *context, struct invocation *invocation)
 {
 	struct report_settings *settings = context;
@@ -413,9 +428,9 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	histogram = (struct histogram){ input.profile, report->keys.place_parts, plan.children,
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
-	histogram_build(&histogram);
+	pool_run_beside(input.workers, names_survey, &report->style, &input, 1, sizeof(input),
+			(struct errand){ rows_build, &histogram });
 	progress_set_writing(input.progress, STDOUT_FILENO);
-	label_style_find_overloads(&report->style, &input.profile->places);
 	if (is_data)
 		return report_print_data(report, &histogram, settings->wants_json,
 					 input_quality(&input)->lost);

@@ -122,7 +122,8 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	chosen->max_stack = input.max_stack;
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
-	input.names_kernel = script_shows_names(chosen, input.header);
+	input.names_kernel = script_shows(chosen, input.header, FIELD(SYM) | FIELD(BRSTACKSYM));
+	input.only_code = !script_shows(chosen, input.header, FIELD(ADDR));
 	input.hides_progress = isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);

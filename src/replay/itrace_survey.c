@@ -171,8 +171,8 @@ struct error *itrace_survey(struct itrace *itrace)
 	struct reader *reader;
 
 	TRY(reader_open(path, NULL, &reader));
-	struct survey survey = { itrace,
-				 tasks_new(itrace->source.header, itrace->input.modules, false) };
+	struct survey survey = { itrace, tasks_new(itrace->source.header, itrace->input.modules,
+						   (struct tasks_options){ 0 }) };
 	struct order order = { reader_source(reader) };
 	struct error *error = records_survey(&survey, &order);
 

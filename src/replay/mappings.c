@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#define JITDUMP_SUFFIX ".dump"
+
 static uint64_t range_end(uint64_t start, uint64_t length)
 {
 	return start + length < start ? UINT64_MAX : start + length;
@@ -59,15 +61,26 @@ static enum module_kind user_kind(struct text path, bool is_code)
 		return MODULE_VDSO;
 	if (text_starts(path, "[") || !path.length)
 		return MODULE_OTHER;
-	return text_starts(name, "jit-") && text_ends(name, ".dump") ? MODULE_JITDUMP : MODULE_FILE;
+	return text_starts(name, "jit-") && text_ends(name, JITDUMP_SUFFIX) ? MODULE_JITDUMP :
+									      MODULE_FILE;
+}
+
+/* Android names its generated code itself, and its stacks also run through bytecode. */
+static bool header_is_android(const struct header *header)
+{
+	return header->features[FEATURE_SIMPLEPERF_META_INFO].present;
+}
+
+bool mapping_is_only_data(const struct header *header, const struct mapping_record *record)
+{
+	return !(record->protection & PROT_EXEC) && !header_is_android(header) &&
+	       !text_ends(record->path, JITDUMP_SUFFIX);
 }
 
 struct mapping mapping_of_user(struct modules *modules, const struct header *header,
 			       const struct mapping_record *record)
 {
-	bool is_code = record->protection & PROT_EXEC;
-	/* Android names its generated code itself, and its stacks also run through bytecode. */
-	bool is_android = header->features[FEATURE_SIMPLEPERF_META_INFO].present;
+	bool is_code = record->protection & PROT_EXEC, is_android = header_is_android(header);
 	struct module_key key = key_of(record);
 	uint64_t offset = record->file_offset;
 	char map_path[32];

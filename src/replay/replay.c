@@ -202,6 +202,14 @@ struct error *replay_run(struct replay *replay, const struct sink *sink)
 	return replay_finish(replay);
 }
 
+static struct tasks *replay_tasks_new(const struct replay *replay)
+{
+	const struct replay_options *options = &replay->options;
+
+	return tasks_new(replay->sequence.header, options->modules,
+			 (struct tasks_options){ options->live, options->only_code });
+}
+
 struct replay *replay_new(struct run_source source, const struct replay_options *options)
 {
 	struct replay *replay = NEW(struct replay);
@@ -211,7 +219,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	replay->arch = arch.length ? arch_by_name(arch) : arch_host();
 	replay->order.source = source;
 	replay->sequence.header = source.header;
-	replay->sequence.tasks = tasks_new(source.header, options->modules, options->live);
+	replay->sequence.tasks = replay_tasks_new(replay);
 	replay->sequence.is_verbatim = options->verbatim;
 	replay->workers = memory_new(options->workers, sizeof(struct worker *));
 	replay->batch = NEW(struct batch);
@@ -230,8 +238,7 @@ void replay_forget(struct replay *replay)
 		map_free(&worker->stuck);
 	}
 	tasks_free(sequence->tasks);
-	sequence->tasks =
-		tasks_new(sequence->header, replay->options.modules, replay->options.live);
+	sequence->tasks = replay_tasks_new(replay);
 	replay->order.delivery.horizon = 0;
 }
 

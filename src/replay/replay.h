@@ -92,7 +92,7 @@ struct replay_options {
 	unsigned workers;
 	struct modules *modules; /* borrowed */
 	struct warnings *warnings;
-	bool live; /* the tasks are running now */
+	bool live, only_code; /* see struct tasks_options */
 	bool verbatim; /* each sample is one item, in its place: for sinks that write records */
 	/* The kernel's symbols will be wanted, so load them beside the other work. */
 	bool names_kernel;

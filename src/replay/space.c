@@ -198,6 +198,19 @@ bool space_find_part(struct space space, uint64_t address, struct mapping *part)
 	return mapping;
 }
 
+bool space_touches(struct space space, uint64_t start, uint64_t length)
+{
+	uint64_t last = start + MIN_OF(length - 1, ~start);
+
+	for (const struct space_layer *layer = space.top; layer; layer = layer->below) {
+		const struct mapping *before = layer->count ? layer_search(layer, last) : NULL;
+
+		if (before && before->start <= last && before->end > start)
+			return true;
+	}
+	return false;
+}
+
 struct space space_copy(struct space space)
 {
 	return (struct space){ layer_hold(space.top) };

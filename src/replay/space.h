@@ -32,5 +32,7 @@ void space_free(struct space *space);
 void space_map(struct space *space, struct mapping mapping);
 /* Only the module and the offset of `address` hold: later mappings may hide the rest of it. */
 const struct mapping *space_find(struct space space, uint64_t address);
+/* Whether anything is mapped in `length` bytes from `start`. What was unmapped may still count. */
+bool space_touches(struct space space, uint64_t start, uint64_t length);
 /* Gives a part of that mapping, with `address` in it, of which nothing is hidden. */
 bool space_find_part(struct space space, uint64_t address, struct mapping *part);

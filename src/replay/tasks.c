@@ -35,7 +35,8 @@ struct thread {
 struct tasks {
 	const struct header *header;
 	struct modules *modules;
-	bool live, keeps_exited;
+	struct tasks_options options;
+	bool keeps_exited;
 	struct map threads, processes;
 	struct thread *recent;
 	struct strings names;
@@ -210,6 +211,13 @@ static void kernel_map(struct tasks *tasks, struct mapping mapping)
 	tasks->kernel_stamp = ++tasks->last_stamp;
 }
 
+static bool process_has_any(const struct process *process, uint64_t start, uint64_t length)
+{
+	return space_touches(process->user, start, length) ||
+	       space_touches(process->former, start, length) ||
+	       space_touches(process->generated, start, length);
+}
+
 static void mapping_apply(struct tasks *tasks, const struct mapping_record *record, unsigned mode,
 			  uint64_t time)
 {
@@ -217,16 +225,19 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 		kernel_map(tasks, mapping_of_kernel(tasks->modules, tasks->header, record));
 	if (mode == PERF_RECORD_MISC_KERNEL || mode == PERF_RECORD_MISC_GUEST_KERNEL)
 		return;
-	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
-	struct process *process =
-		process_touch(thread_get(tasks, record->pid, record->tid)->process);
+	struct process *process = thread_get(tasks, record->pid, record->tid)->process;
 
+	if (tasks->options.only_code && mapping_is_only_data(tasks->header, record) &&
+	    !process_has_any(process, record->start, record->length))
+		return;
+	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
 	bool is_dump = mapping.module->kind == MODULE_JITDUMP;
 
+	process_touch(process);
 	/* A JIT maps its dump only to announce it. It writes it late, so live it is of no use. */
 	if (!is_dump)
 		space_map(&process->user, mapping);
-	if (tasks->live || (process->jit && process->jit->dump == mapping.module))
+	if (tasks->options.live || (process->jit && process->jit->dump == mapping.module))
 		return;
 	if (is_dump)
 		process_forget_generated(process);
@@ -360,13 +371,14 @@ struct module *tasks_kernel(const struct tasks *tasks)
 	return tasks->kernel_module;
 }
 
-struct tasks *tasks_new(const struct header *header, struct modules *modules, bool live)
+struct tasks *tasks_new(const struct header *header, struct modules *modules,
+			struct tasks_options options)
 {
 	struct tasks *tasks = NEW(struct tasks);
 
 	tasks->header = header;
 	tasks->modules = modules;
-	tasks->live = live;
+	tasks->options = options;
 	tasks->kernel_stamp = tasks->last_stamp = 1;
 	/* perf writes its off-CPU samples after everything else. */
 	vector_each(event, &header->events)

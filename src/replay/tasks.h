@@ -28,8 +28,18 @@ struct task {
 	struct view *view; /* borrowed until the tasks next change */
 };
 
+struct tasks_options {
+	bool live; /* they are running now */
+	/*
+	 * No address of data will be looked up, so data is mapped only where it hides something.
+	 * Most mappings are of data, and without them views are small and seldom change.
+	 */
+	bool only_code;
+};
+
 /* `header` and `modules` are borrowed. */
-struct tasks *tasks_new(const struct header *header, struct modules *modules, bool live);
+struct tasks *tasks_new(const struct header *header, struct modules *modules,
+			struct tasks_options options);
 void tasks_free(struct tasks *tasks);
 
 /* Applies a record that changes tasks, and ignores any other. False if it is malformed. */

@@ -350,10 +350,11 @@ struct sink script_sink(struct script *script)
 			      text_emit, script_flush, .wants_stack = stack_is_shown };
 }
 
-bool script_shows_names(const struct script_options *options, const struct header *header)
+bool script_shows(const struct script_options *options, const struct header *header,
+		  uint64_t fields)
 {
 	vector_each(event, &header->events) {
-		if (style_of(options, *event).fields & (FIELD(SYM) | FIELD(BRSTACKSYM)))
+		if (style_of(options, *event).fields & fields)
 			return true;
 	}
 	return false;

@@ -13,7 +13,9 @@ struct script_options {
 	struct warnings *warnings;
 };
 
-bool script_shows_names(const struct script_options *options, const struct header *header);
+/* Whether any event has any of the fields. */
+bool script_shows(const struct script_options *options, const struct header *header,
+		  uint64_t fields);
 
 /* The options and the header are borrowed. */
 struct script *script_new(const struct script_options *options, const struct header *header);

@@ -13,6 +13,7 @@ import enum
 import struct
 import subprocess
 from dataclasses import dataclass, field
+from mmap import MAP_PRIVATE, PROT_EXEC, PROT_READ
 from pathlib import Path
 
 Field = enum.IntFlag(
@@ -188,13 +189,13 @@ class Recording:
 
     def mmap2(
         self, pid, start, length, path, offset=0, build_id=b"", inode=0, device=(0, 0), misc=USER,
-        **trailer,
+        protection=PROT_READ | PROT_EXEC, **trailer,
     ):
         identity = self.pack("IIQQ", *device, inode, 0)
         if build_id:
             identity = self.pack("B3x20s", len(build_id), build_id)
         body = self.pack("iiQQQ", pid, pid, start, length, offset) + identity
-        body += self.pack("II", 5, 2) + c_string(path)  # r-x, private
+        body += self.pack("II", protection, MAP_PRIVATE) + c_string(path)
         self.side_band(Type.MMAP2, body, misc | bool(build_id) << 14, pid, **trailer)
 
     def deferred_chain(self, cookie, chain, **trailer):

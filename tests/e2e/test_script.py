@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from mmap import PROT_READ
 from pathlib import Path
 
 import pytest
@@ -218,3 +219,21 @@ def test_tasks_keep_their_own_mappings_through_fork_exec_exit_and_reuse(perch):
         runs(pid, pid, 0x5100, "parent", "[unknown]")
     Path("perf.data").write_bytes(data.file())
     assert [(s.comm, s.tid, s.frames[0].dso) for s in perch.samples("perf.data")] == expected
+
+
+@pytest.mark.parametrize("is_former", [False, True])
+@pytest.mark.parametrize("start, end", [
+    (0x1000, 0x2000), (0x1000, 0x2001), (0x2800, 0x2900), (0x2fff, 0x4000), (0x3000, 0x4000),
+    (0x1000, 0x4000), (0x1000, 1 << 64),
+])
+def test_data_hides_just_the_code_that_it_is_mapped_over(perch, start, end, is_former):
+    data, addresses = Recording(Event(fields=USUAL | Field.CALLCHAIN)), [0x2000, 0x2800, 0x2fff]
+    data.mmap2(1, 0x2000, 0x1000, "/code")
+    if is_former:
+        data.comm(1, "next", is_exec=True)
+    data.mmap2(1, start, end - start, "/data", protection=PROT_READ)
+    for address in addresses:
+        data.sample(pid=1, tid=1, ip=1 << 63, misc=KERNEL, chain=[CONTEXT_USER, address])
+    Path("perf.data").write_bytes(data.file())
+    assert [sample.frames[0].dso for sample in perch.samples("perf.data")] == [
+        "[unknown]" if start <= address < end else "/code" for address in addresses]
