@@ -1,11 +1,14 @@
 /* The symbols of the kernel and its modules, from kallsyms or from their ELF files. */
 #include <errno.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "binary/cache.h"
 #include "binary/identify.h"
 #include "binary/image_symbols.h"
+#include "binary/ksym.h"
 #include "binary/state.h"
 
 #define PROC_KALLSYMS "/proc/kallsyms"
@@ -13,7 +16,7 @@
 #define KALLSYMS_READ_SIZE (64 * KIB)
 /* Small enough for the heap, where all pages are huge. */
 #define KALLSYMS_USUAL_SIZE (7 * MIB)
-#define END_OF_TEXT " _etext\n"
+#define END_OF_TEXT " " END_OF_CODE "\n"
 /* kallsyms gives no sizes. This keeps the last symbol before a gap from naming all of it. */
 #define KERNEL_SYMBOL_SIZE_LIMIT MIB
 #define PAGE_BYTES 4096
@@ -34,9 +37,14 @@ struct kallsyms {
 struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out)
 {
 	AUTO_CLOSE int fd = -1;
+	struct statfs system;
 
 	TRY(file_open_regular(path, &fd));
 	buffer_room(out, KALLSYMS_USUAL_SIZE);
+	/* A sandbox that hides the list mounts something else over it. */
+	if (only_code && !fstatfs(fd, &system) && system.f_type == PROC_SUPER_MAGIC &&
+	    ksym_list_code(out))
+		return NULL;
 	for (ssize_t count;
 	     (count = read(fd, buffer_room(out, KALLSYMS_READ_SIZE), KALLSYMS_READ_SIZE));) {
 		if (count < 0)

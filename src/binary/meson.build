@@ -16,6 +16,7 @@ sources += files(
   'jit.c',
   'jitdump.c',
   'kernel.c',
+  'ksym.c',
   'live.c',
   'locate.c',
   'module.c',

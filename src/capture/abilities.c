@@ -1,4 +1,5 @@
 #include "capture/abilities.h"
+#include "binary/ksym.h"
 
 #include <errno.h>
 #include <linux/capability.h>

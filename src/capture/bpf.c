@@ -1,4 +1,5 @@
 #include "capture/bpf.h"
+#include "binary/ksym.h"
 
 #include <errno.h>
 

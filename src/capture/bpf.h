@@ -15,8 +15,6 @@
 #include "base/vector.h"
 #include "config.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
-
 /* The programs and maps of one image. Zeroed, it is closed. */
 struct bpf_set {
 	struct bpf_object *object;

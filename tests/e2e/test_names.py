@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -379,6 +380,18 @@ def test_the_running_kernel_s_functions_have_the_edges_of_the_whole_list(perch, 
     flags = dict(release=os.uname().release, fields="ip,sym,symoff")
     expected = ask(perch, records, "--kallsyms", "/proc/kallsyms", **flags)
     assert ask(perch, records, **flags) == expected and len(set(expected[0])) > len(code)
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root has a capability to give up")
+def test_root_sees_no_more_of_the_kernel_than_proc_kallsyms_shows(perch, running_kernel):
+    anchor, code = running_kernel
+    limited = "setpriv", "--bounding-set=-syslog", "--inh-caps=-syslog"
+    if int(run(*limited, "grep", "-m1", " _stext", "/proc/kallsyms").stdout.split()[0], 16):
+        pytest.skip("everyone may see the kernel's addresses")
+    records = [kernel_mapping("[kernel.kallsyms]_stext", anchor, 1 << 28, anchor),
+               sample(code[99] + 1)]
+    assert ask(perch, records, release=os.uname().release)[0] != [UNKNOWN]
+    assert ask(partial(run, *limited, perch), records, release=os.uname().release)[0] == [UNKNOWN]
 
 
 def test_a_sound_copy_in_the_cache_names_the_running_kernel_s_code(perch, perf, running_kernel):
