@@ -58,3 +58,10 @@ static inline void prefetch(const void *address)
 	__builtin_prefetch(address);
 	__asm__ volatile("");
 }
+
+/* Only as far as the second cache, which can await more lines at once. */
+static inline void prefetch_many(const void *address)
+{
+	__builtin_prefetch(address, 0, 2);
+	__asm__ volatile("");
+}

@@ -77,8 +77,9 @@ static inline void rule_take(struct scout *scout, const struct unwind_rule *rule
 		(rule->kind == RULE_FROM_SP ? scout->sp : scout->fp) + (uint64_t)rule->cfa_offset;
 	uintptr_t cfa = (uintptr_t)scout->copy.bytes + scout->cfa - scout->copy.start;
 
-	prefetch((void *)(cfa + (uintptr_t)rule->return_offset));
-	prefetch((void *)(cfa + (uintptr_t)(rule->frame_pointer_offset ?: rule->return_offset)));
+	prefetch_many((void *)(cfa + (uintptr_t)rule->return_offset));
+	prefetch_many(
+		(void *)(cfa + (uintptr_t)(rule->frame_pointer_offset ?: rule->return_offset)));
 }
 
 /* For those whose frames have no rules yet. Finding one misses the cache at each of its steps. */
