@@ -60,7 +60,7 @@ def print_setting(bench: Bench) -> None:
     for name, missing in [("perf", "not installed"), ("perf 6.12", "PERF_NEW is not set"),
                           ("samply", "not on PATH")]:
         if path := bench.peers.get(name):
-            print(f"- {output([path, '--version']).strip()}: one run")
+            print(f"- {output([path, '--version']).strip()}")
         else:
             print(f"- {name}: skipped ({missing if bench.wants_peers else '--no-peers'})")
     if bench.scale != 1:

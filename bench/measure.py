@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 Command = Sequence[str | Path]
+RACE_SECONDS = 10
 
 
 @dataclass
@@ -119,6 +120,23 @@ def measure(command: Command, runs: int = 1, feed: Path | None = None) -> Cost:
             times.append(time.perf_counter() - start)
             peaks.append(int(Path(peak.name).read_text()) * 1024 / 1e6)
     return Cost(statistics.median(times), max(peaks))
+
+
+def median_costs(turns: list[list[Cost]]) -> list[Cost]:
+    return [Cost(statistics.median(cost.seconds for cost in costs),
+                 max(cost.megabytes for cost in costs)) for costs in zip(*turns)]
+
+
+def raced(bench: Bench, ours: Command, *theirs: Command) -> list[Cost]:
+    """perch and its peers take turns, so that a drift in the machine's speed hits all alike.
+
+    A turn is several of perch's runs and one of each peer's. A slow peer gets fewer turns.
+    """
+    turns: list[list[Cost]] = []
+    end = time.monotonic() + RACE_SECONDS
+    while len(turns) < bench.runs and time.monotonic() < end:
+        turns.append([measure(ours, bench.runs), *map(measure, theirs)])
+    return median_costs(turns)
 
 
 @dataclass(frozen=True)

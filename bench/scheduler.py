@@ -3,13 +3,14 @@
 import os
 import re
 
-from .measure import Bench, Command, Section, measure, output, verdict
+from .measure import Bench, Command, Section, output, raced, verdict
 
 EVENTS = ",".join(
     f"sched:sched_{name}"
     for name in ("switch", "wakeup", "stat_runtime", "migrate_task", "process_fork")
 )
 TARGET = 5
+PEERS = "perf", "perf 6.12"
 
 
 def latency_row(bench: Bench) -> list[str]:
@@ -19,22 +20,22 @@ def latency_row(bench: Bench) -> list[str]:
             "--", "taskset", "-c", str(min(os.sched_getaffinity(0))),
             bench.perf, "bench", "sched", "pipe", "-l", str(bench.scaled(300_000))])
     words: Command = ["sched", "latency", "-i", path]
-    ours = measure([bench.perch, *words], bench.runs)
+    peers = [name for name in PEERS if name in bench.peers]
+    output(["sync", path])  # or the kernel writes it out while perch is timed
+    ours, *costs = raced(bench, [bench.perch, *words],
+                         *([bench.peers[name], *words] for name in peers))
     cells = [f"`sched latency`, {path.stat().st_size / 1e6:.0f} MB", ours.time, ours.memory]
     runtimes = [
         re.findall(r"TOTAL:\s+\|\s+(\d+)\.", output([tool, *words]))
         for tool in (str(bench.perch), bench.perf)
     ]
     cells.append(bench.same(int(runtimes[0][0]), int(runtimes[1][0])))
-    for name in "perf", "perf 6.12":
-        if name in bench.peers:
-            theirs = measure([bench.peers[name], *words])
-            ratio = theirs.seconds / ours.seconds
-        cells.append(
-            f"{theirs.time}, **{ratio:.1f}x**: {verdict(ratio >= TARGET)}"
-            if name in bench.peers
-            else "skipped"
-        )
+    results = {
+        name: f"{theirs.time}, **{theirs.seconds / ours.seconds:.1f}x**: "
+              f"{verdict(theirs.seconds / ours.seconds >= TARGET)}"
+        for name, theirs in zip(peers, costs)
+    }
+    cells += [results.get(name, "skipped") for name in PEERS]
     path.unlink()
     return cells
 

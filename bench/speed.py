@@ -1,12 +1,12 @@
 """How fast perch analyses perf's recordings, and in how much memory."""
 
 import re
-import statistics
 from dataclasses import dataclass
 from functools import partial
 
 from . import workloads
-from .measure import Bench, Command, Cost, Section, check_totals, measure, output, verdict
+from .measure import (Bench, Command, Cost, Section, check_totals, measure, median_costs, output,
+                      raced, verdict)
 
 FOUR = ["compiler", "interpreter", "processes", "jit"]
 REPORT = "report --stdio --no-inline"
@@ -34,24 +34,29 @@ RACES = [
 ]
 
 
+def against(bench: Bench, words: Command, peer: str, peer_words: Command = ()) -> list[Cost]:
+    """The cost of perch, and of the peer unless that is missing."""
+    theirs = [[bench.peers[peer], *(peer_words or words)]] if peer in bench.peers else []
+    return raced(bench, [bench.perch, *words], *theirs)
+
+
 def race_row(race: Race, name: str, bench: Bench) -> list[str]:
     path = workloads.recording(bench, name)
     totals = workloads.totals(bench.perf, path)
     words: Command = [*race.words.split(), "-i", path]
     same = check_totals(bench, [bench.perch, *words], totals)
     read = measure(["cat", path], bench.runs)
-    ours = measure([bench.perch, *words], bench.runs)
+    importing: Command = ["import", "--save-only", "-o", bench.scratch / "profile.json.gz", path]
+    ours, *peers = against(bench, words, race.peer, importing if race.peer == "samply" else ())
     cells = [
         f"`{race.words}`", f"{name}, {path.stat().st_size / 1e6:.0f} MB",
         f"{totals.samples:,}, {same}", read.time,
         f"{ours.time} ({ours.seconds / read.seconds:.1f})", ours.memory,
         "" if race.name == "export" else verdict(ours.megabytes <= MEMORY_TARGET), race.peer,
     ]
-    if race.peer not in bench.peers:
+    if not peers:
         return [*cells, "skipped"]
-    if race.peer == "samply":
-        words = ["import", "--save-only", "-o", bench.scratch / "profile.json.gz", path]
-    theirs = measure([bench.peers[race.peer], *words])
+    theirs = peers[0]
     ratio = theirs.seconds / ours.seconds
     return [*cells, f"{theirs.time} ({theirs.seconds / read.seconds:.0f})", theirs.memory,
             f"**{ratio:.1f}x**", f"{race.target}x: {verdict(ratio >= race.target)}"]
@@ -86,13 +91,13 @@ def annotate_row(bench: Bench) -> list[str]:
     function = "_PyEval_EvalFrameDefault"
     words: Command = ["annotate", "--stdio", "-i", workloads.recording(bench, "python"), function]
     shares = annotated_shares([bench.perch, *words])
-    ours = measure([bench.perch, *words], bench.runs)
+    ours, *peers = against(bench, words, "perf")
     cells = [f"`annotate {function}`, against perf", ours.time]
-    if "perf" not in bench.peers:
+    if not peers:
         return [*cells, "skipped"]
     expected = annotated_shares([bench.perf, *words])
     cells[0] += f"; shares {bench.same(len(shares & expected), len(shares | expected) or 1)}"
-    theirs = measure([bench.perf, *words])
+    theirs = peers[0]
     ratio = theirs.seconds / ours.seconds
     return [*cells, theirs.time, f"**{ratio:.1f}x**", f"5x: {verdict(ratio >= 5)}"]
 
@@ -103,8 +108,7 @@ def annotated_shares(command: Command) -> set[tuple[str, str]]:
 
 def in_turns(bench: Bench, *commands: Command) -> list[Cost]:
     """The median times, taken so that a drift in the machine's speed hits all alike."""
-    turns = [[measure(command).seconds for command in commands] for _ in range(bench.runs)]
-    return [Cost(statistics.median(times), 0) for times in zip(*turns)]
+    return median_costs([list(map(measure, commands)) for _ in range(bench.runs ** 2)])
 
 
 def workers_row(words: str, bench: Bench) -> list[str]:
