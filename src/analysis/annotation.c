@@ -15,8 +15,16 @@ struct maker {
 	struct annotation *annotation;
 	struct annotator *annotator;
 	struct code code;
+	size_t size; /* of the function */
+	VECTOR(struct decoded {
+		struct instruction instruction;
+		uint32_t text_length;
+	}) decoded;
+	struct buffer disassembly; /* their texts */
 	struct source_chain chain; /* of the instruction before */
 	struct map listings; /* those that were used */
+	const char *file; /* of the latest */
+	const struct listing *listing;
 	struct buffer text;
 };
 
@@ -41,7 +49,11 @@ static const struct listing *listing_of(struct maker *maker, const char *file)
 {
 	struct annotator *annotator = maker->annotator;
 
-	return listings_get(&annotator->listings, file, annotator->prefix, annotator->prefix_strip);
+	if (file != maker->file)
+		maker->listing = listings_get(&annotator->listings, file, annotator->prefix,
+					      annotator->prefix_strip);
+	maker->file = file;
+	return maker->listing;
 }
 
 static void source_line_add(struct maker *maker, struct source_position position, uint32_t depth)
@@ -124,11 +136,30 @@ static bool is_unrelocated(const struct maker *maker, const struct annotation_li
 		line->instruction.target - line->address <= line->instruction.length);
 }
 
-static size_t instruction_add(struct maker *maker, struct code code)
+static void code_decode(void *argument)
+{
+	struct maker *maker = argument;
+
+	for (size_t done = 0; done < maker->size;) {
+		struct code code = code_after(maker->code, done);
+		size_t start = maker->disassembly.length;
+		struct decoded decoded;
+
+		instruction_decode(code, code.address, &decoded.instruction);
+		disassembler_format(maker->annotator->disassembler, code, code.address,
+				    &maker->disassembly);
+		decoded.text_length = (uint32_t)(maker->disassembly.length - start);
+		vector_push(&maker->decoded, decoded);
+		done += decoded.instruction.length;
+	}
+}
+
+static void instruction_add(struct maker *maker, struct code code, struct instruction decoded,
+			    struct text text)
 {
 	struct annotation *annotation = maker->annotation;
 	struct annotation_line line = { LINE_INSTRUCTION, .address = code.address,
-					.bytes = code.bytes,
+					.bytes = code.bytes, .instruction = decoded,
 					.offset = annotation->symbol->start + code.address -
 						  maker->code.address };
 	struct instruction *instruction = &line.instruction;
@@ -141,8 +172,7 @@ static size_t instruction_add(struct maker *maker, struct code code)
 	}
 	if (line.position.file)
 		line.position.file = listing_of(maker, line.position.file)->name;
-	instruction_decode(code, code.address, instruction);
-	disassembler_format(maker->annotator->disassembler, code, code.address, &maker->text);
+	buffer_add_text(&maker->text, text);
 	if (is_unrelocated(maker, &line))
 		instruction->is_direct = instruction->names_data = false;
 	if (instruction->names_data)
@@ -154,7 +184,28 @@ static size_t instruction_add(struct maker *maker, struct code code)
 			instruction->is_direct && symbol != annotation->symbol ? symbol : NULL;
 	}
 	line_add(maker, line);
-	return instruction->length;
+}
+
+static void instructions_add(struct maker *maker)
+{
+	struct code code = maker->code;
+
+	/* Inflating a large debug file takes longer than this, and one thread. */
+	if (maker->annotator->hides_source)
+		code_decode(maker);
+	else
+		module_preload_source(maker->annotation->module,
+				      (struct errand){ code_decode, maker });
+	const char *text = maker->disassembly.data;
+
+	vector_each(decoded, &maker->decoded) {
+		instruction_add(maker, code, decoded->instruction,
+				(struct text){ text, decoded->text_length });
+		code = code_after(code, decoded->instruction.length);
+		text += decoded->text_length;
+	}
+	vector_free(&maker->decoded);
+	buffer_free(&maker->disassembly);
 }
 
 PRINTF(3)
@@ -288,14 +339,12 @@ struct error *annotation_make(struct annotation *annotation, struct annotator *a
 	TRY(module_confirm(module, symbol));
 	TRY(error_prefix(disassembler_prepare(annotator->disassembler, maker.code.set), "%s",
 			 module->name));
-	size_t size = MIN_OF(maker.code.size, symbol->size);
-
-	if (size > FUNCTION_SIZE_LIMIT)
+	maker.size = MIN_OF(maker.code.size, symbol->size);
+	if (maker.size > FUNCTION_SIZE_LIMIT)
 		return error_new("%s has more code than the limit of %zu MiB", symbol->raw_name,
 				 FUNCTION_SIZE_LIMIT / MIB);
-	vector_reserve(&annotation->lines, size / 2); /* about what optimised code comes to */
-	for (size_t done = 0; done < size;)
-		done += instruction_add(&maker, code_after(maker.code, done));
+	vector_reserve(&annotation->lines, maker.size / 2); /* about what optimised code comes to */
+	instructions_add(&maker);
 	notes_put_first(&maker);
 	jumps_link(&maker);
 	map_free(&maker.listings);

@@ -11,6 +11,8 @@ uint32_t tally_event(const struct profile *profile, const struct tally *tally)
 
 static int function_order(const struct place *a, const struct place *b)
 {
+	if (a->module == b->module && a->symbol == b->symbol)
+		return 0;
 	return place_compare(&(struct place){ a->module, a->symbol },
 			     &(struct place){ b->module, b->symbol });
 }

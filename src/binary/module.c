@@ -182,7 +182,7 @@ struct source_input module_source_input(struct module_state *state, const struct
 				      .context = state->set };
 }
 
-static void part_load_source(struct module_state *state)
+static void source_load(struct module_state *state, struct errand *meanwhile)
 {
 	/* A kernel module's DWARF would have to be relocated first. */
 	const struct image *image =
@@ -194,7 +194,13 @@ static void part_load_source(struct module_state *state)
 		return;
 	struct source_input input = module_source_input(state, image);
 
+	input.meanwhile = meanwhile;
 	module_fault(state, source_new(&input, &state->source));
+}
+
+static void part_load_source(struct module_state *state)
+{
+	source_load(state, NULL);
 }
 
 static part_loader *const loaders[PART_COUNT] = {
@@ -349,6 +355,18 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 		chain = source_find(state->source, address, with_lines);
 	pthread_mutex_unlock(&state->lock);
 	return chain;
+}
+
+void module_preload_source(struct module *module, struct errand meanwhile)
+{
+	struct module_state *state = state_of(module);
+
+	if (module_may_read_files(state) && once_begin(&state->parts[PART_SOURCE])) {
+		source_load(state, &meanwhile);
+		once_end(&state->parts[PART_SOURCE]);
+	}
+	if (meanwhile.run)
+		meanwhile.run(meanwhile.argument);
 }
 
 uint64_t module_address(struct module *module, uint64_t offset)

@@ -134,6 +134,8 @@ const char *module_symbol_name(struct module *module, const struct symbol *symbo
 
 /* See source_find(). Names are demangled, unless `keep_mangled`. */
 struct source_chain module_source(struct module *module, uint64_t offset, bool with_lines);
+/* Loads what that needs, and runs `meanwhile` during the wait, or else after it. */
+void module_preload_source(struct module *module, struct errand meanwhile);
 
 /* The address that the linker gave to `offset`, or `offset` if that is not known. */
 uint64_t module_address(struct module *module, uint64_t offset);

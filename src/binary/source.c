@@ -484,6 +484,7 @@ struct error *source_new(const struct source_input *input, struct source **sourc
 	(*source)->input = *input;
 	struct error *error = source_open(*source);
 
+	(*source)->input.meanwhile = NULL;
 	if (error) {
 		free(*source);
 		*source = NULL;

@@ -3,6 +3,7 @@
 
 #include "base/build_id.h"
 #include "base/error.h"
+#include "base/pool.h"
 
 struct source;
 
@@ -29,6 +30,8 @@ struct source_input {
 	bool keep_mangled;
 	bool with_locations; /* of variables */
 	bool has_helper; /* it may start a thread */
+	/* Optional. Loading runs it while a helper inflates, and clears it. */
+	struct errand *meanwhile;
 	/* Optional: the path of a downloaded debug file, which the caller frees, or NULL. */
 	char *(*download)(void *context, const struct build_id *id);
 	void *context;

@@ -96,7 +96,14 @@ static struct error *sections_load(struct opened_file *file, Elf *elf,
 		if (input->with_locations || !strstr(section_names[i], "loc"))
 			jobs[count++] =
 				(struct section_job){ section_names[i], &file->sections[i] };
-	pool_run_each(1 + is_helped, section_job_run, handles, jobs, count, sizeof(*jobs));
+	struct errand meanwhile = { 0 };
+
+	if (is_helped && input->meanwhile) {
+		meanwhile = *input->meanwhile;
+		input->meanwhile->run = NULL;
+	}
+	pool_run_beside(1 + is_helped, section_job_run, handles, jobs, count, sizeof(*jobs),
+			meanwhile);
 	for (size_t i = 0; i < count; i++)
 		error = error_first(error, jobs[i].error);
 	return error;
