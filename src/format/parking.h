@@ -8,7 +8,7 @@
 #include "format/stream.h"
 
 /* How much to park at a time. Streams that overlap in time each keep this much in memory. */
-#define PARKING_SIZE (16 * KIB)
+#define PARKING_SIZE (24 * KIB)
 
 struct parking {
 	VECTOR(struct ticket) heap;
