@@ -91,7 +91,7 @@ static struct naming *naming_of_place(struct places *places, const struct place 
 	return naming;
 }
 
-/* Symbols are looked up anew, so those of the ingredient need not exist any more. */
+/* A JIT's symbols are looked up anew, so those of the ingredient need not exist any more. */
 static void places_name(const struct blend *blend, struct pouring *pouring, struct arena *namings)
 {
 	const struct profile *from = pouring->ingredient.profile;
@@ -115,7 +115,11 @@ static void places_name(const struct blend *blend, struct pouring *pouring, stru
 			pouring->frames[i].memo = naming_of_place(&into->places, place, namings);
 			continue;
 		}
+		bool is_named = place->symbol && !module_is_generated(place->module);
+
 		pouring->frames[i] = (struct frame){ .module = place->module,
+						     .symbol = is_named ? place->symbol : NULL,
+						     .has_sought_symbol = is_named,
 						     .offset = place->offset,
 						     .mode = (uint8_t)place->mode };
 		vector_push(&needed, &pouring->frames[i]);

@@ -198,24 +198,25 @@ static bool is_packed(struct text bytes)
 	return text_starts(bytes, XZ_MAGIC) || text_starts(bytes, ZSTD_MAGIC);
 }
 
-static bool image_take_file(struct image *image, int fd)
+static bool image_take_file(struct image *image, int fd, size_t copy_limit)
 {
 	if (fstat(fd, &image->status))
 		return false;
 	size_t size = (size_t)image->status.st_size;
 
-	if (process_is_ours || size > COPIED_SIZE_LIMIT)
+	if (size > (process_is_ours ? copy_limit : COPIED_SIZE_LIMIT))
 		return true;
 	image->copy = memory_resize(NULL, size, 1);
 	return !warnings_absorb(NULL, file_read_at(fd, "", 0, image->copy, size));
 }
 
 /* Takes `made`, which has its copy of the bytes, or else `fd`. */
-static struct error *image_finish(struct image *made, int fd, const char *path,
+static struct error *image_finish(struct image *made, int fd, size_t copy_limit, const char *path,
 				  struct image **image)
 {
-	const char *damage =
-		fd < 0 || image_take_file(made, fd) ? image_read(made, fd) : "it cannot be read";
+	const char *damage = fd < 0 || image_take_file(made, fd, copy_limit) ?
+				     image_read(made, fd) :
+				     "it cannot be read";
 
 	if (damage) {
 		image_free(made);
@@ -240,10 +241,10 @@ struct error *image_open_bytes(struct text bytes, const char *name, struct image
 
 	made->status.st_size = (off_t)copy.length;
 	made->copy = buffer_take(&copy);
-	return image_finish(made, -1, name, image);
+	return image_finish(made, -1, 0, name, image);
 }
 
-struct error *image_open(int fd, const char *path, struct image **image)
+struct error *image_open(int fd, const char *path, size_t copy_limit, struct image **image)
 {
 	AUTO_BUFFER struct buffer packed = { 0 };
 	char magic[8];
@@ -252,7 +253,7 @@ struct error *image_open(int fd, const char *path, struct image **image)
 
 	*image = NULL;
 	if (text_starts(start, ELFMAG))
-		return image_finish(NEW(struct image), fd, path, image);
+		return image_finish(NEW(struct image), fd, copy_limit, path, image);
 	if (!is_packed(start) || !strstr(path, ".ko.")) {
 		struct error *error = error_new("%s is not an ELF file", path);
 
@@ -269,7 +270,7 @@ struct error *image_open_path(const char *path, struct image **image)
 
 	*image = NULL;
 	TRY(file_open_regular(path, &fd));
-	return image_open(fd, path, image);
+	return image_open(fd, path, 0, image);
 }
 
 void image_free(struct image *image)

@@ -36,8 +36,12 @@ struct image {
 	struct text mini_debug_info;
 };
 
-/* `fd` is borrowed. Kernel modules that xz or zstd compressed are unpacked, and so are bytes. */
-MUST_USE struct error *image_open(int fd, const char *path, struct image **image);
+/*
+ * `fd` is borrowed. A file of up to `copy_limit` bytes is copied, and a larger one is mapped.
+ * Kernel modules that xz or zstd compressed are unpacked, and so are bytes.
+ */
+MUST_USE struct error *image_open(int fd, const char *path, size_t copy_limit,
+				  struct image **image);
 MUST_USE struct error *image_open_path(const char *path, struct image **image);
 MUST_USE struct error *image_open_bytes(struct text bytes, const char *name, struct image **image);
 void image_free(struct image *image);

@@ -83,7 +83,7 @@ static uint64_t status_number(const char *status, const char *label, uint64_t fa
 static void live_attach_jit(struct module_state *state)
 {
 	uint32_t pid = state->key.pid;
-	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
+	AUTO_FREE char *status = state->has_ended ? NULL : file_read_value("/proc/%u/status", pid);
 	AUTO_FREE char *own_map = string_format("/tmp/perf-%u.map", pid);
 	AUTO_BUFFER struct buffer path = { 0 };
 	int fd = -1;
@@ -143,28 +143,31 @@ bool path_is_packaged(const char *path)
 	       text_starts(text, "/sbin/");
 }
 
-struct image *live_secure(struct module_state *state, struct image *image)
+static bool is_live_file(const struct module_state *state)
 {
-	struct modules *modules = state->set;
-	struct image *copy = NULL;
+	return state->set->options.live && state->module.kind == MODULE_FILE;
+}
 
-	if (state->module.kind != MODULE_FILE)
-		return image;
+size_t live_copy_limit(const struct module_state *state)
+{
+	return is_live_file(state) && !path_is_packaged(state->module.path) &&
+			       state->set->copied_size <= COPY_TOTAL_LIMIT ?
+		       COPY_SIZE_LIMIT :
+		       0;
+}
+
+void live_take_binary(struct module_state *state)
+{
+	struct image *image = state->binary;
+
+	if (!is_live_file(state))
+		return;
 	/* A path through /proc ends with the process, and dwz files are sought beside this one. */
 	free(image->path);
 	image->path = string_format("%s%.*s", state->root ? state->root : "",
 				    TEXT_ARGS(module_file_path(state)));
-	if (path_is_packaged(state->module.path) || image->bytes.length > COPY_SIZE_LIMIT ||
-	    modules->copied_size > COPY_TOTAL_LIMIT)
-		return image;
-	error_free(image_open_bytes(image->bytes, image->path, &copy));
-	if (!copy)
-		return image;
-	modules->copied_size += image->bytes.length;
-	state->is_copy = true;
-	copy->status = image->status;
-	image_free(image);
-	return copy;
+	state->is_copy = image->copy;
+	state->set->copied_size += state->is_copy ? image->bytes.length : 0;
 }
 
 bool live_is_intact(const struct module_state *state)

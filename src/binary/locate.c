@@ -92,14 +92,15 @@ static bool binary_try(struct search *search, char *path)
 	search_note(search, file_open_regular(path, &fd), false);
 	if (fd < 0)
 		return false;
-	struct error *error = image_open(fd, path, &image);
+	struct error *error = image_open(fd, path, live_copy_limit(state), &image);
 
 	if (image)
 		error = binary_check(state, fd, image);
 	if (image && !error && !image->has_code && state->module.kind == MODULE_FILE)
 		error = error_new("%s is a debug file, without code", path);
 	if (!error) {
-		state->binary = state->set->options.live ? live_secure(state, image) : image;
+		state->binary = image;
+		live_take_binary(state);
 		return true;
 	}
 	/* Programs also map data, and code in formats of their own. */
@@ -255,7 +256,7 @@ static bool debug_try(struct search *search, char *path, bool is_linked)
 	if (owned)
 		error_free(file_open_regular(path, &fd));
 	if (fd >= 0)
-		search_note(search, image_open(fd, path, &image), true);
+		search_note(search, image_open(fd, path, 0, &image), true);
 	/* A debug link may name the binary itself. */
 	if (!image || !(image->has_debug_info || image->has_debug_frame || image->has_symbols) ||
 	    file_is_same(&image->status, &state->binary->status))

@@ -79,7 +79,7 @@ struct module_state {
 	uid_t owner;
 	bool is_attaching;
 	bool has_ended; /* before it was seen, so /proc has none of its files */
-	bool is_copy; /* see live_secure() */
+	bool is_copy; /* see live_copy_limit() */
 
 	struct once parts[PART_COUNT];
 	atomic_bool is_loading;
@@ -181,8 +181,10 @@ void live_attach(struct module_state *state);
 void live_detach(struct module_state *state);
 /* Package managers rename a new file over the old one, whereas `cp` overwrites it in place. */
 bool path_is_packaged(const char *path);
-/* Takes `image`, and returns it, or a copy in memory if it is small and may be overwritten. */
-struct image *live_secure(struct module_state *state, struct image *image);
+/* While recording, a binary that may be overwritten is copied if it is no larger than this. */
+size_t live_copy_limit(const struct module_state *state);
+/* Once the binary is found. */
+void live_take_binary(struct module_state *state);
 /* False if the binary has been overwritten in place since it was opened. */
 bool live_is_intact(const struct module_state *state);
 
