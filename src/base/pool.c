@@ -6,9 +6,6 @@
 
 #include "base/memory.h"
 
-/* Enough that no worker runs dry while the owner is busy with a job of its own. */
-#define SPARE_SLOTS 12
-
 struct slot {
 	void *job;
 	bool done;
@@ -115,7 +112,7 @@ static void pool_add_helper(struct pool *pool)
 		pool->helper_count++;
 }
 
-struct pool *pool_new(unsigned workers, pool_function *run, void *context)
+struct pool *pool_new(unsigned workers, size_t spare, pool_function *run, void *context)
 {
 	struct pool *pool = NEW(struct pool);
 
@@ -124,7 +121,7 @@ struct pool *pool_new(unsigned workers, pool_function *run, void *context)
 	pool->worker_count = workers;
 	pool->helper_limit = workers - 1;
 	pool->helpers = memory_new(pool->helper_limit, sizeof(*pool->helpers));
-	pool->slot_count = workers > 1 ? 2 * (size_t)workers + SPARE_SLOTS : 1;
+	pool->slot_count = workers > 1 ? 2 * (size_t)workers + spare : 1;
 	pool->slots = memory_new(pool->slot_count, sizeof(*pool->slots));
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->job_waits, NULL);
@@ -204,7 +201,7 @@ void *pool_collect(struct pool *pool, bool wait)
 void pool_run_beside(unsigned workers, pool_function *run, void *context, void *elements,
 		     size_t count, size_t size, struct errand own)
 {
-	struct pool *pool = pool_new(workers, run, context);
+	struct pool *pool = pool_new(workers, POOL_SPARE_UNEVEN, run, context);
 	size_t next = 0;
 
 	while (next < count && !pool_is_full(pool))

@@ -20,8 +20,15 @@ int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);
 /* The number of CPUs that this process may use. */
 unsigned pool_default_workers(void);
 
+/*
+ * The queue holds two jobs for each worker, and `spare` more, so that none runs dry behind a long
+ * job. What waits there leaves the cache, so even jobs do best with few.
+ */
+#define POOL_SPARE_EVEN 6
+#define POOL_SPARE_UNEVEN 60
+
 /* Threads start only when jobs queue up. */
-struct pool *pool_new(unsigned workers, pool_function *run, void *context);
+struct pool *pool_new(unsigned workers, size_t spare, pool_function *run, void *context);
 /* Every job must have been collected. It waits for the errand. */
 void pool_free(struct pool *pool);
 

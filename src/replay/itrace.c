@@ -126,7 +126,7 @@ static struct error *itrace_deliver(void *context, struct run_delivery *delivery
 	struct itrace *itrace = context;
 
 	if (!itrace->pool) {
-		itrace->pool = pool_new(itrace->input.workers, lane_run, itrace);
+		itrace->pool = pool_new(itrace->input.workers, POOL_SPARE_EVEN, lane_run, itrace);
 		vector_each(lane, &itrace->waiting)
 			lane_submit(itrace, *lane);
 	}

@@ -223,7 +223,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	replay->sequence.is_verbatim = options->verbatim;
 	replay->workers = memory_new(options->workers, sizeof(struct worker *));
 	replay->batch = NEW(struct batch);
-	replay->pool = pool_new(options->workers, batch_run, replay);
+	replay->pool = pool_new(options->workers, POOL_SPARE_EVEN, batch_run, replay);
 	return replay;
 }
 

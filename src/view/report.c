@@ -272,7 +272,8 @@ static struct error *text_print(struct error *error, struct buffer *out)
 
 static struct error *jobs_print(struct report_table *table, struct job *jobs, size_t count)
 {
-	struct pool *pool = pool_new(table->options->workers, rows_format, table);
+	struct pool *pool =
+		pool_new(table->options->workers, POOL_SPARE_UNEVEN, rows_format, table);
 	struct error *error = NULL;
 
 	for (size_t i = 0; i < count && !error; i++) {

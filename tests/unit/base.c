@@ -174,7 +174,7 @@ static void square(void *context, unsigned worker, void *job)
 Test(pool, returns_jobs_in_order)
 {
 	uint64_t numbers[1000], ran[4] = { 0 }, collected = 0;
-	struct pool *pool = pool_new(COUNT_OF(ran), square, ran);
+	struct pool *pool = pool_new(COUNT_OF(ran), POOL_SPARE_EVEN, square, ran);
 
 	for (uint64_t i = 0; i < COUNT_OF(numbers); i++) {
 		numbers[i] = i;
@@ -198,7 +198,7 @@ static void release_await(void *flag)
 Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
 {
 	uint64_t numbers[10] = { 0 }, ran[2] = { 0 };
-	struct pool *pool = pool_new(COUNT_OF(ran), square, ran);
+	struct pool *pool = pool_new(COUNT_OF(ran), POOL_SPARE_EVEN, square, ran);
 	atomic_int flag = 0;
 
 	pool_send(pool, (struct errand){ release_await, &flag });
@@ -214,7 +214,7 @@ Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
 
 Test(pool, runs_an_errand_at_once_without_helpers)
 {
-	struct pool *pool = pool_new(1, square, NULL);
+	struct pool *pool = pool_new(1, POOL_SPARE_EVEN, square, NULL);
 	atomic_int flag = 1;
 
 	pool_send(pool, (struct errand){ release_await, &flag });
