@@ -29,6 +29,8 @@ struct entry {
 	uint32_t type, size; /* with those words */
 };
 
+#define NAME_ROOM (PROGRAM_STACK_SIZE - (int)sizeof(struct entry))
+
 /* What a build of the kernel decides. */
 struct layout {
 	uint32_t iterator; /* the id of its function */
@@ -113,54 +115,80 @@ typedef VECTOR(struct bpf_insn) program;
 #define EMIT(...) vector_push(code, (struct bpf_insn){ __VA_ARGS__ })
 #define LOAD(size, to, base, offset) EMIT(BPF_LDX | BPF_MEM | (size), to, base, (int16_t)(offset))
 #define STORE(size, offset, from)                                                                  \
-	EMIT(BPF_STX | BPF_MEM | (size), BPF_REG_10, from, (int16_t)((offset)-PROGRAM_STACK_SIZE))
+	EMIT(BPF_STX | BPF_MEM | (size), STACK_END, from, (int16_t)((offset)-PROGRAM_STACK_SIZE))
 #define COMPUTE(operation, to, from) EMIT(BPF_ALU64 | BPF_X | (operation), to, from)
 #define COMPUTE_WITH(operation, to, number) EMIT(BPF_ALU64 | (operation), to, .imm = (number))
 #define RETURN_UNLESS(value)                                                                       \
 	EMIT(BPF_JMP | BPF_JNE, value, .off = 1);                                                  \
 	EMIT(BPF_JMP | BPF_EXIT)
 
-/* Builds an entry on its stack, and writes it. Its context holds the output and then the symbol. */
-static void program_make(program *code, const struct layout *layout)
-{
-	enum {
-		RESULT,
-		OUTPUT,
-		WORD,
-		SIZE,
-		ONES,
-		HIGH_BITS,
-		SYMBOL
-	};
-	const int word_steps = 5;
+/* The first six are those of calls. */
+enum {
+	RESULT,
+	FIRST,
+	WORD,
+	SIZE,
+	ONES,
+	HIGH_BITS,
+	SYMBOL,
+	OUTPUT,
+	STACK_END = BPF_REG_10
+};
 
-	COMPUTE_WITH(BPF_MOV, RESULT, 0);
-	LOAD(BPF_DW, SYMBOL, OUTPUT, 8);
-	RETURN_UNLESS(SYMBOL);
-	/* It is the kernel's word on whether this user may see addresses. */
-	LOAD(BPF_W, WORD, SYMBOL, layout->show_value);
-	RETURN_UNLESS(WORD);
-	LOAD(BPF_DW, OUTPUT, OUTPUT, 0);
-	LOAD(BPF_DW, OUTPUT, OUTPUT, 0);
-	LOAD(BPF_DW, WORD, SYMBOL, layout->value);
-	STORE(BPF_DW, (int)offsetof(struct entry, address), WORD);
-	LOAD(BPF_B, WORD, SYMBOL, layout->type);
-	STORE(BPF_W, (int)offsetof(struct entry, type), WORD);
+/* Leaves the entry's SIZE. Each jump goes to the end of this part. */
+static void name_copy_make(program *code, const struct layout *layout)
+{
+	const int start = sizeof(struct entry);
+	size_t first = code->count;
+
 	EMIT(BPF_LD | BPF_IMM | BPF_DW, ONES, .imm = (int32_t)BYTE_ONES);
 	EMIT(.imm = (int32_t)BYTE_ONES);
 	COMPUTE(BPF_MOV, HIGH_BITS, ONES);
 	COMPUTE_WITH(BPF_LSH, HIGH_BITS, 7);
 	/* A program can read the kernel's structures only at constant offsets. */
-	for (int at = sizeof(struct entry); at < PROGRAM_STACK_SIZE; at += 8) {
-		LOAD(BPF_DW, WORD, SYMBOL, layout->name + at - (int)sizeof(struct entry));
-		STORE(BPF_DW, at, WORD);
-		COMPUTE_WITH(BPF_MOV, SIZE, at + 8);
+	for (int at = 0; at < COPY_SIZE; at += 8) {
+		LOAD(BPF_DW, WORD, SYMBOL, layout->name + at);
+		STORE(BPF_DW, start + at, WORD);
+		COMPUTE_WITH(BPF_MOV, SIZE, start + at + 8);
 		COMPUTE(BPF_SUB, WORD, ONES);
-		EMIT(BPF_JMP | BPF_JSET | BPF_X, WORD, HIGH_BITS,
-		     (int16_t)(((PROGRAM_STACK_SIZE - at) / 8 - 1) * word_steps));
+		EMIT(BPF_JMP | BPF_JSET | BPF_X, WORD, HIGH_BITS);
 	}
+	/* The helper is slower. A name that it cannot read whole is left out. */
+	COMPUTE(BPF_MOV, FIRST, STACK_END);
+	COMPUTE_WITH(BPF_ADD, FIRST, -NAME_ROOM);
+	COMPUTE_WITH(BPF_MOV, WORD, NAME_ROOM);
+	COMPUTE(BPF_MOV, SIZE, SYMBOL);
+	COMPUTE_WITH(BPF_ADD, SIZE, layout->name);
+	EMIT(BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel_str);
+	COMPUTE_WITH(BPF_MOV, SIZE, start);
+	EMIT(BPF_JMP | BPF_JGE, RESULT, .imm = NAME_ROOM);
+	COMPUTE_WITH(BPF_ADD, RESULT, 7);
+	COMPUTE_WITH(BPF_RSH, RESULT, 3);
+	COMPUTE_WITH(BPF_LSH, RESULT, 3);
+	COMPUTE(BPF_ADD, SIZE, RESULT);
+	for (struct bpf_insn *step = &code->items[first]; step <= vector_last(code); step++)
+		if (BPF_CLASS(step->code) == BPF_JMP && BPF_OP(step->code) != BPF_CALL)
+			step->off = (int16_t)(vector_last(code) - step);
+}
+
+/* Builds an entry on its stack, and writes it. Its context holds the output and then the symbol. */
+static void program_make(program *code, const struct layout *layout)
+{
+	COMPUTE_WITH(BPF_MOV, RESULT, 0);
+	LOAD(BPF_DW, SYMBOL, FIRST, 8);
+	RETURN_UNLESS(SYMBOL);
+	/* It is the kernel's word on whether this user may see addresses. */
+	LOAD(BPF_W, WORD, SYMBOL, layout->show_value);
+	RETURN_UNLESS(WORD);
+	LOAD(BPF_DW, OUTPUT, FIRST, 0);
+	LOAD(BPF_DW, WORD, SYMBOL, layout->value);
+	STORE(BPF_DW, (int)offsetof(struct entry, address), WORD);
+	LOAD(BPF_B, WORD, SYMBOL, layout->type);
+	STORE(BPF_W, (int)offsetof(struct entry, type), WORD);
+	name_copy_make(code, layout);
 	STORE(BPF_W, (int)offsetof(struct entry, size), SIZE);
-	COMPUTE(BPF_MOV, WORD, BPF_REG_10);
+	LOAD(BPF_DW, FIRST, OUTPUT, 0);
+	COMPUTE(BPF_MOV, WORD, STACK_END);
 	COMPUTE_WITH(BPF_ADD, WORD, -PROGRAM_STACK_SIZE);
 	EMIT(BPF_JMP | BPF_CALL, .imm = BPF_FUNC_seq_write);
 	COMPUTE_WITH(BPF_MOV, RESULT, 0);
@@ -205,7 +233,7 @@ static inline struct text line_add(struct cursor *in, struct buffer *out)
 	uint64_t address = cursor_u64(in);
 	uint32_t type = cursor_u32(in), size = cursor_u32(in) - (uint32_t)sizeof(struct entry);
 	const uint8_t *name = cursor_bytes(in, size);
-	uint64_t last = name ? load_u64(name + size - 8) : UINT64_MAX;
+	uint64_t last = name && size ? load_u64(name + size - 8) : UINT64_MAX;
 	uint64_t zeros = (last - BYTE_ONES) & ~last & BYTE_ONES << 7;
 
 	if (!zeros)
