@@ -37,14 +37,9 @@ struct kallsyms {
 struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out)
 {
 	AUTO_CLOSE int fd = -1;
-	struct statfs system;
 
 	TRY(file_open_regular(path, &fd));
 	buffer_room(out, KALLSYMS_USUAL_SIZE);
-	/* A sandbox that hides the list mounts something else over it. */
-	if (only_code && !fstatfs(fd, &system) && system.f_type == PROC_SUPER_MAGIC &&
-	    ksym_list_code(out))
-		return NULL;
 	for (ssize_t count;
 	     (count = read(fd, buffer_room(out, KALLSYMS_READ_SIZE), KALLSYMS_READ_SIZE));) {
 		if (count < 0)
@@ -339,12 +334,24 @@ void kernel_pieces_free(struct kernel_pieces *pieces)
 	vector_free(&pieces->all);
 }
 
+static bool running_code_list(struct buffer *out)
+{
+	struct statfs system;
+
+	buffer_room(out, KALLSYMS_USUAL_SIZE);
+	/* A sandbox that hides the list mounts something else over it. */
+	return !access(PROC_KALLSYMS, R_OK) && !statfs(PROC_KALLSYMS, &system) &&
+	       system.f_type == PROC_SUPER_MAGIC && ksym_list_code(out);
+}
+
 static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 				enum kallsyms_source source)
 {
 	CLEANUP(kallsyms_clear) struct kallsyms kallsyms = { 0 };
 	bool only_code = source == KALLSYMS_RUNNING || source == KALLSYMS_RUNNING_COPY;
-	struct error *error = kallsyms_read(path, only_code, &kallsyms.text);
+	struct error *error = source == KALLSYMS_RUNNING && running_code_list(&kallsyms.text) ?
+				      NULL :
+				      kallsyms_read(path, only_code, &kallsyms.text);
 
 	if (!error && only_code && !state->set->options.lists_symbols &&
 	    kernel_use_pieces(state, &kallsyms.text, source == KALLSYMS_RUNNING_COPY))
