@@ -38,7 +38,8 @@ def parse_options() -> argparse.Namespace:
     add("--recordings", type=Path, metavar="FOLDER",
         help="use the NAME.data that are here; others are made and kept in bench/ beside perch")
     add("--no-peers", action="store_true", help="do not time perf and samply")
-    add("--runs", type=int, default=5, help="runs of perch for each figure (default: 5)")
+    add("--runs", type=int, default=5,
+        help="runs of perch for a figure, or for each of its turns with a peer (default: 5)")
     add("--scale", type=float, default=1, help="multiplies the inputs' sizes, for a quick trial")
     options = parser.parse_args()
     if options.runs < 1 or options.scale <= 0:
@@ -56,7 +57,7 @@ def print_setting(bench: Bench) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     print(f"- Hardware: {cpu[1] if cpu else platform.machine()}, {len(os.sched_getaffinity(0))} "
           f"CPUs, {memory:.0f} GiB, Linux {platform.release()}")
-    print(f"- {output([bench.perch, 'version']).strip()}: the median of {bench.runs} runs")
+    print(f"- {output([bench.perch, 'version']).strip()}: {bench.runs} runs at a time")
     for name, missing in [("perf", "not installed"), ("perf 6.12", "PERF_NEW is not set"),
                           ("samply", "not on PATH")]:
         if path := bench.peers.get(name):

@@ -1,5 +1,4 @@
 #include "capture/abilities.h"
-#include "binary/ksym.h"
 
 #include <errno.h>
 #include <linux/capability.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "binary/ksym.h"
 #include "binary/state.h"
 #include "capture/bpf.h"
 #include "capture/capture.h"

@@ -1,5 +1,4 @@
 #include "capture/bpf.h"
-#include "binary/ksym.h"
 
 #include <errno.h>
 
@@ -7,6 +6,8 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <unistd.h>
+
+#include "binary/ksym.h"
 
 struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size)
 {

@@ -1,9 +1,9 @@
 #include "cmd/report.h"
-#include "base/pool.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/pool.h"
 #include "cmd/commands.h"
 #include "view/block_report.h"
 
@@ -380,13 +380,15 @@ static struct error *data_plan(struct report_settings *settings)
 	return NULL;
 }
 
-static void names_survey(void *style, unsigned worker, void *argument)
+static void names_survey(void *context, unsigned worker, void *argument)
 {
+	struct report_options *report = context;
 	struct input *input = argument;
 
 	(void)worker;
-	label_style_find_overloads(style, &input->profile->places);
-	input_quality(input);
+	label_style_find_overloads(&report->style, &input->profile->places);
+	if (!report->is_quiet)
+		input_quality(input);
 }
 
 static void rows_build(void *histogram)
@@ -428,7 +430,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	histogram = (struct histogram){ input.profile, report->keys.place_parts, plan.children,
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
-	pool_run_beside(input.workers, names_survey, &report->style, &input, 1, sizeof(input),
+	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),
 			(struct errand){ rows_build, &histogram });
 	progress_set_writing(input.progress, STDOUT_FILENO);
 	if (is_data)

@@ -123,7 +123,9 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
 	input.names_kernel = script_shows(chosen, input.header, FIELD(SYM) | FIELD(BRSTACKSYM));
-	input.only_code = !script_shows(chosen, input.header, FIELD(ADDR));
+	/* A pipe can still announce an event that shows addresses. */
+	input.only_code = !reader_layout(input.reader).is_pipe &&
+			  !script_shows(chosen, input.header, FIELD(ADDR));
 	input.hides_progress = isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);

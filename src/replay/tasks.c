@@ -39,6 +39,8 @@ struct tasks {
 	bool keeps_exited;
 	struct map threads, processes;
 	struct thread *recent;
+	const struct module *noted; /* see data_note() */
+	uint64_t noted_inode;
 	struct strings names;
 	struct space kernel;
 	struct module *kernel_module;
@@ -211,11 +213,22 @@ static void kernel_map(struct tasks *tasks, struct mapping mapping)
 	tasks->kernel_stamp = ++tasks->last_stamp;
 }
 
-static bool process_has_any(const struct process *process, uint64_t start, uint64_t length)
+/* A JIT's code is mapped only when a sample comes, so it may lie anywhere. */
+static bool process_may_have_any(const struct process *process, uint64_t start, uint64_t length)
 {
-	return space_touches(process->user, start, length) ||
-	       space_touches(process->former, start, length) ||
-	       space_touches(process->generated, start, length);
+	return process->jit || process->generated.top ||
+	       space_touches(process->user, start, length) ||
+	       space_touches(process->former, start, length);
+}
+
+/* Modules are numbered as they appear, and that orders ties. A file's parts come in a row. */
+static void data_note(struct tasks *tasks, const struct mapping_record *record)
+{
+	if (tasks->noted && tasks->noted_inode == record->inode &&
+	    text_is(record->path, tasks->noted->path))
+		return;
+	tasks->noted = mapping_of_user(tasks->modules, tasks->header, record).module;
+	tasks->noted_inode = record->inode;
 }
 
 static void mapping_apply(struct tasks *tasks, const struct mapping_record *record, unsigned mode,
@@ -228,8 +241,10 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 	struct process *process = thread_get(tasks, record->pid, record->tid)->process;
 
 	if (tasks->options.only_code && mapping_is_only_data(tasks->header, record) &&
-	    !process_has_any(process, record->start, record->length))
+	    !process_may_have_any(process, record->start, record->length)) {
+		data_note(tasks, record);
 		return;
+	}
 	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
 	bool is_dump = mapping.module->kind == MODULE_JITDUMP;
 

@@ -31,7 +31,7 @@ struct task {
 struct tasks_options {
 	bool live; /* they are running now */
 	/*
-	 * No address of data will be looked up, so data is mapped only where it hides something.
+	 * No address of data will be looked up, so data is mapped only where it may hide code.
 	 * Most mappings are of data, and without them views are small and seldom change.
 	 */
 	bool only_code;

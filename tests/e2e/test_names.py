@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from functools import partial
+from mmap import PROT_EXEC, PROT_READ
 from pathlib import Path
 
 import pytest
@@ -509,6 +510,18 @@ def test_jitdump_code_has_the_name_of_its_time(perch, tmp_path):
     path.write_bytes(dump + bytes(16))
     names, (warning,) = ask(perch, records)
     assert names[-1] == "second" and f"{path} is damaged" in warning
+
+
+def test_data_hides_generated_code_that_no_sample_has_met_yet(perch, tmp_path):
+    path = tmp_path / f"jit-{PID}.dump"
+    path.write_bytes(probes.jitdump(probes.jit_load(2, 0x5000, 0x40, "gone", 1)))
+    for protection, name in (PROT_READ | PROT_EXEC, "gone"), (PROT_READ, UNKNOWN):
+        data = Recording()
+        data.mmap2(PID, 0x1000, 0x1000, str(path))
+        data.mmap2(PID, 0x5000, 0x1000, "//anon", protection=protection)
+        data.sample(pid=PID, ip=0x5010, time=100)
+        Path("perf.data").write_bytes(data.file())
+        assert perch("script", "-F", "ip,sym").stdout.split() == ["5010", name]
 
 
 @pytest.mark.parametrize("created, mapped", [(7000, 100), (1 << 60, 150)], ids=["same", "other"])

@@ -3,11 +3,13 @@
 import re
 import shutil
 from collections import Counter
+from mmap import PROT_READ
 from pathlib import Path
 
 import pytest
 
 from harness import PAGE_FAULTS, WORKLOADS, parse_report
+from perfdata import USUAL, Event, Field, Recording
 
 DWARF = ("--call-graph", "dwarf,2048")
 TWO_EVENTS = ("-e", "minor-faults/period=7/u")
@@ -257,3 +259,16 @@ def test_kallsyms_names_another_machines_kernel(perch, perf, corpus):
 ])
 def test_bad_values_are_refused_by_name(perch, faults, words, culprit):
     assert culprit in perch.fails("report", "--stdio", "-i", faults("-g"), *words.split())
+
+
+@pytest.mark.parametrize("keys", ["dso", "dso,symbol_daddr"])
+def test_tied_binaries_are_in_the_order_in_which_any_part_was_first_mapped(perch, keys):
+    data = Recording(Event("cpu-clock", fields=USUAL | Field.ADDR))
+    data.mmap2(1, 0x3000, 0x1000, "/b", protection=PROT_READ)
+    data.mmap2(1, 0x1000, 0x1000, "/a")
+    data.mmap2(1, 0x2000, 0x1000, "/b")
+    data.sample(ip=0x1000)
+    data.sample(ip=0x2000)
+    Path("perf.data").write_bytes(data.file())
+    rows = perch.report("perf.data", "--sort", keys)[0].rows
+    assert [row["Shared Object"] for row in rows] == ["b", "a"]

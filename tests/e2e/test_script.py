@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS, parse_script, run
-from perfdata import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Event, Field, Recording, Type
+from perfdata import (CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Event, Field, Recording, Tool,
+                      Type)
 
 DWARF = ("--call-graph", "dwarf,2048")
 TWO_EVENTS = ("-e", "minor-faults/period=7/u")
@@ -237,3 +238,14 @@ def test_data_hides_just_the_code_that_it_is_mapped_over(perch, start, end, is_f
     Path("perf.data").write_bytes(data.file())
     assert [sample.frames[0].dso for sample in perch.samples("perf.data")] == [
         "[unknown]" if start <= address < end else "/code" for address in addresses]
+
+
+def test_an_event_that_a_pipe_announces_late_sees_the_data_mapped_before(perch):
+    data = Recording(Event("cycles", type=0))
+    faults = Event(config=2, fields=USUAL | Field.ADDR, ids=[7])
+    data.mmap2(1, 0x3000, 0x1000, "/data", protection=PROT_READ)
+    data.sample(ip=0x1000)
+    data.records.append(data.frame(Tool.ATTR, data.attr(faults) + data.words(faults.ids)))
+    data.sample(faults, ip=0x1000, address=0x3010)
+    Path("perf.data").write_bytes(data.pipe())
+    assert "3010 (/data)" in script(perch, "perf.data", "-F", "sw:addr,dso")
