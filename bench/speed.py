@@ -69,7 +69,7 @@ def pprof_row(name: str, words: str, bench: Bench) -> list[str]:
     profile = bench.scratch / "profile.pb.gz"
     output([*command, "pprof", "-o", profile])
     values = re.findall(r"^ +\d+ +(\d+): ", output(["go", "tool", "pprof", "-raw", profile]), re.M)
-    folded, pprof = (measure([*command, form], bench.runs) for form in ("folded", "pprof"))
+    folded, pprof = in_turns(bench, [*command, "folded"], [*command, "pprof"])
     ratio = pprof.seconds / folded.seconds
     return [f"{name} {words}".strip(), bench.same(sum(map(int, values)), totals.period),
             folded.time, pprof.time, f"**{ratio:.2f}**", pprof.memory,
@@ -115,10 +115,13 @@ def workers_row(words: str, bench: Bench) -> list[str]:
     path = workloads.recording(bench, "compiler")
     measure(["cat", path])
     command: Command = [bench.perch, *words.split(), "-i", path, "--jobs"]
-    one, two = in_turns(bench, [*command, "1"], [*command, "2"])
+    # Two whole runs at once share nothing, so they show what the machine's second CPU is worth.
+    twice: Command = ["sh", "-c", '"$@" & "$@" && wait $!', "-", *command, "1"]
+    one, two, pair = in_turns(bench, [*command, "1"], [*command, "2"], twice)
     ratio = one.seconds / two.seconds
     return [f"`{words}`, compiler, two workers against one", two.time, one.time,
-            f"**{ratio:.2f}x**", f"1.5x: {verdict(ratio >= 1.5)}"]
+            f"**{ratio:.2f}x** (two runs at once: {2 * one.seconds / pair.seconds:.2f}x)",
+            f"1.5x: {verdict(ratio >= 1.5)}"]
 
 
 def cache_row(bench: Bench) -> list[str]:
