@@ -367,17 +367,16 @@ static int tie_break(const void *first, const void *second, void *context)
 		       place_compare(&places[a->place], &places[b->place]);
 }
 
-static void rows_sort(struct histogram *histogram)
+void histogram_rank(struct histogram *histogram)
 {
 	size_t count = histogram->rows.count;
 	/* The weights of a group's other events come before the depth. */
 	size_t keys = histogram->members.count ? RANK_DEPTH : RANK_KEYS;
 	AUTO_FREE struct rank *ranks = memory_resize(NULL, count, sizeof(*ranks));
-	AUTO_FREE struct row *unsorted = histogram->rows.items;
-	struct row *rows = histogram->rows.items = memory_resize(NULL, count, sizeof(*rows));
+	const struct row *unsorted = histogram->rows.items;
+	struct row *rows = histogram->ranked = memory_resize(NULL, count, sizeof(*rows));
 	struct radix radix = radix_of(count);
 
-	histogram->rows.capacity = count;
 	for (size_t i = 0; i < count; i++)
 		ranks[i] = rank_of(histogram, &unsorted[i]);
 	for (size_t key = keys; key--;)
@@ -395,7 +394,15 @@ static void rows_sort(struct histogram *histogram)
 	free(radix.order);
 }
 
-void histogram_build(struct histogram *histogram)
+void histogram_settle(struct histogram *histogram)
+{
+	free(histogram->rows.items);
+	histogram->rows.items = histogram->ranked;
+	histogram->rows.capacity = histogram->rows.count;
+	histogram->ranked = NULL;
+}
+
+void histogram_count(struct histogram *histogram)
 {
 	places_reduce(histogram);
 	rows_count(histogram);
@@ -405,7 +412,13 @@ void histogram_build(struct histogram *histogram)
 			break;
 		}
 	}
-	rows_sort(histogram);
+}
+
+void histogram_build(struct histogram *histogram)
+{
+	histogram_count(histogram);
+	histogram_rank(histogram);
+	histogram_settle(histogram);
 }
 
 void histogram_free(struct histogram *histogram)

@@ -32,6 +32,7 @@ struct histogram {
 	bool callers_first; /* call trees will grow from the roots of stacks, not their leaves */
 
 	VECTOR(struct row) rows; /* by event, and then the heaviest first */
+	struct row *ranked; /* see histogram_rank() */
 	/* In a group's table, a row has the first event's weights, and leads to the others'. */
 	VECTOR(struct row) members;
 	struct places places; /* with only the chosen parts */
@@ -48,4 +49,8 @@ const struct row *histogram_member(const struct histogram *histogram, const stru
 				   uint32_t member);
 
 void histogram_build(struct histogram *histogram);
+/* Its steps. Other threads may read the unsorted rows while their copy is ranked. */
+void histogram_count(struct histogram *histogram);
+void histogram_rank(struct histogram *histogram);
+void histogram_settle(struct histogram *histogram);
 void histogram_free(struct histogram *histogram);

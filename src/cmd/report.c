@@ -391,9 +391,9 @@ static void names_survey(void *context, unsigned worker, void *argument)
 		input_quality(input);
 }
 
-static void rows_build(void *histogram)
+static void rows_count(void *histogram)
 {
-	histogram_build(histogram);
+	histogram_count(histogram);
 }
 
 static struct error *report_run(void *context, struct invocation *invocation)
@@ -431,7 +431,11 @@ static struct error *report_run(void *context, struct invocation *invocation)
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
 	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),
-			(struct errand){ rows_build, &histogram });
+			(struct errand){ rows_count, &histogram });
+	if (is_data) {
+		histogram_rank(&histogram);
+		histogram_settle(&histogram);
+	}
 	progress_set_writing(input.progress, STDOUT_FILENO);
 	if (is_data)
 		return report_print_data(report, &histogram, settings->wants_json,

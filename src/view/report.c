@@ -14,7 +14,6 @@
 struct job {
 	const struct row *rows;
 	size_t count;
-	size_t widths[SORT_KEY_LIMIT];
 	struct buffer out;
 };
 
@@ -63,7 +62,7 @@ static void cell_add(const struct report_table *table, const struct row *row,
 	report_separator_hide(table->options, start, out);
 }
 
-/* Rows are in the order of their weights, so their places and symbols are far apart. */
+/* In the order of the rows' weights, their places and symbols are far apart. */
 static inline void place_prefetch(const struct report_table *table, const struct row *row)
 {
 	const struct place *places = table->histogram->places.all.items;
@@ -74,22 +73,54 @@ static inline void place_prefetch(const struct report_table *table, const struct
 	}
 }
 
+static inline void width_raise(size_t *width, size_t least)
+{
+	size_t known = __atomic_load_n(width, __ATOMIC_RELAXED);
+
+	while (known < least && !__atomic_compare_exchange_n(width, &known, least, true,
+							     __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+		continue;
+}
+
+/* The context holds the table of each event. */
 static void widths_measure(void *context, unsigned worker, void *argument)
 {
-	const struct report_table *table = context;
+	struct report_table *tables = context;
 	AUTO_BUFFER struct buffer text = { 0 };
-	struct job *job = argument;
+	const struct job *job = argument;
 
 	(void)worker;
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
+		struct report_table *table = &tables[row_event(tables, row)];
+
 		place_prefetch(table, row);
+		if (!table->members.count || !report_row_is_shown(table, row))
+			continue;
 		for (size_t key = 0; key < table->columns.count; key++) {
 			text.length = 0;
 			if (!table->columns.keys[key]->measure)
 				cell_add(table, row, table->columns.keys[key], &text);
-			job->widths[key] = MAX_OF(job->widths[key], text.length);
+			width_raise(&table->widths[key], text.length);
 		}
 	}
+}
+
+static void rows_rank(void *histogram)
+{
+	histogram_rank(histogram);
+}
+
+static void rows_sort_and_measure(struct histogram *histogram, struct report_table *tables,
+				  unsigned workers)
+{
+	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
+
+	for (size_t i = 0; i < histogram->rows.count; i += JOB_SIZE)
+		vector_push(&jobs, (struct job){ &histogram->rows.items[i],
+						 MIN_OF(JOB_SIZE, histogram->rows.count - i) });
+	pool_run_beside(workers, widths_measure, tables, jobs.items, jobs.count,
+			sizeof(*jobs.items), (struct errand){ rows_rank, histogram });
+	histogram_settle(histogram);
 }
 
 static const char *gap_of(const struct report_table *table)
@@ -151,19 +182,22 @@ static void row_add(const struct report_table *table, const struct row *row, str
 	buffer_add_char(out, '\n');
 }
 
+/* Jobs and trees lie side by side, so each is changed in a copy, whose cache lines are its own. */
 static void rows_format(void *context, unsigned worker, void *argument)
 {
 	const struct report_table *table = context;
-	struct job *job = argument;
+	struct call_tree tree = table->trees[worker];
+	struct job job = *(struct job *)argument;
 
-	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
+	for (const struct row *row = job.rows; row < job.rows + job.count; row++) {
 		place_prefetch(table, row);
-		row_add(table, row, &job->out);
+		row_add(table, row, &job.out);
 		if (report_row_has_graph(table, row))
 			call_graph_format(&table->graph, report_row_first(table, row),
-					  table->members.items->whole, &table->trees[worker],
-					  &job->out);
+					  table->members.items->whole, &tree, &job.out);
 	}
+	table->trees[worker] = tree;
+	*(struct job *)argument = job;
 }
 
 const char *report_heading(const struct report_table *table, size_t column)
@@ -311,12 +345,6 @@ static struct error *table_print(struct report_table *table, const struct header
 				     GRAPH_SIZE + report_row_first(table, row)->size :
 				     0);
 	}
-	pool_run_each(options->workers, widths_measure, table, jobs.items, jobs.count,
-		      sizeof(*jobs.items));
-	for (size_t key = 0; key < table->columns.count; key++) {
-		vector_each(job, &jobs)
-			table->widths[key] = MAX_OF(table->widths[key], job->widths[key]);
-	}
 	if (!options->is_quiet) {
 		report_title_format(options, table->histogram->profile, header, event, &out);
 		headings_add(table, &out);
@@ -409,21 +437,24 @@ struct error *report_separator_check(const struct report_options *options)
 	return NULL;
 }
 
-struct error *report_print(const struct report_options *options, const struct histogram *histogram,
+struct error *report_print(const struct report_options *options, struct histogram *histogram,
 			   const struct header *header)
 {
 	AUTO_FREE struct call_tree *trees = memory_new(options->workers, sizeof(*trees));
-	struct report_table table = { 0 };
+	size_t event_count = histogram->profile->events.count, next = 0;
+	AUTO_FREE struct report_table *tables = memory_new(event_count, sizeof(*tables));
 	struct error *error = NULL;
-	size_t next = 0;
 
-	for (uint32_t event = 0; event < histogram->profile->events.count && !error; event++) {
-		report_table_start(&table, options, histogram, event);
-		table.trees = trees;
-		if (table.members.count)
-			error = table_print(&table, header, event, &next);
+	for (uint32_t event = 0; event < event_count; event++) {
+		report_table_start(&tables[event], options, histogram, event);
+		tables[event].trees = trees;
 	}
-	vector_free(&table.members);
+	rows_sort_and_measure(histogram, tables, options->workers);
+	for (uint32_t event = 0; event < event_count; event++) {
+		if (!error && tables[event].members.count)
+			error = table_print(&tables[event], header, event, &next);
+		vector_free(&tables[event].members);
+	}
 	for (size_t i = 0; i < options->workers; i++)
 		call_tree_free(&trees[i]);
 	return error;

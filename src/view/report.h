@@ -68,9 +68,10 @@ void report_title_format(const struct report_options *options, const struct prof
 /* Keeps the cell that was added from `start` on from looking like two. */
 void report_separator_hide(const struct report_options *options, size_t start, struct buffer *out);
 
-/* Writes a table for each event or group that has samples to standard output. */
+/* Sorts the rows, and writes a table for each event or group that has samples to standard output.
+ */
 MUST_USE struct error *report_print(const struct report_options *options,
-				    const struct histogram *histogram, const struct header *header);
+				    struct histogram *histogram, const struct header *header);
 /* The same rows, without call graphs, as JSON or else CSV. */
 MUST_USE struct error *report_print_data(const struct report_options *options,
 					 const struct histogram *histogram, bool is_json,
