@@ -1,5 +1,6 @@
 #include "cmd/record_output.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -67,6 +68,8 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 		quality_measure_stacks(&output->quality, replay, &output->capture->header);
 	quality_store(&output->quality, &output->header);
 	replay_free(replay);
+	/* The queue has left holes all over the heap, which the tables of names would not fit. */
+	malloc_trim(0);
 	return error;
 }
 
