@@ -86,28 +86,20 @@ static inline bool bytes_are_same(const char *a, const char *b, size_t size)
 	return load_u64(a) == load_u64(b) && load_u64(a + size - 8) == load_u64(b + size - 8);
 }
 
-/*
- * The thread that two fields name. The tracepoints' names are current, but /proc has longer ones
- * for the kernel's threads.
- */
-static ALWAYS_INLINE struct thread *thread_named(struct schedule *schedule,
-						 const struct payload *payload, size_t id_field,
-						 size_t name_field, const struct sample *sample)
+/* The tracepoints' names are current, but /proc has longer ones for the kernel's threads. */
+static ALWAYS_INLINE void thread_name(struct thread *thread, const struct tracing_field *field,
+				      const struct sample *sample)
 {
-	struct thread *thread = thread_get(
-		schedule, (uint32_t)payload_number(payload, id_field, sample), sample->cpu);
-	const struct tracing_field *field = payload->fields[name_field];
 	struct text room = tracing_field_room(field, sample);
 	size_t length = thread->name_length;
 
 	/* Names seldom change, and that shows without a search for their ends. */
 	if (LIKELY(length < room.length && bytes_are_same(room.data, thread->name, length + 1)))
-		return thread;
+		return;
 	struct text name = tracing_field_bytes(field, sample);
 
 	if (name.length > length || memcmp(thread->name, name.data, name.length) != 0)
 		thread_rename(thread, name);
-	return thread;
 }
 
 static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
@@ -191,10 +183,12 @@ static void switch_follow(struct schedule *schedule, const struct payload *paylo
 			  const struct sample *sample, struct thread *next)
 {
 	struct schedule_cpu *cpu = &schedule->cpus.items[sample->cpu];
-	struct thread *thread = thread_named(schedule, payload, 3, 5, sample);
+	struct thread *thread =
+		thread_get(schedule, (uint32_t)payload_number(payload, 3, sample), sample->cpu);
 	uint64_t bits = payload_number(payload, 2, sample), time = sample->time;
 	char state = (char)(bits ? schedule->state_letters[__builtin_ctzll(bits)] : 'R');
 
+	thread_name(thread, payload->fields[5], sample);
 	if (thread->tid == sample->tid)
 		thread->pid = sample->pid;
 	else if (sample->tid != SAMPLE_UNKNOWN) /* as it is in a thread's last switch */
@@ -251,8 +245,12 @@ static void sample_follow(void *context, struct worker *worker, const struct ite
 	    sample->cpu >= CPU_LIMIT || schedule->failure)
 		return;
 	vector_extend(&schedule->cpus, sample->cpu + 1);
-	struct thread *subject = thread_named(schedule, payload, 0, 1, sample);
+	struct thread *subject =
+		thread_get(schedule, (uint32_t)payload_number(payload, 0, sample), sample->cpu);
 
+	/* A new name that nobody looks at now can wait for the thread's next switch. */
+	if (payload->use == USE_SWITCH || schedule->observe || !subject->name_length)
+		thread_name(subject, payload->fields[1], sample);
 	if (payload->use != USE_RUNTIME && payload->use != USE_SWITCH) {
 		move_follow(schedule, payload, sample, subject);
 		return;

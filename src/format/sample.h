@@ -79,15 +79,12 @@ bool sample_counter(struct words read, uint64_t read_format, size_t index,
 static inline bool sample_skim(const struct event *event, const struct record *record,
 			       struct sample *out)
 {
-	const uint64_t needed =
-		PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
-	uint64_t type = event->attr.sample_type;
 	struct cursor in = cursor_of(record->bytes, record->size);
 
-	if ((type & (needed | PERF_SAMPLE_READ)) != needed)
+	if (!event->skim_offset)
 		return false;
-	cursor_bytes(&in, event->cpu_offset + (type & PERF_SAMPLE_PERIOD ? 16 : 8));
-	if (type & PERF_SAMPLE_CALLCHAIN)
+	cursor_bytes(&in, event->skim_offset);
+	if (UNLIKELY(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
 		cursor_array(&in, cursor_u64(&in), 8);
 	out->raw_size = cursor_u32(&in);
 	out->raw = cursor_bytes(&in, out->raw_size);
