@@ -32,6 +32,7 @@ sources += files(
   'section.c',
   'source.c',
   'source_file.c',
+  'source_lines.c',
   'symbols.c',
 )
 libraries += [

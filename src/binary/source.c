@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 #include "binary/demangle.h"
-#include "binary/source_file.h"
+#include "binary/source_lines.h"
 
 /* Of inlined calls, and of blocks and namespaces. Real code reaches about a hundred. */
 #define DEPTH_LIMIT 512
@@ -47,7 +47,7 @@ struct source {
 	struct map chains[2]; /* by address: without lines, and with them */
 	struct map members; /* by DIE: a scope whose spans are places in the debug data */
 	struct map names; /* by the DIE that inlined calls refer to */
-	struct map paths; /* by libdw's string */
+	struct line_tables lines;
 	struct strings strings;
 	struct buffer text;
 	struct arena scopes, answers;
@@ -353,53 +353,44 @@ static const char *scope_name(struct source *source, struct scope *scope)
 	return scope->name;
 }
 
-/* libdw leaves out the folder of the compilation, unless the file lies directly in it. */
-static const char *path_complete(struct source *source, Dwarf_Die *unit, const char *path)
+/* A file's own folder may be relative to that of the compilation, or be the same. */
+static const char *path_complete(struct source *source, Dwarf_Die *unit, struct line_file *file)
 {
-	struct map_entry *entry;
-	const char *folder;
+	if (!file || file->path)
+		return file ? file->path : NULL;
+	AUTO_FREE char *path = string_format("%s%s%s", file->folder ?: "",
+					     file->folder && *file->folder ? "/" : "", file->name);
+	const char *folder = path[0] == '/' ? NULL : die_string(unit, DW_AT_comp_dir);
 
-	if (!path)
-		return NULL;
-	entry = map_insert(&source->paths, (uintptr_t)path);
-	if (entry->pointer)
-		return entry->pointer;
-	folder = path[0] == '/' ? NULL : die_string(unit, DW_AT_comp_dir);
 	source->text.length = 0;
 	if (folder && *folder)
 		buffer_format(&source->text, "%s/", folder);
 	if (text_starts(text_of(path), buffer_string(&source->text)))
 		source->text.length = 0;
 	buffer_add_string(&source->text, path);
-	entry->pointer = (void *)strings_intern(&source->strings, buffer_text(&source->text));
-	return entry->pointer;
+	return file->path = strings_intern(&source->strings, buffer_text(&source->text));
 }
 
-static void line_find(struct source *source, Dwarf_Die *unit, uint64_t address,
-		      struct source_position *position)
+/* The first position is at `address`. Each other is where the one before was called, by `calls`. */
+static void lines_find(struct source *source, Dwarf_Die *unit, uint64_t address,
+		       struct scope *const *calls, uint32_t depth,
+		       struct source_position *positions)
 {
-	Dwarf_Line *line = dwarf_getsrc_die(unit, address);
-	int number;
+	const struct line_table *table = line_tables_get(&source->lines, source->file, unit);
 
-	if (!line || dwarf_lineno(line, &number))
-		return;
-	position->file = path_complete(source, unit, dwarf_linesrc(line, NULL, NULL));
-	position->line = (uint32_t)number;
-}
+	positions->file =
+		path_complete(source, unit, line_table_find(table, address, &positions->line));
+	for (uint32_t i = 1; i < depth; i++) {
+		Dwarf_Die *call = &calls[depth - i]->die;
+		Dwarf_Attribute attribute;
+		Dwarf_Word number;
 
-static void call_site_find(struct source *source, Dwarf_Die *unit, Dwarf_Die *call,
-			   struct source_position *position)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Files *files;
-	Dwarf_Word number;
-
-	if (!dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &number))
-		position->line = (uint32_t)number;
-	if (!dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &number) &&
-	    !dwarf_getsrcfiles(unit, &files, NULL))
-		position->file =
-			path_complete(source, unit, dwarf_filesrc(files, number, NULL, NULL));
+		if (!dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &number))
+			positions[i].line = (uint32_t)number;
+		if (!dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &number))
+			positions[i].file =
+				path_complete(source, unit, line_table_file(table, number));
+	}
 }
 
 static struct source_chain chain_make(struct source *source, uint64_t address, bool with_lines)
@@ -420,15 +411,11 @@ static struct source_chain chain_make(struct source *source, uint64_t address, b
 	count = MAX_OF(depth, 1);
 	positions = arena_allocate(&source->answers, count * sizeof(*positions));
 	positions[0] = (struct source_position){ 0 };
-	for (uint32_t i = 0; i < depth; i++) {
+	for (uint32_t i = 0; i < depth; i++)
 		positions[i] =
 			(struct source_position){ scope_name(source, scopes[depth - 1 - i]) };
-		if (with_lines && i)
-			call_site_find(source, &span->scope->die, &scopes[depth - i]->die,
-				       &positions[i]);
-	}
 	if (with_lines)
-		line_find(source, &span->scope->die, address, &positions[0]);
+		lines_find(source, &span->scope->die, address, scopes, depth, positions);
 	return (struct source_chain){ positions, depth || positions[0].file ? count : 0 };
 }
 
@@ -450,7 +437,7 @@ static void source_close(struct source *source)
 	vector_free(&source->found);
 	map_free(&source->members);
 	map_free(&source->names);
-	map_free(&source->paths);
+	line_tables_free(&source->lines);
 	buffer_free(&source->text);
 	arena_free(&source->scopes);
 }

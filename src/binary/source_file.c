@@ -9,7 +9,6 @@
 #include "base/pool.h"
 #include "base/process.h"
 #include "binary/cache.h"
-#include "binary/section.h"
 
 /* This much compressed debug data takes milliseconds to inflate, which pays for a thread. */
 #define HELPED_SIZE (256 * KIB)
@@ -109,6 +108,15 @@ static struct error *sections_load(struct opened_file *file, Elf *elf,
 	return error;
 }
 
+static const struct section *section_named(const struct opened_file *file, const char *name)
+{
+	size_t i = 0;
+
+	while (strcmp(section_names[i], name) != 0)
+		i++;
+	return &file->sections[i];
+}
+
 static struct error *view_open(struct opened_file *file, Elf *elf, const struct source_input *input)
 {
 	AUTO_CLOSE int fd = -1;
@@ -133,6 +141,10 @@ static struct error *view_open(struct opened_file *file, Elf *elf, const struct 
 		buffer_add(&file->names, section_names[i], strlen(section_names[i]) + 1);
 		file->public.size += section->size;
 	}
+	file->public.lines = section_named(file, ".debug_line");
+	file->public.strings = section_named(file, ".debug_str");
+	file->public.paths = section_named(file, ".debug_line_str");
+	file->public.is_big_endian = header.e_ident[EI_DATA] == ELFDATA2MSB;
 	header.e_shstrndx =
 		(uint16_t)view_add(file->view, 0, SHT_STRTAB, file->names.data, file->names.length);
 	gelf_update_ehdr(file->view, &header);

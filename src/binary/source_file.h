@@ -6,12 +6,15 @@
 
 #include <elfutils/libdw.h>
 
+#include "binary/section.h"
 #include "binary/source.h"
 
 struct source_file {
 	Dwarf *dwarf;
 	size_t size; /* of its sections, inflated */
 	uint64_t code_start; /* code that the linker dropped seems to lie below this */
+	const struct section *lines, *strings, *paths; /* .debug_line, _str and _line_str */
+	bool is_big_endian;
 };
 
 MUST_USE struct error *source_file_open(const struct source_input *input,

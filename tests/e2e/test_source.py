@@ -68,6 +68,8 @@ def without_outermost_name(found):
         "g++",
         "g++ -gdwarf-4 -fdebug-types-section -fuse-ld=gold",
         "g++ -flto",
+        "g++ -gdwarf-2 -ffunction-sections -Wl,--gc-sections",
+        "clang++ -gdwarf64",
         "clang++ -fuse-ld=lld -ffunction-sections -Wl,--gc-sections",
         "clang++ -gdwarf-4 -gline-tables-only",
     ],
@@ -82,6 +84,19 @@ def test_frames_and_lines_agree_with_llvm_symbolizer(perch, build, command):
             chain[depth] = bare if name.endswith("::" + bare) else name, line
     assert max(map(len, found)) > 4
     assert without_outermost_name(found) == without_outermost_name(theirs)
+
+
+@pytest.mark.parametrize("target", ["aarch64_be", "aarch64", "i386"])
+def test_lines_of_other_processors_agree_with_llvm_symbolizer(perch, target):
+    Path("square.h").write_text("static int square(int x)\n{\n\treturn x * x + 3;\n}\n")
+    Path("sum.c").write_text('#include "square.h"\nint main(int count, char **words)\n{\n'
+                             "\tint sum = 0;\n\twhile (count--)\n"
+                             "\t\tsum += square(*words[count]);\n\treturn sum;\n}\n")
+    run("clang", f"--target={target}-linux", "-O1", "-g", "-nostdlib", "-shared", "-fuse-ld=lld",
+        "sum.c", "-o", "sum")
+    found = chains(perch, "sum")
+    assert [("square", "square.h:3"), ("main", "sum.c:6")] in found
+    assert found == symbolizer_chains("sum")
 
 
 def test_lines_agree_with_addr2line(perch, build):
