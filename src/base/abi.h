@@ -10,6 +10,8 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "perch runs on little-endian machines");
 
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+
 #define READ_FORMAT_LOST (UINT64_C(1) << 4)
 #define BRANCH_SAMPLE_COUNTERS (UINT64_C(1) << 19)
 /* In a call chain: the user part comes in a later record, whose cookie follows. */

@@ -44,8 +44,7 @@ struct jitdump {
 	uint64_t position; /* in the file, of the first byte of `pending` */
 	struct buffer pending;
 	bool is_damaged;
-	bool is_undated; /* its stamps count ticks of the processor, at a rate that it does not give
-			  */
+	bool is_undated; /* its stamps count ticks of the processor, at an unknown rate */
 	uint32_t machine;
 	uint64_t created_at;
 	struct jit_loads loads;

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/cursor.h"
 #include "base/file.h"
 #include "base/hex.h"

@@ -6,7 +6,6 @@
 
 #include "base/buffer.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 /* No code of the kernel proper follows this symbol. */
 #define END_OF_CODE "_etext"
 

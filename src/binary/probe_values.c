@@ -228,8 +228,7 @@ static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, 
 	uint64_t address;
 
 	value->type = die_type(variable);
-	/* dwarf_formsdata() would give a sign to the short forms, which compilers use without one.
-	 */
+	/* dwarf_formsdata() would give a sign to short forms, which compilers use without. */
 	if (!dwarf_formudata(dwarf_attr_integrate(variable, DW_AT_const_value, &attribute),
 			     &constant)) {
 		buffer_format(&value->base, "\\%ld", (int64_t)constant);

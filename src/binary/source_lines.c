@@ -247,8 +247,7 @@ static int sequence_compare(const void *first, const void *second)
 	return COMPARE(a->start, b->start) ?: COMPARE(a->place, b->place);
 }
 
-/* Where the linker has folded identical functions, the first gives the lines, as it does the name.
- */
+/* Of functions that the linker has folded into one, the first gives the lines. */
 static void sequences_sort(struct decoder *decoder)
 {
 	struct line_sequence *all = decoder->sequences.items;

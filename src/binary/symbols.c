@@ -145,8 +145,7 @@ void symbols_finish(struct symbols *symbols)
 		if (sweep.heap.count)
 			sweep_to(&sweep, start);
 		sweep.at = start;
-		/* Nearly every symbol overlaps none. A label inside a function does not rename it.
-		 */
+		/* Nearly every symbol overlaps none. A label in a function does not rename it. */
 		if (!sweep.heap.count && group.size <= group.room)
 			vector_push(&symbols->ranges,
 				    (struct symbol_range){ start, group.size, (uint32_t)position });

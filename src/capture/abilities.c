@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "binary/ksym.h"
 #include "binary/state.h"
 #include "capture/bpf.h"
 #include "capture/capture.h"

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
+#include "base/abi.h"
+
 #if HAVE_BPF
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <unistd.h>
-
-#include "binary/ksym.h"
 
 struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size)
 {

@@ -249,8 +249,7 @@ static struct error *nap_sample(struct trial *trial, const char *flag)
 		      1.1 * taken);
 }
 
-/* A precise sample of a branch falls on that branch. Any other would skid to the next instruction.
- */
+/* A precise sample of a branch falls on it. Any other would skid to the next instruction. */
 static struct error *precision_check(struct trial *trial, const char *event)
 {
 	struct text rest, word;

@@ -21,8 +21,7 @@ struct order {
 	struct run *runs; /* by seat; the first plays at node `seat_count` */
 	size_t seat_count; /* a power of 2 */
 	VECTOR(size_t) free_seats;
-	/* While the winner's time is below this, it stays the winner, and only node 1 is kept up.
-	 */
+	/* The winner stays so while its time is below this, and only node 1 is kept up. */
 	uint64_t lead_end;
 	struct storage *spent; /* holds the last record, after its run has ended */
 	uint64_t time; /* the latest so far */
@@ -52,8 +51,7 @@ static inline void order_note_time(struct order *order, uint64_t time)
 /* False if no record is ready: call order_refill(), unless order_is_done(). */
 static ALWAYS_INLINE bool order_next(struct order *order, struct ordered *next)
 {
-	/* Mostly, a small sample is followed by another that is also earlier than all other runs.
-	 */
+	/* Mostly, a small sample is followed by another that also precedes all other runs. */
 	if (!order->lead_end || order->nodes[1].time > order->delivery.horizon)
 		return order_next_slowly(order, next);
 	struct run *run = &order->runs[order->nodes[1].seat];

@@ -104,8 +104,7 @@ static inline void item_take(struct worker *worker, const struct sink *sink,
 	}
 }
 
-/* Takes some items from `first` on, with a scout for each stack that is wanted. Returns how many.
- */
+/* Takes items from `first` on, with a scout for each wanted stack. Returns how many. */
 static size_t items_take_scouted(struct worker *worker, const struct sink *sink,
 				 const struct batch *batch, const struct item *first)
 {

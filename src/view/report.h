@@ -68,8 +68,7 @@ void report_title_format(const struct report_options *options, const struct prof
 /* Keeps the cell that was added from `start` on from looking like two. */
 void report_separator_hide(const struct report_options *options, size_t start, struct buffer *out);
 
-/* Sorts the rows, and writes a table for each event or group that has samples to standard output.
- */
+/* Sorts the rows, and prints a table for each event or group that has samples. */
 MUST_USE struct error *report_print(const struct report_options *options,
 				    struct histogram *histogram, const struct header *header);
 /* The same rows, without call graphs, as JSON or else CSV. */
