@@ -144,6 +144,7 @@ struct unnamed {
 	struct module *module;
 	uint64_t offset;
 	struct frame_style style;
+	uint8_t mode;
 	bool is_past_frame;
 };
 
@@ -192,7 +193,7 @@ static void unnamed_add(struct gaps *gaps, struct frame_style style,
 			const struct stack_entry *entry, struct buffer *out)
 {
 	struct unnamed unnamed = { entry->frame->module, entry->frame->offset, style,
-				   entry->is_past_frame };
+				   entry->frame->mode, entry->is_past_frame };
 
 	gaps->awaited = unnamed.module;
 	gap_add(NULL, entry->address, out);
@@ -265,7 +266,7 @@ size_t script_gaps_fill(struct frame_texts *texts, struct frames *frames, struct
 		memcpy(&unnamed, text.data, sizeof(unnamed));
 		text = text_after(text, sizeof(unnamed));
 		struct frame *frame =
-			frames_get(frames, unnamed.module, unnamed.offset, PERF_RECORD_MISC_KERNEL);
+			frames_get(frames, unnamed.module, unnamed.offset, unnamed.mode);
 
 		script_frame_add(texts, unnamed.style,
 				 &(struct stack_entry){ frame, gap.address, unnamed.is_past_frame },

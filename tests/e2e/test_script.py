@@ -184,6 +184,21 @@ def test_text_that_waits_for_the_kernel_s_symbols_comes_out_whole(perch, jobs):
     assert text.splitlines() == expected
 
 
+@pytest.mark.threaded
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_fault_in_the_kernel_s_padding_is_not_taken_for_an_interrupt(perch, jobs):
+    start, names = 0xFFFFFFFF81000000, ["_text", "__pfx_entered", *["entered"] * 300_000]
+    Path("kallsyms").write_text("".join(f"{start + 16 * i:x} T {name}\n"
+                                        for i, name in enumerate(names)))
+    data = Recording(Event("page-faults", config=2, fields=USUAL | Field.ADDR))
+    data.mmap(-1, start, 64, "[kernel.kallsyms]_text", start, misc=KERNEL)
+    data.sample(misc=KERNEL, time=1, ip=start, address=start + 31)
+    Path("perf.data").write_bytes(data.file())
+    text = script(perch, "perf.data", "--kallsyms", "kallsyms", "-F", "addr,ip,sym,symoff",
+                  "--jobs", jobs)
+    assert text.split()[1] == "__pfx_entered+0xf"
+
+
 def test_a_mapping_from_before_the_recording_has_its_thread_s_name(perch):
     data = Recording()
     data.comm(7, "demo")
