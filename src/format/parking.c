@@ -96,6 +96,13 @@ uint64_t parking_horizon(const struct parking *parking)
 	return parking->heap.count ? parking->heap.items[0].time : HORIZON_END;
 }
 
+void parking_limit(const struct parking *parking, struct run_delivery *delivery)
+{
+	delivery->is_limited = parking->heap.count;
+	if (delivery->is_limited)
+		delivery->limit = parking->heap.items[0].parked->key;
+}
+
 struct error *parking_take(struct parking *parking, size_t *resident, struct run_delivery *delivery)
 {
 	AUTO_FREE struct parked *kept = parking->heap.items[0].parked;

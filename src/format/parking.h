@@ -23,6 +23,8 @@ MUST_USE struct error *parking_add(struct parking *parking, const struct stream 
 				   struct run_delivery *delivery);
 /* The earliest time among the parked records, or HORIZON_END. */
 uint64_t parking_horizon(const struct parking *parking);
+/* Sets the delivery's limit to the earliest parked runs. */
+void parking_limit(const struct parking *parking, struct run_delivery *delivery);
 /* Delivers the earliest parked runs. */
 MUST_USE struct error *parking_take(struct parking *parking, size_t *resident,
 				    struct run_delivery *delivery);

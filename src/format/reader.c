@@ -359,6 +359,7 @@ static struct error *reader_deliver(void *context, struct run_delivery *delivery
 	vector_each(run, &delivery->runs)
 		reader->delivered_size += run->records.left;
 	delivery->horizon = MIN_OF(unread_horizon(reader), parking_horizon(&reader->parking));
+	parking_limit(&reader->parking, delivery);
 	return NULL;
 }
 

@@ -54,6 +54,9 @@ struct run_delivery {
 	VECTOR(struct run) runs;
 	/* No run that is yet to come is expected to be older. HORIZON_END when none will come. */
 	uint64_t horizon;
+	/* If `is_limited`, the time and place of a run to come. Later records wait for it. */
+	struct run limit;
+	bool is_limited;
 	/* The next delivery may have to wait, so finish the work in hand first. Leave it set. */
 	bool may_block;
 };

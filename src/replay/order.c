@@ -95,6 +95,8 @@ bool order_next_slowly(struct order *order, struct ordered *next)
 	size_t seat = order->nodes[1].seat;
 	struct run *run = &order->runs[seat];
 
+	if (UNLIKELY(order->delivery.is_limited) && run_before(&order->delivery.limit, run))
+		return false;
 	next->time = run->time;
 	next->position = run->position;
 	next->storage = run->storage;

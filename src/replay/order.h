@@ -52,7 +52,7 @@ static inline void order_note_time(struct order *order, uint64_t time)
 static ALWAYS_INLINE bool order_next(struct order *order, struct ordered *next)
 {
 	/* Mostly, a small sample is followed by another that also precedes all other runs. */
-	if (!order->lead_end || order->nodes[1].time > order->delivery.horizon)
+	if (!order->lead_end || order->nodes[1].time >= order->delivery.horizon)
 		return order_next_slowly(order, next);
 	struct run *run = &order->runs[order->nodes[1].seat];
 	const uint8_t *at = run->records.at;

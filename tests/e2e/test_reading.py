@@ -94,6 +94,18 @@ def test_the_streams_of_a_folder_are_merged(perch, order):
     assert read(perch, "threads") == (NUMBERS, [])
 
 
+@pytest.mark.parametrize("form", ["file", "pipe"])
+def test_parked_records_of_one_time_keep_their_stored_order(perch, form):
+    data = Recording(Event("cpu-clock", fields=USUAL | Field.RAW))
+    # The first fill memory. Each stretch of the others starts before the stretch that it follows.
+    times = [1] * 1000 + [time for start in range(9, 1, -1) for time in [start] + [10] * 99]
+    for number, time in enumerate(times):
+        data.sample(time=time, ip=number, raw=bytes(60000 if time == 1 else 1000))
+    text = perch("script", "-i", save(getattr(data, form)()), "-F", "ip").stdout
+    assert [int(word, 16) for word in text.split()] == sorted(range(len(times)),
+                                                              key=times.__getitem__)
+
+
 @pytest.mark.parametrize("flags", [[], ["-z"]])
 def test_a_folder_of_perfs(perch, perf, flags):
     perf("record", "-N", "--threads", *flags, "-e", "page-faults:u", "-c1", "-o", "threads", "ls")
