@@ -407,11 +407,23 @@ void kernel_load_symbols(struct module_state *state)
 void kernel_load_late_symbols(struct module_state *state)
 {
 	const struct kallsyms *all = kallsyms_shared(state->set);
+	CLEANUP(kallsyms_clear) struct kallsyms copy = { 0 };
+	AUTO_FREE char *cached =
+		all->symbols.candidates.count ? NULL : cache_find(&state->expected, "kallsyms");
+
+	/* The running kernel may hide its addresses from a user who has a copy. */
+	if (cached) {
+		error_free(kallsyms_read(cached, false, &copy.text) ?:
+				   kallsyms_parse_all(&copy, cached));
+		state->late_text = copy.text;
+		copy.text = (struct buffer){ 0 };
+		all = &copy;
+	}
 	uint64_t distance = anchor_distance(&state->key, &all->symbols);
 	size_t count = all->symbols.candidates.count;
 
 	/* Modules and BPF programs are placed anew at every boot. */
-	if (distance && all->runs.count)
+	if ((distance || cached) && all->runs.count)
 		count = all->runs.items[0].first;
 	for (size_t i = 0; i < count; i++)
 		if (all->symbols.candidates.items[i].start + distance >= state->late_start)

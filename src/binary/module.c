@@ -230,6 +230,7 @@ void module_clear(struct module_state *state)
 	symbols_free(&state->late_symbols);
 	kernel_pieces_free(&state->pieces);
 	buffer_free(&state->text);
+	buffer_free(&state->late_text);
 	vector_free(&state->code);
 	map_free(&state->slots);
 	image_free(state->binary);

@@ -87,6 +87,7 @@ struct module_state {
 	struct symbols symbols, late_symbols;
 	struct kernel_pieces pieces; /* in place of `symbols` */
 	struct buffer text; /* which holds the symbols' names, if no image does */
+	struct buffer late_text; /* the same for `late_symbols`, if they come from the cache */
 	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
 	struct source *source;

@@ -395,6 +395,23 @@ def test_root_sees_no_more_of_the_kernel_than_proc_kallsyms_shows(perch, running
     assert ask(partial(run, *limited, perch), records, release=os.uname().release)[0] == [UNKNOWN]
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="only root has a capability to give up")
+def test_the_cache_names_all_of_a_running_kernel_that_hides_its_addresses(perch, perf):
+    limited = "setpriv", "--bounding-set=-syslog", "--inh-caps=-syslog"
+    if int(run(*limited, "grep", "-m1", " _stext", "/proc/kallsyms").stdout.split()[0], 16):
+        pytest.skip("everyone may see the kernel's addresses")
+    perf("record", "-e", "cpu-clock:k", "-o", "perf.data",
+         "dd", "if=/dev/zero", "of=/dev/null", "count=200000")
+    copy = next(Path.home().glob(".debug/*/*/kallsyms"), None)
+    if not copy:
+        pytest.skip("perf keeps no copy of the kernel's symbols here")
+    copy.write_text("".join(f"{KERNEL + 16 * i:x} T {name}\n"
+                            for i, name in enumerate(["_stext", "early", "_etext", "late"])))
+    records = [kernel_mapping("[kernel.kallsyms]_stext", KERNEL, 64, KERNEL,
+                              build_id=copy.parent.name), sample(KERNEL + 17), sample(KERNEL + 49)]
+    assert ask(partial(run, *limited, perch), records) == (["early", "late"], [])
+
+
 def test_a_sound_copy_in_the_cache_names_the_running_kernel_s_code(perch, perf, running_kernel):
     anchor, code = running_kernel
     perf("record", "-e", "cpu-clock:k", "-o", "perf.data",
