@@ -364,6 +364,8 @@ static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 	if (source == KALLSYMS_RUNNING_COPY)
 		return false;
 	symbols_move(&kallsyms.symbols, anchor_distance(&state->key, &kallsyms.symbols));
+	if (only_code && !strcmp(vector_last(&kallsyms.symbols.candidates)->name, END_OF_CODE))
+		state->late_start = vector_last(&kallsyms.symbols.candidates)->start;
 	state->symbols = kallsyms.symbols;
 	state->text = kallsyms.text;
 	kallsyms = (struct kallsyms){ .runs = kallsyms.runs };

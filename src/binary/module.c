@@ -298,7 +298,8 @@ const struct symbol *module_file_symbol(struct module_state *state, uint64_t off
 	if (LIKELY(!state->late_start))
 		return symbols_find(&state->symbols, offset);
 	if (offset < state->late_start)
-		return kernel_pieces_find(&state->pieces, offset);
+		return state->pieces.all.count ? kernel_pieces_find(&state->pieces, offset) :
+						 symbols_find(&state->symbols, offset);
 	module_need(state, PART_LATE_SYMBOLS);
 	return symbols_find(&state->late_symbols, offset);
 }

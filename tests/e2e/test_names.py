@@ -383,6 +383,17 @@ def test_the_running_kernel_s_functions_have_the_edges_of_the_whole_list(perch, 
     assert ask(perch, records, **flags) == expected and len(set(expected[0])) > len(code)
 
 
+def test_a_running_kernel_whose_list_is_not_in_order_is_named_past_its_code(perch):
+    names = ["_stext", *(f"early{i}" for i in range(500)), "_etext", "late"]
+    lines = [f"{KERNEL + 16 * i:x} T {name}\n" for i, name in enumerate(names)]
+    Path("kallsyms").write_text("".join(lines[:-2][::-1] + lines[-2:]))
+    replaced = "unshare", "-rm", "sh", "-c", 'mount -B kallsyms /proc/kallsyms && exec "$@"', "-"
+    records = [kernel_mapping("[kernel.kallsyms]_stext", KERNEL, 1 << 20, KERNEL),
+               sample(KERNEL + 17), sample(KERNEL + 16 * 502 + 1)]
+    found = ask(partial(run, *replaced, perch), records, release=os.uname().release)
+    assert found == (["early0", "late"], [])
+
+
 @pytest.mark.skipif(not IS_ROOT, reason="only root has a capability to give up")
 def test_root_sees_no_more_of_the_kernel_than_proc_kallsyms_shows(perch, running_kernel):
     anchor, code = running_kernel
