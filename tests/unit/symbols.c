@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "binary/identify.h"
