@@ -105,17 +105,46 @@ struct script {
 	struct buffer *out;
 };
 
-/* For NULL, the row of perch itself. Subcommands come before flags. */
-static void row_add(void *context, const struct command *command)
+/* The words that can follow `key` in the names of `commands` come first, and then the flags. */
+static void row_add(const struct script *script, struct text key,
+		    const struct command *const *commands, const struct command *with_flags)
 {
-	const struct script *script = context;
+	AUTO_FREE char *start = string_format("%.*s%s", TEXT_ARGS(key), key.length ? " " : "");
+	struct text last = text_of("");
 
-	buffer_format(script->out, "%s%s%s", script->shell->row_start,
-		      command ? command->syntax.command : "", script->shell->row_middle);
-	commands_list(command ? command->subcommands : all_commands, script->out);
-	if (command)
-		flags_list(command, true, script->out);
+	buffer_format(script->out, "%s%.*s%s", script->shell->row_start, TEXT_ARGS(key),
+		      script->shell->row_middle);
+	for (; commands && *commands; commands++) {
+		const char *name = (*commands)->syntax.command;
+
+		if (!text_starts(text_of(name), start))
+			continue;
+		struct text rest = text_of(name + strlen(start)), word;
+
+		text_split(&rest, ' ', &word);
+		if (!text_equal(word, last))
+			buffer_format(script->out, "%.*s ", TEXT_ARGS(word));
+		last = word;
+	}
+	if (with_flags)
+		flags_list(with_flags, true, script->out);
 	buffer_format(script->out, "--help%s", script->shell->row_end);
+}
+
+/* A collection, such as "bench mem", is no command, but has a row too. */
+static void rows_add(void *script, const struct command *command)
+{
+	struct text name = text_of(command->syntax.command), last = name;
+
+	row_add(script, name, command->subcommands, command);
+	for (const struct command *const *each = command->subcommands; each && *each; each++) {
+		struct text collection = text_of((*each)->syntax.command);
+
+		collection.length = (size_t)(strrchr(collection.data, ' ') - collection.data);
+		if (collection.length > name.length && !text_equal(collection, last))
+			row_add(script, collection, command->subcommands, NULL);
+		last = collection;
+	}
 }
 
 struct error *completion_format(const char *shell, struct buffer *out)
@@ -126,8 +155,8 @@ struct error *completion_format(const char *shell, struct buffer *out)
 		if (strcmp(shell, shells[i].name) != 0)
 			continue;
 		buffer_add_string(out, shells[i].before);
-		row_add(&script, NULL);
-		commands_visit(row_add, &script);
+		row_add(&script, text_of(""), all_commands, NULL);
+		commands_visit(rows_add, &script);
 		buffer_add_string(out, shells[i].after);
 		return NULL;
 	}
