@@ -12,6 +12,14 @@ static bool is_help(const char *word)
 	return word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
 }
 
+static struct error *lacking_refuse(const struct command *command, const char *word)
+{
+	if (!text_has_word(command->syntax.lacking ?: "", text_of(word)))
+		return NULL;
+	return error_new("%s %s is a command of perf that perch does not have",
+			 command->syntax.command, word);
+}
+
 /* As in perf, flags may come before a subcommand, and three letters of its name are enough. */
 static struct error *subcommand_run(const struct command *command, struct invocation *invocation)
 {
@@ -30,9 +38,7 @@ static struct error *subcommand_run(const struct command *command, struct invoca
 		memmove(words + 1, words, (size_t)(word - words) * sizeof(*words));
 		return command_run(*each, words + 1, invocation);
 	}
-	if (text_has_word(command->syntax.lacking ?: "", text_of(*word)))
-		return error_new("%s %s is a command of perf that perch does not have", name,
-				 *word);
+	TRY(lacking_refuse(command, *word));
 	return error_new("there is no command '%s %s'; see 'perch %s --help'", name, *word, name);
 }
 
@@ -54,6 +60,8 @@ static struct error *command_start(const struct command *command, void *settings
 	}
 	if (!command->run && !wants_help)
 		return subcommand_run(command, invocation);
+	if (!command->operands && *first != '-')
+		TRY(lacking_refuse(command, first));
 	if (!command->passes_flags_on)
 		TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));
 	if (wants_help) {

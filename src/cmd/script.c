@@ -148,8 +148,8 @@ const struct command script_command = {
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "-a --all-cpus -d --debug-mode -g --gen-script -L --Latency -l --list -s "
-			   "--script -v --verbose --addr-range --addr2line "
+		.lacking = "record report -a --all-cpus -d --debug-mode -g --gen-script -L --Latency "
+			   "-l --list -s --script -v --verbose --addr-range --addr2line "
 			   "--deltatime --demangle-kernel --dlarg --dlfilter --dump-unsorted-raw-trace "
 			   "--graph-function --guest-code --guestkallsyms --guestmodules --guestmount "
 			   "--guestvmlinux --list-dlfilters --max-blocks "

@@ -320,7 +320,8 @@ const struct command stat_command = {
 			{ "When to count", time_options },
 			{ "Output", output_options },
 			{ 0 } },
-		.lacking = "-b --bpf-prog -g --group -T --transaction --bpf-attr-map --bpf-counters "
+		.lacking = "record report "
+			   "-b --bpf-prog -g --group -T --transaction --bpf-attr-map --bpf-counters "
 			   "--for-each-cgroup --hybrid-merge --interval-clear --iostat --no-csv-summary "
 			   "--no-merge --per-cache --per-cluster --per-node --percore-show-thread "
 			   "--pfm-events --post --pre --quiet --record-tpebs --smi-cost --table",
