@@ -93,6 +93,7 @@ def test_completion(perch, shell, monkeypatch):
         "perch bench sched p": {"pipe"},
         "perch bench mem memcpy --nr": {"--nr_loops"},
         "perch stat -e task-cl": {"task-clock"},
+        "perch stat --event=task-cl": {"--event=task-clock"},
         "perch record -e task-clock,page-f": {"task-clock,page-faults"},
         "perch report -i nothing": set(),
     }.items():
