@@ -42,6 +42,7 @@ def installed(clone, tmp_path_factory):
     make("install", f"PREFIX={prefix}", f"DESTDIR={prefix.with_name('staged')}")
     assert not prefix.exists()
     make("install", f"PREFIX={prefix}")
+    assert not (tree / "build/tests/unit/unit").exists(), "installing needs no tests"
     shutil.rmtree(tree)
     return prefix
 

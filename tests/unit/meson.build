@@ -12,5 +12,5 @@ unit_sources = files(
   'writer.c',
 )
 
-unit = executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
-test('unit', unit)
+# scripts/test runs it. As a test() of Meson's, it would be built by every install.
+executable('unit', unit_sources, dependencies: [core, criterion], build_by_default: false)
