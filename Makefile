@@ -73,9 +73,11 @@ check-headers:
 	@scripts/packages build
 	@scripts/names.py --check "$(KERNEL)"
 
+# What root builds here goes to the folder's owner, who could otherwise not rebuild or clean it.
 install: all
 	@meson configure $(BUILD) --prefix "$(abspath $(PREFIX))" --libdir lib
 	DESTDIR="$(abspath $(DESTDIR))" meson install --quiet -C $(BUILD)
+	@test "$$(id -u)" != 0 || chown -hR --reference=$(BUILD) $(BUILD)
 	@test -n "$(DESTDIR)" || test "$(PREFIX)" != /usr/local || ldconfig || true
 
 # Needs no build. Event tables that were added since stay.

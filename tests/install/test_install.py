@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, WORKLOADS, Program, run
+from harness import IS_ROOT, ROOT, WORKLOADS, Program, run
 
 
 def files(folder):
@@ -92,6 +92,15 @@ def test_the_examples_for_contributors_work(bare):
     assert str(Path("truth").absolute()) in perch("report", "-s", "dso_path").stdout
     sizes = re.findall(r"(\d+) bytes ", perch("script", "-F", "+size").stdout)
     assert len(sizes) > 100 and perch("census").stdout == f"truth {len(sizes)}\n"
+
+
+def test_installing_leaves_the_build_to_its_owner(bare):
+    if not IS_ROOT:
+        pytest.skip("needs root")
+    build = bare[0] / "build"
+    run("chown", "-R", "65534", build)
+    bare[1]("install", f"DESTDIR={Path('staged').absolute()}")
+    assert {path.lstat().st_uid for path in build.rglob("*")} == {65534}
 
 
 def test_the_package_has_its_dependencies_and_passes_lintian(clone):
