@@ -1,4 +1,4 @@
-# Built so that they keep compiling, and not installed.
+# Built so that they keep compiling. Only their sources are installed.
 foreach name : ['count', 'stacks']
   executable(name, name + '.c', include_directories: public_includes, link_with: libperch)
 endforeach

@@ -4,6 +4,7 @@ data = get_option('datadir')
 install_emptydir(data / 'perch' / 'events')
 install_data('../README.md', '../CONTRIBUTING.md', install_dir: data / 'doc' / 'perch')
 install_subdir('../docs', install_dir: data / 'doc' / 'perch')
+install_data('../examples/count.c', '../examples/stacks.c', install_dir: data / 'doc/perch/examples')
 
 if not meson.is_cross_build() and not get_option('fuzz')
   custom_target(

@@ -40,7 +40,7 @@ def test_the_manual_and_the_completion_are_there(perch, installed):
     assert len(pages) > 20 and files(installed) > pages | {
         "share/man/man1/perch.1", "share/bash-completion/completions/perch",
         "share/zsh/site-functions/_perch", "share/fish/vendor_completions.d/perch.fish",
-        "share/doc/perch/docs/record.md"}
+        "share/doc/perch/docs/record.md", "share/doc/perch/examples/stacks.c"}
     assert "--call-graph" in run("man", "-M", installed / "share/man", "perch-record").stdout
 
 
