@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cmd/commands.h"
+#include "cmd/usage.h"
 
 #define THREAD_LIMIT 32768
 
@@ -254,16 +255,17 @@ static struct error *bench_run(void *opaque, struct invocation *invocation)
 {
 	const struct bench_settings *settings = opaque;
 	char **words = invocation->operands;
+	AUTO_BUFFER struct buffer out = { 0 };
 
-	if (words[0] && words[1] && !strcmp(words[1], "--help"))
-		return command_run(&bench_command, words + 1, invocation);
-	if (!words[0] || (!words[1] && !text_has_word(lacking_benchmarks, text_of(words[0]))))
-		return error_new("bench needs a benchmark, such as 'mem memcpy'; see 'perch bench "
-				 "--help'");
+	commands_list(benchmarks, text_of("bench"), &out);
+	/* As in perf, without the name of a benchmark it lists them. */
+	if (!words[0] || (text_has_word(buffer_string(&out), text_of(words[0])) &&
+			  (!words[1] || !strcmp(words[1], "--help"))))
+		return command_run(&bench_command, (char *[]){ "--help", NULL }, invocation);
+	out.length = 0;
 	AUTO_FREE char *name =
 		string_format("bench %s%s%s", words[0], words[1] ? " " : "", words[1] ?: "");
 	AUTO_FREE char *path = string_format("%s/%s", words[0], words[1] ?: "");
-	AUTO_BUFFER struct buffer out = { 0 };
 
 	for (const struct command *const *each = benchmarks; *each; each++) {
 		struct command chosen = **each;

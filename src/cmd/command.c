@@ -54,7 +54,8 @@ static struct error *command_start(const struct command *command, void *settings
 		if (!strcmp(first, "--list-opts"))
 			flags_list(command, false, &help);
 		else
-			commands_list(command->subcommands, &help);
+			commands_list(command->subcommands, text_of(command->syntax.command),
+				      &help);
 		buffer_add_char(&help, '\n');
 		return command_print(&help);
 	}

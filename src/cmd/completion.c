@@ -35,6 +35,7 @@ static const struct shell {
 	  "\t\t! _perch_words \"$longer\" >/dev/null || key=$longer\n"
 	  "\tdone\n"
 	  "\tCOMPREPLY=()\n"
+	  "\t[[ \" ${COMP_WORDS[*]:0:COMP_CWORD} \" != *' -- '* ]] || return 0\n"
 	  "\tif [[ ' " COUNTING " ' == *\" $key \"* && $flag =~ ^(-e|--event)$ ]]; then\n"
 	  "\t\twords=$(\"${COMP_WORDS[0]}\" list --raw-dump hw sw cache pmu tracepoint "
 	  "2>/dev/null)\n"
@@ -56,6 +57,7 @@ static const struct shell {
 	  ")\n"
 	  "local key=$words[2] flag=$words[CURRENT-1] names\n"
 	  "\n"
+	  "((${words[(i)--]} < CURRENT)) && { _files; return }\n"
 	  "[[ $CURRENT -gt 2 && $key != help ]] || key=\n"
 	  "local longer=\"$key $words[3]\"\n"
 	  "((CURRENT > 3 && $+table[$longer])) && key=$longer\n"
@@ -78,6 +80,7 @@ static const struct shell {
 	  "\n"
 	  "function __perch_complete\n"
 	  "\tset -l words (commandline -opc)\n"
+	  "\tcontains -- -- $words; and return\n"
 	  "\tset -l word (commandline -ct)\n"
 	  "\tset -l key (string replace -r '^help$' '' -- \"$words[2]\")\n"
 	  "\tset -l names (__perch_words \"$key $words[3] $words[4]\")\n"
@@ -110,23 +113,9 @@ struct script {
 static void row_add(const struct script *script, struct text key,
 		    const struct command *const *commands, const struct command *with_flags)
 {
-	AUTO_FREE char *start = string_format("%.*s%s", TEXT_ARGS(key), key.length ? " " : "");
-	struct text last = text_of("");
-
 	buffer_format(script->out, "%s%.*s%s", script->shell->row_start, TEXT_ARGS(key),
 		      script->shell->row_middle);
-	for (; commands && *commands; commands++) {
-		const char *name = (*commands)->syntax.command;
-
-		if (!text_starts(text_of(name), start))
-			continue;
-		struct text rest = text_of(name + strlen(start)), word;
-
-		text_split(&rest, ' ', &word);
-		if (!text_equal(word, last))
-			buffer_format(script->out, "%.*s ", TEXT_ARGS(word));
-		last = word;
-	}
+	commands_list(commands, key, script->out);
 	if (with_flags)
 		flags_list(with_flags, true, script->out);
 	buffer_format(script->out, "--help%s", script->shell->row_end);

@@ -31,6 +31,21 @@ static void lacking_add(void *out, const struct command *command)
 		buffer_format(out, "%s: %s\n", command->syntax.command, command->syntax.lacking);
 }
 
+/* The subcommand that the next one or two words name, or else the command. */
+static const struct command *part_find(const struct command *command, char **words)
+{
+	AUTO_BUFFER struct buffer name = { 0 };
+
+	buffer_add_string(&name, command->syntax.command);
+	for (; command->subcommands && *words; words++) {
+		buffer_format(&name, " %s", *words);
+		for (const struct command *const *each = command->subcommands; *each; each++)
+			if (text_is(buffer_text(&name), (*each)->syntax.command))
+				return *each;
+	}
+	return command;
+}
+
 static struct error *help_run(void *context, struct invocation *invocation)
 {
 	const struct settings *settings = context;
@@ -50,11 +65,8 @@ static struct error *help_run(void *context, struct invocation *invocation)
 		buffer_format(&out, "commands: %s\n", lacking_commands);
 		commands_visit(lacking_add, &out);
 	} else if (command) {
-		/* A command that runs programs would take any other word for one. */
-		bool has_part = words[1] && command->subcommands && !command->syntax.runs_command;
-		char *rest[] = { has_part ? words[1] : "--help", "--help", NULL };
-
-		return command_run(command, rest, invocation);
+		return command_run(part_find(command, words + 1), (char *[]){ "--help", NULL },
+				   invocation);
 	} else {
 		overview_format(&out);
 	}

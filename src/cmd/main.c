@@ -50,7 +50,7 @@ static struct error *perch_run(char **words, struct invocation *invocation)
 		return command_run(&version_command, (char *[]){ "--build-options", NULL },
 				   invocation);
 	if (text_is(first, "--list-cmds")) {
-		commands_list(all_commands, &names);
+		commands_list(all_commands, text_of(""), &names);
 		buffer_add_char(&names, '\n');
 		return command_print(&names);
 	}

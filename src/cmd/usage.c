@@ -70,11 +70,21 @@ void flags_list(const struct command *command, bool letters, struct buffer *out)
 	}
 }
 
-void commands_list(const struct command *const *commands, struct buffer *out)
+void commands_list(const struct command *const *commands, struct text parent, struct buffer *out)
 {
-	for (; commands && *commands; commands++) {
-		const char *name = (*commands)->syntax.command, *space = strchr(name, ' ');
+	AUTO_FREE char *start =
+		string_format("%.*s%s", TEXT_ARGS(parent), parent.length ? " " : "");
+	struct text last = text_of("");
 
-		buffer_format(out, "%s ", space ? space + 1 : name);
+	for (; commands && *commands; commands++) {
+		struct text name = text_of((*commands)->syntax.command), word;
+
+		if (!text_starts(name, start))
+			continue;
+		name = text_after(name, strlen(start));
+		text_split(&name, ' ', &word);
+		if (!text_equal(word, last))
+			buffer_format(out, "%.*s ", TEXT_ARGS(word));
+		last = word;
 	}
 }

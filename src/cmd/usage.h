@@ -9,8 +9,8 @@ void usage_format(const struct command *command, struct buffer *out);
 void option_spell(const struct option *option, struct buffer *out);
 /* Each long flag, and with `letters` each short one too, followed by a space. */
 void flags_list(const struct command *command, bool letters, struct buffer *out);
-/* The same for the last word of each name in a list that ends with NULL, or is NULL. */
-void commands_list(const struct command *const *commands, struct buffer *out);
+/* The same for the words that follow `parent` in the names of a list, which ends in or is NULL. */
+void commands_list(const struct command *const *commands, struct text parent, struct buffer *out);
 
 /* manual.c: a man page; for NULL, perch's own. */
 void manual_format(const struct command *command, struct buffer *out);

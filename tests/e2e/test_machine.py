@@ -278,7 +278,7 @@ def test_wrong_bytes_are_noticed(perch, build, name, byte, change):
 @pytest.mark.parametrize("words, complaint", [
     ("sched messaging", "bench sched messaging is a benchmark of perf"),
     ("all", "bench all is a benchmark of perf"), ("epoll wait", "is a benchmark of perf"),
-    ("mem", "needs a benchmark"), ("mem copy", "no command 'bench mem copy'"),
+    ("memory", "no command 'bench memory'"), ("mem copy", "no command 'bench mem copy'"),
     ("-f json mem memcpy", "default or simple"), ("mem memcpy -c", "perf"),
     ("mem memcpy -s 0", "not a size"), ("mem memcpy -s 999999GB", "do not fit"),
     ("mem memcpy -f x86-64-unrolled", "-f help"), ("sched pipe -l 0", "-l"),

@@ -10,11 +10,15 @@ import pytest
 from harness import ROOT, Program, run
 
 
-def commands(perch):
-    """Each as a list of words."""
-    names = [[name] for name in perch("--list-cmds").stdout.split()]
-    return names + [name + [word] for name in names
-                    for word in perch(*name, "--list-cmds").stdout.split()]
+@pytest.mark.parametrize("name", ["sched latency", "trace record", "bench mem memcpy"])
+def test_help_finds_a_subcommand(perch, name):
+    text = perch("help", *name.split()).stdout
+    assert f"Usage: perch {name} " in text and text == perch(*name.split(), "--help").stdout
+
+
+def test_bench_lists_its_benchmarks_until_one_is_named(perch):
+    assert perch("bench", "--list-cmds").stdout.split() == ["mem", "sched", "syscall", "futex"]
+    assert "memset" in perch("bench", "mem").stdout == perch("bench").stdout
 
 
 def test_each_man_page_has_the_flags_of_help_and_draws_no_warning(perch):
@@ -96,6 +100,7 @@ def test_completion(perch, shell, monkeypatch):
         "perch stat --event=task-cl": {"--event=task-clock"},
         "perch record -e task-clock,page-f": {"task-clock,page-faults"},
         "perch report -i nothing": set(),
+        "perch record -- make --call-g": set(),
     }.items():
         assert globals()[f"complete_in_{shell}"](line) == expected, line
 
