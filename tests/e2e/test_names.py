@@ -388,6 +388,8 @@ def test_a_running_kernel_whose_list_is_not_in_order_is_named_past_its_code(perc
     lines = [f"{KERNEL + 16 * i:x} T {name}\n" for i, name in enumerate(names)]
     Path("kallsyms").write_text("".join(lines[:-2][::-1] + lines[-2:]))
     replaced = "unshare", "-rm", "sh", "-c", 'mount -B kallsyms /proc/kallsyms && exec "$@"', "-"
+    if run(*replaced, "true", status=None).returncode:
+        pytest.skip("needs user namespaces")
     records = [kernel_mapping("[kernel.kallsyms]_stext", KERNEL, 1 << 20, KERNEL),
                sample(KERNEL + 17), sample(KERNEL + 16 * 502 + 1)]
     found = ask(partial(run, *replaced, perch), records, release=os.uname().release)
