@@ -25,8 +25,8 @@ static const char *path_of(const struct input_settings *settings)
 	return is_empty ? "perf.data" : "-";
 }
 
-static struct error *path_open(const char *path, bool force, struct warnings *warnings,
-			       struct reader **reader)
+static struct error *path_open(const struct input_settings *settings, const char *path,
+			       struct warnings *warnings, struct reader **reader)
 {
 	struct stat status;
 
@@ -38,7 +38,12 @@ static struct error *path_open(const char *path, bool force, struct warnings *wa
 	if (!strcmp(path, "-")) {
 		if (isatty(STDIN_FILENO))
 			return error_new("standard input is a terminal; pipe a recording into it");
-	} else if (!force && !stat(path, &status) && status.st_uid && status.st_uid != geteuid()) {
+	} else if (stat(path, &status)) {
+		if (!settings->path)
+			return error_advise(
+				error_system(errno, "cannot open %s", path),
+				"name a recording with -i, or make one with 'perch record'");
+	} else if (!settings->force && status.st_uid && status.st_uid != geteuid()) {
 		return error_new("%s belongs to another user; add -f to read it all the same",
 				 path);
 	}
@@ -48,7 +53,7 @@ static struct error *path_open(const char *path, bool force, struct warnings *wa
 struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,
 				struct reader **reader)
 {
-	return path_open(path_of(settings), settings->force, warnings, reader);
+	return path_open(settings, path_of(settings), warnings, reader);
 }
 
 static struct error *filter_build(struct input *input)
@@ -132,7 +137,7 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	if (settings->from || settings->since || settings->until || settings->labels.count)
 		return input_open_fleet(input) ?: filter_build(input);
 	input->path = path_of(settings);
-	TRY(path_open(input->path, settings->force, warnings, &input->reader));
+	TRY(path_open(settings, input->path, warnings, &input->reader));
 	input->name = reader_name(input->reader);
 	input->header = reader_header(input->reader);
 	modules_open(input);

@@ -31,7 +31,7 @@ struct error *layout_identify(struct stream *stream, const uint8_t *start, size_
 	for (size_t i = 0; i < COUNT_OF(magics); i++)
 		known |= !memcmp(start, magics[i], MIN_OF(size, sizeof(magics[i])));
 	if (!known)
-		return error_new("%s is not a perf.data recording; name one with -i, or make one "
+		return error_new("%s is not a perf.data recording; name one, or make one "
 				 "with 'perch record'",
 				 stream->name);
 	if (size < PIPE_HEADER_SIZE)

@@ -67,9 +67,8 @@ static struct error *pipe_store(struct stream *stream, struct buffer *bytes, uin
 
 	TRY(file_open_scratch(&copy));
 	for (*size = 0; bytes->length;) {
-		TRY(error_advise(
-			file_write(copy, "a temporary file", bytes->data, bytes->length),
-			"name the file with -i, or set TMPDIR to a folder with more room"));
+		TRY(error_advise(file_write(copy, "a temporary file", bytes->data, bytes->length),
+				 "name the file itself, or set TMPDIR to a folder with more room"));
 		*size += bytes->length;
 		bytes->length = 0;
 		TRY(pipe_read(stream, bytes, DELIVERY_SIZE));
@@ -147,11 +146,11 @@ static struct error *streams_open(struct reader *reader, const char *path)
 		stream->fd = is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) :
 					open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 		if (stream->fd < 0)
-			return error_advise(error_system(errno, "cannot open %s", name),
-					    errno == ENOENT ?
-						    "name a recording with -i, or make one "
-						    "with 'perch record'" :
-						    "name a recording that you can read");
+			return error_advise(
+				error_system(errno, "cannot open %s", name),
+				errno == ENOENT ?
+					"name a recording, or make one with 'perch record'" :
+					"name a recording that you can read");
 	}
 	TRY(main_stream_open(reader, stream));
 	if (is_folder)

@@ -58,11 +58,12 @@ def test_what_is_no_recording_gets_one_message(perch, command, kind, cause):
     message = perch.fails(*command, "-i", f"{kind}.in")
     assert f"{kind}.in" in message and cause in message.replace(f"{kind}.in", "")
     assert "; " in message, "no remedy"
+    assert "with -i" not in message, "diff and libperch, which have no -i, give this message too"
 
 
 @analyses
 def test_the_default_input_is_perf_data(perch, faults, command):
-    assert "perf.data" in perch.fails(*command)
+    assert re.search("cannot open perf.data.*with -i", perch.fails(*command))
     shutil.copy(faults(), "perf.data")
     assert "touch" in perch(*command).stdout
 
