@@ -44,6 +44,12 @@ def test_the_manual_and_the_completion_are_there(perch, installed):
     assert "--call-graph" in run("man", "-M", installed / "share/man", "perch-record").stdout
 
 
+def test_the_installed_pages_link_to_installed_files(installed):
+    links = [page.parent / target for page in (installed / "share/doc/perch").rglob("*.md")
+             for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
+    assert links and [link for link in links if not link.exists()] == []
+
+
 def test_uninstall_removes_all_that_was_staged_and_no_more(installed, clone):
     staged = installed.with_name("staged")
     prefix = staged / installed.relative_to("/")
