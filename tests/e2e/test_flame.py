@@ -79,13 +79,16 @@ class Page:
     def click(self, ending):
         self.hover(ending).click().perform()
 
-    def colour(self, ending):
-        """Of the pixel under a box's text."""
+    def pixel(self, x, y):
         return tuple(self.run("""
             const canvas = page.graph.canvas, { left, top } = canvas.getBoundingClientRect();
             return [...canvas.getContext("2d")
-              .getImageData(arguments[0] - left, arguments[1] - top + 7, 1, 1).data]""",
-                              *self.box(ending)))
+              .getImageData(arguments[0] - left, arguments[1] - top, 1, 1).data]""", x, y))
+
+    def colour(self, ending):
+        """Of the pixel under a box's text."""
+        x, y, _ = self.box(ending)
+        return self.pixel(x, y + 7)
 
 
 @pytest.fixture(scope="module")
@@ -294,6 +297,24 @@ def test_each_kind_of_frame_has_its_colour(page, made, faults):
     colours += [page.colour(name) for name in ("main;left", "left;touch;poke")]
     assert all(sum(abs(x - y) for x, y in zip(a, b)) > 50
                for i, a in enumerate(colours) for b in colours[:i])
+
+
+@pytest.mark.parametrize("fragment", ["", "inverted=1"])
+def test_a_sliver_is_drawn_in_its_place_and_colour(page, fragment):
+    clock = Event("cpu-clock", fields=USUAL | Field.CALLCHAIN)
+    data = Recording(clock)
+    data.sample(clock, pid=1, ip=0x1000, period=996, chain=[CONTEXT_USER, 0x1000])
+    data.sample(clock, pid=1, ip=2**63, period=4, misc=KERNEL,
+                chain=[CONTEXT_KERNEL, 2**63, CONTEXT_USER, 0x1000])
+    Path("perf.data").write_bytes(data.file())
+    page.open("perf.data", fragment=fragment)
+    tip = max(page.boxes(), key=lambda path: path.count(";"))
+    x, y, _ = page.box(tip)
+    assert page.run("return page.graph.rows.at(-1)[0].width") < 6
+    drawn = page.pixel(x, y)
+    assert page.pixel(x + 8, y)[3] == page.pixel(x - 8, y)[3] == 0
+    page.click(tip)
+    assert drawn == pytest.approx((*page.colour(tip)[:3], 180), abs=2)
 
 
 def test_a_deep_stack_opens_at_its_top_and_scrolls_to_its_root(page, perch, truth):

@@ -4,6 +4,7 @@ const ROW = 18;
 const GRAIN = 2;
 const ROWS_AHEAD = 12;
 const TRUNK_SHARE = 0.9;
+const SLIVER_ALPHA = 180;
 const INK = "#1f2328";
 
 /** @param {string} name of a CSS variable */
@@ -20,6 +21,49 @@ function penFor(canvas) {
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.textBaseline = "middle";
   return pen;
+}
+
+// Most boxes are a few pixels wide, and too many to draw one by one. They are set as pixels, in one
+// line for each row, and each line is then stretched to its row's height.
+class Slivers {
+  constructor() {
+    this.canvas = document.createElement("canvas");
+    this.image = new ImageData(1, 1);
+    /** @type {number[]} */
+    this.tops = [];
+  }
+
+  /** @param {number} width @param {number} rows */
+  clear(width, rows) {
+    this.image = new ImageData(this.canvas.width = width || 1, this.canvas.height = Math.floor(rows));
+    this.tops = [];
+  }
+
+  /** @param {number} top */
+  addRow(top) {
+    this.tops.push(top);
+  }
+
+  /** @param {number} x @param {number} width @param {string} colour as #rrggbb */
+  add(x, width, colour) {
+    const { image } = this, line = (this.tops.length - 1) * image.width;
+    const rgb = parseInt(colour.slice(-6), 16), end = Math.min(x + width, image.width);
+    for (let at = 4 * (line + x); at < 4 * (line + end); at += 4) {
+      image.data[at] = rgb >> 16;
+      image.data[at + 1] = rgb >> 8 & 255;
+      image.data[at + 2] = rgb & 255;
+      image.data[at + 3] = SLIVER_ALPHA;
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  draw(pen) {
+    const { canvas, image } = this;
+    canvas.getContext("2d")?.putImageData(image, 0, 0);
+    pen.imageSmoothingEnabled = false;
+    this.tops.forEach((top, line) =>
+      pen.drawImage(canvas, 0, line, image.width, 1, 0, top, image.width, ROW - 1));
+  }
 }
 
 /** @typedef {{box: Box, x: number, width: number}} Placed */
@@ -43,6 +87,7 @@ class Graph {
     this.rows = [];
     /** @type {Placed[][]} the rows without a zoom, which are the most work and come back often */
     this.overview = [];
+    this.slivers = new Slivers();
     this.height = 0;
     this.drawnAt = 0;
     this.onZoom = onZoom;
@@ -141,20 +186,20 @@ class Graph {
     const [muted, match, text] = ["muted", "match", "text"].map(themed);
     const { scrollTop, clientHeight } = this.scroller;
     this.drawnAt = scrollTop;
-    // Most boxes are slivers. Setting a colour takes longer than drawing one, so they go by colour.
-    /** @type {Record<string, number[]>} */
-    const slivers = {};
+    const { slivers } = this;
+    slivers.clear(this.canvas.clientWidth, clientHeight / ROW + 3);
     pen.font = `11px ${themed("mono")}`;
     const letter = pen.measureText("m").width;
     this.rows.forEach((row, depth) => {
       const y = Math.round(this.top(depth) - scrollTop), isFaint = depth < this.zoomed.depth || !depth;
       if (y < -ROW || y > clientHeight) return;
+      slivers.addRow(y);
       for (const { box, x, width } of row) {
         const isMatch = matches?.[box.fn];
         const colour = !depth ? muted : isMatch ? match :
           this.boxes.change(box)?.colour ?? profile.colour(box.fn);
         if (width < 6) {
-          (slivers[colour] ??= []).push(Math.floor(x), y, Math.max(Math.round(width) - 1, GRAIN));
+          slivers.add(Math.floor(x), Math.max(Math.round(width) - 1, GRAIN), colour);
           continue;
         }
         pen.globalAlpha = depth && isFaint ? 0.45 : 1;
@@ -172,14 +217,9 @@ class Graph {
         pen.fillText(shown, x + 4, y + ROW / 2, width - 7);
       }
     });
-    pen.globalAlpha = 0.7;
-    for (const [colour, all] of Object.entries(slivers)) {
-      pen.fillStyle = colour;
-      for (let i = 0; i < all.length; i += 3) pen.fillRect(all[i], all[i + 1], all[i + 2], ROW - 1);
-    }
+    slivers.draw(pen);
     const { cursor } = this, marked = this.rows[cursor.depth]?.find(({ box }) => box === cursor);
     if (!marked || !this.canvas.matches(":focus-visible")) return;
-    pen.globalAlpha = 1;
     pen.strokeStyle = text;
     pen.lineWidth = 2;
     pen.strokeRect(marked.x + 1, this.top(cursor.depth) - scrollTop + 1, marked.width - 3, ROW - 3);
