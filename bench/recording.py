@@ -94,18 +94,21 @@ def slowdown_row(name: str, bench: Bench) -> list[str]:
     if not workloads.is_available(name):
         return NO_RUST
     elapsed = bench.scratch / "elapsed"
-    program: Command = ["/usr/bin/time", "-f", "%e", "-o", elapsed,
-                        *workloads.command(bench, name)]
-    alone, recorded = [], []
-    for _ in range(bench.runs):  # in turns, so that a drift in the machine's speed hits both
+    program: Command = ["bash", "-c", 'TIMEFORMAT=%3R; { time "$@" 2>&1; } 2>"$0"', elapsed,
+                        *workloads.command(bench, name, 0.1)]
+    alone: list[float] = []
+    recorded = []
+    # The machine's speed drifts by more than is to be measured, so in many short turns.
+    while len(alone) < max(bench.runs, 2) or sum(alone) < 10 * bench.runs * bench.scale:
         output(program)
         alone.append(float(elapsed.read_text()))
         record(bench, program)
         recorded.append(float(elapsed.read_text()))
-    before, after = statistics.median(alone), statistics.median(recorded)
-    return [name, f"{before:.2f} s ({min(alone):.2f} to {max(alone):.2f})",
-            f"{after:.2f} s ({min(recorded):.2f} to {max(recorded):.2f})",
-            f"{after / before - 1:+.1%}", verdict(after / before < 1.05)]
+    usual = statistics.fmean(alone)
+    changes = [(after - before) / usual for before, after in zip(alone, recorded)]
+    change, error = statistics.fmean(changes), statistics.stdev(changes) / len(changes) ** 0.5
+    return [name, str(len(changes)), f"{usual:.3f} s", f"{statistics.fmean(recorded):.3f} s",
+            f"{change:+.1%} ± {error:.1%}", verdict(change < 0.05)]
 
 
 def recorder_peak(bench: Bench, program: Command, *options: str) -> tuple[float, int]:
@@ -147,7 +150,7 @@ SECTIONS = [
     ),
     Section(
         "record", "Slow-down under `record -g`",
-        ["workload", "alone", "recorded", "slow-down", "under 5%"],
+        ["workload", "turns", "alone", "recorded", "slow-down ± standard error", "under 5%"],
         {f"slowdown/{name}": partial(slowdown_row, name) for name in FIXED_WORK},
     ),
     Section(

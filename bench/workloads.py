@@ -40,7 +40,7 @@ def repeated(count: int, *command: str | Path) -> Command:
     return [*loop, *command] if count > 1 else command
 
 
-def command(bench: Bench, workload: str, length: int = 1) -> Command:
+def command(bench: Bench, workload: str, length: float = 1) -> Command:
     seconds = f"{5 * length * bench.scale:g}"
     match workload:
         case "compiler":

@@ -4,8 +4,11 @@
 #include "base/file.h"
 
 #define FREQUENCY_DEFAULT 4000
-/* Odd, so that sampling does not fall into step with a program's timers. */
-#define FREQUENCY_UNWOUND 999
+/*
+ * Odd, so that sampling does not fall into step with a program's timers. In a virtual machine a
+ * sample with its stack can cost the program 40 µs, and twice this rate slows it by over 5%.
+ */
+#define FREQUENCY_UNWOUND 499
 /* A ring of whole stacks must last this part of a second while its reader waits for a CPU. */
 #define RING_FILLS_PER_SECOND 32
 
