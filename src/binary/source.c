@@ -73,7 +73,14 @@ static int span_compare(const void *left, const void *right)
 
 static void scope_take_found(struct source *source, struct scope *scope, enum search searched)
 {
-	vector_sort(&source->found, span_compare);
+	size_t sorted = 1;
+
+	/* Most compilers list them in order. */
+	while (sorted < source->found.count &&
+	       source->found.items[sorted - 1].start < source->found.items[sorted].start)
+		sorted++;
+	if (sorted < source->found.count)
+		vector_sort(&source->found, span_compare);
 	scope->searched = searched;
 	scope->span_count = source->found.count;
 	if (scope->span_count)
@@ -89,6 +96,8 @@ static const struct span *span_find(const struct scope *scope, uint64_t address)
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
+		prefetch(&scope->spans[(low + middle) / 2]);
+		prefetch(&scope->spans[(middle + high) / 2]);
 		if (scope->spans[middle].start <= address)
 			low = middle + 1;
 		else
@@ -339,13 +348,12 @@ static const char *name_make(struct source *source, Dwarf_Die die)
 static const char *scope_name(struct source *source, struct scope *scope)
 {
 	Dwarf_Die die = scope->die;
-	struct map_entry *entry;
+	struct map_entry own = { 0 }, *entry = &own;
 
 	if (scope->is_named)
 		return scope->name;
-	if (dwarf_tag(&die) == DW_TAG_inlined_subroutine)
-		origin_follow(&die);
-	entry = map_insert(&source->names, (uintptr_t)die.addr);
+	if (dwarf_tag(&die) == DW_TAG_inlined_subroutine && origin_follow(&die))
+		entry = map_insert(&source->names, (uintptr_t)die.addr);
 	if (!entry->pointer)
 		entry->pointer = (void *)name_make(source, die);
 	scope->is_named = true;
