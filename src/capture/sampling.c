@@ -110,12 +110,13 @@ struct error *sampling_configure(struct event_list *list, const struct sampling_
 	return NULL;
 }
 
-static uint64_t frequency_default(const struct event_attr *attr, size_t ring_size)
+static uint64_t frequency_default(const struct event_attr *attr,
+				  const struct sampling_options *options, size_t ring_size)
 {
+	uint64_t wanted = options->unwound_frequency ?: FREQUENCY_UNWOUND;
 	uint64_t affordable = MAX_OF(ring_size / STACK_COPY_LIMIT, 1) * RING_FILLS_PER_SECOND - 1;
 
-	return attr_is_for_unwinding(attr) ? MIN_OF(affordable, FREQUENCY_UNWOUND) :
-					     FREQUENCY_DEFAULT;
+	return attr_is_for_unwinding(attr) ? MIN_OF(affordable, wanted) : FREQUENCY_DEFAULT;
 }
 
 static void rate_choose(struct event_spec *spec, const struct sampling_options *options,
@@ -148,7 +149,7 @@ struct error *sampling_pace(struct event_list *list, const struct sampling_optio
 
 	vector_each(spec, &list->events) {
 		const struct event_spec *leader = &list->events.items[spec->leader];
-		uint64_t usual = frequency_default(&spec->attr, ring_size);
+		uint64_t usual = frequency_default(&spec->attr, options, ring_size);
 		struct event_attr *attr = &spec->attr;
 
 		if (!(spec->given & GIVEN_PERIOD))

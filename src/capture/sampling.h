@@ -20,6 +20,7 @@ enum stack_mode {
 
 struct sampling_options {
 	uint64_t frequency, period; /* at most one of them; with neither, a default */
+	uint64_t unwound_frequency; /* in place of that default for STACKS_UNWOUND, or 0 */
 	bool strict_frequency; /* refuse a rate above the kernel's limit, rather than lower it */
 	enum stack_mode call_graph;
 	uint32_t stack_size; /* for STACKS_COPY; 0 for the default */

@@ -12,6 +12,8 @@
 #define RING_SIZE_MOST (16 * MIB)
 #define RING_SIZE_LEAST (128 * KIB)
 #define RINGS_SIZE_TOTAL (32 * MIB)
+/* Above that of -g, since without root only a wait that lasts a period is sure of its callers. */
+#define WALL_FREQUENCY 999
 #define LOOK_INTERVAL_LEAST (NS_PER_MS / 10)
 #define LOOK_INTERVAL_MOST (10 * NS_PER_MS)
 /* The kernel counts its ids up from 1. */
@@ -39,6 +41,7 @@ static struct error *wall_prepare(struct event_list *list, const struct target *
 		return error_new("--wall unwinds while it records; "
 				 "use -g in place of --call-graph");
 	sampling->call_graph = STACKS_UNWOUND;
+	sampling->unwound_frequency = WALL_FREQUENCY;
 	sampling->fields |= PERF_SAMPLE_PERIOD;
 	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");
 }

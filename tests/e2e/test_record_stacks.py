@@ -41,6 +41,14 @@ def test_whole_stacks_in_a_small_file(perch, perf, truth, user):
     assert f"wrote perf.data: {len(samples)} samples" in result.stderr
 
 
+@pytest.mark.parametrize("flags, rate", [
+    ("--call-graph=fp", 4000), ("-g", 499), ("--wall", 999), ("-g -m 512K", 255), ("-g -F 99", 99)])
+def test_the_default_rate_follows_the_cost_of_a_sample(perch, perf, flags, rate):
+    perch("record", "-N", *flags.split(), "true")
+    limit = int(Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text())
+    assert f"sample_freq={min(rate, limit)}\n" in perf("evlist", "-F").stdout
+
+
 @needs_user
 def test_a_deep_stack_is_whole_without_locked_memory(perch, truth):
     def forbid_locking():
