@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from harness import CORPUS, IS_ROOT, NOBODY, PAGE_FAULTS, ROOT, WORKLOADS, Progr
 PERCH = Path(os.environ.get("PERCH", ROOT / "build" / "perch")).resolve()
 PERF = shutil.which(os.environ.get("PERF", "perf"))
 PERF = PERF and Path(PERF).absolute()
+# A script's background job ignores SIGINT, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def explain(config, op, left, right, usual=_pytest.assertion.util.assertrepr_compare):
