@@ -348,17 +348,17 @@ static const char *name_make(struct source *source, Dwarf_Die die)
 static const char *scope_name(struct source *source, struct scope *scope)
 {
 	Dwarf_Die die = scope->die;
-	struct map_entry own = { 0 }, *entry = &own;
 
 	if (scope->is_named)
 		return scope->name;
-	if (dwarf_tag(&die) == DW_TAG_inlined_subroutine && origin_follow(&die))
-		entry = map_insert(&source->names, (uintptr_t)die.addr);
+	scope->is_named = true;
+	if (dwarf_tag(&die) != DW_TAG_inlined_subroutine || !origin_follow(&die))
+		return scope->name = name_make(source, die);
+	struct map_entry *entry = map_insert(&source->names, (uintptr_t)die.addr);
+
 	if (!entry->pointer)
 		entry->pointer = (void *)name_make(source, die);
-	scope->is_named = true;
-	scope->name = entry->pointer;
-	return scope->name;
+	return scope->name = entry->pointer;
 }
 
 /* A file's own folder may be relative to that of the compilation, or be the same. */

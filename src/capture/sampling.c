@@ -6,7 +6,7 @@
 #define FREQUENCY_DEFAULT 4000
 /*
  * Odd, so that sampling does not fall into step with a program's timers. In a virtual machine a
- * sample with its stack can cost the program 40 µs, and twice this rate slows it by over 5%.
+ * sample with its stack can cost the program 35 µs, and twice this rate slows it by over 5%.
  */
 #define FREQUENCY_UNWOUND 499
 /* A ring of whole stacks must last this part of a second while its reader waits for a CPU. */

@@ -26,16 +26,10 @@ function penFor(canvas) {
 // Most boxes are a few pixels wide, and too many to draw one by one. They are set as pixels, in one
 // line for each row, and each line is then stretched to its row's height.
 class Slivers {
-  constructor() {
-    this.canvas = document.createElement("canvas");
-    this.image = new ImageData(1, 1);
-    /** @type {number[]} */
-    this.tops = [];
-  }
-
   /** @param {number} width @param {number} rows */
-  clear(width, rows) {
-    this.image = new ImageData(this.canvas.width = width || 1, this.canvas.height = Math.floor(rows));
+  constructor(width, rows) {
+    this.image = new ImageData(width || 1, Math.floor(rows));
+    /** @type {number[]} */
     this.tops = [];
   }
 
@@ -58,7 +52,9 @@ class Slivers {
 
   /** @param {CanvasRenderingContext2D} pen */
   draw(pen) {
-    const { canvas, image } = this;
+    const { image } = this, canvas = document.createElement("canvas");
+    canvas.width = image.width;
+    canvas.height = image.height;
     canvas.getContext("2d")?.putImageData(image, 0, 0);
     pen.imageSmoothingEnabled = false;
     this.tops.forEach((top, line) =>
@@ -87,7 +83,6 @@ class Graph {
     this.rows = [];
     /** @type {Placed[][]} the rows without a zoom, which are the most work and come back often */
     this.overview = [];
-    this.slivers = new Slivers();
     this.height = 0;
     this.drawnAt = 0;
     this.onZoom = onZoom;
@@ -186,8 +181,7 @@ class Graph {
     const [muted, match, text] = ["muted", "match", "text"].map(themed);
     const { scrollTop, clientHeight } = this.scroller;
     this.drawnAt = scrollTop;
-    const { slivers } = this;
-    slivers.clear(this.canvas.clientWidth, clientHeight / ROW + 3);
+    const slivers = new Slivers(this.canvas.clientWidth, clientHeight / ROW + 3);
     pen.font = `11px ${themed("mono")}`;
     const letter = pen.measureText("m").width;
     this.rows.forEach((row, depth) => {
