@@ -94,8 +94,7 @@ def slowdown_row(name: str, bench: Bench) -> list[str]:
     if not workloads.is_available(name):
         return NO_RUST
     elapsed = bench.scratch / "elapsed"
-    program: Command = ["bash", "-c", 'TIMEFORMAT=%3R; { time "$@" 2>&1; } 2>"$0"', elapsed,
-                        *workloads.command(bench, name, 0.1)]
+    program = workloads.timed(elapsed, *workloads.command(bench, name, 0.1))
     alone: list[float] = []
     recorded = []
     # The machine's speed drifts by more than is to be measured, so in many short turns.

@@ -17,21 +17,21 @@ MODES = {
 }
 
 
-def share_under(bench: Bench, program: Command, mode: str, *callers: str) -> float:
-    """Records the program, and gives the share of its weight whose stack holds any of `callers`."""
+def share_under(bench: Bench, program: Command, mode: str, comms: str, caller: str) -> float:
+    """Records the program, and gives the share of some threads' weight that is under `caller`."""
     command, path = record_command(bench, program, *MODES[mode][1])
     output(command)
     event = "offcpu-time" if mode == "off-cpu" else "wall-clock"
-    folded = [line.rsplit(" ", 1) for line in
-              lines([bench.perch, "export", "--format", "folded", "-e", event, "-i", path])]
-    return (sum(int(weight) for stack, weight in folded if any(name in stack for name in callers))
+    folded = [line.rsplit(" ", 1) for line in lines(
+        [bench.perch, "export", "--format", "folded", "-e", event, "--comms", comms, "-i", path])]
+    return (sum(int(weight) for stack, weight in folded if caller in stack)
             / sum(int(weight) for _, weight in folded))
 
 
 def truth_row(mode: str, bench: Bench) -> list[str]:
     if mode != "user" and os.geteuid():
         return [MODES[mode][0], NO_ROOT]
-    share = share_under(bench, [workloads.truth(bench), "wait"], mode, "main;napping")
+    share = share_under(bench, [workloads.truth(bench), "wait"], mode, "truth", "main;napping")
     return [MODES[mode][0], f"{share:.1%}", verdict(abs(share - 0.67) <= 0.05)]
 
 
@@ -41,13 +41,13 @@ def switching_row(mode: str, bench: Bench) -> list[str]:
     elapsed, rounds = bench.scratch / "elapsed", bench.scaled(100_000)
     waits = workloads.compiled(bench, workloads.SOURCES / "waits.c", "gcc", "-O2", "-pthread")
     # On one CPU a switch is at its cheapest, and its cost does not depend on waking another.
-    program: Command = ["/usr/bin/time", "-f", "%e", "-o", elapsed, "taskset", "-c",
-                        str(min(os.sched_getaffinity(0))), waits, "pingpong", str(rounds)]
+    program = workloads.timed(elapsed, "taskset", "-c", str(min(os.sched_getaffinity(0))), waits,
+                              "pingpong", str(rounds))
     alone, recorded, shares = [], [], []
     for _ in range(bench.runs):
         output(program)
         alone.append(float(elapsed.read_text()))
-        shares.append(share_under(bench, program, mode, "_start;", "start_thread;"))
+        shares.append(share_under(bench, program, mode, "pinging,ponging", "start_thread;"))
         recorded.append(float(elapsed.read_text()))
     before, after = max(statistics.median(alone), 0.01), statistics.median(recorded)
     return [MODES[mode][0], f"{before:.2f} s", f"{after:.2f} s", f"{after / before:.1f}x",

@@ -40,6 +40,11 @@ def repeated(count: int, *command: str | Path) -> Command:
     return [*loop, *command] if count > 1 else command
 
 
+def timed(elapsed: Path, *command: str | Path) -> Command:
+    """Writes the command's own seconds to a file, without those of a recorder around it."""
+    return ["bash", "-c", 'TIMEFORMAT=%3R; { time "$@" 2>&1; } 2>"$0"', elapsed, *command]
+
+
 def command(bench: Bench, workload: str, length: float = 1) -> Command:
     seconds = f"{5 * length * bench.scale:g}"
     match workload:
