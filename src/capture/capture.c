@@ -104,7 +104,6 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 			  .sample_type = first->sample_type & TRAILER_FIELDS,
 			  .exclude_kernel = true,
 			  .exclude_hv = true,
-			  .mmap_data = !!(first->sample_type & PERF_SAMPLE_ADDR),
 			  .build_id = capture->options.mapping_build_ids,
 			  .ksymbol = !first->exclude_kernel,
 			  .cgroup = !!(first->sample_type & PERF_SAMPLE_CGROUP),
@@ -120,8 +119,14 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 	};
 
 	tracking_copy(&spec.attr, &spec.attr);
-	vector_each(sampled, &capture->list->events)
-		spec.attr.inherit |= sampled->attr.inherit;
+	vector_each(sampled, &capture->list->events) {
+		const struct event_attr *attr = &sampled->attr;
+
+		spec.attr.inherit |= attr->inherit;
+		/* perf's unwinder finds the tables of a binary through the mappings of its data. */
+		spec.attr.mmap_data |= attr->sample_type & PERF_SAMPLE_ADDR ||
+				       (attr->sample_stack_user && !attr_is_for_unwinding(attr));
+	}
 	capture->tracking.events.count = 0;
 	vector_push(&capture->tracking.events, spec);
 	/* A task may map its code on one CPU, and run it on another. */
