@@ -1,8 +1,13 @@
 #include "analysis/quality.h"
 
+#include "base/clock.h"
+
 #define QUALITY_VERSION 1
+#define CPU_TIME_VERSION 1
 /* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
 #define SHARE_THAT_MATTERS 0.01
+/* Samples never add up to the CPU time exactly, so a smaller share is not stated. */
+#define MISSING_SHARE_THAT_MATTERS 0.1
 
 /* Takes the greatest count, and clears it. Its module may be NULL. */
 static uint64_t worst_take(struct map *counts, struct module **module)
@@ -143,14 +148,30 @@ static void names_measure(struct quality *quality, const struct replay *replay)
 	map_free(&unnamed);
 }
 
-void quality_measure(struct quality *quality, const struct replay *replay,
-		     const struct header *header)
+void quality_measure_totals(struct quality *quality, const struct replay *replay,
+			    const struct header *header)
 {
 	const struct replay_totals *totals = replay_totals(replay);
+	struct cursor stored = header_feature(header, FEATURE_PERCH_CPU_TIME);
 
 	quality->samples = totals->samples;
 	quality->lost = totals->lost;
 	quality->throttles = totals->throttles;
+	if (cursor_u32(&stored) != CPU_TIME_VERSION)
+		return;
+	quality->cpu_time = cursor_u64(&stored);
+	uint64_t missing = cursor_u64(&stored);
+	struct text cause = feature_text_decode(&stored);
+
+	quality->missing_time = MIN_OF(missing, quality->cpu_time);
+	free(quality->missing_cause);
+	quality->missing_cause = cause.length ? text_copy(cause) : NULL;
+}
+
+void quality_measure(struct quality *quality, const struct replay *replay,
+		     const struct header *header)
+{
+	quality_measure_totals(quality, replay, header);
 	quality_measure_stacks(quality, replay, header);
 	names_measure(quality, replay);
 }
@@ -160,6 +181,10 @@ void quality_add(struct quality *sum, const struct quality *part)
 	sum->samples += part->samples;
 	sum->lost += part->lost;
 	sum->throttles += part->throttles;
+	sum->cpu_time += part->cpu_time;
+	sum->missing_time += part->missing_time;
+	if (part->missing_cause && !sum->missing_cause)
+		sum->missing_cause = string_copy(part->missing_cause);
 	sum->stacks += part->stacks;
 	sum->truncated += part->truncated;
 	sum->frames += part->frames;
@@ -179,16 +204,25 @@ void quality_add(struct quality *sum, const struct quality *part)
 void quality_free(struct quality *quality)
 {
 	free(quality->truncation_cause);
+	free(quality->missing_cause);
 	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
 		free(quality->unnamed_causes[i]);
 }
 
 void quality_store(const struct quality *quality, struct header *header)
 {
+	struct buffer *out;
+
+	if (quality->cpu_time) {
+		out = header_set_feature(header, FEATURE_PERCH_CPU_TIME);
+		buffer_add_u32(out, CPU_TIME_VERSION);
+		buffer_add_u64(out, quality->cpu_time);
+		buffer_add_u64(out, quality->missing_time);
+		feature_text_encode(out, text_of(quality->missing_cause ?: ""));
+	}
 	if (!quality->stacks)
 		return;
-	struct buffer *out = header_set_feature(header, FEATURE_PERCH_QUALITY);
-
+	out = header_set_feature(header, FEATURE_PERCH_QUALITY);
 	buffer_add_u32(out, QUALITY_VERSION);
 	feature_text_encode(out,
 			    text_of(quality->truncation_cause ? quality->truncation_cause : ""));
@@ -236,19 +270,23 @@ static void throttles_format(const struct quality *quality, const char *prefix, 
 	buffer_add_string(out, "; record with a lower -F or a higher -c\n");
 }
 
-void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
+bool quality_misses_time(const struct quality *quality)
 {
-	double truncated = share_of(quality->truncated, quality->stacks);
-	double unnamed = share_of(quality->unnamed, quality->frames);
+	return share_of(quality->missing_time, quality->cpu_time) > MISSING_SHARE_THAT_MATTERS;
+}
 
+static void counts_format(const struct quality *quality, const char *prefix, struct buffer *out)
+{
 	buffer_format(out, "%s%lu sample%s", prefix, quality->samples,
 		      quality->samples == 1 ? "" : "s");
 	share_format(share_of(quality->lost, quality->lost + quality->samples), "lost", out);
-	if (quality->stacks)
-		share_format(truncated, "of stacks truncated", out);
-	if (quality->frames)
-		share_format(unnamed, "of frames without a name", out);
-	buffer_add_char(out, '\n');
+	if (quality_misses_time(quality))
+		share_format(share_of(quality->missing_time, quality->cpu_time),
+			     "of the CPU time missing", out);
+}
+
+static void losses_explain(const struct quality *quality, const char *prefix, struct buffer *out)
+{
 	if (quality->lost)
 		buffer_format(
 			out,
@@ -257,6 +295,37 @@ void quality_format(const struct quality *quality, const char *prefix, struct bu
 			prefix, quality->lost);
 	if (quality->throttles)
 		throttles_format(quality, prefix, out);
+	if (!quality_misses_time(quality))
+		return;
+	AUTO_FREE char *cause = string_format(
+		"%.1f of the %.1f ms that the kernel counted%s%s",
+		(double)quality->missing_time / NS_PER_MS, (double)quality->cpu_time / NS_PER_MS,
+		quality->missing_cause ? ": " : "", quality->missing_cause ?: "");
+
+	cause_format(prefix, "missing", cause, out);
+}
+
+void quality_format_losses(const struct quality *quality, const char *prefix, struct buffer *out)
+{
+	if (!quality->lost && !quality->throttles && !quality_misses_time(quality))
+		return;
+	counts_format(quality, prefix, out);
+	buffer_add_char(out, '\n');
+	losses_explain(quality, prefix, out);
+}
+
+void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
+{
+	double truncated = share_of(quality->truncated, quality->stacks);
+	double unnamed = share_of(quality->unnamed, quality->frames);
+
+	counts_format(quality, prefix, out);
+	if (quality->stacks)
+		share_format(truncated, "of stacks truncated", out);
+	if (quality->frames)
+		share_format(unnamed, "of frames without a name", out);
+	buffer_add_char(out, '\n');
+	losses_explain(quality, prefix, out);
 	if (truncated >= SHARE_THAT_MATTERS)
 		cause_format(prefix, "truncated", quality->truncation_cause, out);
 	for (size_t i = 0; unnamed >= SHARE_THAT_MATTERS && i < COUNT_OF(quality->unnamed_causes);

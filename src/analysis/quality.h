@@ -7,18 +7,26 @@
 struct quality {
 	uint64_t samples, lost, throttles;
 	uint64_t throttled_samples; /* a recorder's estimate of what the throttles cost, or 0 */
+	/*
+	 * In nanoseconds: the CPU time that the kernel reported for the target, or 0 if that is not
+	 * known, and how much of it the samples do not stand for.
+	 */
+	uint64_t cpu_time, missing_time;
 	bool has_trace; /* a recorder's, of `trace_size` bytes */
 	uint64_t trace_size;
 	uint64_t stacks, truncated; /* of the stacks whose end can be judged */
 	uint64_t frames, unnamed;
 	/* Each says "cause; remedy", or is NULL. */
-	char *truncation_cause;
+	char *truncation_cause, *missing_cause;
 	char *unnamed_causes[3];
 };
 
 /* Measures the stacks that a finished replay's sink asked for. */
 void quality_measure(struct quality *quality, const struct replay *replay,
 		     const struct header *header);
+/* Only the samples, and what is lost or missing, which needs no stacks. */
+void quality_measure_totals(struct quality *quality, const struct replay *replay,
+			    const struct header *header);
 /* Only how the stacks end, which needs no symbols. */
 void quality_measure_stacks(struct quality *quality, const struct replay *replay,
 			    const struct header *header);
@@ -26,8 +34,15 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 void quality_add(struct quality *sum, const struct quality *part);
 void quality_free(struct quality *quality);
 
-/* Keeps in the header what only the recorder knew: that stacks were unwound, and why some stop. */
+/*
+ * Keeps in the header what only the recorder knew: that stacks were unwound and why some stop, and
+ * the target's CPU time.
+ */
 void quality_store(const struct quality *quality, struct header *header);
 
 /* Adds printable lines that each start with `prefix`: one in all for a clean profile. */
 void quality_format(const struct quality *quality, const char *prefix, struct buffer *out);
+/* The same about lost samples and missing time alone, and nothing if there are none to speak of. */
+void quality_format_losses(const struct quality *quality, const char *prefix, struct buffer *out);
+/* Whether so much of the CPU time is missing that the formats say so. */
+bool quality_misses_time(const struct quality *quality);

@@ -52,6 +52,7 @@ enum feature {
 	/* perch's own: see docs/format.md. */
 	FEATURE_PERCH_NAMES = 240,
 	FEATURE_PERCH_QUALITY,
+	FEATURE_PERCH_CPU_TIME,
 	FEATURE_LIMIT = 256,
 };
 
