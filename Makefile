@@ -25,7 +25,8 @@ demo: all
 
 # Packages come first, so that Meson finds Criterion.
 test:
-	@scripts/packages build test
+	@scripts/packages build test zoo
+	@scripts/get-perf build/perf-new
 	@$(MAKE) --no-print-directory all
 	@meson configure $(BUILD) -Dtests=enabled
 	scripts/test $(BUILD) $(PYTEST_FLAGS)
@@ -56,6 +57,7 @@ sanitize: sanitize-asan sanitize-tsan
 sanitize-tsan: PYTEST_FLAGS += -m threaded
 sanitize-%:
 	@scripts/packages build test sanitize
+	@scripts/get-perf build/perf-new
 	@test -f build-$*/build.ninja || meson setup build-$* --native-file scripts/$*.ini >/dev/null
 	scripts/test build-$* $(PYTEST_FLAGS)
 

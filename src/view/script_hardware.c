@@ -139,6 +139,8 @@ void hardware_add_counters(const struct hardware_line *line, size_t branch, bool
 		/* No real counter is wider than a byte. */
 		for (uint64_t left = as_letters ? MIN_OF(count, UINT8_MAX) : 0; left; left--)
 			letter_add(text->letters.items[event->index], out);
+		if (as_letters && count == branch_counter_ceiling(counters))
+			buffer_add_char(out, '+');
 		if (as_letters || !count)
 			continue;
 		buffer_add_printable(out, text_of(event->name));

@@ -1,7 +1,7 @@
 """Fixtures for the end-to-end tests.
 
-PERCH names the program under test, and PERF the perf to compare it with. Each test starts in an
-empty folder that an ordinary user may write to, with a home of its own.
+PERCH names the program under test, and PERF and PERF_NEW the perfs to compare it with. Each test
+starts in an empty folder that an ordinary user may write to, with a home of its own.
 """
 
 import functools
@@ -16,11 +16,14 @@ import _pytest.assertion.util
 import pytest
 
 from harness import CORPUS, IS_ROOT, NOBODY, PAGE_FAULTS, ROOT, WORKLOADS, Program, run
+from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 
 # Resolved now, since the tests change folder.
 PERCH = Path(os.environ.get("PERCH", ROOT / "build" / "perch")).resolve()
 PERF = shutil.which(os.environ.get("PERF", "perf"))
 PERF = PERF and Path(PERF).absolute()
+PERF_NEW = shutil.which(os.environ.get("PERF_NEW") or ROOT / "build" / "perf-new" / "perf")
+PERF_NEW = PERF_NEW and Path(PERF_NEW).absolute()
 # A script's background job ignores SIGINT, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -108,6 +111,19 @@ def perf():
     if not PERF:
         pytest.skip("perf is not installed")
     return Program(PERF)
+
+
+@pytest.fixture(scope="session")
+def new_perf():
+    if not PERF_NEW:
+        pytest.skip("the newer perf is not installed: run scripts/get-perf build/perf-new")
+    return Program(PERF_NEW)
+
+
+@pytest.fixture(params=["perf", "new_perf"])
+def each_perf(request):
+    """Runs the test twice: with Debian 12's perf, and with the newer one."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

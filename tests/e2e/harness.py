@@ -4,6 +4,7 @@ conftest.py hands these out as fixtures.
 """
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -94,6 +95,10 @@ class Program:
 
     def __call__(self, *words, **options):
         return run(self.path, *words, **options)
+
+    @functools.cached_property
+    def version(self):
+        return tuple(map(int, re.findall(r"\d+", self("--version").stdout)[:2]))
 
     def start(self, *words, **options):
         return start(self.path, *words, **options)

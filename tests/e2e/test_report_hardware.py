@@ -111,6 +111,8 @@ def assert_same_rows(perch, perf, recording, *words, widths=()):
     theirs = theirs.replace(" -23395", " 42141 ")
     lone_event = re.compile(r"of events? '[^,{\n]*$", re.M)
     ours, theirs = lone_event.sub("", ours), lone_event.sub("", theirs)
+    if perf.version >= (7, 0):  # its title counts samples, where perch's and 6.12's count branches
+        ours, theirs = (re.sub(r"# Samples: \S+", "# Samples: N", text) for text in (ours, theirs))
     assert list(periods(ours)) == list(periods(theirs)) and any(periods(ours).values())
     for mine, other in zip(periods(ours).values(), periods(theirs).values()):
         assert (mine - other, other - mine) == ({}, {})
@@ -120,11 +122,6 @@ def assert_same_rows(perch, perf, recording, *words, widths=()):
         if len(rows) == len(others):
             assert sorted(rows) == sorted(others)
             assert [row[0].split()[0] for row in rows] == [row[0].split()[0] for row in others]
-
-
-def need_new(perf):
-    if tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) < (6, 12):
-        pytest.skip("perf before 6.12 refuses this recording, or crashes on it")
 
 
 BRANCH_FILES = ["quipper-branch-4.14", "quipper-branch_stack_hw_index", "simpleperf-perf_lbr",
@@ -148,9 +145,9 @@ FLAT = "--no-children -g none"
     ("quipper-hybrid_topology", ""), ("lunarlake-6.18", FLAT),
     ("simpleperf-perf_with_add_counter", FLAT + " -s comm,dso"),
 ])
-def test_public_recordings_give_perfs_rows(perch, perf, corpus, name, words):
+def test_public_recordings_give_perfs_rows(perch, perf, new_perf, corpus, name, words):
     if re.search("lbr|lunarlake|simpleperf|history", name + words):
-        need_new(perf)
+        perf = new_perf  # perf 6.1 refuses these, or crashes
     assert_same_rows(perch, perf, corpus / f"{name}.data", "--symfs", ".", *words.split(),
                      widths=("-w", "0,0" + ",60" * 6))  # or perf cuts names
 
@@ -195,10 +192,9 @@ def walk(program):
     "", "-s symbol,dso", "-s addr_from,addr_to,mispredict", "-s srcline_from,srcline_to,dso_to",
     "-s comm,addr_to --comms other", "-s comm,addr_from --time ,0.0000006",
 ])
-def test_branches_in_named_code_are_perfs(perch, perf, walk, words):
-    if "symbol" in words:
-        need_new(perf)
-    assert_same_rows(perch, perf, walk, *words.split())
+def test_branches_in_named_code_are_perfs(perch, perf, new_perf, walk, words):
+    for tool in [new_perf] if "symbol" in words else [perf, new_perf]:  # perf 6.1 would crash
+        assert_same_rows(perch, tool, walk, *words.split())
 
 
 @pytest.mark.threaded
@@ -226,9 +222,8 @@ def test_branches_and_variables_keep_their_names_without_the_binary(perch, progr
         ["100.00%", "table+0x8"]]
 
 
-def test_blocks_are_perfs(perch, perf, walk):
-    need_new(perf)
-    ours, theirs = (rows_of(tool, walk, "--total-cycles") for tool in (perch, perf))
+def test_blocks_are_perfs(perch, new_perf, walk):
+    ours, theirs = (rows_of(tool, walk, "--total-cycles") for tool in (perch, new_perf))
     # In this share, perf counts a function's averages once for each row that -b gives it.
     averages = sum(int(row[3]) for row in theirs)
     for row in theirs:

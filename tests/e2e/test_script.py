@@ -21,18 +21,19 @@ def script(program, recording, *words):
     return program("script", "-i", recording, *words).stdout
 
 
-@pytest.fixture(scope="module")
-def comparable(perf):
+@pytest.fixture
+def comparable(each_perf):
     """Keeps every byte, unless perf is an older one, with other widths and offsets in stacks."""
-    if tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) >= (6, 12):
+    if each_perf.version >= (6, 12):
         return str
     return lambda text: re.sub(" +", " ", re.sub(
         r"^ +|(?<=\t) *[0-9a-f]+(?=[0-9a-f]{3}\b)", "", text, flags=re.M))
 
 
 @pytest.mark.parametrize("options", [(), ("-g",), ("-d",), TWO_EVENTS], ids=str)
-def test_the_default_layout_is_perfs(perch, perf, faults, comparable, options):
-    ours, theirs = (script(tool, faults(*options), "--no-inline", *OWN) for tool in (perch, perf))
+def test_the_default_layout_is_perfs(perch, each_perf, faults, comparable, options):
+    ours, theirs = (script(tool, faults(*options), "--no-inline", *OWN)
+                    for tool in (perch, each_perf))
     assert ours.count("touch+0x") >= 870
     assert comparable(ours) == comparable(theirs)
 
@@ -44,9 +45,9 @@ def test_the_default_layout_is_perfs(perch, perf, faults, comparable, options):
     "-F +pid", "-F -period", "-F +pid,-cpu,-dso", "-F -ip", "-F sw:comm,ip", "-G", "--ns",
     "--max-stack 2",
 ])
-def test_fields_are_perfs(perch, perf, faults, comparable, options, words):
+def test_fields_are_perfs(perch, each_perf, faults, comparable, options, words):
     ours, theirs = (script(tool, faults(*options), "--no-inline", *OWN, *words.split())
-                    for tool in (perch, perf))
+                    for tool in (perch, each_perf))
     assert ours.count("\n") >= 970
     assert comparable(ours) == comparable(theirs)
 
@@ -98,9 +99,9 @@ def test_inlined_frames_come_and_go(perch, faults, options):
     ("--show-task-events", {"COMM", "FORK", "EXIT"}),
     ("--show-mmap-events", {"MMAP2"}),
 ])
-def test_other_records_are_shown_in_their_place(perch, perf, faults, comparable, flag, kinds):
+def test_other_records_are_shown_in_their_place(perch, each_perf, faults, comparable, flag, kinds):
     ours, theirs = (script(tool, faults(), flag, "-F", "comm,tid,cpu,time,ip")
-                    for tool in (perch, perf))
+                    for tool in (perch, each_perf))
     assert kinds <= set(re.findall(r"PERF_RECORD_(\w+)", ours))
     assert comparable(ours) == comparable(theirs)
 

@@ -19,13 +19,6 @@ def program(build):
                  suffix=".s")
 
 
-@pytest.fixture(scope="module")
-def new_perf(perf):
-    if tuple(map(int, re.findall(r"\d+", perf("--version").stdout)[:2])) < (6, 12):
-        pytest.skip("this takes perf 6.12; name one in PERF")
-    return perf
-
-
 def script(tool, data, fields, *words):
     if isinstance(data, Recording):
         Path("perf.data").write_bytes(data.file())
@@ -62,18 +55,20 @@ def test_public_recordings_are_shown_as_by_perf(perch, corpus, name, fields, dig
 def test_every_field_has_the_layout_of_perf(perch, new_perf, program, fields):
     data = hardware.branch_counters(program)
     ours, theirs = (script(tool, data, fields) for tool in (perch, new_perf))
+    # As perf 6.12, perch has the counters before the comment, and no dash where they are 0.
+    theirs = re.sub(r"\t# (br_cntr: [\w+]*)-? +", r"\1\t# ", theirs)
     # perf decodes on for 15 bytes after it has missed a branch.
     assert ours == re.sub(r"(\t0+40100[bdf]\t.*\n){3}(?=\tmismatch)", "", theirs)
 
 
 def test_the_path_between_branches(perch, program):
-    """The lines are those of perf 6.12."""
+    """The lines are those of perf 6.12, with the plus by which perf 7 marks a full counter."""
     lines = script(perch, hardware.branch_counters(program), "brstackinsn,brcntr").split("\n")
     assert lines[1:3] + lines[6:12] == [
         "# lead = A", "# miss = B", "\t_start+6:",
         "\t0000000000401006\tinsn: e8 10 00 00 00          \tbr_cntr: A\t# PRED 2 cycles [2]",
         "\twork:", "\t000000000040101b\tinsn: 48 83 c0 01 ", "\t000000000040101f\tinsn: 90 ",
-        f"\t0000000000401020\t{'insn: c3':30}\tbr_cntr: AABBB\t# PRED 3 cycles [5] 1.00 IPC",
+        f"\t0000000000401020\t{'insn: c3':30}\tbr_cntr: AABBB+\t# PRED 3 cycles [5] 1.00 IPC",
     ]
     assert "\t... not reaching sample ..." in lines
     assert lines[-4:-2] == ["\t0000000000401021\tinsn: 0f 05 ", "\t... not reaching sample ..."]

@@ -12,7 +12,7 @@ import pytest
 
 from harness import IS_ROOT, TIMEOUT, WORKLOADS, run, start
 from perfdata import USUAL, Event, Field, Recording, Type
-from recording import bpf_programs, is_loaded, wait_for
+from recording import bpf_programs, is_loaded, needs_user, wait_for
 from traces import KNOWN, MISSING, lacking, objects, parse, texts
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can trace system calls")
@@ -219,12 +219,11 @@ def test_a_stack_follows_its_call(perch, calls, flags):
     assert "kernel" not in stack
 
 
+@needs_user
 def test_page_faults_need_no_root(perch, build):
     program = build("char a[1 << 20]; int main() { for (int i = 4096; i < 40960; i += 4096)"
                     " ((volatile char *)a)[i] = 1; }")
-    result = perch("trace", "--no-syscalls", "-F", "all", "--", program, user=True, status=None)
-    if "perf_event_paranoid" in result.stderr and result.returncode:
-        pytest.skip("ordinary users may not use perf events here")
+    result = perch("trace", "--no-syscalls", "-F", "all", "--", program, user=True)
     faults = [text for text in texts(result) if text.startswith("minfault [main+")]
     assert len(faults) == 9 and all(text.endswith("(d.)") for text in faults)
 

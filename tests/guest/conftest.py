@@ -8,6 +8,7 @@ import pytest
 from guest import ARM64, ROOT, X86_64, boot, prepare
 
 sys.path.append(str(ROOT / "tests" / "e2e"))  # for its parsers
+from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: E402, F401
 
 # Those on which whole CPUs are measured.
 ARCHITECTURES = [ARM64, X86_64]

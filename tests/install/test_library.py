@@ -165,8 +165,8 @@ def test_the_count_example_is_exact(programs, user):
 
 
 def test_each_region_counts_from_zero_on_the_chosen_threads(use):
-    if (result := use("open", "mem:0x1000:w:u")) != "0 ":
-        pytest.skip(f"this machine has no breakpoints: {result}")
+    if not Path("/sys/bus/event_source/devices/breakpoint").exists():
+        pytest.skip("this machine has no breakpoints")
     use("regions")
 
 
