@@ -15,6 +15,8 @@ from harness import IS_ROOT, TIMEOUT, share
 PARANOIA = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
+needs_bpf = pytest.mark.skipif(not IS_ROOT or not Path("/sys/kernel/btf/vmlinux").exists(),
+                               reason="needs root, and a kernel with BTF")
 needs_user = pytest.mark.skipif(PARANOIA > 2, reason="ordinary users may not profile here")
 either_user = pytest.mark.parametrize(
     "user", [False, pytest.param(True, marks=needs_user)], ids=["self", "ordinary"]

@@ -13,13 +13,11 @@ import pytest
 
 from harness import IS_ROOT, WORKLOADS, run, start
 from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording, Type
-from recording import (SERVANT, Control, bpf_programs, either_user, is_loaded, needs_root,
-                       needs_user, order, wait_for)
+from recording import (SERVANT, Control, bpf_programs, either_user, is_loaded, needs_bpf,
+                       needs_root, needs_user, order, wait_for)
 
 MS = 10**6
 ASLEEP = r".*\[wait:sleep\]$"
-needs_bpf = pytest.mark.skipif(not IS_ROOT or not Path("/sys/kernel/btf/vmlinux").exists(),
-                               reason="needs root, and a kernel with BTF")
 
 
 @pytest.fixture(scope="module")
