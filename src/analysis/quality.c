@@ -314,6 +314,15 @@ void quality_format_losses(const struct quality *quality, const char *prefix, st
 	losses_explain(quality, prefix, out);
 }
 
+void quality_warn(const struct quality *quality, const char *name, struct warnings *warnings)
+{
+	AUTO_BUFFER struct buffer lines = { 0 };
+
+	quality_format_losses(quality, "", &lines);
+	for (struct text rest = buffer_text(&lines), line; text_line(&rest, &line);)
+		warnings_add(warnings, "%s: %.*s", name, TEXT_ARGS(line));
+}
+
 void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
 {
 	double truncated = share_of(quality->truncated, quality->stacks);

@@ -44,5 +44,7 @@ void quality_store(const struct quality *quality, struct header *header);
 void quality_format(const struct quality *quality, const char *prefix, struct buffer *out);
 /* The same about lost samples and missing time alone, and nothing if there are none to speak of. */
 void quality_format_losses(const struct quality *quality, const char *prefix, struct buffer *out);
+/* Those lines as warnings about the recording `name`. */
+void quality_warn(const struct quality *quality, const char *name, struct warnings *warnings);
 /* Whether so much of the CPU time is missing that the formats say so. */
 bool quality_misses_time(const struct quality *quality);
