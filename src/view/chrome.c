@@ -2,10 +2,10 @@
  * Trace events, which Perfetto opens. They know slices of time and not stacks,
  * so each thread becomes a flame chart: a function's slice lasts while it is in every sample.
  */
-#include "view/export.h"
+#include "view/durations.h"
 
 #define MICROSECOND_DIGITS 3
-/* A sample of a count reaches back to its thread's last one, but not across a long pause. */
+/* A sample without a duration reaches back to the last one, but not across a long pause. */
 #define COUNT_LENGTH_LIMIT (20 * NS_PER_MS)
 #define FIRST_COUNT_LENGTH 1000
 
@@ -90,7 +90,8 @@ static void name_add(struct chart *chart, const char *kind, const char *name)
 	buffer_add_string(&chart->export->out, "}}");
 }
 
-static void thread_add(struct export *export, const struct export_thread *thread)
+static void thread_add(struct export *export, const struct export_thread *thread,
+		       const uint64_t *durations)
 {
 	const struct origin *origin = thread->origin;
 	struct chart chart = { export };
@@ -102,9 +103,8 @@ static void thread_add(struct export *export, const struct export_thread *thread
 	for (const struct moment *sample = thread->first; sample < thread->end; sample++) {
 		uint64_t pause = sample == thread->first ? FIRST_COUNT_LENGTH :
 							   sample->time - sample[-1].time;
-		uint64_t length = event_counts_time(export->event) ?
-					  sample->weight.period :
-					  MIN_OF(pause, COUNT_LENGTH_LIMIT);
+		uint64_t length = durations ? durations[sample - export->samples.items] :
+					      MIN_OF(pause, COUNT_LENGTH_LIMIT);
 
 		sample_add(&chart, sample, MAX_OF(length, 1));
 	}
@@ -116,6 +116,9 @@ static void thread_add(struct export *export, const struct export_thread *thread
 void chrome_format(struct export *export)
 {
 	export_sort(export);
+	AUTO_FREE uint64_t *durations =
+		durations_are_known(export->event) ? durations_of(export) : NULL;
+
 	/* This event is always there, so all the others can start with a comma. */
 	export_add_text(export,
 			"{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"perch\",\"pid\":0,\"tid\":0,"
@@ -124,6 +127,6 @@ void chrome_format(struct export *export)
 	export_add_text(export, ",\"unit\":", export_unit(export->is_time));
 	buffer_add_string(&export->out, "}}");
 	vector_each(thread, &export->threads)
-		thread_add(export, thread);
+		thread_add(export, thread, durations);
 	buffer_add_string(&export->out, "\n]}\n");
 }

@@ -2,7 +2,7 @@
  * The Firefox Profiler's "processed" format, whose tables are objects with a list for each column.
  * The viewer upgrades every earlier version. 60 is the first in which threads share the tables.
  */
-#include "view/export.h"
+#include "view/durations.h"
 #include "view/flame.h"
 
 #define MILLISECOND_DIGITS 6
@@ -21,6 +21,8 @@ struct tables {
 	struct map resources, sources; /* their entries point to modules and files */
 	VECTOR(const char *) files; /* of each function, or NULL */
 	uint32_t *tally_stacks; /* plus 1 */
+	uint64_t *durations; /* of each sample, or NULL */
+	double mean_period;
 };
 
 static uint32_t frame_of(struct tables *tables, uint32_t number)
@@ -110,8 +112,42 @@ static void constants_add(struct export *export, size_t rows, const char *keys, 
 	}
 }
 
-static void meta_add(struct export *export)
+static uint64_t mean_duration(const struct tables *tables)
 {
+	size_t count = tables->export->samples.count;
+	uint64_t sum = 0;
+
+	if (!tables->durations || !count)
+		return NS_PER_MS;
+	for (size_t i = 0; i < count; i++)
+		sum += tables->durations[i];
+	return MAX_OF(sum / count, 1);
+}
+
+static bool weighs_time(const struct tables *tables)
+{
+	return tables->durations && !tables->export->options->counts_samples;
+}
+
+/*
+ * In millionths. The viewer knows only milliseconds and samples, so a count is scaled until the
+ * weights add up to the number of samples.
+ */
+static uint64_t weight_of(const struct tables *tables, const struct moment *sample)
+{
+	const struct export *export = tables->export;
+
+	if (weighs_time(tables))
+		return tables->durations[sample - export->samples.items];
+	if (export->options->counts_samples || !tables->mean_period)
+		return NS_PER_MS;
+	return (uint64_t)((double)sample->weight.period / tables->mean_period * NS_PER_MS + 0.5);
+}
+
+static void meta_add(const struct tables *tables)
+{
+	struct export *export = tables->export;
+
 	export_add_text(export,
 			"{\"meta\":{\"version\":30,\"preprocessedProfileVersion\":60,"
 			"\"startTime\":0,\"processType\":0,\"stackwalk\":1,\"markerSchema\":[],"
@@ -119,10 +155,7 @@ static void meta_add(struct export *export)
 			"\"usesOnlyOneStackType\":true,\"sourceCodeIsNotOnSearchfox\":true,"
 			"\"importedFrom\":\"perch\",\"product\":",
 			export->options->title);
-	export_add_fraction(export, ",\"interval\":",
-			    event_counts_time(export->event) ? export_mean_period(export) :
-							       NS_PER_MS,
-			    MILLISECOND_DIGITS);
+	export_add_fraction(export, ",\"interval\":", mean_duration(tables), MILLISECOND_DIGITS);
 	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
 		export_add_text(export, kind ? ",{\"name\":" : ",\"categories\":[{\"name\":",
 				kind == FLAME_THREAD ? "other" : flame_styles[kind].name);
@@ -152,12 +185,12 @@ static void thread_add(struct tables *tables, const struct export_thread *thread
 	TABLE(",\"markers\":", 0);
 	constants_add(export, rows, "data name startTime endTime phase category", "");
 	TABLE("},\"samples\":", (size_t)(thread->end - samples));
-	export_add_text(export, ",\"weightType\":", export->is_time ? "tracing-ms" : "samples");
+	export_add_text(export, ",\"weightType\":", weighs_time(tables) ? "tracing-ms" : "samples");
 	COLUMN("stack", export_add_number(export, "", stack_of(tables, &samples[i])));
 	COLUMN("time",
 	       export_add_fraction(export, "", samples[i].time - start, MILLISECOND_DIGITS));
-	COLUMN("weight", export_add_fraction(export, "", export_weight(export, samples[i].weight),
-					     export->is_time ? MILLISECOND_DIGITS : 0));
+	COLUMN("weight",
+	       export_add_fraction(export, "", weight_of(tables, &samples[i]), MILLISECOND_DIGITS));
 	buffer_add_string(&export->out, "}}");
 }
 
@@ -218,7 +251,10 @@ void firefox_format(struct export *export)
 								    sizeof(uint32_t)) };
 
 	export_sort(export);
-	meta_add(export);
+	tables.durations = durations_are_known(export->event) ? durations_of(export) : NULL;
+	vector_each(sample, &export->samples)
+		tables.mean_period += (double)sample->weight.period / (double)export->samples.count;
+	meta_add(&tables);
 	vector_each(thread, &export->threads) {
 		buffer_add_string(&export->out, thread == export->threads.items ? "" : ",");
 		thread_add(&tables, thread);
@@ -232,4 +268,5 @@ void firefox_format(struct export *export)
 	map_free(&tables.sources);
 	vector_free(&tables.files);
 	free(tables.tally_stacks);
+	free(tables.durations);
 }

@@ -13,6 +13,7 @@ sources += files(
   'comparison.c',
   'counts.c',
   'dry_run.c',
+  'durations.c',
   'export.c',
   'firefox.c',
   'flame.c',
