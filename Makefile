@@ -27,6 +27,7 @@ demo: all
 test:
 	@scripts/packages build test zoo
 	@scripts/get-perf build/perf-new
+	@scripts/build-release build/released
 	@$(MAKE) --no-print-directory all
 	@meson configure $(BUILD) -Dtests=enabled
 	scripts/test $(BUILD) $(PYTEST_FLAGS)
@@ -58,6 +59,7 @@ sanitize-tsan: PYTEST_FLAGS += -m threaded
 sanitize-%:
 	@scripts/packages build test sanitize
 	@scripts/get-perf build/perf-new
+	@scripts/build-release build/released
 	@test -f build-$*/build.ninja || meson setup build-$* --native-file scripts/$*.ini >/dev/null
 	scripts/test build-$* $(PYTEST_FLAGS)
 

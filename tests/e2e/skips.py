@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import CORPUS, IS_ROOT, run
+from harness import CORPUS, IS_ROOT, ROOT, run
 
 
 def lacks(pattern):
@@ -33,6 +33,8 @@ EXPECTED = {
     "x86": lambda: platform.machine() != "x86_64",
     "install": lambda: os.environ.get("PACKAGES") == "no" or not shutil.which("apt-get"),
     "public recordings": lambda: not CORPUS.is_dir(),
+    "history": lambda: not (ROOT / ".git").exists() or "true" in run(
+        "git", "-C", ROOT, "rev-parse", "--is-shallow-repository").stdout,
     "ordinary users|paranoid|only this level|locked memory":
         lambda: setting("perf_event_paranoid") != 2,
     "kernel's addresses|kernel's symbols|kernel hides":
