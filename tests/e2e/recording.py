@@ -13,10 +13,10 @@ import pytest
 from harness import IS_ROOT, TIMEOUT, share
 
 PARANOIA = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+HAS_BPF = IS_ROOT and Path("/sys/kernel/btf/vmlinux").exists()
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
-needs_bpf = pytest.mark.skipif(not IS_ROOT or not Path("/sys/kernel/btf/vmlinux").exists(),
-                               reason="needs root, and a kernel with BTF")
+needs_bpf = pytest.mark.skipif(not HAS_BPF, reason="needs root, and a kernel with BTF")
 needs_user = pytest.mark.skipif(PARANOIA > 2, reason="ordinary users may not profile here")
 either_user = pytest.mark.parametrize(
     "user", [False, pytest.param(True, marks=needs_user)], ids=["self", "ordinary"]

@@ -38,18 +38,37 @@ def watches_machine(words):
     return words[0] == "sched" or (words[0] in MEASURES and not has_target)
 
 
-def check_flags(perch, words):
-    if words[0].startswith("-"):
-        return
+def listed_flags(perch, *command):
+    """Whether each flag in a command's table of options takes a value."""
+    help = perch("help", *command).stdout
+    flags = listed_flags(perch, "record") if "flags of 'perch record'" in help else {}
+    for names, value in re.findall(r"^(?:  | {6})((?:-\w, )?-[\w-]+)(\[| \S)?", help, re.M):
+        flags |= dict.fromkeys(names.replace("--no-", "--").split(", "), bool(value))
+    return dict.fromkeys(re.findall(r"\[(--\w+)\]", help.partition("\n")[0])) | flags
+
+
+def unknown_flags(perch, words):
     is_nested = words[1:2] and words[1] in perch(words[0], "--list-cmds").stdout.split()
-    command = words[: 1 + bool(is_nested)]
-    help = perch("help", *(["record"] if command[-1] == "record" else [])).stdout
-    help += perch("help", *command).stdout
+    known = listed_flags(perch, *words[: 1 + bool(is_nested)])
+    used = []
     for word in words[: words.index("--")] if "--" in words else words:
-        if flag := re.match(r"--(?:no-)?[a-z][\w-]*|-[a-zA-Z]", word):
-            assert re.search(
-                f"[ [](--no-)?-*{flag[0].lstrip('-').removeprefix('no-')}\\b", help
-            ), words
+        if word.startswith("--"):
+            used.append(word.partition("=")[0].replace("--no-", "--"))
+        elif re.match("-[a-zA-Z]", word):
+            for letter in word[1:]:
+                used.append(f"-{letter}")
+                if known.get(used[-1]):
+                    break
+    return [flag for flag in used if flag not in known]
+
+
+@pytest.mark.parametrize("line, unknown", [
+    ("report -a", ["-a"]), ("report --graph -nx", ["--graph", "-x"]), ("record --all", ["--all"]),
+    ("report -nsdso --children --no-group", []), ("sched record -m64 -- ls -l", []),
+    ("sched latency -m", ["-m"]),
+])
+def test_a_word_of_the_help_is_no_flag(perch, line, unknown):
+    assert unknown_flags(perch, line.split()) == unknown
 
 
 @pytest.fixture
@@ -71,7 +90,7 @@ def stage(perch, build, monkeypatch):
 def test_examples(perch, page, stage):
     try:
         for words in examples(page):
-            check_flags(perch, words)
+            assert words[0].startswith("-") or not unknown_flags(perch, words), words
             text = " ".join(words)
             if (
                 watches_machine(words)

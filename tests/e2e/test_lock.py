@@ -1,12 +1,13 @@
 """lock contention, on programs and recordings whose contention is known."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 
 from harness import WORKLOADS
-from recording import needs_root
+from recording import needs_root, wait_for
 from scheduling import FUNCTIONS, KERNEL_START, futex_waits, nested_waits
 
 
@@ -28,12 +29,16 @@ def test_futex_waits_are_counted_under_their_callers(perch, locks):
 
 
 @needs_root
-def test_kernel_waits_equal_perfs(perch, perf, locks):
-    perch("lock", "record", "--", locks, "kernel", "100")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="threads hardly contend on one CPU")
+def test_kernel_waits_equal_perfs(perch, each_perf, locks):
+    def contention():
+        """On a busy machine, the threads may never run at the same time."""
+        perch("lock", "record", "--", locks, "kernel", "100")
+        events = each_perf("script", "-G", "--ns", "-F", "tid,time,event,trace").stdout
+        return "contention_end" in events and events
+
+    events = wait_for(contention)
     ours = table(perch("lock", "contention", "-t", "-x;"))
-    if not ours:
-        pytest.skip("the threads never ran at the same time")
-    events = perf("script", "-G", "--ns", "-F", "tid,time,event,trace").stdout
     started, expected = {}, {}
     for tid, time, kind, lock in re.findall(
         r"(\d+) +([\d.]+): +lock:contention_(\w+): (\w+)", events
@@ -43,10 +48,11 @@ def test_kernel_waits_equal_perfs(perch, perf, locks):
             started.setdefault((tid, lock), time)
         elif (tid, lock) in started:
             expected.setdefault(tid, []).append(time - started.pop((tid, lock)))
-    assert {row[4]: row[:3] for row in ours} == {
+    assert ours and {row[4]: row[:3] for row in ours} == {
         tid: [str(figure(waits)) for figure in (len, sum, max)] for tid, waits in expected.items()
     }
     callers = table(perch("lock", "contention", "-x;"))
+    assert callers
     assert not [row for row in callers if re.match("_*(raw_spin_lock|down_|rwsem_|mutex_)", row[5])]
 
 

@@ -14,7 +14,7 @@ import sysfs
 from hardware import capabilities
 from harness import IS_ROOT, WORKLOADS, Program, run
 from perfdata import BRANCH_ANY, BRANCH_COUNTERS, USUAL, Branch, Event, Feature, Field, Recording
-from recording import wait_for
+from recording import HAS_BPF, either_user, needs_bpf, wait_for
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="knows the x86-64 loop")
 
@@ -40,23 +40,21 @@ def swapped(perch, build, tmp_path, monkeypatch):
             for name in names)
         result = perch("test", pattern, env=env, status=None)
         (verdict,) = verdicts(result).values()
-        if verdict[0] == "Skip":
-            pytest.skip(verdict[1])
+        assert verdict[0] != "Skip", verdict[1]
         assert result.returncode == (verdict[0] != "Ok")
         return verdict[1] or "Ok"
 
     return check
 
 
-@pytest.mark.parametrize("user", [False, True])
+@either_user
 def test_a_stripped_copy_passes_alone_and_leaves_nothing(perch, tmp_path, user):
     run("strip", "-o", "stripped", perch)
     env = {"PATH": "/none", "TMPDIR": ".", "HOME": tmp_path}
     found = verdicts(Program(tmp_path / "stripped")(
         "test", "-s", "hardware", user=user, env=env, status=None))
     assert os.listdir() == ["stripped"]
-    assert found.pop("Off-CPU time with --off-cpu")[0] in (
-        ["Ok", "Skip"] if IS_ROOT and not user else ["Skip"])
+    assert found.pop("Off-CPU time with --off-cpu")[0] == ("Ok" if HAS_BPF and not user else "Skip")
     assert len(found) == 18
     assert found == {name: ("Skip", "user override") if "Hardware" in name else ("Ok", None)
                      for name in found}
@@ -76,7 +74,7 @@ def test_a_stripped_copy_passes_alone_and_leaves_nothing(perch, tmp_path, user):
     ("(dwarf)", "record", "dwarf", "dwarf,64", "with all their callers, found 0"),
     ("Inject", "inject", "-b", "-f", "build-id"),
     ("with --wall", "test", "300", "100", "ms under workload_nap"),
-    ("with --off-cpu", "test", "300", "100", "ms under workload_nap"),
+    pytest.param("with --off-cpu", "test", "300", "100", "ms under workload_nap", marks=needs_bpf),
 ])
 def test_each_check_can_fail(swapped, pattern, command, old, new, complaint):
     assert complaint in swapped(pattern, command, old, new)
@@ -194,11 +192,11 @@ def test_the_doctor_agrees_with_what_works(perch, perf, user):
     symbol = run("grep", "-m1", " T _stext", "/proc/kallsyms", user=user).stdout
     assert (found["kernel symbols"] == "yes") == bool(int(symbol.split()[0], 16))
     assert (found["BTF"] == "yes") == Path("/sys/kernel/btf/vmlinux").exists()
+    assert (found["BPF"] == "yes") == (IS_ROOT and not user)
     if user:
         level = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
         assert found["the whole machine"] == (
             "$ sudo sysctl kernel.perf_event_paranoid=0" if level > 0 else "yes")
-        assert found["BPF"] != "yes"
 
 
 def test_the_doctor_sees_too_little_locked_memory(perch):

@@ -148,11 +148,13 @@ def test_a_32_bit_task_has_its_own_numbers(perch, build, way):
 
 
 @needs_root
-def test_without_bpf_the_kernels_own_strings_are_used(perch, calls):
+def test_without_bpf_the_kernels_own_strings_are_used(perch, perf, calls):
+    perf("record", "-N", "--no-bpf-event", "-e", "syscalls:sys_enter_openat", "-o", "format.data",
+         "--", "true")
     result = perch("trace", "--no-bpf", "-e", "openat", "--", calls, "variety")
     assert "no paths of descriptors" in result.stderr
-    if "strings only for openat" in result.stderr:
-        assert MISSING in texts(result)
+    if b"__filename_val;" in Path("format.data").read_bytes():
+        assert "strings only for openat" in result.stderr and MISSING in texts(result)
     else:
         assert "no strings" in result.stderr
         assert "flags: RDONLY|CLOEXEC) = -1 ENOENT" in result.stderr

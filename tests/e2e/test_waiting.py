@@ -180,7 +180,10 @@ def test_attaching_to_a_sleeper(perch, build, user):
     assert times[4] - times[3] <= under(stacks, "") <= times[7] - times[0]
     assert not under(stacks, "first|third")
     assert under(folded(perch), "thread_run;threaded") > 40 * MS
-    if "may not read the stacks" not in errors:  # Yama
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if yama.exists() and int(yama.read_text()) > (2 if IS_ROOT and not user else 0):
+        assert "may not read the stacks" in errors
+    else:
         assert under(stacks, rf"main;.*fgets;{ASLEEP}")
         assert under(stacks, "main;.*join") > 40 * MS
 

@@ -151,7 +151,8 @@ def test_lines_and_inlined_functions_are_chosen(read, recording):
 
 @pytest.mark.parametrize("user", [False, True])
 def test_the_count_example_is_exact(programs, user):
-    if user and IS_ROOT and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+    paranoia = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+    if user and IS_ROOT and paranoia > 2:
         pytest.skip("perf_event_paranoid lets only root count")
     events = "{page-faults,major-faults},task-clock,context-switches,instructions"
     result = run(programs / "count", events, user=user, env={"HOME": programs}, cwd=programs)
@@ -159,7 +160,9 @@ def test_the_count_example_is_exact(programs, user):
     assert (counts["page-faults"], counts["major-faults"]) == ("1000", "0")
     assert int(counts["task-clock"]) > 0
     assert re.fullmatch(r"\d+|about .*|not (supported|counted)", counts["instructions"])
-    if "page-faults:u" in result.stdout:
+    is_limited = (user or not IS_ROOT) and paranoia == 2
+    assert ("page-faults:u" in result.stdout) == is_limited
+    if is_limited:
         assert counts["context-switches"] == "not counted"
         assert "kernel code is left out" in result.stderr
 
