@@ -48,10 +48,11 @@ static void name_add(struct maker *maker, const char *name)
 static const struct listing *listing_of(struct maker *maker, const char *file)
 {
 	struct annotator *annotator = maker->annotator;
+	struct rights rights = module_source_rights(maker->annotation->module);
 
 	if (file != maker->file)
-		maker->listing = listings_get(&annotator->listings, file, annotator->prefix,
-					      annotator->prefix_strip);
+		maker->listing = listings_get(&annotator->listings, &rights, file,
+					      annotator->prefix, annotator->prefix_strip);
 	maker->file = file;
 	return maker->listing;
 }

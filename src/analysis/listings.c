@@ -17,12 +17,14 @@ static char *path_make(const char *name, const char *prefix, unsigned strip)
 	return string_format("%s%s%s", prefix, text_ends(text_of(prefix), "/") ? "" : "/", name);
 }
 
-static struct error *listing_read(struct listing *listing)
+static struct error *listing_read(struct listing *listing, const struct rights *rights)
 {
+	AUTO_CLOSE int fd = -1;
 	struct stat status;
 
-	TRY(file_read(listing->path, LISTING_SIZE_LIMIT, &listing->contents));
-	if (!stat(listing->path, &status))
+	TRY(rights_open(rights, listing->path, 0, &fd));
+	TRY(file_read_open(fd, listing->path, LISTING_SIZE_LIMIT, &listing->contents));
+	if (!fstat(fd, &status))
 		listing->changed_at = status.st_mtim;
 	struct text all = buffer_text(&listing->contents);
 
@@ -31,8 +33,8 @@ static struct error *listing_read(struct listing *listing)
 	return NULL;
 }
 
-const struct listing *listings_get(struct listings *listings, const char *name, const char *prefix,
-				   unsigned strip)
+const struct listing *listings_get(struct listings *listings, const struct rights *rights,
+				   const char *name, const char *prefix, unsigned strip)
 {
 	uint32_t number = strings_add(&listings->names, text_of(name));
 
@@ -42,7 +44,9 @@ const struct listing *listings_get(struct listings *listings, const char *name, 
 
 	listing->name = listings->names.texts.items[number].data;
 	listing->path = path_make(name, prefix, strip);
-	struct error *error = listing_read(listing);
+	/* The user vouches for the files under a prefix, but not for others' links there. */
+	struct error *error = listing_read(
+		listing, prefix && !strstr(listing->path, "/../") ? &(struct rights){ 0 } : rights);
 
 	if (error) {
 		listing->problem = string_copy(error->message);

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/hash.h"
+#include "binary/rights.h"
 
 struct listing {
 	const char *name; /* as the debug information has it: equal names are equal pointers */
@@ -22,8 +23,8 @@ struct listings {
 };
 
 /* With a `prefix`, the file is sought under that, without the first `strip` folders of its name. */
-const struct listing *listings_get(struct listings *listings, const char *name, const char *prefix,
-				   unsigned strip);
+const struct listing *listings_get(struct listings *listings, const struct rights *rights,
+				   const char *name, const char *prefix, unsigned strip);
 void listings_free(struct listings *listings);
 
 /* Adds a line, printable, without its indentation and cut if it is long. The first is number 1. */

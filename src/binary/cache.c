@@ -14,8 +14,7 @@
 #define COPY_SIZE_LIMIT (16 * MIB)
 #define LINK_PREFIX "../.."
 
-/* NULL if neither variable is set. */
-static char *cache_folder(void)
+char *cache_folder(void)
 {
 	const char *folder = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
 
@@ -33,6 +32,18 @@ char *build_id_path(const char *folder, const struct build_id *id, const char *s
 			     text_after(buffer_text(&digits), 2).data, suffix);
 }
 
+bool build_id_parse(struct text digits, struct build_id *id)
+{
+	*id = (struct build_id){ 0 };
+	for (uint64_t byte; digits.length; digits = text_after(digits, 2)) {
+		if (digits.length < 2 || id->size == sizeof(id->bytes) ||
+		    !text_number((struct text){ digits.data, 2 }, 16, &byte))
+			return false;
+		id->bytes[id->size++] = (uint8_t)byte;
+	}
+	return id->size;
+}
+
 char *cache_find(const struct build_id *id, const char *file)
 {
 	AUTO_FREE char *folder = cache_folder();
@@ -43,8 +54,10 @@ char *cache_find(const struct build_id *id, const char *file)
 	AUTO_FREE char *entry = build_id_path(folder, id, "");
 	AUTO_FREE char *path = string_format("%s/%s", entry, file);
 
-	if (!stat(path, &status))
+	if (!stat(path, &status)) {
+		cache_touch(id);
 		return string_copy(path);
+	}
 	/* Before perf 4.8, the entry was the file itself. */
 	return errno == ENOTDIR ? string_copy(entry) : NULL;
 }
@@ -70,29 +83,33 @@ struct addition {
 	const struct build_id *id;
 	const char *origin, *file;
 	struct text contents;
-	bool may_link; /* to `origin` */
+	const struct stat *linked; /* of `origin`, if that may be linked to */
 	unsigned mode;
+	uid_t author;
+	enum cache_purpose purpose;
 };
 
 static struct error *addition_store(const struct addition *addition, const char *path)
 {
 	CLEANUP(draft_close) struct draft draft = { 0 };
+	struct stat status;
 
 	unlink(path);
-	if (addition->may_link && !link(addition->origin, path))
+	/* Another user may have put something else in the origin's place. */
+	if (addition->linked && !link(addition->origin, path) && !lstat(path, &status) &&
+	    file_is_same(&status, addition->linked))
 		return NULL;
+	unlink(path);
 	TRY(draft_open(&draft, path, addition->mode));
 	TRY(file_write(draft.fd, path, addition->contents.data, addition->contents.length));
 	return draft_publish(&draft, false);
 }
 
-static struct error *cache_add(const struct addition *addition)
+/* Sets `is_ours` if it makes the entry, and replaces no file in doing so. */
+static struct error *entry_write(const struct addition *addition, const char *folder, bool *is_ours)
 {
-	AUTO_FREE char *folder = cache_folder();
 	AUTO_BUFFER struct buffer target = { 0 };
 
-	if (!folder)
-		return error_new("there is no build-id cache: set HOME or PERF_BUILDID_DIR");
 	buffer_format(&target, LINK_PREFIX "/%s/", addition->origin + (*addition->origin == '/'));
 	build_id_format(addition->id, &target);
 	AUTO_FREE char *entry = build_id_path(folder, addition->id, "");
@@ -105,6 +122,7 @@ static struct error *cache_add(const struct addition *addition)
 	AUTO_FREE char *path = string_format(
 		"%s%s/%s", folder, buffer_string(&target) + strlen(LINK_PREFIX), addition->file);
 
+	*is_ours = access(path, F_OK);
 	TRY(folders_make(path));
 	TRY(addition_store(addition, path));
 	TRY(folders_make(entry));
@@ -114,27 +132,58 @@ static struct error *cache_add(const struct addition *addition)
 	return NULL;
 }
 
-struct error *cache_add_image(const struct image *image, const char *path, bool replace)
+/* A binary that is a hard link may have been overwritten since. */
+static bool cache_has(const struct addition *addition)
 {
-	const char *file = image->has_code ? "elf" : "debug";
-	AUTO_FREE char *known = cache_find(&image->build_id, file);
-	struct build_id known_id = known ? identify_file(known) : (struct build_id){ 0 };
-	struct stat status;
+	AUTO_FREE char *known = cache_find(addition->id, addition->file);
 
-	if (!replace && build_id_equal(&known_id, &image->build_id))
+	if (!known || addition->origin[0] == '[')
+		return known;
+	struct build_id id = identify_file(known);
+
+	return build_id_equal(&id, addition->id);
+}
+
+static struct error *cache_add(const struct addition *addition)
+{
+	AUTO_FREE char *folder = cache_folder();
+	bool is_for_user = addition->purpose != CACHE_FOR_RECORDING;
+
+	if (!folder)
+		return error_new("there is no build-id cache: set HOME or PERF_BUILDID_DIR");
+	AUTO_FREE char *inside = string_format("%s/", folder);
+
+	TRY(folders_make(inside));
+	AUTO_CLOSE int lock = cache_lock(folder);
+
+	if (is_for_user)
+		cache_unstamp(addition->id);
+	if (addition->purpose != CACHE_REPLACING && cache_has(addition))
 		return NULL;
+	bool is_ours = cache_is_recorders(addition->id);
+
+	TRY(entry_write(addition, folder, &is_ours));
+	if (is_ours && !is_for_user)
+		cache_stamp(addition->id, addition->file, addition->author);
+	return NULL;
+}
+
+struct error *cache_add_image(const struct image *image, const char *path,
+			      enum cache_purpose purpose)
+{
 	if (path[0] != '/' || strstr(path, "/../"))
 		return error_new("cannot add %s to the build-id cache: the path is not plain",
 				 path);
 	/* A hard link is free, but is lost when the file is overwritten in place. */
-	bool may_link = (path_is_packaged(path) || image->bytes.length > COPY_SIZE_LIMIT) &&
-			!lstat(path, &status) && file_is_same(&status, &image->status);
+	bool may_link = path_is_packaged(path) || image->bytes.length > COPY_SIZE_LIMIT;
 
-	return cache_add(&(struct addition){ &image->build_id, path, file, image->bytes, may_link,
-					     image->status.st_mode & 0755 });
+	return cache_add(
+		&(struct addition){ &image->build_id, path, image->has_code ? "elf" : "debug",
+				    image->bytes, may_link ? &image->status : NULL,
+				    image->status.st_mode & 0755, image->status.st_uid, purpose });
 }
 
-struct error *cache_add_file(const char *path, const struct build_id *id, bool replace)
+struct error *cache_add_file(const char *path, enum cache_purpose purpose)
 {
 	AUTO_IMAGE struct image *image = NULL;
 	AUTO_FREE char *origin = realpath(path, NULL);
@@ -144,9 +193,7 @@ struct error *cache_add_file(const char *path, const struct build_id *id, bool r
 	TRY(image_open_path(path, &image));
 	if (!image->build_id.size)
 		return error_new("%s has no build-id: link it with -Wl,--build-id", path);
-	if (id && !build_id_equal(id, &image->build_id))
-		return error_new("%s has changed since it was recorded", path);
-	return cache_add_image(image, origin, replace);
+	return cache_add_image(image, origin, purpose);
 }
 
 struct error *cache_add_vdso(void)
@@ -168,9 +215,12 @@ struct error *cache_add_kallsyms(void)
 	if (known || !id.size)
 		return NULL;
 	TRY(kallsyms_read("/proc/kallsyms", false, &text));
-	/* Private, because it gives the kernel's addresses away. */
+	/*
+	 * Private, because it gives the kernel's addresses away. It is there to stay, since perf
+	 * leaves no sign when it comes to rely on this file.
+	 */
 	return cache_add(&(struct addition){ &id, KERNEL_NAME, "kallsyms", buffer_text(&text),
-					     .mode = 0600 });
+					     .mode = 0600, .purpose = CACHE_FOR_USER });
 }
 
 /* `entry` links to "../../PATH/BUILD-ID". Whatever else lies there is passed over. */
@@ -182,18 +232,15 @@ static struct error *entry_visit(const char *entry, cache_visitor *visit, void *
 	struct text digits = text_basename(text);
 	struct build_id id = { 0 };
 
-	if (!text_starts(text, LINK_PREFIX "/") || digits.length > 2 * sizeof(id.bytes) ||
+	if (!text_starts(text, LINK_PREFIX "/") ||
 	    text.length - digits.length <= strlen(LINK_PREFIX "/") || access(entry, F_OK))
 		return NULL;
-	for (uint64_t byte; digits.length; digits = text_after(digits, 2)) {
-		if (digits.length < 2 || !text_number((struct text){ digits.data, 2 }, 16, &byte))
-			return NULL;
-		id.bytes[id.size++] = (uint8_t)byte;
-	}
+	if (!build_id_parse(digits, &id))
+		return NULL;
 	target[text.length - 2 * (size_t)id.size - 1] = '\0';
 	const char *path = target + strlen(LINK_PREFIX);
 
-	return id.size ? visit(context, &id, path + (path[1] == '[')) : NULL;
+	return visit(context, &id, path + (path[1] == '['));
 }
 
 struct error *cache_each(cache_visitor *visit, void *context)
@@ -230,5 +277,6 @@ struct error *cache_remove(const struct build_id *id)
 		unlink(path);
 	}
 	rmdir(target);
+	cache_unstamp(id);
 	return unlink(entry) ? error_system(errno, "cannot remove %s", entry) : NULL;
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/build_id.h"
 #include "base/error.h"
 
@@ -11,18 +13,28 @@
 
 struct image;
 
+/* Who wants a file in the cache. What a recorder adds may be removed again, by cache_trim(). */
+enum cache_purpose {
+	CACHE_FOR_RECORDING,
+	CACHE_FOR_USER,
+	CACHE_REPLACING, /* for the user, in place of a file with the same build-id */
+};
+
+/* NULL if there is no cache. */
+char *cache_folder(void);
+
 /* The path of "elf", "debug", "vdso" or "kallsyms" in an entry. NULL if there is no such file. */
 char *cache_find(const struct build_id *id, const char *file);
+/* From the hexadecimal digits of a name in the cache. */
+bool build_id_parse(struct text digits, struct build_id *id);
 /* "FOLDER/.build-id/ab/cdef...SUFFIX" */
 char *build_id_path(const char *folder, const struct build_id *id, const char *suffix);
 
-/*
- * Adds an ELF file, unless the cache has it. It is an error if the file is not the build `id`,
- * unless `id` is NULL. With `replace`, the file takes the place of one with the same build-id.
- */
-MUST_USE struct error *cache_add_file(const char *path, const struct build_id *id, bool replace);
+/* Adds an ELF file, unless the cache has it. */
+MUST_USE struct error *cache_add_file(const char *path, enum cache_purpose purpose);
 /* The same for one that is open, and was found at the absolute `path`. */
-MUST_USE struct error *cache_add_image(const struct image *image, const char *path, bool replace);
+MUST_USE struct error *cache_add_image(const struct image *image, const char *path,
+				       enum cache_purpose purpose);
 /* These add this machine's. The first call for a kernel takes 50 ms. */
 MUST_USE struct error *cache_add_vdso(void);
 MUST_USE struct error *cache_add_kallsyms(void);
@@ -31,3 +43,20 @@ MUST_USE struct error *cache_add_kallsyms(void);
 typedef struct error *cache_visitor(void *context, const struct build_id *id, const char *path);
 MUST_USE struct error *cache_each(cache_visitor *visit, void *context);
 MUST_USE struct error *cache_remove(const struct build_id *id);
+
+/*
+ * cache_trim.c: a stamp, .perch/BUILD-ID, says that a recorder made an entry, and when it was last
+ * used. None of this fails: an entry without a stamp just stays.
+ */
+/* Waits for other writers. Closing the descriptor, which may be -1, lets them go on. */
+int cache_lock(const char *folder);
+/* `file` has just been written to the entry, from one that `author` owned. */
+void cache_stamp(const struct build_id *id, const char *file, uid_t author);
+void cache_unstamp(const struct build_id *id);
+void cache_touch(const struct build_id *id);
+/* Whether the entry holds nothing but what a recorder put there. */
+bool cache_is_recorders(const struct build_id *id);
+/* Who owned the file that a recorder copied. 0 if that is not known. */
+uid_t cache_author(const struct build_id *id);
+/* Removes the recorders' entries that were used longest ago. */
+void cache_trim(void);

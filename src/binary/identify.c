@@ -17,6 +17,21 @@ struct build_id identify_file(const char *path)
 	return image ? image->build_id : (struct build_id){ 0 };
 }
 
+struct build_id identify_mapped(uint32_t pid, struct text path)
+{
+	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
+	AUTO_FREE char *whole = string_format("%s%.*s", root, TEXT_ARGS(path));
+	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
+	CLEANUP(arena_free) struct arena arena = { 0 };
+	AUTO_IMAGE struct image *image = NULL;
+	AUTO_CLOSE int fd = -1;
+
+	error_free(
+		rights_open_mapped(&(struct rights){ root, user_of_process(status, &arena) }, whole, &fd) ?:
+			image_open(fd, whole, 0, &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}
+
 static struct build_id identify_notes(const char *path)
 {
 	AUTO_BUFFER struct buffer notes = { 0 };

@@ -6,6 +6,8 @@
 #include "base/vector.h"
 
 struct build_id identify_file(const char *path);
+/* Of the file that a running process has mapped from `path`. */
+struct build_id identify_mapped(uint32_t pid, struct text path);
 struct build_id identify_kernel(void);
 /* `name` is as /proc/modules has it. */
 struct build_id identify_kernel_module(const char *name);

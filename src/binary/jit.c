@@ -11,30 +11,36 @@
 static struct error *jit_open_any(const struct module_state *state, int *fd)
 {
 	AUTO_FREE char *copy = string_format("%s%s", state->set->options.symfs, state->module.path);
+	struct rights rights = { state->root, state->user };
 
 	if (state->held_fd >= 0) {
 		*fd = fcntl(state->held_fd, F_DUPFD_CLOEXEC, 0);
 		return *fd < 0 ? error_system(errno, "cannot read %s", state->module.path) : NULL;
 	}
 	if (state->live_path)
-		return file_open_regular(state->live_path, fd);
-	return file_open_regular(access(copy, F_OK) ? state->module.path : copy, fd);
+		return rights_open_mapped(&rights, state->live_path, fd);
+	return rights_open_mapped(&rights, access(copy, F_OK) ? state->module.path : copy, fd);
 }
 
 int jit_open(struct module_state *state, const char *remedy)
 {
-	struct stat status;
+	struct stat status = { 0 };
 	int fd = -1;
 	struct error *error = jit_open_any(state, &fd);
 
+	if (error && error->code == EPERM) {
+		module_fault(state, error);
+		return -1;
+	}
 	if (error) {
 		module_lack(state, error_advise(error, "%s", remedy));
 		return -1;
 	}
+	fstat(fd, &status);
+	state->author = status.st_uid;
 	/* Anybody can put a file of a perf map's name in /tmp. */
-	if (state->module.kind == MODULE_PERF_MAP && !state->set->options.force &&
-	    !fstat(fd, &status) && status.st_uid && status.st_uid != geteuid() &&
-	    status.st_uid != state->owner) {
+	if (state->module.kind == MODULE_PERF_MAP && !state->set->options.force && status.st_uid &&
+	    status.st_uid != geteuid() && (!state->user || status.st_uid != state->user->uid)) {
 		module_fault(state,
 			     error_new("%s belongs to another user: use -f to read it anyway",
 				       state->module.path));

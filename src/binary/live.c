@@ -31,7 +31,7 @@ static uint64_t file_identity(const char *path)
 }
 
 /* A path to the root of a process in a container, which outlasts it. NULL for other processes. */
-static const char *live_root(struct module_state *state)
+static const char *live_root(struct module_state *state, const char *status)
 {
 	struct modules *modules = state->set;
 	uint32_t pid = state->key.pid;
@@ -52,7 +52,7 @@ static const char *live_root(struct module_state *state)
 	struct map_entry *entry = map_insert(&modules->roots, hash_pair(root_id, mounts_id));
 
 	if (entry->pointer)
-		return entry->pointer;
+		return ((struct container *)entry->pointer)->root;
 	/* Without a hold on the namespace, its mounts would vanish with its last process. */
 	live_hold(modules, open(mounts, O_RDONLY | O_CLOEXEC));
 	int fd = live_hold(modules, open(root, O_PATH | O_CLOEXEC));
@@ -60,8 +60,10 @@ static const char *live_root(struct module_state *state)
 	if (fd < 0)
 		return arena_string(&state->arena, text_of(root));
 	AUTO_FREE char *held = string_format("/proc/self/fd/%d", fd);
+	struct container *container = entry->pointer = ARENA_NEW(&modules->arena, struct container);
 
-	return entry->pointer = arena_string(&modules->arena, text_of(held));
+	container->user = user_of_process(status, &modules->arena);
+	return container->root = arena_string(&modules->arena, text_of(held));
 }
 
 /* The last number on a line of /proc/PID/status, or `fallback`. */
@@ -80,12 +82,12 @@ static uint64_t status_number(const char *status, const char *label, uint64_t fa
 }
 
 /* A perf map is named after the pid that the process has in its own namespace. */
-static void live_attach_jit(struct module_state *state)
+static void live_attach_jit(struct module_state *state, const char *status)
 {
 	uint32_t pid = state->key.pid;
-	AUTO_FREE char *status = state->has_ended ? NULL : file_read_value("/proc/%u/status", pid);
 	AUTO_FREE char *own_map = string_format("/tmp/perf-%u.map", pid);
 	AUTO_BUFFER struct buffer path = { 0 };
+	struct rights rights = module_rights(state);
 	int fd = -1;
 
 	buffer_add_string(&path, state->root ? state->root : "");
@@ -93,9 +95,8 @@ static void live_attach_jit(struct module_state *state)
 		buffer_add_string(&path, state->module.path);
 	else
 		buffer_format(&path, "/tmp/perf-%lu.map", status_number(status, "\nNSpid:", pid));
-	state->owner = (uid_t)status_number(status, "\nUid:", 0);
 	state->live_path = arena_string(&state->arena, buffer_text(&path));
-	error_free(file_open_regular(state->live_path, &fd));
+	error_free(rights_open_mapped(&rights, state->live_path, &fd));
 	state->held_fd = live_hold(state->set, fd);
 	if (state->module.kind == MODULE_PERF_MAP)
 		vector_push(&state->set->watched, state);
@@ -109,12 +110,17 @@ void live_attach(struct module_state *state)
 		state->expected = identify_kernel();
 	if (kind != MODULE_FILE && !module_is_generated(&state->module))
 		return;
-	state->root = live_root(state);
+	AUTO_FREE char *status = file_read_value("/proc/%u/status", state->key.pid);
+
+	state->root = live_root(state, status);
+	/* What an ended process mapped can no longer be opened through it, whatever its mode. */
+	if (!state->has_ended || kind != MODULE_FILE)
+		state->user = user_of_process(status, &state->arena);
 	state->is_attaching = true;
 	if (kind == MODULE_FILE)
 		module_need(state, PART_BINARY);
 	else
-		live_attach_jit(state);
+		live_attach_jit(state, status);
 	state->is_attaching = false;
 }
 

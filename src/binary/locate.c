@@ -79,8 +79,8 @@ static struct error *binary_check(const struct module_state *state, int fd,
 			 buffer_string(&wanted));
 }
 
-/* Takes `path`, which may be NULL. True once the binary is found. */
-static bool binary_try(struct search *search, char *path)
+/* Takes `path`, which may be NULL. True once the binary is found. See rights_open(). */
+static bool binary_try_as(struct search *search, const struct rights *rights, char *path)
 {
 	struct module_state *state = search->state;
 	AUTO_FREE char *owned = path;
@@ -89,7 +89,7 @@ static bool binary_try(struct search *search, char *path)
 
 	if (!owned)
 		return false;
-	search_note(search, file_open_regular(path, &fd), false);
+	search_note(search, rights_open_mapped(rights, path, &fd), false);
 	if (fd < 0)
 		return false;
 	struct error *error = image_open(fd, path, live_copy_limit(state), &image);
@@ -100,6 +100,7 @@ static bool binary_try(struct search *search, char *path)
 		error = error_new("%s is a debug file, without code", path);
 	if (!error) {
 		state->binary = image;
+		state->author = image->status.st_uid;
 		live_take_binary(state);
 		return true;
 	}
@@ -109,26 +110,60 @@ static bool binary_try(struct search *search, char *path)
 	return false;
 }
 
-/* Only those who may checkpoint a process can open map_files; exe serves the others. */
+/* For a path that the program did not choose. */
+static bool binary_try(struct search *search, char *path)
+{
+	return binary_try_as(search, NULL, path);
+}
+
+static bool binary_try_cache(struct search *search)
+{
+	struct module_state *state = search->state;
+
+	if (!binary_try(search, cache_find(&state->expected, "elf")))
+		return false;
+	state->author = cache_author(&state->expected) ?: state->author;
+	return true;
+}
+
+static bool binary_try_under(struct search *search, const char *root, const struct user *user,
+			     struct text path)
+{
+	return binary_try_as(search, &(struct rights){ root, user },
+			     string_format("%s%.*s", root, TEXT_ARGS(path)));
+}
+
+/*
+ * map_files and exe give what the process has mapped, even if it has since given up the right to
+ * open that. Only those who may checkpoint a process can open map_files; exe serves the others.
+ */
 static bool binary_try_process(struct module_state *state, struct text path)
 {
 	const struct module_key *key = &state->key;
 	struct search quiet = { state };
+	AUTO_FREE char *root = string_format("/proc/%u/root", key->pid);
+
+	if (!state->set->options.live) {
+		AUTO_FREE char *status = file_read_value("/proc/%u/status", key->pid);
+
+		state->user = user_of_process(status, &state->arena);
+	}
 	bool is_found = !state->has_ended &&
-			(binary_try(&quiet, string_format("/proc/%u/root%.*s", key->pid,
-							  TEXT_ARGS(path))) ||
+			(binary_try_under(&quiet, root, state->user, path) ||
 			 binary_try(&quiet, string_format("/proc/%u/map_files/%lx-%lx", key->pid,
 							  key->start, key->start + key->length)) ||
 			 binary_try(&quiet, string_format("/proc/%u/exe", key->pid)));
 
 	/* A process that has ended may have shared a container with one that was seen in time. */
-	vector_each(root, &state->set->roots.entries) {
-		if (is_found || state->root || !root->pointer)
+	vector_each(entry, &state->set->roots.entries) {
+		const struct container *container = entry->pointer;
+
+		if (is_found || state->root || !container)
 			continue;
-		state->root = root->pointer;
-		is_found =
-			binary_try(&quiet, string_format("%s%.*s", state->root, TEXT_ARGS(path)));
+		state->root = container->root;
+		is_found = binary_try_under(&quiet, state->root, container->user, path);
 		state->root = is_found ? state->root : NULL;
+		state->user = is_found ? container->user : state->user;
 	}
 	error_free(quiet.error);
 	return is_found;
@@ -153,9 +188,10 @@ static bool binary_try_path(struct search *search, struct text path)
 			    false);
 		return false;
 	}
-	return binary_try(search, string_format("%s%s%.*s", root,
-						*root && !text_starts(path, "/") ? "/" : "",
-						TEXT_ARGS(path)));
+	return binary_try_as(search, &(struct rights){ state->root, state->user },
+			     string_format("%s%s%.*s", root,
+					   *root && !text_starts(path, "/") ? "/" : "",
+					   TEXT_ARGS(path)));
 }
 
 void locate_file(struct module_state *state)
@@ -170,8 +206,7 @@ void locate_file(struct module_state *state)
 	/* The process of a recording that perf made in a container may still be running. */
 	search_end(
 		&search,
-		binary_try_path(&search, path) ||
-			binary_try(&search, cache_find(&state->expected, "elf")) ||
+		binary_try_path(&search, path) || binary_try_cache(&search) ||
 			(is_file && state->set->is_same_host && state->expected.size &&
 			 binary_try_process(state, path)) ||
 			binary_try(&search, debuginfod_fetch(state->set, &state->expected, false)),
@@ -245,16 +280,24 @@ static bool debug_matches(const struct image *binary, const struct image *debug,
 				    binary->debug_link_crc;
 }
 
-/* Takes `path`, which may be NULL. Keeps a file with only symbols, but is true only for DWARF. */
-static bool debug_try(struct search *search, char *path, bool is_linked)
+/*
+ * Takes `path`, which may be NULL. Keeps a file with only symbols, but is true only for DWARF. See
+ * rights_open().
+ */
+static bool debug_try_as(struct search *search, const struct rights *rights, char *path,
+			 size_t known, bool is_linked)
 {
 	struct module_state *state = search->state;
 	AUTO_FREE char *owned = path;
 	AUTO_CLOSE int fd = -1;
 	AUTO_IMAGE struct image *image = NULL;
 
-	if (owned)
-		error_free(file_open_regular(path, &fd));
+	struct error *error = owned ? rights_open(rights, path, known, &fd) : NULL;
+
+	if (error && error->code == EPERM)
+		search_note(search, error, true);
+	else
+		error_free(error);
 	if (fd >= 0)
 		search_note(search, image_open(fd, path, 0, &image), true);
 	/* A debug link may name the binary itself. */
@@ -277,6 +320,11 @@ static bool debug_try(struct search *search, char *path, bool is_linked)
 	return state->debug->has_debug_info;
 }
 
+static bool debug_try(struct search *search, char *path)
+{
+	return debug_try_as(search, NULL, path, 0, false);
+}
+
 static bool debug_search(struct search *search, const char *root)
 {
 	static const char *const places[][2] = { { "", "" },
@@ -285,16 +333,19 @@ static bool debug_search(struct search *search, const char *root)
 	const struct image *binary = search->state->binary;
 	struct text folder = module_file_path(search->state);
 	AUTO_FREE char *by_id = string_format("%s" DEBUG_FOLDER, root);
+	struct rights rights = module_rights(search->state);
 
+	/* Only a container's own folder of debug files is the program's to fill. */
 	if (binary->build_id.size &&
-	    debug_try(search, build_id_path(by_id, &binary->build_id, ".debug"), false))
+	    debug_try_as(search, root == rights.root ? &rights : NULL,
+			 build_id_path(by_id, &binary->build_id, ".debug"), strlen(root), false))
 		return true;
 	folder.length -= text_basename(folder).length;
 	for (size_t i = 0; binary->debug_link && i < COUNT_OF(places); i++)
-		if (debug_try(search,
-			      string_format("%s%s%.*s%s%s", root, places[i][0], TEXT_ARGS(folder),
-					    places[i][1], binary->debug_link),
-			      true))
+		if (debug_try_as(search, &rights,
+				 string_format("%s%s%.*s%s%s", root, places[i][0],
+					       TEXT_ARGS(folder), places[i][1], binary->debug_link),
+				 strlen(root) + strlen(places[i][0]) + folder.length, true))
 			return true;
 	return false;
 }
@@ -308,9 +359,9 @@ void locate_debug_file(struct module_state *state)
 	if (state->binary->has_debug_info && state->binary->has_symbols)
 		return;
 	bool has_dwarf = debug_search(&search, root) || (*root && debug_search(&search, "")) ||
-			 debug_try(&search, cache_find(id, "debug"), false) ||
-			 debug_try(&search, cache_find(id, "elf"), false) ||
-			 debug_try(&search, debuginfod_fetch(state->set, id, true), false);
+			 debug_try(&search, cache_find(id, "debug")) ||
+			 debug_try(&search, cache_find(id, "elf")) ||
+			 debug_try(&search, debuginfod_fetch(state->set, id, true));
 
 	search_end(&search, has_dwarf || state->debug, "install the matching debug file");
 }

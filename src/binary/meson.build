@@ -1,5 +1,6 @@
 sources += files(
   'cache.c',
+  'cache_trim.c',
   'cfi.c',
   'cfi_entry.c',
   'cfi_infer_aarch64.c',
@@ -29,6 +30,7 @@ sources += files(
   'probe_markers.c',
   'probe_sites.c',
   'probe_values.c',
+  'rights.c',
   'section.c',
   'source.c',
   'source_file.c',

@@ -171,6 +171,16 @@ static char *debug_file_download(void *modules, const struct build_id *id)
 	return debuginfod_fetch(modules, id, true);
 }
 
+struct rights module_source_rights(struct module *module)
+{
+	struct module_state *state = state_of(module);
+	struct rights rights = module_rights(state);
+
+	if (state->parts[PART_DEBUG].done && state->debug && !rights.author)
+		rights.author = state->debug->status.st_uid;
+	return rights;
+}
+
 struct source_input module_source_input(struct module_state *state, const struct image *image)
 {
 	return (struct source_input){ image->bytes,
@@ -179,7 +189,8 @@ struct source_input module_source_input(struct module_state *state, const struct
 				      .keep_mangled = state->set->options.keep_mangled,
 				      .has_helper = state->set->options.has_helper,
 				      .download = debug_file_download,
-				      .context = state->set };
+				      .context = state->set,
+				      .rights = module_source_rights(&state->module) };
 }
 
 static void source_load(struct module_state *state, struct errand *meanwhile)
@@ -445,6 +456,7 @@ struct error *module_add_to_cache(struct module *module)
 {
 	struct module_state *state = state_of(module);
 
+	state->set->has_cached = true;
 	if (module->kind == MODULE_VDSO)
 		return cache_add_vdso();
 	if (module->kind == MODULE_KERNEL)
@@ -453,7 +465,7 @@ struct error *module_add_to_cache(struct module *module)
 		return NULL;
 	AUTO_FREE char *path = text_copy(module_file_path(state));
 
-	return cache_add_image(state->binary, path, false);
+	return cache_add_image(state->binary, path, CACHE_FOR_RECORDING);
 }
 
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)

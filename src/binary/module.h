@@ -134,6 +134,8 @@ const char *module_symbol_name(struct module *module, const struct symbol *symbo
 
 /* See source_find(). Names are demangled, unless `keep_mangled`. */
 struct source_chain module_source(struct module *module, uint64_t offset, bool with_lines);
+/* For the files that its debug information names, once its code has been found. */
+struct rights module_source_rights(struct module *module);
 /* Loads what that needs, and runs `meanwhile` during the wait, or else after it. */
 void module_preload_source(struct module *module, struct errand meanwhile);
 
@@ -147,7 +149,10 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 /* See cfi_frame_size(). */
 bool module_frame_size(struct module *module, uint64_t offset, uint64_t *size);
 
-/* Puts a module of this machine in the build-id cache, even if its file has been deleted. */
+/*
+ * Puts a module of this machine in the build-id cache, even if its file has been deleted. For one
+ * thread at a time. The cache is then trimmed when the set is freed.
+ */
 MUST_USE struct error *module_add_to_cache(struct module *module);
 
 /* From `time` on, `size` bytes at `address` hold the code at `offset` of a JIT's module. */

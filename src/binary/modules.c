@@ -2,6 +2,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "binary/cache.h"
 #include "binary/embedded.h"
 #include "binary/state.h"
 
@@ -33,6 +34,8 @@ void modules_free(struct modules *modules)
 {
 	if (!modules)
 		return;
+	if (modules->has_cached)
+		cache_trim();
 	vector_each(state, &modules->all)
 		state_free(*state);
 	vector_each(fd, &modules->held_fds)

@@ -4,6 +4,7 @@
 #include "base/build_id.h"
 #include "base/error.h"
 #include "base/pool.h"
+#include "binary/rights.h"
 
 struct source;
 
@@ -35,6 +36,7 @@ struct source_input {
 	/* Optional: the path of a downloaded debug file, which the caller frees, or NULL. */
 	char *(*download)(void *context, const struct build_id *id);
 	void *context;
+	struct rights rights; /* for the files that it names */
 };
 
 MUST_USE struct error *source_new(const struct source_input *input, struct source **source);

@@ -27,6 +27,7 @@ struct opened_file {
 	struct buffer names;
 	char *path; /* without links, as libdw knows it; may be NULL */
 	struct source_file *supplement;
+	struct rights rights;
 };
 
 const char *die_string(Dwarf_Die *die, unsigned attribute)
@@ -187,14 +188,15 @@ static bool supplement_matches(Elf *elf, const struct build_id *wanted)
 	return id.size && !(name && *name) && build_id_equal(&id, wanted);
 }
 
-/* Frees `path`, which may be NULL. */
-static struct source_file *supplement_try(char *path, const struct build_id *id)
+/* Frees `path`, which may be NULL. See rights_open(). */
+static struct source_file *supplement_try(const struct rights *rights, char *path, size_t known,
+					  const struct build_id *id)
 {
 	if (!path)
 		return NULL;
 	struct opened_file *file = NEW(struct opened_file);
 	AUTO_CLOSE int fd = -1;
-	struct error *error = file_open_regular(path, &fd);
+	struct error *error = rights_open(rights, path, known, &fd);
 
 	file->owned = error ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	if (file->owned && supplement_matches(file->owned, id))
@@ -219,15 +221,17 @@ static struct error *supplement_open(struct opened_file *file, Elf *elf,
 	if (!id.size)
 		return NULL;
 	AUTO_FREE char *folder = string_format("%s" DEBUG_FOLDER, input->root);
+	char *named = name[0] == '/' ? string_format("%s%s", input->root, name) :
+				       path_beside(file->path, name);
 
-	file->supplement =
-		supplement_try(name[0] == '/' ? string_format("%s%s", input->root, name) :
-						path_beside(file->path, name),
-			       &id);
+	file->supplement = supplement_try(&input->rights, named, strlen(named) - strlen(name), &id);
 	if (!file->supplement)
-		file->supplement = supplement_try(build_id_path(folder, &id, ".debug"), &id);
+		file->supplement = supplement_try(input->rights.root ? &input->rights : NULL,
+						  build_id_path(folder, &id, ".debug"),
+						  strlen(input->root), &id);
 	if (!file->supplement && input->download)
-		file->supplement = supplement_try(input->download(input->context, &id), &id);
+		file->supplement =
+			supplement_try(NULL, input->download(input->context, &id), 0, &id);
 	build_id_format(&id, &hex);
 	if (!file->supplement)
 		return error_new("its supplementary file %s with build-id %s is missing or "
@@ -259,6 +263,7 @@ struct error *source_file_open(const struct source_input *input, struct source_f
 	if (gelf_getehdr(elf, &header) && header.e_type == ET_REL)
 		return error_new("it has not been linked, so its addresses are not known");
 	file = NEW(struct opened_file);
+	file->rights = input->rights;
 	file->public.code_start = code_start_find(elf);
 	error = view_open(file, elf, input);
 	if (!error)
@@ -287,16 +292,19 @@ void source_file_close(struct source_file *file)
 	free(opened);
 }
 
-/* False if libdw must not open `path`: a FIFO would block it. Frees `path`. */
-static bool split_path_check(struct source_file *file, char *path)
+/* False if libdw must not open `name`, which is beside the file: a FIFO would block it. */
+static bool split_path_check(struct source_file *file, const char *name)
 {
+	const struct opened_file *opened = (struct opened_file *)file;
+	AUTO_FREE char *path = path_beside(opened->path, name);
+	AUTO_CLOSE int fd = -1;
 	struct stat status;
-	bool exists = !stat(path, &status);
 
-	free(path);
-	if (exists)
-		file->size += (size_t)status.st_size;
-	return !exists || S_ISREG(status.st_mode);
+	if (stat(path, &status))
+		return true;
+	file->size += (size_t)status.st_size;
+	error_free(rights_open(&opened->rights, path, strlen(path) - strlen(name), &fd));
+	return fd >= 0;
 }
 
 bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit)
@@ -306,6 +314,8 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 	const char *name =
 		die_string(skeleton, dwarf_hasattr(skeleton, DW_AT_dwo_name) ? DW_AT_dwo_name :
 									       DW_AT_GNU_dwo_name);
+	AUTO_FREE char *package =
+		path ? string_format("%s.dwp", text_basename(text_of(path)).data) : NULL;
 	AUTO_FREE char *in_folder = NULL;
 
 	if (!name)
@@ -313,9 +323,8 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 	in_folder =
 		string_format("%s%s%s", folder ? folder : "", folder && *folder ? "/" : "", name);
 	/* Only libdw can tie the two units together. These are the places where it will look. */
-	if (!split_path_check(file, path_beside(path, name)) ||
-	    !split_path_check(file, path_beside(path, in_folder)) ||
-	    (path && !split_path_check(file, string_format("%s.dwp", path))))
+	if (!split_path_check(file, name) || !split_path_check(file, in_folder) ||
+	    (package && !split_path_check(file, package)))
 		return false;
 	if (dwarf_cu_info(skeleton->cu, NULL, NULL, NULL, unit, NULL, NULL, NULL) || !unit->addr)
 		return false;

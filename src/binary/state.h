@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "binary/image.h"
 #include "binary/jitdump.h"
+#include "binary/rights.h"
 
 /* Work that the first thread to need it does, while others that need it wait. Zeroed at first. */
 struct once {
@@ -63,6 +64,12 @@ struct kernel_pieces {
 	uint64_t distance; /* from where they are now to where they were recorded */
 };
 
+/* The root of a mount namespace, and the user of the first process that was seen in it. */
+struct container {
+	const char *root;
+	const struct user *user;
+};
+
 struct module_state {
 	struct module module;
 	struct modules *set;
@@ -76,7 +83,7 @@ struct module_state {
 	const char *root; /* goes before its paths; NULL if it has this process's */
 	const char *live_path; /* of its perf map or jitdump */
 	int held_fd; /* the same file, or -1 */
-	uid_t owner;
+	const struct user *user; /* see struct rights */
 	bool is_attaching;
 	bool has_ended; /* before it was seen, so /proc has none of its files */
 	bool is_copy; /* see live_copy_limit() */
@@ -84,6 +91,7 @@ struct module_state {
 	struct once parts[PART_COUNT];
 	atomic_bool is_loading;
 	struct image *binary, *debug, *mini_debug;
+	uid_t author; /* who owned the binary or the jitdump where it was mapped */
 	struct symbols symbols, late_symbols;
 	struct kernel_pieces pieces; /* in place of `symbols` */
 	struct buffer text; /* which holds the symbols' names, if no image does */
@@ -112,10 +120,11 @@ struct modules {
 
 	/* For live processes. */
 	uint64_t own_root_id, own_mounts_id;
-	struct map roots; /* by mount namespace */
+	struct map roots; /* struct container, by mount namespace */
 	VECTOR(int) held_fds;
 	VECTOR(struct module_state *) watched; /* the perf maps of those that still run */
 	uint64_t copied_size;
+	bool has_cached;
 
 	struct once all_kallsyms_read;
 	struct kallsyms *all_kallsyms;
@@ -131,6 +140,12 @@ static inline struct module_state *state_of(struct module *module)
 static inline const char *module_root(const struct module_state *state)
 {
 	return state->root ? state->root : state->set->options.symfs;
+}
+
+/* For the files that the module's process or binary names. */
+static inline struct rights module_rights(const struct module_state *state)
+{
+	return (struct rights){ state->root, state->user, state->author };
 }
 
 static inline uint64_t module_key_hash(const struct module_key *key)

@@ -105,10 +105,7 @@ static struct build_id mapping_identify(struct synthesis *synthesis,
 
 	if (!known->number) {
 		/* The path of a deleted file ends in a remark, and so leads to no other. */
-		AUTO_FREE char *path =
-			string_format("/proc/%u/root%.*s", mapping->pid, TEXT_ARGS(mapping->path));
-
-		vector_push(&synthesis->build_ids, identify_file(path));
+		vector_push(&synthesis->build_ids, identify_mapped(mapping->pid, mapping->path));
 		known->number = synthesis->build_ids.count;
 	}
 	return synthesis->build_ids.items[known->number - 1];

@@ -54,12 +54,12 @@ static struct error *entry_purge(void *context, const struct build_id *id, const
 
 static struct error *file_add(const char *path)
 {
-	return cache_add_file(path, NULL, false);
+	return cache_add_file(path, CACHE_FOR_USER);
 }
 
 static struct error *file_update(const char *path)
 {
-	return cache_add_file(path, NULL, true);
+	return cache_add_file(path, CACHE_REPLACING);
 }
 
 static struct error *file_remove(const char *path)
