@@ -77,11 +77,8 @@ def test_a_perf_map_is_read_with_the_programs_rights(perch, build, as_root, as_u
     os.mkdir("closed", 0o700)
     private("closed/open", LINE, 0o644)
     if "denied" in as_user:
-        try:
-            os.setxattr(private("denied", LINE), "system.posix_acl_access",
-                        acl((1, 6, -1), (2, 0, NOBODY), (4, 4, -1), (16, 4, -1), (32, 4, -1)))
-        except OSError:
-            pytest.skip("the file system has no access control lists")
+        os.setxattr(private("denied", LINE), "system.posix_acl_access",
+                    acl((1, 6, -1), (2, 0, NOBODY), (4, 4, -1), (16, 4, -1), (32, 4, -1)))
     script = record_with_map(perch, build, as_root, as_user)
     assert "/tmp/perf-" in script and "ROOT_ONLY" not in script
 
