@@ -1,9 +1,11 @@
 #include "analysis/quality.h"
 
 #include "base/clock.h"
+#include "format/capabilities.h"
 
 #define QUALITY_VERSION 1
 #define CPU_TIME_VERSION 1
+#define COPY_SIZE_LARGE (60 * KIB) /* about all that a record holds */
 /* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
 #define SHARE_THAT_MATTERS 0.01
 /* Samples never add up to the CPU time exactly, so a smaller share is not stated. */
@@ -48,14 +50,30 @@ static char *stuck_cause(struct map *stuck)
 			     module->name);
 }
 
-static char *depth_cause(const struct header *header)
+static uint32_t copy_size(const struct header *header)
 {
 	uint32_t size = 0;
 
 	vector_each(event, &header->events)
 		size = MAX_OF(size, (*event)->attr.sample_stack_user);
+	return size;
+}
+
+/* A recorder that has unwound the stacks leaves only the call chains in the attributes. */
+static bool unwinds_precise_samples(const struct header *header, bool was_unwound)
+{
+	uint64_t field = was_unwound ? PERF_SAMPLE_CALLCHAIN : PERF_SAMPLE_STACK_USER;
+
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_type & field && event_is_precise(header, &(*event)->attr))
+			return true;
+	return false;
+}
+
+static char *depth_cause(uint32_t size)
+{
 	return string_format("they are deeper than the %u bytes that were copied; %s", size,
-			     size < 60 * KIB ?
+			     size < COPY_SIZE_LARGE ?
 				     "record with 'perch record -g', which copies more" :
 				     "the kernel copies no more, but frame pointers lead on: "
 				     "build with -fno-omit-frame-pointer");
@@ -88,7 +106,13 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 		quality->stacks = cursor_u64(&stored);
 		quality->truncated = cursor_u64(&stored);
 	}
-	if (2 * ends[STACK_NO_REGISTER] > quality->truncated)
+	quality->is_precise = unwinds_precise_samples(header, was_unwound);
+	/* A wrong frame leads anywhere, so then only a small copy is known to be another cause. */
+	if (quality->is_precise && quality->truncated &&
+	    (2 * ends[STACK_TOO_DEEP] <= quality->truncated ||
+	     copy_size(header) >= COPY_SIZE_LARGE))
+		quality->truncation_cause = string_copy(PRECISE_UNWINDING_CAUSE);
+	else if (2 * ends[STACK_NO_REGISTER] > quality->truncated)
 		quality->truncation_cause =
 			string_copy("they need registers of a waiting thread that only the kernel "
 				    "knows; record as root");
@@ -100,7 +124,7 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 			"a page of it was not in memory; frame pointers lead past such a page: "
 			"build with -fno-omit-frame-pointer");
 	else if (ends[STACK_TOO_DEEP])
-		quality->truncation_cause = depth_cause(header);
+		quality->truncation_cause = depth_cause(copy_size(header));
 	else if (was_unwound && stored_cause.length)
 		quality->truncation_cause = text_copy(stored_cause);
 	else if (quality->truncated)
@@ -186,6 +210,7 @@ void quality_add(struct quality *sum, const struct quality *part)
 	if (part->missing_cause && !sum->missing_cause)
 		sum->missing_cause = string_copy(part->missing_cause);
 	sum->stacks += part->stacks;
+	sum->is_precise |= part->is_precise;
 	sum->truncated += part->truncated;
 	sum->frames += part->frames;
 	sum->unnamed += part->unnamed;
@@ -335,8 +360,11 @@ void quality_format(const struct quality *quality, const char *prefix, struct bu
 		share_format(unnamed, "of frames without a name", out);
 	buffer_add_char(out, '\n');
 	losses_explain(quality, prefix, out);
-	if (truncated >= SHARE_THAT_MATTERS)
-		cause_format(prefix, "truncated", quality->truncation_cause, out);
+	const char *cause = truncated >= SHARE_THAT_MATTERS ? quality->truncation_cause : NULL;
+
+	cause_format(prefix, "truncated", cause, out);
+	if (quality->is_precise && string_compare(cause, PRECISE_UNWINDING_CAUSE))
+		cause_format(prefix, "stacks", PRECISE_UNWINDING_CAUSE, out);
 	for (size_t i = 0; unnamed >= SHARE_THAT_MATTERS && i < COUNT_OF(quality->unnamed_causes);
 	     i++)
 		cause_format(prefix, "no name", quality->unnamed_causes[i], out);

@@ -103,8 +103,10 @@ struct error *sampling_configure(struct event_list *list, const struct sampling_
 		return error_new("-F gives a rate and -c a period; use one of them");
 	if (options->only_user && options->only_kernel)
 		return error_new("--all-user and --all-kernel leave nothing; use one of them");
+	/* A precise sample's registers are older than its copy of the stack. */
 	if (!list->events.count)
-		TRY(event_list_parse(list, "cycles:P"));
+		TRY(event_list_parse(list,
+				     options->call_graph < STACKS_COPY ? "cycles:P" : "cycles"));
 	vector_each(spec, &list->events)
 		TRY(error_prefix(event_configure(list, spec, options), "%s", spec->name));
 	return NULL;

@@ -73,3 +73,18 @@ struct pmu_capabilities pmu_capabilities_of(const struct header *header,
 		.branch_counter_width = number_of(header, pmu, "branch_counter_width"),
 	};
 }
+
+bool event_is_precise(const struct header *header, const struct event_attr *attr)
+{
+	struct text arch = header_feature_text(header, FEATURE_ARCH);
+	struct text pmu = pmu_name_of(header, attr);
+
+	if (text_starts(pmu, "ibs_"))
+		return true;
+	if (arch.length && !text_starts(arch, "x86") && !text_ends(arch, "86"))
+		return false;
+	if (text_starts(pmu, "armv") || text_starts(pmu, "apple_"))
+		return false;
+	return attr->precise_ip && attr->type != PERF_TYPE_SOFTWARE &&
+	       attr->type != PERF_TYPE_TRACEPOINT && attr->type != PERF_TYPE_BREAKPOINT;
+}

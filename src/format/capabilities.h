@@ -13,6 +13,14 @@ struct pmu_capabilities {
 	uint64_t branch_counter_count, branch_counter_width;
 };
 
+/* Why stacks cannot be unwound from precise samples, and the remedy. */
+#define PRECISE_UNWINDING_CAUSE                                                                    \
+	"a precise event (PEBS or IBS) gives the registers of an earlier moment than the copied "  \
+	"stack, so callers can be missing or wrong; record an event without p modifiers, or use "  \
+	"--call-graph fp or lbr"
+
 /* The capabilities of the PMU that counts an event. */
 struct pmu_capabilities pmu_capabilities_of(const struct header *header,
 					    const struct event_attr *attr);
+/* Whether PEBS or IBS takes an event's samples. Software events and Arm's ignore `precise_ip`. */
+bool event_is_precise(const struct header *header, const struct event_attr *attr);
