@@ -25,21 +25,11 @@ static void operation_format(union data_source source, struct buffer *out)
 /* Kernels give a level's number, or a bit for each level that it may have been, or both. */
 static void level_format(union data_source source, struct buffer *out)
 {
-	static const char *const numbered[16] = { NULL,
-						  "L1",
-						  "L2",
-						  "L3",
-						  "L4",
-						  "L2 MHB",
-						  "Memory-side Cache",
-						  "Unknown level 7",
-						  "Uncached",
-						  "CXL",
-						  "I/O",
-						  "Any cache",
-						  "LFB/MAB",
-						  "RAM",
-						  "PMEM" };
+	static const char *const numbered[16] = {
+		NULL,  "L1",       "L2",  "L3",  "L4",        "L2 MHB",  "Memory-side Cache",
+		"L0",  "Uncached", "CXL", "I/O", "Any cache", "LFB/MAB", "RAM",
+		"PMEM"
+	};
 	static const char *const bits[] = { "L1",
 					    "LFB/MAB",
 					    "L2",

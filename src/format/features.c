@@ -148,7 +148,7 @@ static void name_from_attr(struct header *header, struct event *event)
 
 static bool feature_is_known(unsigned feature)
 {
-	return (feature >= FEATURE_TRACING_DATA && feature <= FEATURE_PMU_CAPS) ||
+	return (feature >= FEATURE_TRACING_DATA && feature <= FEATURE_CLN_SIZE) ||
 	       (feature >= FEATURE_SIMPLEPERF_FIRST && feature <= FEATURE_SIMPLEPERF_LAST) ||
 	       (feature >= FEATURE_PERCH_NAMES && feature <= FEATURE_PERCH_CPU_TIME);
 }

@@ -71,6 +71,8 @@ static const char *const feature_layouts[] = {
 	[FEATURE_CLOCK_DATA] = "4488",
 	[FEATURE_HYBRID_TOPOLOGY] = "[ss]",
 	[FEATURE_PMU_CAPS] = "[[ss]s]",
+	[FEATURE_E_MACHINE] = "44",
+	[FEATURE_CLN_SIZE] = "4",
 };
 
 /* Swaps the next number, and returns it. The cursors here are all over writable memory. */

@@ -370,6 +370,18 @@ static void hybrid_show(struct showing *show)
 	}
 }
 
+static void machine_show(struct showing *show)
+{
+	uint32_t machine = cursor_u32(&show->in), flags = cursor_u32(&show->in);
+
+	buffer_format(show->out, "# e_machine : %u\n#   e_flags : %u\n", machine, flags);
+}
+
+static void cache_line_show(struct showing *show)
+{
+	buffer_format(show->out, "# cacheline size: %u\n", cursor_u32(&show->in));
+}
+
 #define ROW(name, ...) [FEATURE_##name] = { #name, __VA_ARGS__ }
 
 static const struct feature_row {
@@ -409,6 +421,9 @@ static const struct feature_row {
 	ROW(CLOCK_DATA, clock_show),
 	ROW(HYBRID_TOPOLOGY, hybrid_show, .is_long = true),
 	ROW(PMU_CAPS, pmu_capabilities_show),
+	ROW(CPU_DOMAIN_INFO, NULL),
+	ROW(E_MACHINE, machine_show),
+	ROW(CLN_SIZE, cache_line_show),
 };
 
 static void feature_format(const struct header *header, enum feature feature, bool full,
