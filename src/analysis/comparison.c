@@ -7,12 +7,18 @@
 /* That any of the rows of note lies outside its margin. */
 #define RISK 0.05
 
+/* The samples of one row in one run. */
+struct sum {
+	struct weight weight;
+	double variance;
+};
+
 struct builder {
 	struct comparison *comparison;
-	VECTOR(struct weight) weights; /* for each row, those of all runs */
-	struct weight *wholes, *totals; /* of each run */
+	VECTOR(struct sum) sums; /* for each row, those of all runs */
+	struct weight *wholes; /* of each run */
+	struct sum *totals;
 	struct confidence confidence;
-	double timed_period; /* the longest of any run */
 };
 
 static void rows_gather(struct builder *builder)
@@ -29,7 +35,9 @@ static void rows_gather(struct builder *builder)
 
 		if (origin.event / runs != comparison->event)
 			continue;
-		origin.event = 0;
+		double variance = noise_variance(histogram->profile->header, &origin, row->total);
+
+		origin.event = origin.magnitude = 0;
 		origin.named_at = 0;
 		struct origin key = origin;
 
@@ -41,29 +49,56 @@ static void rows_gather(struct builder *builder)
 			vector_push(&comparison->rows,
 				    (struct compared_row){
 					    origin, &histogram->places.all.items[row->place] });
-		vector_extend(&builder->weights, comparison->rows.count * runs);
-		weight_add(&builder->weights.items[number * runs + run], row->total);
+		vector_extend(&builder->sums, comparison->rows.count * runs);
+		weight_add(&builder->sums.items[number * runs + run].weight, row->total);
+		builder->sums.items[number * runs + run].variance += variance;
 	}
 }
 
-static void run_measure(const struct builder *builder, struct weight weight, struct weight whole,
-			struct measurement *weights, struct measurement *shares)
+/* Finds the variance of each run's total, and from that its typical period. */
+static void totals_measure(struct builder *builder)
 {
-	/* A row without samples might have had one. */
-	double one = builder->timed_period > 0 ?
-			     builder->timed_period :
-			     (double)whole.period / (double)MAX_OF(whole.samples, 1);
-	double variance =
-		weight.samples ? noise_variance(weight, builder->timed_period) : one * one;
-	double total = (double)MAX_OF(whole.period, 1), share = (double)weight.period / total;
-	double rest = fmax(1 - share, 1 / (double)MAX_OF(whole.samples, 1));
+	struct comparison *comparison = builder->comparison;
+	const struct profile *profile = comparison->histogram->profile;
+	const struct node *nodes = profile->nodes.items;
+	size_t runs = comparison->layout->run_count;
 
-	measurement_add(weights, (double)weight.period, variance);
-	measurement_add(shares, share, variance / (total * total) * rest);
+	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
+		const struct origin *origin = &profile->origins.items[nodes[top].label];
+
+		if (origin->event / runs == comparison->event)
+			builder->totals[origin->event % runs].variance +=
+				noise_variance(profile->header, origin, nodes[top].weight);
+	}
+	comparison->typical_periods = arena_allocate(&comparison->arena, runs * sizeof(double));
+	for (size_t run = 0; run < runs; run++) {
+		struct sum total = builder->totals[run];
+		struct weight whole = builder->wholes[run];
+
+		comparison->typical_periods[run] =
+			total.weight.period ?
+				total.variance / (double)total.weight.period :
+				(double)whole.period / (double)MAX_OF(whole.samples, 1);
+	}
 }
 
-static void row_measure(struct builder *builder, struct compared_row *row,
-			const struct weight *runs)
+static void run_measure(const struct builder *builder, struct sum sum, size_t run,
+			struct measurement *weights, struct measurement *shares)
+{
+	/* Whatever has no samples, or only light ones, might have had a typical one. */
+	double one = builder->comparison->typical_periods[run];
+	double whole = (double)MAX_OF(builder->wholes[run].period, 1);
+	double variance = fmax(sum.variance, one * one);
+	double of_rest = fmax(whole * one - sum.variance, one * one);
+	double share = (double)sum.weight.period / whole;
+
+	measurement_add(weights, (double)sum.weight.period, variance);
+	measurement_add(shares, share,
+			((1 - share) * (1 - share) * variance + share * share * of_rest) /
+				(whole * whole));
+}
+
+static void row_measure(struct builder *builder, struct compared_row *row, const struct sum *runs)
 {
 	const struct run_layout *layout = builder->comparison->layout;
 	struct measurement old_weights = { 0 }, old_shares = { 0 };
@@ -76,8 +111,8 @@ static void row_measure(struct builder *builder, struct compared_row *row,
 		uint64_t samples = 0;
 
 		for (; run < layout->run_count && layout->sides[run] == side; run++) {
-			run_measure(builder, runs[run], builder->wholes[run], &weights, &shares);
-			samples += runs[run].samples;
+			run_measure(builder, runs[run], run, &weights, &shares);
+			samples += runs[run].weight.samples;
 		}
 		*standing =
 			(struct standing){ { weights.runs.mean }, { shares.runs.mean }, samples };
@@ -100,8 +135,8 @@ static size_t notable_count(const struct builder *builder)
 		bool is_notable = false;
 
 		for (size_t run = 0; run < runs; run++)
-			is_notable |= (double)builder->weights.items[row * runs + run].period >
-				      SHARE_OF_NOTE * (double)builder->totals[run].period;
+			is_notable |= (double)builder->sums.items[row * runs + run].weight.period >
+				      SHARE_OF_NOTE * (double)builder->totals[run].weight.period;
 		count += is_notable;
 	}
 	return count;
@@ -112,25 +147,23 @@ void comparison_build(struct comparison *comparison)
 	const struct profile *profile = comparison->histogram->profile;
 	size_t runs = comparison->layout->run_count;
 	AUTO_FREE struct weight *wholes = memory_new(runs, sizeof(*wholes));
-	AUTO_FREE struct weight *totals = memory_new(runs, sizeof(*totals));
+	AUTO_FREE struct sum *totals = memory_new(runs, sizeof(*totals));
 	struct builder builder = { comparison, .wholes = wholes, .totals = totals };
 
 	for (size_t run = 0; run < runs; run++) {
 		uint32_t event = run_event(comparison->layout, comparison->event, run);
 		const struct event_weights *weights = &profile->events.items[event];
 
-		totals[run] = weights->passed;
+		totals[run].weight = weights->passed;
 		wholes[run] = comparison->is_relative ? weights->passed : weights->covered;
-		builder.timed_period =
-			fmax(builder.timed_period,
-			     noise_timed_period(profile->header->events.items[event]));
 	}
+	totals_measure(&builder);
 	rows_gather(&builder);
 	builder.confidence.risk = RISK / (double)MAX_OF(notable_count(&builder), 1);
 	row_measure(&builder, &comparison->total, totals);
 	for (size_t i = 0; i < comparison->rows.count; i++)
-		row_measure(&builder, &comparison->rows.items[i], &builder.weights.items[i * runs]);
-	vector_free(&builder.weights);
+		row_measure(&builder, &comparison->rows.items[i], &builder.sums.items[i * runs]);
+	vector_free(&builder.sums);
 }
 
 void comparison_free(struct comparison *comparison)
@@ -185,14 +218,4 @@ void comparison_sort(struct comparison *comparison, size_t side, enum computatio
 	struct ranking ranking = { side, computation };
 
 	vector_sort_with(&comparison->rows, row_compare, &ranking);
-}
-
-bool row_is_regression(const struct comparison *comparison, const struct compared_row *row,
-		       size_t side, struct gate gate)
-{
-	double growth = row_difference(row, side, COMPUTE_ABSOLUTE);
-
-	return growth > row->sides[side].weight.margin &&
-	       growth > gate.growth * row->sides->weight.value &&
-	       growth >= gate.least * comparison->total.sides->weight.value;
 }

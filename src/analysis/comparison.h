@@ -1,6 +1,7 @@
 /*
  * The rows of a profile, compared between sides: a baseline and one or more others, each of one or
- * more runs. The profile is a joint that has an event for each run of each compared event.
+ * more runs. The profile is a joint that has an event for each run of each compared event, and
+ * ORIGIN_MAGNITUDE.
  */
 #pragma once
 
@@ -44,8 +45,16 @@ struct comparison {
 
 	struct compared_row total; /* of what passed the filters */
 	VECTOR(struct compared_row) rows;
+	double *typical_periods; /* of each run: the mean period, with each weighted by itself */
 	struct arena arena;
 };
+
+/* As the baseline's first run has it. */
+static inline const struct event *comparison_event(const struct comparison *comparison)
+{
+	return comparison->histogram->profile->header->events
+		.items[run_event(comparison->layout, comparison->event, 0)];
+}
 
 void comparison_build(struct comparison *comparison);
 void comparison_free(struct comparison *comparison);
@@ -67,13 +76,3 @@ static inline struct estimate standing_estimate(const struct standing *standing,
 bool row_is_noise(const struct compared_row *row, size_t side, enum computation computation);
 /* By the change of a side, the largest first; or for side 0, by the baseline's weight. */
 void comparison_sort(struct comparison *comparison, size_t side, enum computation computation);
-
-/* Each is a fraction. */
-struct gate {
-	double growth; /* of the row's own weight */
-	double least; /* of the baseline's total */
-};
-
-/* Whether a row's weight grew by more than both of those, and than its margin. */
-bool row_is_regression(const struct comparison *comparison, const struct compared_row *row,
-		       size_t side, struct gate gate);

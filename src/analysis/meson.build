@@ -12,6 +12,7 @@ sources += files(
   'blend.c',
   'blocks.c',
   'facts.c',
+  'gate.c',
   'groups.c',
   'histogram.c',
   'joint.c',

@@ -7,20 +7,30 @@
 
 #define BISECTIONS 50
 
-double noise_timed_period(const struct event *event)
+uint32_t sample_magnitude(const struct event *event, const struct sample *sample)
 {
+	/* A sample without a state may be a wait. */
+	if (event_is_wall(event) && (!sample->raw_size || sample_state(sample) != STATE_RUNNING))
+		return MAGNITUDE_OF_WAITS;
+	return period_magnitude(sample->period);
+}
+
+double noise_timed_period(const struct header *header, const struct origin *origin)
+{
+	const struct event *event = header->events.items[origin->event];
 	double rate = (double)event->attr.sample_period;
 
 	if (event_is_off_cpu(event))
 		return NS_PER_MS;
-	if (!event_is_wall(event) || rate == 0)
+	if (origin->magnitude != MAGNITUDE_OF_WAITS || rate == 0)
 		return 0;
 	return event->attr.freq ? NS_PER_SECOND / rate : rate;
 }
 
-double noise_variance(struct weight weight, double timed_period)
+double noise_variance(const struct header *header, const struct origin *origin,
+		      struct weight weight)
 {
-	double sum = (double)weight.period;
+	double sum = (double)weight.period, timed_period = noise_timed_period(header, origin);
 
 	return sum * (timed_period > 0 ? timed_period : sum / (double)MAX_OF(weight.samples, 1));
 }

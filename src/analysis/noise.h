@@ -5,12 +5,35 @@
 #include "analysis/spread.h"
 
 /*
- * A wait is timed, so its one sample says nothing of its error. It is taken to scatter like as much
- * running time, in samples of this many nanoseconds. 0 for an event whose samples can be counted.
+ * Samples come as Poisson's law says, so the variance of their sum is the sum of their periods'
+ * squares. A profile keeps only sums. With ORIGIN_MAGNITUDE, those are of periods within a factor
+ * of 1.5, and their mean gives that variance to within 4%.
  */
-double noise_timed_period(const struct event *event);
-/* Counts scatter as Poisson's law says. A weight without samples has no variance. */
-double noise_variance(struct weight weight, double timed_period);
+static inline uint32_t period_magnitude(uint64_t period)
+{
+	unsigned bits = 63 - (unsigned)__builtin_clzll(period | 2);
+
+	return 2 * bits + (period >> (bits - 1) & 1);
+}
+
+static inline uint32_t weight_magnitude(struct weight weight)
+{
+	return period_magnitude(weight.period / MAX_OF(weight.samples, 1));
+}
+
+/* No period has this magnitude. */
+#define MAGNITUDE_OF_WAITS 1
+
+uint32_t sample_magnitude(const struct event *event, const struct sample *sample);
+
+/*
+ * A wait is timed, so its one sample says nothing of its error. It is taken to scatter like as much
+ * running time, in samples of this many nanoseconds. 0 for an origin whose samples can be counted.
+ */
+double noise_timed_period(const struct header *header, const struct origin *origin);
+/* Of some samples of an origin. A weight without samples has no variance. */
+double noise_variance(const struct header *header, const struct origin *origin,
+		      struct weight weight);
 
 /* One quantity, measured in one run or more. Start zeroed. */
 struct measurement {

@@ -13,7 +13,9 @@ int origin_compare(const struct origin *a, const struct origin *b)
 		       COMPARE(a->state, b->state)        ?:
 		       string_compare(a->trace, b->trace) ?:
 		       facts_compare(a->facts, b->facts)  ?:
-							    COMPARE(a->member, b->member);
+		       COMPARE(a->member, b->member)      ?:
+		       COMPARE(a->core, b->core)          ?:
+							    COMPARE(a->magnitude, b->magnitude);
 }
 
 struct sink profile_sink(struct profile *profile)
@@ -92,6 +94,17 @@ void profile_link(struct profile *profile, const struct pair *pairs, size_t coun
 		nodes[i].label = pairs[i].second;
 		node_link(nodes, i);
 	}
+}
+
+uint32_t profile_busiest_event(const struct profile *profile)
+{
+	const struct event_weights *events = profile->events.items;
+	uint32_t busiest = 0;
+
+	for (uint32_t i = 1; i < profile->events.count; i++)
+		if (events[i].passed.samples > events[busiest].passed.samples)
+			busiest = i;
+	return busiest;
 }
 
 void profile_abandon(const struct replay *replay)

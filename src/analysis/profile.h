@@ -22,6 +22,8 @@ enum origin_part {
 	ORIGIN_CPU = 1 << 3,
 	ORIGIN_TRACE = 1 << 4,
 	ORIGIN_STATE = 1 << 15,
+	ORIGIN_MAGNITUDE = 1 << 16,
+	ORIGIN_CORE = 1 << 17,
 };
 
 /* The parts that were not asked for are zero. */
@@ -30,9 +32,11 @@ struct origin {
 	const char *comm; /* without ORIGIN_COMM, that of its latest sample */
 	uint64_t named_at;
 	const char *trace; /* a tracepoint's fields, printable */
-	uint64_t state; /* enum thread_state */
+	uint32_t state; /* enum thread_state */
+	uint32_t magnitude; /* of the samples' periods; see analysis/noise.h */
 	const struct facts *facts; /* NULL if none were chosen */
-	uint64_t member; /* `event` is that of its table; it counts for the one so much later */
+	uint32_t member; /* `event` is that of its table; it counts for the one so much later */
+	uint32_t core; /* the event that took the samples, where `groups` merges kinds of core */
 };
 
 int origin_compare(const struct origin *a, const struct origin *b);
@@ -79,6 +83,8 @@ struct profile_options {
 	bool hides_unnamed; /* code without a symbol counts in no total */
 	const struct groups *groups; /* may be NULL */
 	bool blocks; /* also sums up the basic blocks between branches */
+	bool merges_blocks; /* where `groups` merges kinds of core, though their counters may differ
+			     */
 	size_t max_stack;
 	const struct filter *filter;
 	struct warnings *warnings;
@@ -109,6 +115,9 @@ struct sink profile_sink(struct profile *profile);
 /* Call one of these after the replay, which must outlive the profile. */
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
 void profile_abandon(const struct replay *replay);
+
+/* The event of which the most samples passed the filters; of equals, the first. */
+uint32_t profile_busiest_event(const struct profile *profile);
 
 /* For those that fill a profile. */
 

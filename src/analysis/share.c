@@ -1,5 +1,6 @@
 #include "analysis/share.h"
 
+#include "analysis/noise.h"
 #include "replay/addresses.h"
 #include "replay/history.h"
 #include "replay/trace_text.h"
@@ -49,7 +50,9 @@ static void origin_note(const struct profile *profile, struct event_slot slot,
 		parts & ORIGIN_CPU ? sample->cpu : 0,
 		parts & ORIGIN_COMM ? item->task.comm : NULL,
 		.state = parts & ORIGIN_STATE ? sample_state(sample) : 0,
+		.magnitude = parts & ORIGIN_MAGNITUDE ? sample_magnitude(item->counted, sample) : 0,
 		.member = slot.counted - slot.table,
+		.core = parts & ORIGIN_CORE ? item->counted->index : 0,
 	};
 
 	if (parts & ORIGIN_TRACE) {
@@ -231,8 +234,9 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 	else if (passes)
 		stack_take(options, worker, item, sample, weight);
 	if (options->blocks && passes)
-		blocks_add_sample(&share->blocks, profile->header, slot.counted, worker, item,
-				  sample);
+		blocks_add_sample(&share->blocks, profile->header,
+				  options->merges_blocks ? slot.counted : item->counted->index,
+				  worker, item, sample);
 	vector_extend(&share->events, (size_t)slot.counted + 1);
 	weight_add(&share->events.items[slot.counted].covered, weight);
 	if (passes)

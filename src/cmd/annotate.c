@@ -16,7 +16,7 @@ struct settings {
 	struct label_style labels;
 	const char *symbol;
 	double least_percent;
-	enum choice colour;
+	enum choice colour, merges_cores;
 	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
 		is_quiet;
 	bool is_browsed;
@@ -75,6 +75,10 @@ static const struct option options[] = {
 	{ 'l', "print-line", NULL, "List the hottest lines, as is always done.",
 	  FIELD_OF(is_default) },
 	{ 0, "group", NULL, "Show events side by side, as is always done.", FIELD_OF(is_default) },
+	{ 0, "hybrid-merge", NULL,
+	  "Count one event on all kinds of core as one, which is the default. --no-hybrid-merge "
+	  "gives each kind a column.",
+	  OPTION_AS(OPTION_CHOICE, struct settings, merges_cores) },
 	{ 0, "skip-empty", NULL, "Leave out events without samples, as is always done.",
 	  FIELD_OF(is_default) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
@@ -320,6 +324,10 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 					   .detail.skips_bare_kernel = settings->symbol,
 					   .blocks = true };
 
+	if (settings->merges_cores != CHOICE_NO)
+		TRY(input_merge_cores(&input, NULL));
+	profile.groups = settings->style.groups = &input.cores;
+	input.states_losses = settings->is_browsed;
 	if (settings->is_browsed)
 		outline_widen(&profile, input.header);
 	input.needs_matches = true;

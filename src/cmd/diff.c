@@ -86,10 +86,12 @@ static const struct option comparison_options[] = {
 	{ 0, "children", NULL, "Compare functions with their callees.", FIELD_OF(children) },
 	{ 's', "sort", "KEYS", "What makes a row, as in report. The default is " DEFAULT_KEYS ".",
 	  FIELD_OF(sort) },
-	{ 'e', "event", "NAME", "Compare only this event.", FIELD_OF(event) },
+	{ 'e', "event", "NAME",
+	  "Compare only this event: cycles on all kinds of core, or cpu_core/cycles/ on one.",
+	  FIELD_OF(event) },
 	{ 0, "fail-above", "PERCENT",
 	  "End with status 1 if the time or events of a row, or of all, grew by more than this "
-	  "and than the noise. An error gives 2.",
+	  "and than the noise. An error gives 2, and so do recordings that lack too much to pass.",
 	  OPTION_PARSER(gate_parse) },
 	{ 0, "percent-limit", "PERCENT",
 	  "Leave out the rows below this share. Also the least growth, as a share of the "
@@ -178,16 +180,24 @@ static struct error *style_settle(struct settings *settings)
 	return NULL;
 }
 
-/* Adds a line for each row that fails the gate. */
-static void regressions_add(const struct settings *settings, const struct comparison *comparison,
-			    struct buffer *out)
+/* Adds a line for each row that fails the gate, and one to `doubts` for each inconclusive side. */
+static void verdicts_add(const struct settings *settings, const struct comparison *comparison,
+			 struct buffer *out, struct buffer *doubts)
 {
 	for (size_t side = 1; side < comparison->layout->side_count; side++) {
+		AUTO_BUFFER struct buffer doubt = { 0 };
+
+		if (gate_judge(&settings->gate, comparison, side, &doubt) == GATE_INCONCLUSIVE) {
+			buffer_add_string(doubts, "\n  ");
+			buffer_add_printable(doubts, text_of(comparison_event(comparison)->name));
+			buffer_add_string(doubts, ": ");
+			buffer_add_printable(doubts, buffer_text(&doubt));
+		}
 		for (size_t i = 0; i <= comparison->rows.count; i++) {
 			const struct compared_row *row =
 				i ? &comparison->rows.items[i - 1] : &comparison->total;
 
-			if (!row_is_regression(comparison, row, side, settings->gate))
+			if (!row_is_regression(comparison, row, side, &settings->gate))
 				continue;
 			buffer_add_string(out, "\n  ");
 			regression_format(&settings->style, row, side, out);
@@ -216,10 +226,12 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 				       settings->children, true };
 	AUTO_BUFFER struct buffer out = { 0 };
 	AUTO_BUFFER struct buffer regressions = { 0 };
+	AUTO_BUFFER struct buffer doubts = { 0 };
 
 	histogram_build(&histogram);
 	label_style_find_overloads(&style->report.style, &sides->profile->places);
-	style->sources = sides->sources.items;
+	style->sources = settings->gate.sources = sides->sources.items;
+	style->losses = settings->gate.losses = sides->losses.items;
 	preface_add(settings, sides, &out);
 	vector_each(event, &sides->events) {
 		CLEANUP(comparison_free)
@@ -233,10 +245,16 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 		(settings->is_json ? comparison_format_json : comparison_format)(style, &comparison,
 										 &out);
 		if (style->gate)
-			regressions_add(settings, &comparison, &regressions);
+			verdicts_add(settings, &comparison, &regressions, &doubts);
 	}
 	buffer_add_string(&out, settings->is_json ? "]}\n" : "");
 	TRY(command_print(&out));
+	command_warn(invocation->warnings);
+	if (doubts.length) {
+		command_say("the recordings cannot show that nothing grew by over %g%%:%s",
+			    100 * settings->gate.growth, buffer_string(&doubts));
+		invocation->status = STATUS_ERROR;
+	}
 	if (regressions.length) {
 		command_say("regressions of over %g%%:%s", 100 * settings->gate.growth,
 			    buffer_string(&regressions));
@@ -253,15 +271,18 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 
 	TRY(style_settle(settings));
 	TRY(sides_choose(settings, invocation->operands, &sides));
-	TRY(sides_read(&sides, &(struct side_options){
-				       &settings->input,
-				       { .origin_parts = report->keys.origin_parts,
-					 .detail.lines = report->keys.place_parts &
-							 (PLACE_FILE | PLACE_LINE),
-					 .stacks = settings->children },
-				       settings->event,
-				       .warnings = invocation->warnings,
-			       }));
+	TRY(sides_read(
+		&sides,
+		&(struct side_options){
+			&settings->input,
+			{ .origin_parts = report->keys.origin_parts,
+			  .detail.lines = report->keys.place_parts & (PLACE_FILE | PLACE_LINE),
+			  .stacks = settings->children },
+			settings->event,
+			.states_losses = !settings->is_json && !report->is_quiet,
+			.needs_every_event = settings->style.gate && !settings->event,
+			.warnings = invocation->warnings,
+		}));
 	return sides_compare(settings, &sides, invocation);
 }
 

@@ -30,7 +30,7 @@ static const struct format {
 struct settings {
 	struct input_settings input;
 	const struct format *format;
-	const char *output, *event;
+	const char *output, *event, *title;
 	bool counts_samples;
 };
 
@@ -57,11 +57,37 @@ static const struct option output_options[] = {
 	{ 0, "count", NULL, "Weigh a stack by its samples, not by the sum of their periods.",
 	  FIELD_OF(counts_samples) },
 	{ 'e', "event", "NAME",
-	  "The event to export. The default is the first that has samples, and for jsonl all.",
+	  "The event to export: cycles on all kinds of core, or cpu_core/cycles/ on one. The "
+	  "default is the one with the most samples, and for jsonl all.",
 	  FIELD_OF(event) },
+	{ 0, "title", "TEXT",
+	  "The profile's name, in all formats but folded and jsonl. The default names the event "
+	  "and the recording.",
+	  FIELD_OF(title) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
 	{ 0 },
 };
+
+/* The file may travel without the warnings, so its title says what the recording lost. */
+static void title_format(const struct settings *settings, const struct input *input, uint32_t event,
+			 struct buffer *out)
+{
+	AUTO_FREE char *name = groups_event_name(&input->cores, input->header, event);
+	AUTO_BUFFER struct buffer losses = { 0 };
+	struct text line;
+
+	if (settings->title)
+		buffer_add_string(out, settings->title);
+	else
+		buffer_format(out, "%s in %s%s", name,
+			      input->query ? input->name : text_basename(text_of(input->name)).data,
+			      settings->input.more_paths.count ? " and others" : "");
+	quality_format_losses(&input->quality, "", &losses);
+	struct text rest = buffer_text(&losses);
+
+	if (text_line(&rest, &line))
+		buffer_format(out, " (%.*s)", TEXT_ARGS(line));
+}
 
 static struct error *profile_export(const struct settings *settings, struct input *input,
 				    const struct export_options *output)
@@ -70,6 +96,7 @@ static struct error *profile_export(const struct settings *settings, struct inpu
 	struct profile_options options = format->needs;
 	uint32_t event;
 
+	options.groups = &input->cores;
 	options.stacks = true;
 	options.detail.inlines = !settings->input.no_inline;
 	/* Without them a line could be that of another function. */
@@ -85,13 +112,12 @@ static struct error *profile_export(const struct settings *settings, struct inpu
 		options.origin_parts &= ~(unsigned)ORIGIN_STATE;
 	TRY(input_profile(input, options));
 	TRY(input_choose_event(input, settings->event, true, &event));
-	AUTO_FREE char *title = string_format(
-		"%s in %s%s", input->header->events.items[event]->name ?: UNKNOWN_NAME,
-		settings->input.from ? input->name : text_basename(text_of(input->name)).data,
-		settings->input.more_paths.count ? " and others" : "");
+	AUTO_BUFFER struct buffer title = { 0 };
 	struct export_options titled = *output;
 
-	titled.title = title;
+	title_format(settings, input, event, &title);
+	titled.title = buffer_string(&title);
+	titled.quality = &input->quality;
 	progress_set_writing(input->progress, output->fd);
 	return export_write(format->write, input->profile, event, &titled);
 }
@@ -101,6 +127,7 @@ static struct error *part_stream(struct input *part, struct jsonl *jsonl)
 	struct sink sink = jsonl_sink(jsonl);
 
 	jsonl->filter = &part->filter;
+	jsonl->cores = &part->cores;
 	part->names_kernel = true;
 	part->hides_progress = isatty(jsonl->options->fd);
 	struct error *error = input_replay(part, &sink);
@@ -120,10 +147,11 @@ static struct error *events_match(const struct input *first, const struct input 
 
 		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
 			continue;
-		TRY(input_match_event(part, *event, first, &index));
+		TRY(input_match_event(part, *event, first, first->cores.merges_cores, &index));
 		if (chosen && index == chosen->index &&
 		    (!*own || !string_compare((*event)->name, chosen->name)))
-			*own = *event;
+			*own = part->header->events
+				       .items[groups_slot(&part->cores, (*event)->index).counted];
 	}
 	return NULL;
 }
@@ -135,7 +163,6 @@ static struct error *samples_stream(const struct settings *settings, struct inpu
 			       .max_stack = input->max_stack };
 	const struct event *chosen = NULL;
 
-	TRY(input_decode_trace(input, NULL));
 	if (settings->event) {
 		uint32_t index;
 
@@ -150,7 +177,7 @@ static struct error *samples_stream(const struct settings *settings, struct inpu
 		alone.path = *path;
 		alone.more_paths.count = 0;
 		TRY(input_open(&part, &alone, input->warnings));
-		TRY(input_decode_trace(&part, NULL));
+		TRY(input_merge_cores(&part, settings->event));
 		TRY(events_match(input, &part, chosen, &jsonl.event));
 		if (jsonl.event || !chosen)
 			TRY(part_stream(&part, &jsonl));
@@ -175,12 +202,15 @@ static struct error *export_run(void *context, struct invocation *invocation)
 			"%s shows each sample at its time, and --from gives only sums; use "
 			"--format pprof, speedscope or folded",
 			format->name);
+	if (settings->title && (!format->write || format->write == folded_format))
+		return error_new("%s has no place for a title; leave --title out", format->name);
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(input_check_output(&input, path));
 	TRY(draft_open(&draft, path, 0666));
 	if (format->is_binary && isatty(draft.fd))
 		return error_new("%s is a terminal, which cannot show %s; name a file with -o",
 				 draft.path, format->name);
+	TRY(input_merge_cores(&input, settings->event));
 	TRY((format->write ? profile_export : samples_stream)(
 		settings, &input,
 		&(struct export_options){ NULL, settings->counts_samples, draft.fd, draft.path }));

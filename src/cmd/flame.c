@@ -14,11 +14,11 @@
 
 struct settings {
 	struct input_settings input;
-	const char *output, *event;
+	const char *output, *event, *title;
 	bool is_svg, compares, by_share;
 
 	VECTOR(const char *) record_words; /* flags for `record` */
-	bool attaches;
+	bool attaches, is_system_wide;
 	uint64_t duration;
 };
 
@@ -60,20 +60,35 @@ static struct error *duration_parse(void *settings, const char *value)
 	}
 
 DEFINE_PASSER(pids, "-p", true)
+DEFINE_PASSER(tree, "--tree", true)
 DEFINE_PASSER(tids, "-t", true)
-DEFINE_PASSER(machine, "-a", true)
 DEFINE_PASSER(frequency, "-F", false)
 DEFINE_PASSER(any_stacks, "-g", false)
 DEFINE_PASSER(stacks, "--call-graph", false)
 DEFINE_PASSER(wall, "--wall", false)
+
+static struct error *machine_pass(void *context, const char *value)
+{
+	struct settings *settings = context;
+
+	(void)value;
+	vector_push(&settings->record_words, "-a");
+	settings->attaches = settings->is_system_wide = true;
+	return NULL;
+}
 
 static const struct option output_options[] = {
 	{ 'o', "output", "FILE",
 	  "A page (.html) or a static picture (.svg). The default is flame.html.",
 	  OPTION_PARSER(output_parse) },
 	{ 'e', "event", "NAME",
-	  "The events to record, or the one of a recording to draw. A page has them all.",
+	  "The events to record, or the one of a recording to draw. The default is the one "
+	  "with the most samples, on all kinds of core. A page has them all.",
 	  OPTION_FIELD(struct settings, event) },
+	{ 0, "title", "TEXT",
+	  "The heading. The default is the name of the program, without its arguments, or of the "
+	  "recording.",
+	  OPTION_FIELD(struct settings, title) },
 	{ 0, "diff", NULL,
 	  "Compare the two recordings, or with --from the two labels, that follow.",
 	  OPTION_FIELD(struct settings, compares) },
@@ -85,6 +100,8 @@ static const struct option output_options[] = {
 
 static const struct option record_options[] = {
 	{ 'p', NULL, "LIST", "Record these processes.", OPTION_PARSER(pids_pass) },
+	{ 0, "tree", "PID", "Record this process and all its descendants, present and future.",
+	  OPTION_PARSER(tree_pass) },
 	{ 't', NULL, "LIST", "Record these threads.", OPTION_PARSER(tids_pass) },
 	{ 'a', "all-cpus", NULL, "Record all that runs.", OPTION_PARSER(machine_pass) },
 	{ 0, "duration", "SECONDS", "Stop after this long, if not by Ctrl-C or the target's end.",
@@ -121,6 +138,7 @@ static struct error *output_write(struct job *job, const struct input *input,
 	CLEANUP(flame_free) struct flame flame = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
+	caption.title = job->settings->title ?: caption.title;
 	if (!event_has_stacks(caption.profile->header->events.items[caption.event]))
 		warnings_add(input->warnings,
 			     "%s has no stacks, so the graph is flat; record with -g", input->name);
@@ -154,8 +172,9 @@ static struct error *flame_compare(struct job *job)
 					 .timeline = true },
 				       settings->event,
 				       .is_one_event = true,
-				       settings->output,
-				       job->invocation->warnings,
+				       .states_losses = true,
+				       .output = settings->output,
+				       .warnings = job->invocation->warnings,
 			       }));
 	const struct event_weights *totals = sides.profile->events.items;
 
@@ -173,6 +192,30 @@ static struct error *flame_compare(struct job *job)
 							 1 });
 }
 
+/* The name of the threads that have the most of an event, which must have samples. */
+static const char *busiest_comm(const struct profile *profile, uint32_t event)
+{
+	const struct node *nodes = profile->nodes.items;
+	CLEANUP(map_free) struct map periods = { 0 };
+	const char *busiest = NULL;
+	uint64_t most = 0;
+
+	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
+		const struct origin *origin = &profile->origins.items[nodes[top].label];
+
+		if (origin->event != event)
+			continue;
+		uint64_t sum = map_insert(&periods, (uintptr_t)origin->comm)->number +=
+			nodes[top].weight.period;
+
+		if (!busiest || sum > most || (sum == most && strcmp(origin->comm, busiest) < 0)) {
+			busiest = origin->comm;
+			most = sum;
+		}
+	}
+	return busiest;
+}
+
 static struct error *flame_draw(struct job *job)
 {
 	struct input *input = &job->input;
@@ -181,18 +224,24 @@ static struct error *flame_draw(struct job *job)
 	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
 
 	parts |= header_has_states(input->header) ? ORIGIN_STATE : 0;
-	input->needs_matches = true;
+	/* A merge may put one recording's events in the place of another kind of core's. */
+	parts |= input_settings_merge(input->settings) ? 0 : ORIGIN_CORE;
+	input->needs_matches = input->states_losses = true;
+	TRY(input_merge_cores(input, job->event));
 	TRY(input_profile(input, (struct profile_options){
 					 .origin_parts = parts,
 					 .detail.inlines = !input->settings->no_inline,
 					 .stacks = true,
 					 .timeline = true,
+					 .groups = &input->cores,
 				 }));
 	TRY(input_choose_event(input, job->event, job->settings->is_svg, &event));
 	if (event >= input->profile->events.count ||
 	    !input->profile->events.items[event].passed.samples)
 		return error_new("there is no sample of %s to draw; choose another --event",
 				 job->event);
+	if (!job->title.length)
+		buffer_add_string(&job->title, busiest_comm(input->profile, event));
 	quality_format(input_quality(input), "", &lines);
 	return output_write(job, input,
 			    (struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
@@ -221,9 +270,11 @@ static struct error *flame_record(struct job *job)
 	char **command = job->invocation->operands;
 	CLEANUP(scratch_free) struct scratch scratch = { 0 };
 
-	for (char *const *word = *command ? command : job->invocation->command_line + 2; *word;
-	     word++)
-		buffer_format(&job->title, "%s%s", job->title.length ? " " : "", *word);
+	/* A graph is made to be shared, and arguments may hold secrets. */
+	if (job->settings->is_system_wide)
+		buffer_add_string(&job->title, "all CPUs");
+	else if (!job->settings->attaches)
+		buffer_add_text(&job->title, text_basename(text_of(*command)));
 	struct error *error = recording_make(job, &scratch);
 	const char *path = job->settings->input.path = scratch.path;
 

@@ -144,6 +144,20 @@ static struct error *input_pause(void *context)
 	return round_end(context);
 }
 
+/* Keeps every record. A plain copy goes through no replay, which would add the losses up. */
+static bool loss_notice(void *context, const struct record *record)
+{
+	const struct input *input = context;
+	bool is_loss =
+		record->type == PERF_RECORD_LOST ||
+		(record->type == PERF_RECORD_LOST_SAMPLES && !(record->misc & MISC_LOST_TO_FILTER));
+
+	if (is_loss ? record_lost_count(record) > 0 : record->type == PERF_RECORD_THROTTLE)
+		warnings_add(input->warnings, "%s %s; 'perch report' says how much", input->name,
+			     is_loss ? "lost samples" : "was throttled");
+	return true;
+}
+
 static struct error *inject_write(struct inject *inject, const struct settings *settings,
 				  struct warnings *warnings)
 {
@@ -158,7 +172,7 @@ static struct error *inject_write(struct inject *inject, const struct settings *
 	if (settings->build_ids || settings->all_build_ids || settings->input.itrace)
 		TRY(hits_find(&inject->rewrite.input, &sink));
 	else
-		TRY(rewrite_copy(&inject->rewrite, NULL, NULL));
+		TRY(rewrite_copy(&inject->rewrite, loss_notice, &inject->rewrite.input));
 	ids_toggle(inject);
 	return rewrite_finish(&inject->rewrite);
 }

@@ -166,6 +166,7 @@ void input_close(struct input *input)
 	profile_free(input->profile);
 	joint_free(input->joint);
 	quality_free(&input->quality);
+	vector_free(&input->cores.slots);
 	replay_free(input->replay);
 	itrace_free(input->itrace);
 	reader_close(input->trace_copy);
@@ -200,7 +201,17 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 							});
 	error = error ?: replay_run(input->replay, sink);
 	progress_set(input->progress, NULL, 0);
-	return error ?: input_check_trace(input);
+	TRY(error);
+	quality_measure_totals(&input->quality, input->replay, input->header);
+	if (!input->states_losses)
+		quality_warn(&input->quality, input->name, input->warnings);
+	return input_check_trace(input);
+}
+
+bool input_is_damaged(const struct input *input)
+{
+	return input->reader &&
+	       (reader_has_losses(input->reader) || replay_totals(input->replay)->skipped);
 }
 
 struct error *input_check_samples(const struct input *input)
@@ -212,6 +223,10 @@ struct error *input_check_samples(const struct input *input)
 				 input->itrace ?
 					 " that gave none; try --itrace=b, or a shorter period" :
 					 "; leave --no-itrace out");
+	if (replay_totals(input->replay)->lost)
+		return error_new(
+			"%s holds no samples, since all were lost; record with a larger -m",
+			input->name);
 	return error_new("%s holds no samples; %s", input->name,
 			 input->header->features[FEATURE_STAT].present ?
 				 "it holds the counts of 'perf stat record'" :
@@ -269,35 +284,6 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	if (input->needs_matches)
 		return error_advise(error, "'perch report' shows the names that they can take");
 	warnings_absorb(input->warnings, error);
-	return NULL;
-}
-
-struct error *input_choose_event(const struct input *input, const char *name, bool is_only_one,
-				 uint32_t *index)
-{
-	const struct profile *profile = input->profile;
-	size_t count = 0;
-
-	*index = 0;
-	vector_each(event, &input->header->events) {
-		uint32_t i = (*event)->index;
-		bool is_exact = name && !string_compare((*event)->name, name);
-
-		if (name ? is_exact || text_is(event_bare_name(*event), name) :
-			   i < profile->events.count && profile->events.items[i].passed.samples)
-			*index = count++ && !is_exact ? *index : i;
-		if (is_exact)
-			break;
-	}
-	if (name && !count)
-		return error_new("%s has no event named %s; 'perch evlist' lists its events",
-				 input->name, name);
-	if (!name && count > 1 && is_only_one)
-		warnings_add(input->warnings,
-			     "%s has samples of %zu events, and only %s is used; choose another "
-			     "with --event",
-			     input->name, count,
-			     input->header->events.items[*index]->name ?: UNKNOWN_NAME);
 	return NULL;
 }
 

@@ -86,10 +86,12 @@ struct input {
 	struct quality quality; /* see input_quality() */
 	unsigned workers;
 	size_t max_stack;
+	struct groups cores; /* see input_merge_cores() */
 
 	/* May be set between opening and replaying. */
 	bool names_kernel, only_code, verbatim; /* see struct replay_options */
 	bool hides_progress;
+	bool states_losses; /* the command does, so the replay need not warn of them */
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */
 
 	bool has_sought_trace, has_quality;
@@ -122,8 +124,13 @@ MUST_USE struct error *input_decode_trace(struct input *input, const char *lette
 struct run_source input_source(struct input *input);
 MUST_USE struct error *input_check_trace(const struct input *input);
 
-/* Sends the whole recording through the pipeline. Makes `replay`, even if it fails. */
+/*
+ * Sends the whole recording through the pipeline, and warns of what the recorder lost. Makes
+ * `replay`, even if it fails.
+ */
 MUST_USE struct error *input_replay(struct input *input, const struct sink *sink);
+/* After that: whether the file is damaged or cut short, of which its reader has warned. */
+bool input_is_damaged(const struct input *input);
 
 /* Adds the settings' filters and limits to a profile's options. */
 MUST_USE struct error *input_restrict(struct input *input, struct profile_options *options);
@@ -135,13 +142,28 @@ MUST_USE struct error *input_profile_merged(struct input *input, struct profile_
 MUST_USE struct error *input_profile_fleet(struct input *input, struct profile_options options);
 /* After that: how good it is. */
 const struct quality *input_quality(struct input *input);
-/* Finds the event of `other` that counts the same thing as one of `input`'s. */
-MUST_USE struct error *input_match_event(const struct input *input, const struct event *event,
-					 const struct input *other, uint32_t *index);
+
+/* How this input's kinds of core are merged, if they are. */
+static inline enum merging_of_cores input_core_merging(const struct input *input)
+{
+	return input->query ? CORES_AND_MACHINES_MERGED : CORES_MERGED;
+}
 
 /*
- * After that: finds the event of a name, which needs no modifiers, or without one the first that
- * has samples. With `is_only_one`, it then warns if others have some too.
+ * Before the replay: plans `cores`, by which an event counts as one on all kinds of core. They stay
+ * apart if `event`, which may be NULL, names one kind's, as "cpu_atom/cycles/" does.
+ */
+MUST_USE struct error *input_merge_cores(struct input *input, const char *event);
+/*
+ * Finds the event of `other` that counts the same thing as one of `input`'s. With `on_any_core`,
+ * that may be of another kind of core.
+ */
+MUST_USE struct error *input_match_event(const struct input *input, const struct event *event,
+					 const struct input *other, bool on_any_core,
+					 uint32_t *index);
+/*
+ * Finds the event of a name, which needs no modifiers. Without one, it is the profile's event with
+ * the most samples, and with `is_only_one` a warning says if others have some too.
  */
 MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
 					  bool is_only_one, uint32_t *index);

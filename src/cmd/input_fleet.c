@@ -149,7 +149,7 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 	TRY(input_restrict(input, &options));
 	TRY(options_check(&options));
 	progress_set(input->progress, "asking", -1);
-	struct error *error = query_fetch(input->query, options.timeline);
+	struct error *error = query_fetch(input->query, &options);
 
 	progress_set(input->progress, NULL, 0);
 	if (error || !input->query->answer.sums.count)
@@ -158,6 +158,8 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 	input->profile =
 		answer_join(&input->query->answer, &options, input->joint, &input->quality);
 	input->has_quality = true;
+	if (!input->states_losses)
+		quality_warn(&input->quality, input->name, input->warnings);
 	return NULL;
 }
 

@@ -2,34 +2,13 @@
 #include "analysis/joint.h"
 #include "cmd/input.h"
 
-struct error *input_match_event(const struct input *input, const struct event *event,
-				const struct input *other, uint32_t *index)
-{
-	struct text name = event_bare_name(event);
-
-	*index = INDEX_NONE;
-	vector_each(known, &other->header->events) {
-		if (text_equal(event_bare_name(*known), name) &&
-		    (*index == INDEX_NONE || !string_compare((*known)->name, event->name)))
-			*index = (*known)->index;
-	}
-	if (*index == INDEX_NONE)
-		return error_new("%s has samples of %.*s, and %s has no such event; record them "
-				 "with the same -e",
-				 input->name, TEXT_ARGS(name), other->name);
-	const struct event *match = other->header->events.items[*index];
-
-	if (match->attr.exclude_kernel != event->attr.exclude_kernel ||
-	    match->attr.exclude_user != event->attr.exclude_user)
-		warnings_add(input->warnings, "%s has %s and %s has %s, which cover different code",
-			     input->name, event->name ?: UNKNOWN_NAME, other->name,
-			     match->name ?: UNKNOWN_NAME);
-	return NULL;
-}
-
 static struct error *part_join(struct input *whole, struct input *part,
 			       struct profile_options options)
 {
+	bool merges_cores = options.groups && options.groups->merges_cores;
+
+	options.groups = NULL;
+	part->states_losses = whole->states_losses;
 	TRY(input_profile_alone(part, options));
 	const struct profile *profile = part->profile;
 	AUTO_FREE uint32_t *events = memory_new(profile->events.count, sizeof(*events));
@@ -38,7 +17,7 @@ static struct error *part_join(struct input *whole, struct input *part,
 		events[i] = part == whole ? i : INDEX_NONE;
 		if (part != whole && profile->events.items[i].covered.samples)
 			TRY(input_match_event(part, part->header->events.items[i], whole,
-					      &events[i]));
+					      merges_cores, &events[i]));
 	}
 	joint_add_profile(whole->joint, profile, &(struct joint_translation){ events });
 	const struct quality *quality = input_quality(part);
@@ -58,7 +37,6 @@ struct error *input_profile_merged(struct input *input, struct profile_options o
 				 "recording, or add --no-branch-stack and sort by other keys");
 	TRY(input_restrict(input, &options));
 	input->joint = joint_new(&options, input->header, input->settings->keep_mangled);
-	alone.groups = NULL;
 	TRY(part_join(input, input, alone));
 	profile_free(input->profile);
 	input->profile = NULL;

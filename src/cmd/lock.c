@@ -95,6 +95,7 @@ static struct error *table_write(struct settings *settings, struct draft *draft,
 		TRY(input_check_output(&input, settings->output));
 	TRY(locks_open(locks, input.header));
 	input.names_kernel = !locks->of_futexes;
+	input.states_losses = true;
 	TRY(input_replay(&input, &sink));
 	uint64_t lost = replay_totals(input.replay)->lost;
 

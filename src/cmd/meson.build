@@ -20,6 +20,7 @@ sources += files(
   'hits.c',
   'inject.c',
   'input.c',
+  'input_events.c',
   'input_fleet.c',
   'input_merge.c',
   'input_options.c',

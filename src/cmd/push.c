@@ -179,6 +179,7 @@ static struct error *file_push(struct job *job, const char *path)
 		return error_new("a recording's name is empty");
 	TRY(finished_check(path));
 	TRY(input_open(&input, &reading, job->warnings));
+	input.states_losses = !settings->is_quiet;
 	TRY(bundle_read(&bundle, &input, is_named ? status.st_mtime : time(NULL)));
 	/* An idle machine makes such files, and that is no failure. */
 	if (!bundle.samples) {

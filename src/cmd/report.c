@@ -73,8 +73,10 @@ const struct option report_table_options[] = {
 	  "Show all events side by side, if the recording has no groups. --no-group gives each "
 	  "member of a group a table of its own.",
 	  OPTION_AS(OPTION_CHOICE, struct report_settings, group) },
-	{ 0, "hybrid-merge", NULL, "Count one event on different kinds of core as one.",
-	  FIELD_OF(merges_cores) },
+	{ 0, "hybrid-merge", NULL,
+	  "Count one event on all kinds of core as one, as the browser and top do. "
+	  "--no-hybrid-merge gives each kind a table.",
+	  OPTION_AS(OPTION_CHOICE, struct report_settings, merges_cores) },
 	{ 0, "no-children", NULL,
 	  "Count a sample only where it fell. The default, --children, also counts it once for "
 	  "each function in its stack.",
@@ -193,7 +195,7 @@ static struct error *mode_choose(struct report_settings *settings, const struct 
 		    settings->group == CHOICE_NO || settings->blocks ? GROUPING_NONE :
 		    settings->group                                  ? GROUPING_FORCED :
 								       GROUPING_RECORDED,
-		    settings->merges_cores);
+		    settings->merges_cores == CHOICE_YES ? input_core_merging(input) : CORES_APART);
 	return NULL;
 }
 
@@ -352,6 +354,7 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 		.hides_unnamed = settings->hides_unnamed,
 		.groups = &settings->groups,
 		.blocks = settings->blocks,
+		.merges_blocks = settings->blocks,
 	};
 	return NULL;
 }
@@ -416,8 +419,11 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (is_done)
 		return NULL;
 	TRY(input_decode_trace(&input, PROFILE_LETTERS "p"));
-	TRY(report_plan(settings, &input, &plan, &profile));
 	TRY(report_wants_browser(settings, invocation->warnings, &is_browsed));
+	if (is_browsed && !settings->merges_cores)
+		settings->merges_cores = CHOICE_YES;
+	TRY(report_plan(settings, &input, &plan, &profile));
+	input.states_losses = is_browsed || !(is_data || report->is_quiet);
 	if (is_browsed)
 		return report_browse(&input, &plan, &settings->annotator, profile);
 	TRY(input_profile(&input, profile));
@@ -439,7 +445,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	progress_set_writing(input.progress, STDOUT_FILENO);
 	if (is_data)
 		return report_print_data(report, &histogram, settings->wants_json,
-					 input_quality(&input)->lost);
+					 input_quality(&input));
 	TRY(preface_print(settings, &input, histogram.children));
 	if (settings->blocks)
 		return block_report_print(report, input.profile, input.header);

@@ -14,8 +14,8 @@ struct report_settings {
 	const char *usual_keys; /* NULL for report's own */
 	bool wants_browser, wants_json, wants_csv;
 	bool is_plain, no_children, is_inverted, full_names, wants_graph, hides_unnamed;
-	enum choice branches, group;
-	bool history, blocks, memory, merges_cores;
+	enum choice branches, group, merges_cores;
+	bool history, blocks, memory;
 	bool only_stores, shows_physical, shows_page_size; /* of mem report */
 
 	struct groups groups;

@@ -43,7 +43,17 @@ static struct error *run_read(struct sides *sides, struct side_input *run, size_
 	TRY(input_open(&run->input, &run->settings, options->warnings));
 	if (options->output)
 		TRY(input_check_output(&run->input, options->output));
-	TRY(input_profile(&run->input, options->profile));
+	TRY(input_merge_cores(&run->input, options->event));
+	struct profile_options profile = options->profile;
+	struct run_losses losses = { 0 };
+
+	profile.groups = &run->input.cores;
+	profile.origin_parts |= ORIGIN_MAGNITUDE;
+	run->input.states_losses = options->states_losses;
+	TRY(input_profile(&run->input, profile));
+	quality_add(&losses.quality, input_quality(&run->input));
+	losses.is_damaged = input_is_damaged(&run->input);
+	vector_push(&sides->losses, losses);
 	buffer_add_printable(&sides->about, text_of(source));
 	buffer_add_string(&sides->about, ": ");
 	quality_format(input_quality(&run->input), "", &sides->about);
@@ -78,11 +88,12 @@ static struct error *events_plan(struct sides *sides, const struct side_options 
 								     sides->sources.count) :
 							  INDEX_NONE);
 		for (size_t run = 0; is_wanted && run < sides->sources.count; run++) {
+			AUTO_FREE char *name =
+				groups_event_name(&first->cores, first->header, (*event)->index);
 			struct event *copy;
 
 			TRY(header_add_event(&sides->header, &(*event)->attr, &copy));
-			header_name_event(&sides->header, copy,
-					  text_of((*event)->name ?: UNKNOWN_NAME));
+			header_name_event(&sides->header, copy, text_of(name));
 		}
 	}
 	sides->joint =
@@ -90,8 +101,15 @@ static struct error *events_plan(struct sides *sides, const struct side_options 
 	return NULL;
 }
 
-static void run_join(struct sides *sides, const struct input *input, size_t run,
-		     const struct side_options *options)
+static struct error *event_absence(const char *source, const struct event *event)
+{
+	return error_new("%s has no samples of %s, so that cannot be compared; record both sides "
+			 "with the same -e, or choose an event with --event",
+			 source, event->name ?: UNKNOWN_NAME);
+}
+
+static struct error *run_join(struct sides *sides, const struct input *input, size_t run,
+			      const struct side_options *options)
 {
 	const struct profile *profile = input->profile;
 	AUTO_FREE uint32_t *events = memory_new(profile->events.count, sizeof(*events));
@@ -101,10 +119,17 @@ static void run_join(struct sides *sides, const struct input *input, size_t run,
 
 		if (run && match != INDEX_NONE) {
 			struct error *error = input_match_event(
-				input, input->header->events.items[i], &sides->first.input, &match);
+				input, input->header->events.items[i], &sides->first.input,
+				input->cores.merges_cores, &match);
 
+			if (error && options->needs_every_event)
+				return error;
 			warnings_absorb(options->event ? NULL : options->warnings, error);
 		}
+		if (match != INDEX_NONE && sides->compared.items[match] == INDEX_NONE &&
+		    options->needs_every_event)
+			return event_absence(sides->sources.items[0],
+					     input->header->events.items[i]);
 		match = match == INDEX_NONE ? match : sides->compared.items[match];
 		events[i] = match == INDEX_NONE ? match : run_event(&sides->layout, match, run);
 	}
@@ -112,11 +137,13 @@ static void run_join(struct sides *sides, const struct input *input, size_t run,
 	struct joint_translation translation = renames_translation(&sides->renames, events);
 
 	joint_add_profile(sides->joint, profile, &translation);
+	return NULL;
 }
 
 /* Keeps the events of which every run has samples. */
-static struct error *events_settle(struct sides *sides, struct warnings *warnings)
+static struct error *events_settle(struct sides *sides, const struct side_options *options)
 {
+	struct warnings *warnings = options->warnings;
 	size_t runs = sides->sources.count;
 	struct error *error = NULL;
 
@@ -131,10 +158,10 @@ static struct error *events_settle(struct sides *sides, struct warnings *warning
 			continue;
 		}
 		warnings_absorb(warnings, error);
-		error = error_new(
-			"%s has no samples of %s, so that cannot be compared; record both "
-			"sides with the same -e",
-			sides->sources.items[run], sides->header.events.items[event * runs]->name);
+		error = event_absence(sides->sources.items[run],
+				      sides->header.events.items[event * runs]);
+		if (options->needs_every_event)
+			return error;
 	}
 	if (!sides->events.count)
 		return error ?:
@@ -154,16 +181,16 @@ struct error *sides_read(struct sides *sides, const struct side_options *options
 					     sides->numbers.items };
 	TRY(run_read(sides, &sides->first, 0, options));
 	TRY(events_plan(sides, options));
-	run_join(sides, &sides->first.input, 0, options);
+	TRY(run_join(sides, &sides->first.input, 0, options));
 	for (size_t number = 1; number < runs; number++) {
 		CLEANUP(run_close) struct side_input run = { 0 };
 
 		TRY(run_read(sides, &run, number, options));
-		run_join(sides, &run.input, number, options);
+		TRY(run_join(sides, &run.input, number, options));
 	}
 	sides->profile = joint_finish(sides->joint);
 	renames_format(&sides->renames, &sides->about);
-	return events_settle(sides, options->warnings);
+	return events_settle(sides, options);
 }
 
 void sides_free(struct sides *sides)
@@ -173,6 +200,9 @@ void sides_free(struct sides *sides)
 	renames_free(&sides->renames);
 	run_close(&sides->first);
 	header_free(&sides->header);
+	vector_each(losses, &sides->losses)
+		quality_free(&losses->quality);
+	vector_free(&sides->losses);
 	buffer_free(&sides->about);
 	vector_free(&sides->compared);
 	vector_free(&sides->events);

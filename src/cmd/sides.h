@@ -1,7 +1,7 @@
 /* Reads the runs that diff and `flame --diff` compare into one profile. */
 #pragma once
 
-#include "analysis/comparison.h"
+#include "analysis/gate.h"
 #include "analysis/renames.h"
 #include "cmd/input.h"
 
@@ -10,8 +10,11 @@
 struct side_options {
 	const struct input_settings *settings;
 	struct profile_options profile;
-	const char *event; /* NULL for all that can be compared, or with `is_one_event` the first */
+	const char
+		*event; /* NULL for all that can be compared, or with `is_one_event` the busiest */
 	bool is_one_event;
+	bool states_losses; /* the command prints `about` */
+	bool needs_every_event; /* it is an error if only some can be compared */
 	const char *output; /* which must be none of the recordings; or NULL */
 	struct warnings *warnings;
 };
@@ -31,6 +34,7 @@ struct sides {
 	struct header header; /* of the profile */
 	struct profile *profile;
 	VECTOR(uint32_t) events; /* those of which every run has samples; see run_event() */
+	VECTOR(struct run_losses) losses; /* of each run */
 	struct buffer about; /* printable lines: each run's quality, and the renamed binaries */
 
 	struct side_input first;

@@ -225,6 +225,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	TRY(record_open_capture(&top->capture, &settings->record.events, &top->target,
 				&settings->record.capture));
 	TRY(input_open_live(input, &settings->report.input, &top->capture.header, warnings));
+	settings->report.merges_cores = settings->report.merges_cores ?: CHOICE_YES;
 	TRY(report_plan(&settings->report, input, &browser->outline, &top->options));
 	outline_widen(&top->options, input->header);
 	TRY(input_restrict(input, &top->options));

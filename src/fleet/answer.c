@@ -1,5 +1,6 @@
 #include "fleet/answer.h"
 
+#include "analysis/noise.h"
 #include "analysis/timeline.h"
 #include "binary/demangle.h"
 #include "fleet/rows.h"
@@ -351,8 +352,10 @@ static uint32_t stack_join(struct joining *joining, const struct answer_stack *s
 	uint32_t node = joint_add_origin(
 		joining->joint,
 		(struct origin){ stack->event, .comm = stack->comm,
-				 .state =
-					 options->origin_parts & ORIGIN_STATE ? stack->state : 0 });
+				 .state = options->origin_parts & ORIGIN_STATE ? stack->state : 0,
+				 .magnitude = options->origin_parts & ORIGIN_MAGNITUDE ?
+						      weight_magnitude(weight) :
+						      0 });
 
 	frames_keep(joining, stack, weight.samples);
 	for (size_t i = joining->kept.count; i--;)
@@ -364,7 +367,9 @@ static uint32_t stack_join(struct joining *joining, const struct answer_stack *s
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
 			    struct joint *joint, struct quality *quality)
 {
-	size_t count = answer->stacks.count;
+	/* The sums of one stack are joined at once, unless their magnitudes must stay apart. */
+	bool by_sum = options->origin_parts & ORIGIN_MAGNITUDE;
+	size_t count = by_sum ? answer->sums.count : answer->stacks.count;
 	AUTO_FREE uint32_t *places = memory_new(answer->places.count, sizeof(*places));
 	AUTO_FREE struct weight *weights = memory_new(count, sizeof(*weights));
 	AUTO_FREE uint32_t *tallies = memory_new(count, sizeof(*tallies));
@@ -372,17 +377,21 @@ struct profile *answer_join(const struct answer *answer, const struct profile_op
 
 	quality_add(quality, &answer->quality);
 	vector_each(sum, &answer->sums)
-		weight_add(&weights[sum->stack], sum->weight);
+		weight_add(&weights[by_sum ? sum - answer->sums.items : sum->stack], sum->weight);
 	for (size_t i = 0; i < count; i++)
-		tallies[i] = stack_join(&joining, &answer->stacks.items[i], weights[i]);
+		tallies[i] = stack_join(
+			&joining, &answer->stacks.items[by_sum ? answer->sums.items[i].stack : i],
+			weights[i]);
 	vector_free(&joining.kept);
 	struct profile *profile = joint_finish(joint);
 
 	profile->timeline->tick = NS_PER_SECOND;
 	profile->timeline->shift = answer->shift;
 	vector_each(sum, &answer->sums) {
-		if (options->timeline && tallies[sum->stack] != INDEX_NONE)
-			timeline_add(profile->timeline, tallies[sum->stack],
+		uint32_t tally = tallies[by_sum ? sum - answer->sums.items : sum->stack];
+
+		if (options->timeline && tally != INDEX_NONE)
+			timeline_add(profile->timeline, tally,
 				     (uint64_t)sum->slice << answer->shift, sum->weight);
 	}
 	return profile;

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "analysis/joint.h"
+#include "analysis/noise.h"
 #include "analysis/timeline.h"
 #include "fleet/rows.h"
 #include "fleet/selection.h"
@@ -134,11 +135,14 @@ void bundle_add_events(const struct bundle *bundle, struct buffer *out)
 	}
 }
 
+/* Periods of different magnitudes keep rows of their own, for the margins of diff. */
 static int row_compare(const void *first, const void *second)
 {
 	const struct bundle_row *a = first, *b = second;
 
-	return COMPARE(a->stack, b->stack) ?: COMPARE(a->elapsed, b->elapsed);
+	return COMPARE(a->stack, b->stack)             ?:
+		       COMPARE(a->elapsed, b->elapsed) ?:
+		       COMPARE(weight_magnitude(a->weight), weight_magnitude(b->weight));
 }
 
 static void rows_make(struct bundle *bundle)

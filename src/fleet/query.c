@@ -113,7 +113,7 @@ static struct error *slices_choose(struct query *query)
  * Samples outside the chosen time come as the stack 0, so that the total can be checked. Stack and
  * slice are mixed into one key, which is grouped twice as fast as two.
  */
-static struct error *sums_fetch(struct query *query, bool with_timeline)
+static struct error *sums_fetch(struct query *query, const struct profile_options *options)
 {
 	const struct selection *selection = &query->selection;
 	const struct answer *answer = &query->answer;
@@ -127,7 +127,7 @@ static struct error *sums_fetch(struct query *query, bool with_timeline)
 	AUTO_FREE char *slice =
 		string_format("toUInt32(bitShiftRight(" SAMPLE_TIME ", %u))", answer->shift);
 
-	if (with_timeline)
+	if (options->timeline)
 		buffer_format(&sql, SELECT_ROWS "bitXor(%s, %s) AS mixed, any(%s)", stack, slice,
 			      slice);
 	else
@@ -135,6 +135,8 @@ static struct error *sums_fetch(struct query *query, bool with_timeline)
 	buffer_add_string(&sql, ", sum(samples), sum(period)");
 	samples_add_sql(query, &sql);
 	buffer_add_string(&sql, " GROUP BY mixed");
+	if (options->origin_parts & ORIGIN_MAGNITUDE)
+		buffer_add_string(&sql, ", toUInt8(2 * log2(1 + period / samples))");
 	TRY(reply_get(query, &sql));
 	return reply_check(query, answer_take_sums(&query->answer, buffer_text(&query->reply)));
 }
@@ -165,15 +167,15 @@ static struct error *names_fetch(struct query *query, const char *columns, const
 	return NULL;
 }
 
-struct error *query_fetch(struct query *query, bool with_timeline)
+struct error *query_fetch(struct query *query, const struct profile_options *options)
 {
 	struct answer *answer = &query->answer;
 
 	/* Pushes that end in the very second of `stored` may be in one reply and not the other. */
 	for (unsigned tries = 1;; tries++) {
-		if (with_timeline)
+		if (options->timeline)
 			TRY(slices_choose(query));
-		TRY(sums_fetch(query, with_timeline));
+		TRY(sums_fetch(query, options));
 		if (answer->samples == answer->quality.samples)
 			break;
 		if (tries == TRY_LIMIT)

@@ -18,5 +18,5 @@ struct query {
 /* Gets the answer's header and quality. It has no samples if no recording was selected. */
 MUST_USE struct error *query_open(struct query *query, const char *url);
 /* Gets the rest, once, and whole or not at all. */
-MUST_USE struct error *query_fetch(struct query *query, bool with_timeline);
+MUST_USE struct error *query_fetch(struct query *query, const struct profile_options *options);
 void query_close(struct query *query);

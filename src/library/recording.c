@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "analysis/places.h"
+#include "analysis/quality.h"
 #include "library/call.h"
 #include "replay/itrace.h"
 #include "replay/recorded.h"
@@ -180,12 +181,21 @@ int perch_recording_open(const char *path, const struct perch_recording_options 
 	return result;
 }
 
+static void losses_warn(struct perch_recording *recording)
+{
+	CLEANUP(quality_free) struct quality quality = { 0 };
+
+	quality_measure_totals(&quality, recording->replay, reader_header(recording->reader));
+	quality_warn(&quality, reader_name(recording->reader), recording->warnings);
+}
+
 /* What keeps the samples that were given from being all there are. */
 static struct error *completeness_check(struct perch_recording *recording)
 {
 	const struct replay_totals *totals = replay_totals(recording->replay);
 	const char *name = reader_name(recording->reader);
 
+	losses_warn(recording);
 	if (reader_has_losses(recording->reader) || totals->skipped)
 		return error_new("%s is cut short or damaged, so samples may be missing; "
 				 "'perch repair' keeps what can be read",

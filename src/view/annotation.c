@@ -328,7 +328,9 @@ void annotation_format_legend(const struct annotation *annotation,
 		struct weight total = annotation->totals[event];
 
 		buffer_format(out, count > 1 ? "# [%zu] " : "# ", i + 1);
-		event_name_add(header->events.items[event], out);
+		AUTO_FREE char *name = groups_event_name(style->groups, header, (uint32_t)event);
+
+		buffer_add_printable(out, text_of(name));
 		buffer_format(out, ": %lu sample%s, %.2f%% of the profile\n", total.samples,
 			      total.samples == 1 ? "" : "s",
 			      share(style, total, annotation->wholes[event]));

@@ -17,6 +17,7 @@ struct annotation_style {
 	/* The events that have a column. With a count of 0, all do. */
 	const uint32_t *events;
 	size_t event_count;
+	const struct groups *groups; /* of the profile, for the events' names; may be NULL */
 };
 
 /* From 0 to 100. */

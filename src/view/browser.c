@@ -117,8 +117,6 @@ static void events_format(const struct browser *browser, struct buffer *out)
 		samples += outline->profile->events.items[outline->event + member->number]
 				   .passed.samples;
 	buffer_format(out, count > 1 ? INK_PLAIN " (%u of %u)" : INK_PLAIN, position, count);
-	if (browser->is_live && event->attr.freq)
-		buffer_format(out, " at %lu Hz", event->attr.sample_freq);
 	buffer_format(out, ": %lu %s%s", samples,
 		      outline->source->options.weighing == WEIGH_BRANCHES ? "branches" :
 		      samples == 1                                        ? "sample" :

@@ -29,6 +29,7 @@ void code_view_count(struct code_view *view, const struct outline *outline)
 	for (uint32_t i = 0; i < profile->events.count; i++)
 		if (profile->events.items[i].covered.samples)
 			vector_push(&view->events, i);
+	view->style.groups = outline->source->options.groups;
 	view->style.events = view->events.items;
 	view->style.event_count = view->events.count;
 	profile_free(profile);

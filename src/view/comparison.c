@@ -22,12 +22,6 @@ struct table {
 	}) columns;
 };
 
-static const struct event *event_of(const struct comparison *comparison)
-{
-	return comparison->histogram->profile->header->events
-		.items[run_event(comparison->layout, comparison->event, 0)];
-}
-
 static bool row_is_shown(const struct comparison_style *style, const struct comparison *comparison,
 			 const struct compared_row *row)
 {
@@ -112,7 +106,7 @@ static const char *presence_of(const struct compared_row *row, size_t side)
 static bool fails_gate(const struct comparison_style *style, const struct comparison *comparison,
 		       const struct compared_row *row, size_t side)
 {
-	return style->gate && row_is_regression(comparison, row, side, *style->gate);
+	return style->gate && row_is_regression(comparison, row, side, style->gate);
 }
 
 static void note_add(const struct table *table, const struct compared_row *row, size_t side,
@@ -241,7 +235,7 @@ static void lines_add(struct table *table, struct buffer *out)
 void comparison_format(const struct comparison_style *style, const struct comparison *comparison,
 		       struct buffer *out)
 {
-	const struct event *event = event_of(comparison);
+	const struct event *event = comparison_event(comparison);
 	struct table table = { style, comparison, event_counts_time(event) };
 
 	if (!style->report.is_quiet) {
@@ -309,10 +303,46 @@ static void sources_add_json(const struct comparison_style *style, const struct 
 	buffer_add_string(out, "],");
 }
 
+/* The recordings of the baseline and of one side. */
+static void losses_add_json(const struct comparison_style *style, const struct run_layout *layout,
+			    size_t side, struct buffer *out)
+{
+	buffer_add_string(out, "\n\"recordings\":[");
+	for (size_t run = 0; run < layout->run_count; run++) {
+		const struct run_losses *losses = &style->losses[run];
+
+		if (layout->sides[run] && layout->sides[run] != side)
+			continue;
+		buffer_add_string(out, run ? ",{\"name\":" : "{\"name\":");
+		buffer_add_json(out, text_of(style->sources[run]));
+		buffer_format(out, ",\"samples\":%lu,", losses->quality.samples);
+		losses_format_json(&losses->quality, out);
+		buffer_format(out, ",\"damaged\":%s}", losses->is_damaged ? "true" : "false");
+	}
+	buffer_add_string(out, "],");
+}
+
+static void verdict_add_json(const struct gate *gate, const struct comparison *comparison,
+			     size_t side, struct buffer *out)
+{
+	static const char *const names[] = { [GATE_PASS] = "pass",
+					     [GATE_INCONCLUSIVE] = "inconclusive",
+					     [GATE_REGRESSION] = "regression" };
+	AUTO_BUFFER struct buffer doubt = { 0 };
+
+	buffer_format(out, "\n\"verdict\":\"%s\",",
+		      names[gate_judge(gate, comparison, side, &doubt)]);
+	if (!doubt.length)
+		return;
+	buffer_add_string(out, "\"reason\":");
+	buffer_add_json(out, buffer_text(&doubt));
+	buffer_add_char(out, ',');
+}
+
 void comparison_format_json(const struct comparison_style *style,
 			    const struct comparison *comparison, struct buffer *out)
 {
-	const struct event *event = event_of(comparison);
+	const struct event *event = comparison_event(comparison);
 
 	for (size_t side = 1; side < comparison->layout->side_count; side++) {
 		const char *gap = "\n";
@@ -322,6 +352,9 @@ void comparison_format_json(const struct comparison_style *style,
 		buffer_format(out, ",\"unit\":\"%s\",", export_unit(event_counts_time(event)));
 		sources_add_json(style, comparison->layout, 0, out);
 		sources_add_json(style, comparison->layout, side, out);
+		losses_add_json(style, comparison->layout, side, out);
+		if (style->gate)
+			verdict_add_json(style->gate, comparison, side, out);
 		buffer_add_string(out, "\n\"total\":");
 		row_add_json(style, comparison, &comparison->total, side, out);
 		buffer_add_string(out, ",\n\"rows\":[");

@@ -1,7 +1,7 @@
 /* The output of diff: a table in perf's layout, or JSON. */
 #pragma once
 
-#include "analysis/comparison.h"
+#include "analysis/gate.h"
 #include "view/report.h"
 
 struct comparison_style {
@@ -11,6 +11,7 @@ struct comparison_style {
 	bool is_baseline_only;
 	const struct gate *gate; /* or NULL */
 	const char *const *sources; /* of each run */
+	const struct run_losses *losses; /* likewise */
 };
 
 void comparison_format(const struct comparison_style *style, const struct comparison *comparison,

@@ -194,13 +194,28 @@ void export_add_fraction(struct export *export, const char *before, uint64_t num
 	}
 }
 
+void losses_format_json(const struct quality *quality, struct buffer *out)
+{
+	buffer_format(out, "\"lost\":%lu", quality->lost);
+	if (quality->throttles)
+		buffer_format(out, ",\"throttles\":%lu", quality->throttles);
+	if (quality->cpu_time)
+		buffer_format(out, ",\"cpu_time\":%lu,\"missing_time\":%lu", quality->cpu_time,
+			      quality->missing_time);
+}
+
 struct error *export_write(export_format *format, const struct profile *profile, uint32_t event,
 			   const struct export_options *options)
 {
+	struct event named = *profile->header->events.items[event];
+	AUTO_FREE char *common_name = event_name_on_any_core(&named);
+
+	if (groups_count_cores(profile->options.groups, profile->header, event) > 1)
+		named.name = common_name;
 	struct export export = {
 		options,
 		profile,
-		profile->header->events.items[event],
+		&named,
 		.place_functions = memory_new(profile->places.all.count, sizeof(uint32_t)),
 	};
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "analysis/pairs.h"
+#include "analysis/quality.h"
 #include "analysis/timeline.h"
 #include "view/labels.h"
 
@@ -13,6 +14,7 @@ struct export_options {
 	bool counts_samples; /* each sample weighs 1 instead of its period */
 	int fd;
 	const char *name; /* of the output, for messages */
+	const struct quality *quality; /* of the profile */
 };
 
 /* The samples of one origin. */
@@ -26,7 +28,7 @@ struct export
 {
 	const struct export_options *options;
 	const struct profile *profile;
-	const struct event *event;
+	const struct event *event; /* on several kinds of core, it has their common name */
 	bool is_time; /* weights are nanoseconds */
 	struct label_style style;
 	struct buffer out;
@@ -79,6 +81,9 @@ static inline const struct place *export_place(const struct export *export, uint
 {
 	return &export->profile->places.all.items[place];
 }
+
+/* Adds the members of a JSON object that say what a recording lost. */
+void losses_format_json(const struct quality *quality, struct buffer *out);
 
 /* Adds `before`, which is JSON, and then a value. */
 void export_add_text(struct export *export, const char *before, const char *text);

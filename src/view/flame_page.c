@@ -37,6 +37,52 @@ static void json_number(struct buffer *out, uint64_t number)
 		json_close(out, "],");                                                             \
 	} while (0)
 
+static void event_add(const struct event *event, const char *name, uint64_t samples,
+		      uint64_t covered, struct buffer *out)
+{
+	json_text(out, "{\"name\":", text_of(name ?: UNKNOWN_NAME));
+	buffer_format(out, "\"isTime\":%d,\"isWall\":%d,\"samples\":%lu,\"covered\":%lu},",
+		      event_counts_time(event), event_is_wall(event), samples, covered);
+}
+
+/* Where an event is merged from several kinds of core, its part on each follows all the events. */
+static int origin_part(const struct profile *profile, const struct origin *origin)
+{
+	if (!(profile->options.origin_parts & ORIGIN_CORE) ||
+	    groups_count_cores(profile->options.groups, profile->header, origin->event) < 2)
+		return -1;
+	return (int)(profile->events.count + origin->core);
+}
+
+static void events_add(const struct profile *profile, struct buffer *out)
+{
+	const struct header *header = profile->header;
+	const struct node *nodes = profile->nodes.items;
+	AUTO_VECTOR VECTOR(uint64_t) part_samples = { 0 };
+
+	for (uint32_t i = 0; i < profile->events.count; i++) {
+		AUTO_FREE char *name = groups_event_name(profile->options.groups, header, i);
+
+		event_add(header->events.items[i], name, profile->events.items[i].passed.samples,
+			  profile->events.items[i].covered.period, out);
+	}
+	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
+		const struct origin *origin = &profile->origins.items[nodes[top].label];
+
+		if (origin_part(profile, origin) < 0)
+			continue;
+		vector_extend(&part_samples, (size_t)origin->core + 1);
+		part_samples.items[origin->core] += nodes[top].weight.samples;
+	}
+	for (uint32_t i = 0; i < part_samples.count; i++) {
+		uint32_t merged = groups_slot(profile->options.groups, i).counted;
+		uint64_t samples = part_samples.items[i];
+
+		event_add(header->events.items[i], header->events.items[i]->name, samples,
+			  samples ? profile->events.items[merged].covered.period : 0, out);
+	}
+}
+
 static void caption_add(const struct flame_caption *caption, struct buffer *out)
 {
 	struct text rest = caption->quality, line;
@@ -46,19 +92,9 @@ static void caption_add(const struct flame_caption *caption, struct buffer *out)
 	while (text_line(&rest, &line))
 		json_text(out, "", line);
 	json_close(out, "],\"events\":[");
-	for (size_t i = 0; i < caption->profile->events.count; i++) {
-		const struct event_weights *weights = &caption->profile->events.items[i];
-		const struct event *event = caption->profile->header->events.items[i];
-
-		json_text(out, "{\"name\":", text_of(event->name ? event->name : UNKNOWN_NAME));
-		buffer_format(out, "\"isTime\":%d,\"isWall\":%d,\"samples\":%lu,\"covered\":%lu},",
-			      event_counts_time(event), event_is_wall(event),
-			      weights->passed.samples, weights->covered.period);
-	}
+	events_add(caption->profile, out);
 	json_close(out, "],");
-	buffer_format(out, "\"isDated\":%d,\"timedPeriod\":%.17g,",
-		      caption->profile->timeline->tick != 0,
-		      noise_timed_period(caption->profile->header->events.items[0]));
+	buffer_format(out, "\"isDated\":%d,", caption->profile->timeline->tick != 0);
 	buffer_format(out, "\"event\":%u,\"oldScale\":%.17g,\"changeColours\":[", caption->event,
 		      caption->old_scale);
 	for (size_t i = 0; i < COUNT_OF(flame_change_colours); i++)
@@ -66,7 +102,7 @@ static void caption_add(const struct flame_caption *caption, struct buffer *out)
 	json_close(out, "],");
 }
 
-static void names_add(const struct flame *flame, struct buffer *out)
+static void names_add(const struct flame *flame, const struct profile *profile, struct buffer *out)
 {
 	buffer_add_string(out, "\"kinds\":[");
 	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
@@ -86,7 +122,9 @@ static void names_add(const struct flame *flame, struct buffer *out)
 	vector_each(origin, &flame->origins) {
 		json_text(out, "{\"comm\":", text_of(origin->comm));
 		json_text(out, "\"state\":", text_of(state_name(origin->state)));
-		buffer_format(out, "\"event\":%u,\"tid\":%d},", origin->event, (int)origin->tid);
+		buffer_format(out, "\"event\":%u,\"part\":%d,\"tid\":%d,\"timedPeriod\":%.17g},",
+			      origin->event, origin_part(profile, origin), (int)origin->tid,
+			      noise_timed_period(profile->header, origin));
 	}
 	json_close(out, "],");
 }
@@ -108,7 +146,7 @@ static void profile_add(const struct flame *flame, const struct flame_caption *c
 	buffer_format(out, "{\"start\":\"%lu\",\"sliceLength\":%lu,\"sliceCount\":%u,",
 		      flame->start, flame->slice_length, flame->slice_count);
 	caption_add(caption, out);
-	names_add(flame, out);
+	names_add(flame, caption->profile, out);
 	COLUMN_ADD(out, "nodeReturns", node, &flame->nodes, node_returns(flame, node));
 	COLUMN_ADD(out, "nodeFunctions", node, &flame->nodes, node->function);
 	COLUMN_ADD(out, "cellSteps", cell, &flame->cells,

@@ -22,6 +22,7 @@
 
 struct box {
 	struct weight weight, old;
+	double variance; /* in a comparison, of the difference */
 	uint64_t left, used; /* periods: before it, and in the callees placed so far */
 	size_t depth;
 };
@@ -66,15 +67,18 @@ static size_t boxes_place(const struct flame *flame, const struct flame_caption 
 
 	vector_each(cell, &flame->cells) {
 		struct box *box = &boxes[cell->node];
+		const struct origin *origin = &flame->origins.items[cell->origin];
+		double scale = origin->event == caption->event ? 1 : caption->old_scale;
 
-		weight_add(flame->origins.items[cell->origin].event == caption->event ?
-				   &box->weight :
-				   &box->old,
+		weight_add(origin->event == caption->event ? &box->weight : &box->old,
 			   cell->weight);
+		box->variance += scale * scale *
+				 noise_variance(caption->profile->header, origin, cell->weight);
 	}
 	for (size_t i = flame->nodes.count - 1; i; i--) {
 		weight_add(&boxes[flame->nodes.items[i].parent].weight, boxes[i].weight);
 		weight_add(&boxes[flame->nodes.items[i].parent].old, boxes[i].old);
+		boxes[flame->nodes.items[i].parent].variance += boxes[i].variance;
 	}
 	for (size_t i = 1; i < flame->nodes.count; i++) {
 		struct box *parent = &boxes[flame->nodes.items[i].parent];
@@ -93,11 +97,8 @@ static const char *change_add(const struct box *box, const struct flame_caption 
 			      struct buffer *out)
 {
 	double scale = caption->old_scale;
-	double timed_period = noise_timed_period(caption->profile->header->events.items[0]);
 	double old = scale * (double)box->old.period, new = (double)box->weight.period;
-	double variance = scale * scale * noise_variance(box->old, timed_period) +
-			  noise_variance(box->weight, timed_period);
-	bool is_noise = (new - old) * (new - old) <= 4 * variance;
+	bool is_noise = (new - old) * (new - old) <= 4 * box->variance;
 	int steps = is_noise ? 0 : (int)ceil(FLAME_CHANGE_STEPS * fmin(fabs(log2(new / old)), 1));
 
 	if (old > 0)
@@ -144,9 +145,9 @@ static void line_add(struct text text, const char *attributes, size_t *y, struct
 static size_t caption_add(const struct flame_caption *caption, struct weight whole,
 			  struct buffer *out)
 {
-	const char *event = caption->profile->header->events.items[caption->event]->name;
-	AUTO_FREE char *summary =
-		string_format("%s: %lu drawn", event ? event : UNKNOWN_NAME, whole.samples);
+	AUTO_FREE char *event = groups_event_name(caption->profile->options.groups,
+						  caption->profile->header, caption->event);
+	AUTO_FREE char *summary = string_format("%s: %lu drawn", event, whole.samples);
 	size_t y = MARGIN / 2;
 
 	line_add(text_of(caption->title), " id='title'", &y, out);

@@ -94,7 +94,8 @@ static bool sample_is_wanted(void *context, struct worker *worker, const struct 
 {
 	const struct jsonl *jsonl = context;
 
-	return (!jsonl->event || item->counted == jsonl->event) &&
+	return (!jsonl->event ||
+		groups_slot(jsonl->cores, item->counted->index).counted == jsonl->event->index) &&
 	       filter_covers(jsonl->filter, sample) &&
 	       filter_passes(jsonl->filter, worker, item, sample);
 }

@@ -8,6 +8,7 @@ struct jsonl {
 	const struct export_options *options;
 	const struct filter *filter;
 	const struct event *event; /* NULL for all */
+	const struct groups *cores; /* which other events count for that one */
 	bool inlines; /* and lines */
 	size_t max_stack;
 	bool has_written;

@@ -239,6 +239,12 @@ void outline_choose(struct outline *outline)
 	AUTO_BUFFER struct buffer text = { 0 };
 	size_t count = outline->header->events.count;
 
+	if (!outline->has_chosen_event && outline->source->tallies.count) {
+		outline->event = groups_slot(outline->source->options.groups,
+					     profile_busiest_event(outline->source))
+					 .table;
+		outline->has_chosen_event = true;
+	}
 	for (size_t tries = 0; tries < count && !outline_has_event(outline, outline->event);
 	     tries++)
 		outline->event = (uint32_t)((outline->event + 1) % count);

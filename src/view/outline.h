@@ -25,6 +25,7 @@ struct outline {
 	struct zoom zoom;
 	struct buffer search;
 	uint32_t event; /* the first of its table */
+	bool has_chosen_event;
 	bool opens_all, shows_modules;
 
 	struct profile *profile;
@@ -42,7 +43,10 @@ void outline_widen(struct profile_options *options, const struct header *header)
 
 /* Makes only the histogram. */
 void outline_count(struct outline *outline);
-/* After that: makes the lines of the event, or else of the next that has samples. */
+/*
+ * After that: makes the lines of the event, or else of the next that has samples. At first it is
+ * the event with the most samples.
+ */
 void outline_choose(struct outline *outline);
 void outline_free(struct outline *outline);
 

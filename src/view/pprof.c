@@ -15,7 +15,8 @@ enum {
 	PROFILE_STRING,
 	PROFILE_PERIOD_TYPE = 11,
 	PROFILE_PERIOD,
-	PROFILE_DEFAULT_SAMPLE_TYPE = 14,
+	PROFILE_COMMENT,
+	PROFILE_DEFAULT_SAMPLE_TYPE,
 };
 enum {
 	VALUE_TYPE = 1,
@@ -295,6 +296,7 @@ void pprof_format(struct export *export)
 	export_sort(export);
 	string_of(&encoder, "");
 	types_add(&encoder);
+	number_add(&encoder.profile, PROFILE_COMMENT, string_of(&encoder, export->options->title));
 	vector_each(thread, &export->threads) {
 		labels_make(&encoder, thread->origin);
 		for (const struct moment *sample = thread->first; sample < thread->end; sample++)

@@ -1,6 +1,7 @@
 /* A histogram as the text of report --stdio. */
 #pragma once
 
+#include "analysis/quality.h"
 #include "view/call_graph.h"
 #include "view/sort_keys.h"
 
@@ -74,4 +75,4 @@ MUST_USE struct error *report_print(const struct report_options *options,
 /* The same rows, without call graphs, as JSON or else CSV. */
 MUST_USE struct error *report_print_data(const struct report_options *options,
 					 const struct histogram *histogram, bool is_json,
-					 uint64_t lost);
+					 const struct quality *quality);

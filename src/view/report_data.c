@@ -39,13 +39,9 @@ static void cell_move(struct sheet *sheet, bool is_text)
 static void event_name_add(struct sheet *sheet, uint32_t event)
 {
 	const struct profile *profile = sheet->table.histogram->profile;
+	AUTO_FREE char *name = groups_event_name(profile->options.groups, profile->header, event);
 
-	vector_each(part, &profile->header->events) {
-		if (groups_slot(profile->options.groups, (*part)->index).counted != event)
-			continue;
-		buffer_add_string(&sheet->cell, sheet->cell.length ? " + " : "");
-		buffer_add_printable(&sheet->cell, text_of((*part)->name ?: UNKNOWN_NAME));
-	}
+	buffer_add_printable(&sheet->cell, text_of(name));
 	cell_move(sheet, true);
 }
 
@@ -88,12 +84,14 @@ static void row_add(struct sheet *sheet, const struct row *head, uint32_t event,
 	buffer_add_char(&sheet->out, sheet->is_json ? '}' : '\n');
 }
 
-static void json_begin(struct sheet *sheet, uint64_t lost)
+static void json_begin(struct sheet *sheet, const struct quality *quality)
 {
 	const struct profile *profile = sheet->table.histogram->profile;
 	const char *before = "";
 
-	buffer_format(&sheet->out, "{\"lost\":%lu,\"events\":[", lost);
+	buffer_add_char(&sheet->out, '{');
+	losses_format_json(quality, &sheet->out);
+	buffer_add_string(&sheet->out, ",\"events\":[");
 	for (uint32_t i = 0; i < profile->events.count; i++) {
 		struct weight whole = report_event_whole(sheet->table.options, profile, i);
 
@@ -144,13 +142,14 @@ static struct error *rows_print(struct sheet *sheet)
 }
 
 struct error *report_print_data(const struct report_options *options,
-				const struct histogram *histogram, bool is_json, uint64_t lost)
+				const struct histogram *histogram, bool is_json,
+				const struct quality *quality)
 {
 	struct sheet sheet = { .is_json = is_json };
 
 	report_table_start(&sheet.table, options, histogram, 0);
 	if (is_json)
-		json_begin(&sheet, lost);
+		json_begin(&sheet, quality);
 	else
 		csv_begin(&sheet);
 	struct error *error = rows_print(&sheet);

@@ -38,6 +38,8 @@ void speedscope_format(struct export *export)
 			"{\"$schema\":\"https://www.speedscope.app/file-format-schema.json\","
 			"\"exporter\":\"perch@" PERCH_VERSION "\",\"name\":",
 			export->options->title);
+	buffer_add_char(out, ',');
+	losses_format_json(export->options->quality, out);
 	buffer_add_string(out, ",\"profiles\":[");
 	for (size_t i = 0; i < export->threads.count; i++) {
 		buffer_add_string(out, i ? "," : "");

@@ -183,7 +183,7 @@ class Page {
     const threads = new Map();
     let whole = 0;
     this.data.origins.forEach((origin, i) => {
-      if (origin.event !== event) return;
+      if (origin.event !== event && origin.part !== event) return;
       const thread = threads.get(String(origin.tid)) ?? { period: 0, names: new Set() };
       threads.set(String(origin.tid), thread);
       thread.names.add(origin.comm);
@@ -204,7 +204,8 @@ class Page {
   select() {
     const { data } = this, event = this.event(), range = this.range(), tid = this.view.get("thread");
     const { covered, isWall } = data.events[event], state = (isWall && this.view.get("state")) || "";
-    const origins = data.origins.map(at => at.event === event && (!tid || String(at.tid) === tid) &&
+    const origins = data.origins.map(at => (at.event === event || at.part === event) &&
+      (!tid || String(at.tid) === tid) &&
       (!state || state === at.state || (state === "waiting" && at.state !== "running")));
     Object.assign(byId("state"), { value: state, hidden: !isWall || data.oldScale > 0 });
     if (data.oldScale) this.other = new Sums(this.profile, origins.map(is => !is), range);

@@ -11,13 +11,12 @@
  * @property {{name: string, isTime: number, isWall: number, samples: number,
  *   covered: number}[]} events
  * @property {number} isDated whether times count from 1970, as a fleet's do
- * @property {number} timedPeriod see noise_timed_period()
  * @property {number} event the one to show first
  * @property {number} oldScale not 0 in a comparison, whose event 0 is old and 1 is new
  * @property {string[]} changeColours from half or less to double or more
  * @property {{name: string, colours: string[]}[]} kinds
  * @property {{name: string, module: string, kind: number, shade: number}[]} functions by name
- * @property {{comm: string, event: number, tid: number, state: string}[]} origins
+ * @property {Origin[]} origins
  * @property {number[]} nodeReturns how many calls return before each node
  * @property {number[]} nodeFunctions
  * @property {number[]} cellSteps from the node of the cell before to that of each cell
@@ -26,6 +25,16 @@
  * @property {number[]} cellSlices from 1, or 0 for an unknown time
  * @property {number[]} cellSamples
  * @property {number[]} cellPeriods
+ */
+
+/**
+ * @typedef {object} Origin
+ * @property {string} comm
+ * @property {number} event
+ * @property {number} part the event that stands for its kind of core alone, or NONE
+ * @property {number} tid
+ * @property {string} state
+ * @property {number} timedPeriod see noise_timed_period()
  */
 
 /** @typedef {[number, number]} Slices the first and the last, from 0 */
@@ -42,6 +51,7 @@
  * @property {number} period
  * @property {number} samples
  * @property {Weight} other in a comparison, that of the side that is not drawn
+ * @property {number} variance in a comparison, that of the difference between the sides
  * @property {number[]} nodes its node; if inverted, pairs of each stack's node here and its leaf
  * @property {Box[]} [children] made when they are first needed
  */
@@ -117,13 +127,16 @@ class Sums {
    */
   constructor(profile, origins, range, leaves) {
     const { cellSteps, cellOrigins, cellOwns, cellSlices, cellSamples, cellPeriods } = profile.data;
-    const count = profile.parents.length, { events, sliceLength } = profile.data;
+    const count = profile.parents.length, { events, sliceLength, oldScale } = profile.data;
     const isTime = profile.data.origins.map(({ event }) => events[event].isTime);
     this.profile = profile;
     this.origins = origins;
     this.range = range;
     /** Of the stacks that end in each node. */
-    this.ending = { periods: new Float64Array(count), samples: new Float64Array(count) };
+    this.ending = {
+      periods: new Float64Array(count), samples: new Float64Array(count),
+      variances: new Float64Array(oldScale ? count : 0),
+    };
     this.self = new Float64Array(profile.data.functions.length);
     /** The period of each slice, also outside the range. */
     this.slices = new Float64Array(profile.data.sliceCount);
@@ -138,6 +151,11 @@ class Sums {
       if (range && (slice < range[0] || slice > range[1])) continue;
       this.ending.periods[node] += cellPeriods[cell];
       this.ending.samples[node] += cellSamples[cell];
+      if (oldScale) {
+        const { event, timedPeriod } = profile.data.origins[cellOrigins[cell]];
+        this.ending.variances[node] += (event ? 1 : oldScale ** 2) * cellPeriods[cell] *
+          (timedPeriod || cellPeriods[cell] / cellSamples[cell]);
+      }
       let own = node;
       for (let calls = cellOwns[cell]; calls; calls--) own = profile.parents[own];
       this.self[profile.functions[own]] += cellPeriods[cell];
@@ -145,9 +163,11 @@ class Sums {
     /** Of the stacks that reach each node. */
     this.periods = this.ending.periods.slice();
     this.samples = this.ending.samples.slice();
+    this.variances = this.ending.variances.slice();
     for (let node = count - 1; node > 0; node--) {
       this.periods[profile.parents[node]] += this.periods[node];
       this.samples[profile.parents[node]] += this.samples[node];
+      if (oldScale) this.variances[profile.parents[node]] += this.variances[node];
     }
     this.whole = this.periods[0];
     this.total = this.byKey(new Float64Array(this.self.length), node => profile.functions[node]);
@@ -208,6 +228,7 @@ class Boxes {
       fn: NONE, parent: null, depth: 0, left: 0, period: sums.whole, samples: sums.samples[0],
       nodes: inverted ? [] : [0],
       other: { period: other?.whole ?? 0, samples: other?.samples[0] ?? 0 },
+      variance: other ? sums.variances[0] + other.variances[0] : 0,
     };
     for (let leaf = 1; inverted && leaf < sums.samples.length; leaf++)
       if (sums.ending.samples[leaf] || other?.ending.samples[leaf]) this.root.nodes.push(leaf, leaf);
@@ -217,7 +238,7 @@ class Boxes {
   children(box) {
     if (box.children) return box.children;
     const { sums } = this, { functions, parents, ends } = sums.profile;
-    const { periods, samples } = this.inverted ? sums.ending : sums;
+    const { periods, samples, variances } = this.inverted ? sums.ending : sums;
     const other = this.inverted ? this.other?.ending : this.other;
     /** @type {Map<number, Box>} */
     const found = new Map();
@@ -230,7 +251,7 @@ class Boxes {
         child.nodes.push(node, weighed);
       } else {
         child = {
-          fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0,
+          fn, parent: box, depth: box.depth + 1, left: 0, period: 0, samples: 0, variance: 0,
           nodes: [node, weighed], other: other ? { period: 0, samples: 0 } : box.other,
         };
         found.set(fn, child);
@@ -240,6 +261,7 @@ class Boxes {
       if (!other) return;
       child.other.period += other.periods[weighed];
       child.other.samples += other.samples[weighed];
+      child.variance += variances[weighed] + other.variances[weighed];
     };
     const { nodes } = box;
     if (this.inverted)
@@ -261,13 +283,11 @@ class Boxes {
   /** @param {Box} box */
   change(box) {
     if (!this.other) return null;
-    const { oldScale, timedPeriod, changeColours } = this.sums.profile.data;
+    const { oldScale, changeColours } = this.sums.profile.data;
     const middle = changeColours.length >> 1;
     const [before, after] = this.drawsOld ? [box, box.other] : [box.other, box];
     const old = oldScale * before.period, now = after.period;
-    const [oldVariance, variance] = [before, after].map(({ period, samples }) =>
-      period * (timedPeriod || period / (samples || 1)));
-    const isNoise = (now - old) ** 2 <= 4 * (oldScale ** 2 * oldVariance + variance);
+    const isNoise = (now - old) ** 2 <= 4 * box.variance;
     const steps = isNoise ? 0 : Math.ceil(middle * Math.min(Math.abs(Math.log2(now / old)), 1));
     const growth = `${now < old ? "" : "+"}${(100 * (now / old - 1)).toFixed(0)}%`;
     return {
