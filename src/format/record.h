@@ -163,5 +163,8 @@ bool build_id_record_decode(const struct record *record, struct build_id_record 
 
 void build_id_record_encode(const struct build_id_record *in, struct buffer *out);
 
+/* In a LOST_SAMPLES record: a filter dropped them on purpose. */
+#define MISC_LOST_TO_FILTER (1U << 15)
+
 /* The count in a LOST or LOST_SAMPLES record. */
 uint64_t record_lost_count(const struct record *record);

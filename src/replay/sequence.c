@@ -4,8 +4,6 @@
 
 /* Past this many, samples go on without the user part of their call chains. */
 #define WAITING_LIMIT 65536
-/* In a LOST_SAMPLES record: a filter dropped them on purpose. */
-#define MISC_LOST_TO_FILTER (1U << 15)
 
 struct waiting {
 	struct item item;
