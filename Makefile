@@ -55,6 +55,8 @@ lint: all
 
 sanitize: sanitize-asan sanitize-tsan
 
+# The zoo measures how much is sampled, which a build that slow cannot keep up with.
+sanitize-asan: PYTEST_FLAGS += --ignore tests/e2e/test_zoo.py
 sanitize-tsan: PYTEST_FLAGS += -m threaded
 sanitize-%:
 	@scripts/packages build test sanitize
