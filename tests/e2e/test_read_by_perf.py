@@ -1,6 +1,11 @@
-"""Both perfs show the true stacks in each kind of file that perch writes."""
+"""Both perfs show the true stacks in each kind of file that perch writes, and the reverse."""
 
-from kinds import KINDS, assert_known_stacks, each_kind, nested, own_stack
+from pathlib import Path
+
+import pytest
+
+from kinds import FILE, KINDS, ROUNDS, assert_known_stacks, each_kind, nested, own_stack
+from recording import needs_root
 
 FIELDS = "-F", "comm,tid,time,period,event,ip,sym,dso", "--ns", "--no-inline"
 
@@ -20,3 +25,13 @@ def test_perf_shows_the_true_stacks(perch, perf, new_perf, build, kind):
         assert len(theirs) == len(ours), tool
         assert_known_stacks(theirs, kind)
         assert in_program(theirs) == in_program(ours), tool
+
+
+@needs_root  # since perf records no stacks without it on new kernels
+@pytest.mark.parametrize("flags", ["fp", "dwarf", "dwarf -z", "dwarf -o -"])
+def test_perch_shows_the_true_stacks_in_perfs_files(perch, each_perf, build, flags):
+    piped = each_perf("record", "--no-bpf-event", "-o", FILE, "--call-graph", *flags.split(), "--",
+                      nested(build, flags), ROUNDS, text=False).stdout
+    if piped:
+        Path(FILE).write_bytes(piped)
+    assert_known_stacks(perch.samples(FILE, *FIELDS), flags)
