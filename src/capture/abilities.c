@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -33,29 +32,32 @@ PRINTF(3) static bool answer(struct finding *finding, bool is_able, const char *
 	return is_able;
 }
 
-/* Returns 0, or the kernel's errno. */
-static int event_try(uint32_t type, bool with_kernel)
+/* Event 0 is cycles, or cpu-clock. Apple's PMUs insist on leaving guests out. */
+static int first_event_try(uint32_t type, bool with_kernel)
 {
-	/* Event 0 is cycles, or cpu-clock. */
-	struct event_attr attr = { .type = type, .disabled = true, .exclude_kernel = !with_kernel };
-	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-
-	return fd < 0 ? errno : close(fd);
+	return event_try(
+		(struct event_attr){ type, .exclude_kernel = !with_kernel, .exclude_guest = true });
 }
 
 static bool privilege_ask(const struct question *question, struct finding *finding)
 {
 	bool is_exempt = proc_is_capable(CAP_PERFMON) || proc_is_capable(CAP_SYS_ADMIN);
 	int64_t level = paranoia_level();
-	int code = event_try(PERF_TYPE_SOFTWARE, question->level < 2);
+	int code = first_event_try(PERF_TYPE_SOFTWARE, question->level < 2);
 	/* Only some kernels know levels above 2, so for user code the trial decides. */
 	bool is_allowed = is_exempt || level <= question->level || (question->level == 2 && !code);
 
+	if (paranoia_forbids_all())
+		return answer(finding, false,
+			      "perf_event_paranoid is %ld, so it takes root or CAP_SYS_ADMIN",
+			      level);
 	if (is_allowed && code) {
 		finding->remedy = "docker run --cap-add PERFMON ...  # or your sandbox's like";
 		return answer(finding, false, "perf_event_open fails: %s", strerror(code));
 	}
-	return is_exempt ? answer(finding, true, "root, or CAP_PERFMON") :
+	return is_exempt ? answer(finding, true, "root, or %s",
+				  level > 2 && proc_is_capable(CAP_SYS_ADMIN) ? "CAP_SYS_ADMIN" :
+										"CAP_PERFMON") :
 			   answer(finding, is_allowed, "perf_event_paranoid is %ld", level);
 }
 
@@ -150,7 +152,7 @@ static bool bpf_ask(const struct question *question, struct finding *finding)
 
 static bool counters_ask(const struct question *question, struct finding *finding)
 {
-	int code = event_try(PERF_TYPE_HARDWARE, false);
+	int code = first_event_try(PERF_TYPE_HARDWARE, false);
 
 	(void)question;
 	if (code == EACCES || code == EPERM) {
@@ -222,6 +224,7 @@ static const struct question questions[ABILITY_COUNT] = {
 			   "qemu-system-$(uname -m) -accel kvm -cpu host,pmu=on ...  # on the "
 			   "host" },
 	[CAN_PRECISE] = { "PEBS", capability_ask, OTHER_CPU, "max_precise" },
+	[CAN_IBS] = { "AMD IBS", pmu_ask, OTHER_CPU, "ibs_op" },
 	[CAN_BRANCH_STACK] = { "LBR", capability_ask, OTHER_CPU, "branches" },
 	[CAN_BRANCH_COUNTERS] = { "branch counters", capability_ask, OTHER_CPU,
 				  "branch_counter_nr" },

@@ -1,5 +1,6 @@
 #include "capture/hardware.h"
 
+#include "base/file.h"
 #include "format/batching.h"
 #include "pmu/capabilities.h"
 #include "pmu/pmu.h"
@@ -8,6 +9,14 @@
 #define CALL_STACK_BRANCHES                                                                        \
 	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS |   \
 	 PERF_SAMPLE_BRANCH_NO_CYCLES | PERF_SAMPLE_BRANCH_HW_INDEX)
+/* The most that a sample's parts can take, in words of 8 bytes. */
+#define WORDS_FIXED 32 /* the header, the fields of one word, and the others' sizes */
+#define WORDS_RAW (8192 / 8)
+#define WORDS_BRANCHES (64 * 4)
+#define WORDS_OF_COUNTER 3
+#define CHAIN_DEPTH_MOST 2048
+#define IBS_PERIOD_UNIT 16
+#define IBS_PERIOD_LEAST 144 /* on any CPU and kernel */
 #define OFTEN_HIDDEN "which virtual machines often hide"
 
 /* Reading every PMU takes a while, and few recordings need it this early. */
@@ -60,6 +69,51 @@ static struct error *registers_configure(struct event_attr *attr,
 	return NULL;
 }
 
+/*
+ * A record's size has 16 bits. The kernel shortens the copy of the stack until the record fits, but
+ * some versions, such as 6.12, add the interrupt's registers afterwards, and the size wraps. So
+ * with those registers, the copy leaves room for the most that all else can take.
+ */
+static void stack_fit(struct event_attr *attr, size_t group_size)
+{
+	if (!attr->sample_regs_intr || !attr->sample_stack_user)
+		return;
+	uint64_t type = attr->sample_type;
+	uint64_t depth =
+		attr->sample_max_stack ?:
+					 (uint64_t)file_read_integer(PERF_MAX_STACK_DEPTH,
+								     "/proc/sys/kernel/perf_event_max_stack");
+
+	if (depth > CHAIN_DEPTH_MOST)
+		depth = attr->sample_max_stack = CHAIN_DEPTH_MOST;
+	uint64_t words = WORDS_FIXED + depth + PERF_MAX_CONTEXTS_PER_STACK +
+			 (uint64_t)__builtin_popcountll(attr->sample_regs_user) +
+			 (uint64_t)__builtin_popcountll(attr->sample_regs_intr) +
+			 (type & PERF_SAMPLE_RAW ? WORDS_RAW : 0) +
+			 (type & PERF_SAMPLE_BRANCH_STACK ? WORDS_BRANCHES : 0) +
+			 (type & PERF_SAMPLE_READ ? WORDS_OF_COUNTER * group_size : 0);
+	uint64_t room = STACK_COPY_LIMIT - MIN_OF(8 * words, STACK_COPY_LIMIT - 8);
+
+	attr->sample_stack_user = (uint32_t)MIN_OF(attr->sample_stack_user, room);
+}
+
+/* With AMD, the kernel hands precise events of the core to IBS. */
+static bool has_ibs(void)
+{
+	return file_read_integer(0, "%s/bus/event_source/devices/ibs_op/type", sysfs_root());
+}
+
+static void precision_warn(const struct event_spec *spec, struct header *machine,
+			   struct warnings *warnings)
+{
+	if (!spec->attr.sample_stack_user || !spec->pmu)
+		return;
+	bool can_be = capabilities_of(machine, &spec->attr).max_precise || has_ibs();
+
+	if (can_be && event_is_precise(machine, &spec->attr))
+		warnings_add(warnings, PRECISE_UNWINDING_CAUSE);
+}
+
 /* Only Intel's PMUs, which name their model, batch. They stamp samples with the kernel's clock. */
 static bool clock_prevents_batching(struct event_attr attr, struct header *machine)
 {
@@ -84,6 +138,8 @@ struct error *hardware_configure(struct event_list *list, const struct sampling_
 			continue;
 		branches_configure(spec, options, &machine, warnings);
 		TRY(registers_configure(&spec->attr, options));
+		stack_fit(&spec->attr, event_list_group_size(list, spec->leader));
+		precision_warn(spec, &machine, warnings);
 		drops_clock |=
 			!options->insists_on_clock && clock_prevents_batching(spec->attr, &machine);
 	}
@@ -94,6 +150,54 @@ struct error *hardware_configure(struct event_list *list, const struct sampling_
 	return NULL;
 }
 
+static bool ibs_takes(const struct event_attr *attr)
+{
+	/* The raw events are cycles, and retired micro-operations. */
+	return attr->type == PERF_TYPE_HARDWARE ?
+		       attr->config == PERF_COUNT_HW_CPU_CYCLES :
+		       attr->type == PERF_TYPE_RAW &&
+			       (attr->config == 0x76 || attr->config == 0xc1);
+}
+
+/* For an event of IBS, or a precise one of the core. */
+static char *ibs_explain(const struct event_spec *spec, bool is_core)
+{
+	const struct event_attr *attr = &spec->attr;
+	const char *way_out = is_core ? ", or leave the p modifiers out" : "";
+
+	if (is_core && !ibs_takes(attr))
+		return string_copy("with AMD's IBS, only cycles, r76 and rc1 can be precise; leave "
+				   "the p modifiers out, or use :P");
+	if (is_core && attr->precise_ip > 2)
+		return string_copy("AMD's IBS takes at most 2 p modifiers; use :pp, or :P");
+	if (attr->branch_sample_type)
+		return string_format("AMD's IBS has no branch stack; record without -b, -j and "
+				     "--call-graph lbr%s",
+				     way_out);
+	if (!attr->sample_period)
+		return string_format("AMD's IBS samples, and cannot count; use 'perch record'%s",
+				     way_out);
+	if (spec->is_denied_kernel)
+		return string_format("AMD's IBS cannot leave out kernel code, which this user may "
+				     "not measure; run as root or with CAP_PERFMON%s",
+				     way_out);
+	if (attr->exclude_user || attr->exclude_kernel || attr->exclude_hv || attr->exclude_idle ||
+	    attr->exclude_host || (attr->exclude_guest && spec->given & GIVEN_HOST))
+		return string_format("AMD's IBS samples all code alike; do without --all-user, "
+				     "--all-kernel and the modifiers u, k, h, G, H and I%s",
+				     way_out);
+	if (!attr->freq &&
+	    (attr->sample_period % IBS_PERIOD_UNIT || attr->sample_period < IBS_PERIOD_LEAST))
+		return string_format(
+			"the period of AMD's IBS is a multiple of %d, from %d up; use -c %lu",
+			IBS_PERIOD_UNIT, IBS_PERIOD_LEAST,
+			MAX_OF(align_up(attr->sample_period, IBS_PERIOD_UNIT), IBS_PERIOD_LEAST));
+	return string_format(
+		"AMD's IBS takes one event in a group, only the terms of its own "
+		"format, and before Linux 6.2 only whole CPUs; check those, or record with -a%s",
+		way_out);
+}
+
 char *hardware_explain(const struct event_spec *spec)
 {
 	CLEANUP(header_free) struct header machine = { 0 };
@@ -102,6 +206,9 @@ char *hardware_explain(const struct event_spec *spec)
 	struct event_attr cycles = { .type = PERF_TYPE_HARDWARE };
 	bool is_core = spec->pmu ? spec->pmu->is_core : !strcmp(spec->pmu_name, "cpu");
 
+	if (text_starts(text_of(spec->pmu_name), "ibs_") ||
+	    (is_core && attr->precise_ip && has_ibs()))
+		return ibs_explain(spec, is_core);
 	if (attr->branch_sample_type && !capabilities.branches)
 		return string_format(
 			"%s record without -b, -j and --call-graph lbr",

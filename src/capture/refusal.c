@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,10 +12,27 @@
 #include "base/file.h"
 #include "capture/hardware.h"
 #include "capture/proc.h"
+#include "pmu/pmu.h"
+
+int event_try(struct event_attr attr)
+{
+	attr.disabled = true;
+	attr.size = event_attr_least_size(&attr);
+	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? errno : close(fd);
+}
 
 int64_t paranoia_level(void)
 {
 	return file_read_integer(2, "/proc/sys/kernel/perf_event_paranoid");
+}
+
+bool paranoia_forbids_all(void)
+{
+	return paranoia_level() > 2 && !proc_is_capable(CAP_SYS_ADMIN) &&
+	       event_try((struct event_attr){ PERF_TYPE_SOFTWARE, .exclude_kernel = true }) ==
+		       EACCES;
 }
 
 bool rings_are_unlimited(void)
@@ -87,50 +105,154 @@ static bool cycles_replace(const struct refusal *refusal)
 	    attr->branch_sample_type || attr->type != PERF_TYPE_HARDWARE ||
 	    (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
 		return false;
+	/* Only its CPUs keep a timer to one kind of core. */
+	if (spec->cpus && refusal->place.cpu < 0)
+		return false;
+	if (spec->pmu)
+		warnings_add(refusal->list->warnings,
+			     "cpu-clock is sampled in place of cycles, because the PMU %s %s",
+			     spec->pmu->name,
+			     refusal->code == EOPNOTSUPP ?
+				     "refuses to sample them, as one without an interrupt does" :
+				     "has no such event, or the kernel cannot reach it");
 	attr->type = PERF_TYPE_SOFTWARE;
 	attr->config = PERF_COUNT_SW_CPU_CLOCK;
+	const char *level = attr->exclude_kernel ? "u" : attr->exclude_user ? "k" : "";
+	AUTO_FREE char *name = spec->cpus ?
+				       string_format("%s/cpu-clock/%s", spec->pmu_name, level) :
+				       string_format("cpu-clock%s%s", *level ? ":" : "", level);
+
 	spec->pmu_name = "software";
 	if (!(spec->given & GIVEN_NAME))
-		spec->name = attr->exclude_kernel ? "cpu-clock:u" :
-			     attr->exclude_user   ? "cpu-clock:k" :
-						    "cpu-clock";
+		spec->name = arena_string(&refusal->list->arena, text_of(name));
 	return true;
 }
 
-/* A leader speaks for its PMU: a member's refusal would make a weak group fall apart. */
-static void guests_include(const struct refusal *refusal)
+/* The number that an Arm PMU has for a generic event. False if its sysfs names none. */
+static bool arm_event_find(const struct pmu *pmu, uint32_t generic, uint64_t *config)
 {
-	const struct event_spec *refused = refused_event(refusal);
+	static const char *const names[] = {
+		[PERF_COUNT_HW_CPU_CYCLES] = "cpu_cycles cycles",
+		[PERF_COUNT_HW_INSTRUCTIONS] = "inst_retired instructions",
+		[PERF_COUNT_HW_CACHE_REFERENCES] = "l1d_cache",
+		[PERF_COUNT_HW_CACHE_MISSES] = "l1d_cache_refill",
+		[PERF_COUNT_HW_BRANCH_INSTRUCTIONS] = "br_retired pc_write_retired",
+		[PERF_COUNT_HW_BRANCH_MISSES] = "br_mis_pred",
+		[PERF_COUNT_HW_BUS_CYCLES] = "bus_cycles",
+		[PERF_COUNT_HW_STALLED_CYCLES_FRONTEND] = "stall_frontend",
+		[PERF_COUNT_HW_STALLED_CYCLES_BACKEND] = "stall_backend",
+	};
+	struct text rest = text_of(generic < COUNT_OF(names) ? names[generic] : ""), name;
 
+	while (text_word(&rest, &name)) {
+		AUTO_FREE char *terms =
+			file_read_value("%s/events/%.*s", pmu->path, TEXT_ARGS(name));
+
+		if (terms && text_starts(text_of(terms), "event=") &&
+		    text_number(text_of(terms + strlen("event=")), 0, config))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Before Linux 6.6, Arm's PMUs take no generic event that names a PMU. Without the name, the event
+ * goes to the PMU of its CPU. One that follows a thread to any CPU would always go to the first
+ * PMU, so that becomes the PMU's own event.
+ */
+static bool pmu_type_drop(const struct refusal *refusal)
+{
+	struct event_spec *spec = refused_event(refusal);
+	struct event_attr *attr = &spec->attr;
+	bool is_generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+
+	if ((refusal->code != ENOENT && refusal->code != EINVAL) || !is_generic || !spec->pmu ||
+	    !(attr->config >> PERF_PMU_TYPE_SHIFT) || text_starts(text_of(spec->pmu_name), "cpu_"))
+		return false;
+	if (refusal->place.cpu >= 0) {
+		attr->config = (uint32_t)attr->config;
+		return true;
+	}
+	uint64_t config;
+
+	if (attr->type != PERF_TYPE_HARDWARE ||
+	    !arm_event_find(spec->pmu, (uint32_t)attr->config, &config))
+		return false;
+	attr->type = spec->pmu->type;
+	attr->config = config;
+	return true;
+}
+
+/*
+ * Some PMUs cannot leave guests out, and Apple's cannot count them. A leader speaks for its PMU: a
+ * member's refusal would make a weak group fall apart.
+ */
+static bool guests_switch(const struct refusal *refusal)
+{
+	struct event_spec *refused = refused_event(refusal);
+	bool excludes = !refused->attr.exclude_guest;
+
+	if (refused->given & GIVEN_HOST || refused->has_tried_guests ||
+	    (refusal->code != EOPNOTSUPP && (refusal->code != EINVAL || excludes)))
+		return false;
+	refused->has_tried_guests = true;
 	vector_each(spec, &refusal->list->events) {
 		bool is_fellow = spec->leader == refusal->index && spec->pmu == refused->pmu;
 
 		if (spec == refused || (is_fellow && !(spec->given & GIVEN_HOST)))
-			spec->attr.exclude_guest = false;
+			spec->attr.exclude_guest = excludes;
 	}
+	return true;
 }
 
-/* Drops the newest thing that perch asks for on its own, and an older kernel or a PMU may lack. */
-static bool extra_drop(const struct refusal *refusal)
+/* IBS samples all code alike. Where it has the term swfilt, the kernel can sort the samples. */
+static bool software_filter_add(const struct refusal *refusal)
 {
 	struct event_spec *spec = refused_event(refusal);
 	struct event_attr *attr = &spec->attr;
+	struct pmu_format format;
 
-	if (refusal->code != EINVAL && refusal->code != EOPNOTSUPP)
+	if (refusal->code != EINVAL || !spec->pmu ||
+	    !(attr->exclude_kernel || attr->exclude_user) ||
+	    warnings_absorb(NULL, pmu_format_read(spec->pmu, "swfilt", &format)) ||
+	    format.field != 2 || attr->config2 & format.mask)
 		return false;
-	if (refusal->code == EINVAL && attr->read_format & READ_FORMAT_LOST) /* Linux 6.0 */
-		attr->read_format &= ~READ_FORMAT_LOST;
-	else if (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT) /* 5.12 */
-		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
-	else if (attr->build_id) /* 5.12 */
-		attr->build_id = false;
-	else if (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK &&
-		 attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) /* 5.7 */
-		attr->branch_sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_HW_INDEX;
-	else if (attr->ksymbol) /* 5.1 */
-		attr->ksymbol = false;
-	else if (attr->exclude_guest && !(spec->given & GIVEN_HOST))
-		guests_include(refusal);
+	attr->config2 |= format.mask;
+	return true;
+}
+
+/* A PMU refuses with the same error as an old kernel, so this asks for an event without a PMU. */
+static bool kernel_lacks(struct event_attr attr)
+{
+	attr.type = PERF_TYPE_SOFTWARE;
+	attr.config = PERF_COUNT_SW_DUMMY;
+	attr.exclude_kernel = true;
+	return event_try(attr) == EINVAL;
+}
+
+#define KERNEL_LACKS(...) kernel_lacks((struct event_attr){ __VA_ARGS__ })
+#define INDEXED_CALLS (PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_HW_INDEX)
+
+/* Drops the newest thing that perch asks for on its own, and that this kernel is too old for. */
+static bool extra_drop(const struct refusal *refusal)
+{
+	struct event_attr *attr = &refused_event(refusal)->attr;
+
+	if (refusal->code != EINVAL)
+		return false;
+	if (attr->read_format & READ_FORMAT_LOST && KERNEL_LACKS(.read_format = READ_FORMAT_LOST))
+		attr->read_format &= ~READ_FORMAT_LOST; /* Linux 6.0 */
+	else if (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT &&
+		 KERNEL_LACKS(.sample_type = PERF_SAMPLE_WEIGHT_STRUCT))
+		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT; /* 5.12 */
+	else if (attr->build_id && KERNEL_LACKS(.build_id = true))
+		attr->build_id = false; /* 5.12 */
+	else if ((attr->branch_sample_type & INDEXED_CALLS) == INDEXED_CALLS &&
+		 KERNEL_LACKS(.sample_type = PERF_SAMPLE_BRANCH_STACK,
+			      .branch_sample_type = INDEXED_CALLS))
+		attr->branch_sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_HW_INDEX; /* 5.7 */
+	else if (attr->ksymbol && KERNEL_LACKS(.ksymbol = true))
+		attr->ksymbol = false; /* 5.1 */
 	else
 		return false;
 	return true;
@@ -165,7 +287,8 @@ bool refusal_work_around(const struct refusal *refusal)
 		return false;
 	if (kernel_leave_out(refusal) || precision_lower(refusal))
 		return true;
-	if (!group_dissolve(refusal) && !extra_drop(refusal))
+	if (!group_dissolve(refusal) && !extra_drop(refusal) && !pmu_type_drop(refusal) &&
+	    !guests_switch(refusal) && !software_filter_add(refusal))
 		return cycles_replace(refusal);
 	/* It was not the precision that the kernel minded, so look for the highest again. */
 	if (spec->given & GIVEN_MOST_PRECISE)
@@ -191,7 +314,7 @@ static char *denial_explain(const struct refusal *refusal)
 {
 	const struct event_spec *spec = refused_event(refusal);
 	int64_t level = paranoia_level(), needed = 2;
-	const char *what = "any use of perf events";
+	const char *what = NULL;
 
 	if (refusal->place.tid > 0 && kill(refusal->place.tid, 0) && errno == EPERM)
 		return string_format("task %d belongs to another user; run as that user or as root",
@@ -207,7 +330,13 @@ static char *denial_explain(const struct refusal *refusal)
 	else if (spec->attr.branch_sample_type &
 		 (PERF_SAMPLE_BRANCH_KERNEL | PERF_SAMPLE_BRANCH_HV))
 		needed = 1, what = "sampling the kernel's branches";
-	if (level > needed)
+	if (paranoia_forbids_all())
+		return string_format(
+			"perf_event_paranoid is %ld, which forbids any use of perf events; "
+			"run as root or with CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to "
+			"%ld",
+			level, needed);
+	if (level > needed && what)
 		return string_format("perf_event_paranoid is %ld, which forbids %s; run as root or "
 				     "with CAP_PERFMON, or set kernel.perf_event_paranoid to %ld",
 				     level, what, needed);
@@ -289,6 +418,9 @@ static char *cause_explain(const struct refusal *refusal)
 	case ENOENT:
 	case ENODEV:
 	case ENXIO:
+		if (spec->pmu)
+			return string_format("the PMU %s does not support it; see 'perch list'",
+					     spec->pmu->name);
 		return string_copy("this machine does not support it (virtual machines often have "
 				   "no hardware counters); try cpu-clock, or see 'perch list'");
 	case EMFILE:

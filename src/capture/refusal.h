@@ -20,7 +20,15 @@ bool refusal_means_unsupported(const struct refusal *refusal);
 bool refusal_may_mean_denial(const struct refusal *refusal);
 MUST_USE struct error *refusal_explain(const struct refusal *refusal);
 
+/* Opens an event on this thread, and closes it. Returns 0, or the kernel's errno. */
+int event_try(struct event_attr attr);
+
 /* kernel.perf_event_paranoid */
 int64_t paranoia_level(void);
+/*
+ * Whether that level keeps this process from every event. Above 2, the kernels of Debian and its
+ * relatives ask for CAP_SYS_ADMIN, and not for CAP_PERFMON. Others take such a level for 2.
+ */
+bool paranoia_forbids_all(void);
 /* Whether this process may lock any amount of memory for rings. */
 bool rings_are_unlimited(void);

@@ -71,13 +71,15 @@ struct event_spec {
 	uint32_t stack_size;
 	bool wants_time;
 	bool is_denied_kernel; /* so it asks for user code alone */
+	bool has_tried_guests; /* the kernel has refused it with the other `exclude_guest` */
 	bool tells_switches; /* for a trace, so it goes on when all events are disabled */
 	uint64_t suggested_period; /* by its vendor, or 0 */
 };
 
 struct event_list {
 	VECTOR(struct event_spec) events;
-	struct warnings *warnings; /* borrowed, and optional: told of broken event tables */
+	struct warnings
+		*warnings; /* borrowed, and optional: told of broken tables and lesser events */
 	struct tracefs tracefs; /* `path` is set if there are tracepoints */
 
 	/* While it is set, names do not mean its rival PMUs, such as other kinds of core. */

@@ -3,11 +3,33 @@
 import csv
 import json
 import re
+import struct
+from pathlib import Path
 
 
 def dry_run(perch, *words, command="stat", **options):
     result = perch(command, "--dry-run", *words, "true", **options)
     return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def stored(path="perf.data"):
+    """The attributes in a file, in the words of --dry-run, without perf's tracking event."""
+    data = Path(path).read_bytes()
+    size, start, length = struct.unpack_from("3Q", data, 16)
+    events = []
+    for at in range(start, start + length, size):
+        attr = data[at:at + size - 16].ljust(104, b"\0")
+        kind, config, rate, fields, _, flags, config1, _, branches, user, interrupt = (
+            struct.unpack_from("I4x5Q8x4Q8xQ", attr))
+        events.append({
+            "type": kind, "config": config, "config1": config1, "sample_type": fields,
+            "sample_freq": rate * (flags >> 10 & 1), "sample_period": rate * (~flags >> 10 & 1),
+            "exclude_user": flags >> 4 & 1, "exclude_kernel": flags >> 5 & 1,
+            "inherit": flags >> 1 & 1, "precise_ip": flags >> 15 & 3,
+            "branch_sample_type": branches,
+            "sample_regs_user": user, "sample_regs_intr": interrupt,
+        })
+    return [event for event in events if (event["type"], event["config"]) != (1, 9)]
 
 
 def rows(text, separator=","):

@@ -5,9 +5,12 @@ They follow the kernel's sysfs ABI, and are not dumps of real machines.
 
 from pathlib import Path
 
+from harness import WORKLOADS
+
 CPU_IDS = {
     "skx": "GenuineIntel-6-55-4", "icx": "GenuineIntel-6-6A-6", "hybrid": "GenuineIntel-6-AA-4",
-    "imx8": "0x00000000410fd034",
+    "imx8": "0x00000000410fd034", "amd": "AuthenticAMD-25-11-1",
+    "big.little": "0x00000000410fd034", "apple": "0x00000000610f0220",
 }
 CORE_FORMAT = {
     "event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "pc": "config:19",
@@ -57,7 +60,36 @@ IMC = {
         "cas_count_read.scale": "6.103515625e-5", "open": "event=0x05,umask=?",
     },
 }
+AMD_CORE = {
+    "type": 4, "caps": {"max_precise": 0},
+    "format": {"event": "config:0-7,32-35", "umask": "config:8-15", "edge": "config:18",
+               "inv": "config:23", "cmask": "config:24-31"},
+    "events": {"cpu-cycles": "event=0x76", "instructions": "event=0xc0"},
+}
+IBS_OP = {"type": 11, "format": {"cnt_ctl": "config:19", "l3missonly": "config:16"},
+          "caps": {"zen4_ibs_extensions": 1}}
+ARM_CORE = {
+    "format": {"event": "config:0-15", "long": "config1:0"}, "caps": {"slots": "0x00000000"},
+    "events": {"cpu_cycles": "event=0x0011", "inst_retired": "event=0x0008",
+               "br_retired": "event=0x0021", "br_mis_pred": "event=0x0010"},
+}
+APPLE_CORE = {
+    "format": {"event": "config:0-7"},
+    "events": {"cycles": "event=0x0002", "instructions": "event=0x008c"},
+}
 MACHINES = {
+    "amd": {
+        "cpu": AMD_CORE, "ibs_op": IBS_OP,
+        "ibs_fetch": {"type": 10, "format": {"rand_en": "config:57"}},
+    },
+    "big.little": {
+        "armv8_cortex_a53": ARM_CORE | {"type": 8, "cpus": 0},
+        "armv8_cortex_a72": ARM_CORE | {"type": 9, "cpus": 1},
+    },
+    "apple": {
+        "apple_icestorm_pmu": APPLE_CORE | {"type": 8, "cpus": 0},
+        "apple_firestorm_pmu": APPLE_CORE | {"type": 9, "cpus": 1},
+    },
     "icx": {
         "cpu": {"type": 4, "events": CORE_EVENTS | TOPDOWN_EVENTS, "format": BIG_CORE_FORMAT},
         "uncore_imc_1": IMC | {"type": 31},
@@ -114,3 +146,9 @@ def make(root, machine, pmus=None):
     for pmu in pmus:
         (root / "bus/event_source/devices" / pmu).symlink_to(f"../../../devices/{pmu}")
     return {"SYSFS_PATH": root, "PERF_CPUID": CPU_IDS.get(machine, "Unknown-1-1-1")}
+
+
+def stand_in(build, monkeypatch):
+    """Variables with which a tree's events open: see workloads/pmu.c."""
+    monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
+    return {"LD_PRELOAD": build(WORKLOADS / "pmu.c", "-shared", "-fPIC", name="pmu.so")}

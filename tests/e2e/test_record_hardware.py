@@ -2,15 +2,13 @@
 
 import platform
 import re
-import struct
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import sysfs
-from counting import dry_run, objects
-from harness import WORKLOADS
+from counting import dry_run, objects, stored
 from perfdata import BRANCH_ANY, BRANCH_COUNTERS, Field
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the trees are of x86")
@@ -27,7 +25,7 @@ def machines(new_folder, build):
     trees = {
         "skx": ("skx", {}), "hybrid": ("hybrid", {"cpu_core": core | {"events": AUX_EVENTS}}),
         "spr": ("skx", {"cpu": SKX | {"events": AUX_EVENTS, "caps": sysfs.HYBRID_CAPS}}),
-        "amd": ("", {"cpu": {"type": 4}, "ibs_op": {"type": 11}}),
+        "amd": ("amd", {}),
         "arm": ("", {"arm_spe_0": {"type": 11}}), "virtual": ("", {}),
     }
     return {name: sysfs.make(folder / name, *tree) for name, tree in trees.items()}
@@ -35,29 +33,7 @@ def machines(new_folder, build):
 
 @pytest.fixture
 def pretend(build, monkeypatch):
-    """Variables with which a tree's events open."""
-    monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
-    return {"LD_PRELOAD": build(WORKLOADS / "pmu.c", "-shared", "-fPIC", name="pmu.so")}
-
-
-def stored(path="perf.data"):
-    """The attributes in a file, in the words of --dry-run, without perf's tracking event."""
-    data = Path(path).read_bytes()
-    size, start, length = struct.unpack_from("3Q", data, 16)
-    events = []
-    for at in range(start, start + length, size):
-        attr = data[at:at + size - 16].ljust(104, b"\0")
-        kind, config, rate, fields, _, flags, config1, _, branches, user, interrupt = (
-            struct.unpack_from("I4x5Q8x4Q8xQ", attr))
-        events.append({
-            "type": kind, "config": config, "config1": config1, "sample_type": fields,
-            "sample_freq": rate * (flags >> 10 & 1), "sample_period": rate * (~flags >> 10 & 1),
-            "exclude_user": flags >> 4 & 1, "exclude_kernel": flags >> 5 & 1,
-            "inherit": flags >> 1 & 1, "precise_ip": flags >> 15 & 3,
-            "branch_sample_type": branches,
-            "sample_regs_user": user, "sample_regs_intr": interrupt,
-        })
-    return [event for event in events if (event["type"], event["config"]) != (1, 9)]
+    return sysfs.stand_in(build, monkeypatch)
 
 
 def plan(perch, words, env):
@@ -91,6 +67,9 @@ def test_the_attributes_are_perfs(perch, perf, machines, pretend, machine, words
     theirs, ours = stored(), plan(perch, words, machines[machine])
     for event in theirs + ours:
         event["sample_type"] &= ~OWN_FIELDS
+    for event in theirs:  # it drops the latencies before it finds what IBS has refused
+        if machine == "amd" and event["sample_type"] & Field.WEIGHT:
+            event["sample_type"] ^= Field.WEIGHT | Field.WEIGHT_STRUCT
     assert [{key: event[key] for key in theirs[0]} for event in ours] == theirs
 
 
@@ -168,11 +147,11 @@ def test_a_fixed_period_allows_batching(perch, machines, words, obstacle):
     [event] = objects(result.stdout)
     assert event.get("use_clockid", 0) == bool(obstacle)
     assert (obstacle or "can be batched") in result.stderr
-    assert result.stderr.count(";") == 0
+    assert ";" not in result.stderr.splitlines()[0]
 
 
 def test_the_highest_precision_outlasts_other_refusals(perch, perf, machines, pretend):
-    env = machines["skx"] | pretend | {"PRECISE": 2, "OLD_KERNEL": 1}
+    env = machines["skx"] | pretend | {"PRECISE": 2, "KERNEL": 510}
     perch("record", "-W", "-b", "true", env=env)
     [event] = stored()
     assert event["precise_ip"] == 2
