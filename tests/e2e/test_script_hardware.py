@@ -119,7 +119,8 @@ def test_data_sources_are_padded_alike_on_any_threads(perch):
 def test_every_data_source_has_the_words_of_perf(perch, new_perf):
     data = Recording(Event("loads", fields=USUAL | Field.DATA_SRC))
     sources = [1 << bit | 1 << other for bit in range(45) for other in range(min(bit + 1, 43))]
-    for time, source in enumerate(sources + [number << 33 | 64 for number in range(16)], 1):
+    sources += [number << 33 | 64 for number in range(16) if number != 7]  # perf has no name for L0
+    for time, source in enumerate(sources, 1):
         data.sample(time=time, data_source=source)
     assert script(perch, data, "data_src") == script(new_perf, data, "data_src")
 

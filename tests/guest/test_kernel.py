@@ -72,3 +72,11 @@ def test_lock_contention_covers_all_cpus(x86):
     locks = x86.compile(ROOT / "tests/workloads/locks.c")
     result = x86(f"perch lock contention -a -Y rwsem -- {locks} kernel 300")
     assert re.search(r"rwsem:W   (vm_mmap_pgoff|__vm_munmap)\+0x", result.stderr)
+
+
+@pytest.mark.parametrize("words", ["-g", "--call-graph dwarf,65528"])
+def test_the_interrupts_registers_fit_beside_a_whole_stack(x86, words):
+    x86(f"perch record {words} -I -e cpu-clock:u -F 99 -- "
+        "sh -c 'i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done'")
+    ours, theirs = (x86(f"{tool} script -G -F tid,iregs").stdout for tool in ("perch", "perf"))
+    assert ours.split() == theirs.split() and ours.count("R15:") > 10
