@@ -23,6 +23,7 @@ sources += files(
   'places.c',
   'profile.c',
   'quality.c',
+  'redaction.c',
   'renames.c',
   'share.c',
   'schedule.c',

@@ -5,9 +5,6 @@
 #include "cmd/hits.h"
 #include "cmd/rewrite.h"
 
-/* The output is in time order, so a round may end anywhere. Readers hold two in memory. */
-#define ROUND_SIZE (4 * MIB)
-
 struct settings {
 	struct input_settings input; /* first, for itrace_parse() */
 	const char *output;
@@ -17,7 +14,6 @@ struct settings {
 struct inject {
 	struct rewrite rewrite; /* first, for trace_prepare() */
 	struct buffer announcements; /* BUILD_ID records, for before the next record */
-	uint64_t round_start;
 	const struct settings *settings;
 	bool adds_ids; /* without which the samples of new events could not be told apart */
 	struct buffer changed;
@@ -63,15 +59,6 @@ static void module_announce(void *context, struct module *module, unsigned mode)
 	header_add_build_id(header, &entry);
 	if (!inject->rewrite.draft.temporary)
 		build_id_record_encode(&entry, &inject->announcements);
-}
-
-static struct error *round_end(struct inject *inject)
-{
-	if (writer_size(inject->rewrite.writer) == inject->round_start)
-		return NULL;
-	TRY(writer_end_round(inject->rewrite.writer));
-	inject->round_start = writer_size(inject->rewrite.writer);
-	return writer_flush(inject->rewrite.writer);
 }
 
 /* The header has the added ids only while it is written, since the input's records lack them. */
@@ -136,12 +123,12 @@ static struct error *record_write(void *context, const struct record *record)
 	if (record->type != RECORD_FINISHED_ROUND)
 		TRY(inject->rewrite.input.itrace ? traced_record_write(inject, *record) :
 						   rewrite_add(&inject->rewrite, record));
-	return writer_size(writer) - inject->round_start >= ROUND_SIZE ? round_end(inject) : NULL;
+	return rewrite_end_round(&inject->rewrite, false);
 }
 
 static struct error *input_pause(void *context)
 {
-	return round_end(context);
+	return rewrite_end_round(&((struct inject *)context)->rewrite, true);
 }
 
 /* Keeps every record. A plain copy goes through no replay, which would add the losses up. */

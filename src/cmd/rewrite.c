@@ -3,6 +3,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+/* In time order, a round may end anywhere. Readers hold two in memory. */
+#define ROUND_SIZE (4 * MIB)
+
 struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,
 			   const char *output, struct warnings *warnings)
 {
@@ -52,6 +55,15 @@ struct error *rewrite_add(struct rewrite *rewrite, const struct record *record)
 	if (record_describes(record) && (is_file || !rewrite->is_settled))
 		return NULL;
 	return writer_add(rewrite->writer, record->bytes, record->size);
+}
+
+struct error *rewrite_end_round(struct rewrite *rewrite, bool now)
+{
+	if (writer_size(rewrite->writer) - rewrite->round_start < (now ? 1 : ROUND_SIZE))
+		return NULL;
+	TRY(writer_end_round(rewrite->writer));
+	rewrite->round_start = writer_size(rewrite->writer);
+	return writer_flush(rewrite->writer);
 }
 
 struct error *rewrite_copy(struct rewrite *rewrite,

@@ -1,4 +1,5 @@
-/* Copies a recording to a new file or a pipe, in the plainest form: for inject and repair. */
+/* Copies a recording to a new file or a pipe, in the plainest form: for inject, archive and repair.
+ */
 #pragma once
 
 #include "base/file.h"
@@ -12,6 +13,7 @@ struct rewrite {
 	/* Optional. Runs once the input is open, before the header is written. */
 	struct error *(*prepare)(struct rewrite *rewrite);
 	bool keeps_old;
+	uint64_t round_start;
 	bool is_settled; /* the records that the writer's own header replaces are over */
 };
 
@@ -22,6 +24,9 @@ void rewrite_close(struct rewrite *rewrite);
 
 /* Passes on a record of the input, unless the output's header stands for it. */
 MUST_USE struct error *rewrite_add(struct rewrite *rewrite, const struct record *record);
+
+/* For records that are added in time order: ends a round, if it is long enough or `now` is set. */
+MUST_USE struct error *rewrite_end_round(struct rewrite *rewrite, bool now);
 
 /* Reads and passes on, in their stored order, all the records that `keeps` accepts, if given. */
 MUST_USE struct error *rewrite_copy(struct rewrite *rewrite,

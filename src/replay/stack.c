@@ -30,6 +30,16 @@ static uint64_t context_marker(unsigned mode)
 	return PERF_CONTEXT_USER;
 }
 
+/*
+ * If the kernel was told to leave a chain's user part out, then `archive` has unwound it, and its
+ * addresses lie inside their calls already. perf's waits have theirs from BPF.
+ */
+static bool chain_was_unwound(const struct event *event, unsigned mode)
+{
+	return UNLIKELY(event->attr.exclude_callchain_user) && mode == PERF_RECORD_MISC_USER &&
+	       !event_is_off_cpu(event);
+}
+
 /* With `stops_at_user`, it leaves the user part out, and returns it. */
 static struct words chain_add(struct stack *stack, const struct stack_input *input,
 			      struct words chain, unsigned mode, bool stops_at_user)
@@ -57,7 +67,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 		}
 		if (UNLIKELY(stops_at_user) && mode == PERF_RECORD_MISC_USER)
 			break;
-		bool is_past_frame = !is_exact && address;
+		bool is_past_frame = !is_exact && address && !chain_was_unwound(input->event, mode);
 
 		*entry++ = (struct stack_entry){ frame_find(finder, address - is_past_frame),
 						 address, is_past_frame, is_exact };

@@ -212,7 +212,7 @@ def test_archive_names_a_recording_of_perfs(perch, perf, build):
     shutil.copy(busy_program(build), "p")
     perf("record", "-N", "--no-bpf-event", "--call-graph", "dwarf", "-o", "perf.data", "./p", 50)
     before, theirs = perch("script").stdout, perf("script", "--no-inline").stdout
-    perch("archive", "-o", "whole.data")
+    perch("archive", "--keep-data", "-o", "whole.data")
     assert perf("script", "--no-inline", "-i", "whole.data").stdout == theirs
     os.unlink("p")
     assert " main+" in before and perch("script", "-i", "whole.data").stdout == before
