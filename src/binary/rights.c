@@ -325,7 +325,8 @@ struct error *rights_open(const struct rights *rights, const char *path, size_t 
 	*fd = -1;
 	walk.unknown = length - MIN_OF(known, length);
 	buffer_add_string(&walk.rest, path + (is_inside ? root_length : 0));
-	if (rights->process)
+	/* For an ordinary user's own processes, the kernel's check is the same, and knows more. */
+	if (rights->process && (!geteuid() || rights->process->uid != geteuid()))
 		vector_push(&walk.users, *rights->process);
 	user_add(&walk, rights->author);
 	walk.named = walk.users.count;
