@@ -27,6 +27,7 @@ sources += files(
   'names_write.c',
   'perf_map.c',
   'plt.c',
+  'probe_loops.c',
   'probe_markers.c',
   'probe_sites.c',
   'probe_values.c',

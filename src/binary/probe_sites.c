@@ -108,8 +108,7 @@ void probe_target_close(struct probe_target *target)
 	strings_free(&target->texts);
 }
 
-/* The function whose symbol covers an address, or NULL. */
-static const struct probe_function *function_at(const struct probe_target *target, uint64_t address)
+const struct probe_function *probe_function_at(const struct probe_target *target, uint64_t address)
 {
 	vector_each(function, &target->functions)
 		if (address - function->address < function->size)
@@ -121,7 +120,7 @@ static const struct probe_function *function_at(const struct probe_target *targe
 static void kernel_place_add(const struct probe_target *target, uint64_t address,
 			     struct buffer *out)
 {
-	const struct probe_function *function = function_at(target, address);
+	const struct probe_function *function = probe_function_at(target, address);
 
 	vector_each(other, &target->functions)
 		if (function && other != function && other->name == function->name)
@@ -168,49 +167,49 @@ struct search {
 	VECTOR(struct scopes) statements;
 };
 
-/* A probe inside an instruction would corrupt it, and one that a loop returns to overcounts. */
+/* A probe inside an instruction would corrupt it. */
 static struct error *code_check(const struct search *search, const char *name, uint64_t address)
 {
 	const struct probe_target *target = search->target;
 	const struct probe_request *request = search->request;
-	const struct probe_function *function = function_at(target, address);
+	const struct probe_function *function = probe_function_at(target, address);
 	struct instruction instruction;
-	uint64_t offset;
 
-	if (!function || request->line ||
-	    !segments_offset(&target->binary->segments, function->address, &offset))
+	if (!function || !request->offset)
 		return NULL;
-	struct code code = module_code(target->module, offset);
-
-	code.size = MIN_OF(code.size, function->size);
 	for (uint64_t at = function->address;
-	     code.size && instruction_decode(code, at, &instruction);
-	     at += instruction.length, code = code_after(code, instruction.length)) {
-		if (request->offset && at < address && address < at + instruction.length)
+	     at < address && instruction_decode(probe_code_at(target, at), at, &instruction);
+	     at += instruction.length)
+		if (address < at + instruction.length)
 			return error_new(
 				"%s+%lu is inside an instruction; the next one is at %s+%lu", name,
 				request->offset, name,
 				request->offset + at + instruction.length - address);
-		if (!request->offset && address == function->address && instruction.is_direct &&
-		    instruction.flow != FLOW_CALL && instruction.target == address)
-			warnings_add(target->warnings,
-				     "a loop in %s leads back to its first instruction, so each "
-				     "turn counts as a call",
-				     name);
-	}
 	return NULL;
 }
 
 static struct error *site_add(struct search *search, const char *name, struct scopes *scopes)
 {
 	AUTO_BUFFER struct buffer arguments = { 0 };
+	AUTO_VECTOR probe_addresses addresses = { 0 };
+	const struct probe_request *request = search->request;
+	struct probe_target *target = search->target;
 
 	TRY(code_check(search, name, scopes->address));
-	TRY(error_prefix(probe_values_format(search->target, search->request, scopes, &arguments),
-			 "in %s", name));
-	TRY(probe_site_add(search->target,
-			   (struct probe_site){ name, .arguments = buffer_string(&arguments) },
-			   scopes->address, 0));
+	TRY(error_prefix(probe_values_format(target, request, scopes, &arguments), "in %s", name));
+	vector_push(&addresses, scopes->address);
+	bool is_at_call = target->binary && !request->line && !request->has_offset;
+
+	if (is_at_call && !scopes->is_entry && scopes->count)
+		probe_inlined_loop_avoid(target, name, &scopes->dies[scopes->count - 1],
+					 buffer_string(&arguments), &addresses);
+	else if (is_at_call && !target->is_kernel) /* The kernel's start with a hook for ftrace. */
+		TRY(probe_loop_avoid(target, name, request->is_return, buffer_string(&arguments),
+				     &addresses));
+	vector_each(address, &addresses)
+		TRY(probe_site_add(
+			target, (struct probe_site){ name, .arguments = buffer_string(&arguments) },
+			*address, 0));
 	if (search->target->sites.count > search->limit)
 		return error_new("that is more than %zu places; raise --max-probes", search->limit);
 	return NULL;

@@ -13,7 +13,7 @@ struct probe_request {
 	const char *provider, *marker; /* patterns, for an SDT marker */
 	uint64_t line; /* with a function, counted from its first */
 	uint64_t offset; /* from the function's start */
-	bool is_return, no_inlines;
+	bool has_offset, is_return, no_inlines;
 	struct text arguments; /* "[NAME=]VALUE[:TYPE] ..." */
 };
 

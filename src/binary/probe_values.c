@@ -218,6 +218,27 @@ static bool symbol_take(const struct fetcher *fetcher, struct text name, struct 
 	return entry && global_take(fetcher, entry->number, value);
 }
 
+/*
+ * If a function's first instruction changes a parameter, gcc gives its place before that in a range
+ * without a length.
+ */
+static bool entry_register_take(const struct fetcher *fetcher, Dwarf_Die *variable,
+				struct value *value)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Addr base, start, end;
+	Dwarf_Op *operations;
+	size_t count;
+
+	return fetcher->scopes->is_entry && !fetcher->request->is_return &&
+	       dwarf_tag(variable) == DW_TAG_formal_parameter &&
+	       dwarf_getlocations(dwarf_attr(variable, DW_AT_location, &attribute), 0, &base,
+				  &start, &end, &operations, &count) > 0 &&
+	       start == fetcher->scopes->address && count == 1 && operations->atom >= DW_OP_reg0 &&
+	       operations->atom <= DW_OP_reg31 &&
+	       register_take(value, fetcher->machine->registers, operations->atom - DW_OP_reg0);
+}
+
 static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, struct value *value)
 {
 	const char *registers = fetcher->machine->registers;
@@ -234,6 +255,8 @@ static bool variable_locate(const struct fetcher *fetcher, Dwarf_Die *variable, 
 		buffer_format(&value->base, "\\%ld", (int64_t)constant);
 		return true;
 	}
+	if (entry_register_take(fetcher, variable, value))
+		return true;
 	const Dwarf_Op *first =
 		location_find(variable, DW_AT_location, fetcher->scopes->address, &attribute);
 

@@ -121,6 +121,7 @@ static struct error *place_parse(struct prober *prober, const char *rest,
 	if (*rest == ';')
 		return error_new("lazy patterns are a feature of perf that perch does not have; "
 				 "give a line");
+	request->has_offset = *rest == '+';
 	request->is_return = !strcmp(rest, "%return");
 	if (*name && (!*rest || request->is_return ||
 		      (*rest == ':' && text_number(text_of(rest + 1), 10, &request->line)) ||

@@ -111,7 +111,7 @@ def test_values_on_the_stack_in_grids_and_in_other_units(prober, awkward, compil
 
 def test_what_would_mislead_or_harm_is_said(perch, awkward):
     words = "probe", "-x", awkward(), "-D"
-    assert "each turn counts" in perch(*words, "count_down").stderr
+    assert "starts with a loop" in perch(*words, "count_down").stderr
     assert perch(*words, "crowded a").stderr == ""
     assert "without its sign" in perch(*words, "crowded sheet.sign").stderr
     assert "no integer" in perch.fails(*words, "crowded sheet.grid[1]")
