@@ -239,6 +239,9 @@ static bool return_belongs(const struct thread *thread, enum teller teller,
 void calls_add_sample(struct calls *calls, struct worker *worker, const struct item *item,
 		      const struct sample *sample)
 {
+	/* The threads outside the recorder's pid namespace all have this id. */
+	if (!sample->tid)
+		return;
 	const struct role *role = &calls->roles.items[item->event->index];
 	struct report report = report_decode(calls, role, sample);
 	struct map_entry *entry = map_insert(&calls->threads, sample->tid);

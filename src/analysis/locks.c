@@ -44,6 +44,7 @@ struct note {
 	uint64_t time, address;
 	int64_t value;
 	uint32_t pid, tid, cpu, use;
+	uint64_t root_tid;
 };
 
 static bool function_takes_locks(const char *name)
@@ -129,7 +130,8 @@ static void sample_note(void *context, struct worker *worker, const struct item 
 			     sample->pid,
 			     sample->tid,
 			     sample->cpu,
-			     (uint32_t)payload->use };
+			     (uint32_t)payload->use,
+			     payload_root_tid(payload, sample) };
 
 	if (note.use == USE_BEGIN && locks->of_futexes && !futex_waits(note.value))
 		return;
@@ -225,8 +227,8 @@ static struct error *notes_follow(void *context, struct buffer *out)
 
 		memcpy(&note, cursor_bytes(&in, sizeof(note)), sizeof(note));
 		/* One wait in the kernel can hold another. All idle tasks have the tid 0. */
-		uint64_t key =
-			hash_pair(note.tid ?: ~(uint64_t)note.cpu, is_futex ? 0 : note.address);
+		uint64_t key = hash_pair(note.root_tid ?: ~(uint64_t)note.cpu,
+					 is_futex ? 0 : note.address);
 		struct wait *wait = map_get(&locks->waits, key);
 
 		if (note.use == USE_END) {

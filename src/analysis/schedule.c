@@ -49,25 +49,44 @@ static struct thread **recent_of(struct schedule *schedule, uint32_t tid)
 	return &schedule->recent[tid % COUNT_OF(schedule->recent)];
 }
 
-static struct thread *thread_find(struct schedule *schedule, uint32_t tid, uint32_t cpu)
+static struct thread *thread_new(struct schedule *schedule, uint32_t tid, uint32_t root_tid)
 {
-	void **place = tid ? &map_insert(&schedule->threads_by_tid, tid)->pointer :
-			     (void **)&schedule->cpus.items[cpu].idle;
-	struct thread *thread = *place;
+	struct thread *thread = ARENA_NEW(&schedule->arena, struct thread);
 
-	if (!thread) {
-		*place = thread = ARENA_NEW(&schedule->arena, struct thread);
-		*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN };
-		vector_push(&schedule->threads, thread);
-	}
-	return tid ? *recent_of(schedule, tid) = thread : thread;
+	*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN, root_tid };
+	vector_push(&schedule->threads, thread);
+	return thread;
 }
 
-static inline struct thread *thread_get(struct schedule *schedule, uint32_t tid, uint32_t cpu)
+static struct thread *thread_find(struct schedule *schedule, uint32_t root_tid, uint32_t cpu)
 {
-	struct thread *thread = *recent_of(schedule, tid);
+	void **place = root_tid ? &map_insert(&schedule->threads_by_tid, root_tid)->pointer :
+				  (void **)&schedule->cpus.items[cpu].idle;
 
-	return LIKELY(thread && thread->tid == tid) ? thread : thread_find(schedule, tid, cpu);
+	if (!*place)
+		*place = thread_new(schedule,
+				    root_tid && schedule->has_other_ids ? SAMPLE_UNKNOWN : root_tid,
+				    root_tid);
+	return root_tid ? *recent_of(schedule, root_tid) = *place : *place;
+}
+
+static inline struct thread *thread_get(struct schedule *schedule, uint32_t root_tid, uint32_t cpu)
+{
+	struct thread *thread = *recent_of(schedule, root_tid);
+
+	return LIKELY(thread && thread->root_tid == root_tid) ?
+		       thread :
+		       thread_find(schedule, root_tid, cpu);
+}
+
+/* For the tid of a record, which is not 0. */
+static struct thread *thread_get_own(struct schedule *schedule, uint32_t tid)
+{
+	if (!schedule->has_other_ids)
+		return thread_get(schedule, tid, 0);
+	void **place = &map_insert(&schedule->threads_by_own_tid, tid)->pointer;
+
+	return *place = *place ?: thread_new(schedule, tid, SAMPLE_UNKNOWN);
 }
 
 static void thread_rename(struct thread *thread, struct text name)
@@ -76,6 +95,35 @@ static void thread_rename(struct thread *thread, struct text name)
 	memcpy(thread->name, name.data, name.length);
 	thread->name[name.length] = '\0';
 	thread->name_length = name.length;
+}
+
+/* In a pid namespace: the thread that records tell of has turned out to be the one of `root_tid`.
+ */
+static void thread_identify(struct schedule *schedule, struct thread *described, uint32_t root_tid)
+{
+	struct thread *thread = thread_get(schedule, root_tid, 0);
+
+	if (thread == described)
+		return;
+	/* One of the two ids has been used again. */
+	if (thread->tid != SAMPLE_UNKNOWN) {
+		map_remove(&schedule->threads_by_tid, root_tid);
+		thread = thread_find(schedule, root_tid, 0);
+	}
+	thread->tid = described->tid;
+	thread->pid = described->pid;
+	thread->parent = described->parent;
+	thread->child = described->child;
+	thread->is_name_shown = false;
+	if (!thread->name_length)
+		thread_rename(thread, text_of(described->name));
+	map_insert(&schedule->threads_by_own_tid, thread->tid)->pointer = thread;
+}
+
+/* A sample has the tid 0 for a thread outside the recorder's namespace, and -1 for an ended one. */
+static inline bool sample_has_tid(const struct sample *sample)
+{
+	return sample->tid && sample->tid != SAMPLE_UNKNOWN;
 }
 
 /* Most names take two words that overlap, which costs less than a call. */
@@ -189,10 +237,8 @@ static void switch_follow(struct schedule *schedule, const struct payload *paylo
 	char state = (char)(bits ? schedule->state_letters[__builtin_ctzll(bits)] : 'R');
 
 	thread_name(thread, payload->fields[5], sample);
-	if (thread->tid == sample->tid)
+	if (thread->tid == sample->tid && sample_has_tid(sample))
 		thread->pid = sample->pid;
-	else if (sample->tid != SAMPLE_UNKNOWN) /* as it is in a thread's last switch */
-		schedule->has_other_ids = true;
 	schedule->switches++;
 	schedule->gaps += cpu->running && cpu->running != thread;
 	cpu->running = next;
@@ -212,10 +258,12 @@ static void move_follow(struct schedule *schedule, const struct payload *payload
 			const struct sample *sample, struct thread *subject)
 {
 	const struct filter *filter = schedule->filter;
-	struct thread *thread = thread_get(schedule, sample->tid, sample->cpu);
+	struct thread *thread =
+		thread_get(schedule, payload_root_tid(payload, sample), sample->cpu);
 	bool migrates = payload->use == USE_MIGRATION;
 
-	thread->pid = sample->pid;
+	if (sample_has_tid(sample))
+		thread->pid = sample->pid;
 	if (!migrates) {
 		subject->ready_at = subject->ready_at ?: sample->time;
 		if (subject->phase <= PHASE_ASLEEP)
@@ -233,18 +281,29 @@ static void move_follow(struct schedule *schedule, const struct payload *payload
 						     thread, subject });
 }
 
-static void sample_follow(void *context, struct worker *worker, const struct item *item,
-			  const struct sample *sample)
+/* A thread's own samples have both of its ids, and a new one is woken right after its fork. */
+static void ids_learn(struct schedule *schedule, const struct payload *payload,
+		      const struct sample *sample)
 {
-	struct schedule *schedule = context;
-	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+	uint32_t root_tid = payload_root_tid(payload, sample);
+	uint32_t subject = (uint32_t)payload_number(payload, 0, sample);
 
-	/* The two tell of the same thing. */
-	if (!payload ||
-	    (payload->use == USE_WAKEUP && schedule->payloads.present & 1 << USE_WAKING) ||
-	    sample->cpu >= CPU_LIMIT || schedule->failure)
+	if (!root_tid || !sample_has_tid(sample))
 		return;
-	vector_extend(&schedule->cpus, sample->cpu + 1);
+	thread_identify(schedule, thread_get_own(schedule, sample->tid), root_tid);
+	struct thread *thread = thread_get(schedule, root_tid, 0);
+
+	if (payload->use == USE_WAKEUP_NEW && thread->child && subject) {
+		thread_identify(schedule, thread->child, subject);
+		thread->child = NULL;
+	}
+}
+
+static ALWAYS_INLINE void step_follow(struct schedule *schedule, const struct payload *payload,
+				      const struct sample *sample)
+{
+	if (UNLIKELY(schedule->has_other_ids))
+		ids_learn(schedule, payload, sample);
 	struct thread *subject =
 		thread_get(schedule, (uint32_t)payload_number(payload, 0, sample), sample->cpu);
 
@@ -262,10 +321,81 @@ static void sample_follow(void *context, struct worker *worker, const struct ite
 		subject->runtime += payload_number(payload, 2, sample);
 		return;
 	}
-	schedule->stack.length = 0;
-	if (schedule->stack_depth && event_has_stacks(item->event))
-		stack_note(schedule, worker_stack(worker, item, sample), &schedule->stack);
 	switch_follow(schedule, payload, sample, subject);
+}
+
+static void early_follow(struct schedule *schedule)
+{
+	vector_each(early, &schedule->early)
+		if (!schedule->failure)
+			step_follow(schedule, early->payload, &early->sample);
+	schedule->early.count = 0;
+}
+
+/* Finds out whether the recorder had a pid namespace. False if the sample must wait for that. */
+static bool ids_compare(struct schedule *schedule, const struct payload *payload,
+			const struct sample *sample)
+{
+	uint32_t root_tid = payload_root_tid(payload, sample);
+
+	if (!root_tid || sample->tid == SAMPLE_UNKNOWN) {
+		struct early_sample early = { payload, *sample };
+
+		early.sample.raw =
+			sample->raw_size ?
+				memcpy(arena_allocate(&schedule->arena, sample->raw_size),
+				       sample->raw, sample->raw_size) :
+				NULL;
+		vector_push(&schedule->early, early);
+		return false;
+	}
+	schedule->has_compared_ids = true;
+	schedule->has_other_ids = root_tid != sample->tid;
+	/* So far only records have told of threads. */
+	if (schedule->has_other_ids) {
+		schedule->threads_by_own_tid = schedule->threads_by_tid;
+		schedule->threads_by_tid = (struct map){ 0 };
+		memset(schedule->recent, 0, sizeof(schedule->recent));
+	}
+	early_follow(schedule);
+	return !schedule->failure;
+}
+
+static void sample_follow(void *context, struct worker *worker, const struct item *item,
+			  const struct sample *sample)
+{
+	struct schedule *schedule = context;
+	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+
+	/* The two tell of the same thing. */
+	if (!payload ||
+	    (payload->use == USE_WAKEUP && schedule->payloads.present & 1 << USE_WAKING) ||
+	    sample->cpu >= CPU_LIMIT || schedule->failure)
+		return;
+	vector_extend(&schedule->cpus, sample->cpu + 1);
+	if (UNLIKELY(!schedule->has_compared_ids) && !ids_compare(schedule, payload, sample))
+		return;
+	schedule->stack.length = 0;
+	if (payload->use == USE_SWITCH && schedule->stack_depth && event_has_stacks(item->event))
+		stack_note(schedule, worker_stack(worker, item, sample), &schedule->stack);
+	step_follow(schedule, payload, sample);
+}
+
+static void fork_follow(struct schedule *schedule, const struct task_record *task)
+{
+	struct map *known =
+		schedule->has_other_ids ? &schedule->threads_by_own_tid : &schedule->threads_by_tid;
+	struct thread *former = map_get(known, task->tid);
+
+	if (former && former->phase) {
+		map_remove(known, task->tid);
+		*recent_of(schedule, task->tid) = NULL;
+	}
+	struct thread *thread = thread_get_own(schedule, task->tid);
+
+	thread->parent = task->parent_tid;
+	if (task->parent_tid && schedule->has_other_ids)
+		thread_get_own(schedule, task->parent_tid)->child = thread;
 }
 
 static void record_follow(void *context, struct worker *worker, const struct item *item,
@@ -279,18 +409,14 @@ static void record_follow(void *context, struct worker *worker, const struct ite
 	(void)sample;
 	if (item->record.type == PERF_RECORD_FORK && task_record_decode(&item->record, &task) &&
 	    task.tid) {
-		struct thread *former = map_get(&schedule->threads_by_tid, task.tid);
-
-		if (former && former->phase)
-			map_remove(&schedule->threads_by_tid, task.tid);
-		thread_find(schedule, task.tid, 0)->parent = task.parent_tid;
+		fork_follow(schedule, &task);
 		comm.pid = task.pid;
 		comm.tid = task.tid;
 	} else if (item->record.type != PERF_RECORD_COMM ||
 		   !comm_record_decode(&item->record, &comm) || !comm.tid) {
 		return;
 	}
-	struct thread *thread = thread_get(schedule, comm.tid, 0);
+	struct thread *thread = thread_get_own(schedule, comm.tid);
 
 	thread->pid = comm.pid;
 	thread->is_name_shown = false;
@@ -305,6 +431,12 @@ static struct error *failure_take(void *context, struct buffer *out)
 	(void)out;
 	schedule->failure = NULL;
 	return failure;
+}
+
+struct error *schedule_finish(struct schedule *schedule)
+{
+	early_follow(schedule);
+	return failure_take(schedule, NULL);
 }
 
 struct sink schedule_sink(struct schedule *schedule, const struct header *header)
@@ -361,6 +493,8 @@ void schedule_free(struct schedule *schedule)
 	payloads_free(&schedule->payloads);
 	vector_free(&schedule->threads);
 	vector_free(&schedule->cpus);
+	vector_free(&schedule->early);
 	map_free(&schedule->threads_by_tid);
+	map_free(&schedule->threads_by_own_tid);
 	arena_free(&schedule->arena);
 }

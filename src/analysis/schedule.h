@@ -22,9 +22,14 @@ static inline void delays_add(struct delays *sum, const struct delays *more)
 	}
 }
 
-/* The idle task of each CPU is one too, with the tid 0. */
+/*
+ * The idle task of each CPU is one too, with the tid 0. Tracepoints' fields have the ids of the
+ * root pid namespace, and all else has those of the recorder's.
+ */
 struct thread {
-	uint32_t tid, pid, parent; /* SAMPLE_UNKNOWN if not known */
+	uint32_t tid, pid, parent; /* the recorder's; SAMPLE_UNKNOWN if not known */
+	uint32_t root_tid;
+	struct thread *child; /* that it has just forked, and whose `root_tid` is not yet known */
 	char name[THREAD_NAME_SIZE];
 	size_t name_length;
 	char mark[2]; /* for a view */
@@ -85,12 +90,19 @@ struct schedule {
 	uint64_t first_switch, last_switch;
 	uint64_t switches, gaps; /* a switch from another thread than the CPU had is a gap */
 	bool has_other_ids; /* in samples than in tracepoints, as in a pid namespace */
+	bool has_compared_ids;
+	/* Until then: the samples, which have only been of idle or ended threads. */
+	VECTOR(struct early_sample {
+		const struct payload *payload;
+		struct sample sample;
+	}) early;
 
 	struct error *failure; /* of `observe` */
 	struct buffer stack;
 	struct payloads payloads;
 	char state_letters[64];
-	struct map threads_by_tid;
+	struct map threads_by_tid; /* by `root_tid` */
+	struct map threads_by_own_tid; /* by `tid`, if that is another */
 	struct thread *recent[256]; /* a cache of that, by the low bits of a tid */
 	struct arena arena;
 };
@@ -100,3 +112,5 @@ MUST_USE struct error *schedule_open(struct schedule *schedule, const struct hea
 void schedule_free(struct schedule *schedule);
 /* For a replay with one worker: each step depends on the last. */
 struct sink schedule_sink(struct schedule *schedule, const struct header *header);
+/* After that replay. */
+MUST_USE struct error *schedule_finish(struct schedule *schedule);

@@ -192,7 +192,7 @@ struct error *call_capture_prepare(struct call_capture *calls, struct event_list
 			"'trace -i FILE' and 'trace --no-syscalls -F all' still work"));
 	/* A recorder would record its own writing. */
 	if (calls->is_for_file && target->is_system_wide) {
-		AUTO_FREE char *filter = string_format("common_pid != %d", getpid());
+		AUTO_FREE char *filter = tracefs_filter_not_self();
 
 		list->latest = list->events.count - 2;
 		TRY(event_list_filter(list, filter));

@@ -40,7 +40,7 @@ const struct option event_option_table[] = {
 
 struct error *event_options_apply(const struct event_options *options, struct event_list *list)
 {
-	AUTO_FREE char *not_perch = string_format("common_pid != %d", getpid());
+	AUTO_FREE char *not_perch = tracefs_filter_not_self();
 
 	vector_each(request, &options->requests)
 		TRY(request->is_filter ?

@@ -91,17 +91,19 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 		history_heading_format(&settings->text);
 	input.hides_progress = schedule->observe && isatty(STDOUT_FILENO);
 	input.workers = 1;
+	input.states_losses = true;
 	struct sink sink = schedule_sink(schedule, input.header);
 
 	TRY(input_replay(&input, &sink));
+	TRY(schedule_finish(schedule));
 	TRY(input_check_samples(&input));
 	uint64_t lost = replay_totals(input.replay)->lost;
 
 	if (schedule->has_other_ids)
 		warnings_add(
 			warnings,
-			"the samples and the tracepoints have different thread ids, so wakers and "
-			"--pid are wrong; record outside the container's pid namespace");
+			"the ids are those of the recorder's pid namespace; a thread outside it, "
+			"or one that has not yet run, has the id -1");
 	if (lost)
 		warnings_add(
 			warnings,

@@ -43,3 +43,16 @@ static inline uint64_t payload_number(const struct payload *payload, size_t inde
 {
 	return payload->fields[index] ? tracing_field_number(payload->fields[index], sample) : 0;
 }
+
+/*
+ * common_pid: the running thread's id in the root pid namespace. A sample's own ids are those of
+ * the recorder's, and 0 for every thread outside it.
+ */
+static inline uint32_t payload_root_tid(const struct payload *payload, const struct sample *sample)
+{
+	struct tracing_field field = { .offset = 4,
+				       .size = 4,
+				       .is_big_endian = payload->fields[0]->is_big_endian };
+
+	return (uint32_t)tracing_field_number(&field, sample);
+}

@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+
+#define ROOT_PID_NAMESPACE 0xeffffffc /* its inode, on every kernel */
 
 static int detached_mount(void)
 {
@@ -67,4 +71,16 @@ void tracefs_close(struct tracefs *tracefs)
 		close(tracefs->mount);
 	free(tracefs->path);
 	*tracefs = (struct tracefs){ 0 };
+}
+
+/* common_pid is of the root pid namespace, and inside another nothing tells a process that id. */
+char *tracefs_filter_not_self(void)
+{
+	struct stat namespace;
+	char name[16] = "";
+
+	if (stat("/proc/self/ns/pid", &namespace) || namespace.st_ino == ROOT_PID_NAMESPACE)
+		return string_format("common_pid != %d", getpid());
+	prctl(PR_GET_NAME, name);
+	return string_format("comm != \"%s\"", name);
 }

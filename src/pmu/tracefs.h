@@ -16,3 +16,6 @@ struct tracefs {
  */
 MUST_USE struct error *tracefs_find(struct tracefs *tracefs);
 void tracefs_close(struct tracefs *tracefs);
+
+/* A tracepoint filter that leaves this process out. The caller frees it. */
+char *tracefs_filter_not_self(void);

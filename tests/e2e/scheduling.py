@@ -69,11 +69,12 @@ class Tracepoints(Recording):
             offset += size
         return text + f"\nprint fmt: {STATES if name == 'sched_switch' else chr(34) * 2}\n"
 
-    def fire(self, name, *values, **sample):
+    def fire(self, name, *values, root_tid=None, **sample):
         event = self.named[name]
         packing = "".join(each for _, _, each in self.layouts[name])
         values = [value.encode() if isinstance(value, str) else value for value in values]
-        raw = self.pack(packing, event.config, 0, 0, sample.get("tid") or sample["pid"], *values)
+        root_tid = root_tid or sample.get("tid") or sample["pid"]
+        raw = self.pack(packing, event.config, 0, 0, root_tid, *values)
         self.sample(event, misc=KERNEL, raw=raw, **sample)
 
 
@@ -89,9 +90,13 @@ class Task:
 
 
 def simulate(
-    seed, steps=400, cpus=3, waking="sched_waking", stacks=False, preempts=True, **options
+    seed, steps=400, cpus=3, waking="sched_waking", stacks=False, preempts=True, seen=lambda id: id,
+    **options
 ):
-    """Gives the recording and the tasks, all of which sleep at the start."""
+    """Gives the recording and the tasks, all of which sleep at the start.
+
+    `seen` gives the id that a task has in the recorder's pid namespace, or 0 if it is outside.
+    """
     chance, now = random.Random(seed), 10**9
     layouts = {
         name: fields for name, fields in SCHED.items() if fields is not WAKING or name == waking
@@ -103,8 +108,9 @@ def simulate(
     running, ready, asleep = list(idle), [], list(tasks)
     data.mmap(-1, KERNEL_START, 1 << 20, "[kernel.kallsyms]_text", KERNEL_START, KERNEL)
     for task in tasks:
-        data.task(Type.FORK, task.pid, 1 if task.tid == task.pid else task.pid, task.tid)
-        data.comm(task.pid, task.name, task.tid)
+        pid, tid = seen(task.pid), seen(task.tid)
+        data.task(Type.FORK, pid, 1 if tid == pid else pid, tid)
+        data.comm(pid, task.name, tid)
 
     def fire(cpu, name, *values):
         nonlocal now
@@ -113,8 +119,9 @@ def simulate(
         data.fire(
             name,
             *values,
-            pid=running[cpu].pid,
-            tid=running[cpu].tid,
+            pid=seen(running[cpu].pid),
+            tid=seen(running[cpu].tid),
+            root_tid=running[cpu].tid,
             cpu=cpu,
             time=now,
             ip=KERNEL_START,

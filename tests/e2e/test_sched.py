@@ -1,11 +1,11 @@
 """sched, on a simulated machine and on real processes. tests/guest records whole CPUs."""
 
-import os
 import re
 from pathlib import Path
 
 import pytest
 
+from harness import run
 from recording import needs_root
 from scheduling import latencies, simulate, summaries, turns
 
@@ -97,17 +97,46 @@ def test_stacks_start_below_the_scheduler(perch):
     )
 
 
+@pytest.mark.parametrize("order", "<>")
+def test_a_pid_namespace_changes_only_the_ids(perch, order):
+    # The ids inside are those of other tasks outside, and two tasks cannot be seen from inside.
+    inside = {100: 104, 101: 105, 102: 100, 103: 101, 106: 102}
+
+    def lines(*flags, **options):
+        save(simulate(10, order=order, **options)[0])
+        return turns(perch("sched", "timehist", "-wMn", *flags).stdout)
+
+    def is_same(ours, true):
+        """Nothing is wrong, though an id may not be known."""
+        true = re.sub(r"(?<=[\[/])10\d", lambda id: str(inside.get(int(id[0]), 0)), true)
+        return ours in (true, re.sub(r"(?<=task.)\[.*", "[-1]", true))
+
+    def seen(id):
+        return inside.get(id, 0)
+
+    host, contained = lines(), lines(seen=seen)
+    assert len(host) == len(contained) > 400
+    for true, ours in zip(host, contained):
+        assert len(true) == len(ours) and all(map(is_same, ours, true)), (ours, true)
+    assert not any("[-1]" in word and word[4] in "23" for line in contained[-100:] for word in line)
+    chosen = [line[0] for line in lines("-p", 102)]
+    found = [line[0] for line in lines("-p", 100, seen=seen)]
+    assert found[-50:] == chosen[-50:] and set(found) <= set(chosen)
+
+
 @needs_root
-def test_real_processes_tell_who_woke_whom(perch):
-    perch(
-        "sched", "record", "--no-all-cpus", "-m", "64", "--",
-        "sh", "-c", "(sleep 0.3; echo done) | cat"
-    )
-    result = perch("sched", "timehist", "--wakeups", "--state")
-    assert re.search(r" sleep\[\d+\] .* S\n", result.stdout)
-    is_contained = os.readlink("/proc/self/ns/pid") != "pid:[4026531836]"  # the kernel's first
-    assert ("pid namespace" in result.stderr) == is_contained
-    assert is_contained or re.search(r" sh\[\d+\] +awakened: cat\[\d+\]", result.stdout)
+@pytest.mark.parametrize("container", [[], ["unshare", "-pf", "--mount-proc"]])
+def test_real_processes_tell_who_woke_whom(perch, container):
+    if run(*container, "true", status=None).returncode:
+        pytest.skip("needs a pid namespace")
+    script = "(sleep 0.3; read me rest </proc/self/stat; echo $me; sleep 0.1) | cat & wait; echo $!"
+    writer, reader = run(*container, perch, "sched", "record", "--no-all-cpus", "-m", "64",
+                         "-o", "perf.data", "--", "sh", "-c", script).stdout.split()
+    shown = perch("sched", "timehist", "--wakeups", "--state").stdout
+    assert re.search(r" sleep\[\d+\] .* S\n", shown)
+    assert re.search(rf" sh\[{writer}\] +awakened: cat\[{reader}\]", shown)
+    chosen = turns(perch("sched", "timehist", "--pid", reader).stdout)
+    assert chosen and all(line[2] in (f"sh[{reader}]", f"cat[{reader}]") for line in chosen)
 
 
 def test_bad_input_is_explained(perch, faults):
@@ -126,3 +155,15 @@ def test_missing_switches_are_stated(perch):
     del data.records[100:200]
     save(data)
     assert "follow one that was not recorded" in perch("sched", "latency").stderr
+
+
+@needs_root
+def test_exclude_perf_in_a_pid_namespace_takes_no_other_task_for_perch(perch):
+    container = "unshare", "-pf", "--mount-proc"
+    if run(*container, "true", status=None).returncode:
+        pytest.skip("needs a pid namespace")
+    words = "record", "-e", "sched:sched_switch", "--exclude-perf", "-o", "perf.data"
+    planned = run(*container, perch, *words, "--dry-run", "--", "true").stdout
+    assert r'comm != \"perch\"' in planned and "common_pid" not in planned
+    run(*container, perch, *words, "--", "sleep", "0.01")
+    assert "prev_comm=sleep" in perch("script").stdout
