@@ -59,8 +59,8 @@ static struct stamp stamp_read(const struct build_id *id)
 	struct stat status;
 	uint64_t number;
 
-	if (!text_word(&rest, &file) || !text_word(&rest, &inode) || !text_word(&rest, &author) ||
-	    !text_number(author, 10, &number) || stat(path, &status))
+	if (!path || !text_word(&rest, &file) || !text_word(&rest, &inode) ||
+	    !text_word(&rest, &author) || !text_number(author, 10, &number) || stat(path, &status))
 		return stamp;
 	stamp.author = (uid_t)number;
 	stamp.used_at = status.st_mtime;

@@ -98,14 +98,14 @@ static bool binary_try_as(struct search *search, const struct rights *rights, ch
 		error = binary_check(state, fd, image);
 	if (image && !error && !image->has_code && state->module.kind == MODULE_FILE)
 		error = error_new("%s is a debug file, without code", path);
-	if (!error) {
+	if (image && !error) {
 		state->binary = image;
 		state->author = image->status.st_uid;
 		live_take_binary(state);
 		return true;
 	}
 	/* Programs also map data, and code in formats of their own. */
-	search_note(search, error, error->code != ENOEXEC || state->expected.size);
+	search_note(search, error, !error || error->code != ENOEXEC || state->expected.size);
 	image_free(image);
 	return false;
 }
