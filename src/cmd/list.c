@@ -65,8 +65,12 @@ static bool generic_is_supported(struct search *search, const struct event_name 
 		return catalog_pmus(list->catalog)->core_count;
 	list->events.count = 0;
 	error_free(event_list_parse(list, name->alias.name));
-	vector_each(event, &list->events)
+	vector_each(event, &list->events) {
 		is_supported |= counters_may_have(event);
+		/* Before Linux 6.6, Arm's PMUs take it only without their type. */
+		event->attr.config = (uint32_t)event->attr.config;
+		is_supported = is_supported || counters_may_have(event);
+	}
 	return is_supported;
 }
 

@@ -28,10 +28,17 @@ static bool event_is_cycles(const struct event *event)
 	return text_is(own, "cycles") || text_is(own, "cpu-cycles") || text_is(own, "cpu_cycles");
 }
 
+/* Or 0. With :S, the leader of a group samples for its members. */
+static uint64_t frequency_of(const struct event *event)
+{
+	const struct event *sampler = event->attr.sample_period ? event : event->leader;
+
+	return sampler->attr.freq ? sampler->attr.sample_freq : 0;
+}
+
 bool durations_are_known(const struct event *event)
 {
-	return event_counts_time(event) || event_is_cycles(event) ||
-	       (event->attr.freq && event->attr.sample_freq);
+	return event_counts_time(event) || event_is_cycles(event) || frequency_of(event);
 }
 
 /* Since the thread's previous sample, or 0 if that says nothing: thread 0 is on every CPU. */
@@ -49,8 +56,8 @@ static int double_compare(const void *first, const void *second)
 
 static struct pace pace_learn(const struct export *export)
 {
-	const struct event_attr *attr = &export->event->attr;
-	double aim = attr->freq && attr->sample_freq ? 1e9 / (double)attr->sample_freq : 0;
+	uint64_t frequency = frequency_of(export->event);
+	double aim = frequency ? 1e9 / (double)frequency : 0;
 	struct pace pace = { event_is_cycles(export->event), aim ? FREQUENCY_SLACK * aim : INFINITY,
 			     aim ? aim / (double)export_mean_period(export) : 1 };
 	AUTO_VECTOR VECTOR(double) paces = { 0 };

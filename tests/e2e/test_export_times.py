@@ -6,7 +6,7 @@ import pytest
 
 from examples import save
 from exports import exported, load, summed
-from perfdata import Event, Recording
+from perfdata import USUAL, Event, Feature, Field, Read, Recording
 
 MS = 10**6
 both_formats = pytest.mark.parametrize("form", ["chrome", "firefox"])
@@ -80,6 +80,18 @@ def test_samples_that_are_all_far_apart_last_a_period_of_the_frequency(perch, fo
     for number in range(1, 121):
         data.sample(time=number * 9 * MS, period=3 * MS)
     assert milliseconds(perch, form, "-i", save(data.file())).total() == pytest.approx(120)
+
+
+@both_formats
+def test_a_groups_member_has_the_frequency_of_its_leader(perch, form):
+    reads = dict(fields=USUAL | Field.READ, read_format=Read.GROUP | Read.ID)
+    data = Recording(Event("cycles", 0, 0, period=1000, flags={"freq": 1}, **reads),
+                     Event("instructions", 0, 1, period=0, **reads))
+    data.features[Feature.GROUP_DESC] = data.counted([data.string("g") + data.pack("II", 0, 2)])
+    for number in range(1, 121):
+        data.sample(time=(number + number // 4 * 15) * MS, counts=(3 * MS * number, MS * number))
+    found = milliseconds(perch, form, "-i", save(data.file()), "-e", "instructions")
+    assert found.total() == pytest.approx(120)
 
 
 @both_formats

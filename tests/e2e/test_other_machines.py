@@ -80,7 +80,8 @@ def test_the_build_is_not_blamed_for_perfs_precise_samples(perch, arch, precisio
 
 
 @pytest.mark.parametrize("words", [
-    "-g -I", "-g -Ixmm0,xmm15,ax -e cycles:p", "--call-graph dwarf,65528 -I --user-regs -b -R -d -W",
+    "-g -I", "-g -Ixmm0,xmm15,ax -e cycles:p",
+    "--call-graph dwarf,65528 -I --user-regs -b -R -d -W",
     "-g -I -e {cycles,instructions,branches}:S", "-g -I -e cycles/max-stack=8000/",
 ])
 def test_the_largest_sample_fits_in_a_record(perch, on, words):
@@ -90,7 +91,8 @@ def test_the_largest_sample_fits_in_a_record(perch, on, words):
         fields = Field(event["sample_type"])
         rest = (8 + 8 * len(fields) + 16
                 + 8 * (event.get("sample_max_stack") or most) + 8 * 8
-                + 8 * (event["sample_regs_user"].bit_count() + event["sample_regs_intr"].bit_count())
+                + 8 * event["sample_regs_user"].bit_count()
+                + 8 * event["sample_regs_intr"].bit_count()
                 + 8192 * (Field.RAW in fields) + 32 * 24 * (Field.BRANCH_STACK in fields)
                 + 3 * 16 * (Field.READ in fields))
         assert 60000 < event["sample_stack_user"] + rest < 65536
