@@ -154,7 +154,7 @@ static struct error *cache_add(const struct addition *addition)
 	AUTO_FREE char *inside = string_format("%s/", folder);
 
 	TRY(folders_make(inside));
-	AUTO_CLOSE int lock = cache_lock(folder);
+	__attribute__((unused)) AUTO_CLOSE int lock = cache_lock(folder);
 
 	if (is_for_user)
 		cache_unstamp(addition->id);
