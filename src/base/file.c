@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define OWN_FILES "/proc/self/fd"
-
 #define VALUE_SIZE_LIMIT MIB
 #define READ_SIZE (64 * KIB)
 
@@ -123,7 +121,7 @@ struct error *file_read_at(int fd, const char *name, uint64_t offset, void *byte
 	return NULL;
 }
 
-static const char *scratch_folder(void)
+const char *scratch_folder(void)
 {
 	const char *chosen = getenv("TMPDIR");
 
@@ -197,7 +195,7 @@ static char *link_follow(const char *path)
 }
 
 /* A file without a name is gone however the process ends. Some file systems have none. */
-static int draft_create(struct draft *draft, unsigned mode)
+int draft_create(struct draft *draft, unsigned mode)
 {
 	AUTO_FREE char *copy = string_copy(draft->path);
 	struct stat status;
@@ -245,25 +243,39 @@ struct error *draft_settle(const struct draft *draft)
 					  NULL;
 }
 
+struct error *draft_link(struct draft *draft)
+{
+	AUTO_FREE char *link = string_format(OWN_FILES "/%d", draft->fd);
+
+	TRY(draft_settle(draft));
+	if (!draft->is_unnamed)
+		return NULL;
+	if (linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW))
+		return error_system(errno, "cannot write %s", draft->path);
+	draft->is_unnamed = false;
+	/* Only a descriptor that was opened by name follows the file when it is renamed. */
+	draft->follower = open(draft->temporary, O_PATH | O_CLOEXEC | O_NOFOLLOW);
+	draft->has_follower = draft->follower >= 0;
+	return NULL;
+}
+
 struct error *draft_publish(struct draft *draft, bool keep_old)
 {
 	AUTO_FREE char *old = string_format("%s.old", draft->path);
-	AUTO_FREE char *link = string_format(OWN_FILES "/%d", draft->fd);
 	struct stat status;
 
-	TRY(draft_settle(draft));
+	TRY(draft_link(draft));
 	if (!draft->temporary)
 		return NULL;
-	if (draft->is_unnamed &&
-	    linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW))
-		return error_system(errno, "cannot write %s", draft->path);
-	draft->is_unnamed = false;
-	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old))
+	/* Another recorder may move the earlier file first. */
+	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old) &&
+	    errno != ENOENT)
 		return error_system(errno, "cannot keep the earlier %s as %s", draft->path, old);
 	if (rename(draft->temporary, draft->path))
 		return error_system(errno, "cannot write %s", draft->path);
 	free(draft->temporary);
 	draft->temporary = NULL;
+	draft->name = string_copy(draft->path);
 	return NULL;
 }
 
@@ -273,7 +285,10 @@ void draft_close(struct draft *draft)
 		unlink(draft->temporary);
 	if (draft->path)
 		file_close(&draft->fd);
+	if (draft->has_follower)
+		close(draft->follower);
 	free(draft->temporary);
 	free(draft->path);
+	free(draft->name);
 	*draft = (struct draft){ 0 };
 }

@@ -4,6 +4,8 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#define OWN_FILES "/proc/self/fd"
+
 void file_close(int *fd);
 
 /* Closes a descriptor, unless it is negative, when it leaves its scope. */
@@ -31,7 +33,9 @@ MUST_USE struct error *file_read_at(int fd, const char *name, uint64_t offset, v
 /* `name` as seen from the folder of the file `neighbour`. The caller frees it. */
 char *path_beside(const char *neighbour, const char *name);
 
-/* Opens a file without a name, in TMPDIR or else /var/tmp, which is seldom kept in memory. */
+/* TMPDIR, or else /var/tmp, which is seldom kept in memory. */
+const char *scratch_folder(void);
+/* Opens a file without a name there. */
 MUST_USE struct error *file_open_scratch(int *fd);
 
 /* Makes a folder there that only this user can enter. The caller frees its path. */
@@ -49,7 +53,10 @@ struct draft {
 	int fd;
 	char *path;
 	char *temporary; /* NULL when there is nothing to rename */
+	char *name; /* once it is renamed: `path`, or what base/rescue.h has made of it */
 	bool is_unnamed; /* it gets the temporary name only on its way to `path` */
+	bool has_follower;
+	int follower; /* for a file that was made unnamed: a descriptor that knows its name */
 };
 
 MUST_USE struct error *draft_open(struct draft *draft, const char *path, unsigned mode);
@@ -58,5 +65,8 @@ MUST_USE struct error *draft_settle(const struct draft *draft);
 /* Settles it, gives it its name, and leaves it open. With `keep_old`, an earlier one becomes
  * PATH.old. */
 MUST_USE struct error *draft_publish(struct draft *draft, bool keep_old);
+/* The steps of those: making the file for `path`, or -1; and settling it as `temporary`. */
+int draft_create(struct draft *draft, unsigned mode);
+MUST_USE struct error *draft_link(struct draft *draft);
 /* Closes the file, and removes it unless it was published. Safe on a zeroed draft. */
 void draft_close(struct draft *draft);

@@ -14,6 +14,7 @@ sources += files(
   'pool.c',
   'process.c',
   'radix.c',
+  'rescue.c',
   'text.c',
   'warnings.c',
 )

@@ -5,7 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "capture/dummy.h"
 #include "capture/refusal.h"
+#include "capture/tree.h"
 
 /* How often to start again when a process gains threads while its events are being opened. */
 #define ATTACH_ATTEMPTS 4
@@ -16,6 +19,10 @@ struct opening {
 	const struct target *target;
 	const struct counters_options *options;
 	struct refusal refusal; /* the latest */
+	/* For a tree: first only the events of whole CPUs, and then those of one thread at a time.
+	 */
+	bool is_piecemeal;
+	pid_t tid; /* or 0 */
 };
 
 static void event_close_from(struct opened_event *event, size_t first)
@@ -55,10 +62,19 @@ bool counters_may_have(const struct event_spec *spec)
 	struct event_attr attr = counters_attr(spec, true, false);
 
 	attr.exclude_kernel = true;
-	attr.exclude_guest = false;
-	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	int code = event_try(attr);
 
-	return fd < 0 ? errno == EACCES || errno == EPERM : !close(fd);
+	/* Apple's PMUs need that bit, and AMD's IBS refuses it. */
+	attr.exclude_guest = !attr.exclude_guest;
+	return !code || code == EACCES || code == EPERM || !event_try(attr);
+}
+
+/* If a task ends after its group's leader was opened, the kernel refuses a member as ENODEV. */
+static bool task_is_exiting(pid_t tid)
+{
+	AUTO_CLOSE int fd = dummy_open(dummy_attr, tid, -1);
+
+	return fd < 0 && errno == ESRCH;
 }
 
 /* Returns 0, or the kernel's errno. */
@@ -72,8 +88,11 @@ static int counter_open(struct opened_event *event, struct counter place, int le
 	place.fd =
 		(int)syscall(SYS_perf_event_open, &attr, cgroup ? cgroup->fd : place.tid, place.cpu,
 			     leader_fd, PERF_FLAG_FD_CLOEXEC | (cgroup ? PERF_FLAG_PID_CGROUP : 0));
-	if (place.fd < 0)
-		return errno;
+	if (place.fd < 0) {
+		int code = errno;
+
+		return leader_fd >= 0 && place.tid > 0 && task_is_exiting(place.tid) ? ESRCH : code;
+	}
 	vector_push(&event->counters, place);
 	return 0;
 }
@@ -114,33 +133,29 @@ static bool place_open(struct opening *opening, size_t first, size_t end, struct
 	return true;
 }
 
+static bool thread_try(struct opening *opening, size_t first, size_t end, pid_t tid)
+{
+	if (tid >= 0 && !opening->options->per_cpu && !opening->target->has_cpu_list)
+		return place_open(opening, first, end, (struct counter){ -1, -1, tid });
+	struct cpu_set cpus = counters_cpus(opening->target, opening->events[first].spec);
+
+	cpu_set_each(cpu, &cpus)
+		if (!place_open(opening, first, end, (struct counter){ -1, cpu, tid }))
+			return false;
+	return true;
+}
+
 static bool group_try(struct opening *opening, size_t first, size_t end)
 {
 	const struct target *target = opening->target;
-	const struct event_spec *leader = opening->events[first].spec;
-	bool takes_cpus = target->is_system_wide || leader->is_system_wide;
-	struct cpu_set cpus = counters_cpus(target, leader);
 
-	if (takes_cpus) {
-		cpu_set_each(cpu, &cpus)
-			if (!place_open(opening, first, end, (struct counter){ -1, cpu, -1 }))
-				return false;
-		return true;
-	}
-	vector_each(thread, &target->threads.entries) {
-		struct counter place = { -1, -1, (pid_t)thread->key };
-
-		if (!opening->options->per_cpu && !target->has_cpu_list) {
-			if (!place_open(opening, first, end, place))
-				return false;
-			continue;
-		}
-		cpu_set_each(cpu, &cpus) {
-			place.cpu = cpu;
-			if (!place_open(opening, first, end, place))
-				return false;
-		}
-	}
+	if (target->is_system_wide || opening->events[first].spec->is_system_wide)
+		return opening->tid || thread_try(opening, first, end, -1);
+	if (opening->is_piecemeal)
+		return !opening->tid || thread_try(opening, first, end, opening->tid);
+	vector_each(thread, &target->threads.entries)
+		if (!thread_try(opening, first, end, (pid_t)thread->key))
+			return false;
 	return true;
 }
 
@@ -155,8 +170,15 @@ static struct error *group_open(struct opening *opening, size_t first)
 		const struct refusal *refusal = &opening->refusal;
 		struct opened_event *refused = &opening->events[refusal->index];
 
-		for (size_t i = first; i < end; i++)
+		for (size_t i = first; i < end; i++) {
+			const struct counter *earliest = opening->events[i].counters.items;
+
+			/* The other threads of a tree have the group as it is. */
+			if (opening->tid && opening->events[i].counters.count &&
+			    earliest->tid != opening->tid)
+				return refusal_explain(refusal);
 			event_close_from(&opening->events[i], 0);
+		}
 		if (refusal_work_around(refusal))
 			continue;
 		if (!opening->options->tolerant || !refusal_means_unsupported(refusal))
@@ -167,15 +189,77 @@ static struct error *group_open(struct opening *opening, size_t first)
 	}
 }
 
-static struct error *list_open(struct counters *counters, struct opening *opening)
+static struct error *groups_open(void *context, pid_t tid)
 {
+	struct opening *opening = context;
 	struct event_list *list = opening->list;
 
-	vector_each(spec, &list->events)
-		vector_push(&counters->events, (struct opened_event){ .spec = spec });
-	opening->events = counters->events.items;
-	for (size_t i = 0; i < counters->events.count; i += event_list_group_size(list, i))
+	opening->tid = tid;
+	for (size_t i = 0; i < list->events.count; i += event_list_group_size(list, i))
 		TRY(group_open(opening, i));
+	return NULL;
+}
+
+static void groups_close(void *context, pid_t tid)
+{
+	struct opening *opening = context;
+
+	for (size_t i = 0; i < opening->list->events.count; i++) {
+		struct opened_event *event = &opening->events[i];
+		size_t kept = 0;
+
+		vector_each(counter, &event->counters) {
+			if (counter->tid == tid)
+				close(counter->fd);
+			else
+				event->counters.items[kept++] = *counter;
+		}
+		event->counters.count = kept;
+	}
+}
+
+static struct error *list_open(struct counters *counters, struct opening *opening)
+{
+	counters_close(counters);
+	vector_each(spec, &opening->list->events)
+		vector_push(
+			&counters->events,
+			(struct opened_event){ .spec = spec, .is_of_tree = opening->is_piecemeal });
+	opening->events = counters->events.items;
+	return groups_open(opening, 0);
+}
+
+/*
+ * Nothing tells whether a thread that appeared meanwhile has inherited the events. Opening them on
+ * it could count it twice, so start again, which takes inherited ones away too.
+ */
+static struct error *target_attach(struct counters *counters, struct opening *opening,
+				   struct target *target)
+{
+	size_t added = 0;
+	bool has_threads = false;
+
+	vector_each(spec, &opening->list->events) {
+		has_threads |= !spec->is_system_wide && !spec->tool;
+		opening->is_piecemeal |= target->is_tree && spec->attr.inherit &&
+					 !spec->is_system_wide && !spec->tool;
+	}
+	if (opening->is_piecemeal) {
+		TRY(list_open(counters, opening));
+		TRY(tree_attach(target, &(struct tree_events){ opening, groups_open, groups_close },
+				opening->options->warnings, &opening->is_piecemeal));
+		if (opening->is_piecemeal)
+			return NULL;
+	}
+	for (unsigned attempt = 0; attempt < ATTACH_ATTEMPTS; attempt++) {
+		TRY(list_open(counters, opening));
+		if (!(added = target_scan(target)) || !has_threads)
+			return NULL;
+	}
+	warnings_add(opening->options->warnings,
+		     "%zu threads started while perch was attaching, and may be missed; start the "
+		     "program under perch to be sure of them all",
+		     added);
 	return NULL;
 }
 
@@ -203,30 +287,13 @@ struct error *counters_open(struct counters *counters, struct event_list *list,
 	    target_cgroup(target, list->origin_count))
 		return error_new("-G names more cgroups than there are events; repeat the event in "
 				 "-e for each cgroup");
-	/*
-	 * Nothing tells whether a thread that appeared meanwhile has inherited the events. Opening
-	 * them on it could count it twice, so start again, which takes inherited ones away too.
-	 */
-	for (unsigned attempt = 1;; attempt++) {
-		struct error *error = list_open(counters, &opening);
+	struct error *error = target_attach(counters, &opening, target);
 
-		if (error) {
-			counters_close(counters);
-			return error;
-		}
-		size_t added = target_scan(target);
-
-		if (added && attempt == ATTACH_ATTEMPTS)
-			warnings_add(options->warnings,
-				     "%zu threads started while perch was attaching, and may be "
-				     "missed; start the program under perch to be sure of them all",
-				     added);
-		if (!added || attempt == ATTACH_ATTEMPTS)
-			break;
+	if (error)
 		counters_close(counters);
-	}
-	privilege_note(counters, options->warnings);
-	return NULL;
+	else
+		privilege_note(counters, options->warnings);
+	return error;
 }
 
 void counters_close(struct counters *counters)
@@ -241,8 +308,11 @@ void counters_close(struct counters *counters)
 void opened_event_enable(struct opened_event *event, bool enable)
 {
 	event->is_paused = !enable;
-	vector_each(counter, &event->counters)
-		ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+	/* A task that is being forked may copy the old state, and join the family just after. */
+	for (int pass = 0; pass <= event->is_of_tree; pass++)
+		vector_each(counter, &event->counters)
+			ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
+			      0);
 }
 
 void counters_enable(const struct counters *counters, bool enable)

@@ -17,7 +17,7 @@ struct opened_event {
 	VECTOR(struct counter) counters;
 	const char *cgroup; /* or NULL */
 	bool leads; /* it has no leader, or is the first of its group that opened */
-	bool is_unsupported;
+	bool is_unsupported, is_of_tree;
 	bool is_paused; /* by opened_event_enable() */
 	bool lost_kernel; /* it leaves the kernel out only for lack of privilege */
 };

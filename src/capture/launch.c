@@ -141,12 +141,20 @@ struct error *launch_release(struct launch *launch)
 
 bool launch_has_ended(struct launch *launch)
 {
-	return launch_reap(launch, WNOHANG);
+	return launch->is_left || launch_reap(launch, WNOHANG);
 }
 
-void launch_kill(struct launch *launch)
+void launch_cancel(struct launch *launch)
 {
-	if (launch->is_alive)
-		kill(launch->pid, SIGKILL);
+	if (!launch->is_held)
+		return;
+	file_close(&launch->gate);
 	launch_reap(launch, 0);
+}
+
+void launch_leave(struct launch *launch, int signal)
+{
+	launch->is_left = true;
+	launch->signal = signal;
+	launch->status = STATUS_SIGNALLED + signal;
 }

@@ -18,7 +18,7 @@ struct launch {
 	const char *name;
 	pid_t pid;
 	int gate; /* open while the command is held */
-	bool is_held, is_alive;
+	bool is_held, is_alive, is_left;
 	/* Once it has ended: its status as a shell gives it, and the fatal signal or 0. */
 	int status, signal;
 	struct rusage usage;
@@ -31,7 +31,9 @@ MUST_USE struct error *launch_hold(struct launch *launch, char *const *words,
 bool launch_changes_user(const struct launch *launch);
 /* Returns once the exec is certain. If it fails, `status` is 127 or 126, as in a shell. */
 MUST_USE struct error *launch_release(struct launch *launch);
-/* Whether the command has ended. Does not wait. */
+/* Whether the command has ended, or was left. Does not wait. */
 bool launch_has_ended(struct launch *launch);
-/* Kills the command unless it has ended, and waits for it. */
-void launch_kill(struct launch *launch);
+/* Lets a command that is still held end without having run, and waits for that. */
+void launch_cancel(struct launch *launch);
+/* Gives up on a command that runs on. It then counts as having died by `signal`. */
+void launch_leave(struct launch *launch, int signal);

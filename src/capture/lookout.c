@@ -353,6 +353,8 @@ struct lookout *lookout_new(const struct waits *waits)
 		sleeper_get(lookout, (uint32_t)thread->number, (uint32_t)thread->key);
 	if (target->is_system_wide && !target->cgroups.count)
 		folder_numbers(&pids, "", "/proc");
+	if (target->is_tree && waits_follow_children(waits))
+		target_list_tree(target, &pids);
 	vector_each(pid, &pids) {
 		AUTO_VECTOR number_list tids = { 0 };
 

@@ -22,8 +22,10 @@ sources += files(
   'sampling.c',
   'synthesis.c',
   'target.c',
+  'tree.c',
   'waits.c',
   'watch.c',
+  'witness.c',
 )
 
 # The names of the programs in bpf/.

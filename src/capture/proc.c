@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <mntent.h>
+#include <unistd.h>
 
 #include "base/file.h"
 
@@ -55,8 +56,47 @@ struct proc_task proc_task(pid_t tid)
 	struct text state = proc_field(status, "State");
 	bool has_ended = !status || text_starts(state, "Z") || text_starts(state, "X");
 
-	return (struct proc_task){ (pid_t)proc_number(status, "Tgid"), has_ended,
-				   has_ended && proc_number(status, "Threads") <= 1 };
+	return (struct proc_task){
+		(pid_t)proc_number(status, "Tgid"),
+		has_ended,
+		has_ended && proc_number(status, "Threads") <= 1,
+		(char)(state.length ? *state.data : 0),
+		proc_number(status, "voluntary_ctxt_switches") ||
+			proc_number(status, "nonvoluntary_ctxt_switches"),
+	};
+}
+
+struct proc_stat proc_stat(uint32_t id, bool is_thread)
+{
+	AUTO_FREE char *line = is_thread ? file_read_value("/proc/%u/task/%u/stat", id, id) :
+					   file_read_value("/proc/%u/stat", id);
+	const char *name_end = line ? strrchr(line, ')') : NULL;
+	struct text rest = text_of(name_end ? name_end + 1 : ""), word;
+	uint64_t tick = NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+	uint64_t fields[18] = { 0 }; /* numbered as in proc(5) */
+
+	if (!text_word(&rest, &word))
+		return (struct proc_stat){ 0 };
+	char state = *word.data;
+
+	for (size_t i = 4; i < COUNT_OF(fields) && text_word(&rest, &word); i++)
+		if (!text_number(word, 10, &fields[i]))
+			fields[i] = 0;
+	return (struct proc_stat){ true,
+				   state,
+				   (uint32_t)fields[4],
+				   fields[14] * tick,
+				   fields[15] * tick,
+				   fields[16] * tick,
+				   fields[17] * tick };
+}
+
+bool proc_lists_signal(pid_t pid, const char *label, int signal)
+{
+	AUTO_FREE char *status = file_read_value("/proc/%d/status", pid);
+	uint64_t set;
+
+	return text_number(proc_field(status, label), 16, &set) && set >> (signal - 1) & 1;
 }
 
 char *proc_cgroup_root(void)

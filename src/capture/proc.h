@@ -20,9 +20,26 @@ struct proc_task {
 	pid_t pid; /* 0 if there is no such task */
 	bool has_ended; /* it is gone, or a zombie */
 	bool process_has_ended; /* so are the other threads of its process */
+	char state; /* the letter that ps shows, or 0 */
+	bool has_switched; /* it has left a CPU at least once */
 };
 
 struct proc_task proc_task(pid_t tid);
+
+/* Times are in nanoseconds. */
+struct proc_stat {
+	bool is_known;
+	char state;
+	uint32_t parent;
+	uint64_t user_time, system_time;
+	uint64_t children_user_time, children_system_time; /* of those that it has waited for */
+};
+
+/* Of a whole process, or of one thread. */
+struct proc_stat proc_stat(uint32_t id, bool is_thread);
+
+/* Whether a set of signals in a process's status, such as SigIgn, holds this one. */
+bool proc_lists_signal(pid_t pid, const char *label, int signal);
 
 /* Where the cgroups that perf events use are mounted, for the caller to free, or NULL. */
 char *proc_cgroup_root(void);

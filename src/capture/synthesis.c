@@ -165,6 +165,12 @@ static void processes_add(struct synthesis *synthesis, struct capture *capture)
 
 	vector_each(thread, &target->threads.entries)
 		map_insert(&capture->processes, thread->number);
+	/* Those that were born before the trackers were enabled have no records of their own. */
+	if (target->is_tree)
+		target_list_tree(target, &pids);
+	vector_each(pid, &pids)
+		map_insert(&capture->processes, *pid);
+	pids.count = 0;
 	if (target->is_system_wide)
 		folder_numbers(&pids, "", "/proc");
 	else

@@ -9,8 +9,9 @@
 
 /* Tasks that are not perch's children announce their end to nobody. */
 #define CHECK_INTERVAL (50 * NS_PER_MS)
-#define INTERRUPTION_GRACE (2 * NS_PER_SECOND)
-#define TERMINATION_GRACE (5 * NS_PER_SECOND)
+/* timeout(1) signals perch, and then its whole group. What comes within this time is one signal. */
+#define PASS_DELAY (50 * NS_PER_MS)
+#define REMARK_DELAY NS_PER_SECOND
 
 struct error *watch_open(struct watch *watch, struct target *target, const char *control)
 {
@@ -18,7 +19,10 @@ struct error *watch_open(struct watch *watch, struct target *target, const char 
 	struct sigaction on_hangup;
 	sigset_t taken;
 
-	*watch = (struct watch){ .target = target, .signals = -1 };
+	*watch = (struct watch){ .target = target,
+				 .signals = -1,
+				 .pass_time = WATCH_FOREVER,
+				 .remark_time = WATCH_FOREVER };
 	TRY(control_open(&watch->control, control));
 	getrlimit(RLIMIT_NOFILE, &heritage->open_files);
 	setrlimit(RLIMIT_NOFILE,
@@ -41,11 +45,25 @@ void watch_close(struct watch *watch)
 {
 	if (!watch->target)
 		return;
-	launch_kill(&watch->launch);
+	watch_end_command(watch);
+	witness_end(&watch->witness);
 	control_close(&watch->control);
 	file_close(&watch->signals);
 	vector_free(&watch->polled);
 	watch->target = NULL;
+}
+
+/* A signal that came before a command was started has not reached it, whatever the witness saw. */
+static void witness_prepare(struct watch *watch)
+{
+	sigset_t pending;
+
+	sigpending(&pending);
+	if (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM) ||
+	    sigismember(&pending, SIGHUP))
+		witness_end(&watch->witness);
+	if (!watch->witness.pid)
+		witness_start(&watch->witness, watch->target->is_system_wide);
 }
 
 struct error *watch_launch(struct watch *watch, char *const *words, bool spares_output,
@@ -54,6 +72,9 @@ struct error *watch_launch(struct watch *watch, char *const *words, bool spares_
 	if (!words[0])
 		return NULL;
 	TRY(launch_hold(&watch->launch, words, &watch->heritage, spares_output));
+	witness_prepare(watch);
+	watch->command_was_asked = watch->command_was_terminated = false;
+	watch->remark_time = WATCH_FOREVER;
 	target_set_command(watch->target, watch->launch.pid);
 	if (!watch->target->is_system_wide && !watch->target->is_attached &&
 	    launch_changes_user(&watch->launch))
@@ -62,6 +83,82 @@ struct error *watch_launch(struct watch *watch, char *const *words, bool spares_
 			     "measuring it; run perch as that user and group instead",
 			     words[0]);
 	return NULL;
+}
+
+/*
+ * A shell starts a background job with SIGINT ignored. A command that has only inherited that
+ * would never end by it, so it gets SIGTERM in its place.
+ */
+static int signal_choose(const struct watch *watch)
+{
+	struct sigaction own = { 0 };
+
+	sigaction(watch->interruption, NULL, &own);
+	return own.sa_handler == SIG_IGN &&
+			       proc_lists_signal(watch->launch.pid, "SigIgn", watch->interruption) ?
+		       SIGTERM :
+		       watch->interruption;
+}
+
+/* `is_of_group` says that the signal is known to have gone to perch's whole process group. */
+static bool command_has_signal(const struct watch *watch, bool is_of_group)
+{
+	return (is_of_group || witness_saw(&watch->witness, watch->interruption)) &&
+	       getpgid(watch->launch.pid) == getpgrp() &&
+	       signal_choose(watch) == watch->interruption;
+}
+
+/* Takes a signal out if it is pending, as one that perch was sent twice at once may be. */
+static void signal_discard(int number)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, number);
+	sigtimedwait(&only, NULL, &(struct timespec){ 0 });
+}
+
+static enum watch_event interruption_take(struct watch *watch, const struct signalfd_siginfo *info)
+{
+	struct launch *launch = &watch->launch;
+	int number = (int)info->ssi_signo;
+	bool is_typed = number == SIGINT && info->ssi_code == SI_KERNEL;
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+	if (watch->pass_time != WATCH_FOREVER && number == watch->interruption && !is_typed)
+		return WATCH_DEADLINE;
+	watch->interruption = watch->interruption ?: number;
+	if (launch_has_ended(launch))
+		return WATCH_INTERRUPTED;
+	if (watch->command_was_asked) {
+		watch->leaving_signal = number;
+		return WATCH_INTERRUPTED;
+	}
+	watch->command_was_asked = true;
+	watch->remark_time = now + REMARK_DELAY;
+	if (!command_has_signal(watch, is_typed))
+		watch->pass_time = now + (is_typed ? 0 : PASS_DELAY);
+	else if (!is_typed)
+		signal_discard(number);
+	return WATCH_DEADLINE;
+}
+
+/* Does what is due by `now` for a command that was asked to end. */
+static void command_attend(struct watch *watch, uint64_t now)
+{
+	struct launch *launch = &watch->launch;
+
+	if (now >= watch->pass_time) {
+		watch->pass_time = WATCH_FOREVER;
+		if (!launch_has_ended(launch) && !command_has_signal(watch, false))
+			kill(launch->pid, signal_choose(watch));
+	}
+	if (now >= watch->remark_time) {
+		watch->remark_time = WATCH_FOREVER;
+		if (watch->say && !launch_has_ended(launch))
+			watch->say("waiting for %s to end; Ctrl-C now leaves it running",
+				   launch->name);
+	}
 }
 
 /* WATCH_DEADLINE stands for a signal that calls for nothing. */
@@ -81,9 +178,7 @@ static enum watch_event signal_take(struct watch *watch)
 	case SIGXFSZ:
 		return WATCH_DEADLINE;
 	default:
-		watch->interruption = (int)info.ssi_signo;
-		watch->command_was_told = info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL;
-		return WATCH_INTERRUPTED;
+		return interruption_take(watch, &info);
 	}
 }
 
@@ -107,7 +202,8 @@ static enum watch_event watch_poll(struct watch *watch, uint64_t deadline, struc
 		vector_push(&watch->polled, (struct pollfd){ fds[i].fd, fds[i].events });
 	const struct pollfd *polled = watch->polled.items;
 
-	poll_until(watch->polled.items, watch->polled.count, deadline);
+	deadline = MIN_OF(deadline, watch->pass_time);
+	poll_until(watch->polled.items, watch->polled.count, MIN_OF(deadline, watch->remark_time));
 	for (size_t i = 0; i < count; i++) {
 		fds[i].revents = polled[2 + i].revents;
 		event = fds[i].revents ? WATCH_READY : event;
@@ -116,6 +212,7 @@ static enum watch_event watch_poll(struct watch *watch, uint64_t deadline, struc
 		control_read(&watch->control);
 	enum watch_event signalled = polled[0].revents ? signal_take(watch) : WATCH_DEADLINE;
 
+	command_attend(watch, clock_now(CLOCK_MONOTONIC));
 	return signalled != WATCH_DEADLINE ? signalled : event;
 }
 
@@ -124,6 +221,7 @@ enum watch_event watch_wait(struct watch *watch, uint64_t deadline, struct pollf
 {
 	bool checks = watch->target->is_attached;
 
+	target_close_guards(watch->target);
 	for (;;) {
 		if (control_next(&watch->control, &watch->command))
 			return WATCH_CONTROL;
@@ -142,29 +240,29 @@ enum watch_event watch_wait(struct watch *watch, uint64_t deadline, struct pollf
 	}
 }
 
-/* Sends a signal, unless it is 0, and gives the command time to end. */
-static void command_ask(struct watch *watch, int signal, uint64_t grace)
+void watch_ask_command(struct watch *watch)
 {
-	uint64_t deadline = clock_now(CLOCK_MONOTONIC) + grace;
-
-	if (launch_has_ended(&watch->launch))
+	launch_cancel(&watch->launch);
+	if (watch->command_was_asked || launch_has_ended(&watch->launch))
 		return;
-	kill(watch->launch.pid, signal);
-	while (!launch_has_ended(&watch->launch) &&
-	       poll_until(&(struct pollfd){ watch->signals, POLLIN }, 1, deadline))
-		signal_take(watch);
+	watch->command_was_asked = watch->command_was_terminated = true;
+	watch->remark_time = clock_now(CLOCK_MONOTONIC) + REMARK_DELAY;
+	kill(watch->launch.pid, SIGTERM);
 }
 
 bool watch_end_command(struct watch *watch)
 {
-	if (launch_has_ended(&watch->launch))
-		return false;
-	if (!watch->launch.is_held) {
-		if (watch->interruption && watch->interruption != SIGTERM)
-			command_ask(watch, watch->command_was_told ? 0 : watch->interruption,
-				    INTERRUPTION_GRACE);
-		command_ask(watch, SIGTERM, TERMINATION_GRACE);
+	struct launch *launch = &watch->launch;
+
+	watch_ask_command(watch);
+	while (!launch_has_ended(launch) && !watch->leaving_signal)
+		watch_poll(watch, WATCH_FOREVER, NULL, 0);
+	if (!launch_has_ended(launch)) {
+		watch->remark_time = WATCH_FOREVER;
+		command_attend(watch, WATCH_FOREVER - 1);
+		launch_leave(launch, watch->leaving_signal);
+		if (watch->say)
+			watch->say("%s keeps running, as process %d", launch->name, launch->pid);
 	}
-	launch_kill(&watch->launch);
-	return true;
+	return watch->command_was_terminated && !watch->interruption;
 }

@@ -1,5 +1,6 @@
 #include "cmd/command.h"
 
+#include "base/rescue.h"
 #include "base/vector.h"
 #include "cmd/usage.h"
 #include "view/spool.h"
@@ -160,6 +161,17 @@ void command_say(const char *format, ...)
 		buffer_add_char(&out, '\n');
 	}
 	spool_remark(&out);
+}
+
+struct error *command_rescue(struct draft *draft, const char *wanted)
+{
+	const char *expected = wanted ?: draft->path;
+
+	TRY(draft_rescue(draft, wanted));
+	if (draft->name && strcmp(draft->name, expected) != 0)
+		command_say("%s was taken, moved or deleted meanwhile, so this output is in %s",
+			    expected, draft->name);
+	return NULL;
 }
 
 void command_warn(struct warnings *warnings)

@@ -120,6 +120,7 @@ struct job {
 	struct input input;
 	struct draft draft;
 	struct buffer title;
+	bool left_children_out;
 	const char *event;
 };
 
@@ -261,7 +262,11 @@ static struct error *recording_make(struct job *job, struct scratch *scratch)
 	vector_push(&settings->record_words, NULL);
 	record.duration = settings->duration;
 	record.spares_output = !strcmp(settings->output, "-");
-	return scratch_record(scratch, &record, settings->record_words.items, job->invocation);
+	struct error *error =
+		scratch_record(scratch, &record, settings->record_words.items, job->invocation);
+
+	job->left_children_out = record.left_children_out;
+	return error;
 }
 
 /* A recording that holds samples outlives a failure to draw it. */
@@ -285,7 +290,9 @@ static struct error *flame_record(struct job *job)
 		error_free(error);
 		error = error_new(
 			"there is nothing to draw: the target was idle, or ended before its "
-			"first sample; record for longer, or with a higher -F");
+			"first sample; %s",
+			job->left_children_out ? "its children need --tree" :
+						 "record for longer, or with a higher -F");
 	} else if (error && path && !access(path, F_OK)) {
 		scratch.is_kept = true;
 		return error_advise(

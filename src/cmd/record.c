@@ -1,11 +1,11 @@
 #include "cmd/record.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/rescue.h"
 #include "capture/calls.h"
 #include "capture/watch.h"
 #include "cmd/record_output.h"
@@ -34,7 +34,7 @@ struct recorder {
 
 	/* For files that are named after the time at which they end. */
 	struct output *ending;
-	char *ending_path, *ending_name; /* where it is while it is completed, and then */
+	char *ending_name; /* which it gets once it is complete */
 	VECTOR(char *) kept;
 	uint64_t last_stamp, switch_time;
 	bool wants_switch;
@@ -49,11 +49,6 @@ static void recorder_say(const struct recorder *recorder, struct buffer *lines)
 {
 	if (recorder->warnings && lines->length)
 		command_say("%s", buffer_string(lines));
-}
-
-static struct error *file_rename(const char *from, const char *to)
-{
-	return rename(from, to) ? error_system(errno, "cannot rename %s to %s", from, to) : NULL;
 }
 
 /* PATH.YYYYMMDDHHMMSSCC, as perf has it, and never the same twice. */
@@ -71,37 +66,33 @@ static char *stamped_name(struct recorder *recorder, const char *path)
 }
 
 /* Lets the output complete itself in the background. Its final name must mean that it is whole. */
-static struct error *output_retire(struct recorder *recorder)
+static void output_retire(struct recorder *recorder)
 {
 	struct output *output = recorder->ending = recorder->output;
 
 	recorder->output = NULL;
 	output_end(output);
 	if (!recorder->settings->timestamp_filename)
-		return NULL;
+		return;
 	recorder->ending_name = stamped_name(recorder, output->draft.path);
-	recorder->ending_path =
-		string_format("%s-%lu.tmp", output->draft.path, recorder->last_stamp);
-	return file_rename(output->draft.path, recorder->ending_path);
+	draft_set_aside(&output->draft);
 }
 
-static struct error *ending_name(struct recorder *recorder)
+/* Notes a complete file, and deletes the oldest if there are more than --switch-max-files. */
+static void kept_add(struct recorder *recorder, const char *name)
 {
-	AUTO_FREE char *path = recorder->ending_path;
 	unsigned limit = recorder->settings->switch_file_limit;
 
-	vector_push(&recorder->kept, recorder->ending_name);
-	recorder->ending_path = recorder->ending_name = NULL;
-	TRY(file_rename(path, *vector_last(&recorder->kept)));
-	if (recorder->kept.count > MAX_OF(limit, 1)) {
+	if (!limit)
+		return;
+	vector_push(&recorder->kept, string_copy(name));
+	if (recorder->kept.count > limit) {
 		char **oldest = recorder->kept.items;
 
-		if (limit)
-			unlink(*oldest);
+		unlink(*oldest);
 		free(*oldest);
 		memmove(oldest, oldest + 1, --recorder->kept.count * sizeof(*oldest));
 	}
-	return NULL;
 }
 
 /* perf's last line, in which scripts look for the number of samples. */
@@ -125,13 +116,17 @@ static struct error *ending_collect(struct recorder *recorder)
 
 	if (!output)
 		return NULL;
+	AUTO_FREE char *wanted = recorder->ending_name;
 	struct error *error = output_join(output) ?: draft_settle(&output->draft);
-	const char *name = recorder->ending_name ? recorder->ending_name : output->draft.path;
+	struct error *loss = command_rescue(&output->draft, wanted);
+	const char *name = output->draft.name ?: output->draft.path;
 
-	if (error && !output->is_pipe && output->store.samples)
+	recorder->ending_name = NULL;
+	if (error && error->code != ESTALE && !loss && !output->is_pipe && output->store.samples)
 		error = error_advise(error, "the records so far were kept in %s", name);
-	if (recorder->ending_name)
-		error = error_first(error, ending_name(recorder));
+	error = error_first(loss, error);
+	if (wanted && !strcmp(name, wanted))
+		kept_add(recorder, name);
 	if (recorder->warnings && !error) {
 		command_warn(recorder->warnings);
 		if (!recorder->settings->is_scratch)
@@ -155,10 +150,11 @@ static struct error *output_switch(struct recorder *recorder)
 	/* --max-size is for all the files together. */
 	if (*size_limit)
 		*size_limit = size < *size_limit ? *size_limit - size : 1;
-	TRY(output_retire(recorder));
+	output_retire(recorder);
 	TRY(output_new(settings->output, &recorder->output));
 	TRY(output_begin(recorder->output, &recorder->capture, &recorder->output_options));
-	return draft_publish(&recorder->output->draft, false);
+	/* A file that has the path now is another recorder's. */
+	return draft_publish(&recorder->output->draft, true);
 }
 
 /* One file at a time is being completed, so a switch may have to wait for that. */
@@ -284,8 +280,10 @@ struct error *record_open_capture(struct capture *capture, struct event_list *ev
 	AUTO_VECTOR VECTOR(struct event_spec *) cycles = { 0 };
 
 	vector_each(spec, &events->events)
-		if (spec->attr.type == PERF_TYPE_HARDWARE)
+		if (spec->attr.type == PERF_TYPE_HARDWARE && !spec->pmu)
 			vector_push(&cycles, spec);
+	events->warnings = options->warnings;
+	target_explain(target, options->warnings);
 	TRY(capture_open(capture, events, target, options));
 	vector_each(spec, &cycles)
 		if ((*spec)->attr.type != PERF_TYPE_HARDWARE)
@@ -343,6 +341,7 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 				 "name a file with -o",
 				 output->draft.path);
 	TRY(watch_open(&recorder->watch, &recorder->target, settings->control));
+	recorder->watch.say = recorder->warnings ? command_say : NULL;
 	TRY(watch_launch(&recorder->watch, invocation->operands,
 			 settings->spares_output || is_standard_output(output->draft.fd),
 			 invocation->warnings));
@@ -381,16 +380,18 @@ static struct error *recorder_stop(struct recorder *recorder, struct invocation 
 
 	output_drain_last(recorder->output);
 	losses_explain(recorder);
-	/* The death of a command that perch ended for reasons of its own says nothing about it. */
-	if (!watch_end_command(watch) || watch->interruption) {
+	watch_ask_command(watch);
+	struct error *error = ending_collect(recorder);
+
+	output_retire(recorder);
+	capture_close(&recorder->capture);
+	error = error_first(error, ending_collect(recorder));
+	/* The file does not wait for a command that takes its time. */
+	if (!watch_end_command(watch)) {
 		invocation->status = watch->launch.status;
 		invocation->signal = watch->launch.signal;
 	}
-	struct error *error = ending_collect(recorder);
-
-	error = error_first(error, output_retire(recorder));
-	capture_close(&recorder->capture);
-	return error_first(error, ending_collect(recorder));
+	return error;
 }
 
 struct error *record_prepare(struct record_settings *settings, struct target *target,
@@ -438,7 +439,8 @@ struct error *record_run(struct record_settings *settings, struct invocation *in
 				     invocation_is_as_perf(invocation) };
 	struct error *error = recorder_run(&recorder, invocation);
 
-	watch_end_command(&recorder.watch);
+	settings->left_children_out = recorder.target.leaves_children_out;
+	watch_ask_command(&recorder.watch);
 	error = error_first(error, ending_collect(&recorder));
 	output_free(recorder.output);
 	waits_close(&recorder.waits);

@@ -21,6 +21,7 @@ struct record_settings {
 	uint64_t duration; /* in nanoseconds, or 0 */
 	bool is_scratch; /* the file is not worth a mention */
 	bool spares_output; /* the measured command prints to standard error */
+	bool left_children_out; /* set by the run: -p did, which may be why it has no samples */
 
 	const char *output;
 	int compression_level;

@@ -137,6 +137,9 @@ DEFINE_FIELDS_PARSER(times, PERF_SAMPLE_TIME)
 const struct option record_target_options[] = {
 	{ 'p', "pid", "LIST", "Attach to these processes. Any command then only sets the duration.",
 	  FIELD_OF(target.pids) },
+	{ 0, "tree", "LIST",
+	  "Attach to these processes and all their descendants, present and future.",
+	  FIELD_OF(target.trees) },
 	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
 	{ 'a', "all-cpus", NULL, "Record all that runs. The default without a command.",
 	  FIELD_OF(target.all_cpus) },

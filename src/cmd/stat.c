@@ -31,7 +31,7 @@ static struct error *aggregation_choose(struct stat_settings *settings)
 static struct error *settings_check(struct stat_settings *settings, struct invocation *invocation)
 {
 	struct counts_style *style = &settings->style;
-	bool is_attached = settings->target.pids || settings->target.tids;
+	bool is_attached = settings->target.pids || settings->target.tids || settings->target.trees;
 	const char *first = invocation->operands[0];
 
 	if (first && (!strcmp(first, "record") || !strcmp(first, "report")))
@@ -58,7 +58,7 @@ static struct error *settings_check(struct stat_settings *settings, struct invoc
 		return error_new("-o and --log-fd each choose the output; use one of them");
 	if (is_attached && settings->target.cpus) {
 		warnings_add(invocation->warnings,
-			     "-p and -t count tasks on any CPU, so -C does nothing");
+			     "-p, -t and --tree count tasks on any CPU, so -C does nothing");
 		settings->target.cpus = NULL;
 	}
 	style->has_intervals = settings->interval;
@@ -160,7 +160,8 @@ static struct error *target_settle(const struct stat_settings *settings,
 		return error_new("-A, --per-core, --per-die and --per-socket divide a count of "
 				 "whole CPUs; add -a or -C");
 	if (settings->aggregation == BY_THREAD && !target->is_attached)
-		return error_new("--per-thread divides the count of running tasks; add -p or -t");
+		return error_new(
+			"--per-thread divides the count of running tasks; add -p, -t or --tree");
 	return NULL;
 }
 
@@ -231,6 +232,8 @@ static struct error *delay_parse(void *settings, const char *value)
 static const struct option target_options[] = {
 	{ 'p', "pid", "LIST", "Count these processes. A command then only sets the duration.",
 	  FIELD_OF(target.pids) },
+	{ 0, "tree", "LIST", "Count these processes and all their descendants, present and future.",
+	  FIELD_OF(target.trees) },
 	{ 't', "tid", "LIST", "Count these threads.", FIELD_OF(target.tids) },
 	{ 'a', "all-cpus", NULL, "Count all that runs. The default without a command.",
 	  FIELD_OF(target.all_cpus) },
@@ -290,7 +293,7 @@ static const struct option output_options[] = {
 	{ 0, "per-core", NULL, "Show each core.", FIELD_OF(aggregations[BY_CORE]) },
 	{ 0, "per-die", NULL, "Show each die.", FIELD_OF(aggregations[BY_DIE]) },
 	{ 0, "per-socket", NULL, "Show each socket.", FIELD_OF(aggregations[BY_SOCKET]) },
-	{ 0, "per-thread", NULL, "Show each thread of -p or -t.",
+	{ 0, "per-thread", NULL, "Show each thread of -p, -t or --tree.",
 	  FIELD_OF(aggregations[BY_THREAD]) },
 	{ 'x', "field-separator", "SEP", "Print separated values, in quotes where they need them.",
 	  FIELD_OF(style.separator) },

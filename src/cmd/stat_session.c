@@ -94,20 +94,30 @@ static void counts_add(struct session *session, const char *time, bool has_headi
 }
 
 /* Adds a running task's CPU time, with that of the children that it has waited for. */
-static bool task_times_add(struct times *times, char *status)
+static bool task_times_add(struct times *times, uint32_t id, bool is_thread)
 {
-	const char *name_end = status ? strrchr(status, ')') : NULL;
-	struct text rest = text_of(name_end ? name_end + 1 : ""), word;
-	double tick = (double)NS_PER_SECOND / (double)sysconf(_SC_CLK_TCK);
-	uint64_t ticks;
+	struct proc_stat stat = proc_stat(id, is_thread);
 
-	/* Fields 14 to 17 are utime, stime, cutime and cstime. */
-	for (unsigned field = 3; field <= 17 && text_word(&rest, &word); field++)
-		if (field >= 14 && text_number(word, 10, &ticks))
-			times->of[field % 2 ? TOOL_SYSTEM_TIME : TOOL_USER_TIME] +=
-				(double)ticks * tick;
-	free(status);
-	return name_end;
+	times->of[TOOL_USER_TIME] += (double)(stat.user_time + stat.children_user_time);
+	times->of[TOOL_SYSTEM_TIME] += (double)(stat.system_time + stat.children_system_time);
+	return stat.is_known;
+}
+
+/* The time of a process that has ended is now its parent's. Listing a tree reads all of /proc. */
+static bool tree_times_add(const struct session *session, struct times *times)
+{
+	AUTO_VECTOR number_list pids = { 0 };
+	bool is_wanted = false;
+
+	vector_each(event, &session->counters.events)
+		is_wanted |= event->spec->tool > TOOL_DURATION;
+	if (is_wanted)
+		target_list_tree(session->target, &pids);
+	vector_each(pid, &pids)
+		task_times_add(times, *pid, false);
+	vector_each(root, &session->target->roots)
+		is_wanted &= proc_stat(*root, false).is_known;
+	return is_wanted;
 }
 
 static double time_of(struct timeval time)
@@ -121,15 +131,16 @@ static bool cpu_times_read(const struct session *session, struct times *times)
 	const struct target *target = session->target;
 	bool is_known = target->is_attached;
 
+	if (target->is_tree)
+		return tree_times_add(session, times);
 	vector_each(pid, &target->pids)
-		is_known &= task_times_add(times, file_read_value("/proc/%u/stat", *pid));
+		is_known &= task_times_add(times, *pid, false);
 	vector_each(tid, &target->tids)
-		is_known &=
-			task_times_add(times, file_read_value("/proc/%u/task/%u/stat", *tid, *tid));
+		is_known &= task_times_add(times, *tid, true);
 	if (target->is_attached || !launch->pid)
 		return is_known;
 	if (launch->is_alive)
-		return task_times_add(times, file_read_value("/proc/%d/stat", launch->pid));
+		return task_times_add(times, (uint32_t)launch->pid, false);
 	times->of[TOOL_USER_TIME] = time_of(launch->usage.ru_utime);
 	times->of[TOOL_SYSTEM_TIME] = time_of(launch->usage.ru_stime);
 	return true;
@@ -267,6 +278,8 @@ static struct error *run_begin(struct session *session)
 	if (settings->syncs)
 		sync();
 	TRY(watch_launch(&session->watch, session->invocation->operands, false, options.warnings));
+	if (is_first)
+		target_explain(session->target, options.warnings);
 	TRY(counters_open(&session->counters, session->plan->list, session->target, &options));
 	tally_attach(&session->tally, &session->counters, session->target);
 	if (is_first)
@@ -301,8 +314,7 @@ static struct error *run_measure(struct session *session)
 	enabling_note(run, false, end);
 	bool was_ended = watch_end_command(&session->watch);
 
-	session->invocation->status =
-		was_ended && !session->watch.interruption ? 0 : launch->status;
+	session->invocation->status = was_ended ? 0 : launch->status;
 	if (launch->signal && !was_ended && !session->watch.interruption && may_remark(session))
 		command_say("%s: %s", launch->name, strsignal(launch->signal));
 	/* A run that Ctrl-C cut short would spoil the mean of the whole ones. */
@@ -321,7 +333,9 @@ static void subject_format(const struct session *session, struct buffer *out)
 {
 	const struct target_options *options = &session->settings->target;
 
-	if (options->pids || options->tids) {
+	if (options->trees) {
+		buffer_format(out, "process tree '%s'", options->trees);
+	} else if (options->pids || options->tids) {
 		buffer_format(out, "%s id '%s'", options->pids ? "process" : "thread",
 			      options->pids ? options->pids : options->tids);
 	} else if (options->cpus) {
@@ -363,12 +377,14 @@ static struct error *session_run(struct session *session)
 
 	TRY(output_open(session));
 	TRY(watch_open(&session->watch, session->target, session->settings->control));
+	session->watch.say = may_remark(session) ? command_say : NULL;
 	do {
 		counters_close(&session->counters);
 		TRY(run_measure(session));
 	} while (!session->watch.interruption && session->watch.command.verb != CONTROL_STOP &&
 		 session->elapsed.count != repeats);
-	return totals_print(session);
+	TRY(totals_print(session));
+	return command_rescue(&session->output, NULL);
 }
 
 struct error *stat_count(const struct stat_settings *settings, struct metric_plan *plan,

@@ -35,6 +35,9 @@ static struct error *faults_parse(void *settings, const char *value)
 static const struct option target_options[] = {
 	{ 'p', "pid", "LIST", "Attach to these processes. A command then only sets the duration.",
 	  FIELD_OF(target.pids) },
+	{ 0, "tree", "LIST",
+	  "Attach to these processes and all their descendants, present and future.",
+	  FIELD_OF(target.trees) },
 	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
 	{ 'a', "all-cpus", NULL, "Trace all that runs. The default without a command.",
 	  FIELD_OF(target.all_cpus) },
@@ -257,8 +260,9 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 {
 	AUTO_INPUT struct input input = { 0 };
 
-	if (invocation->operands[0] || settings->target.cgroups)
-		return error_new("-i reads a recording, so it takes no command and no -G");
+	if (invocation->operands[0] || settings->target.cgroups || settings->target.trees)
+		return error_new(
+			"-i reads a recording, so it takes no command, no -G and no --tree");
 	settings->input.jobs = 1;
 	settings->input.pids = settings->target.pids;
 	settings->input.tids = settings->target.tids;
@@ -270,6 +274,7 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 	TRY(requests_sort(settings, input.header));
 	TRY(output_open(settings));
 	settings->view.filter = &input.filter;
+	input.states_losses = true;
 	input.hides_progress = isatty(settings->view.fd);
 	struct trace *trace = trace_new(&settings->view, input.header);
 	struct sink sink = trace_sink(trace);

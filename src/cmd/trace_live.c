@@ -25,10 +25,12 @@ struct session {
 /* What perch prints must not cause more to print. The sink leaves its other thread out. */
 static void self_exclude(struct session *session)
 {
+	AUTO_FREE char *others = tracefs_filter_not_self();
+
 	vector_each(spec, &session->events.events) {
-		AUTO_FREE char *filter = spec->filter ? string_format("(%s) && (common_pid != %d)",
-								      spec->filter, getpid()) :
-							string_format("common_pid != %d", getpid());
+		AUTO_FREE char *filter =
+			spec->filter ? string_format("(%s) && (%s)", spec->filter, others) :
+				       string_copy(others);
 
 		if (spec->attr.type == PERF_TYPE_TRACEPOINT &&
 		    (spec->filter || session->target.is_system_wide))
@@ -127,7 +129,9 @@ static struct error *session_run(struct session *session, struct invocation *inv
 			"-G: trace takes one cgroup for all its events; name their parent");
 	TRY(events_choose(session));
 	TRY(watch_open(&session->watch, &session->target, NULL));
+	session->watch.say = command_say;
 	TRY(watch_launch(&session->watch, invocation->operands, false, invocation->warnings));
+	target_explain(&session->target, session->warnings);
 	TRY(capture_open(&session->capture, &session->events, &session->target,
 			 &settings->capture));
 	TRY(call_capture_attach(&session->calls, &session->capture));
@@ -144,30 +148,29 @@ static struct error *session_run(struct session *session, struct invocation *inv
 				      session_replay(session, trace);
 
 	trace_free(trace);
-	return error;
+	return error ?: command_rescue(&settings->draft, NULL);
 }
 
-/* A command that only set the duration is ended. One that was traced is left to run. */
+/* A command that only set the duration is ended. One that was traced may run to its end. */
 static void command_conclude(struct session *session, bool waits, struct invocation *invocation)
 {
 	struct watch *watch = &session->watch;
 	struct launch *launch = &watch->launch;
+	bool is_traced =
+		!session->target.is_attached && !session->target.is_system_wide && !launch->is_held;
 
-	if ((session->target.is_attached || session->target.is_system_wide || launch->is_held) &&
-	    watch_end_command(watch) && !watch->interruption)
-		return;
-	waits &= !watch->interruption || watch->command_was_told;
-	while (waits && !launch_has_ended(launch))
-		waits = watch_wait(watch, WATCH_FOREVER, NULL, 0) != WATCH_INTERRUPTED;
-	if (launch_has_ended(launch)) {
-		invocation->status = launch->status;
-		invocation->signal = launch->signal;
+	if (is_traced && !waits && !launch_has_ended(launch)) {
+		warnings_add(invocation->warnings, "%s keeps running, as process %d", launch->name,
+			     launch->pid);
+		launch_leave(launch, 0);
 		return;
 	}
-	warnings_add(invocation->warnings, "%s keeps running, as process %d", launch->name,
-		     launch->pid);
-	invocation->signal = watch->interruption;
-	launch->is_alive = false;
+	while (is_traced && !watch->interruption && !launch_has_ended(launch))
+		watch_wait(watch, WATCH_FOREVER, NULL, 0);
+	if (!launch->is_held && !watch_end_command(watch)) {
+		invocation->status = launch->status;
+		invocation->signal = launch->signal;
+	}
 }
 
 struct error *trace_live(struct trace_settings *settings, struct invocation *invocation)

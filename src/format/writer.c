@@ -1,6 +1,7 @@
 #include "format/writer.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -59,9 +60,27 @@ static struct error *file_cut(struct writer *writer)
 	return NULL;
 }
 
+/* A redirection or cp empties a file in place, and writing on would only hide that. */
+static struct error *length_check(struct writer *writer)
+{
+	struct stat status;
+
+	if (writer->options.as_pipe || fstat(writer->options.fd, &status) ||
+	    !S_ISREG(status.st_mode) || (uint64_t)status.st_size == writer->written)
+		return NULL;
+	struct error *error = error_new("another program has overwritten %s, so the recording is "
+					"lost; choose a path of its own with -o",
+					writer->options.name);
+
+	writer->has_failed = true;
+	error->code = ESTALE;
+	return error;
+}
+
 /* Writes whole records. After a failure, a file ends with the last that fitted. */
 static struct error *records_write(struct writer *writer, const void *records, size_t size)
 {
+	TRY(length_check(writer));
 	struct error *error = file_write(writer->options.fd, writer->options.name, records, size);
 
 	if (!error) {
@@ -433,6 +452,10 @@ struct error *writer_finish(struct writer *writer)
 
 	if (writer->options.as_pipe)
 		return error;
+	struct error *overwritten = length_check(writer);
+
+	if (overwritten)
+		return error_first(error, overwritten);
 	file_end_encode(writer, &out);
 	struct error *failure =
 		file_write(writer->options.fd, writer->options.name, out.data, out.length);

@@ -36,7 +36,8 @@ def check_scope(words):
         assert "--no-all-cpus" in flags, f"{words} would record the whole machine"
     if flags[:1] == ["trace"] or flags[:2] in (["sched", "record"], ["lock", "record"]):
         assert not {"-a", "--all-cpus", "-C", "-G"} & set(flags) and (
-            flags != words[1:] or {"-p", "-t", "-i", "--help", "--no-such-flag"} & set(flags)
+            flags != words[1:] or
+            {"-p", "-t", "--tree", "-i", "--help", "--no-such-flag"} & set(flags)
         ), f"{words} could trace the whole machine"
 
 

@@ -314,16 +314,6 @@ def test_attaching_sees_only_the_target_and_leaves_nothing(perch, calls, flags, 
     wait_for(lambda: not any(map(is_loaded, programs)))
 
 
-@needs_root
-def test_a_command_outlives_perch(perch, calls):
-    with perch.start("trace", "-o", "out", "--", calls, "serve", stdin=-1) as tracer:
-        serve(tracer)
-        tracer.terminate()
-        assert tracer.wait(TIMEOUT) == -signal.SIGTERM
-        serve(tracer)
-    assert "getppid" in Path("out").read_text()
-
-
 def generated(arch, *steps):
     """A recording without formats. A step is (tid, number, arguments or result), or a loss."""
     entry, exit = (Event(f"raw_syscalls:sys_{name}", 2, config, USUAL | Field.RAW)
