@@ -200,6 +200,13 @@ void quality_measure(struct quality *quality, const struct replay *replay,
 	names_measure(quality, replay);
 }
 
+void quality_take_shortfall(struct quality *quality, const struct cpu_shortfall *shortfall)
+{
+	quality->cpu_time = shortfall->cpu_time;
+	quality->missing_time = shortfall->missing_time;
+	quality->missing_cause = shortfall->missing_time ? string_copy(shortfall->cause) : NULL;
+}
+
 void quality_add(struct quality *sum, const struct quality *part)
 {
 	sum->samples += part->samples;

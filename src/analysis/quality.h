@@ -1,6 +1,7 @@
 /* How far a profile can be trusted, and what would improve it. */
 #pragma once
 
+#include "capture/cpu_time.h"
 #include "replay/replay.h"
 
 /* Start zeroed. Counts may be added to between measuring and formatting. */
@@ -31,6 +32,8 @@ void quality_measure_totals(struct quality *quality, const struct replay *replay
 /* Only how the stacks end, which needs no symbols. */
 void quality_measure_stacks(struct quality *quality, const struct replay *replay,
 			    const struct header *header);
+/* For a recorder, which alone can ask the kernel. */
+void quality_take_shortfall(struct quality *quality, const struct cpu_shortfall *shortfall);
 /* Adds the counts of another recording, and the causes that `sum` lacks. */
 void quality_add(struct quality *sum, const struct quality *part);
 void quality_free(struct quality *quality);

@@ -81,3 +81,9 @@ static inline uint32_t event_attr_least_size(const struct event_attr *attr)
 			return published[i];
 	return (uint32_t)align_up(used, 8);
 }
+
+/* cpu-clock or task-clock, whose periods are nanoseconds. */
+static inline bool attr_is_clock(const struct event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK;
+}

@@ -48,7 +48,7 @@ struct error *capture_configure(struct event_list *list, const struct target *ta
 					 spec->name);
 		spec->attr.enable_on_exec = starts_at_exec(target) && !options->starts_disabled;
 	}
-	TRY(sampling_pace(list, &sampling, RING_SIZE_BULKY, options->warnings));
+	TRY(sampling_pace(list, &sampling, RING_SIZE_BULKY, 1, options->warnings));
 	return hardware_configure(list, &sampling, options->warnings);
 }
 
@@ -81,6 +81,21 @@ static void rings_plan(struct capture *capture, size_t count, size_t allowance)
 	capture->tracking_size = tracking;
 }
 
+struct error *capture_plan(struct capture *capture, size_t count, size_t allowance)
+{
+	const struct sampling_options *sampling = &capture->options.sampling;
+	const struct target *target = capture->target;
+
+	rings_plan(capture, count, allowance);
+	TRY(sampling_pace(capture->list, sampling, capture->ring_size,
+			  MIN_OF(count, cpu_set_count(&target->cpus)), NULL));
+	/* The timer of a whole CPU runs on from one task to the next. */
+	if (!target->is_system_wide)
+		rate_plan(&capture->rate, capture->list, sampling, capture->ring_size, count,
+			  target->threads.entries.count);
+	return NULL;
+}
+
 /* Sets the bits that ask for records about tasks. */
 static void tracking_copy(struct event_attr *to, const struct event_attr *from)
 {
@@ -102,6 +117,7 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 			  .config = PERF_COUNT_SW_DUMMY,
 			  .sample_period = 1,
 			  .sample_type = first->sample_type & TRAILER_FIELDS,
+			  .read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
 			  .exclude_kernel = true,
 			  .exclude_hv = true,
 			  .build_id = capture->options.mapping_build_ids,
@@ -181,6 +197,9 @@ static struct error *rings_open(struct capture *capture)
 	capture->tracking_count = capture->rings.count;
 	TRY(rings_connect(capture, &capture->counters, capture->ring_size, &places));
 	capture->ring_count = places.entries.count;
+	for (size_t i = 0; i < capture->rate.count; i++)
+		TRY(rings_connect(capture, &capture->rate.levels[i].counters, capture->ring_size,
+				  &places));
 	if (!capture->tracking_size)
 		TRY(rings_connect(capture, &capture->trackers, capture->ring_size, &places));
 	vector_extend(&capture->polled, capture->rings.count);
@@ -196,7 +215,6 @@ static struct error *events_open(struct capture *capture, const struct cpu_set *
 	/* In a shared ring, only waking for every record brings mappings promptly. */
 	bool wakes_always = capture->unwinds && !capture->tracking_size;
 
-	TRY(sampling_pace(capture->list, &options->sampling, capture->ring_size, NULL));
 	vector_each(spec, &capture->list->events) {
 		if (spec->attr.sample_stack_user >= capture->ring_size / 2)
 			return error_new("-m gives rings of %zu KiB, too small for stacks of %u "
@@ -205,7 +223,10 @@ static struct error *events_open(struct capture *capture, const struct cpu_set *
 		spec->attr.watermark = true;
 		spec->attr.wakeup_watermark = wakes_always ? 1 : (uint32_t)(capture->ring_size / 8);
 	}
-	TRY(counters_open(&capture->counters, capture->list, capture->target, &opening));
+	TRY(rate_open(&capture->rate, &capture->counters, capture->list, capture->target,
+		      &opening));
+	vector_each(event, &capture->counters.events)
+		event->is_paused = options->starts_disabled;
 	return trackers_open(capture, &opening, online);
 }
 
@@ -222,7 +243,7 @@ static struct error *capture_fit(struct capture *capture)
 	size_t count = by_thread ? MAX_OF(target->threads.entries.count, 1) : cpu_count;
 
 	for (size_t allowance = rings_are_unlimited() ? SIZE_MAX : usual;;) {
-		rings_plan(capture, count, allowance);
+		TRY(capture_plan(capture, count, allowance));
 		TRY(events_open(capture, &online));
 		struct error *error = rings_open(capture);
 
@@ -277,10 +298,13 @@ static struct error *event_describe(const struct capture *capture,
 	if (spec->group_name)
 		event->group_name = strings_intern(&header->strings, text_of(spec->group_name));
 	TRY(capture_add_ids(header, event, opened));
-	/* Without ids in the records, there is no need to list the trackers'. */
-	return is_first && event->id_offset ?
-		       capture_add_ids(header, event, capture->trackers.events.items) :
-		       NULL;
+	/* Without ids in the records, there is no need to list those of hidden events. */
+	if (!event->id_offset)
+		return NULL;
+	for (size_t i = 1; i < capture->rate.count; i++)
+		TRY(capture_add_ids(header, event,
+				    &capture->rate.levels[i].counters.events.items[event->index]));
+	return is_first ? capture_add_ids(header, event, capture->trackers.events.items) : NULL;
 }
 
 struct error *capture_describe(const struct capture *capture, bool as_rewritten,
@@ -324,6 +348,9 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 
 void capture_start(struct capture *capture)
 {
+	if (capture->unwinds)
+		capture_hasten(capture);
+	cpu_check_open(capture);
 	if (capture->options.starts_disabled)
 		return;
 	vector_each(event, &capture->counters.events)
@@ -337,6 +364,8 @@ void capture_close(struct capture *capture)
 	aux_close(&capture->aux);
 	rings_close(&capture->rings);
 	vector_free(&capture->polled);
+	cpu_check_close(&capture->cpu_check);
+	rate_close(&capture->rate);
 	counters_close(&capture->trackers);
 	counters_close(&capture->counters);
 }

@@ -9,6 +9,8 @@
 
 #include "capture/aux_area.h"
 #include "capture/counters.h"
+#include "capture/cpu_time.h"
+#include "capture/rate.h"
 #include "capture/ring.h"
 #include "capture/sampling.h"
 #include "format/header.h"
@@ -37,19 +39,29 @@ struct capture {
 	struct capture_options options;
 	struct event_list *list;
 	struct target *target;
+	struct rate rate;
+	struct cpu_check cpu_check;
 	struct event_list tracking;
 	struct counters trackers;
 	size_t tracking_size; /* of the trackers' rings; 0 if they share the others' */
 	ring_list rings; /* the trackers' first */
 	size_t tracking_count;
 	struct map processes; /* from each pid to how many threads it has gained */
-	uint64_t lost, lost_tracking, latest_time;
+	uint64_t lost, lost_tracking, skipped, latest_time;
+	int haste; /* by how much capture_hasten() lowered the nice value */
+	bool was_crowded; /* some ring has held so much that it may have been full */
 	struct buffer scratch;
 };
 
 /* Only fills in the list's attributes, as capture_open() first does. */
 MUST_USE struct error *capture_configure(struct event_list *list, const struct target *target,
 					 const struct capture_options *options);
+
+/*
+ * Only chooses the rates, and the sizes of `count` rings that may lock `allowance` bytes, as
+ * capture_open() next does.
+ */
+MUST_USE struct error *capture_plan(struct capture *capture, size_t count, size_t allowance);
 
 /* Borrows the list and the target. Free the capture even if this fails. */
 MUST_USE struct error *capture_open(struct capture *capture, struct event_list *list,
@@ -70,6 +82,11 @@ MUST_USE struct error *capture_add_ids(struct header *header, struct event *even
 void capture_synthesize(struct capture *capture, struct buffer *out);
 /* Starts sampling, unless that is left to a command's exec, or to the caller. */
 void capture_start(struct capture *capture);
+/*
+ * Spares the calling thread long waits for a CPU until capture_stop(), since a ring can fill within
+ * milliseconds. capture_start() does so for a capture that `unwinds`.
+ */
+void capture_hasten(struct capture *capture);
 
 /*
  * Moves what the rings hold to `out`, with only the filled part of each stack if it `unwinds`. Once
@@ -79,6 +96,9 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit);
 /* Copies a sample, with only the filled part of its stack. */
 void sample_copy_trimmed(const struct event *event, const struct record *record,
 			 struct buffer *out);
+/* The sums over all descriptors, at all rates: of every event, or of the first that was named. */
+struct sample_counter capture_read_events(const struct capture *capture, bool only_first);
+struct sample_counter capture_read_trackers(const struct capture *capture);
 /* Stops sampling, drains for the last time, and accounts for losses that no record has told of. */
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit);
 /* Gives the kernel its rings and descriptors back, which takes some milliseconds. */

@@ -1,11 +1,36 @@
 /* Takes the records out of a capture's rings, and accounts for those that are lost. */
+#include <linux/sched.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "capture/capture.h"
 #include "format/sample.h"
 
 /* Past the limit, other records still have this much room: samples mean little without them. */
 #define TRACKING_RESERVE (8 * MIB)
+#define READER_TURN (NS_PER_MS / 10) /* the least that the kernel grants */
+
+/* From Linux 6.12 on, anyone may ask for short turns, which come sooner. Root may also go first. */
+void capture_hasten(struct capture *capture)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice, priority;
+		uint64_t turn, deadline, period;
+	} attr = { .size = sizeof(attr),
+		   .flags = SCHED_FLAG_RESET_ON_FORK,
+		   .nice = getpriority(PRIO_PROCESS, 0),
+		   .turn = READER_TURN };
+
+	if (sched_getscheduler(0) != SCHED_OTHER)
+		return;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
+	capture->haste = setpriority(PRIO_PROCESS, 0, PRIO_MIN) ? 0 : attr.nice - PRIO_MIN;
+}
 
 static void lost_encode(const struct capture *capture, uint64_t count, struct buffer *out)
 {
@@ -50,6 +75,9 @@ static void process_follow(struct capture *capture, const struct record *record)
 
 	if (capture->target->is_system_wide || !task_record_decode(record, &task))
 		return;
+	rate_take_task(&capture->rate, record->type, &task);
+	if (record->type == PERF_RECORD_EXIT)
+		cpu_check_take_exit(&capture->cpu_check, &task);
 	/* An end may be drained before its start, from another ring, so the count may wrap. */
 	struct map_entry *threads = map_insert(&capture->processes, task.pid);
 
@@ -58,17 +86,80 @@ static void process_follow(struct capture *capture, const struct record *record)
 		map_remove(&capture->processes, task.pid);
 }
 
+static bool event_is_of_first_name(const struct capture *capture, size_t index)
+{
+	const struct event_spec *specs = capture->list->events.items;
+
+	return specs[index].origin == specs->origin;
+}
+
+/*
+ * When a clock's timer is late, new kernels count the ticks that it skipped as lost samples. But
+ * they add those to the next sample's period, so nothing is missing.
+ */
+static uint64_t ticks_skipped(const struct capture *capture, const struct event_attr *attr,
+			      uint64_t period)
+{
+	uint64_t tick = attr->freq ? NS_PER_SECOND / attr->sample_freq : attr->sample_period;
+
+	for (size_t i = 1; i < capture->rate.count && period % tick; i++)
+		tick = capture->rate.levels[i].period;
+	return tick && period > tick ? period / tick - 1 : 0;
+}
+
+/* `event` may be NULL. */
+static void sample_copy(struct capture *capture, const struct event *event,
+			const struct record *record, struct buffer *out)
+{
+	size_t offset = out->length;
+	struct sample sample;
+
+	if (event && capture->unwinds)
+		sample_copy_trimmed(event, record, out);
+	else
+		buffer_add(out, record->bytes, record->size);
+	if (event && !attr_is_raised_by_kernel(&event->attr) &&
+	    sample_decode(event, record, &sample)) {
+		bool is_checked = event_is_of_first_name(capture, event->index);
+
+		rate_take_sample(&capture->rate, event, &sample, out, offset);
+		capture->cpu_check.now.samples += is_checked;
+		capture->cpu_check.now.sampled += is_checked ? (int64_t)sample.period : 0;
+		if (attr_is_clock(&event->attr))
+			capture->skipped += ticks_skipped(capture, &event->attr, sample.period);
+	}
+}
+
+/* While the rate changes, two events tell of each switch, one straight after the other. */
+static bool switch_is_repeated(struct ring *ring, const struct event *event,
+			       const struct record *record)
+{
+	uint64_t before = ring->latest_switch;
+	struct sample at;
+
+	ring->latest_switch = 0;
+	if (record->type != PERF_RECORD_SWITCH || !event)
+		return false;
+	sample_decode_trailer(event, record, &at);
+	ring->latest_switch = (uint64_t)record->misc << 32 | at.tid;
+	return ring->latest_switch == before;
+}
+
 static void ring_drain(struct capture *capture, struct ring *ring, struct buffer *out, size_t limit)
 {
 	bool is_tracking = ring < capture->rings.items + capture->tracking_count;
 	struct record record;
 
 	ring_refresh(ring);
+	capture->was_crowded |= !is_tracking && ring->head - ring->tail > ring->size / 4;
 	while (ring_next(ring, &capture->scratch, &record)) {
 		const struct event *event = header_event_of(&capture->header, &record);
 		bool is_sample = record.type == PERF_RECORD_SAMPLE;
 		size_t excess = out->length > limit ? out->length - limit : 0;
 
+		if (capture->rate.count && switch_is_repeated(ring, event, &record))
+			continue;
+		capture->cpu_check.now.throttles += record.type == PERF_RECORD_THROTTLE;
 		if (event)
 			capture->latest_time =
 				MAX_OF(capture->latest_time, event_record_time(event, &record));
@@ -86,8 +177,8 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 			capture->dropped++;
 		else if (excess > TRACKING_RESERVE && record.type != PERF_RECORD_LOST)
 			capture->lost_tracking++;
-		else if (is_sample && event && capture->unwinds)
-			sample_copy_trimmed(event, &record, out);
+		else if (is_sample)
+			sample_copy(capture, event, &record, out);
 		else
 			buffer_add(out, record.bytes, record.size);
 	}
@@ -95,35 +186,61 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 {
-	uint64_t dropped = capture->dropped;
+	uint64_t dropped = capture->dropped, lost = capture->lost;
 
 	for (size_t i = 0; i < capture->rings.count; i++) {
 		ring_drain(capture, &capture->rings.items[i], out, limit);
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
-	lost_encode(capture, capture->dropped - dropped, out);
+	dropped = capture->dropped - dropped;
+	lost = capture->lost - lost + dropped;
+	lost_encode(capture, dropped, out);
+	capture->cpu_check.now.lost += (int64_t)lost;
+	capture->cpu_check.now.sampled +=
+		(int64_t)rate_end_drain(&capture->rate, out, lost, capture->latest_time);
+	cpu_check_follow_pauses(capture);
 	if (out->length < limit)
 		aux_drain(capture, out);
 }
 
-/* A ring tells of a loss only with the next record that fits, so the last may go untold. */
-static uint64_t losses_read(const struct counters *counters)
+/* The counters of a group are read through its samples. */
+static void event_read(const struct opened_event *event, struct sample_counter *sum)
 {
-	uint64_t total = 0;
+	uint64_t format = event->spec->attr.read_format, words[8];
 
-	vector_each(event, &counters->events) {
-		if (event->spec->attr.read_format != (PERF_FORMAT_ID | READ_FORMAT_LOST))
+	vector_each(counter, &event->counters) {
+		ssize_t size =
+			format & PERF_FORMAT_GROUP ? 0 : read(counter->fd, words, sizeof(words));
+		struct cursor in = cursor_of(words, (size_t)MAX_OF(size, 0));
+		struct sample_counter part;
+
+		if (!sample_counter(sample_read_decode(&in, format), format, 0, &part))
 			continue;
-		vector_each(counter, &event->counters) {
-			struct {
-				uint64_t value, id, lost;
-			} reading;
-
-			if (read(counter->fd, &reading, sizeof(reading)) == sizeof(reading))
-				total += reading.lost;
-		}
+		sum->value += part.value;
+		sum->lost += part.lost;
+		sum->time_running += part.time_running;
 	}
-	return total;
+}
+
+struct sample_counter capture_read_events(const struct capture *capture, bool only_first)
+{
+	struct sample_counter sum = { 0 };
+
+	for (size_t i = 0; i < capture->counters.events.count; i++)
+		if (!only_first || event_is_of_first_name(capture, i))
+			event_read(&capture->counters.events.items[i], &sum);
+	for (size_t i = 0; i < capture->rate.count; i++)
+		vector_each(event, &capture->rate.levels[i].counters.events)
+			event_read(event, &sum);
+	return sum;
+}
+
+struct sample_counter capture_read_trackers(const struct capture *capture)
+{
+	struct sample_counter sum = { 0 };
+
+	event_read(capture->trackers.events.items, &sum);
+	return sum;
 }
 
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit)
@@ -132,9 +249,14 @@ void capture_stop(struct capture *capture, struct buffer *out, size_t limit)
 	capture->aux.wants_snapshot |= capture->options.aux.snapshot_at_end;
 	capture_drain(capture, out, limit);
 	aux_drain(capture, out);
-	uint64_t lost = losses_read(&capture->counters);
+	/* A ring tells of a loss only with the next record that fits, so the last may go untold. */
+	uint64_t lost = capture->was_crowded ? capture_read_events(capture, false).lost : 0;
 
-	lost_encode(capture, lost > capture->lost ? lost - capture->lost : 0, out);
+	lost -= MIN_OF(lost, capture->lost + capture->skipped);
+	lost_encode(capture, lost, out);
+	capture->cpu_check.at_pause.lost += (int64_t)lost;
+	if (capture->haste)
+		setpriority(PRIO_PROCESS, 0, PRIO_MIN + capture->haste);
 	if (capture->lost_tracking)
 		warnings_add(capture->options.warnings,
 			     "%lu records of tasks and mappings were lost, so some samples may "

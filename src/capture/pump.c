@@ -5,16 +5,36 @@
 
 /* Also how long a key can wait to be seen. */
 #define ROUND_LENGTH (40 * NS_PER_MS)
+#define CHECK_INTERVAL (NS_PER_SECOND / 2)
+
+static void shortfall_publish(struct pump *pump)
+{
+	struct cpu_shortfall shortfall = cpu_check_measure(pump->capture, false);
+
+	pthread_mutex_lock(&pump->lock);
+	pump->shortfall = shortfall;
+	pthread_mutex_unlock(&pump->lock);
+}
+
+struct cpu_shortfall pump_shortfall(struct pump *pump)
+{
+	pthread_mutex_lock(&pump->lock);
+	struct cpu_shortfall shortfall = pump->shortfall;
+
+	pthread_mutex_unlock(&pump->lock);
+	return shortfall;
+}
 
 static void *pump_run(void *context)
 {
 	struct pump *pump = context;
 	struct capture *capture = pump->capture;
 	struct buffer records = { 0 };
-	uint64_t round_end = 0;
+	uint64_t round_end = 0, check_time = 0;
 	bool is_paused = false;
 
 	capture_synthesize(capture, &records);
+	capture_hasten(capture);
 	capture_start(capture);
 	while (!pump->wants_end) {
 		/* The trackers' rings would wake it for each record. */
@@ -32,18 +52,24 @@ static void *pump_run(void *context)
 		bool starts_anew = atomic_exchange(&pump->wants_new_start, false);
 
 		round_end = clock_now(CLOCK_MONOTONIC) + ROUND_LENGTH;
+		if (round_end >= check_time) {
+			check_time = round_end + CHECK_INTERVAL;
+			shortfall_publish(pump);
+		}
 		queue_push(pump->queue, &records, starts_anew);
 		if (starts_anew)
 			capture_synthesize(capture, &records);
 	}
 	capture_stop(capture, &records, queue_room(pump->queue));
+	shortfall_publish(pump);
 	queue_push(pump->queue, &records, true);
 	return NULL;
 }
 
 struct error *pump_start(struct pump *pump)
 {
-	pump->queue = queue_new(&pump->capture->header);
+	pump->queue = queue_new(&pump->capture->header, pump->capture->ring_count);
+	pthread_mutex_init(&pump->lock, NULL);
 	int code = thread_start(&pump->thread, pump_run, pump);
 
 	pump->is_running = !code;

@@ -23,11 +23,15 @@ struct pump {
 	/* Ends them too, but is cleared first, and they begin anew by describing all tasks. */
 	atomic_bool wants_new_start;
 
+	pthread_mutex_t lock;
+	struct cpu_shortfall shortfall; /* under that */
 	pthread_t thread;
 	bool is_running;
 };
 
 /* Describes the tasks, and starts sampling. */
 MUST_USE struct error *pump_start(struct pump *pump);
+/* Since the start, as of half a second ago at most. */
+struct cpu_shortfall pump_shortfall(struct pump *pump);
 /* Leaves the queue to the caller. */
 void pump_stop(struct pump *pump);

@@ -5,7 +5,10 @@
 
 #include "format/framer.h"
 
-#define QUEUE_SIZE_LIMIT (48 * MIB)
+/* The replay holds about three rounds of what all CPUs write. */
+#define QUEUE_SIZE_LEAST (48 * MIB)
+#define QUEUE_SIZE_PER_RING (2 * MIB)
+#define QUEUE_SIZE_MOST (256 * MIB)
 
 struct parcel {
 	struct storage storage;
@@ -19,18 +22,21 @@ struct queue {
 	pthread_mutex_t lock;
 	pthread_cond_t filled;
 	struct parcel *first, **end;
+	size_t size_limit;
 	atomic_size_t size; /* of the parcels that wait, and of those that the replay still holds */
 
 	struct framer framer;
 	uint64_t position;
 };
 
-struct queue *queue_new(const struct header *header)
+struct queue *queue_new(const struct header *header, size_t ring_count)
 {
 	struct queue *queue = NEW(struct queue);
 
 	pthread_mutex_init(&queue->lock, NULL);
 	pthread_cond_init(&queue->filled, NULL);
+	queue->size_limit =
+		MIN_OF(MAX_OF(ring_count * QUEUE_SIZE_PER_RING, QUEUE_SIZE_LEAST), QUEUE_SIZE_MOST);
 	queue->end = &queue->first;
 	queue->framer.header = header;
 	return queue;
@@ -70,7 +76,7 @@ size_t queue_room(const struct queue *queue)
 {
 	size_t size = queue->size;
 
-	return size < QUEUE_SIZE_LIMIT ? QUEUE_SIZE_LIMIT - size : 0;
+	return size < queue->size_limit ? queue->size_limit - size : 0;
 }
 
 void queue_push(struct queue *queue, struct buffer *records, bool is_last)

@@ -6,8 +6,8 @@
 
 #include "format/run.h"
 
-/* The header is borrowed. */
-struct queue *queue_new(const struct header *header);
+/* The header is borrowed. More rings get more room. */
+struct queue *queue_new(const struct header *header, size_t ring_count);
 /* After the replay is freed. */
 void queue_free(struct queue *queue);
 

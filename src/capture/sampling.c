@@ -3,7 +3,6 @@
 #include "base/arch.h"
 #include "base/file.h"
 
-#define FREQUENCY_DEFAULT 4000
 /*
  * Odd, so that sampling does not fall into step with a program's timers. In a virtual machine a
  * sample with its stack can cost the program 35 µs, and twice this rate slows it by over 5%.
@@ -11,6 +10,8 @@
 #define FREQUENCY_UNWOUND 499
 /* A ring of whole stacks must last this part of a second while its reader waits for a CPU. */
 #define RING_FILLS_PER_SECOND 32
+/* One thread moves the stacks of all CPUs, and can do so for this many of 20 KB. */
+#define STACKS_PER_SECOND_LIMIT 32768
 
 struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph)
 {
@@ -112,10 +113,12 @@ struct error *sampling_configure(struct event_list *list, const struct sampling_
 	return NULL;
 }
 
-static uint64_t frequency_default(const struct event_attr *attr,
-				  const struct sampling_options *options, size_t ring_size)
+uint64_t sampling_default_frequency(const struct event_attr *attr,
+				    const struct sampling_options *options, size_t ring_size,
+				    size_t cpu_count)
 {
-	uint64_t wanted = options->unwound_frequency ?: FREQUENCY_UNWOUND;
+	uint64_t wanted = MIN_OF(options->unwound_frequency ?: FREQUENCY_UNWOUND,
+				 (STACKS_PER_SECOND_LIMIT / cpu_count - 1) | 1);
 	uint64_t affordable = MAX_OF(ring_size / STACK_COPY_LIMIT, 1) * RING_FILLS_PER_SECOND - 1;
 
 	return attr_is_for_unwinding(attr) ? MIN_OF(affordable, wanted) : FREQUENCY_DEFAULT;
@@ -136,22 +139,21 @@ static void rate_choose(struct event_spec *spec, const struct sampling_options *
 		attr->sample_period = options->period ? options->period : own_period;
 }
 
-/* Asked for the period in each sample, the kernel samples every one of these events. */
-static bool is_raised_by_kernel(const struct event_attr *attr)
+uint64_t sampling_frequency_limit(void)
 {
-	return attr->type == PERF_TYPE_TRACEPOINT || attr->type == PERF_TYPE_BREAKPOINT ||
-	       (attr->type == PERF_TYPE_SOFTWARE && attr->config > PERF_COUNT_SW_TASK_CLOCK);
+	return (uint64_t)file_read_integer(INT32_MAX,
+					   "/proc/sys/kernel/perf_event_max_sample_rate");
 }
 
 struct error *sampling_pace(struct event_list *list, const struct sampling_options *options,
-			    size_t ring_size, struct warnings *warnings)
+			    size_t ring_size, size_t cpu_count, struct warnings *warnings)
 {
-	uint64_t limit = (uint64_t)file_read_integer(INT32_MAX,
-						     "/proc/sys/kernel/perf_event_max_sample_rate");
+	uint64_t limit = sampling_frequency_limit();
 
 	vector_each(spec, &list->events) {
 		const struct event_spec *leader = &list->events.items[spec->leader];
-		uint64_t usual = frequency_default(&spec->attr, options, ring_size);
+		uint64_t usual =
+			sampling_default_frequency(&spec->attr, options, ring_size, cpu_count);
 		struct event_attr *attr = &spec->attr;
 
 		if (!(spec->given & GIVEN_PERIOD))
@@ -163,7 +165,8 @@ struct error *sampling_pace(struct event_list *list, const struct sampling_optio
 		if (!attr->freq && attr->sample_period > INT64_MAX)
 			return error_new("the period of %s is too long; the most is %ld",
 					 spec->name, INT64_MAX);
-		if (!attr->freq && attr->sample_period > 1 && is_raised_by_kernel(attr))
+		/* Asked for the period in each sample, the kernel would sample every one. */
+		if (!attr->freq && attr->sample_period > 1 && attr_is_raised_by_kernel(attr))
 			attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
 		if (!attr->freq)
 			continue;

@@ -15,6 +15,7 @@ enum stack_mode {
 #define STACK_COPY_LIMIT 65528
 #define STACK_COPY_DEFAULT 8192
 #define STACK_FIELDS (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+#define FREQUENCY_DEFAULT 4000
 #define FREQUENCY_MOST UINT64_MAX
 #define CLOCK_OF_KERNEL (-1) /* perf's own, which no program can read */
 
@@ -44,13 +45,27 @@ static inline bool attr_is_for_unwinding(const struct event_attr *attr)
 	return attr->sample_type & PERF_SAMPLE_STACK_USER && !attr->exclude_callchain_user;
 }
 
+/* Neither a timer nor a counter of the CPU's. */
+static inline bool attr_is_raised_by_kernel(const struct event_attr *attr)
+{
+	return attr->type == PERF_TYPE_TRACEPOINT || attr->type == PERF_TYPE_BREAKPOINT ||
+	       (attr->type == PERF_TYPE_SOFTWARE && !attr_is_clock(attr));
+}
+
+/* The highest rate that the kernel allows. */
+uint64_t sampling_frequency_limit(void);
+
 /*
  * Fills in the attributes of all events, but for their rates. A list that is empty gets the
  * default event.
  */
 MUST_USE struct error *sampling_configure(struct event_list *list,
 					  const struct sampling_options *options);
-/* Sets the rates. The default suits rings of `ring_size` bytes. */
+/* The rate that suits `cpu_count` busy CPUs, each with a ring of `ring_size` bytes. */
+uint64_t sampling_default_frequency(const struct event_attr *attr,
+				    const struct sampling_options *options, size_t ring_size,
+				    size_t cpu_count);
+/* Sets the rates, by default to that. */
 MUST_USE struct error *sampling_pace(struct event_list *list,
 				     const struct sampling_options *options, size_t ring_size,
-				     struct warnings *warnings);
+				     size_t cpu_count, struct warnings *warnings);

@@ -153,6 +153,8 @@ static void output_complete(struct output *output, bool names)
 	for (size_t i = 0; (!names || has_trace) && i < modules_count(output->modules); i++)
 		if (!module_cache(output, modules_at(output->modules, i)))
 			break;
+	quality_take_shortfall(&output->quality, &output->shortfall);
+	quality_store(&output->quality, &output->header);
 	header_complete(output);
 	output_fail(output, writer_finish(store->writer));
 	output->quality.samples = store->samples;
@@ -195,6 +197,9 @@ static bool mapping_identify(struct output *output, const struct record *record,
 		return false;
 	*entry = (struct build_id_record){ PERF_RECORD_MISC_USER, UINT32_MAX,
 					   module_build_id(module), mapping.path };
+	/* perf looks for it only in the cache, even if this recorder is killed. */
+	if (module->kind == MODULE_VDSO)
+		module_cache(output, module);
 	if (entry->build_id.size)
 		strings_add(&output->identified, mapping.path);
 	return entry->build_id.size;
@@ -303,7 +308,7 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
 						 output->is_pipe, options->compression_level },
 		       &output->header, &output->store.writer));
-	output->queue = capture->unwinds ? queue_new(&capture->header) : NULL;
+	output->queue = capture->unwinds ? queue_new(&capture->header, capture->ring_count) : NULL;
 	capture_synthesize(capture, &output->drained);
 	output_feed(output, 0);
 	int code = pthread_create(&output->thread, NULL, output_run, output);
@@ -317,6 +322,11 @@ void output_end(struct output *output)
 	if (output->is_ended)
 		return;
 	output->is_ended = true;
+	if (output->has_thread) {
+		output->shortfall =
+			cpu_check_measure(output->capture, output->options.waits->options.wall);
+		cpu_check_restart(output->capture);
+	}
 	if (output->ledger)
 		waits_cut(output->options.waits, &output->drained);
 	if (output->queue)

@@ -36,6 +36,7 @@ struct output {
 	struct modules *modules;
 	struct queue *queue; /* NULL unless it unwinds */
 	struct ledger *ledger; /* NULL unless it records waits */
+	struct cpu_shortfall shortfall; /* set as it ends, for `quality` */
 	struct buffer drained;
 	uint64_t round_end;
 	struct strings identified; /* the paths in `build_ids` */

@@ -30,7 +30,7 @@ static void throttle_count(struct store *store, const struct event *event,
 
 	if (attr->freq)
 		store->throttled_samples += pause * attr->sample_freq / NS_PER_SECOND;
-	else if (attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK)
+	else if (attr_is_clock(attr))
 		store->throttled_samples += pause / MAX_OF(attr->sample_period, 1);
 	map_remove(&store->throttled_since, stream);
 }

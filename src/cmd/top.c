@@ -108,7 +108,10 @@ static struct error *top_refresh(struct top *top)
 		2, &top->options, 1);
 	profile_free(older);
 	interval_begin(top);
+	struct cpu_shortfall shortfall = pump_shortfall(&top->pump);
+
 	quality_measure(&quality, input->replay, input->header);
+	quality_take_shortfall(&quality, &shortfall);
 	browser->about.length = 0;
 	buffer_add_string(&browser->about, top->is_browsed ? "since the start: " : "");
 	quality_format(&quality, top->is_browsed ? "" : "# ", &browser->about);

@@ -36,9 +36,7 @@ static inline bool event_is_off_cpu(const struct event *event)
 /* Whether its periods are nanoseconds. */
 static inline bool event_counts_time(const struct event *event)
 {
-	return (event->attr.type == PERF_TYPE_SOFTWARE &&
-		event->attr.config <= PERF_COUNT_SW_TASK_CLOCK) ||
-	       event_is_wall(event) || event_is_off_cpu(event);
+	return attr_is_clock(&event->attr) || event_is_wall(event) || event_is_off_cpu(event);
 }
 
 /* Of a sample of "wall-clock". A state that a later version adds is some kind of sleep. */

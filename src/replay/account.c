@@ -131,6 +131,13 @@ void account_flush(struct journal *journal, struct account *account, bool is_las
 	uint64_t kept =
 		is_last ? 0 : MIN_OF(account->ran, UNCLAIMED_PERIODS * journal->options->threshold);
 
+	if (is_last && account->last_sample.length) {
+		uint64_t tail = MIN_OF(account->tail, account->ran);
+
+		span_write(journal, account, STATE_RUNNING,
+			   words_of(buffer_text(&account->last_sample)), tail);
+		account->ran -= tail;
+	}
 	if (is_last || account->preempted > TICK_INTERVAL)
 		samples_forget(journal, account);
 	span_write(journal, account, STATE_RUNNING, (struct words){ 0 }, account->ran - kept);
@@ -175,7 +182,8 @@ void account_take_sample(struct journal *journal, struct account *account, struc
 	account_book(journal, account, journal->now);
 	preemption_place(journal, account, sample.callchain);
 	chain_keep(&account->last_sample, sample.callchain);
-	sample.period = MIN_OF(sample.period, account->ran);
+	account->tail = sample.period - MIN_OF(sample.period, account->ran);
+	sample.period -= account->tail;
 	account->ran -= sample.period;
 	if (sample.period)
 		sample_write(journal, account, STATE_RUNNING, sample, mode);

@@ -27,6 +27,7 @@ struct account {
 
 	uint64_t ran; /* and has no sample yet */
 	struct buffer last_sample; /* since it last slept */
+	uint64_t tail; /* the part of that sample's period which was still to come */
 	uint64_t preempted; /* since that sample, and without a stack */
 
 	/* Short waits. A key is a byte of state, and a call chain. */

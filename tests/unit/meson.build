@@ -4,6 +4,7 @@ unit_sources = files(
   'base.c',
   'cfi.c',
   'demangle.c',
+  'many_cpus.c',
   'names.c',
   'noise.c',
   'pmu.c',

@@ -1,0 +1,206 @@
+"""All of a program's CPU time is sampled, however short its tasks, or perch says what is not."""
+
+import os
+import re
+import shutil
+import time
+from collections import Counter
+from subprocess import PIPE
+
+import pytest
+
+import sysfs
+from harness import NOBODY, WORKLOADS, start
+from recording import Control, busy_program, either_user, needs_root, needs_user, wait_for
+
+pytestmark = pytest.mark.threaded
+
+SHELL_LOOP = ("sh", "-c", "i=0; while [ $i -lt 300 ]; do /bin/true; i=$((i + 1)); done")
+MISSING = re.compile(r"([\d.]+)% of the CPU time missing.*?\n(?:.*\n)*?"
+                     r".*missing: ([\d.]+) of the ([\d.]+) ms that the kernel counted: (.*)")
+
+
+@pytest.fixture(scope="module")
+def requests(build):
+    return build(WORKLOADS / "requests.c", "-pthread", name="requests")
+
+
+def times(samples):
+    """The sampled time under each function."""
+    sums = Counter()
+    for sample in samples:
+        sums.update(dict.fromkeys(sample.symbols, sample.period))
+    return sums
+
+
+def check_shares(found, result):
+    """A loaded machine may lose samples, which then have to be declared."""
+    request, accepting = map(int, result.stdout.split()[-2:])
+    lost = max(map(float, re.findall(r"([\d.]+)% lost", result.stderr)), default=0) / 100
+    assert 0.9 - lost < found["request"] / request < 1.1
+    assert 100 * found["request"] / (found["request"] + found["accepting"]) == pytest.approx(
+        100 * request / (request + accepting), abs=5 + 100 * lost)
+
+
+@either_user
+@pytest.mark.parametrize("shape", [
+    "400 900 300",
+    "400 400 400",
+    "100 1900 600",
+    "40 5000 1700",
+    "80 600 5000",  # a small share
+    "300 900 300 300",  # after a long time without any
+])
+def test_short_threads_have_their_true_shares(perch, requests, shape, user):
+    result = perch("record", "-N", "-g", requests, *shape.split(), user=user)
+    check_shares(times(perch.samples("perf.data")), result)
+
+
+def test_threads_that_do_little_and_end_late(perch, requests):
+    result = perch("record", "-N", "-g", requests, 500, 1500, 300, 0, 0, "together")
+    check_shares(times(perch.samples("perf.data")), result)
+
+
+def test_on_one_cpu(perch, requests):
+    """There the kernel hands a running timer from one thread to the next."""
+    result = perch("record", "-N", "-g", "taskset", "-c", min(os.sched_getaffinity(0)), requests,
+                   400, 900, 300)
+    check_shares(times(perch.samples("perf.data")), result)
+
+
+@needs_root
+def test_without_stacks(perch, requests):
+    result = perch("record", "-N", requests, 400, 900, 300)
+    check_shares(times(perch.samples("perf.data")), result)
+
+
+@either_user
+def test_wall(perch, requests, user):
+    result = perch("record", "-N", "--wall", requests, 400, 900, 300, user=user)
+    found = Counter()
+    folded = perch("export", "-f", "--format", "folded", "--state", "running").stdout
+    for line in folded.splitlines():
+        stack, weight = line.rsplit(" ", 1)
+        found.update(dict.fromkeys(stack.split(";"), int(weight)))
+    check_shares(found, result)
+
+
+def top(perch, requests, *flags):
+    """Its last refresh, which holds all that the program did."""
+    with start("sh", "-c", f"read x; exec {requests} 600 900 300", stdin=PIPE) as target:
+        with perch.start("top", "--stdio", "-d", 60, *flags, "-p", target.pid) as process:
+            wait_for(lambda: len(os.listdir(f"/proc/{process.pid}/task")) > 1)
+            target.communicate("\n")
+            return process.communicate()[0]
+
+
+def test_top(perch, requests):
+    output = top(perch, requests, "-g")
+    request, accepting = (float(re.search(rf"([\d.]+)% .* {name}\n", output)[1])
+                          for name in ("request", "accepting"))
+    assert 100 * request / (request + accepting) == pytest.approx(75, abs=6)
+
+
+def test_the_rate_falls_again_and_a_given_one_stays(perch, requests):
+    perch("record", "-N", "-g", requests, 100, 900, 300, 0, 1200)
+    periods = [sample.period for sample in perch.samples("perf.data") if "alone" in sample.symbols]
+    assert min(periods[-100:]) == 10**9 // 499
+    assert sum(periods) == pytest.approx(1.2e9, rel=0.1)
+    perch("record", "-N", "-g", "-F", 2000, requests, 100, 900, 300)
+    assert {sample.period % 500000 for sample in perch.samples("perf.data")} == {0}
+
+
+def test_a_raised_rate_obeys_control(perch, requests):
+    control = Control()
+    with perch.start("record", "-N", "-g", control.flag, requests, 10**6, 900, 300) as process:
+        wait_for(lambda: os.path.exists("perf.data") and os.path.getsize("perf.data") > 100000)
+        control("disable")
+        stopped = time.monotonic()
+        time.sleep(0.3)
+        control("stop")
+        process.communicate()
+    samples = perch.samples("perf.data")
+    assert min(sample.period for sample in samples) < 250000
+    assert max(float(sample.time) for sample in samples) < stopped
+
+
+def test_a_counter_is_treated_as_the_clock_is(perch, requests, build, monkeypatch, tmp_path):
+    env = sysfs.make(tmp_path / "sys", "hybrid") | sysfs.stand_in(build, monkeypatch)
+
+    def record(*flags):
+        return perch("record", "-N", "-g", *flags, requests, 400, 900, 300,
+                     env=env | {"TICKING": 1})
+
+    result = record()
+    samples = perch.samples("perf.data")
+    assert {sample.event.split("/")[1] for sample in samples} == {"cycles"}
+    check_shares(times(samples), result)
+    assert "short tasks" in missing(record("-F", 99).stderr)[2]
+
+
+@needs_root
+def test_short_processes_are_seen_as_fully_as_by_perf(perch, perf):
+    perch("record", "-N", "-g", *SHELL_LOOP)
+    perf("record", "-N", "--no-bpf-event", "-g", "-o", "theirs.data", *SHELL_LOOP)
+    ours, theirs = ({sample.tid for sample in perch.samples(name)}
+                    for name in ("perf.data", "theirs.data"))
+    assert len(ours) >= max(0.9 * 300, 0.9 * len(theirs))
+
+
+def missing(text):
+    share, part, whole, cause = MISSING.search(text).groups()
+    assert float(share) == pytest.approx(100 * float(part) / float(whole), abs=0.2)
+    return float(part), float(whole), cause
+
+
+def test_a_long_program_misses_nothing(perch, build):
+    assert "missing" not in perch("record", "-N", "-g", busy_program(build), 300).stderr
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_missing_short_tasks_are_named_and_stored(perch, requests, attached):
+    record = "record", "-N", "-g", "-F", 99
+    if attached:
+        with start("sh", "-c", f"read x; {requests} 400 900 300 50", stdin=PIPE) as target:
+            result = perch(*record, "-p", target.pid, "--", "sh", "-c",
+                           f"echo > /proc/{target.pid}/fd/0; exec sleep 100")
+            result.stdout = target.stdout.read()
+    else:
+        result = perch(*record, requests, 400, 900, 300, 50)
+    true = sum(map(int, result.stdout.split())) / 1e6
+    part, whole, cause = missing(result.stderr)
+    sampled = sum(sample.period for sample in perch.samples("perf.data")) / 1e6
+    assert true <= whole < 2.5 * true and part == pytest.approx(whole - sampled, abs=0.2)
+    assert "short tasks" in cause and "setgid" not in cause
+    report = perch("report", "--stdio")
+    assert missing(report.stdout + report.stderr) == (part, whole, cause)
+
+
+def test_top_says_what_is_missing(perch, requests):
+    assert "short tasks" in missing(top(perch, requests, "-F", 99))[2]
+
+
+@needs_root
+@either_user
+def test_a_setgid_child_is_named(perch, build, user):
+    program = busy_program(build)
+    child = shutil.copy(program, "child")
+    os.chown(child, 0, NOBODY - 1)
+    os.chmod(child, 0o2755)
+    result = perch("record", "-N", "-g", "sh", "-c", f"{program} 200; ./child 300; true", user=user)
+    part, whole, cause = missing(result.stderr)
+    assert (part, whole) == pytest.approx((300, 500), abs=40)
+    assert "setgid" in cause and "short tasks" not in cause
+
+
+@needs_user
+def test_kernel_time_is_named_unless_the_user_left_it_out(perch):
+    command = "dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=100"
+    part, whole, cause = missing(perch("record", "-N", "-g", *command, user=True).stderr)
+    assert part > 0.8 * whole and cause.startswith("time in the kernel is left out")
+    assert "missing" not in perch("record", "-N", "-e", "cpu-clock:u", *command, user=True).stderr
+
+
+def test_time_before_a_delay_is_not_missing(perch, build):
+    result = perch("record", "-N", "-g", "-D", 300, busy_program(build), 600)
+    assert "missing" not in result.stderr
