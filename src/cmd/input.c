@@ -8,6 +8,7 @@
 
 #include "analysis/joint.h"
 #include "base/pool.h"
+#include "fleet/query.h"
 #include "replay/recorded.h"
 
 static const char *path_of(const struct input_settings *settings)
@@ -210,8 +211,9 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 
 bool input_is_damaged(const struct input *input)
 {
-	return input->reader &&
-	       (reader_has_losses(input->reader) || replay_totals(input->replay)->skipped);
+	if (input->query)
+		return input->query->answer.damaged;
+	return reader_has_losses(input->reader) || replay_totals(input->replay)->skipped;
 }
 
 struct error *input_check_samples(const struct input *input)

@@ -158,6 +158,11 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 	input->profile =
 		answer_join(&input->query->answer, &options, input->joint, &input->quality);
 	input->has_quality = true;
+	if (input_is_damaged(input))
+		warnings_add(
+			input->warnings,
+			"%s: %lu of the recordings were damaged or cut short when they were pushed",
+			input->name, input->query->answer.damaged);
 	if (!input->states_losses)
 		quality_warn(&input->quality, input->name, input->warnings);
 	return NULL;

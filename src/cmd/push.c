@@ -187,8 +187,12 @@ static struct error *file_push(struct job *job, const char *path)
 			     input.name, settings->removes ? " or removed" : "");
 		return NULL;
 	}
-	struct upload upload = { job->server, &bundle, input_quality(&input),
-				 labels_gather(&input, &settings->input, &labels), &labels };
+	struct upload upload = { job->server,
+				 &bundle,
+				 input_quality(&input),
+				 input_is_damaged(&input),
+				 labels_gather(&input, &settings->input, &labels),
+				 &labels };
 	struct error *error = upload_insist(&upload, settings->retries);
 
 	job->has_server_failed = error;

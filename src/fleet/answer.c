@@ -132,6 +132,12 @@ static void quality_take(struct answer *answer, struct cursor *in)
 		if (i < COUNT_OF(part.unnamed_causes))
 			part.unnamed_causes[i] = (char *)cause;
 	}
+	part.cpu_time = cursor_u64(in);
+	uint64_t missing_time = cursor_u64(in);
+
+	part.missing_time = MIN_OF(missing_time, part.cpu_time);
+	part.missing_cause = (char *)name_read(answer, in);
+	answer->damaged += cursor_u64(in);
 	quality_add(&answer->quality, &part);
 }
 
@@ -141,6 +147,7 @@ bool answer_take_recordings(struct answer *answer, struct text reply, struct war
 
 	quality_free(&answer->quality);
 	answer->quality = (struct quality){ 0 };
+	answer->damaged = 0;
 	answer->first_start = UINT32_MAX;
 	answer->last_start = answer->last_finish = 0;
 	row_begin(&in);

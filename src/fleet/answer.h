@@ -15,6 +15,7 @@ struct answer {
 	struct strings event_names;
 	VECTOR(uint32_t) events; /* the header's, for each of those names */
 	struct quality quality;
+	uint64_t damaged; /* how many of them were damaged or cut short */
 	uint32_t first_start, last_start, last_finish;
 
 	/* From the sums. */

@@ -9,6 +9,7 @@
 /* A timeline gets fewer slices where its stacks could make more sums than this. */
 #define SUM_LIMIT 1000000
 #define TRY_LIMIT 3
+#define NOTE_NUMBER "toUInt64OrZero(unnamed_causes[%d])"
 #define SAMPLE_TIME "toUInt32(start) + elapsed"
 
 static struct error *reply_get(struct query *query, struct buffer *sql)
@@ -48,12 +49,17 @@ static struct error *recordings_fetch(struct query *query)
 {
 	AUTO_BUFFER struct buffer sql = { 0 };
 
-	buffer_add_string(
-		&sql, SELECT_ROWS
+	buffer_format(
+		&sql,
+		SELECT_ROWS
 		"groupArray(kind) FROM (SELECT min(start) AS earliest, (earliest, max(start), "
 		"max(finish), events, sum(samples), sum(lost), sum(throttles), sum(stacks), "
 		"sum(truncated), argMax(truncation_cause, truncated), argMax(unnamed_causes, "
-		"unnamed)) AS kind FROM (");
+		"unnamed), sum(" NOTE_NUMBER "), sum(" NOTE_NUMBER
+		"), argMax(unnamed_causes[%d], " NOTE_NUMBER "), sum(" NOTE_NUMBER
+		")) AS kind FROM (",
+		NOTE_CPU_TIME, NOTE_MISSING_TIME, NOTE_MISSING_CAUSE, NOTE_MISSING_TIME,
+		NOTE_DAMAGED);
 	selection_add_sql(
 		&query->selection, query->stored,
 		"push, start, finish, events, samples, lost, throttles, stacks, truncated, "

@@ -16,6 +16,18 @@ enum table {
 	TABLE_COUNT
 };
 
+/*
+ * The array `unnamed_causes` of perch_recordings goes on after its three causes, since a new column
+ * would need every server's tables altered. These count from 1, as SQL does, and a row may lack
+ * them.
+ */
+enum recording_note {
+	NOTE_CPU_TIME = 4,
+	NOTE_MISSING_TIME,
+	NOTE_MISSING_CAUSE,
+	NOTE_DAMAGED,
+};
+
 /* Of a digest's rows in perch_recordings, the first in this order is the one that counts. */
 #define LATEST_FIRST "ORDER BY generation DESC, push DESC"
 

@@ -149,6 +149,23 @@ static struct error *samples_send(const struct upload *upload, const struct comm
 	return table_insert(upload->server, TABLE_SAMPLES, buffer_text(&out));
 }
 
+/* The column `unnamed_causes`, in the order of enum recording_note. */
+static void notes_add(const struct upload *upload, struct buffer *out)
+{
+	const struct quality *quality = upload->quality;
+	AUTO_FREE char *cpu_time = string_format("%lu", quality->cpu_time);
+	AUTO_FREE char *missing_time = string_format("%lu", quality->missing_time);
+
+	_Static_assert(COUNT_OF(quality->unnamed_causes) + 1 == NOTE_CPU_TIME, "they come first");
+	row_add_count(out, NOTE_DAMAGED);
+	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
+		row_add_string(out, quality->unnamed_causes[i]);
+	row_add_string(out, cpu_time);
+	row_add_string(out, missing_time);
+	row_add_string(out, quality->missing_cause);
+	row_add_string(out, upload->is_damaged ? "1" : "0");
+}
+
 static struct error *commit_send(const struct upload *upload, const struct commit *commit)
 {
 	const struct bundle *bundle = upload->bundle;
@@ -170,9 +187,7 @@ static struct error *commit_send(const struct upload *upload, const struct commi
 	row_add_text(&out, buffer_text(&events));
 	buffer_add(&out, counts, sizeof(counts));
 	row_add_string(&out, quality->truncation_cause);
-	row_add_count(&out, COUNT_OF(quality->unnamed_causes));
-	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
-		row_add_string(&out, quality->unnamed_causes[i]);
+	notes_add(upload, &out);
 	return table_insert(upload->server, TABLE_RECORDINGS, buffer_text(&out));
 }
 

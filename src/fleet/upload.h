@@ -12,6 +12,7 @@ struct upload {
 	struct server *server;
 	const struct bundle *bundle;
 	const struct quality *quality;
+	bool is_damaged; /* the file was */
 	const char *host;
 	const struct strings *labels; /* sorted, with the host's */
 

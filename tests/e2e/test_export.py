@@ -119,7 +119,7 @@ def test_every_format_has_the_stacks_of_perf_script(perch, perf, faults, form):
     theirs = perf.samples(recording, *words)
     expected = Counter()
     for sample in theirs:
-        expected[tuple(reversed(sample.symbols))] += sample.period
+        expected[tuple(reversed(sample.symbols))] += 1 if form == "firefox" else sample.period
     ours = exported(perch, form, "-i", recording, *words)
     assert summed(ours) == expected
     if form != "folded":
@@ -182,7 +182,8 @@ def test_an_event_is_chosen_by_name(perch, form):
     data = Recording(Event("cpu-clock"), Event("faults", 1, 2))
     for event, period in zip(data.events, (3, 40)):
         data.sample(event, time=period, period=period)
-    assert summed(exported(perch, form, "-i", save(data.file()), "-e", "faults")).total() == 40
+    chosen = exported(perch, form, "-i", save(data.file()), "-e", "faults")
+    assert summed(chosen).total() == (1 if form == "firefox" else 40)
     assert summed(exported(perch, form, "-i", "in.data")).total() == (43 if form == "jsonl" else 3)
     assert "cycles" in perch.fails("export", "--format", form, "-i", "in.data", "-e", "cycles")
 

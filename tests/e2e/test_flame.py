@@ -139,6 +139,35 @@ def made(new_folder):
     names.unlink()
 
 
+def test_the_page_starts_with_all_kinds_of_core_and_offers_each(page):
+    data = Recording(*(Event(name, type=0, fields=USUAL | Field.CALLCHAIN)
+                       for name in ("faults", "cpu_atom/cycles/", "cpu_core/cycles/")))
+    for time, event in enumerate([0] * 25 + [1] * 10 + [2] * 20, 1):
+        data.sample(data.events[event], time=time, ip=0x1000, chain=[CONTEXT_USER, 0x1000])
+    Path("hybrid.data").write_bytes(data.file())
+    page.open("hybrid.data")
+    menu = Select(page["#event"])
+    assert menu.first_selected_option.text == "cpu_atom/cycles/ + cpu_core/cycles/"
+    assert page["#summary"].text.startswith("30 samples") and len(menu.options) == 4
+    for name, samples in ("cpu_atom/cycles/", 10), ("cpu_core/cycles/", 20), ("faults", 25):
+        menu.select_by_visible_text(name)
+        assert page["#summary"].text.startswith(f"{samples} samples")
+
+
+def test_a_comparison_judges_noise_by_the_heavy_samples(page):
+    for name, heavy in ("old", 50), ("new", 65), ("double", 130):
+        data = Recording(Event("cycles", type=0))
+        data.comm(1, "app")
+        for time, period in enumerate([10**6] * heavy + [10] * 3000, 1):
+            data.sample(time=time, ip=0x1000, period=period)
+        Path(name).write_bytes(data.file())
+    for name, text in ("new", "+30%, noise"), ("double", "+160%"):
+        page.perch("flame", "--diff", "old", name)
+        chromium.load(page.driver, Path("flame.html"), "")
+        assert page.run("""const { boxes } = page;
+                           return boxes.change(boxes.children(boxes.root)[0]).text""") == text
+
+
 def assert_as_report(page, recording, *words, event=0):
     table = page.perch.report(recording, "--sort", "symbol", "-g", "none", "--percentage",
                               "relative", *words)[event]
