@@ -91,11 +91,13 @@ static void run_measure(const struct builder *builder, struct sum sum, size_t ru
 	double variance = fmax(sum.variance, one * one);
 	double of_rest = fmax(whole * one - sum.variance, one * one);
 	double share = (double)sum.weight.period / whole;
+	/* A sample pulls the share towards itself, so as in a jackknife the others judge it. */
+	double others = fmax(whole - one, whole / 2);
 
 	measurement_add(weights, (double)sum.weight.period, variance);
 	measurement_add(shares, share,
 			((1 - share) * (1 - share) * variance + share * share * of_rest) /
-				(whole * whole));
+				(others * others));
 }
 
 static void row_measure(struct builder *builder, struct compared_row *row, const struct sum *runs)

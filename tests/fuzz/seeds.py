@@ -40,7 +40,7 @@ def replies():
                       for name in (b"a:u", b"b"))
     tables = [
         [b"\1" + struct.pack("<3I", 9, 9, 12) + sized(events) + words(5, 1, 1, 5, 1) + sized(b"why")
-         + b"\1" + sized(b"cause")],
+         + b"\1" + sized(b"cause") + words(90, 40) + sized(b"short tasks") + words(1)],
         [struct.pack("<QIQQ", stack ^ 9, 9, 2, 70) for stack in range(3)],
         [words(stack) + sized(event, b"app") + b"\0" + words(2) + b"\3" + words(1, 2, 3)
          for stack, event in [(1, b"a:u"), (2, b"b")]],
