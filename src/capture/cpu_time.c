@@ -12,55 +12,31 @@
 #define MISSING_LEAST (20 * NS_PER_MS)
 /* About the most that the end of a small process takes, of which the kernel samples nothing. */
 #define EXIT_TIME (NS_PER_MS / 2)
-#define TASK_FLAG_EXITING 0x4
-
-/* The fields of /proc/PID/stat, counted from 1. */
-enum {
-	STAT_AFTER_NAME = 3,
-	STAT_FLAGS = 9,
-	STAT_USER = 14,
-	STAT_SYSTEM,
-	STAT_CHILDREN_USER,
-	STAT_CHILDREN_SYSTEM,
-	STAT_FIELD_LIMIT,
-};
-
-static void numbers_read(struct text rest, uint64_t *numbers, size_t count)
-{
-	struct text word;
-
-	for (size_t i = 0; i < count && text_word(&rest, &word); i++)
-		text_number(word, 10, &numbers[i]);
-}
-
-/* False if the process is gone. */
-static bool stat_read(uint32_t pid, uint64_t fields[STAT_FIELD_LIMIT])
-{
-	AUTO_FREE char *line = file_read_value("/proc/%u/stat", pid);
-	const char *name_end = line ? strrchr(line, ')') : NULL;
-
-	if (name_end)
-		numbers_read(text_of(name_end + 1), fields + STAT_AFTER_NAME,
-			     STAT_FIELD_LIMIT - STAT_AFTER_NAME);
-	return name_end;
-}
-
-static int64_t ticks_time(uint64_t ticks)
-{
-	return (int64_t)(ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)));
-}
 
 static void process_add(struct cpu_reading *reading, uint32_t pid)
 {
-	uint64_t fields[STAT_FIELD_LIMIT] = { 0 };
+	struct proc_stat stat = proc_stat(pid, false);
 	clockid_t clock;
 
-	if (!stat_read(pid, fields) || clock_getcpuclockid((pid_t)pid, &clock))
+	if (!stat.is_known || clock_getcpuclockid((pid_t)pid, &clock))
 		return;
 	reading->own += (int64_t)clock_now(clock);
-	reading->children += ticks_time(fields[STAT_CHILDREN_USER] + fields[STAT_CHILDREN_SYSTEM]);
-	reading->user += ticks_time(fields[STAT_USER] + fields[STAT_CHILDREN_USER]);
-	reading->system += ticks_time(fields[STAT_SYSTEM] + fields[STAT_CHILDREN_SYSTEM]);
+	reading->children += (int64_t)(stat.children_user_time + stat.children_system_time);
+	reading->user += (int64_t)(stat.user_time + stat.children_user_time);
+	reading->system += (int64_t)(stat.system_time + stat.children_system_time);
+}
+
+/* The eighth number of /proc/stat. */
+static int64_t stolen_read(void)
+{
+	AUTO_FREE char *machine = file_read_value("/proc/stat");
+	struct text rest = text_of(machine ?: ""), word = rest;
+	uint64_t ticks = 0;
+
+	for (int i = 0; i <= 8; i++)
+		text_word(&rest, &word);
+	text_number(word, 10, &ticks);
+	return (int64_t)(ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)));
 }
 
 static int64_t timeval_time(struct timeval time)
@@ -94,17 +70,14 @@ static void processes_read(const struct capture *capture, struct cpu_reading *re
 static struct cpu_reading reading_take(const struct capture *capture)
 {
 	const struct cpu_check *check = &capture->cpu_check;
-	AUTO_FREE char *machine = file_read_value("/proc/stat");
 	struct cpu_reading reading = check->now;
-	uint64_t cpu_times[9] = { 0 }; /* the last is what was stolen */
 
 	if (check->is_paused)
 		return check->at_pause;
 	/* The times of a process are those of all its threads and children. */
 	if (capture->list->events.items->attr.inherit && !capture->target->tids.count)
 		processes_read(capture, &reading);
-	numbers_read(text_of(machine ?: ""), cpu_times, COUNT_OF(cpu_times));
-	reading.stolen = ticks_time(cpu_times[8]);
+	reading.stolen = stolen_read();
 	reading.followed = (int64_t)capture_read_trackers(capture).time_running;
 	reading.counted = (int64_t)capture_read_events(capture, true).value;
 	return reading;
@@ -151,11 +124,12 @@ void cpu_check_restart(struct capture *capture)
 /* The kernel takes the events from a process that changes its user or group, as if it had ended. */
 void cpu_check_take_exit(struct cpu_check *check, const struct task_record *task)
 {
-	uint64_t fields[STAT_FIELD_LIMIT] = { 0 };
-
 	check->now.exits++;
-	if (!check->is_possible || task->pid != task->tid || !stat_read(task->pid, fields) ||
-	    fields[STAT_FLAGS] & TASK_FLAG_EXITING)
+	if (!check->is_possible || task->pid != task->tid)
+		return;
+	struct proc_stat stat = proc_stat(task->pid, false);
+
+	if (!stat.is_known || stat.is_exiting)
 		return;
 	check->now.escapes++;
 	map_insert(&check->escaped, task->pid);
@@ -251,7 +225,7 @@ struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switche
 		return (struct cpu_shortfall){ 0 };
 	struct cpu_reading span = reading_since(reading_take(capture), capture->cpu_check.start);
 	/* The children that -p leaves out are waited for too. */
-	bool has_children = !capture->target->is_attached || span.escapes;
+	bool has_children = !capture->target->leaves_children_out || span.escapes;
 	double followed = (double)span.followed, sampled = (double)span.sampled;
 	double total = MAX_OF((double)(span.own + (has_children ? span.children : 0)),
 			      followed - (double)span.stolen);

@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 
+#define TASK_FLAG_EXITING 0x4
+
 static int number_compare(const void *a, const void *b)
 {
 	return COMPARE(load_u32(a), load_u32(b));
@@ -88,7 +90,8 @@ struct proc_stat proc_stat(uint32_t id, bool is_thread)
 				   fields[14] * tick,
 				   fields[15] * tick,
 				   fields[16] * tick,
-				   fields[17] * tick };
+				   fields[17] * tick,
+				   fields[9] & TASK_FLAG_EXITING };
 }
 
 bool proc_lists_signal(pid_t pid, const char *label, int signal)

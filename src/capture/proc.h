@@ -33,6 +33,7 @@ struct proc_stat {
 	uint32_t parent;
 	uint64_t user_time, system_time;
 	uint64_t children_user_time, children_system_time; /* of those that it has waited for */
+	bool is_exiting;
 };
 
 /* Of a whole process, or of one thread. */

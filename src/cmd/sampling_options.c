@@ -116,7 +116,8 @@ uint64_t sampling_weight_field(void)
 
 const struct option sampling_rate_options[] = {
 	{ 'F', "freq", "HZ",
-	  "Samples a second, or max. The default is 4000, and up to 499 with -g.",
+	  "Samples a second, or max. The default is 4000, or 499 with -g, and more while "
+	  "the program's tasks are short.",
 	  OPTION_PARSER(frequency_parse) },
 	{ 0, "strict-freq", NULL, "Refuse a rate above the kernel's limit, rather than lower it.",
 	  FIELD_OF(strict_frequency) },
