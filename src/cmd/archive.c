@@ -155,7 +155,7 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	TRY(rewrite_finish(rewrite));
 	progress_set(input->progress, NULL, 0);
 	command_warn(input->warnings);
-	quality_say(rewrite->draft.path, &quality);
+	quality_say(rewrite->draft.path, &quality, false);
 	if (redaction->has_stacks || redaction->has_registers || redaction->signatures)
 		command_say("left out %s, which may hold secrets; --keep-data keeps them",
 			    redaction->has_stacks ? "the stacks' bytes and the registers" :

@@ -130,7 +130,7 @@ static struct error *ending_collect(struct recorder *recorder)
 	if (recorder->warnings && !error) {
 		command_warn(recorder->warnings);
 		if (!recorder->settings->is_scratch)
-			quality_say(name, &output->quality);
+			quality_say(name, &output->quality, recorder->target.leaves_children_out);
 		if (!recorder->settings->is_scratch && recorder->is_as_perf)
 			capture_say(name, output);
 	}

@@ -365,7 +365,7 @@ void output_free(struct output *output)
 	free(output);
 }
 
-void quality_say(const char *name, const struct quality *quality)
+void quality_say(const char *name, const struct quality *quality, bool lacks_children)
 {
 	AUTO_BUFFER struct buffer lines = { 0 };
 
@@ -376,7 +376,11 @@ void quality_say(const char *name, const struct quality *quality)
 		buffer_add_string(&lines,
 				  "  no trace: with -S, send SIGUSR2 for a snapshot, or use -Se\n");
 	if (!quality->samples && !quality->lost && !quality->has_trace)
-		buffer_add_string(&lines, "  no samples: the events did not happen often enough; "
-					  "record for longer, or with a higher -F\n");
+		buffer_format(
+			&lines, "  no samples: %s\n",
+			lacks_children ?
+				"the work may be in the children that -p leaves out; use --tree" :
+				"the events did not happen often enough; record for longer, or "
+				"with a higher -F");
 	command_say("wrote %s: %s", name, buffer_string(&lines));
 }

@@ -64,5 +64,5 @@ void output_drain_last(struct output *output);
 void output_end(struct output *output);
 MUST_USE struct error *output_join(struct output *output);
 
-/* The lines that end a recording. */
-void quality_say(const char *name, const struct quality *quality);
+/* The lines that end a recording. `lacks_children` says that -p left some out. */
+void quality_say(const char *name, const struct quality *quality, bool lacks_children);

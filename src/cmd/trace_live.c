@@ -1,5 +1,4 @@
 /* Traces running tasks: a pump drains the rings, and this thread replays and prints. */
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -79,18 +78,6 @@ static struct error *events_choose(struct session *session)
 	return NULL;
 }
 
-/* The rings hold a burst for a tenth of a second, so their thread must not wait for a CPU. */
-static struct error *pump_start_eager(struct pump *pump)
-{
-	int usual = getpriority(PRIO_PROCESS, 0);
-
-	setpriority(PRIO_PROCESS, 0, PRIO_MIN);
-	struct error *error = pump_start(pump);
-
-	setpriority(PRIO_PROCESS, 0, usual);
-	return error;
-}
-
 static struct error *session_replay(struct session *session, struct trace *trace)
 {
 	const struct trace_settings *settings = session->settings;
@@ -144,7 +131,7 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	capture_start(&session->capture);
 	struct error *error = launch_release(&session->watch.launch)         ?:
 				      draft_publish(&settings->draft, false) ?:
-				      pump_start_eager(&session->pump)       ?:
+				      pump_start(&session->pump)             ?:
 				      session_replay(session, trace);
 
 	trace_free(trace);
