@@ -6,6 +6,7 @@ KINDS[name](perch, program) writes one in the working folder and returns its pat
 import contextlib
 import os
 import signal
+import struct
 from pathlib import Path
 from subprocess import PIPE
 
@@ -20,11 +21,11 @@ RUNNING = {("spin", "middle", "outer", "main"), ("spin", "middle", "worker")}
 NAPPING = "nap", "outer", "main"
 
 
-def nested(build, kind):
+def nested(build, kind, *flags):
     """Without frame pointers, unless the kind depends on them."""
     pointers = "-fno-omit-frame-pointer" if "fp" in kind.split() else "-fomit-frame-pointer"
     return build(WORKLOADS / "nested.c", "-pthread", "-fno-optimize-sibling-calls", pointers,
-                 name="nested")
+                 *flags, name="nested")
 
 
 def plain(flags):
@@ -95,8 +96,14 @@ def killed(flags):
             script = perch("script", "-F", "tid,ip,sym", "--no-inline", status=None).stdout
             return len({sample.split()[0] for sample in script.split("\n\n") if "worker" in sample})
 
+        def is_flushed():
+            """perf reads only as far as the header says."""
+            data = Path(FILE).read_bytes()
+            return sum(struct.unpack_from("<2Q", data, 40)) == len(data)
+
         with attachment(perch, program, flags) as recorder:
             wait_for(lambda: has_the_rounds() == ROUNDS)
+            wait_for(is_flushed)
             recorder.kill()
             recorder.wait(TIMEOUT)
         return FILE
@@ -163,8 +170,13 @@ def own_stack(sample):
                  if frame.dso.endswith("/nested") and frame.symbol != "_start")
 
 
+def is_spinning(sample):
+    """Only perch shows a wait's state, as one more frame."""
+    return [name for name in sample.symbols if not name.startswith("[wait:")][:1] == ["spin"]
+
+
 def assert_known_stacks(samples, kind):
     """Each sample in spin() has its true callers, and so has each wait in nap()."""
-    assert {own_stack(sample) for sample in samples if sample.symbols[:1] == ["spin"]} == RUNNING
+    assert {own_stack(sample) for sample in samples if is_spinning(sample)} == RUNNING
     if "--wall" in kind or "--off-cpu" in kind:
         assert {stack for stack in map(own_stack, samples) if "nap" in stack} == {NAPPING}

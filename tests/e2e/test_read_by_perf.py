@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from kinds import FILE, KINDS, ROUNDS, assert_known_stacks, each_kind, nested, own_stack
+from harness import share
+from kinds import (FILE, KINDS, ROUNDS, RUNNING, assert_known_stacks, each_kind, is_spinning,
+                   nested, own_stack)
 from recording import needs_root
 
 FIELDS = "-F", "comm,tid,time,period,event,ip,sym,dso", "--ns", "--no-inline"
@@ -12,7 +14,7 @@ FIELDS = "-F", "comm,tid,time,period,event,ip,sym,dso", "--ns", "--no-inline"
 
 def in_program(samples):
     return sorted((sample.time, sample.tid, sample.period, own_stack(sample)) for sample in samples
-                  if sample.symbols[:1] == ["spin"] or "nap" in sample.symbols[1:])
+                  if is_spinning(sample) or "nap" in sample.symbols)
 
 
 @each_kind
@@ -25,6 +27,16 @@ def test_perf_shows_the_true_stacks(perch, perf, new_perf, build, kind):
         assert len(theirs) == len(ours), tool
         assert_known_stacks(theirs, kind)
         assert in_program(theirs) == in_program(ours), tool
+
+
+@pytest.mark.parametrize("kind", ["dwarf", "dwarf pipe", "dwarf killed"])
+def test_perf_unwinds_through_the_vdso(perch, perf, new_perf, build, kind):
+    """It takes the vDSO from the build-id cache, so even a killed recorder must put it there."""
+    path = KINDS[kind](perch, nested(build, kind, "-DREADS_CLOCK"))
+    for tool in perch, perf, new_perf:
+        samples = [sample for sample in tool.samples(path, *FIELDS)
+                   if not sample.frames or "[vdso]" in [frame.dso for frame in sample.frames]]
+        assert share(samples, lambda sample: own_stack(sample) in RUNNING) > 95, tool
 
 
 @needs_root  # since perf records no stacks without it on new kernels

@@ -33,7 +33,7 @@ def reading(tool, path, *words):
         "script": tool("script", "--ns", "-F", "+pid,+srcline", "-i", path).stdout,
         "folded": tool("export", "--format=folded", "-i", path, *words).stdout,
         "events": tool("evlist", "-v", "-i", path).stdout,
-        "header": header.stdout,
+        "header": re.sub("# missing features: .*", "", header.stdout),
         "warnings": header.stderr.count("perch: "),
     }
 

@@ -4,6 +4,7 @@
  *   main > outer > middle > spin
  *   worker > middle > spin        in a new thread
  *   main > outer > nap
+ * With -DREADS_CLOCK, spin() spends its time in the vDSO.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -24,8 +25,13 @@ static long used(void)
 FRAME void spin(void)
 {
 	for (long end = used() + 20000; used() < end;)
+#ifdef READS_CLOCK
+		for (int i = 0; i < 1000; i++)
+			clock_gettime(CLOCK_MONOTONIC, &(struct timespec){ 0 });
+#else
 		for (volatile int i = 0; i < 100000; i++)
 			continue;
+#endif
 }
 
 FRAME void middle(void)
