@@ -4,6 +4,8 @@
 #include <libiberty/demangle.h>
 #include <setjmp.h>
 
+#include "binary/demangle_d.h"
+
 /* libiberty takes 72 bytes of stack for each character of a C++ name. */
 #define MANGLED_LIMIT (8 * KIB)
 /* Back-references let a short name stand for an exponentially long one. */
@@ -112,18 +114,47 @@ static bool demangler_run_safely(demangler *run, disarmer *disarm, struct text n
 	return demangler_run(run, copy, options, out);
 }
 
-bool demangle(const char *name, bool with_parameters, struct buffer *out)
+static bool rust_or_cplus_demangle(struct text name, bool with_parameters, struct buffer *out)
 {
 	int options = with_parameters ? DMGL_PARAMS | DMGL_ANSI : DMGL_NO_OPTS;
+
+	/* Rust first: its legacy names are also valid C++ names, with a hash as their last part. */
+	return demangler_run_safely(rust_demangle_callback, rust_disarm, name, options, out) ||
+	       (characters_count(name.data, "I") * characters_count(name.data, "RO") <=
+			PAIR_LIMIT &&
+		demangler_run_safely(cplus_demangle_v3_callback, cplus_disarm, name,
+				     options | CPLUS_OPTIONS, out));
+}
+
+/* OCaml writes "caml", a module's name, "__" for a dot, and "$3d" for any other sign. */
+static void ocaml_demangle(struct text name, struct buffer *out)
+{
+	for (name = text_after(name, strlen("caml")); name.length;) {
+		uint64_t code = 0;
+		size_t length = 1;
+
+		if (text_starts(name, "__")) {
+			code = '.';
+			length = 2;
+		} else if (name.data[0] == '$' && name.length > 2 &&
+			   text_number((struct text){ name.data + 1, 2 }, 16, &code) && code) {
+			length = 3;
+		}
+		buffer_add_char(out, length > 1 ? (char)code : name.data[0]);
+		name = text_after(name, length);
+	}
+}
+
+bool demangle(const char *name, bool with_parameters, struct buffer *out)
+{
 	struct text bare = { name, strcspn(name, "@") };
 
-	if (name[0] != '_' || bare.length < 2 || bare.length >= MANGLED_LIMIT)
+	if (bare.length < 2 || bare.length >= MANGLED_LIMIT)
 		return false;
-	/* Rust first: its legacy names are also valid C++ names, with a hash as their last part. */
-	if (!demangler_run_safely(rust_demangle_callback, rust_disarm, bare, options, out) &&
-	    (characters_count(name, "I") * characters_count(name, "RO") > PAIR_LIMIT ||
-	     !demangler_run_safely(cplus_demangle_v3_callback, cplus_disarm, bare,
-				   options | CPLUS_OPTIONS, out)))
+	if (text_starts(bare, "caml") && name[4] >= 'A' && name[4] <= 'Z')
+		ocaml_demangle(bare, out);
+	else if (name[0] != '_' || !(name[1] == 'D' ? d_demangle : rust_or_cplus_demangle)(
+					   bare, with_parameters, out))
 		return false;
 	buffer_add_string(out, name + bare.length);
 	return true;

@@ -1,4 +1,4 @@
-/* Readable names for C++ and Rust symbols. Thread-safe. */
+/* Readable names for C++, Rust, D and OCaml symbols. Thread-safe. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,6 +1,7 @@
 #include "binary/image.h"
 
 #include <errno.h>
+#include <libdeflate.h>
 #include <lzma.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 /* In another program's process, a file up to this size is copied, in case it shrinks. */
 #define COPIED_SIZE_LIMIT (64 * MIB)
 #define UNPACK_STEP (64 * KIB)
+#define GZIP_MAGIC "\x1f\x8b"
 #define XZ_MAGIC "\xfd\x37zXZ"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 
@@ -193,9 +195,33 @@ static bool unpack_zstd(struct text packed, struct buffer *out)
 	return !left;
 }
 
-static bool is_packed(struct text bytes)
+/* The last four bytes give the size. Deflate packs 1,032 to one at best. */
+static bool unpack_gzip(struct text packed, struct buffer *out)
 {
-	return text_starts(bytes, XZ_MAGIC) || text_starts(bytes, ZSTD_MAGIC);
+	size_t size = packed.length < 4 ? 0 : load_u32(packed.data + packed.length - 4);
+
+	if (size > UNPACKED_SIZE_LIMIT || size / 1032 > packed.length)
+		return false;
+	char *room = buffer_room(out, size + 1);
+	struct libdeflate_decompressor *state = memory_check(libdeflate_alloc_decompressor());
+	bool is_whole =
+		!libdeflate_gzip_decompress(state, packed.data, packed.length, room, size, NULL);
+
+	libdeflate_free_decompressor(state);
+	out->length = is_whole ? size : 0;
+	return is_whole;
+}
+
+typedef bool unpacker(struct text packed, struct buffer *out);
+
+/* NULL for bytes that are not packed. */
+static unpacker *unpacker_find(struct text bytes)
+{
+	if (text_starts(bytes, XZ_MAGIC))
+		return unpack_xz;
+	if (text_starts(bytes, ZSTD_MAGIC))
+		return unpack_zstd;
+	return text_starts(bytes, GZIP_MAGIC) ? unpack_gzip : NULL;
 }
 
 static bool image_take_file(struct image *image, int fd, size_t copy_limit)
@@ -232,9 +258,9 @@ struct error *image_open_bytes(struct text bytes, const char *name, struct image
 	AUTO_BUFFER struct buffer copy = { 0 };
 
 	*image = NULL;
-	if (!is_packed(bytes))
+	if (!unpacker_find(bytes))
 		buffer_add_text(&copy, bytes);
-	else if (!(text_starts(bytes, XZ_MAGIC) ? unpack_xz : unpack_zstd)(bytes, &copy))
+	else if (!unpacker_find(bytes)(bytes, &copy))
 		return error_new("%s is damaged, or unpacks to more than %zu MiB", name,
 				 UNPACKED_SIZE_LIMIT / MIB);
 	struct image *made = NEW(struct image);
@@ -254,7 +280,7 @@ struct error *image_open(int fd, const char *path, size_t copy_limit, struct ima
 	*image = NULL;
 	if (text_starts(start, ELFMAG))
 		return image_finish(NEW(struct image), fd, copy_limit, path, image);
-	if (!is_packed(start) || !strstr(path, ".ko.")) {
+	if (!unpacker_find(start) || !strstr(path, ".ko.")) {
 		struct error *error = error_new("%s is not an ELF file", path);
 
 		error->code = ENOEXEC;

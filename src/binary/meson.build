@@ -9,6 +9,7 @@ sources += files(
   'code.c',
   'debuginfod.c',
   'demangle.c',
+  'demangle_d.c',
   'disassembler.c',
   'identify.c',
   'image.c',
@@ -31,11 +32,13 @@ sources += files(
   'probe_markers.c',
   'probe_sites.c',
   'probe_values.c',
+  'relocate.c',
   'rights.c',
   'section.c',
   'source.c',
   'source_file.c',
   'source_lines.c',
+  'source_package.c',
   'symbols.c',
 )
 libraries += [

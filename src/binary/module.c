@@ -195,9 +195,9 @@ struct source_input module_source_input(struct module_state *state, const struct
 
 static void source_load(struct module_state *state, struct errand *meanwhile)
 {
-	/* A kernel module's DWARF would have to be relocated first. */
+	bool is_module = state->module.kind == MODULE_KERNEL_MODULE;
 	const struct image *image =
-		state->module.kind == MODULE_KERNEL_MODULE ? NULL : module_binary(state);
+		is_module && !kernel_module_may_have_lines(state) ? NULL : module_binary(state);
 
 	if (image && !image->has_debug_info)
 		image = module_debug_file(state);
@@ -206,6 +206,9 @@ static void source_load(struct module_state *state, struct errand *meanwhile)
 	struct source_input input = module_source_input(state, image);
 
 	input.meanwhile = meanwhile;
+	input.binary_path = module_file_path(state);
+	input.warnings = state->set->options.warnings;
+	input.symbols = is_module ? module_symbol_table(&state->module) : NULL;
 	module_fault(state, source_new(&input, &state->source));
 }
 
@@ -364,6 +367,8 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 	pthread_mutex_lock(&state->lock);
 	if (!state->source)
 		chain = jitdump_source(jit_dump(state, false), offset);
+	else if (module->kind == MODULE_KERNEL_MODULE)
+		chain = source_find(state->source, offset, with_lines);
 	else if (segments_address(&state->binary->segments, offset, &address))
 		chain = source_find(state->source, address, with_lines);
 	pthread_mutex_unlock(&state->lock);

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "binary/demangle.h"
 #include "binary/source_lines.h"
+#include "binary/source_package.h"
 
 /* Of inlined calls, and of blocks and namespaces. Real code reaches about a hundred. */
 #define DEPTH_LIMIT 512
@@ -34,7 +35,10 @@ struct scope {
 		SEARCH_THOROUGH
 	} searched;
 	bool is_named;
-	const char *name;
+	union {
+		const char *name;
+		const Dwarf_Die *split; /* of a unit that is a skeleton */
+	};
 };
 
 struct source {
@@ -115,8 +119,9 @@ static void ranges_add(struct source *source, Dwarf_Die *die)
 	Dwarf_Addr base, start, end;
 
 	/* A sound file has far fewer ranges than bytes, but every DIE could share one long list. */
-	for (ptrdiff_t next = 0; source->ranges_read < source->file->size &&
-				 (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
+	for (ptrdiff_t next = 0;
+	     source->ranges_read < source->file->size &&
+	     (next = package_ranges(source->file->package, die, next, &base, &start, &end)) > 0;) {
 		source->ranges_read++;
 		if (start < source->file->code_start || start >= end)
 			continue;
@@ -192,13 +197,14 @@ static struct scope *child_find(struct source *source, struct scope *scope, Dwar
 static struct scope *function_find(struct source *source, struct scope *unit, uint64_t address)
 {
 	const struct span *span = span_find(unit, address);
-	Dwarf_Die die = unit->die;
 	struct scope *function;
+	Dwarf_Die die;
 
 	if (span || unit->searched == SEARCH_THOROUGH)
 		return span ? span->scope : NULL;
-	if (!source_file_split_unit(source->file, &unit->die, &die))
-		die = unit->die;
+	if (!unit->searched && source_file_packed_unit(source->file, &unit->die, &die))
+		unit->split = arena_copy(&source->scopes, &die, sizeof(die));
+	die = unit->split ? *unit->split : unit->die;
 	/* Few functions are defined within others or within types, so those are searched last. */
 	function = child_find(source, unit, &die, DW_TAG_subprogram, SEARCH_QUICK, address);
 	return function ?
@@ -206,7 +212,10 @@ static struct scope *function_find(struct source *source, struct scope *unit, ui
 		       child_find(source, unit, &die, DW_TAG_subprogram, SEARCH_THOROUGH, address);
 }
 
-/* Units are indexed by their own ranges, since clang writes no .debug_aranges. */
+/*
+ * Units are indexed by their own ranges, since clang writes no .debug_aranges. libdw takes a
+ * skeleton of DWARF 4 for a split unit if it has children, as Rust's do.
+ */
 static void units_index(struct source *source)
 {
 	Dwarf_Die die;
@@ -214,7 +223,8 @@ static void units_index(struct source *source)
 
 	for (Dwarf_CU *unit = NULL;
 	     !dwarf_get_units(source->file->dwarf, unit, &unit, NULL, &type, &die, NULL);)
-		if (die.addr && (type == DW_UT_compile || type == DW_UT_skeleton))
+		if (die.addr && (type == DW_UT_compile || type == DW_UT_skeleton ||
+				 type == DW_UT_split_compile))
 			ranges_add(source, &die);
 	scope_take_found(source, &source->root, SEARCH_THOROUGH);
 }
@@ -458,7 +468,8 @@ struct source_chain source_find(struct source *source, uint64_t address, bool wi
 		/* This fails only if a supplementary file has gone, and then no unit is found. */
 		if (!source->file)
 			error_free(source_open(source));
-		struct source_chain chain = chain_make(source, address, with_lines);
+		uint64_t bias = source->file ? source->file->bias : 0;
+		struct source_chain chain = chain_make(source, address + bias, with_lines);
 
 		entry->pointer = arena_copy(&source->answers, &chain, sizeof(chain));
 		source->is_idle = false;

@@ -4,9 +4,11 @@
 #include "base/build_id.h"
 #include "base/error.h"
 #include "base/pool.h"
+#include "base/warnings.h"
 #include "binary/rights.h"
 
 struct source;
+struct symbols;
 
 struct source_position {
 	const char *function; /* NULL if not known */
@@ -37,6 +39,9 @@ struct source_input {
 	char *(*download)(void *context, const struct build_id *id);
 	void *context;
 	struct rights rights; /* for the files that it names */
+	struct text binary_path; /* optional: as it was mapped; a .dwp package may lie beside it */
+	const struct symbols *symbols; /* a kernel module's, whose offsets are then the addresses */
+	struct warnings *warnings; /* optional */
 };
 
 MUST_USE struct error *source_new(const struct source_input *input, struct source **source);

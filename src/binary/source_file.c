@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -9,6 +10,8 @@
 #include "base/pool.h"
 #include "base/process.h"
 #include "binary/cache.h"
+#include "binary/relocate.h"
+#include "binary/source_package.h"
 
 /* This much compressed debug data takes milliseconds to inflate, which pays for a thread. */
 #define HELPED_SIZE (256 * KIB)
@@ -22,12 +25,12 @@ static const char *const section_names[] = {
 struct opened_file {
 	struct source_file public;
 	Elf *owned; /* a supplementary file's own handle */
-	Elf *view; /* exists only in memory, and has just these sections: */
+	struct section_view view;
 	struct section sections[COUNT_OF(section_names)];
-	struct buffer names;
-	char *path; /* without links, as libdw knows it; may be NULL */
 	struct source_file *supplement;
-	struct rights rights;
+	struct source_input input;
+	bool has_sought_package;
+	char *package_path;
 };
 
 const char *die_string(Dwarf_Die *die, unsigned attribute)
@@ -118,42 +121,68 @@ static const struct section *section_named(const struct opened_file *file, const
 	return &file->sections[i];
 }
 
-static struct error *view_open(struct opened_file *file, Elf *elf, const struct source_input *input)
+struct error *section_view_open(struct section_view *view, Elf *model, const char *path,
+				const char *const *names, const struct section *sections,
+				size_t count)
 {
 	AUTO_CLOSE int fd = -1;
 	GElf_Ehdr header;
 
+	view->elf = view_begin(path, &fd, &view->path);
+	if (!view->elf || !gelf_getehdr(model, &header) ||
+	    !gelf_newehdr(view->elf, gelf_getclass(model)))
+		return error_new("%s", elf_errmsg(-1));
+	buffer_add_char(&view->names, '\0');
+	for (size_t i = 0; i < count; i++) {
+		view_add(view->elf, view->names.length, SHT_PROGBITS, sections[i].bytes,
+			 sections[i].size);
+		buffer_add(&view->names, names[i], strlen(names[i]) + 1);
+	}
+	header.e_shstrndx =
+		(uint16_t)view_add(view->elf, 0, SHT_STRTAB, view->names.data, view->names.length);
+	gelf_update_ehdr(view->elf, &header);
+	view->dwarf = dwarf_begin_elf(view->elf, DWARF_C_READ, NULL);
+	elf_cntl(view->elf, ELF_C_FDDONE);
+	if (!view->dwarf)
+		return error_new("%s", dwarf_errmsg(-1));
+	dwarf_new_oom_handler(view->dwarf, process_out_of_memory);
+	return NULL;
+}
+
+void section_view_close(struct section_view *view)
+{
+	dwarf_end(view->dwarf);
+	elf_end(view->elf);
+	buffer_free(&view->names);
+	free(view->path);
+}
+
+static struct error *view_open(struct opened_file *file, Elf *elf, const struct source_input *input)
+{
+	GElf_Ehdr header;
+
 	if (!gelf_getehdr(elf, &header) || header.e_type == ET_NONE)
 		return error_new("it is no ELF file");
-	file->view = view_begin(input->path, &fd, &file->path);
-	if (!file->view || !gelf_newehdr(file->view, gelf_getclass(elf)))
-		return error_new("%s", elf_errmsg(-1));
 	TRY(sections_load(file, elf, input));
-	buffer_add_char(&file->names, '\0');
+	if (header.e_type == ET_REL && input->symbols) {
+		TRY(sections_relocate(elf, input->symbols, section_names, file->sections,
+				      COUNT_OF(section_names)));
+		file->public.code_start = file->public.bias = RELOCATION_BASE;
+	}
 	for (size_t i = 0; i < COUNT_OF(section_names); i++) {
-		struct section *section = &file->sections[i];
-
-		/* libdw trusts that the last string of a table ends. */
-		while (strstr(section_names[i], "str") && !strstr(section_names[i], "offsets") &&
-		       section->size && section->bytes[section->size - 1])
-			section->size--;
-		view_add(file->view, file->names.length, SHT_PROGBITS, section->bytes,
-			 section->size);
-		buffer_add(&file->names, section_names[i], strlen(section_names[i]) + 1);
-		file->public.size += section->size;
+		if (text_ends(text_of(section_names[i]), "str"))
+			section_end_strings(&file->sections[i]);
+		file->public.size += file->sections[i].size;
 	}
 	file->public.lines = section_named(file, ".debug_line");
 	file->public.strings = section_named(file, ".debug_str");
 	file->public.paths = section_named(file, ".debug_line_str");
+	file->public.addresses = section_named(file, ".debug_addr");
+	file->public.ranges = section_named(file, ".debug_ranges");
 	file->public.is_big_endian = header.e_ident[EI_DATA] == ELFDATA2MSB;
-	header.e_shstrndx =
-		(uint16_t)view_add(file->view, 0, SHT_STRTAB, file->names.data, file->names.length);
-	gelf_update_ehdr(file->view, &header);
-	file->public.dwarf = dwarf_begin_elf(file->view, DWARF_C_READ, NULL);
-	elf_cntl(file->view, ELF_C_FDDONE);
-	if (!file->public.dwarf)
-		return error_new("%s", dwarf_errmsg(-1));
-	dwarf_new_oom_handler(file->public.dwarf, process_out_of_memory);
+	TRY(section_view_open(&file->view, elf, input->path, section_names, file->sections,
+			      COUNT_OF(section_names)));
+	file->public.dwarf = file->view.dwarf;
 	return NULL;
 }
 
@@ -222,7 +251,7 @@ static struct error *supplement_open(struct opened_file *file, Elf *elf,
 		return NULL;
 	AUTO_FREE char *folder = string_format("%s" DEBUG_FOLDER, input->root);
 	char *named = name[0] == '/' ? string_format("%s%s", input->root, name) :
-				       path_beside(file->path, name);
+				       path_beside(file->view.path, name);
 
 	file->supplement = supplement_try(&input->rights, named, strlen(named) - strlen(name), &id);
 	if (!file->supplement)
@@ -260,10 +289,10 @@ struct error *source_file_open(const struct source_input *input, struct source_f
 	GElf_Ehdr header;
 
 	*result = NULL;
-	if (gelf_getehdr(elf, &header) && header.e_type == ET_REL)
+	if (gelf_getehdr(elf, &header) && header.e_type == ET_REL && !input->symbols)
 		return error_new("it has not been linked, so its addresses are not known");
 	file = NEW(struct opened_file);
-	file->rights = input->rights;
+	file->input = *input;
 	file->public.code_start = code_start_find(elf);
 	error = view_open(file, elf, input);
 	if (!error)
@@ -281,14 +310,13 @@ void source_file_close(struct source_file *file)
 
 	if (!file)
 		return;
-	dwarf_end(file->dwarf);
+	package_free(file->package);
+	section_view_close(&opened->view);
 	source_file_close(opened->supplement);
-	elf_end(opened->view);
 	elf_end(opened->owned);
 	for (size_t i = 0; i < COUNT_OF(opened->sections); i++)
 		section_free(&opened->sections[i]);
-	buffer_free(&opened->names);
-	free(opened->path);
+	free(opened->package_path);
 	free(opened);
 }
 
@@ -296,24 +324,28 @@ void source_file_close(struct source_file *file)
 static bool split_path_check(struct source_file *file, const char *name)
 {
 	const struct opened_file *opened = (struct opened_file *)file;
-	AUTO_FREE char *path = path_beside(opened->path, name);
+	AUTO_FREE char *path = path_beside(opened->view.path, name);
 	AUTO_CLOSE int fd = -1;
 	struct stat status;
 
 	if (stat(path, &status))
 		return true;
 	file->size += (size_t)status.st_size;
-	error_free(rights_open(&opened->rights, path, strlen(path) - strlen(name), &fd));
+	error_free(rights_open(&opened->input.rights, path, strlen(path) - strlen(name), &fd));
 	return fd >= 0;
+}
+
+/* NULL for a unit that is no skeleton. */
+static const char *split_name(Dwarf_Die *skeleton)
+{
+	return die_string(skeleton, DW_AT_dwo_name) ?: die_string(skeleton, DW_AT_GNU_dwo_name);
 }
 
 bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit)
 {
-	const char *path = ((struct opened_file *)file)->path;
+	const char *path = ((struct opened_file *)file)->view.path;
 	const char *folder = die_string(skeleton, DW_AT_comp_dir);
-	const char *name =
-		die_string(skeleton, dwarf_hasattr(skeleton, DW_AT_dwo_name) ? DW_AT_dwo_name :
-									       DW_AT_GNU_dwo_name);
+	const char *name = split_name(skeleton);
 	AUTO_FREE char *package =
 		path ? string_format("%s.dwp", text_basename(text_of(path)).data) : NULL;
 	AUTO_FREE char *in_folder = NULL;
@@ -332,4 +364,47 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 	dwarf_setalt(dwarf_cu_getdwarf(unit->cu), file->dwarf);
 	dwarf_new_oom_handler(dwarf_cu_getdwarf(unit->cu), process_out_of_memory);
 	return true;
+}
+
+/* A package has the name of its binary, and ".dwp". */
+static void package_try(struct opened_file *file, const char *root, struct text binary)
+{
+	AUTO_FREE char *path = string_format("%s%.*s.dwp", root, TEXT_ARGS(binary));
+	AUTO_CLOSE int fd = -1;
+
+	if (file->public.package || !binary.length)
+		return;
+	struct error *error = rights_open(&file->input.rights, path,
+					  strlen(path) - text_basename(text_of(path)).length, &fd);
+
+	if (error && error->code == ENOENT) {
+		error_free(error);
+		return;
+	}
+	error = error ?: package_open(fd, path, &file->public, &file->public.package);
+	if (!warnings_absorb(file->input.warnings, error))
+		file->package_path = string_copy(path);
+}
+
+bool source_file_packed_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit)
+{
+	struct opened_file *opened = (struct opened_file *)file;
+	const struct source_input *input = &opened->input;
+
+	if (!split_name(skeleton))
+		return false;
+	if (!opened->has_sought_package) {
+		opened->has_sought_package = true;
+		package_try(opened, input->root, input->binary_path);
+		package_try(opened, "", text_of(opened->view.path ?: ""));
+	}
+	if ((file->package && package_unit(file->package, skeleton, unit)) ||
+	    source_file_split_unit(file, skeleton, unit))
+		return true;
+	if (file->package)
+		warnings_add(input->warnings,
+			     "%s lacks a unit of %s, so inlined functions are missing: make it "
+			     "again from the same build",
+			     opened->package_path, input->path);
+	return false;
 }

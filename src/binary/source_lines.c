@@ -34,16 +34,6 @@ struct decoder {
 	VECTOR(struct line_sequence) sequences;
 };
 
-static uint64_t number_read(const struct decoder *decoder, struct cursor *in, size_t size)
-{
-	const uint8_t *bytes = cursor_bytes(in, size);
-	uint64_t number = 0;
-
-	for (size_t i = 0; bytes && i < size; i++)
-		number = number << 8 | bytes[decoder->file->is_big_endian ? i : size - 1 - i];
-	return number;
-}
-
 static const char *string_read(struct cursor *in)
 {
 	const char *string = cursor_text(in).data;
@@ -72,19 +62,20 @@ static struct field field_read(struct decoder *decoder, uint64_t form)
 		return (struct field){ .string = string_read(in) };
 	case DW_FORM_strp:
 	case DW_FORM_line_strp:
-		return (struct field){ .string = string_at(
-					       form == DW_FORM_strp ? file->strings : file->paths,
-					       number_read(decoder, in, decoder->offset_size)) };
+		return (struct field){
+			.string = string_at(form == DW_FORM_strp ? file->strings : file->paths,
+					    source_number(decoder->file, in, decoder->offset_size))
+		};
 	case DW_FORM_udata:
 		return (struct field){ cursor_uleb(in) };
 	case DW_FORM_data1:
 		return (struct field){ cursor_u8(in) };
 	case DW_FORM_data2:
-		return (struct field){ number_read(decoder, in, 2) };
+		return (struct field){ source_number(decoder->file, in, 2) };
 	case DW_FORM_data4:
-		return (struct field){ number_read(decoder, in, 4) };
+		return (struct field){ source_number(decoder->file, in, 4) };
 	case DW_FORM_data8:
-		return (struct field){ number_read(decoder, in, 8) };
+		return (struct field){ source_number(decoder->file, in, 8) };
 	case DW_FORM_data16:
 	case DW_FORM_block:
 		cursor_bytes(in, form == DW_FORM_block ? cursor_uleb(in) : 16);
@@ -153,12 +144,12 @@ static void old_entries_read(struct decoder *decoder)
 static struct cursor header_read(struct decoder *decoder, struct cursor body)
 {
 	struct cursor *in = &decoder->in;
-	uint64_t version = number_read(decoder, &body, 2);
+	uint64_t version = source_number(decoder->file, &body, 2);
 
 	if (version < 2 || version > 5)
 		return (struct cursor){ 0 };
 	cursor_bytes(&body, version == 5 ? 2 : 0); /* the sizes of addresses and of segments */
-	*in = cursor_part(&body, number_read(decoder, &body, decoder->offset_size));
+	*in = cursor_part(&body, source_number(decoder->file, &body, decoder->offset_size));
 	decoder->address_step = cursor_u8(in);
 	cursor_bytes(in, version >= 4 ? 2 : 1); /* for VLIW processors, and for breakpoints */
 	decoder->line_base = (int8_t)cursor_u8(in);
@@ -216,7 +207,7 @@ static void program_run(struct decoder *decoder, struct cursor in)
 
 			opcode = cursor_u8(&body);
 			if (opcode == DW_LNE_set_address)
-				row.address = number_read(decoder, &body, body.left);
+				row.address = source_number(decoder->file, &body, body.left);
 			if (opcode == DW_LNE_end_sequence) {
 				sequence_end(decoder, row);
 				row = first;
@@ -228,7 +219,7 @@ static void program_run(struct decoder *decoder, struct cursor in)
 		} else if (opcode == DW_LNS_const_add_pc) {
 			row.address += (UINT8_MAX - base) / range * step;
 		} else if (opcode == DW_LNS_fixed_advance_pc) {
-			row.address += number_read(decoder, &in, 2);
+			row.address += source_number(decoder->file, &in, 2);
 		} else if (opcode == DW_LNS_advance_line) {
 			row.line += (uint32_t)cursor_sleb(&in);
 		} else if (opcode == DW_LNS_set_file) {
@@ -268,10 +259,10 @@ static struct line_table *table_read(struct line_tables *tables, const struct so
 	struct line_table *table = ARENA_NEW(&tables->arena, struct line_table);
 
 	cursor_bytes(&in, offset);
-	uint64_t size = number_read(&decoder, &in, 4);
+	uint64_t size = source_number(file, &in, 4);
 
 	if (size == UINT32_MAX)
-		size = number_read(&decoder, &in, decoder.offset_size = 8);
+		size = source_number(file, &in, decoder.offset_size = 8);
 	in = cursor_part(&in, size);
 	/* Sound tables do not overlap. Others could have the section read once for each unit. */
 	if (in.left > file->lines->size - tables->bytes_read)

@@ -186,6 +186,8 @@ void locate_file(struct module_state *state);
 void locate_vdso(struct module_state *state);
 void locate_vmlinux(struct module_state *state);
 void locate_debug_file(struct module_state *state);
+/* False where looking for DWARF would only cost time. */
+bool kernel_module_may_have_lines(const struct module_state *state);
 /* The recorded path, without the kernel's remark that it was deleted. */
 struct text module_file_path(const struct module_state *state);
 

@@ -36,6 +36,43 @@ Test(demangle, reads_cplusplus_and_both_forms_of_rust)
 	expect_name("_ZNK1a1bEPKc", true, "a::b(char const*) const");
 }
 
+Test(demangle, reads_ocaml_and_d)
+{
+	static const char *const cases[][2] = {
+		{ "camlStdlib__List__map_233", "Stdlib.List.map_233" },
+		{ "camlStdlib__List.map_233", "Stdlib.List.map_233" },
+		{ "camlStdlib__$2b$2b_2205", "Stdlib.++_2205" },
+		{ "camlA__b$00$zz$4", "A.b$00$zz$4" },
+		{ "caml_alloc", NULL },
+		{ "caml", NULL },
+		{ "_D4core6memory2GC6mallocFNaNbmkxC8TypeInfoZPv", "core.memory.GC.malloc" },
+		{ "_D3app1S3getMxFZi.part.0", "app.S.get" },
+		{ "_D3app__T5twiceTiZQjFiZi@plt", "app.twice!(int).twice@plt" },
+		{ "_Dmain", "D main" },
+		{ "_DYNAMIC", NULL },
+		{ "_D3app", NULL },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++)
+		expect_name(cases[i][0], false, cases[i][1]);
+	expect_name("_D3app1S3getMxFiZi", true, "app.S.get(int) const");
+}
+
+Test(demangle, gives_up_on_a_d_name_that_doubles_at_each_level)
+{
+	AUTO_BUFFER struct buffer name = { 0 };
+
+	/* Each parameter is a map from the one before it to the same. */
+	buffer_add_string(&name, "_D1a1fFAAAAiHQgQi");
+	buffer_add_string(&name, "Zv");
+	expect_name(buffer_string(&name), false, "a.f");
+	name.length -= strlen("Zv");
+	for (int i = 0; i < 60; i++)
+		buffer_add_string(&name, "HQgQi");
+	buffer_add_string(&name, "Zv");
+	expect_name(buffer_string(&name), false, NULL);
+}
+
 Test(demangle, reads_names_longer_than_libiberty_allows_by_default)
 {
 	AUTO_BUFFER struct buffer mangled = { 0 }, plain = { 0 };
