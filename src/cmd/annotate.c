@@ -360,9 +360,9 @@ const struct command annotate_command = {
 			INPUT_GROUPS(struct settings),
 			{ 0 },
 		},
-		.lacking = "-D --dump-raw-trace -m --modules -v --verbose --addr2line --data-type "
-			   "--demangle-kernel --gtk --ignore-vmlinux --insn-stat --objdump "
-			   "--type-stat",
+		.lacking = "-D --dump-raw-trace -m --modules -v --verbose --addr2line "
+			   "--code-with-type --data-type --demangle-kernel --gtk --ignore-vmlinux "
+			   "--insn-stat --objdump --type-stat",
 	},
 	.summary = "Show the time of each instruction and source line of a function.",
 	.operands = "[FUNCTION]",

@@ -195,9 +195,10 @@ static const struct option options[] = {
 
 const struct command inject_command = {
 	.syntax = { "inject", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "-B --mmap2-buildids --mmap2-buildid-all -j --jit -k --vmlinux -s --sched-stat "
-		    "-v --verbose --guest-data --guestmount --ignore-vmlinux --kallsyms "
-		    "--known-build-ids --vm-time-correlation" },
+		    "-B --mmap2-buildids --mmap2-buildid-all -j --jit -k --vmlinux -s "
+		    "--sched-stat -v --verbose --aslr --convert-callchain --guest-data "
+		    "--guestmount --ignore-vmlinux --kallsyms --known-build-ids --unwind-style "
+		    "--vm-time-correlation" },
 	.summary = "Copy a recording, adding build-ids or decoding its trace.",
 	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n"
 		    "perch inject --itrace=i100usle --strip -i perf.data -o samples.data\n",

@@ -289,13 +289,14 @@ const struct command record_command = {
 			{ "Output", output_options },
 			{ 0 },
 		},
-		.lacking = "-n --no-samples -r --realtime -s --stat -u --uid "
-			   "--affinity --aio --aux-sample --clang-opt --clang-path --debuginfod "
-			   "--group --kcore --kernel-callchains --mmap-flush --namespaces "
-			   "--no-period --no-timestamp --num-thread-synthesize "
-			   "--pfm-events --proc-map-timeout --running-time --setup-filter "
-			   "--switch-output-event --synth --tail-synthesize --threads "
-			   "--timestamp-boundary --transaction --user-callchains --vmlinux",
+		.lacking = "-n --no-samples -r --realtime -s --stat -u --uid --affinity --aio "
+			   "--aux-sample --clang-opt --clang-path --data-mmap --debuginfod "
+			   "--group --kcore --kernel-callchains --latency --mmap-flush "
+			   "--namespaces --no-period --no-timestamp --num-thread-synthesize "
+			   "--pfm-events --proc-map-timeout --running-time --sample-mem-info "
+			   "--setup-filter --switch-output-event --synth --tail-synthesize "
+			   "--threads --timestamp-boundary --transaction --user-callchains "
+			   "--vmlinux",
 		.runs_command = true,
 	},
 	.summary = "Sample a command, running processes or the whole machine into a file.",

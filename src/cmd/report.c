@@ -478,7 +478,8 @@ static const char lacking[] =
 	"--gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump --percent-type --pretty "
 	"--raw-trace --samples --show-cpu-utilization --showcpuutilization --show-on-off-events "
 	"--show-ref-call-graph --skip-empty --socket-filter --stdio-color --stitch-lbr "
-	"--switch-off --switch-on --symbol-filter --tasks --time-quantum --type-profile";
+	"--switch-off --switch-on --symbol-filter --tasks --time-quantum --type-profile --latency "
+	"--parallelism --addr2line-style --unwind-style";
 
 const struct command report_command = {
 	.syntax = { "report", (const struct option_group[]){ REPORT_GROUPS, { 0 } }, lacking },

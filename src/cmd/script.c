@@ -148,14 +148,15 @@ const struct command script_command = {
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "record report -a --all-cpus -d --debug-mode -g --gen-script -L --Latency "
-			   "-l --list -s --script -v --verbose --addr-range --addr2line "
-			   "--deltatime --demangle-kernel --dlarg --dlfilter --dump-unsorted-raw-trace "
-			   "--graph-function --guest-code --guestkallsyms --guestmodules --guestmount "
-			   "--guestvmlinux --list-dlfilters --max-blocks "
-			   "--per-event-dump --reltime --show-bpf-events --show-kernel-path "
-			   "--show-on-off-events --show-text-poke-events --stitch-lbr --stop-bt "
-			   "--switch-off --switch-on --xed",
+		.lacking = "record report -a --all-cpus -d --debug-mode -g --gen-script -L "
+			   "--Latency -l --list -s --script -v --verbose --addr-range --addr2line "
+			   "--deltatime --demangle-kernel --dlarg --dlfilter "
+			   "--dump-unsorted-raw-trace --graph-function --guest-code "
+			   "--guestkallsyms --guestmodules --guestmount --guestvmlinux "
+			   "--list-dlfilters --max-blocks --merge-callchains --per-event-dump "
+			   "--reltime --show-bpf-events --show-kernel-path --show-on-off-events "
+			   "--show-text-poke-events --stitch-lbr --stop-bt --switch-off "
+			   "--switch-on --unwind-style --xed",
 	},
 	.summary = "Print each sample of a recording, with its stack.",
 	.examples = "perch script > out.txt\n"

@@ -323,11 +323,12 @@ const struct command stat_command = {
 			{ "When to count", time_options },
 			{ "Output", output_options },
 			{ 0 } },
-		.lacking = "record report "
-			   "-b --bpf-prog -g --group -T --transaction --bpf-attr-map --bpf-counters "
-			   "--for-each-cgroup --hybrid-merge --interval-clear --iostat --no-csv-summary "
-			   "--no-merge --per-cache --per-cluster --per-node --percore-show-thread "
-			   "--pfm-events --post --pre --quiet --record-tpebs --smi-cost --table",
+		.lacking = "record report -b --bpf-prog -g --group -T --transaction --affinity "
+			   "--bpf-attr-map --bpf-counters --for-each-cgroup --hide-zero-events "
+			   "--hybrid-merge --interval-clear --iostat --no-csv-summary --no-merge "
+			   "--per-cache --per-cluster --per-node --percore-show-thread "
+			   "--pfm-events --pmu-filter --post --pre --quiet --record-tpebs "
+			   "--smi-cost --table --tpebs-mode",
 		.runs_command = true,
 	},
 	.summary = "Count the events of a command, of running tasks or of whole CPUs.",

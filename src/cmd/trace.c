@@ -365,9 +365,10 @@ const struct command trace_command = {
 			{ "Output", output_options },
 			{ 0 },
 		},
-		.lacking = "-D --delay -u --uid --force-btf --map-dump --min-stack --print-sample "
-			   "--proc-map-timeout --sched --show-on-off-events --switch-off --switch-on "
-			   "--tool_stats",
+		.lacking = "-D --delay -u --uid --bitmask-list --bpf-summary --force-btf "
+			   "--map-dump --max-summary --min-stack --print-sample "
+			   "--proc-map-timeout --sched --show-cpu --show-on-off-events "
+			   "--summary-mode --switch-off --switch-on --tool_stats",
 		.runs_command = true,
 	},
 	.summary = "Print system calls, page faults and tracepoints as they happen.",

@@ -39,8 +39,8 @@ def test_every_command_has_help_and_refuses_an_unknown_flag(perch):
 
 
 @pytest.mark.parametrize("command", ["report", "script", "annotate"])
-def test_each_flag_of_perfs_is_taken_or_refused_as_perfs(perch, perf, command):
-    flags = perf(command, "--list-opts", status=None).stdout.split()
+def test_each_flag_of_perfs_is_taken_or_refused_as_perfs(perch, each_perf, command):
+    flags = each_perf(command, "--list-opts", status=None).stdout.split()
     assert len(flags) > 25
     unknown = perch.fails(command, "--no-such-flag").split("--no-such-flag")[0]
     results = {flag: perch(command, flag, status=None).stderr for flag in flags}

@@ -103,7 +103,9 @@ def test_examples(perch, page, stage):
                 words = [target.pid if word == "1234" else word for word in words]
                 # The gate's verdict on two real runs is not the point here.
                 result = perch(*words, status=None)
-                assert result.returncode <= ("--fail-above" in words), (text, result.stderr)
+                is_verdict = result.returncode == 1 or "cannot show" in result.stderr
+                assert not result.returncode or "--fail-above" in words and is_verdict, (
+                    text, result.stderr)
     finally:
         if page.name == "probe.md" and IS_ROOT:
             perch("probe", "--del", "probe_server:handle", status=None)

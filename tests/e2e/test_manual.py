@@ -31,15 +31,15 @@ def test_each_man_page_has_the_flags_of_help_and_draws_no_warning(perch):
             re.findall(r"--[\w-]+", shown.stdout)), name
 
 
-def test_each_flag_of_perfs_is_taken_or_refused_by_name(perch, perf):
+def test_each_flag_of_perfs_is_taken_or_refused_by_name(perch, each_perf):
     """Without running them: some would sample the whole machine."""
     lacking = dict(line.split(": ") for line in perch("help", "--lacking").stdout.splitlines())
     ours = perch("--list-cmds").stdout.split()
-    assert set(perf("--list-cmds").stdout.split()) <= {*ours, *lacking["commands"].split()}
+    assert set(each_perf("--list-cmds").stdout.split()) <= {*ours, *lacking["commands"].split()}
     unknown = {}
     for name in ("record stat report script annotate diff top trace inject evlist list probe "
                  "buildid-list buildid-cache").split():
-        theirs = perf(name, "--list-opts", status=None).stdout.split()
+        theirs = each_perf(name, "--list-opts", status=None).stdout.split()
         known = perch(name, "--list-opts").stdout.split() + lacking.get(name, "").split()
         unknown[name] = {flag.replace("--no-", "--") for flag in theirs} - {
             flag.replace("--no-", "--") for flag in known}
