@@ -21,6 +21,9 @@
 #define TRACKING_SIZE_MOST (256 * KIB)
 #define TRACKING_SIZE_LEAST (64 * KIB)
 
+/* Just under the smallest record of a mapping. Each waking costs the program some microseconds. */
+#define TRACKING_WATERMARK 95
+
 #define TRAILER_FIELDS                                                                             \
 	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |             \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
@@ -128,7 +131,7 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 			  .use_clockid = first->use_clockid,
 			  .clockid = first->clockid,
 			  .watermark = true,
-			  .wakeup_watermark = 1 },
+			  .wakeup_watermark = TRACKING_WATERMARK },
 		.name = "dummy",
 		.given = GIVEN_LEVELS,
 		.is_system_wide = target->is_system_wide, /* and so in no cgroup */

@@ -8,7 +8,7 @@
 /* perf's rate, and one that sees a task of a tenth of a millisecond. Primes, to stay out of step.
  */
 #define FREQUENCY_HIGH 4001
-#define FREQUENCY_HIGHEST 16001
+#define FREQUENCY_HIGHEST 12007
 /* A ring must last this long at a raised rate. */
 #define RING_LASTS (2 * NS_PER_MS)
 /* What one thread can drain and the workers can unwind, with room to spare. */
