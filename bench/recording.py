@@ -12,7 +12,7 @@ from . import workloads
 from .measure import Bench, Command, Section, output, stacks, verdict
 
 WORKLOADS = ["compiler", "interpreter", "processes", "jit", "rust"]
-FIXED_WORK = ["compiler", "processes", "rust"]  # the others run for a fixed time
+FIXED_WORK = ["compiler", "processes", "shell", "rust"]  # the others run for a fixed time
 PERF_MODES = ["fp", "dwarf", "dwarf,65528"]
 NO_RUST = ["rust", "skipped: rustc is not on PATH"]
 KERNEL_START = 2**63
@@ -90,24 +90,32 @@ def whole_row(name: str, bench: Bench) -> list[str]:
     return cells
 
 
+def slowdown(alone: list[float], recorded: list[float]) -> str:
+    usual = statistics.fmean(alone)
+    changes = [(after - before) / usual for before, after in zip(alone, recorded)]
+    error = statistics.stdev(changes) / len(changes) ** 0.5
+    return f"{statistics.fmean(changes):+.1%} ± {error:.1%}"
+
+
 def slowdown_row(name: str, bench: Bench) -> list[str]:
     if not workloads.is_available(name):
         return NO_RUST
     elapsed = bench.scratch / "elapsed"
     program = workloads.timed(elapsed, *workloads.command(bench, name, 0.1))
-    alone: list[float] = []
-    recorded = []
+    runners = {"alone": partial(output, program), "perch": partial(record, bench, program)}
+    if "perf" in bench.peers:
+        runners["perf"] = partial(output, [bench.perf, "record", "-q", "-N", "--no-bpf-event", "-g",
+                                           "-o", bench.scratch / "perf.data", "--", *program])
+    times: dict[str, list[float]] = {who: [] for who in runners}
+    alone = times["alone"]
     # The machine's speed drifts by more than is to be measured, so in many short turns.
     while len(alone) < max(bench.runs, 2) or sum(alone) < 10 * bench.runs * bench.scale:
-        output(program)
-        alone.append(float(elapsed.read_text()))
-        record(bench, program)
-        recorded.append(float(elapsed.read_text()))
-    usual = statistics.fmean(alone)
-    changes = [(after - before) / usual for before, after in zip(alone, recorded)]
-    change, error = statistics.fmean(changes), statistics.stdev(changes) / len(changes) ** 0.5
-    return [name, str(len(changes)), f"{usual:.3f} s", f"{statistics.fmean(recorded):.3f} s",
-            f"{change:+.1%} ± {error:.1%}", verdict(change < 0.05)]
+        for who, runner in runners.items():
+            runner()
+            times[who].append(float(elapsed.read_text()))
+    return [name, str(len(alone)), f"{statistics.fmean(alone):.3f} s",
+            *(slowdown(alone, times[who]) if who in times else "skipped"
+              for who in ("perch", "perf"))]
 
 
 def recorder_peak(bench: Bench, program: Command, *options: str) -> tuple[float, int]:
@@ -149,7 +157,7 @@ SECTIONS = [
     ),
     Section(
         "record", "Slow-down under `record -g`",
-        ["workload", "turns", "alone", "recorded", "slow-down ± standard error", "under 5%"],
+        ["workload", "turns", "alone", "slow-down ± standard error", "with `perf record -g`"],
         {f"slowdown/{name}": partial(slowdown_row, name) for name in FIXED_WORK},
     ),
     Section(

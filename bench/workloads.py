@@ -56,6 +56,8 @@ def command(bench: Bench, workload: str, length: float = 1) -> Command:
         case "processes":
             return repeated(bench.scaled(100 * length), "gcc", "-O0", "-c", SOURCES / "truth.c",
                             "-o", "/dev/null")
+        case "shell":
+            return repeated(bench.scaled(3000 * length), "/bin/true")
         case "jit":
             return ["node", "--perf-basic-prof", "--no-logfile-per-isolate", "--logfile=/dev/null",
                     SOURCES / "jit.js", seconds]

@@ -2,7 +2,8 @@
 # cross build lacks those.
 data = get_option('datadir')
 install_emptydir(data / 'perch' / 'events')
-install_data('../README.md', '../CONTRIBUTING.md', '../LICENSE', install_dir: data / 'doc' / 'perch')
+install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE',
+  install_dir: data / 'doc' / 'perch')
 install_subdir('../docs', install_dir: data / 'doc' / 'perch')
 install_data('../examples/count.c', '../examples/stacks.c', install_dir: data / 'doc/perch/examples')
 
