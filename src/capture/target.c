@@ -150,7 +150,7 @@ static void descendants_add(struct map *family, bool with_zombies)
 	/* Once the pids have wrapped around, a child can come before its parent. */
 	for (size_t known = 0; known != family->entries.count;) {
 		known = family->entries.count;
-		for (size_t i = 0; i < pids.count; i++)
+		for (size_t i = 0; i < parents.count; i++)
 			if (map_find(family, parents.items[i]))
 				map_insert(family, pids.items[i]);
 	}

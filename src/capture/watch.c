@@ -63,7 +63,7 @@ static void witness_prepare(struct watch *watch)
 	    sigismember(&pending, SIGHUP))
 		witness_end(&watch->witness);
 	if (!watch->witness.pid)
-		witness_start(&watch->witness, watch->target->is_system_wide);
+		witness_start(&watch->witness);
 }
 
 struct error *watch_launch(struct watch *watch, char *const *words, bool spares_output,

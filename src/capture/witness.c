@@ -9,7 +9,7 @@
 
 #include "capture/proc.h"
 
-void witness_start(struct witness *witness, bool waits)
+void witness_start(struct witness *witness)
 {
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
@@ -37,7 +37,7 @@ void witness_start(struct witness *witness, bool waits)
 	if (code) {
 		close(ends[0]);
 		witness->pid = 0;
-	} else if (waits && send(witness->line, "", 1, MSG_NOSIGNAL) == 1) {
+	} else if (send(witness->line, "", 1, MSG_NOSIGNAL) == 1) {
 		TEMP_FAILURE_RETRY(recv(witness->line, &(char){ 0 }, 1, 0));
 	}
 }

@@ -14,7 +14,7 @@ struct witness {
 	int line; /* it ends when this is closed */
 };
 
-/* With `waits`, returns only once the witness is idle. */
-void witness_start(struct witness *witness, bool waits);
+/* Returns once the witness is idle, so that its start is part of no measurement. */
+void witness_start(struct witness *witness);
 void witness_end(struct witness *witness);
 bool witness_saw(const struct witness *witness, int signal);

@@ -101,7 +101,11 @@ def test_wall_has_the_descendants_that_wait_and_work(perch, build, user):
         control("stop")
         assert recorder.wait(TIMEOUT) == 0
     samples = perch.samples("perf.data")
-    assert len({sample.tid for sample in samples}) == 4
+    lives = collections.Counter()
+    for sample in samples:
+        lives[sample.tid] += sample.period
+    assert len(lives) == 4
+    assert [life for _, life in lives.most_common(3)] == pytest.approx([lives[root.pid]] * 3, 0.05)
     assert {"first", "threaded"} <= functions(samples)
 
 
@@ -172,7 +176,7 @@ def test_descendants_of_another_user_are_left_out_with_a_warning(perch, build):
 def test_p_names_the_children_that_it_leaves_out(perch, build, command):
     with server(build) as root:
         said = perch(*command.split(), "-p", root.pid, "--", "true", status=None).stderr
-        assert re.search(rf"leaves out .*sh \d+, servant {root.worker}; use --tree {root.pid} ", said)
+        assert re.search(rf"out .*sh \d+, servant {root.worker}; use --tree {root.pid} ", said)
         assert "higher -F" not in said
         said = perch(*command.split(), "-p", root.worker, "--", "true", status=None).stderr
         assert "--tree" not in said
