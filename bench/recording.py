@@ -5,6 +5,7 @@ import statistics
 import struct
 import subprocess
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -102,7 +103,8 @@ def slowdown_row(name: str, bench: Bench) -> list[str]:
         return NO_RUST
     elapsed = bench.scratch / "elapsed"
     program = workloads.timed(elapsed, *workloads.command(bench, name, 0.1))
-    runners = {"alone": partial(output, program), "perch": partial(record, bench, program)}
+    runners: dict[str, Callable[[], object]] = {
+        "alone": partial(output, program), "perch": partial(record, bench, program)}
     if "perf" in bench.peers:
         runners["perf"] = partial(output, [bench.perf, "record", "-q", "-N", "--no-bpf-event", "-g",
                                            "-o", bench.scratch / "perf.data", "--", *program])
