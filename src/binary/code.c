@@ -34,7 +34,7 @@ static struct code jit_code(struct module_state *state, uint64_t offset)
 {
 	pthread_mutex_lock(&state->lock);
 	struct code code = jitdump_code(jit_dump(state, false), offset, -1);
-	AUTO_CLOSE int fd = code.size ? -1 : jit_open(state, "put it back, or record again");
+	AUTO_CLOSE int fd = code.size ? -1 : jitdump_open(state);
 
 	if (fd >= 0)
 		code = jitdump_code(state->jitdump, offset, fd);

@@ -5,6 +5,7 @@
 
 #include "base/cursor.h"
 #include "base/hash.h"
+#include "binary/cfi_entry.h"
 
 #define JITDUMP_MAGIC 0x4a695444
 #define FILE_HEADER_SIZE 40
@@ -16,11 +17,17 @@
 #define JIT_READ_SIZE (256 * KIB)
 /* V8 and LLVM add the size of an ELF header to each line's address, to suit `perf inject`. */
 #define LINE_ADDRESS_BIAS 0x40
+/* An .eh_frame that is shorter has no room for both a CIE and an FDE. */
+#define FRAMES_SIZE_LEAST 24
+/* Its entries are searched one by one. A function has one, or one for each of its parts. */
+#define FRAMES_ENTRY_LIMIT 256
 
 enum {
 	JIT_CODE_LOAD,
 	JIT_CODE_MOVE,
-	JIT_CODE_DEBUG_INFO
+	JIT_CODE_DEBUG_INFO,
+	JIT_CODE_CLOSE,
+	JIT_CODE_UNWINDING_INFO
 };
 
 struct jit_line {
@@ -36,6 +43,7 @@ struct jit_lines {
 struct jit_function {
 	struct symbol symbol;
 	const struct jit_lines *lines; /* or NULL */
+	struct text frames; /* its .eh_frame, which may be empty */
 	uint64_t address; /* at which it was loaded */
 	const uint8_t *bytes; /* NULL until they are asked for */
 };
@@ -44,9 +52,10 @@ struct jitdump {
 	uint64_t position; /* in the file, of the first byte of `pending` */
 	struct buffer pending;
 	bool is_damaged;
-	bool is_undated; /* its stamps count ticks of the processor, at an unknown rate */
-	uint32_t machine;
+	bool is_cut;
+	uint32_t machine, pid;
 	uint64_t created_at;
+	struct text next_frames; /* an unwind record describes the load that follows it */
 	struct jit_loads loads;
 	VECTOR(struct jit_function *) functions; /* in the order of the file */
 	struct map functions_by_index, lines_by_address;
@@ -75,9 +84,21 @@ void jitdump_free(struct jitdump *dump)
 	free(dump);
 }
 
+static void load_add(struct jitdump *dump, const struct jit_function *function, uint64_t time,
+		     uint32_t pid, uint64_t address)
+{
+	vector_push(&dump->loads,
+		    (struct jit_load){ time, address, function->symbol.size, function->symbol.start,
+				       pid == dump->pid ? 0 : pid, function->frames.length });
+}
+
 static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 {
-	cursor_bytes(in, 16); /* pid, tid and vma */
+	struct text frames = dump->next_frames;
+	uint32_t pid = cursor_u32(in);
+
+	dump->next_frames = (struct text){ 0 };
+	cursor_bytes(in, 12); /* tid and vma */
 	uint64_t address = cursor_u64(in), size = cursor_u64(in), index = cursor_u64(in);
 	struct text name = cursor_text(in);
 	const char *code = (const char *)cursor_bytes(in, size);
@@ -91,6 +112,7 @@ static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 	function->symbol.raw_name = arena_string(&dump->arena, name);
 	function->symbol.priority = (uint32_t)dump->functions.count;
 	function->address = address;
+	function->frames = frames;
 	function->lines = map_get(&dump->lines_by_address, address);
 	if (function->lines)
 		map_remove(&dump->lines_by_address, address);
@@ -99,20 +121,47 @@ static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 	if (!dump->loads.count && dump->created_at &&
 	    time - dump->created_at < FIRST_LOAD_DELAY_LIMIT)
 		vector_push(&dump->loads, (struct jit_load){ dump->created_at });
-	vector_push(&dump->loads, (struct jit_load){ time, address, size, function->symbol.start });
+	load_add(dump, function, time, pid, address);
 }
 
 static void move_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 {
-	cursor_bytes(in, 24); /* pid, tid, vma and the old address */
+	uint32_t pid = cursor_u32(in);
+
+	cursor_bytes(in, 20); /* tid, vma and the old address */
 	uint64_t address = cursor_u64(in);
 
 	cursor_u64(in); /* the size, which cannot change */
 	const struct jit_function *function = map_get(&dump->functions_by_index, cursor_u64(in));
 
 	if (function && !in->overrun)
-		vector_push(&dump->loads, (struct jit_load){ time, address, function->symbol.size,
-							     function->symbol.start });
+		load_add(dump, function, time, pid, address);
+}
+
+/* The specification puts .eh_frame_hdr first, but JITs put it last, as perf expects. */
+static void frames_decode(struct jitdump *dump, struct cursor in)
+{
+	uint64_t size = cursor_u64(&in), header_size = cursor_u64(&in);
+
+	cursor_u64(&in); /* how much of it is in the process's memory */
+	const uint8_t *bytes = cursor_bytes(&in, size);
+
+	dump->next_frames = (struct text){ 0 };
+	if (in.overrun || header_size > size || size - header_size < FRAMES_SIZE_LEAST)
+		return;
+	size -= header_size;
+	/* A CIE comes first, and its second word is 0. */
+	bytes += load_u32(bytes + 4) ? header_size : 0;
+	dump->next_frames = (struct text){ arena_copy(&dump->arena, bytes, size), size };
+}
+
+static void header_decode(struct jitdump *dump, const uint8_t *header)
+{
+	dump->machine = load_u32(header + 12);
+	dump->pid = load_u32(header + 20);
+	dump->created_at = load_u64(header + 24);
+	if (load_u64(header + 32) & FLAG_ARCH_TIMESTAMP)
+		vector_push(&dump->loads, (struct jit_load){ 0, JIT_LOADS_IN_TICKS });
 }
 
 /* Lines that make no sense are dropped quietly: some releases of V8 write such. */
@@ -159,19 +208,16 @@ static bool records_decode(struct jitdump *dump, struct cursor *in)
 		struct cursor body = cursor_of(in->at + 8, size - 8);
 		uint64_t time = cursor_u64(&body);
 
-		/* Then all happens at the start, in the order of the file. */
-		if (dump->is_undated)
-			time = dump->loads.count;
 		if (is_first) {
-			dump->machine = load_u32(in->at + 12);
-			dump->is_undated = load_u64(in->at + 32) & FLAG_ARCH_TIMESTAMP;
-			dump->created_at = dump->is_undated ? 0 : load_u64(in->at + 24);
+			header_decode(dump, in->at);
 		} else if (type == JIT_CODE_LOAD) {
 			load_decode(dump, &body, time);
 		} else if (type == JIT_CODE_MOVE) {
 			move_decode(dump, &body, time);
 		} else if (type == JIT_CODE_DEBUG_INFO) {
 			lines_decode(dump, body);
+		} else if (type == JIT_CODE_UNWINDING_INFO) {
+			frames_decode(dump, body);
 		}
 		if (body.overrun)
 			return false;
@@ -212,6 +258,7 @@ struct error *jitdump_read(struct jitdump *dump, int fd, const char *path)
 	}
 	if (count < 0)
 		return error_system(errno, "cannot read %s", path);
+	dump->is_cut = pending->length || !dump->position;
 	if (dump->loads.count > known)
 		qsort(dump->loads.items + known, dump->loads.count - known,
 		      sizeof(*dump->loads.items), load_compare);
@@ -219,11 +266,19 @@ struct error *jitdump_read(struct jitdump *dump, int fd, const char *path)
 		return error_new("%s is damaged at byte %lu, so later code has no names: record "
 				 "again",
 				 path, dump->position);
-	if (dump->is_undated)
-		return error_new("%s is stamped by the processor's own clock, so reused addresses "
-				 "have their last names: unset JITDUMP_USE_ARCH_TIMESTAMP",
-				 path);
 	return NULL;
+}
+
+const char *jitdump_cut(struct jitdump *dump, const char *path)
+{
+	if (!dump->is_cut)
+		return NULL;
+	AUTO_FREE char *message = string_format(
+		"%s is cut short at byte %lu, so later code has no names; its JIT compiler was "
+		"killed, ran out of disk, or had the rest in its buffer: let it end by itself",
+		path, dump->position + dump->pending.length);
+
+	return strings_intern(&dump->files, text_of(message));
 }
 
 const struct jit_loads *jitdump_loads(const struct jitdump *dump)
@@ -268,6 +323,38 @@ struct source_chain jitdump_source(const struct jitdump *dump, uint64_t offset)
 	for (size_t count = function->lines->count; count > 1; count -= count / 2)
 		line += line[count / 2].start <= offset - function->symbol.start ? count / 2 : 0;
 	return (struct source_chain){ &line->position, 1 };
+}
+
+/*
+ * The entries' addresses are worked out as if they followed the code, at a multiple of 8. JITs get
+ * that distance wrong, so an entry that is alone is taken to start where the function does.
+ */
+bool jitdump_row(const struct jitdump *dump, uint64_t offset, struct cfi_row *row)
+{
+	const struct jit_function *function = function_find(dump, offset);
+
+	if (!function || !function->frames.length)
+		return false;
+	struct cfi_section section = { { (const uint8_t *)function->frames.data,
+					 function->frames.length,
+					 function->address + align_up(function->symbol.size, 8) } };
+	uint64_t distance = offset - function->symbol.start, position = 0;
+	struct cfi_entry entry, last = { 0 }, found = { 0 };
+	size_t count = 0;
+
+	for (size_t i = 0;
+	     i < FRAMES_ENTRY_LIMIT && (position = cfi_entry_next(&section, position)); i++) {
+		if (!cfi_entry_read(&section, position, &entry))
+			continue;
+		count++;
+		last = entry;
+		if (function->address + distance - entry.start < entry.size)
+			found = entry;
+	}
+	if (count == 1 && last.start - function->address >= function->symbol.size)
+		return distance < last.size &&
+		       cfi_entry_run(&last, NULL, last.start + distance, row);
+	return found.size && cfi_entry_run(&found, NULL, function->address + distance, row);
 }
 
 struct code jitdump_code(struct jitdump *dump, uint64_t offset, int fd)

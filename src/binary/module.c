@@ -284,6 +284,8 @@ const char *module_problem(struct module *module)
 {
 	struct module_state *state = state_of(module);
 
+	if (module_is_generated(module))
+		return jit_problem(state);
 	if (state->embedded)
 		return state->embedded->problem;
 	module_symbol(module, 0);
@@ -325,6 +327,9 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 
 	if (state->embedded)
 		symbol = symbols_find(&state->embedded->symbols, offset);
+	/* A perf map may have been written, or finished, after the recording. */
+	if (!symbol && module->kind == MODULE_PERF_MAP)
+		return perf_map_symbol(state, offset);
 	if (symbol || !module_may_read_files(state))
 		return symbol;
 	if (module->kind == MODULE_JITDUMP) {
@@ -333,8 +338,6 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 		pthread_mutex_unlock(&state->lock);
 		return symbol;
 	}
-	if (module->kind == MODULE_PERF_MAP)
-		return perf_map_symbol(state, offset);
 	return module_file_symbol(state, offset);
 }
 
@@ -419,6 +422,8 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 
 	if (stored)
 		return embedded_row_decode(stored, ROW_GIVEN, row);
+	if (module_is_generated(module))
+		return module_may_read_files(state) && jit_unwind_row(state, offset, row);
 	if (!module_frames_address(state, offset, &address))
 		return false;
 	if (cfi_find(state->frames, address, row))
@@ -445,6 +450,8 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 	if (stored)
 		return embedded_row_decode(
 			stored, after_call ? ROW_INFERRED_AFTER_CALL : ROW_INFERRED, row);
+	if (module_is_generated(module))
+		return jit_infer_row(state_of(module), offset, after_call, row);
 	return module_frames_address(state_of(module), offset, &address) &&
 	       cfi_infer(state_of(module)->frames, address, after_call, row);
 }

@@ -158,7 +158,17 @@ MUST_USE struct error *module_add_to_cache(struct module *module);
 /* From `time` on, `size` bytes at `address` hold the code at `offset` of a JIT's module. */
 struct jit_load {
 	uint64_t time, address, size, offset;
+	uint32_t pid; /* of a child that writes to its parent's dump; otherwise 0 */
+	bool has_rules; /* for unwinding. A recording's names do not keep this. */
 };
+
+struct jit_loads {
+	struct jit_load *items;
+	size_t count, capacity;
+};
+
+/* The address of an empty first load which says that the times count the processor's ticks. */
+#define JIT_LOADS_IN_TICKS 1
 
 /*
  * The loads and moves of a jitdump in time order, from number `first` on: copies at most `room`,
@@ -167,3 +177,23 @@ struct jit_load {
  * addresses.
  */
 size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room);
+/* For a dump whose ticks cannot be converted. */
+void module_warn_of_ticks(struct module *dump);
+
+/* What a recording tells of the process of a perf map. Times are of day, and 0 if not known. */
+struct jit_process {
+	uint64_t born_at; /* or a little earlier */
+	uint64_t recorded_until;
+	struct module *dump, *parent_map; /* each may be NULL */
+};
+
+/* Call it before the map's names are asked for. Later calls add only the modules. */
+void module_describe_process(struct module *map, const struct jit_process *process);
+/* Whether the recording was written on this machine, within `margin` of a time of day. */
+bool modules_were_recorded_at(const struct modules *modules, uint64_t time, uint64_t margin);
+/* Whether there is such a file, or was. This does not read it. */
+bool module_has_perf_map(struct module *map);
+/* Whether nothing shows that a mapped file is a binary. */
+bool module_is_only_memory(struct module *file);
+/* Adds a load without a time for each range of addresses that it names. */
+void module_perf_map_lines(struct module *map, struct jit_loads *out);

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "binary/state.h"
+#include "binary/embedded.h"
 
 #define PERF_MAP_SIZE_LIMIT (2048 * MIB)
 /* No user code has such an address. */
@@ -31,10 +31,27 @@ static bool perf_map_add(struct symbols *symbols, struct text line)
 	return true;
 }
 
+/* Whether the file still has one of the recording's functions, and so is the same process's. */
+static bool perf_map_continues(const struct module_state *state)
+{
+	const struct symbols *stored = &state->embedded->symbols;
+	bool has_any = false;
+
+	vector_each(line, &stored->candidates)
+		if (line->start < FIRST_DATED_OFFSET)
+			has_any = true;
+	vector_each(line, &state->symbols.candidates) {
+		const struct symbol *symbol = symbols_find(stored, line->start);
+
+		if (symbol && symbol->start == line->start && !strcmp(symbol->raw_name, line->name))
+			return true;
+	}
+	return !has_any;
+}
+
 void perf_map_load_symbols(struct module_state *state)
 {
-	AUTO_CLOSE int fd = jit_open(state, "have the JIT compiler write it, as with "
-					    "node --perf-basic-prof or python -X perf");
+	AUTO_CLOSE int fd = perf_map_open(state);
 	size_t bad_count = 0;
 
 	if (fd < 0)
@@ -42,14 +59,21 @@ void perf_map_load_symbols(struct module_state *state)
 	module_fault(state,
 		     file_read_open(fd, state->module.path, PERF_MAP_SIZE_LIMIT, &state->text));
 	struct text rest = { buffer_string(&state->text), state->text.length };
-	bool is_cut = !text_ends(rest, "\n");
+	const char *last = memrchr(rest.data, '\n', rest.length);
+	size_t whole = last ? (size_t)(last + 1 - rest.data) : 0;
 
+	/* A process that is running, or was killed, can leave half a line at the end. */
+	if (text_trim(text_after(rest, whole)).length)
+		module_lack(state, error_new("%s ends in an unfinished line, which names nothing; "
+					     "have the JIT compiler write each line at once",
+					     state->module.path));
+	rest.length = whole;
 	state->symbols.later_wins = true;
-	for (struct text line; text_line(&rest, &line);) {
-		/* A process that is running, or was killed, can leave half a line at the end. */
-		if (!perf_map_add(&state->symbols, line) &&
-		    (rest.length || !is_cut || !state->symbols.candidates.count))
-			bad_count++;
+	for (struct text line; text_line(&rest, &line);)
+		bad_count += !perf_map_add(&state->symbols, line);
+	if (state->embedded && !perf_map_continues(state)) {
+		state->symbols.candidates.count = 0;
+		state->jit.is_missing = true;
 	}
 	if (bad_count)
 		module_fault(state,
@@ -72,6 +96,8 @@ static void loads_make(struct module_state *state)
 	size_t step = 0;
 
 	vector_each(line, &state->symbols.candidates) {
+		/* A line keeps its offset as the file grows, whatever becomes of the others. */
+		offset += line->size;
 		while (step < map->growth.count &&
 		       map->growth.items[step].size <= (uint64_t)(line->name - state->text.data))
 			step++;
@@ -87,9 +113,8 @@ static void loads_make(struct module_state *state)
 		/* A date that is too early does no harm to a line that replaces none. */
 		time = MAX_OF(time, line_is_first(map, line) ? growth->after : growth->until);
 		if (!*known) {
-			symbols_add(&map->dated, offset, line->size, line->name, RANK_GLOBAL);
-			*known = offset;
-			offset += line->size;
+			*known = offset - line->size;
+			symbols_add(&map->dated, *known, line->size, line->name, RANK_GLOBAL);
 		}
 		vector_push(&map->loads,
 			    (struct jit_load){ time, line->start, line->size, *known });
@@ -137,6 +162,24 @@ const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset
 	return latest;
 }
 
+static void lines_list(const struct symbols *symbols, struct jit_loads *out)
+{
+	vector_each(range, &symbols->ranges)
+		if (range->start < FIRST_DATED_OFFSET)
+			vector_push(out, (struct jit_load){ 0, range->start, range->size,
+							    range->start });
+}
+
+void module_perf_map_lines(struct module *map, struct jit_loads *out)
+{
+	struct module_state *state = state_of(map);
+
+	module_need(state, PART_SYMBOLS);
+	lines_list(&state->symbols, out);
+	if (state->embedded)
+		lines_list(&state->embedded->symbols, out);
+}
+
 void perf_map_clear(struct perf_map *map)
 {
 	symbols_free(&map->earliest);
@@ -147,8 +190,10 @@ void perf_map_clear(struct perf_map *map)
 
 static bool perf_map_find(const struct module_state *state, struct stat *status)
 {
-	return !(state->held_fd >= 0 ? fstat(state->held_fd, status) :
-				       stat(state->live_path, status));
+	bool is_held = state->held_fd >= 0 && !fstat(state->held_fd, status);
+
+	/* One that has been deleted may have a successor. */
+	return (is_held && status->st_nlink) || !stat(state->live_path, status) || is_held;
 }
 
 void modules_reread_perf_maps(struct modules *modules)

@@ -58,6 +58,14 @@ struct perf_map {
 	struct jit_loads loads;
 };
 
+/* What is known about a perf map or jitdump, besides its contents. See struct jit_process. */
+struct jit_file {
+	uint64_t born_at, recorded_until;
+	_Atomic(struct module_state *) dump;
+	bool is_described;
+	bool is_missing; /* or it has nothing to add to the recording's names */
+};
+
 /* The symbols of the running kernel's code. */
 struct kernel_pieces {
 	VECTOR(struct kernel_piece) all;
@@ -104,6 +112,7 @@ struct module_state {
 	atomic_bool is_confirmed; /* see module_confirm() */
 	struct jitdump *jitdump;
 	struct perf_map perf_map;
+	struct jit_file jit;
 	pthread_mutex_t lock; /* for using `source`, `jitdump` and `perf_map.growth` */
 
 	_Atomic(char *) fault, lack; /* see module_fault() and module_lack() */
@@ -230,7 +239,15 @@ const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset
 void perf_map_clear(struct perf_map *map);
 
 /* jit.c */
-/* Opens a perf map or jitdump. Returns a descriptor, or -1 after noting why. */
-int jit_open(struct module_state *state, const char *remedy);
+/* Sets `live_path`, for a process that is running. `status` is the text of that file in /proc. */
+void jit_attach(struct module_state *state, const char *status);
+/* Each returns a descriptor, or -1 after noting why. */
+int perf_map_open(struct module_state *state);
+int jitdump_open(struct module_state *state);
+/* module_problem(), module_unwind_row() and module_infer_row() for generated code. */
+const char *jit_problem(struct module_state *state);
+bool jit_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row);
+bool jit_infer_row(const struct module_state *state, uint64_t offset, bool after_call,
+		   struct cfi_row *row);
 /* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
 struct jitdump *jit_dump(struct module_state *state, bool read_on);

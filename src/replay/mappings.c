@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #define JITDUMP_SUFFIX ".dump"
+#define MEMFD_PREFIX "/memfd:"
 
 static uint64_t range_end(uint64_t start, uint64_t length)
 {
@@ -51,18 +52,32 @@ static bool path_is_anonymous(struct text path)
 	return false;
 }
 
-static enum module_kind user_kind(struct text path, bool is_code)
+/* A memfd or another file that only stands for memory, so that it can be mapped twice. */
+static bool path_is_scratch(struct text path)
 {
-	struct text name = text_basename(path);
+	return text_starts(path, MEMFD_PREFIX) || text_starts(path, "/dev/shm/") ||
+	       text_ends(path, " (deleted)");
+}
+
+static enum module_kind user_kind(const struct mapping_record *record, bool is_code,
+				  bool is_android)
+{
+	struct text path = record->path, name = text_basename(path);
 
 	if (path_is_anonymous(path))
-		return is_code ? MODULE_PERF_MAP : MODULE_OTHER;
+		return is_code && !(is_android && text_starts(path, "[anon:")) ? MODULE_PERF_MAP :
+										 MODULE_OTHER;
 	if (text_is(path, VDSO_NAME))
 		return MODULE_VDSO;
 	if (text_starts(path, "[") || !path.length)
 		return MODULE_OTHER;
-	return text_starts(name, "jit-") && text_ends(name, JITDUMP_SUFFIX) ? MODULE_JITDUMP :
-									      MODULE_FILE;
+	if (text_starts(name, "jit-") && text_ends(name, JITDUMP_SUFFIX))
+		return MODULE_JITDUMP;
+	/* Binaries are run from such files too, but no loader shares their pages. */
+	return is_code && record->flags & MAP_SHARED && path_is_scratch(path) && !is_android &&
+			       !record->build_id.size ?
+		       MODULE_PERF_MAP :
+		       MODULE_FILE;
 }
 
 /* Android names its generated code itself, and its stacks also run through bytecode. */
@@ -77,30 +92,54 @@ bool mapping_is_only_data(const struct header *header, const struct mapping_reco
 	       !text_ends(record->path, JITDUMP_SUFFIX);
 }
 
+struct module *perf_map_of_process(struct modules *modules, uint32_t pid)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/tmp/perf-%d.map", (int)pid);
+	return modules_get(modules,
+			   &(struct module_key){ MODULE_PERF_MAP, text_of(path), .pid = pid });
+}
+
+static uint32_t sharing_of(const struct mapping_record *record)
+{
+	return record->inode || record->flags & MAP_SHARED ? (uint32_t)record->inode << 1 | 1 : 0;
+}
+
+struct mapping mapping_of_generated(struct modules *modules, const struct mapping_record *record)
+{
+	return (struct mapping){ record->start, range_end(record->start, record->length),
+				 record->start, perf_map_of_process(modules, record->pid),
+				 true,          sharing_of(record) };
+}
+
+bool mapping_may_be_generated(const struct mapping *mapping)
+{
+	struct module *module = mapping->module;
+
+	return mapping->is_code && module->kind == MODULE_FILE &&
+	       text_starts(text_of(module->path), MEMFD_PREFIX) && module_is_only_memory(module);
+}
+
 struct mapping mapping_of_user(struct modules *modules, const struct header *header,
 			       const struct mapping_record *record)
 {
 	bool is_code = record->protection & PROT_EXEC, is_android = header_is_android(header);
 	struct module_key key = key_of(record);
 	uint64_t offset = record->file_offset;
-	char map_path[32];
 
-	key.kind = user_kind(record->path,
-			     is_code && !(is_android && text_starts(record->path, "[anon:")));
-	if (key.kind == MODULE_PERF_MAP || key.kind == MODULE_OTHER) {
+	key.kind = user_kind(record, is_code, is_android);
+	if (key.kind == MODULE_PERF_MAP)
+		return mapping_of_generated(modules, record);
+	if (key.kind == MODULE_OTHER) {
 		key = (struct module_key){ key.kind, key.path, .pid = key.pid, .start = key.start,
 					   .length = key.length };
 		offset = record->start;
 	}
-	if (key.kind == MODULE_PERF_MAP) {
-		snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", (int)record->pid);
-		key.path = text_of(map_path);
-	}
 	struct mapping mapping = mapping_of(
 		modules, header, &key, key.kind == MODULE_VDSO ? 0 : offset, is_code || is_android);
 
-	if (record->inode || record->flags & MAP_SHARED)
-		mapping.sharing = (uint32_t)record->inode << 1 | 1;
+	mapping.sharing = sharing_of(record);
 	return mapping;
 }
 

@@ -2,6 +2,7 @@ sources += files(
   'account.c',
   'chains.c',
   'frames.c',
+  'generated.c',
   'history.c',
   'itrace.c',
   'itrace_lane.c',

@@ -172,8 +172,12 @@ static inline const struct mapping *layers_find(struct space space, uint64_t add
 		const struct mapping *before = layer_search(layer, address), *after = before;
 
 		if (address >= before->start) {
-			if (address < before->end)
-				return before->module ? before : NULL;
+			if (address < before->end && before->module)
+				return before;
+			if (address < before->end) {
+				around->end = MIN_OF(around->end, before->end);
+				return NULL;
+			}
 			around->start = MAX_OF(around->start, before->end);
 			after++;
 		}
@@ -196,6 +200,21 @@ bool space_find_part(struct space space, uint64_t address, struct mapping *part)
 	if (mapping)
 		*part = mapping_cut(*mapping, around.start, around.end);
 	return mapping;
+}
+
+bool space_next_part(struct space space, uint64_t from, uint64_t to, struct mapping *part)
+{
+	while (from < to) {
+		struct mapping around = { from, to };
+		const struct mapping *mapping = layers_find(space, from, &around);
+
+		if (mapping) {
+			*part = mapping_cut(*mapping, from, around.end);
+			return true;
+		}
+		from = around.end;
+	}
+	return false;
 }
 
 bool space_touches(struct space space, uint64_t start, uint64_t length)

@@ -36,3 +36,5 @@ const struct mapping *space_find(struct space space, uint64_t address);
 bool space_touches(struct space space, uint64_t start, uint64_t length);
 /* Gives a part of that mapping, with `address` in it, of which nothing is hidden. */
 bool space_find_part(struct space space, uint64_t address, struct mapping *part);
+/* The first such part between two addresses, cut to fit. False if there is none. */
+bool space_next_part(struct space space, uint64_t from, uint64_t to, struct mapping *part);

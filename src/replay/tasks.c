@@ -1,27 +1,17 @@
 #include "replay/tasks.h"
 
-#include <time.h>
-
 #include "format/wall.h"
+#include "replay/generated.h"
 #include "replay/mappings.h"
 
 /* Samples can follow a thread's EXIT record, so it is forgotten only this many exits later. */
 #define EXITS_REMEMBERED 8192
-#define JIT_LOAD_BATCH 64
 #define IDLE_NAME "swapper"
-
-struct jit {
-	struct module *dump;
-	uint64_t mapped_at; /* in the recording's time */
-	uint64_t clock_offset; /* from the dump's time to the recording's */
-	size_t next_load;
-	uint64_t next_time;
-};
 
 struct process {
 	uint32_t pid, threads;
-	struct space user, generated, former;
-	struct jit *jit;
+	struct space user, former;
+	struct generated generated;
 	struct view *view; /* NULL after a change, until it is needed */
 };
 
@@ -36,6 +26,7 @@ struct tasks {
 	const struct header *header;
 	struct modules *modules;
 	struct tasks_options options;
+	struct jit_context jits;
 	bool keeps_exited;
 	struct map threads, processes;
 	struct thread *recent;
@@ -82,20 +73,13 @@ static struct process *process_touch(struct process *process)
 	return process;
 }
 
-static void process_forget_generated(struct process *process)
-{
-	space_free(&process->generated);
-	free(process->jit);
-	process->jit = NULL;
-}
-
 static void process_leave(struct tasks *tasks, struct process *process)
 {
 	if (!process || --process->threads)
 		return;
 	if (map_get(&tasks->processes, process->pid) == process)
 		map_remove(&tasks->processes, process->pid);
-	process_forget_generated(process_touch(process));
+	generated_clear(&process_touch(process)->generated);
 	space_free(&process->user);
 	space_free(&process->former);
 	free(process);
@@ -108,7 +92,7 @@ static void thread_join(struct tasks *tasks, struct thread *thread, uint32_t pid
 
 	if (!process) {
 		entry->pointer = process = NEW(struct process);
-		process->pid = pid;
+		process->pid = process->generated.pid = pid;
 	}
 	process->threads++;
 	process_leave(tasks, thread->process);
@@ -145,7 +129,7 @@ static struct thread *thread_get(struct tasks *tasks, uint32_t pid, uint32_t tid
 	return thread;
 }
 
-static void comm_apply(struct tasks *tasks, const struct comm_record *comm)
+static void comm_apply(struct tasks *tasks, const struct comm_record *comm, uint64_t time)
 {
 	struct thread *thread = thread_get(tasks, comm->pid, comm->tid);
 
@@ -157,21 +141,38 @@ static void comm_apply(struct tasks *tasks, const struct comm_record *comm)
 		return;
 	struct process *process = process_touch(thread->process);
 
-	process_forget_generated(process);
+	/* A recorder's command has no FORK record, and runs nothing before its exec(). */
+	if (!process->user.top && !process->generated.born_at)
+		process->generated.born_at = time;
+	generated_clear(&process->generated);
 	space_free(&process->former);
 	process->former = process->user;
 	process->user = (struct space){ 0 };
 }
 
+static inline void process_advance(const struct tasks *tasks, struct process *process,
+				   uint64_t time)
+{
+	/* Without times, all that was ever generated is the best guess. */
+	time = time && time < UINT64_MAX ? time : UINT64_MAX - 1;
+	if (UNLIKELY(time >= process->generated.next_time) &&
+	    generated_advance(&process->generated, &tasks->jits, process->user, time))
+		process_touch(process);
+}
+
 static void fork_apply(struct tasks *tasks, const struct task_record *fork, bool is_made_up)
 {
 	const struct thread *known = map_get(&tasks->threads, fork->parent_tid);
-	const struct process *parent = map_get(&tasks->processes, fork->parent_pid);
+	struct process *parent = map_get(&tasks->processes, fork->parent_pid);
 	const char *comm = known && known->is_named ? known->comm : NULL;
 	bool copies = fork->pid == fork->tid && parent && !is_made_up;
 	struct space user = copies ? space_copy(parent->user) : (struct space){ 0 };
-	struct space generated = copies ? space_copy(parent->generated) : (struct space){ 0 };
+	struct generated generated = { fork->pid, fork->time };
 
+	if (copies) {
+		process_advance(tasks, parent, fork->time);
+		generated = generated_fork(&parent->generated, user, fork->pid, fork->time);
+	}
 	/* Whatever had these ids before has gone. */
 	thread_forget(tasks, fork->tid);
 	if (fork->pid == fork->tid && !is_made_up)
@@ -182,7 +183,7 @@ static void fork_apply(struct tasks *tasks, const struct task_record *fork, bool
 		thread->comm = comm;
 		thread->is_named = true;
 	}
-	if (copies) {
+	if (fork->pid == fork->tid && !is_made_up) {
 		thread->process->user = user;
 		thread->process->generated = generated;
 	}
@@ -216,7 +217,7 @@ static void kernel_map(struct tasks *tasks, struct mapping mapping)
 /* A JIT's code is mapped only when a sample comes, so it may lie anywhere. */
 static bool process_may_have_any(const struct process *process, uint64_t start, uint64_t length)
 {
-	return process->jit || process->generated.top ||
+	return generated_is_active(&process->generated) ||
 	       space_touches(process->user, start, length) ||
 	       space_touches(process->former, start, length);
 }
@@ -229,6 +230,13 @@ static void data_note(struct tasks *tasks, const struct mapping_record *record)
 		return;
 	tasks->noted = mapping_of_user(tasks->modules, tasks->header, record).module;
 	tasks->noted_inode = record->inode;
+}
+
+/* While it runs, a process may be about to. */
+static bool process_names_code(const struct tasks *tasks, const struct process *process)
+{
+	return tasks->options.live || generated_has_dump(&process->generated) ||
+	       module_has_perf_map(perf_map_of_process(tasks->modules, process->pid));
 }
 
 static void mapping_apply(struct tasks *tasks, const struct mapping_record *record, unsigned mode,
@@ -246,21 +254,17 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 		return;
 	}
 	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
-	bool is_dump = mapping.module->kind == MODULE_JITDUMP;
 
+	if (mapping_may_be_generated(&mapping) && process_names_code(tasks, process))
+		mapping = mapping_of_generated(tasks->modules, record);
 	process_touch(process);
-	/* A JIT maps its dump only to announce it. It writes it late, so live it is of no use. */
-	if (!is_dump)
+	/* A JIT maps its dump only to announce it. */
+	if (mapping.module->kind == MODULE_JITDUMP)
+		generated_map_dump(&process->generated, &tasks->jits, mapping.module, time);
+	else if (mapping.module->kind == MODULE_PERF_MAP)
+		generated_map_code(&process->generated, &tasks->jits, &process->user, mapping);
+	else
 		space_map(&process->user, mapping);
-	if (tasks->options.live || (process->jit && process->jit->dump == mapping.module))
-		return;
-	if (is_dump)
-		process_forget_generated(process);
-	/* A perf map's loads are on the recording's clock. */
-	if (is_dump || (mapping.module->kind == MODULE_PERF_MAP && !process->jit)) {
-		process->jit = NEW(struct jit);
-		*process->jit = (struct jit){ mapping.module, .mapped_at = is_dump ? time : 0 };
-	}
 }
 
 bool tasks_apply(struct tasks *tasks, const struct record *record, uint64_t time)
@@ -282,7 +286,7 @@ bool tasks_apply(struct tasks *tasks, const struct record *record, uint64_t time
 	case PERF_RECORD_COMM:
 		if (!comm_record_decode(record, &fields.comm))
 			return false;
-		comm_apply(tasks, &fields.comm);
+		comm_apply(tasks, &fields.comm, time);
 		return true;
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
@@ -298,45 +302,12 @@ bool tasks_apply(struct tasks *tasks, const struct record *record, uint64_t time
 			return false;
 		kernel_map(tasks, mapping_of_ksymbol(tasks->modules, &fields.ksymbol));
 		return true;
+	case RECORD_TIME_CONV:
+		tasks->jits.ticks = tick_conversion_decode(record);
+		return true;
 	default:
 		return true;
 	}
-}
-
-/*
- * A dump is stamped by CLOCK_MONOTONIC. Under any other clock, its first entry is taken to be as
- * old as its mapping: it is the dump's creation, unless the header's time is of no use.
- */
-static uint64_t jit_clock_offset(const struct tasks *tasks, const struct jit *jit, uint64_t first)
-{
-	const struct event_attr *attr = &tasks->header->events.items[0]->attr;
-
-	if ((attr->use_clockid && attr->clockid == CLOCK_MONOTONIC) || !jit->mapped_at)
-		return 0;
-	return jit->mapped_at - first;
-}
-
-/* Maps the code that the process has generated up to `time`. */
-static void jit_advance(const struct tasks *tasks, struct process *process, uint64_t time)
-{
-	struct jit *jit = process->jit;
-	struct jit_load loads[JIT_LOAD_BATCH];
-
-	for (size_t count;
-	     (count = module_jit_loads(jit->dump, jit->next_load, loads, COUNT_OF(loads)));) {
-		if (!jit->next_load)
-			jit->clock_offset = jit_clock_offset(tasks, jit, loads[0].time);
-		for (const struct jit_load *load = loads; load < loads + count; load++) {
-			jit->next_time = load->time + jit->clock_offset;
-			if (jit->next_time > time)
-				return;
-			space_map(&process_touch(process)->generated,
-				  (struct mapping){ load->address, load->address + load->size,
-						    load->offset, jit->dump, true });
-			jit->next_load++;
-		}
-	}
-	jit->next_time = UINT64_MAX;
 }
 
 struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t time,
@@ -351,10 +322,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 		thread->comm = strings_intern(&tasks->names, text_of(name));
 	}
 
-	/* Without times, all that was ever generated is the best guess. */
-	time = time ? time : UINT64_MAX - 1;
-	if (UNLIKELY(process->jit) && time >= process->jit->next_time)
-		jit_advance(tasks, process, time);
+	process_advance(tasks, process, time);
 	if (UNLIKELY(process->former.top) && mode == PERF_RECORD_MISC_USER)
 		space_free(&process_touch(process)->former);
 	if (UNLIKELY(!process->view || process->view->kernel_stamp != tasks->kernel_stamp)) {
@@ -362,7 +330,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 		*process->view = (struct view){
 			space_copy(process->user),
 			space_copy(tasks->kernel),
-			space_copy(process->generated),
+			space_copy(process->generated.code),
 			space_copy(process->former),
 			++tasks->last_stamp,
 			tasks->kernel_stamp,
@@ -394,6 +362,7 @@ struct tasks *tasks_new(const struct header *header, struct modules *modules,
 	tasks->header = header;
 	tasks->modules = modules;
 	tasks->options = options;
+	tasks->jits = (struct jit_context){ header, modules, &tasks->processes, options.live };
 	tasks->kernel_stamp = tasks->last_stamp = 1;
 	/* perf writes its off-CPU samples after everything else. */
 	vector_each(event, &header->events)
