@@ -34,6 +34,11 @@ def depth_of(sample):
                             for frame in sample.frames))
 
 
+def is_whole(sample):
+    """Within execve() the old stack is gone, so there is nothing to find."""
+    return "[truncated]" not in sample.symbols or "bprm_execve" in sample.symbols
+
+
 def outcome_of(tool, timed, job, *flags):
     with (open("output", "w") as output,
           tool.start("record", *FLAGS, *flags, "-o", "perf.data", "--", timed, "used", *job.command,
@@ -47,8 +52,7 @@ def outcome_of(tool, timed, job, *flags):
     def mean(figure):
         return sum(sample.period * figure(sample) for sample in samples) / total
 
-    return Outcome(total / int(Path("used").read_text()), mean(depth_of),
-                   mean(lambda sample: "[truncated]" not in sample.symbols))
+    return Outcome(total / int(Path("used").read_text()), mean(depth_of), mean(is_whole))
 
 
 def faults_of(job, ours, perfs):

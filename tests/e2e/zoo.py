@@ -25,7 +25,7 @@ class Job:
     client: Callable = lambda: None
     # Its tasks live long enough for a timer, so nearly all of its CPU time can be sampled.
     has_long_tasks: bool = True
-    # The least share of its time whose stacks are whole. A stack within execve() never is.
+    # The least share of its time whose stacks are whole.
     whole: float = 0.95
     is_as_deep: bool = True
 
@@ -44,7 +44,7 @@ def words_file(lines):
 
 
 def processes(*command):
-    return Job(list(command), has_long_tasks=False, whole=0.8)
+    return Job(list(command), has_long_tasks=False)
 
 
 @animal
@@ -70,8 +70,7 @@ def make(build):
 def git(build):
     shutil.copytree("/usr/include/linux", "tree")
     return Job(["sh", "-c", """cd tree && rm -rf .git && git init -q && git add . &&
-        git -c user.name=a -c user.email=a@localhost commit -qm all && git repack -adfq"""],
-               whole=0.9)
+        git -c user.name=a -c user.email=a@localhost commit -qm all && git repack -adfq"""])
 
 
 @animal
@@ -96,7 +95,7 @@ def postgres(build):
 
     return Job(["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
                 POSTGRES / "postgres", "-F", "-D", "cluster", "-h", "", "-k", Path.cwd(),
-                "-c", "shared_buffers=16MB", "-c", "shared_memory_type=mmap"], client, whole=0.9)
+                "-c", "shared_buffers=16MB", "-c", "shared_memory_type=mmap"], client)
 
 
 @animal
