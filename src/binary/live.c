@@ -66,36 +66,12 @@ static const char *live_root(struct module_state *state, const char *status)
 	return container->root = arena_string(&modules->arena, text_of(held));
 }
 
-/* The last number on a line of /proc/PID/status, or `fallback`. */
-static uint64_t status_number(const char *status, const char *label, uint64_t fallback)
-{
-	const char *start = status ? strstr(status, label) : NULL;
-
-	if (!start)
-		return fallback;
-	start += strlen(label);
-	struct text rest = { start, strcspn(start, "\n") };
-
-	for (struct text word; text_word(&rest, &word);)
-		text_number(word, 10, &fallback);
-	return fallback;
-}
-
-/* A perf map is named after the pid that the process has in its own namespace. */
 static void live_attach_jit(struct module_state *state, const char *status)
 {
-	uint32_t pid = state->key.pid;
-	AUTO_FREE char *own_map = string_format("/tmp/perf-%u.map", pid);
-	AUTO_BUFFER struct buffer path = { 0 };
 	struct rights rights = module_rights(state);
 	int fd = -1;
 
-	buffer_add_string(&path, state->root ? state->root : "");
-	if (strcmp(own_map, state->module.path) != 0)
-		buffer_add_string(&path, state->module.path);
-	else
-		buffer_format(&path, "/tmp/perf-%lu.map", status_number(status, "\nNSpid:", pid));
-	state->live_path = arena_string(&state->arena, buffer_text(&path));
+	jit_attach(state, status);
 	error_free(rights_open_mapped(&rights, state->live_path, &fd));
 	state->held_fd = live_hold(state->set, fd);
 	if (state->module.kind == MODULE_PERF_MAP)

@@ -134,6 +134,8 @@ static void loads_decode(struct cursor *in, struct jit_loads *loads)
 		load.address += (uint64_t)cursor_sleb(in);
 		load.offset += (uint64_t)cursor_sleb(in);
 		load.size = cursor_uleb(in);
+		load.pid = (uint32_t)(load.size >> 32);
+		load.size &= UINT32_MAX;
 		vector_push(loads, load);
 	}
 }

@@ -180,7 +180,7 @@ static void loads_encode(struct encoder *encoder)
 		sleb_encode(&encoder->body, load->time - previous.time);
 		sleb_encode(&encoder->body, load->address - previous.address);
 		sleb_encode(&encoder->body, load->offset - previous.offset);
-		uleb_encode(&encoder->body, load->size);
+		uleb_encode(&encoder->body, load->size | (uint64_t)load->pid << 32);
 		previous = *load;
 	}
 }

@@ -276,6 +276,14 @@ struct generated generated_fork(const struct generated *parent, struct space use
 	return child;
 }
 
+void generated_restart(struct generated *generated)
+{
+	vector_each(jit, &generated->jits)
+		jit->next_load = jit->next_time = 0;
+	generated->seeks_own_lines = generated->parent_map;
+	generated->next_time = 0;
+}
+
 void generated_clear(struct generated *generated)
 {
 	space_free(&generated->code);

@@ -46,5 +46,7 @@ bool generated_advance(struct generated *generated, const struct jit_context *co
 /* For the child of a process that has been advanced to `time`. */
 struct generated generated_fork(const struct generated *parent, struct space user, uint32_t pid,
 				uint64_t time);
+/* Makes the next generated_advance() start at each first load again. */
+void generated_restart(struct generated *generated);
 /* Forgets all but the process's pid and birth, as exec() does. */
 void generated_clear(struct generated *generated);

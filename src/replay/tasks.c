@@ -354,6 +354,12 @@ struct module *tasks_kernel(const struct tasks *tasks)
 	return tasks->kernel_module;
 }
 
+void tasks_restart_jits(struct tasks *tasks)
+{
+	vector_each(entry, &tasks->processes.entries)
+		generated_restart(&((struct process *)entry->pointer)->generated);
+}
+
 struct tasks *tasks_new(const struct header *header, struct modules *modules,
 			struct tasks_options options)
 {

@@ -54,3 +54,6 @@ const char *tasks_name(const struct tasks *tasks, uint32_t tid);
 
 /* The kernel proper, or NULL if it has not been mapped. */
 struct module *tasks_kernel(const struct tasks *tasks);
+
+/* For when the modules of generated code have got other loads: each starts again at its first. */
+void tasks_restart_jits(struct tasks *tasks);
