@@ -8,7 +8,7 @@ import pytest
 
 from counting import counts, objects, rows
 from guest import BUILD, run
-from harness import parse_report, parse_script, share
+from harness import WORKLOADS, parse_report, parse_script
 
 LOOP = 200_000_004  # instructions
 
@@ -71,7 +71,20 @@ def test_a_delay_counts_all_the_rest(exact):
 def test_record_finds_heavy(exact):
     exact("perch record -g -e cycles truth split")
     [table] = parse_report(exact("perch report --stdio -g none").stdout)
-    samples = parse_script(exact("perch script").stdout)
     assert table.event == "cycles"
     assert table.symbol("heavy")["Children"] == pytest.approx(75, abs=4)
-    assert share(samples, lambda sample: "main" in sample.symbols) > 98
+    assert table.symbol("main")["Children"] > 98
+
+
+@pytest.mark.parametrize("shape", ["300 900 300", "100 3000 1000"])
+def test_short_threads_have_their_share_of_the_cycles(exact, shape):
+    """The counter stands still while a sample is taken, so it follows work, not CPU time."""
+    program = exact.compile(WORKLOADS / "requests.c")
+    result = exact(f"perch record -g {program} {shape}")
+    samples = parse_script(exact("perch script").stdout)
+    assert {sample.event for sample in samples} == {"cycles"} and "missing" not in result.stderr
+    request, accepting = (sum(sample.period for sample in samples if name in sample.symbols)
+                          for name in ("request", "accepting"))
+    true = list(map(int, re.search(r"turns: (.*)", result.stderr)[1].split()))
+    assert request / (request + accepting) == pytest.approx(true[0] / sum(true), abs=0.02)
+    assert len({sample.tid for sample in samples}) > 0.95 * int(shape.split()[0])

@@ -1,6 +1,6 @@
 /*
  * A server with a thread for each request. It prints the CPU time, in nanoseconds, that the kernel
- * counted for request() and for accepting().
+ * counted for request() and for accepting(), and on standard error how much work each did.
  *
  * Usage: requests COUNT REQUEST_US ACCEPTING_US [BEFORE_MS [AFTER_MS [together]]]
  * With "together", no thread ends until all have done their work.
@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static long request_length, request_sum;
+static long request_length, request_sum, request_turns, accepting_turns, other_turns;
 static sem_t served;
 
 static inline __attribute__((always_inline)) long thread_time(void)
@@ -24,13 +24,14 @@ static inline __attribute__((always_inline)) long thread_time(void)
 }
 
 /* Seldom enters the kernel, so that an ordinary user sees nearly all of it. */
-static inline __attribute__((always_inline)) long burn(long length)
+static inline __attribute__((always_inline)) long burn(long length, long *turns)
 {
 	long start = thread_time(), spent;
 
 	do {
 		for (long i = 0, x = 1; i < 25000; i++)
 			__asm__ volatile("" : "+r"(x) : "r"(x *= x + 3));
+		++*turns;
 		spent = thread_time() - start;
 	} while (spent < length);
 	return spent;
@@ -38,17 +39,17 @@ static inline __attribute__((always_inline)) long burn(long length)
 
 __attribute__((noipa)) static long request(void)
 {
-	return burn(request_length);
+	return burn(request_length, &request_turns);
 }
 
 __attribute__((noipa)) static long accepting(long length)
 {
-	return burn(length);
+	return burn(length, &accepting_turns);
 }
 
 __attribute__((noipa)) static long alone(long length)
 {
-	return length ? burn(length) : 0;
+	return length ? burn(length, &other_turns) : 0;
 }
 
 static void *serve(void *stays)
@@ -80,5 +81,6 @@ int main(int count, char **words)
 	}
 	alone(1000000 * numbers[5]);
 	printf("%ld %ld\n", request_sum, accepting_sum);
+	fprintf(stderr, "turns: %ld %ld\n", request_turns, accepting_turns);
 	return 0;
 }
