@@ -30,5 +30,6 @@ sources += files(
   'spread.c',
   'tally.c',
   'timeline.c',
+  'truncation.c',
   'visits.c',
 )

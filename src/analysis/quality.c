@@ -1,11 +1,10 @@
 #include "analysis/quality.h"
 
+#include "analysis/truncation.h"
 #include "base/clock.h"
 #include "format/capabilities.h"
 
-#define QUALITY_VERSION 1
 #define CPU_TIME_VERSION 1
-#define COPY_SIZE_LARGE (60 * KIB) /* about all that a record holds */
 /* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
 #define SHARE_THAT_MATTERS 0.01
 /* Samples never add up to the CPU time exactly, so a smaller share is not stated. */
@@ -31,34 +30,6 @@ static uint64_t worst_take(struct map *counts, struct module **module)
 	return count;
 }
 
-static char *stuck_cause(struct map *stuck)
-{
-	struct module *module;
-
-	worst_take(stuck, &module);
-	if (!module)
-		return string_copy("they start outside all mapped code; if records were lost, "
-				   "record with a larger -m");
-	if (module_is_generated(module))
-		return string_copy(
-			"generated code keeps no frame pointers; ask the runtime for them, as "
-			"with Java's -XX:+PreserveFramePointer");
-	if (!module_has_binary(module) && module_problem(module))
-		return string_copy(module_problem(module));
-	return string_format("%s has code without unwind tables; build it with "
-			     "-fasynchronous-unwind-tables",
-			     module->name);
-}
-
-static uint32_t copy_size(const struct header *header)
-{
-	uint32_t size = 0;
-
-	vector_each(event, &header->events)
-		size = MAX_OF(size, (*event)->attr.sample_stack_user);
-	return size;
-}
-
 /* A recorder that has unwound the stacks leaves only the call chains in the attributes. */
 static bool unwinds_precise_samples(const struct header *header, bool was_unwound)
 {
@@ -70,68 +41,53 @@ static bool unwinds_precise_samples(const struct header *header, bool was_unwoun
 	return false;
 }
 
-static char *depth_cause(uint32_t size)
+/* Whether perch has unwound any stacks, now or while it recorded. */
+static bool header_is_unwound(const struct header *header)
 {
-	return string_format("they are deeper than the %u bytes that were copied; %s", size,
-			     size < COPY_SIZE_LARGE ?
-				     "record with 'perch record -g', which copies more" :
-				     "the kernel copies no more, but frame pointers lead on: "
-				     "build with -fno-omit-frame-pointer");
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_stack_user ||
+		    (*event)->attr.sample_max_stack == CHAIN_UNWOUND)
+			return true;
+	return false;
 }
 
 void quality_measure_stacks(struct quality *quality, const struct replay *replay,
 			    const struct header *header)
 {
 	struct cursor stored = header_feature(header, FEATURE_PERCH_QUALITY);
-	bool was_unwound = cursor_u32(&stored) == QUALITY_VERSION;
+	uint32_t version = cursor_u32(&stored);
+	bool was_unwound = version == QUALITY_OF_UNWOUND;
 	struct text stored_cause = feature_text_decode(&stored);
 	uint64_t ends[STACK_END_COUNT] = { 0 };
 	const struct worker *worker;
-	struct map stuck = { 0 };
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	quality->truncated = 0;
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
 		for (size_t end = 0; end < STACK_END_COUNT; end++)
 			ends[end] += worker->ends[end];
-		vector_each(entry, &worker->stuck.entries)
-			map_insert(&stuck, entry->key)->number += entry->number;
-	}
-	quality->truncated = ends[STACK_TRUNCATED] + ends[STACK_TOO_DEEP] + ends[STACK_NOT_COPIED] +
-			     ends[STACK_NO_RULE] + ends[STACK_NO_REGISTER];
+	for (size_t end = STACK_TRUNCATED; end < STACK_END_COUNT; end++)
+		quality->truncated += ends[end];
 	quality->stacks = quality->truncated + ends[STACK_WHOLE];
+	quality->is_unwound = was_unwound || header_is_unwound(header);
 	/* What the recorder did not mark is whole, and so are the stacks of kernel threads. */
-	if (quality->stacks || was_unwound)
+	if (quality->stacks || quality->is_unwound)
 		quality->stacks += ends[STACK_AS_RECORDED];
 	/* A report of leaves alone repeats the recorder's figures. */
-	if (!quality->stacks && was_unwound) {
+	if (!quality->stacks && !ends[STACK_AS_RECORDED] &&
+	    (was_unwound || version == QUALITY_OF_CHAINS)) {
 		quality->stacks = cursor_u64(&stored);
 		quality->truncated = cursor_u64(&stored);
 	}
 	quality->is_precise = unwinds_precise_samples(header, was_unwound);
-	/* A wrong frame leads anywhere, so then only a small copy is known to be another cause. */
-	if (quality->is_precise && quality->truncated &&
-	    (2 * ends[STACK_TOO_DEEP] <= quality->truncated ||
-	     copy_size(header) >= COPY_SIZE_LARGE))
-		quality->truncation_cause = string_copy(PRECISE_UNWINDING_CAUSE);
-	else if (2 * ends[STACK_NO_REGISTER] > quality->truncated)
-		quality->truncation_cause =
-			string_copy("they need registers of a waiting thread that only the kernel "
-				    "knows; record as root");
-	else if (ends[STACK_NO_RULE] > MAX_OF(ends[STACK_TOO_DEEP], ends[STACK_NOT_COPIED]))
-		quality->truncation_cause = stuck_cause(&stuck);
-	else if (ends[STACK_NOT_COPIED] > ends[STACK_TOO_DEEP])
-		quality->truncation_cause = string_copy(
-			"the kernel could not copy them, because exec() had discarded the stack or "
-			"a page of it was not in memory; frame pointers lead past such a page: "
-			"build with -fno-omit-frame-pointer");
-	else if (ends[STACK_TOO_DEEP])
-		quality->truncation_cause = depth_cause(copy_size(header));
-	else if (was_unwound && stored_cause.length)
-		quality->truncation_cause = text_copy(stored_cause);
-	else if (quality->truncated)
-		quality->truncation_cause = string_copy(
-			"only a finished file keeps the cause; if they are too deep to be copied, "
-			"frame pointers lead on: build with -fno-omit-frame-pointer");
-	map_free(&stuck);
+	if (!quality->truncated)
+		return;
+	char *cause = truncation_explain(replay, header, ends, quality->is_precise);
+
+	quality->truncation_cause =
+		cause ?:
+			stored_cause.length ?
+			text_copy(stored_cause) :
+			string_copy("only a file that the recorder has finished keeps the cause");
 }
 
 static char *unnamed_cause(struct module *module)
@@ -255,7 +211,7 @@ void quality_store(const struct quality *quality, struct header *header)
 	if (!quality->stacks)
 		return;
 	out = header_set_feature(header, FEATURE_PERCH_QUALITY);
-	buffer_add_u32(out, QUALITY_VERSION);
+	buffer_add_u32(out, quality->is_unwound ? QUALITY_OF_UNWOUND : QUALITY_OF_CHAINS);
 	feature_text_encode(out,
 			    text_of(quality->truncation_cause ? quality->truncation_cause : ""));
 	buffer_add_u64(out, quality->stacks);

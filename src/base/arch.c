@@ -7,6 +7,7 @@ static const struct arch architectures[] = {
 	{
 		.name = "x86_64",
 		.elf_machine = EM_X86_64,
+		.word_size = 8,
 		.stack_pointer = 7,
 		.frame_pointer = 6,
 		.return_address = 16,
@@ -19,6 +20,7 @@ static const struct arch architectures[] = {
 	{
 		.name = "aarch64",
 		.elf_machine = EM_AARCH64,
+		.word_size = 8,
 		.stack_pointer = 31,
 		.frame_pointer = 29,
 		.return_address = 30,
@@ -29,6 +31,19 @@ static const struct arch architectures[] = {
 			     16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31 },
 		.register_count = 32,
 		.sampled_mask = 0x1ffffffff,
+	},
+	{
+		.name = "i686",
+		.elf_machine = EM_386,
+		.word_size = 4,
+		.stack_pointer = 4,
+		.frame_pointer = 5,
+		.return_address = 8,
+		.address_mask = UINT32_MAX,
+		.sampled_pc = 8,
+		.sampled = { 0, 2, 3, 1, 7, 6, 4, 5, 8 },
+		.register_count = 9,
+		.sampled_mask = 0xffff,
 	},
 };
 
@@ -55,6 +70,11 @@ const struct arch *arch_host(void)
 	struct utsname system;
 
 	return uname(&system) ? NULL : arch_by_name(text_of(system.machine));
+}
+
+const struct arch *arch_narrow(const struct arch *arch)
+{
+	return arch && arch->elf_machine != EM_AARCH64 ? arch_by_machine(EM_386) : NULL;
 }
 
 const char *arch_register_names(struct text name)

@@ -9,6 +9,7 @@
 struct arch {
 	const char *name; /* as uname() gives it */
 	uint16_t elf_machine;
+	uint8_t word_size;
 	/* DWARF numbers. Without a link register, `return_address` is only a column of the CFI. */
 	uint8_t stack_pointer, frame_pointer, return_address;
 	bool has_link_register;
@@ -27,6 +28,8 @@ struct arch {
 const struct arch *arch_by_name(struct text name);
 const struct arch *arch_by_machine(unsigned elf_machine);
 const struct arch *arch_host(void);
+/* That of the 32-bit programs on such a machine. NULL if perch cannot unwind them. */
+const struct arch *arch_narrow(const struct arch *arch);
 
 /*
  * perf's name for each bit of a mask of sampled registers, lowest first, between spaces; "-"

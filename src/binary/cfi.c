@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "binary/cfi_entry.h"
 #include "binary/cfi_infer.h"
+#include "binary/instruction.h"
 
 /* Where the code of an FDE starts, and where the FDE is in its section. */
 struct place {
@@ -29,7 +30,7 @@ struct table {
 #define PAIR_SIZE 8
 
 /* The dynamic linker's entry point has no call frame information, and is shorter than this. */
-#define ENTRY_CODE_SIZE 64
+#define ENTRY_CODE_SIZE 128
 /* Linkers make two to five loaded segments. */
 #define SEGMENT_LIMIT 16
 /* A function with a longer program has many places to be sampled in, so it gets marks. */
@@ -193,14 +194,15 @@ struct cfi *cfi_new(Elf *elf)
 	GElf_Ehdr header;
 	struct cfi *cfi;
 
-	if (!gelf_getehdr(elf, &header) || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-	    header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_type == ET_REL ||
-	    !arch_by_machine(header.e_machine))
+	if (!gelf_getehdr(elf, &header) || header.e_ident[EI_DATA] != ELFDATA2LSB ||
+	    header.e_type == ET_REL || !arch_by_machine(header.e_machine))
 		return NULL;
 	cfi = NEW(struct cfi);
 	cfi->arch = arch_by_machine(header.e_machine);
 	pthread_mutex_init(&cfi->lock, NULL);
 	cfi->entry_point = header.e_entry;
+	cfi->eh_frame.section.is_narrow = cfi->debug_frame.section.is_narrow =
+		header.e_ident[EI_CLASS] == ELFCLASS32;
 	header_read(cfi, segments_read(cfi, elf));
 	if (!cfi->eh_frame.pair_count)
 		table_index(elf, ".eh_frame", &cfi->eh_frame);
@@ -253,18 +255,45 @@ void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
 	prefetch((void *)(entry + CACHE_LINE));
 }
 
+/* Whether the code at the entry point runs straight on to `pc`. */
+static bool is_in_entry_code(const struct cfi *cfi, const struct section *segment, uint64_t pc)
+{
+	struct cursor in = section_cursor(segment, cfi->entry_point);
+	struct code code = { in.at, in.left, instruction_set_of(cfi->arch->elf_machine),
+			     cfi->entry_point };
+	struct instruction instruction = { 0 };
+
+	if (!cfi->entry_point || pc - cfi->entry_point >= ENTRY_CODE_SIZE)
+		return false;
+	for (; code.address < pc; code = code_after(code, instruction.length)) {
+		if (!instruction_decode(code, code.address, &instruction) ||
+		    instruction.flow == FLOW_JUMP || instruction.flow == FLOW_RETURN)
+			return false;
+		/* A call that does not return may be followed by the function that it calls. */
+		if (instruction.is_direct &&
+		    instruction.target > code.address + instruction.length &&
+		    instruction.target <= pc && instruction.flow == FLOW_CALL)
+			return false;
+	}
+	return true;
+}
+
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row)
 {
 	const struct arch *arch = cfi->arch;
 	struct section code = segment_holding(cfi, pc);
+	bool is_x86 = arch->elf_machine != EM_AARCH64;
 
-	if (arch->elf_machine == EM_X86_64 ? cfi_infer_x86(&code, pc, after_call, row) :
-					     cfi_infer_aarch64(&code, pc, row))
+	if (is_x86 ? cfi_signal_frame_x86(&code, arch, pc, row) ||
+			     cfi_infer_x86(&code, arch, pc, after_call, row) :
+		     cfi_infer_aarch64(&code, pc, row))
 		return true;
 	*row = (struct cfi_row){ .cfa = { CFI_IN_REGISTER, arch->stack_pointer },
 				 .return_address = arch->return_address };
 	row->registers[arch->return_address].how = CFI_UNDEFINED;
-	return cfi->entry_point && pc - cfi->entry_point < ENTRY_CODE_SIZE;
+	return is_in_entry_code(cfi, &code, pc) ||
+	       (is_x86 && (cfi_is_in_new_thread_x86(&code, pc) ||
+			   cfi_infer_from_entry_x86(&code, arch, pc, row)));
 }
 
 bool cfi_frame_size(const struct cfi *cfi, uint64_t address, uint64_t *size)
@@ -272,11 +301,11 @@ bool cfi_frame_size(const struct cfi *cfi, uint64_t address, uint64_t *size)
 	struct section code = segment_holding(cfi, address);
 	struct cfi_entry entry;
 
-	if (cfi->arch->elf_machine != EM_X86_64 ||
+	if (cfi->arch->elf_machine == EM_AARCH64 ||
 	    !table_find_entry(&cfi->eh_frame, address, &entry))
 		return false;
 	struct cursor in = section_cursor(&code, entry.start);
 
 	code = (struct section){ in.at, MIN_OF(in.left, entry.size), entry.start };
-	return cfi_frame_size_x86(&code, address, size);
+	return cfi_frame_size_x86(&code, cfi->arch, address, size);
 }

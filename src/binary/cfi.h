@@ -57,6 +57,20 @@ static inline bool stack_copy_read(const struct stack_copy *stack, uint64_t addr
 	return true;
 }
 
+/* The same for a word of the program's own size. */
+static inline bool stack_word_read(const struct stack_copy *stack, const struct arch *arch,
+				   uint64_t address, uint64_t *value)
+{
+	uint64_t offset = address - stack->start;
+
+	if (LIKELY(arch->word_size == sizeof(*value)))
+		return stack_copy_read(stack, address, value);
+	if (offset > stack->size || stack->size - offset < sizeof(uint32_t))
+		return false;
+	*value = load_u32(stack->bytes + offset);
+	return true;
+}
+
 enum cfi_step {
 	CFI_STEPPED,
 	CFI_OUTERMOST,

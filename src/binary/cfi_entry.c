@@ -93,18 +93,28 @@ static struct entry_head head_read(const struct cfi_section *section, uint64_t o
 	return head;
 }
 
-static bool augmentation_read(struct text letters, struct cursor data, struct cfi_entry *entry)
+/* Gives an address of the program's own size as a number of that size. */
+static uint8_t encoding_read(struct cursor *in, bool is_narrow)
+{
+	uint8_t encoding = cursor_u8(in);
+
+	return is_narrow && (encoding & 0x0f) == DW_EH_PE_absptr ? encoding | DW_EH_PE_udata4 :
+								   encoding;
+}
+
+static bool augmentation_read(struct text letters, struct cursor data, bool is_narrow,
+			      struct cfi_entry *entry)
 {
 	for (size_t i = 1; i < letters.length; i++) {
 		switch (letters.data[i]) {
 		case 'R':
-			entry->pointer_encoding = cursor_u8(&data);
+			entry->pointer_encoding = encoding_read(&data, is_narrow);
 			break;
 		case 'S':
 			entry->is_signal_frame = true;
 			break;
 		case 'P':
-			number_read(&data, cursor_u8(&data));
+			number_read(&data, encoding_read(&data, is_narrow));
 			break;
 		case 'L':
 			cursor_u8(&data);
@@ -119,7 +129,7 @@ static bool augmentation_read(struct text letters, struct cursor data, struct cf
 	return !data.overrun;
 }
 
-static bool common_read(struct cursor in, struct cfi_entry *entry)
+static bool common_read(struct cursor in, bool is_narrow, struct cfi_entry *entry)
 {
 	uint8_t version = cursor_u8(&in);
 	struct text letters = cursor_text(&in);
@@ -128,8 +138,9 @@ static bool common_read(struct cursor in, struct cfi_entry *entry)
 	if (version != 1 && version != 3 && version != 4)
 		return false;
 	/* The sizes of an address and of a segment selector. */
-	if (version == 4 && cursor_u16(&in) != sizeof(uint64_t))
+	if (version == 4 && cursor_u16(&in) != (is_narrow ? sizeof(uint32_t) : sizeof(uint64_t)))
 		return false;
+	entry->pointer_encoding = is_narrow ? DW_EH_PE_udata4 : DW_EH_PE_absptr;
 	entry->code_factor = cursor_uleb(&in);
 	entry->data_factor = cursor_sleb(&in);
 	column = version == 1 ? cursor_u8(&in) : cursor_uleb(&in);
@@ -138,7 +149,8 @@ static bool common_read(struct cursor in, struct cfi_entry *entry)
 	/* In .debug_frame, the assembler marks a signal frame with a bare "S". */
 	entry->is_signal_frame = text_is(letters, "S");
 	if (entry->has_augmentation) {
-		if (!augmentation_read(letters, cursor_part(&in, cursor_uleb(&in)), entry))
+		if (!augmentation_read(letters, cursor_part(&in, cursor_uleb(&in)), is_narrow,
+				       entry))
 			return false;
 	} else if (letters.length && !entry->is_signal_frame) {
 		return false;
@@ -157,7 +169,7 @@ bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct c
 	common = head_read(section, head.common_offset);
 	*entry = (struct cfi_entry){ offset, .section = &section->data };
 	if (!common.is_common || common.body.left > COMMON_SIZE_LIMIT ||
-	    !common_read(common.body, entry))
+	    !common_read(common.body, section->is_narrow, entry))
 		return false;
 	entry->start = cfi_pointer_read(in, entry->pointer_encoding, entry->section);
 	entry->size = number_read(in, entry->pointer_encoding);

@@ -7,6 +7,7 @@
 struct cfi_section {
 	struct section data;
 	bool is_debug_frame;
+	bool is_narrow; /* an address has 32 bits */
 };
 
 /* An FDE, together with what it takes from its CIE. */

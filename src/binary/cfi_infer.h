@@ -1,11 +1,23 @@
-/* Rows worked out from the instructions, one function an architecture. Private to cfi*.c. */
+/* Rows worked out from the instructions, one function an architecture. Private to this folder. */
 #pragma once
 
 #include "binary/cfi.h"
 #include "binary/section.h"
 
 /* `code` is the segment that holds `pc`. The rest is as for cfi_infer(). */
-bool cfi_infer_x86(const struct section *code, uint64_t pc, bool after_call, struct cfi_row *row);
+bool cfi_infer_x86(const struct section *code, const struct arch *arch, uint64_t pc,
+		   bool after_call, struct cfi_row *row);
+/* The same where no path leads to a return. It goes by what the function has done so far. */
+bool cfi_infer_from_entry_x86(const struct section *code, const struct arch *arch, uint64_t pc,
+			      struct cfi_row *row);
+/* The same for the trampoline that a signal's handler returns to. */
+bool cfi_signal_frame_x86(const struct section *code, const struct arch *arch, uint64_t pc,
+			  struct cfi_row *row);
+/* Whether `pc` lies in the part of a wrapper of clone() that only the new thread runs. */
+bool cfi_is_in_new_thread_x86(const struct section *code, uint64_t pc);
+/* Whether it lies between the system call and that part, where both threads run. */
+bool cfi_is_after_clone_x86(const struct section *code, uint64_t pc);
 /* `code` is the whole function. The rest is as for cfi_frame_size(). */
-bool cfi_frame_size_x86(const struct section *code, uint64_t pc, uint64_t *size);
+bool cfi_frame_size_x86(const struct section *code, const struct arch *arch, uint64_t pc,
+			uint64_t *size);
 bool cfi_infer_aarch64(const struct section *code, uint64_t pc, struct cfi_row *row);

@@ -38,8 +38,9 @@ static uint64_t memory_read(struct evaluation *state, uint64_t address)
 {
 	uint64_t value;
 
-	return stack_copy_read(state->stack, address, &value) ? value :
-								fail(state, CFI_BEYOND_COPY);
+	return stack_word_read(state->stack, state->arch, address, &value) ?
+		       value :
+		       fail(state, CFI_BEYOND_COPY);
 }
 
 static void push(struct evaluation *state, uint64_t value)
@@ -248,7 +249,7 @@ static uint64_t column_recover(struct evaluation *state, const struct cfi_row *r
 	is_stale = rule->how == CFI_AT_EXPRESSION && !row->is_signal_frame &&
 		   column != row->return_address && row->cfa.how == CFI_IN_REGISTER &&
 		   result >= cfa;
-	if (!is_stale && stack_copy_read(state->stack, result, &value))
+	if (!is_stale && stack_word_read(state->stack, state->arch, result, &value))
 		return value;
 	if (column == row->return_address && !state->arch->has_link_register)
 		return fail(state, CFI_BEYOND_COPY);

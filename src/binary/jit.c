@@ -318,8 +318,8 @@ bool jit_infer_row(const struct module_state *state, uint64_t offset, bool after
 		return false;
 	ssize_t size = process_vm_readv((pid_t)state->key.pid, &ours, 1, &theirs, 1, 0);
 
-	if (size <= 0 || !cfi_infer_x86(&(struct section){ bytes, (size_t)size, offset }, offset,
-					after_call, row))
+	if (size <= 0 || !cfi_infer_x86(&(struct section){ bytes, (size_t)size, offset }, arch,
+					offset, after_call, row))
 		return false;
 	for (unsigned column = 0; column < ARCH_REGISTER_LIMIT; column++)
 		if (column != row->return_address && row->registers[column].how != CFI_SAME)

@@ -1,10 +1,12 @@
 sources += files(
   'cache.c',
   'cache_trim.c',
+  'call_site.c',
   'cfi.c',
   'cfi_entry.c',
   'cfi_infer_aarch64.c',
   'cfi_infer_x86.c',
+  'cfi_known_x86.c',
   'cfi_step.c',
   'code.c',
   'debuginfod.c',

@@ -81,7 +81,9 @@ struct error *probe_target_open(struct probe_target *target)
 	target->binary = state->binary;
 	target->debug =
 		state->debug && !state->binary->has_debug_info ? state->debug : state->binary;
-	if (!arch_by_machine(target->binary->machine) || target->binary->type == ET_REL)
+	const struct arch *arch = arch_by_machine(target->binary->machine);
+
+	if (!arch || arch->word_size != sizeof(uint64_t) || target->binary->type == ET_REL)
 		return error_new("%s is no program or library for x86-64 or aarch64",
 				 target->binary->path);
 	TRY(image_functions_add(target, target->binary, SHT_DYNSYM));

@@ -1,5 +1,6 @@
 /* Opens the events and their rings, and describes them. drain.c reads the rings. */
 #include "capture/capture.h"
+#include "format/chain.h"
 
 #include <errno.h>
 #include <sys/ioctl.h>
@@ -289,6 +290,7 @@ static struct error *event_describe(const struct capture *capture,
 	if (as_rewritten && attr_is_for_unwinding(&spec->attr)) {
 		attr.sample_type &= ~(uint64_t)STACK_FIELDS;
 		attr.sample_regs_user = attr.sample_stack_user = 0;
+		attr.sample_max_stack = CHAIN_UNWOUND;
 	}
 	if (is_first)
 		tracking_copy(&attr, &capture->tracking.events.items->attr);

@@ -83,6 +83,8 @@ static int counter_open(struct opened_event *event, struct counter place, int le
 {
 	struct event_attr attr = counters_attr(event->spec, leader_fd < 0, place.tid < 0);
 
+	/* Frame pointers lead on beyond a copy of the stack. See CHAIN_STOWED. */
+	attr.exclude_callchain_user &= !attr.sample_stack_user;
 	event->leads = leader_fd < 0;
 	event->cgroup = cgroup ? cgroup->name : NULL;
 	place.fd =

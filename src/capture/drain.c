@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "capture/capture.h"
+#include "format/chain.h"
 #include "format/sample.h"
 
 /* Past the limit, other records still have this much room: samples mean little without them. */
@@ -48,9 +49,23 @@ static void lost_encode(const struct capture *capture, uint64_t count, struct bu
 	record_end(out, start);
 }
 
+/* Takes the user part from a chain, without its marker. */
+static struct words chain_split(struct words *chain)
+{
+	size_t count = chain->count, kept = 0;
+
+	while (kept < count && words_at(*chain, kept) != PERF_CONTEXT_USER)
+		kept++;
+	chain->count = kept;
+	return kept < count ? (struct words){ chain->bytes + 8 * (kept + 1), count - kept - 1 } :
+			      (struct words){ 0 };
+}
+
 /* The kernel keeps room for the largest stack in every sample, and fills what there is. */
 void sample_copy_trimmed(const struct event *event, const struct record *record, struct buffer *out)
 {
+	const uint8_t *at = record->bytes, *end = at + record->size;
+	struct words stowed = { 0 };
 	struct sample sample;
 	size_t start = out->length;
 
@@ -58,13 +73,27 @@ void sample_copy_trimmed(const struct event *event, const struct record *record,
 		buffer_add(out, record->bytes, record->size);
 		return;
 	}
-	const uint8_t *rest = sample.stack + sample.stack_room + (sample.stack_size ? 0 : 8);
-	uint64_t room = align_up(sample.stack_size, 8);
+	if (event->attr.exclude_callchain_user && sample.callchain.count) {
+		struct words kept = sample.callchain;
 
-	buffer_add(out, record->bytes, (size_t)(sample.stack - 8 - record->bytes));
+		stowed = chain_split(&kept);
+		buffer_add(out, at, (size_t)(kept.bytes - 8 - at));
+		buffer_add_u64(out, kept.count);
+		buffer_add(out, kept.bytes, 8 * kept.count);
+		at = kept.bytes + 8 * sample.callchain.count;
+	}
+	uint64_t filled = align_up(sample.stack_size, 8);
+	uint64_t room = filled + (stowed.count ? 8 * (stowed.count + 1) : 0);
+	const uint8_t *rest = sample.stack + sample.stack_room + (room ? 0 : 8);
+
+	buffer_add(out, at, (size_t)(sample.stack - 8 - at));
 	buffer_add_u64(out, room);
-	buffer_add(out, sample.stack, room);
-	buffer_add(out, rest, (size_t)(record->bytes + record->size - rest));
+	buffer_add(out, sample.stack, filled);
+	if (stowed.count) {
+		buffer_add(out, stowed.bytes, 8 * stowed.count);
+		buffer_add_u64(out, CHAIN_STOWED | stowed.count);
+	}
+	buffer_add(out, rest, (size_t)(end - rest));
 	record_end(out, start);
 }
 
@@ -114,7 +143,7 @@ static void sample_copy(struct capture *capture, const struct event *event,
 	size_t offset = out->length;
 	struct sample sample;
 
-	if (event && capture->unwinds)
+	if (event && event->attr.sample_stack_user)
 		sample_copy_trimmed(event, record, out);
 	else
 		buffer_add(out, record->bytes, record->size);

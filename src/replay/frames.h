@@ -57,6 +57,7 @@ struct frame {
 	uint32_t id; /* in `frames.all` */
 	uint8_t mode;
 	bool has_sought_symbol;
+	uint8_t site, roles; /* see frame_site() and frame_role(); 0 until they are sought */
 };
 
 #define FRAME_CACHE_BITS 12
@@ -154,6 +155,12 @@ static inline const struct symbol *frame_symbol(struct frame *frame)
 	if (UNLIKELY(!frame->has_sought_symbol))
 		frame_seek_symbol(frame);
 	return frame->symbol;
+}
+
+/* A JIT's names are read once, so a recorder must not ask for them while more may come. */
+static inline const struct symbol *compiled_symbol(struct frame *frame)
+{
+	return module_is_generated(frame->module) ? NULL : frame_symbol(frame);
 }
 
 /* The address by which a disassembler knows the frame. */

@@ -15,6 +15,7 @@ sources += files(
   'order.c',
   'recorded.c',
   'replay.c',
+  'root.c',
   'rule.c',
   'scout.c',
   'sequence.c',
@@ -23,6 +24,7 @@ sources += files(
   'tasks.c',
   'trace_text.c',
   'unwind.c',
+  'unwind_fp.c',
   'worker.c',
 )
 

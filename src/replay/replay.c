@@ -11,6 +11,7 @@
 struct replay {
 	struct replay_options options;
 	const struct arch *arch;
+	bool judges_chains;
 	struct order order;
 	struct sequence sequence;
 	const struct sink *sink;
@@ -31,6 +32,7 @@ static void batch_run(void *context, unsigned index, void *job)
 		replay->workers[index] = worker = NEW(struct worker);
 		worker->index = index;
 		worker->arch = replay->arch;
+		worker->judges_chains = replay->judges_chains;
 	}
 	worker_run(worker, replay->sink, job);
 }
@@ -210,6 +212,21 @@ static struct tasks *replay_tasks_new(const struct replay *replay)
 			 (struct tasks_options){ options->live, options->only_code });
 }
 
+/*
+ * Whether no call chain is the kernel's. A trace's are made from its calls. In a recording of the
+ * first release, only the recorder's figures say that it unwound them.
+ */
+static bool header_has_own_chains(const struct header *header)
+{
+	struct cursor figures = header_feature(header, FEATURE_PERCH_QUALITY);
+
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_max_stack == CHAIN_UNWOUND)
+			return false;
+	return header->features[FEATURE_AUXTRACE].present ||
+	       cursor_u32(&figures) == QUALITY_OF_UNWOUND;
+}
+
 struct replay *replay_new(struct run_source source, const struct replay_options *options)
 {
 	struct replay *replay = NEW(struct replay);
@@ -217,6 +234,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 
 	replay->options = *options;
 	replay->arch = arch.length ? arch_by_name(arch) : arch_host();
+	replay->judges_chains = !options->keeps_chains && !header_has_own_chains(source.header);
 	replay->order.source = source;
 	replay->sequence.header = source.header;
 	replay->sequence.tasks = replay_tasks_new(replay);
@@ -227,15 +245,21 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	return replay;
 }
 
+static void worker_forget_frames(struct worker *worker)
+{
+	frames_free(&worker->frames);
+	for (size_t end = 0; end < STACK_END_COUNT; end++)
+		map_free(&worker->culprits[end]);
+}
+
 void replay_forget(struct replay *replay)
 {
 	struct sequence *sequence = &replay->sequence;
 	struct worker *worker;
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		frames_free(&worker->frames);
+		worker_forget_frames(worker);
 		memset(&worker->frames, 0, sizeof(worker->frames));
-		map_free(&worker->stuck);
 	}
 	tasks_free(sequence->tasks);
 	sequence->tasks = replay_tasks_new(replay);
@@ -261,8 +285,7 @@ void replay_free(struct replay *replay)
 	     worker < replay->workers + replay->options.workers; worker++) {
 		if (!*worker)
 			continue;
-		frames_free(&(*worker)->frames);
-		map_free(&(*worker)->stuck);
+		worker_forget_frames(*worker);
 		free((*worker)->scouts);
 		free(*worker);
 	}

@@ -26,11 +26,12 @@ struct item {
 struct worker {
 	unsigned index;
 	const struct arch *arch;
+	bool judges_chains; /* see struct stack_input */
 	struct buffer *out; /* for the sink's `emit` */
 	void *state; /* for the sink, which makes and frees it */
 	uint64_t malformed;
-	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built */
-	struct map stuck; /* how many stopped for lack of a rule, by `struct module *` */
+	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built, by `loss` or `end` */
+	struct map culprits[STACK_END_COUNT]; /* of those that lack callers, by `struct frame *` */
 	struct scout *scouts; /* SCOUT_COUNT, once it has needed them */
 	const struct scout *scout; /* of the sample that the sink has, or NULL */
 	struct frames frames;
@@ -99,6 +100,7 @@ struct replay_options {
 	/* Optional. On the calling thread, every fraction of a megabyte. */
 	void (*tick)(void *context);
 	void *tick_context;
+	bool keeps_chains; /* as in perf, the kernel's call chains never end in a mark */
 };
 
 /* What went by. */

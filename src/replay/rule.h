@@ -1,6 +1,7 @@
 /* How a frame is left. `is_exact` says that its address is no return address. */
 #pragma once
 
+#include "binary/call_site.h"
 #include "replay/frames.h"
 
 /* Its call frame information, or else what its instructions tell. False if there is neither. */
@@ -20,3 +21,10 @@ static inline const struct unwind_rule *frame_rule(struct frame *frame, bool is_
 		frame_seek_rule(frame, is_exact, arch);
 	return &frame->rule;
 }
+
+/* For a frame that lies 1 before a return address: what kind of call it is in. */
+enum call_site frame_site(struct frame *frame);
+/* False if such a frame's code shows that nothing returns there. */
+bool frame_may_be_caller(struct frame *frame, const struct arch *arch);
+/* Whether the frame pointer, while this frame runs, points to its own frame record. */
+bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch);

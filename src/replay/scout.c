@@ -10,7 +10,8 @@ bool scout_start(struct scout *scout, const struct stack_input *input)
 {
 	const struct arch *arch = input->arch;
 
-	if (!unwind_is_possible(input) ||
+	if (input->sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_64 ||
+	    !unwind_is_possible(input) ||
 	    !sampled_register(input, arch->sampled[arch->frame_pointer], &scout->fp))
 		return false;
 	sampled_register(input, arch->sampled_pc, &scout->pc);
@@ -127,7 +128,7 @@ static inline bool frame_leave(struct scout *scout, size_t depth, uint64_t addre
 	uint64_t if_saved = -(uint64_t)((rule->frame_pointer_offset != 0) & (slot >= sp));
 
 	scout->entries[depth] = (struct stack_entry){ scout->frame, scout->address, false, !depth };
-	if (UNLIKELY(rule->kind > RULE_FROM_FP || cfa < sp + !!depth)) {
+	if (UNLIKELY(rule->kind > RULE_FROM_FP || rule->is_inferred || cfa < sp + !!depth)) {
 		scout->is_whole = rule->kind == RULE_OUTERMOST;
 		scout->count += scout->is_whole;
 		return false;

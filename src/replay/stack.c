@@ -1,5 +1,7 @@
 #include "replay/stack.h"
 
+#include "replay/root.h"
+#include "replay/rule.h"
 #include "replay/unwind.h"
 
 static const struct {
@@ -40,6 +42,32 @@ static bool chain_was_unwound(const struct event *event, unsigned mode)
 	       !event_is_off_cpu(event);
 }
 
+static struct stack_entry gap_entry(const struct stack_input *input)
+{
+	return (struct stack_entry){ frames_get(input->frames, NULL, 0, MODE_TRUNCATED) };
+}
+
+void stack_add_gap(struct stack *stack, const struct stack_input *input, enum stack_end cause,
+		   struct frame *culprit)
+{
+	stack_stop(stack, cause, culprit);
+	stack->entries[stack->count++] = gap_entry(input);
+}
+
+bool chain_is_at_limit(const struct stack_input *input)
+{
+	struct words chain = input->deferred.count ? input->deferred : input->sample->callchain;
+	size_t count = 0;
+
+	if (input->sample->stack && input->event->attr.exclude_callchain_user)
+		count = sample_stowed_chain(input->sample).count;
+	if (LIKELY(count + chain.count < event_chain_limit(input->event)))
+		return false;
+	for (size_t i = 0; i < chain.count; i++)
+		count += words_at(chain, i) < PERF_CONTEXT_MAX;
+	return count >= event_chain_limit(input->event);
+}
+
 /* With `stops_at_user`, it leaves the user part out, and returns it. */
 static struct words chain_add(struct stack *stack, const struct stack_input *input,
 			      struct words chain, unsigned mode, bool stops_at_user)
@@ -57,9 +85,17 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 			/* Only a cookie follows. */
 			if (address == CONTEXT_USER_DEFERRED)
 				chain.count = i + 1;
-			if (address == PERF_CONTEXT_USER && i + 1 == chain.count && !is_exact &&
-			    mode == PERF_RECORD_MISC_USER)
-				stack->end = STACK_TRUNCATED;
+			if (address == PERF_CONTEXT_USER && !is_exact &&
+			    mode == PERF_RECORD_MISC_USER) {
+				if (i + 1 == chain.count) {
+					stack->end = STACK_TRUNCATED;
+				} else if (words_at(chain, i + 1) == PERF_CONTEXT_USER) {
+					stack_stop(stack, STACK_TRUNCATED, NULL);
+					*entry++ = gap_entry(input);
+					i++;
+					continue;
+				}
+			}
 			mode = context_mode(address);
 			finder = frame_finder_of(input->frames, input->view, mode);
 			is_exact = true;
@@ -75,6 +111,14 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 	}
 	stack->count = (size_t)(entry - stack->entries);
 	return (struct words){ i < chain.count ? chain.bytes + 8 * i : NULL, chain.count - i };
+}
+
+/* Whether perch has made its call chains, and marked those that stop short. */
+static bool event_was_unwound(const struct event *event)
+{
+	return event->attr.sample_max_stack == CHAIN_UNWOUND || event_is_wall(event) ||
+	       (chain_was_unwound(event, PERF_RECORD_MISC_USER) &&
+		!(event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK));
 }
 
 /* With `--call-graph lbr`, the branches are the calls in user code that have not returned. */
@@ -99,13 +143,87 @@ static void calls_add(struct stack *stack, const struct stack_input *input)
 	}
 }
 
+/* The entry where its user code starts, or else its count. */
+static size_t stack_find_user(const struct stack *stack)
+{
+	size_t first = 0;
+
+	while (first < stack->count && stack->entries[first].frame->mode != PERF_RECORD_MISC_USER)
+		first++;
+	return first;
+}
+
+/* A chain of frame pointers ends at the first function that keeps none. NULL if that is not so. */
+static struct frame *chain_culprit(const struct stack *stack, size_t first, const struct arch *arch)
+{
+	const struct stack_entry *last = &stack->entries[stack->count - 1];
+
+	while (last > stack->entries + first && !last->frame->module)
+		last--;
+	if (!last->frame->module)
+		return NULL;
+	return module_is_generated(last->frame->module) || !arch ||
+			       !module_has_binary(last->frame->module) ||
+			       !frame_has_record(last->frame, last->is_exact, arch) ?
+		       last->frame :
+		       NULL;
+}
+
+/* How a stack ends that the kernel or the CPU has made. Neither of them tells. */
+static enum stack_end chain_judge(struct stack *stack, const struct stack_input *input,
+				  bool has_calls)
+{
+	size_t first = stack_find_user(stack);
+
+	if (first == stack->count)
+		return chain_is_at_limit(input) ? STACK_CHAIN_LIMIT : STACK_AS_RECORDED;
+	const struct arch *arch = input->arch;
+	enum role role = stack_role(stack, first, arch);
+
+	if (role == ROLE_START ||
+	    (stack->count == first + 1 && stack_is_discarded(stack, first, input)))
+		return STACK_WHOLE;
+	if (!has_calls && stack_last(stack)->frame->module && chain_is_at_limit(input))
+		return STACK_CHAIN_LIMIT;
+	if (role == ROLE_UNKNOWN)
+		return STACK_AS_RECORDED;
+	return has_calls ? STACK_CALLS_LIMIT :
+			   stack_stop(stack, STACK_NO_RECORD, chain_culprit(stack, first, arch));
+}
+
+static enum stack_end copy_unwind(struct stack *stack, const struct stack_input *input,
+				  struct words chain)
+{
+	size_t first = stack->count;
+	enum stack_end end =
+		unwind(stack, input, chain.count ? chain : sample_stowed_chain(input->sample));
+
+	if (LIKELY(end == STACK_WHOLE) || stack->count == first)
+		return end;
+	if (stack_role(stack, first, sample_arch(input)) == ROLE_START) {
+		/* What stopped it beyond the start has cost nothing. */
+		bool has_gap = false;
+
+		for (size_t i = first; i < stack->count; i++)
+			has_gap |= stack->entries[i].frame->mode == MODE_TRUNCATED;
+		stack->loss = has_gap ? stack->loss : STACK_AS_RECORDED;
+		return STACK_WHOLE;
+	}
+	if (!stack_is_discarded(stack, first, input))
+		return end;
+	/* Only the old program's call remains, if its code is known. */
+	stack->count = first + (stack->entries[first].frame->module || !first);
+	stack->loss = STACK_AS_RECORDED;
+	return STACK_WHOLE;
+}
+
 void stack_build(struct stack *stack, const struct stack_input *input)
 {
 	bool unwinds = input->scout || unwind_is_possible(input),
 	     has_calls = branches_are_calls(input);
 
 	stack->count = 0;
-	stack->end = STACK_AS_RECORDED;
+	stack->end = stack->loss = STACK_AS_RECORDED;
 	if (event_is_wall(input->event) && (sample_state(input->sample) || !input->sample->ip))
 		stack->entries[stack->count++] =
 			(struct stack_entry){ frames_get_state(input->frames, input->sample) };
@@ -113,23 +231,32 @@ void stack_build(struct stack *stack, const struct stack_input *input)
 				      unwinds || has_calls);
 
 	if (unwinds)
-		stack->end = unwind(stack, input, input->deferred.count ? input->deferred : user);
+		stack->end =
+			copy_unwind(stack, input, input->deferred.count ? input->deferred : user);
 	else if (has_calls)
 		calls_add(stack, input);
 	else if (input->deferred.count)
 		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
+	if (!stack->end && input->judges_chains && !event_was_unwound(input->event))
+		stack->end = chain_judge(stack, input, has_calls);
 	if (stack_is_truncated(stack))
-		stack->entries[stack->count++] =
-			(struct stack_entry){ frames_get(input->frames, NULL, 0, MODE_TRUNCATED) };
+		stack_add_gap(stack, input, stack->end, NULL);
 }
 
 size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer *out)
 {
 	size_t count = stack->count - stack_is_truncated(stack), words = 0, i = 0;
 
-	for (; i < count && words + 3 <= word_limit; i++, words++) {
+	for (; i < count && words + 4 <= word_limit; i++, words++) {
 		const struct stack_entry *entry = &stack->entries[i];
 
+		/* The frame after a gap brings the second marker. */
+		if (entry->frame->mode == MODE_TRUNCATED) {
+			if (words + 5 > word_limit)
+				break;
+			buffer_add_u64(out, PERF_CONTEXT_USER);
+			continue;
+		}
 		if (!i || entry->is_exact || entry->frame->mode != entry[-1].frame->mode) {
 			buffer_add_u64(out, context_marker(entry->frame->mode));
 			words++;

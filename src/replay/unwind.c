@@ -1,37 +1,14 @@
 #include "replay/unwind.h"
 
-#include "replay/rule.h"
+#include "replay/root.h"
 #include "replay/scout.h"
+#include "replay/walk.h"
 
-#define WORD 8
-/* A frame record, on both architectures: the caller's frame pointer, then the return address. */
-#define FRAME_RECORD_SIZE (2 * WORD)
 /* Chosen only to bound the search: arguments beyond it just leave the stack marked as truncated. */
 #define ARGUMENT_LIMIT 4096
-/* The kernel shortens a copy by less than this to fit the sample's other fields in a record. */
-#define COPY_SLACK 4096
-
-struct walk {
-	const struct stack_input *input;
-	const struct arch *arch;
-	struct stack *stack;
-	struct stack_copy copy;
-	struct cfi_frame state;
-	/*
-	 * Every register is tracked until the stack has more entries than this. After that, only
-	 * the pc, sp, the frame pointer and the return address are, which is much quicker.
-	 */
-	size_t tracked_count;
-	bool is_exact; /* the pc is no return address */
-};
-
-enum step {
-	STEP_TAKEN,
-	STEP_OUTERMOST,
-	STEP_BEYOND_COPY,
-	STEP_STUCK,
-	STEP_NEEDS_ALL, /* start again, and track every register as far as this frame */
-};
+/* With the largest vector registers, a signal's frame takes 11 KB. */
+#define SIGNAL_FRAME_SIZE_LIMIT (16 * KIB)
+#define X86_RESULT_REGISTER 0
 
 bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
 {
@@ -44,13 +21,20 @@ bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *v
 	return true;
 }
 
+const struct arch *sample_arch(const struct stack_input *input)
+{
+	return input->sample->user_registers.abi == PERF_SAMPLE_REGS_ABI_32 ?
+		       arch_narrow(input->arch) :
+		       input->arch;
+}
+
 bool unwind_is_possible(const struct stack_input *input)
 {
-	const struct arch *arch = input->arch;
+	const struct arch *arch = sample_arch(input);
 	uint64_t mask = input->event->attr.sample_regs_user;
 
 	return input->event->attr.sample_type & PERF_SAMPLE_STACK_USER && arch &&
-	       input->sample->user_registers.abi == PERF_SAMPLE_REGS_ABI_64 &&
+	       input->sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_NONE &&
 	       mask >> arch->sampled_pc & mask >> arch->sampled[arch->stack_pointer] & 1;
 }
 
@@ -67,6 +51,7 @@ static void walk_start(struct walk *walk)
 
 	walk->state.known = 0;
 	walk->is_exact = true;
+	walk->has_left_stack = false;
 	sampled_register(walk->input, arch->sampled_pc, &walk->state.pc);
 	register_load(walk, arch->stack_pointer);
 	register_load(walk, arch->frame_pointer);
@@ -78,12 +63,7 @@ static void walk_start(struct walk *walk)
 				     walk->input->sample->stack_size, walk->input->sample->stack };
 }
 
-static bool register_is_known(const struct walk *walk, unsigned number)
-{
-	return walk->state.known >> number & 1;
-}
-
-static inline enum step rule_step(struct walk *walk, const struct unwind_rule *rule)
+enum step rule_step(struct walk *walk, const struct unwind_rule *rule)
 {
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers, pc = registers[arch->return_address];
@@ -98,13 +78,13 @@ static inline enum step rule_step(struct walk *walk, const struct unwind_rule *r
 	if (!rule->return_offset) {
 		if (!walk->is_exact || !register_is_known(walk, arch->return_address))
 			return STEP_STUCK;
-	} else if (!stack_copy_read(&walk->copy, cfa + (uint64_t)rule->return_offset, &pc)) {
+	} else if (!walk_read(walk, cfa + (uint64_t)rule->return_offset, &pc)) {
 		return STEP_BEYOND_COPY;
 	}
 	/* Below the stack pointer, the epilogue has already restored it. */
 	if (rule->frame_pointer_offset && slot >= sp) {
 		walk->state.known &= ~(1U << arch->frame_pointer);
-		if (stack_copy_read(&walk->copy, slot, &registers[arch->frame_pointer]))
+		if (walk_read(walk, slot, &registers[arch->frame_pointer]))
 			walk->state.known |= 1U << arch->frame_pointer;
 	}
 	registers[arch->stack_pointer] = cfa;
@@ -116,12 +96,11 @@ static inline enum step rule_step(struct walk *walk, const struct unwind_rule *r
 /* For a return address that no call left, so that the byte before it means nothing. */
 static void last_entry_make_exact(struct walk *walk)
 {
-	struct stack_entry *entry = &walk->stack->entries[walk->stack->count - 1];
+	struct stack_entry *entry = stack_last(walk->stack);
 
 	entry->address++;
 	entry->is_exact = true;
-	entry->frame = frames_find(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER,
-				   entry->address);
+	entry->frame = walk_find(walk, entry->address);
 }
 
 static enum step row_step(struct walk *walk, const struct frame *frame)
@@ -149,27 +128,22 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 	/* The kernel's trampoline is entered at its first byte: nothing called it. */
 	if (row.is_signal_frame && !walk->is_exact)
 		last_entry_make_exact(walk);
+	walk->has_left_stack |= row.is_signal_frame && *sp - least_sp > SIGNAL_FRAME_SIZE_LIMIT;
 	walk->is_exact = row.is_signal_frame;
 	return STEP_TAKEN;
 }
 
-/* Whether the stack pointer is where the kernel left it: at argc, which the arguments follow. */
-static bool is_at_process_start(const struct walk *walk)
+/* Whether `sp` is where the kernel left it: at argc, which the arguments follow. */
+static bool is_at_process_start(const struct walk *walk, uint64_t sp)
 {
-	uint64_t sp = walk->state.registers[walk->arch->stack_pointer], count, word;
+	uint64_t size = walk->arch->word_size, count, word;
 
-	if (!stack_copy_read(&walk->copy, sp, &count) || !count || count > ARGUMENT_LIMIT)
+	if (!walk_read(walk, sp, &count) || !count || count > ARGUMENT_LIMIT)
 		return false;
 	for (uint64_t i = 1, last = sp; i <= count; i++, last = word)
-		if (!stack_copy_read(&walk->copy, sp + WORD * i, &word) || word <= last)
+		if (!walk_read(walk, sp + size * i, &word) || word <= last)
 			return false;
-	return stack_copy_read(&walk->copy, sp + WORD * (count + 1), &word) && !word;
-}
-
-/* A JIT's names are read once, so a recorder must not ask for them while more may come. */
-static const struct symbol *compiled_symbol(struct frame *frame)
-{
-	return module_is_generated(frame->module) ? NULL : frame_symbol(frame);
+	return walk_read(walk, sp + size * (count + 1), &word) && !word;
 }
 
 /*
@@ -180,113 +154,40 @@ static bool is_at_context_start(const struct walk *walk, struct frame *frame)
 {
 	struct cfi_row row;
 
-	return !walk->is_exact && !compiled_symbol(frame) &&
-	       !walk->stack->entries[walk->stack->count - 2].frame->rule.is_inferred &&
+	return !walk->is_exact && !compiled_symbol(frame) && frame_site(frame) <= SITE_NONE &&
+	       !stack_last(walk->stack)[-1].frame->rule.is_inferred &&
 	       module_unwind_row(frame->module, frame->offset + 1, &row);
 }
 
-/* Whether the frame pointer, while this frame runs, points to its own frame record. */
-static bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
+/* Whether the sample caught a thread on its way out of the clone() that made it. */
+static bool is_at_thread_start(const struct walk *walk, const struct frame *frame)
 {
-	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
+	uint64_t result;
 
-	if (rule->kind == RULE_MISSING)
-		return module_is_generated(frame->module) || frame_symbol(frame);
-	return rule->frame_pointer_offset &&
-	       rule->return_offset == rule->frame_pointer_offset + WORD &&
-	       (rule->kind == RULE_FROM_FP ?
-			rule->cfa_offset == -rule->frame_pointer_offset :
-			rule->kind == RULE_FROM_SP &&
-				(arch->has_link_register || (rule->is_inferred && !is_exact)));
+	return walk->stack->count == walk->first + 1 && frame->module &&
+	       sampled_register(walk->input, walk->arch->sampled[X86_RESULT_REGISTER], &result) &&
+	       !result && module_is_after_clone(frame->module, frame->offset);
 }
 
-/*
- * On aarch64 a frame record may lie anywhere in its frame, so it does not give the caller's stack
- * pointer. The caller's own record does, if it has one.
- */
-static void stack_pointer_recover(struct walk *walk)
-{
-	const struct arch *arch = walk->arch;
-	uint64_t *registers = walk->state.registers;
-	struct frame *caller = frames_find(walk->input->frames, walk->input->view,
-					   PERF_RECORD_MISC_USER, walk->state.pc - 1);
-	const struct unwind_rule *rule = frame_rule(caller, false, arch);
-
-	if (rule->kind != RULE_FROM_SP)
-		return;
-	if (frame_has_record(caller, false, arch) && register_is_known(walk, arch->frame_pointer))
-		registers[arch->stack_pointer] = registers[arch->frame_pointer] -
-						 (uint64_t)rule->frame_pointer_offset -
-						 (uint64_t)rule->cfa_offset;
-	else
-		walk->state.known &= ~(1U << arch->stack_pointer);
-}
-
-/* The start of a function is none, if no function ends there. */
-static bool may_be_return_address(const struct walk *walk, uint64_t address)
-{
-	const struct mapping *mapping = view_find(walk->input->view, false, address);
-	struct cfi_row row;
-
-	if (!mapping || !mapping->is_code)
-		return false;
-	uint64_t offset = address - mapping->start + mapping->offset;
-
-	return module_unwind_row(mapping->module, offset - 1, &row) ||
-	       !module_unwind_row(mapping->module, offset, &row);
-}
-
-/*
- * Whether the frame record at `fp` must be this frame's own. Were it a caller's, this frame's
- * return address would lie below it, and nothing there can be one.
- */
-static bool record_is_own(const struct walk *walk, uint64_t fp)
-{
-	const struct arch *arch = walk->arch;
-	uint64_t sp = walk->state.registers[arch->stack_pointer], word;
-
-	if (!register_is_known(walk, arch->stack_pointer) ||
-	    (arch->has_link_register && walk->is_exact))
-		return false;
-	for (; sp < fp; sp += WORD)
-		if (!stack_copy_read(&walk->copy, sp, &word) ||
-		    may_be_return_address(walk, word & arch->address_mask))
-			return false;
-	return true;
-}
-
+/* Leaves a frame that has no rule, or whose inferred rule has proved false. */
 static enum step guess_step(struct walk *walk, struct frame *frame)
 {
-	static const struct unwind_rule frame_record = { FRAME_RECORD_SIZE, -WORD,
-							 -FRAME_RECORD_SIZE, RULE_FROM_FP };
-	const struct arch *arch = walk->arch;
-	uint64_t fp = walk->state.registers[arch->frame_pointer];
-
-	if (is_at_process_start(walk))
+	if (is_at_process_start(walk, walk->state.registers[walk->arch->stack_pointer]) ||
+	    is_at_thread_start(walk, frame))
 		return STEP_OUTERMOST;
 	if (is_at_context_start(walk, frame)) {
 		last_entry_make_exact(walk);
 		return STEP_OUTERMOST;
 	}
-	if (!frame->module || fp % WORD || fp < walk->state.registers[arch->stack_pointer])
-		return STEP_STUCK;
-	if (!module_is_generated(frame->module) && !frame_symbol(frame) && !record_is_own(walk, fp))
-		return STEP_STUCK;
-	/* Nothing says where this frame saved the others. */
-	walk->state.known &= 1U << arch->stack_pointer | 1U << arch->frame_pointer;
-	enum step step = rule_step(walk, &frame_record);
-
-	if (step == STEP_TAKEN && arch->has_link_register)
-		stack_pointer_recover(walk);
-	return step == STEP_TAKEN && !walk->state.pc ? STEP_STUCK : step;
+	return record_step(walk, frame);
 }
 
 /* /proc gives only the stack pointer of a sleeping thread. */
-static bool frame_pointer_is_sampled(const struct stack_input *input)
+static bool frame_pointer_is_sampled(const struct walk *walk)
 {
-	unsigned bit = input->arch->sampled[input->arch->frame_pointer];
+	unsigned bit = walk->arch->sampled[walk->arch->frame_pointer];
 
-	return input->event->attr.sample_regs_user >> bit & 1;
+	return walk->input->event->attr.sample_regs_user >> bit & 1;
 }
 
 static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
@@ -294,14 +195,30 @@ static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers, value;
 
-	if (frame_pointer_is_sampled(walk->input) ||
+	if (frame_pointer_is_sampled(walk) ||
 	    !module_frame_size(frame->module, frame->offset, &value))
 		return;
 	registers[arch->frame_pointer] = registers[arch->stack_pointer] + value;
 	walk->state.known |= 1U << arch->frame_pointer;
 }
 
-static inline enum step walk_step(struct walk *walk, struct frame *frame)
+/* An inferred rule holds only if it leads to a place where a call ends. */
+static enum step inferred_step(struct walk *walk, struct frame *frame, bool tracks_all)
+{
+	const struct walk before = *walk;
+	enum step step = tracks_all ? row_step(walk, frame) : rule_step(walk, &frame->rule);
+
+	if (step == STEP_BEYOND_COPY && !is_at_thread_start(walk, frame))
+		return step;
+	if (step == STEP_TAKEN &&
+	    (walk->is_exact ||
+	     frame_may_be_caller(walk_find(walk, walk->state.pc - 1), walk->arch)))
+		return step;
+	*walk = before;
+	return guess_step(walk, frame);
+}
+
+enum step walk_step(struct walk *walk, struct frame *frame)
 {
 	const struct unwind_rule *rule = frame_rule(frame, walk->is_exact, walk->arch);
 	/* A frame that a signal interrupted may have saved registers below its stack pointer. */
@@ -311,27 +228,27 @@ static inline enum step walk_step(struct walk *walk, struct frame *frame)
 	if (UNLIKELY(!register_is_known(walk, walk->arch->frame_pointer)) &&
 	    rule->kind == RULE_FROM_FP)
 		frame_pointer_recover(walk, frame);
-	if (LIKELY(rule->kind <= RULE_FROM_FP && !tracks_all))
+	if (LIKELY(rule->kind <= RULE_FROM_FP && !tracks_all && !rule->is_inferred))
 		return rule_step(walk, rule);
 	if (rule->kind == RULE_OUTERMOST)
 		return STEP_OUTERMOST;
 	if (rule->kind == RULE_MISSING)
 		return guess_step(walk, frame);
-	return tracks_all ? row_step(walk, frame) : STEP_NEEDS_ALL;
+	if (rule->kind == RULE_GENERAL && !tracks_all)
+		return STEP_NEEDS_ALL;
+	return rule->is_inferred ? inferred_step(walk, frame, tracks_all) : row_step(walk, frame);
 }
 
-/* Adds the frame of `pc`. NULL for a caller outside all code, which cannot be a true one. */
-static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_exact)
+/* When the last frame has no way to its caller, or with `is_astray`, led outside all code. */
+static enum step stuck_step(struct walk *walk, bool is_astray)
 {
-	uint64_t address = pc - !is_exact;
-	struct frame *frame =
-		frames_find(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER, address);
+	uint64_t sp = walk->state.registers[walk->arch->stack_pointer];
 
-	if (UNLIKELY((!frame->module && !is_exact) || walk->stack->count == STACK_DEPTH_LIMIT))
-		return NULL;
-	walk->stack->entries[walk->stack->count++] =
-		(struct stack_entry){ frame, address, false, is_exact };
-	return frame;
+	/* An entry point that is written in C has rules, by which argc is its return address. */
+	if ((is_astray && is_at_process_start(walk, sp - walk->arch->word_size)) ||
+	    stack_role(walk->stack, walk->first, walk->arch) == ROLE_START)
+		return STEP_OUTERMOST;
+	return gap_step(walk);
 }
 
 static enum step walk_run(struct walk *walk)
@@ -358,65 +275,32 @@ static enum step walk_run(struct walk *walk)
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
 		step = frame ? walk_step(walk, frame) : STEP_STUCK;
+		if (UNLIKELY(step == STEP_STUCK) && stack->count > walk->first)
+			step = stuck_step(walk, !frame);
 	}
 	/* A return address of 0 is the other way to mark the outermost frame. */
 	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
 }
 
-/* The C library's outermost frames have no frame records, and say nothing that a user needs. */
-static bool frame_starts_thread(struct frame *frame)
-{
-	const struct symbol *symbol = compiled_symbol(frame);
-
-	return symbol &&
-	       (!strcmp(symbol->raw_name, "main") || !strcmp(symbol->raw_name, "start_thread"));
-}
-
-/* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
-static enum stack_end chain_follow(struct walk *walk, struct words chain)
-{
-	const struct arch *arch = walk->arch;
-	struct frame *frame = walk->stack->entries[walk->stack->count - 1].frame;
-	bool is_full = walk->copy.size &&
-		       walk->copy.size + COPY_SLACK > walk->input->event->attr.sample_stack_user;
-	enum stack_end end = is_full ? STACK_TOO_DEEP : STACK_NOT_COPIED;
-	size_t next = 1; /* the first is the pc */
-	uint64_t fp = 0;
-
-	if (!register_is_known(walk, arch->frame_pointer) ||
-	    !sampled_register(walk->input, arch->sampled[arch->frame_pointer], &fp))
-		return end;
-	for (; next < chain.count && fp != walk->state.registers[arch->frame_pointer]; next++)
-		if (!stack_copy_read(&walk->copy, fp, &fp))
-			return end;
-	for (bool is_exact = walk->is_exact;
-	     next < chain.count && frame_has_record(frame, is_exact, arch);
-	     next++, is_exact = false) {
-		frame = frame_add(walk, words_at(chain, next) & arch->address_mask, false);
-		if (!frame)
-			break;
-		if (frame_rule(frame, false, arch)->kind == RULE_OUTERMOST ||
-		    frame_starts_thread(frame))
-			end = STACK_WHOLE;
-	}
-	return end;
-}
-
 enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain)
 {
-	struct walk walk = { input, input->arch, stack };
-	size_t first = stack->count;
+	struct walk walk = { input, sample_arch(input), stack, stack->count, chain };
 	enum step step = walk_run(&walk);
 
 	/* Seldom does a second frame need them all. */
 	while (step == STEP_NEEDS_ALL) {
 		walk.tracked_count = walk.tracked_count ? SIZE_MAX : stack->count;
-		stack->count = first;
+		stack->count = walk.first;
+		stack->loss = STACK_AS_RECORDED;
 		step = walk_run(&walk);
 	}
-	if (step == STEP_BEYOND_COPY)
-		return chain_follow(&walk, chain);
 	if (step == STEP_OUTERMOST)
 		return STACK_WHOLE;
-	return frame_pointer_is_sampled(input) ? STACK_NO_RULE : STACK_NO_REGISTER;
+	if (stack->count == walk.first)
+		return stack_stop(stack, STACK_TOO_DEEP, NULL);
+	if (step == STEP_BEYOND_COPY)
+		return chain_follow(&walk);
+	return stack_stop(stack,
+			  frame_pointer_is_sampled(&walk) ? STACK_NO_RULE : STACK_NO_REGISTER,
+			  stack_last(stack)->frame);
 }

@@ -9,6 +9,9 @@
 /* The user register of that bit in the event's mask. False if it is not sampled. */
 bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value);
 
+/* That of the sample's program, which may have 32 bits. NULL if it cannot be unwound. */
+const struct arch *sample_arch(const struct stack_input *input);
+
 /* Whether the sample has the registers to start from. */
 bool unwind_is_possible(const struct stack_input *input);
 

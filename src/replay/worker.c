@@ -14,7 +14,7 @@ static struct stack_input input_of(struct worker *worker, const struct item *ite
 {
 	return (struct stack_input){ &worker->frames, item->task.view, worker->arch,
 				     item->event,     sample,          record_mode(&item->record),
-				     item->deferred,  worker->scout };
+				     item->deferred,  worker->scout,   worker->judges_chains };
 }
 
 const struct stack *worker_stack_uncounted(struct worker *worker, const struct item *item,
@@ -26,10 +26,9 @@ const struct stack *worker_stack_uncounted(struct worker *worker, const struct i
 		struct stack_input input = input_of(worker, item, sample);
 
 		stack_build(stack, &input);
-		worker->ends[stack->end]++;
-		if (stack->end == STACK_NO_RULE)
-			map_insert(&worker->stuck,
-				   (uintptr_t)stack->entries[stack->count - 2].frame->module)
+		worker->ends[stack->loss ?: stack->end]++;
+		if (UNLIKELY(stack->loss) && stack->culprit)
+			map_insert(&worker->culprits[stack->loss], (uintptr_t)stack->culprit)
 				->number++;
 	} else {
 		stack->entries[0] = (struct stack_entry){ worker_leaf(worker, item, sample),

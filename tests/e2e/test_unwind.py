@@ -234,7 +234,7 @@ def test_nameless_code_without_rules_is_left_only_by_its_own_frame_record(perch,
     perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", program)
     callers = {tuple(sample.symbols[2:4]) for sample in perch.samples("perf.data", "--no-inline")
                if sample.symbols[0] == "spin"}
-    assert callers == {("outer", "main") if has_record else ("[truncated]",)}
+    assert callers == {("outer", "main") if has_record else ("[truncated]", "main")}
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")

@@ -195,7 +195,10 @@ static int32_t inferred_offset(struct text code, bool after_call)
 	const struct section segment = { (const uint8_t *)code.data, code.length, 0x1000 };
 	struct cfi_row row;
 
-	return cfi_infer_x86(&segment, segment.address, after_call, &row) ? row.cfa.offset : 0;
+	return cfi_infer_x86(&segment, arch_by_machine(EM_X86_64), segment.address, after_call,
+			     &row) ?
+		       row.cfa.offset :
+		       0;
 }
 
 Test(cfi, infers_only_what_the_instructions_prove)

@@ -1,6 +1,7 @@
 /*
  * Spins under a function that has no call frame information, leaves by a computed jump, and has no
- * name once it is stripped. HAS_RECORD says whether it keeps a frame record.
+ * name once it is stripped. Like V8's builtins it reads its caller's frame, so nothing shows where
+ * it starts. HAS_RECORD says whether it keeps a frame record.
  */
 #if HAS_RECORD
 #define ENTER "mov %rsp, %rbp\n"
@@ -11,7 +12,8 @@
 void nameless(void (*callee)(void));
 
 __asm__(".text\n"
-	"nameless: push %rbp\n" ENTER "push %rdi\n"
+	"nameless: mov (%rbp), %rax\n"
+	"push %rbp\n" ENTER "push %rdi\n"
 	"push $0\n"
 	"call *%rdi\n"
 	"add $16, %rsp\n"

@@ -1,0 +1,114 @@
+#include "replay/root.h"
+
+#include "replay/rule.h"
+
+/* A chain of frame pointers may run on for a few frames past the start, or into rubbish. */
+#define OUTER_FRAMES 3
+
+/* Of glibc, musl and Android, where callers of these keep no frame records. */
+#define START_NAMES                                                                                \
+	"main _start start_thread __libc_start_main __libc_start_main_impl "                       \
+	"__libc_start_call_main libc_start_main_stage2 __libc_init __pthread_start "               \
+	"__start_thread "                                                                          \
+	"_ZL15__pthread_startPv"
+/* musl's, which a program may have too. */
+#define COMMON_START_NAMES "start start_c11"
+
+/*
+ * Where it has no names, the C library's start of a thread is known by how it calls: through a
+ * pointer, and for the last time. makecontext() plants the address of a function instead.
+ */
+static bool code_starts_thread(struct frame *frame)
+{
+	enum call_site site = frame_site(frame);
+	struct cfi_row row;
+
+	if (site == SITE_DIRECT || !module_holds_c_library(frame->module))
+		return false;
+	return site == SITE_INDIRECT ?
+		       !module_returns_from(frame->module, frame->offset + 1) :
+		       !module_unwind_row(frame->module, frame->offset, &row) &&
+			       module_unwind_row(frame->module, frame->offset + 1, &row);
+}
+
+static enum role role_find(struct frame *frame, bool is_exact, const struct arch *arch)
+{
+	if (frame->module->kind != MODULE_FILE)
+		return ROLE_INNER;
+	const struct symbol *symbol = frame_symbol(frame);
+	struct text name = text_of(symbol ? symbol->raw_name : "");
+
+	name.length = strcspn(name.data, "@");
+	if (symbol && text_has_word(START_NAMES, name))
+		return ROLE_START;
+	if (!arch || !module_has_binary(frame->module))
+		return symbol && !text_has_word(COMMON_START_NAMES, name) ? ROLE_INNER :
+									    ROLE_UNKNOWN;
+	if (frame_rule(frame, is_exact, arch)->kind == RULE_OUTERMOST)
+		return ROLE_START;
+	return !is_exact && (!symbol || text_has_word(COMMON_START_NAMES, name)) &&
+			       code_starts_thread(frame) ?
+		       ROLE_START :
+		       ROLE_INNER;
+}
+
+enum role frame_role(struct frame *frame, bool is_exact, const struct arch *arch)
+{
+	unsigned shift = 2 * is_exact;
+
+	if (UNLIKELY(!(frame->roles >> shift & 3)))
+		frame->roles |= role_find(frame, is_exact, arch) << shift;
+	return frame->roles >> shift & 3;
+}
+
+enum role stack_role(const struct stack *stack, size_t first, const struct arch *arch)
+{
+	enum role role = ROLE_INNER;
+
+	for (size_t i = stack->count, seen = 0; i-- > first && seen < OUTER_FRAMES;) {
+		const struct stack_entry *entry = &stack->entries[i];
+
+		if (!entry->frame->module)
+			continue;
+		enum role own = frame_role(entry->frame, entry->is_exact, arch);
+
+		if (own == ROLE_START)
+			return own;
+		role = seen++ ? role : own;
+	}
+	return role;
+}
+
+/* Nearly all samples are passed over here, without the wait for the kernel's names. */
+static bool may_be_discarded(struct frame *leaf, const struct stack_input *input)
+{
+	const struct symbol *symbol = compiled_symbol(leaf);
+
+	if (input->sample->stack)
+		return !input->sample->stack_size || input->view->former.top;
+	return !leaf->module || input->view->former.top ||
+	       (symbol && strstr(symbol->raw_name, "execve"));
+}
+
+bool stack_is_discarded(const struct stack *stack, size_t first, const struct stack_input *input)
+{
+	const struct stack_entry *leaf = &stack->entries[first];
+
+	if (input->mode != PERF_RECORD_MISC_KERNEL || !may_be_discarded(leaf->frame, input))
+		return false;
+	if (leaf->frame->module && input->view->former.top &&
+	    !space_find(input->view->user, leaf->address))
+		return true;
+	for (size_t i = first; i--;) {
+		struct frame *frame = stack->entries[i].frame;
+		const struct symbol *symbol =
+			frame->module && frame->module->kind == MODULE_KERNEL ?
+				frame_symbol(frame) :
+				NULL;
+
+		if (symbol && text_has_word("load_elf_binary begin_new_exec exit_mm do_exit",
+					    text_of(symbol->raw_name)))
+			return true;
+	}
+	return false;
+}
