@@ -105,6 +105,8 @@ static bool image_read_sections(struct image *image)
 		image->has_symbols |= header->sh_type == SHT_SYMTAB;
 		image->has_debug_info |= is_debug_section(section.name, "debug_info");
 		image->has_debug_frame |= is_debug_section(section.name, "debug_frame");
+		image->may_have_go |= !strcmp(section.name, ".go.buildinfo") ||
+				      !strcmp(section.name, ".gopclntab");
 		if (header->sh_type == SHT_NOTE)
 			image_read_notes(image, contents, header->sh_addralign);
 		else if (!strcmp(section.name, ".gnu_debuglink"))
@@ -157,7 +159,7 @@ static const char *image_read(struct image *image, int fd)
 	image->bytes.data = elf_rawfile(elf, &image->bytes.length);
 	image->machine = header.e_machine;
 	image->type = header.e_type;
-	image->has_code = !header.e_shoff;
+	image->has_code = image->may_have_go = !header.e_shoff;
 	if ((header.e_shoff && !section_count) || !image_read_sections(image))
 		return "its sections lie past its end";
 	return image_read_segments(image, header.e_phnum) ? NULL : "its segments lie past its end";

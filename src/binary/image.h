@@ -31,6 +31,7 @@ struct image {
 	struct segments segments;
 	bool has_code; /* a separate debug file has none */
 	bool has_symbols, has_debug_info, has_debug_frame;
+	bool may_have_go; /* a section says so, or it has none */
 	const char *debug_link; /* or NULL */
 	uint32_t debug_link_crc;
 	struct text mini_debug_info;

@@ -13,6 +13,8 @@ sources += files(
   'demangle.c',
   'demangle_d.c',
   'disassembler.c',
+  'go.c',
+  'go_table.c',
   'identify.c',
   'image.c',
   'image_symbols.c',

@@ -1,6 +1,7 @@
 /* One module's answers, and the loading of the parts that give them. */
 #include "binary/cache.h"
 #include "binary/embedded.h"
+#include "binary/go.h"
 #include "binary/image_symbols.h"
 #include "binary/section.h"
 
@@ -110,12 +111,19 @@ void module_load_image_symbols(struct module_state *state)
 	struct image_table full = module_table(state, image, SHT_SYMTAB);
 	struct image_table dynamic = module_table(state, binary, SHT_DYNSYM);
 
+	/* A search by name would find each of Go's functions twice. */
+	bool has_go = !(full.count && state->set->options.lists_symbols) && go_add_symbols(state);
+
 	image_add_stubs(binary, &dynamic, &state->symbols);
 	if (full.count)
 		image_add_symbols(image, &full, binary, &state->symbols);
 	else if (state->module.kind == MODULE_VDSO)
 		module_lack(state, error_new(VDSO_NAME " names only its entry points: install the "
 						       "kernel's debug package"));
+	else if (has_go)
+		module_lack(state, error_new("%s has no symbols for its C code: build it without "
+					     "-ldflags=-s, and do not strip it",
+					     state->module.name));
 	else
 		module_lack(state, error_new("%s has no symbols: install its debug package, or do "
 					     "not strip it",
@@ -223,6 +231,7 @@ static part_loader *const loaders[PART_COUNT] = {
 	[PART_FRAMES] = part_load_frames,   [PART_DEBUG_FRAMES] = part_load_debug_frames,
 	[PART_SOURCE] = part_load_source,   [PART_OVERLAPS] = perf_map_load_overlaps,
 	[PART_CODE] = module_load_code,     [PART_SLOTS] = module_load_slots,
+	[PART_GO] = go_load,
 };
 
 void module_need(struct module_state *state, enum module_part part)
@@ -236,6 +245,7 @@ void module_need(struct module_state *state, enum module_part part)
 void module_clear(struct module_state *state)
 {
 	source_free(state->source);
+	go_clear(&state->go);
 	cfi_free(state->frames);
 	cfi_free(state->debug_frames);
 	jitdump_free(state->jitdump);
@@ -364,6 +374,8 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 
 	if (embedded || !module_may_read_files(state))
 		return embedded ? *embedded : chain;
+	if (go_source(state, offset, &chain))
+		return chain;
 	module_need(state, PART_SOURCE);
 	if (!state->source && module->kind != MODULE_JITDUMP)
 		return chain;
@@ -419,11 +431,14 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 	struct module_state *state = state_of(module);
 	const struct embedded_rows *stored = embedded_rows(state->embedded, offset);
 	uint64_t address;
+	bool has_row;
 
 	if (stored)
 		return embedded_row_decode(stored, ROW_GIVEN, row);
 	if (module_is_generated(module))
 		return module_may_read_files(state) && jit_unwind_row(state, offset, row);
+	if (go_unwind_row(state, offset, row, &has_row))
+		return has_row;
 	if (!module_frames_address(state, offset, &address))
 		return false;
 	if (cfi_find(state->frames, address, row))
@@ -452,7 +467,8 @@ bool module_infer_row(struct module *module, uint64_t offset, bool after_call, s
 			stored, after_call ? ROW_INFERRED_AFTER_CALL : ROW_INFERRED, row);
 	if (module_is_generated(module))
 		return jit_infer_row(state_of(module), offset, after_call, row);
-	return module_frames_address(state_of(module), offset, &address) &&
+	return !module_go_frame(module, offset - after_call).role &&
+	       module_frames_address(state_of(module), offset, &address) &&
 	       cfi_infer(state_of(module)->frames, address, after_call, row);
 }
 

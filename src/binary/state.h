@@ -37,6 +37,7 @@ static inline void once_end(struct once *once)
 enum module_part {
 	PART_BINARY,
 	PART_DEBUG,
+	PART_GO,
 	PART_SYMBOLS,
 	PART_LATE_SYMBOLS, /* the kernel's, past the end of its code */
 	PART_OVERLAPS, /* of a perf map's lines */
@@ -64,6 +65,12 @@ struct jit_file {
 	_Atomic(struct module_state *) dump;
 	bool is_described;
 	bool is_missing; /* or it has nothing to add to the recording's names */
+};
+
+struct go_code {
+	struct go_table *table; /* or NULL */
+	struct map chains, callers; /* answers that were given, which `arena` holds */
+	struct arena arena;
 };
 
 /* The symbols of the running kernel's code. */
@@ -107,13 +114,14 @@ struct module_state {
 	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
 	struct source *source;
+	struct go_code go;
 	struct segments code; /* their addresses are places in the binary's file */
 	struct map slots; /* see module_slot_name() */
 	atomic_bool is_confirmed; /* see module_confirm() */
 	struct jitdump *jitdump;
 	struct perf_map perf_map;
 	struct jit_file jit;
-	pthread_mutex_t lock; /* for using `source`, `jitdump` and `perf_map.growth` */
+	pthread_mutex_t lock; /* for using `source`, `go`, `jitdump` and `perf_map.growth` */
 
 	_Atomic(char *) fault, lack; /* see module_fault() and module_lack() */
 };
@@ -224,6 +232,13 @@ void kernel_load_symbols(struct module_state *state);
 void kernel_load_late_symbols(struct module_state *state);
 void kernel_module_load_symbols(struct module_state *state);
 void perf_map_load_symbols(struct module_state *state);
+
+/* go.c: each that returns a bool is false where there is no Go code. */
+void go_load(struct module_state *state);
+void go_clear(struct go_code *go);
+bool go_add_symbols(struct module_state *state);
+bool go_source(struct module_state *state, uint64_t offset, struct source_chain *chain);
+bool go_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row, bool *has_row);
 
 /* kernel.c */
 /* There must be some. Any thread may search them. */

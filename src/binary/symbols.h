@@ -25,6 +25,7 @@ enum symbol_rank {
 	RANK_WEAK,
 	RANK_LOCAL,
 	RANK_GLOBAL,
+	RANK_GO, /* from Go's own table, so that stripping changes no name */
 	RANK_STUB, /* a PLT entry that calls `name` */
 	RANK_INDIRECT_STUB, /* one that calls what the function at `resolver` chooses */
 };
