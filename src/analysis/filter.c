@@ -5,6 +5,7 @@
 #include "base/file.h"
 
 #define NAME_FILE_SIZE_LIMIT (64 * MIB)
+#define INLINED_SUFFIX " (inlined)"
 
 void filter_free(struct filter *filter)
 {
@@ -61,6 +62,21 @@ struct error *filter_add_names(struct strings *names, const char *list)
 			strings_add(names, name);
 	}
 	return names->texts.count ? NULL : error_new("'%s' gives no name", list);
+}
+
+struct error *filter_add_symbols(struct filter *filter, const char *list)
+{
+	struct strings *names = &filter->symbols;
+
+	TRY(filter_add_names(names, list));
+	for (size_t i = 0, count = names->texts.count; i < count; i++) {
+		struct text name = names->texts.items[i];
+
+		if (text_ends(name, INLINED_SUFFIX))
+			strings_add(names, (struct text){ name.data,
+							  name.length - strlen(INLINED_SUFFIX) });
+	}
+	return NULL;
 }
 
 struct error *filter_add_ids(struct map *ids, const char *list)
@@ -219,6 +235,16 @@ static bool symbols_hold(const struct strings *symbols, struct frame *frame)
 	return names_hold(symbols, buffer_string(&address));
 }
 
+static bool symbols_hold_inlined(const struct strings *symbols, const struct frame *frame)
+{
+	struct source_chain chain = frame_source(frame, true, false);
+
+	for (uint32_t i = 0; i + 1 < chain.count; i++)
+		if (names_hold(symbols, chain.positions[i].function ?: UNKNOWN_NAME))
+			return true;
+	return false;
+}
+
 bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
 			  const struct item *item, const struct sample *sample)
 {
@@ -234,5 +260,6 @@ bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
 	    !names_hold(&filter->dsos, module ? module->name : UNKNOWN_NAME) &&
 	    !(module && names_hold(&filter->dsos, module->path)))
 		return false;
-	return !filter->symbols.texts.count || symbols_hold(&filter->symbols, leaf);
+	return !filter->symbols.texts.count || symbols_hold(&filter->symbols, leaf) ||
+	       (filter->has_inlined && symbols_hold_inlined(&filter->symbols, leaf));
 }

@@ -10,6 +10,7 @@ struct filter {
 	struct map pids, tids;
 	VECTOR(struct time_range { uint64_t first, last; }) times;
 
+	bool has_inlined; /* `symbols` may name inlined functions */
 	struct cpu_set cpus;
 	bool has_cpus;
 	unsigned states; /* a bit for each enum thread_state that passes; 0 for all */
@@ -19,6 +20,8 @@ void filter_free(struct filter *filter);
 
 /* Lists with commas. In a list of names, "file://PATH" stands for the lines of that file. */
 MUST_USE struct error *filter_add_names(struct strings *names, const char *list);
+/* A name may be given as a report shows it, with " (inlined)". */
+MUST_USE struct error *filter_add_symbols(struct filter *filter, const char *list);
 MUST_USE struct error *filter_add_ids(struct map *ids, const char *list);
 MUST_USE struct error *filter_set_cpus(struct filter *filter, const char *list,
 				       const struct header *header);

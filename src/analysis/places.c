@@ -32,6 +32,7 @@ void places_free(struct places *places)
 {
 	vector_free(&places->all);
 	index_free(&places->index);
+	map_free(&places->with_source);
 }
 
 static int text_compare(const char *a, const char *b)
@@ -223,10 +224,15 @@ static struct naming *naming_make(const struct namer *namer, const struct lookup
 	struct naming *naming =
 		arena_allocate(namer->namings, sizeof(*naming) + count * sizeof(uint32_t));
 
-	naming->places[0] = naming->own = place_make(namer, lookup, positions, false);
 	naming->count = count;
-	for (uint32_t i = 0; count > 1 && i < count; i++)
-		naming->places[i] = place_make(namer, lookup, &positions[i], i + 1 < count);
+	for (uint32_t i = 0; i < count; i++)
+		naming->places[i] =
+			place_make(namer, lookup, positions ? &positions[i] : NULL, i + 1 < count);
+	naming->own = count == 1 || namer->detail.credits_inlined ?
+			      naming->places[0] :
+			      place_make(namer, lookup, positions, false);
+	if (positions && namer->detail.credits_inlined)
+		map_insert(&namer->places->with_source, (uintptr_t)lookup->frame->module);
 	return naming;
 }
 

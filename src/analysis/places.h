@@ -9,6 +9,7 @@
 /* What tells places apart, beyond their functions. */
 struct place_detail {
 	bool inlines, lines, addresses;
+	bool credits_inlined; /* with `inlines`, a sample counts in its innermost function */
 	bool skips_bare_kernel; /* without its vmlinux it gets no names, which take 50 ms to read */
 };
 
@@ -26,6 +27,7 @@ struct place {
 struct places {
 	VECTOR(struct place) all;
 	struct index index;
+	struct map with_source; /* with `credits_inlined`, the modules that had debug information */
 };
 
 uint32_t places_add(struct places *places, const struct place *place);
@@ -42,7 +44,7 @@ uint64_t place_address(const struct place *place);
 
 /* A frame's places. `frame->memo` points to this, once the frame is named. */
 struct naming {
-	uint32_t own; /* where a sample in the frame counts: the compiled function */
+	uint32_t own; /* where a sample in the frame counts: see `credits_inlined` */
 	uint32_t count;
 	uint32_t places[]; /* for a stack: innermost first */
 };

@@ -5,6 +5,15 @@
 /* The kernel keeps so much of a program's name. */
 #define COMM_LENGTH 15
 
+static uint32_t binary_add(struct renames *renames, const struct module *module)
+{
+	uint32_t number = strings_add(&renames->names, text_of(module->name));
+
+	if (number == renames->binaries.count)
+		vector_push(&renames->binaries, (struct binary){ number });
+	return number;
+}
+
 /* Returns the binaries of the profile, as keys. */
 static struct map binaries_note(struct renames *renames, const struct profile *profile)
 {
@@ -14,10 +23,8 @@ static struct map binaries_note(struct renames *renames, const struct profile *p
 	vector_each(place, &profile->places.all) {
 		if (!place->module || place->module->kind != MODULE_FILE)
 			continue;
-		uint32_t number = strings_add(&renames->names, text_of(place->module->name));
+		uint32_t number = binary_add(renames, place->module);
 
-		if (number == renames->binaries.count)
-			vector_push(&renames->binaries, (struct binary){ number });
 		map_insert(&present, renames->binaries.items[number].known_as);
 		if (!place->symbol)
 			continue;
@@ -55,6 +62,24 @@ static int match_compare(const void *first, const void *second, void *context)
 		       strcmp(names[a->old].data, names[b->old].data);
 }
 
+static void sources_note(struct renames *renames, const struct profile *profile)
+{
+	vector_each(tally, &profile->tallies) {
+		const struct place *place = &profile->places.all.items[tally->own];
+
+		if (!place->module || !(place->inlined || place->symbol) ||
+		    (place->symbol && text_ends(text_of(place->symbol->raw_name), "@plt")))
+			continue;
+		uint32_t number = binary_add(renames, place->module);
+		struct binary *binary =
+			&renames->binaries.items[renames->binaries.items[number].known_as];
+
+		binary->has_inlined |= !!place->inlined;
+		binary->lacks_source |=
+			!map_find(&profile->places.with_source, (uintptr_t)place->module);
+	}
+}
+
 void renames_learn(struct renames *renames, const struct profile *profile)
 {
 	uint32_t known = (uint32_t)renames->binaries.count;
@@ -80,6 +105,22 @@ void renames_learn(struct renames *renames, const struct profile *profile)
 		binaries[match->new].known_as = match->old;
 		map_insert(&present, match->old);
 	}
+	if (profile->options.detail.credits_inlined && !profile->is_joint)
+		sources_note(renames, profile);
+}
+
+const char *renames_uneven_binary(const struct renames *renames)
+{
+	const char *first = NULL;
+
+	vector_each(binary, &renames->binaries) {
+		const char *name = renames->names.texts.items[binary->known_as].data;
+
+		if (binary->has_inlined && binary->lacks_source &&
+		    (!first || strcmp(name, first) < 0))
+			first = name;
+	}
+	return first;
 }
 
 void renames_free(struct renames *renames)
@@ -104,6 +145,10 @@ static void place_rename(void *context, struct place_name *name)
 
 	if (number != INDEX_NONE)
 		name->module = first_name(renames, number).data;
+	if (name->inlined && renames->joins_inlined) {
+		name->symbol = name->inlined;
+		name->inlined = NULL;
+	}
 	if (name->symbol || name->inlined || name->mode == MODE_TRUNCATED)
 		return;
 	name->kind = name->module ? name->kind : MODULE_OTHER;

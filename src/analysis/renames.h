@@ -13,13 +13,19 @@ struct renames {
 	VECTOR(struct binary {
 		uint32_t known_as; /* the number of its first name */
 		struct map functions;
+		/* In some profile, under any of its names. */
+		bool has_inlined, lacks_source;
 	}) binaries;
 	struct buffer comm;
+	bool joins_inlined; /* a function is one, whether it was inlined or compiled */
 };
 
 /* Learns the binaries of one more profile. */
 void renames_learn(struct renames *renames, const struct profile *profile);
 void renames_free(struct renames *renames);
+
+/* A binary whose inlined functions own time in one profile, and cannot in another; or NULL. */
+const char *renames_uneven_binary(const struct renames *renames);
 
 /*
  * For joining a learned profile: gives binaries their first names, and threads those of their

@@ -228,6 +228,7 @@ static struct error *function_browse(struct settings *settings, struct input *in
 		.outline = { .header = input->header,
 			     .report = { .graph.form = GRAPH_NONE,
 					 .sort_order = "dso,symbol",
+					 .credits_inlined = input->credits_inlined,
 					 .style.full_paths = settings->input.full_paths,
 					 .least_percent = settings->least_percent,
 					 .workers = input->workers } },
@@ -319,6 +320,7 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 	/* The browser has a line for warnings. */
 	settings->annotator.warnings =
 		settings->is_quiet && !settings->is_browsed ? NULL : invocation->warnings;
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, settings->annotator.warnings));
 	struct profile_options profile = { .detail.addresses = true,
 					   .detail.skips_bare_kernel = settings->symbol,

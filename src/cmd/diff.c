@@ -269,6 +269,7 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 	const struct report_options *report = &settings->style.report;
 	CLEANUP(sides_free) struct sides sides = { 0 };
 
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(style_settle(settings));
 	TRY(sides_choose(settings, invocation->operands, &sides));
 	TRY(sides_read(
@@ -277,8 +278,10 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 			&settings->input,
 			{ .origin_parts = report->keys.origin_parts,
 			  .detail.lines = report->keys.place_parts & (PLACE_FILE | PLACE_LINE),
+			  .detail.credits_inlined = report->keys.place_parts & PLACE_FUNCTION,
 			  .stacks = settings->children },
 			settings->event,
+			.joins_inlined = true,
 			.states_losses = !settings->is_json && !report->is_quiet,
 			.needs_every_event = settings->style.gate && !settings->event,
 			.warnings = invocation->warnings,

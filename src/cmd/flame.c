@@ -169,6 +169,7 @@ static struct error *flame_compare(struct job *job)
 				       &settings->input,
 				       { .origin_parts = ORIGIN_COMM,
 					 .detail.inlines = !settings->input.no_inline,
+					 .detail.credits_inlined = true,
 					 .stacks = true,
 					 .timeline = true },
 				       settings->event,
@@ -232,6 +233,7 @@ static struct error *flame_draw(struct job *job)
 	TRY(input_profile(input, (struct profile_options){
 					 .origin_parts = parts,
 					 .detail.inlines = !input->settings->no_inline,
+					 .detail.credits_inlined = input->credits_inlined,
 					 .stacks = true,
 					 .timeline = true,
 					 .groups = &input->cores,
@@ -333,6 +335,8 @@ static struct error *flame_start(struct job *job)
 static struct error *flame_run(void *settings, struct invocation *invocation)
 {
 	struct job job = { settings, invocation };
+
+	job.settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	struct error *error = flame_start(&job);
 
 	input_close(&job.input);

@@ -62,13 +62,17 @@ static struct error *filter_build(struct input *input)
 	const struct input_settings *settings = input->settings;
 	struct filter *filter = &input->filter;
 
+	/* Without stacks nothing shows inlined functions, and no debug information is read. */
+	vector_each(event, &input->header->events)
+		input->credits_inlined |=
+			event_has_stacks(*event) && !settings->no_inline && !settings->is_as_perf;
+	filter->has_inlined = input->credits_inlined;
 	if (settings->comms)
 		TRY(error_prefix(filter_add_names(&filter->comms, settings->comms), "--comms"));
 	if (settings->dsos)
 		TRY(error_prefix(filter_add_names(&filter->dsos, settings->dsos), "--dsos"));
 	if (settings->symbols)
-		TRY(error_prefix(filter_add_names(&filter->symbols, settings->symbols),
-				 "--symbols"));
+		TRY(error_prefix(filter_add_symbols(filter, settings->symbols), "--symbols"));
 	if (settings->pids)
 		TRY(error_prefix(filter_add_ids(&filter->pids, settings->pids), "--pid"));
 	if (settings->tids)

@@ -26,6 +26,7 @@ struct input_settings {
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
 	bool keep_mangled, no_inline, full_paths;
+	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
 	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
 	uint64_t jobs, max_stack;
 	/* input_filter_options */
@@ -87,6 +88,7 @@ struct input {
 	unsigned workers;
 	size_t max_stack;
 	struct groups cores; /* see input_merge_cores() */
+	bool credits_inlined; /* self time is that of the innermost function, inlined or not */
 
 	/* May be set between opening and replaying. */
 	bool names_kernel, only_code, verbatim; /* see struct replay_options */

@@ -306,6 +306,14 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 	buffer_add_char(out, '\n');
 }
 
+static bool has_inlined_rows(const struct profile *profile)
+{
+	vector_each(tally, &profile->tallies)
+		if (profile->places.all.items[tally->own].inlined)
+			return true;
+	return false;
+}
+
 static struct error *preface_print(struct report_settings *settings, struct input *input,
 				   bool children)
 {
@@ -315,7 +323,7 @@ static struct error *preface_print(struct report_settings *settings, struct inpu
 	if (!children)
 		key_hoist(&settings->report, "dso", &input->filter.dsos, &out);
 	key_hoist(&settings->report, "comm", &input->filter.comms, &out);
-	if (!children)
+	if (!children && input->filter.symbols.texts.count && !has_inlined_rows(input->profile))
 		key_hoist(&settings->report, "symbol", &input->filter.symbols, &out);
 	if (settings->report.is_quiet)
 		return NULL;
@@ -336,6 +344,8 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 	bool has_stacks = report->graph.form != GRAPH_NONE || outline->children;
 
 	report->workers = input->workers;
+	report->credits_inlined =
+		input->credits_inlined && !settings->history && settings->branches != CHOICE_YES;
 	report->time_ranges = settings->input.times;
 	report->style.name_width = name_width(settings);
 	report->style.full_paths = settings->input.full_paths;
@@ -414,6 +424,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	TRY(report_separator_check(report));
 	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
 		return error_new("--header, --stats and -D describe one recording; give one -i");
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)

@@ -95,6 +95,8 @@ struct error *report_browse(struct input *input, const struct outline *outline,
 	if (input_settings_merge(input->settings)) {
 		planned.origin_parts |=
 			options.origin_parts & (input->query ? ORIGIN_COMM | ORIGIN_STATE : ~0U);
+		planned.detail.credits_inlined = outline->report.credits_inlined;
+		planned.detail.inlines |= planned.detail.credits_inlined;
 		options = planned;
 	}
 	input->needs_matches = true;

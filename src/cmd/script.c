@@ -110,6 +110,7 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	AUTO_INPUT struct input input = { 0 };
 	bool is_done = false;
 
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)

@@ -1,5 +1,7 @@
 #include "cmd/sides.h"
 
+#include <sys/stat.h>
+
 #include "fleet/selection.h"
 
 void sides_add(struct sides *sides, uint32_t side, const char *source)
@@ -47,6 +49,10 @@ static struct error *run_read(struct sides *sides, struct side_input *run, size_
 	struct profile_options profile = options->profile;
 	struct run_losses losses = { 0 };
 
+	/* All count their time as the first does, whether or not they have stacks. */
+	run->input.filter.has_inlined = sides->first.input.credits_inlined;
+	profile.detail.credits_inlined &= sides->first.input.credits_inlined;
+	profile.detail.inlines |= profile.detail.credits_inlined;
 	profile.groups = &run->input.cores;
 	profile.origin_parts |= ORIGIN_MAGNITUDE;
 	run->input.states_losses = options->states_losses;
@@ -171,7 +177,7 @@ static struct error *events_settle(struct sides *sides, const struct side_option
 	return NULL;
 }
 
-struct error *sides_read(struct sides *sides, const struct side_options *options)
+static struct error *runs_read(struct sides *sides, const struct side_options *options)
 {
 	size_t runs = sides->sources.count;
 
@@ -179,6 +185,7 @@ struct error *sides_read(struct sides *sides, const struct side_options *options
 		return error_new("at most %d recordings can be compared", RUN_LIMIT);
 	sides->layout = (struct run_layout){ *vector_last(&sides->numbers) + (size_t)1, runs,
 					     sides->numbers.items };
+	sides->renames.joins_inlined = options->joins_inlined;
 	TRY(run_read(sides, &sides->first, 0, options));
 	TRY(events_plan(sides, options));
 	TRY(run_join(sides, &sides->first.input, 0, options));
@@ -191,6 +198,42 @@ struct error *sides_read(struct sides *sides, const struct side_options *options
 	sides->profile = joint_finish(sides->joint);
 	renames_format(&sides->renames, &sides->about);
 	return events_settle(sides, options);
+}
+
+static bool are_files(const struct sides *sides)
+{
+	struct stat status;
+
+	vector_each(source, &sides->sources)
+		if (!strcmp(*source, "-") || stat(*source, &status) || S_ISFIFO(status.st_mode))
+			return false;
+	return true;
+}
+
+/* Where only some runs know a binary's inlined functions, time would seem to have moved. */
+struct error *sides_read(struct sides *sides, const struct side_options *options)
+{
+	TRY(runs_read(sides, options));
+	const char *uneven = renames_uneven_binary(&sides->renames);
+
+	if (!uneven)
+		return NULL;
+	if (!are_files(sides))
+		return error_new("%s has debug information in only some of the recordings, and a "
+				 "pipe cannot be read twice; add --no-inline",
+				 uneven);
+	struct sides again = { .sources = sides->sources, .numbers = sides->numbers };
+	struct side_options plain = *options;
+
+	buffer_add_printable(&again.about, text_of(uneven));
+	buffer_add_string(&again.about, " has debug information in only some of the recordings, so "
+					"inlined code counts in the function that holds it\n");
+	sides->sources.items = NULL;
+	sides->numbers.items = NULL;
+	sides_free(sides);
+	*sides = again;
+	plain.profile.detail.credits_inlined = false;
+	return runs_read(sides, &plain);
 }
 
 void sides_free(struct sides *sides)

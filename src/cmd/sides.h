@@ -9,10 +9,11 @@
 
 struct side_options {
 	const struct input_settings *settings;
-	struct profile_options profile;
+	struct profile_options profile; /* `credits_inlined` holds only if the runs allow it */
 	const char
 		*event; /* NULL for all that can be compared, or with `is_one_event` the busiest */
 	bool is_one_event;
+	bool joins_inlined; /* see struct renames */
 	bool states_losses; /* the command prints `about` */
 	bool needs_every_event; /* it is an error if only some can be compared */
 	const char *output; /* which must be none of the recordings; or NULL */

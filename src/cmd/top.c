@@ -270,6 +270,7 @@ static struct error *top_work(struct top *top, struct invocation *invocation)
 	if (record->requests.is_dry_run)
 		return record_dry_run(record, &top->target, invocation->warnings);
 	TRY(report_wants_browser(&settings->report, invocation->warnings, &top->is_browsed));
+	settings->report.input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(top_open(top, invocation->warnings));
 	TRY(top_loop(top));
 	pump_stop(&top->pump);

@@ -294,13 +294,36 @@ static bool symbol_passes(const struct strings *symbols, const struct place_name
 	return names_pass(symbols, shown.length ? buffer_string(&shown) : "");
 }
 
-static bool stack_passes(const struct filter *filter, const struct answer_stack *stack,
-			 const struct place_name *own)
+/* How many of a stack's first places are functions that were inlined where its samples fell. */
+static size_t inlined_count(const struct answer *answer, const struct answer_stack *stack)
 {
+	const uint32_t *calls = answer->calls.items + stack->start;
+	size_t count = 0;
+
+	while (count < stack->depth && answer->places.items[calls[count]].inlined)
+		count++;
+	return count < stack->depth && calls[count] == stack->own ? count : 0;
+}
+
+static bool inlined_passes(const struct filter *filter, const struct answer *answer,
+			   const struct answer_stack *stack)
+{
+	for (size_t i = filter->has_inlined ? inlined_count(answer, stack) : 0; i--;)
+		if (names_pass(&filter->symbols,
+			       answer->places.items[answer->calls.items[stack->start + i]].inlined))
+			return true;
+	return false;
+}
+
+static bool stack_passes(const struct filter *filter, const struct answer *answer,
+			 const struct answer_stack *stack)
+{
+	const struct place_name *own = &answer->places.items[stack->own];
+
 	return (!filter->states || filter->states >> stack->state & 1) &&
 	       names_pass(&filter->comms, stack->comm) &&
 	       names_pass(&filter->dsos, own->module ?: UNKNOWN_NAME) &&
-	       symbol_passes(&filter->symbols, own);
+	       (symbol_passes(&filter->symbols, own) || inlined_passes(filter, answer, stack));
 }
 
 static void frame_count(struct quality *quality, const struct place_name *name, uint64_t samples)
@@ -350,7 +373,7 @@ static uint32_t stack_join(struct joining *joining, const struct answer_stack *s
 
 	if (options->hides_unnamed && !own->symbol)
 		return INDEX_NONE;
-	bool passes = stack_passes(options->filter, stack, own);
+	bool passes = stack_passes(options->filter, joining->answer, stack);
 
 	joint_add_totals(joining->joint, stack->event,
 			 (struct event_weights){ weight, passes ? weight : (struct weight){ 0 } });
@@ -368,7 +391,12 @@ static uint32_t stack_join(struct joining *joining, const struct answer_stack *s
 	for (size_t i = joining->kept.count; i--;)
 		node = joint_add_call(joining->joint, node,
 				      place_join(joining, joining->kept.items[i]));
-	return joint_add_tally(joining->joint, node, place_join(joining, stack->own), weight);
+	/* What is stored is the compiled function, which serves either way of counting. */
+	uint32_t owner = options->detail.credits_inlined && inlined_count(joining->answer, stack) ?
+				 joining->answer->calls.items[stack->start] :
+				 stack->own;
+
+	return joint_add_tally(joining->joint, node, place_join(joining, owner), weight);
 }
 
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,

@@ -259,7 +259,7 @@ static struct error *actions_offer(struct browser *browser)
 	const struct zoom *zoom = &browser->outline.zoom;
 
 	panel_open(browser, "This line", action_choose);
-	if (line->place->symbol)
+	if (line->place->symbol || line->place->inlined)
 		menu_add(browser, 'a', "a  Annotate %s", place_function(line->place));
 	menu_add(browser, 't', "t  Zoom %s thread", zoom->origin_parts ? "out of the" : "into a");
 	if (zoom->module || zoom->is_kernel)

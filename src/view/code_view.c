@@ -80,17 +80,54 @@ static void heat_follow(struct code_view *view, uint32_t event, size_t from, boo
 		heat_follow(view, event, LINE_NONE, goes_up);
 }
 
+/* Whether the code at `offset` comes from the inlined function of `place`. */
+static bool code_is_of(const struct place *place, uint64_t offset)
+{
+	struct source_chain chain = module_source(place->module, offset, false);
+
+	for (uint32_t i = 0; i + 1 < chain.count; i++)
+		if (!strcmp(chain.positions[i].function ?: UNKNOWN_NAME, place->inlined))
+			return true;
+	return false;
+}
+
+/* The address of an inlined function that has the most samples, or else calls. NULL if none. */
+static const struct place *inlined_hottest(const struct profile *source, const struct place *place)
+{
+	AUTO_FREE struct weight *weights = memory_new(source->places.all.count, sizeof(*weights));
+	const struct place *places = source->places.all.items, *best = NULL;
+
+	vector_each(tally, &source->tallies)
+		weight_add(&weights[tally->own], tally->weight);
+	vector_each(other, &source->places.all) {
+		if (other->module != place->module || !other->symbol ||
+		    !code_is_of(place, other->offset))
+			continue;
+		if (!best ||
+		    (COMPARE(weights[other - places].period, weights[best - places].period) ?:
+			     COMPARE(best->offset, other->offset)) > 0)
+			best = other;
+	}
+	return best;
+}
+
 struct error *code_view_open(struct code_view *view, const struct outline *outline,
 			     const struct place *place)
 {
-	if (!place->symbol)
-		return error_new("%s",
-				 place->inlined ?
-					 "an inlined function is annotated within its caller" :
-					 "only a line that names a function can be annotated");
-	TRY(function_show(view, outline, place->module, place->symbol));
+	const struct place *within = place->inlined && !outline->source->is_joint ?
+					     inlined_hottest(outline->source, place) :
+					     NULL;
+
+	if (!place->symbol && !place->inlined)
+		return error_new("only a line that names a function can be annotated");
+	if (place->inlined && !within && !outline->source->is_joint)
+		return error_new("the function that holds this inlined one has no symbol");
+	TRY(function_show(view, outline, place->module, (within ?: place)->symbol));
 	view->pane.cursor = view->pane.top = view->pane.shift = 0;
 	heat_follow(view, outline->event, LINE_NONE, false);
+	vector_each(line, &view->annotation.instructions)
+		if (within && view->annotation.lines.items[*line].offset == within->offset)
+			pane_jump(&view->pane, *line);
 	const struct annotation_line *first = view->annotation.lines.items;
 
 	return first->kind == LINE_NOTE ? error_new("%s", first->text) : NULL;

@@ -404,11 +404,14 @@ void report_table_start(struct report_table *table, const struct report_options 
 struct place_detail report_detail(const struct report_options *options, bool inlines)
 {
 	bool has_graph = options->graph.form != GRAPH_NONE;
+	bool credits_inlined =
+		options->credits_inlined && options->keys.place_parts & PLACE_FUNCTION;
 
-	return (struct place_detail){ inlines,
+	return (struct place_detail){ inlines || credits_inlined,
 				      options->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
 					      (has_graph && options->graph.detail != BY_FUNCTION),
-				      has_graph && options->graph.detail == BY_ADDRESS };
+				      has_graph && options->graph.detail == BY_ADDRESS,
+				      credits_inlined };
 }
 
 struct error *report_limit_parse(struct report_options *options, const char *value)

@@ -11,6 +11,7 @@ struct report_options {
 	bool has_only_fields; /* otherwise the usual numbers come first */
 	struct call_graph_options graph;
 	struct label_style style;
+	bool credits_inlined; /* see struct place_detail */
 	bool shows_samples, shows_period, is_quiet;
 	bool is_relative; /* percentages are of what passed the filter, not of all that it covers */
 	double least_percent;
