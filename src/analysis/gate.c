@@ -10,7 +10,7 @@
 #define LONGEST_THROTTLE (10.0 * NS_PER_MS)
 /* No run that lacks a greater share of its weight lets the gate pass. */
 #define LACKING_SHARE_LIMIT 0.1
-/* The same for the CPU time that an event of user code alone does not see. */
+/* The same for CPU time without samples, where it is judged as a row. */
 #define UNSEEN_SHARE_LIMIT 0.5
 /* How far beyond the gate's percentage the total's margin may reach. */
 #define MARGIN_ALLOWANCE 0.3
@@ -27,6 +27,36 @@ struct lack {
 	double lost, throttled, unsampled;
 };
 
+/* Time in the kernel cannot belong to a row of user code, however much it is. */
+static bool misses_kernel_time(const struct quality *quality)
+{
+	return text_starts(text_of(quality->missing_cause ?: ""), KERNEL_TIME_CAUSE);
+}
+
+/*
+ * The CPU time that a run misses, and that unseen_time_doubt() does not judge as a row of its own:
+ * for the baseline what the other sides do not miss too, and for those all or nothing.
+ */
+static uint64_t time_unjudged(const struct gate *gate, const struct comparison *comparison,
+			      size_t run)
+{
+	const struct quality *quality = &gate->losses[run].quality;
+	bool is_baseline = !comparison->layout->sides[run];
+	uint64_t judged = quality->missing_time;
+
+	if (!quality_misses_time(quality) || misses_kernel_time(quality))
+		return 0;
+	for (size_t i = 0; i < comparison->layout->run_count; i++) {
+		const struct quality *other = &gate->losses[i].quality;
+
+		if (is_baseline && comparison->layout->sides[i])
+			judged = MIN_OF(judged, other->missing_time);
+		else if (!comparison->layout->sides[i] && !other->cpu_time)
+			judged = 0;
+	}
+	return quality->missing_time - judged;
+}
+
 static struct lack run_lack(const struct gate *gate, const struct comparison *comparison,
 			    size_t run)
 {
@@ -37,12 +67,12 @@ static struct lack run_lack(const struct gate *gate, const struct comparison *co
 				 sampled_time > 0 ? run_weight(comparison, run) / sampled_time :
 						    INFINITY;
 	struct lack lack = { (double)quality->lost * comparison->typical_periods[run] };
+	uint64_t unjudged = time_unjudged(gate, comparison, run);
 
 	if (quality->throttles)
 		lack.throttled = (double)quality->throttles * LONGEST_THROTTLE * weight_per_time;
-	/* Time in the kernel cannot belong to a row of user code. See unseen_time_doubt(). */
-	if (quality_misses_time(quality) && !event->attr.exclude_kernel)
-		lack.unsampled = (double)quality->missing_time * weight_per_time;
+	if (unjudged)
+		lack.unsampled = (double)unjudged * weight_per_time;
 	return lack;
 }
 
@@ -73,7 +103,7 @@ static bool growth_fails(const struct gate *gate, double old, struct estimate ne
 {
 	double growth = new.value - old;
 
-	return growth > new.margin &&growth > gate->growth *old &&growth >= gate->least *old_total;
+	return growth > fmax(new.margin, gate->growth * old) && growth >= gate->least * old_total;
 }
 
 /* With `more` added to the row's weight in the other side, or taken away if it is negative. */
@@ -134,13 +164,16 @@ static bool runs_doubt(const struct gate *gate, const struct comparison *compari
 		const struct quality *quality = &gate->losses[run].quality;
 		struct lack lack = run_lack(gate, comparison, run);
 		double total = lack_total(lack);
+		bool is_mostly_unseen = !misses_kernel_time(quality) &&
+					(double)quality->missing_time >
+						UNSEEN_SHARE_LIMIT * (double)quality->cpu_time;
 
 		if (comparison->layout->sides[run] && comparison->layout->sides[run] != side)
 			continue;
-		if (gate->losses[run].is_damaged || !isfinite(total) ||
-		    total > LACKING_SHARE_LIMIT * (total + run_weight(comparison, run)) ||
-		    (double)quality->missing_time >
-			    UNSEEN_SHARE_LIMIT * (double)quality->cpu_time) {
+		if (is_mostly_unseen)
+			lack.unsampled = fmax(lack.unsampled, run_weight(comparison, run));
+		if (gate->losses[run].is_damaged || is_mostly_unseen || !isfinite(total) ||
+		    total > LACKING_SHARE_LIMIT * (total + run_weight(comparison, run))) {
 			lack_explain(gate, run, lack, out);
 			return true;
 		}
@@ -171,20 +204,20 @@ static bool lack_doubt(const struct gate *gate, const struct comparison *compari
 	return true;
 }
 
-/* The CPU time that an event of user code does not see is judged as one more row. */
+/* The kernel has counted the CPU time without samples, so it is judged as one more row. */
 static bool unseen_time_doubt(const struct gate *gate, const struct comparison *comparison,
 			      size_t side, struct buffer *out)
 {
 	const struct compared_row *total = &comparison->total;
 	struct spread old = { 0 }, new = { 0 }, whole = { 0 };
-	bool is_stated = false;
+	const struct quality *stated = NULL;
 
 	for (size_t run = 0; run < comparison->layout->run_count; run++) {
 		const struct quality *quality = &gate->losses[run].quality;
 
 		if (comparison->layout->sides[run] == side) {
 			spread_add(&new, (double)quality->missing_time);
-			is_stated |= quality_misses_time(quality);
+			stated = quality_misses_time(quality) ? quality : stated;
 		} else if (!comparison->layout->sides[run]) {
 			spread_add(&old, (double)quality->missing_time);
 			spread_add(&whole, (double)(quality->cpu_time - quality->missing_time));
@@ -194,13 +227,12 @@ static bool unseen_time_doubt(const struct gate *gate, const struct comparison *
 	double margin =
 		whole.mean * total->sides[side].weight.margin / fmax(total->sides->weight.value, 1);
 
-	if (!is_stated || whole.mean == 0 ||
+	if (!stated || whole.mean == 0 ||
 	    !growth_fails(gate, old.mean, (struct estimate){ new.mean, margin }, whole.mean))
 		return false;
-	buffer_format(out,
-		      "the CPU time that has no samples, such as that in the kernel, went from "
-		      "%.1f to %.1f ms; record both sides as root to see where it goes",
-		      old.mean / NS_PER_MS, new.mean / NS_PER_MS);
+	buffer_format(out, "the CPU time that has no samples went from %.1f to %.1f ms%s%s",
+		      old.mean / NS_PER_MS, new.mean / NS_PER_MS, stated->missing_cause ? ": " : "",
+		      stated->missing_cause ?: "");
 	return true;
 }
 

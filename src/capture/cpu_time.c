@@ -152,9 +152,33 @@ void cpu_check_follow_pauses(struct capture *capture)
 	check->is_paused = !was_paused;
 }
 
+enum cause_kind {
+	ESCAPED,
+	IN_KERNEL,
+	LOST,
+	THROTTLED,
+	UNFOLLOWED,
+	TOO_SHORT,
+	LATE,
+	CAUSE_COUNT
+};
+
+static const char *const cause_texts[CAUSE_COUNT] = {
+	[ESCAPED] = "the kernel lets nobody follow a child that runs a setuid or setgid program; "
+		    "start it as that user and group, or use -a",
+	[IN_KERNEL] = KERNEL_TIME_CAUSE,
+	[LOST] = "samples were lost",
+	[THROTTLED] = "the kernel throttled sampling",
+	[UNFOLLOWED] = "the kernel samples no task while it ends, or is switched in or out; -a "
+		       "shows that time",
+	[TOO_SHORT] = "short tasks ran for less than a period; a higher -F shows more",
+	[LATE] = "the samples came late, as when interrupts are off or a virtual machine's host is "
+		 "busy",
+};
+
 struct cause {
 	double time;
-	const char *text;
+	enum cause_kind kind;
 };
 
 static int cause_compare(const void *a, const void *b)
@@ -163,13 +187,17 @@ static int cause_compare(const void *a, const void *b)
 }
 
 /* Names the greatest, and any other that makes up a fifth. */
-static void causes_join(struct cause *causes, size_t count, struct cpu_shortfall *out)
+static void causes_join(const double times[CAUSE_COUNT], struct cpu_shortfall *out)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
+	struct cause causes[CAUSE_COUNT];
 
-	qsort(causes, count, sizeof(*causes), cause_compare);
-	for (size_t i = 0; i < count && (!i || causes[i].time > (double)out->missing_time / 5); i++)
-		buffer_format(&text, "%s%s", i ? ". Also, " : "", causes[i].text);
+	for (enum cause_kind kind = 0; kind < CAUSE_COUNT; kind++)
+		causes[kind] = (struct cause){ times[kind], kind };
+	qsort(causes, CAUSE_COUNT, sizeof(*causes), cause_compare);
+	for (size_t i = 0;
+	     i < CAUSE_COUNT && (!i || causes[i].time > (double)out->missing_time / 5); i++)
+		buffer_format(&text, "%s%s", i ? ". Also, " : "", cause_texts[causes[i].kind]);
 	snprintf(out->cause, sizeof(out->cause), "%s", buffer_string(&text));
 }
 
@@ -181,40 +209,46 @@ static double rest_take(double *rest, double time)
 	return time;
 }
 
-static void shortfall_explain(const struct capture *capture, const struct cpu_reading *span,
-			      double left_out, struct cpu_shortfall *shortfall)
+/*
+ * The kernel calls all of a process's time user time until a tick has found it in the kernel. So
+ * for short ones, this says more: what is missing, less the user time that tasks can have had after
+ * their last samples. Those `ends` have the same share of it as the other time has.
+ */
+static double kernel_time_infer(double missing, double sampled, double ends)
 {
-	double total = (double)shortfall->cpu_time, missing = (double)shortfall->missing_time;
-	double period = (total - missing) / (double)MAX_OF(span->samples, 1), rest = missing;
-	double exits = (double)span->exits, unfollowed = total - (double)span->followed;
+	if (ends >= missing)
+		return 0;
+	return missing - ends * sampled / (sampled + missing - ends);
+}
+
+/* `in_kernel` is the time that the event leaves out as the ticks have it, or negative for none. */
+static void missing_divide(const struct capture *capture, const struct cpu_reading *span,
+			   double total, double sampled, double in_kernel,
+			   double times[CAUSE_COUNT])
+{
 	const struct event_attr *attr = &capture->list->events.items->attr;
 	double longest = attr->freq ? NS_PER_SECOND / (double)attr->sample_freq :
 				      (double)attr->sample_period;
-	double threads = (double)capture->target->threads.entries.count;
-	struct cause causes[6];
+	double period = span->samples ? sampled / (double)span->samples : longest;
+	double exits = (double)span->exits, unfollowed = total - (double)span->followed;
+	double tasks = exits + (double)capture->target->threads.entries.count;
+	double lost = (double)span->lost * period, rest = MAX_OF(total - sampled, 0);
 
-	/* One that was too short to be seen shows in more time than any ends could take. */
-	causes[0] = (struct cause){
-		rest_take(&rest, span->escapes ?
-					 unfollowed :
-					 unfollowed - exits * EXIT_TIME - (double)span->system),
-		"the kernel lets nobody follow a child that runs a setuid or setgid program; start "
-		"it as that user and group, or use -a"
-	};
-	causes[1] =
-		(struct cause){ rest_take(&rest, left_out),
-				"time in the kernel is left out; run as root to measure it too" };
-	causes[2] = (struct cause){ rest_take(&rest, (double)span->lost * period),
-				    "samples were lost" };
-	causes[3] = (struct cause){ rest_take(&rest, span->throttles ? rest - unfollowed : 0),
-				    "the kernel throttled sampling" };
-	causes[4] = (struct cause){ rest_take(&rest, unfollowed + (exits + threads) * longest),
-				    "short tasks ran for less than a period, and no task is "
-				    "sampled as it ends; a higher "
-				    "-F shows more, and -a their ends too" };
-	causes[5] = (struct cause){ rest, "the samples came late, as when interrupts are off or a "
-					  "virtual machine's host is busy" };
-	causes_join(causes, COUNT_OF(causes), shortfall);
+	/* A child that was too short to be seen shows in more time than any ends could take. */
+	if (span->escapes)
+		times[ESCAPED] = rest_take(&rest, unfollowed);
+	else if (span->exits > !capture->target->is_attached)
+		times[ESCAPED] =
+			rest_take(&rest, unfollowed - exits * EXIT_TIME - (double)span->system);
+	if (in_kernel >= 0 && !span->throttles)
+		in_kernel =
+			MAX_OF(in_kernel, kernel_time_infer(rest - lost, sampled, tasks * period));
+	times[IN_KERNEL] = rest_take(&rest, in_kernel);
+	times[LOST] = rest_take(&rest, lost);
+	times[UNFOLLOWED] = rest_take(&rest, in_kernel < 0 ? unfollowed - times[ESCAPED] : 0);
+	times[THROTTLED] = rest_take(&rest, span->throttles ? rest : 0);
+	times[TOO_SHORT] = rest_take(&rest, tasks * longest);
+	times[LATE] = rest;
 }
 
 struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switches)
@@ -230,24 +264,28 @@ struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switche
 	double total = MAX_OF((double)(span.own + (has_children ? span.children : 0)),
 			      followed - (double)span.stolen);
 	bool is_divided = span.user >= 0 && span.system >= 0 && span.user + span.system;
-	double system = is_divided ? (double)span.system / (double)(span.user + span.system) : 0;
-	double left_out = 0;
+	double system = is_divided ? (double)span.system / (double)(span.user + span.system) : 1;
+	bool is_forced = capture->counters.events.items->lost_kernel;
+	bool sees_kernel = has_switches || !(is_forced || first->attr.exclude_kernel);
+	double times[CAUSE_COUNT] = { 0 };
 
-	/* A counter's samples stand for as much of the time as they do of its count. */
-	if (!attr_is_clock(&first->attr))
-		sampled = (span.counted > 0 ? sampled / (double)span.counted : 1) * followed *
-			  (first->attr.exclude_kernel ? 1 - system : 1);
 	if (has_switches)
 		sampled = followed;
-	else if (capture->counters.events.items->lost_kernel)
-		left_out = is_divided ? total * system : total;
-	else if (first->attr.exclude_kernel)
-		total = is_divided ? total * (1 - system) : 0;
+	/* A counter's samples stand for as much of the time as they do of its count. */
+	else if (!attr_is_clock(&first->attr))
+		sampled = (span.counted > 0 ? sampled / (double)span.counted : 1) * followed *
+			  (sees_kernel || !is_divided ? 1 : 1 - system);
+	missing_divide(capture, &span, total, sampled, sees_kernel ? -1 : total * system, times);
+	/* What the user has left out is not missed. */
+	if (!is_forced) {
+		total -= times[IN_KERNEL];
+		times[IN_KERNEL] = 0;
+	}
 	struct cpu_shortfall shortfall = { (uint64_t)MAX_OF(total, 0) };
 
 	if (total - sampled >= MISSING_LEAST) {
 		shortfall.missing_time = (uint64_t)(total - sampled);
-		shortfall_explain(capture, &span, left_out, &shortfall);
+		causes_join(times, &shortfall);
 	}
 	return shortfall;
 }

@@ -10,6 +10,8 @@
 #include "base/hash.h"
 #include "format/record.h"
 
+#define KERNEL_TIME_CAUSE "time in the kernel is left out; run as root to measure it too"
+
 struct capture;
 
 /* Totals since some time in the past. Times are in nanoseconds. */

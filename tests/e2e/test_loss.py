@@ -17,7 +17,8 @@ from tmux import terminal
 
 MS = 10**6
 CPU_TIME = 242  # perch's header feature
-USER_ONLY = {"sample_id_all": 1, "exclude_kernel": 1}
+USER_ONLY = dict(flags={"sample_id_all": 1, "exclude_kernel": 1},
+                 cause="time in the kernel is left out; run as root to measure it too")
 CYCLES = dict(name="cycles", type=0)
 SPIN = """
 #include <stdlib.h>
@@ -28,7 +29,8 @@ int main(int count, char **words) { while (clock() < atof(words[1]) * CLOCKS_PER
 """
 
 
-def made(path, *counts, lost=0, throttles=0, missing=None, finished=True, cut=0, **event):
+def made(path, *counts, lost=0, throttles=0, missing=None, cause="short tasks", finished=True,
+         cut=0, **event):
     """Threads t1, t2... have `counts` samples of a millisecond, or else those lists of periods."""
     data = Recording(Event(**{"name": "cpu-clock"} | event))
     for tid, periods in enumerate(counts, 1):
@@ -41,7 +43,7 @@ def made(path, *counts, lost=0, throttles=0, missing=None, finished=True, cut=0,
         data.side_band(Type.THROTTLE, data.words([1, 100, 100]), time=len(data.records))
     if missing is not None:
         data.features[CPU_TIME] = (data.pack("IQQ", 1, (sum(counts) + missing) * MS, missing * MS)
-                                   + data.string("short tasks"))
+                                   + data.string(cause))
     Path(path).write_bytes(data.file(finished=finished)[:-cut or None])
     return path
 
@@ -160,13 +162,19 @@ def case(status, reason, old, new, before={}, **after):
     case(2, "throttled 40 times", [2000], [2000], throttles=40),
     case(2, "throttled 1 times", [2000], [2000], CYCLES, throttles=1, **CYCLES),
     case(0, "", [1000], [1000], dict(missing=20), missing=50),
-    case(2, "23% of its CPU time: short tasks", [1000], [1000], dict(missing=300), missing=300),
-    # Without root, the time in the kernel is one more row.
-    case(0, "", [1000], [1000], dict(missing=300, flags=USER_ONLY), missing=320, flags=USER_ONLY),
-    case(2, "from 300.0 to 700.0 ms", [1000], [1000], dict(missing=300, flags=USER_ONLY),
-         missing=700, flags=USER_ONLY),
-    case(2, "75% of its CPU time", [1000], [1000], dict(missing=3000, flags=USER_ONLY),
-         missing=3000, flags=USER_ONLY),
+    # Time without samples is one more row, if both sides know theirs.
+    case(0, "", [1000], [1000], dict(missing=300), missing=320),
+    case(0, "", [1000], [1000], dict(missing=100), missing=120),
+    case(2, "from 300.0 to 700.0 ms: short tasks", [1000], [1000], dict(missing=300), missing=700),
+    case(2, "from 0.0 to 300.0 ms", [1000], [1000], dict(missing=0), missing=300),
+    case(2, "23% of its CPU time: short tasks", [1000], [1000], missing=300),
+    case(2, "75% of its CPU time", [1000], [1000], dict(missing=3000), missing=3000, lost=1),
+    case(1, "t2 grew", [700, 300], [700, 500], dict(missing=300), missing=300),
+    case(2, "old has no samples for 23%", [700, 300], [700, 600], dict(missing=300), missing=0),
+    # Without root, that row may be of any size.
+    case(0, "", [1000], [1000], dict(missing=3000, **USER_ONLY), missing=3100, **USER_ONLY),
+    case(2, "from 300.0 to 700.0 ms: time in the kernel", [1000], [1000],
+         dict(missing=300, **USER_ONLY), missing=700, **USER_ONLY),
     case(2, "new is damaged or cut short", [1000], [1000], finished=False),
     case(2, "new is damaged or cut short", [1000], [1000], cut=20000),
     case(2, "old is damaged or cut short", [1000], [3000], dict(finished=False)),

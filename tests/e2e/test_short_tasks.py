@@ -201,6 +201,14 @@ def test_kernel_time_is_named_unless_the_user_left_it_out(perch):
     assert "missing" not in perch("record", "-N", "-e", "cpu-clock:u", *command, user=True).stderr
 
 
+@needs_user
+def test_the_kernel_time_of_processes_shorter_than_a_tick_is_not_taken_for_user_time(perch):
+    _, _, cause = missing(perch("record", "-N", "-g", *SHELL_LOOP, user=True).stderr)
+    assert cause.startswith("time in the kernel is left out")
+    said = perch("record", "-N", "-e", "cpu-clock:u", *SHELL_LOOP, user=True).stderr
+    assert "missing" not in said or missing(said)[0] < 0.3 * missing(said)[1]
+
+
 def test_time_before_a_delay_is_not_missing(perch, build):
     result = perch("record", "-N", "-g", "-D", 300, busy_program(build), 600)
     assert "missing" not in result.stderr
