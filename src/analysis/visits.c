@@ -44,15 +44,24 @@ static void frame_add(struct visits *visits, const struct frame *frame)
 		offset_add(visits, frame, frame->offset + 1);
 }
 
-void visits_collect(struct visits *visits, const struct replay *replay)
+void visits_gather(struct visits *visits, const struct replay *replay)
 {
 	const struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		vector_extend(&visits->seen, (size_t)worker->index + 1);
+		for (size_t *seen = &visits->seen.items[worker->index];
+		     *seen < worker->frames.all.count; ++*seen)
+			if (worker->frames.all.items[*seen]->module)
+				frame_add(visits, worker->frames.all.items[*seen]);
+	}
+}
+
+void visits_collect(struct visits *visits, const struct replay *replay)
+{
 	size_t kept = 0;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
-		vector_each(frame, &worker->frames.all)
-			if ((*frame)->module)
-				frame_add(visits, *frame);
+	visits_gather(visits, replay);
 	vector_each(hits, &visits->modules)
 		if (hits->count)
 			visits->modules.items[kept++] = *hits;
@@ -64,14 +73,20 @@ void visits_free(struct visits *visits)
 	vector_each(hits, &visits->modules)
 		free(hits->offsets);
 	vector_free(&visits->modules);
+	vector_free(&visits->seen);
 }
 
-void visits_store_names(struct visits *visits, unsigned workers, struct header *header)
+void visits_choose_rules(struct visits *visits, const struct header *header)
 {
 	vector_each(event, &header->events)
 		if ((*event)->attr.sample_type & PERF_SAMPLE_STACK_USER)
 			vector_each(hits, &visits->modules)
 				hits->unwinds = true;
+}
+
+void visits_store_names(struct visits *visits, unsigned workers, struct header *header)
+{
+	visits_choose_rules(visits, header);
 	names_encode(visits->modules.items, visits->modules.count, workers,
 		     header_set_feature(header, FEATURE_PERCH_NAMES));
 }

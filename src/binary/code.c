@@ -106,7 +106,8 @@ struct error *module_confirm(struct module *module, const struct symbol *symbol)
 		return NULL;
 	const struct symbol *found = module_file_symbol(state, symbol->start);
 
-	if (!found || found->start != symbol->start || found->size != symbol->size)
+	if (!found || found->start != symbol->start || found->size != symbol->size ||
+	    strcmp(found->raw_name, symbol->raw_name) != 0)
 		return error_new("%s has no build-id, and its symbols are not the recorded ones; "
 				 "record again",
 				 module->path);

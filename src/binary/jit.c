@@ -80,14 +80,17 @@ void module_describe_process(struct module *map, const struct jit_process *proce
 
 	if (process->dump)
 		file->dump = state_of(process->dump);
+	/* A recorder has two replays. */
+	pthread_mutex_lock(&state->lock);
 	/* A child that was not seen in time is taken to have had its parent's user. */
 	if (state->has_ended && !state->user && parent && parent->user)
 		state->user = parent->user;
-	if (file->is_described)
-		return;
+	if (!file->is_described) {
+		file->born_at = file->born_at ?: process->born_at;
+		file->recorded_until = process->recorded_until;
+	}
 	file->is_described = true;
-	file->born_at = file->born_at ?: process->born_at;
-	file->recorded_until = process->recorded_until;
+	pthread_mutex_unlock(&state->lock);
 }
 
 bool modules_were_recorded_at(const struct modules *modules, uint64_t time, uint64_t margin)
@@ -181,7 +184,7 @@ static bool recorder_has_judged(const struct module_state *state, uint64_t chang
 	uint64_t written = (uint64_t)state->set->options.recorded_before * NS_PER_SECOND;
 
 	return strstr(problem, SAYS_FORBIDDEN) ||
-	       (changed_at < (state->jit.recorded_until ?: written) &&
+	       (!embedded_is_partial(state) && changed_at < (state->jit.recorded_until ?: written) &&
 		!strstr(problem, SAYS_MISSING) && !strstr(problem, SAYS_FOREIGN));
 }
 

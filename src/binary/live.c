@@ -152,12 +152,23 @@ void live_take_binary(struct module_state *state)
 	state->set->copied_size += state->is_copy ? image->bytes.length : 0;
 }
 
+void live_keep_names(struct module_state *state)
+{
+	if (!is_live_file(state) || state->is_copy || !state->binary)
+		return;
+	struct text file = state->binary->bytes;
+
+	vector_each(symbol, &state->symbols.candidates)
+		if (symbol->rank != RANK_INDIRECT_STUB &&
+		    (uintptr_t)symbol->name - (uintptr_t)file.data < file.length)
+			symbol->name = arena_string(&state->kept_names, text_of(symbol->name));
+}
+
 bool live_is_intact(const struct module_state *state)
 {
 	const struct stat *then = &state->binary->status;
 	struct stat now;
 
 	return state->is_copy || stat(state->binary->path, &now) || !file_is_same(&now, then) ||
-	       (now.st_size == then->st_size && now.st_mtime == then->st_mtime &&
-		now.st_mtim.tv_nsec == then->st_mtim.tv_nsec);
+	       file_is_unchanged(&now, then);
 }

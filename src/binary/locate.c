@@ -69,6 +69,9 @@ static struct error *binary_check(const struct module_state *state, int fd,
 {
 	AUTO_BUFFER struct buffer wanted = { 0 };
 
+	if (!state->expected.size && build_is_gone(state))
+		return error_new("%s was overwritten while it was recorded, so it is not used",
+				 state->module.path);
 	if (!state->expected.size && is_replaced(state, fd, &image->status))
 		return error_new("%s has been replaced since it was recorded, so it is not used",
 				 state->module.path);

@@ -1,4 +1,5 @@
 sources += files(
+  'builds.c',
   'cache.c',
   'cache_trim.c',
   'call_site.c',
@@ -27,6 +28,7 @@ sources += files(
   'locate.c',
   'module.c',
   'modules.c',
+  'names_log.c',
   'names_read.c',
   'names_simpleperf.c',
   'names_write.c',

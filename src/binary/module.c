@@ -58,9 +58,12 @@ struct image *module_binary(struct module_state *state)
 	module_need(state, PART_BINARY);
 	if (state->set->options.live && state->fault)
 		warnings_add(state->set->options.warnings, "%s", state->fault);
-	if (!state->binary || !state->set->options.live || live_is_intact(state))
+	if (!state->binary || !state->set->options.live ||
+	    (!state->is_overwritten && live_is_intact(state)))
 		return state->binary;
-	module_fault(state, error_new("%s was overwritten while it was recorded: record again",
+	state->is_overwritten = true;
+	module_fault(state, error_new("%s was overwritten while it was recorded, so some of its "
+				      "code may lack names: put a new build in place with mv",
 				      state->module.path));
 	return NULL;
 }
@@ -149,6 +152,7 @@ static void part_load_symbols(struct module_state *state)
 {
 	if (kinds[state->module.kind].load_symbols)
 		kinds[state->module.kind].load_symbols(state);
+	live_keep_names(state);
 	symbols_finish(&state->symbols);
 }
 
@@ -232,6 +236,7 @@ static part_loader *const loaders[PART_COUNT] = {
 	[PART_SOURCE] = part_load_source,   [PART_OVERLAPS] = perf_map_load_overlaps,
 	[PART_CODE] = module_load_code,     [PART_SLOTS] = module_load_slots,
 	[PART_GO] = go_load,
+	[PART_CONFIRMATION] = embedded_confirm,
 };
 
 void module_need(struct module_state *state, enum module_part part)
@@ -255,6 +260,7 @@ void module_clear(struct module_state *state)
 	kernel_pieces_free(&state->pieces);
 	buffer_free(&state->text);
 	buffer_free(&state->late_text);
+	arena_free(&state->kept_names);
 	vector_free(&state->code);
 	map_free(&state->slots);
 	image_free(state->binary);
@@ -266,11 +272,17 @@ void module_clear(struct module_state *state)
 
 /*
  * What embedded names lack may be in a debug file that was installed since. Only a build-id can
- * show that a file is still the right one.
+ * show that a file is still the right one. For the last moments of a killed recorder, it is enough
+ * that the file has the stored symbols.
  */
-static bool module_may_read_files(const struct module_state *state)
+static bool module_may_read_files(struct module_state *state)
 {
-	return !state->embedded || state->expected.size || state->is_confirmed;
+	if (!state->embedded || state->expected.size || state->is_confirmed)
+		return true;
+	if (!embedded_is_partial(state) || state->module.kind == MODULE_JITDUMP)
+		return embedded_is_partial(state);
+	module_need(state, PART_CONFIRMATION);
+	return state->is_confirmed;
 }
 
 void module_preload(struct module *module)
@@ -372,7 +384,7 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 	struct source_chain chain = { 0 };
 	uint64_t address;
 
-	if (embedded || !module_may_read_files(state))
+	if (embedded || state->is_overwritten || !module_may_read_files(state))
 		return embedded ? *embedded : chain;
 	if (go_source(state, offset, &chain))
 		return chain;
@@ -423,7 +435,8 @@ static bool module_frames_address(struct module_state *state, uint64_t offset, u
 	if (state->module.kind != MODULE_FILE && state->module.kind != MODULE_VDSO)
 		return false;
 	module_need(state, PART_FRAMES);
-	return state->frames && segments_address(&state->binary->segments, offset, address);
+	return state->frames && !state->is_overwritten &&
+	       segments_address(&state->binary->segments, offset, address);
 }
 
 bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
@@ -506,10 +519,14 @@ size_t module_jit_loads(struct module *module, size_t first, struct jit_load *lo
 	else if (module->kind != MODULE_JITDUMP && !state->embedded)
 		return 0;
 	pthread_mutex_lock(&state->lock);
-	if (state->embedded)
+	bool is_partial = embedded_is_partial(state);
+
+	/* A dump that is at hand knows more than a recorder that did not see its end. */
+	if (module->kind == MODULE_JITDUMP && (!state->embedded || is_partial))
+		all = jitdump_loads(
+			jit_dump(state, state->set->options.live || (is_partial && !first)));
+	if (state->embedded && !(is_partial && module->kind == MODULE_JITDUMP && all->count))
 		all = &state->embedded->loads;
-	else if (module->kind == MODULE_JITDUMP)
-		all = jitdump_loads(jit_dump(state, state->set->options.live));
 	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
 
 	if (count)

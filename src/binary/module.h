@@ -48,6 +48,12 @@ struct module_key {
 	const char *listed_path; /* of the kernel or its module, among the build-ids; borrowed */
 };
 
+/* The kernel's generations have 32 bits. See modules_tell_build() for the rest. */
+static inline uint32_t module_key_build(const struct module_key *key)
+{
+	return (uint32_t)(key->inode_generation >> 32);
+}
+
 struct module {
 	uint32_t id; /* counts from 0, in the order of first mention */
 	enum module_kind kind;
@@ -88,6 +94,13 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 /* The same for one that is only a name: it has no files, symbols or code. */
 struct module *modules_get_stand_in(struct modules *modules, enum module_kind kind,
 				    const char *name);
+/*
+ * For a `live` set, on any thread: which of the builds that a file has held in turn a new mapping
+ * has. Returns the inode's generation with the build's number, from 0, in its upper half, which
+ * makes each a module of its own. `mapped_at` is a time of day, or 0.
+ */
+uint64_t modules_tell_build(struct modules *modules, struct module_key key, bool is_code,
+			    uint64_t mapped_at);
 /*
  * Notes how far the perf maps of a `live` set have grown, which dates their lines on `clock`. Call
  * it often for as long as it returns true, which says that there is such a file.

@@ -46,6 +46,7 @@ void modules_free(struct modules *modules)
 	vector_free(&modules->watched);
 	vector_free(&modules->all);
 	map_free(&modules->roots);
+	map_free(&modules->latest_builds);
 	index_free(&modules->index);
 	arena_free(&modules->arena);
 	free(modules);
@@ -124,22 +125,24 @@ static struct probe key_probe(const struct module_key *key)
 			hash_pair(key->inode, key->inode_generation));
 }
 
-static struct module *modules_find_or_add(struct modules *modules, const struct module_key *key)
+struct module_state *modules_find_or_add(struct modules *modules, const struct module_key *key)
 {
 	struct probe probe = key_probe(key);
 
 	for (uint32_t entry; index_next(&modules->index, &probe, &entry);)
 		if (key_equal(&modules->all.items[entry]->key, key))
-			return &modules->all.items[entry]->module;
+			return modules->all.items[entry];
 	index_add(&modules->index, &probe, modules->all.count);
-	return &modules_add(modules, key)->module;
+	return modules_add(modules, key);
 }
 
 struct module *modules_get(struct modules *modules, const struct module_key *key)
 {
 	pthread_mutex_lock(&modules->lock);
-	struct module *module = modules_find_or_add(modules, key);
+	struct module *module = &modules_find_or_add(modules, key)->module;
 
+	if (!modules->options.live && (module_key_build(key) || modules->latest_builds.entries.count))
+		build_note(modules, key);
 	module_keep(module);
 	pthread_mutex_unlock(&modules->lock);
 	return module;
@@ -166,6 +169,7 @@ void modules_sweep(struct modules *modules)
 {
 	size_t kept = 0;
 
+	pthread_mutex_lock(&modules->lock);
 	index_clear(&modules->index);
 	vector_each(entry, &modules->all) {
 		struct module_state *state = *entry;
@@ -182,13 +186,19 @@ void modules_sweep(struct modules *modules)
 		modules->all.items[kept++] = state;
 	}
 	modules->all.count = kept;
+	pthread_mutex_unlock(&modules->lock);
 }
 
 void modules_rest(struct modules *modules)
 {
-	vector_each(state, &modules->all)
-		if ((*state)->source)
-			source_rest((*state)->source);
+	pthread_mutex_lock(&modules->lock);
+	vector_each(state, &modules->all) {
+		if (!(*state)->source)
+			continue;
+		source_rest((*state)->source);
+		module_binary(*state); /* which notices if it has been overwritten */
+	}
+	pthread_mutex_unlock(&modules->lock);
 }
 
 size_t modules_count(const struct modules *modules)

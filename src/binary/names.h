@@ -10,7 +10,7 @@
 /* The offsets that were looked up in one module, as module_symbol() gets them. */
 struct module_hits {
 	struct module *module;
-	uint64_t *offsets; /* in any order, with repeats or without; they get sorted */
+	uint64_t *offsets; /* in any order, with repeats or without */
 	size_t count;
 	bool unwinds; /* samples hold copies of stacks, so their reader needs unwind rules too */
 };
@@ -22,9 +22,32 @@ struct module_hits {
 void names_encode(struct module_hits *hits, size_t count, unsigned workers, struct buffer *out);
 
 /*
- * From now on, the set answers from the section first. Call it once, and before other threads use
- * the set. The bytes are not kept. Damage costs one warning.
+ * A recorder's names, as a series of sections that each hold what those before it lack. The set is
+ * `live`, and borrowed. For one thread at a time.
  */
-void modules_use_names(struct modules *modules, const void *bytes, size_t size);
+struct names_log *names_log_new(struct modules *modules);
+void names_log_free(struct names_log *log);
+/*
+ * Adds a section to `out`, if there is anything new or it `is_last`. The hits are those of a live
+ * replay, and the log looks their generated code up again whenever the JIT has written more.
+ */
+void names_log_add(struct names_log *log, struct module_hits *hits, size_t count, unsigned workers,
+		   bool is_last, struct buffer *out);
+/* A section without names, which says that others follow. */
+void names_log_begin(struct buffer *out);
+/* How many nanoseconds the last addition spent on the files of JITs. */
+uint64_t names_log_jit_time(const struct names_log *log);
+/* One section in place of the series, with these hits too. Only they name generated code. */
+void names_log_finish(struct names_log *log, struct module_hits *hits, size_t count,
+		      unsigned workers, struct buffer *out);
+
+/*
+ * From now on, the set answers from the sections first. Call it while no other thread uses the set,
+ * and again with all the bytes when more sections have come. They are not kept. Damage costs one
+ * warning. True if a JIT's loads have changed.
+ */
+bool modules_use_names(struct modules *modules, const void *bytes, size_t size);
+/* How many bytes of them it has been given, or 0. */
+size_t modules_names_size(const struct modules *modules);
 /* The same for the symbols that simpleperf stores. Call it before the set has any module. */
 void modules_use_simpleperf_names(struct modules *modules, struct cursor in, bool is_protobuf);

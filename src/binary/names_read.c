@@ -1,10 +1,15 @@
 /* Decodes a names section. docs/names.md has the layout. */
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/cursor.h"
+#include "base/process.h"
 #include "binary/demangle.h"
 #include "binary/embedded.h"
 #include "binary/names.h"
+
+/* Joining takes time with the square of this. Linkers make fewer than ten. */
+#define JOINED_SEGMENT_LIMIT 16
 
 struct decoder {
 	struct embedded *embedded;
@@ -12,6 +17,7 @@ struct decoder {
 	struct cursor in;
 	VECTOR(struct decoded_string { const char *raw, *shown; }) strings; /* the first is NULL */
 	size_t symbol_count;
+	bool has_loads;
 };
 
 static struct decoded_string *string_decode(struct decoder *decoder)
@@ -70,7 +76,6 @@ static void symbols_decode(struct decoder *decoder, struct symbols *symbols)
 	struct cursor *in = &decoder->in;
 	uint64_t end = 0;
 
-	symbols->later_wins = true;
 	for (size_t left = count_decode(in); left && !in->overrun; left--) {
 		uint64_t start = end + (uint64_t)cursor_sleb(in), size = cursor_uleb(in);
 
@@ -82,7 +87,6 @@ static void symbols_decode(struct decoder *decoder, struct symbols *symbols)
 			symbols_add(symbols, start, size,
 				    decoder->strings.items[decoder->symbol_count].raw, RANK_GLOBAL);
 	}
-	symbols_finish(symbols);
 }
 
 static const char *function_decode(struct decoder *decoder)
@@ -156,6 +160,8 @@ static void embedded_module_clear(struct embedded_module *module)
 	vector_free(&module->lines);
 	vector_free(&module->loads);
 	vector_free(&module->rows);
+	map_free(&module->line_numbers);
+	map_free(&module->row_numbers);
 }
 
 /*
@@ -196,11 +202,83 @@ void embedded_add(struct embedded *embedded, const struct embedded_module *decod
 	}
 }
 
+/* Lengthens one that lies as far from its addresses, unless it would then cover another. */
+static void segment_join(struct segments *segments, struct segment added)
+{
+	vector_each(segment, segments) {
+		uint64_t start = MIN_OF(segment->offset, added.offset);
+		uint64_t end = MAX_OF(segment->offset + segment->size, added.offset + added.size);
+		uint64_t distance = added.address - added.offset;
+		bool is_free = segment->address - segment->offset == distance;
+
+		for (size_t i = 0; is_free && i < segments->count; i++) {
+			const struct segment *other = &segments->items[i];
+
+			is_free = other->address - other->offset == distance ||
+				  other->offset >= end || other->offset + other->size <= start;
+		}
+		if (is_free) {
+			*segment = (struct segment){ start + distance, start, end - start };
+			return;
+		}
+	}
+	if (segments->count == JOINED_SEGMENT_LIMIT)
+		return;
+	/* It may lie inside a longer one, so it is searched first. */
+	vector_push(segments, added);
+	memmove(segments->items + 1, segments->items, (segments->count - 1) * sizeof(added));
+	segments->items[0] = added;
+}
+
+/* Adds what one more entry says of a module. */
+static void module_join(struct embedded_module *module, const struct embedded_module *added)
+{
+	bool is_first = !module->segments.count;
+
+	module->problem = added->problem;
+	vector_each(segment, &added->segments) {
+		if (is_first)
+			vector_push(&module->segments, *segment);
+		else if (module->segments.count <= JOINED_SEGMENT_LIMIT)
+			segment_join(&module->segments, *segment);
+	}
+	vector_each(symbol, &added->symbols.candidates)
+		symbols_add(&module->symbols, symbol->start, symbol->size, symbol->name,
+			    RANK_GLOBAL);
+	module->has_new_symbols |= added->symbols.candidates.count > 0;
+	module->has_new_loads |= added->loads.count && module->loads.count;
+	vector_each(load, &added->loads)
+		vector_push(&module->loads, *load);
+	vector_each(line, &added->lines) {
+		map_insert(&module->line_numbers, line->offset)->number = module->lines.count;
+		vector_push(&module->lines, *line);
+	}
+	vector_each(rows, &added->rows) {
+		map_insert(&module->row_numbers, rows->offset)->number = module->rows.count;
+		vector_push(&module->rows, *rows);
+	}
+}
+
+static struct embedded_module *module_find_or_add(struct embedded *embedded,
+						  const struct module_key *key)
+{
+	uint64_t hash = hash_pair(identity_hash(key, BY_INODE), identity_hash(key, BY_BUILD_ID));
+	struct map_entry *entry = map_insert(&embedded->by_key, hash);
+	bool is_generated = key->kind == MODULE_PERF_MAP || key->kind == MODULE_JITDUMP;
+
+	/* In a binary, the inner of two symbols wins, whichever section has it. */
+	if (!entry->pointer) {
+		embedded_add(embedded,
+			     &(struct embedded_module){ *key, .symbols.later_wins = is_generated });
+		entry->pointer = *vector_last(&embedded->modules);
+	}
+	return entry->pointer;
+}
+
 /* False if the module is damaged, which costs the others nothing. */
 static bool module_decode(struct decoder *decoder)
 {
-	struct embedded *embedded = decoder->embedded;
-	struct embedded_module module = { 0 };
+	CLEANUP(embedded_module_clear) struct embedded_module module = { 0 };
 	struct cursor *in = &decoder->in;
 
 	key_decode(in, &module.key);
@@ -214,65 +292,108 @@ static bool module_decode(struct decoder *decoder)
 	lines_decode(decoder, &module);
 	loads_decode(in, &module.loads);
 	rows_decode(in, &module);
-	if (in->overrun) {
-		embedded_module_clear(&module);
+	if (in->overrun)
 		return false;
-	}
-	embedded_add(embedded, &module);
+	module_join(module_find_or_add(decoder->embedded, &module.key), &module);
+	decoder->has_loads |= module.loads.count > 0;
 	return true;
 }
 
-static struct error *section_unpack(struct cursor in, struct arena *arena, struct cursor *out)
+/* Takes one section from `in`, which is what is left of `total` bytes. */
+static struct error *section_unpack(struct embedded *embedded, struct cursor *in, size_t total,
+				    struct cursor *out)
 {
-	uint32_t version = cursor_u32(&in);
+	uint32_t version = cursor_u32(in);
 
-	if (!in.overrun && version != NAMES_VERSION)
+	if (!in->overrun && version != NAMES_VERSION && version != NAMES_VERSION_PARTIAL) {
+		cursor_fail(in);
 		return error_new("is of version %u, which needs a newer perch", version);
-	struct cursor packed = cursor_part(&in, cursor_u32(&in));
+	}
+	struct cursor packed = cursor_part(in, cursor_u32(in));
 
-	if (in.overrun)
+	if (in->overrun)
 		return error_new("is cut short");
+	while (in->left && !*in->at)
+		cursor_u8(in);
+	embedded->is_partial = version == NAMES_VERSION_PARTIAL;
 	unsigned long long size = ZSTD_getFrameContentSize(packed.at, packed.left);
 
-	if (size > names_size_limit(packed.left + in.left))
+	if (size > names_size_limit(total) - embedded->used.unpacked)
 		return error_new("is damaged, or unpacks to more than its limit");
-	void *bytes = arena_allocate(arena, size);
+	embedded->used.unpacked += size;
+	void *bytes = arena_allocate(&embedded->arena, size);
+	size_t result = ZSTD_decompress(bytes, size, packed.at, packed.left);
 
-	if (ZSTD_decompress(bytes, size, packed.at, packed.left) != size)
+	if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+		process_out_of_memory();
+	if (result != size)
 		return error_new("is damaged");
 	*out = cursor_of(bytes, size);
 	return NULL;
 }
 
-static struct error *section_decode(struct modules *modules, struct cursor section)
+static struct error *section_decode(struct decoder *decoder, struct cursor *sections, size_t total)
 {
-	struct decoder decoder = { modules->embedded, modules->options.keep_mangled };
 	struct cursor in = { 0 };
 	bool is_whole = true;
 
-	TRY(section_unpack(section, &modules->embedded->arena, &in));
+	TRY(section_unpack(decoder->embedded, sections, total, &in));
 	while (in.left) {
-		decoder.in = cursor_part(&in, cursor_uleb(&in));
-		is_whole &= module_decode(&decoder);
+		decoder->in = cursor_part(&in, cursor_uleb(&in));
+		is_whole &= module_decode(decoder);
 	}
-	vector_free(&decoder.strings);
 	return is_whole ? NULL : error_new("is partly damaged");
 }
 
-void modules_use_names(struct modules *modules, const void *bytes, size_t size)
+static int load_time_compare(const void *a, const void *b)
 {
-	if (modules->embedded)
-		return;
-	modules->embedded = NEW(struct embedded);
-	struct error *error = section_decode(modules, cursor_of(bytes, size));
+	return COMPARE(((const struct jit_load *)a)->time, ((const struct jit_load *)b)->time);
+}
 
+static void embedded_settle(struct embedded *embedded)
+{
+	vector_each(entry, &embedded->modules) {
+		struct embedded_module *module = *entry;
+
+		if (module->has_new_symbols)
+			symbols_finish(&module->symbols);
+		if (module->has_new_loads)
+			vector_sort(&module->loads, load_time_compare);
+		module->has_new_symbols = module->has_new_loads = false;
+	}
+}
+
+bool modules_use_names(struct modules *modules, const void *bytes, size_t size)
+{
+	struct embedded *embedded = modules->embedded = modules->embedded ?: NEW(struct embedded);
+	struct decoder decoder = { embedded, modules->options.keep_mangled };
+	struct cursor in = cursor_of(bytes, size);
+	size_t known = embedded->modules.count;
+	struct error *error = NULL;
+
+	if (size && size <= embedded->used.packed)
+		return false;
+	cursor_bytes(&in, embedded->used.packed);
+	embedded->used.packed = size;
+	do
+		error = error_first(error, section_decode(&decoder, &in, size));
+	while (in.left);
+	vector_free(&decoder.strings);
+	embedded_settle(embedded);
 	if (error)
 		warnings_add(modules->options.warnings,
 			     "the recording's names section %s: using the binaries on disk instead",
 			     error->message);
 	error_free(error);
-	vector_each(state, &modules->all)
-		embedded_attach(*state);
+	for (size_t i = 0; embedded->modules.count > known && i < modules->all.count; i++)
+		if (!modules->all.items[i]->embedded)
+			embedded_attach(modules->all.items[i]);
+	return decoder.has_loads;
+}
+
+size_t modules_names_size(const struct modules *modules)
+{
+	return modules->embedded ? modules->embedded->used.packed : 0;
 }
 
 static bool embedded_matches(const struct module_key *stored, const struct module_key *key)
@@ -313,28 +434,32 @@ void embedded_attach(struct module_state *state)
 	}
 }
 
-/* For items that start with their offset. */
-static int offset_locate(const void *offset, const void *item)
+void embedded_confirm(struct module_state *state)
 {
-	return COMPARE(load_u64(offset), load_u64(item));
+	const struct symbols *stored = &state->embedded->symbols;
+
+	vector_each(symbol, &stored->candidates) {
+		const struct symbol *found = module_file_symbol(state, symbol->start);
+
+		if (!found || found->start != symbol->start || found->size != symbol->size ||
+		    strcmp(found->raw_name, symbol->name) != 0)
+			return;
+	}
+	state->is_confirmed = state->is_confirmed || stored->candidates.count;
 }
 
 const struct source_chain *embedded_source(const struct embedded_module *module, uint64_t offset)
 {
-	const struct embedded_line *line =
-		module->lines.count ? bsearch(&offset, module->lines.items, module->lines.count,
-					      sizeof(*line), offset_locate) :
-				      NULL;
+	const struct map_entry *entry = map_find(&module->line_numbers, offset);
 
-	return line ? &line->chain : NULL;
+	return entry ? &module->lines.items[entry->number].chain : NULL;
 }
 
 const struct embedded_rows *embedded_rows(const struct embedded_module *module, uint64_t offset)
 {
-	if (!module || !module->rows.count)
-		return NULL;
-	return bsearch(&offset, module->rows.items, module->rows.count, sizeof(*module->rows.items),
-		       offset_locate);
+	const struct map_entry *entry = module ? map_find(&module->row_numbers, offset) : NULL;
+
+	return entry ? &module->rows.items[entry->number] : NULL;
 }
 
 static bool row_decode(struct cursor *in, struct cfi_row *row)
@@ -380,6 +505,7 @@ void embedded_free(struct embedded *embedded)
 		embedded_module_clear(*module);
 	vector_free(&embedded->modules);
 	map_free(&embedded->by_identity);
+	map_free(&embedded->by_key);
 	arena_free(&embedded->arena);
 	free(embedded);
 }

@@ -1,13 +1,13 @@
 /* Encodes a names section. docs/names.md has the layout. */
 #include <zstd.h>
 
-#include "base/pool.h"
 #include "binary/embedded.h"
 #include "binary/names.h"
 
 #define COMPRESSION_LEVEL 6
 
 struct encoder {
+	const struct names_entry *entry;
 	const struct module_hits *hits;
 	struct module *module;
 	size_t hit_count; /* without repeats */
@@ -16,7 +16,7 @@ struct encoder {
 	size_t name_count;
 	struct strings distinct;
 	VECTOR(size_t) numbers; /* in `names`, of each of `distinct` */
-	struct buffer body, out;
+	struct buffer body;
 };
 
 static void uleb_encode(struct buffer *out, uint64_t value)
@@ -61,14 +61,16 @@ static int offset_compare(const void *a, const void *b)
 	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-static void hits_sort(struct encoder *encoder)
+size_t offsets_sort(uint64_t *offsets, size_t count)
 {
-	uint64_t *offsets = encoder->hits->offsets;
+	size_t kept = 0;
 
-	qsort(offsets, encoder->hits->count, sizeof(*offsets), offset_compare);
-	for (size_t i = 0; i < encoder->hits->count; i++)
+	if (count)
+		qsort(offsets, count, sizeof(*offsets), offset_compare);
+	for (size_t i = 0; i < count; i++)
 		if (!i || offsets[i] != offsets[i - 1])
-			offsets[encoder->hit_count++] = offsets[i];
+			offsets[kept++] = offsets[i];
+	return kept;
 }
 
 static int symbol_compare(const void *left, const void *right)
@@ -80,6 +82,16 @@ static int symbol_compare(const void *left, const void *right)
 					    COMPARE(a->start, b->start);
 }
 
+static bool symbol_is_new(struct map *known, const struct symbol *symbol)
+{
+	const char *name = symbol->raw_name;
+
+	return !known ||
+	       !map_insert(known, hash_bytes(name, strlen(name),
+					     hash_pair(symbol->start, symbol->size)))
+			->number++;
+}
+
 /* In rising priority, so that each hit goes to the same symbol when the later one wins. */
 static void symbols_collect(struct encoder *encoder)
 {
@@ -89,7 +101,8 @@ static void symbols_collect(struct encoder *encoder)
 		const struct symbol *symbol =
 			module_symbol(encoder->module, encoder->hits->offsets[i]);
 
-		if (symbol && !map_insert(&seen, (uintptr_t)symbol)->number++)
+		if (symbol && !map_insert(&seen, (uintptr_t)symbol)->number++ &&
+		    symbol_is_new(encoder->entry->known_symbols, symbol))
 			vector_push(&encoder->symbols, symbol);
 	}
 	map_free(&seen);
@@ -160,10 +173,9 @@ static void lines_encode(struct encoder *encoder)
 }
 
 /* Every load and move of the functions that were hit, and the first, which sets the clock. */
-static void loads_encode(struct encoder *encoder)
+static void loads_collect(const struct encoder *encoder, struct jit_loads *loads)
 {
-	AUTO_VECTOR struct jit_loads loads = { 0 };
-	struct jit_load batch[256], previous = { 0 };
+	struct jit_load batch[256];
 	struct map starts = { 0 };
 
 	vector_each(symbol, &encoder->symbols)
@@ -173,10 +185,20 @@ static void loads_encode(struct encoder *encoder)
 	     first += count)
 		for (size_t i = 0; i < count; i++)
 			if (first + i == 0 || map_find(&starts, batch[i].offset))
-				vector_push(&loads, batch[i]);
+				vector_push(loads, batch[i]);
 	map_free(&starts);
-	uleb_encode(&encoder->body, loads.count);
-	vector_each(load, &loads) {
+}
+
+static void loads_encode(struct encoder *encoder)
+{
+	AUTO_VECTOR struct jit_loads own = { 0 };
+	const struct jit_loads *loads = encoder->entry->loads ?: &own;
+	struct jit_load previous = { 0 };
+
+	if (loads == &own)
+		loads_collect(encoder, &own);
+	uleb_encode(&encoder->body, loads->count);
+	vector_each(load, loads) {
 		sleb_encode(&encoder->body, load->time - previous.time);
 		sleb_encode(&encoder->body, load->address - previous.address);
 		sleb_encode(&encoder->body, load->offset - previous.offset);
@@ -246,13 +268,11 @@ static void key_encode(struct module *module, struct buffer *out)
 	buffer_add(out, id.bytes, id.size);
 }
 
-static void module_encode(void *context, unsigned worker, void *job)
+void names_entry_encode(struct names_entry *entry)
 {
-	struct encoder *encoder = job;
+	struct encoder *encoder = &(struct encoder){ entry, &entry->hits, entry->hits.module };
 
-	(void)context;
-	(void)worker;
-	hits_sort(encoder);
+	encoder->hit_count = offsets_sort(entry->hits.offsets, entry->hits.count);
 	symbols_collect(encoder);
 	string_encode(encoder, module_problem(encoder->module));
 	segments_encode(encoder);
@@ -262,10 +282,10 @@ static void module_encode(void *context, unsigned worker, void *job)
 	if (encoder->hits->unwinds)
 		rows_encode(encoder);
 
-	key_encode(encoder->module, &encoder->out);
-	uleb_encode(&encoder->out, encoder->name_count);
-	buffer_add_text(&encoder->out, buffer_text(&encoder->names));
-	buffer_add_text(&encoder->out, buffer_text(&encoder->body));
+	key_encode(encoder->module, &entry->out);
+	uleb_encode(&entry->out, encoder->name_count);
+	buffer_add_text(&entry->out, buffer_text(&encoder->names));
+	buffer_add_text(&entry->out, buffer_text(&encoder->body));
 	vector_free(&encoder->symbols);
 	vector_free(&encoder->numbers);
 	strings_free(&encoder->distinct);
@@ -273,7 +293,8 @@ static void module_encode(void *context, unsigned worker, void *job)
 	buffer_free(&encoder->body);
 }
 
-static void section_pack(struct text contents, struct buffer *out)
+void names_pack(uint32_t version, struct text contents, struct names_sizes *sizes,
+		struct buffer *out)
 {
 	AUTO_BUFFER struct buffer packed = { 0 };
 	ZSTD_CCtx *context = memory_check(ZSTD_createCCtx());
@@ -286,35 +307,39 @@ static void section_pack(struct text contents, struct buffer *out)
 	ZSTD_freeCCtx(context);
 	/* With room for the worst case, only a lack of memory can make it fail. */
 	memory_check(ZSTD_isError(packed.length) ? NULL : packed.data);
-	buffer_add_u32(out, NAMES_VERSION);
+	buffer_add_u32(out, version);
 	buffer_add_u32(out, (uint32_t)packed.length);
 	buffer_add_text(out, buffer_text(&packed));
+	sizes->packed += packed.length;
+	sizes->unpacked += contents.length;
+	if (sizes->unpacked <= names_size_limit(sizes->packed))
+		return;
 	/* Contents that compress too well are padded, to keep within the reader's limit. */
-	if (contents.length > names_size_limit(packed.length))
-		buffer_fill(out, 0, contents.length / NAMES_EXPANSION_LIMIT + 1);
+	size_t padding = sizes->unpacked / NAMES_EXPANSION_LIMIT + 1 - sizes->packed;
+
+	buffer_fill(out, 0, padding);
+	sizes->packed += padding;
+}
+
+void names_entry_join(struct names_entry *entry, size_t room, struct buffer *contents)
+{
+	struct module *module = entry->hits.module;
+
+	if (contents->length + entry->out.length + 10 <= room) {
+		uleb_encode(contents, entry->out.length);
+		buffer_add_text(contents, buffer_text(&entry->out));
+	} else {
+		warnings_add(state_of(module)->set->options.warnings,
+			     "the names of %s are left out: the limit is %zu MiB", module->path,
+			     NAMES_SIZE_LIMIT / MIB);
+	}
+	buffer_free(&entry->out);
 }
 
 void names_encode(struct module_hits *hits, size_t count, unsigned workers, struct buffer *out)
 {
-	AUTO_VECTOR VECTOR(struct encoder) encoders = { 0 };
-	AUTO_BUFFER struct buffer contents = { 0 };
+	struct names_log *log = names_log_new(NULL);
 
-	for (size_t i = 0; i < count; i++)
-		if (hits[i].count && hits[i].module->kind != MODULE_OTHER &&
-		    hits[i].module->kind != MODULE_FUNCTION)
-			vector_push(&encoders, (struct encoder){ &hits[i], hits[i].module });
-	pool_run_each(workers, module_encode, NULL, encoders.items, encoders.count,
-		      sizeof(*encoders.items));
-	vector_each(encoder, &encoders) {
-		if (contents.length + encoder->out.length + 10 <= NAMES_SIZE_LIMIT) {
-			uleb_encode(&contents, encoder->out.length);
-			buffer_add_text(&contents, buffer_text(&encoder->out));
-		} else {
-			warnings_add(state_of(encoder->module)->set->options.warnings,
-				     "the names of %s are left out: the limit is %zu MiB",
-				     encoder->module->path, NAMES_SIZE_LIMIT / MIB);
-		}
-		buffer_free(&encoder->out);
-	}
-	section_pack(buffer_text(&contents), out);
+	names_log_finish(log, hits, count, workers, out);
+	names_log_free(log);
 }

@@ -188,7 +188,7 @@ void perf_map_clear(struct perf_map *map)
 	vector_free(&map->growth);
 }
 
-static bool perf_map_find(const struct module_state *state, struct stat *status)
+bool jit_file_find(const struct module_state *state, struct stat *status)
 {
 	bool is_held = state->held_fd >= 0 && !fstat(state->held_fd, status);
 
@@ -203,7 +203,7 @@ void modules_reread_perf_maps(struct modules *modules)
 	vector_each(entry, &modules->watched) {
 		struct module_state *state = *entry;
 
-		if (!state->parts[PART_SYMBOLS].done || !perf_map_find(state, &status) ||
+		if (!state->parts[PART_SYMBOLS].done || !jit_file_find(state, &status) ||
 		    (size_t)status.st_size == state->text.length)
 			continue;
 		perf_map_clear(&state->perf_map);
@@ -223,7 +223,7 @@ static bool growth_note(struct module_state *state, clockid_t clock)
 	struct stat status;
 
 	map->watched_at = clock_now_unshifted(clock);
-	if (!perf_map_find(state, &status))
+	if (!jit_file_find(state, &status))
 		return false;
 	uint64_t size = (uint64_t)status.st_size;
 	uint64_t known = map->growth.count ? vector_last(&map->growth)->size : 0;

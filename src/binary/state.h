@@ -46,6 +46,7 @@ enum module_part {
 	PART_SOURCE,
 	PART_CODE,
 	PART_SLOTS,
+	PART_CONFIRMATION, /* see embedded_confirm() */
 	PART_COUNT
 };
 
@@ -89,7 +90,7 @@ struct module_state {
 	struct module module;
 	struct modules *set;
 	struct arena arena; /* holds the state itself, and its strings */
-	bool is_wanted; /* see modules_sweep() */
+	atomic_bool is_wanted; /* see modules_sweep() */
 	struct module_key key; /* its texts are also C strings */
 	struct build_id expected; /* of the file: the key's, unless embedded names know better */
 	struct embedded_module *embedded; /* or NULL */
@@ -102,6 +103,8 @@ struct module_state {
 	bool is_attaching;
 	bool has_ended; /* before it was seen, so /proc has none of its files */
 	bool is_copy; /* see live_copy_limit() */
+	atomic_bool is_overwritten; /* in place, so `binary` holds another build by now */
+	struct stat seen; /* of its file, when that last held this build; under the set's lock */
 
 	struct once parts[PART_COUNT];
 	atomic_bool is_loading;
@@ -110,6 +113,7 @@ struct module_state {
 	struct symbols symbols, late_symbols;
 	struct kernel_pieces pieces; /* in place of `symbols` */
 	struct buffer text; /* which holds the symbols' names, if no image does */
+	struct arena kept_names; /* see live_keep_names() */
 	struct buffer late_text; /* the same for `late_symbols`, if they come from the cache */
 	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
@@ -134,6 +138,7 @@ struct modules {
 	struct index index;
 	struct arena arena;
 	struct embedded *embedded;
+	struct map latest_builds; /* of the inodes that have held several; under `lock` */
 
 	/* For live processes. */
 	uint64_t own_root_id, own_mounts_id;
@@ -182,6 +187,18 @@ static inline bool module_key_is_compat_vdso(const struct module_key *key)
 	return key->kind == MODULE_VDSO && key->start && key->start <= UINT32_MAX;
 }
 
+/* modules.c: the caller holds the set's lock. */
+struct module_state *modules_find_or_add(struct modules *modules, const struct module_key *key);
+
+/* builds.c */
+/* The number of a build that was overwritten before the recorder could look at it. */
+#define BUILD_UNKNOWN UINT32_MAX
+/* The key's build is its file's latest. The caller holds the set's lock. */
+void build_note(struct modules *modules, const struct module_key *key);
+/* Whether the recording shows that the module's file holds another build. */
+bool build_is_gone(const struct module_state *state);
+bool file_is_unchanged(const struct stat *now, const struct stat *then);
+
 /* module.c */
 void module_need(struct module_state *state, enum module_part part);
 /* For the debug data in one of the module's images. */
@@ -220,6 +237,8 @@ bool path_is_packaged(const char *path);
 size_t live_copy_limit(const struct module_state *state);
 /* Once the binary is found. */
 void live_take_binary(struct module_state *state);
+/* Once its symbols are listed: copies their names, if the binary could be overwritten. */
+void live_keep_names(struct module_state *state);
 /* False if the binary has been overwritten in place since it was opened. */
 bool live_is_intact(const struct module_state *state);
 
@@ -251,6 +270,8 @@ void kallsyms_free(struct kallsyms *kallsyms);
 /* perf_map.c */
 void perf_map_load_overlaps(struct module_state *state);
 const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset);
+/* Of a live perf map or jitdump. False if there is no such file. */
+bool jit_file_find(const struct module_state *state, struct stat *status);
 void perf_map_clear(struct perf_map *map);
 
 /* jit.c */

@@ -124,6 +124,20 @@ static uint64_t range_start(const void *ranges, size_t position)
 	return ((const struct symbol_range *)ranges)[position].start;
 }
 
+/* Undoes symbols_finish(). Returns the symbols that have been made, by candidate. */
+static struct symbol **symbols_reopen(struct symbols *symbols)
+{
+	struct symbol **made = memory_new(symbols->candidates.count, sizeof(struct symbol *));
+
+	vector_each(range, &symbols->ranges)
+		made[(uint32_t)symbols->order[range->position]] = symbols->found[range->position];
+	symbols->ranges.count = 0;
+	free(symbols->found);
+	free(symbols->order);
+	free(symbols->guide.firsts);
+	return made;
+}
+
 void symbols_finish(struct symbols *symbols)
 {
 	size_t count = symbols->candidates.count;
@@ -131,6 +145,7 @@ void symbols_finish(struct symbols *symbols)
 
 	if (!count)
 		return;
+	AUTO_FREE struct symbol **made = symbols->store ? symbols_reopen(symbols) : NULL;
 	struct radix radix = radix_of(count);
 
 	radix_sort(&radix, &symbols->candidates.items->start, sizeof(struct symbol_candidate));
@@ -159,6 +174,10 @@ void symbols_finish(struct symbols *symbols)
 	vector_free(&sweep.heap);
 	symbols->guide = guide_of(symbols->ranges.items, symbols->ranges.count, range_start);
 	symbols->found = memory_new(count, sizeof(*symbols->found));
+	for (size_t position = 0; made && position < count; position++)
+		symbols->found[position] = made[(uint32_t)symbols->order[position]];
+	if (made)
+		return;
 	symbols->store = NEW(struct symbol_store);
 	symbols->store->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }

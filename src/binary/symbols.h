@@ -66,6 +66,7 @@ static inline void symbols_add(struct symbols *symbols, uint64_t start, uint64_t
 				    start, { name }, (uint32_t)MIN_OF(size, UINT32_MAX), rank });
 }
 
+/* While no other thread searches it, a table may gain candidates and be finished again. */
 void symbols_finish(struct symbols *symbols);
 void symbols_free(struct symbols *symbols);
 /* NULL if no symbol holds `offset`. One symbol is always the same pointer. */

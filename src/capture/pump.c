@@ -25,6 +25,26 @@ struct cpu_shortfall pump_shortfall(struct pump *pump)
 	return shortfall;
 }
 
+static void records_prepare(struct pump *pump, struct buffer *records, size_t start)
+{
+	if (pump->prepare)
+		pump->prepare(pump->context, records, start);
+}
+
+static void records_drain(struct pump *pump, struct buffer *records)
+{
+	size_t start = records->length;
+
+	capture_drain(pump->capture, records, queue_room(pump->queue));
+	records_prepare(pump, records, start);
+}
+
+static void tasks_describe(struct pump *pump, struct buffer *records)
+{
+	capture_synthesize(pump->capture, records);
+	records_prepare(pump, records, 0);
+}
+
 static void *pump_run(void *context)
 {
 	struct pump *pump = context;
@@ -33,7 +53,7 @@ static void *pump_run(void *context)
 	uint64_t round_end = 0, check_time = 0;
 	bool is_paused = false;
 
-	capture_synthesize(capture, &records);
+	tasks_describe(pump, &records);
 	capture_hasten(capture);
 	capture_start(capture);
 	while (!pump->wants_end) {
@@ -46,7 +66,7 @@ static void *pump_run(void *context)
 			break;
 		if (is_paused != pump->is_paused)
 			counters_enable(&capture->counters, !(is_paused = !is_paused));
-		capture_drain(capture, &records, queue_room(pump->queue));
+		records_drain(pump, &records);
 		if (clock_now(CLOCK_MONOTONIC) < round_end)
 			continue;
 		bool starts_anew = atomic_exchange(&pump->wants_new_start, false);
@@ -58,9 +78,12 @@ static void *pump_run(void *context)
 		}
 		queue_push(pump->queue, &records, starts_anew);
 		if (starts_anew)
-			capture_synthesize(capture, &records);
+			tasks_describe(pump, &records);
 	}
+	size_t start = records.length;
+
 	capture_stop(capture, &records, queue_room(pump->queue));
+	records_prepare(pump, &records, start);
 	shortfall_publish(pump);
 	queue_push(pump->queue, &records, true);
 	return NULL;

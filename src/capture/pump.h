@@ -11,10 +11,13 @@
 #include "capture/queue.h"
 #include "capture/watch.h"
 
-/* Start with the first two fields set. */
+/* Start with the first two fields set, and perhaps the next two. */
 struct pump {
 	struct capture *capture;
 	struct watch *watch;
+	/* On the pump's thread: sees the records from `start` on as soon as they are drained. */
+	void (*prepare)(void *context, struct buffer *records, size_t start);
+	void *context;
 	struct queue *queue; /* gets a round many times a second, even an empty one */
 
 	/* For the thread that replays to set. */

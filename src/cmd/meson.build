@@ -35,6 +35,7 @@ sources += files(
   'progress.c',
   'push.c',
   'record.c',
+  'record_names.c',
   'record_options.c',
   'record_output.c',
   'record_store.c',

@@ -202,7 +202,7 @@ static struct error *recorder_loop(struct recorder *recorder)
 	struct capture *capture = &recorder->capture;
 
 	while (!recorder->output->has_failed && !recorder->output->store.is_full) {
-		bool hurries = settings->no_buffering || recorder->output->has_perf_maps;
+		bool hurries = settings->no_buffering || recorder->output->wants_drains;
 		uint64_t interval = hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL;
 		uint64_t deadline =
 			clock_now(CLOCK_MONOTONIC) + (recorder->waits.interval ?: interval);

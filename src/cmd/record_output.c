@@ -12,6 +12,7 @@
 #include "cmd/command.h"
 #include "format/features.h"
 #include "format/reader.h"
+#include "replay/builds.h"
 #include "replay/chains.h"
 #include "replay/mappings.h"
 
@@ -19,8 +20,6 @@
 #define ROUND_LENGTH (20 * NS_PER_MS)
 /* Each worker has caches of its own, and these keep up with any rate that rings can carry. */
 #define WORKER_LIMIT 8
-/* Names cost a second reading of the file. Unwound samples get them whatever their size. */
-#define NAMING_SIZE_LIMIT (1024 * MIB)
 
 static void output_fail(struct output *output, struct error *error)
 {
@@ -82,15 +81,35 @@ static bool module_cache(const struct output *output, struct module *module)
 					     "-N leaves the build-id cache alone"));
 }
 
+/* The live replay has only the addresses of generated code, so it cannot count their names. */
+static void replay_judge(struct output *output, const struct replay *replay, bool has_names)
+{
+	quality_free(&output->quality);
+	output->quality = (struct quality){ 0 };
+	if (has_names)
+		quality_measure(&output->quality, replay, &output->header);
+	else
+		quality_measure_stacks(&output->quality, replay, &output->header);
+	quality_store(&output->quality, &output->header);
+}
+
+static void hits_cache(const struct output *output, const struct replay *replay)
+{
+	CLEANUP(visits_free) struct visits visits = { 0 };
+
+	visits_collect(&visits, replay);
+	vector_each(hits, &visits.modules)
+		if (!module_cache(output, hits->module))
+			break;
+}
+
 /*
- * Reads the file back as a report will, because only now is a jitdump complete. The modules are
- * those that were taken hold of while their processes ran.
+ * Reads the file back as a report will. The modules are those that were taken hold of while their
+ * processes ran.
  */
-static struct error *output_name(struct output *output)
+static struct error *output_name_anew(struct output *output)
 {
 	AUTO_FREE char *path = string_format("/proc/self/fd/%d", output->draft.fd);
-	CLEANUP(visits_free) struct visits visits = { 0 };
-	unsigned workers = workers_choose();
 	struct reader *reader;
 
 	TRY(reader_open(path, NULL, &reader));
@@ -98,22 +117,55 @@ static struct error *output_name(struct output *output)
 
 	/* This one has no build-ids yet, so each mapping leads to the same module as live. */
 	source.header = &output->header;
-	struct replay *replay = replay_new(
-		source, &(struct replay_options){ workers, output->modules, .names_kernel = true });
+	struct replay *replay =
+		replay_new(source, &(struct replay_options){ workers_choose(), output->modules,
+							     .names_kernel = true });
 	struct error *error = replay_run(replay, &visits_sink);
 
-	visits_collect(&visits, replay);
-	visits_store_names(&visits, workers, &output->header);
-	quality_free(&output->quality);
-	output->quality = (struct quality){ 0 };
-	quality_measure(&output->quality, replay, &output->header);
-	quality_store(&output->quality, &output->header);
-	vector_each(hits, &visits.modules)
-		if (!module_cache(output, hits->module))
-			break;
+	error = error_first(error, namer_finish(output->namer, replay));
+	replay_judge(output, replay, true);
+	hits_cache(output, replay);
 	replay_free(replay);
 	reader_close(reader);
 	return error;
+}
+
+static bool has_module_of(const struct output *output, enum module_kind kind)
+{
+	for (size_t i = 0; i < modules_count(output->modules); i++)
+		if (modules_at(output->modules, i)->kind == kind)
+			return true;
+	return false;
+}
+
+static bool hits_generated_code(const struct replay *replay)
+{
+	const struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+		vector_each(frame, &worker->frames.all)
+			if (module_is_generated((*frame)->module))
+				return true;
+	return false;
+}
+
+/* Only now are the files of JITs complete, so that each sample has one known function. */
+static struct error *output_name(struct output *output, const struct replay *live)
+{
+	bool has_gaps = namer_has_gaps(output->namer);
+	bool has_dump = has_module_of(output, MODULE_JITDUMP);
+
+	if (!output->is_pipe &&
+	    (has_gaps || !output->store.namer || has_dump || hits_generated_code(live)))
+		return output_name_anew(output);
+	if (has_gaps)
+		warnings_add(output->options.warnings,
+			     "samples came faster than they could be named, so some names are not "
+			     "in the pipe; write to a file, or record with a lower -F");
+	TRY(namer_finish(output->namer, live));
+	replay_judge(output, live, !has_dump);
+	hits_cache(output, live);
+	return NULL;
 }
 
 static void header_complete(struct output *output)
@@ -138,18 +190,15 @@ static void output_complete(struct output *output, bool names)
 
 	if (!output->error)
 		output_fail(output, store_finish(store));
+	const struct replay *live = names ? namer_stop(output->namer) : NULL;
+
 	/* Nothing but its code can name a trace, so all that is mapped goes to the cache. */
 	names &= !has_trace || store->samples;
-	if (names && !output->queue && store->size > NAMING_SIZE_LIMIT) {
-		warnings_add(
-			output->options.warnings,
-			"the recording is too large to get its names now; add them with 'perch "
-			"archive' before its binaries change");
-		names = false;
-	}
-	if (names && !output->error)
+	if (names && !output->error && output->is_pipe)
+		output_fail(output, output_name(output, live));
+	else if (names && !output->error)
 		warnings_absorb(output->options.warnings,
-				error_prefix(output_name(output), "cannot add the names"));
+				error_prefix(output_name(output, live), "cannot add the names"));
 	for (size_t i = 0; (!names || has_trace) && i < modules_count(output->modules); i++)
 		if (!module_cache(output, modules_at(output->modules, i)))
 			break;
@@ -168,7 +217,7 @@ static void output_complete(struct output *output, bool names)
 static void *output_run(void *context)
 {
 	struct output *output = context;
-	bool names = !output->options.no_names && !output->is_pipe;
+	bool names = output->namer;
 
 	if (output->queue)
 		output_fail(output, output_unwind(output, !names));
@@ -234,9 +283,11 @@ static void output_feed(struct output *output, size_t start)
 	uint64_t now = clock_now(CLOCK_MONOTONIC);
 	bool ends_round = now >= output->round_end;
 
+	builds_mark(output->modules, &output->capture->header, &output->drained, start);
 	build_ids_announce(output, start);
-	output->has_perf_maps =
-		attr->use_clockid && modules_watch_perf_maps(output->modules, attr->clockid);
+	output->wants_drains =
+		(attr->use_clockid && modules_watch_perf_maps(output->modules, attr->clockid)) ||
+		(output->is_pipe && output->namer);
 	if (ends_round)
 		output->round_end = now + ROUND_LENGTH;
 	if (output->queue) {
@@ -291,6 +342,27 @@ struct error *output_new(const char *path, struct output **output)
 	return NULL;
 }
 
+static struct error *writing_begin(struct output *output)
+{
+	const struct output_options *options = &output->options;
+	bool holds = output->is_pipe && !options->no_names;
+
+	if (holds)
+		namer_announce(&output->header);
+	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
+						 output->is_pipe, options->compression_level, holds },
+		       &output->header, &output->store.writer));
+	if (options->no_names)
+		return NULL;
+	TRY(namer_new(&(struct namer_options){ &output->header, output->modules,
+					       output->store.writer, output->capture->ring_count,
+					       workers_choose(), output->is_pipe, !options->window },
+		      &output->namer));
+	/* A window is written at the end, and a file can be read back for that. */
+	output->store.namer = output->is_pipe || !options->window ? output->namer : NULL;
+	return NULL;
+}
+
 struct error *output_begin(struct output *output, struct capture *capture,
 			   const struct output_options *options)
 {
@@ -305,9 +377,7 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	if (options->waits->capture)
 		output->ledger = ledger_new(options->waits, &output->header);
 	machine_describe_command(&output->header, options->command_line);
-	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
-						 output->is_pipe, options->compression_level },
-		       &output->header, &output->store.writer));
+	TRY(writing_begin(output));
 	output->queue = capture->unwinds ? queue_new(&capture->header, capture->ring_count) : NULL;
 	capture_synthesize(capture, &output->drained);
 	output_feed(output, 0);
@@ -351,6 +421,7 @@ void output_free(struct output *output)
 	if (!output)
 		return;
 	error_free(output_join(output));
+	namer_free(output->namer);
 	writer_free(output->store.writer);
 	store_free(&output->store);
 	ledger_free(output->ledger);

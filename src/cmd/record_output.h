@@ -1,7 +1,7 @@
 /*
  * One file or pipe that a recorder writes. The thread that drains the rings feeds it. A thread of
- * its own unwinds, if there is need, and at the end adds the names and completes the file, so that
- * the rings never wait for either.
+ * its own unwinds, if there is need, and at the end completes the names and the file, so that the
+ * rings never wait for either.
  */
 #pragma once
 
@@ -28,12 +28,14 @@ struct output {
 	struct store store;
 	struct quality quality; /* after output_join() */
 	atomic_bool has_failed, is_done;
-	bool has_perf_maps; /* each drain dates their new lines, so drain often */
+	/* Each drain dates the new lines of perf maps, and lets a pipe's named records go. */
+	bool wants_drains;
 
 	struct output_options options;
 	struct capture *capture;
 	struct header header;
 	struct modules *modules;
+	struct namer *namer; /* NULL for --no-names */
 	struct queue *queue; /* NULL unless it unwinds */
 	struct ledger *ledger; /* NULL unless it records waits */
 	struct cpu_shortfall shortfall; /* set as it ends, for `quality` */

@@ -69,6 +69,8 @@ static struct error *records_write(struct store *store, struct cursor in)
 			record_count(store, &record);
 		} while ((uint64_t)(in.at - start) < room);
 		TRY(writer_add(store->writer, start, (size_t)(in.at - start)));
+		if (store->namer)
+			namer_add(store->namer, cursor_of(start, (size_t)(in.at - start)));
 		store->has_open_round = true;
 		store->has_samples = store->samples || store->trace_size;
 		store->size = writer_size(store->writer);
@@ -117,6 +119,8 @@ struct error *store_end_round(struct store *store)
 	if (store->has_open_round && !store->window)
 		TRY(writer_end_round(store->writer));
 	store->has_open_round = false;
+	if (store->namer)
+		TRY(namer_end_round(store->namer));
 	if (now < store->next_flush && !store->is_unbuffered)
 		return NULL;
 	store->next_flush = now + FLUSH_INTERVAL;

@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "format/writer.h"
+#include "cmd/record_names.h"
 
-/* Start with only the first five fields set. */
+/* Start with only the first six fields set. */
 struct store {
 	struct writer *writer;
 	const struct header *header;
@@ -13,6 +13,7 @@ struct store {
 	size_t window; /* if set, only this many bytes of the latest samples are written, at the end
 			*/
 	bool is_unbuffered;
+	struct namer *namer; /* borrowed; or NULL */
 
 	/* For other threads too. */
 	_Atomic uint64_t size;

@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "format/attachment.h"
+
 /* In time order, a round may end anywhere. Readers hold two in memory. */
 #define ROUND_SIZE (4 * MIB)
 
@@ -23,6 +25,7 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 	AUTO_FREE char *old = string_format("%s.old", rewrite->draft.path);
 
 	rewrite->keeps_old = !input_is_at(&rewrite->input, old);
+	rewrite->names_size = header_feature(rewrite->input.header, FEATURE_PERCH_NAMES).left;
 	return writer_new(&(struct writer_options){ rewrite->draft.fd, rewrite->draft.path,
 						    .as_pipe = !rewrite->draft.temporary },
 			  rewrite->input.header, &rewrite->writer);
@@ -45,12 +48,25 @@ static bool record_describes(const struct record *record)
 	       record->type == RECORD_FEATURE;
 }
 
+/* A file gets all the names at its end, and a pipe as the input brings them. */
+static struct error *names_pass(struct rewrite *rewrite)
+{
+	struct text names =
+		buffer_text(&rewrite->input.header->features[FEATURE_PERCH_NAMES].contents);
+	struct text added = text_after(names, rewrite->names_size);
+
+	rewrite->names_size = names.length;
+	return rewrite->draft.temporary ? NULL : writer_add_names(rewrite->writer, added);
+}
+
 struct error *rewrite_add(struct rewrite *rewrite, const struct record *record)
 {
 	bool is_file = rewrite->draft.temporary;
 
 	rewrite->is_settled |=
 		record->type == PERF_RECORD_SAMPLE || record->type == RECORD_AUXTRACE;
+	if (record_is_attachment(record))
+		return names_pass(rewrite);
 	/* A file gets its header again at the end, but a pipe must be told of what comes late. */
 	if (record_describes(record) && (is_file || !rewrite->is_settled))
 		return NULL;

@@ -14,6 +14,7 @@ struct rewrite {
 	struct error *(*prepare)(struct rewrite *rewrite);
 	bool keeps_old;
 	uint64_t round_start;
+	size_t names_size; /* how much of the input's names the output has */
 	bool is_settled; /* the records that the writer's own header replaces are over */
 };
 

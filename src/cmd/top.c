@@ -9,6 +9,7 @@
 #include "cmd/record.h"
 #include "cmd/report.h"
 #include "cmd/sampling_options.h"
+#include "replay/builds.h"
 #include "view/browser.h"
 
 /* At each refresh, one older sample in so many is dropped. */
@@ -217,6 +218,13 @@ static struct error *top_end(struct top *top, struct invocation *invocation)
 	return NULL;
 }
 
+static void records_prepare(void *context, struct buffer *records, size_t start)
+{
+	const struct top *top = context;
+
+	builds_mark(top->input.modules, &top->capture.header, records, start);
+}
+
 static struct error *top_open(struct top *top, struct warnings *warnings)
 {
 	struct settings *settings = top->settings;
@@ -243,7 +251,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	interval_begin(top);
 	if (top->is_browsed)
 		TRY(browser_open(browser));
-	top->pump = (struct pump){ &top->capture, &top->watch };
+	top->pump = (struct pump){ &top->capture, &top->watch, records_prepare, top };
 	TRY(pump_start(&top->pump));
 	input->replay =
 		replay_new(queue_source(top->pump.queue),

@@ -1,5 +1,6 @@
 sources += files(
   'batching.c',
+  'attachment.c',
   'auxtrace.c',
   'branch.c',
   'constants.c',

@@ -171,7 +171,9 @@ static struct error *reader_start(struct reader *reader, const char *path)
 	/* As pipes do, simpleperf's files keep the formats of tracepoints among the records. */
 	bool describes_in_records =
 		reader->is_pipe_format || !reader->header.features[FEATURE_EVENT_DESC].present;
+	const bool *has_names = &reader->header.features[FEATURE_PERCH_NAMES].present;
 
+	first->has_attachments = *has_names;
 	TRY(stream_start(first, &reader->resident));
 	while (describes_in_records && !first->is_settled && !first->is_done &&
 	       reader->resident < DESCRIPTION_SIZE_LIMIT)
@@ -180,6 +182,12 @@ static struct error *reader_start(struct reader *reader, const char *path)
 	if (!reader->header.events.count)
 		return error_new("%s ends before it describes any event; did its recorder fail?",
 				 reader->name);
+	/* Names may follow their samples. A pipe that has any says so at its start. */
+	bool lacks_features = first->unfinished || first->losses.features;
+
+	if (!first->is_pipe && !first->is_swapped && !first->has_attachments &&
+	    (reader->is_pipe_format ? *has_names : lacks_features))
+		TRY(stream_survey(first));
 	features_decode(&reader->header, reader->warnings);
 	return NULL;
 }

@@ -1,12 +1,16 @@
 #include "format/stream.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/file.h"
 #include "base/process.h"
+#include "format/attachment.h"
 #include "format/damage.h"
 #include "format/features.h"
 #include "format/swap.h"
@@ -23,6 +27,7 @@
 
 /* Each header gives the place of the next, so the processor cannot fetch ahead by itself. */
 #define PREFETCH_DISTANCE 4096
+#define SURVEY_STEP MIB
 
 struct error *stream_start(struct stream *stream, size_t *resident)
 {
@@ -38,6 +43,7 @@ void stream_free(struct stream *stream)
 	feed_free(&stream->stored);
 	feed_free(&stream->inflated);
 	ZSTD_freeDCtx(stream->inflater);
+	buffer_free(&stream->attachment);
 	file_close(&stream->fd);
 	free(stream->name);
 }
@@ -113,7 +119,11 @@ static struct error *inflater_run(struct stream *stream)
 	struct feed *feed = &stream->inflated;
 
 	out.dst = feed_room(feed, &out.size);
-	if (ZSTD_isError(ZSTD_decompressStream(stream->inflater, &out, &in))) {
+	size_t result = ZSTD_decompressStream(stream->inflater, &out, &in);
+
+	if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+		process_out_of_memory();
+	if (ZSTD_isError(result)) {
 		loss_note(stream);
 		inflater_abandon(stream);
 		return stream_verify(stream);
@@ -143,6 +153,10 @@ static void round_end(struct stream *stream)
 
 static struct error *unusual_record_note(struct stream *stream, const struct record *record)
 {
+	if (record_is_attachment(record) && !stream->has_attachments)
+		attachment_apply(stream->header, &stream->attachment, record);
+	if (record_is_attachment(record) || stream->is_survey)
+		return NULL;
 	if (!record_type_name(record->type) && !stream->losses.unknown_records++)
 		stream->losses.first_unknown_type = record->type;
 	if (record->type == RECORD_FINISHED_ROUND)
@@ -162,7 +176,7 @@ static inline struct error *record_take(struct stream *stream, struct feed *feed
 		swap_record_header(feed->at);
 		swap_record_body(stream->header, feed->at, load_u16(feed->at + 6));
 	}
-	if (UNLIKELY(is_compressed && feed == &stream->stored))
+	if (UNLIKELY(is_compressed && feed == &stream->stored && !stream->is_survey))
 		inflater_offer(stream, record);
 	else
 		framer_add(&stream->framer, record, feed->storage,
@@ -351,6 +365,35 @@ struct error *stream_read(struct stream *stream, size_t limit, struct run_delive
 		}
 	}
 	return NULL;
+}
+
+struct error *stream_survey(struct stream *stream)
+{
+	CLEANUP(stream_free)
+	struct stream survey = { fcntl(stream->fd, F_DUPFD_CLOEXEC, 0),
+				 string_copy(stream->name),
+				 stream->header,
+				 .may_be_cut = true,
+				 .offset = stream->offset,
+				 .size = stream->size,
+				 .framer = { stream->header },
+				 .is_survey = true };
+	struct run_delivery delivery = { 0 };
+
+	if (survey.fd < 0)
+		return error_system(errno, "cannot read %s", stream->name);
+	struct error *error = stream_start(&survey, stream->stored.resident);
+
+	stream->has_attachments = true;
+	stream->header->features[FEATURE_PERCH_NAMES].contents.length = 0;
+	stream->header->features[FEATURE_PERCH_NAMES].present = false;
+	for (; !error && !survey.is_done; delivery.runs.count = 0) {
+		error = stream_read(&survey, SURVEY_STEP, &delivery);
+		vector_each(run, &delivery.runs)
+			storage_drop(run->storage);
+	}
+	vector_free(&delivery.runs);
+	return error;
 }
 
 void stream_warn(const struct stream *stream, struct warnings *warnings)

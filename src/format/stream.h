@@ -28,6 +28,10 @@ struct stream {
 	uint64_t compressed_count; /* of records, which are not passed on */
 	uint16_t largest[RECORD_FINISHED_ROUND + 1]; /* the sizes that are believed, by type */
 
+	struct buffer attachment; /* see attachment_apply() */
+	bool has_attachments; /* the header does, so those among the records are passed over */
+	bool is_survey; /* see stream_survey() */
+
 	bool is_settled; /* the records that describe the recording are over */
 	bool is_searching, is_done;
 	struct losses {
@@ -49,6 +53,9 @@ void stream_free(struct stream *stream);
  */
 MUST_USE struct error *stream_read(struct stream *stream, size_t limit,
 				   struct run_delivery *delivery);
+
+/* Gives the header all the attachments of a file's stream, ahead of the records. */
+MUST_USE struct error *stream_survey(struct stream *stream);
 
 /* Fails if the file has become shorter than its records. */
 MUST_USE struct error *stream_verify(const struct stream *stream);

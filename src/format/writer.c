@@ -6,6 +6,7 @@
 #include <zstd.h>
 
 #include "base/file.h"
+#include "format/attachment.h"
 #include "format/features.h"
 #include "format/file_header.h"
 
@@ -31,6 +32,7 @@ struct writer {
 	uint64_t written; /* always at the end of a record */
 	bool has_failed;
 	struct buffer pending; /* whole records */
+	uint64_t released; /* the mark at which they start, if they are held */
 	VECTOR(struct file_section) trace_index; /* of the AUXTRACE records */
 
 	ZSTD_CCtx *compressor;
@@ -104,8 +106,58 @@ static struct error *pending_write(struct writer *writer)
 {
 	size_t size = writer->pending.length;
 
+	if (writer->options.holds)
+		return NULL;
 	writer->pending.length = 0;
 	return records_write(writer, writer->pending.data, size);
+}
+
+uint64_t writer_mark(const struct writer *writer)
+{
+	return writer->released + writer->pending.length;
+}
+
+struct error *writer_release(struct writer *writer, uint64_t mark)
+{
+	struct buffer *pending = &writer->pending;
+
+	if (mark <= writer->released || writer->has_failed)
+		return NULL;
+	size_t size = mark - writer->released;
+
+	TRY(records_write(writer, pending->data, size));
+	writer->released = mark;
+	pending->length -= size;
+	memmove(pending->data, pending->data + size, pending->length);
+	return NULL;
+}
+
+/* Ahead of `pending`, which starts with a whole record even if that is compressed. */
+static struct error *attachment_write(struct writer *writer, enum feature feature,
+				      struct text contents)
+{
+	AUTO_BUFFER struct buffer records = { 0 };
+
+	if (!contents.length || writer->has_failed)
+		return NULL;
+	if (!writer->options.holds)
+		TRY(writer_flush(writer));
+	attachment_encode(feature, contents, &records);
+	return records_write(writer, records.data, records.length);
+}
+
+struct error *writer_add_names(struct writer *writer, struct text names)
+{
+	return attachment_write(writer, FEATURE_PERCH_NAMES, names);
+}
+
+/* Those of perch's own features, from `first` on, that the header has. */
+static struct error *attachments_write(struct writer *writer, enum feature first)
+{
+	for (enum feature feature = first; feature < FEATURE_LIMIT; feature++)
+		TRY(attachment_write(writer, feature,
+				     buffer_text(&writer->header->features[feature].contents)));
+	return NULL;
 }
 
 static struct error *start_write(struct writer *writer)
@@ -153,6 +205,7 @@ static bool feature_is_announced(const struct writer *writer, unsigned feature)
 	case FEATURE_TRACING_DATA:
 	case FEATURE_BUILD_ID:
 	case FEATURE_AUXTRACE:
+	case FEATURE_PERCH_NAMES:
 		return false;
 	case FEATURE_EVENT_DESC: /* EVENT_UPDATE names an event in less room, if it has an id */
 		return writer->options.as_pipe || !writer->header->events_by_id.entries.count;
@@ -297,7 +350,7 @@ static struct error *writer_begin(struct writer *writer)
 		file_start_encode(writer, &out);
 	TRY(failure_explain(file_write(options->fd, options->name, out.data, out.length)));
 	writer->written = out.length;
-	return NULL;
+	return options->as_pipe ? attachments_write(writer, FEATURE_PERCH_NAMES) : NULL;
 }
 
 struct error *writer_new(const struct writer_options *options, struct header *header,
@@ -392,7 +445,8 @@ struct error *writer_add(struct writer *writer, const void *records, size_t size
 						       load_u16(record.bytes + 6) });
 		}
 	}
-	if (!writer->compressor && size >= PENDING_LIMIT / 4) { /* not worth a copy */
+	/* So much is not worth a copy. */
+	if (!writer->compressor && !writer->options.holds && size >= PENDING_LIMIT / 4) {
 		TRY(pending_write(writer));
 		return records_write(writer, records, size - in.left);
 	}
@@ -447,11 +501,13 @@ static void file_end_encode(struct writer *writer, struct buffer *out)
 struct error *writer_finish(struct writer *writer)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
+
+	writer->options.holds = false;
 	struct error *error = writer_flush(writer);
 	struct file_header unfinished = writer->start;
 
 	if (writer->options.as_pipe)
-		return error;
+		return error ?: attachments_write(writer, FEATURE_PERCH_QUALITY);
 	struct error *overwritten = length_check(writer);
 
 	if (overwritten)

@@ -14,6 +14,7 @@ struct writer_options {
 	const char *name; /* for messages */
 	bool as_pipe; /* the format that needs no seeking */
 	int compression_level; /* 0 for none */
+	bool holds; /* records wait for writer_release(), so that their names can go first */
 };
 
 /*
@@ -30,6 +31,16 @@ MUST_USE struct error *writer_add(struct writer *writer, const void *records, si
 MUST_USE struct error *writer_end_round(struct writer *writer);
 /* Hands everything added so far to the kernel. */
 MUST_USE struct error *writer_flush(struct writer *writer);
+
+/*
+ * Writes more of FEATURE_PERCH_NAMES at once, ahead of any records that are held. A pipe starts
+ * with what the header has of it, and gets no more in any other way.
+ */
+MUST_USE struct error *writer_add_names(struct writer *writer, struct text names);
+/* After the end of a round: a mark for the records so far. */
+uint64_t writer_mark(const struct writer *writer);
+/* Writes the held records up to a mark. */
+MUST_USE struct error *writer_release(struct writer *writer, uint64_t mark);
 
 /*
  * Completes the file with the features and build-ids that the header has now. After a failed

@@ -29,8 +29,10 @@ static struct module_key key_of(const struct mapping_record *record)
 static struct mapping mapping_of(struct modules *modules, const struct header *header,
 				 struct module_key *key, uint64_t offset, bool is_code)
 {
-	const struct build_id *listed =
-		key->build_id.size ? NULL : header_build_id(header, key->path);
+	/* The header lists only a path's first build. */
+	const struct build_id *listed = key->build_id.size || module_key_build(key) ?
+						NULL :
+						header_build_id(header, key->path);
 
 	if (listed)
 		key->build_id = *listed;
@@ -121,14 +123,21 @@ bool mapping_may_be_generated(const struct mapping *mapping)
 	       text_starts(text_of(module->path), MEMFD_PREFIX) && module_is_only_memory(module);
 }
 
+struct module_key mapping_key(const struct header *header, const struct mapping_record *record)
+{
+	struct module_key key = key_of(record);
+
+	key.kind = user_kind(record, record->protection & PROT_EXEC, header_is_android(header));
+	return key;
+}
+
 struct mapping mapping_of_user(struct modules *modules, const struct header *header,
 			       const struct mapping_record *record)
 {
 	bool is_code = record->protection & PROT_EXEC, is_android = header_is_android(header);
-	struct module_key key = key_of(record);
+	struct module_key key = mapping_key(header, record);
 	uint64_t offset = record->file_offset;
 
-	key.kind = user_kind(record, is_code, is_android);
 	if (key.kind == MODULE_PERF_MAP)
 		return mapping_of_generated(modules, record);
 	if (key.kind == MODULE_OTHER) {

@@ -5,6 +5,7 @@
 #include "replay/space.h"
 
 /* `header` supplies the build-ids that records lack. */
+struct module_key mapping_key(const struct header *header, const struct mapping_record *record);
 struct mapping mapping_of_user(struct modules *modules, const struct header *header,
 			       const struct mapping_record *record);
 /*

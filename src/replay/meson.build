@@ -1,5 +1,6 @@
 sources += files(
   'account.c',
+  'builds.c',
   'chains.c',
   'frames.c',
   'generated.c',

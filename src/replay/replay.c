@@ -2,6 +2,7 @@
 
 #include "base/fault.h"
 #include "base/pool.h"
+#include "binary/names.h"
 #include "replay/sequence.h"
 
 /* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */
@@ -92,6 +93,23 @@ static void batches_drain(struct replay *replay)
 		continue;
 }
 
+/* A pipe brings its names bit by bit, ahead of their samples. */
+static void names_update(struct replay *replay)
+{
+	struct modules *modules = replay->options.modules;
+	size_t known = modules_names_size(modules);
+
+	if (!known)
+		return;
+	struct cursor names = header_feature(replay->sequence.header, FEATURE_PERCH_NAMES);
+
+	if (names.left <= known)
+		return;
+	batches_drain(replay);
+	if (modules_use_names(modules, names.at, names.left))
+		tasks_restart_jits(replay->sequence.tasks);
+}
+
 static void source_refill(struct replay *replay)
 {
 	if (replay->order.delivery.may_block) {
@@ -103,6 +121,7 @@ static void source_refill(struct replay *replay)
 		replay->options.tick(replay->options.tick_context);
 	if (!replay->failure)
 		replay->failure = order_refill(&replay->order);
+	names_update(replay);
 }
 
 static void problems_warn(struct replay *replay)
@@ -114,6 +133,7 @@ static void problems_warn(struct replay *replay)
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
 		malformed += worker->malformed;
 	replay->sequence.totals.skipped = malformed + replay->sequence.orphans;
+	replay->sequence.totals.late = replay->order.late;
 	if (malformed)
 		warnings_add(warnings,
 			     "skipped %lu damaged records, which are too short for their fields",

@@ -107,6 +107,7 @@ struct replay_options {
 struct replay_totals {
 	uint64_t samples, lost, throttles;
 	uint64_t skipped; /* records that were damaged, or of no known event; set at the end */
+	uint64_t late; /* records that came too late for their order; the same */
 	uint64_t first_time, last_time; /* of samples */
 	uint32_t trace_type; /* of AUXTRACE_INFO, or 0 */
 };
