@@ -11,7 +11,6 @@
 #include "binary/identify.h"
 #include "binary/state.h"
 
-#define COPY_SIZE_LIMIT (16 * MIB)
 #define LINK_PREFIX "../.."
 
 char *cache_folder(void)
@@ -83,22 +82,16 @@ struct addition {
 	const struct build_id *id;
 	const char *origin, *file;
 	struct text contents;
-	const struct stat *linked; /* of `origin`, if that may be linked to */
 	unsigned mode;
 	uid_t author;
 	enum cache_purpose purpose;
 };
 
+/* Never as a hard link, which cp would overwrite together with the original. */
 static struct error *addition_store(const struct addition *addition, const char *path)
 {
 	CLEANUP(draft_close) struct draft draft = { 0 };
-	struct stat status;
 
-	unlink(path);
-	/* Another user may have put something else in the origin's place. */
-	if (addition->linked && !link(addition->origin, path) && !lstat(path, &status) &&
-	    file_is_same(&status, addition->linked))
-		return NULL;
 	unlink(path);
 	TRY(draft_open(&draft, path, addition->mode));
 	TRY(file_write(draft.fd, path, addition->contents.data, addition->contents.length));
@@ -132,16 +125,25 @@ static struct error *entry_write(const struct addition *addition, const char *fo
 	return NULL;
 }
 
-/* A binary that is a hard link may have been overwritten since. */
+bool cache_holds(const struct build_id *id, const char *file)
+{
+	AUTO_FREE char *known = cache_find(id, file);
+
+	if (!known || !strcmp(file, "kallsyms") || !strcmp(file, "vdso"))
+		return known;
+	struct build_id found = identify_file(known);
+
+	return build_id_equal(&found, id);
+}
+
+/* A hard link, as perf and earlier releases made, gives way to a copy while it is still right. */
 static bool cache_has(const struct addition *addition)
 {
 	AUTO_FREE char *known = cache_find(addition->id, addition->file);
+	struct stat status;
 
-	if (!known || addition->origin[0] == '[')
-		return known;
-	struct build_id id = identify_file(known);
-
-	return build_id_equal(&id, addition->id);
+	return known && !stat(known, &status) && status.st_nlink == 1 &&
+	       cache_holds(addition->id, addition->file);
 }
 
 static struct error *cache_add(const struct addition *addition)
@@ -174,13 +176,9 @@ struct error *cache_add_image(const struct image *image, const char *path,
 	if (path[0] != '/' || strstr(path, "/../"))
 		return error_new("cannot add %s to the build-id cache: the path is not plain",
 				 path);
-	/* A hard link is free, but is lost when the file is overwritten in place. */
-	bool may_link = path_is_packaged(path) || image->bytes.length > COPY_SIZE_LIMIT;
-
-	return cache_add(
-		&(struct addition){ &image->build_id, path, image->has_code ? "elf" : "debug",
-				    image->bytes, may_link ? &image->status : NULL,
-				    image->status.st_mode & 0755, image->status.st_uid, purpose });
+	return cache_add(&(struct addition){
+		&image->build_id, path, image->has_code ? "elf" : "debug", image->bytes,
+		image->status.st_mode & 0755, image->status.st_uid, purpose });
 }
 
 struct error *cache_add_file(const char *path, enum cache_purpose purpose)

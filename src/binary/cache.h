@@ -25,6 +25,8 @@ char *cache_folder(void);
 
 /* The path of "elf", "debug", "vdso" or "kallsyms" in an entry. NULL if there is no such file. */
 char *cache_find(const struct build_id *id, const char *file);
+/* Whether there is such a file, and it has not been overwritten through a hard link. */
+bool cache_holds(const struct build_id *id, const char *file);
 /* From the hexadecimal digits of a name in the cache. */
 bool build_id_parse(struct text digits, struct build_id *id);
 /* "FOLDER/.build-id/ab/cdef...SUFFIX" */

@@ -115,7 +115,8 @@ void live_detach(struct module_state *state)
 		modules->copied_size -= state->binary->bytes.length;
 }
 
-bool path_is_packaged(const char *path)
+/* Package managers rename a new file over the old one, whereas `cp` overwrites it in place. */
+static bool path_is_packaged(const char *path)
 {
 	struct text text = text_of(path);
 

@@ -231,8 +231,6 @@ char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool 
 /* live.c */
 void live_attach(struct module_state *state);
 void live_detach(struct module_state *state);
-/* Package managers rename a new file over the old one, whereas `cp` overwrites it in place. */
-bool path_is_packaged(const char *path);
 /* While recording, a binary that may be overwritten is copied if it is no larger than this. */
 size_t live_copy_limit(const struct module_state *state);
 /* Once the binary is found. */

@@ -115,10 +115,10 @@ static struct error *missing_list(const char *recording, struct warnings *warnin
 	vector_each(entry, &reader_header(reader)->build_ids.entries) {
 		const struct build_id_record *record = entry->pointer;
 		AUTO_FREE char *path = text_copy(record->path);
-		AUTO_FREE char *found = NULL;
+		bool found = false;
 
 		for (size_t i = 0; !found && i < COUNT_OF(files); i++)
-			found = cache_find(&record->build_id, files[i]);
+			found = cache_holds(&record->build_id, files[i]);
 		if (!found)
 			entry_list(out, &record->build_id, path);
 	}

@@ -9,6 +9,8 @@
 #include "format/writer.h"
 #include "replay/replay.h"
 
+struct namer;
+
 struct namer_options {
 	struct header *header;
 	struct modules *modules;
