@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include <errno.h>
+
 #include "base/buffer.h"
 
 static struct error *error_from(int code, struct buffer *message)
@@ -34,6 +36,16 @@ struct error *error_system(int code, const char *format, ...)
 	BUFFER_ADD_ARGUMENTS(&message, format);
 	buffer_format(&message, ": %s", strerror_r(code, description, sizeof(description)));
 	return error_from(code, &message);
+}
+
+struct error *error_memory(const char *format, ...)
+{
+	struct buffer message = { 0 };
+
+	buffer_add_string(&message, "out of memory for ");
+	BUFFER_ADD_ARGUMENTS(&message, format);
+	buffer_add_string(&message, "; free some, or raise the limit that ulimit -v shows");
+	return error_from(ENOMEM, &message);
 }
 
 struct error *error_prefix(struct error *error, const char *format, ...)

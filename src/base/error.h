@@ -15,6 +15,8 @@ struct error {
 PRINTF(1) MUST_USE struct error *error_new(const char *format, ...);
 /* "FORMAT: No such file or directory" */
 PRINTF(2) MUST_USE struct error *error_system(int code, const char *format, ...);
+/* "out of memory for FORMAT", with the remedy: for a large thing that the work can do without. */
+PRINTF(1) MUST_USE struct error *error_memory(const char *format, ...);
 /* "FORMAT: MESSAGE". NULL passes through. */
 PRINTF(2) MUST_USE struct error *error_prefix(struct error *error, const char *format, ...);
 /* "MESSAGE; FORMAT". NULL passes through. */

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <unistd.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/cursor.h"
 #include "base/file.h"
@@ -14,8 +15,6 @@
 
 /* The largest kernel modules, and the largest MiniDebugInfo, have some tens of megabytes. */
 #define UNPACKED_SIZE_LIMIT (256 * MIB)
-/* In another program's process, a file up to this size is copied, in case it shrinks. */
-#define COPIED_SIZE_LIMIT (64 * MIB)
 #define UNPACK_STEP (64 * KIB)
 #define GZIP_MAGIC "\x1f\x8b"
 #define XZ_MAGIC "\xfd\x37zXZ"
@@ -177,6 +176,8 @@ static bool unpack_xz(struct text packed, struct buffer *out)
 		out->length = stream.total_out;
 	}
 	lzma_end(&stream);
+	if (result == LZMA_MEM_ERROR)
+		process_out_of_memory();
 	return result == LZMA_STREAM_END;
 }
 
@@ -194,6 +195,8 @@ static bool unpack_zstd(struct text packed, struct buffer *out)
 		out->length += step.pos;
 	} while (left && !ZSTD_isError(left) && step.pos && out->length <= UNPACKED_SIZE_LIMIT);
 	ZSTD_freeDCtx(context);
+	if (ZSTD_getErrorCode(left) == ZSTD_error_memory_allocation)
+		process_out_of_memory();
 	return !left;
 }
 
@@ -226,29 +229,39 @@ static unpacker *unpacker_find(struct text bytes)
 	return text_starts(bytes, GZIP_MAGIC) ? unpack_gzip : NULL;
 }
 
-static bool image_take_file(struct image *image, int fd, size_t copy_limit)
+/* In another program's process, nothing would catch the fault when a mapped file shrinks. */
+static struct error *image_take_file(struct image *image, int fd, size_t copy_limit,
+				     const char *path)
 {
 	if (fstat(fd, &image->status))
-		return false;
+		return error_system(errno, "cannot read %s", path);
 	size_t size = (size_t)image->status.st_size;
 
-	if (size > (process_is_ours ? copy_limit : COPIED_SIZE_LIMIT))
-		return true;
-	image->copy = memory_resize(NULL, size, 1);
-	return !warnings_absorb(NULL, file_read_at(fd, "", 0, image->copy, size));
+	if (size > copy_limit && process_is_ours)
+		return NULL;
+	image->copy = malloc(size);
+	if (!image->copy)
+		return error_memory("%s", path);
+	return file_read_at(fd, path, 0, image->copy, size);
 }
 
 /* Takes `made`, which has its copy of the bytes, or else `fd`. */
 static struct error *image_finish(struct image *made, int fd, size_t copy_limit, const char *path,
 				  struct image **image)
 {
-	const char *damage = fd < 0 || image_take_file(made, fd, copy_limit) ?
-				     image_read(made, fd) :
-				     "it cannot be read";
+	struct error *error = fd < 0 ? NULL : image_take_file(made, fd, copy_limit, path);
 
-	if (damage) {
+	errno = 0;
+	const char *damage = error ? NULL : image_read(made, fd);
+
+	/* libelf gives no more than a null pointer for either. */
+	if (damage && errno == ENOMEM)
+		error = error_memory("%s", path);
+	else if (damage)
+		error = error_new("%s is damaged: %s", path, damage);
+	if (error) {
 		image_free(made);
-		return error_new("%s is damaged: %s", path, damage);
+		return error;
 	}
 	made->path = string_copy(path);
 	*image = made;

@@ -38,7 +38,8 @@ struct image {
 };
 
 /*
- * `fd` is borrowed. A file of up to `copy_limit` bytes is copied, and a larger one is mapped.
+ * `fd` is borrowed. A file of up to `copy_limit` bytes is copied, and a larger one is mapped,
+ * except by libperch.
  * Kernel modules that xz, zstd or gzip compressed are unpacked, and so are bytes.
  */
 MUST_USE struct error *image_open(int fd, const char *path, size_t copy_limit,

@@ -1,5 +1,7 @@
 #include "binary/image_symbols.h"
 
+#include <errno.h>
+
 /* Where a section's symbols go. */
 struct placement {
 	uint64_t first_value, offset;
@@ -17,7 +19,10 @@ struct error *image_table_open(const struct image *image, unsigned type, struct 
 
 		if (section.header.sh_type != type || !section.header.sh_size)
 			continue;
+		errno = 0;
 		table->entries = elf_getdata(section.handle, NULL);
+		if (errno == ENOMEM)
+			memory_check(table->entries);
 		if (gelf_getshdr(elf_getscn(elf, section.header.sh_link), &names) &&
 		    names.sh_type == SHT_STRTAB)
 			table->names = image_section_bytes(image, &names);

@@ -25,7 +25,11 @@ struct search {
 
 static void search_note(struct search *search, struct error *error, bool is_fault)
 {
-	if (error && (!search->error || (is_fault && !search->is_fault))) {
+	/* Then the file may well be the right one, whatever is wrong with the others. */
+	bool lacks_memory = error && error->code == ENOMEM && search->error &&
+			    search->error->code != ENOMEM;
+
+	if (error && (!search->error || lacks_memory || (is_fault && !search->is_fault))) {
 		error_free(search->error);
 		search->error = error;
 		search->is_fault = is_fault;
@@ -38,6 +42,8 @@ static void search_end(struct search *search, bool is_found, const char *remedy)
 {
 	if (is_found)
 		error_free(search->error);
+	else if (search->error && search->error->code == ENOMEM)
+		module_fault(search->state, search->error);
 	else
 		(search->is_fault ? module_fault : module_lack)(
 			search->state, error_advise(search->error, "%s", remedy));

@@ -94,9 +94,14 @@ struct error *section_load(Elf *elf, const char *name, struct section *section)
 		*section = (struct section){ in.at, in.left, header.sh_addr };
 		return NULL;
 	}
+	errno = 0;
 	if (section_inflate(section, in, type, size))
 		return NULL;
+	bool lacks_memory = errno == ENOMEM;
+
 	section_free(section);
+	if (lacks_memory)
+		return error_memory("its section %s, of %lu MiB", name, size / MIB + 1);
 	return error_new("its compressed section %s is damaged", name);
 }
 

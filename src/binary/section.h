@@ -4,9 +4,11 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <gelf.h>
 
 #include "base/cursor.h"
+#include "base/memory.h"
 
 /*
  * A handle on a file that is in memory, for one more reader, which then waits for no other. Handles
@@ -14,7 +16,10 @@
  */
 static inline Elf *elf_of_bytes(struct text bytes)
 {
-	return elf_memory((char *)bytes.data, bytes.length);
+	errno = 0;
+	Elf *elf = elf_memory((char *)bytes.data, bytes.length);
+
+	return errno == ENOMEM ? memory_check(elf) : elf;
 }
 
 static inline void elf_release(Elf **elf)

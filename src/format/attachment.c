@@ -1,6 +1,8 @@
 #include "format/attachment.h"
 
 #define PART_SIZE (60 * KIB)
+/* Newer versions of perf complain of a smaller EVENT_TYPE record. */
+#define RECORD_SIZE_LEAST ((size_t)80)
 
 void attachment_encode(enum feature feature, struct text contents, struct buffer *out)
 {
@@ -14,7 +16,8 @@ void attachment_encode(enum feature feature, struct text contents, struct buffer
 		buffer_add_u32(out, (uint32_t)offset);
 		buffer_add_u32(out, (uint32_t)size);
 		buffer_add(out, contents.data + offset, size);
-		buffer_fill(out, 0, align_up(size, 8) - size);
+		size = out->length - start;
+		buffer_fill(out, 0, MAX_OF(align_up(size, 8), RECORD_SIZE_LEAST) - size);
 		record_end(out, start);
 	}
 }
