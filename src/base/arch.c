@@ -1,6 +1,7 @@
 #include "base/arch.h"
 
 #include <elf.h>
+#include <sys/auxv.h>
 #include <sys/utsname.h>
 
 static const struct arch architectures[] = {
@@ -70,6 +71,30 @@ const struct arch *arch_host(void)
 	struct utsname system;
 
 	return uname(&system) ? NULL : arch_by_name(text_of(system.machine));
+}
+
+/* The kernel chooses the size of addresses, from 36 to 52 bits. A signature takes the rest. */
+uint64_t arch_host_address_mask(void)
+{
+#ifdef __aarch64__
+	/* Bit 55 would make it an address of the kernel's. */
+	register uint64_t address __asm__("x30") = (UINT64_C(1) << 55) - 1;
+
+	/* XPACLRI strips a signature, and does nothing on a processor that cannot sign. */
+	__asm__("hint #7" : "+r"(address));
+	return address;
+#else
+	return 0;
+#endif
+}
+
+bool arch_host_has_sve(void)
+{
+#ifdef __aarch64__
+	return getauxval(AT_HWCAP) & HWCAP_SVE;
+#else
+	return false;
+#endif
 }
 
 const struct arch *arch_narrow(const struct arch *arch)

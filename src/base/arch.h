@@ -5,6 +5,11 @@
 
 /* DWARF register numbers are below this. */
 #define ARCH_REGISTER_LIMIT 32
+/*
+ * aarch64's VG, both in DWARF and in sample_regs_user: the length of an SVE vector, in units of 8
+ * bytes. The size of a frame that holds such vectors depends on it.
+ */
+#define ARCH_VG 46
 
 struct arch {
 	const char *name; /* as uname() gives it */
@@ -28,6 +33,9 @@ struct arch {
 const struct arch *arch_by_name(struct text name);
 const struct arch *arch_by_machine(unsigned elf_machine);
 const struct arch *arch_host(void);
+/* The `address_mask` that this machine's processor gives, or 0 if it has no say. */
+uint64_t arch_host_address_mask(void);
+bool arch_host_has_sve(void);
 /* That of the 32-bit programs on such a machine. NULL if perch cannot unwind them. */
 const struct arch *arch_narrow(const struct arch *arch);
 

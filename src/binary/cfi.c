@@ -9,6 +9,7 @@
 #include "binary/cfi_entry.h"
 #include "binary/cfi_infer.h"
 #include "binary/instruction.h"
+#include "binary/sframe.h"
 
 /* Where the code of an FDE starts, and where the FDE is in its section. */
 struct place {
@@ -43,6 +44,7 @@ struct cfi {
 	uint64_t entry_point;
 	struct section segments[SEGMENT_LIMIT];
 	struct table eh_frame, debug_frame;
+	struct sframe *sframe;
 	pthread_mutex_t lock; /* for the marks */
 	size_t marked_size; /* of the programs that have them */
 };
@@ -210,6 +212,7 @@ struct cfi *cfi_new(Elf *elf)
 	table_index(elf, ".debug_frame", &cfi->debug_frame);
 	table_guide(&cfi->eh_frame);
 	table_guide(&cfi->debug_frame);
+	cfi->sframe = sframe_new(elf, cfi->arch);
 	return cfi;
 }
 
@@ -229,6 +232,7 @@ void cfi_free(struct cfi *cfi)
 		return;
 	table_free(&cfi->eh_frame);
 	table_free(&cfi->debug_frame);
+	sframe_free(cfi->sframe);
 	pthread_mutex_destroy(&cfi->lock);
 	free(cfi);
 }
@@ -236,7 +240,8 @@ void cfi_free(struct cfi *cfi)
 bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row)
 {
 	return table_find(cfi, &cfi->eh_frame, address, row) ||
-	       table_find(cfi, &cfi->debug_frame, address, row);
+	       table_find(cfi, &cfi->debug_frame, address, row) ||
+	       sframe_find(cfi->sframe, address, row);
 }
 
 void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)

@@ -1,6 +1,6 @@
 /*
- * Call frame information, from .eh_frame and .debug_frame: for an address in a function, where its
- * caller's registers are. Any thread may use a `struct cfi`.
+ * Call frame information, from .eh_frame, .debug_frame and .sframe: for an address in a function,
+ * where its caller's registers are. Any thread may use a `struct cfi`.
  */
 #pragma once
 
@@ -38,6 +38,7 @@ struct cfi_frame {
 	uint64_t pc;
 	uint64_t registers[ARCH_REGISTER_LIMIT];
 	uint32_t known; /* a bit for each register */
+	uint8_t vector_granules; /* see ARCH_VG; 0 if it is not known */
 };
 
 /* The only memory that unwinding can read. */

@@ -29,6 +29,8 @@ static uint64_t register_read(struct evaluation *state, uint64_t number)
 {
 	if (number == state->arch->return_address && !state->arch->has_link_register)
 		return state->frame->pc;
+	if (number == ARCH_VG && state->frame->vector_granules)
+		return state->frame->vector_granules;
 	if (number >= state->arch->register_count || !(state->frame->known >> number & 1))
 		return fail(state, CFI_STUCK);
 	return state->frame->registers[number];
@@ -263,7 +265,7 @@ enum cfi_step cfi_step(const struct cfi_row *row, const struct arch *arch,
 {
 	struct evaluation state = { arch, stack, frame, CFI_STEPPED };
 	uint8_t how = row->registers[row->return_address].how;
-	struct cfi_frame caller = { 0 };
+	struct cfi_frame caller = { .vector_granules = frame->vector_granules };
 	uint64_t cfa;
 
 	if (how == CFI_UNDEFINED)

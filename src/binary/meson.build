@@ -41,6 +41,7 @@ sources += files(
   'relocate.c',
   'rights.c',
   'section.c',
+  'sframe.c',
   'source.c',
   'source_file.c',
   'source_lines.c',

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/arch.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/proc.h"
@@ -62,6 +63,9 @@ static void system_describe(struct header *header)
 		text_store(header, FEATURE_OSRELEASE, text_of(system.release));
 		text_store(header, FEATURE_ARCH, text_of(system.machine));
 	}
+	if (arch_host_address_mask())
+		buffer_add_u64(header_set_feature(header, FEATURE_PERCH_ADDRESS_MASK),
+			       arch_host_address_mask());
 	text_store(header, FEATURE_VERSION, text_of("perch " PERCH_VERSION));
 	error_free(file_open_regular("/proc/cpuinfo", &fd));
 	if (fd >= 0 && read(fd, processor, sizeof(processor) - 1) > 0)

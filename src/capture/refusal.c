@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/arch.h"
 #include "base/file.h"
 #include "capture/hardware.h"
 #include "capture/proc.h"
@@ -238,6 +239,13 @@ static bool extra_drop(const struct refusal *refusal)
 {
 	struct event_attr *attr = &refused_event(refusal)->attr;
 
+	/* Linux 6.1 has VG, but refuses it to software events. Unwinding can do without. */
+	if (arch_host_has_sve() && attr->sample_stack_user &&
+	    attr->sample_regs_user >> ARCH_VG & 1 &&
+	    (refusal->code == EINVAL || refusal->code == EOPNOTSUPP)) {
+		attr->sample_regs_user &= ~(UINT64_C(1) << ARCH_VG);
+		return true;
+	}
 	if (refusal->code != EINVAL)
 		return false;
 	if (attr->read_format & READ_FORMAT_LOST && KERNEL_LACKS(.read_format = READ_FORMAT_LOST))

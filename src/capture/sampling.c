@@ -54,6 +54,9 @@ static struct error *stacks_configure(struct event_spec *spec,
 		size = STACK_COPY_LIMIT;
 	attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 	attr->sample_regs_user = arch->sampled_mask;
+	/* Only the processor's own events can sample it; see extra_drop(). */
+	if (arch_host_has_sve())
+		attr->sample_regs_user |= UINT64_C(1) << ARCH_VG;
 	attr->sample_stack_user =
 		(uint32_t)MIN_OF(align_up(size ? size : STACK_COPY_DEFAULT, 8), STACK_COPY_LIMIT);
 	attr->exclude_callchain_user = call_graph == STACKS_COPY;

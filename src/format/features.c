@@ -150,7 +150,7 @@ static bool feature_is_known(unsigned feature)
 {
 	return (feature >= FEATURE_TRACING_DATA && feature <= FEATURE_CLN_SIZE) ||
 	       (feature >= FEATURE_SIMPLEPERF_FIRST && feature <= FEATURE_SIMPLEPERF_LAST) ||
-	       (feature >= FEATURE_PERCH_NAMES && feature <= FEATURE_PERCH_CPU_TIME);
+	       (feature >= FEATURE_PERCH_NAMES && feature <= FEATURE_PERCH_ADDRESS_MASK);
 }
 
 static void unknown_features_warn(const struct header *header, struct warnings *warnings)

@@ -12,6 +12,7 @@
 struct replay {
 	struct replay_options options;
 	const struct arch *arch;
+	struct arch recorded_arch; /* `arch`, if the recording gives a mask of its own */
 	bool judges_chains;
 	struct order order;
 	struct sequence sequence;
@@ -247,6 +248,19 @@ static bool header_has_own_chains(const struct header *header)
 	       cursor_u32(&figures) == QUALITY_OF_UNWOUND;
 }
 
+static void address_mask_take(struct replay *replay, const struct header *header)
+{
+	struct cursor in = header_feature(header, FEATURE_PERCH_ADDRESS_MASK);
+	uint64_t mask = cursor_u64(&in);
+
+	if (!replay->arch || !replay->arch->has_link_register || mask < UINT32_MAX ||
+	    mask & (mask + 1))
+		return;
+	replay->recorded_arch = *replay->arch;
+	replay->recorded_arch.address_mask = mask;
+	replay->arch = &replay->recorded_arch;
+}
+
 struct replay *replay_new(struct run_source source, const struct replay_options *options)
 {
 	struct replay *replay = NEW(struct replay);
@@ -254,6 +268,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 
 	replay->options = *options;
 	replay->arch = arch.length ? arch_by_name(arch) : arch_host();
+	address_mask_take(replay, source.header);
 	replay->judges_chains = !options->keeps_chains && !header_has_own_chains(source.header);
 	replay->order.source = source;
 	replay->sequence.header = source.header;

@@ -48,6 +48,7 @@ static void register_load(struct walk *walk, unsigned number)
 static void walk_start(struct walk *walk)
 {
 	const struct arch *arch = walk->arch;
+	uint64_t granules;
 
 	walk->state.known = 0;
 	walk->is_exact = true;
@@ -58,6 +59,9 @@ static void walk_start(struct walk *walk)
 	register_load(walk, arch->return_address);
 	for (unsigned number = 0; walk->tracked_count && number < arch->register_count; number++)
 		register_load(walk, number);
+	if (walk->tracked_count && arch->has_link_register &&
+	    sampled_register(walk->input, ARCH_VG, &granules))
+		walk->state.vector_granules = (uint8_t)granules;
 	walk->copy =
 		(struct stack_copy){ walk->state.registers[arch->stack_pointer],
 				     walk->input->sample->stack_size, walk->input->sample->stack };
@@ -120,6 +124,8 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 		return STEP_STUCK;
 	enum step step = steps[cfi_step(&row, walk->arch, &walk->copy, &walk->state)];
 
+	if (step == STEP_STUCK && walk->arch->has_link_register && !walk->state.vector_granules)
+		step = vectors_step(walk, &row);
 	if (step != STEP_TAKEN)
 		return step;
 	/* A handler may run on a stack of its own, but otherwise callers lie higher. */

@@ -64,6 +64,8 @@ enum step walk_step(struct walk *walk, struct frame *frame);
 
 /* Leaves a frame without a rule by the frame pointer, if that is known to be its own. */
 enum step record_step(struct walk *walk, struct frame *frame);
+/* Applies a row that depends on the length of SVE's vectors, where a sample does not give that. */
+enum step vectors_step(struct walk *walk, const struct cfi_row *row);
 /* Marks that callers are missing, and goes on from the next frame record, if that is a true one. */
 enum step gap_step(struct walk *walk);
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
