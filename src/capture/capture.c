@@ -94,9 +94,11 @@ struct error *capture_plan(struct capture *capture, size_t count, size_t allowan
 	TRY(sampling_pace(capture->list, sampling, capture->ring_size,
 			  MIN_OF(count, cpu_set_count(&target->cpus)), NULL));
 	/* The timer of a whole CPU runs on from one task to the next. */
-	if (!target->is_system_wide)
-		rate_plan(&capture->rate, capture->list, sampling, capture->ring_size, count,
-			  target->threads.entries.count);
+	if (target->is_system_wide)
+		return NULL;
+	/* Attaching to a tree takes descriptors of its own for each thread and CPU. */
+	rate_plan(&capture->rate, capture->list, sampling, capture->ring_size, count,
+		  target->threads.entries.count * (target->is_tree ? 2 : 1));
 	return NULL;
 }
 

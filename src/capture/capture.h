@@ -49,7 +49,6 @@ struct capture {
 	struct map processes; /* from each pid to how many threads it has gained */
 	uint64_t lost, lost_tracking, skipped, latest_time;
 	int haste; /* by how much capture_hasten() lowered the nice value */
-	bool was_crowded; /* some ring has held so much that it may have been full */
 	struct buffer scratch;
 };
 

@@ -180,7 +180,6 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 	struct record record;
 
 	ring_refresh(ring);
-	capture->was_crowded |= !is_tracking && ring->head - ring->tail > ring->size / 4;
 	while (ring_next(ring, &capture->scratch, &record)) {
 		const struct event *event = header_event_of(&capture->header, &record);
 		bool is_sample = record.type == PERF_RECORD_SAMPLE;
@@ -272,16 +271,27 @@ struct sample_counter capture_read_trackers(const struct capture *capture)
 	return sum;
 }
 
+/* A ring tells of a loss only with the next record that fits, so the last may go untold. */
+static uint64_t lost_untold(const struct capture *capture)
+{
+	for (size_t i = capture->tracking_count; i < capture->rings.count; i++) {
+		if (!capture->rings.items[i].may_have_lost)
+			continue;
+		uint64_t lost = capture_read_events(capture, false).lost;
+
+		return lost - MIN_OF(lost, capture->lost + capture->skipped);
+	}
+	return 0;
+}
+
 void capture_stop(struct capture *capture, struct buffer *out, size_t limit)
 {
 	counters_enable(&capture->counters, false);
 	capture->aux.wants_snapshot |= capture->options.aux.snapshot_at_end;
 	capture_drain(capture, out, limit);
 	aux_drain(capture, out);
-	/* A ring tells of a loss only with the next record that fits, so the last may go untold. */
-	uint64_t lost = capture->was_crowded ? capture_read_events(capture, false).lost : 0;
+	uint64_t lost = lost_untold(capture);
 
-	lost -= MIN_OF(lost, capture->lost + capture->skipped);
 	lost_encode(capture, lost, out);
 	capture->cpu_check.at_pause.lost += (int64_t)lost;
 	if (capture->haste)

@@ -43,7 +43,13 @@ void ring_prepare_poll(struct ring *ring, struct pollfd *polled)
 
 void ring_refresh(struct ring *ring)
 {
-	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+
+	/* The ring may have filled up before any of what was there last time had been read. */
+	if (head != ring->head || !head)
+		ring->may_have_lost = head - ring->earlier_tail + RECORD_SIZE_LIMIT > ring->size;
+	ring->head = head;
+	ring->earlier_tail = ring->tail;
 }
 
 bool ring_next(struct ring *ring, struct buffer *scratch, struct record *record)

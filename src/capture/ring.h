@@ -11,6 +11,8 @@ struct ring {
 	const uint8_t *data;
 	size_t size;
 	uint64_t head, tail;
+	uint64_t earlier_tail; /* at the latest ring_refresh() */
+	bool may_have_lost; /* the kernel may have dropped records after the latest that it wrote */
 	uint64_t latest_switch; /* for its reader: what the latest record told of one, or 0 */
 	VECTOR(int) fds; /* borrowed; those that can still wake a reader */
 };

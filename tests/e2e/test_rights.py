@@ -5,12 +5,13 @@ import platform
 import shutil
 import struct
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 import probes
-from harness import NOBODY, run
-from recording import needs_root
+from harness import NOBODY, run, start
+from recording import needs_root, wait_for
 
 pytestmark = needs_root
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
@@ -89,6 +90,23 @@ def test_a_perf_map_that_the_program_may_read_is_used(perch, build, as_user):
     os.chown(private("public", "10000000 10 shared\n", 0o640), 0, 4242)
     drop = *DROP[:-1], "--groups=4242"
     assert " shared+" in record_with_map(perch, build, as_user="umask 77; " + as_user, drop=drop)
+
+
+@needs_x86
+@pytest.mark.threaded
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+def test_top_reads_a_perf_map_with_the_programs_rights(perch, build, mode):
+    secret = private("secret", LINE, mode)
+    with start(*DROP, "sh", "-c", f"ln -s {secret} /tmp/perf-$$.map; read x; exec {build(JIT)}",
+               stdin=PIPE) as target:
+        try:
+            with perch.start("top", "--stdio", "-e", "cpu-clock:u", "-d", 60, "-p", target.pid) as top:
+                wait_for(lambda: len(os.listdir(f"/proc/{top.pid}/task")) > 1)
+                target.communicate("\n")
+                shown = top.communicate()[0]
+        finally:
+            Path(f"/tmp/perf-{target.pid}.map").unlink()
+    assert "[JIT]" in shown and ("ROOT_ONLY" in shown) == (mode == 0o644)
 
 
 @needs_x86

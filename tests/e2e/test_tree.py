@@ -196,3 +196,16 @@ def test_a_task_of_a_list_that_has_ended_is_skipped(perch, flag):
 @pytest.mark.parametrize("words, cause", [("-p 1", "place of -p"), ("-t 1", "place of -t")])
 def test_tree_goes_with_no_other_target(perch, words, cause):
     assert cause in perch.fails("stat", "--tree", os.getpid(), *words.split(), "true")
+
+
+def test_higher_rates_leave_a_tree_the_descriptors_that_it_needs(perch):
+    threads = 100
+    script = (f"import sys, threading\nfor _ in range({threads - 1}):\n"
+              "    threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+              "print(flush=True); sys.stdin.read()")
+    limit = threads * (os.sysconf("SC_NPROCESSORS_ONLN") * 4 + 2) + 200
+    with start("/usr/bin/python3", "-c", script, stdin=PIPE) as root:
+        root.stdout.readline()
+        run("prlimit", f"--nofile={limit}", perch.path, "record", "-N", "-g", "--tree", root.pid,
+            "--", "true")
+        root.communicate("")

@@ -209,3 +209,26 @@ Test(many_cpus, a_small_program_gets_the_rates_of_a_small_machine)
 	cr_expect_geq(simulate((struct load){ USER_ALLOWANCE, 4, 8 * KIB, 900000 }).frequency,
 		      4000);
 }
+
+/* The kernel's own count also has a late timer's ticks, so it is asked only when it must be. */
+Test(ring, only_a_ring_that_was_last_seen_full_may_have_an_untold_loss)
+{
+	struct perf_event_mmap_page page = { 0 };
+	struct ring ring = { &page, NULL, MIB };
+	const struct {
+		size_t written;
+		bool may_have_lost;
+	} steps[] = {
+		{ MIB / 2, false }, { 0, false },       { MIB - KIB, true },     { 0, true },
+		{ KIB, false },     { MIB / 2, false }, { MIB / 2 - KIB, true }, /* perhaps before
+										    those were read
+										  */
+	};
+
+	for (size_t i = 0; i < COUNT_OF(steps); i++) {
+		page.data_head += steps[i].written;
+		ring_refresh(&ring);
+		ring.tail = ring.head;
+		cr_expect_eq(ring.may_have_lost, steps[i].may_have_lost, "step %zu", i);
+	}
+}
