@@ -100,7 +100,8 @@ def test_top_reads_a_perf_map_with_the_programs_rights(perch, build, mode):
     with start(*DROP, "sh", "-c", f"ln -s {secret} /tmp/perf-$$.map; read x; exec {build(JIT)}",
                stdin=PIPE) as target:
         try:
-            with perch.start("top", "--stdio", "-e", "cpu-clock:u", "-d", 60, "-p", target.pid) as top:
+            with perch.start("top", "--stdio", "-e", "cpu-clock:u", "-d", 60,
+                             "-p", target.pid) as top:
                 wait_for(lambda: len(os.listdir(f"/proc/{top.pid}/task")) > 1)
                 target.communicate("\n")
                 shown = top.communicate()[0]
