@@ -184,7 +184,8 @@ static bool recorder_has_judged(const struct module_state *state, uint64_t chang
 	uint64_t written = (uint64_t)state->set->options.recorded_before * NS_PER_SECOND;
 
 	return strstr(problem, SAYS_FORBIDDEN) ||
-	       (!embedded_is_partial(state) && changed_at < (state->jit.recorded_until ?: written) &&
+	       (!embedded_is_partial(state) &&
+		changed_at < (state->jit.recorded_until ?: written) &&
 		!strstr(problem, SAYS_MISSING) && !strstr(problem, SAYS_FOREIGN));
 }
 
@@ -208,10 +209,9 @@ int perf_map_open(struct module_state *state)
 	if (state->embedded && !copy && recorder_has_judged(state, changed_at))
 		state->jit.is_missing = true;
 	else if (changed_at + lag < state->jit.born_at)
-		module_lack(state,
-			    error_new("%s is older than its process, so an earlier one with "
-				      "that pid left it; have the JIT compiler write its own",
-				      path));
+		module_lack(state, error_new("%s is older than its process, so an earlier one with "
+					     "that pid left it; have this one write a new map",
+					     path));
 	else if (reused_at && changed_at >= reused_at)
 		module_lack(state, error_new("%s was written while a later process had that pid; "
 					     "point --symfs at a copy of the recorded one's",

@@ -383,5 +383,6 @@ void capture_free(struct capture *capture)
 	vector_free(&capture->tracking.events);
 	header_free(&capture->header);
 	map_free(&capture->processes);
+	moved_text_free(&capture->moved);
 	buffer_free(&capture->scratch);
 }

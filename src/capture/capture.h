@@ -10,9 +10,11 @@
 #include "capture/aux_area.h"
 #include "capture/counters.h"
 #include "capture/cpu_time.h"
+#include "capture/moved_text.h"
 #include "capture/rate.h"
 #include "capture/ring.h"
 #include "capture/sampling.h"
+#include "capture/ticks.h"
 #include "format/header.h"
 
 struct capture_options {
@@ -41,6 +43,8 @@ struct capture {
 	struct target *target;
 	struct rate rate;
 	struct cpu_check cpu_check;
+	struct moved_text moved;
+	struct ticks ticks;
 	struct event_list tracking;
 	struct counters trackers;
 	size_t tracking_size; /* of the trackers' rings; 0 if they share the others' */

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "capture/capture.h"
 #include "format/chain.h"
+#include "capture/synthesis.h"
 #include "format/sample.h"
 
 /* Past the limit, other records still have this much room: samples mean little without them. */
@@ -102,7 +102,11 @@ static void process_follow(struct capture *capture, const struct record *record)
 {
 	struct task_record task;
 
-	if (capture->target->is_system_wide || !task_record_decode(record, &task))
+	if (!task_record_decode(record, &task))
+		return;
+	if (record->type == PERF_RECORD_EXIT && task.pid == task.tid)
+		moved_text_forget(&capture->moved, task.pid);
+	if (capture->target->is_system_wide)
 		return;
 	rate_take_task(&capture->rate, record->type, &task);
 	if (record->type == PERF_RECORD_EXIT)
@@ -113,6 +117,16 @@ static void process_follow(struct capture *capture, const struct record *record)
 	threads->number += record->type == PERF_RECORD_FORK ? 1 : UINT64_MAX;
 	if (!threads->number)
 		map_remove(&capture->processes, task.pid);
+}
+
+static void mapping_follow(struct capture *capture, const struct event *event,
+			   const struct record *record)
+{
+	struct mapping_record mapping;
+
+	if (event && record_mode(record) == PERF_RECORD_MISC_USER &&
+	    mapping_record_decode(record, &mapping))
+		capture_take_mapping(capture, &mapping, event_record_time(event, record));
 }
 
 static bool event_is_of_first_name(const struct capture *capture, size_t index)
@@ -193,6 +207,8 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 				MAX_OF(capture->latest_time, event_record_time(event, &record));
 		if (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)
 			process_follow(capture, &record);
+		if (record.type == PERF_RECORD_MMAP2)
+			mapping_follow(capture, event, &record);
 		if (record.type == PERF_RECORD_AUX && trace_is_truncated(&record))
 			warnings_add(capture->options.warnings,
 				     "the trace has gaps, since its ring was full; record with a "
@@ -215,11 +231,14 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 {
 	uint64_t dropped = capture->dropped, lost = capture->lost;
+	uint64_t earlier_time = capture->latest_time;
 
 	for (size_t i = 0; i < capture->rings.count; i++) {
 		ring_drain(capture, &capture->rings.items[i], out, limit);
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
+	moved_text_find(capture, earlier_time, out);
+	ticks_renew(capture, out);
 	dropped = capture->dropped - dropped;
 	lost = capture->lost - lost + dropped;
 	lost_encode(capture, dropped, out);

@@ -1,4 +1,6 @@
 /* Makes up, from /proc, the records that the kernel would have written if asked earlier. */
+#include "capture/synthesis.h"
+
 #include <fcntl.h>
 #include <fts.h>
 #include <limits.h>
@@ -7,7 +9,6 @@
 
 #include "base/file.h"
 #include "binary/identify.h"
-#include "capture/capture.h"
 #include "format/sample.h"
 
 #define MAPS_SIZE_LIMIT (256 * MIB)
@@ -17,24 +18,35 @@
 #define NO_PROCESS UINT32_MAX
 
 struct synthesis {
+	struct capture *capture;
 	const struct event *event;
 	struct buffer *out;
 	struct map known_files; /* from device and inode to an index in `build_ids`, plus 1 */
 	VECTOR(struct build_id) build_ids;
 };
 
-/* Ends a record whose last field is `text`. Its time is 0, so that it comes before all others. */
-static void record_finish(struct synthesis *synthesis, size_t start, struct text text)
+/* Ends a record whose last field is `text`. */
+static void record_finish_at(const struct event *event, size_t start, struct text text,
+			     const struct sample *trailer, struct buffer *out)
 {
 	text.length = MIN_OF(text.length, PATH_MAX - 1);
-	record_add_text(synthesis->out, text);
-	sample_encode_trailer(synthesis->event, &(struct sample){ 0 }, synthesis->out);
-	record_end(synthesis->out, start);
+	record_add_text(out, text);
+	sample_encode_trailer(event, trailer, out);
+	record_end(out, start);
 }
 
-static void mapping_add(struct synthesis *synthesis, const struct mapping_record *mapping)
+/* Its time is 0, so that it comes before all others. */
+static void record_finish(struct synthesis *synthesis, size_t start, struct text text)
 {
-	struct buffer *out = synthesis->out;
+	record_finish_at(synthesis->event, start, text, &(struct sample){ 0 }, synthesis->out);
+}
+
+void mapping_record_encode(const struct event *event, const struct mapping_record *mapping,
+			   uint64_t time, struct buffer *out)
+{
+	struct sample trailer = { .pid = time ? mapping->pid : 0,
+				  .tid = time ? mapping->tid : 0,
+				  .time = time };
 	bool is_user = mapping->pid != NO_PROCESS;
 	unsigned misc = (is_user ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL) |
 			(mapping->protection & PROT_EXEC ? 0 : PERF_RECORD_MISC_MMAP_DATA) |
@@ -54,13 +66,22 @@ static void mapping_add(struct synthesis *synthesis, const struct mapping_record
 		buffer_add_u32(out, mapping->device_major);
 		buffer_add_u32(out, mapping->device_minor);
 		buffer_add_u64(out, mapping->inode);
-		buffer_add_u64(out, 0);
+		buffer_add_u64(out, mapping->inode_generation);
 	}
 	if (is_user) {
 		buffer_add_u32(out, mapping->protection);
 		buffer_add_u32(out, mapping->flags);
 	}
-	record_finish(synthesis, start, mapping->path);
+	record_finish_at(event, start, mapping->path, &trailer, out);
+}
+
+void capture_take_mapping(struct capture *capture, const struct mapping_record *mapping,
+			  uint64_t time)
+{
+	if (text_ends(mapping->path, ".dump"))
+		capture->ticks.has_dump = true;
+	else
+		moved_text_take(&capture->moved, mapping, time);
 }
 
 /* Takes the number before the next `separator`, or gives 0. */
@@ -75,7 +96,7 @@ static uint64_t number_take(struct text *rest, char separator, unsigned base)
 }
 
 /* "START-END rwxp OFFSET MAJOR:MINOR INODE PATH" */
-static bool mapping_parse(struct text line, struct mapping_record *mapping)
+bool maps_line_parse(struct text line, struct mapping_record *mapping)
 {
 	struct text rights;
 
@@ -111,24 +132,32 @@ static struct build_id mapping_identify(struct synthesis *synthesis,
 	return synthesis->build_ids.items[known->number - 1];
 }
 
+void maps_read(uint32_t pid, uint32_t tid, struct buffer *out)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/task/%u/maps", pid, tid);
+
+	error_free(file_read(path, MAPS_SIZE_LIMIT, out));
+}
+
 /* False if the thread shows none, as one that has ended does. */
 static bool mappings_add(struct synthesis *synthesis, uint32_t pid, uint32_t tid)
 {
 	const struct event_attr *attr = &synthesis->event->attr;
-	AUTO_FREE char *path = string_format("/proc/%u/task/%u/maps", pid, tid);
 	AUTO_BUFFER struct buffer maps = { 0 };
 	struct text line;
 
-	error_free(file_read(path, MAPS_SIZE_LIMIT, &maps));
+	maps_read(pid, tid, &maps);
 	for (struct text rest = buffer_text(&maps); text_line(&rest, &line);) {
 		struct mapping_record mapping = { pid, pid };
 
-		if (!mapping_parse(line, &mapping) ||
+		if (!maps_line_parse(line, &mapping) ||
 		    !(mapping.protection & (PROT_EXEC | (attr->mmap_data ? PROT_READ : 0))))
 			continue;
 		if (attr->build_id && mapping.inode && mapping.protection & PROT_EXEC)
 			mapping.build_id = mapping_identify(synthesis, &mapping);
-		mapping_add(synthesis, &mapping);
+		mapping_record_encode(synthesis->event, &mapping, 0, synthesis->out);
+		mapping.tid = tid;
+		capture_take_mapping(synthesis->capture, &mapping, 0);
 	}
 	return maps.length;
 }
@@ -186,7 +215,7 @@ static void kernel_part_add(struct synthesis *synthesis, struct mapping_record m
 {
 	mapping.pid = NO_PROCESS;
 	mapping.protection = PROT_READ | PROT_EXEC;
-	mapping_add(synthesis, &mapping);
+	mapping_record_encode(synthesis->event, &mapping, 0, synthesis->out);
 	if (id.size)
 		build_id_record_encode(&(struct build_id_record){ PERF_RECORD_MISC_KERNEL,
 								  NO_PROCESS, id, text_of(name) },
@@ -300,9 +329,10 @@ static void cgroups_add(struct synthesis *synthesis)
 
 void capture_synthesize(struct capture *capture, struct buffer *out)
 {
-	struct synthesis synthesis = { capture->header.events.items[0], out };
+	struct synthesis synthesis = { capture, capture->header.events.items[0], out };
 	bool has_kernel = false;
 
+	ticks_describe(capture, out);
 	aux_describe(capture, out);
 	vector_each(event, &capture->header.events)
 		has_kernel |= !(*event)->attr.exclude_kernel;
@@ -311,6 +341,7 @@ void capture_synthesize(struct capture *capture, struct buffer *out)
 	if (synthesis.event->attr.cgroup)
 		cgroups_add(&synthesis);
 	processes_add(&synthesis, capture);
+	moved_text_find(capture, 0, out);
 	map_free(&synthesis.known_files);
 	vector_free(&synthesis.build_ids);
 }

@@ -202,7 +202,8 @@ static struct error *recorder_loop(struct recorder *recorder)
 	struct capture *capture = &recorder->capture;
 
 	while (!recorder->output->has_failed && !recorder->output->store.is_full) {
-		bool hurries = settings->no_buffering || recorder->output->wants_drains;
+		bool hurries = settings->no_buffering || recorder->output->wants_drains ||
+			       capture->moved.suspects.count;
 		uint64_t interval = hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL;
 		uint64_t deadline =
 			clock_now(CLOCK_MONOTONIC) + (recorder->waits.interval ?: interval);

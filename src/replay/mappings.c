@@ -115,12 +115,18 @@ struct mapping mapping_of_generated(struct modules *modules, const struct mappin
 				 true,          sharing_of(record) };
 }
 
-bool mapping_may_be_generated(const struct mapping *mapping)
+enum code_holder mapping_holder(const struct mapping *mapping)
 {
 	struct module *module = mapping->module;
 
-	return mapping->is_code && module->kind == MODULE_FILE &&
-	       text_starts(text_of(module->path), MEMFD_PREFIX) && module_is_only_memory(module);
+	if (!mapping->is_code || module->kind != MODULE_FILE)
+		return HOLDER_NONE;
+	struct text path = text_of(module->path);
+	enum code_holder holder = text_starts(path, MEMFD_PREFIX) ? HOLDER_MEMFD :
+				  text_ends(path, ".dll")         ? HOLDER_ASSEMBLY :
+								    HOLDER_NONE;
+
+	return holder && module_is_only_memory(module) ? holder : HOLDER_NONE;
 }
 
 struct module_key mapping_key(const struct header *header, const struct mapping_record *record)

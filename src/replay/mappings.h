@@ -8,11 +8,16 @@
 struct module_key mapping_key(const struct header *header, const struct mapping_record *record);
 struct mapping mapping_of_user(struct modules *modules, const struct header *header,
 			       const struct mapping_record *record);
-/*
- * Whether such a mapping is of a file that holds no binary, but may hold generated code. That is so
- * if its process names any, and mapping_of_generated() then stands in for it.
- */
-bool mapping_may_be_generated(const struct mapping *mapping);
+
+/* Files that are no ELF binaries, and whose code a JIT compiler may name. */
+enum code_holder {
+	HOLDER_NONE,
+	HOLDER_MEMFD, /* one that is mapped privately */
+	HOLDER_ASSEMBLY, /* of .NET, with precompiled code */
+};
+
+enum code_holder mapping_holder(const struct mapping *mapping);
+/* The same addresses as code that the process has generated. */
 struct mapping mapping_of_generated(struct modules *modules, const struct mapping_record *record);
 struct module *perf_map_of_process(struct modules *modules, uint32_t pid);
 /* True if mapping_of_user() would give neither code nor a jitdump. */

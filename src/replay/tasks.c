@@ -232,11 +232,18 @@ static void data_note(struct tasks *tasks, const struct mapping_record *record)
 	tasks->noted_inode = record->inode;
 }
 
-/* While it runs, a process may be about to. */
-static bool process_names_code(const struct tasks *tasks, const struct process *process)
+/*
+ * A running process may be about to name the code of a memfd. An assembly's is named only in a
+ * jitdump, but a recorder can follow its frame pointers in any case.
+ */
+static bool process_names_code(const struct tasks *tasks, const struct process *process,
+			       enum code_holder holder)
 {
-	return tasks->options.live || generated_has_dump(&process->generated) ||
-	       module_has_perf_map(perf_map_of_process(tasks->modules, process->pid));
+	bool is_memfd = holder == HOLDER_MEMFD, is_live = tasks->options.live;
+
+	return generated_has_dump(&process->generated) || (is_memfd && is_live) ||
+	       ((is_memfd || is_live) &&
+		module_has_perf_map(perf_map_of_process(tasks->modules, process->pid)));
 }
 
 static void mapping_apply(struct tasks *tasks, const struct mapping_record *record, unsigned mode,
@@ -254,8 +261,9 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 		return;
 	}
 	struct mapping mapping = mapping_of_user(tasks->modules, tasks->header, record);
+	enum code_holder holder = mapping_holder(&mapping);
 
-	if (mapping_may_be_generated(&mapping) && process_names_code(tasks, process))
+	if (holder && process_names_code(tasks, process, holder))
 		mapping = mapping_of_generated(tasks->modules, record);
 	process_touch(process);
 	/* A JIT maps its dump only to announce it. */
