@@ -1,5 +1,6 @@
 #include "analysis/truncation.h"
 
+#include "binary/go.h"
 #include "format/capabilities.h"
 
 #define COPY_SIZE_LARGE (60 * KIB) /* about all that a record holds */
@@ -9,6 +10,7 @@ enum language {
 	LANGUAGE_RUST,
 	LANGUAGE_OCAML,
 	LANGUAGE_D,
+	LANGUAGE_GO,
 	LANGUAGE_COUNT,
 };
 
@@ -20,6 +22,7 @@ static const struct {
 			    "rustc's -C force-unwind-tables=yes" },
 	[LANGUAGE_OCAML] = { "an OCaml compiler that has frame pointers (ocaml-option-fp)" },
 	[LANGUAGE_D] = { "gdc's -fno-omit-frame-pointer, or ldc's --frame-pointer=all" },
+	[LANGUAGE_GO] = { 0 }, /* it has both, and no flag for them */
 };
 
 /* The module in which the most stacks have met one end. */
@@ -43,6 +46,8 @@ static enum language frame_language(struct frame *frame)
 	struct text name = text_of(symbol ? symbol->raw_name : "");
 	const char *hash = strstr(name.data, "17h");
 
+	if (module_go_frame(frame->module, frame->offset).role)
+		return LANGUAGE_GO;
 	if (text_starts(name, "_R") ||
 	    (text_starts(name, "_ZN") && hash && strspn(hash + 3, "0123456789abcdef") == 16))
 		return LANGUAGE_RUST;
@@ -124,6 +129,41 @@ static char *generated_cause(const struct inquiry *inquiry)
 			"ask its runtime for them, or for a jitdump with unwind records");
 }
 
+static char *go_pointer_cause(const struct inquiry *inquiry)
+{
+	(void)inquiry;
+	return string_copy(
+		"Go changed stacks in code that keeps no frame pointer, as some assembly "
+		"and older runtimes do; build for 64 bits, with the newest Go");
+}
+
+static char *go_chain_cause(const struct inquiry *inquiry)
+{
+	(void)inquiry;
+	return string_copy(
+		"Go had changed stacks, and the kernel copies only the one in use; record "
+		"with 'perch record -g', which also follows frame pointers");
+}
+
+static char *go_c_cause(const struct inquiry *inquiry)
+{
+	struct module *module = inquiry->culprit.module;
+
+	return string_format(
+		"only frame pointers lead between Go's stack and C's, and C code%s%s keeps "
+		"none; build with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer', and "
+		"libraries with that flag",
+		module ? " in " : "", module ? module->name : "");
+}
+
+static char *go_growth_cause(const struct inquiry *inquiry)
+{
+	(void)inquiry;
+	return string_copy(
+		"Go hides a goroutine's frames while it grows its stack; Go's own profiler, "
+		"runtime/pprof, can see them");
+}
+
 static char *rule_cause(const struct inquiry *inquiry)
 {
 	struct module *module = inquiry->culprit.module;
@@ -136,6 +176,8 @@ static char *rule_cause(const struct inquiry *inquiry)
 		return generated_cause(inquiry);
 	if (!module_has_binary(module) && module_problem(module))
 		return string_copy(module_problem(module));
+	if (inquiry->language == LANGUAGE_GO)
+		return go_pointer_cause(inquiry);
 	if (!flag || frames_have(inquiry, has_tables))
 		return string_format(
 			"%s has code that its unwind tables miss or get wrong, such as "
@@ -151,7 +193,7 @@ static char *frame_pointers_advise(const struct inquiry *inquiry, char *cause)
 	AUTO_FREE char *owned = cause;
 	struct module *module = inquiry->culprit.module;
 
-	if (!module || module->kind == MODULE_VDSO)
+	if (!module || module->kind == MODULE_VDSO || inquiry->language == LANGUAGE_GO)
 		return string_copy(owned);
 	if (module_is_generated(module)) {
 		AUTO_FREE char *remedy = generated_cause(inquiry);
@@ -206,6 +248,10 @@ static char *record_cause(const struct inquiry *inquiry)
 
 	if (module_is_generated(module))
 		return generated_cause(inquiry);
+	if (inquiry->language == LANGUAGE_GO)
+		return string_copy(
+			"the kernel follows frame pointers, which Go's runtime and assembly do not "
+			"always keep; record with 'perch record -g', which reads Go's tables");
 	return string_format("the kernel follows frame pointers, and %s has code without them; "
 			     "record with 'perch record -g', which needs none",
 			     module ? module->name : "the program");
@@ -237,6 +283,8 @@ static char *(*const causes[STACK_END_COUNT])(const struct inquiry *) = {
 	[STACK_LEFT_BY_SIGNAL] = signal_cause, [STACK_NO_RULE] = rule_cause,
 	[STACK_NO_REGISTER] = register_cause,  [STACK_NO_RECORD] = record_cause,
 	[STACK_CHAIN_LIMIT] = limit_cause,     [STACK_CALLS_LIMIT] = calls_cause,
+	[STACK_GO_NO_CHAIN] = go_chain_cause,  [STACK_GO_C_CODE] = go_c_cause,
+	[STACK_GO_GROWING] = go_growth_cause,  [STACK_GO_NO_POINTER] = go_pointer_cause,
 };
 
 char *truncation_explain(const struct replay *replay, const struct header *header,

@@ -200,6 +200,13 @@ static struct go_frame place_frame(const struct place *place)
 		frame.has_record = frame_pointer_is_saved(place, frame.size);
 	else
 		frame.has_record = frame.size && place->binary->machine == EM_AARCH64;
+	/* From Go 1.21 on, the assembler gives it a record, and then it makes another. */
+	if (frame.is_assembly && !strcmp(place->function.name, "crosscall2")) {
+		struct cursor start = place_code(place, place->function.entry);
+
+		frame.has_second_record =
+			place->binary->machine == EM_X86_64 && cursor_u8(&start) == X86_PUSH_RBP;
+	}
 	return frame;
 }
 

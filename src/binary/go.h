@@ -27,6 +27,7 @@ struct go_frame {
 	uint64_t entry; /* of its function */
 	int32_t size; /* see go_function_frame_size() */
 	bool has_record; /* the frame pointer points to its own frame record */
+	bool has_second_record; /* that one comes first in a chain, and has no return address */
 	bool is_assembly;
 };
 

@@ -26,6 +26,7 @@ sources += files(
   'trace_text.c',
   'unwind.c',
   'unwind_fp.c',
+  'unwind_go.c',
   'unwind_sve.c',
   'worker.c',
 )

@@ -10,7 +10,9 @@
 	"main _start start_thread __libc_start_main __libc_start_main_impl "                       \
 	"__libc_start_call_main libc_start_main_stage2 __libc_init __pthread_start "               \
 	"__start_thread "                                                                          \
-	"_ZL15__pthread_startPv"
+	"_ZL15__pthread_startPv " GO_START_NAMES
+/* mcall gives its goroutine up, and starts the scheduler on an empty stack. */
+#define GO_START_NAMES "runtime.goexit runtime.mstart runtime.mcall"
 /* musl's, which a program may have too. */
 #define COMMON_START_NAMES "start start_c11"
 

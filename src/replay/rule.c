@@ -2,6 +2,8 @@
 
 #include <dwarf.h>
 
+#include "binary/go.h"
+
 /* Whether a register is either untouched or saved on the stack. */
 static bool saved_offset(const struct cfi_rule *rule, int32_t *offset)
 {
@@ -104,7 +106,10 @@ static bool frame_opens_record(struct frame *frame)
 bool frame_has_record(struct frame *frame, bool is_exact, const struct arch *arch)
 {
 	const struct unwind_rule *rule = frame_rule(frame, is_exact, arch);
+	struct go_frame go = module_go_frame(frame->module, frame->offset);
 
+	if (go.role)
+		return go.has_record;
 	if (rule->kind == RULE_GENERAL)
 		return general_has_record(frame, is_exact, arch);
 	if (rule->kind == RULE_MISSING)

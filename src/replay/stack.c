@@ -1,5 +1,6 @@
 #include "replay/stack.h"
 
+#include "binary/go.h"
 #include "replay/root.h"
 #include "replay/rule.h"
 #include "replay/unwind.h"
@@ -257,10 +258,15 @@ size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer 
 			buffer_add_u64(out, PERF_CONTEXT_USER);
 			continue;
 		}
-		if (!i || entry->is_exact || entry->frame->mode != entry[-1].frame->mode) {
+		/* A goroutine's root is at a function's first byte, which a reader must not leave.
+		 */
+		bool is_exact = entry->is_exact ||
+				(i + 1 == stack->count && module_has_go(entry->frame->module));
+		size_t markers = !i || is_exact || entry->frame->mode != entry[-1].frame->mode;
+
+		markers += i && is_exact && entry[-1].frame->mode == MODE_TRUNCATED;
+		for (; markers; markers--, words++)
 			buffer_add_u64(out, context_marker(entry->frame->mode));
-			words++;
-		}
 		buffer_add_u64(out, entry->address);
 	}
 	if (i == stack->count)

@@ -30,6 +30,10 @@ enum stack_end {
 	STACK_NO_RECORD, /* the kernel's chain ends at a function without a frame pointer */
 	STACK_CHAIN_LIMIT, /* that chain is as long as the kernel makes them */
 	STACK_CALLS_LIMIT, /* the CPU's record of calls does not go back to the start */
+	STACK_GO_NO_CHAIN, /* Go has switched stacks, and the sample has only the copy */
+	STACK_GO_C_CODE, /* it has the kernel's chain too, but C code has broken that */
+	STACK_GO_GROWING, /* Go has cleared the frame pointer to grow a goroutine's stack */
+	STACK_GO_NO_POINTER, /* other Go code has no frame pointer where one is needed */
 	STACK_END_COUNT,
 };
 

@@ -1,5 +1,6 @@
 #include "replay/unwind.h"
 
+#include "binary/go.h"
 #include "replay/root.h"
 #include "replay/scout.h"
 #include "replay/walk.h"
@@ -178,6 +179,8 @@ static bool is_at_thread_start(const struct walk *walk, const struct frame *fram
 /* Leaves a frame that has no rule, or whose inferred rule has proved false. */
 static enum step guess_step(struct walk *walk, struct frame *frame)
 {
+	if (module_go_frame(frame->module, frame->offset).role)
+		return STEP_BEYOND_COPY;
 	if (is_at_process_start(walk, walk->state.registers[walk->arch->stack_pointer]) ||
 	    is_at_thread_start(walk, frame))
 		return STEP_OUTERMOST;
@@ -304,8 +307,11 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 		return STACK_WHOLE;
 	if (stack->count == walk.first)
 		return stack_stop(stack, STACK_TOO_DEEP, NULL);
+	const struct frame *last = stack_last(stack)->frame;
+
 	if (step == STEP_BEYOND_COPY)
-		return chain_follow(&walk);
+		return module_go_frame(last->module, last->offset).role ? unwind_go(&walk) :
+									  chain_follow(&walk);
 	return stack_stop(stack,
 			  frame_pointer_is_sampled(&walk) ? STACK_NO_RULE : STACK_NO_REGISTER,
 			  stack_last(stack)->frame);

@@ -70,3 +70,5 @@ enum step vectors_step(struct walk *walk, const struct cfi_row *row);
 enum step gap_step(struct walk *walk);
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
 enum stack_end chain_follow(struct walk *walk);
+/* In place of that, when the last frame is Go's. It also leaves those of Go's that have no rule. */
+enum stack_end unwind_go(struct walk *walk);
