@@ -259,7 +259,7 @@ struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switche
 		return (struct cpu_shortfall){ 0 };
 	struct cpu_reading span = reading_since(reading_take(capture), capture->cpu_check.start);
 	/* The children that -p leaves out are waited for too. */
-	bool has_children = !capture->target->leaves_children_out || span.escapes;
+	bool has_children = !capture->target->has_earlier_children || span.escapes;
 	double followed = (double)span.followed, sampled = (double)span.sampled;
 	double total = MAX_OF((double)(span.own + (has_children ? span.children : 0)),
 			      followed - (double)span.stolen);

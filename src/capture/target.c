@@ -242,6 +242,8 @@ static void children_explain(struct target *target, struct warnings *warnings)
 	if (count > CHILDREN_NAMED)
 		buffer_format(&names, " and %zu more", count - CHILDREN_NAMED);
 	target->leaves_children_out = count;
+	descendants_add(&family, true);
+	target->has_earlier_children = family.entries.count > target->roots.count;
 	if (count)
 		warnings_add(warnings,
 			     "-p leaves out the children that run already: %s; use --tree %s to "

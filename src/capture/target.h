@@ -26,7 +26,8 @@ struct target {
 	number_list roots; /* those of `pids` that the user named */
 	number_list skipped; /* named, but they had ended */
 	number_list refused; /* descendants that perch may not measure; scans leave them out */
-	bool leaves_children_out; /* as target_explain() found */
+	/* As target_explain() found: some children run already; some do, or have not been reaped. */
+	bool leaves_children_out, has_earlier_children;
 	/*
 	 * For --tree, one ring. Each of its descriptors but the first hangs up when a task and all
 	 * its descendants have ended, orphans too. They are the target's to close.

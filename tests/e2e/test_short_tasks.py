@@ -209,6 +209,18 @@ def test_the_kernel_time_of_processes_shorter_than_a_tick_is_not_taken_for_user_
     assert "missing" not in said or missing(said)[0] < 0.3 * missing(said)[1]
 
 
+def test_a_child_that_ended_before_perch_came_is_not_missing(perch, build):
+    script = ("import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:], stdout=2); "
+              "os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT); print(flush=True); "
+              "input(); child.wait(); open('reaped', 'w'); sys.stdin.read()")
+    with start("/usr/bin/python3", "-c", script, busy_program(build), 200, stdin=PIPE) as parent:
+        parent.stdout.readline()
+        result = perch("record", "-N", "-g", "-p", parent.pid, "--", "sh", "-c",
+                       f"echo > /proc/{parent.pid}/fd/0; until [ -e reaped ]; do sleep 0.01; done")
+        parent.communicate("")
+    assert "missing" not in result.stderr
+
+
 def test_time_before_a_delay_is_not_missing(perch, build):
     result = perch("record", "-N", "-g", "-D", 300, busy_program(build), 600)
     assert "missing" not in result.stderr
