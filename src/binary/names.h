@@ -35,6 +35,8 @@ void names_log_add(struct names_log *log, struct module_hits *hits, size_t count
 		   bool is_last, struct buffer *out);
 /* A section without names, which says that others follow. */
 void names_log_begin(struct buffer *out);
+/* Whether code has been hit that a jitdump names. JITs write those long after the code runs. */
+bool names_log_lags(const struct names_log *log);
 /* How many nanoseconds the last addition spent on the files of JITs. */
 uint64_t names_log_jit_time(const struct names_log *log);
 /* One section in place of the series, with these hits too. Only they name generated code. */

@@ -28,7 +28,7 @@ struct names_log {
 	VECTOR(struct logged) all; /* by module id */
 	struct names_sizes sizes;
 	uint64_t jit_time;
-	bool unwinds;
+	bool unwinds, lags;
 };
 
 struct job {
@@ -60,6 +60,11 @@ void names_log_free(struct names_log *log)
 	}
 	vector_free(&log->all);
 	free(log);
+}
+
+bool names_log_lags(const struct names_log *log)
+{
+	return log->lags;
 }
 
 uint64_t names_log_jit_time(const struct names_log *log)
@@ -305,6 +310,7 @@ static void all_generated_encode(struct names_log *log, struct buffer *contents)
 
 		if (generated_has_news(logged, addresses))
 			generated_encode(log, logged, addresses, contents);
+		log->lags |= logged->module->kind == MODULE_JITDUMP && logged->hit_count;
 	}
 	log->jit_time = clock_now(CLOCK_THREAD_CPUTIME_ID) - start;
 }

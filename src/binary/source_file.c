@@ -4,12 +4,15 @@
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/pool.h"
 #include "base/process.h"
 #include "binary/cache.h"
+#include "binary/image.h"
 #include "binary/relocate.h"
 #include "binary/source_package.h"
 
@@ -24,7 +27,7 @@ static const char *const section_names[] = {
 
 struct opened_file {
 	struct source_file public;
-	Elf *owned; /* a supplementary file's own handle */
+	struct image *owned; /* a supplementary file's own */
 	struct section_view view;
 	struct section sections[COUNT_OF(section_names)];
 	struct source_file *supplement;
@@ -217,24 +220,31 @@ static bool supplement_matches(Elf *elf, const struct build_id *wanted)
 	return id.size && !(name && *name) && build_id_equal(&id, wanted);
 }
 
-/* Frees `path`, which may be NULL. See rights_open(). */
-static struct source_file *supplement_try(const struct rights *rights, char *path, size_t known,
-					  const struct build_id *id)
+/*
+ * Frees `path`, which may be NULL. See rights_open(). Fails only for a lack of memory, since the
+ * next place may have the right file.
+ */
+static struct error *supplement_try(struct opened_file *owner, const struct rights *rights,
+				    char *path, size_t known, const struct build_id *id)
 {
-	if (!path)
+	AUTO_FREE char *owned = path;
+	AUTO_CLOSE int fd = -1;
+
+	if (!owned)
 		return NULL;
 	struct opened_file *file = NEW(struct opened_file);
-	AUTO_CLOSE int fd = -1;
-	struct error *error = rights_open(rights, path, known, &fd);
+	struct error *error =
+		rights_open(rights, path, known, &fd) ?: image_open(fd, path, 0, &file->owned);
 
-	file->owned = error ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-	if (file->owned && supplement_matches(file->owned, id))
-		error = view_open(file, file->owned, &(struct source_input){ .path = path });
-	error_free(error);
-	free(path);
+	if (!error && supplement_matches(file->owned->elf, id))
+		error = view_open(file, file->owned->elf, &(struct source_input){ .path = path });
 	if (file->public.dwarf)
-		return &file->public;
-	source_file_close(&file->public);
+		owner->supplement = &file->public;
+	else
+		source_file_close(&file->public);
+	if (error && error->code == ENOMEM)
+		return error;
+	error_free(error);
 	return NULL;
 }
 
@@ -253,14 +263,12 @@ static struct error *supplement_open(struct opened_file *file, Elf *elf,
 	char *named = name[0] == '/' ? string_format("%s%s", input->root, name) :
 				       path_beside(file->view.path, name);
 
-	file->supplement = supplement_try(&input->rights, named, strlen(named) - strlen(name), &id);
+	TRY(supplement_try(file, &input->rights, named, strlen(named) - strlen(name), &id));
 	if (!file->supplement)
-		file->supplement = supplement_try(input->rights.root ? &input->rights : NULL,
-						  build_id_path(folder, &id, ".debug"),
-						  strlen(input->root), &id);
+		TRY(supplement_try(file, input->rights.root ? &input->rights : NULL,
+				   build_id_path(folder, &id, ".debug"), strlen(input->root), &id));
 	if (!file->supplement && input->download)
-		file->supplement =
-			supplement_try(NULL, input->download(input->context, &id), 0, &id);
+		TRY(supplement_try(file, NULL, input->download(input->context, &id), 0, &id));
 	build_id_format(&id, &hex);
 	if (!file->supplement)
 		return error_new("its supplementary file %s with build-id %s is missing or "
@@ -313,7 +321,7 @@ void source_file_close(struct source_file *file)
 	package_free(file->package);
 	section_view_close(&opened->view);
 	source_file_close(opened->supplement);
-	elf_end(opened->owned);
+	image_free(opened->owned);
 	for (size_t i = 0; i < COUNT_OF(opened->sections); i++)
 		section_free(&opened->sections[i]);
 	free(opened->package_path);
@@ -341,6 +349,24 @@ static const char *split_name(Dwarf_Die *skeleton)
 	return die_string(skeleton, DW_AT_dwo_name) ?: die_string(skeleton, DW_AT_GNU_dwo_name);
 }
 
+/*
+ * libdw maps a .dwo file. In another program's process nothing would catch the fault if that
+ * shrank, so a copy takes the mapping's place.
+ */
+static void mapping_detach(Elf *elf)
+{
+	size_t size = 0;
+	char *mapped = elf_rawfile(elf, &size);
+
+	if (process_is_ours || !mapped || (uintptr_t)mapped % (size_t)getpagesize())
+		return;
+	void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (copy == MAP_FAILED || mremap(memcpy(copy, mapped, size), size, size,
+					 MREMAP_MAYMOVE | MREMAP_FIXED, mapped) == MAP_FAILED)
+		process_out_of_memory();
+}
+
 bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf_Die *unit)
 {
 	const char *path = ((struct opened_file *)file)->view.path;
@@ -360,6 +386,7 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 		return false;
 	if (dwarf_cu_info(skeleton->cu, NULL, NULL, NULL, unit, NULL, NULL, NULL) || !unit->addr)
 		return false;
+	mapping_detach(dwarf_getelf(dwarf_cu_getdwarf(unit->cu)));
 	/* A .dwo file has no supplement. Were it given none, libdw would open any that it names. */
 	dwarf_setalt(dwarf_cu_getdwarf(unit->cu), file->dwarf);
 	dwarf_new_oom_handler(dwarf_cu_getdwarf(unit->cu), process_out_of_memory);

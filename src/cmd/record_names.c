@@ -31,10 +31,11 @@ struct namer {
 	uint64_t pushed; /* rounds */
 	VECTOR(struct held { uint64_t round, mark, time; }) held;
 	bool has_skipped;
+	bool is_deferring; /* a pipe's reader has been told that names come late */
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t ending;
-	bool is_ending;
+	bool is_ending, lags; /* see names_log_lags() */
 	struct visits found; /* the places that the encoder has yet to take */
 	uint64_t replayed, named; /* how many rounds are in those, and in `sections` */
 	struct buffer sections; /* not yet written */
@@ -111,6 +112,7 @@ static void *encoder_run(void *context)
 		pthread_mutex_lock(&namer->lock);
 		buffer_add_text(&namer->sections, buffer_text(&section));
 		namer->named = replayed;
+		namer->lags = names_log_lags(namer->log);
 	}
 	pthread_mutex_unlock(&namer->lock);
 	return NULL;
@@ -154,19 +156,24 @@ void namer_add(struct namer *namer, struct cursor records)
 	buffer_add(&namer->round, kept, (size_t)(records.at - kept));
 }
 
-/* Sets `named` to the number of rounds whose names have been written. */
-static struct error *sections_write(struct namer *namer, uint64_t *named)
+/* How far the encoder has come. */
+struct naming {
+	uint64_t named;
+	bool lags;
+};
+
+static struct error *sections_write(struct namer *namer, struct naming *naming)
 {
 	pthread_mutex_lock(&namer->lock);
 	AUTO_BUFFER struct buffer sections = namer->sections;
 
 	namer->sections = (struct buffer){ 0 };
-	*named = namer->named;
+	*naming = (struct naming){ namer->named, namer->lags };
 	pthread_mutex_unlock(&namer->lock);
 	return writer_add_names(namer->options.writer, buffer_text(&sections));
 }
 
-static struct error *held_release(struct namer *namer, uint64_t named)
+static struct error *held_release(struct namer *namer, struct naming naming)
 {
 	struct writer *writer = namer->options.writer;
 	struct held latest = { namer->pushed, writer_mark(writer), clock_now(CLOCK_MONOTONIC) };
@@ -175,9 +182,13 @@ static struct error *held_release(struct namer *namer, uint64_t named)
 	vector_push(&namer->held, latest);
 	struct held *held = namer->held.items;
 
-	if (latest.mark - held->mark > HOLD_SIZE_LIMIT || latest.time - held->time > HOLD_TIME_LIMIT)
-		named = latest.round;
-	while (count < namer->held.count && held[count].round <= named)
+	if (!namer->is_deferring && (naming.lags || latest.mark - held->mark > HOLD_SIZE_LIMIT ||
+				     latest.time - held->time > HOLD_TIME_LIMIT)) {
+		namer->is_deferring = true;
+		TRY(writer_defer_names(writer));
+	}
+	while (count < namer->held.count &&
+	       (namer->is_deferring || held[count].round <= naming.named))
 		count++;
 	uint64_t mark = count ? held[count - 1].mark : 0;
 
@@ -188,14 +199,14 @@ static struct error *held_release(struct namer *namer, uint64_t named)
 
 struct error *namer_end_round(struct namer *namer)
 {
-	uint64_t named;
+	struct naming naming;
 
 	if (!namer->options.has_rounds)
 		return NULL;
 	queue_push(namer->queue, &namer->round, false);
 	namer->pushed++;
-	TRY(sections_write(namer, &named));
-	return namer->options.is_pipe ? held_release(namer, named) : NULL;
+	TRY(sections_write(namer, &naming));
+	return namer->options.is_pipe ? held_release(namer, naming) : NULL;
 }
 
 const struct replay *namer_stop(struct namer *namer)
@@ -223,7 +234,7 @@ struct error *namer_finish(struct namer *namer, const struct replay *replay)
 {
 	const struct namer_options *options = &namer->options;
 	CLEANUP(visits_free) struct visits visits = { 0 };
-	uint64_t named;
+	struct naming naming;
 
 	visits_collect(&visits, replay);
 	visits_choose_rules(&visits, options->header);
@@ -235,7 +246,7 @@ struct error *namer_finish(struct namer *namer, const struct replay *replay)
 	}
 	names_log_add(namer->log, visits.modules.items, visits.modules.count, options->workers, true,
 		      &namer->sections);
-	return sections_write(namer, &named);
+	return sections_write(namer, &naming);
 }
 
 void namer_free(struct namer *namer)

@@ -65,8 +65,9 @@ struct error *rewrite_add(struct rewrite *rewrite, const struct record *record)
 
 	rewrite->is_settled |=
 		record->type == PERF_RECORD_SAMPLE || record->type == RECORD_AUXTRACE;
+	TRY(names_pass(rewrite));
 	if (record_is_attachment(record))
-		return names_pass(rewrite);
+		return NULL;
 	/* A file gets its header again at the end, but a pipe must be told of what comes late. */
 	if (record_describes(record) && (is_file || !rewrite->is_settled))
 		return NULL;

@@ -5,6 +5,7 @@
 #include "capture/calls.h"
 #include "capture/pump.h"
 #include "cmd/trace.h"
+#include "replay/builds.h"
 
 /* For all CPUs together, where each event has a copy of the stack. */
 #define STACK_RINGS_SIZE (128 * MIB)
@@ -19,6 +20,7 @@ struct session {
 	struct call_capture calls;
 	struct capture capture;
 	struct pump pump;
+	struct modules *modules;
 };
 
 /* What perch prints must not cause more to print. The sink leaves its other thread out. */
@@ -78,17 +80,29 @@ static struct error *events_choose(struct session *session)
 	return NULL;
 }
 
-static struct error *session_replay(struct session *session, struct trace *trace)
+/* Calls alone name no code, and need not keep every mapped file open. */
+static bool session_names_code(const struct session *session)
 {
 	const struct trace_settings *settings = session->settings;
-	/* Calls alone name no code, and need not keep every mapped file open. */
-	bool live = settings->view.first_call_event || settings->capture.sampling.call_graph;
+
+	return settings->view.first_call_event || settings->capture.sampling.call_graph;
+}
+
+static void mappings_mark(void *context, struct buffer *records, size_t start)
+{
+	const struct session *session = context;
+
+	if (session_names_code(session))
+		builds_mark(session->modules, &session->capture.header, records, start);
+}
+
+static struct error *session_replay(struct session *session, struct trace *trace)
+{
 	struct sink sink = trace_sink(trace);
-	struct modules *modules = modules_new(
-		&(struct module_options){ .live = live, .warnings = session->warnings });
 	struct replay *replay =
 		replay_new(queue_source(session->pump.queue),
-			   &(struct replay_options){ 1, modules, session->warnings, .live = live });
+			   &(struct replay_options){ 1, session->modules, session->warnings,
+						     .live = session_names_code(session) });
 	struct error *error = replay_run(replay, &sink);
 
 	pump_stop(&session->pump);
@@ -101,7 +115,6 @@ static struct error *session_replay(struct session *session, struct trace *trace
 				"give the rings more room with -m, or choose calls with -e",
 			session->warnings);
 	replay_free(replay);
-	modules_free(modules);
 	return error;
 }
 
@@ -122,7 +135,9 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	TRY(capture_open(&session->capture, &session->events, &session->target,
 			 &settings->capture));
 	TRY(call_capture_attach(&session->calls, &session->capture));
-	session->pump = (struct pump){ &session->capture, &session->watch };
+	session->modules = modules_new(&(struct module_options){
+		.live = session_names_code(session), .warnings = session->warnings });
+	session->pump = (struct pump){ &session->capture, &session->watch, mappings_mark, session };
 	settings->view.is_full = &session->pump.wants_end;
 	settings->view.filter = &everything;
 	struct trace *trace = trace_new(&settings->view, &session->capture.header);
@@ -170,6 +185,7 @@ struct error *trace_live(struct trace_settings *settings, struct invocation *inv
 	if (!error)
 		command_warn(session.warnings);
 	queue_free(session.pump.queue);
+	modules_free(session.modules);
 	capture_free(&session.capture);
 	command_conclude(&session, !error, invocation);
 	watch_close(&session.watch);

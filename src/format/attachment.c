@@ -6,7 +6,7 @@
 
 void attachment_encode(enum feature feature, struct text contents, struct buffer *out)
 {
-	for (size_t offset = 0; offset < contents.length; offset += PART_SIZE) {
+	for (size_t offset = 0; !offset || offset < contents.length; offset += PART_SIZE) {
 		size_t start = record_begin(out, RECORD_EVENT_TYPE, 0);
 		size_t size = MIN_OF(contents.length - offset, PART_SIZE);
 
@@ -22,7 +22,7 @@ void attachment_encode(enum feature feature, struct text contents, struct buffer
 	}
 }
 
-void attachment_apply(struct header *header, struct buffer *parts, const struct record *record)
+bool attachment_apply(struct header *header, struct buffer *parts, const struct record *record)
 {
 	struct cursor in = record_body(record);
 
@@ -34,12 +34,13 @@ void attachment_apply(struct header *header, struct buffer *parts, const struct 
 		parts->length = 0;
 	if (in.overrun || offset != parts->length || feature < FEATURE_PERCH_NAMES ||
 	    feature >= FEATURE_LIMIT)
-		return;
+		return false;
 	buffer_add(parts, part.at, part.left);
-	if (parts->length != total)
-		return;
+	if (parts->length != total || !total)
+		return !total && feature == FEATURE_PERCH_NAMES;
 	if (feature != FEATURE_PERCH_NAMES || !header->features[feature].present)
 		header_set_feature(header, (enum feature)feature);
 	buffer_add_text(&header->features[feature].contents, buffer_text(parts));
 	parts->length = 0;
+	return false;
 }

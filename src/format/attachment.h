@@ -15,11 +15,14 @@ static inline bool record_is_attachment(const struct record *record)
 	       !memcmp(record->bytes + RECORD_HEADER_SIZE, ATTACHMENT_MAGIC, 8);
 }
 
-/* Adds as many records as `contents` need. */
+/*
+ * Adds as many records as `contents` need. Names without any contents say that those of the
+ * samples that follow will come late.
+ */
 void attachment_encode(enum feature feature, struct text contents, struct buffer *out);
 
 /*
  * Gathers the parts of an attachment in `parts`. Once it is whole, names are added to those of the
- * header, and any other feature replaces the header's.
+ * header, and any other feature replaces the header's. True if it says that names will be late.
  */
-void attachment_apply(struct header *header, struct buffer *parts, const struct record *record);
+bool attachment_apply(struct header *header, struct buffer *parts, const struct record *record);

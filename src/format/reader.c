@@ -60,12 +60,13 @@ static struct error *pipe_read(const struct stream *stream, struct buffer *out, 
 	return NULL;
 }
 
-/* A file's features come last, so one that arrives through a pipe must be stored first. */
+/* Gives the stream a temporary file, which holds `bytes` and the rest of its pipe. */
 static struct error *pipe_store(struct stream *stream, struct buffer *bytes, uint64_t *size)
 {
 	AUTO_CLOSE int copy = -1;
 
 	TRY(file_open_scratch(&copy));
+	TRY(pipe_read(stream, bytes, DELIVERY_SIZE));
 	for (*size = 0; bytes->length;) {
 		TRY(error_advise(file_write(copy, "a temporary file", bytes->data, bytes->length),
 				 "name the file itself, or set TMPDIR to a folder with more room"));
@@ -75,9 +76,23 @@ static struct error *pipe_store(struct stream *stream, struct buffer *bytes, uin
 	}
 	file_close(&stream->fd);
 	stream->fd = copy;
-	stream->is_pipe = false;
 	copy = -1;
 	return NULL;
+}
+
+/* The rest is still read as a pipe, but with all its names at hand. */
+static struct error *late_names_await(struct stream *stream)
+{
+	if (!stream->has_late_names || !stream->is_pipe || stream->has_attachments)
+		return NULL;
+	AUTO_BUFFER struct buffer bytes = { 0 };
+	uint64_t size;
+
+	buffer_add(&bytes, stream->stored.at, stream->stored.left);
+	TRY(pipe_store(stream, &bytes, &size));
+	if (lseek(stream->fd, (off_t)stream->stored.left, SEEK_SET) < 0)
+		return error_system(errno, "cannot read %s", stream->name);
+	return stream_survey(stream, 0, size);
 }
 
 static struct error *main_stream_open(struct reader *reader, struct stream *stream)
@@ -100,8 +115,10 @@ static struct error *main_stream_open(struct reader *reader, struct stream *stre
 		stream->may_be_cut = true;
 		return NULL;
 	}
+	/* A file's features come last, so one that arrives through a pipe must be stored first. */
 	if (stream->is_pipe)
 		TRY(pipe_store(stream, &start, &size));
+	stream->is_pipe = false;
 	return layout_read(stream, size);
 }
 
@@ -184,10 +201,12 @@ static struct error *reader_start(struct reader *reader, const char *path)
 				 reader->name);
 	/* Names may follow their samples. A pipe that has any says so at its start. */
 	bool lacks_features = first->unfinished || first->losses.features;
+	uint64_t position = first->stored.position;
 
 	if (!first->is_pipe && !first->is_swapped && !first->has_attachments &&
 	    (reader->is_pipe_format ? *has_names : lacks_features))
-		TRY(stream_survey(first));
+		TRY(stream_survey(first, position, first->offset + first->size - position));
+	TRY(late_names_await(first));
 	features_decode(&reader->header, reader->warnings);
 	return NULL;
 }
@@ -301,6 +320,7 @@ static struct error *streams_read(struct reader *reader, size_t limit,
 	struct stream *stream = reader->streams.items[reader->current];
 
 	TRY(stream_read(stream, limit, delivery));
+	TRY(late_names_await(stream));
 	if (!stream->is_done)
 		return NULL;
 	stream_warn(stream, reader->warnings);

@@ -154,7 +154,8 @@ static void round_end(struct stream *stream)
 static struct error *unusual_record_note(struct stream *stream, const struct record *record)
 {
 	if (record_is_attachment(record) && !stream->has_attachments)
-		attachment_apply(stream->header, &stream->attachment, record);
+		stream->has_late_names |=
+			attachment_apply(stream->header, &stream->attachment, record);
 	if (record_is_attachment(record) || stream->is_survey)
 		return NULL;
 	if (!record_type_name(record->type) && !stream->losses.unknown_records++)
@@ -367,15 +368,15 @@ struct error *stream_read(struct stream *stream, size_t limit, struct run_delive
 	return NULL;
 }
 
-struct error *stream_survey(struct stream *stream)
+struct error *stream_survey(struct stream *stream, uint64_t offset, uint64_t size)
 {
 	CLEANUP(stream_free)
 	struct stream survey = { fcntl(stream->fd, F_DUPFD_CLOEXEC, 0),
 				 string_copy(stream->name),
 				 stream->header,
 				 .may_be_cut = true,
-				 .offset = stream->offset,
-				 .size = stream->size,
+				 .offset = offset,
+				 .size = size,
 				 .framer = { stream->header },
 				 .is_survey = true };
 	struct run_delivery delivery = { 0 };
@@ -385,8 +386,7 @@ struct error *stream_survey(struct stream *stream)
 	struct error *error = stream_start(&survey, stream->stored.resident);
 
 	stream->has_attachments = true;
-	stream->header->features[FEATURE_PERCH_NAMES].contents.length = 0;
-	stream->header->features[FEATURE_PERCH_NAMES].present = false;
+	buffer_add_text(&survey.attachment, buffer_text(&stream->attachment));
 	for (; !error && !survey.is_done; delivery.runs.count = 0) {
 		error = stream_read(&survey, SURVEY_STEP, &delivery);
 		vector_each(run, &delivery.runs)

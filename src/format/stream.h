@@ -30,6 +30,7 @@ struct stream {
 
 	struct buffer attachment; /* see attachment_apply() */
 	bool has_attachments; /* the header does, so those among the records are passed over */
+	bool has_late_names; /* they follow their samples */
 	bool is_survey; /* see stream_survey() */
 
 	bool is_settled; /* the records that describe the recording are over */
@@ -54,8 +55,11 @@ void stream_free(struct stream *stream);
 MUST_USE struct error *stream_read(struct stream *stream, size_t limit,
 				   struct run_delivery *delivery);
 
-/* Gives the header all the attachments of a file's stream, ahead of the records. */
-MUST_USE struct error *stream_survey(struct stream *stream);
+/*
+ * Gives the header all the attachments that are left, ahead of the records. Those lie in `size`
+ * bytes at `offset` of the stream's file.
+ */
+MUST_USE struct error *stream_survey(struct stream *stream, uint64_t offset, uint64_t size);
 
 /* Fails if the file has become shorter than its records. */
 MUST_USE struct error *stream_verify(const struct stream *stream);

@@ -138,7 +138,7 @@ static struct error *attachment_write(struct writer *writer, enum feature featur
 {
 	AUTO_BUFFER struct buffer records = { 0 };
 
-	if (!contents.length || writer->has_failed)
+	if (writer->has_failed)
 		return NULL;
 	if (!writer->options.holds)
 		TRY(writer_flush(writer));
@@ -148,15 +148,23 @@ static struct error *attachment_write(struct writer *writer, enum feature featur
 
 struct error *writer_add_names(struct writer *writer, struct text names)
 {
-	return attachment_write(writer, FEATURE_PERCH_NAMES, names);
+	return names.length ? attachment_write(writer, FEATURE_PERCH_NAMES, names) : NULL;
+}
+
+struct error *writer_defer_names(struct writer *writer)
+{
+	return attachment_write(writer, FEATURE_PERCH_NAMES, text_of(""));
 }
 
 /* Those of perch's own features, from `first` on, that the header has. */
 static struct error *attachments_write(struct writer *writer, enum feature first)
 {
-	for (enum feature feature = first; feature < FEATURE_LIMIT; feature++)
-		TRY(attachment_write(writer, feature,
-				     buffer_text(&writer->header->features[feature].contents)));
+	for (enum feature feature = first; feature < FEATURE_LIMIT; feature++) {
+		struct text contents = buffer_text(&writer->header->features[feature].contents);
+
+		if (contents.length)
+			TRY(attachment_write(writer, feature, contents));
+	}
 	return NULL;
 }
 

@@ -37,6 +37,8 @@ MUST_USE struct error *writer_flush(struct writer *writer);
  * with what the header has of it, and gets no more in any other way.
  */
 MUST_USE struct error *writer_add_names(struct writer *writer, struct text names);
+/* Tells the reader of a pipe that names will follow their samples, so it must wait for its end. */
+MUST_USE struct error *writer_defer_names(struct writer *writer);
 /* After the end of a round: a mark for the records so far. */
 uint64_t writer_mark(const struct writer *writer);
 /* Writes the held records up to a mark. */

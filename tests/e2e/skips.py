@@ -49,6 +49,7 @@ EXPECTED = {
     "has a PMU": lambda: not lacks("sys/bus/event_source/devices/cpu*"),
     "no breakpoints": lambda: lacks("sys/bus/event_source/devices/breakpoint"),
     "nosuid": lambda: os.statvfs(".").f_flag & os.ST_NOSUID,
+    "a sanitizer": lambda: re.search(rb"__[at]san_init", Path(os.environ["PERCH"]).read_bytes()),
     "one CPU": lambda: len(os.sched_getaffinity(0)) == 1,
     # There are cases for Intel and for AMD, and a machine is at most one of them.
     "real CPU's vendor": lambda: True,

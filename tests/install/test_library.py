@@ -236,9 +236,11 @@ def test_a_recording_that_shrinks_is_an_error(read, long_recording):
     assert reading.code == errno.EBADMSG and "shrank" in reading.message
 
 
-def test_a_binary_that_shrinks_does_no_harm(perch, read, programs):
+@pytest.mark.parametrize("padding", [0, 100 << 20])
+def test_a_binary_that_shrinks_does_no_harm(perch, read, programs, padding):
     program = Path(shutil.copy(programs / "faults", ".")).resolve()
-    perch("record", *FAULTS, "--call-graph", "dwarf,4096", "-o", "perf.data", "--", program)
+    os.truncate(program, program.stat().st_size + padding)
+    perch("record", *FAULTS, "--call-graph", "dwarf,4096", "--no-names", "-N", "--", program)
     before = read("perf.data", flags=LINES)
     assert read("perf.data", program, flags=LINES)[:5] == before[:5]
 

@@ -162,6 +162,7 @@ Test(names, a_section_that_compresses_very_well_is_still_read)
 
 	buffer_add_string(&map, "0 1 ");
 	buffer_fill(&map, 'x', 3 * MIB);
+	buffer_add_char(&map, '\n');
 	scene_write(&scene, buffer_text(&map));
 	scene_report(&scene, &(struct module_hits){ scene_record(&scene, &key), &offset, 1 }, 1);
 	cr_expect_eq(strlen(name_at(modules_get(scene.reported, &key), 0)), 3 * MIB);
