@@ -20,7 +20,7 @@ struct logged {
 	/* For generated code. */
 	offsets hits; /* sorted, and all there have been */
 	size_t hit_count; /* at the last reading, with those of its process's perf map */
-	off_t file_size; /* then too */
+	off_t file_size; /* then too, plus the number of its dates */
 };
 
 struct names_log {
@@ -231,10 +231,15 @@ static struct module_state *generated_copy(struct module_state *state)
 /* Whether there are new hits, or the file has changed. */
 static bool generated_has_news(struct logged *logged, const offsets *addresses)
 {
-	const struct module_state *state = state_of(logged->module);
+	struct module_state *state = state_of(logged->module);
 	size_t hit_count = logged->hits.count + addresses->count;
 	struct stat status;
 	off_t size = jit_file_find(state, &status) ? status.st_size : 0;
+
+	/* A line is dated a moment after it is written. */
+	pthread_mutex_lock(&state->lock);
+	size += (off_t)state->perf_map.growth.count;
+	pthread_mutex_unlock(&state->lock);
 	bool has_news = hit_count && (size != logged->file_size || !logged->hit_count ||
 				      (size && hit_count != logged->hit_count));
 
