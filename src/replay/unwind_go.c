@@ -106,30 +106,38 @@ static uint64_t chain_at(const struct walk *walk, size_t position)
 	return words_at(walk->chain, position) & walk->arch->address_mask;
 }
 
-/* Moves `next` past the return addresses that the stack has already. */
-static void chain_match(struct go_walk *go)
+static bool chain_has(const struct walk *walk, size_t position, const struct stack_entry *entry)
+{
+	return position < walk->chain.count &&
+	       chain_at(walk, position) == entry->address + !entry->is_exact;
+}
+
+/* Moves `next` past the entry's word, if it has one, or to the end if the chain went astray. */
+static void entry_match(struct go_walk *go, const struct stack_entry *entry)
 {
 	const struct walk *walk = go->walk;
-	const struct stack_entry *end = walk->stack->entries + walk->stack->count;
+	struct go_frame callee = go_frame_of(entry[-1].frame);
 
-	for (const struct stack_entry *entry = walk->stack->entries + go->matched;
-	     entry < end && go->next < walk->chain.count; entry++) {
-		bool is_next = chain_at(walk, go->next) == entry->address + !entry->is_exact;
-
-		/* aarch64's signal frame has a record, with the interrupted link register. */
-		if (!is_next && walk->arch->has_link_register && entry->is_exact &&
-		    entry[-1].is_exact && entry[-1].frame->rule.kind == RULE_GENERAL)
-			go->next++;
-		if (!is_next)
-			continue;
-		struct go_frame callee = go_frame_of(entry[-1].frame);
-
+	/* Around a call of duffzero or duffcopy, a function has one record more. */
+	if (callee.has_record && entry[-1].is_exact && !chain_has(walk, go->next, entry))
+		go->next += chain_has(walk, go->next + 1, entry);
+	if (chain_has(walk, go->next, entry)) {
 		/* In a recursion, the word may be that of the next frame. */
 		go->next += !callee.role || callee.has_record ||
-			    (entry + 1 < end && entry[1].address != entry->address);
+			    (entry < entry_back(walk, 0) && entry[1].address != entry->address);
 		go->next += go_frame_of(entry->frame).has_second_record;
+	} else if (callee.has_record && !entry[-1].is_exact) {
+		go->next = walk->chain.count;
+	} else if (walk->arch->has_link_register && entry->is_exact &&
+		   entry[-1].frame->rule.kind == RULE_GENERAL) {
+		go->next++; /* aarch64's signal frame has a record, of the link register */
 	}
-	go->matched = walk->stack->count;
+}
+
+static void chain_match(struct go_walk *go)
+{
+	for (const struct stack *stack = go->walk->stack; go->matched < stack->count; go->matched++)
+		entry_match(go, &stack->entries[go->matched]);
 }
 
 /*
@@ -478,9 +486,9 @@ static enum stack_end go_run(struct walk *walk)
 	if (own.role > GO_SIGNAL_RETURN)
 		step = runtime_step(&go, own);
 	while (step == STEP_TAKEN && walk->state.pc) {
-		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
+		struct frame *frame = walk_find(walk, walk->state.pc - !walk->is_exact);
 
-		if (!frame)
+		if (!frame->module || !frame_add(walk, walk->state.pc, walk->is_exact))
 			return STACK_GO_NO_POINTER;
 		bool has_rule = frame_rule(frame, walk->is_exact, walk->arch)->kind != RULE_MISSING;
 
@@ -494,7 +502,8 @@ static enum stack_end go_run(struct walk *walk)
 		return own.role ? STACK_GO_NO_POINTER : STACK_NO_RULE;
 	/* An interrupted function may not have made its record yet. */
 	if (own.role && own.role <= GO_SCHEDULES && walk->is_exact)
-		return chain_finish(&go, own.has_record && fp_fits(walk, &walk->state, own.size));
+		return chain_finish(&go, (own.size || !walk->arch->has_link_register) &&
+						 fp_fits(walk, &walk->state, own.size));
 	return chain_finish(&go, last_has_record(walk));
 }
 
