@@ -73,7 +73,8 @@ static uint32_t build_find(struct modules *modules, struct module_key key, struc
 
 static uint64_t inode_hash(const struct module_key *key)
 {
-	return hash_pair(module_key_hash(key), hash_pair(key->inode, (uint32_t)key->inode_generation));
+	return hash_pair(module_key_hash(key),
+			 hash_pair(key->inode, (uint32_t)key->inode_generation));
 }
 
 static uint32_t build_latest(const struct modules *modules, const struct module_key *key)
@@ -86,7 +87,8 @@ static uint32_t build_latest(const struct modules *modules, const struct module_
 void build_note(struct modules *modules, const struct module_key *key)
 {
 	if (module_key_build(key) != build_latest(modules, key))
-		map_insert(&modules->latest_builds, inode_hash(key))->number = module_key_build(key);
+		map_insert(&modules->latest_builds, inode_hash(key))->number =
+			module_key_build(key);
 }
 
 static uint32_t build_identify(struct modules *modules, const struct module_key *key,

@@ -26,8 +26,8 @@ struct search {
 static void search_note(struct search *search, struct error *error, bool is_fault)
 {
 	/* Then the file may well be the right one, whatever is wrong with the others. */
-	bool lacks_memory = error && error->code == ENOMEM && search->error &&
-			    search->error->code != ENOMEM;
+	bool lacks_memory =
+		error && error->code == ENOMEM && search->error && search->error->code != ENOMEM;
 
 	if (error && (!search->error || lacks_memory || (is_fault && !search->is_fault))) {
 		error_free(search->error);

@@ -141,7 +141,8 @@ struct module *modules_get(struct modules *modules, const struct module_key *key
 	pthread_mutex_lock(&modules->lock);
 	struct module *module = &modules_find_or_add(modules, key)->module;
 
-	if (!modules->options.live && (module_key_build(key) || modules->latest_builds.entries.count))
+	if (!modules->options.live &&
+	    (module_key_build(key) || modules->latest_builds.entries.count))
 		build_note(modules, key);
 	module_keep(module);
 	pthread_mutex_unlock(&modules->lock);

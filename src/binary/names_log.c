@@ -253,7 +253,8 @@ static void generated_encode(struct names_log *log, struct logged *logged, const
 {
 	struct module_state *copy = generated_copy(state_of(logged->module));
 	AUTO_VECTOR struct jit_loads loads = { 0 };
-	struct job job = { { { &copy->module, .unwinds = log->unwinds }, .loads = &loads }, logged };
+	struct job job = { { { &copy->module, .unwinds = log->unwinds }, .loads = &loads },
+			   logged };
 	CLEANUP(map_free) struct map covered = { 0 };
 	AUTO_VECTOR offsets all = { 0 };
 	bool is_dump = copy->module.kind == MODULE_JITDUMP;

@@ -86,10 +86,9 @@ static bool symbol_is_new(struct map *known, const struct symbol *symbol)
 {
 	const char *name = symbol->raw_name;
 
-	return !known ||
-	       !map_insert(known, hash_bytes(name, strlen(name),
-					     hash_pair(symbol->start, symbol->size)))
-			->number++;
+	return !known || !map_insert(known, hash_bytes(name, strlen(name),
+						       hash_pair(symbol->start, symbol->size)))
+				  ->number++;
 }
 
 /* In rising priority, so that each hit goes to the same symbol when the later one wins. */

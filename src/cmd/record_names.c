@@ -227,7 +227,8 @@ const struct replay *namer_stop(struct namer *namer)
 
 bool namer_has_gaps(const struct namer *namer)
 {
-	return namer->has_skipped || (!namer->options.is_pipe && replay_totals(namer->replay)->late);
+	return namer->has_skipped ||
+	       (!namer->options.is_pipe && replay_totals(namer->replay)->late);
 }
 
 struct error *namer_finish(struct namer *namer, const struct replay *replay)
@@ -244,8 +245,8 @@ struct error *namer_finish(struct namer *namer, const struct replay *replay)
 				 header_set_feature(options->header, FEATURE_PERCH_NAMES));
 		return NULL;
 	}
-	names_log_add(namer->log, visits.modules.items, visits.modules.count, options->workers, true,
-		      &namer->sections);
+	names_log_add(namer->log, visits.modules.items, visits.modules.count, options->workers,
+		      true, &namer->sections);
 	return sections_write(namer, &naming);
 }
 

@@ -350,13 +350,15 @@ static struct error *writing_begin(struct output *output)
 	if (holds)
 		namer_announce(&output->header);
 	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
-						 output->is_pipe, options->compression_level, holds },
+						 output->is_pipe, options->compression_level,
+						 holds },
 		       &output->header, &output->store.writer));
 	if (options->no_names)
 		return NULL;
 	TRY(namer_new(&(struct namer_options){ &output->header, output->modules,
 					       output->store.writer, output->capture->ring_count,
-					       workers_choose(), output->is_pipe, !options->window },
+					       workers_choose(), output->is_pipe,
+					       !options->window },
 		      &output->namer));
 	/* A window is written at the end, and a file can be read back for that. */
 	output->store.namer = output->is_pipe || !options->window ? output->namer : NULL;

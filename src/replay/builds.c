@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "replay/mappings.h"
 
-/* In an MMAP2 record: after the header, the ids, the range, the offset, the device and the inode. */
+/* In an MMAP2 record, after the ids, the range, the offset, the device and the inode. */
 #define GENERATION_OFFSET (RECORD_HEADER_SIZE + 48)
 
 /* The time of day, or a little later. 0 if it is not known. */
