@@ -59,7 +59,7 @@ def test_the_rows_are_perfs_under_each_sort(browse, perf, faults):
         expected = perfs_rows(perf, faults("-g"), "--no-children", *words)[:count]
         assert rows(screen.until(f"Overhead +{heading}$", READY))[:count] == expected
 
-    with browse("--no-children") as screen:
+    with browse("--no-children", "--no-inline") as screen:
         assert_same("Command .* Symbol", 3, "-s", "comm,dso,symbol")
         screen.press("s", "End", "Enter", "dso", "Enter")
         assert_same("Shared Object", 1, "-s", "dso")
@@ -100,12 +100,12 @@ def test_callees_and_callers_expand_and_collapse(browse, perf, faults):
         assert rows(Path("perf.hist.0").read_text()) == rows(screen.text())
 
 
-def test_code_that_was_inlined_into_a_function_is_not_its_caller(browse, perf, faults):
+def test_an_inlined_function_is_called_by_those_that_hold_it(browse, perf, faults):
     [table] = perf.report(faults("-g"), "-g", "none", "--comms", "faults", "--no-inline")
     with browse("--no-children", "--comms", "faults") as screen:
         screen.until("callers")
         screen.press("Enter").until(
-            rf"\] touch\n +\+ {table.symbol('left')['Children']:.2f}% left$", without="poke")
+            rf"\] poke \(inlined\)\n +\+ {table.symbol('touch')['Self']:.2f}% touch$")
 
 
 def test_several_recordings_are_browsed_as_one(browse, perch, faults):
@@ -122,11 +122,11 @@ def test_several_recordings_are_browsed_as_one(browse, perch, faults):
         screen.press("s", "End", "Enter", "symbol", "Enter")
         assert_as_text("Symbol", "-s", "symbol")
         screen.press("/", "] touch", "Enter", "c", "Enter")
-        callers = screen.until(r" 1740 +\[\.\] touch", "% left", "% recurse")
+        callers = screen.until(r" 0 +\[\.\] touch", "% left", "% recurse")
         assert callers.count("% recurse") == 1
         screen.press("a").until("annotate one recording")
         screen.press("t").until(r"(?s)(\d:worker.*){2}")
-        screen.press("Enter").until(r"\| thread \d+ faults", r" 750 +\[\.\] touch")
+        screen.press("Enter").until(r"\| thread \d+ faults", r" 0 +\[\.\] touch")
         assert screen.press("q").ended() == 0
     with browse(*both) as screen:
         screen.until(READY)

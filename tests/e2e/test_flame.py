@@ -232,7 +232,7 @@ def test_search_counts_each_stack_once_and_the_table_sorts(page, perch, faults):
     page["#search"].send_keys(Keys.BACKSPACE * 5, "/^(left|main|touch)$(/")
     assert page["#matched"].text == "invalid"
     page["#search"].send_keys(Keys.BACKSPACE * 2, "/")
-    for heading, order in [("self", "touch main left"), ("name", "left main touch"),
+    for heading, order in [("self", "main touch left"), ("name", "left main touch"),
                            ("name", "touch main left"), ("total", "main touch left")]:
         if heading != "self":
             page[f"[data-sort={heading}] button"].click()

@@ -20,7 +20,8 @@ def as_csv(perch, recording, *words):
 
 
 def test_the_rows_are_those_of_perf_report(perch, perf, faults):
-    words = (faults("-g", "-c", "7"), "--no-children", "-g", "none", "-S", "touch,right")
+    words = (faults("-g", "-c", "7"), "--no-children", "-g", "none", "-S", "touch,right",
+             "--no-inline")
     [table] = perf.report(*words, "-n", "--show-total-period")
     data = as_json(perch, *words)
     assert [(event["name"], event["unit"], event["period"]) for event in data["events"]] == [

@@ -11,19 +11,19 @@
 
 static int counts_faults;
 
-static inline __attribute__((always_inline)) void work(long amount)
-{
-	char *pages = mmap(NULL, (amount + 1) * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	unsigned long state = 1;
-
-	madvise(pages, (amount + 1) * PAGE, MADV_NOHUGEPAGE);
-	for (long i = 0; counts_faults && i < amount; i++)
-		((volatile char *)pages)[i * PAGE] = 1;
-	for (long i = 0; !counts_faults && i < amount * 500000; i++) {
-		state = state * 6364136223846793005 + 1;
-		__asm__ volatile("" : "+r"(state));
+/* A macro, since an inlined function would own the time of all three. */
+#define WORK(amount)                                                                               \
+	char *pages =                                                                              \
+		mmap(NULL, (amount + 1) * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);   \
+	unsigned long state = 1;                                                                   \
+                                                                                                   \
+	madvise(pages, (amount + 1) * PAGE, MADV_NOHUGEPAGE);                                      \
+	for (long i = 0; counts_faults && i < amount; i++)                                         \
+		((volatile char *)pages)[i * PAGE] = 1;                                            \
+	for (long i = 0; !counts_faults && i < amount * 500000; i++) {                             \
+		state = state * 6364136223846793005 + 1;                                           \
+		__asm__ volatile("" : "+r"(state));                                                \
 	}
-}
 
 #ifdef SUFFIX
 void parse(long amount) __asm__("parse" SUFFIX);
@@ -31,17 +31,17 @@ void parse(long amount) __asm__("parse" SUFFIX);
 
 FRAME void parse(long amount)
 {
-	work(amount);
+	WORK(amount);
 }
 
 FRAME void layout(long amount)
 {
-	work(amount);
+	WORK(amount);
 }
 
 FRAME void paint(long amount)
 {
-	work(amount);
+	WORK(amount);
 }
 
 FRAME void render(char **amounts)
