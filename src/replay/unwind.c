@@ -123,12 +123,17 @@ static enum step row_step(struct walk *walk, const struct frame *frame)
 
 	if (!frame_row(frame, walk->is_exact, &row, &is_inferred))
 		return STEP_STUCK;
+	bool has_vectors = walk->arch->has_link_register && row.cfa.how == CFI_IS_EXPRESSION &&
+			   !row.is_signal_frame && !is_inferred;
+
+	if (has_vectors)
+		vectors_mend_row(walk, &row);
 	enum step step = steps[cfi_step(&row, walk->arch, &walk->copy, &walk->state)];
 
-	if (step == STEP_STUCK && walk->arch->has_link_register && !walk->state.vector_granules)
-		step = vectors_step(walk, &row);
 	if (step != STEP_TAKEN)
 		return step;
+	if (has_vectors)
+		vectors_leave(walk);
 	/* A handler may run on a stack of its own, but otherwise callers lie higher. */
 	if (!row.is_signal_frame && *sp < least_sp)
 		return STEP_STUCK;

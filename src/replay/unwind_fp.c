@@ -13,7 +13,7 @@
  * On aarch64 a frame record may lie anywhere in its frame, so it does not give the caller's stack
  * pointer. The caller's own record does, if it has one.
  */
-static void stack_pointer_recover(struct walk *walk)
+void stack_pointer_recover(struct walk *walk)
 {
 	const struct arch *arch = walk->arch;
 	uint64_t *registers = walk->state.registers;
@@ -78,7 +78,7 @@ static bool record_is_own(const struct walk *walk, uint64_t fp)
 	return true;
 }
 
-static bool frame_pointer_is_plausible(const struct walk *walk)
+bool frame_pointer_is_plausible(const struct walk *walk)
 {
 	const struct arch *arch = walk->arch;
 	uint64_t fp = walk->state.registers[arch->frame_pointer];

@@ -62,10 +62,14 @@ enum step rule_step(struct walk *walk, const struct unwind_rule *rule);
 /* Leaves the frame that was added last, by whatever method it has. */
 enum step walk_step(struct walk *walk, struct frame *frame);
 
+/* For a frame with SVE's vectors: call the first before its row is applied, and the second after. */
+void vectors_mend_row(const struct walk *walk, struct cfi_row *row);
+void vectors_leave(struct walk *walk);
+
+bool frame_pointer_is_plausible(const struct walk *walk);
+void stack_pointer_recover(struct walk *walk);
 /* Leaves a frame without a rule by the frame pointer, if that is known to be its own. */
 enum step record_step(struct walk *walk, struct frame *frame);
-/* Applies a row that depends on the length of SVE's vectors, where a sample does not give that. */
-enum step vectors_step(struct walk *walk, const struct cfi_row *row);
 /* Marks that callers are missing, and goes on from the next frame record, if that is a true one. */
 enum step gap_step(struct walk *walk);
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
