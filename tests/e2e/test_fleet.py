@@ -94,7 +94,7 @@ def without_causes(report):
 @pytest.mark.parametrize("flags", [
     "-n --show-total-period", "--no-children -g callee", "--no-inline -G", "--sort dso -g none",
     "--max-stack 2", "-U", "--dsos program --percentage relative", "--comms later",
-    "--no-children -g none --sort symbol",
+    "--no-children -g none --sort symbol", "--no-children -S spin", "--no-children -S inner",
 ])
 def test_the_report_equals_that_of_the_files(perch, pushed, recordings, flags):
     ours, merged = (perch("report", *source, *flags.split()).stdout
@@ -110,6 +110,7 @@ def test_exports_and_flame_graphs_equal_those_of_the_files(perch, pushed, record
     merged = folded(perch, *inputs(recordings))
     assert folded(perch, "--from", pushed) == merged and ";outer;inner;spin" in merged
     symbol = perch.report(recordings[0], "--no-children")[0].rows[0]["Symbol"][4:]
+    symbol = symbol.removesuffix(" (inlined)")
     assert (folded(perch, "--from", pushed, "-S", symbol)
             == folded(perch, *inputs(recordings), "-S", symbol) != merged)
     viewed = json.loads(perch("export", "--format", "speedscope", "--from", pushed).stdout)

@@ -49,7 +49,21 @@ open("dump", "wb").write(jitdump(jit_lines(1, 16, [(16, 3, "a.js")]), jit_load(1
 names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1\1\1' >contents ;;
 cfi | elf | source)
 	elf plain
+	elf object -c
 	elf compressed -gz -fno-asynchronous-unwind-tables ;;
+sframe)
+	elf "$HOME/sframe" -Wa,--gsframe
+	objcopy -O binary -j .sframe "$HOME/sframe" 1
+	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from test_sframe_and_sve import *
+for version in "2", "3", "3f":
+    Path(version).write_bytes(sframe_convert(Path("1").read_bytes(), version))' ;;
+package)
+	for version in 4 5; do
+		clang -w -O2 "-gdwarf-$version" -gsplit-dwarf -c "$root/tests/workloads/truth.c"
+		clang -pthread truth.o -o "$HOME/split$version"
+		llvm-dwp truth.dwo -o "$version"
+		rm truth.o truth.dwo
+	done ;;
 probe)
 	small=(-g -z noseparate-code "$root/tests/workloads/probed.c")
 	gcc -O2 "${small[@]}" -o optimised
@@ -57,6 +71,8 @@ probe)
 	clang -O2 "${small[@]}" -o clang ;;
 demangle)
 	printf '%s' _ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@plt >cplusplus
+	printf '%s' _D3std3utf__T10byCodeUnitTAyuZQrFQhZ14ByCodeUnitImpl4saveMFZSQCfQCe >d
+	printf '%s' "camlStdlib__\$2b_22" >ocaml
 	printf '%s' _ZN4core3fmt5write17h0123456789abcdefE >legacy
 	printf '%s' _RINvMNtCs1234_4core3fmtNtB3_9Formatter3padFG_RL0_hEuE >rust ;;
 hardware)

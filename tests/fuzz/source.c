@@ -1,13 +1,18 @@
 /* Lines and inlined functions, from the DWARF of an ELF file. */
 #include "binary/source.h"
+#include "binary/symbols.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	Elf *elf = fuzz_elf(data, size);
 	struct source_input input = { .path = "/", .root = "/nonexistent" };
+	CLEANUP(symbols_free) struct symbols symbols = { 0 };
 	struct source *source;
 
+	/* An object file is then relocated, as a kernel module is. */
+	symbols_add(&symbols, fuzz_address(0), 16, "main", RANK_GLOBAL);
+	input.symbols = &symbols;
 	input.bytes.data = elf_rawfile(elf, &input.bytes.length);
 	error_free(source_new(&input, &source));
 	for (uint64_t i = 0; source && i < FUZZ_ADDRESS_COUNT; i++) {

@@ -23,6 +23,13 @@ def exact():
         yield guest
 
 
+@pytest.fixture(scope="module")
+def modern():
+    """One arm64 CPU that signs return addresses, and has SVE."""
+    with boot(ARM64, prepared(ARM64), "-smp 1 -cpu max,pauth-impdef=on,sve512=on") as guest:
+        yield guest
+
+
 @pytest.fixture(scope="module", params=ARCHITECTURES, ids=lambda each: each.debian)
 def machine(request):
     """Four CPUs: two cores with two threads each."""
