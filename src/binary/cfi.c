@@ -261,7 +261,8 @@ void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
 }
 
 /* Whether the code at the entry point runs straight on to `pc`. */
-static bool is_in_entry_code(const struct cfi *cfi, const struct section *segment, uint64_t pc)
+static bool is_in_entry_code(const struct cfi *cfi, const struct section *segment, uint64_t pc,
+			     bool after_call)
 {
 	struct cursor in = section_cursor(segment, cfi->entry_point);
 	struct code code = { in.at, in.left, instruction_set_of(cfi->arch->elf_machine),
@@ -275,9 +276,8 @@ static bool is_in_entry_code(const struct cfi *cfi, const struct section *segmen
 		    instruction.flow == FLOW_JUMP || instruction.flow == FLOW_RETURN)
 			return false;
 		/* A call that does not return may be followed by the function that it calls. */
-		if (instruction.is_direct &&
-		    instruction.target > code.address + instruction.length &&
-		    instruction.target <= pc && instruction.flow == FLOW_CALL)
+		if (instruction.is_direct && instruction.target > code.address &&
+		    instruction.target <= pc - after_call && instruction.flow == FLOW_CALL)
 			return false;
 	}
 	return true;
@@ -296,7 +296,7 @@ bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_r
 	*row = (struct cfi_row){ .cfa = { CFI_IN_REGISTER, arch->stack_pointer },
 				 .return_address = arch->return_address };
 	row->registers[arch->return_address].how = CFI_UNDEFINED;
-	return is_in_entry_code(cfi, &code, pc) ||
+	return is_in_entry_code(cfi, &code, pc, after_call) ||
 	       (is_x86 && (cfi_is_in_new_thread_x86(&code, pc) ||
 			   cfi_infer_from_entry_x86(&code, arch, pc, row)));
 }

@@ -10,13 +10,15 @@
 
 #define INSTRUCTION_LIMIT 2048
 #define BRANCH_LIMIT 32
-#define STORE_LIMIT 12
+#define STORE_LIMIT 20
 #define FUNCTION_SIZE_LIMIT (16 * KIB)
 
 /* How far back the start of a function is sought, and how soon a sweep falls into step. */
 #define SWEEP_SIZE_LEAST 128
 #define SWEEP_SIZE_MOST (8 * KIB)
 #define SWEEP_MARGIN 32
+/* In a larger segment, a search for the calls of one function would take too long. */
+#define CALLS_SOUGHT_LIMIT (4 * MIB)
 #define STACK_ALIGNMENT 16
 
 /* The DWARF numbers of x86-64, which paths through 32-bit code use too. */
@@ -46,6 +48,7 @@ struct path {
 	struct value pushed; /* where the last push went */
 	bool after_call;
 	bool is_from_entry; /* see entry_run() */
+	bool may_have_left; /* its function, past a call that may not return */
 	size_t store_count;
 	struct store {
 		struct value address, value;
@@ -121,11 +124,14 @@ static struct value memory_read(struct path *path, struct value address)
 	return store ? store->value : (struct value){ VALUE_LOADED, address.base, address.offset };
 }
 
-/* Only the saving of a register matters: no other store hits a word that the return depends on. */
-static void memory_write(struct path *path, struct value address, struct value value)
+/*
+ * Only the saving of a register matters: no other store hits a word that the return depends on.
+ * After a tail call, that may be a register which the path has restored.
+ */
+static void memory_write(struct path *path, struct value address, struct value value, bool is_push)
 {
 	struct store *store = store_find(path, address);
-	bool is_save = value_is_preserved(path, &value);
+	bool is_save = value_is_preserved(path, &value) || (is_push && value.kind == VALUE_LOADED);
 
 	if (!store && is_save && path->store_count < STORE_LIMIT)
 		store = &path->stores[path->store_count];
@@ -151,7 +157,7 @@ static void operand_write(struct path *path, const ZydisDecodedOperand *operand,
 	if (operand->size != 8 * path->word)
 		value.kind = VALUE_UNKNOWN;
 	if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY)
-		memory_write(path, address_of(path, operand), value);
+		memory_write(path, address_of(path, operand), value, false);
 	if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER && register_of(path, operand->reg.value))
 		*register_of(path, operand->reg.value) = value;
 }
@@ -173,7 +179,7 @@ static void data_run(struct path *path, const struct decoded *instruction)
 	if (mnemonic == ZYDIS_MNEMONIC_PUSH) {
 		value = operand_read(path, target);
 		path->registers[RSP] = value_plus(&path->registers[RSP], -path->word);
-		memory_write(path, path->registers[RSP], value);
+		memory_write(path, path->registers[RSP], value, true);
 		path->pushed = path->registers[RSP];
 	} else if (mnemonic == ZYDIS_MNEMONIC_POP) {
 		operand_write(path, target, path_pop(path));
@@ -266,6 +272,22 @@ static enum progress jump_run(const struct section *code, struct path *path,
 	return PATH_RETURNS;
 }
 
+/* In 32-bit code, the assembler also pads with moves of esi or edi to itself. */
+static bool is_padding(const ZydisDecodedInstruction *head)
+{
+	uint8_t target = head->raw.modrm.reg, source = head->raw.modrm.rm;
+
+	if (head->mnemonic == ZYDIS_MNEMONIC_NOP)
+		return true;
+	if (head->stack_width == 64 || target < 6)
+		return false;
+	if (head->mnemonic == ZYDIS_MNEMONIC_MOV)
+		return head->raw.modrm.mod == 3 && source == target;
+	return head->mnemonic == ZYDIS_MNEMONIC_LEA && !head->raw.disp.value &&
+	       (source == target ||
+		(source == 4 && head->raw.sib.base == target && head->raw.sib.index == 4));
+}
+
 static enum progress instruction_run(const struct section *code, struct path *path,
 				     const struct decoded *instruction)
 {
@@ -274,6 +296,9 @@ static enum progress instruction_run(const struct section *code, struct path *pa
 
 	path->after_call = false;
 	path->pc += instruction->head.length;
+	/* Padding shows that the call does not return. */
+	if (is_padding(&instruction->head))
+		return after_call ? PATH_LOST : PATH_GOES_ON;
 	switch (instruction->head.meta.category) {
 	case ZYDIS_CATEGORY_RET:
 		return PATH_RETURNS;
@@ -290,10 +315,6 @@ static enum progress instruction_run(const struct section *code, struct path *pa
 	case ZYDIS_CATEGORY_SYSCALL:
 		path->after_call = true;
 		return PATH_GOES_ON;
-	case ZYDIS_CATEGORY_NOP:
-	case ZYDIS_CATEGORY_WIDENOP:
-		/* Padding shows that the call does not return. */
-		return after_call ? PATH_LOST : PATH_GOES_ON;
 	case ZYDIS_CATEGORY_INTERRUPT:
 		path->after_call = instruction->head.raw.imm[0].value.u == 0x80;
 		return path->after_call ? PATH_GOES_ON : PATH_LOST;
@@ -451,7 +472,7 @@ static bool suits_entry(struct path *path, const struct decoded *instruction)
 	const ZydisDecodedOperand *operands = instruction->operands;
 	const struct value *sp = &path->registers[RSP];
 
-	if (instruction->head.meta.category == ZYDIS_CATEGORY_WIDENOP)
+	if (is_padding(&instruction->head))
 		return true;
 	for (size_t i = 0; i < instruction->head.operand_count_visible; i++) {
 		const struct value *base = operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY ?
@@ -488,9 +509,10 @@ static enum progress entry_run(const struct section *code, struct path *path,
 	if (!suits_entry(path, instruction))
 		return PATH_LOST;
 	/* Padding after a call aligns either a loop or the next function. */
-	if (path->after_call &&
-	    (category == ZYDIS_CATEGORY_NOP || category == ZYDIS_CATEGORY_WIDENOP))
+	if (path->after_call && is_padding(&instruction->head)) {
 		path->is_from_entry = path->after_call = false;
+		path->may_have_left = true;
+	}
 	enum progress progress = instruction_run(code, path, instruction);
 
 	if (value_is_on_stack(*sp) && sp->offset > 0)
@@ -529,22 +551,40 @@ static bool row_make_from_entry(struct path *path, struct cfi_row *row)
 	return true;
 }
 
+/* Whether any direct call has that target. */
+static bool is_called(const struct section *code, uint64_t address)
+{
+	const uint8_t *end = code->bytes + code->size - MIN_OF(code->size, 4);
+
+	for (const uint8_t *at = code->bytes;
+	     code->size <= CALLS_SOUGHT_LIMIT && (at = memchr(at, 0xe8, (size_t)(end - at))); at++)
+		if (load_u32(at + 1) ==
+		    (uint32_t)(address - code->address - (uint64_t)(at + 5 - code->bytes)))
+			return true;
+	return false;
+}
+
 /* Whether a function starts at `entry`, and leads to `pc`. */
-static bool entry_try(struct search *search, struct path entry, uint64_t pc, struct cfi_row *row)
+static bool entry_try(struct search *search, const struct path *entry, uint64_t pc,
+		      struct cfi_row *row)
 {
 	struct path *path;
 
-	search_start(search, &entry);
+	search_start(search, entry);
 	while ((path = search_path(search)) && path->pc != pc)
 		search_step(search);
 	if (!path || !row_make_from_entry(path, row))
 		return false;
-	entry = *path;
-	search_start(search, &entry);
-	/* The proof may still be to come. */
+	const struct path there = *path;
+
+	/* The proof may still be to come. In a function that calls nothing, it lies elsewhere. */
+	search_start(search, &there);
 	while ((path = search_path(search)) && !path->is_from_entry)
 		search_step(search);
-	return path;
+	if (path || there.may_have_left || !search->budget)
+		return path;
+	search->budget -= MIN_OF(search->budget, INSTRUCTION_LIMIT / 16);
+	return is_called(search->code, entry->pc);
 }
 
 /* Sweeps from `from` to `to`, for the places that the code before them does not run on into. */
@@ -558,20 +598,21 @@ static size_t entries_find(const struct section *code, const struct path *path, 
 
 	for (uint64_t at = is_first ? code->address : from - SWEEP_MARGIN; at <= to;
 	     at += head.length) {
-		if (!decode_at(code, path, at, &head, NULL))
+		/* Zeros fill the space between sections. */
+		if (!decode_at(code, path, at, &head, NULL) ||
+		    (may_start && !code->bytes[at - code->address]))
 			head = (ZydisDecodedInstruction){ .mnemonic = ZYDIS_MNEMONIC_INT3,
 							  .length = 1 };
 		enum flow flow = x86_flow(&head);
-		bool is_padding =
-			head.mnemonic == ZYDIS_MNEMONIC_NOP || head.mnemonic == ZYDIS_MNEMONIC_INT3;
+		bool is_filler = is_padding(&head) || head.mnemonic == ZYDIS_MNEMONIC_INT3;
 
-		if (!is_padding && at >= from &&
+		if (!is_filler && at >= from &&
 		    (may_start || (after_call && head.mnemonic == ZYDIS_MNEMONIC_PUSH)))
 			distances[count++] = (uint16_t)(at - from);
 		may_start = flow == FLOW_JUMP || flow == FLOW_RETURN ||
 			    head.mnemonic == ZYDIS_MNEMONIC_HLT ||
 			    head.mnemonic == ZYDIS_MNEMONIC_UD2 ||
-			    (is_padding && (may_start || after_call));
+			    (is_filler && (may_start || after_call));
 		after_call = flow == FLOW_CALL;
 	}
 	return count;
@@ -593,9 +634,10 @@ bool cfi_infer_from_entry_x86(const struct section *code, const struct arch *arc
 	     size *= 2) {
 		uint64_t from = pc - MIN_OF(size, before);
 
-		for (size_t i = entries_find(code, &path, from, to, distances); i-- && !is_found;)
-			is_found =
-				entry_try(&search, path_start(arch, from + distances[i]), pc, row);
+		for (size_t i = entries_find(code, &path, from, to, distances); i-- && !is_found;) {
+			path.pc = from + distances[i];
+			is_found = entry_try(&search, &path, pc, row);
+		}
 		to = from - 1;
 	}
 	map_free(&search.seen);

@@ -2,6 +2,10 @@
 #include "binary/instruction_x86.h"
 
 #define AARCH64_LENGTH 4
+/* Functions that come without a size are written by hand, and short. */
+#define UNSIZED_LIMIT (4 * KIB)
+/* A jump that goes further leaves the function, unless it has a condition. */
+#define NEAR_JUMP_LIMIT 128
 
 bool x86_decode(struct code code, ZydisDecodedInstruction *head, ZydisDecodedOperand *operands)
 {
@@ -119,4 +123,21 @@ bool instruction_decode(struct code code, uint64_t address, struct instruction *
 	if (code.set == INSTRUCTIONS_AARCH64)
 		return aarch64_describe(code, address, out);
 	return code.set != INSTRUCTIONS_UNKNOWN && x86_describe(code, address, out);
+}
+
+size_t function_size(struct code code)
+{
+	struct instruction each;
+	size_t reached = 0;
+
+	for (size_t at = 0;
+	     at < UNSIZED_LIMIT && instruction_decode(code_after(code, at), at, &each);) {
+		at += each.length;
+		if (each.is_direct && each.flow != FLOW_CALL &&
+		    each.target - at < (each.flow == FLOW_JUMP ? NEAR_JUMP_LIMIT : UNSIZED_LIMIT))
+			reached = MAX_OF(reached, each.target);
+		if ((each.flow == FLOW_JUMP || each.flow == FLOW_RETURN) && reached < at)
+			return at;
+	}
+	return 0;
 }

@@ -76,6 +76,9 @@ struct instruction {
  */
 bool instruction_decode(struct code code, uint64_t address, struct instruction *out);
 
+/* The size of the function at the start of `code`, by its branches. 0 if that is not plain. */
+size_t function_size(struct code code);
+
 /* Turns instructions into text. For one thread at a time. */
 struct disassembler *disassembler_new(bool intel_syntax);
 void disassembler_free(struct disassembler *disassembler);

@@ -47,6 +47,7 @@ sources += files(
   'source_lines.c',
   'source_package.c',
   'symbols.c',
+  'vdso_compat.c',
 )
 libraries += [
   dependency('libelf'),

@@ -2,6 +2,7 @@
 #include "binary/cache.h"
 #include "binary/embedded.h"
 #include "binary/go.h"
+#include "binary/identify.h"
 #include "binary/image_symbols.h"
 #include "binary/section.h"
 
@@ -332,6 +333,8 @@ struct build_id module_build_id(struct module *module)
 	if (state->expected.size || state->embedded)
 		return state->expected;
 	module_need(state, PART_BINARY);
+	if (state->binary && module_key_is_compat_vdso(&state->key))
+		return identify_vdso(); /* see locate_compat_vdso() */
 	return state->binary ? state->binary->build_id : state->expected;
 }
 

@@ -9,6 +9,8 @@
 #define X86_ENDBR64 0xfa1e0ff3
 #define X86_BND 0xf2
 #define X86_JUMP_THROUGH_MEMORY 0x25ff
+#define X86_ENDBR32 0xfb1e0ff3
+#define X86_JUMP_THROUGH_EBX 0xa3ff
 #define ARM64_BTI_C 0xd503245f
 
 /* Returns the size of the code that finds the slot, or 0 if no entry starts here. */
@@ -29,6 +31,22 @@ static size_t stub_decode_x86(struct cursor code, uint64_t address, uint64_t *sl
 	size -= code.left;
 	*slot = address + size + (uint64_t)displacement;
 	return code.overrun ? 0 : size;
+}
+
+/* Where the code may lie anywhere, ebx points to the GOT. `slot` comes in as that address. */
+static size_t stub_decode_x86_32(struct cursor code, uint64_t address, uint64_t *slot)
+{
+	size_t size = code.left;
+
+	(void)address;
+	if (code.left >= 4 && load_u32(code.at) == X86_ENDBR32)
+		cursor_bytes(&code, 4);
+	uint16_t jump = cursor_u16(&code);
+
+	if (jump != X86_JUMP_THROUGH_MEMORY && jump != X86_JUMP_THROUGH_EBX)
+		return 0;
+	*slot = (uint32_t)(cursor_u32(&code) + (jump == X86_JUMP_THROUGH_EBX ? *slot : 0));
+	return code.overrun ? 0 : size - code.left;
 }
 
 static size_t stub_decode_arm64(struct cursor code, uint64_t address, uint64_t *slot)
@@ -57,6 +75,7 @@ static const struct stub_format {
 	stub_decoder *decode;
 } formats[] = {
 	{ EM_X86_64, 8, 16, R_X86_64_IRELATIVE, stub_decode_x86 },
+	{ EM_386, 8, 16, R_386_IRELATIVE, stub_decode_x86_32 },
 	{ EM_AARCH64, 4, 24, R_AARCH64_IRELATIVE, stub_decode_arm64 },
 };
 
@@ -65,6 +84,7 @@ struct stubs {
 	const struct stub_format *format;
 	const struct image_table *dynamic;
 	struct symbols *symbols;
+	uint64_t table; /* the address of the GOT */
 	VECTOR(struct stub { uint64_t offset, size; }) found;
 	struct map unnamed; /* from a slot to its number in `found` */
 };
@@ -82,6 +102,7 @@ static void stubs_decode(struct stubs *stubs, const struct image_section *sectio
 		symbols_add(stubs->symbols, offset, code.length, ".plt", RANK_UNSIZED);
 	for (size_t at = 0, size; at < code.length;
 	     at += align_up(MAX_OF(size, 1), stubs->format->alignment)) {
+		slot = stubs->table;
 		size = stubs->format->decode(cursor_of(code.data + at, code.length - at),
 					     section->header.sh_addr + at, &slot);
 		if (!size)
@@ -114,14 +135,30 @@ static void stub_name(struct stubs *stubs, struct stub stub, const GElf_Rela *re
 		vector_push(&stubs->symbols->candidates, indirect);
 }
 
+/* 32-bit x86 has relocations without addends. */
+static bool relocation_read(Elf_Data *relocations, size_t index, GElf_Rela *out)
+{
+	GElf_Rel plain;
+
+	if (relocations->d_type != ELF_T_REL)
+		return gelf_getrela(relocations, (int)index, out);
+	if (!gelf_getrel(relocations, (int)index, &plain))
+		return false;
+	*out = (GElf_Rela){ plain.r_offset, plain.r_info, -1 };
+	return true;
+}
+
 /* Backwards, because the relative relocations come first, and there can be millions. */
 static void stubs_name(struct stubs *stubs, Elf_Data *relocations)
 {
-	size_t count = relocations ? relocations->d_size / sizeof(Elf64_Rela) : 0;
+	size_t count = relocations ? relocations->d_size / (relocations->d_type == ELF_T_REL ?
+								    sizeof(Elf32_Rel) :
+								    sizeof(Elf64_Rela)) :
+				     0;
 	GElf_Rela relocation;
 
 	while (stubs->unnamed.entries.count && count &&
-	       gelf_getrela(relocations, (int)--count, &relocation)) {
+	       relocation_read(relocations, --count, &relocation)) {
 		const struct map_entry *entry = map_find(&stubs->unnamed, relocation.r_offset);
 
 		if (entry) {
@@ -141,12 +178,18 @@ void image_add_stubs(const struct image *binary, const struct image_table *dynam
 		if (formats[i].machine == binary->machine)
 			stubs.format = &formats[i];
 	for (struct image_section section = { 0 };
+	     binary->machine == EM_386 && image_next_section(binary, &section);)
+		if (!strcmp(section.name, ".got.plt") ||
+		    (!stubs.table && !strcmp(section.name, ".got")))
+			stubs.table = section.header.sh_addr;
+	for (struct image_section section = { 0 };
 	     stubs.format && image_next_section(binary, &section);) {
 		struct text name = text_of(section.name);
 
 		if (text_starts(name, ".plt") || text_is(name, ".iplt"))
 			stubs_decode(&stubs, &section);
-		else if (section.header.sh_type == SHT_RELA &&
+		else if ((section.header.sh_type == SHT_RELA ||
+			  section.header.sh_type == SHT_REL) &&
 			 (section.header.sh_flags & SHF_ALLOC))
 			vector_push(&relocations, section.handle);
 	}

@@ -218,6 +218,7 @@ void module_load_slots(struct module_state *state);
 /* locate.c: each sets `binary` or `debug`, or says why it cannot. */
 void locate_file(struct module_state *state);
 void locate_vdso(struct module_state *state);
+void locate_compat_vdso(struct module_state *state);
 void locate_vmlinux(struct module_state *state);
 void locate_debug_file(struct module_state *state);
 /* False where looking for DWARF would only cost time. */

@@ -1,8 +1,11 @@
 #include "capture/lookout.h"
 
+#include <elf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -170,6 +173,16 @@ static struct error *registers_read(const struct sleeper *sleeper, uint64_t *sp,
 	return NULL;
 }
 
+/* A 64-bit program can have low addresses too, on a coroutine's stack. */
+static bool program_is_32bit(const struct sleeper *sleeper)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/exe", sleeper->tid);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char class = ELFCLASS32;
+
+	return pread(fd, &class, 1, EI_CLASS) != 1 || class == ELFCLASS32;
+}
+
 /* The thread may wake meanwhile. The ledger can tell, from the times at both ends. */
 static struct error *stack_read(const struct lookout *lookout, const struct sleeper *sleeper,
 				struct buffer *out)
@@ -186,7 +199,9 @@ static struct error *stack_read(const struct lookout *lookout, const struct slee
 						      .pid = sleeper->pid, .tid = sleeper->tid },
 				    PERF_RECORD_MISC_USER, out);
 
-	buffer_add_u64(out, sp >> 32 ? PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_32);
+	buffer_add_u64(out, (sp | pc) >> 32 || !program_is_32bit(sleeper) ?
+				    PERF_SAMPLE_REGS_ABI_64 :
+				    PERF_SAMPLE_REGS_ABI_32);
 	buffer_add_u64(out, sp);
 	buffer_add_u64(out, pc);
 	char *room = buffer_room(out, 8 + STACK_ROOM);

@@ -7,6 +7,7 @@
 #include "base/arch.h"
 #include "base/file.h"
 #include "capture/lookout.h"
+#include "format/chain.h"
 
 #define OFF_CPU_THRESHOLD_DEFAULT (500 * NS_PER_MS)
 #define RING_SIZE_MOST (16 * MIB)
@@ -250,6 +251,7 @@ struct error *waits_describe(const struct waits *waits, struct header *header)
 	}
 	struct event_attr attr = attr_derive(waits, PERF_COUNT_SW_BPF_OUTPUT, 0);
 
+	attr.sample_max_stack = CHAIN_UNWOUND;
 	attr.size = event_attr_least_size(&attr);
 	TRY(header_add_event(header, &attr, &event));
 	header_name_event(header, event, text_of(OFF_CPU_NAME));

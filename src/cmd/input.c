@@ -194,16 +194,18 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 {
 	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
 
-	input->replay = replay_new(input_source(input), &(struct replay_options){
-								.workers = input->workers,
-								.modules = input->modules,
-								.warnings = input->warnings,
-								.verbatim = input->verbatim,
-								.names_kernel = input->names_kernel,
-								.only_code = input->only_code,
-								.tick = reading_tick,
-								.tick_context = input,
-							});
+	input->replay =
+		replay_new(input_source(input), &(struct replay_options){
+							.workers = input->workers,
+							.modules = input->modules,
+							.warnings = input->warnings,
+							.verbatim = input->verbatim,
+							.names_kernel = input->names_kernel,
+							.only_code = input->only_code,
+							.tick = reading_tick,
+							.tick_context = input,
+							.keeps_chains = input->settings->is_as_perf,
+						});
 	error = error ?: replay_run(input->replay, sink);
 	progress_set(input->progress, NULL, 0);
 	TRY(error);

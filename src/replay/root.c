@@ -65,7 +65,7 @@ enum role frame_role(struct frame *frame, bool is_exact, const struct arch *arch
 
 enum role stack_role(const struct stack *stack, size_t first, const struct arch *arch)
 {
-	enum role role = ROLE_INNER;
+	enum role role = ROLE_UNKNOWN;
 
 	for (size_t i = stack->count, seen = 0; i-- > first && seen < OUTER_FRAMES;) {
 		const struct stack_entry *entry = &stack->entries[i];

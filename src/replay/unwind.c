@@ -53,7 +53,7 @@ static void walk_start(struct walk *walk)
 
 	walk->state.known = 0;
 	walk->is_exact = true;
-	walk->has_left_stack = false;
+	walk->has_left_stack = walk->stack_pointer_is_unsure = false;
 	sampled_register(walk->input, arch->sampled_pc, &walk->state.pc);
 	register_load(walk, arch->stack_pointer);
 	register_load(walk, arch->frame_pointer);
@@ -216,7 +216,7 @@ static void frame_pointer_recover(struct walk *walk, const struct frame *frame)
 	walk->state.known |= 1U << arch->frame_pointer;
 }
 
-/* An inferred rule holds only if it leads to a place where a call ends. */
+/* An inferred rule, or stack pointer, holds only if it leads to a place where a call ends. */
 static enum step inferred_step(struct walk *walk, struct frame *frame, bool tracks_all)
 {
 	const struct walk before = *walk;
@@ -238,11 +238,13 @@ enum step walk_step(struct walk *walk, struct frame *frame)
 	/* A frame that a signal interrupted may have saved registers below its stack pointer. */
 	bool tracks_all = walk->stack->count <= walk->tracked_count ||
 			  (walk->tracked_count && walk->is_exact);
+	bool is_unsure = rule->is_inferred || walk->stack_pointer_is_unsure;
 
+	walk->stack_pointer_is_unsure = false;
 	if (UNLIKELY(!register_is_known(walk, walk->arch->frame_pointer)) &&
 	    rule->kind == RULE_FROM_FP)
 		frame_pointer_recover(walk, frame);
-	if (LIKELY(rule->kind <= RULE_FROM_FP && !tracks_all && !rule->is_inferred))
+	if (LIKELY(rule->kind <= RULE_FROM_FP && !tracks_all && !is_unsure))
 		return rule_step(walk, rule);
 	if (rule->kind == RULE_OUTERMOST)
 		return STEP_OUTERMOST;
@@ -250,7 +252,29 @@ enum step walk_step(struct walk *walk, struct frame *frame)
 		return guess_step(walk, frame);
 	if (rule->kind == RULE_GENERAL && !tracks_all)
 		return STEP_NEEDS_ALL;
-	return rule->is_inferred ? inferred_step(walk, frame, tracks_all) : row_step(walk, frame);
+	return is_unsure ? inferred_step(walk, frame, tracks_all) : row_step(walk, frame);
+}
+
+/*
+ * Assembly may have tables that miss its pushes. It seldom calls anything, so if a leaf's tables
+ * have led to no caller, this starts again and goes by its instructions.
+ */
+static bool leaf_retry(struct walk *walk)
+{
+	const struct frame *leaf = stack_last(walk->stack)->frame;
+	struct walk again = *walk;
+	struct cfi_row row;
+
+	if (walk->stack->count != walk->first + 1 || leaf->rule.is_inferred || !leaf->module ||
+	    !module_infer_row(leaf->module, leaf->offset, false, &row))
+		return false;
+	walk_start(&again);
+	if (cfi_step(&row, again.arch, &again.copy, &again.state) != CFI_STEPPED ||
+	    frame_site(walk_find(walk, again.state.pc - 1)) <= SITE_NONE)
+		return false;
+	*walk = again;
+	walk->is_exact = false;
+	return true;
 }
 
 /* When the last frame has no way to its caller, or with `is_astray`, led outside all code. */
@@ -262,7 +286,7 @@ static enum step stuck_step(struct walk *walk, bool is_astray)
 	if ((is_astray && is_at_process_start(walk, sp - walk->arch->word_size)) ||
 	    stack_role(walk->stack, walk->first, walk->arch) == ROLE_START)
 		return STEP_OUTERMOST;
-	return gap_step(walk);
+	return leaf_retry(walk) ? STEP_TAKEN : gap_step(walk);
 }
 
 static enum step walk_run(struct walk *walk)
@@ -285,7 +309,7 @@ static enum step walk_run(struct walk *walk)
 		walk->state.registers[walk->arch->frame_pointer] = scout->fp;
 		walk->is_exact = !scout->count;
 	}
-	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact)) {
+	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact || leaf_retry(walk))) {
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
 		step = frame ? walk_step(walk, frame) : STEP_STUCK;

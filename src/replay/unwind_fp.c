@@ -97,6 +97,7 @@ static enum step record_leave(struct walk *walk)
 	enum step step =
 		rule_step(walk, &(struct unwind_rule){ 2 * word, -word, -2 * word, RULE_FROM_FP });
 
+	walk->stack_pointer_is_unsure = !arch->has_link_register;
 	if (step == STEP_TAKEN && arch->has_link_register)
 		stack_pointer_recover(walk);
 	return step == STEP_TAKEN && !walk->state.pc ? STEP_STUCK : step;

@@ -18,6 +18,8 @@ struct walk {
 	 */
 	size_t tracked_count;
 	bool is_exact; /* the pc is no return address */
+	bool stack_pointer_is_unsure; /* it comes from a frame record, in a frame that may be
+					 realigned */
 	bool has_left_stack; /* a signal's handler ran on a stack of its own */
 };
 

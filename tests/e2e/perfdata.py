@@ -237,7 +237,7 @@ class Recording:
         self, event=None, *, misc=USER, ip=0, pid=1, tid=None, time=0, address=0, cpu=0, period=1,
         counts=(0,), chain=(), raw=b"", branches=(), registers=(), stack=b"", weight=0,
         latencies=(0, 0), data_source=0, transaction=0, interrupt_registers=(), physical=0,
-        cgroup=0, page_sizes=(0, 0), aux=b"",
+        cgroup=0, page_sizes=(0, 0), aux=b"", abi=2,
     ):
         event = event or self.events[0]
         identity = self.words(event.ids[:1] or [0])
@@ -257,7 +257,7 @@ class Recording:
             (Field.CALLCHAIN, self.words([len(chain), *chain])),
             (Field.RAW, self.pack("I", len(raw)) + raw),
             (Field.BRANCH_STACK, self.branches(event, branches)),
-            (Field.REGS_USER, self.words([2 * bool(registers), *registers])),
+            (Field.REGS_USER, self.words([abi * bool(registers), *registers])),
             (Field.STACK_USER, self.words([len(room)]) + room
              + self.words([len(stack)] * bool(room))),
             (Field.WEIGHT, self.words([weight])),

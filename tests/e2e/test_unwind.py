@@ -14,10 +14,21 @@ from perfdata import USUAL, Event, Feature, Field, Recording
 
 PROGRAMS = WORKLOADS / "unwind"
 REGISTER_MASKS = {"x86_64": 0xFF0FFF, "aarch64": 0x1FFFFFFFF}
-X86_PC = 8
+X86_PC, X86_CS = 8, 10
 NO_EH_FRAME = "-fno-asynchronous-unwind-tables"
+# gcc-multilib, which would link the kernel's headers into place, conflicts with cross compilers.
+X86_32 = "-m32 -idirafter /usr/include/x86_64-linux-gnu"
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="steps through x86-64 code")
+
+
+def skip_unless_built(command):
+    if "musl" in command and not shutil.which("musl-gcc"):
+        pytest.skip("musl-tools is not installed")
+    if "-m32" in command and not Path("/usr/lib32/libc.a").exists():
+        pytest.skip("gcc-12-multilib is not installed")
+    if "-m32" in command and not Path("/proc/sys/abi/vsyscall32").exists():
+        pytest.skip("this kernel runs no 32-bit programs")
 
 
 @dataclass
@@ -42,7 +53,8 @@ def record_states(output, arch):
     for *lists, stack in re.findall(r"^state(.*)\|(.*)\|(.*)", output, re.M):
         registers, callers = ([int(word, 16) for word in part.split()] for part in lists)
         states.append(State(registers, callers[::-1]))
-        data.sample(time=2, registers=registers, stack=bytes.fromhex(stack))
+        is_32bit = arch == "x86_64" and registers[X86_CS] == 0x23
+        data.sample(time=2, registers=registers, stack=bytes.fromhex(stack), abi=2 - is_32bit)
     Path("states.data").write_bytes(data.file())
     return states
 
@@ -61,7 +73,7 @@ def step_through(perch, build, program, extent="marked"):
         true = [state.registers[X86_PC]] + state.callers + outer
         # A return address is shown less one, and only the place of a signal as it is.
         if len(found) != len(true) or any(b - a not in (0, 1) for a, b in zip(found, true)):
-            wrong.append(sample.frames)
+            wrong.append((sample.frames, [f"{address:x}" for address in true]))
     assert not wrong, f"{len(wrong)} of {len(states)} stacks are wrong: {wrong[:5]}"
     return samples
 
@@ -87,10 +99,19 @@ def passes_through(sample, *names):
         f"gcc {NO_EH_FRAME} -gz -fuse-ld=gold",
         "clang",
         f"clang {NO_EH_FRAME} -fuse-ld=lld",
+        "musl-gcc",
+        "musl-gcc -static",
+        f"gcc {X86_32}",
+        f"gcc {X86_32} -static",
+        f"gcc {X86_32} -no-pie -fno-pie {NO_EH_FRAME}",
+        f"clang {NO_EH_FRAME} -g0",
+        f"clang {X86_32} -fuse-ld=lld",
+        f"clang {X86_32} {NO_EH_FRAME} -g0",
     ],
 )
 def test_every_instruction_has_its_true_callers(perch, build, command):
     compiler, *flags = command.split()
+    skip_unless_built(command)
     samples = step_through(perch, build, build(PROGRAMS / "shapes.c", *flags, compiler=compiler))
     for names in [
         ("touch", "realigned", "growing", "bare", "shapes", "main"),
@@ -104,9 +125,13 @@ def test_every_instruction_has_its_true_callers(perch, build, command):
 
 
 @needs_x86
-def test_stacks_are_whole_from_the_dynamic_linker_s_first_instruction_to_exit(perch, build):
-    samples = step_through(perch, build, build(PROGRAMS / "shapes.c"), "all")
-    assert "/ld-" in samples[0].frames[0].dso
+@pytest.mark.parametrize("command", ["gcc", "musl-gcc", "musl-gcc -static"])
+def test_stacks_are_whole_from_the_dynamic_linker_s_first_instruction_to_exit(perch, build, command):
+    compiler, *flags = command.split()
+    skip_unless_built(command)
+    program = build(PROGRAMS / "shapes.c", *flags, compiler=compiler)
+    samples = step_through(perch, build, program, "all")
+    assert "-static" in flags or re.search("/ld-|musl", samples[0].frames[0].dso)
     assert {"_init", "__do_global_dtors_aux"} <= {sample.symbols[0] for sample in samples}
 
 

@@ -188,13 +188,13 @@ def clang(build):
 
 @animal
 def busybox(build):
-    """Static, stripped and without unwind rules. perch follows it only part of the way."""
-    return Job(["busybox", "sh", "-c", f"sort {words_file(50000)} | bzip2 >sorted"], whole=0)
+    """Static, stripped and without unwind rules."""
+    return Job(["busybox", "sh", "-c", f"sort {words_file(50000)} | bzip2 >sorted"])
 
 
 @animal
 def musl(build):
-    """Static. Its libc has no unwind rules, so perch takes even whole stacks for cut ones."""
+    """Static, with a C library that has no unwind rules."""
     program = build(WORKLOADS / "nested.c", "-static", "-fno-omit-frame-pointer",
                     "-fno-optimize-sibling-calls", compiler="musl-gcc")
-    return Job([program, 10], whole=0)
+    return Job([program, 10])

@@ -39,6 +39,24 @@ FRAME static void growing(long size)
 
 /* Like GMP's assembly, this has no call frame information, and uses rbp for data. */
 void bare(void (*callback)(long));
+#ifdef __i386__
+__asm__(".text\n"
+	".type bare, @function\n"
+	"bare:	push %esi\n"
+	"	push %ebp\n"
+	"	sub $20, %esp\n"
+	"	mov 32(%esp), %esi\n"
+	"	mov $2, %ebp\n"
+	"1:	movl $100, (%esp)\n"
+	"	call *%esi\n"
+	"	dec %ebp\n"
+	"	jnz 1b\n"
+	"	add $20, %esp\n"
+	"	pop %ebp\n"
+	"	pop %esi\n"
+	"	ret\n"
+	".size bare, . - bare\n");
+#else
 __asm__(".text\n"
 	".type bare, @function\n"
 	"bare:	push %rbx\n"
@@ -56,6 +74,7 @@ __asm__(".text\n"
 	"	pop %rbx\n"
 	"	ret\n"
 	".size bare, . - bare\n");
+#endif
 
 FRAME static void on_signal(int number)
 {
@@ -85,8 +104,14 @@ FRAME static void shapes(long size)
 
 	grown[0] = 1;
 	bare(growing);
-	signal(SIGUSR1, on_signal);
-	raise(SIGUSR1);
+	/* In a 32-bit program, the two get different frames. */
+	for (int i = 0; i < 2; i++) {
+		sigaction(
+			SIGUSR1,
+			&(struct sigaction){ .sa_handler = on_signal, .sa_flags = i * SA_SIGINFO },
+			NULL);
+		raise(SIGUSR1);
+	}
 	touch(grown);
 	ends_in_call();
 }

@@ -1,5 +1,5 @@
 /*
- * Runs an x86-64 program one instruction at a time, and prints its state the first time that it
+ * Runs an x86 program one instruction at a time, and prints its state the first time that it
  * reaches each address. The true callers come from watching its calls, so no unwinder has a say.
  *
  *	stepper all|marked PROGRAM	with "marked", steps only from one int3 to the next
@@ -18,6 +18,7 @@
 
 #define DEPTH_LIMIT 64
 #define SEEN_SIZE (1 << 18)
+#define CODE_SEGMENT_32 0x23
 
 /* Outermost first. A caller is gone once the stack pointer has passed its slot. */
 static uint64_t callers[DEPTH_LIMIT], slots[DEPTH_LIMIT];
@@ -65,14 +66,17 @@ static void steps_run(pid_t child, int memory)
 		siginfo_t cause;
 
 		ptrace(PTRACE_GETREGS, child, NULL, &now);
-		pread(memory, &top, sizeof(top), (off_t)now.rsp);
+		size_t word = now.cs == CODE_SEGMENT_32 ? 4 : 8;
+
+		pread(memory, &top, word, (off_t)now.rsp);
 		while (depth && now.rsp > slots[depth - 1])
 			depth--;
 		if (delivered) {
-			caller_push(before.rip, now.rsp + 8);
+			/* The trampoline of a 32-bit program pops the signal's number. */
+			caller_push(before.rip, now.rsp + word + (word == 4 ? word : 0));
 			caller_push(top, now.rsp);
-		} else if (now.rsp == before.rsp - 8 && top - before.rip - 2 < 7 &&
-			   now.rip != top) {
+		} else if (now.rsp == before.rsp - word && top - before.rip - 2 < 7 &&
+			   (now.rip != top || word == 8)) {
 			caller_push(top, now.rsp);
 		}
 		if (is_first_visit(now.rip))
