@@ -128,6 +128,23 @@ def test_frames_with_sve_s_vectors_are_unwound(perch, build, size, flags, with_v
     assert {"leaf", "holding"} <= {names[0] for names in stacks}
 
 
+def test_the_epilogue_of_a_frame_with_vectors_has_its_callers(perch, build):
+    """qemu-user takes no signal there, so a state is moved on to the leaf's last instruction."""
+    program = build(PROGRAMS / "vectors.c", "-march=armv8.2-a+sve", "-static", "-O2",
+                    compiler=f"{CROSS}gcc")
+    output = emulate(program, "print", cpu="max,sve-default-vector-length=32")
+    start, size = (int(word, 16) for word in
+                   re.search(r"(\w+) (\w+) t leaf", run("nm", "-S", program).stdout).groups())
+    sp, pc, stack = next(
+        state for state in re.findall(r"^state.* (\w+) (\w+) 4 \| +\| (\w+)", output, re.M)
+        if start + 16 < int(state[1], 16) < start + size - 16)
+    state = re.search(rf"^(state.*) {sp} {pc} 4 \| +\| {stack}", output, re.M)[1]
+    output = (f"{state} {int(sp, 16) + 32:x} {start + size - 4:x} 4 | | {stack[64:]}\n"
+              + output[output.index("\nmap "):])
+    [names] = stacks_of(perch, output, with_vg=True)
+    assert names[:5] == ["leaf", "saving", "holding", "holding", "main"]
+
+
 def test_the_recorded_mask_strips_a_signature_of_any_size(perch, build):
     """As on a kernel whose addresses have 39 bits. A static program's code lies below that."""
     program = build(PROGRAMS / "sampler.c", "-fno-builtin", "-static",
