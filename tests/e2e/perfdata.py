@@ -54,6 +54,7 @@ ATTR_FLAGS = (
 USUAL = Field.IP | Field.TID | Field.TIME | Field.PERIOD | Field.IDENTIFIER
 KERNEL, USER = 1, 2  # a record's `misc`
 CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_DEFERRED = (2**64 - n for n in (128, 512, 640))
+UNWOUND = 0xFFFF  # as max_stack: the chains are perch's, and whole unless they are marked
 BRANCH_ANY, BRANCH_CALL_STACK, BRANCH_HW_INDEX, BRANCH_COUNTERS = 1 << 3, 1 << 11, 1 << 17, 1 << 19
 
 
@@ -74,6 +75,7 @@ class Event:
     stack_size: int = 0
     interrupt_registers: int = 0
     ids: list | None = None  # by default, one is made up
+    max_stack: int = 0
 
 
 @dataclass
@@ -148,6 +150,7 @@ class Recording:
             + self.pack("II", 0, event.bp_type)
             + self.words([event.config1, event.config2, event.branch_type, event.user_registers])
             + self.pack("IiQ", event.stack_size, 0, event.interrupt_registers)
+            + self.pack("IH", 0, event.max_stack)
         )
         return data.ljust(self.attr_size, b"\0")[:self.attr_size]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS
-from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording
+from perfdata import CONTEXT_USER, UNWOUND, USUAL, Event, Field, Recording
 from tmux import terminal
 
 READY = r"\? help"
@@ -31,7 +31,8 @@ def generated():
     Path("tmp").mkdir()
     Path("tmp/perf-7.map").write_text(
         "".join(f"{0x1000 * (i + 1):x} 100 {name}\n" for i, name in enumerate(NAMES)))
-    data = Recording(*(Event(name, fields=USUAL | Field.CALLCHAIN) for name in ("one", "two")))
+    data = Recording(*(Event(name, fields=USUAL | Field.CALLCHAIN, max_stack=UNWOUND)
+                       for name in ("one", "two")))
     data.mmap2(7, 0x1000, 0x10000, "//anon")
     for tid in 7, 8:
         data.comm(7, "日本語", tid=tid)

@@ -13,7 +13,7 @@ from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from harness import ROOT, TIMEOUT, start
-from perfdata import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USUAL, Event, Field, Recording
+from perfdata import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, UNWOUND, USUAL, Event, Field, Recording
 from recording import either_user
 
 sys.path.append(str(ROOT))
@@ -113,7 +113,7 @@ def made(new_folder):
     names = Path(f"/tmp/perf-{pid}.map")
     names.write_text("".join(f"{0x1000 + 16 * i:x} 10 {name}\n" for i, name in enumerate(NAMES)))
     main, early, late, evil, odd = (0x1004 + 16 * i for i in range(len(NAMES)))
-    clock, misses = (Event(name, config=config, fields=USUAL | Field.CALLCHAIN)
+    clock, misses = (Event(name, config=config, fields=USUAL | Field.CALLCHAIN, max_stack=UNWOUND)
                      for name, config in [("cpu-clock", 0), ("misses", 2)])
     data = Recording(clock, misses)
     data.comm(pid, "first")

@@ -26,22 +26,28 @@ def released():
     return Program(BUILT)
 
 
-def reading(tool, path, *words):
+def reading(tool, path, only, *words):
     """Each sample with its frames and lines, the sums by stack, and what the header says."""
     header = tool("report", "--header-only", "-I", "-i", path)
     return {
-        "script": tool("script", "--ns", "-F", "+pid,+srcline", "-i", path).stdout,
-        "folded": tool("export", "--format=folded", "-i", path, *words).stdout,
+        "script": tool("script", "--ns", "-F", "+pid,+srcline", "-i", path, *only).stdout,
+        "leaves": tool("script", "--ns", "-G", "-i", path).stdout,
+        "folded": tool("export", "--format=folded", "-i", path, *only, *words).stdout,
         "events": tool("evlist", "-v", "-i", path).stdout,
         "header": re.sub("# missing features: .*", "", header.stdout),
         "warnings": header.stderr.count("perch: "),
     }
 
 
-def assert_read_alike(perch, released, path):
+def chosen(kind):
+    """Stacks that the recorder did not unwind now end otherwise, where they are not whole."""
+    return () if kind.startswith("-g") else ("-S", "spin")
+
+
+def assert_read_alike(perch, released, path, kind="-g"):
     # Of several events, each would choose by itself.
     event = released("evlist", "-i", path).stdout.split()[0]
-    now, then = (reading(tool, path, "--event", event) for tool in (perch, released))
+    now, then = (reading(tool, path, chosen(kind), "--event", event) for tool in (perch, released))
     assert then["script"] and then["folded"]
     for part in then:
         assert now[part] == then[part], part
@@ -52,7 +58,7 @@ def test_each_kind_of_recording_is_read_alike(perch, released, build, kind):
     program = Path(shutil.copy(nested(build, kind), ".")).absolute()
     path = KINDS[kind](released, program)
     assert_known_stacks(perch.samples(path, "--no-inline"), kind)
-    assert_read_alike(perch, released, path)
+    assert_read_alike(perch, released, path, kind)
 
 
 @pytest.mark.parametrize("kind", ["-g", "fp", "-g -z", "-g --switch-output", "-g archive",
@@ -61,11 +67,12 @@ def test_stored_names_outlive_the_binary(perch, released, build, kind):
     program = Path(shutil.copy(nested(build, kind), ".")).absolute()
     path = KINDS[kind](released, program)
     assert has_feature(path, NAMES)
-    before = released("script", "-F", "+srcline", "-i", path).stdout
+    words = "script", "-F", "+srcline", "-i", path, *chosen(kind)
+    before = released(*words).stdout
     program.unlink()
     shutil.rmtree(Path.home() / ".debug")
     assert_known_stacks(perch.samples(path, "--no-inline"), kind)
-    assert "nested.c:" in before and perch("script", "-F", "+srcline", "-i", path).stdout == before
+    assert "nested.c:" in before and perch(*words).stdout == before
 
 
 def test_the_causes_of_cut_stacks_are_kept(perch, released, build):

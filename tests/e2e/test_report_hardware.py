@@ -272,7 +272,7 @@ def test_a_history_goes_back_through_branches_loops_and_callers(perch, program):
     assert [" ".join(line.split()) for line in lines if line and line[0] != "#"] == [
         "100.00% code.s:72 [.] inner demo", "|", "---inner code.s:71 (COND_BWD predicted:75.0%)",
         "inner code.s:76 (cycles:5 iter:3)", "inner code.s:70 (CALL)",
-        "outer code.s:19 (cycles:11)", "cold code.s:145"]
+        "outer code.s:19 (cycles:11)", "cold code.s:145", "[truncated]"]
 
 
 def test_call_stacks_in_branch_records_are_no_branch_profile(perch, program):
@@ -282,7 +282,8 @@ def test_call_stacks_in_branch_records_are_no_branch_profile(perch, program):
                 branches=[Branch(OUTER + 16, INNER), Branch(COLD + 4, OUTER)])
     [table] = perch.report(save(data))
     assert [table.symbol(name)["Children"] for name in ("cold", "outer", "inner")] == [100] * 3
-    assert perch("export", "--format", "folded", "-f").stdout == "demo;cold;outer;inner 9\n"
+    folded = perch("export", "--format", "folded", "-f").stdout
+    assert folded == "demo;[truncated];cold;outer;inner 9\n"
 
 
 @pytest.fixture
