@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "format/chain.h"
 #include "capture/synthesis.h"
+#include "format/chain.h"
 #include "format/sample.h"
 
 /* Past the limit, other records still have this much room: samples mean little without them. */
@@ -151,7 +151,7 @@ static uint64_t ticks_skipped(const struct capture *capture, const struct event_
 }
 
 /* `event` may be NULL. */
-static void sample_copy(struct capture *capture, const struct event *event,
+static void sample_copy(struct capture *capture, const struct ring *ring, const struct event *event,
 			const struct record *record, struct buffer *out)
 {
 	size_t offset = out->length;
@@ -165,7 +165,8 @@ static void sample_copy(struct capture *capture, const struct event *event,
 	    sample_decode(event, record, &sample)) {
 		bool is_checked = event_is_of_first_name(capture, event->index);
 
-		rate_take_sample(&capture->rate, event, &sample, out, offset);
+		rate_take_sample(&capture->rate, event, &sample,
+				 (size_t)(ring - capture->rings.items), out, offset);
 		capture->cpu_check.now.samples += is_checked;
 		capture->cpu_check.now.sampled += is_checked ? (int64_t)sample.period : 0;
 		if (attr_is_clock(&event->attr))
@@ -222,7 +223,7 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 		else if (excess > TRACKING_RESERVE && record.type != PERF_RECORD_LOST)
 			capture->lost_tracking++;
 		else if (is_sample)
-			sample_copy(capture, event, &record, out);
+			sample_copy(capture, ring, event, &record, out);
 		else
 			buffer_add(out, record.bytes, record.size);
 	}

@@ -27,6 +27,8 @@
 /* A level is taken up once it is wanted for this many periods of the one below it. */
 #define DEMAND_PERIODS 160
 #define DEMAND_LEAST (40 * NS_PER_MS)
+/* So few unfinished periods hide too little time to raise the rate for. */
+#define UNFINISHED_FEW 4
 
 /* A level that keeps losing over a tenth of its samples is given up for a while. */
 #define STRAIN_OF_LOSS 10
@@ -38,6 +40,7 @@
 struct rate_task {
 	uint64_t start; /* 0 for one that was there before */
 	uint64_t sampled;
+	uint64_t rings; /* a bit for each that it has had a sample in */
 	/* Of its latest sample. */
 	uint64_t time, drain;
 	size_t period_offset;
@@ -108,14 +111,23 @@ static void list_enable_on_exec(struct event_list *list, bool enable)
 		spec->attr.enable_on_exec = enable;
 }
 
+/* Whether the living tasks' unfinished periods would hide too much at the level below this one. */
+static bool level_is_crowded(const struct rate *rate, size_t level)
+{
+	uint64_t count = (uint64_t)MAX_OF(rate->unfinished - UNFINISHED_FEW, 0);
+
+	return DEMAND_SHORT * count * rate->levels[level - 1].period / 2 > rate->sampled;
+}
+
 /* Nothing tells whether a command will be short, so it starts at no less than perf's rate. */
 static size_t level_first(struct rate *rate, bool is_command)
 {
 	struct rate_level *usual = &rate->levels[rate->usual];
 
-	if (!is_command || rate->usual + 1 >= rate->count ||
-	    usual->period <= NS_PER_SECOND / FREQUENCY_DEFAULT)
+	if (rate->usual + 1 >= rate->count || usual->period <= NS_PER_SECOND / FREQUENCY_DEFAULT)
 		return rate->usual;
+	if (!is_command)
+		return rate->usual + level_is_crowded(rate, rate->usual + 1);
 	usual[1].demand = SHORT_PERIODS * usual->period;
 	usual[1].is_wanted = true;
 	return rate->usual + 1;
@@ -127,6 +139,7 @@ struct error *rate_open(struct rate *rate, struct counters *live, struct event_l
 	bool is_command = list->events.items->attr.enable_on_exec;
 
 	rate->live = live;
+	rate->unfinished = (int64_t)target->threads.entries.count;
 	rate->current = level_first(rate, is_command);
 	if (rate->current)
 		list_enable_on_exec(list, false);
@@ -173,7 +186,7 @@ static struct rate_task *task_get(struct rate *rate, uint32_t tid)
 }
 
 void rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
-		      const struct buffer *records, size_t offset)
+		      size_t ring, const struct buffer *records, size_t offset)
 {
 	const uint64_t before_period = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 				       PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID |
@@ -183,7 +196,10 @@ void rate_take_sample(struct rate *rate, const struct event *event, const struct
 		return;
 	struct rate_task *task = task_get(rate, sample->tid);
 	uint64_t time = attr_is_clock(&event->attr) ? sample->period : rate_period(rate);
+	uint64_t bit = UINT64_C(1) << ring % 64;
 
+	rate->unfinished += task->rings && !(task->rings & bit);
+	task->rings |= bit;
 	task->sampled += time;
 	rate->sampled += time;
 	rate->window.cpu_time += time;
@@ -222,6 +238,7 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
 		return;
 	}
 	task_get(rate, task->tid)->start = task->time;
+	rate->unfinished++;
 	/* Its end may come too late to tell, so it counts now for what any task loses. */
 	for (size_t i = 1; i < rate->count; i++)
 		level_demand(rate, i, DEMAND_SHORT * rate->levels[i - 1].period / 2);
@@ -253,6 +270,7 @@ static uint64_t task_end(struct rate *rate, const struct rate_exit *exit, struct
 		if (periods < SHORT_PERIODS)
 			level_demand(rate, i, ran * (periods ? DEMAND_SHORT : DEMAND_UNSEEN));
 	}
+	rate->unfinished -= MAX_OF(__builtin_popcountll(task->rings), 1);
 	map_remove(&rate->tasks, exit->tid);
 	free(task);
 	return added;
@@ -299,7 +317,8 @@ static size_t level_choose(struct rate *rate, uint64_t now)
 			       (i > rate->current ? 1.25 : 1);
 
 		level->is_wanted = level->demand > (level->is_wanted ? 0 : threshold);
-		if ((level->is_wanted || i <= rate->usual) && bytes <= BYTES_PER_SECOND_LIMIT &&
+		if ((level->is_wanted || i <= rate->usual || level_is_crowded(rate, i)) &&
+		    bytes <= BYTES_PER_SECOND_LIMIT &&
 		    (i <= rate->ceiling || now >= rate->ceiling_end))
 			chosen = i;
 	}

@@ -6,6 +6,9 @@
  * The rate rises while short tasks matter, and falls again afterwards. And when a task ends, its
  * last sample's period grows by the time that it ran after that sample.
  *
+ * A task that lives on has an unfinished period on each CPU that it has run on, which adds up in a
+ * pool of threads. So the rate is also up until those are a small part of all that was sampled.
+ *
  * The kernel cannot change the period of events that tasks have inherited, but it can enable and
  * disable them. So each rate, a *level*, has events of its own, which share the rings. The
  * descriptors of the level in use are always those of `capture->counters`.
@@ -40,6 +43,8 @@ struct rate {
 	}) exits; /* of this drain */
 	uint64_t drain; /* counts them */
 	uint64_t sampled; /* CPU time, in all */
+	int64_t unfinished; /* periods: one for each living task, and for each other CPU it was seen
+			       on */
 	struct rate_window {
 		uint64_t start, cpu_time;
 		int64_t tasks_gained;
@@ -70,9 +75,9 @@ static inline uint64_t rate_period(const struct rate *rate)
 	return rate->levels[rate->current].period;
 }
 
-/* For each sample of a drain, which fills its buffer from `offset` on. */
+/* For each sample of a drain, which fills its buffer from `offset` on. `ring` is an index. */
 void rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
-		      const struct buffer *records, size_t offset);
+		      size_t ring, const struct buffer *records, size_t offset);
 /* For each FORK and EXIT record. */
 void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *task);
 /*

@@ -61,6 +61,16 @@ def test_threads_that_do_little_and_end_late(perch, requests):
     check_shares(times(perch.samples("perf.data")), result)
 
 
+@pytest.mark.parametrize("flag, shape", [("-p", "200 1200 900 0"), ("--tree", "80 3500 900 600")])
+def test_the_threads_of_a_pool_that_each_do_little(perch, requests, flag, shape):
+    with start(requests, *shape.split(), 0, "pool", stdin=PIPE) as target:
+        target.stdout.readline()
+        result = perch("record", "-N", "-g", flag, target.pid, "--", "sh", "-c",
+                       f"echo > /proc/{target.pid}/fd/0; exec sleep 100")
+        result.stdout = target.stdout.read()
+    check_shares(times(perch.samples("perf.data")), result)
+
+
 def test_on_one_cpu(perch, requests):
     """There the kernel hands a running timer from one thread to the next."""
     result = perch("record", "-N", "-g", "taskset", "-c", min(os.sched_getaffinity(0)), requests,
