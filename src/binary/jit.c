@@ -87,6 +87,7 @@ void module_describe_process(struct module *map, const struct jit_process *proce
 		state->user = parent->user;
 	if (!file->is_described) {
 		file->born_at = file->born_at ?: process->born_at;
+		file->recorded_from = process->recorded_from;
 		file->recorded_until = process->recorded_until;
 	}
 	file->is_described = true;
@@ -189,6 +190,15 @@ static bool recorder_has_judged(const struct module_state *state, uint64_t chang
 		!strstr(problem, SAYS_MISSING) && !strstr(problem, SAYS_FOREIGN));
 }
 
+/* A map that the recorder did not find cannot have been there before it. */
+static uint64_t earliest_change(const struct module_state *state, bool is_copy)
+{
+	bool was_missing =
+		state->embedded && !is_copy && strstr(state->embedded->problem ?: "", SAYS_MISSING);
+
+	return state->jit.born_at ?: was_missing ? state->jit.recorded_from : 0;
+}
+
 int perf_map_open(struct module_state *state)
 {
 	const struct module_options *options = &state->set->options;
@@ -208,7 +218,7 @@ int perf_map_open(struct module_state *state)
 		return -1;
 	if (state->embedded && !copy && recorder_has_judged(state, changed_at))
 		state->jit.is_missing = true;
-	else if (changed_at + lag < state->jit.born_at)
+	else if (changed_at + lag < earliest_change(state, copy))
 		module_lack(state, error_new("%s is older than its process, so an earlier one with "
 					     "that pid left it; have this one write a new map",
 					     path));
@@ -240,6 +250,49 @@ struct jitdump *jit_dump(struct module_state *state, bool read_on)
 	return state->jitdump;
 }
 
+/*
+ * Whether to take a dump's loads from its file, although the recording has some. The file knows
+ * more if the recorder did not see its end, but must be the same dump.
+ */
+static bool dump_goes_on(struct module_state *state)
+{
+	const struct jit_loads *stored = &state->embedded->loads;
+	bool is_partial = embedded_is_partial(state);
+
+	if (!is_partial && !strstr(state->embedded->problem ?: "", JITDUMP_SAYS_CUT))
+		return false;
+	const struct jit_loads *loads = jitdump_loads(jit_dump(state, is_partial));
+
+	if (!loads->count || !stored->count)
+		return loads->count;
+	return loads->items->time == stored->items->time;
+}
+
+size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
+{
+	struct module_state *state = state_of(module);
+	const struct jit_loads *all = &state->perf_map.loads;
+	bool is_dump = module->kind == MODULE_JITDUMP;
+
+	if (state->perf_map.growth.count)
+		module_need(state, PART_OVERLAPS);
+	else if (!is_dump && !state->embedded)
+		return 0;
+	pthread_mutex_lock(&state->lock);
+	if (is_dump && state->embedded && !first)
+		state->is_confirmed = dump_goes_on(state);
+	if (is_dump && (!state->embedded || state->is_confirmed))
+		all = jitdump_loads(jit_dump(state, state->set->options.live));
+	else if (state->embedded)
+		all = &state->embedded->loads;
+	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
+
+	if (count)
+		memcpy(loads, all->items + first, count * sizeof(*loads));
+	pthread_mutex_unlock(&state->lock);
+	return count;
+}
+
 void module_warn_of_ticks(struct module *dump)
 {
 	if (!state_of(dump)->embedded)
@@ -252,7 +305,7 @@ void module_warn_of_ticks(struct module *dump)
 
 static const char *dump_problem(struct module_state *state)
 {
-	if (state->embedded)
+	if (state->embedded && !state->is_confirmed)
 		return state->embedded->problem;
 	pthread_mutex_lock(&state->lock);
 	const char *cut = jitdump_cut(jit_dump(state, false), state->module.path);

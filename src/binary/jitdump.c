@@ -274,7 +274,8 @@ const char *jitdump_cut(struct jitdump *dump, const char *path)
 	if (!dump->is_cut)
 		return NULL;
 	AUTO_FREE char *message = string_format(
-		"%s is cut short at byte %lu, so later code has no names; its JIT compiler was "
+		"%s " JITDUMP_SAYS_CUT
+		" at byte %lu, so later code has no names; its JIT compiler was "
 		"killed, ran out of disk, or had the rest in its buffer: let it end by itself",
 		path, dump->position + dump->pending.length);
 

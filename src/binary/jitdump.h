@@ -12,6 +12,7 @@ void jitdump_free(struct jitdump *dump);
  */
 MUST_USE struct error *jitdump_read(struct jitdump *dump, int fd, const char *path);
 
+#define JITDUMP_SAYS_CUT "is cut short"
 /* Says so if the file ended within a record when it was last read. NULL otherwise. */
 const char *jitdump_cut(struct jitdump *dump, const char *path);
 

@@ -516,29 +516,3 @@ struct error *module_add_to_cache(struct module *module)
 
 	return cache_add_image(state->binary, path, CACHE_FOR_RECORDING);
 }
-
-size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
-{
-	struct module_state *state = state_of(module);
-	const struct jit_loads *all = &state->perf_map.loads;
-
-	if (state->perf_map.growth.count)
-		module_need(state, PART_OVERLAPS);
-	else if (module->kind != MODULE_JITDUMP && !state->embedded)
-		return 0;
-	pthread_mutex_lock(&state->lock);
-	bool is_partial = embedded_is_partial(state);
-
-	/* A dump that is at hand knows more than a recorder that did not see its end. */
-	if (module->kind == MODULE_JITDUMP && (!state->embedded || is_partial))
-		all = jitdump_loads(
-			jit_dump(state, state->set->options.live || (is_partial && !first)));
-	if (state->embedded && !(is_partial && module->kind == MODULE_JITDUMP && all->count))
-		all = &state->embedded->loads;
-	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
-
-	if (count)
-		memcpy(loads, all->items + first, count * sizeof(*loads));
-	pthread_mutex_unlock(&state->lock);
-	return count;
-}

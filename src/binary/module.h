@@ -196,7 +196,7 @@ void module_warn_of_ticks(struct module *dump);
 /* What a recording tells of the process of a perf map. Times are of day, and 0 if not known. */
 struct jit_process {
 	uint64_t born_at; /* or a little earlier */
-	uint64_t recorded_until;
+	uint64_t recorded_from, recorded_until; /* of the samples */
 	struct module *dump, *parent_map; /* each may be NULL */
 };
 

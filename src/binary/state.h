@@ -62,7 +62,7 @@ struct perf_map {
 
 /* What is known about a perf map or jitdump, besides its contents. See struct jit_process. */
 struct jit_file {
-	uint64_t born_at, recorded_until;
+	uint64_t born_at, recorded_from, recorded_until;
 	_Atomic(struct module_state *) dump;
 	bool is_described;
 	bool is_missing; /* or it has nothing to add to the recording's names */

@@ -46,12 +46,12 @@ static void process_describe(const struct generated *generated, const struct jit
 	struct jit_process process = { 0 };
 
 	cursor_bytes(&clock, 8); /* the version and the clock */
-	cursor_bytes(&times, 8); /* the first sample's */
-	uint64_t offset = cursor_u64(&clock), last = cursor_u64(&times);
+	uint64_t offset = cursor_u64(&clock), first = cursor_u64(&times), last = cursor_u64(&times);
 
 	offset -= cursor_u64(&clock);
 	if (!clock.overrun) {
 		process.born_at = generated->born_at ? generated->born_at + offset : 0;
+		process.recorded_from = first ? first + offset : 0;
 		process.recorded_until = last ? last + offset : 0;
 	} else if (generated->born_at) {
 		offset = clock_now(CLOCK_REALTIME) - clock_now_unshifted(CLOCK_MONOTONIC);

@@ -147,6 +147,14 @@ def test_a_map_that_is_older_than_an_attached_process_names_nothing(perch, gener
     assert callees(perch) == {0: UNKNOWN}
 
 
+def test_an_old_map_that_turns_up_after_the_process_has_gone_names_nothing(perch, generator, maps):
+    with waiting(generator, "silent", "private", "0=", "wait") as pid:
+        attach(perch, pid)
+    maps(pid).write_text(f"{CODE:x} 10 stale\n")
+    os.utime(maps(pid), LAST_WEEK)
+    assert callees(perch) == {0: UNKNOWN}
+
+
 def test_a_map_that_is_replaced_while_recording_is_read_anew(perch, generator, maps):
     with waiting(generator, "silent", "private", "0=", "wait") as pid:
         path = maps(pid)
@@ -180,6 +188,31 @@ def test_a_cut_jitdump_is_called_that(perch, tmp_path, length):
     for text in report(perch), report(perch, "whole.data"):
         assert f"{path} is cut short at byte {len(dump)}" in text
         assert ("first" in text) == (length < 0) and "second" not in text
+
+
+def test_a_dump_that_was_still_in_a_buffer_is_read_on_later(perch, generator):
+    with waiting(generator, "dump", "private", "1=early", "0=late", "wait") as pid:
+        dump = Path(f"jit-{pid}.dump")
+        whole = dump.read_bytes()
+        os.truncate(dump, len(whole) - 1)
+        assert "is cut short" in attach(perch, pid)
+    assert callees(perch) == {0: UNKNOWN}
+    dump.write_bytes(whole)
+    assert callees(perch) == {0: "late"}
+
+
+def test_a_cut_dump_is_not_continued_by_another_of_its_name(perch, tmp_path):
+    path = tmp_path / f"jit-{probes.PID}.dump"
+    loads = probes.jit_load(5, 0x1000, 0x20, "first", 1), probes.jit_load(6, 0x1100, 0x20, "next", 2)
+    path.write_bytes(probes.jitdump(*loads)[:-1])
+    probes.write(Path("perf.data"), [
+        probes.mapping(path, length=0x1000), probes.mapping("//anon", 0x1000, 0x1000),
+        probes.sample(0x1000, 10), probes.sample(0x1100, 10)])
+    perch("archive", "-o", "whole.data")
+    for created, name in (1, "next"), (2, UNKNOWN):
+        path.write_bytes(probes.jitdump(*loads, created=created))
+        assert perch("script", "-i", "whole.data", "-F", "ip,sym").stdout.split()[1::2] == [
+            "first", name]
 
 
 @pytest.mark.parametrize("form", ["map", "dump"])
