@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import IS_ROOT, ROOT, WORKLOADS, parse_script, run
+from perfdata import Event, Recording, Type
 
 CC = shlex.split(os.environ.get("CC", "cc"))
 LINES, NO_INLINES = 1, 2
@@ -140,6 +141,17 @@ def test_the_stacks_example_agrees_with_script(perch, programs, options):
     source = WORKLOADS / "faults.c"
     line = source.read_text().split("/* faults */")[0].count("\n") + 1
     assert text.count(f" poke (inlined) at {source}:{line}\n") == 970
+
+
+@pytest.mark.parametrize("lost", [0, 10])
+def test_lost_samples_are_a_warning(programs, lost):
+    data = Recording(Event("cpu-clock"))
+    for time in range(30):
+        data.sample(ip=0x1000, time=time)
+    data.side_band(Type.LOST, data.words([100, lost]), time=30)
+    Path("perf.data").write_bytes(data.file())
+    said = run(programs / "stacks", "perf.data").stderr
+    assert ("30 samples, 25.0% lost" in said) if lost else ("lost" not in said)
 
 
 def test_lines_and_inlined_functions_are_chosen(read, recording):
