@@ -108,7 +108,8 @@ def test_a_late_map_of_a_running_process_may_belong_to_its_user(perch, generator
         attach(perch, pid)
         run("sh", "-c", f"echo {CODE:x} 10 theirs >{maps(pid)}", user=True)
         assert "theirs" in report(perch)
-    assert "belongs to another user" in report(perch) and "theirs" in report(perch, "perf.data", "-f")
+    assert "belongs to another user" in report(perch)
+    assert "theirs" in report(perch, "perf.data", "-f")
 
 
 def test_a_late_map_is_found_in_the_container_of_a_running_process(perch, generator):
@@ -203,7 +204,8 @@ def test_a_dump_that_was_still_in_a_buffer_is_read_on_later(perch, generator):
 
 def test_a_cut_dump_is_not_continued_by_another_of_its_name(perch, tmp_path):
     path = tmp_path / f"jit-{probes.PID}.dump"
-    loads = probes.jit_load(5, 0x1000, 0x20, "first", 1), probes.jit_load(6, 0x1100, 0x20, "next", 2)
+    loads = [probes.jit_load(5, 0x1000, 0x20, "first", 1),
+             probes.jit_load(6, 0x1100, 0x20, "next", 2)]
     path.write_bytes(probes.jitdump(*loads)[:-1])
     probes.write(Path("perf.data"), [
         probes.mapping(path, length=0x1000), probes.mapping("//anon", 0x1000, 0x1000),
@@ -230,7 +232,8 @@ def test_a_child_may_write_to_its_parent_s_dump(perch, generator, memory, seen):
 
 
 def test_a_child_that_was_born_before_the_recording_has_its_parent_s_dump(perch, generator):
-    with waiting(generator, "dump", "private", "0=inherited", "fork", "open", "1=own", "wait") as pid:
+    steps = "0=inherited", "fork", "open", "1=own", "wait"
+    with waiting(generator, "dump", "private", *steps) as pid:
         # What the parent generates after the fork is not the child's.
         (dump,) = set(Path().glob("jit-*.dump")) - {Path(f"jit-{pid}.dump")}
         load = bytearray(probes.jit_load(time.monotonic_ns(), CODE, 16, "later", 9))
