@@ -157,4 +157,7 @@ def test_the_recorded_mask_strips_a_signature_of_any_size(perch, build):
     expected = stacks_of(perch, output)
     assert all(names[-1] == "_start" for names in expected)
     assert stacks_of(perch, output, mask=2**39 - 1, change=widen) == expected
+    piped = perch("inject", "-i", "states.data", text=False).stdout
+    Path("piped.data").write_bytes(piped)
+    assert [sample.symbols for sample in perch.samples("piped.data", "--no-inline")] == expected
     assert stacks_of(perch, output, change=widen) != expected
