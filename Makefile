@@ -5,7 +5,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export BUILD
 
-.PHONY: all demo test test-guest test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
+.PHONY: all demo test test-go test-guest test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
 .NOTPARALLEL:
 
 all:
@@ -31,6 +31,11 @@ test:
 	@$(MAKE) --no-print-directory all
 	@meson configure $(BUILD) -Dtests=enabled
 	scripts/test $(BUILD) $(PYTEST_FLAGS)
+
+# The tests of Go programs, with each version of Go from conda-forge. Needs micromamba.
+test-go: all
+	@scripts/packages build test
+	scripts/test-go $(GO_VERSIONS)
 
 # Hardware counters and whole CPUs, in QEMU. The first run downloads the guest's packages.
 test-guest: all

@@ -1,0 +1,221 @@
+"""Go programs: names from Go's own table, and stacks across the runtime's switches.
+
+`make test-go` runs these with each version of Go.
+"""
+
+import platform
+import random
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from go_table import BASE, MODULE, TABLE, TEXT, tiny_program
+from golang import GO, MAIN, ROOTS, STRIP, Code, go_builder, go_version, share_of, user_frames
+from harness import IS_ROOT, run, share
+from perfdata import USUAL, Event, Field, Recording
+
+NATIVE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+FRAME_POINTERS = dict(CGO_CFLAGS="-O2 -g -fno-omit-frame-pointer")
+MODES = "inlined allocate clock grow signal fault yield large preempt".split()
+
+
+@pytest.fixture(scope="module")
+def go_build(new_folder):
+    return go_builder(new_folder)
+
+
+def record(perch, *command, flags=("-g",), folder=".", user=False, **variables):
+    """The samples, without inlined frames, and what the two programs printed."""
+    result = perch("record", "-e", "cpu-clock", "-F", "2999", "-m", "32M" if IS_ROOT and not user
+                   else "128", *flags, "--", *command, cwd=folder, user=user,
+                   env={"GOMAXPROCS": 2} | variables)
+    samples = perch.samples(Path(folder, "perf.data"), "--no-inline")
+    return [sample for sample in samples if user_frames(sample)], result
+
+
+@pytest.fixture(scope="module")
+def switching(perch, go_build, new_folder):
+    """The samples of a stripped program that goes through all of the runtime's switches."""
+    return record(perch, go_build("runtime", STRIP), *MODES, 120, folder=new_folder())[0]
+
+
+def is_whole(sample):
+    return "[truncated]" not in sample.symbols
+
+
+def places_of(perch, program, addresses, base):
+    """For each address, the function and FILE:LINE of each of its frames, the innermost first."""
+    data = Recording(Event("cpu-clock", fields=USUAL | Field.CALLCHAIN))
+    data.mmap2(1, base, 1 << 26, str(program), 0, time=1)
+    for address in addresses:
+        data.sample(time=2, ip=address, chain=[2**64 - 512, address])
+    Path("places.data").write_bytes(data.file())
+    return places_in(perch, "places.data")
+
+
+def places_in(perch, recording):
+    text = perch("script", "-i", recording, "-F", "ip,sym,srcline", "--full-source-path").stdout
+    return [re.findall(r"^\t *\w+ (?!\[truncated)(.*?)(?: \(inlined\))?$(?:\n  (\S+))?", block, re.M)
+            for block in text.split("\n\n") if block.strip()]
+
+
+@pytest.mark.parametrize("architecture", ["amd64", "arm64"])
+def test_names_and_lines_are_go_s_own_with_or_without_symbols(perch, go_build, architecture):
+    target = {} if architecture == NATIVE else dict(GOARCH=architecture)
+    plain = go_build("runtime", **target)
+    functions = re.findall(r"^(\w+) (\w+) [Tt] (?!go[.:]|runtime\.e?text)", run("nm", "-S", plain).stdout, re.M)
+    addresses = [int(start, 16) + random.Random(start).randrange(int(size, 16)) // 4 * 4
+                 for start, size in functions]
+    base = int(re.search(r"LOAD +0x0+ (\w+)", run("readelf", "-lW", plain).stdout)[1], 16)
+    ours = places_of(perch, go_build("runtime", STRIP, **target), addresses, base)
+    assert ours == places_of(perch, plain, addresses, base)
+    lines = run(GO, "tool", "addr2line", plain, input="".join(f"{a:x}\n" for a in addresses),
+                timeout=600).stdout.splitlines()
+    # The tool knows no inlined functions, and a line of -1 is padding.
+    wrong = [(place, name, line) for place, name, line in zip(ours, lines[::2], lines[1::2], strict=True)
+             if (place[-1][0], place[0][1]) != (name, line) and not line.endswith(":-1")]
+    assert not wrong and len(ours) > 1000
+    assert sum(len(place) > 2 for place in ours) > 20
+
+
+def test_inlined_frames_are_those_that_the_runtime_reports(perch, go_build):
+    result = record(perch, go_build("runtime", STRIP), "inlined", 100)[1]
+    callers = [tuple(line.split()) for line in result.stdout.splitlines()]
+    assert [name for name, _ in callers[:3]] == ["main.(*shape).inner", "main.outer", "main.inlined"]
+    stacks = [stack for stack in places_in(perch, "perf.data") if stack[0][0] == "main.leaf"]
+    assert len(stacks) > 20
+    for stack in stacks:
+        assert stack[1][0] == "main.work" and stack[2:-1] == callers[:-1]
+        assert stack[-1][0] == callers[-1][0] == "runtime.goexit"
+
+
+@pytest.mark.parametrize("within, pattern", [
+    (r";runtime\.\(\*mheap\)\.alloc\.func1;.*\(\*mheap\)\.allocSpan;",
+     r"^;runtime\.(goexit|mstart|rt0_go|mcall);.*;runtime\.\(\*mheap\)\.alloc;runtime\.systemstack;"),
+    (r"allocLarge;", MAIN + r"main\.allocate;"),
+    (r";time\.now;", MAIN + r"main\.clock;time\.Now;time\.now;"),
+    (r";runtime\.sigpanic;", MAIN + r"[^;]*;main\.fault;runtime\.sigpanic;"),
+    (r";runtime\.gosched_m;", r"^;runtime\.mcall;runtime\.gosched_m;"),
+    (r"main\.descend;main\.leaf;", MAIN + r"[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}main"),
+], ids="systemstack allocation vdso panic mcall beyond-the-copy".split())
+def test_stacks_cross_the_runtime_s_switches(switching, within, pattern):
+    assert share_of(switching, within, pattern) >= 95
+
+
+def test_a_signal_handler_has_the_interrupted_goroutine_s_callers(switching):
+    pattern = r"^;runtime\.(goexit|mstart|mcall|morestack);.*;runtime\.sigreturn\w*;runtime\.sigtramp;"
+    assert share_of(switching, r";runtime\.sigtrampgo;", pattern) >= 95
+    assert share_of(switching, r"syscall\.[^;]*;runtime\.sigreturn", MAIN + r"main\.signal;") >= 95
+
+
+def test_a_growing_stack_has_its_callers_or_says_why_not(perch, go_build):
+    samples, result = record(perch, go_build("runtime", STRIP), "grow", 200,
+                             GODEBUG="adaptivestackstart=0")
+    within, near = r";runtime\.copystack;", r"main\.(descend|grower);main\.descend;runtime\.morestack;"
+    assert share_of(samples, within, near) >= 90
+    if share_of(samples, within, r"^;\[truncated\];") > 50:
+        assert go_version() >= (1, 21) or platform.machine() == "aarch64"
+        assert "Go hides a goroutine's frames while it grows" in result.stderr
+    else:
+        assert share_of(samples, within, r"^;runtime\.goexit;[^;]*;main\.grower;main\.descend;") >= 90
+
+
+def test_each_frame_is_at_a_call_of_the_next(switching, go_build):
+    assert not Code(go_build("runtime")).false_calls(switching)
+    ends = {sample.symbols[-1] for sample in switching if "/runtime" in user_frames(sample)[0].dso}
+    assert ends <= ROOTS | {"[truncated]"}
+
+
+def test_a_stack_beyond_the_copy_and_the_chain_says_so(perch, go_build):
+    samples, result = record(perch, go_build("runtime", STRIP), "deep", 100)
+    assert share_of(samples, r";main\.leaf;", r"^;\[truncated\];") == 100
+    assert "kernel.perf_event_max_stack" in result.stderr and "-fno-omit" not in result.stderr
+
+
+def test_a_copy_without_a_chain_ends_at_a_switch(perch, perf, go_build):
+    perf("record", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "--call-graph", "dwarf,4096", "-o",
+         "perf.data", "--", go_build("runtime", STRIP), "clock", "inlined", 100)
+    samples = perch.samples("perf.data", "--no-inline")
+    assert share_of(samples, r";main\.leaf;", MAIN) == 100
+    assert share_of(samples, r";time\.now;.", r"^;\[truncated\];time\.now;") >= 95
+    assert "Go had changed stacks" in perch("report", "--stdio").stdout
+
+
+INTO_C = MAIN + r"main\._Cfunc_outer_c;runtime\.cgocall;runtime\.asmcgocall;"
+INTO_GO = r"Callback;crosscall2;(runtime\.cgocallback\w*;)+_cgoexp_\w+;(main\.Callback;)?"
+
+
+@pytest.mark.parametrize("flags", [
+    (), ("-buildmode=pie", "-ldflags=-w -linkmode=external -extldflags=-fuse-ld=lld"),
+], ids=["plain", "pie"])
+def test_stacks_cross_cgo_in_both_directions(perch, go_build, flags):
+    samples = record(perch, go_build("cgo", *flags, **FRAME_POINTERS))[0]
+    first = [sample for sample in samples if "start_c" not in sample.symbols]
+    in_c = INTO_C + r"(_cgo_\w+;)?outer_c;middle_c;"
+    assert share_of(first, r"middle_c;spin_c;", in_c) >= 95
+    assert share_of(first, r";main\.spin;", in_c + INTO_GO + r"main\.spin;") >= 95
+    assert share_of(first, r"inner_c;spin_c;", in_c + INTO_GO + r"main\._Cfunc_inner_c;runtime\.cgocall;") >= 95
+    assert share_of(samples, r"start_c;.*main\.spin;", r"^[^t]*(start_thread)?;start_c;outer_c;middle_c;" + INTO_GO) >= 95
+    assert share(samples, is_whole) >= 97
+
+
+def test_c_frames_without_frame_pointers_are_marked_as_missing(perch, go_build):
+    samples, result = record(perch, go_build("cgo"))
+    # The program's own thread comes first.
+    first = [sample for sample in samples if sample.tid == samples[0].tid]
+    assert share_of(first, r";main\.spin;", INTO_C + r"\[truncated\];" + INTO_GO) >= 95
+    assert "CGO_CFLAGS" in result.stderr
+
+
+def test_a_stripped_library_has_names_and_callers(perch, go_build, build):
+    library = go_build("cgo", "-buildmode=c-shared", STRIP, **FRAME_POINTERS)
+    program = build("void outer_c(void); int main(void) { outer_c(); }", library,
+                    "-fno-omit-frame-pointer")
+    samples = record(perch, program)[0]
+    assert share_of(samples, r";main\.spin;", r";main;outer_c;[^;]*;" + INTO_GO + r"main\.spin;") >= 95
+    assert share([sample for sample in samples if "main.spin" in sample.symbols], is_whole) >= 95
+
+
+def real_command(name, go_build):
+    root = Path(run(GO, "env", "GOROOT").stdout.strip())
+    if name == "gofmt":
+        return [shutil.which("gofmt", path=f"{root}/bin:{Path(shutil.which(GO)).parent}"), "-l", root / "src/net/http"]
+    if name == "server":
+        return [go_build("server", STRIP), 5000]
+    Path("large.go").write_text("package large\n" + "".join(
+        f"func F{n}(m map[int]string, s []int) (t string) {{\n"
+        f"for i, v := range s {{ if v > {n} {{ t += m[i] }} else {{ m[v] = t }} }}; return }}\n"
+        for n in range(400)))
+    return [run(GO, "tool", "-n", "compile").stdout.strip(), "-p", "large", "large.go"]
+
+
+@pytest.mark.parametrize("user", [False, True], ids=["as-is", "ordinary-user"])
+@pytest.mark.parametrize("name", ["gofmt", "compile", "server"])
+def test_real_programs_have_whole_stacks(perch, go_build, name, user):
+    command = real_command(name, go_build)
+    samples = [sample for sample in record(perch, *command, user=user)[0]
+               if user_frames(sample)[0].dso in ("[vdso]", str(Path(command[0]).resolve()))]
+    # Newer versions leave no way to a goroutine's frames while they grow its stack.
+    reachable = [sample for sample in samples
+                 if go_version() < (1, 21) or "runtime.morestack" not in sample.symbols]
+    assert share(reachable, lambda sample: is_whole(sample) and sample.symbols[-1] in ROOTS) >= 99
+
+
+@pytest.mark.parametrize("is_1_20", [False, True])
+def test_a_damaged_table_is_survived(perch, is_1_20):
+    program, image, addresses = Path("tiny").absolute(), tiny_program(is_1_20), [BASE + TEXT + 20]
+    program.write_bytes(image)
+    assert places_of(perch, program, addresses, BASE) == [
+        [("main.inlined", "/src/main.go:3"), ("main.outer", "/src/main.go:7")]]
+    chance = random.Random(1)
+    for _ in range(25):
+        damaged = bytearray(image)
+        for start, size in (TABLE, 450), (TABLE, 450), (MODULE, 330):
+            damaged[start + chance.randrange(size)] = chance.choice([0, 1, 0x7F, 0x80, 0xFF])
+        program.write_bytes(damaged)
+        assert len(places_of(perch, program, addresses, BASE)) == 1
+    # Without the data that leads to it, the table could be that of an embedded program.
+    program.write_bytes(image[:MODULE].ljust(len(image), b"\0"))
+    assert places_of(perch, program, addresses, BASE)[0][0][0] == "[unknown]"
