@@ -133,8 +133,18 @@ static char *go_pointer_cause(const struct inquiry *inquiry)
 {
 	(void)inquiry;
 	return string_copy(
-		"Go changed stacks in code that keeps no frame pointer, as some assembly "
-		"and older runtimes do; build for 64 bits, with the newest Go");
+		"Go changed stacks in or under code that has no frame pointer, such as assembly, "
+		"a small leaf function or any 32-bit code; Go's own profiler, runtime/pprof, can "
+		"see those callers");
+}
+
+static char *go_aarch64_cause(const struct inquiry *inquiry)
+{
+	(void)inquiry;
+	return string_copy(
+		"Go had changed stacks; on aarch64 the kernel follows frame pointers only to "
+		"higher addresses, and Go before 1.25 does not keep them all; Go's own "
+		"profiler, runtime/pprof, can see those callers");
 }
 
 static char *go_chain_cause(const struct inquiry *inquiry)
@@ -279,12 +289,13 @@ static char *calls_cause(const struct inquiry *inquiry)
 }
 
 static char *(*const causes[STACK_END_COUNT])(const struct inquiry *) = {
-	[STACK_TOO_DEEP] = depth_cause,        [STACK_NOT_COPIED] = page_cause,
-	[STACK_LEFT_BY_SIGNAL] = signal_cause, [STACK_NO_RULE] = rule_cause,
-	[STACK_NO_REGISTER] = register_cause,  [STACK_NO_RECORD] = record_cause,
-	[STACK_CHAIN_LIMIT] = limit_cause,     [STACK_CALLS_LIMIT] = calls_cause,
-	[STACK_GO_NO_CHAIN] = go_chain_cause,  [STACK_GO_C_CODE] = go_c_cause,
-	[STACK_GO_GROWING] = go_growth_cause,  [STACK_GO_NO_POINTER] = go_pointer_cause,
+	[STACK_TOO_DEEP] = depth_cause,           [STACK_NOT_COPIED] = page_cause,
+	[STACK_LEFT_BY_SIGNAL] = signal_cause,    [STACK_NO_RULE] = rule_cause,
+	[STACK_NO_REGISTER] = register_cause,     [STACK_NO_RECORD] = record_cause,
+	[STACK_CHAIN_LIMIT] = limit_cause,        [STACK_CALLS_LIMIT] = calls_cause,
+	[STACK_GO_NO_CHAIN] = go_chain_cause,     [STACK_GO_C_CODE] = go_c_cause,
+	[STACK_GO_GROWING] = go_growth_cause,     [STACK_GO_AARCH64] = go_aarch64_cause,
+	[STACK_GO_NO_POINTER] = go_pointer_cause,
 };
 
 char *truncation_explain(const struct replay *replay, const struct header *header,

@@ -33,6 +33,7 @@ enum stack_end {
 	STACK_GO_NO_CHAIN, /* Go has switched stacks, and the sample has only the copy */
 	STACK_GO_C_CODE, /* it has the kernel's chain too, but C code has broken that */
 	STACK_GO_GROWING, /* Go has cleared the frame pointer to grow a goroutine's stack */
+	STACK_GO_AARCH64, /* there, the kernel's chain does not always cross a switch */
 	STACK_GO_NO_POINTER, /* other Go code has no frame pointer where one is needed */
 	STACK_END_COUNT,
 };

@@ -336,11 +336,12 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 		return STACK_WHOLE;
 	if (stack->count == walk.first)
 		return stack_stop(stack, STACK_TOO_DEEP, NULL);
-	const struct frame *last = stack_last(stack)->frame;
+	enum stack_end end = unwind_go(&walk, step);
 
+	if (end)
+		return end;
 	if (step == STEP_BEYOND_COPY)
-		return module_go_frame(last->module, last->offset).role ? unwind_go(&walk) :
-									  chain_follow(&walk);
+		return chain_follow(&walk);
 	return stack_stop(stack,
 			  frame_pointer_is_sampled(&walk) ? STACK_NO_RULE : STACK_NO_REGISTER,
 			  stack_last(stack)->frame);

@@ -128,8 +128,8 @@ static void entry_match(struct go_walk *go, const struct stack_entry *entry)
 		go->next += go_frame_of(entry->frame).has_second_record;
 	} else if (callee.has_record && !entry[-1].is_exact) {
 		go->next = walk->chain.count;
-	} else if (walk->arch->has_link_register && entry->is_exact &&
-		   entry[-1].frame->rule.kind == RULE_GENERAL) {
+	} else if (walk->arch->has_link_register && entry->is_exact && entry[-1].is_exact &&
+		   frame_rule(entry[-1].frame, true, walk->arch)->kind == RULE_GENERAL) {
 		go->next++; /* aarch64's signal frame has a record, of the link register */
 	}
 }
@@ -185,7 +185,10 @@ static bool chain_step(struct go_walk *go, bool has_record)
 	/* Only assembly is called by C, and the kernel's call leads to a context that is gone. */
 	if (own.role == GO_HANDLER || (own.role && !own.is_assembly && !go_frame_of(caller).role))
 		return false;
-	if (own.role == GO_SWITCHES && has_record) {
+	/* Before Go 1.21, aarch64's frame pointers still lead to where a stack was before it grew.
+	 */
+	if (has_record &&
+	    (own.role == GO_SWITCHES || (own.role == GO_PLAIN && walk->arch->has_link_register))) {
 		uint64_t callee = callee_before(walk, returned);
 
 		if (callee && callee != own.entry)
@@ -221,11 +224,14 @@ static enum stack_end chain_fail(const struct go_walk *go)
 			       STACK_TOO_DEEP;
 	for (size_t i = walk->first; i < walk->stack->count; i++)
 		if (walk->stack->entries[i].frame->module &&
+		    walk->stack->entries[i].frame->module->kind == MODULE_FILE &&
 		    !go_frame_of(walk->stack->entries[i].frame).role &&
 		    !frame_has_record(walk->stack->entries[i].frame, i == walk->first, walk->arch))
 			return stack_stop(walk->stack, STACK_GO_C_CODE,
 					  walk->stack->entries[i].frame);
-	return go->has_left_growing ? STACK_GO_GROWING : STACK_GO_NO_POINTER;
+	if (go->has_left_growing)
+		return STACK_GO_GROWING;
+	return walk->arch->has_link_register ? STACK_GO_AARCH64 : STACK_GO_NO_POINTER;
 }
 
 static enum stack_end chain_finish(struct go_walk *go, bool has_record)
@@ -507,8 +513,33 @@ static enum stack_end go_run(struct walk *walk)
 	return chain_finish(&go, last_has_record(walk));
 }
 
-enum stack_end unwind_go(struct walk *walk)
+/* aarch64's vDSO has no rules. Go's call of it is in the link register, or else in the first
+ * record. */
+static bool vdso_leave(struct walk *walk)
 {
+	const struct module *module = entry_back(walk, 0)->frame->module;
+
+	if (!module || module->kind != MODULE_VDSO || !walk->arch->has_link_register ||
+	    walk->stack->count != walk->first + 1 || walk->chain.count < 2)
+		return false;
+	uint64_t returns[] = { walk->state.registers[walk->arch->return_address] &
+				       walk->arch->address_mask,
+			       chain_at(walk, 1) };
+
+	for (size_t i = 0; i < COUNT_OF(returns); i++) {
+		if (go_frame_of(walk_find(walk, returns[i] - 1)).role == GO_SWITCHES) {
+			walk->is_exact = false;
+			walk->state.known = 0;
+			return frame_add(walk, returns[i], false);
+		}
+	}
+	return false;
+}
+
+enum stack_end unwind_go(struct walk *walk, enum step step)
+{
+	if (!(step == STEP_BEYOND_COPY && go_frame_back(walk, 0).role) && !vdso_leave(walk))
+		return STACK_AS_RECORDED;
 	enum stack_end end = go_run(walk);
 
 	return end == STACK_WHOLE ? end : stack_stop(walk->stack, end, entry_back(walk, 0)->frame);

@@ -64,7 +64,8 @@ enum step rule_step(struct walk *walk, const struct unwind_rule *rule);
 /* Leaves the frame that was added last, by whatever method it has. */
 enum step walk_step(struct walk *walk, struct frame *frame);
 
-/* For a frame with SVE's vectors: call the first before its row is applied, and the second after. */
+/* For a frame with SVE's vectors: call the first before its row is applied, and the second after.
+ */
 void vectors_mend_row(const struct walk *walk, struct cfi_row *row);
 void vectors_leave(struct walk *walk);
 
@@ -76,5 +77,5 @@ enum step record_step(struct walk *walk, struct frame *frame);
 enum step gap_step(struct walk *walk);
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
 enum stack_end chain_follow(struct walk *walk);
-/* In place of that, when the last frame is Go's. It also leaves those of Go's that have no rule. */
-enum stack_end unwind_go(struct walk *walk);
+/* Finishes a walk that `step` has ended in Go code. For any other, it returns 0. */
+enum stack_end unwind_go(struct walk *walk, enum step step);

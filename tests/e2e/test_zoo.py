@@ -60,7 +60,7 @@ def faults_of(job, ours, perfs):
         "less of the time than perf": ours.sampled >= min(perfs.sampled, 1) - 0.07,
         "less time than the kernel booked": ours.sampled >= (0.9 if job.has_long_tasks else 0.5),
         "more time than the kernel booked": ours.sampled <= 1.15,
-        "shallower stacks than perf's": ours.depth >= 0.9 * perfs.depth or not job.is_as_deep,
+        "shallower stacks than perf's": ours.depth >= 0.9 * perfs.depth,
         "stacks that are cut": ours.whole >= job.whole,
     }
     return [fault for fault, is_fine in checks.items() if not is_fine]

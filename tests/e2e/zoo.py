@@ -27,7 +27,6 @@ class Job:
     has_long_tasks: bool = True
     # The least share of its time whose stacks are whole.
     whole: float = 0.95
-    is_as_deep: bool = True
 
 
 def animal(prepare):
@@ -142,9 +141,8 @@ def zstd(build):
 
 @animal
 def gofmt(build):
-    """perch does not yet follow Go's stacks as far as frame pointers do."""
     source = Path(run("go", "env", "GOROOT").stdout.strip(), "src", "net", "http")
-    return Job(["gofmt", "-l", source], whole=0, is_as_deep=False)
+    return Job(["gofmt", "-l", source], whole=0.99)
 
 
 @animal

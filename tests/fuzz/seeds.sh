@@ -46,6 +46,9 @@ module)
 	PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from probes import *
 open("dump", "wb").write(jitdump(jit_lines(1, 16, [(16, 3, "a.js")]), jit_load(1, 16, 32, "f", 1),
                                  jit_move(2, 64, 32, 1)))' ;;
+go) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from go_table import *
+for n in range(4):
+    open(str(n), "wb").write(tiny_program(n % 2, n > 1))' ;;
 names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1\1\1' >contents ;;
 cfi | elf | source)
 	elf plain

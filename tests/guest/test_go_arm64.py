@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from golang import MAIN, ROOTS, STRIP, Code, go_builder, go_version, share_of, user_frames
+from golang import MAIN, ROOTS, STRIP, Code, go_builder, share_of, user_frames
 from harness import parse_script
 
 
@@ -29,20 +29,20 @@ def samples(exact, go_build):
 
 @pytest.mark.parametrize("within, pattern", [
     (r";main\.work;", MAIN + r"main\.inlined;main\.work;"),
-    (r";runtime\.walltime;", MAIN + r"main\.clock;"),
+    (r";runtime\.walltime;.", r";main\.main;main\.clock;"),
     (r";runtime\.sigpanic;", MAIN + r"[^;]*;main\.fault;runtime\.sigpanic;"),
-    (r"syscall\.[^;]*;.*;runtime\.sigtrampgo;", MAIN + r"main\.signal;"),
+    (r"syscall\.[^;]*;.*;runtime\.sigtrampgo;", r";main\.main;main\.signal;"),
     (r";runtime\.gosched_m;", r"^;runtime\.mcall;"),
-    (r"main\.descend;main\.leaf;", MAIN + r"[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}m"),
+    (r"main\.descend;main\.leaf;", r";main\.main;[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}m"),
 ], ids="plain vdso panic signal mcall beyond-the-copy".split())
 def test_stacks_cross_the_runtime_s_switches(samples, within, pattern):
     assert share_of(samples, within, pattern) >= 90
 
 
-def test_systemstack_is_crossed_where_go_keeps_the_frame_pointer(samples):
-    root = r"runtime\.goexit;.*" if go_version() >= (1, 25) else r"\[truncated\];"
+def test_systemstack_is_crossed_or_marked(samples):
+    """The kernel follows frame pointers only to higher addresses."""
     assert share_of(samples, r"systemstack;runtime\.\(\*mheap\)\.alloc\.func1;",
-                    rf"^;{root}runtime\.systemstack;") >= 90
+                    r"^;(\[truncated\]|.*\(\*mheap\)\.alloc);runtime\.systemstack;") == 100
 
 
 def test_each_frame_is_at_a_call_of_the_next(samples, go_build):
