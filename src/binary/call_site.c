@@ -86,21 +86,30 @@ bool module_opens_record(struct module *module, uint64_t offset)
 	       text_starts(code, arch->word_size == 8 ? "\x55\x48\x8b\xec" : "\x55\x8b\xec");
 }
 
+void module_load_entry(struct module_state *state)
+{
+	struct text name = text_of(state->module.name);
+	const struct image *binary = module_binary(state);
+	AUTO_ELF Elf *elf = binary ? elf_of_bytes(binary->bytes) : NULL;
+	GElf_Ehdr header = { 0 };
+	GElf_Phdr segment;
+	bool is_static = binary && gelf_getehdr(elf, &header) && header.e_entry &&
+			 segments_offset(&binary->segments, header.e_entry, &state->entry);
+
+	for (int i = 0; is_static && gelf_getphdr(elf, i, &segment); i++)
+		is_static = segment.p_type != PT_INTERP;
+	state->holds_c_library = is_static || text_starts(name, "libc.so") ||
+				 text_starts(name, "libc-2.") || text_starts(name, "libpthread");
+}
+
 bool module_holds_c_library(struct module *module)
 {
-	struct text name = text_of(module->name);
-	GElf_Ehdr header;
-	GElf_Phdr segment;
+	module_need(state_of(module), PART_ENTRY);
+	return state_of(module)->holds_c_library;
+}
 
-	if (text_starts(name, "libc.so") || text_starts(name, "libc-2.") ||
-	    text_starts(name, "libpthread"))
-		return true;
-	if (!module_has_binary(module))
-		return false;
-	AUTO_ELF Elf *elf = elf_of_bytes(state_of(module)->binary->bytes);
-
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
-		if (segment.p_type == PT_INTERP)
-			return false;
-	return gelf_getehdr(elf, &header) && header.e_entry;
+bool module_is_near_entry(struct module *module, uint64_t offset)
+{
+	module_need(state_of(module), PART_ENTRY);
+	return state_of(module)->entry && offset - state_of(module)->entry < ENTRY_CODE_SIZE;
 }

@@ -20,3 +20,5 @@ bool module_is_after_clone(struct module *module, uint64_t offset);
 bool module_opens_record(struct module *module, uint64_t offset);
 /* Whether it is the C library, or a program that was linked statically. */
 bool module_holds_c_library(struct module *module);
+/* Whether `offset` may lie in the code at its entry point. */
+bool module_is_near_entry(struct module *module, uint64_t offset);

@@ -30,8 +30,6 @@ struct table {
 
 #define PAIR_SIZE 8
 
-/* The dynamic linker's entry point has no call frame information, and is shorter than this. */
-#define ENTRY_CODE_SIZE 128
 /* Linkers make two to five loaded segments. */
 #define SEGMENT_LIMIT 16
 /* A function with a longer program has many places to be sampled in, so it gets marks. */

@@ -4,6 +4,9 @@
 #include "binary/cfi.h"
 #include "binary/section.h"
 
+/* The dynamic linker's entry point has no call frame information, and is shorter than this. */
+#define ENTRY_CODE_SIZE 128
+
 /* `code` is the segment that holds `pc`. The rest is as for cfi_infer(). */
 bool cfi_infer_x86(const struct section *code, const struct arch *arch, uint64_t pc,
 		   bool after_call, struct cfi_row *row);

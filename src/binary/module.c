@@ -231,17 +231,12 @@ static void part_load_source(struct module_state *state)
 }
 
 static part_loader *const loaders[PART_COUNT] = {
-	[PART_BINARY] = part_load_binary,
-	[PART_DEBUG] = part_load_debug,
-	[PART_SYMBOLS] = part_load_symbols,
-	[PART_LATE_SYMBOLS] = kernel_load_late_symbols,
-	[PART_FRAMES] = part_load_frames,
-	[PART_DEBUG_FRAMES] = part_load_debug_frames,
-	[PART_SOURCE] = part_load_source,
-	[PART_OVERLAPS] = perf_map_load_overlaps,
-	[PART_CODE] = module_load_code,
-	[PART_SLOTS] = module_load_slots,
-	[PART_GO] = go_load,
+	[PART_BINARY] = part_load_binary,       [PART_DEBUG] = part_load_debug,
+	[PART_SYMBOLS] = part_load_symbols,     [PART_LATE_SYMBOLS] = kernel_load_late_symbols,
+	[PART_FRAMES] = part_load_frames,       [PART_DEBUG_FRAMES] = part_load_debug_frames,
+	[PART_SOURCE] = part_load_source,       [PART_OVERLAPS] = perf_map_load_overlaps,
+	[PART_CODE] = module_load_code,         [PART_SLOTS] = module_load_slots,
+	[PART_ENTRY] = module_load_entry,       [PART_GO] = go_load,
 	[PART_CONFIRMATION] = embedded_confirm,
 };
 

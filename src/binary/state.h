@@ -46,6 +46,7 @@ enum module_part {
 	PART_SOURCE,
 	PART_CODE,
 	PART_SLOTS,
+	PART_ENTRY,
 	PART_CONFIRMATION, /* see embedded_confirm() */
 	PART_COUNT
 };
@@ -121,6 +122,8 @@ struct module_state {
 	struct go_code go;
 	struct segments code; /* their addresses are places in the binary's file */
 	struct map slots; /* see module_slot_name() */
+	uint64_t entry; /* the offset of its entry point, or 0 */
+	bool holds_c_library;
 	atomic_bool is_confirmed; /* see module_confirm() */
 	struct jitdump *jitdump;
 	struct perf_map perf_map;
@@ -219,6 +222,7 @@ void module_load_slots(struct module_state *state);
 void locate_file(struct module_state *state);
 void locate_vdso(struct module_state *state);
 void locate_compat_vdso(struct module_state *state);
+void module_load_entry(struct module_state *state);
 void locate_vmlinux(struct module_state *state);
 void locate_debug_file(struct module_state *state);
 /* False where looking for DWARF would only cost time. */

@@ -67,6 +67,7 @@ struct frames {
 	VECTOR(struct frame *) all;
 	struct index index;
 	VECTOR(struct frame *) chunks; /* arrays that hold them, for finding one without `all` */
+	struct frame *gap; /* the one for missing callers, once it has been needed */
 	struct frame_cache_entry {
 		uint64_t address, stamp;
 		struct frame *frame;

@@ -16,21 +16,46 @@
 /* musl's, which a program may have too. */
 #define COMMON_START_NAMES "start start_c11"
 
+/* Quickly false for nearly all names that are none of those. */
+static bool name_is_like_start(const char *name)
+{
+	return name[0] == '_' ? name[1] != 'Z' || !strncmp(name, "_ZL15_", 6) :
+				!strncmp(name, "main", 4) || !strncmp(name, "start", 5) ||
+					!strncmp(name, "libc_", 5) || !strncmp(name, "runtime.", 8);
+}
+
 /*
  * Where it has no names, the C library's start of a thread is known by how it calls: through a
  * pointer, and for the last time. makecontext() plants the address of a function instead.
  */
 static bool code_starts_thread(struct frame *frame)
 {
-	enum call_site site = frame_site(frame);
 	struct cfi_row row;
 
-	if (site == SITE_DIRECT || !module_holds_c_library(frame->module))
+	if (!module_holds_c_library(frame->module) || frame_site(frame) == SITE_DIRECT)
 		return false;
-	return site == SITE_INDIRECT ?
+	return frame_site(frame) == SITE_INDIRECT ?
 		       !module_returns_from(frame->module, frame->offset + 1) :
 		       !module_unwind_row(frame->module, frame->offset, &row) &&
 			       module_unwind_row(frame->module, frame->offset + 1, &row);
+}
+
+/*
+ * A chain of frame pointers has many false frames, and it is slow to infer their rules. So that is
+ * done only where the C library may have a true one.
+ */
+static bool frame_is_outermost(struct frame *frame, bool is_exact, const struct arch *arch)
+{
+	bool is_likely = module_holds_c_library(frame->module) ||
+			 module_is_near_entry(frame->module, frame->offset);
+	struct cfi_row row;
+
+	if (is_exact && !is_likely)
+		return false;
+	if (module_unwind_row(frame->module, frame->offset, &row))
+		return row.registers[row.return_address].how == CFI_UNDEFINED;
+	return is_likely && (is_exact || frame_site(frame) != SITE_NONE) &&
+	       frame_rule(frame, is_exact, arch)->kind == RULE_OUTERMOST;
 }
 
 static enum role role_find(struct frame *frame, bool is_exact, const struct arch *arch)
@@ -38,18 +63,19 @@ static enum role role_find(struct frame *frame, bool is_exact, const struct arch
 	if (frame->module->kind != MODULE_FILE)
 		return ROLE_INNER;
 	const struct symbol *symbol = frame_symbol(frame);
-	struct text name = text_of(symbol ? symbol->raw_name : "");
+	bool may_start = !symbol;
 
-	name.length = strcspn(name.data, "@");
-	if (symbol && text_has_word(START_NAMES, name))
-		return ROLE_START;
+	if (symbol && name_is_like_start(symbol->raw_name)) {
+		struct text name = { symbol->raw_name, strcspn(symbol->raw_name, "@") };
+
+		if (text_has_word(START_NAMES, name))
+			return ROLE_START;
+		may_start = text_has_word(COMMON_START_NAMES, name);
+	}
 	if (!arch || !module_has_binary(frame->module))
-		return symbol && !text_has_word(COMMON_START_NAMES, name) ? ROLE_INNER :
-									    ROLE_UNKNOWN;
-	if (frame_rule(frame, is_exact, arch)->kind == RULE_OUTERMOST)
-		return ROLE_START;
-	return !is_exact && (!symbol || text_has_word(COMMON_START_NAMES, name)) &&
-			       code_starts_thread(frame) ?
+		return may_start ? ROLE_UNKNOWN : ROLE_INNER;
+	return frame_is_outermost(frame, is_exact, arch) ||
+			       (may_start && !is_exact && code_starts_thread(frame)) ?
 		       ROLE_START :
 		       ROLE_INNER;
 }

@@ -45,7 +45,10 @@ static bool chain_was_unwound(const struct event *event, unsigned mode)
 
 static struct stack_entry gap_entry(const struct stack_input *input)
 {
-	return (struct stack_entry){ frames_get(input->frames, NULL, 0, MODE_TRUNCATED) };
+	struct frames *frames = input->frames;
+
+	frames->gap = frames->gap ?: frames_get(frames, NULL, 0, MODE_TRUNCATED);
+	return (struct stack_entry){ frames->gap };
 }
 
 void stack_add_gap(struct stack *stack, const struct stack_input *input, enum stack_end cause,
@@ -154,20 +157,17 @@ static size_t stack_find_user(const struct stack *stack)
 	return first;
 }
 
-/* A chain of frame pointers ends at the first function that keeps none. NULL if that is not so. */
-static struct frame *chain_culprit(const struct stack *stack, size_t first, const struct arch *arch)
+/*
+ * A chain of frame pointers ends at the first function that keeps none. Only its module matters,
+ * and the first frame of that stands for all.
+ */
+static struct frame *chain_culprit(struct stack *stack, size_t first, struct frames *frames)
 {
-	const struct stack_entry *last = &stack->entries[stack->count - 1];
+	const struct stack_entry *last = stack_last(stack);
 
 	while (last > stack->entries + first && !last->frame->module)
 		last--;
-	if (!last->frame->module)
-		return NULL;
-	return module_is_generated(last->frame->module) || !arch ||
-			       !module_has_binary(last->frame->module) ||
-			       !frame_has_record(last->frame, last->is_exact, arch) ?
-		       last->frame :
-		       NULL;
+	return frames_get(frames, last->frame->module, 0, PERF_RECORD_MISC_USER);
 }
 
 /* How a stack ends that the kernel or the CPU has made. Neither of them tells. */
@@ -178,8 +178,7 @@ static enum stack_end chain_judge(struct stack *stack, const struct stack_input 
 
 	if (first == stack->count)
 		return chain_is_at_limit(input) ? STACK_CHAIN_LIMIT : STACK_AS_RECORDED;
-	const struct arch *arch = input->arch;
-	enum role role = stack_role(stack, first, arch);
+	enum role role = stack_role(stack, first, input->arch);
 
 	if (role == ROLE_START ||
 	    (stack->count == first + 1 && stack_is_discarded(stack, first, input)))
@@ -189,7 +188,8 @@ static enum stack_end chain_judge(struct stack *stack, const struct stack_input 
 	if (role == ROLE_UNKNOWN)
 		return STACK_AS_RECORDED;
 	return has_calls ? STACK_CALLS_LIMIT :
-			   stack_stop(stack, STACK_NO_RECORD, chain_culprit(stack, first, arch));
+			   stack_stop(stack, STACK_NO_RECORD,
+				      chain_culprit(stack, first, input->frames));
 }
 
 static enum stack_end copy_unwind(struct stack *stack, const struct stack_input *input,
