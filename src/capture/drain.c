@@ -165,8 +165,9 @@ static void sample_copy(struct capture *capture, const struct ring *ring, const 
 	    sample_decode(event, record, &sample)) {
 		bool is_checked = event_is_of_first_name(capture, event->index);
 
-		rate_take_sample(&capture->rate, event, &sample,
-				 (size_t)(ring - capture->rings.items), out, offset);
+		capture->cpu_check.now.sampled +=
+			rate_take_sample(&capture->rate, event, &sample,
+					 (size_t)(ring - capture->rings.items), out, offset);
 		capture->cpu_check.now.samples += is_checked;
 		capture->cpu_check.now.sampled += is_checked ? (int64_t)sample.period : 0;
 		if (attr_is_clock(&event->attr))
@@ -245,7 +246,7 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 	lost_encode(capture, dropped, out);
 	capture->cpu_check.now.lost += (int64_t)lost;
 	capture->cpu_check.now.sampled +=
-		(int64_t)rate_end_drain(&capture->rate, out, lost, capture->latest_time);
+		rate_end_drain(&capture->rate, out, lost, capture->latest_time);
 	cpu_check_follow_pauses(capture);
 	if (out->length < limit)
 		aux_drain(capture, out);

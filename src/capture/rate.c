@@ -41,6 +41,7 @@ struct rate_task {
 	uint64_t start; /* 0 for one that was there before */
 	uint64_t sampled;
 	uint64_t rings; /* a bit for each that it has had a sample in */
+	uint64_t advance; /* what a first sample's period was given, and the last one's owes */
 	/* Of its latest sample. */
 	uint64_t time, drain;
 	size_t period_offset;
@@ -185,19 +186,46 @@ static struct rate_task *task_get(struct rate *rate, uint32_t tid)
 	return entry->pointer;
 }
 
-void rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
-		      size_t ring, const struct buffer *records, size_t offset)
+/*
+ * A sample stands best for the time around it, and the first comes a whole period after the start.
+ * So that one takes half a period more, which the last gives back. If the last is never known, the
+ * half stands for the time after it. A process starts and ends in the kernel, which may be left
+ * out.
+ */
+static bool sample_takes_advance(const struct rate *rate, const struct event *event,
+				 const struct sample *sample, const struct rate_task *task)
+{
+	return rate->current > rate->usual &&
+	       (sample->pid != sample->tid || (task->start && !event->attr.exclude_kernel));
+}
+
+static int64_t period_add(struct buffer *records, size_t offset, int64_t amount)
+{
+	uint64_t value = load_u64(records->data + offset) + (uint64_t)amount;
+
+	memcpy(records->data + offset, &value, sizeof(value));
+	return amount;
+}
+
+int64_t rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
+			 size_t ring, struct buffer *records, size_t offset)
 {
 	const uint64_t before_period = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 				       PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID |
 				       PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
 
 	if (!rate->count)
-		return;
+		return 0;
 	struct rate_task *task = task_get(rate, sample->tid);
-	uint64_t time = attr_is_clock(&event->attr) ? sample->period : rate_period(rate);
-	uint64_t bit = UINT64_C(1) << ring % 64;
+	bool is_clock = attr_is_clock(&event->attr);
+	uint64_t time = is_clock ? sample->period : rate_period(rate);
+	uint64_t bit = UINT64_C(1) << ring % 64, advance = 0;
+	size_t period_offset =
+		offset + sizeof(struct perf_event_header) +
+		8 * (size_t)__builtin_popcountll(event->attr.sample_type & before_period);
 
+	if (!(task->rings & bit) && sample_takes_advance(rate, event, sample, task))
+		task->advance = advance = (is_clock ? rate_period(rate) : sample->period) / 2;
 	rate->unfinished += task->rings && !(task->rings & bit);
 	task->rings |= bit;
 	task->sampled += time;
@@ -207,13 +235,12 @@ void rate_take_sample(struct rate *rate, const struct event *event, const struct
 	rate->strain -= !!rate->strain;
 	for (size_t i = 1; i < rate->count; i++)
 		rate->levels[i].demand -= MIN_OF(rate->levels[i].demand, time);
-	if (sample->time < task->time)
-		return;
-	task->time = sample->time;
-	task->drain = rate->drain;
-	task->period_offset =
-		offset + sizeof(struct perf_event_header) +
-		8 * (size_t)__builtin_popcountll(event->attr.sample_type & before_period);
+	if (sample->time >= task->time) {
+		task->time = sample->time;
+		task->drain = rate->drain;
+		task->period_offset = period_offset;
+	}
+	return period_add(records, period_offset, (int64_t)advance);
 }
 
 static uint64_t level_threshold(const struct rate *rate, size_t level)
@@ -248,20 +275,20 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
  * A task that ends within a period of its last sample has run until then. After a longer time it
  * must have waited, or been in kernel code that is not sampled, and nothing tells for how long.
  */
-static uint64_t task_end(struct rate *rate, const struct rate_exit *exit, struct buffer *records)
+static int64_t task_end(struct rate *rate, const struct rate_exit *exit, struct buffer *records)
 {
 	struct rate_task *task = task_get(rate, exit->tid);
-	uint64_t period = rate_period(rate), tail = exit->time - task->time, added = 0;
+	uint64_t period = rate_period(rate), tail = exit->time - task->time;
 	uint64_t ran = MIN_OF(task->sampled + period / 2, exit->time - task->start);
+	int64_t added = 0;
 
 	if (task->sampled && task->drain == rate->drain && tail < period) {
 		uint64_t value = load_u64(records->data + task->period_offset);
 
-		added = attr_is_clock(&rate->live->events.items->spec->attr) ?
-				tail :
-				(uint64_t)((double)value * (double)tail / (double)period);
-		value += added;
-		memcpy(records->data + task->period_offset, &value, sizeof(value));
+		if (!attr_is_clock(&rate->live->events.items->spec->attr))
+			tail = (uint64_t)((double)value * (double)tail / (double)period);
+		added = period_add(records, task->period_offset,
+				   (int64_t)(tail - MIN_OF(task->advance, value / 2)));
 	}
 	rate->window.cpu_time += ran - MIN_OF(ran, task->sampled);
 	for (size_t i = 1; task->start && i < rate->count; i++) {
@@ -349,9 +376,9 @@ static void levels_apply(const struct rate *rate)
 	}
 }
 
-uint64_t rate_end_drain(struct rate *rate, struct buffer *records, uint64_t lost, uint64_t now)
+int64_t rate_end_drain(struct rate *rate, struct buffer *records, uint64_t lost, uint64_t now)
 {
-	uint64_t added = 0;
+	int64_t added = 0;
 
 	if (!rate->count)
 		return 0;

@@ -3,8 +3,8 @@
  *
  * The kernel starts each new task with a whole period ahead of it. So it never samples a task that
  * runs for less, and no sample stands for the last part of any task. Two things make up for that.
- * The rate rises while short tasks matter, and falls again afterwards. And when a task ends, its
- * last sample's period grows by the time that it ran after that sample.
+ * The rate rises while short tasks matter, and falls again afterwards. And the periods of a task's
+ * first and last samples are changed, so that together they all cover its whole life.
  *
  * A task that lives on has an unfinished period on each CPU that it has run on, which adds up in a
  * pool of threads. So the rate is also up until those are a small part of all that was sampled.
@@ -75,9 +75,12 @@ static inline uint64_t rate_period(const struct rate *rate)
 	return rate->levels[rate->current].period;
 }
 
-/* For each sample of a drain, which fills its buffer from `offset` on. `ring` is an index. */
-void rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
-		      size_t ring, const struct buffer *records, size_t offset);
+/*
+ * For each sample of a drain, which fills its buffer from `offset` on. `ring` is an index. Returns
+ * what it has added to the sample's period.
+ */
+int64_t rate_take_sample(struct rate *rate, const struct event *event, const struct sample *sample,
+			 size_t ring, struct buffer *records, size_t offset);
 /* For each FORK and EXIT record. */
 void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *task);
 /*
@@ -85,4 +88,4 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
  * the last samples of the tasks that ended, and changes the level if need be. Returns the sum of
  * what was added to periods.
  */
-uint64_t rate_end_drain(struct rate *rate, struct buffer *records, uint64_t lost, uint64_t now);
+int64_t rate_end_drain(struct rate *rate, struct buffer *records, uint64_t lost, uint64_t now);

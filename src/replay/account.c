@@ -182,8 +182,10 @@ void account_take_sample(struct journal *journal, struct account *account, struc
 	account_book(journal, account, journal->now);
 	preemption_place(journal, account, sample.callchain);
 	chain_keep(&account->last_sample, sample.callchain);
-	account->tail = sample.period - MIN_OF(sample.period, account->ran);
-	sample.period -= account->tail;
+	uint64_t claim = sample.period + MIN_OF(account->tail, sample.period);
+
+	sample.period = MIN_OF(claim, account->ran);
+	account->tail = claim - sample.period;
 	account->ran -= sample.period;
 	if (sample.period)
 		sample_write(journal, account, STATE_RUNNING, sample, mode);

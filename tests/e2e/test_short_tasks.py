@@ -234,3 +234,27 @@ def test_a_child_that_ended_before_perch_came_is_not_missing(perch, build):
 def test_time_before_a_delay_is_not_missing(perch, build):
     result = perch("record", "-N", "-g", "-D", 300, busy_program(build), 600)
     assert "missing" not in result.stderr
+
+
+@either_user
+def test_the_start_of_a_short_thread_counts_as_its_end_does(perch, build, user):
+    """The lengths vary, so that the samples do not always fall in the same places."""
+    source = """
+    #include <pthread.h>
+    #include <stdlib.h>
+    #define HALF(name) __attribute__((noipa)) void name(long turns) { \\
+        for (long x = 1; turns--;) __asm__ volatile("" : "+r"(x) : "r"(x *= x + 3)); }
+    HALF(early) HALF(late)
+    static void *serve(void *turns) { early((long)turns); late((long)turns); return NULL; }
+    int main(void) {
+        for (int i = 0; i < 1000; i++) {
+            pthread_t thread;
+            pthread_create(&thread, NULL, serve, (void *)(100000L + rand() % 100000));
+            pthread_join(thread, NULL);
+        }
+    }
+    """
+    perch("record", "-N", "-g", build(source, "-pthread"), user=user)
+    found = times(perch.samples("perf.data"))
+    share = 100 * found["early"] / (found["early"] + found["late"])
+    assert share == pytest.approx(50, abs=4)
