@@ -294,23 +294,33 @@ static bool symbol_passes(const struct strings *symbols, const struct place_name
 	return names_pass(symbols, shown.length ? buffer_string(&shown) : "");
 }
 
-/* How many of a stack's first places are functions that were inlined where its samples fell. */
-static size_t inlined_count(const struct answer *answer, const struct answer_stack *stack)
+/*
+ * The places of the functions that were inlined where a stack's samples fell, the innermost first.
+ * A wait fell in user code, though its stack starts in the kernel.
+ */
+static const uint32_t *inlined_find(const struct answer *answer, const struct answer_stack *stack,
+				    size_t *count)
 {
-	const uint32_t *calls = answer->calls.items + stack->start;
-	size_t count = 0;
+	const struct place_name *places = answer->places.items;
+	const uint32_t *calls = answer->calls.items;
+	size_t first = stack->start, end = first + stack->depth, own;
 
-	while (count < stack->depth && answer->places.items[calls[count]].inlined)
-		count++;
-	return count < stack->depth && calls[count] == stack->own ? count : 0;
+	while (first < end && places[calls[first]].mode != places[stack->own].mode)
+		first++;
+	for (own = first; own < end && places[calls[own]].inlined;)
+		own++;
+	*count = own < end && calls[own] == stack->own ? own - first : 0;
+	return *count ? calls + first : NULL;
 }
 
 static bool inlined_passes(const struct filter *filter, const struct answer *answer,
 			   const struct answer_stack *stack)
 {
-	for (size_t i = filter->has_inlined ? inlined_count(answer, stack) : 0; i--;)
-		if (names_pass(&filter->symbols,
-			       answer->places.items[answer->calls.items[stack->start + i]].inlined))
+	size_t count = 0;
+	const uint32_t *inlined = filter->has_inlined ? inlined_find(answer, stack, &count) : NULL;
+
+	while (count--)
+		if (names_pass(&filter->symbols, answer->places.items[inlined[count]].inlined))
 			return true;
 	return false;
 }
@@ -392,11 +402,13 @@ static uint32_t stack_join(struct joining *joining, const struct answer_stack *s
 		node = joint_add_call(joining->joint, node,
 				      place_join(joining, joining->kept.items[i]));
 	/* What is stored is the compiled function, which serves either way of counting. */
-	uint32_t owner = options->detail.credits_inlined && inlined_count(joining->answer, stack) ?
-				 joining->answer->calls.items[stack->start] :
-				 stack->own;
+	size_t count;
+	const uint32_t *inlined = options->detail.credits_inlined ?
+					  inlined_find(joining->answer, stack, &count) :
+					  NULL;
 
-	return joint_add_tally(joining->joint, node, place_join(joining, owner), weight);
+	return joint_add_tally(joining->joint, node,
+			       place_join(joining, inlined ? *inlined : stack->own), weight);
 }
 
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
