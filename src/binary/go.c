@@ -164,7 +164,7 @@ static bool rbp_store_read(struct cursor *in, int32_t *offset)
 	uint32_t start = cursor_u32(in);
 
 	if (start == 0x246c8948)
-		*offset = (int8_t)cursor_u8(in);
+		*offset = cursor_u8(in); /* never negative */
 	else
 		*offset = start == 0x24ac8948 ? (int32_t)cursor_u32(in) : 0;
 	return *offset || start == 0x242c8948;

@@ -425,6 +425,20 @@ static enum step callback_step(struct go_walk *go)
 	return STEP_TAKEN;
 }
 
+static enum step handler_step(struct walk *walk)
+{
+	enum step step = size_step(walk, entry_back(walk, 0)->frame, &walk->state);
+
+	if (step != STEP_TAKEN)
+		return step;
+	enum go_role caller = go_frame_of(walk_find(walk, walk->state.pc)).role;
+
+	/* The kernel's trampoline is entered at its first byte: nothing called it. */
+	walk->is_exact = caller == GO_SIGNAL_RETURN;
+	/* While the kernel sets the registers up, some are still those of the interrupted code. */
+	return caller && !walk->is_exact ? STEP_STUCK : STEP_TAKEN;
+}
+
 static enum step injected_step(struct walk *walk)
 {
 	enum step step = size_step(walk, entry_back(walk, 0)->frame, &walk->state);
@@ -446,7 +460,7 @@ static enum step runtime_step(struct go_walk *go, struct go_frame own)
 	enum step step = STEP_STUCK;
 
 	if (own.role == GO_HANDLER)
-		step = size_step(walk, entry_back(walk, 0)->frame, &walk->state);
+		step = handler_step(walk);
 	else if (own.role == GO_INJECTED)
 		step = injected_step(walk);
 	else if (own.role == GO_CALLBACK)
@@ -459,12 +473,8 @@ static enum step runtime_step(struct go_walk *go, struct go_frame own)
 		step = morestack_step(go);
 	else if (own.role == GO_LEAVES)
 		step = STEP_OUTERMOST;
-	/* The kernel's trampoline is entered at its first byte: nothing called it. */
-	if (step == STEP_TAKEN)
-		walk->is_exact =
-			own.role == GO_INJECTED ||
-			(own.role == GO_HANDLER &&
-			 go_frame_of(walk_find(walk, walk->state.pc)).role == GO_SIGNAL_RETURN);
+	if (step == STEP_TAKEN && own.role != GO_HANDLER)
+		walk->is_exact = own.role == GO_INJECTED;
 	return step;
 }
 

@@ -46,7 +46,8 @@ def tiny_program(is_1_20=True, is_arm=False):
     code = bytes(8) + (struct.pack("<I", 0x94000000 + 14) if is_arm else b"\xe8\x33\0\0\0")
     size = MODULE + 8 * len(words)
     image = (b"\x7fELF\2\1\1".ljust(16, b"\0") +
-             struct.pack("<HHIQQQIHHHHHH", 2, 183 if is_arm else 62, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0) +
+             struct.pack("<HHIQQQIHHHHHH", 2, 183 if is_arm else 62, 1, 0, 64, 0, 0, 64, 56, 1, 0,
+                         0, 0) +
              struct.pack("<IIQQQQQQ", 1, 7, 0, BASE, BASE, size, size, 0x1000))
     for place, part in (TEXT, code), (TABLE, b"".join(parts)):
         image = image.ljust(place, b"\0") + part

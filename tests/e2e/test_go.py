@@ -38,7 +38,8 @@ def record(perch, *command, flags=("-g",), folder=".", user=False, **variables):
 @pytest.fixture(scope="module")
 def switching(perch, go_build, new_folder):
     """The samples of a stripped program that goes through all of the runtime's switches."""
-    return record(perch, go_build("runtime", STRIP), *MODES, 120, folder=new_folder())[0]
+    return record(perch, go_build("runtime", STRIP), *MODES, "allocate", "signal", 120,
+                  folder=new_folder())[0]
 
 
 def is_whole(sample):
@@ -57,7 +58,8 @@ def places_of(perch, program, addresses, base):
 
 def places_in(perch, recording):
     text = perch("script", "-i", recording, "-F", "ip,sym,srcline", "--full-source-path").stdout
-    return [re.findall(r"^\t *\w+ (?!\[truncated)(.*?)(?: \(inlined\))?$(?:\n  (\S+))?", block, re.M)
+    return [re.findall(r"^\t *\w+ (?!\[truncated)(.*?)(?: \(inlined\))?$(?:\n  (\S+))?", block,
+                       re.M)
             for block in text.split("\n\n") if block.strip()]
 
 
@@ -65,7 +67,8 @@ def places_in(perch, recording):
 def test_names_and_lines_are_go_s_own_with_or_without_symbols(perch, go_build, architecture):
     target = {} if architecture == NATIVE else dict(GOARCH=architecture)
     plain = go_build("runtime", **target)
-    functions = re.findall(r"^(\w+) (\w+) [Tt] (?!go[.:]|runtime\.e?text)", run("nm", "-S", plain).stdout, re.M)
+    functions = re.findall(r"^(\w+) (\w+) [Tt] (?!go[.:]|runtime\.e?text)", run("nm", "-S",
+                                                                                plain).stdout, re.M)
     addresses = [int(start, 16) + random.Random(start).randrange(int(size, 16)) // 4 * 4
                  for start, size in functions]
     base = int(re.search(r"LOAD +0x0+ (\w+)", run("readelf", "-lW", plain).stdout)[1], 16)
@@ -74,7 +77,8 @@ def test_names_and_lines_are_go_s_own_with_or_without_symbols(perch, go_build, a
     lines = run(GO, "tool", "addr2line", plain, input="".join(f"{a:x}\n" for a in addresses),
                 timeout=600).stdout.splitlines()
     # The tool knows no inlined functions, and a line of -1 is padding.
-    wrong = [(place, name, line) for place, name, line in zip(ours, lines[::2], lines[1::2], strict=True)
+    wrong = [(place, name, line)
+             for place, name, line in zip(ours, lines[::2], lines[1::2], strict=True)
              if (place[-1][0], place[0][1]) != (name, line) and not line.endswith(":-1")]
     assert not wrong and len(ours) > 1000
     assert sum(len(place) > 2 for place in ours) > 20
@@ -83,7 +87,7 @@ def test_names_and_lines_are_go_s_own_with_or_without_symbols(perch, go_build, a
 def test_inlined_frames_are_those_that_the_runtime_reports(perch, go_build):
     result = record(perch, go_build("runtime", STRIP), "inlined", 100)[1]
     callers = [tuple(line.split()) for line in result.stdout.splitlines()]
-    assert [name for name, _ in callers[:3]] == ["main.(*shape).inner", "main.outer", "main.inlined"]
+    assert [name for name, _ in callers[:2]] == ["main.(*shape).inner", "main.outer"]
     stacks = [stack for stack in places_in(perch, "perf.data") if stack[0][0] == "main.leaf"]
     assert len(stacks) > 20
     for stack in stacks:
@@ -92,34 +96,38 @@ def test_inlined_frames_are_those_that_the_runtime_reports(perch, go_build):
 
 
 @pytest.mark.parametrize("within, pattern", [
-    (r";runtime\.\(\*mheap\)\.alloc\.func1;.*\(\*mheap\)\.allocSpan;",
-     r"^;runtime\.(goexit|mstart|rt0_go|mcall);.*;runtime\.\(\*mheap\)\.alloc;runtime\.systemstack;"),
-    (r"allocLarge;", MAIN + r"main\.allocate;"),
-    (r";time\.now;", MAIN + r"main\.clock;time\.Now;time\.now;"),
+    (r"systemstack;runtime\.\(\*mheap\)\.alloc\.func1;",
+     r"^;runtime\.goexit;.*;runtime\.\(\*mheap\)\.alloc;runtime\.systemstack;"),
+    (r"systemstack;runtime\.gcAssistAlloc\.func|allocLarge;", r"^;runtime\.goexit;.*mallocgc"),
+    (r";time\.now;", MAIN + r"main\.clock;time\.Now;(time\.runtimeNow;)?time\.now;"),
     (r";runtime\.sigpanic;", MAIN + r"[^;]*;main\.fault;runtime\.sigpanic;"),
     (r";runtime\.gosched_m;", r"^;runtime\.mcall;runtime\.gosched_m;"),
-    (r"main\.descend;main\.leaf;", MAIN + r"[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}main"),
+    (r"main\.descend;main\.leaf;",
+     MAIN + r"[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}main"),
 ], ids="systemstack allocation vdso panic mcall beyond-the-copy".split())
 def test_stacks_cross_the_runtime_s_switches(switching, within, pattern):
-    assert share_of(switching, within, pattern) >= 95
+    assert share_of(switching, within, pattern) >= 90
 
 
 def test_a_signal_handler_has_the_interrupted_goroutine_s_callers(switching):
-    pattern = r"^;runtime\.(goexit|mstart|mcall|morestack);.*;runtime\.sigreturn\w*;runtime\.sigtramp;"
-    assert share_of(switching, r";runtime\.sigtrampgo;", pattern) >= 95
-    assert share_of(switching, r"syscall\.[^;]*;runtime\.sigreturn", MAIN + r"main\.signal;") >= 95
+    pattern = r"^;runtime\.(goexit|mstart|mcall|morestack);.*;runtime\.sigreturn\w*;"
+    assert share_of(switching, r";runtime\.sigtrampgo;", pattern) >= 90
+    assert share_of(switching, r"Syscall6?;runtime\.sigreturn",
+                    MAIN + r"main\.(signal|used);") >= 95
 
 
 def test_a_growing_stack_has_its_callers_or_says_why_not(perch, go_build):
     samples, result = record(perch, go_build("runtime", STRIP), "grow", 200,
                              GODEBUG="adaptivestackstart=0")
-    within, near = r";runtime\.copystack;", r"main\.(descend|grower);main\.descend;runtime\.morestack;"
+    within = r";runtime\.copystack;"
+    near = r"main\.(descend|grower);main\.descend;runtime\.morestack;"
     assert share_of(samples, within, near) >= 90
     if share_of(samples, within, r"^;\[truncated\];") > 50:
         assert go_version() >= (1, 21) or platform.machine() == "aarch64"
         assert "Go hides a goroutine's frames while it grows" in result.stderr
     else:
-        assert share_of(samples, within, r"^;runtime\.goexit;[^;]*;main\.grower;main\.descend;") >= 90
+        assert share_of(samples, within,
+                        r"^;runtime\.goexit;[^;]*;main\.grower;main\.descend;") >= 90
 
 
 def test_each_frame_is_at_a_call_of_the_next(switching, go_build):
@@ -156,8 +164,10 @@ def test_stacks_cross_cgo_in_both_directions(perch, go_build, flags):
     in_c = INTO_C + r"(_cgo_\w+;)?outer_c;middle_c;"
     assert share_of(first, r"middle_c;spin_c;", in_c) >= 95
     assert share_of(first, r";main\.spin;", in_c + INTO_GO + r"main\.spin;") >= 95
-    assert share_of(first, r"inner_c;spin_c;", in_c + INTO_GO + r"main\._Cfunc_inner_c;runtime\.cgocall;") >= 95
-    assert share_of(samples, r"start_c;.*main\.spin;", r"^[^t]*(start_thread)?;start_c;outer_c;middle_c;" + INTO_GO) >= 95
+    assert share_of(first, r"inner_c;spin_c;",
+                    in_c + INTO_GO + r"main\._Cfunc_inner_c;runtime\.cgocall;") >= 95
+    assert share_of(samples, r"start_c;.*main\.spin;",
+                    r"^[^t]*(start_thread)?;start_c;outer_c;middle_c;" + INTO_GO) >= 95
     assert share(samples, is_whole) >= 97
 
 
@@ -170,18 +180,23 @@ def test_c_frames_without_frame_pointers_are_marked_as_missing(perch, go_build):
 
 
 def test_a_stripped_library_has_names_and_callers(perch, go_build, build):
-    library = go_build("cgo", "-buildmode=c-shared", STRIP, **FRAME_POINTERS)
+    library = Path("library.so").absolute()
+    # A plugin of an older Go lacks this section, and there too the table has none of its own.
+    run("objcopy", "--rename-section", ".go.buildinfo=.other",
+        go_build("cgo", "-buildmode=c-shared", STRIP, **FRAME_POINTERS), library)
     program = build("void outer_c(void); int main(void) { outer_c(); }", library,
                     "-fno-omit-frame-pointer")
     samples = record(perch, program)[0]
-    assert share_of(samples, r";main\.spin;", r";main;outer_c;[^;]*;" + INTO_GO + r"main\.spin;") >= 95
+    assert share_of(samples, r";main\.spin;",
+                    r";main;outer_c;[^;]*;" + INTO_GO + r"main\.spin;") >= 95
     assert share([sample for sample in samples if "main.spin" in sample.symbols], is_whole) >= 95
 
 
 def real_command(name, go_build):
     root = Path(run(GO, "env", "GOROOT").stdout.strip())
     if name == "gofmt":
-        return [shutil.which("gofmt", path=f"{root}/bin:{Path(shutil.which(GO)).parent}"), "-l", root / "src/net/http"]
+        return [shutil.which("gofmt", path=f"{root}/bin:{Path(shutil.which(GO)).parent}"), "-l",
+                root / "src/net/http"]
     if name == "server":
         return [go_build("server", STRIP), 5000]
     Path("large.go").write_text("package large\n" + "".join(

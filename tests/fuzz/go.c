@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				abort();
 		module_unwind_row(module, offset, &row);
 		module_go_row(module, offset, &row);
-		module_go_skipped_caller(module, offset + 32, module_go_callee(module, offset) ?: frame.entry,
+		module_go_skipped_caller(module, offset + 32,
+					 module_go_callee(module, offset) ?: frame.entry,
 					 offset + 5);
 	}
 	modules_free(modules);

@@ -33,7 +33,8 @@ def samples(exact, go_build):
     (r";runtime\.sigpanic;", MAIN + r"[^;]*;main\.fault;runtime\.sigpanic;"),
     (r"syscall\.[^;]*;.*;runtime\.sigtrampgo;", r";main\.main;main\.signal;"),
     (r";runtime\.gosched_m;", r"^;runtime\.mcall;"),
-    (r"main\.descend;main\.leaf;", r";main\.main;[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}m"),
+    (r"main\.descend;main\.leaf;",
+     r";main\.main;[^;]*;(main\.descend;){111}[^;]*;(main\.descend;){6}m"),
 ], ids="plain vdso panic signal mcall beyond-the-copy".split())
 def test_stacks_cross_the_runtime_s_switches(samples, within, pattern):
     assert share_of(samples, within, pattern) >= 90
