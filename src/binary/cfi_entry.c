@@ -367,7 +367,8 @@ static void extended_run(struct machine *machine, uint8_t operation)
 		break;
 	case DW_CFA_def_cfa_offset:
 		cfa->offset = offset_read(machine, false, 1);
-		/* So gcc 12 ends the expression of a frame with SVE's vectors, which starts at sp. */
+		/* So gcc 12 ends the expression of a frame with SVE's vectors, which starts at sp.
+		 */
 		if (cfa->how == CFI_IS_EXPRESSION && cfa->expression_size &&
 		    cfa->expression[0] == DW_OP_breg31)
 			*cfa = (struct cfi_rule){ CFI_IN_REGISTER, 31, .offset = cfa->offset };

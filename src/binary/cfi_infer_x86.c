@@ -479,7 +479,7 @@ static bool suits_entry(struct path *path, const struct decoded *instruction)
 						   register_of(path, operands[i].mem.base) :
 						   NULL;
 
-		if (operands[i].mem.type == ZYDIS_MEMOP_TYPE_MEM &&
+		if (base && operands[i].mem.type == ZYDIS_MEMOP_TYPE_MEM &&
 		    value_is_preserved(path, base) && base->base != RSP)
 			return false;
 	}

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "binary/instruction.h"
+
 /* Where a section's symbols go. */
 struct placement {
 	uint64_t first_value, offset;
@@ -132,6 +134,14 @@ void image_add_symbols(const struct image *image, const struct image_table *tabl
 			continue;
 		uint64_t room = place->size - within;
 
+		/* In a stripped binary, functions without names may come before the next symbol. */
+		if (!entry.st_size && place->is_code && image == binary && !binary->has_symbols &&
+		    place->offset + within < binary->bytes.length)
+			room = function_size(code_after(
+				(struct code){ (const uint8_t *)binary->bytes.data,
+					       MIN_OF(binary->bytes.length, place->offset + place->size),
+					       instruction_set_of(binary->machine) },
+				place->offset + within)) ?: room;
 		symbols_add(symbols, place->offset + within,
 			    entry.st_size ? MIN_OF(entry.st_size, room) : room, name,
 			    entry_rank(&entry));

@@ -229,7 +229,7 @@ void locate_vdso(struct module_state *state)
 	struct image *own = NULL;
 
 	if (module_key_is_compat_vdso(&state->key)) {
-		module_lack(state, error_new("the vDSO of a 32-bit process has no names"));
+		locate_compat_vdso(state);
 		return;
 	}
 	error_free(image_open_bytes(vdso_bytes(), VDSO_NAME, &own));

@@ -126,7 +126,8 @@ def test_every_instruction_has_its_true_callers(perch, build, command):
 
 @needs_x86
 @pytest.mark.parametrize("command", ["gcc", "musl-gcc", "musl-gcc -static"])
-def test_stacks_are_whole_from_the_dynamic_linker_s_first_instruction_to_exit(perch, build, command):
+def test_stacks_are_whole_from_the_dynamic_linker_s_first_instruction_to_exit(
+        perch, build, command):
     compiler, *flags = command.split()
     skip_unless_built(command)
     program = build(PROGRAMS / "shapes.c", *flags, compiler=compiler)

@@ -163,7 +163,8 @@ def test_the_kernel_s_chains_are_marked_just_if_cut(perch, perf, places, recorde
 
 
 @needs_x86
-@pytest.mark.parametrize("command", ["gcc -static", "musl-gcc", "musl-gcc -static", f"gcc {X86_32}"])
+@pytest.mark.parametrize("command", [
+    "gcc -static", "musl-gcc", "musl-gcc -static", f"gcc {X86_32}"])
 @pytest.mark.parametrize("place", ["plain", "thread"])
 def test_a_thread_s_start_is_known_without_names(perch, places, command, place):
     perch("record", *FAULTS, FP, places(f"{command} {WITH} -s"), place)
@@ -211,25 +212,48 @@ def test_dwarf_goes_on_by_frame_pointers_and_perf_shows_no_frame_twice(perch, pe
 
 @needs_x86
 @pytest.mark.parametrize("mode", ["-g", DWARF])
-def test_frame_pointers_lead_from_an_alternate_stack_past_a_marked_gap(perch, perf, places, mode):
-    perch("record", *FAULTS, mode, places(f"gcc {WITH} -static"), "alternate")
+def test_an_alternate_stack_is_named_as_the_cause(perch, places, mode):
+    result = perch("record", *FAULTS, mode, places(f"gcc {WITH} -static"), "alternate")
     stack = touching(perch)
-    # glibc keeps no frame pointers, and uses the register for other things.
+    # The interrupted function's return address is on the stack that was not copied.
     assert stack[:3] == ["touch", "handler", "__restore_rt"] and stack[4] == CUT
-    assert re.search("alternate stack.*places has code without them",
-                     cause_of(perch("report", "--stdio", "-g", "none", "-S", "touch"))
-                     if mode == DWARF else
-                     cause_of(perch("report", "--stdio", "-g", "none")))
+    assert re.search("alternate stack.*places has code without them", cause_of(result))
+
+
+@needs_x86
+def test_frame_pointers_lead_on_past_a_marked_gap(perch, perf, build):
+    """hollow() keeps no frame pointer, and its return address lies beyond any copy."""
+    program = build("""
+        #define FRAME __attribute__((noipa))
+        static volatile char fresh[40][65536];
+        FRAME void touch(void) { for (int i = 0; i < 40; i++) fresh[i][0] = 1; }
+        __attribute__((optimize("omit-frame-pointer"))) FRAME int hollow(void) {
+            volatile char room[100000];
+            room[0] = 0;
+            touch();
+            return room[0];
+        }
+        FRAME int skipped(void) { return hollow() + 1; }
+        FRAME int outer(void) { return skipped() + 1; }
+        int main(void) { return outer() - 2; }
+    """, WITH)
+    result = perch("record", *FAULTS, "-g", program)
+    stack = touching(perch)
+    assert stack[:5] == ["touch", "hollow", CUT, "outer", "main"] and stack[-1] != CUT
+    assert [name for name in stack if name != CUT][:4] == touching(perf)[:4]
+    assert "program has code without them" in cause_of(result)
 
 
 @pytest.mark.parametrize("flags, mode, depth, cause, never", [
     (WITH, "-g", LIMIT + 80, "raise kernel.perf_event_max_stack", WITH),
-    (WITHOUT, "-g", 100, f"deeper than.*places has code without them: build it with {WITH}", "max"),
+    (WITHOUT, "-g", 100, f"deeper than.*places has code without them: build it with {WITH}",
+     "max_stack"),
     (WITHOUT, DWARF, 100, "deeper than the 8192 bytes.*perch record -g", WITH),
 ])
 def test_the_remedy_for_a_deep_stack_is_not_yet_applied(perch, places, flags, mode, depth, cause,
                                                         never):
-    result = perch("record", *FAULTS, mode, places(f"gcc {flags} -DFRAME_SIZE=1000"), "plain", depth)
+    program = places(f"gcc {flags} -DFRAME_SIZE=1000")
+    result = perch("record", *FAULTS, mode, program, "plain", depth)
     assert touching(perch)[-1] == CUT
     assert re.search(cause, cause_of(result)) and never not in cause_of(result)
 
