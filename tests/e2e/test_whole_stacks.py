@@ -259,8 +259,9 @@ def test_the_remedy_for_a_deep_stack_is_not_yet_applied(perch, places, flags, mo
 
 
 @needs_x86
-@pytest.mark.parametrize("name, flag", [("_ZN4demo7descend17h0123456789abcdefE", "rustc's -C force"),
-                                        ("camlDemo__descend_7", "ocaml-option-fp")])
+@pytest.mark.parametrize("name, flag", [
+    ("_ZN4demo7descend17h0123456789abcdefE", "rustc's -C force"),
+    ("camlDemo__descend_7", "ocaml-option-fp")])
 def test_the_remedy_is_in_the_language_of_the_code(perch, places, name, flag):
     program = places(f"gcc {WITHOUT} -DFRAME_SIZE=1000 -Ddescend={name}")
     cause = cause_of(perch("record", *FAULTS, "-g", program, "plain", 100))

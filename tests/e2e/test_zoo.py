@@ -35,8 +35,7 @@ def depth_of(sample):
 
 
 def is_whole(sample):
-    """Within execve() the old stack is gone, so there is nothing to find."""
-    return "[truncated]" not in sample.symbols or "bprm_execve" in sample.symbols
+    return "[truncated]" not in sample.symbols
 
 
 def outcome_of(tool, timed, job, *flags):
