@@ -5,12 +5,11 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "binary/cache.h"
 #include "binary/identify.h"
-#include "binary/state.h"
+#include "binary/kernel_module.h"
 
 #define DELETED " (deleted)"
 #define REMEDY                                                                                     \
@@ -207,8 +206,9 @@ static bool binary_try_path(struct search *search, struct text path)
 void locate_file(struct module_state *state)
 {
 	struct search search = { state };
-	struct text path = module_file_path(state);
 	bool is_file = state->module.kind == MODULE_FILE, is_live = state->set->options.live;
+	AUTO_FREE char *of_kernel = is_file ? NULL : kernel_module_path(state);
+	struct text path = is_file ? module_file_path(state) : text_of(of_kernel);
 
 	if (is_file && is_live && (state->expected.size || state->key.inode) &&
 	    binary_try_process(state, path))
@@ -335,43 +335,13 @@ static bool debug_try(struct search *search, char *path)
 	return debug_try_as(search, NULL, path, 0, false);
 }
 
-/* Where a kernel's debug package has a module, never compressed. NULL for other binaries. */
-static char *kernel_module_debug_path(const struct module_state *state, const char *root)
+static bool debug_try_kernel_package(struct search *search, const char *root)
 {
-	const char *path = state->module.path, *suffix = strstr(path, ".ko.") ?: strchr(path, '\0');
-	int length = (int)(suffix - path) + (*suffix ? (int)strlen(".ko") : 0);
-
-	if (state->module.kind != MODULE_KERNEL_MODULE)
-		return NULL;
-	return string_format("%s" DEBUG_FOLDER "%.*s", root, length, path);
-}
-
-/* Frees `path`, which may be NULL. */
-static bool path_exists(char *path)
-{
-	AUTO_FREE char *owned = path;
-
-	return owned && !access(owned, F_OK);
-}
-
-/*
- * A recorder does not look, as for vmlinux. Unpacking a large module takes longer than a whole
- * report, and one that has DWARF is, even when packed, larger than what the kernel loads of it.
- */
-bool kernel_module_may_have_lines(const struct module_state *state)
-{
-	const char *root = module_root(state), *servers = getenv("DEBUGINFOD_URLS");
-	AUTO_FREE char *path = string_format("%s%s", root, state->module.path);
-	AUTO_FREE char *by_id = string_format("%s" DEBUG_FOLDER, root);
-	struct stat status;
-
-	if (state->set->options.live)
+	if (search->state->module.kind != MODULE_KERNEL_MODULE)
 		return false;
-	return !strstr(path, ".ko.") || stat(path, &status) ||
-	       2 * (uint64_t)status.st_size > state->key.length || (servers && *servers) ||
-	       path_exists(kernel_module_debug_path(state, root)) ||
-	       path_exists(build_id_path(by_id, &state->expected, ".debug")) ||
-	       path_exists(cache_find(&state->expected, "debug"));
+	AUTO_FREE char *path = kernel_module_debug_path(search->state);
+
+	return debug_try(search, string_format("%s%s", root, path));
 }
 
 static bool debug_search(struct search *search, const char *root)
@@ -389,8 +359,7 @@ static bool debug_search(struct search *search, const char *root)
 	    debug_try_as(search, root == rights.root ? &rights : NULL,
 			 build_id_path(by_id, &binary->build_id, ".debug"), strlen(root), false))
 		return true;
-	if (binary->build_id.size &&
-	    debug_try(search, kernel_module_debug_path(search->state, root)))
+	if (binary->build_id.size && debug_try_kernel_package(search, root))
 		return true;
 	folder.length -= text_basename(folder).length;
 	for (size_t i = 0; binary->debug_link && i < COUNT_OF(places); i++)

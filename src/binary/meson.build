@@ -23,6 +23,7 @@ sources += files(
   'jit.c',
   'jitdump.c',
   'kernel.c',
+  'kernel_module.c',
   'ksym.c',
   'live.c',
   'locate.c',

@@ -41,7 +41,8 @@ static void sections_list(struct linker *linker)
 
 static void sections_place(struct linker *linker, const struct symbols *known)
 {
-	AUTO_VECTOR VECTOR(struct anchor) anchors = { 0 };
+	AUTO_FREE struct anchor *anchors = memory_new(known->candidates.count, sizeof(*anchors));
+	struct anchor *end = anchors;
 	CLEANUP(map_free) struct map names = { 0 };
 	GElf_Sym symbol;
 
@@ -49,24 +50,22 @@ static void sections_place(struct linker *linker, const struct symbols *known)
 		if (candidate->rank > RANK_GLOBAL)
 			continue;
 		struct map_entry *entry = name_entry(&names, candidate->name);
+		struct anchor *anchor = entry->pointer = entry->pointer ?: end++;
 
-		if (!entry->number) {
-			vector_push(&anchors, (struct anchor){ candidate->start });
-			entry->number = anchors.count;
-		}
-		anchors.items[entry->number - 1].known_count++;
+		anchor->start = candidate->start;
+		anchor->known_count++;
 	}
 	for (int i = 0; gelf_getsym(linker->symbols, i, &symbol); i++) {
 		const char *name = elf_strptr(linker->elf, linker->symbol_names, symbol.st_name);
-		uint64_t number = name ? name_entry(&names, name)->number : 0;
+		struct anchor *anchor = name ? name_entry(&names, name)->pointer : NULL;
 
-		if (!number || GELF_ST_TYPE(symbol.st_info) != STT_FUNC)
+		if (!anchor || GELF_ST_TYPE(symbol.st_info) != STT_FUNC)
 			continue;
-		anchors.items[number - 1].value = symbol.st_value;
-		anchors.items[number - 1].section = symbol.st_shndx;
-		anchors.items[number - 1].file_count++;
+		anchor->value = symbol.st_value;
+		anchor->section = symbol.st_shndx;
+		anchor->file_count++;
 	}
-	vector_each(anchor, &anchors)
+	for (const struct anchor *anchor = anchors; anchor < end; anchor++)
 		if (anchor->known_count == 1 && anchor->file_count == 1 && anchor->section &&
 		    anchor->section < linker->addresses.count)
 			linker->addresses.items[anchor->section] =

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS, run
-from perfdata import KERNEL, USUAL, Event, Field, Recording
+from perfdata import KERNEL, USUAL, Event, Feature, Field, Recording
+from test_names import build_id
 from test_source import (SOURCE, chains, record_addresses, script, section_range,
                          symbolizer_chains)
 
@@ -139,9 +140,10 @@ def module_build(command):
     return {name: (section, int(start, 16), int(size, 16)) for start, section, size, name in found}
 
 
-def module_chains(perch, path, offsets, *flags):
+def module_chains(perch, path, offsets, *flags, build_id=""):
     data = Recording(Event("cpu-clock", fields=USUAL | Field.CALLCHAIN))
-    data.mmap2(-1, MODULE, 0x100000, str(path), time=1, misc=KERNEL)
+    data.mmap2(-1, MODULE, 0x100000, str(path), 0, bytes.fromhex(build_id), time=1, misc=KERNEL)
+    data.features[Feature.OSRELEASE] = data.string("1")
     for offset in offsets:
         data.sample(time=2, misc=KERNEL, ip=MODULE + offset, chain=[2**64 - 128, MODULE + offset])
     Path("module.data").write_bytes(data.file())
@@ -201,3 +203,7 @@ def test_a_stripped_packed_module_has_the_lines_of_its_debug_package(perch, pack
     run(packer, "root/lib/modules/1/driver.ko")
     path = f"/lib/modules/1/driver.ko{suffix}"
     assert module_chains(perch, path, offsets, "--symfs", "root") == expected
+    # perch's own recordings have only the module's name.
+    Path("root/lib/modules/1/modules.dep").write_text(f"drive.ko:\ndriver.ko{suffix}: drive.ko\n")
+    assert module_chains(perch, "[driver]", offsets, "--symfs", "root",
+                         build_id=build_id("driver.ko")) == expected
