@@ -88,8 +88,11 @@ def test_a_32_bit_program_waits_in_its_vdso(perch, build, user):
     assert passes_through(longest, "__kernel_vsyscall", "usleep", "main", "_start")
 
 
-def assert_g_has_what_frame_pointers_find(perch, *command):
-    """Both events sample each fault, so their samples come in pairs of one machine state."""
+def assert_g_has_what_frame_pointers_find(perch, *command, false_share=0):
+    """Both events sample each fault, so their samples come in pairs of one machine state.
+
+    Where rbp is data, some chains have false frames, from calls that are long over.
+    """
     perch("record", "-N", "-c", 5, "-m", "32M", "-e", "page-faults/call-graph=fp,name=fp/u",
           "-e", "page-faults/call-graph=auto,name=auto/u", "-e", "dummy:u", "--", *command)
     pairs, latest = [], {}
@@ -111,10 +114,9 @@ def assert_g_has_what_frame_pointers_find(perch, *command):
         return None
 
     assert len(pairs) >= 8
-    # Where rbp is data, a chain may find the return address of a call that is long over.
-    worse = [pair for pair in pairs if lost(*pair) and CUT in pair[1].symbols]
-    assert len(worse) <= len(pairs) // 100, worse[0]
-    return pairs
+    worse = [pair for pair in pairs if lost(*pair)]
+    assert len(worse) <= false_share * len(pairs), worse[0]
+    assert sum(CUT in unwound.symbols for _, unwound in worse) <= len(pairs) // 100
 
 
 @pytest.mark.parametrize("command, place", [
@@ -139,7 +141,7 @@ def test_g_has_what_frame_pointers_find_in_made_programs(perch, places, command,
 def test_g_has_what_frame_pointers_find_in_real_programs(perch, command):
     if not shutil.which(command[0]):
         pytest.skip(f"{command[0]} is not installed")
-    assert_g_has_what_frame_pointers_find(perch, *command)
+    assert_g_has_what_frame_pointers_find(perch, *command, false_share=0.05)
 
 
 @pytest.mark.parametrize("recorder", ["perch", "perf"])
