@@ -11,9 +11,14 @@
 /* A JIT's file is read whole each time, which may take this share of one CPU. */
 #define JIT_TIME_SHARE 20
 #define JIT_INTERVAL_LIMIT (2 * NS_PER_SECOND)
-/* Past either of these, a pipe's records go ahead of their names. */
+/* Past any of these, a pipe's records go ahead of their names. */
+#define HOLD_ROUND_LIMIT (4 * MIB) /* writing it all at once would let the rings overflow */
 #define HOLD_SIZE_LIMIT (128 * MIB)
 #define HOLD_TIME_LIMIT (20 * NS_PER_SECOND)
+#define BURST_SIZE (256 * KIB)
+/* A recorder that has just lost samples has no time to spare, so it copies only this of a round. */
+#define HASTY_ROUND_SIZE (512 * KIB)
+#define HASTE_TIME (2 * NS_PER_SECOND)
 /* A round's records are in order, and so replayed, only once this many more have come. */
 #define ROUND_LAG 2
 
@@ -30,6 +35,7 @@ struct namer {
 	struct buffer round;
 	uint64_t pushed; /* rounds */
 	VECTOR(struct held { uint64_t round, mark, time; }) held;
+	uint64_t hasty_until;
 	bool has_skipped;
 	bool is_deferring; /* a pipe's reader has been told that names come late */
 
@@ -142,8 +148,13 @@ void namer_add(struct namer *namer, struct cursor records)
 {
 	size_t room = namer->options.has_rounds ? queue_room(namer->queue) : SIZE_MAX;
 	const uint8_t *kept = records.at;
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
 
+	if (namer->options.has_rounds && now < namer->hasty_until)
+		room = MIN_OF(room, HASTY_ROUND_SIZE);
 	for (struct record record; record_next(&records, &record);) {
+		if (record.type == PERF_RECORD_LOST)
+			namer->hasty_until = now + HASTE_TIME;
 		bool is_excess = record.type == PERF_RECORD_SAMPLE &&
 				 namer->round.length + (size_t)(records.at - kept) > room;
 
@@ -181,14 +192,17 @@ static struct error *held_release(struct namer *namer, struct naming naming)
 
 	vector_push(&namer->held, latest);
 	struct held *held = namer->held.items;
+	uint64_t before = namer->held.count > 1 ? vector_last(&namer->held)[-1].mark : latest.mark;
 
-	if (!namer->is_deferring && (naming.lags || latest.mark - held->mark > HOLD_SIZE_LIMIT ||
-				     latest.time - held->time > HOLD_TIME_LIMIT)) {
-		namer->is_deferring = true;
-		TRY(writer_defer_names(writer));
-	}
+	namer->is_deferring = naming.lags || latest.mark - before > HOLD_ROUND_LIMIT ||
+			      latest.mark - held->mark > HOLD_SIZE_LIMIT ||
+			      latest.time - held->time > HOLD_TIME_LIMIT;
+	if (namer->is_deferring)
+		return writer_defer_names(writer);
+	/* The rings wait while the pipe is written, so a backlog goes at twice the usual pace. */
 	while (count < namer->held.count &&
-	       (namer->is_deferring || held[count].round <= naming.named))
+	       (count < 2 || held[count].mark - held->mark < BURST_SIZE) &&
+	       held[count].round <= naming.named)
 		count++;
 	uint64_t mark = count ? held[count - 1].mark : 0;
 
@@ -206,7 +220,7 @@ struct error *namer_end_round(struct namer *namer)
 	queue_push(namer->queue, &namer->round, false);
 	namer->pushed++;
 	TRY(sections_write(namer, &naming));
-	return namer->options.is_pipe ? held_release(namer, naming) : NULL;
+	return namer->options.is_pipe && !namer->is_deferring ? held_release(namer, naming) : NULL;
 }
 
 const struct replay *namer_stop(struct namer *namer)

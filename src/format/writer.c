@@ -32,7 +32,9 @@ struct writer {
 	uint64_t written; /* always at the end of a record */
 	bool has_failed;
 	struct buffer pending; /* whole records */
-	uint64_t released; /* the mark at which they start, if they are held */
+	/* If they are held: the mark of the first that is not written, and its place among them. */
+	uint64_t released;
+	size_t held_start;
 	VECTOR(struct file_section) trace_index; /* of the AUXTRACE records */
 
 	ZSTD_CCtx *compressor;
@@ -104,17 +106,17 @@ static struct error *records_write(struct writer *writer, const void *records, s
 
 static struct error *pending_write(struct writer *writer)
 {
-	size_t size = writer->pending.length;
+	struct text rest = text_after(buffer_text(&writer->pending), writer->held_start);
 
 	if (writer->options.holds)
 		return NULL;
-	writer->pending.length = 0;
-	return records_write(writer, writer->pending.data, size);
+	writer->pending.length = writer->held_start = 0;
+	return records_write(writer, rest.data, rest.length);
 }
 
 uint64_t writer_mark(const struct writer *writer)
 {
-	return writer->released + writer->pending.length;
+	return writer->released + writer->pending.length - writer->held_start;
 }
 
 struct error *writer_release(struct writer *writer, uint64_t mark)
@@ -125,10 +127,14 @@ struct error *writer_release(struct writer *writer, uint64_t mark)
 		return NULL;
 	size_t size = mark - writer->released;
 
-	TRY(records_write(writer, pending->data, size));
+	TRY(records_write(writer, pending->data + writer->held_start, size));
 	writer->released = mark;
-	pending->length -= size;
-	memmove(pending->data, pending->data + size, pending->length);
+	writer->held_start += size;
+	if (writer->held_start < pending->length / 2)
+		return NULL;
+	pending->length -= writer->held_start;
+	memmove(pending->data, pending->data + writer->held_start, pending->length);
+	writer->held_start = 0;
 	return NULL;
 }
 
@@ -153,7 +159,9 @@ struct error *writer_add_names(struct writer *writer, struct text names)
 
 struct error *writer_defer_names(struct writer *writer)
 {
-	return attachment_write(writer, FEATURE_PERCH_NAMES, text_of(""));
+	TRY(attachment_write(writer, FEATURE_PERCH_NAMES, text_of("")));
+	writer->options.holds = false;
+	return writer_flush(writer);
 }
 
 /* Those of perch's own features, from `first` on, that the header has. */
@@ -534,5 +542,5 @@ struct error *writer_finish(struct writer *writer)
 
 uint64_t writer_size(const struct writer *writer)
 {
-	return writer->written + writer->pending.length;
+	return writer->written + writer->pending.length - writer->held_start;
 }

@@ -37,7 +37,7 @@ MUST_USE struct error *writer_flush(struct writer *writer);
  * with what the header has of it, and gets no more in any other way.
  */
 MUST_USE struct error *writer_add_names(struct writer *writer, struct text names);
-/* Tells the reader of a pipe that names will follow their samples, so it must wait for its end. */
+/* Holds no more records, and tells the reader that their names will follow them. */
 MUST_USE struct error *writer_defer_names(struct writer *writer);
 /* After the end of a round: a mark for the records so far. */
 uint64_t writer_mark(const struct writer *writer);
