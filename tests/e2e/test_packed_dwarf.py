@@ -119,7 +119,8 @@ def test_a_stale_or_damaged_package_is_named_and_costs_no_symbol(perch):
     package.write_bytes(sound[:1000])
     assert "app.dwp is damaged" in script(perch, recording).stderr
     package.write_bytes(sound)
-    sections = re.findall(r"\.debug_\S+ +\w+ +\w+ (\w+) (\w+)", run("readelf", "-SW", package).stdout)
+    headers = run("readelf", "-SW", package).stdout
+    sections = re.findall(r"\.debug_\S+ +\w+ +\w+ (\w+) (\w+)", headers)
     generator = random.Random(1)
     assert sections
     for offset, size in sections * 4:

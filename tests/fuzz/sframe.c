@@ -11,7 +11,8 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	const struct stack_copy stack = { 0, size, data };
-	const struct arch *arch = arch_by_machine(size > 4 && data[4] == 2 ? EM_AARCH64 : EM_X86_64);
+	const struct arch *arch =
+		arch_by_machine(size > 4 && data[4] == 2 ? EM_AARCH64 : EM_X86_64);
 	const struct {
 		Elf64_Ehdr file;
 		Elf64_Phdr segment;
