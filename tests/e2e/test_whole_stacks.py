@@ -88,10 +88,10 @@ def test_a_32_bit_program_waits_in_its_vdso(perch, build, user):
     assert passes_through(longest, "__kernel_vsyscall", "usleep", "main", "_start")
 
 
-def assert_g_has_what_frame_pointers_find(perch, *command, false_share=0):
+def assert_g_has_what_frame_pointers_find(perch, *command):
     """Both events sample each fault, so their samples come in pairs of one machine state.
 
-    Where rbp is data, some chains have false frames, from calls that are long over.
+    Where rbp is data, as in the C library, some chains have false frames from old calls.
     """
     perch("record", "-N", "-c", 5, "-m", "32M", "-e", "page-faults/call-graph=fp,name=fp/u",
           "-e", "page-faults/call-graph=auto,name=auto/u", "-e", "dummy:u", "--", *command)
@@ -115,7 +115,8 @@ def assert_g_has_what_frame_pointers_find(perch, *command, false_share=0):
 
     assert len(pairs) >= 8
     worse = [pair for pair in pairs if lost(*pair)]
-    assert len(worse) <= false_share * len(pairs), worse[0]
+    assert not [chain for chain, _ in worse if chain.frames[0].dso.endswith("/places")]
+    assert len(worse) <= 2 + len(pairs) // 20, worse[0]
     assert sum(CUT in unwound.symbols for _, unwound in worse) <= len(pairs) // 100
 
 
@@ -141,7 +142,7 @@ def test_g_has_what_frame_pointers_find_in_made_programs(perch, places, command,
 def test_g_has_what_frame_pointers_find_in_real_programs(perch, command):
     if not shutil.which(command[0]):
         pytest.skip(f"{command[0]} is not installed")
-    assert_g_has_what_frame_pointers_find(perch, *command, false_share=0.05)
+    assert_g_has_what_frame_pointers_find(perch, *command)
 
 
 @pytest.mark.parametrize("recorder", ["perch", "perf"])
