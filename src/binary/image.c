@@ -104,8 +104,8 @@ static bool image_read_sections(struct image *image)
 		image->has_symbols |= header->sh_type == SHT_SYMTAB;
 		image->has_debug_info |= is_debug_section(section.name, "debug_info");
 		image->has_debug_frame |= is_debug_section(section.name, "debug_frame");
-		image->may_have_go |= !strcmp(section.name, ".noptrdata") ||
-				      !strcmp(section.name, ".gopclntab");
+		image->may_have_go |=
+			!strcmp(section.name, ".noptrdata") || !strcmp(section.name, ".gopclntab");
 		if (header->sh_type == SHT_NOTE)
 			image_read_notes(image, contents, header->sh_addralign);
 		else if (!strcmp(section.name, ".gnu_debuglink"))
