@@ -114,7 +114,9 @@ def assert_g_has_what_frame_pointers_find(perch, *command):
         return None
 
     assert len(pairs) >= 8
-    worse = [pair for pair in pairs if lost(*pair)]
+    # In Go's scheduler, a chain leads on into a goroutine that the thread has given up.
+    worse = [(chain, unwound) for chain, unwound in pairs if lost(chain, unwound)
+             and unwound.symbols[-1] not in ("runtime.mcall", "runtime.morestack")]
     assert not [chain for chain, _ in worse if chain.frames[0].dso.endswith("/places")]
     assert len(worse) <= 2 + len(pairs) // 20, worse[0]
     assert sum(CUT in unwound.symbols for _, unwound in worse) <= len(pairs) // 100
