@@ -240,8 +240,11 @@ void stack_build(struct stack *stack, const struct stack_input *input)
 		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
 	if (!stack->end && input->judges_chains && !event_was_unwound(input->event))
 		stack->end = chain_judge(stack, input, has_calls);
-	if (stack_is_truncated(stack))
-		stack_add_gap(stack, input, stack->end, NULL);
+	if (!stack_is_truncated(stack))
+		return;
+	/* A gap that nothing follows is the end itself. */
+	stack->count -= stack->count && stack_last(stack)->frame->mode == MODE_TRUNCATED;
+	stack_add_gap(stack, input, stack->end, NULL);
 }
 
 size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer *out)

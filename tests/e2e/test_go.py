@@ -234,3 +234,16 @@ def test_a_damaged_table_is_survived(perch, is_1_20):
     # Without the data that leads to it, the table could be that of an embedded program.
     program.write_bytes(image[:MODULE].ljust(len(image), b"\0"))
     assert places_of(perch, program, addresses, BASE)[0][0][0] == "[unknown]"
+
+
+def test_a_gap_that_nothing_follows_is_marked_once(perch):
+    """Assembly has no frame record, and has used the frame pointer for data."""
+    program, pc = Path("tiny").absolute(), BASE + TEXT + 0x40
+    program.write_bytes(tiny_program())
+    fields = USUAL | Field.CALLCHAIN | Field.REGS_USER | Field.STACK_USER
+    data = Recording(Event("cpu-clock", fields=fields, user_registers=0b111 << 6), arch="x86_64")
+    data.mmap2(1, BASE, 0x1000, str(program), 0, time=1)
+    data.sample(time=2, ip=pc, chain=[2**64 - 512, pc, 77], registers=[8, 1 << 40, pc],
+                stack=bytes(8))
+    Path("perf.data").write_bytes(data.file())
+    assert perch.samples("perf.data")[0].symbols == ["runtime.systemstack", "[truncated]"]
