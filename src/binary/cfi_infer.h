@@ -20,6 +20,8 @@ bool cfi_signal_frame_x86(const struct section *code, const struct arch *arch, u
 bool cfi_is_in_new_thread_x86(const struct section *code, uint64_t pc);
 /* Whether it lies between the system call and that part, where both threads run. */
 bool cfi_is_after_clone_x86(const struct section *code, uint64_t pc);
+/* Whether a call ends at `pc` whose target is seen to return, as is all that it calls. */
+bool cfi_call_returns_x86(const struct section *code, uint64_t pc, bool is_64bit);
 /* `code` is the whole function. The rest is as for cfi_frame_size(). */
 bool cfi_frame_size_x86(const struct section *code, const struct arch *arch, uint64_t pc,
 			uint64_t *size);

@@ -44,7 +44,7 @@ struct path {
 	int64_t word; /* its size */
 	uint64_t pc;
 	struct value registers[REGISTER_COUNT];
-	struct value call_stack; /* rsp at the first call */
+	struct value call_stack; /* rsp at the first call that must be aligned */
 	struct value pushed; /* where the last push went */
 	bool after_call;
 	bool is_from_entry; /* see entry_run() */
@@ -205,9 +205,11 @@ static void data_run(struct path *path, const struct decoded *instruction)
 	}
 }
 
-static void call_run(struct path *path)
+/* gcc does not align the stack for a function that it knows not to need that. */
+static void call_run(const struct section *code, struct path *path)
 {
-	if (path->call_stack.kind == VALUE_UNKNOWN)
+	if (path->call_stack.kind == VALUE_UNKNOWN &&
+	    !cfi_call_returns_x86(code, path->pc, path->word == 8))
 		path->call_stack = path->registers[RSP];
 	for (size_t i = 0; i < REGISTER_COUNT; i++)
 		if (!register_is_preserved(path, i))
@@ -310,7 +312,7 @@ static enum progress instruction_run(const struct section *code, struct path *pa
 										       PATH_GOES_ON;
 	case ZYDIS_CATEGORY_CALL:
 		if (!address_call_run(code, path))
-			call_run(path);
+			call_run(code, path);
 		return PATH_GOES_ON;
 	case ZYDIS_CATEGORY_SYSCALL:
 		path->after_call = true;
@@ -427,11 +429,15 @@ static bool search_step(struct search *search)
 	struct path *path = search_path(search);
 	enum progress progress = PATH_LOST;
 	struct decoded instruction;
+	uint64_t pc = path->pc;
 
-	if (!map_insert(&search->seen, path->pc)->number++ &&
-	    decode_at(search->code, path, path->pc, &instruction.head, instruction.operands)) {
+	if (!map_insert(&search->seen, pc)->number++ &&
+	    decode_at(search->code, path, pc, &instruction.head, instruction.operands)) {
 		progress = search->run(search->code, path, &instruction);
 		search->budget--;
+		/* A false path, from a call that never returns, must not keep others from here. */
+		if (progress == PATH_RETURNS)
+			map_insert(&search->seen, pc)->number = 0;
 	}
 	if (progress == PATH_FORKS && search->count < BRANCH_LIMIT) {
 		search->paths[search->count++] = *path;
@@ -449,7 +455,7 @@ bool cfi_infer_x86(const struct section *code, const struct arch *arch, uint64_t
 	struct path start = path_start(arch, pc), *path;
 
 	if (after_call && !address_call_run(code, &start))
-		call_run(&start);
+		call_run(code, &start);
 	search_start(&search, &start);
 	while ((path = search_path(&search)) && !(search_step(&search) && row_make(path, row)))
 		continue;
@@ -677,7 +683,7 @@ bool cfi_frame_size_x86(const struct section *code, const struct arch *arch, uin
 		if (leaves)
 			path = body;
 		else if (category == ZYDIS_CATEGORY_CALL)
-			call_run(&path);
+			call_run(code, &path);
 		/* A loop that touches each page of a large frame ends when the two are equal. */
 		else if (instruction.head.mnemonic == ZYDIS_MNEMONIC_CMP &&
 			 operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&

@@ -1,5 +1,6 @@
 /* x86 code that leaves its frame in no usual way, and is known by sight. */
 #include "binary/cfi_infer.h"
+#include "binary/instruction_x86.h"
 
 #define BYTES(string)                                                                              \
 	{                                                                                          \
@@ -8,6 +9,9 @@
 
 /* How far apart clone()'s system call, the clearing of ebp and the new thread's last call lie. */
 #define CLONE_STEP_SIZE 24
+/* For how many instructions a return is sought, and how many bytes a branch may skip on the way. */
+#define RETURN_DISTANCE_LIMIT 128
+#define BRANCH_DISTANCE_LIMIT 512
 
 /* Where the kernel's signal frames keep each register, in words, by its DWARF number. */
 static const uint8_t wide_places[] = { 13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16 };
@@ -107,4 +111,47 @@ bool cfi_is_after_clone_x86(const struct section *code, uint64_t pc)
 	uint64_t start;
 
 	return clone_find(code, pc, &start) && pc <= start;
+}
+
+/* Whether the call that ends at `pc` is seen to return, within `budget` instructions. */
+static bool call_returns(const struct section *code, uint64_t pc, bool is_64bit, unsigned *budget)
+{
+	struct cursor call = section_cursor(code, pc - 5);
+	ZydisDecodedInstruction head;
+
+	if (cursor_u8(&call) != 0xe8)
+		return false;
+	uint64_t entry = pc + (uint64_t)(int32_t)cursor_u32(&call);
+
+	/* The function goes on at least as far as its branches reach. */
+	for (uint64_t at = 0, reach = 0; at <= reach && *budget; at += head.length) {
+		struct cursor in = section_cursor(code, entry + at);
+
+		--*budget;
+		if (!x86_decode(
+			    (struct code){ in.at, in.left,
+					   is_64bit ? INSTRUCTIONS_X86_64 : INSTRUCTIONS_X86_32 },
+			    &head, NULL) ||
+		    head.mnemonic == ZYDIS_MNEMONIC_HLT || head.mnemonic == ZYDIS_MNEMONIC_UD2)
+			return false;
+		enum flow flow = x86_flow(&head);
+		uint64_t next = at + head.length, target = next + head.raw.imm[0].value.u;
+		bool branches = (flow == FLOW_JUMP || flow == FLOW_CONDITIONAL) &&
+				head.raw.imm[0].is_relative;
+
+		if (flow != FLOW_NEXT && !branches &&
+		    !(flow == FLOW_CALL && head.length == 5 &&
+		      call_returns(code, entry + next, is_64bit, budget)))
+			return flow == FLOW_RETURN;
+		if (flow != FLOW_JUMP)
+			reach = MAX_OF(reach, next);
+		if (branches && target < BRANCH_DISTANCE_LIMIT)
+			reach = MAX_OF(reach, target);
+	}
+	return false;
+}
+
+bool cfi_call_returns_x86(const struct section *code, uint64_t pc, bool is_64bit)
+{
+	return call_returns(code, pc, is_64bit, &(unsigned){ RETURN_DISTANCE_LIMIT });
 }

@@ -78,6 +78,24 @@ def test_an_entry_point_in_c_has_no_caller(perch, build):
 
 
 @needs_x86
+@pytest.mark.parametrize("rest, middle", [
+    ("1: shr %edi; jz 2f; jmp 1b; 2: ret", "call touch; ret"),
+    ("call 1f; ret; 1: ret", "call touch; ret"),
+    ("dec %rdi; jnz 1f; push %rax; call abort; 1: ret", "push %rax; call touch; pop %rax; ret"),
+], ids=["unaligned-call", "two-unaligned-calls", "return-after-a-last-call"])
+def test_gcc_s_shortcuts_need_no_tables(perch, build, rest, middle):
+    program = build(f"""
+        char fresh[40][4096];
+        void middle(char *);
+        __asm__(".text; mov (%rbx), %eax; touch: movb $1, (%rdi); {rest}; middle: {middle}");
+        int main(void) {{ for (int i = 0; i < 40; i++) middle(fresh[i]); }}
+    """)
+    perch("record", *FAULTS, "-g", program)
+    stack = touching(perch)
+    assert stack[:3] == ["touch", "middle", "main"] and CUT not in stack
+
+
+@needs_x86
 @either_user
 def test_a_32_bit_program_waits_in_its_vdso(perch, build, user):
     skip_unless_built(X86_32)
