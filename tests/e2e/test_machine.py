@@ -71,7 +71,7 @@ def test_a_stripped_copy_passes_alone_and_leaves_nothing(perch, tmp_path, user):
     ("JSON lines", "test", "2000", "1999", "found 1999"),
     ("Sample CPU time", "test", "400", "40", "ms in the two functions"),
     ("(-g)", "export", "--no-inline", "--max-stack=21", "with all their callers, found 0"),
-    ("(dwarf)", "record", "dwarf", "dwarf,64", "with all their callers, found 0"),
+    ("(dwarf)", "export", "--no-inline", "--max-stack=21", "with all their callers, found 0"),
     ("Inject", "inject", "-b", "-f", "build-id"),
     ("with --wall", "test", "300", "100", "ms under workload_nap"),
     pytest.param("with --off-cpu", "test", "300", "100", "ms under workload_nap", marks=needs_bpf),

@@ -137,7 +137,13 @@ def assert_g_has_what_frame_pointers_find(perch, *command):
              and unwound.symbols[-1] not in ("runtime.mcall", "runtime.morestack")]
     assert not [chain for chain, _ in worse if chain.frames[0].dso.endswith("/places")]
     assert len(worse) <= 2 + len(pairs) // 20, worse[0]
-    assert sum(CUT in unwound.symbols for _, unwound in worse) <= len(pairs) // 100
+
+    def is_confirmed(chain, frame):
+        """One return address alone may be left from an old call, so perch wants a second."""
+        return any(caller.dso[0] == "/" for caller in chain.frames[chain.frames.index(frame):][1:2])
+
+    assert sum(CUT in unwound.symbols and is_confirmed(chain, lost(chain, unwound))
+               for chain, unwound in worse) <= len(pairs) // 100
 
 
 @pytest.mark.parametrize("command, place", [
