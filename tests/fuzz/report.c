@@ -16,7 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!freopen("/dev/null", "w", stdout))
 		abort();
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
-		struct invocation invocation = { .warnings = warnings_new() };
+		struct invocation invocation = { .command_line = (char *[]){ "perch", NULL },
+						 .warnings = warnings_new() };
 		char *words[] = { "--stdio",
 				  "-fi",
 				  path,
