@@ -61,10 +61,13 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	uint64_t ends[STACK_END_COUNT] = { 0 };
 	const struct worker *worker;
 
-	quality->truncated = 0;
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+	quality->truncated = quality->period = quality->cut_period = 0;
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
 		for (size_t end = 0; end < STACK_END_COUNT; end++)
 			ends[end] += worker->ends[end];
+		quality->period += worker->period;
+		quality->cut_period += worker->cut_period;
+	}
 	for (size_t end = STACK_TRUNCATED; end < STACK_END_COUNT; end++)
 		quality->truncated += ends[end];
 	quality->stacks = quality->truncated + ends[STACK_WHOLE];
@@ -77,6 +80,8 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	    (was_unwound || version == QUALITY_OF_CHAINS)) {
 		quality->stacks = cursor_u64(&stored);
 		quality->truncated = cursor_u64(&stored);
+		quality->period = cursor_u64(&stored);
+		quality->cut_period = cursor_u64(&stored);
 	}
 	quality->is_precise = unwinds_precise_samples(header, was_unwound);
 	if (!quality->truncated)
@@ -175,6 +180,8 @@ void quality_add(struct quality *sum, const struct quality *part)
 	sum->stacks += part->stacks;
 	sum->is_precise |= part->is_precise;
 	sum->truncated += part->truncated;
+	sum->period += part->period;
+	sum->cut_period += part->cut_period;
 	sum->frames += part->frames;
 	sum->unnamed += part->unnamed;
 	if (part->truncation_cause && !sum->truncation_cause)
@@ -216,6 +223,8 @@ void quality_store(const struct quality *quality, struct header *header)
 			    text_of(quality->truncation_cause ? quality->truncation_cause : ""));
 	buffer_add_u64(out, quality->stacks);
 	buffer_add_u64(out, quality->truncated);
+	buffer_add_u64(out, quality->period);
+	buffer_add_u64(out, quality->cut_period);
 }
 
 static double share_of(uint64_t part, uint64_t whole)
@@ -313,7 +322,8 @@ void quality_warn(const struct quality *quality, const char *name, struct warnin
 
 void quality_format(const struct quality *quality, const char *prefix, struct buffer *out)
 {
-	double truncated = share_of(quality->truncated, quality->stacks);
+	double truncated = quality->cut_period ? share_of(quality->cut_period, quality->period) :
+						 share_of(quality->truncated, quality->stacks);
 	double unnamed = share_of(quality->unnamed, quality->frames);
 
 	counts_format(quality, prefix, out);

@@ -16,6 +16,7 @@ struct quality {
 	bool has_trace; /* a recorder's, of `trace_size` bytes */
 	uint64_t trace_size;
 	uint64_t stacks, truncated; /* of the stacks whose end can be judged */
+	uint64_t period, cut_period; /* of those, where the rate may vary; or else 0 */
 	bool is_unwound; /* by perch, and not by the kernel alone */
 	bool is_precise; /* some were unwound from precise samples, so whole ones can be wrong */
 	uint64_t frames, unnamed;

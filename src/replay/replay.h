@@ -31,6 +31,7 @@ struct worker {
 	void *state; /* for the sink, which makes and frees it */
 	uint64_t malformed;
 	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built, by `loss` or `end` */
+	uint64_t period, cut_period; /* of those that were sampled by frequency; of the cut ones */
 	struct map culprits[STACK_END_COUNT]; /* of those that lack callers, by `struct frame *` */
 	struct scout *scouts; /* SCOUT_COUNT, once it has needed them */
 	const struct scout *scout; /* of the sample that the sink has, or NULL */

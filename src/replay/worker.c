@@ -27,6 +27,10 @@ const struct stack *worker_stack_uncounted(struct worker *worker, const struct i
 
 		stack_build(stack, &input);
 		worker->ends[stack->loss ?: stack->end]++;
+		uint64_t period = item->event->attr.freq ? sample->period : 0;
+
+		worker->period += period;
+		worker->cut_period += (stack->loss ?: stack->end) >= STACK_TRUNCATED ? period : 0;
 		if (UNLIKELY(stack->loss) && stack->culprit)
 			map_insert(&worker->culprits[stack->loss], (uintptr_t)stack->culprit)
 				->number++;

@@ -13,7 +13,7 @@ import pytest
 
 import sysfs
 from harness import NOBODY, WORKLOADS, start
-from recording import Control, busy_program, either_user, needs_root, needs_user, wait_for
+from recording import WORK, Control, busy_program, either_user, needs_root, needs_user, wait_for
 
 pytestmark = pytest.mark.threaded
 
@@ -284,3 +284,16 @@ def test_the_start_of_a_short_thread_counts_as_its_end_does(perch, build, user):
     found = times(perch.samples("perf.data"))
     share = 100 * found["early"] / (found["early"] + found["late"])
     assert share == pytest.approx(50, abs=4)
+
+
+def test_the_share_of_truncated_stacks_is_one_of_time(perch, requests, build):
+    """The cut stacks come at the low rate, and so are few of the samples."""
+    deep = build(WORK + """DEFINE_WORK(work)
+        FRAME void large(void) { volatile char room[100000]; room[0] = 0; work(400); }
+        FRAME int main(void) { large(); return 0; }""")
+    said = perch("record", "-N", "-g", "sh", "-c", f"{deep}; {requests} 300 900 300").stderr
+    samples = perch.samples("perf.data")
+    cut = sum(sample.period for sample in samples if "[truncated]" in sample.symbols)
+    for text in said, perch("report", "--stdio", "-g", "none", "--no-children").stdout:
+        assert 30 < float(re.search(r"([\d.]+)% of stacks truncated", text)[1]) == pytest.approx(
+            100 * cut / sum(sample.period for sample in samples), abs=0.1)
