@@ -1,6 +1,9 @@
 #include "replay/root.h"
 
 #include "replay/rule.h"
+#include "replay/unwind.h"
+
+#define X86_SAMPLED_RCX 2
 
 /* A chain of frame pointers may run on for a few frames past the start, or into rubbish. */
 #define OUTER_FRAMES 3
@@ -107,26 +110,34 @@ enum role stack_role(const struct stack *stack, size_t first, const struct arch 
 	return role;
 }
 
-/* Nearly all samples are passed over here, without the wait for the kernel's names. */
-static bool may_be_discarded(struct frame *leaf, const struct stack_input *input)
+/* On x86-64, a system call leaves the pc in rcx. A fault on a new page of the stack does not. */
+static bool may_be_in_system_call(const struct stack_input *input, uint64_t pc)
 {
-	const struct symbol *symbol = compiled_symbol(leaf);
+	uint64_t rcx;
 
-	if (input->sample->stack)
-		return !input->sample->stack_size || input->view->former.top;
-	return !leaf->module || input->view->former.top ||
-	       (symbol && strstr(symbol->raw_name, "execve"));
+	return !input->arch || input->arch->has_link_register ||
+	       input->sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_64 ||
+	       !sampled_register(input, X86_SAMPLED_RCX, &rcx) || rcx == pc;
 }
 
+/* Where the sample's user part can tell, that spares the wait for the kernel's names. */
 bool stack_is_discarded(const struct stack *stack, size_t first, const struct stack_input *input)
 {
 	const struct stack_entry *leaf = &stack->entries[first];
+	bool has_no_stack = input->sample->stack && !input->sample->stack_size;
+	bool is_in_exec = input->view->former.top;
 
-	if (input->mode != PERF_RECORD_MISC_KERNEL || !may_be_discarded(leaf->frame, input))
+	if (input->mode != PERF_RECORD_MISC_KERNEL || (input->sample->stack_size && !is_in_exec))
 		return false;
-	if (leaf->frame->module && input->view->former.top &&
-	    !space_find(input->view->user, leaf->address))
+	const struct symbol *call = compiled_symbol(leaf->frame);
+	bool may_exec = !leaf->frame->module || (call && strstr(call->raw_name, "execve"));
+
+	if ((has_no_stack && may_exec) ||
+	    (leaf->frame->module && is_in_exec && !space_find(input->view->user, leaf->address)))
 		return true;
+	if (!is_in_exec && !may_exec &&
+	    !(has_no_stack && may_be_in_system_call(input, leaf->address)))
+		return false;
 	for (size_t i = first; i--;) {
 		struct frame *frame = stack->entries[i].frame;
 		const struct symbol *symbol =

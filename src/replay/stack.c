@@ -180,8 +180,8 @@ static enum stack_end chain_judge(struct stack *stack, const struct stack_input 
 		return chain_is_at_limit(input) ? STACK_CHAIN_LIMIT : STACK_AS_RECORDED;
 	enum role role = stack_role(stack, first, input->arch);
 
-	if (role == ROLE_START ||
-	    (stack->count == first + 1 && stack_is_discarded(stack, first, input)))
+	if (role == ROLE_START || (role != ROLE_UNKNOWN && stack->count == first + 1 &&
+				   stack_is_discarded(stack, first, input)))
 		return STACK_WHOLE;
 	if (!has_calls && stack_last(stack)->frame->module && chain_is_at_limit(input))
 		return STACK_CHAIN_LIMIT;
