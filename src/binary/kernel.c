@@ -1,14 +1,11 @@
 /* The symbols of the kernel and its modules, from kallsyms or from their ELF files. */
 #include <errno.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "binary/cache.h"
 #include "binary/identify.h"
 #include "binary/image_symbols.h"
-#include "binary/ksym.h"
 #include "binary/state.h"
 
 #define PROC_KALLSYMS "/proc/kallsyms"
@@ -16,6 +13,8 @@
 #define KALLSYMS_READ_SIZE (64 * KIB)
 /* Small enough for the heap, where all pages are huge. */
 #define KALLSYMS_USUAL_SIZE (7 * MIB)
+/* No code of the kernel proper follows this symbol. */
+#define END_OF_CODE "_etext"
 #define END_OF_TEXT " " END_OF_CODE "\n"
 /* kallsyms gives no sizes. This keeps the last symbol before a gap from naming all of it. */
 #define KERNEL_SYMBOL_SIZE_LIMIT MIB
@@ -334,24 +333,12 @@ void kernel_pieces_free(struct kernel_pieces *pieces)
 	vector_free(&pieces->all);
 }
 
-static bool running_code_list(struct buffer *out)
-{
-	struct statfs system;
-
-	buffer_room(out, KALLSYMS_USUAL_SIZE);
-	/* A sandbox that hides the list mounts something else over it. */
-	return !access(PROC_KALLSYMS, R_OK) && !statfs(PROC_KALLSYMS, &system) &&
-	       system.f_type == PROC_SUPER_MAGIC && ksym_list_code(out);
-}
-
 static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 				enum kallsyms_source source)
 {
 	CLEANUP(kallsyms_clear) struct kallsyms kallsyms = { 0 };
 	bool only_code = source == KALLSYMS_RUNNING || source == KALLSYMS_RUNNING_COPY;
-	struct error *error = source == KALLSYMS_RUNNING && running_code_list(&kallsyms.text) ?
-				      NULL :
-				      kallsyms_read(path, only_code, &kallsyms.text);
+	struct error *error = kallsyms_read(path, only_code, &kallsyms.text);
 
 	if (!error && only_code && !state->set->options.lists_symbols &&
 	    kernel_use_pieces(state, &kallsyms.text, source == KALLSYMS_RUNNING_COPY))

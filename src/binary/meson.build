@@ -24,7 +24,6 @@ sources += files(
   'jitdump.c',
   'kernel.c',
   'kernel_module.c',
-  'ksym.c',
   'live.c',
   'locate.c',
   'module.c',

@@ -43,7 +43,6 @@ EXPECTED = {
         lambda: run("unshare", "-rmnpfT", "--mount-proc", "true", status=None).returncode,
     "BPF|BTF": lambda: lacks("sys/kernel/btf/vmlinux")
         or "Seccomp:\t0" not in Path("/proc/self/status").read_text() or not IS_ROOT,
-    "types cannot be mapped": lambda: kernel_is_before(6, 16),
     "last losses": lambda: kernel_is_before(6, 0),
     "32-bit programs": lambda: lacks("proc/sys/abi/vsyscall32"),
     "has a PMU": lambda: not lacks("sys/bus/event_source/devices/cpu*"),

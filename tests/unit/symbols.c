@@ -1,16 +1,7 @@
 #include <criterion/criterion.h>
-#include <errno.h>
-#include <linux/bpf.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "base/abi.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "binary/identify.h"
-#include "binary/ksym.h"
 #include "binary/symbols.h"
 
 static const char *name_at(const struct symbols *symbols, uint64_t offset)
@@ -100,27 +91,4 @@ Test(symbols, a_kernel_module_ends_where_the_next_starts)
 	cr_assert_eq(modules.items[0].start, 0xffffffffc0001000);
 	cr_assert_eq(modules.items[0].size, 0x2000);
 	cr_assert_eq(modules.items[1].size, 8192);
-}
-
-Test(ksym, lists_the_bytes_of_proc_kallsyms)
-{
-	AUTO_BUFFER struct buffer expected = { 0 };
-	AUTO_BUFFER struct buffer listed = { 0 };
-	AUTO_CLOSE int types = -1;
-	union bpf_attr attr = { .start_id = 0 };
-
-	error_free(file_open_regular(KERNEL_BTF, &types));
-	if (mmap(NULL, 1, PROT_READ, MAP_PRIVATE, types, 0) == MAP_FAILED)
-		cr_skip_test("this kernel's types cannot be mapped");
-	if (geteuid() || prctl(PR_GET_SECCOMP) ||
-	    (syscall(SYS_bpf, BPF_PROG_GET_NEXT_ID, &attr, sizeof(uint32_t)) && errno != ENOENT))
-		cr_skip_test("this user cannot load BPF programs");
-	cr_assert_null(file_read("/proc/kallsyms", 256 * MIB, &expected));
-	const char *end = strstr(buffer_string(&expected), " _etext\n");
-
-	if (!end || !memcmp(end - 18, "0000000000000000", 16))
-		cr_skip_test("the kernel hides the end of its code");
-	expected.length = (size_t)(end - expected.data) + strlen(" _etext\n");
-	cr_assert(ksym_list_code(&listed));
-	cr_assert(text_equal(buffer_text(&listed), buffer_text(&expected)));
 }
