@@ -290,17 +290,6 @@ void module_preload(struct module *module)
 {
 	if (!state_of(module)->embedded)
 		module_need(state_of(module), PART_SYMBOLS);
-	state_of(module)->is_loading = false;
-}
-
-void module_announce_preload(struct module *module)
-{
-	state_of(module)->is_loading = true;
-}
-
-bool module_is_loading(struct module *module)
-{
-	return state_of(module)->is_loading;
 }
 
 const char *module_problem(struct module *module)

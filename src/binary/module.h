@@ -124,9 +124,6 @@ struct module *modules_at(const struct modules *modules, size_t id);
 
 /* Loads the symbols now, so that a worker can do it ahead of need. The kernel's take 50 ms. */
 void module_preload(struct module *module);
-/* Says that another thread is about to call that. module_is_loading() holds until it is done. */
-void module_announce_preload(struct module *module);
-bool module_is_loading(struct module *module);
 /* Why some or all of the module's code has no names, with the remedy. NULL if nothing is amiss. */
 const char *module_problem(struct module *module);
 /* Whether the file that holds its code was found. */

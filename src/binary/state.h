@@ -108,7 +108,6 @@ struct module_state {
 	struct stat seen; /* of its file, when that last held this build; under the set's lock */
 
 	struct once parts[PART_COUNT];
-	atomic_bool is_loading;
 	struct image *binary, *debug, *mini_debug;
 	uid_t author; /* who owned the binary or the jitdump where it was mapped */
 	struct symbols symbols, late_symbols;

@@ -133,7 +133,6 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	struct sink sink = script_sink(script);
 	struct error *error = input_replay(&input, &sink);
 
-	error = error_first(error, script_flush(script));
 	script_free(script, input.replay);
 	if (!error && !sink.take_record)
 		warnings_absorb(invocation->warnings, input_check_samples(&input));

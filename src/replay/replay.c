@@ -76,7 +76,6 @@ static void batch_submit(struct replay *replay)
 	/* The kernel takes longer to list its symbols than most recordings take to read. */
 	if (!replay->has_preloaded && kernel && replay->sequence.has_hit_kernel &&
 	    replay->options.names_kernel && replay->options.workers > 1) {
-		module_announce_preload(kernel);
 		replay->has_preloaded = true;
 		pool_send(replay->pool, (struct errand){ kernel_preload, kernel });
 	}

@@ -1,15 +1,12 @@
 #include "view/script.h"
 
-#include <unistd.h>
-
-#include "base/file.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
 #include "view/script_trace.h"
+#include "view/spool.h"
 
 #define COMM_WIDTH 16
 #define ID_WIDTH 7
-#define BACKLOG_LIMIT (32 * MIB)
 
 struct script {
 	const struct script_options *options;
@@ -18,17 +15,10 @@ struct script {
 	bool shows_stacks; /* for any event */
 	uint64_t fields; /* of any event */
 	struct hardware_text hardware;
-
-	/* Text that waits for the kernel's symbols, so that the workers need not. */
-	VECTOR(struct buffer) backlog;
-	size_t backlog_size;
-	struct gaps gaps;
-	struct frame_texts gap_texts;
-	struct frames gap_frames;
 };
 
 struct script_worker {
-	struct frame_texts texts;
+	struct arena texts;
 	/* What was worked out for the last sample, which the next one usually shares. */
 	const struct event *event, *counted;
 	struct frame_style style;
@@ -132,16 +122,13 @@ static inline struct script_worker *state_for_event(struct script *script, struc
 {
 	struct script_worker *state = worker->state;
 
-	if (UNLIKELY(!state)) {
+	if (UNLIKELY(!state))
 		worker->state = state = NEW(struct script_worker);
-		state->texts.gaps = script->fields & FIELD(DATA_SRC) ? NULL : &script->gaps;
-	}
-
 	if (UNLIKELY(state->event != item->event || state->counted != item->counted)) {
 		state->event = item->event;
 		state->counted = item->counted;
 		state->style = style_of(script->options, item->event);
-		/* An event that a pipe announces late must not mix its marks with gaps. */
+		/* If a pipe announces this event late, nothing would replace its marks. */
 		state->style.fields &= script->fields | ~FIELD(DATA_SRC);
 		state->is_of_branches = event_is_of_branches(item->event);
 		state->name.length = 0;
@@ -302,52 +289,24 @@ static void record_take(void *context, struct worker *worker, const struct item 
 		record_format_line(&item->record, worker->out);
 }
 
-static struct error *text_write(const struct buffer *text)
-{
-	return file_write(STDOUT_FILENO, "standard output", text->data, text->length);
-}
-
-struct error *script_flush(void *context)
-{
-	struct script *script = context;
-	AUTO_BUFFER struct buffer filled = { 0 };
-	struct error *error = NULL;
-
-	vector_each(text, &script->backlog) {
-		filled.length = 0;
-		script->gaps.count -= script_gaps_fill(&script->gap_texts, &script->gap_frames,
-						       buffer_text(text), &filled);
-		error = error ? error : text_write(&filled);
-		buffer_free(text);
-	}
-	script->backlog.count = script->backlog_size = 0;
-	return error;
-}
-
 static struct error *text_emit(void *context, struct buffer *out)
 {
 	struct script *script = context;
 
 	if (script->fields & FIELD(DATA_SRC))
 		hardware_text_align(&script->hardware, out);
-	if (!script->gaps.count)
-		return text_write(out);
-	script->backlog_size += out->capacity;
-	vector_push(&script->backlog, *out);
-	*out = (struct buffer){ 0 };
-	if (gaps_must_wait(&script->gaps) && script->backlog_size < BACKLOG_LIMIT) {
-		buffer_room(out, vector_last(&script->backlog)->length);
-		return NULL;
-	}
-	return script_flush(script);
+	return spool_print(out);
 }
 
 struct sink script_sink(struct script *script)
 {
 	const uint64_t *shown = script->options->shown_records;
 
-	return (struct sink){ script,    sample_take,  shown[0] || shown[1] ? record_take : NULL,
-			      text_emit, script_flush, .wants_stack = stack_is_shown };
+	return (struct sink){ .context = script,
+			      .take_sample = sample_take,
+			      .take_record = shown[0] || shown[1] ? record_take : NULL,
+			      .emit = text_emit,
+			      .wants_stack = stack_is_shown };
 }
 
 bool script_shows(const struct script_options *options, const struct header *header,
@@ -385,7 +344,7 @@ void script_free(struct script *script, const struct replay *replay)
 
 		if (!state)
 			continue;
-		arena_free(&state->texts.arena);
+		arena_free(&state->texts);
 		buffer_free(&state->name);
 		buffer_free(&state->task);
 		if (state->disassembler)
@@ -394,8 +353,5 @@ void script_free(struct script *script, const struct replay *replay)
 	}
 	trace_text_free(script->trace_text);
 	hardware_text_free(&script->hardware);
-	vector_free(&script->backlog);
-	arena_free(&script->gap_texts.arena);
-	frames_free(&script->gap_frames);
 	free(script);
 }

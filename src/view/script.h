@@ -24,5 +24,3 @@ void script_free(struct script *script, const struct replay *replay);
 
 /* Writes to standard output. */
 struct sink script_sink(struct script *script);
-/* Writes what the sink has held back. Call it after the replay, even one that failed. */
-MUST_USE struct error *script_flush(void *script);

@@ -2,7 +2,7 @@
 
 #include "base/hex.h"
 
-/* All the lines of a frame, with the first address that it had. Any thread may read them. */
+/* All the lines of a frame, with the first address that it had. */
 struct frame_text {
 	struct frame_text *next; /* in another style */
 	uint64_t address;
@@ -134,26 +134,6 @@ static inline void frame_text_add(const struct frame_text *text, uint64_t addres
 	while (UNLIKELY(text->has_inlined) && (at = memchr(at, '\t', (size_t)(end - at))) && at++);
 }
 
-/* A frame whose text is left for later. It follows a zero byte, which no text holds. */
-struct gap {
-	const struct frame_text *text; /* if NULL, a `struct unnamed` follows */
-	uint64_t address;
-};
-
-struct unnamed {
-	struct module *module;
-	uint64_t offset;
-	struct frame_style style;
-	uint8_t mode;
-	bool is_past_frame;
-};
-
-static inline void gap_add(const struct frame_text *text, uint64_t address, struct buffer *out)
-{
-	buffer_add_char(out, '\0');
-	buffer_add(out, &(struct gap){ text, address }, sizeof(struct gap));
-}
-
 /* The rest of the style is the same for a whole run. The lowest bit is left for `is_past_frame`. */
 static inline uint32_t style_key(struct frame_style style)
 {
@@ -162,65 +142,37 @@ static inline uint32_t style_key(struct frame_style style)
 	       style.in_stack << 1;
 }
 
-static inline const struct frame_text *frame_text_find(const struct stack_entry *entry,
-						       uint32_t key)
-{
-	const struct frame_text *text = entry->frame->memo;
-
-	while (text && UNLIKELY(text->style != (key | entry->is_past_frame)))
-		text = text->next;
-	return text;
-}
-
-/* For a frame that has none in this style. NULL while another thread loads its module. */
-static const struct frame_text *frame_text_make(struct frame_texts *texts, struct frame_style style,
-						const struct stack_entry *entry,
-						struct buffer *scratch)
+static inline const struct frame_text *frame_text_get(struct arena *texts, struct frame_style style,
+						      uint32_t key, const struct stack_entry *entry,
+						      struct buffer *scratch)
 {
 	struct frame *frame = entry->frame;
+	struct frame_text *text = frame->memo;
 
-	if (texts->gaps && frame->module && module_is_loading(frame->module))
-		return NULL;
-	struct frame_text *text = frame_text_new(&texts->arena, style, entry, scratch);
-
-	text->style = style_key(style) | entry->is_past_frame;
+	key |= entry->is_past_frame;
+	while (text && UNLIKELY(text->style != key))
+		text = text->next;
+	if (LIKELY(text))
+		return text;
+	text = frame_text_new(texts, style, entry, scratch);
+	text->style = key;
 	text->next = frame->memo;
 	frame->memo = text;
 	return text;
 }
 
-static void unnamed_add(struct gaps *gaps, struct frame_style style,
-			const struct stack_entry *entry, struct buffer *out)
-{
-	struct unnamed unnamed = { entry->frame->module, entry->frame->offset, style,
-				   entry->frame->mode, entry->is_past_frame };
-
-	gaps->awaited = unnamed.module;
-	gap_add(NULL, entry->address, out);
-	buffer_add(out, &unnamed, sizeof(unnamed));
-}
-
-void script_frame_add(struct frame_texts *texts, struct frame_style style,
+void script_frame_add(struct arena *texts, struct frame_style style,
 		      const struct stack_entry *entry, struct buffer *out)
 {
-	const struct frame_text *text = frame_text_find(entry, style_key(style)) ?:
-						frame_text_make(texts, style, entry, out);
+	const struct frame_text *text = frame_text_get(texts, style, style_key(style), entry, out);
 
-	if (LIKELY(text)) {
-		frame_text_add(text, style.is_bare ? text->address : entry->address, out);
-	} else {
-		unnamed_add(texts->gaps, style, entry, out);
-		texts->gaps->count++;
-	}
+	frame_text_add(text, style.is_bare ? text->address : entry->address, out);
 }
 
-void script_stack_add(struct frame_texts *texts, struct frame_style style,
+void script_stack_add(struct arena *texts, struct frame_style style,
 		      const struct stack_entry *entries, size_t count, struct buffer *out)
 {
-	/* Text that is held back takes fresh memory, and a gap is a sixth of the size of a line. */
-	bool is_held = texts->gaps && gaps_must_wait(texts->gaps);
 	uint32_t key = style_key(style);
-	size_t gaps = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		const char *text = entries[i].frame->memo;
@@ -228,49 +180,6 @@ void script_stack_add(struct frame_texts *texts, struct frame_style style,
 		prefetch(text);
 		prefetch(text ? text + CACHE_LINE : text);
 	}
-	for (const struct stack_entry *entry = entries; entry < entries + count; entry++) {
-		const struct frame_text *text =
-			frame_text_find(entry, key) ?: frame_text_make(texts, style, entry, out);
-
-		if (UNLIKELY(!text))
-			unnamed_add(texts->gaps, style, entry, out);
-		else if (is_held)
-			gap_add(text, entry->address, out);
-		else
-			frame_text_add(text, entry->address, out);
-		gaps += is_held || !text;
-	}
-	if (gaps)
-		texts->gaps->count += gaps;
-}
-
-size_t script_gaps_fill(struct frame_texts *texts, struct frames *frames, struct text text,
-			struct buffer *out)
-{
-	size_t count = 0;
-
-	for (; text.length; count++) {
-		size_t before = text.data[0] ? strnlen(text.data, text.length) : 0;
-		struct unnamed unnamed;
-		struct gap gap;
-
-		buffer_add(out, text.data, before);
-		if (before == text.length)
-			break;
-		memcpy(&gap, text.data + before + 1, sizeof(gap));
-		text = text_after(text, before + 1 + sizeof(gap));
-		if (gap.text) {
-			frame_text_add(gap.text, gap.address, out);
-			continue;
-		}
-		memcpy(&unnamed, text.data, sizeof(unnamed));
-		text = text_after(text, sizeof(unnamed));
-		struct frame *frame =
-			frames_get(frames, unnamed.module, unnamed.offset, unnamed.mode);
-
-		script_frame_add(texts, unnamed.style,
-				 &(struct stack_entry){ frame, gap.address, unnamed.is_past_frame },
-				 out);
-	}
-	return count;
+	for (const struct stack_entry *entry = entries; entry < entries + count; entry++)
+		frame_text_add(frame_text_get(texts, style, key, entry, out), entry->address, out);
 }

@@ -22,7 +22,7 @@ void hardware_text_free(struct hardware_text *text);
 /* One sample on its way to `worker->out`. */
 struct hardware_line {
 	const struct hardware_text *text;
-	struct frame_texts *frame_texts;
+	struct arena *frame_texts;
 	struct worker *worker;
 	const struct item *item;
 	const struct sample *sample;
@@ -39,8 +39,7 @@ void hardware_add_path(const struct hardware_line *line);
 void hardware_add_counters(const struct hardware_line *line, size_t branch, bool as_letters);
 
 /*
- * perf pads each data_src to the widest so far, which no worker knows. So that leaves a mark, as a
- * frame's gap does, and the two cannot be mixed. This replaces the marks; give it all text in
- * order.
+ * perf pads each data_src to the widest so far, which no worker knows. So that leaves a mark.
+ * This replaces the marks; give it all text in order.
  */
 void hardware_text_align(struct hardware_text *text, struct buffer *lines);

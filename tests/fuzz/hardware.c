@@ -22,7 +22,6 @@ static void script_try(struct reader *reader, struct modules *modules, const cha
 	struct script *script = script_new(&options, reader_header(reader));
 	struct replay *replay = replay_through(reader, modules, script_sink(script));
 
-	error_free(script_flush(script));
 	script_free(script, replay);
 	replay_free(replay);
 }
