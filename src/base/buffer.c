@@ -85,6 +85,13 @@ void buffer_add_hex(struct buffer *buffer, uint64_t value, size_t width, char fi
 	hex_store(digits_room(buffer, count, width, fill), value << 4 * (HEX_WIDTH - count), '0');
 }
 
+void buffer_add_signed(struct buffer *buffer, int64_t value)
+{
+	if (value < 0)
+		buffer_add_char(buffer, '-');
+	buffer_add_decimal(buffer, value < 0 ? -(uint64_t)value : (uint64_t)value, 0, 0);
+}
+
 void buffer_pad(struct buffer *buffer, size_t start, int width)
 {
 	size_t length = buffer->length - start, wanted = (size_t)abs(width);
@@ -151,17 +158,4 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
 			buffer_format(buffer, "\\x%02x", (uint8_t)text.data[0]);
 		text = text_after(text, plain ? plain : 1);
 	}
-}
-
-void buffer_add_json(struct buffer *buffer, struct text text)
-{
-	AUTO_BUFFER struct buffer printable = { 0 };
-
-	buffer_add_printable(&printable, text);
-	buffer_add_char(buffer, '"');
-	for (const char *at = buffer_string(&printable); *at; at++) {
-		buffer_fill(buffer, '\\', *at == '"' || *at == '\\');
-		buffer_add_char(buffer, *at);
-	}
-	buffer_add_char(buffer, '"');
 }

@@ -94,6 +94,7 @@ void buffer_format_list(struct buffer *buffer, const char *format, va_list argum
 /* "%*lu" and "%*lx", several times faster than printf. `fill` pads on the left. */
 void buffer_add_decimal(struct buffer *buffer, uint64_t value, size_t width, char fill);
 void buffer_add_hex(struct buffer *buffer, uint64_t value, size_t width, char fill);
+void buffer_add_signed(struct buffer *buffer, int64_t value);
 
 /*
  * Pads what was added since `start` with spaces, as "%*s" does: on the left for a positive width,
@@ -106,5 +107,3 @@ void buffer_pad(struct buffer *buffer, size_t start, int width);
  * characters, and bytes that are not UTF-8, become "\xNN".
  */
 void buffer_add_printable(struct buffer *buffer, struct text text);
-/* The same as a JSON string, with its quotes. */
-void buffer_add_json(struct buffer *buffer, struct text text);

@@ -9,6 +9,7 @@ sources += files(
   'folder.c',
   'gzip.c',
   'hash.c',
+  'json_writer.c',
   'library.c',
   'memory.c',
   'pool.c',

@@ -208,8 +208,6 @@ static void verdicts_add(const struct settings *settings, const struct compariso
 static void preface_add(const struct settings *settings, const struct sides *sides,
 			struct buffer *out)
 {
-	if (settings->is_json)
-		buffer_add_string(out, "{\"comparisons\":[\n");
 	if (settings->is_json || settings->style.report.is_quiet)
 		return;
 	for (struct text rest = buffer_text(&sides->about), line; text_split(&rest, '\n', &line);)
@@ -227,12 +225,17 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 	AUTO_BUFFER struct buffer out = { 0 };
 	AUTO_BUFFER struct buffer regressions = { 0 };
 	AUTO_BUFFER struct buffer doubts = { 0 };
+	struct json_writer json = { .out = &out };
 
 	histogram_build(&histogram);
 	label_style_find_overloads(&style->report.style, &sides->profile->places);
 	style->sources = settings->gate.sources = sides->sources.items;
 	style->losses = settings->gate.losses = sides->losses.items;
 	preface_add(settings, sides, &out);
+	if (settings->is_json) {
+		json_open(&json, NULL, '{');
+		json_open(&json, "comparisons", '[');
+	}
 	vector_each(event, &sides->events) {
 		CLEANUP(comparison_free)
 		struct comparison comparison = { &histogram, &sides->layout, *event,
@@ -240,14 +243,17 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 
 		comparison_build(&comparison);
 		comparison_sort(&comparison, settings->order, style->computation);
-		if (event != sides->events.items)
-			buffer_add_string(&out, settings->is_json ? ",\n" : "\n");
-		(settings->is_json ? comparison_format_json : comparison_format)(style, &comparison,
-										 &out);
+		if (settings->is_json) {
+			comparison_format_json(style, &comparison, &json);
+		} else {
+			buffer_fill(&out, '\n', event != sides->events.items);
+			comparison_format(style, &comparison, &out);
+		}
 		if (style->gate)
 			verdicts_add(settings, &comparison, &regressions, &doubts);
 	}
-	buffer_add_string(&out, settings->is_json ? "]}\n" : "");
+	if (settings->is_json)
+		json_close(&json, sides->events.count ? "]}\n" : "\n]}\n");
 	TRY(command_print(&out));
 	command_warn(invocation->warnings);
 	if (doubts.length) {

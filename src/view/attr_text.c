@@ -104,17 +104,26 @@ static void sample_bits_format(uint64_t bits, struct buffer *out)
 	}
 }
 
-void attr_format_flags(uint64_t flags, const char *equals, const char *separator, bool with_zeros,
-		       struct buffer *out)
+bool attr_flag_next(struct attr_flag *flag, uint64_t *flags)
 {
-	for (struct text rest = text_of(FLAG_NAMES), name; text_word(&rest, &name);) {
-		unsigned width = text_is(name, "precise_ip") ? 2 : 1;
-		unsigned value = flags & ((1U << width) - 1);
+	if (!flag->rest.data)
+		flag->rest = text_of(FLAG_NAMES);
+	if (!text_word(&flag->rest, &flag->name))
+		return false;
+	unsigned width = text_is(flag->name, "precise_ip") ? 2 : 1;
 
-		if (value || with_zeros)
-			buffer_format(out, "%s%.*s%s%u", separator, TEXT_ARGS(name), equals, value);
-		flags >>= width;
-	}
+	flag->value = *flags & ((1U << width) - 1);
+	*flags >>= width;
+	return true;
+}
+
+static void flags_format(uint64_t flags, const char *equals, const char *separator,
+			 struct buffer *out)
+{
+	for (struct attr_flag flag = { 0 }; attr_flag_next(&flag, &flags);)
+		if (flag.value)
+			buffer_format(out, "%s%.*s%s%u", separator, TEXT_ARGS(flag.name), equals,
+				      flag.value);
 }
 
 static void value_format(const struct event_attr *attr, const struct field *field, uint64_t value,
@@ -144,7 +153,7 @@ void attr_format(const struct event_attr *attr, const char *equals, const char *
 
 		memcpy(&value, (const char *)attr + field->offset, field->size);
 		if (field->style == STYLE_FLAGS) {
-			attr_format_flags(value, equals, separator, false, out);
+			flags_format(value, equals, separator, out);
 		} else if (value || field->style == STYLE_TYPE || field->style == STYLE_CONFIG) {
 			buffer_format(out, "%s%s%s", field == fields ? "" : separator, field->name,
 				      equals);

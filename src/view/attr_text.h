@@ -7,6 +7,11 @@
 /* Adds "NAME EQUALS VALUE" for each field that is set, with `separator` between them. */
 void attr_format(const struct event_attr *attr, const char *equals, const char *separator,
 		 struct buffer *out);
-/* The same for the flags alone, with `separator` before each. */
-void attr_format_flags(uint64_t flags, const char *equals, const char *separator, bool with_zeros,
-		       struct buffer *out);
+
+struct attr_flag {
+	struct text name, rest;
+	unsigned value;
+};
+
+/* Takes the next of an attribute's flags from `flags`. Start with a zeroed `flag`. */
+bool attr_flag_next(struct attr_flag *flag, uint64_t *flags);

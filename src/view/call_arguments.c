@@ -19,12 +19,6 @@ struct value {
 	bool is_cut;
 };
 
-void signed_add(int64_t value, struct buffer *out)
-{
-	buffer_fill(out, '-', value < 0);
-	buffer_add_decimal(out, value < 0 ? -(uint64_t)value : (uint64_t)value, 0, 0);
-}
-
 static void hex_add(uint64_t value, struct buffer *out)
 {
 	buffer_add_string(out, value ? "0x" : "");
@@ -44,7 +38,7 @@ static void named_add(const struct constant_set *names, uint64_t value, struct b
 void error_name_add(const struct signatures *signatures, int code, struct buffer *out)
 {
 	if (!constant_format(signatures->errors, (uint64_t)code, out))
-		signed_add(code, out);
+		buffer_add_signed(out, code);
 }
 
 /* As a string of C's would have it. */
@@ -69,8 +63,8 @@ static void quoted_add(struct text text, struct buffer *out)
 
 static void string_add(const struct argument_writer *writer, struct text text, struct buffer *out)
 {
-	if (writer->as_json)
-		buffer_add_json(out, text);
+	if (writer->json)
+		json_add_text(writer->json, NULL, text);
 	else
 		quoted_add(text, out);
 }
@@ -209,14 +203,15 @@ static void plain_add(const struct signatures *signatures, const struct value *v
 	case ARGUMENT_INT:
 		if (value->argument.kind == ARGUMENT_FILE && (int)low == AT_FDCWD)
 			return buffer_add_string(out, "CWD");
-		return signed_add((int32_t)low, out);
+		return buffer_add_signed(out, (int32_t)low);
 	case ARGUMENT_RESULT:
 		if (value->number < (uint64_t)-4095)
-			return signed_add((int64_t)value->number, out);
+			return buffer_add_signed(out, (int64_t)value->number);
 		buffer_add_char(out, '-');
 		return error_name_add(signatures, -(int)low, out);
 	case ARGUMENT_LONG:
-		return signed_add(value->is_32bit ? (int32_t)low : (int64_t)value->number, out);
+		return buffer_add_signed(out,
+					 value->is_32bit ? (int32_t)low : (int64_t)value->number);
 	case ARGUMENT_UNSIGNED:
 		return buffer_add_decimal(out, low, 0, 0);
 	case ARGUMENT_SIZE:
@@ -247,15 +242,13 @@ static void plain_add(const struct signatures *signatures, const struct value *v
 static void name_add(const struct argument_writer *writer, size_t start, const char *name,
 		     const char *suffix, struct buffer *out)
 {
-	buffer_add_string(out, out->length == start ? "" : writer->as_json ? "," : ", ");
-	if (writer->as_json) {
-		buffer_add_json(out, text_of(name));
-		out->length--;
-		buffer_add_string(out, suffix);
-	} else {
-		buffer_add_printable(out, text_of(name));
+	if (writer->json) {
+		json_add_key(writer->json, text_of(name), suffix);
+		return;
 	}
-	buffer_add_string(out, writer->as_json ? "\":" : ": ");
+	buffer_add_string(out, out->length == start ? "" : ", ");
+	buffer_add_printable(out, text_of(name));
+	buffer_add_string(out, ": ");
 }
 
 /* False unless the value is a string, or a list of them. */
@@ -274,10 +267,17 @@ static bool strings_add_value(const struct argument_writer *writer, const struct
 		string_add(writer, rest, out);
 		return true;
 	case ARGUMENT_STRINGS:
+		if (writer->json) {
+			json_open(writer->json, NULL, '[');
+			while (text_split(&rest, 0, &string))
+				json_add_text(writer->json, NULL, string);
+			json_close(writer->json, "]");
+			return true;
+		}
 		buffer_add_char(out, '[');
 		while (text_split(&rest, 0, &string)) {
-			string_add(writer, string, out);
-			buffer_add_string(out, !rest.length ? "" : writer->as_json ? "," : ", ");
+			quoted_add(string, out);
+			buffer_add_string(out, rest.length ? ", " : "");
 		}
 		buffer_add_char(out, ']');
 		return true;
@@ -294,27 +294,30 @@ static void value_add(struct argument_writer *writer, size_t start, const struct
 
 	name_add(writer, start, name, "", out);
 	if (strings_add_value(writer, value, out)) {
-		if (value->is_cut && writer->as_json)
+		if (value->is_cut && writer->json) {
 			name_add(writer, start, name, "_is_cut", out);
-		buffer_add_string(out, !value->is_cut ? "" : writer->as_json ? "true" : "...");
+			json_add_bool(writer->json, NULL, true);
+		} else if (value->is_cut) {
+			buffer_add_string(out, "...");
+		}
 		return;
 	}
 	scratch->length = 0;
-	plain_add(writer->signatures, value, writer->as_json ? scratch : out);
+	plain_add(writer->signatures, value, writer->json ? scratch : out);
 	const char *text = buffer_string(scratch), *digits = text + (*text == '-');
 
 	/* Only what is decimal is a number in JSON. */
 	if (digits[strspn(digits, "0123456789")] || (digits[0] == '0' && digits[1]))
-		buffer_add_json(out, buffer_text(scratch));
-	else
-		buffer_add_string(out, text);
+		json_add_text(writer->json, NULL, buffer_text(scratch));
+	else if (writer->json)
+		json_add_raw(writer->json, NULL, text);
 	if (value->argument.kind != ARGUMENT_FILE || !value->bytes.data)
 		return;
 	scratch->length = 0;
 	path_add(value, scratch);
-	if (writer->as_json) {
+	if (writer->json) {
 		name_add(writer, start, name, "_path", out);
-		buffer_add_json(out, buffer_text(scratch));
+		json_add_text(writer->json, NULL, buffer_text(scratch));
 	} else {
 		buffer_add_char(out, '<');
 		buffer_add_printable(out, buffer_text(scratch));
@@ -425,7 +428,9 @@ void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_
 			continue;
 		}
 		name_add(writer, start, field->name, "", out);
-		(writer->as_json ? buffer_add_json : buffer_add_printable)(out,
-									   buffer_text(scratch));
+		if (writer->json)
+			json_add_text(writer->json, NULL, buffer_text(scratch));
+		else
+			buffer_add_printable(out, buffer_text(scratch));
 	}
 }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "analysis/calls.h"
+#include "base/json_writer.h"
 
 /* Keep one for all lines. */
 struct argument_writer {
 	struct signatures *signatures;
-	bool as_json;
+	struct json_writer *json; /* which writes to the `out` that is passed; NULL for text */
 	struct buffer scratch;
 };
 
@@ -19,4 +20,3 @@ void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_
 
 /* Adds "ENOENT", or the number. */
 void error_name_add(const struct signatures *signatures, int code, struct buffer *out);
-void signed_add(int64_t value, struct buffer *out);

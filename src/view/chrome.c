@@ -11,29 +11,36 @@
 
 struct chart {
 	struct export *export;
-	struct buffer ids; /* the thread's, as JSON */
+	const struct origin *origin;
 	VECTOR(uint32_t) open; /* functions, the root first */
 	uint64_t now; /* where the last sample ended */
 };
 
 /* Leaves the event open for its arguments. */
-static void event_begin(struct chart *chart, const char *start, const char *name)
+static struct json_writer *event_begin(struct chart *chart, const char *phase, const char *name)
 {
-	export_add_text(chart->export, start, name);
-	buffer_add_text(&chart->export->out, buffer_text(&chart->ids));
-	export_add_fraction(chart->export, ",\"ts\":", chart->now, MICROSECOND_DIGITS);
+	struct json_writer *json = &chart->export->json;
+
+	export_flush(chart->export);
+	json_break_line(json);
+	json_open(json, NULL, '{');
+	json_add_string(json, "ph", phase);
+	json_add_string(json, "name", name);
+	json_add_signed(json, "pid", (int)chart->origin->pid);
+	json_add_signed(json, "tid", (int)chart->origin->tid);
+	json_add_fraction(json, "ts", chart->now, MICROSECOND_DIGITS);
+	return json;
 }
 
-#define EVENT_START(phase) ",\n{\"ph\":\"" phase "\",\"name\":"
-
-static void edge_add(struct chart *chart, const char *start, uint32_t number, const char *end)
+static void edge_add(struct chart *chart, const char *phase, uint32_t number, bool has_arguments)
 {
 	const struct export_function *function = &chart->export->functions.items[number];
+	struct json_writer *json = event_begin(chart, phase, function->name);
 
-	event_begin(chart, start, function->name);
-	export_add_text(chart->export,
-			",\"cat\":", function->module ? function->module->name : UNKNOWN_NAME);
-	buffer_add_string(&chart->export->out, end);
+	json_add_string(json, "cat", function->module ? function->module->name : UNKNOWN_NAME);
+	if (has_arguments)
+		json_add_raw(json, "args", "{}");
+	json_close(json, "}");
 }
 
 /*
@@ -46,7 +53,7 @@ static void slices_end(struct chart *chart, size_t kept, const char *next)
 		uint32_t number = chart->open.items[--chart->open.count];
 		bool is_alike = next && !strcmp(chart->export->functions.items[number].name, next);
 
-		edge_add(chart, EVENT_START("E"), number, is_alike ? ",\"args\":{}}" : "}");
+		edge_add(chart, "E", number, is_alike);
 	}
 }
 
@@ -74,29 +81,32 @@ static void sample_add(struct chart *chart, const struct moment *sample, uint64_
 		   shared < depth ? export->functions.items[stack[shared]].name : NULL);
 	for (size_t i = shared; i < depth; i++) {
 		vector_push(&chart->open, stack[i]);
-		edge_add(chart, EVENT_START("B"), stack[i], "}");
+		edge_add(chart, "B", stack[i], false);
 	}
-	event_begin(chart, EVENT_START("i"), export->event->name ?: UNKNOWN_NAME);
-	export_add_number(export, ",\"cat\":\"sample\",\"s\":\"t\",\"args\":{\"weight\":",
-			  export_weight(export, sample->weight));
-	buffer_add_string(&export->out, "}}");
+	struct json_writer *json = event_begin(chart, "i", export->event->name ?: UNKNOWN_NAME);
+
+	json_add_raw(json, NULL, "\"cat\":\"sample\",\"s\":\"t\"");
+	json_open(json, "args", '{');
+	json_add_number(json, "weight", export_weight(export, sample->weight));
+	json_close(json, "}}");
 	chart->now += length;
 }
 
 static void name_add(struct chart *chart, const char *kind, const char *name)
 {
-	event_begin(chart, EVENT_START("M"), kind);
-	export_add_text(chart->export, ",\"args\":{\"name\":", name);
-	buffer_add_string(&chart->export->out, "}}");
+	struct json_writer *json = event_begin(chart, "M", kind);
+
+	json_open(json, "args", '{');
+	json_add_string(json, "name", name);
+	json_close(json, "}}");
 }
 
 static void thread_add(struct export *export, const struct export_thread *thread,
 		       const uint64_t *durations)
 {
 	const struct origin *origin = thread->origin;
-	struct chart chart = { export };
+	struct chart chart = { .export = export, .origin = origin };
 
-	buffer_format(&chart.ids, ",\"pid\":%d,\"tid\":%d", (int)origin->pid, (int)origin->tid);
 	name_add(&chart, "thread_name", origin->comm);
 	if (origin->pid == origin->tid)
 		name_add(&chart, "process_name", origin->comm);
@@ -109,7 +119,6 @@ static void thread_add(struct export *export, const struct export_thread *thread
 		sample_add(&chart, sample, MAX_OF(length, 1));
 	}
 	slices_end(&chart, 0, NULL);
-	buffer_free(&chart.ids);
 	vector_free(&chart.open);
 }
 
@@ -118,15 +127,16 @@ void chrome_format(struct export *export)
 	export_sort(export);
 	AUTO_FREE uint64_t *durations =
 		durations_are_known(export->event) ? durations_of(export) : NULL;
+	struct chart title = { .export = export, .origin = &(struct origin){ 0 } };
+	struct json_writer *json = &export->json;
 
-	/* This event is always there, so all the others can start with a comma. */
-	export_add_text(export,
-			"{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"perch\",\"pid\":0,\"tid\":0,"
-			"\"ts\":0,\"args\":{\"title\":",
-			export->options->title);
-	export_add_text(export, ",\"unit\":", export_unit(export->is_time));
-	buffer_add_string(&export->out, "}}");
+	json_open(json, NULL, '{');
+	json_open(json, "traceEvents", '[');
+	json_open(event_begin(&title, "M", "perch"), "args", '{');
+	json_add_string(json, "title", export->options->title);
+	json_add_string(json, "unit", export_unit(export->is_time));
+	json_close(json, "}}");
 	vector_each(thread, &export->threads)
 		thread_add(export, thread, durations);
-	buffer_add_string(&export->out, "\n]}\n");
+	json_close(json, "\n]}\n");
 }

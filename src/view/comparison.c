@@ -252,121 +252,120 @@ void comparison_format(const struct comparison_style *style, const struct compar
 	vector_free(&table.columns);
 }
 
-static void standing_add_json(const char *key, const struct standing *standing, struct buffer *out)
+static void standing_add_json(const char *key, const struct standing *standing,
+			      struct json_writer *json)
 {
-	buffer_format(out, "\"%s\":{\"weight\":%.17g,\"percent\":%.6g,\"samples\":%lu},", key,
-		      standing->weight.value, 100 * standing->share.value, standing->samples);
+	json_open(json, key, '{');
+	json_add_format(json, "weight", "%.17g", standing->weight.value);
+	json_add_format(json, "percent", "%.6g", 100 * standing->share.value);
+	json_add_number(json, "samples", standing->samples);
+	json_close(json, "}");
 }
 
 static void row_add_json(const struct comparison_style *style, const struct comparison *comparison,
-			 const struct compared_row *row, size_t side, struct buffer *out)
+			 const struct compared_row *row, size_t side, struct json_writer *json)
 {
 	const struct standing *old = row->sides, *new = &row->sides[side];
 	const struct sort_keys *keys = &style->report.keys;
 
-	buffer_add_char(out, '{');
+	json_open(json, row == &comparison->total ? "total" : NULL, '{');
 	for (size_t key = 0; row->place && key < keys->count; key++) {
 		AUTO_BUFFER struct buffer cell = { 0 };
 
 		sort_key_format(keys->keys[key], cell_of(style, row), &cell);
-		buffer_format(out, "\"%s\":", keys->keys[key]->name);
-		buffer_add_json(out, buffer_text(&cell));
-		buffer_add_char(out, ',');
+		json_add_text(json, keys->keys[key]->name, buffer_text(&cell));
 	}
-	standing_add_json("old", old, out);
-	standing_add_json("new", new, out);
-	if (old->weight.value > 0)
-		buffer_format(out, "\"change_percent\":%.6g,\"change_margin\":%.6g,",
-			      100 * (new->weight.value / old->weight.value - 1),
-			      100 * new->weight.margin / old->weight.value);
-	else
-		buffer_add_string(out, "\"change_percent\":null,\"change_margin\":null,");
-	buffer_format(out,
-		      "\"delta\":%.6g,\"delta_margin\":%.6g,\"status\":\"%s\",\"noise\":%s,"
-		      "\"regression\":%s}",
-		      100 * (new->share.value - old->share.value), 100 * new->share.margin,
-		      presence_of(row, side) ?: "matched",
-		      row_is_noise(row, side, style->computation) ? "true" : "false",
-		      fails_gate(style, comparison, row, side) ? "true" : "false");
+	standing_add_json("old", old, json);
+	standing_add_json("new", new, json);
+	if (old->weight.value > 0) {
+		json_add_format(json, "change_percent", "%.6g",
+				100 * (new->weight.value / old->weight.value - 1));
+		json_add_format(json, "change_margin", "%.6g",
+				100 * new->weight.margin / old->weight.value);
+	} else {
+		json_add_raw(json, "change_percent", "null");
+		json_add_raw(json, "change_margin", "null");
+	}
+	json_add_format(json, "delta", "%.6g", 100 * (new->share.value - old->share.value));
+	json_add_format(json, "delta_margin", "%.6g", 100 * new->share.margin);
+	json_add_string(json, "status", presence_of(row, side) ?: "matched");
+	json_add_bool(json, "noise", row_is_noise(row, side, style->computation));
+	json_add_bool(json, "regression", fails_gate(style, comparison, row, side));
+	json_close(json, "}");
 }
 
 static void sources_add_json(const struct comparison_style *style, const struct run_layout *layout,
-			     size_t side, struct buffer *out)
+			     size_t side, struct json_writer *json)
 {
-	buffer_format(out, "\"%s\":[", side ? "new" : "old");
-	for (size_t run = 0; run < layout->run_count; run++) {
-		if (layout->sides[run] != side)
-			continue;
-		buffer_add_string(out, run && layout->sides[run - 1] == side ? "," : "");
-		buffer_add_json(out, text_of(style->sources[run]));
-	}
-	buffer_add_string(out, "],");
+	json_open(json, side ? "new" : "old", '[');
+	for (size_t run = 0; run < layout->run_count; run++)
+		if (layout->sides[run] == side)
+			json_add_string(json, NULL, style->sources[run]);
+	json_close(json, "]");
 }
 
 /* The recordings of the baseline and of one side. */
 static void losses_add_json(const struct comparison_style *style, const struct run_layout *layout,
-			    size_t side, struct buffer *out)
+			    size_t side, struct json_writer *json)
 {
-	buffer_add_string(out, "\n\"recordings\":[");
+	json_break_line(json);
+	json_open(json, "recordings", '[');
 	for (size_t run = 0; run < layout->run_count; run++) {
 		const struct run_losses *losses = &style->losses[run];
 
 		if (layout->sides[run] && layout->sides[run] != side)
 			continue;
-		buffer_add_string(out, run ? ",{\"name\":" : "{\"name\":");
-		buffer_add_json(out, text_of(style->sources[run]));
-		buffer_format(out, ",\"samples\":%lu,", losses->quality.samples);
-		losses_format_json(&losses->quality, out);
-		buffer_format(out, ",\"damaged\":%s}", losses->is_damaged ? "true" : "false");
+		json_open(json, NULL, '{');
+		json_add_string(json, "name", style->sources[run]);
+		json_add_number(json, "samples", losses->quality.samples);
+		losses_format_json(&losses->quality, json);
+		json_add_bool(json, "damaged", losses->is_damaged);
+		json_close(json, "}");
 	}
-	buffer_add_string(out, "],");
+	json_close(json, "]");
 }
 
 static void verdict_add_json(const struct gate *gate, const struct comparison *comparison,
-			     size_t side, struct buffer *out)
+			     size_t side, struct json_writer *json)
 {
 	static const char *const names[] = { [GATE_PASS] = "pass",
 					     [GATE_INCONCLUSIVE] = "inconclusive",
 					     [GATE_REGRESSION] = "regression" };
 	AUTO_BUFFER struct buffer doubt = { 0 };
 
-	buffer_format(out, "\n\"verdict\":\"%s\",",
-		      names[gate_judge(gate, comparison, side, &doubt)]);
-	if (!doubt.length)
-		return;
-	buffer_add_string(out, "\"reason\":");
-	buffer_add_json(out, buffer_text(&doubt));
-	buffer_add_char(out, ',');
+	json_break_line(json);
+	json_add_string(json, "verdict", names[gate_judge(gate, comparison, side, &doubt)]);
+	if (doubt.length)
+		json_add_text(json, "reason", buffer_text(&doubt));
 }
 
 void comparison_format_json(const struct comparison_style *style,
-			    const struct comparison *comparison, struct buffer *out)
+			    const struct comparison *comparison, struct json_writer *json)
 {
 	const struct event *event = comparison_event(comparison);
 
 	for (size_t side = 1; side < comparison->layout->side_count; side++) {
-		const char *gap = "\n";
-
-		buffer_add_string(out, side > 1 ? ",\n{\"event\":" : "{\"event\":");
-		buffer_add_json(out, text_of(event->name));
-		buffer_format(out, ",\"unit\":\"%s\",", export_unit(event_counts_time(event)));
-		sources_add_json(style, comparison->layout, 0, out);
-		sources_add_json(style, comparison->layout, side, out);
-		losses_add_json(style, comparison->layout, side, out);
+		json_break_line(json);
+		json_open(json, NULL, '{');
+		json_add_string(json, "event", event->name);
+		json_add_string(json, "unit", export_unit(event_counts_time(event)));
+		sources_add_json(style, comparison->layout, 0, json);
+		sources_add_json(style, comparison->layout, side, json);
+		losses_add_json(style, comparison->layout, side, json);
 		if (style->gate)
-			verdict_add_json(style->gate, comparison, side, out);
-		buffer_add_string(out, "\n\"total\":");
-		row_add_json(style, comparison, &comparison->total, side, out);
-		buffer_add_string(out, ",\n\"rows\":[");
+			verdict_add_json(style->gate, comparison, side, json);
+		json_break_line(json);
+		row_add_json(style, comparison, &comparison->total, side, json);
+		json_break_line(json);
+		json_open(json, "rows", '[');
 		vector_each(row, &comparison->rows) {
 			if (!row_is_shown(style, comparison, row) ||
 			    !(row->sides->samples || row->sides[side].samples))
 				continue;
-			buffer_add_string(out, gap);
-			row_add_json(style, comparison, row, side, out);
-			gap = ",\n";
+			json_break_line(json);
+			row_add_json(style, comparison, row, side, json);
 		}
-		buffer_add_string(out, "]}");
+		json_close(json, "]}");
 	}
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/gate.h"
+#include "base/json_writer.h"
 #include "view/report.h"
 
 struct comparison_style {
@@ -16,9 +17,9 @@ struct comparison_style {
 
 void comparison_format(const struct comparison_style *style, const struct comparison *comparison,
 		       struct buffer *out);
-/* Adds an object for each side but the baseline, with commas between them. */
+/* Adds an object for each side but the baseline. */
 void comparison_format_json(const struct comparison_style *style,
-			    const struct comparison *comparison, struct buffer *out);
+			    const struct comparison *comparison, struct json_writer *json);
 /* "spin in a.out grew by 52% ± 9%": one row that fails the gate. */
 void regression_format(const struct comparison_style *style, const struct compared_row *row,
 		       size_t side, struct buffer *out);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/json_writer.h"
+
 #define VALUE_WIDTH 18
 #define NAME_WIDTH 32
 #define FIGURE_WIDTH 38
@@ -64,13 +66,12 @@ static void field_add(struct line *line, const char *key, int width, const char 
 	bool is_first = !line->field_count++;
 
 	if (line->style->is_json) {
-		buffer_add_string(out, is_first ? "{" : ", ");
-		buffer_add_json(out, text_of(key + (*key == '#')));
-		buffer_add_string(out, " : ");
-		if (*key == '#')
-			buffer_add_string(out, value);
-		else
-			buffer_add_json(out, text_of(value));
+		struct json_writer json = { .out = out, .colon = " : ", .needs_comma = !is_first };
+
+		if (is_first)
+			json_open(&json, NULL, '{');
+		json_add_key(&json, text_of(key + (*key == '#')), "");
+		(*key == '#' ? json_add_raw : json_add_string)(&json, NULL, value);
 	} else if (line->style->separator) {
 		buffer_add_string(out, is_first ? "" : line->style->separator);
 		quoted_add(out, line->style->separator, value);

@@ -166,42 +166,15 @@ void export_flush(struct export *export)
 		out_write(export);
 }
 
-void export_add_text(struct export *export, const char *before, const char *text)
+void losses_format_json(const struct quality *quality, struct json_writer *json)
 {
-	export_flush(export);
-	buffer_add_string(&export->out, before);
-	buffer_add_json(&export->out, text_of(text));
-}
-
-void export_add_number(struct export *export, const char *before, uint64_t number)
-{
-	export_flush(export);
-	buffer_add_string(&export->out, before);
-	buffer_add_decimal(&export->out, number, 0, 0);
-}
-
-void export_add_fraction(struct export *export, const char *before, uint64_t number,
-			 unsigned digits)
-{
-	uint64_t unit = 1;
-
-	for (unsigned i = 0; i < digits; i++)
-		unit *= 10;
-	export_add_number(export, before, number / unit);
-	if (number % unit) {
-		buffer_add_char(&export->out, '.');
-		buffer_add_decimal(&export->out, number % unit, digits, '0');
-	}
-}
-
-void losses_format_json(const struct quality *quality, struct buffer *out)
-{
-	buffer_format(out, "\"lost\":%lu", quality->lost);
+	json_add_number(json, "lost", quality->lost);
 	if (quality->throttles)
-		buffer_format(out, ",\"throttles\":%lu", quality->throttles);
-	if (quality->cpu_time)
-		buffer_format(out, ",\"cpu_time\":%lu,\"missing_time\":%lu", quality->cpu_time,
-			      quality->missing_time);
+		json_add_number(json, "throttles", quality->throttles);
+	if (quality->cpu_time) {
+		json_add_number(json, "cpu_time", quality->cpu_time);
+		json_add_number(json, "missing_time", quality->missing_time);
+	}
 }
 
 struct error *export_write(export_format *format, const struct profile *profile, uint32_t event,
@@ -213,9 +186,10 @@ struct error *export_write(export_format *format, const struct profile *profile,
 	if (groups_count_cores(profile->options.groups, profile->header, event) > 1)
 		named.name = common_name;
 	struct export export = {
-		options,
-		profile,
-		&named,
+		.options = options,
+		.profile = profile,
+		.event = &named,
+		.json = { .out = &export.out },
 		.place_functions = memory_new(profile->places.all.count, sizeof(uint32_t)),
 	};
 

@@ -7,6 +7,7 @@
 #include "analysis/pairs.h"
 #include "analysis/quality.h"
 #include "analysis/timeline.h"
+#include "base/json_writer.h"
 #include "view/labels.h"
 
 struct export_options {
@@ -32,6 +33,7 @@ struct export
 	bool is_time; /* weights are nanoseconds */
 	struct label_style style;
 	struct buffer out;
+	struct json_writer json; /* to `out` */
 	struct error *error;
 
 	/* Made by export_sort(). Without an exact timeline, a sample stands for a whole tally. */
@@ -83,11 +85,4 @@ static inline const struct place *export_place(const struct export *export, uint
 }
 
 /* Adds the members of a JSON object that say what a recording lost. */
-void losses_format_json(const struct quality *quality, struct buffer *out);
-
-/* Adds `before`, which is JSON, and then a value. */
-void export_add_text(struct export *export, const char *before, const char *text);
-void export_add_number(struct export *export, const char *before, uint64_t number);
-/* The same for number / 10^digits, exactly. */
-void export_add_fraction(struct export *export, const char *before, uint64_t number,
-			 unsigned digits);
+void losses_format_json(const struct quality *quality, struct json_writer *json);

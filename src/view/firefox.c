@@ -69,46 +69,52 @@ static uint32_t row_of(struct map *rows, const void *key)
 	return (uint32_t)(entry - rows->entries.items);
 }
 
-static void index_add_or(struct export *export, uint32_t index, const char *none)
+static void index_add_or(struct json_writer *json, uint32_t index, const char *none)
 {
 	if (index == INDEX_NONE)
-		buffer_add_string(&export->out, none);
+		json_add_raw(json, NULL, none);
 	else
-		export_add_number(export, "", index);
+		json_add_number(json, NULL, index);
 }
 
 static void string_add(struct tables *tables, const char *string)
 {
-	export_add_number(tables->export, "", strings_add(&tables->strings, text_of(string)));
+	json_add_number(&tables->export->json, NULL,
+			strings_add(&tables->strings, text_of(string)));
 }
 
-/* A table's length, or a column in which `add` adds the value of row `i`. */
-#define TABLE(start, count)                                                                        \
-	do {                                                                                       \
-		rows = (count);                                                                    \
-		export_add_number(export, start "{\"length\":", rows);                             \
-	} while (0)
+/* Returns `rows`. */
+static size_t table_open(struct json_writer *json, const char *key, size_t rows)
+{
+	json_open(json, key, '{');
+	json_add_number(json, "length", rows);
+	return rows;
+}
+
+/* Closes the table before it. */
+static size_t table_next(struct json_writer *json, const char *key, size_t rows)
+{
+	json_close(json, "}");
+	return table_open(json, key, rows);
+}
+
+/* A column of `rows` rows, in which `add` adds the value of row `i`. */
 #define COLUMN(key, add)                                                                           \
 	do {                                                                                       \
-		buffer_add_string(&export->out, ",\n\"" key "\":[");                               \
-		for (size_t i = 0; i < rows; i++) {                                                \
-			buffer_add_string(&export->out, i ? "," : "");                             \
+		json_break_line(&export->json);                                                    \
+		json_open(&export->json, key, '[');                                                \
+		for (size_t i = 0; i < rows; i++, export_flush(export))                            \
 			add;                                                                       \
-		}                                                                                  \
-		buffer_add_char(&export->out, ']');                                                \
+		json_close(&export->json, "]");                                                    \
 	} while (0)
 
 /* Columns that perch has nothing for. `keys` has spaces between them. */
 static void constants_add(struct export *export, size_t rows, const char *keys, const char *value)
 {
 	for (struct text rest = text_of(keys), key; text_word(&rest, &key);) {
-		buffer_format(&export->out, ",\n\"%.*s\":[", TEXT_ARGS(key));
-		for (size_t i = 0; i < rows; i++) {
-			buffer_add_string(&export->out, i ? "," : "");
-			buffer_add_string(&export->out, value);
-			export_flush(export);
-		}
-		buffer_add_char(&export->out, ']');
+		AUTO_FREE char *name = text_copy(key);
+
+		COLUMN(name, json_add_raw(&export->json, NULL, value));
 	}
 }
 
@@ -147,22 +153,27 @@ static uint64_t weight_of(const struct tables *tables, const struct moment *samp
 static void meta_add(const struct tables *tables)
 {
 	struct export *export = tables->export;
+	struct json_writer *json = &export->json;
 
-	export_add_text(export,
-			"{\"meta\":{\"version\":30,\"preprocessedProfileVersion\":60,"
-			"\"startTime\":0,\"processType\":0,\"stackwalk\":1,\"markerSchema\":[],"
-			"\"symbolicated\":true,\"symbolicationNotSupported\":true,"
-			"\"usesOnlyOneStackType\":true,\"sourceCodeIsNotOnSearchfox\":true,"
-			"\"importedFrom\":\"perch\",\"product\":",
-			export->options->title);
-	export_add_fraction(export, ",\"interval\":", mean_duration(tables), MILLISECOND_DIGITS);
+	json_open(json, "meta", '{');
+	json_add_raw(json, NULL,
+		     "\"version\":30,\"preprocessedProfileVersion\":60,"
+		     "\"startTime\":0,\"processType\":0,\"stackwalk\":1,\"markerSchema\":[],"
+		     "\"symbolicated\":true,\"symbolicationNotSupported\":true,"
+		     "\"usesOnlyOneStackType\":true,\"sourceCodeIsNotOnSearchfox\":true,"
+		     "\"importedFrom\":\"perch\"");
+	json_add_string(json, "product", export->options->title);
+	json_add_fraction(json, "interval", mean_duration(tables), MILLISECOND_DIGITS);
+	json_open(json, "categories", '[');
 	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
-		export_add_text(export, kind ? ",{\"name\":" : ",\"categories\":[{\"name\":",
+		json_open(json, NULL, '{');
+		json_add_string(json, "name",
 				kind == FLAME_THREAD ? "other" : flame_styles[kind].name);
-		export_add_text(export, ",\"color\":", colours[kind]);
-		buffer_add_string(&export->out, ",\"subcategories\":[\"Other\"]}");
+		json_add_string(json, "color", colours[kind]);
+		json_add_raw(json, "subcategories", "[\"Other\"]");
+		json_close(json, "}");
 	}
-	buffer_add_string(&export->out, "]},\"libs\":[],\"threads\":[");
+	json_close(json, "]}");
 }
 
 static void thread_add(struct tables *tables, const struct export_thread *thread)
@@ -171,47 +182,50 @@ static void thread_add(struct tables *tables, const struct export_thread *thread
 	const struct origin *origin = thread->origin;
 	const struct moment *samples = thread->first;
 	uint64_t start = export->profile->timeline->first;
-	size_t rows;
+	struct json_writer *json = &export->json;
 
-	export_add_text(export, "\n{\"name\":", origin->comm);
+	json_break_line(json);
+	json_open(json, NULL, '{');
+	json_add_string(json, "name", origin->comm);
 	if (origin->pid == origin->tid)
-		export_add_text(export, ",\"processName\":", origin->comm);
-	buffer_format(&export->out,
-		      ",\"pid\":\"%d\",\"tid\":%d,\"isMainThread\":%s,\"processType\":\"default\","
-		      "\"processStartupTime\":0,\"processShutdownTime\":null,\"registerTime\":0,"
-		      "\"unregisterTime\":null,\"pausedRanges\":[]",
-		      (int)origin->pid, (int)origin->tid,
-		      origin->pid == origin->tid ? "true" : "false");
-	TABLE(",\"markers\":", 0);
+		json_add_string(json, "processName", origin->comm);
+	json_add_format(json, "pid", "\"%d\"", (int)origin->pid);
+	json_add_signed(json, "tid", (int)origin->tid);
+	json_add_bool(json, "isMainThread", origin->pid == origin->tid);
+	json_add_raw(json, NULL,
+		     "\"processType\":\"default\",\"processStartupTime\":0,"
+		     "\"processShutdownTime\":null,\"registerTime\":0,"
+		     "\"unregisterTime\":null,\"pausedRanges\":[]");
+	size_t rows = table_open(json, "markers", 0);
+
 	constants_add(export, rows, "data name startTime endTime phase category", "");
-	TABLE("},\"samples\":", (size_t)(thread->end - samples));
-	export_add_text(export, ",\"weightType\":", weighs_time(tables) ? "tracing-ms" : "samples");
-	COLUMN("stack", export_add_number(export, "", stack_of(tables, &samples[i])));
-	COLUMN("time",
-	       export_add_fraction(export, "", samples[i].time - start, MILLISECOND_DIGITS));
+	rows = table_next(json, "samples", (size_t)(thread->end - samples));
+	json_add_string(json, "weightType", weighs_time(tables) ? "tracing-ms" : "samples");
+	COLUMN("stack", json_add_number(json, NULL, stack_of(tables, &samples[i])));
+	COLUMN("time", json_add_fraction(json, NULL, samples[i].time - start, MILLISECOND_DIGITS));
 	COLUMN("weight",
-	       export_add_fraction(export, "", weight_of(tables, &samples[i]), MILLISECOND_DIGITS));
-	buffer_add_string(&export->out, "}}");
+	       json_add_fraction(json, NULL, weight_of(tables, &samples[i]), MILLISECOND_DIGITS));
+	json_close(json, "}}");
 }
 
 static void stacks_add(const struct tables *tables)
 {
 	struct export *export = tables->export;
 	const struct pair *stacks = tables->stacks.all.items, *frames = tables->frames.all.items;
-	size_t rows;
+	struct json_writer *json = &export->json;
+	size_t rows = table_open(json, "stackTable", tables->stacks.all.count);
 
-	TABLE("],\"shared\":{\"stackTable\":", tables->stacks.all.count);
-	COLUMN("prefix", index_add_or(export, stacks[i].first, "null"));
-	COLUMN("frame", export_add_number(export, "", stacks[i].second));
-	TABLE("},\"frameTable\":", tables->frames.all.count);
-	COLUMN("func", export_add_number(export, "", frames[i].first));
-	COLUMN("category", export_add_number(export, "", frames[i].second % FLAME_KIND_COUNT));
+	COLUMN("prefix", index_add_or(json, stacks[i].first, "null"));
+	COLUMN("frame", json_add_number(json, NULL, stacks[i].second));
+	rows = table_next(json, "frameTable", tables->frames.all.count);
+	COLUMN("func", json_add_number(json, NULL, frames[i].first));
+	COLUMN("category", json_add_number(json, NULL, frames[i].second % FLAME_KIND_COUNT));
 	COLUMN("line",
-	       index_add_or(export, frames[i].second / FLAME_KIND_COUNT ?: INDEX_NONE, "null"));
+	       index_add_or(json, frames[i].second / FLAME_KIND_COUNT ?: INDEX_NONE, "null"));
 	constants_add(export, rows, "address", "-1");
 	constants_add(export, rows, "inlineDepth subcategory innerWindowID", "0");
 	constants_add(export, rows, "nativeSymbol column", "null");
-	TABLE("},\"nativeSymbols\":", 0);
+	rows = table_next(json, "nativeSymbols", 0);
 	constants_add(export, rows, "libIndex address name functionSize", "");
 }
 
@@ -219,46 +233,50 @@ static void names_add(struct tables *tables)
 {
 	struct export *export = tables->export;
 	const struct export_function *functions = export->functions.items;
-	size_t rows;
+	struct json_writer *json = &export->json;
+	size_t rows = table_next(json, "funcTable", export->functions.count);
 
-	TABLE("},\"funcTable\":", export->functions.count);
 	COLUMN("name", string_add(tables, functions[i].name));
 	COLUMN("resource",
-	       index_add_or(export, row_of(&tables->resources, functions[i].module), "-1"));
+	       index_add_or(json, row_of(&tables->resources, functions[i].module), "-1"));
 	COLUMN("source",
-	       index_add_or(export, row_of(&tables->sources, tables->files.items[i]), "null"));
+	       index_add_or(json, row_of(&tables->sources, tables->files.items[i]), "null"));
 	constants_add(export, rows, "isJS relevantForJS", "false");
 	constants_add(export, rows, "lineNumber columnNumber", "null");
-	TABLE("},\"resourceTable\":", tables->resources.entries.count);
+	rows = table_next(json, "resourceTable", tables->resources.entries.count);
 	COLUMN("name",
 	       string_add(
 		       tables,
 		       ((const struct module *)tables->resources.entries.items[i].pointer)->name));
 	constants_add(export, rows, "type", "1"); /* a library */
 	constants_add(export, rows, "lib host", "null");
-	TABLE("},\"sources\":", tables->sources.entries.count);
+	rows = table_next(json, "sources", tables->sources.entries.count);
 	COLUMN("filename", string_add(tables, tables->sources.entries.items[i].pointer));
 	constants_add(export, rows, "uuid", "null");
-	buffer_add_char(&export->out, '}');
+	json_close(json, "}");
 	rows = tables->strings.texts.count;
-	COLUMN("stringArray", export_add_text(export, "", tables->strings.texts.items[i].data));
-	buffer_add_string(&export->out, "}}\n");
+	COLUMN("stringArray", json_add_text(json, NULL, tables->strings.texts.items[i]));
+	json_close(json, "}}\n");
 }
 
 void firefox_format(struct export *export)
 {
-	struct tables tables = { export, .tally_stacks = memory_new(export->profile->tallies.count,
-								    sizeof(uint32_t)) };
+	struct tables tables = { .export = export,
+				 .tally_stacks = memory_new(export->profile->tallies.count,
+							    sizeof(uint32_t)) };
 
 	export_sort(export);
 	tables.durations = durations_are_known(export->event) ? durations_of(export) : NULL;
 	vector_each(sample, &export->samples)
 		tables.mean_period += (double)sample->weight.period / (double)export->samples.count;
+	json_open(&export->json, NULL, '{');
 	meta_add(&tables);
-	vector_each(thread, &export->threads) {
-		buffer_add_string(&export->out, thread == export->threads.items ? "" : ",");
+	json_add_raw(&export->json, "libs", "[]");
+	json_open(&export->json, "threads", '[');
+	vector_each(thread, &export->threads)
 		thread_add(&tables, thread);
-	}
+	json_close(&export->json, "]");
+	json_open(&export->json, "shared", '{');
 	stacks_add(&tables);
 	names_add(&tables);
 	strings_free(&tables.strings);

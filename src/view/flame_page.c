@@ -3,46 +3,40 @@
 
 #include "analysis/noise.h"
 #include "analysis/timeline.h"
+#include "base/json_writer.h"
 #include "view/flame.h"
 #include "view/flame_page.h"
 
 #define COMPRESSION_LEVEL 6
 
-/* Every value ends in a comma. This takes the last one back, and closes a list or an object. */
-static void json_close(struct buffer *out, const char *ending)
-{
-	out->length -= out->data[out->length - 1] == ',';
-	buffer_add_string(out, ending);
-}
-
-static void json_text(struct buffer *out, const char *key, struct text text)
-{
-	buffer_add_string(out, key);
-	buffer_add_json(out, text);
-	buffer_add_char(out, ',');
-}
-
-static void json_number(struct buffer *out, uint64_t number)
-{
-	buffer_add_decimal(out, number, 0, 0);
-	buffer_add_char(out, ',');
-}
-
 /* A list with `value` for each `item` of a vector. Columns deflate far better than rows. */
-#define COLUMN_ADD(out, key, item, vector, value)                                                  \
+#define COLUMN_ADD(json, key, item, vector, value)                                                 \
 	do {                                                                                       \
-		buffer_add_string(out, "\"" key "\":[");                                           \
+		json_open(json, key, '[');                                                         \
 		vector_each(item, vector)                                                          \
-			json_number(out, value);                                                   \
-		json_close(out, "],");                                                             \
+			json_add_number(json, NULL, value);                                        \
+		json_close(json, "]");                                                             \
 	} while (0)
 
-static void event_add(const struct event *event, const char *name, uint64_t samples,
-		      uint64_t covered, struct buffer *out)
+static void colours_add(struct json_writer *json, const char *key, const char *const *colours,
+			size_t count)
 {
-	json_text(out, "{\"name\":", text_of(name ?: UNKNOWN_NAME));
-	buffer_format(out, "\"isTime\":%d,\"isWall\":%d,\"samples\":%lu,\"covered\":%lu},",
-		      event_counts_time(event), event_is_wall(event), samples, covered);
+	json_open(json, key, '[');
+	for (size_t i = 0; i < count; i++)
+		json_add_string(json, NULL, colours[i]);
+	json_close(json, "]");
+}
+
+static void event_add(const struct event *event, const char *name, uint64_t samples,
+		      uint64_t covered, struct json_writer *json)
+{
+	json_open(json, NULL, '{');
+	json_add_string(json, "name", name ?: UNKNOWN_NAME);
+	json_add_number(json, "isTime", event_counts_time(event));
+	json_add_number(json, "isWall", event_is_wall(event));
+	json_add_number(json, "samples", samples);
+	json_add_number(json, "covered", covered);
+	json_close(json, "}");
 }
 
 /* Where an event is merged from several kinds of core, its part on each follows all the events. */
@@ -54,7 +48,7 @@ static int origin_part(const struct profile *profile, const struct origin *origi
 	return (int)(profile->events.count + origin->core);
 }
 
-static void events_add(const struct profile *profile, struct buffer *out)
+static void events_add(const struct profile *profile, struct json_writer *json)
 {
 	const struct header *header = profile->header;
 	const struct node *nodes = profile->nodes.items;
@@ -64,7 +58,7 @@ static void events_add(const struct profile *profile, struct buffer *out)
 		AUTO_FREE char *name = groups_event_name(profile->options.groups, header, i);
 
 		event_add(header->events.items[i], name, profile->events.items[i].passed.samples,
-			  profile->events.items[i].covered.period, out);
+			  profile->events.items[i].covered.period, json);
 	}
 	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
 		const struct origin *origin = &profile->origins.items[nodes[top].label];
@@ -79,54 +73,62 @@ static void events_add(const struct profile *profile, struct buffer *out)
 		uint64_t samples = part_samples.items[i];
 
 		event_add(header->events.items[i], header->events.items[i]->name, samples,
-			  samples ? profile->events.items[merged].covered.period : 0, out);
+			  samples ? profile->events.items[merged].covered.period : 0, json);
 	}
 }
 
-static void caption_add(const struct flame_caption *caption, struct buffer *out)
+static void caption_add(const struct flame_caption *caption, struct json_writer *json)
 {
 	struct text rest = caption->quality, line;
 
-	json_text(out, "\"title\":", text_of(caption->title));
-	buffer_add_string(out, "\"quality\":[");
+	json_add_string(json, "title", caption->title);
+	json_open(json, "quality", '[');
 	while (text_line(&rest, &line))
-		json_text(out, "", line);
-	json_close(out, "],\"events\":[");
-	events_add(caption->profile, out);
-	json_close(out, "],");
-	buffer_format(out, "\"isDated\":%d,", caption->profile->timeline->tick != 0);
-	buffer_format(out, "\"event\":%u,\"oldScale\":%.17g,\"changeColours\":[", caption->event,
-		      caption->old_scale);
-	for (size_t i = 0; i < COUNT_OF(flame_change_colours); i++)
-		json_text(out, "", text_of(flame_change_colours[i]));
-	json_close(out, "],");
+		json_add_text(json, NULL, line);
+	json_close(json, "]");
+	json_open(json, "events", '[');
+	events_add(caption->profile, json);
+	json_close(json, "]");
+	json_add_number(json, "isDated", caption->profile->timeline->tick != 0);
+	json_add_number(json, "event", caption->event);
+	json_add_format(json, "oldScale", "%.17g", caption->old_scale);
+	colours_add(json, "changeColours", flame_change_colours, COUNT_OF(flame_change_colours));
 }
 
-static void names_add(const struct flame *flame, const struct profile *profile, struct buffer *out)
+static void names_add(const struct flame *flame, const struct profile *profile,
+		      struct json_writer *json)
 {
-	buffer_add_string(out, "\"kinds\":[");
+	json_open(json, "kinds", '[');
 	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
-		json_text(out, "{\"name\":", text_of(flame_styles[kind].name));
-		buffer_add_string(out, "\"colours\":[");
-		for (size_t shade = 0; shade < FLAME_SHADES; shade++)
-			json_text(out, "", text_of(flame_styles[kind].colours[shade]));
-		json_close(out, "]},");
+		json_open(json, NULL, '{');
+		json_add_string(json, "name", flame_styles[kind].name);
+		colours_add(json, "colours", flame_styles[kind].colours, FLAME_SHADES);
+		json_close(json, "}");
 	}
-	json_close(out, "],\"functions\":[");
+	json_close(json, "]");
+	json_open(json, "functions", '[');
 	vector_each(function, &flame->functions) {
-		json_text(out, "{\"name\":", text_of(function->name));
-		json_text(out, "\"module\":", text_of(function->module));
-		buffer_format(out, "\"kind\":%d,\"shade\":%u},", function->kind, function->shade);
+		json_open(json, NULL, '{');
+		json_add_text(json, "name", text_of(function->name));
+		json_add_text(json, "module", text_of(function->module));
+		json_add_number(json, "kind", function->kind);
+		json_add_number(json, "shade", function->shade);
+		json_close(json, "}");
 	}
-	json_close(out, "],\"origins\":[");
+	json_close(json, "]");
+	json_open(json, "origins", '[');
 	vector_each(origin, &flame->origins) {
-		json_text(out, "{\"comm\":", text_of(origin->comm));
-		json_text(out, "\"state\":", text_of(state_name(origin->state)));
-		buffer_format(out, "\"event\":%u,\"part\":%d,\"tid\":%d,\"timedPeriod\":%.17g},",
-			      origin->event, origin_part(profile, origin), (int)origin->tid,
-			      noise_timed_period(profile->header, origin));
+		json_open(json, NULL, '{');
+		json_add_text(json, "comm", text_of(origin->comm));
+		json_add_text(json, "state", text_of(state_name(origin->state)));
+		json_add_number(json, "event", origin->event);
+		json_add_signed(json, "part", origin_part(profile, origin));
+		json_add_signed(json, "tid", (int)origin->tid);
+		json_add_format(json, "timedPeriod", "%.17g",
+				noise_timed_period(profile->header, origin));
+		json_close(json, "}");
 	}
-	json_close(out, "],");
+	json_close(json, "]");
 }
 
 /* How many calls return between the node before and this one. */
@@ -141,22 +143,24 @@ static uint64_t node_returns(const struct flame *flame, const struct flame_node 
 
 /* See `Data` in flame/profile.js. */
 static void profile_add(const struct flame *flame, const struct flame_caption *caption,
-			struct buffer *out)
+			struct json_writer *json)
 {
-	buffer_format(out, "{\"start\":\"%lu\",\"sliceLength\":%lu,\"sliceCount\":%u,",
-		      flame->start, flame->slice_length, flame->slice_count);
-	caption_add(caption, out);
-	names_add(flame, caption->profile, out);
-	COLUMN_ADD(out, "nodeReturns", node, &flame->nodes, node_returns(flame, node));
-	COLUMN_ADD(out, "nodeFunctions", node, &flame->nodes, node->function);
-	COLUMN_ADD(out, "cellSteps", cell, &flame->cells,
+	json_open(json, NULL, '{');
+	json_add_format(json, "start", "\"%lu\"", flame->start);
+	json_add_number(json, "sliceLength", flame->slice_length);
+	json_add_number(json, "sliceCount", flame->slice_count);
+	caption_add(caption, json);
+	names_add(flame, caption->profile, json);
+	COLUMN_ADD(json, "nodeReturns", node, &flame->nodes, node_returns(flame, node));
+	COLUMN_ADD(json, "nodeFunctions", node, &flame->nodes, node->function);
+	COLUMN_ADD(json, "cellSteps", cell, &flame->cells,
 		   cell->node - (cell > flame->cells.items ? cell[-1].node : 0));
-	COLUMN_ADD(out, "cellOrigins", cell, &flame->cells, cell->origin);
-	COLUMN_ADD(out, "cellOwns", cell, &flame->cells, cell->own);
-	COLUMN_ADD(out, "cellSlices", cell, &flame->cells, (uint64_t)(cell->slice - SLICE_NONE));
-	COLUMN_ADD(out, "cellSamples", cell, &flame->cells, cell->weight.samples);
-	COLUMN_ADD(out, "cellPeriods", cell, &flame->cells, cell->weight.period);
-	json_close(out, "}");
+	COLUMN_ADD(json, "cellOrigins", cell, &flame->cells, cell->origin);
+	COLUMN_ADD(json, "cellOwns", cell, &flame->cells, cell->own);
+	COLUMN_ADD(json, "cellSlices", cell, &flame->cells, (uint64_t)(cell->slice - SLICE_NONE));
+	COLUMN_ADD(json, "cellSamples", cell, &flame->cells, cell->weight.samples);
+	COLUMN_ADD(json, "cellPeriods", cell, &flame->cells, cell->weight.period);
+	json_close(json, "}");
 }
 
 /* Without padding, which browsers do not need. */
@@ -179,7 +183,7 @@ void flame_page_format(const struct flame *flame, const struct flame_caption *ca
 		memory_check(libdeflate_alloc_compressor(COMPRESSION_LEVEL));
 	AUTO_BUFFER struct buffer json = { 0 };
 
-	profile_add(flame, caption, &json);
+	profile_add(flame, caption, &(struct json_writer){ .out = &json });
 	size_t room = libdeflate_zlib_compress_bound(compressor, json.length);
 	AUTO_FREE uint8_t *packed = memory_resize(NULL, room, 1);
 

@@ -11,25 +11,20 @@ struct jsonl_worker {
 	struct buffer names;
 };
 
-static void text_add(struct buffer *out, const char *before, const char *text)
+static inline void number_add(struct json_writer *json, const char *key, uint64_t number,
+			      bool is_known)
 {
-	buffer_add_string(out, before);
-	buffer_add_json(out, text_of(text));
-}
-
-static void number_add(struct buffer *out, const char *before, uint64_t number, bool is_known)
-{
-	buffer_add_string(out, before);
 	if (is_known)
-		buffer_add_decimal(out, number, 0, 0);
+		json_add_number(json, key, number);
 	else
-		buffer_add_string(out, "null");
+		json_add_raw(json, key, "null");
 }
 
 /* An object for each of its functions, the innermost first. */
 static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct buffer *out)
 {
 	AUTO_BUFFER struct buffer scratch = { 0 };
+	struct json_writer json = { .out = out };
 	struct source_chain chain = frame_source(frame, jsonl->inlines, jsonl->inlines);
 	size_t count = MAX_OF(chain.count, 1);
 	struct place place = { frame->module, frame_symbol(frame), .offset = frame->offset,
@@ -39,23 +34,26 @@ static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct 
 		const struct source_position *position = chain.count ? &chain.positions[i] : NULL;
 		bool is_inlined = position && i + 1 < count;
 
-		text_add(out, i ? ",{\"function\":" : "{\"function\":",
-			 is_inlined ?
-				 position->function ?: UNKNOWN_NAME :
-				 label_stack_name(&(struct label_style){ 0 }, &place, &scratch));
+		json_open(&json, NULL, '{');
+		json_add_string(&json, "function",
+				is_inlined ? position->function ?: UNKNOWN_NAME :
+					     label_stack_name(&(struct label_style){ 0 }, &place,
+							      &scratch));
 		if (frame->module)
-			text_add(out, ",\"module\":", frame->module->name);
+			json_add_string(&json, "module", frame->module->name);
 		if (frame->mode != MODE_TRUNCATED)
-			buffer_format(out, ",\"address\":\"0x%lx\"", frame_address(frame));
+			json_add_format(&json, "address", "\"0x%lx\"", frame_address(frame));
 		if (position && position->file) {
-			text_add(out, ",\"file\":", position->file);
-			number_add(out, ",\"line\":", position->line, true);
+			json_add_string(&json, "file", position->file);
+			json_add_number(&json, "line", position->line);
 		}
-		buffer_add_string(out, is_inlined ? ",\"inlined\":true}" : "}");
+		if (is_inlined)
+			json_add_bool(&json, "inlined", true);
+		json_close(&json, "}");
 	}
 }
 
-static void frame_add(const struct jsonl *jsonl, struct worker *worker, struct frame *frame)
+static struct text frame_text(const struct jsonl *jsonl, struct worker *worker, struct frame *frame)
 {
 	struct jsonl_worker *state = worker->state;
 
@@ -67,10 +65,11 @@ static void frame_add(const struct jsonl *jsonl, struct worker *worker, struct f
 
 		frame->memo = arena_copy(&state->texts, &text, sizeof(text));
 	}
-	buffer_add_text(worker->out, *(const struct text *)frame->memo);
+	return *(const struct text *)frame->memo;
 }
 
-static void names_add(const struct jsonl *jsonl, struct worker *worker, const struct item *item)
+static struct text names_text(const struct jsonl *jsonl, struct worker *worker,
+			      const struct item *item)
 {
 	struct jsonl_worker *state = worker->state;
 
@@ -80,13 +79,15 @@ static void names_add(const struct jsonl *jsonl, struct worker *worker, const st
 		state->event = item->counted;
 		state->comm = item->task.comm;
 		state->names.length = 0;
-		text_add(&state->names, ",\"event\":", item->counted->name ?: UNKNOWN_NAME);
-		text_add(&state->names, ",\"unit\":",
-			 export_unit(!jsonl->options->counts_samples &&
-				     event_counts_time(item->counted)));
-		text_add(&state->names, ",\"comm\":", item->task.comm);
+		struct json_writer json = { .out = &state->names };
+
+		json_add_string(&json, "event", item->counted->name ?: UNKNOWN_NAME);
+		json_add_string(&json, "unit",
+				export_unit(!jsonl->options->counts_samples &&
+					    event_counts_time(item->counted)));
+		json_add_string(&json, "comm", item->task.comm);
 	}
-	buffer_add_text(worker->out, buffer_text(&state->names));
+	return buffer_text(&state->names);
 }
 
 static bool sample_is_wanted(void *context, struct worker *worker, const struct item *item,
@@ -104,28 +105,29 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 			const struct sample *sample)
 {
 	const struct jsonl *jsonl = context;
-	struct buffer *out = worker->out;
+	struct json_writer json = { .out = worker->out };
 
 	if (!sample_is_wanted(context, worker, item, sample))
 		return;
-	number_add(out, "{\"time\":", sample->time, sample->time && sample->time <= INT64_MAX);
-	names_add(jsonl, worker, item);
-	number_add(out, ",\"pid\":", sample->pid, sample->pid != SAMPLE_UNKNOWN);
-	number_add(out, ",\"tid\":", sample->tid, sample->tid != SAMPLE_UNKNOWN);
-	number_add(out, ",\"cpu\":", sample->cpu, sample->cpu != SAMPLE_UNKNOWN);
-	number_add(out, ",\"weight\":", jsonl->options->counts_samples ? 1 : sample->period, true);
+	json_open(&json, NULL, '{');
+	number_add(&json, "time", sample->time, sample->time && sample->time <= INT64_MAX);
+	buffer_add_text(json_begin_value(&json, NULL), names_text(jsonl, worker, item));
+	number_add(&json, "pid", sample->pid, sample->pid != SAMPLE_UNKNOWN);
+	number_add(&json, "tid", sample->tid, sample->tid != SAMPLE_UNKNOWN);
+	number_add(&json, "cpu", sample->cpu, sample->cpu != SAMPLE_UNKNOWN);
+	json_add_number(&json, "weight", jsonl->options->counts_samples ? 1 : sample->period);
 	if (event_is_wall(item->event))
-		text_add(out, ",\"state\":", state_name(sample_state(sample)));
-	buffer_add_string(out, ",\"stack\":[");
+		json_add_string(&json, "state", state_name(sample_state(sample)));
+	json_open(&json, "stack", '[');
 	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
 
-	for (size_t i = 0; i < MIN_OF(stack->count, jsonl->max_stack); i++) {
-		buffer_fill(out, ',', i > 0);
-		frame_add(jsonl, worker, stack->entries[i].frame);
-	}
+	for (size_t i = 0; i < MIN_OF(stack->count, jsonl->max_stack); i++)
+		buffer_add_text(json_begin_value(&json, NULL),
+				frame_text(jsonl, worker, stack->entries[i].frame));
 	if (!stack->count)
-		frame_add(jsonl, worker, worker_leaf(worker, item, sample));
-	buffer_add_string(out, "]}\n");
+		buffer_add_text(json_begin_value(&json, NULL),
+				frame_text(jsonl, worker, worker_leaf(worker, item, sample)));
+	json_close(&json, "]}\n");
 }
 
 static struct error *lines_emit(void *context, struct buffer *out)

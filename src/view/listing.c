@@ -1,5 +1,7 @@
 #include "view/listing.h"
 
+#include "base/json_writer.h"
+
 #define NAME_COLUMN 53
 #define LINE_WIDTH 80
 #define REMARK_INDENT 7
@@ -13,10 +15,14 @@ static const char *const kind_names[] = {
 /* Each pair is a key and its value. Those without a value are left out. */
 static void object_add(struct listing *listing, const char *const (*pairs)[2], size_t count)
 {
-	struct buffer *out = &listing->out;
-	const char *separator = "";
+	struct json_writer json = { .out = &listing->out,
+				    .colon = ": ",
+				    .needs_comma = listing->count };
 
-	buffer_add_string(out, listing->count++ ? ",\n{" : "[\n{");
+	if (!listing->count++)
+		json_open(&json, NULL, '[');
+	json_break_line(&json);
+	json_open(&json, NULL, '{');
 	for (size_t i = 0; i < count; i++) {
 		AUTO_BUFFER struct buffer words = { 0 };
 		struct text rest = text_of(pairs[i][1] ? pairs[i][1] : ""), word;
@@ -25,11 +31,11 @@ static void object_add(struct listing *listing, const char *const (*pairs)[2], s
 			buffer_format(&words, "%s%.*s", words.length ? " " : "", TEXT_ARGS(word));
 		if (!words.length)
 			continue;
-		buffer_format(out, "%s\n\t\"%s\": ", separator, pairs[i][0]);
-		buffer_add_json(out, buffer_text(&words));
-		separator = ",";
+		json_break_line(&json);
+		buffer_add_char(json.out, '\t');
+		json_add_text(&json, pairs[i][0], buffer_text(&words));
 	}
-	buffer_add_string(out, "\n}");
+	json_close(&json, "\n}");
 }
 
 static void heading_add(struct listing *listing, const char *topic)

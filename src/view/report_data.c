@@ -6,8 +6,9 @@
 
 struct sheet {
 	struct report_table table;
-	bool is_json, has_rows;
+	bool is_json;
 	struct buffer out, cell;
+	struct json_writer json;
 };
 
 /* A spreadsheet runs a cell that starts like a formula, in quotes too. An apostrophe stops it. */
@@ -21,28 +22,33 @@ static void csv_text_add(struct text text, struct buffer *out)
 	buffer_add_char(out, '"');
 }
 
-/* Moves `cell` to the output. */
-static void cell_move(struct sheet *sheet, bool is_text)
+/* Moves `cell` to the output. `key` is for JSON. */
+static void cell_move(struct sheet *sheet, const char *key, bool is_text)
 {
 	struct text text = buffer_text(&sheet->cell);
 
 	if (!is_text)
-		buffer_add_text(&sheet->out, text);
+		buffer_add_text(sheet->is_json ? json_begin_value(&sheet->json, key) : &sheet->out,
+				text);
 	else if (sheet->is_json)
-		buffer_add_json(&sheet->out, text);
+		json_add_text(&sheet->json, key, text);
 	else
 		csv_text_add(text, &sheet->out);
 	sheet->cell.length = 0;
 }
 
-/* "a + b" where kinds of core count as one. */
-static void event_name_add(struct sheet *sheet, uint32_t event)
+/* Starts with an event's name, which is "a + b" where kinds of core count as one. */
+static void line_begin(struct sheet *sheet, const char *key, uint32_t event)
 {
 	const struct profile *profile = sheet->table.histogram->profile;
 	AUTO_FREE char *name = groups_event_name(profile->options.groups, profile->header, event);
 
+	if (sheet->is_json) {
+		json_break_line(&sheet->json);
+		json_open(&sheet->json, NULL, '{');
+	}
 	buffer_add_printable(&sheet->cell, text_of(name));
-	cell_move(sheet, true);
+	cell_move(sheet, key, true);
 }
 
 static void measure_add(enum measure measure, const struct row *row, uint64_t whole,
@@ -64,52 +70,51 @@ static void row_add(struct sheet *sheet, const struct row *head, uint32_t event,
 
 	if (!row->total.samples)
 		return;
-	if (sheet->is_json)
-		buffer_add_string(&sheet->out,
-				  sheet->has_rows ? ",\n{\"event\":" : "\n{\"event\":");
-	sheet->has_rows = true;
-	event_name_add(sheet, event + member.number);
+	line_begin(sheet, "event", event + member.number);
 	for (size_t i = 0; i < table->columns.count; i++) {
 		const struct sort_key *key = table->columns.keys[i];
 
-		buffer_add_char(&sheet->out, ',');
-		if (sheet->is_json)
-			buffer_format(&sheet->out, "\"%s\":", key->name);
+		buffer_fill(&sheet->out, ',', !sheet->is_json);
 		if (key->measure)
 			measure_add(key->measure, row, member.whole, &sheet->cell);
 		else
 			report_cell_add(table, head, i, &sheet->cell);
-		cell_move(sheet, !key->measure);
+		cell_move(sheet, key->name, !key->measure);
 	}
-	buffer_add_char(&sheet->out, sheet->is_json ? '}' : '\n');
+	if (sheet->is_json)
+		json_close(&sheet->json, "}");
+	else
+		buffer_add_char(&sheet->out, '\n');
 }
 
 static void json_begin(struct sheet *sheet, const struct quality *quality)
 {
 	const struct profile *profile = sheet->table.histogram->profile;
-	const char *before = "";
+	struct json_writer *json = &sheet->json;
 
-	buffer_add_char(&sheet->out, '{');
-	losses_format_json(quality, &sheet->out);
-	buffer_add_string(&sheet->out, ",\"events\":[");
+	json_open(json, NULL, '{');
+	losses_format_json(quality, json);
+	json_open(json, "events", '[');
 	for (uint32_t i = 0; i < profile->events.count; i++) {
 		struct weight whole = report_event_whole(sheet->table.options, profile, i);
 
 		if (!profile->events.items[i].covered.samples)
 			continue;
-		buffer_format(&sheet->out, "%s\n{\"name\":", before);
-		event_name_add(sheet, i);
-		buffer_format(
-			&sheet->out, ",\"unit\":\"%s\",\"samples\":%lu,\"period\":%lu}",
+		line_begin(sheet, "name", i);
+		json_add_string(
+			json, "unit",
 			profile->options.weighing == WEIGH_LATENCIES ?
 				"latency" :
 			profile->options.weighing == WEIGH_BRANCHES ?
 				"branches" :
-				export_unit(event_counts_time(profile->header->events.items[i])),
-			whole.samples, whole.period);
-		before = ",";
+				export_unit(event_counts_time(profile->header->events.items[i])));
+		json_add_number(json, "samples", whole.samples);
+		json_add_number(json, "period", whole.period);
+		json_close(json, "}");
 	}
-	buffer_add_string(&sheet->out, "],\n\"rows\":[");
+	json_close(json, "]");
+	json_break_line(json);
+	json_open(json, "rows", '[');
 }
 
 static void csv_begin(struct sheet *sheet)
@@ -137,7 +142,8 @@ static struct error *rows_print(struct sheet *sheet)
 			row_add(sheet, row, event, *member);
 		TRY(spool_print_chunk(&sheet->out));
 	}
-	buffer_add_string(&sheet->out, sheet->is_json ? "]}\n" : "");
+	if (sheet->is_json)
+		json_close(&sheet->json, "]}\n");
 	return spool_print(&sheet->out);
 }
 
@@ -145,7 +151,7 @@ struct error *report_print_data(const struct report_options *options,
 				const struct histogram *histogram, bool is_json,
 				const struct quality *quality)
 {
-	struct sheet sheet = { .is_json = is_json };
+	struct sheet sheet = { .is_json = is_json, .json = { .out = &sheet.out } };
 
 	report_table_start(&sheet.table, options, histogram, 0);
 	if (is_json)

@@ -34,9 +34,7 @@ static void id_add(struct buffer *out, uint32_t id, int width, char after)
 {
 	size_t start = out->length;
 
-	if ((int32_t)id < 0)
-		buffer_add_char(out, '-');
-	buffer_add_decimal(out, (int32_t)id < 0 ? -id : id, 0, 0);
+	buffer_add_signed(out, (int32_t)id);
 	buffer_pad(out, start, width);
 	buffer_add_char(out, after);
 }

@@ -4,57 +4,67 @@
 
 static void thread_add(struct export *export, const struct export_thread *thread)
 {
-	struct buffer *out = &export->out;
+	struct json_writer *json = &export->json;
 	AUTO_FREE char *name =
 		string_format("%s %d", thread->origin->comm, (int)thread->origin->tid);
 
-	export_add_text(export, "\n{\"type\":\"sampled\",\"name\":",
+	json_break_line(json);
+	json_open(json, NULL, '{');
+	json_add_string(json, "type", "sampled");
+	json_add_string(json, "name",
 			export->profile->options.origin_parts & ORIGIN_TID ? name :
 									     thread->origin->comm);
-	export_add_text(export, ",\"unit\":", export->is_time ? "nanoseconds" : "none");
-	export_add_number(export, ",\"startValue\":0,\"endValue\":", thread->weight);
-	buffer_add_string(out, ",\"samples\":[");
+	json_add_string(json, "unit", export->is_time ? "nanoseconds" : "none");
+	json_add_number(json, "startValue", 0);
+	json_add_number(json, "endValue", thread->weight);
+	json_open(json, "samples", '[');
 	for (const struct moment *sample = thread->first; sample < thread->end; sample++) {
 		export_stack(export, sample);
-		buffer_add_string(out, sample == thread->first ? "" : ",");
+		json_open(json, NULL, '[');
 		vector_each(place, &export->stack)
-			export_add_number(export, place == export->stack.items ? "[" : ",",
-					  export_function(export, *place));
-		buffer_add_char(out, ']');
+			json_add_number(json, NULL, export_function(export, *place));
+		json_close(json, "]");
+		export_flush(export);
 	}
-	for (const struct moment *sample = thread->first; sample < thread->end; sample++)
-		export_add_number(export, sample == thread->first ? "],\"weights\":[" : ",",
-				  export_weight(export, sample->weight));
-	buffer_add_string(out, "]}");
+	json_close(json, "]");
+	json_open(json, "weights", '[');
+	for (const struct moment *sample = thread->first; sample < thread->end; sample++) {
+		json_add_number(json, NULL, export_weight(export, sample->weight));
+		export_flush(export);
+	}
+	json_close(json, "]}");
 }
 
 void speedscope_format(struct export *export)
 {
-	struct buffer *out = &export->out;
+	struct json_writer *json = &export->json;
 	size_t heaviest = 0;
 
 	export_sort(export);
-	export_add_text(export,
-			"{\"$schema\":\"https://www.speedscope.app/file-format-schema.json\","
-			"\"exporter\":\"perch@" PERCH_VERSION "\",\"name\":",
-			export->options->title);
-	buffer_add_char(out, ',');
-	losses_format_json(export->options->quality, out);
-	buffer_add_string(out, ",\"profiles\":[");
+	json_open(json, NULL, '{');
+	json_add_string(json, "$schema", "https://www.speedscope.app/file-format-schema.json");
+	json_add_string(json, "exporter", "perch@" PERCH_VERSION);
+	json_add_string(json, "name", export->options->title);
+	losses_format_json(export->options->quality, json);
+	json_open(json, "profiles", '[');
 	for (size_t i = 0; i < export->threads.count; i++) {
-		buffer_add_string(out, i ? "," : "");
 		thread_add(export, &export->threads.items[i]);
 		if (export->threads.items[i].weight > export->threads.items[heaviest].weight)
 			heaviest = i;
 	}
-	export_add_number(export, "],\n\"activeProfileIndex\":", heaviest);
-	buffer_add_string(out, ",\"shared\":{\"frames\":[");
+	json_close(json, "]");
+	json_break_line(json);
+	json_add_number(json, "activeProfileIndex", heaviest);
+	json_open(json, "shared", '{');
+	json_open(json, "frames", '[');
 	vector_each(function, &export->functions) {
-		buffer_add_string(out, function == export->functions.items ? "" : ",");
-		export_add_text(export, "\n{\"name\":", function->name);
+		json_break_line(json);
+		json_open(json, NULL, '{');
+		json_add_string(json, "name", function->name);
 		if (function->module)
-			export_add_text(export, ",\"file\":", function->module->name);
-		buffer_add_char(out, '}');
+			json_add_string(json, "file", function->module->name);
+		json_close(json, "}");
+		export_flush(export);
 	}
-	buffer_add_string(out, "]}}\n");
+	json_close(json, "]}}\n");
 }

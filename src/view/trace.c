@@ -21,6 +21,7 @@ struct trace {
 	struct strings event_names;
 	struct call event; /* the latest that is no call */
 	struct buffer out, text;
+	struct json_writer json; /* to `out` */
 	uint64_t first_time, lines;
 	bool has_begun;
 };
@@ -48,12 +49,6 @@ static void milliseconds_add(uint64_t nanoseconds, size_t width, struct buffer *
 	buffer_add_decimal(out, microseconds % 1000, 3, '0');
 }
 
-static void member_add(const char *start, int64_t number, struct buffer *out)
-{
-	buffer_add_string(out, start);
-	signed_add(number, out);
-}
-
 /* The time and the thread. */
 static void head_add(struct trace *trace, const struct call *call)
 {
@@ -64,15 +59,16 @@ static void head_add(struct trace *trace, const struct call *call)
 	struct buffer *out = &trace->out;
 
 	if (options->as_json) {
-		member_add("{\"time_ns\":", (int64_t)time, out);
+		json_open(&trace->json, NULL, '{');
+		json_add_signed(&trace->json, "time_ns", (int64_t)time);
 		if (is_timed)
-			member_add(",\"duration_ns\":", (int64_t)(call->end - call->start), out);
-		member_add(",\"pid\":", (int32_t)call->pid, out);
-		member_add(",\"tid\":", (int32_t)call->tid, out);
+			json_add_signed(&trace->json, "duration_ns",
+					(int64_t)(call->end - call->start));
+		json_add_signed(&trace->json, "pid", (int32_t)call->pid);
+		json_add_signed(&trace->json, "tid", (int32_t)call->tid);
 		if (call->cpu != SAMPLE_UNKNOWN)
-			member_add(",\"cpu\":", call->cpu, out);
-		buffer_add_string(out, ",\"comm\":");
-		buffer_add_json(out, text_of(call->comm ? call->comm : ""));
+			json_add_signed(&trace->json, "cpu", call->cpu);
+		json_add_string(&trace->json, "comm", call->comm ?: "");
 		return;
 	}
 	milliseconds_add(time, TIME_WIDTH, out);
@@ -84,7 +80,7 @@ static void head_add(struct trace *trace, const struct call *call)
 		buffer_add_printable(out, text_of(call->comm ? call->comm : "?"));
 		buffer_add_char(out, '/');
 	}
-	signed_add((int32_t)call->tid, out);
+	buffer_add_signed(out, (int32_t)call->tid);
 	buffer_add_char(out, ' ');
 }
 
@@ -107,11 +103,12 @@ static void frame_add(struct trace *trace, const char *module, bool is_first)
 	struct buffer *out = &trace->out;
 
 	if (trace->options->as_json) {
-		buffer_add_string(out, is_first ? ",\"stack\":[{\"function\":" : ",{\"function\":");
-		buffer_add_json(out, buffer_text(&trace->text));
-		buffer_add_string(out, ",\"module\":");
-		buffer_add_json(out, text_of(module));
-		buffer_add_char(out, '}');
+		if (is_first)
+			json_open(&trace->json, "stack", '[');
+		json_open(&trace->json, NULL, '{');
+		json_add_text(&trace->json, "function", buffer_text(&trace->text));
+		json_add_string(&trace->json, "module", module);
+		json_close(&trace->json, "}");
 	} else {
 		buffer_add_char(out, '\n');
 		buffer_fill(out, ' ', STACK_INDENT);
@@ -148,10 +145,13 @@ static void tail_add(struct trace *trace, const struct call *call)
 		function_add(frame, entry->address, &trace->text);
 		frame_add(trace, frame->module ? frame->module->path : UNKNOWN_NAME, !count++);
 	}
-	buffer_add_string(&trace->out, !options->as_json ? "\n" : count ? "]}\n" : "}\n");
+	if (options->as_json)
+		json_close(&trace->json, count ? "]}\n" : "}\n");
+	else
+		buffer_add_char(&trace->out, '\n');
 }
 
-static void result_add(const struct trace *trace, const struct call *call, struct buffer *out)
+static void result_add(struct trace *trace, const struct call *call, struct buffer *out)
 {
 	int code = call_error(call);
 	bool restarts = code >= FIRST_RESTART_ERROR && code <= LAST_RESTART_ERROR;
@@ -159,22 +159,52 @@ static void result_add(const struct trace *trace, const struct call *call, struc
 	uint64_t address =
 		call->signature->is_32bit ? (uint32_t)call->result : (uint64_t)call->result;
 
-	buffer_add_string(out, as_json ? ",\"result\":" : " = ");
+	if (as_json)
+		json_begin_value(&trace->json, "result");
+	else
+		buffer_add_string(out, " = ");
 	if (!call->has_return || restarts)
 		buffer_add_string(out, as_json ? "null" : "?");
 	else if (!code && call->signature->returns_address)
 		buffer_format(out, as_json ? "\"%#lx\"" : "%#lx", address);
 	else
-		signed_add(code ? -1 : call->result, out);
+		buffer_add_signed(out, code ? -1 : call->result);
 	if (!code)
 		return;
-	buffer_add_string(out, as_json ? ",\"error\":\"" : " ");
-	error_name_add(trace->options->signatures, code, out);
+	trace->text.length = 0;
+	error_name_add(trace->options->signatures, code, &trace->text);
 	if (as_json)
-		buffer_add_char(out, '"');
+		json_add_text(&trace->json, "error", buffer_text(&trace->text));
 	else
-		buffer_format(out, " (%s)",
+		buffer_format(out, " %s (%s)", buffer_string(&trace->text),
 			      restarts ? "Interrupted, and may be restarted" : strerror(code));
+}
+
+/* Adds a member, or else `before` and the text. */
+static void text_add(struct trace *trace, const char *key, const char *before, struct text text)
+{
+	if (trace->options->as_json) {
+		json_add_text(&trace->json, key, text);
+	} else {
+		buffer_add_string(&trace->out, before);
+		buffer_add_printable(&trace->out, text);
+	}
+}
+
+static void arguments_open(struct trace *trace)
+{
+	if (trace->options->as_json)
+		json_open(&trace->json, "args", '{');
+	else
+		buffer_add_char(&trace->out, '(');
+}
+
+static void arguments_close(struct trace *trace)
+{
+	if (trace->options->as_json)
+		json_close(&trace->json, "}");
+	else
+		buffer_add_char(&trace->out, ')');
 }
 
 static void call_take(void *context, const struct call *call)
@@ -192,15 +222,15 @@ static void call_take(void *context, const struct call *call)
 	    !line_begin(trace))
 		return;
 	head_add(trace, call);
-	buffer_add_string(out, options->as_json ? ",\"call\":\"" : "");
-	buffer_add_string(out, call->signature->name);
-	buffer_add_string(out, options->as_json ? "\",\"args\":" : "");
+	text_add(trace, "call", "", text_of(call->signature->name));
 	if (call->has_entry) {
-		buffer_add_char(out, options->as_json ? '{' : '(');
+		arguments_open(trace);
 		call_arguments_add(&trace->writer, call, out);
-		buffer_add_char(out, options->as_json ? '}' : ')');
+		arguments_close(trace);
+	} else if (options->as_json) {
+		json_add_raw(&trace->json, "args", "null");
 	} else {
-		buffer_add_string(out, options->as_json ? "null" : "(...)");
+		buffer_add_string(out, "(...)");
 	}
 	result_add(trace, call, out);
 	tail_add(trace, call);
@@ -249,7 +279,6 @@ static void event_take(struct trace *trace, struct worker *worker, const struct 
 	const struct trace_options *options = trace->options;
 	const struct tracing_layout *layout = tracing_layout(trace->tracing, item->event);
 	struct buffer *out = &trace->out, *text = &trace->text;
-	bool as_json = options->as_json;
 
 	text->length = trace->event.stack.count = 0;
 	if (layout)
@@ -266,20 +295,18 @@ static void event_take(struct trace *trace, struct worker *worker, const struct 
 	if (!line_begin(trace))
 		return;
 	head_add(trace, &trace->event);
-	buffer_add_string(out, as_json ? ",\"event\":" : "");
-	(as_json ? buffer_add_json : buffer_add_printable)(out, buffer_text(text));
+	text_add(trace, "event", "", buffer_text(text));
 	text->length = 0;
 	if (layout && !options->uses_print_formats) {
-		buffer_add_string(out, as_json ? ",\"args\":{" : "(");
+		arguments_open(trace);
 		tracepoint_fields_add(&trace->writer, layout, worker, item, sample, out);
-		buffer_add_char(out, as_json ? '}' : ')');
+		arguments_close(trace);
 	} else {
 		if (layout)
 			trace_text_add(trace->trace_text, worker, item, sample, text);
 		else
 			place_add(worker, item, sample, text);
-		buffer_add_string(out, as_json ? ",\"text\":" : " ");
-		(as_json ? buffer_add_json : buffer_add_printable)(out, buffer_text(text));
+		text_add(trace, "text", " ", buffer_text(text));
 	}
 	tail_add(trace, &trace->event);
 }
@@ -315,10 +342,15 @@ static void record_take(void *context, struct worker *worker, const struct item 
 		return;
 	/* The next return of a thread may be that of another call. */
 	calls_abandon(trace->calls, 0);
-	if (!trace_is_full(trace) && (options->shows_lines || options->as_json))
-		buffer_format(&trace->out,
-			      options->as_json ? "{\"lost\":%lu}\n" : "LOST %lu events\n",
-			      record_lost_count(&item->record));
+	if (trace_is_full(trace))
+		return;
+	if (options->as_json) {
+		json_open(&trace->json, NULL, '{');
+		json_add_number(&trace->json, "lost", record_lost_count(&item->record));
+		json_close(&trace->json, "}\n");
+	} else if (options->shows_lines) {
+		buffer_format(&trace->out, "LOST %lu events\n", record_lost_count(&item->record));
+	}
 }
 
 static struct error *trace_write(void *context)
@@ -357,7 +389,9 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 	trace->options = options;
 	trace->tracing = tracing_new(header, options->warnings);
 	trace->trace_text = options->uses_print_formats ? trace_text_new(header, NULL) : NULL;
-	trace->writer = (struct argument_writer){ options->signatures, options->as_json };
+	trace->json.out = &trace->out;
+	trace->writer = (struct argument_writer){ .signatures = options->signatures,
+						  .json = options->as_json ? &trace->json : NULL };
 	trace->calls =
 		calls_new(&(struct calls_options){ options->signatures, header, trace->tracing,
 						   options->first_call_event, call_take, trace });
