@@ -43,12 +43,12 @@ static struct error *sizes_settle(struct aux_options *options)
 static struct error *event_prepare(struct event_list *list, struct event_spec *spec)
 {
 	AUTO_BUFFER struct buffer filter = { 0 };
-	uint32_t type = event_trace_type(spec);
+	struct trace_kind kind = trace_kind_of(event_trace_type(spec));
 
-	if (type != TRACE_INTEL_PT && type != TRACE_INTEL_BTS)
+	if (!kind.entry_size)
 		return error_new("it gives %s trace, which perch cannot decode; "
 				 "record it with perf",
-				 trace_type_name(type));
+				 kind.name);
 	for (const struct event_spec *other = spec + 1; other <= vector_last(&list->events);
 	     other++)
 		if (event_trace_type(other))
@@ -123,7 +123,7 @@ struct error *aux_connect(struct capture *capture, struct opened_event *event,
 	struct aux_area *area = &capture->aux;
 	struct aux_ring aux = {
 		.size = capture->options.aux.ring_size,
-		.entry_size = event_trace_type(event->spec) == TRACE_INTEL_BTS ? BTS_ENTRY_SIZE : 1,
+		.entry_size = trace_kind_of(event_trace_type(event->spec)).entry_size,
 		.origin = { .ring = (uint32_t)area->rings.count,
 			    .tid = (uint32_t)counter->tid,
 			    .cpu = (uint32_t)counter->cpu },

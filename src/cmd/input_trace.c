@@ -52,7 +52,7 @@ struct run_source input_source(struct input *input)
 struct error *input_check_trace(const struct input *input)
 {
 	const struct replay_totals *totals = replay_totals(input->replay);
-	const char *name = input->name, *trace = trace_type_name(totals->trace_type);
+	const char *name = input->name, *trace = trace_kind_of(totals->trace_type).name;
 
 	if (input->itrace)
 		itrace_warn(input->itrace);

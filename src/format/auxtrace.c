@@ -2,14 +2,32 @@
 
 #define BTS_INFO_SIZE offsetof(struct trace_info, tsc_bit)
 
-const char *trace_type_name(uint32_t type)
-{
-	static const char *const names[] = {
-		NULL,         "an Intel PT",    "an Intel BTS",    "a CoreSight ETM",
-		"an Arm SPE", "an s390 CPU-MF", "a HiSilicon PTT", "a POWER DTL",
-	};
+/* By their types in AUXTRACE_INFO. */
+static const struct trace_kind kinds[] = {
+	[TRACE_INTEL_PT] = { .pmu = "intel_pt", .name = "an Intel PT", .entry_size = 1 },
+	[TRACE_INTEL_BTS] = { .pmu = "intel_bts",
+			      .name = "an Intel BTS",
+			      .entry_size = BTS_ENTRY_SIZE },
+	[3] = { .pmu = "cs_etm", .name = "a CoreSight ETM" },
+	[4] = { .pmu = "arm_spe", .name = "an Arm SPE" },
+	[5] = { .name = "an s390 CPU-MF" },
+	[6] = { .pmu = "hisi_ptt", .name = "a HiSilicon PTT" },
+	[7] = { .pmu = "vpa_dtl", .name = "a POWER DTL" },
+};
 
-	return type < COUNT_OF(names) ? names[type] : "an unknown kind of hardware";
+struct trace_kind trace_kind_of(uint32_t type)
+{
+	return type < COUNT_OF(kinds) ?
+		       kinds[type] :
+		       (struct trace_kind){ .name = "an unknown kind of hardware" };
+}
+
+uint32_t trace_type_of(struct text pmu_name)
+{
+	for (uint32_t type = 0; type < COUNT_OF(kinds); type++)
+		if (kinds[type].pmu && text_starts(pmu_name, kinds[type].pmu))
+			return type;
+	return 0;
 }
 
 static void fields_copy(struct cursor in, void *out, size_t size)
@@ -19,15 +37,14 @@ static void fields_copy(struct cursor in, void *out, size_t size)
 		memcpy(out, in.at, MIN_OF(in.left, size));
 }
 
-uint32_t trace_info_decode(const struct record *record, struct trace_info *out)
+struct trace_info trace_info_decode(const struct record *record)
 {
 	struct cursor in = record_body(record);
-	uint32_t type = (uint32_t)cursor_u64(&in);
+	struct trace_info info;
 
-	fields_copy(in, out, sizeof(*out));
-	if (type == TRACE_INTEL_BTS)
-		*out = (struct trace_info){ out->pmu_type, .is_snapshot = out->tsc_bit };
-	return type;
+	cursor_u64(&in); /* the type */
+	fields_copy(in, &info, sizeof(info));
+	return info;
 }
 
 void trace_info_encode(uint32_t type, const struct trace_info *info, const char *filter,

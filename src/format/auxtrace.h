@@ -8,8 +8,15 @@ enum trace_type {
 	TRACE_INTEL_BTS,
 };
 
-/* "an Intel PT" and the like. */
-const char *trace_type_name(uint32_t type);
+struct trace_kind {
+	const char *pmu; /* how its PMU's name starts, or NULL */
+	const char *name; /* "an Intel PT" and the like */
+	size_t entry_size; /* a ring holds only whole entries; 0 if perch does not record it */
+};
+
+/* Both take any input. The second gives 0 for a PMU that writes no trace. */
+struct trace_kind trace_kind_of(uint32_t type);
+uint32_t trace_type_of(struct text pmu_name);
 
 #define BTS_ENTRY_SIZE 24
 
@@ -26,8 +33,8 @@ struct trace_info {
 	uint64_t mtc_bit, mtc_period_bits, tsc_per_ctc[2], cyc_bit, base_ratio;
 };
 
-/* Returns the type. Words that the record lacks are 0. */
-uint32_t trace_info_decode(const struct record *record, struct trace_info *out);
+/* Takes the words as Intel PT's. Those that the record lacks are 0. */
+struct trace_info trace_info_decode(const struct record *record);
 void trace_info_encode(uint32_t type, const struct trace_info *info, const char *filter,
 		       struct buffer *out);
 

@@ -253,7 +253,7 @@ static struct error *name_refuse(struct event_list *list, const struct phrase *p
 		return error_advise(error,
 				    "this machine cannot record %s trace, which virtual machines "
 				    "often hide",
-				    trace_type_name(trace_type_of(phrase->name)));
+				    trace_kind_of(trace_type_of(phrase->name)).name);
 	if (is_missing_core && !event)
 		error = error_advise(error, "this machine has no hardware counters, which virtual "
 					    "machines often hide");

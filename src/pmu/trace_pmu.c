@@ -20,17 +20,6 @@ static const struct pt_term {
 	{ "pwr_evt", "power_event_trace" },
 };
 
-uint32_t trace_type_of(struct text pmu_name)
-{
-	static const char *const prefixes[] = { NULL,      "intel_pt", "intel_bts", "cs_etm",
-						"arm_spe", NULL,       "hisi_ptt",  "vpa_dtl" };
-
-	for (uint32_t type = 0; type < COUNT_OF(prefixes); type++)
-		if (prefixes[type] && text_starts(pmu_name, prefixes[type]))
-			return type;
-	return 0;
-}
-
 static uint64_t term_mask(const struct pmu *pmu, const char *name)
 {
 	struct pmu_format format = { 0 };

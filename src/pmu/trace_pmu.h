@@ -5,9 +5,6 @@
 #include "pmu/event_list.h"
 #include "pmu/pmu.h"
 
-/* The type of trace that a PMU of this name gives, as in AUXTRACE_INFO, or 0 for none. */
-uint32_t trace_type_of(struct text pmu_name);
-
 static inline uint32_t event_trace_type(const struct event_spec *spec)
 {
 	return spec->pmu ? trace_type_of(text_of(spec->pmu->name)) : 0;

@@ -18,21 +18,34 @@ struct yield {
 	char *data;
 };
 
+static const struct aux_decoder *const decoders[] = { &intel_pt_decoder, &intel_bts_decoder };
+
+const struct aux_decoder *aux_decoder_find(uint32_t type)
+{
+	for (size_t i = 0; i < COUNT_OF(decoders); i++)
+		if (decoders[i]->type == type)
+			return decoders[i];
+	return NULL;
+}
+
 bool header_has_trace(const struct header *header)
 {
-	vector_each(event, &header->events)
-		if ((*event)->attr.type >= PERF_TYPE_MAX && (*event)->name &&
-		    (text_starts(text_of((*event)->name), "intel_pt/") ||
-		     text_starts(text_of((*event)->name), "intel_bts/")))
+	vector_each(event, &header->events) {
+		const char *name = (*event)->name ?: "";
+		uint32_t type = trace_type_of(text_of(name));
+
+		if ((*event)->attr.type >= PERF_TYPE_MAX && aux_decoder_find(type) &&
+		    name[strlen(trace_kind_of(type).pmu)] == '/')
 			return true;
+	}
 	return header->features[FEATURE_AUXTRACE].present;
 }
 
 struct error *itrace_check_decoder(uint32_t type)
 {
-	AUTO_FREE struct libipt *libipt = NULL;
+	const struct aux_decoder *decoder = aux_decoder_find(type);
 
-	return type == TRACE_INTEL_PT ? pt_load(&libipt) : NULL;
+	return decoder && decoder->check ? decoder->check() : NULL;
 }
 
 static void lane_run(void *context, unsigned worker, void *job)
@@ -44,10 +57,7 @@ static void lane_run(void *context, unsigned worker, void *job)
 		itrace->caches[worker] = NEW(struct code_cache);
 	lane->cache = itrace->caches[worker];
 	lane_locate(lane);
-	if (itrace->type == TRACE_INTEL_BTS)
-		bts_decode(lane);
-	else
-		pt_decode(lane);
+	itrace->decoder->decode(itrace->trace.state, lane);
 	if (lane->is_done)
 		buffer_free(&lane->window);
 }
@@ -158,16 +168,18 @@ static struct error *event_add(struct itrace *itrace, enum synthesized kind, con
 			       struct event_attr attr)
 {
 	struct header *header = itrace->input.header;
-	const struct event *traced = itrace->traced;
+	const struct event *traced = itrace->trace.event;
 	uint64_t id = SYNTHESIZED_ID_OFFSET + (traced->ids.count ? traced->ids.items[0] : 0);
 	AUTO_BUFFER struct buffer own_name = { 0 };
 	struct event *event;
 
+	if (!itrace->decoder->offers[kind])
+		return NULL;
 	attr.size = traced->attr.size;
 	attr.sample_type |=
 		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_ADDR |
-		PERF_SAMPLE_PERIOD | (itrace->is_timed ? PERF_SAMPLE_TIME : 0) |
-		(itrace->info.is_per_cpu ? traced->attr.sample_type & PERF_SAMPLE_CPU : 0);
+		PERF_SAMPLE_PERIOD | (itrace->trace.is_timed ? PERF_SAMPLE_TIME : 0) |
+		(itrace->trace.is_per_cpu ? traced->attr.sample_type & PERF_SAMPLE_CPU : 0);
 	attr.read_format = traced->attr.read_format;
 	attr.exclude_user = traced->attr.exclude_user;
 	attr.exclude_kernel = traced->attr.exclude_kernel;
@@ -189,7 +201,6 @@ static struct error *event_add(struct itrace *itrace, enum synthesized kind, con
 static struct error *events_add(struct itrace *itrace)
 {
 	const struct itrace_options *options = &itrace->options;
-	bool is_pt = itrace->type == TRACE_INTEL_PT;
 	struct event_attr raw = { EVENT_TYPE_SYNTHESIZED, .config = SYNTHESIZED_CBR,
 				  .sample_period = 1, .sample_type = PERF_SAMPLE_RAW };
 
@@ -197,7 +208,7 @@ static struct error *events_add(struct itrace *itrace)
 		TRY(event_add(itrace, SYNTHESIZE_BRANCHES, NULL,
 			      (struct event_attr){ .config = PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
 						   .sample_period = 1 }));
-	if (options->instructions && is_pt)
+	if (options->instructions)
 		TRY(event_add(
 			itrace, SYNTHESIZE_INSTRUCTIONS, NULL,
 			(struct event_attr){
@@ -209,9 +220,9 @@ static struct error *events_add(struct itrace *itrace)
 				.branch_sample_type =
 					options->branch_count ? PERF_SAMPLE_BRANCH_ANY : 0,
 			}));
-	if (options->instructions && is_pt && options->branch_count)
+	if (itrace->events[SYNTHESIZE_INSTRUCTIONS] && options->branch_count)
 		header_set_feature(itrace->input.header, FEATURE_BRANCH_STACK);
-	if (!options->power || !is_pt)
+	if (!options->power)
 		return NULL;
 	TRY(event_add(itrace, SYNTHESIZE_CBR, "cbr", raw));
 	raw.config = SYNTHESIZED_PSB;
@@ -232,7 +243,7 @@ static struct error *lanes_start(struct itrace *itrace)
 		TRY(lane_join_pieces(lane));
 		lane->pid = pid ? (uint32_t)pid->number : lane->tid;
 		/* A trace without times is put where its thread ends, when all is mapped. */
-		if (!itrace->is_timed)
+		if (!itrace->trace.is_timed)
 			lane->next_time = MIN_OF(end && end->number ? end->number : HORIZON_END,
 						 HORIZON_END - 1);
 		heap_push(&itrace->waiting, lane_before, lane);
@@ -242,15 +253,7 @@ static struct error *lanes_start(struct itrace *itrace)
 
 static struct error *itrace_start(struct itrace *itrace)
 {
-	struct itrace_options *options = &itrace->options;
-
-	if (itrace->type == TRACE_INTEL_PT)
-		TRY(pt_load(&itrace->libipt));
-	if (itrace->type == TRACE_INTEL_BTS && options->instructions && !options->branches) {
-		if (!options->is_default)
-			return error_new("an Intel BTS trace has only branches; use --itrace=b");
-		options->branches = true;
-	}
+	const struct itrace_options *options = &itrace->options;
 	unsigned chosen = (options->calls ? STEP_CALL | STEP_ASYNCHRONOUS | STEP_END : 0) |
 			  (options->returns ? STEP_RETURN | STEP_BEGIN : 0);
 
@@ -273,11 +276,10 @@ struct error *itrace_new(const struct itrace_input *input, const struct itrace_o
 	itrace->source.header = input->header;
 	*itrace->losses = (struct lane){ itrace, .is_done = true };
 	struct error *error = itrace_survey(itrace);
-	bool is_known = itrace->type == TRACE_INTEL_PT || itrace->type == TRACE_INTEL_BTS;
 
-	if (!error && is_known)
+	if (!error && itrace->decoder)
 		error = itrace_start(itrace);
-	*out = error || !is_known ? NULL : itrace;
+	*out = error || !itrace->decoder ? NULL : itrace;
 	if (!*out)
 		itrace_free(itrace);
 	return error;
@@ -325,7 +327,8 @@ static void lane_free(struct lane *lane)
 	buffer_free(&lane->window);
 	buffer_free(&lane->out);
 	error_free(lane->failure);
-	free(lane->pt);
+	if (lane->state)
+		lane->itrace->decoder->free_lane(lane->state);
 	free(lane);
 }
 
@@ -353,6 +356,7 @@ void itrace_free(struct itrace *itrace)
 	map_free(&itrace->ends);
 	vector_free(&itrace->waiting);
 	free(itrace->caches);
-	free(itrace->libipt);
+	if (itrace->trace.state)
+		itrace->decoder->close(itrace->trace.state);
 	free(itrace);
 }

@@ -331,33 +331,3 @@ void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip)
 	    !(code == TRACE_ERROR_LOST && options->hides_losses))
 		trace_error_encode(error, &lane->out);
 }
-
-/* BTS has a record for each branch. Only its kind comes from the code. */
-void bts_decode(struct lane *lane)
-{
-	while (!lane->is_done && lane_has_room(lane)) {
-		if (lane->window.length - lane->used < BTS_ENTRY_SIZE) {
-			if (!lane_read(lane))
-				lane_cross_gap(lane);
-			continue;
-		}
-		const char *entry = lane->window.data + lane->used;
-		uint64_t from = load_u64(entry), to = load_u64(entry + 8);
-		struct trace_step step = { .flags = STEP_BRANCH | (from ? STEP_END : STEP_BEGIN) };
-
-		lane->used += BTS_ENTRY_SIZE;
-		if (from && to) {
-			const struct span *span = lane_span(lane, from, false);
-
-			step = (struct trace_step){ 0, span && span->count == 1 ? span->flags : 0,
-						    span ? span->lengths[0] : 0 };
-			if (!span)
-				lane_error(lane, TRACE_ERROR_NO_CODE, from);
-			/* Only an interrupt enters the kernel from another instruction. */
-			if (!(from >> 63) && to >> 63 && !(step.flags & STEP_SYSTEM))
-				step.flags = STEP_INTERRUPTED;
-		}
-		if (from || to)
-			lane_branch(lane, from, to, step);
-	}
-}

@@ -22,8 +22,12 @@
 #define EACH_FUNCTION(X)                                                                           \
 	X(pt_pkt_alloc_decoder) X(pt_pkt_free_decoder) X(pt_pkt_sync_set) X(pt_pkt_next)
 
-struct libipt {
-	EACH_FUNCTION(LIBRARY_MEMBER)
+/* What all lanes share. */
+struct pt_trace {
+	struct libipt {
+		EACH_FUNCTION(LIBRARY_MEMBER)
+	} libipt;
+	struct trace_info info;
 };
 
 struct pt {
@@ -180,7 +184,7 @@ static void ratio_show(struct pt *pt)
 {
 	struct lane *lane = pt->walk.lane;
 	uint32_t ratio = (uint32_t)pt->clock.core_ratio;
-	uint32_t fields[] = { ratio | (uint32_t)lane->itrace->info.base_ratio << 16,
+	uint32_t fields[] = { ratio | (uint32_t)pt->walk.info->base_ratio << 16,
 			      ratio * MHZ_PER_RATIO * 1000, 0 };
 
 	if (pt->shown_ratio == ratio || pt->in_psb)
@@ -219,9 +223,9 @@ static void psb_end(struct pt *pt)
 static void timing_take(struct pt *pt, const struct pt_packet *packet)
 {
 	const struct lane *lane = pt->walk.lane;
-	const struct trace_info *info = &lane->itrace->info;
+	const struct trace_info *info = pt->walk.info;
 
-	if (!lane->itrace->is_timed)
+	if (!lane->itrace->trace.is_timed)
 		return;
 	if (packet->type == ppt_tsc)
 		clock_take_tsc(&pt->clock, packet->payload.tsc.tsc, lane->reference);
@@ -314,10 +318,10 @@ static size_t psb_find(const struct buffer *window, size_t from)
 }
 
 /* Takes the packets that start before `stop`. None may reach into a PSB, so damage ends there. */
-static void packets_take(struct pt *pt, struct pt_packet_decoder *decoder, size_t stop)
+static void packets_take(struct pt *pt, const struct libipt *libipt,
+			 struct pt_packet_decoder *decoder, size_t stop)
 {
 	struct lane *lane = pt->walk.lane;
-	const struct libipt *libipt = lane->itrace->libipt;
 	size_t psb = psb_find(&lane->window, lane->used);
 	struct pt_packet packet;
 
@@ -352,22 +356,22 @@ static void packets_take(struct pt *pt, struct pt_packet_decoder *decoder, size_
 	}
 }
 
-static struct pt *pt_new(struct lane *lane)
+static struct pt *pt_new(struct lane *lane, const struct trace_info *info)
 {
-	uint64_t bits = lane->itrace->info.mtc_period_bits;
+	uint64_t bits = info->mtc_period_bits, config = lane->itrace->trace.event->attr.config;
 	struct pt *pt = NEW(struct pt);
 
-	pt->walk.lane = lane;
-	pt->mtc_shift =
-		bits ? (lane->itrace->traced->attr.config & bits) >> __builtin_ctzll(bits) & 15 : 0;
+	pt->walk = (struct walk){ .lane = lane, .info = info };
+	pt->mtc_shift = bits ? (config & bits) >> __builtin_ctzll(bits) & 15 : 0;
 	walk_start(&pt->walk);
 	return pt;
 }
 
-void pt_decode(struct lane *lane)
+static void pt_decode(const void *state, struct lane *lane)
 {
-	const struct libipt *libipt = lane->itrace->libipt;
-	struct pt *pt = lane->pt ?: (lane->pt = pt_new(lane));
+	const struct pt_trace *shared = state;
+	const struct libipt *libipt = &shared->libipt;
+	struct pt *pt = lane->state ?: (lane->state = pt_new(lane, &shared->info));
 	struct buffer *window = &lane->window;
 
 	pt->walk.span = NULL;
@@ -388,30 +392,56 @@ void pt_decode(struct lane *lane)
 		struct pt_packet_decoder *decoder =
 			memory_check(libipt->pt_pkt_alloc_decoder(&config));
 
-		packets_take(pt, decoder, window->length - (is_short ? 0 : LOOKAHEAD));
+		packets_take(pt, libipt, decoder, window->length - (is_short ? 0 : LOOKAHEAD));
 		libipt->pt_pkt_free_decoder(decoder);
 	}
 }
 
-struct error *pt_load(struct libipt **libipt)
+static struct error *libipt_load(struct libipt *libipt)
 {
-	*libipt = NEW(struct libipt);
-	return error_advise(library_load("libipt.so.2", EACH_FUNCTION(LIBRARY_NAME), *libipt),
+	return error_advise(library_load("libipt.so.2", EACH_FUNCTION(LIBRARY_NAME), libipt),
 			    "Intel PT is decoded with it, so install libipt2");
 }
 
-#else
-
-void pt_decode(struct lane *lane)
+static struct error *pt_check(void)
 {
-	lane->is_done = true;
+	return libipt_load(&(struct libipt){ 0 });
 }
 
-struct error *pt_load(struct libipt **libipt)
+static struct error *pt_open(const struct record *record, const struct header *header,
+			     struct itrace_options *options, struct aux_trace *trace)
 {
-	*libipt = NULL;
+	struct pt_trace *shared = trace->state = NEW(struct pt_trace);
+	const struct trace_info *info = &shared->info;
+
+	(void)options;
+	shared->info = trace_info_decode(record);
+	trace->event = aux_event_of_pmu(header, info->pmu_type);
+	trace->is_timed = info->has_time_zero && info->time_shift < 64 &&
+			  trace->event->attr.config & info->tsc_bit;
+	trace->is_snapshot = info->is_snapshot;
+	trace->is_per_cpu = info->is_per_cpu;
+	return libipt_load(&shared->libipt);
+}
+
+const struct aux_decoder intel_pt_decoder = {
+	.type = TRACE_INTEL_PT,
+	.offers = { [0 ... SYNTHESIZE_PSB] = true },
+	.check = pt_check,
+	.open = pt_open,
+	.decode = pt_decode,
+	.free_lane = free,
+	.close = free,
+};
+
+#else
+
+static struct error *pt_check(void)
+{
 	return error_new("this perch was built without the feature libipt, so it cannot decode "
 			 "Intel PT");
 }
+
+const struct aux_decoder intel_pt_decoder = { .type = TRACE_INTEL_PT, .check = pt_check };
 
 #endif

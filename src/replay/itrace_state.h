@@ -2,8 +2,8 @@
 #pragma once
 
 #include "binary/instruction.h"
+#include "replay/aux_decoder.h"
 #include "replay/frames.h"
-#include "replay/itrace.h"
 
 /* What holds from `time` on: for a CPU its thread, and for a process or the kernel its view. */
 struct change {
@@ -61,7 +61,7 @@ struct lane {
 	struct buffer window; /* some of the bytes */
 	size_t used; /* of those */
 	uint64_t window_offset, reference;
-	struct pt *pt;
+	void *state; /* the decoder's own */
 	struct code_cache *cache; /* of the worker that has the job */
 
 	uint32_t cpu, pid, tid;
@@ -84,14 +84,6 @@ struct lane {
 	bool is_busy;
 };
 
-enum synthesized {
-	SYNTHESIZE_INSTRUCTIONS,
-	SYNTHESIZE_BRANCHES,
-	SYNTHESIZE_CBR,
-	SYNTHESIZE_PSB,
-	SYNTHESIZE_COUNT,
-};
-
 struct itrace {
 	struct itrace_input input;
 	struct itrace_options options;
@@ -99,16 +91,13 @@ struct itrace {
 	int fd;
 
 	/* From the survey. */
-	uint32_t type;
-	struct trace_info info;
-	const struct event *traced;
+	const struct aux_decoder *decoder; /* NULL if there is none for the trace */
+	struct aux_trace trace;
 	struct map lanes; /* by ring */
 	struct map turns, spaces; /* histories, by CPU and by process */
 	struct map pids, ends; /* by thread: its process, and when it exited */
 	struct lane *losses; /* its output has the errors that AUX records tell of */
 
-	struct libipt *libipt;
-	bool is_timed;
 	const struct event *events[SYNTHESIZE_COUNT]; /* NULL for those that are not wanted */
 	unsigned branch_filter; /* a branch is a sample if it has one of these flags */
 	unsigned noted_steps; /* lane_branch() does nothing for an instruction with none of these */
@@ -119,6 +108,9 @@ struct itrace {
 	VECTOR(struct lane *) waiting; /* a heap, by `next_time` */
 	uint64_t source_horizon, delivered;
 };
+
+/* NULL if perch has none for that type of trace. */
+const struct aux_decoder *aux_decoder_find(uint32_t type);
 
 /* itrace_survey.c */
 
@@ -165,8 +157,3 @@ static inline bool lane_has_room(const struct lane *lane)
 {
 	return lane->out.length < lane->itrace->job_size;
 }
-
-/* Each decodes until the lane is done, or has no room. */
-void bts_decode(struct lane *lane);
-void pt_decode(struct lane *lane);
-MUST_USE struct error *pt_load(struct libipt **libipt);

@@ -15,6 +15,7 @@ struct survey {
 	struct itrace *itrace;
 	struct tasks *tasks;
 	struct map last_cpus; /* by thread, plus 1 */
+	bool has_info;
 };
 
 static void history_add(struct map *histories, uint32_t key, struct change change)
@@ -47,8 +48,9 @@ static void view_note(struct survey *survey, uint32_t pid, uint32_t tid, uint64_
 	struct task task = tasks_find(survey->tasks, pid, tid, time, PERF_RECORD_MISC_USER);
 
 	map_insert(&survey->itrace->pids, tid)->number = pid;
-	history_add(&survey->itrace->spaces, pid,
-		    (struct change){ survey->itrace->is_timed ? time : 0, view_hold(task.view) });
+	history_add(
+		&survey->itrace->spaces, pid,
+		(struct change){ survey->itrace->trace.is_timed ? time : 0, view_hold(task.view) });
 }
 
 static void turn_note(struct survey *survey, const struct sample *place, uint32_t pid, uint32_t tid)
@@ -58,7 +60,7 @@ static void turn_note(struct survey *survey, const struct sample *place, uint32_
 
 	last->number = place->cpu + UINT64_C(1);
 	map_insert(&survey->itrace->pids, tid)->number = pid;
-	if (survey->itrace->is_timed && place->cpu != SAMPLE_UNKNOWN)
+	if (survey->itrace->trace.is_timed && place->cpu != SAMPLE_UNKNOWN)
 		history_add(&survey->itrace->turns, place->cpu,
 			    (struct change){ place->time, NULL, pid, tid, has_moved });
 }
@@ -87,20 +89,29 @@ static struct error *piece_note(struct itrace *itrace, const struct ordered *nex
 	return NULL;
 }
 
-static void info_note(struct itrace *itrace, const struct record *record)
+const struct event *aux_event_of_pmu(const struct header *header, uint64_t pmu_type)
 {
-	const struct header *header = itrace->source.header;
-	const struct trace_info *info = &itrace->info;
+	size_t last = header->events.count - 1;
 
-	itrace->type = trace_info_decode(record, &itrace->info);
-	itrace->traced = header->events.items[0];
-	itrace->is_timed = info->has_time_zero && info->time_shift < 64;
-	vector_each(event, &header->events) {
-		if ((*event)->attr.type == info->pmu_type)
-			itrace->traced = *event;
-		itrace->is_timed &= (*event)->trailer_time_offset != 0;
-	}
-	itrace->is_timed &= (itrace->traced->attr.config & info->tsc_bit) != 0;
+	while (last && header->events.items[last]->attr.type != pmu_type)
+		last--;
+	return header->events.items[last];
+}
+
+static struct error *decoder_open(struct survey *survey, const struct record *info)
+{
+	struct itrace *itrace = survey->itrace;
+	struct cursor in = record_body(info);
+
+	survey->has_info = true;
+	itrace->decoder = aux_decoder_find((uint32_t)cursor_u64(&in));
+	if (!itrace->decoder)
+		return NULL;
+	TRY(itrace_check_decoder(itrace->decoder->type));
+	TRY(itrace->decoder->open(info, itrace->source.header, &itrace->options, &itrace->trace));
+	vector_each(event, &itrace->source.header->events)
+		itrace->trace.is_timed &= (*event)->trailer_time_offset != 0;
+	return NULL;
 }
 
 static void loss_note(struct itrace *itrace, const struct sample *place)
@@ -156,8 +167,8 @@ static struct error *records_survey(struct survey *survey, struct order *order)
 			TRY(order_refill(order));
 		else if (next.record.type == RECORD_AUXTRACE)
 			TRY(piece_note(survey->itrace, &next));
-		else if (next.record.type == RECORD_AUXTRACE_INFO && !survey->itrace->traced)
-			info_note(survey->itrace, &next.record);
+		else if (next.record.type == RECORD_AUXTRACE_INFO && !survey->has_info)
+			TRY(decoder_open(survey, &next.record));
 		else if (next.record.type != PERF_RECORD_SAMPLE &&
 			 next.record.type < RECORD_FIRST_TOOL_TYPE)
 			record_note(survey, &next.record);
@@ -228,14 +239,14 @@ static int piece_compare(const void *a, const void *b)
 struct error *lane_join_pieces(struct lane *lane)
 {
 	/* The end of a ring may be too short for an entry. */
-	uint64_t slack = lane->itrace->type == TRACE_INTEL_BTS ? BTS_ENTRY_SIZE - 1 : 0;
+	uint64_t slack = trace_kind_of(lane->itrace->decoder->type).entry_size - 1;
 
 	vector_sort(&lane->pieces, piece_compare);
 	for (size_t i = 1; i < lane->pieces.count; i++) {
 		struct piece *new = &lane->pieces.items[i], *old = new - 1;
 		uint64_t end = old->offset + old->size;
 
-		if (lane->itrace->info.is_snapshot)
+		if (lane->itrace->trace.is_snapshot)
 			TRY(snapshots_join(lane->itrace->fd, old, new));
 		else if (new->offset > end + slack)
 			new->joint = JOINT_LOSS;

@@ -4,9 +4,8 @@
 
 void walk_start(struct walk *walk)
 {
-	const struct itrace *itrace = walk->lane->itrace;
-	const struct itrace_options *options = &itrace->options;
-	const struct trace_info *info = &itrace->info;
+	const struct itrace_options *options = &walk->lane->itrace->options;
+	const struct trace_info *info = walk->info;
 	uint64_t period = options->period;
 
 	walk->counts_ticks =
@@ -57,7 +56,7 @@ void walk_stamp(struct walk *walk)
 	if (walk->stamped == walk->tsc)
 		return;
 	walk->stamped = walk->tsc;
-	uint64_t time = trace_time(&lane->itrace->info, walk->tsc);
+	uint64_t time = trace_time(walk->info, walk->tsc);
 
 	lane->time = MAX_OF(lane->time, time);
 	if (lane->time >= lane->valid_until) {

@@ -15,9 +15,10 @@ struct returns {
 	uint8_t top, count;
 };
 
-/* Start with only `lane` set, and call walk_start(). */
+/* Start with only `lane` and `info` set, and call walk_start(). */
 struct walk {
 	struct lane *lane;
+	const struct trace_info *info;
 	uint64_t ip;
 	struct span *span; /* that starts at `ip`; NULL until it is looked up, and between jobs */
 	bool is_32_bits;

@@ -5,6 +5,7 @@ sources += files(
   'frames.c',
   'generated.c',
   'history.c',
+  'intel_bts.c',
   'itrace.c',
   'itrace_lane.c',
   'itrace_options.c',
