@@ -14,8 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import (agreement, branches, flame, fleet, gate, growth, itrace, recording, scheduler,
-               speed, startup, top, trace, waiting)
+from . import (agreement, baseline, branches, flame, fleet, gate, growth, itrace, recording,
+               scheduler, speed, startup, top, trace, waiting)
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, branches.SECTION, itrace.SECTION,
@@ -35,6 +35,8 @@ def parse_options() -> argparse.Namespace:
         help="run the rows whose names hold all its parts: speed, script/jit, growth/stacks")
     add("--list", action="store_true", help="print the rows' names")
     add("--perch", type=Path, default=ROOT / "build/perch", help="default: build/perch")
+    add("--baseline", type=Path, metavar="PROGRAM",
+        help="run this other build of perch in turns with it, and print only their ratios")
     add("--recordings", type=Path, metavar="FOLDER",
         help="use the NAME.data that are here; others are made and kept in bench/ beside perch")
     add("--no-peers", action="store_true", help="do not time perf and samply")
@@ -44,6 +46,10 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.runs < 1 or options.scale <= 0:
         parser.error("--runs and --scale must be above 0")
+    if options.baseline and not (options.baseline.is_file()
+                                 and os.access(options.baseline, os.X_OK)):
+        parser.error(f"--baseline: {options.baseline} is not a program")
+    options.no_peers |= bool(options.baseline)
     return options
 
 
@@ -73,7 +79,7 @@ def main() -> int:
     chosen = [
         (section, [row for row in section.rows
                    if is_selected(f"{section.name}/{row}", options.patterns)])
-        for section in SECTIONS
+        for section in SECTIONS if section.times_perch or not options.baseline
     ]
     names = [f"{section.name}/{row}" for section, rows in chosen for row in rows]
     if not names:
@@ -99,8 +105,11 @@ def main() -> int:
         os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
         os.environ.update(HOME=scratch, DEBUGINFOD_URLS="", LC_ALL="C")
         print_setting(bench)
-        for section, rows in chosen:
-            section.show(bench, rows)
+        if options.baseline:
+            baseline.show(bench, options.baseline.resolve(), chosen)
+        else:
+            for section, rows in chosen:
+                section.show(bench, rows)
     return int(bench.failed)
 
 

@@ -39,4 +39,5 @@ SECTION = Section(
      f"within {MEMORY_TARGET} MB", "perf", "its memory", "faster by", "target met"],
     {"branches": partial(branches_row, "report --stdio -b"),
      "brstack": partial(branches_row, "script -F ip,brstack")},
+    times_perch=True,
 )

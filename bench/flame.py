@@ -4,7 +4,7 @@ import statistics
 from functools import partial
 
 from . import chromium, growth
-from .measure import Bench, Section, measure, verdict
+from .measure import Bench, Pairs, Section, measure, verdict
 
 STACKS = 100_000
 MEGABYTES_TARGET, OPEN_TARGET, ZOOM_TARGET = 5, 2, 0.1
@@ -28,11 +28,13 @@ ZOOMS = """const done = arguments[0], boxes = page.graph.rows.map(row => row[0].
 
 
 def page_row(name: str, bench: Bench) -> list[str]:
-    if not chromium.is_installed():
+    if not chromium.is_installed() and not Pairs.active:
         return [name, "skipped: chromium and chromedriver are not on PATH"]
     shape = {key: bench.scaled(size) for key, size in (SHAPES[name] | {"stacks": STACKS}).items()}
     recording, page = growth.generated(bench, shape), bench.scratch / "flame.html"
     cost = measure([bench.perch, "flame", "-i", recording, "-o", page], bench.runs)
+    if Pairs.active:  # only perch's own time is compared
+        return []
     megabytes = page.stat().st_size / 1e6
     opens, zooms = [], []
     with chromium.started() as driver:
@@ -56,4 +58,5 @@ SECTION = Section(
      f"under {MEGABYTES_TARGET} MB", f"opens in {OPEN_TARGET} s",
      f"slowest zoom in {1000 * ZOOM_TARGET:.0f} ms"],
     {name: partial(page_row, name) for name in SHAPES},
+    times_perch=True,
 )

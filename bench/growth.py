@@ -130,4 +130,5 @@ SECTION = Section(
      f"within {TIME_TARGET}x", "memory", f"same stacks: within {MEMORY_TARGET}x"],
     {f"{name}/{words.split()[0]}": partial(growth_row, name, words)
      for name, shape in SHAPES.items() for words in shape.commands},
+    times_perch=True,
 )

@@ -43,4 +43,5 @@ SECTION = Section(
     ["command", "trace", "perch", "memory", f"within {MEMORY_TARGET} MB",
      "instructions, against perf", "perf", "its memory", "faster by", "target met"],
     {f"pt/{name}": partial(row, *settings) for name, settings in ROWS.items()},
+    times_perch=True,
 )

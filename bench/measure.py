@@ -1,6 +1,7 @@
 """Runs and times commands, and prints the tables."""
 
 import re
+import resource
 import shlex
 import shutil
 import statistics
@@ -9,9 +10,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 Command = Sequence[str | Path]
@@ -47,22 +48,30 @@ class Section:
     title: str
     headings: list[str]
     rows: dict[str, Callable[[Bench], list[str]]]  # each gives its cells
+    times_perch: bool = False  # with measure() or in_pairs(), so that builds can be compared
+
+    def run(self, bench: Bench, row: str) -> list[str]:
+        shutil.rmtree(bench.scratch / ".debug", ignore_errors=True)  # an earlier row's cache
+        try:
+            return self.rows[row](bench)
+        except subprocess.CalledProcessError as error:
+            print(f"bench: {shlex.join(map(str, error.cmd))}: status {error.returncode}\n"
+                  f"{error.stderr}", file=sys.stderr)
+            bench.failed = True
+            return [row, "**failed**"]
 
     def show(self, bench: Bench, rows: list[str]) -> None:
         if rows:
-            print(f"\n### {self.title}\n")
-            print_row(self.headings)
-            print_row(["---"] * len(self.headings))
+            print_heading(self.title, self.headings)
         for row in rows:
-            shutil.rmtree(bench.scratch / ".debug", ignore_errors=True)  # an earlier row's cache
-            try:
-                cells = self.rows[row](bench)
-            except subprocess.CalledProcessError as error:
-                print(f"bench: {shlex.join(map(str, error.cmd))}: status {error.returncode}\n"
-                      f"{error.stderr}", file=sys.stderr)
-                bench.failed = True
-                cells = [row, "**failed**"]
+            cells = self.run(bench, row)
             print_row(cells + [""] * (len(self.headings) - len(cells)))
+
+
+def print_heading(title: str, headings: list[str]) -> None:
+    print(f"\n### {title}\n")
+    print_row(headings)
+    print_row(["---"] * len(headings))
 
 
 def print_row(cells: list[str]) -> None:
@@ -97,6 +106,7 @@ def piped(command: Command, feed: Path | None) -> Command:
 class Cost:
     seconds: float
     megabytes: float  # the peak resident memory, mapped pages included
+    cpu_seconds: float = 0  # only of a single run
 
     @property
     def time(self) -> str:
@@ -107,19 +117,56 @@ class Cost:
         return f"{self.megabytes:,.0f} MB"
 
 
+@dataclass
+class Pairs:
+    """Within `with`, each timed run of perch is paired with one of the baseline."""
+
+    perch: Path
+    baseline: Path
+    costs: dict[tuple[str, ...], list[tuple[Cost, Cost]]] = field(default_factory=dict)
+    active: ClassVar["Pairs | None"] = None
+
+    def __enter__(self) -> "Pairs":
+        Pairs.active = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Pairs.active = None
+
+
+def in_pairs(run: Callable[[Command], Cost], command: Command) -> Cost:
+    """Runs it once. While builds are compared, also runs the baseline: first every other time."""
+    pairs = Pairs.active
+    if not pairs or pairs.perch not in command:
+        return run(command)
+    costs = pairs.costs.setdefault(tuple(map(str, command)), [])
+    other = [pairs.baseline if word == pairs.perch else word for word in command]
+    if len(costs) % 2:
+        theirs, ours = run(other), run(command)
+    else:
+        ours, theirs = run(command), run(other)
+    costs.append((theirs, ours))
+    return ours
+
+
+def time_once(command: Command) -> Cost:
+    """Without the memory."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+                   stderr=subprocess.PIPE, errors="replace")
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Cost(seconds, 0, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
 def measure(command: Command, runs: int = 1, feed: Path | None = None) -> Cost:
     """The median time and the highest memory, with the output thrown away."""
-    times, peaks = [], []
     with tempfile.NamedTemporaryFile("r") as peak:
-        # A child of Python would inherit Python's own peak; GNU time is small.
-        timed = piped(["/usr/bin/time", "-f", "%M", "-o", peak.name, *command], feed)
-        for _ in range(runs):
-            start = time.perf_counter()
-            subprocess.run(timed, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                           stderr=subprocess.PIPE, errors="replace")
-            times.append(time.perf_counter() - start)
-            peaks.append(int(Path(peak.name).read_text()) * 1024 / 1e6)
-    return Cost(statistics.median(times), max(peaks))
+        def run(words: Command) -> Cost:
+            # A child of Python would inherit Python's own peak; GNU time is small.
+            cost = time_once(piped(["/usr/bin/time", "-f", "%M", "-o", peak.name, *words], feed))
+            return replace(cost, megabytes=int(Path(peak.name).read_text()) * 1024 / 1e6)
+
+        return median_costs([[in_pairs(run, command)] for _ in range(runs)])[0]
 
 
 def median_costs(turns: list[list[Cost]]) -> list[Cost]:

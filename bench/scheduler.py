@@ -52,4 +52,5 @@ SECTION = Section(
         f"perf 6.12; {TARGET}x",
     ],
     {"latency": latency_row},
+    times_perch=True,
 )

@@ -144,6 +144,7 @@ SECTIONS = [
          "target met"],
         {f"{race.name}/{name}": partial(race_row, race, name)
          for race in RACES for name in race.inputs},
+        times_perch=True,
     ),
     Section(
         "speed", "`export --format pprof`",
@@ -151,16 +152,19 @@ SECTIONS = [
          f"within 2x and {MEMORY_TARGET} MB"],
         {**{f"pprof/{name}": partial(pprof_row, name, "") for name in FOUR},
          "pprof/no-inline": partial(pprof_row, "interpreter", "--no-inline")},
+        times_perch=True,
     ),
     Section(
         "speed", "Annotation",
         ["measure", "time", "against", "faster by", "target met"],
         {"annotate": annotate_row},
+        times_perch=True,
     ),
     Section(
         "speed", "Start-up, workers and the cache",
         ["measure", "time", "against", "faster by", "target met"],
         {"start": start_row, "workers/report": partial(workers_row, REPORT),
          "workers/script": partial(workers_row, SCRIPT), "cache": cache_row},
+        times_perch=True,
     ),
 ]

@@ -1,10 +1,8 @@
 """How long the shortest use of perch takes."""
 
 import statistics
-import subprocess
-import time
 
-from .measure import Bench, Command, Section, verdict
+from .measure import Bench, Command, Section, in_pairs, time_once, verdict
 
 RUNS_FACTOR = 20
 TARGET = 3
@@ -12,12 +10,7 @@ TARGET = 3
 
 def milliseconds(command: Command, runs: int) -> float:
     """The median. Unlike measure(), it starts no other program, which would take as long."""
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times)
+    return 1000 * statistics.median(in_pairs(time_once, command).seconds for _ in range(runs))
 
 
 def stat_row(bench: Bench) -> list[str]:
@@ -35,4 +28,5 @@ SECTION = Section(
     "startup", "Counting a command that does nothing",
     ["command", "`true` alone", "perch", "perf", "perf 6.12", f"{TARGET} times faster"],
     {"stat": stat_row},
+    times_perch=True,
 )

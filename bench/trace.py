@@ -35,4 +35,5 @@ SECTION = Section(
     ["command", "untraced", "perch", "lines and calls", "strace", "perf", "perf 6.12",
      f"{TARGET} times faster than strace"],
     {"burst": burst_row},
+    times_perch=True,
 )
