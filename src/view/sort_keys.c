@@ -44,12 +44,10 @@ static void module_format(const struct cell *cell, struct buffer *out)
 
 static void symbol_format(const struct cell *cell, struct buffer *out)
 {
-	static const char letters[] = {
-		[PERF_RECORD_MISC_KERNEL] = 'k',     [PERF_RECORD_MISC_USER] = '.',
-		[PERF_RECORD_MISC_HYPERVISOR] = 'H', [PERF_RECORD_MISC_GUEST_KERNEL] = 'g',
-		[PERF_RECORD_MISC_GUEST_USER] = 'u', [MODE_TRUNCATED] = '.'
-	};
-	char mode[] = { '[', letters[cell->place->mode] ?: 'H', ']', ' ' };
+	static const char letters[PERF_RECORD_MISC_CPUMODE_MASK + 1] = "Hk.HguHH";
+	uint8_t kind = cell->place->mode;
+	/* The modes above the kernel's are of frames that are no code. */
+	char mode[] = { '[', kind < sizeof(letters) ? letters[kind] : '.', ']', ' ' };
 
 	buffer_add(out, mode, cell->style->is_bare ? 0 : sizeof(mode));
 	label_function(cell->style, cell->place, 16, out);
