@@ -55,7 +55,7 @@ static struct named_frame *frame_name(struct perch_recording *recording, struct 
 		bool is_inlined = i + 1 < count;
 
 		if (chain.count)
-			position = chain.positions[chain.count - count + i];
+			position = chain.positions[i];
 		named->functions[i] = (struct perch_frame){
 			.size = sizeof(struct perch_frame),
 			.flags = (is_inlined ? PERCH_FRAME_INLINED : 0) |

@@ -233,6 +233,22 @@ static void memory_run(char **words)
 	fprintf(result, "%u", refusals - 1);
 }
 
+/* FLAGS PATH: the function, file and line of each sample's first frame. */
+static void leaves_run(char **words)
+{
+	struct perch_recording_options options = { .size = sizeof(options),
+						   .flags = strtoull(words[0], NULL, 0) };
+	struct perch_recording *recording;
+	const struct perch_sample *sample;
+
+	CHECK(!perch_recording_open(words[1], &options, &recording));
+	while (perch_recording_next(recording, &sample) > 0)
+		if (sample->frames[0]->function && sample->frames[0]->file)
+			fprintf(result, "%s %s:%u\n", sample->frames[0]->function,
+				sample->frames[0]->file, (unsigned)sample->frames[0]->line);
+	perch_recording_close(recording);
+}
+
 static void counting_run(char **words)
 {
 	(void)words;
@@ -248,7 +264,7 @@ int main(int argc, char **argv)
 	} modes[] = { { "read", read_run },        { "open", open_run },
 		      { "regions", counting_run }, { "options", options_run },
 		      { "threads", threads_run },  { "process", process_run },
-		      { "memory", memory_run } };
+		      { "memory", memory_run },    { "leaves", leaves_run } };
 
 	CHECK(argc > 1 && (result = fopen("result", "w")));
 	for (size_t i = 0; i < sizeof(modes) / sizeof(*modes); i++)

@@ -161,6 +161,17 @@ def test_lines_and_inlined_functions_are_chosen(read, recording):
     assert bare.named == usual.named - usual.inlined
 
 
+def test_without_inlined_functions_lines_agree_with_script(perch, use, recording):
+    source = WORKLOADS / "faults.c"
+    line = source.read_text().split("/* faults */")[0].count("\n") + 1
+    text = perch("script", "-i", recording, "-G", "--no-inline", "--full-source-path",
+                 "-F", "ip,sym,srcline").stdout
+    expected = [" ".join(pair) for pair in re.findall(rf" (\S+)\n  ({source}:\d+)", text)]
+    found = use("leaves", LINES | NO_INLINES, recording).splitlines()
+    assert [leaf for leaf in found if str(source) in leaf] == expected
+    assert [expected.count(f"{name} {source}:{line}") for name in ("touch", "right")] == [870, 100]
+
+
 @pytest.mark.parametrize("user", [False, True])
 def test_the_count_example_is_exact(programs, user):
     paranoia = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
