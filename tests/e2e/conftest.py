@@ -12,7 +12,6 @@ import signal
 import tempfile
 from pathlib import Path
 
-import _pytest.assertion.util
 import pytest
 
 from harness import CORPUS, IS_ROOT, NOBODY, PAGE_FAULTS, ROOT, WORKLOADS, Program, run
@@ -28,20 +27,21 @@ PERF_NEW = PERF_NEW and Path(PERF_NEW).absolute()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def explain(config, op, left, right, usual=_pytest.assertion.util.assertrepr_compare):
-    """Shows where long outputs first differ. pytest would spend hours on a full comparison."""
+def pytest_assertrepr_compare(op, left, right):
+    """Shows where long outputs first differ. pytest would spend hours on a full comparison.
+
+    It is asked only once an assertion has failed. An answer would not keep pytest's own comparison
+    from running, so this raises the failure itself.
+    """
+    __tracebackhide__ = True
     if op == "==" and type(left) is type(right) and isinstance(left, (str, bytes, list)):
         if len(left) > 100:
             if not isinstance(left, list):
                 left, right = left.splitlines(True), right.splitlines(True)
-            for index, pair in enumerate(itertools.zip_longest(left, right)):
-                if pair[0] != pair[1]:
-                    return [f"item {index} of {len(left)} and {len(right)}", *map(repr, pair)]
-    return usual(config, op, left, right)
-
-
-# No hook can keep pytest's own comparison from running.
-_pytest.assertion.util.assertrepr_compare = explain
+            for index, (ours, theirs) in enumerate(itertools.zip_longest(left, right)):
+                if ours != theirs:
+                    raise AssertionError(
+                        f"item {index} of {len(left)} and {len(right)}:\n{ours!r}\n{theirs!r}")
 
 
 def folder_for_user(path):
