@@ -9,13 +9,16 @@ import pytest
 
 from harness import IS_ROOT, ROOT, WORKLOADS, start
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # What these need is tested in guests, on made-up machines and with servers of the tests' own.
 NOT_HERE = re.compile(r"hardware\.md|fleet\.md|msr|-e \S*cycles|^(test|bench)\b")
 MEASURES = {"record", "stat", "top", "trace", "lock", "mem", "c2c"}
 NEEDS_ROOT = re.compile(r"^(trace|probe|lock)|syscalls:|probe_|--off-cpu")
 PROGRAMS = "./program", "./app", "./server", "make", "sleep"
+
+
+def page_id(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 def examples(page):
@@ -84,9 +87,7 @@ def stage(perch, build, monkeypatch):
         shutil.copy("perf.data", f"{name}.data")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=page_id)
 def test_examples(perch, page, stage):
     try:
         for words in examples(page):
@@ -111,7 +112,7 @@ def test_examples(perch, page, stage):
             perch("probe", "--del", "probe_server:handle", status=None)
 
 
-@pages
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
