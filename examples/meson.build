@@ -2,3 +2,4 @@
 foreach name : ['count', 'stacks']
   executable(name, name + '.c', include_directories: public_includes, link_with: libperch)
 endforeach
+executable('visitors', 'visitors.c')

@@ -5,7 +5,8 @@ install_emptydir(data / 'perch' / 'events')
 install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE',
   install_dir: data / 'doc' / 'perch')
 install_subdir('../docs', install_dir: data / 'doc' / 'perch')
-install_data('../examples/count.c', '../examples/stacks.c', install_dir: data / 'doc/perch/examples')
+install_data('../examples/count.c', '../examples/stacks.c', '../examples/visitors.c',
+  install_dir: data / 'doc/perch/examples')
 
 if not meson.is_cross_build() and not get_option('fuzz')
   custom_target(
