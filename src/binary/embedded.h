@@ -1,4 +1,5 @@
-/* A names section, decoded. See binary/names.h, and docs/names.md for the layout. */
+/* A names section, decoded. See binary/names.h, and docs/internals/file-format.md for the layout.
+ */
 #pragma once
 
 #include "base/cursor.h"

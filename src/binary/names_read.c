@@ -1,4 +1,4 @@
-/* Decodes a names section. docs/names.md has the layout. */
+/* Decodes a names section. docs/internals/file-format.md has the layout. */
 #include <zstd.h>
 #include <zstd_errors.h>
 

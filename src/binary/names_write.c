@@ -1,4 +1,4 @@
-/* Encodes a names section. docs/names.md has the layout. */
+/* Encodes a names section. docs/internals/file-format.md has the layout. */
 #include <zstd.h>
 
 #include "binary/embedded.h"

@@ -1,6 +1,6 @@
 /*
- * The tables that hold a fleet's samples. docs/fleet.md describes them, and why a recording counts
- * whole and once without transactions.
+ * The tables that hold a fleet's samples. docs/internals/fleet.md describes them, and why a
+ * recording counts whole and once without transactions.
  */
 #pragma once
 

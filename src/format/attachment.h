@@ -1,7 +1,7 @@
 /*
  * perch's own header features, carried among the records, where a pipe or a killed recorder's file
  * has them too. perf stops at a record or a feature that it does not know, but skips the obsolete
- * EVENT_TYPE records, so they travel in those. docs/format.md has the layout.
+ * EVENT_TYPE records, so they travel in those. docs/internals/file-format.md has the layout.
  */
 #pragma once
 

@@ -6,7 +6,7 @@
 #define FILE_MAGIC "PERFILE2"
 /* A pipe has only the first two fields. */
 #define PIPE_HEADER_SIZE 16
-/* Ends the preamble, after its size: see docs/format.md. */
+/* Ends the preamble, after its size: see docs/internals/file-format.md. */
 #define PREAMBLE_MAGIC "PERCHPRE"
 
 struct file_section {

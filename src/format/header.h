@@ -52,7 +52,7 @@ enum feature {
 	FEATURE_SIMPLEPERF_META_INFO,
 	FEATURE_SIMPLEPERF_PROTOBUF_FILES = 132,
 	FEATURE_SIMPLEPERF_LAST = 143,
-	/* perch's own: see docs/format.md. */
+	/* perch's own: see docs/internals/file-format.md. */
 	FEATURE_PERCH_NAMES = 240,
 	FEATURE_PERCH_QUALITY,
 	FEATURE_PERCH_CPU_TIME,

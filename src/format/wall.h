@@ -1,4 +1,5 @@
-/* The events of waiting: perch's "wall-clock" and perf's "offcpu-time". See docs/waiting.md. */
+/* The events of waiting: perch's "wall-clock" and perf's "offcpu-time". See
+ * docs/internals/waiting.md. */
 #pragma once
 
 #include "format/sample.h"

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the tree
 
 SKX = sysfs.MACHINES["skx"]["cpu"]
 AUX_EVENTS = sysfs.CORE_EVENTS | {"mem-loads-aux": "event=0x03,umask=0x82"}
-# Each tool has its own way to tell events apart; see docs/hardware.md.
+# Each tool has its own way to tell events apart; see docs/internals/hardware.md.
 OWN_FIELDS = Field.ID | Field.IDENTIFIER
 
 

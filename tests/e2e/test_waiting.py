@@ -232,7 +232,7 @@ def test_flame_records_waiting(perch):
 
 
 def wall_recording(*samples):
-    """In the format that docs/waiting.md promises."""
+    """In the format that docs/internals/waiting.md promises."""
     data = Recording(Event("wall-clock", config1=0x6C6C6177,
                            fields=USUAL | Field.CALLCHAIN | Field.RAW))
     data.comm(7, "demo")
