@@ -8,14 +8,15 @@
 
 struct Elf;
 
+/* The names section stores these numbers, so they never change. */
 enum cfi_how {
-	CFI_SAME, /* the caller has the same value */
-	CFI_UNDEFINED, /* for the return address: this is the outermost frame */
-	CFI_AT_OFFSET, /* saved at CFA + offset */
-	CFI_IS_OFFSET, /* is CFA + offset */
-	CFI_IN_REGISTER, /* is register `base` + offset */
-	CFI_AT_EXPRESSION,
-	CFI_IS_EXPRESSION,
+	CFI_SAME = 0, /* the caller has the same value */
+	CFI_UNDEFINED = 1, /* for the return address: this is the outermost frame */
+	CFI_AT_OFFSET = 2, /* saved at CFA + offset */
+	CFI_IS_OFFSET = 3, /* is CFA + offset */
+	CFI_IN_REGISTER = 4, /* is register `base` + offset */
+	CFI_AT_EXPRESSION = 5,
+	CFI_IS_EXPRESSION = 6,
 };
 
 struct cfi_rule {

@@ -18,11 +18,14 @@ static inline size_t names_size_limit(size_t size)
 	return MIN_OF(MAX_OF(size * NAMES_EXPANSION_LIMIT, MIB), NAMES_SIZE_LIMIT);
 }
 
-/* The questions that unwinding asks about an offset. */
+/*
+ * The questions that unwinding asks about an offset. The names section stores these numbers, so
+ * they never change.
+ */
 enum row_kind {
-	ROW_GIVEN, /* module_unwind_row() */
-	ROW_INFERRED, /* module_infer_row() */
-	ROW_INFERRED_AFTER_CALL, /* the same, for the return address that follows the offset */
+	ROW_GIVEN = 0, /* module_unwind_row() */
+	ROW_INFERRED = 1, /* module_infer_row() */
+	ROW_INFERRED_AFTER_CALL = 2, /* the same, for the return address that follows the offset */
 	ROW_KIND_COUNT
 };
 

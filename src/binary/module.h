@@ -20,15 +20,16 @@
 #define KERNEL_NAME "[kernel.kallsyms]"
 #define VDSO_NAME "[vdso]"
 
+/* The names section and the fleet's tables store these numbers, so they never change. */
 enum module_kind {
-	MODULE_FILE, /* offsets are in the ELF file */
-	MODULE_VDSO, /* the same, in the image that the kernel maps */
-	MODULE_KERNEL, /* offsets are addresses, as they were when recorded */
-	MODULE_KERNEL_MODULE, /* offsets count from the start of its mapping */
-	MODULE_PERF_MAP, /* a process's anonymous code; offsets are addresses, or a load's */
-	MODULE_JITDUMP, /* offsets are those of the code in the jitdump file */
-	MODULE_FUNCTION, /* one function that `path` names, such as a BPF program */
-	MODULE_OTHER, /* [heap], [stack] and the like, which have no names */
+	MODULE_FILE = 0, /* offsets are in the ELF file */
+	MODULE_VDSO = 1, /* the same, in the image that the kernel maps */
+	MODULE_KERNEL = 2, /* offsets are addresses, as they were when recorded */
+	MODULE_KERNEL_MODULE = 3, /* offsets count from the start of its mapping */
+	MODULE_PERF_MAP = 4, /* a process's anonymous code; offsets are addresses, or a load's */
+	MODULE_JITDUMP = 5, /* offsets are those of the code in the jitdump file */
+	MODULE_FUNCTION = 6, /* one function that `path` names, such as a BPF program */
+	MODULE_OTHER = 7, /* [heap], [stack] and the like, which have no names */
 };
 
 /* What a recording says about a module. Fields that it does not give are zero. */

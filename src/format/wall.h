@@ -8,12 +8,12 @@
 #define WALL_MARK UINT64_C(0x6c6c6177) /* "wall", in config1 */
 #define OFF_CPU_NAME "offcpu-time"
 
-/* Recordings hold these numbers. */
+/* Recordings and the fleet's tables store these numbers, so they never change. */
 enum thread_state {
-	STATE_RUNNING,
-	STATE_SLEEP,
-	STATE_DISK,
-	STATE_RUNNABLE,
+	STATE_RUNNING = 0,
+	STATE_SLEEP = 1,
+	STATE_DISK = 2,
+	STATE_RUNNABLE = 3,
 	STATE_COUNT,
 };
 

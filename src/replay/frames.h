@@ -30,7 +30,7 @@ struct unwind_rule {
  * Modes other than the kernel's PERF_RECORD_MISC_*. The first is for a frame that is no code: with
  * the offset 0, it stands for the missing callers of a stack.
  */
-#define MODE_TRUNCATED 8
+#define MODE_TRUNCATED 8 /* the fleet's tables store it, so it never changes */
 #define MODE_BRANCH 9 /* no code either: see replay/history.h */
 
 #define TRUNCATED_NAME "[truncated]"

@@ -9,6 +9,7 @@ unit_sources = files(
   'noise.c',
   'pmu.c',
   'replay.c',
+  'stored_numbers.c',
   'symbols.c',
   'writer.c',
 )
