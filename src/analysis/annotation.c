@@ -196,7 +196,7 @@ static void instructions_add(struct maker *maker)
 		code_decode(maker);
 	else
 		module_preload_source(maker->annotation->module,
-				      (struct errand){ code_decode, maker });
+				      (struct errand){ .run = code_decode, .argument = maker });
 	const char *text = maker->disassembly.data;
 
 	vector_each(decoded, &maker->decoded) {

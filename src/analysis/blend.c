@@ -222,8 +222,7 @@ static void ingredient_pour(struct blend *blend, const struct ingredient *ingred
 struct profile *profile_blend(const struct ingredient *ingredients, size_t count,
 			      const struct profile_options *options, unsigned threads)
 {
-	struct blend blend = { profile_new(&(struct profile_options){ 0 }, NULL),
-			       .threads = threads };
+	struct blend blend = { profile_new(&(struct profile_options){}, NULL), .threads = threads };
 
 	blend.profile->options = *options;
 	pairs_add(&blend.nodes, 0, INDEX_NONE, 0);

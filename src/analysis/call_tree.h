@@ -11,7 +11,7 @@ struct call_tree_options {
 	bool is_relative;
 	bool by_function; /* the lines of a function are one frame; the same for every row */
 	bool starts_at_row; /* its frame comes before its callers, and with `children` callees */
-};
+} DESIGNATED;
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
 struct branch {

@@ -36,7 +36,7 @@ struct calls_options {
 	/* Gets each chosen call once. */
 	void (*take)(void *context, const struct call *call);
 	void *context;
-};
+} DESIGNATED;
 
 /* All that the options point to is borrowed. */
 struct calls *calls_new(const struct calls_options *options);

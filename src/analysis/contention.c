@@ -274,7 +274,9 @@ static void nodes_decode(struct contention *contention, const struct header *hea
 struct sink contention_sink(struct contention *contention, const struct header *header)
 {
 	nodes_decode(contention, header);
-	return (struct sink){ contention, sample_take, .emit = accesses_emit };
+	return (struct sink){ .context = contention,
+			      .take_sample = sample_take,
+			      .emit = accesses_emit };
 }
 
 /* The most contended first. */

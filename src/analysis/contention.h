@@ -64,7 +64,7 @@ struct contention_options {
 	uint64_t line_size;
 	bool keeps_all; /* even lines with a tiny share */
 	const struct filter *filter;
-};
+} DESIGNATED;
 
 struct accesses {
 	uint32_t counts[ACCESS_COUNTS];

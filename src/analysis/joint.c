@@ -48,7 +48,7 @@ struct joint *joint_new(const struct profile_options *options, const struct head
 {
 	struct joint *joint = NEW(struct joint);
 
-	joint->profile = profile_new(&(struct profile_options){ 0 }, header);
+	joint->profile = profile_new(&(struct profile_options){}, header);
 	joint->profile->options = *options;
 	joint->profile->is_joint = true;
 	joint->modules = modules_new(&(struct module_options){ .keep_mangled = keep_mangled });

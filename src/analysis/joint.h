@@ -46,7 +46,7 @@ struct joint_translation {
 	void (*rename_place)(void *context, struct place_name *name);
 	void (*rename_origin)(void *context, struct origin *origin);
 	void *context;
-};
+} DESIGNATED;
 
 /* Adds a profile that was made without groups, facts or blocks. Nothing of it is borrowed. */
 void joint_add_profile(struct joint *joint, const struct profile *profile,

@@ -256,7 +256,8 @@ void frames_name(const struct namer *namer, struct frame *const *frames, size_t 
 	pool_run_each(namer->workers, job_run, (void *)&namer->detail, survey.jobs.items,
 		      survey.jobs.count, sizeof(struct job));
 	pool_run_beside(namer->workers, job_demangle, NULL, survey.jobs.items, survey.jobs.count,
-			sizeof(struct job), (struct errand){ namings_make, &survey });
+			sizeof(struct job),
+			(struct errand){ .run = namings_make, .argument = &survey });
 	vector_free(&survey.jobs);
 	free(survey.lookups);
 }

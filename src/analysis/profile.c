@@ -20,7 +20,9 @@ int origin_compare(const struct origin *a, const struct origin *b)
 
 struct sink profile_sink(struct profile *profile)
 {
-	return (struct sink){ profile, share_take_sample, .wants_stack = share_wants_stack };
+	return (struct sink){ .context = profile,
+			      .take_sample = share_take_sample,
+			      .wants_stack = share_wants_stack };
 }
 
 struct profile *profile_new(const struct profile_options *options, const struct header *header)

@@ -88,7 +88,7 @@ struct profile_options {
 	size_t max_stack;
 	const struct filter *filter;
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 struct profile {
 	VECTOR(struct node) nodes;

@@ -179,7 +179,10 @@ static void origin_rename(void *context, struct origin *origin)
 
 struct joint_translation renames_translation(struct renames *renames, const uint32_t *events)
 {
-	return (struct joint_translation){ events, place_rename, origin_rename, renames };
+	return (struct joint_translation){ .events = events,
+					   .rename_place = place_rename,
+					   .rename_origin = origin_rename,
+					   .context = renames };
 }
 
 static int name_compare(const void *a, const void *b, void *context)

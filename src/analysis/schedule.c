@@ -445,7 +445,10 @@ struct sink schedule_sink(struct schedule *schedule, const struct header *header
 
 	vector_each(event, &header->events)
 		skims &= !schedule->stack_depth || !event_has_stacks(*event);
-	return (struct sink){ schedule, sample_follow, record_follow, failure_take,
+	return (struct sink){ .context = schedule,
+			      .take_sample = sample_follow,
+			      .take_record = record_follow,
+			      .emit = failure_take,
 			      .skims = skims };
 }
 

@@ -105,7 +105,7 @@ struct schedule {
 	struct map threads_by_own_tid; /* by `tid`, if that is another */
 	struct thread *recent[256]; /* a cache of that, by the low bits of a tid */
 	struct arena arena;
-};
+} DESIGNATED;
 
 /* Free the schedule even if this fails. */
 MUST_USE struct error *schedule_open(struct schedule *schedule, const struct header *header);

@@ -14,6 +14,16 @@
 #define PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 #define MUST_USE __attribute__((warn_unused_result))
 
+/*
+ * Follows the closing brace of each struct of options or callbacks. gcc then refuses a literal that
+ * does not name its fields, so a new field cannot shift the others. The zeroed literal is `{}`.
+ */
+#if __has_attribute(designated_init)
+#define DESIGNATED __attribute__((designated_init))
+#else
+#define DESIGNATED
+#endif
+
 /* Calls function(&variable) when the variable leaves its scope. */
 #define CLEANUP(function) __attribute__((cleanup(function)))
 

@@ -30,7 +30,7 @@ struct pool {
 	unsigned idle; /* helpers */
 	struct errand errand; /* until a helper takes it */
 	bool closing;
-};
+} DESIGNATED;
 
 unsigned pool_default_workers(void)
 {

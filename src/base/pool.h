@@ -35,7 +35,7 @@ void pool_free(struct pool *pool);
 struct errand {
 	void (*run)(void *argument);
 	void *argument;
-};
+} DESIGNATED;
 
 /*
  * Gives one worker a long task beside the jobs, at most once. A thread of its own would leave
@@ -59,5 +59,5 @@ void pool_run_beside(unsigned workers, pool_function *run, void *context, void *
 static inline void pool_run_each(unsigned workers, pool_function *run, void *context,
 				 void *elements, size_t count, size_t size)
 {
-	pool_run_beside(workers, run, context, elements, count, size, (struct errand){ 0 });
+	pool_run_beside(workers, run, context, elements, count, size, (struct errand){});
 }

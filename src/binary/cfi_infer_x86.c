@@ -408,7 +408,7 @@ struct search {
 	struct map seen;
 	size_t count;
 	struct path paths[BRANCH_LIMIT];
-};
+} DESIGNATED;
 
 static void search_start(struct search *search, const struct path *path)
 {
@@ -451,7 +451,9 @@ static bool search_step(struct search *search)
 bool cfi_infer_x86(const struct section *code, const struct arch *arch, uint64_t pc,
 		   bool after_call, struct cfi_row *row)
 {
-	struct search search = { code, instruction_run, INSTRUCTION_LIMIT };
+	struct search search = { .code = code,
+				 .run = instruction_run,
+				 .budget = INSTRUCTION_LIMIT };
 	struct path start = path_start(arch, pc), *path;
 
 	if (after_call && !address_call_run(code, &start))
@@ -627,7 +629,7 @@ static size_t entries_find(const struct section *code, const struct path *path, 
 bool cfi_infer_from_entry_x86(const struct section *code, const struct arch *arch, uint64_t pc,
 			      struct cfi_row *row)
 {
-	struct search search = { code, entry_run, INSTRUCTION_LIMIT };
+	struct search search = { .code = code, .run = entry_run, .budget = INSTRUCTION_LIMIT };
 	struct path path = path_start(arch, pc);
 	uint16_t distances[SWEEP_SIZE_MOST + 1];
 	uint64_t to = pc, before = pc - code->address;

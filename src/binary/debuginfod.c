@@ -14,7 +14,7 @@ struct library {
 	void *(*begin)(void);
 	client_find *find_debug_file, *find_binary;
 	void (*end)(void *client);
-};
+} DESIGNATED;
 
 char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file)
 {

@@ -196,9 +196,9 @@ struct rights module_source_rights(struct module *module)
 
 struct source_input module_source_input(struct module_state *state, const struct image *image)
 {
-	return (struct source_input){ image->bytes,
-				      image->path,
-				      module_root(state),
+	return (struct source_input){ .bytes = image->bytes,
+				      .path = image->path,
+				      .root = module_root(state),
 				      .keep_mangled = state->set->options.keep_mangled,
 				      .has_helper = state->set->options.has_helper,
 				      .download = debug_file_download,

@@ -83,7 +83,7 @@ struct module_options {
 	/* The processes are running now: files are opened at first mention, through their roots. */
 	bool live;
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 struct modules *modules_new(const struct module_options *options);
 void modules_free(struct modules *modules);

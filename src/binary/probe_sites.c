@@ -167,7 +167,7 @@ struct search {
 	const char *file;
 	uint64_t line;
 	VECTOR(struct scopes) statements;
-};
+} DESIGNATED;
 
 /* A probe inside an instruction would corrupt it. */
 static struct error *code_check(const struct search *search, const char *name, uint64_t address)
@@ -513,7 +513,7 @@ static struct error *search_run(struct search *search)
 struct error *probe_sites_find(struct probe_target *target, const struct probe_request *request,
 			       size_t limit)
 {
-	struct search search = { target, request, limit };
+	struct search search = { .target = target, .request = request, .limit = limit };
 
 	target->sites.count = 0;
 	struct error *error =

@@ -42,7 +42,7 @@ struct source_input {
 	struct text binary_path; /* optional: as it was mapped; a .dwp package may lie beside it */
 	const struct symbols *symbols; /* a kernel module's, whose offsets are then the addresses */
 	struct warnings *warnings; /* optional */
-};
+} DESIGNATED;
 
 MUST_USE struct error *source_new(const struct source_input *input, struct source **source);
 void source_free(struct source *source);

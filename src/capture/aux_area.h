@@ -8,7 +8,7 @@ struct aux_options {
 	size_t ring_size; /* a power of two of pages; 0 for the default */
 	bool takes_snapshots, snapshot_at_end;
 	size_t snapshot_size; /* 0 for the whole ring */
-};
+} DESIGNATED;
 
 struct aux_area {
 	struct opened_event *event;

@@ -217,7 +217,8 @@ static struct error *rings_open(struct capture *capture)
 static struct error *events_open(struct capture *capture, const struct cpu_set *online)
 {
 	const struct capture_options *options = &capture->options;
-	struct counters_options opening = { !options->per_thread, .warnings = options->warnings };
+	struct counters_options opening = { .per_cpu = !options->per_thread,
+					    .warnings = options->warnings };
 	/* In a shared ring, only waking for every record brings mappings promptly. */
 	bool wakes_always = capture->unwinds && !capture->tracking_size;
 

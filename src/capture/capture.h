@@ -25,7 +25,7 @@ struct capture_options {
 	bool starts_disabled; /* until counters_enable() */
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 /* Zeroed, it is closed. */
 struct capture {

@@ -248,7 +248,10 @@ static struct error *target_attach(struct counters *counters, struct opening *op
 	}
 	if (opening->is_piecemeal) {
 		TRY(list_open(counters, opening));
-		TRY(tree_attach(target, &(struct tree_events){ opening, groups_open, groups_close },
+		TRY(tree_attach(target,
+				&(struct tree_events){ .context = opening,
+						       .open = groups_open,
+						       .close = groups_close },
 				opening->options->warnings, &opening->is_piecemeal));
 		if (opening->is_piecemeal)
 			return NULL;

@@ -32,7 +32,7 @@ struct counters_options {
 	/* An event that this machine lacks is marked, and is no error. */
 	bool tolerant;
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 /*
  * The caller has filled in each attribute, `inherit` and `enable_on_exec` too, but for `size` and

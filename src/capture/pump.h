@@ -30,7 +30,7 @@ struct pump {
 	struct cpu_shortfall shortfall; /* under that */
 	pthread_t thread;
 	bool is_running;
-};
+} DESIGNATED;
 
 /* Describes the tasks, and starts sampling. */
 MUST_USE struct error *pump_start(struct pump *pump);

@@ -83,7 +83,9 @@ void queue_push(struct queue *queue, struct buffer *records, bool is_last)
 {
 	struct parcel *parcel = NEW(struct parcel);
 
-	*parcel = (struct parcel){ { 1, parcel_release }, queue, NULL, *records, is_last };
+	*parcel = (struct parcel){
+		{ .references = 1, .release = parcel_release }, queue, NULL, *records, is_last
+	};
 	queue->size += records->length;
 	*records = (struct buffer){ 0 };
 	pthread_mutex_lock(&queue->lock);

@@ -159,7 +159,7 @@ struct error *rate_open(struct rate *rate, struct counters *live, struct event_l
 		}
 		list_enable_on_exec(&level->list, is_command && i == rate->current);
 		TRY(counters_open(&level->counters, &level->list, target,
-				  &(struct counters_options){ options->per_cpu }));
+				  &(struct counters_options){ .per_cpu = options->per_cpu }));
 	}
 	level_exchange(rate, rate->current);
 	return NULL;

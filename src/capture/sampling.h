@@ -35,7 +35,7 @@ struct sampling_options {
 	bool inherit_reads; /* also for events with :S */
 	bool only_user, only_kernel;
 	bool switch_events;
-};
+} DESIGNATED;
 
 MUST_USE struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph);
 

@@ -12,7 +12,7 @@ struct target_options {
 	const char *pids, *tids, *cpus, *cgroups; /* -p, -t, -C, -G */
 	bool all_cpus; /* -a */
 	const char *trees; /* --tree */
-};
+} DESIGNATED;
 
 struct target {
 	/* Unless attached: with -a, -C or -G, or for lack of a command. It has no threads. */
@@ -26,7 +26,8 @@ struct target {
 	number_list roots; /* those of `pids` that the user named */
 	number_list skipped; /* named, but they had ended */
 	number_list refused; /* descendants that perch may not measure; scans leave them out */
-	/* As target_explain() found: some children run already; some do, or have not been reaped. */
+	/* As target_explain() found: some children run already; some do, or have not been reaped.
+	 */
 	bool leaves_children_out, has_earlier_children;
 	/*
 	 * For --tree, one ring. Each of its descriptors but the first hangs up when a task and all

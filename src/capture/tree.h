@@ -18,7 +18,7 @@ struct tree_events {
 	/* Opens them, disabled, on one thread. It is no error if that has ended. */
 	struct error *(*open)(void *context, pid_t tid);
 	void (*close)(void *context, pid_t tid);
-};
+} DESIGNATED;
 
 /* Sets `is_possible`. If there is no memory to lock for the markers, nothing is opened. */
 MUST_USE struct error *tree_attach(struct target *target, const struct tree_events *events,

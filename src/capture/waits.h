@@ -16,7 +16,7 @@ struct wait_options {
 	bool wall, off_cpu;
 	bool has_threshold;
 	uint64_t threshold; /* in nanoseconds */
-};
+} DESIGNATED;
 
 /* A record that only a ledger reads: a u64 `enum note`, a u64 value, and the usual trailer. */
 #define RECORD_NOTE 0

@@ -43,7 +43,7 @@ struct watch {
 	uint64_t pass_time, remark_time; /* WATCH_FOREVER unless they are due */
 	uint64_t next_check;
 	VECTOR(struct pollfd) polled;
-};
+} DESIGNATED;
 
 enum watch_event {
 	WATCH_DEADLINE,

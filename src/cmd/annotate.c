@@ -21,7 +21,7 @@ struct settings {
 		is_quiet;
 	bool is_browsed;
 	bool is_default; /* for the flags that ask for what is always done */
-};
+} DESIGNATED;
 
 static struct error *percent_type_parse(void *settings, const char *value)
 {

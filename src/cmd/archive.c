@@ -13,7 +13,7 @@ struct settings {
 	struct input_settings input;
 	const char *output;
 	bool keeps_data;
-};
+} DESIGNATED;
 
 struct archive {
 	struct rewrite rewrite; /* first, for header_redact() */
@@ -120,8 +120,10 @@ static struct error *records_redact(struct archive *archive, const struct input 
 		TRY(rewrite_copy(&archive->rewrite, NULL, NULL));
 	} else {
 		input->workers = redaction->signatures ? 1 : input->workers;
-		TRY(input_replay(input, &(struct sink){ archive, sample_take, chains_take_record,
-							records_emit,
+		TRY(input_replay(input, &(struct sink){ .context = archive,
+							.take_sample = sample_take,
+							.take_record = chains_take_record,
+							.emit = records_emit,
 							.wants_stack = sink_wants_every_stack }));
 	}
 	return header_redact(&archive->rewrite);
@@ -201,7 +203,8 @@ static const struct option options[] = {
 };
 
 const struct command archive_command = {
-	.syntax = { "archive", (const struct option_group[]){ { "Options", options }, { 0 } },
+	.syntax = { .command = "archive",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
 		    .lacking = "--all --unpack" },
 	.summary = "Copy a recording for sharing: with its names, and without programs' data.",
 	.examples = "perch archive -i perf.data -o portable.data\n",

@@ -204,11 +204,12 @@ static struct error *wake_run(void *opaque, struct invocation *invocation)
 	}
 
 static const struct command pipe_command = {
-	.syntax = { "bench sched pipe",
-		    OPTIONS({ 'l', "loop", "N", "The round trips (1,000,000).",
-			      OPTION_PARSER(bench_loops_parse) },
-			    { 'T', "threaded", NULL, "Use two threads, not two processes.",
-			      OPTION_FIELD(struct bench_settings, is_threaded) }),
+	.syntax = { .command = "bench sched pipe",
+		    .groups =
+			    OPTIONS({ 'l', "loop", "N", "The round trips (1,000,000).",
+				      OPTION_PARSER(bench_loops_parse) },
+				    { 'T', "threaded", NULL, "Use two threads, not two processes.",
+				      OPTION_FIELD(struct bench_settings, is_threaded) }),
 		    .lacking = "-G --cgroups" },
 	.summary = "Time round trips between two tasks, through pipes.",
 	.examples = "perch bench sched pipe -l 100000",
@@ -217,8 +218,9 @@ static const struct command pipe_command = {
 };
 
 static const struct command syscall_command = {
-	.syntax = { "bench syscall basic", OPTIONS({ 'l', "loop", "N", "The calls (10,000,000).",
-						     OPTION_PARSER(bench_loops_parse) }) },
+	.syntax = { .command = "bench syscall basic",
+		    .groups = OPTIONS({ 'l', "loop", "N", "The calls (10,000,000).",
+					OPTION_PARSER(bench_loops_parse) }) },
 	.summary = "Time the system call getppid().",
 	.examples = "perch bench syscall basic -l 1000000",
 	.settings_size = sizeof(struct bench_settings),
@@ -226,8 +228,9 @@ static const struct command syscall_command = {
 };
 
 static const struct command wake_command = {
-	.syntax = { "bench futex wake",
-		    OPTIONS({ 't', "threads", "N", "The threads. The default is one for each CPU.",
+	.syntax = { .command = "bench futex wake",
+		    .groups = OPTIONS(
+			    { 't', "threads", "N", "The threads. The default is one for each CPU.",
 			      OPTION_PARSER(bench_threads_parse) },
 			    { 'w', "nwakes", "N", "How many each call wakes (1).",
 			      OPTION_PARSER(bench_wakes_parse) },
@@ -297,11 +300,11 @@ static struct error *format_parse(void *opaque, const char *value)
 }
 
 const struct command bench_command = {
-	.syntax = { "bench",
-		    OPTIONS({ 'f', "format", "STYLE", "default, or simple for scripts.",
-			      OPTION_PARSER(format_parse) },
-			    { 'r', "repeat", "N", "The runs of futex wake (10).",
-			      OPTION_PARSER(bench_repeats_parse) }),
+	.syntax = { .command = "bench",
+		    .groups = OPTIONS({ 'f', "format", "STYLE", "default, or simple for scripts.",
+					OPTION_PARSER(format_parse) },
+				      { 'r', "repeat", "N", "The runs of futex wake (10).",
+					OPTION_PARSER(bench_repeats_parse) }),
 		    .runs_command = true },
 	.summary = "Measure memory, switches, system calls and futexes.",
 	.operands = "COLLECTION BENCHMARK [OPTIONS]",

@@ -9,7 +9,7 @@ struct bench_settings {
 	uint64_t repeats, loops, size, threads, wakes;
 	const char *function;
 	bool is_threaded, is_shared, is_silent;
-};
+} DESIGNATED;
 
 MUST_USE struct error *bench_loops_parse(void *settings, const char *value);
 

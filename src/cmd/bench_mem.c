@@ -308,7 +308,7 @@ static const struct option options[] = {
 static const struct option_group groups[] = { { "Options", options }, { 0 } };
 
 const struct command memcpy_command = {
-	.syntax = { "bench mem memcpy", groups, .lacking = "-c --cycles" },
+	.syntax = { .command = "bench mem memcpy", .groups = groups, .lacking = "-c --cycles" },
 	.summary = "Compare ways to copy memory, and check the bytes.",
 	.examples = "perch bench mem memcpy\n"
 		    "perch bench mem memcpy -s 4KB -l 100000 -f default",
@@ -317,7 +317,7 @@ const struct command memcpy_command = {
 };
 
 const struct command memset_command = {
-	.syntax = { "bench mem memset", groups, .lacking = "-c --cycles" },
+	.syntax = { .command = "bench mem memset", .groups = groups, .lacking = "-c --cycles" },
 	.summary = "Compare ways to fill memory, and check the bytes.",
 	.examples = "perch bench mem memset -s 64MB",
 	.settings_size = sizeof(struct bench_settings),

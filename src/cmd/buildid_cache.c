@@ -6,7 +6,7 @@
 struct settings {
 	const char *add, *update, *remove, *purge, *missing;
 	bool list, purge_all, force, verbose;
-};
+} DESIGNATED;
 
 #define FIELD(name) OPTION_FIELD(struct settings, name)
 

@@ -5,7 +5,7 @@
 struct settings {
 	struct input_settings input;
 	bool with_hits, kernel;
-};
+} DESIGNATED;
 
 struct listing {
 	struct strings lines; /* each once, in the order in which they came */
@@ -49,8 +49,8 @@ static struct error *recording_list(const struct settings *settings, struct warn
 
 	/* Without the feature, build-ids can only be among the records. */
 	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
-		error = hits_find(&input,
-				  &(struct hit_sink){ &listing, .take_module = module_list });
+		error = hits_find(&input, &(struct hit_sink){ .context = &listing,
+							      .take_module = module_list });
 	for (size_t i = 0; !settings->with_hits && i < header->build_ids.entries.count; i++) {
 		const struct build_id_record *entry = header->build_ids.entries.items[i].pointer;
 
@@ -99,7 +99,9 @@ static const struct option_group groups[] = {
 };
 
 const struct command buildid_list_command = {
-	.syntax = { "buildid-list", groups, "-m --kernel-maps -v --verbose" },
+	.syntax = { .command = "buildid-list",
+		    .groups = groups,
+		    .lacking = "-m --kernel-maps -v --verbose" },
 	.summary = "List the build-ids of a recording's binaries, or show that of one binary.",
 	.examples = "perch buildid-list -H -i perf.data\n",
 	.settings_size = sizeof(struct settings),

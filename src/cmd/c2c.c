@@ -11,7 +11,7 @@ struct settings {
 	struct contention contention;
 	struct c2c_style style;
 	bool doubles_lines, always;
-};
+} DESIGNATED;
 
 static struct error *display_parse(void *settings, const char *value)
 {

@@ -34,7 +34,7 @@ struct command {
 	/* Leaves the flags among the operands, for command_run_with(). */
 	bool passes_flags_on;
 	int error_status; /* where 1 means something else; or 0 */
-};
+} DESIGNATED;
 
 /* Room for a command with what its base gives it. Start zeroed. */
 struct whole_command {

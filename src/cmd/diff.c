@@ -16,7 +16,7 @@ struct settings {
 	const char *sort, *event;
 	unsigned order;
 	bool is_absolute, children, is_json;
-};
+} DESIGNATED;
 
 static struct error *computation_parse(void *context, const char *value)
 {
@@ -278,20 +278,21 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(style_settle(settings));
 	TRY(sides_choose(settings, invocation->operands, &sides));
-	TRY(sides_read(
-		&sides,
-		&(struct side_options){
-			&settings->input,
-			{ .origin_parts = report->keys.origin_parts,
-			  .detail.lines = report->keys.place_parts & (PLACE_FILE | PLACE_LINE),
-			  .detail.credits_inlined = report->keys.place_parts & PLACE_FUNCTION,
-			  .stacks = settings->children },
-			settings->event,
-			.joins_inlined = true,
-			.states_losses = !settings->is_json && !report->is_quiet,
-			.needs_every_event = settings->style.gate && !settings->event,
-			.warnings = invocation->warnings,
-		}));
+	TRY(sides_read(&sides,
+		       &(struct side_options){
+			       .settings = &settings->input,
+			       .profile = { .origin_parts = report->keys.origin_parts,
+					    .detail.lines = report->keys.place_parts &
+							    (PLACE_FILE | PLACE_LINE),
+					    .detail.credits_inlined =
+						    report->keys.place_parts & PLACE_FUNCTION,
+					    .stacks = settings->children },
+			       .event = settings->event,
+			       .joins_inlined = true,
+			       .states_losses = !settings->is_json && !report->is_quiet,
+			       .needs_every_event = settings->style.gate && !settings->event,
+			       .warnings = invocation->warnings,
+		       }));
 	return sides_compare(settings, &sides, invocation);
 }
 

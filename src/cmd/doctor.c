@@ -22,7 +22,7 @@ static struct error *doctor_run(void *settings, struct invocation *invocation)
 }
 
 const struct command doctor_command = {
-	.syntax = { "doctor", (const struct option_group[]){ { 0 } } },
+	.syntax = { .command = "doctor", .groups = (const struct option_group[]){ { 0 } } },
 	.summary = "Say what you can measure here, and how to lift each limit.",
 	.examples = "perch doctor\n"
 		    "sudo perch doctor",

@@ -12,7 +12,7 @@ struct event_options {
 		bool is_filter;
 	}) requests;
 	bool is_dry_run;
-};
+} DESIGNATED;
 
 extern const struct option event_option_table[];
 /* Its parsers of -e and --filter, which take a struct event_options. */

@@ -9,7 +9,7 @@
 struct settings {
 	struct input_settings input;
 	bool verbose, frequency, groups, trace_fields;
-};
+} DESIGNATED;
 
 static void event_format(const struct settings *settings, const struct tracing *tracing,
 			 const struct event *event, struct buffer *out)
@@ -83,7 +83,7 @@ static const struct option_group groups[] = {
 };
 
 const struct command evlist_command = {
-	.syntax = { "evlist", groups },
+	.syntax = { .command = "evlist", .groups = groups },
 	.summary = "List the events of a recording.",
 	.examples = "perch evlist -v -i perf.data\n",
 	.settings_size = sizeof(struct settings),

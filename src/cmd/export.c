@@ -15,11 +15,11 @@ static const struct format {
 	bool needs_samples; /* sums will not do */
 	bool is_binary;
 } formats[] = {
-	{ "folded", folded_format, { ORIGIN_COMM } },
+	{ "folded", folded_format, { .origin_parts = ORIGIN_COMM } },
 	{ "pprof",
 	  pprof_format,
-	  { ORIGIN_COMM | ORIGIN_PID | ORIGIN_TID | ORIGIN_STATE,
-	    { .lines = true, .addresses = true } },
+	  { .origin_parts = ORIGIN_COMM | ORIGIN_PID | ORIGIN_TID | ORIGIN_STATE,
+	    .detail = { .lines = true, .addresses = true } },
 	  .is_binary = true },
 	{ "jsonl", .needs_samples = true },
 	{ "speedscope", speedscope_format, { EACH_SAMPLE } },
@@ -32,7 +32,7 @@ struct settings {
 	const struct format *format;
 	const char *output, *event, *title;
 	bool counts_samples;
-};
+} DESIGNATED;
 
 static struct error *format_parse(void *settings, const char *value)
 {
@@ -213,7 +213,9 @@ static struct error *export_run(void *context, struct invocation *invocation)
 	TRY(input_merge_cores(&input, settings->event));
 	TRY((format->write ? profile_export : samples_stream)(
 		settings, &input,
-		&(struct export_options){ NULL, settings->counts_samples, draft.fd, draft.path }));
+		&(struct export_options){ .counts_samples = settings->counts_samples,
+					  .fd = draft.fd,
+					  .name = draft.path }));
 	return draft_publish(&draft, false);
 }
 

@@ -20,7 +20,7 @@ struct settings {
 	VECTOR(const char *) record_words; /* flags for `record` */
 	bool attaches, is_system_wide;
 	uint64_t duration;
-};
+} DESIGNATED;
 
 static struct error *output_parse(void *context, const char *value)
 {
@@ -166,13 +166,13 @@ static struct error *flame_compare(struct job *job)
 	sides_add(&sides, 0, operands[0]);
 	sides_add(&sides, 1, operands[1]);
 	TRY(sides_read(&sides, &(struct side_options){
-				       &settings->input,
-				       { .origin_parts = ORIGIN_COMM,
-					 .detail.inlines = !settings->input.no_inline,
-					 .detail.credits_inlined = true,
-					 .stacks = true,
-					 .timeline = true },
-				       settings->event,
+				       .settings = &settings->input,
+				       .profile = { .origin_parts = ORIGIN_COMM,
+						    .detail.inlines = !settings->input.no_inline,
+						    .detail.credits_inlined = true,
+						    .stacks = true,
+						    .timeline = true },
+				       .event = settings->event,
 				       .is_one_event = true,
 				       .states_losses = true,
 				       .output = settings->output,

@@ -4,7 +4,7 @@
 struct settings {
 	bool wants_manual, wants_lacking, wants_all;
 	const char *shell;
-};
+} DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
@@ -74,8 +74,9 @@ static struct error *help_run(void *context, struct invocation *invocation)
 }
 
 const struct command help_command = {
-	.syntax = { "help", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "-m --man -w --web -i --info" },
+	.syntax = { .command = "help",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "-m --man -w --web -i --info" },
 	.summary = "Show the commands, or the options of one.",
 	.operands = "[COMMAND]",
 	.examples = "perch help record\nperch help --lacking report\n",

@@ -96,9 +96,13 @@ struct error *hits_find(struct input *input, const struct hit_sink *sink)
 
 	input->workers = 1;
 	input->verbatim = true;
-	struct error *error = input_replay(
-		input, &(struct sink){ &hits, sample_take, record_take, failure_take, pause_pass,
-				       .wants_stack = sink_wants_every_stack });
+	struct error *error =
+		input_replay(input, &(struct sink){ .context = &hits,
+						    .take_sample = sample_take,
+						    .take_record = record_take,
+						    .emit = failure_take,
+						    .pause = pause_pass,
+						    .wants_stack = sink_wants_every_stack });
 
 	vector_free(&hits.seen);
 	return error_first(error, hits.failure);

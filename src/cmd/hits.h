@@ -13,6 +13,6 @@ struct hit_sink {
 	/* Optional: every record, and the pauses of a pipe. */
 	struct error *(*take_record)(void *context, const struct record *record);
 	struct error *(*pause)(void *context);
-};
+} DESIGNATED;
 
 MUST_USE struct error *hits_find(struct input *input, const struct hit_sink *sink);

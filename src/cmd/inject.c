@@ -9,7 +9,7 @@ struct settings {
 	struct input_settings input; /* first, for itrace_parse() */
 	const char *output;
 	bool build_ids, all_build_ids, strips;
-};
+} DESIGNATED;
 
 struct inject {
 	struct rewrite rewrite; /* first, for trace_prepare() */
@@ -148,8 +148,11 @@ static bool loss_notice(void *context, const struct record *record)
 static struct error *inject_write(struct inject *inject, const struct settings *settings,
 				  struct warnings *warnings)
 {
-	struct hit_sink sink = { inject, settings->all_build_ids, module_announce, record_write,
-				 input_pause };
+	struct hit_sink sink = { .context = inject,
+				 .takes_all = settings->all_build_ids,
+				 .take_module = module_announce,
+				 .take_record = record_write,
+				 .pause = input_pause };
 
 	if (settings->strips && !settings->input.itrace)
 		return error_new("--strip keeps only the samples of --itrace; add that");
@@ -194,11 +197,13 @@ static const struct option options[] = {
 };
 
 const struct command inject_command = {
-	.syntax = { "inject", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "-B --mmap2-buildids --mmap2-buildid-all -j --jit -k --vmlinux -s "
-		    "--sched-stat -v --verbose --aslr --convert-callchain --guest-data "
-		    "--guestmount --ignore-vmlinux --kallsyms --known-build-ids --unwind-style "
-		    "--vm-time-correlation" },
+	.syntax = { .command = "inject",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "-B --mmap2-buildids --mmap2-buildid-all -j --jit -k --vmlinux -s "
+			       "--sched-stat -v --verbose --aslr --convert-callchain --guest-data "
+			       "--guestmount --ignore-vmlinux --kallsyms --known-build-ids "
+			       "--unwind-style "
+			       "--vm-time-correlation" },
 	.summary = "Copy a recording, adding build-ids or decoding its trace.",
 	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n"
 		    "perch inject --itrace=i100usle --strip -i perf.data -o samples.data\n",

@@ -31,7 +31,7 @@ struct input_settings {
 	uint64_t jobs, max_stack;
 	/* input_filter_options */
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
-};
+} DESIGNATED;
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];
 /* Those of them that top has, without the letters that mean something else there. */

@@ -19,7 +19,7 @@ static struct error *part_join(struct input *whole, struct input *part,
 			TRY(input_match_event(part, part->header->events.items[i], whole,
 					      merges_cores, &events[i]));
 	}
-	joint_add_profile(whole->joint, profile, &(struct joint_translation){ events });
+	joint_add_profile(whole->joint, profile, &(struct joint_translation){ .events = events });
 	const struct quality *quality = input_quality(part);
 
 	if (part != whole)

@@ -8,8 +8,9 @@ static struct error *copy_open(struct input *input)
 	AUTO_CLOSE int fd = -1;
 
 	TRY(file_open_scratch(&fd));
-	TRY(writer_new(&(struct writer_options){ fd, "a copy of the trace in TMPDIR" },
-		       input->header, &copy.writer));
+	TRY(writer_new(
+		&(struct writer_options){ .fd = fd, .name = "a copy of the trace in TMPDIR" },
+		input->header, &copy.writer));
 	struct error *error = rewrite_copy(&copy, NULL, NULL) ?: writer_finish(copy.writer);
 	AUTO_FREE char *path = string_format("/proc/self/fd/%d", fd);
 

@@ -7,7 +7,7 @@
 struct inspect_settings {
 	bool header, header_only, full_header, dump;
 	bool stats; /* only report has a flag for it */
-};
+} DESIGNATED;
 
 extern const struct option inspect_options[];
 

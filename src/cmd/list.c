@@ -16,7 +16,7 @@ struct settings {
 	struct listing listing;
 	bool shows_deprecated;
 	const char *unit, *output;
-};
+} DESIGNATED;
 
 struct search {
 	struct settings *settings;
@@ -270,8 +270,9 @@ static const struct option options[] = {
 };
 
 const struct command list_command = {
-	.syntax = { "list", (const struct option_group[]){ { "Options", options }, { 0 } },
-		    "--cputype --debug" },
+	.syntax = { .command = "list",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "--cputype --debug" },
 	.summary = "List the events and metrics of this machine.",
 	.operands = "[hw|sw|tool|cache|pmu|tracepoint|metric|metricgroup]... [PATTERN]...",
 	.examples = "perch list sw\nperch list 'sched:*'\nperch list --details metric ddr\n",

@@ -39,7 +39,7 @@ struct settings {
 	const char *output;
 	bool is_live, by_thread, by_address;
 	uint64_t stack_depth;
-};
+} DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 

@@ -21,7 +21,7 @@ struct settings {
 	unsigned accesses; /* enum access; 0 for both */
 	uint64_t latency;
 	bool wants_physical, wants_cpus, lists;
-};
+} DESIGNATED;
 
 static struct error *type_parse(void *untyped, const char *value)
 {
@@ -161,8 +161,9 @@ static struct error *memory_record(void *context, struct invocation *invocation)
 }
 
 static const struct command mem_record_command = {
-	.syntax = { "mem record",
-		    (const struct option_group[]){ { GROUP_TITLE, mem_options }, { 0 } } },
+	.syntax = { .command = "mem record",
+		    .groups =
+			    (const struct option_group[]){ { GROUP_TITLE, mem_options }, { 0 } } },
 	.summary = "Sample loads and stores, with their addresses, sources and latencies.",
 	.examples = "perch mem record ./program\n"
 		    "perch mem record -t load --ldlat 100 -g --pid 1234\n",
@@ -173,8 +174,9 @@ static const struct command mem_record_command = {
 };
 
 const struct command c2c_record_command = {
-	.syntax = { "c2c record",
-		    (const struct option_group[]){ { GROUP_TITLE, c2c_options }, { 0 } } },
+	.syntax = { .command = "c2c record",
+		    .groups =
+			    (const struct option_group[]){ { GROUP_TITLE, c2c_options }, { 0 } } },
 	.summary = "Sample loads and stores, with their CPUs and physical addresses.",
 	.examples = "perch c2c record -u ./program\n"
 		    "perch c2c record -a -- sleep 5\n",

@@ -41,6 +41,9 @@ struct option {
 	bool takes_next_word;
 };
 
+/* A row gives the first four fields by position, and names the others. */
+_Static_assert(offsetof(struct option, help) == 3 * sizeof(char *), "add new fields after `help`");
+
 /* For a table's row: `.type` and `.offset` from the type of a field. */
 #define OPTION_FIELD(settings, field)                                                              \
 	.offset = offsetof(settings, field),                                                       \
@@ -65,7 +68,7 @@ struct syntax {
 	bool runs_command;
 	/* Optional: whether the flags so far make the operands something else after all. */
 	bool (*runs_none)(const void *settings);
-};
+} DESIGNATED;
 
 #define each_option(group, option, syntax)                                                         \
 	for (const struct option_group *group = (syntax)->groups; (group) && (group)->options;     \

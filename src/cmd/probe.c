@@ -15,7 +15,7 @@ struct settings {
 	const char *binary, *vmlinux, *list, *functions;
 	bool only_defines, is_dry_run, force, no_inlines, quiet, verbose;
 	uint64_t limit;
-};
+} DESIGNATED;
 
 static struct error *addition_parse(void *settings, const char *value)
 {
@@ -430,7 +430,7 @@ static struct error *probe_run(void *context, struct invocation *invocation)
 	    1)
 		return error_new("give probes to add or remove, or else one of --list and --funcs; "
 				 "see 'perch probe --help'");
-	struct prober prober = { settings, modules_new(&(struct module_options){ 0 }),
+	struct prober prober = { settings, modules_new(&(struct module_options){}),
 				 .target.warnings = settings->quiet ? NULL : invocation->warnings };
 	struct error *error = prober_run(&prober);
 

@@ -21,7 +21,7 @@ struct settings {
 	const char *url, *cluster;
 	bool creates_tables, removes, is_quiet;
 	unsigned retries;
-};
+} DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
@@ -104,7 +104,7 @@ static struct error *finished_check(const char *path)
 
 static struct error *bundle_read(struct bundle *bundle, struct input *input, time_t changed)
 {
-	struct profile_options restricted = { 0 };
+	struct profile_options restricted = {};
 
 	TRY(input_decode_trace(input, NULL));
 	TRY(input_restrict(input, &restricted));
@@ -261,10 +261,11 @@ static void push_release(void *settings)
 }
 
 const struct command push_command = {
-	.syntax = { "push",
-		    (const struct option_group[]){ { "Options", options },
-						   { "Names and stacks", input_name_options },
-						   { 0 } } },
+	.syntax = { .command = "push",
+		    .groups = (const struct option_group[]){ { "Options", options },
+							     { "Names and stacks",
+							       input_name_options },
+							     { 0 } } },
 	.summary = "Store recordings in ClickHouse, for a view of many machines.",
 	.operands = "FILE...",
 	.examples = "perch push --to http://db:8123 --init\n"

@@ -33,7 +33,7 @@ struct record_settings {
 	unsigned switch_file_limit;
 
 	bool always; /* takes the flags that ask for what perch does anyway */
-};
+} DESIGNATED;
 
 MUST_USE struct error *record_run(struct record_settings *settings, struct invocation *invocation);
 

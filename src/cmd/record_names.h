@@ -19,7 +19,7 @@ struct namer_options {
 	unsigned workers;
 	bool is_pipe; /* then the writer holds the records, and the namer releases them */
 	bool has_rounds; /* or else the samples come at the end, and out of order */
-};
+} DESIGNATED;
 
 /* Before the writer is made, for a pipe: says that names will come. */
 void namer_announce(struct header *header);

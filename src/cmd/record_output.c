@@ -52,12 +52,18 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 {
 	struct replay *replay =
 		replay_new(queue_source(output->queue),
-			   &(struct replay_options){ workers_choose(), output->modules,
-						     output->options.warnings, .live = true,
+			   &(struct replay_options){ .workers = workers_choose(),
+						     .modules = output->modules,
+						     .warnings = output->options.warnings,
+						     .live = true,
 						     .verbatim = true });
-	struct error *error = replay_run(
-		replay, &(struct sink){ output, chains_take_sample, chains_take_record, chains_emit,
-					chains_pause, .wants_stack = sink_wants_every_stack });
+	struct error *error =
+		replay_run(replay, &(struct sink){ .context = output,
+						   .take_sample = chains_take_sample,
+						   .take_record = chains_take_record,
+						   .emit = chains_emit,
+						   .pause = chains_pause,
+						   .wants_stack = sink_wants_every_stack });
 
 	if (output->ledger)
 		ledger_explain(output->ledger, output->options.warnings);
@@ -118,7 +124,8 @@ static struct error *output_name_anew(struct output *output)
 	/* This one has no build-ids yet, so each mapping leads to the same module as live. */
 	source.header = &output->header;
 	struct replay *replay =
-		replay_new(source, &(struct replay_options){ workers_choose(), output->modules,
+		replay_new(source, &(struct replay_options){ .workers = workers_choose(),
+							     .modules = output->modules,
 							     .names_kernel = true });
 	struct error *error = replay_run(replay, &visits_sink);
 
@@ -349,16 +356,21 @@ static struct error *writing_begin(struct output *output)
 
 	if (holds)
 		namer_announce(&output->header);
-	TRY(writer_new(&(struct writer_options){ output->draft.fd, output->draft.path,
-						 output->is_pipe, options->compression_level,
-						 holds },
+	TRY(writer_new(&(struct writer_options){ .fd = output->draft.fd,
+						 .name = output->draft.path,
+						 .as_pipe = output->is_pipe,
+						 .compression_level = options->compression_level,
+						 .holds = holds },
 		       &output->header, &output->store.writer));
 	if (options->no_names)
 		return NULL;
-	TRY(namer_new(&(struct namer_options){ &output->header, output->modules,
-					       output->store.writer, output->capture->ring_count,
-					       workers_choose(), output->is_pipe,
-					       !options->window },
+	TRY(namer_new(&(struct namer_options){ .header = &output->header,
+					       .modules = output->modules,
+					       .writer = output->store.writer,
+					       .ring_count = output->capture->ring_count,
+					       .workers = workers_choose(),
+					       .is_pipe = output->is_pipe,
+					       .has_rounds = !options->window },
 		      &output->namer));
 	/* A window is written at the end, and a file can be read back for that. */
 	output->store.namer = output->is_pipe || !options->window ? output->namer : NULL;

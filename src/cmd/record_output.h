@@ -21,7 +21,7 @@ struct output_options {
 	size_t window; /* see struct store */
 	bool is_unbuffered, no_names, no_build_ids, no_cache;
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 struct output {
 	struct draft draft;

@@ -7,7 +7,7 @@
 struct settings {
 	struct input_settings input;
 	const char *output;
-};
+} DESIGNATED;
 
 struct repair {
 	struct rewrite rewrite;
@@ -111,7 +111,7 @@ static const struct option_group groups[] = {
 };
 
 const struct command repair_command = {
-	.syntax = { "repair", groups },
+	.syntax = { .command = "repair", .groups = groups },
 	.summary = "Copy what is whole of a recording to a file that perf reads.",
 	.examples = "perch repair -i killed.data -o whole.data\n",
 	.settings_size = sizeof(struct settings),

@@ -448,7 +448,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
 	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),
-			(struct errand){ rows_count, &histogram });
+			(struct errand){ .run = rows_count, .argument = &histogram });
 	if (is_data) {
 		histogram_rank(&histogram);
 		histogram_settle(&histogram);
@@ -493,7 +493,9 @@ static const char lacking[] =
 	"--parallelism --addr2line-style --unwind-style";
 
 const struct command report_command = {
-	.syntax = { "report", (const struct option_group[]){ REPORT_GROUPS, { 0 } }, lacking },
+	.syntax = { .command = "report",
+		    .groups = (const struct option_group[]){ REPORT_GROUPS, { 0 } },
+		    .lacking = lacking },
 	.summary = "Show where a recording's time went.",
 	.examples = "perch report --stdio\n"
 		    "perch report --no-children -g callee --percent-limit 1\n"
@@ -505,12 +507,13 @@ const struct command report_command = {
 };
 
 const struct command mem_report_command = {
-	.syntax = { "mem report",
-		    (const struct option_group[]){
-			    { "Memory (these letters go before report's)", memory_options },
-			    REPORT_GROUPS,
-			    { 0 } },
-		    lacking },
+	.syntax = { .command = "mem report",
+		    .groups =
+			    (const struct option_group[]){
+				    { "Memory (these letters go before report's)", memory_options },
+				    REPORT_GROUPS,
+				    { 0 } },
+		    .lacking = lacking },
 	.summary = "Show where a recording's loads and stores found their data, and how slowly.",
 	.examples = "perch mem report --sort mem\n"
 		    "perch mem report --sort symbol_daddr,symbol,snoop",

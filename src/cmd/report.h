@@ -20,7 +20,7 @@ struct report_settings {
 
 	struct groups groups;
 	struct buffer sort_order;
-};
+} DESIGNATED;
 
 /* The form of report that `mem report` runs. */
 extern const struct command mem_report_command;

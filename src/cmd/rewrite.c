@@ -26,7 +26,8 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 
 	rewrite->keeps_old = !input_is_at(&rewrite->input, old);
 	rewrite->names_size = header_feature(rewrite->input.header, FEATURE_PERCH_NAMES).left;
-	return writer_new(&(struct writer_options){ rewrite->draft.fd, rewrite->draft.path,
+	return writer_new(&(struct writer_options){ .fd = rewrite->draft.fd,
+						    .name = rewrite->draft.path,
 						    .as_pipe = !rewrite->draft.temporary },
 			  rewrite->input.header, &rewrite->writer);
 }

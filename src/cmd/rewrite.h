@@ -16,7 +16,7 @@ struct rewrite {
 	uint64_t round_start;
 	size_t names_size; /* how much of the input's names the output has */
 	bool is_settled; /* the records that the writer's own header replaces are over */
-};
+} DESIGNATED;
 
 /* Refuses an output that is the input. Close the zeroed `rewrite` afterwards, even on failure. */
 MUST_USE struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,

@@ -12,7 +12,7 @@ struct settings {
 	const char *keys, *map_cpus;
 	bool by_thread, only_summary, with_summary, shows_stacks;
 	unsigned stack_depth;
-};
+} DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
@@ -120,7 +120,7 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 static struct error *latency_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
-	CLEANUP(schedule_free) struct schedule schedule = { 0 };
+	CLEANUP(schedule_free) struct schedule schedule = {};
 
 	TRY(error_prefix(latency_format(NULL, settings->keys, false, NULL), "--sort"));
 	TRY(schedule_replay(settings, &schedule, invocation->warnings));

@@ -12,7 +12,7 @@ struct settings {
 	struct script_options script;
 	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds;
 	const char *letters; /* for a trace, unless --itrace gives others */
-};
+} DESIGNATED;
 
 static struct error *fields_parse(void *settings, const char *value)
 {

@@ -26,7 +26,7 @@ struct stat_settings {
 	const char *output;
 	unsigned log_fd;
 	bool appends, no_scale, groups_digits, has_summary;
-};
+} DESIGNATED;
 
 /* Counts the plan's events, which are ready to be opened, and prints the results. */
 MUST_USE struct error *stat_count(const struct stat_settings *settings, struct metric_plan *plan,

@@ -18,7 +18,7 @@
 struct settings {
 	const char *skipped, *workload;
 	bool is_verbose, is_sequential;
-};
+} DESIGNATED;
 
 /* These wait until the folder is gone. */
 static const int endings[] = { SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM };
@@ -249,7 +249,8 @@ static const struct option options[] = {
 };
 
 const struct command test_command = {
-	.syntax = { "test", (const struct option_group[]){ { "Options", options }, { 0 } },
+	.syntax = { .command = "test",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
 		    .lacking = "-F --dont-fork -p --parallel --dso --objdump" },
 	.summary = "Check perch on this machine, against known answers.",
 	.operands = "[list] [PATTERN...]",

@@ -26,7 +26,7 @@ struct settings {
 	double delay;
 	unsigned rows;
 	bool zeroes;
-};
+} DESIGNATED;
 
 struct top {
 	struct settings *settings;
@@ -251,12 +251,17 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	interval_begin(top);
 	if (top->is_browsed)
 		TRY(browser_open(browser));
-	top->pump = (struct pump){ &top->capture, &top->watch, records_prepare, top };
+	top->pump = (struct pump){ .capture = &top->capture,
+				   .watch = &top->watch,
+				   .prepare = records_prepare,
+				   .context = top };
 	TRY(pump_start(&top->pump));
-	input->replay =
-		replay_new(queue_source(top->pump.queue),
-			   &(struct replay_options){ 1, input->modules, .live = true,
-						     .tick = top_tick, .tick_context = top });
+	input->replay = replay_new(queue_source(top->pump.queue),
+				   &(struct replay_options){ .workers = 1,
+							     .modules = input->modules,
+							     .live = true,
+							     .tick = top_tick,
+							     .tick_context = top });
 	if (top->is_browsed)
 		browser_show(browser, top->history);
 	return NULL;

@@ -20,7 +20,7 @@ struct trace_settings {
 
 	struct draft draft; /* zeroed for standard error */
 	struct arena arena;
-};
+} DESIGNATED;
 
 MUST_USE struct error *trace_live(struct trace_settings *settings, struct invocation *invocation);
 /* After the replay: says how much was lost, if any. */

@@ -101,7 +101,9 @@ static struct error *session_replay(struct session *session, struct trace *trace
 	struct sink sink = trace_sink(trace);
 	struct replay *replay =
 		replay_new(queue_source(session->pump.queue),
-			   &(struct replay_options){ 1, session->modules, session->warnings,
+			   &(struct replay_options){ .workers = 1,
+						     .modules = session->modules,
+						     .warnings = session->warnings,
 						     .live = session_names_code(session) });
 	struct error *error = replay_run(replay, &sink);
 
@@ -137,7 +139,10 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	TRY(call_capture_attach(&session->calls, &session->capture));
 	session->modules = modules_new(&(struct module_options){
 		.live = session_names_code(session), .warnings = session->warnings });
-	session->pump = (struct pump){ &session->capture, &session->watch, mappings_mark, session };
+	session->pump = (struct pump){ .capture = &session->capture,
+				       .watch = &session->watch,
+				       .prepare = mappings_mark,
+				       .context = session };
 	settings->view.is_full = &session->pump.wants_end;
 	settings->view.filter = &everything;
 	struct trace *trace = trace_new(&settings->view, &session->capture.header);

@@ -3,7 +3,7 @@
 
 struct settings {
 	bool build_options;
-};
+} DESIGNATED;
 
 static struct error *version_run(void *settings, struct invocation *invocation)
 {
@@ -29,7 +29,8 @@ static const struct option options[] = {
 };
 
 const struct command version_command = {
-	.syntax = { "version", (const struct option_group[]){ { "Options", options }, { 0 } } },
+	.syntax = { .command = "version",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Show the version of perch.",
 	.examples = "perch version --build-options",
 	.settings_size = sizeof(struct settings),

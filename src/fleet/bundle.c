@@ -59,7 +59,9 @@ struct sink bundle_begin(struct bundle *bundle, const struct header *header, uns
 	options.origin_parts = ORIGIN_COMM | ORIGIN_STATE;
 	options.detail.inlines = options.stacks = options.timeline = options.exact_times = true;
 	bundle->profile = profile_new(&options, header);
-	return (struct sink){ bundle, sample_take, .wants_stack = stack_is_wanted };
+	return (struct sink){ .context = bundle,
+			      .take_sample = sample_take,
+			      .wants_stack = stack_is_wanted };
 }
 
 static void events_name(struct bundle *bundle)

@@ -66,4 +66,4 @@ struct call_settings {
 	__u8 only_adds; /* tracepoints tell of the calls */
 	/* By is_32bit and number. The last stands for all higher numbers. */
 	struct call_plan plans[2][CALL_NUMBER_LIMIT];
-};
+} DESIGNATED;

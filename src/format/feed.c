@@ -33,7 +33,10 @@ void feed_next_window(struct feed *feed)
 	struct window *window = NEW(struct window);
 	size_t size = MIN_OF(WINDOW_SIZE, feed->map_size - start);
 
-	*window = (struct window){ { 1, window_release }, feed->map + start, size, feed->resident };
+	*window = (struct window){ { .references = 1, .release = window_release },
+				   feed->map + start,
+				   size,
+				   feed->resident };
 	*feed->resident += size;
 	storage_drop(feed->storage);
 	feed->storage = &window->storage;

@@ -13,7 +13,7 @@ struct block *block_new(size_t capacity, size_t *total)
 {
 	struct block *block = memory_resize(NULL, 1, sizeof(*block) + capacity);
 
-	*block = (struct block){ { 1, block_release }, total, capacity };
+	*block = (struct block){ { .references = 1, .release = block_release }, total, capacity };
 	if (total)
 		*total += capacity;
 	return block;

@@ -401,5 +401,8 @@ static struct error *reader_verify(void *context)
 
 struct run_source reader_source(struct reader *reader)
 {
-	return (struct run_source){ reader_deliver, reader_verify, reader, &reader->header };
+	return (struct run_source){ .deliver = reader_deliver,
+				    .verify = reader_verify,
+				    .context = reader,
+				    .header = &reader->header };
 }

@@ -7,7 +7,7 @@
 struct storage {
 	size_t references;
 	void (*release)(struct storage *storage);
-};
+} DESIGNATED;
 
 static inline struct storage *storage_hold(struct storage *storage)
 {
@@ -68,4 +68,4 @@ struct run_source {
 	struct error *(*verify)(void *context);
 	void *context;
 	const struct header *header;
-};
+} DESIGNATED;

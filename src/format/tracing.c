@@ -16,7 +16,7 @@ struct tracing {
 	uint8_t *room; /* zeros, between samples */
 	tracing_namer *namer;
 	void *namer_context;
-};
+} DESIGNATED;
 
 static char *function_resolve(void *context, unsigned long long *address, char **module)
 {

@@ -15,7 +15,7 @@ struct writer_options {
 	bool as_pipe; /* the format that needs no seeking */
 	int compression_level; /* 0 for none */
 	bool holds; /* records wait for writer_release(), so that their names can go first */
-};
+} DESIGNATED;
 
 /*
  * Writes the events, and the features that `header` has now, so that they survive a kill. The

@@ -152,8 +152,9 @@ static struct error *recording_begin(void *context)
 		recorded_modules_new(header, recording->path, modules);
 	recorded_events_check(header, recording->warnings);
 	recording->replay = replay_new(reader_source(recording->reader), &replay);
-	recording->sink =
-		(struct sink){ recording, sample_take, .wants_stack = sink_wants_every_stack };
+	recording->sink = (struct sink){ .context = recording,
+					 .take_sample = sample_take,
+					 .wants_stack = sink_wants_every_stack };
 	replay_start(recording->replay, &recording->sink);
 	recording->is_running = true;
 	return NULL;

@@ -19,7 +19,7 @@ struct visit {
 	struct catalog *catalog;
 	catalog_visitor *function;
 	void *context;
-};
+} DESIGNATED;
 
 struct catalog *catalog_new(struct warnings *warnings)
 {
@@ -143,7 +143,7 @@ static void caches_visit(const struct visit *visit)
 void catalog_visit(struct catalog *catalog, enum name_kind kind, catalog_visitor *function,
 		   void *context)
 {
-	struct visit visit = { catalog, function, context };
+	struct visit visit = { .catalog = catalog, .function = function, .context = context };
 
 	if (kind == NAME_HARDWARE) {
 		spellings_visit(&visit, (struct event_name){ kind, .type = PERF_TYPE_HARDWARE },
@@ -189,7 +189,7 @@ struct error *catalog_visit_tracepoints(struct catalog *catalog, struct tracefs 
 					const char *system, const char *event,
 					catalog_visitor *function, void *context)
 {
-	struct visit visit = { catalog, function, context };
+	struct visit visit = { .catalog = catalog, .function = function, .context = context };
 	AUTO_VECTOR struct names systems = { 0 };
 
 	TRY(tracefs_find(tracefs));

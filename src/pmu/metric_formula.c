@@ -25,7 +25,7 @@ struct evaluation {
 	size_t depth;
 	struct map positions; /* from each metric that is done to its place in `values` */
 	VECTOR(struct value) values;
-};
+} DESIGNATED;
 
 static struct value evaluation_fail(struct evaluation *evaluation, struct error *error)
 {
@@ -247,7 +247,7 @@ static struct error *evaluation_end(struct evaluation *evaluation)
 struct error *metric_find_events(struct metric_plan *plan, struct metric_use *use,
 				 const struct expression *formula)
 {
-	struct evaluation evaluation = { plan, use, use };
+	struct evaluation evaluation = { .plan = plan, .use = use, .growing = use };
 
 	metric_ask(&evaluation, use->metric);
 	expression_evaluate(formula, question_answer, &evaluation);
@@ -257,7 +257,9 @@ struct error *metric_find_events(struct metric_plan *plan, struct metric_use *us
 struct metric_result metric_compute(struct metric_plan *plan, const struct metric_use *use,
 				    metric_reader *read, void *context)
 {
-	struct evaluation evaluation = { plan, use, NULL, read, context };
+	struct evaluation evaluation = {
+		.plan = plan, .use = use, .read = read, .context = context
+	};
 	struct metric_result result = { metric_ask(&evaluation, use->metric),
 					{ .state = VALUE_NOT_COUNTED } };
 

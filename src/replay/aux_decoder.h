@@ -48,7 +48,7 @@ struct aux_decoder {
 	void (*decode)(const void *state, struct lane *lane);
 	/* For a decoder that sets `state` in its lanes, and in its trace. */
 	void (*free_lane)(void *state), (*close)(void *state);
-};
+} DESIGNATED;
 
 extern const struct aux_decoder intel_pt_decoder, intel_bts_decoder;
 

@@ -116,7 +116,8 @@ static struct error *lane_deliver(struct itrace *itrace, struct run_delivery *de
 	if (has_records) {
 		struct yield *yield = NEW(struct yield);
 
-		*yield = (struct yield){ { 1, yield_release }, lane->out.data };
+		*yield = (struct yield){ { .references = 1, .release = yield_release },
+					 lane->out.data };
 		vector_push(&delivery->runs, (struct run){ records, lane->next_time, UINT32_MAX,
 							   itrace->delivered, &yield->storage });
 		itrace->delivered += records.left;
@@ -161,7 +162,10 @@ static struct error *itrace_verify(void *context)
 
 struct run_source itrace_source(struct itrace *itrace)
 {
-	return (struct run_source){ itrace_deliver, itrace_verify, itrace, itrace->source.header };
+	return (struct run_source){ .deliver = itrace_deliver,
+				    .verify = itrace_verify,
+				    .context = itrace,
+				    .header = itrace->source.header };
 }
 
 static struct error *event_add(struct itrace *itrace, enum synthesized kind, const char *name,

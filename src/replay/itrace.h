@@ -24,7 +24,7 @@ struct itrace_options {
 		PERIOD_INSTRUCTIONS
 	} unit;
 	unsigned chain_size, branch_count; /* in each sample of instructions; 0 for none */
-};
+} DESIGNATED;
 
 MUST_USE struct error *itrace_options_parse(const char *letters, struct itrace_options *options);
 

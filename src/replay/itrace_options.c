@@ -92,7 +92,7 @@ static struct error *letter_take(struct text *rest, struct itrace_options *optio
 
 struct error *itrace_options_parse(const char *letters, struct itrace_options *options)
 {
-	*options = (struct itrace_options){ 0 };
+	*options = (struct itrace_options){};
 	for (struct text rest = text_of(letters); rest.length;)
 		TRY(letter_take(&rest, options));
 	return NULL;

@@ -183,7 +183,7 @@ struct error *itrace_survey(struct itrace *itrace)
 
 	TRY(reader_open(path, NULL, &reader));
 	struct survey survey = { itrace, tasks_new(itrace->source.header, itrace->input.modules,
-						   (struct tasks_options){ 0 }) };
+						   (struct tasks_options){}) };
 	struct order order = { reader_source(reader) };
 	struct error *error = records_survey(&survey, &order);
 

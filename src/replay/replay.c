@@ -77,7 +77,8 @@ static void batch_submit(struct replay *replay)
 	if (!replay->has_preloaded && kernel && replay->sequence.has_hit_kernel &&
 	    replay->options.names_kernel && replay->options.workers > 1) {
 		replay->has_preloaded = true;
-		pool_send(replay->pool, (struct errand){ kernel_preload, kernel });
+		pool_send(replay->pool,
+			  (struct errand){ .run = kernel_preload, .argument = kernel });
 	}
 	while (batch_retire(replay, pool_is_full(replay->pool)))
 		continue;
@@ -228,8 +229,9 @@ static struct tasks *replay_tasks_new(const struct replay *replay)
 {
 	const struct replay_options *options = &replay->options;
 
-	return tasks_new(replay->sequence.header, options->modules,
-			 (struct tasks_options){ options->live, options->only_code });
+	return tasks_new(
+		replay->sequence.header, options->modules,
+		(struct tasks_options){ .live = options->live, .only_code = options->only_code });
 }
 
 /*

@@ -84,7 +84,7 @@ struct sink {
 	 */
 	bool (*wants_stack)(void *context, struct worker *worker, const struct item *item,
 			    const struct sample *sample);
-};
+} DESIGNATED;
 
 /* A `wants_stack` that always does. */
 bool sink_wants_every_stack(void *context, struct worker *worker, const struct item *item,
@@ -102,7 +102,7 @@ struct replay_options {
 	void (*tick)(void *context);
 	void *tick_context;
 	bool keeps_chains; /* as in perf, the kernel's call chains never end in a mark */
-};
+} DESIGNATED;
 
 /* What went by. */
 struct replay_totals {

@@ -35,7 +35,7 @@ struct tasks_options {
 	 * Most mappings are of data, and without them views are small and seldom change.
 	 */
 	bool only_code;
-};
+} DESIGNATED;
 
 /* `header` and `modules` are borrowed. */
 struct tasks *tasks_new(const struct header *header, struct modules *modules,

@@ -255,7 +255,7 @@ static void table_draw(struct browser *browser, struct area area)
 static int status_draw(struct browser *browser, struct area screen)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
-	struct panel wrapped = { 0 };
+	struct panel wrapped = {};
 
 	status_format(browser, &text);
 	lines_wrap(&wrapped, buffer_text(&text), (size_t)MAX_OF(screen.width, 1));

@@ -13,7 +13,7 @@ struct panel {
 	VECTOR(uint64_t) values; /* of a menu's lines */
 	struct error *(*choose)(struct browser *browser, uint64_t value);
 	struct pane pane;
-};
+} DESIGNATED;
 
 /* Set the first three fields, and the outline's and the annotator's options. Zero the rest. */
 struct browser {
@@ -34,7 +34,7 @@ struct browser {
 		const char *question; /* NULL while there is none */
 		struct error *(*take)(struct browser *browser, const char *answer);
 		struct buffer answer;
-	} prompt;
+	} DESIGNATED prompt;
 	struct buffer message, warned, sought;
 	struct strings names; /* for the zoom */
 	bool hides_headings;

@@ -274,10 +274,12 @@ void call_graph_format(const struct call_graph *graph, const struct row *row, ui
 	const struct call_graph_options *options = graph->options;
 	struct printer printer = { graph, tree, whole, out };
 
-	call_tree_build(tree, graph->histogram, row,
-			&(struct call_tree_options){ options->threshold / 100, whole,
-						     options->form == GRAPH_FRACTAL,
-						     options->detail == BY_FUNCTION });
+	call_tree_build(
+		tree, graph->histogram, row,
+		&(struct call_tree_options){ .least_share = options->threshold / 100,
+					     .whole = whole,
+					     .is_relative = options->form == GRAPH_FRACTAL,
+					     .by_function = options->detail == BY_FUNCTION });
 	if (tree->branches.count == 1)
 		return;
 	if (options->form == GRAPH_FLAT || options->form == GRAPH_FOLDED)

@@ -32,7 +32,7 @@ struct call_graph_options {
 	bool has_branches; /* the word "branch" was given */
 	double threshold; /* a percentage */
 	unsigned limit; /* on the stacks or topmost branches of a row; 0 for none */
-};
+} DESIGNATED;
 
 /* Applies the words of a -g, in any order. */
 MUST_USE struct error *call_graph_parse(struct call_graph_options *options, const char *words);

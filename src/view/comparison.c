@@ -19,7 +19,7 @@ struct table {
 		char heading[32];
 		bool is_on_left;
 		size_t width;
-	}) columns;
+	} DESIGNATED) columns;
 };
 
 static bool row_is_shown(const struct comparison_style *style, const struct comparison *comparison,
@@ -143,7 +143,9 @@ static void key_add(const struct table *table, const struct compared_row *row, s
 static void column_add(struct table *table, __typeof__(key_add) *add, const char *heading,
 		       size_t index)
 {
-	struct column column = { add, index, .is_on_left = add == key_add || add == note_add };
+	struct column column = { .add = add,
+				 .index = index,
+				 .is_on_left = add == key_add || add == note_add };
 
 	snprintf(column.heading, sizeof(column.heading),
 		 add != key_add && table->comparison->layout->side_count > 2 ? "%s/%zu" : "%s",

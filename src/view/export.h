@@ -16,7 +16,7 @@ struct export_options {
 	int fd;
 	const char *name; /* of the output, for messages */
 	const struct quality *quality; /* of the profile */
-};
+} DESIGNATED;
 
 /* The samples of one origin. */
 struct export_thread {

@@ -140,7 +140,9 @@ static struct error *lines_emit(void *context, struct buffer *out)
 
 struct sink jsonl_sink(struct jsonl *jsonl)
 {
-	return (struct sink){ jsonl, sample_take, .emit = lines_emit,
+	return (struct sink){ .context = jsonl,
+			      .take_sample = sample_take,
+			      .emit = lines_emit,
 			      .wants_stack = sample_is_wanted };
 }
 

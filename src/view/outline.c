@@ -165,9 +165,11 @@ static void tree_add(struct outline *outline, struct outline_line head)
 	}) heads = { 0 };
 
 	call_tree_build(tree, &outline->histogram, row,
-			&(struct call_tree_options){ graph->threshold / 100, row->total.period,
-						     graph->form == GRAPH_FRACTAL,
-						     graph->detail == BY_FUNCTION, true });
+			&(struct call_tree_options){ .least_share = graph->threshold / 100,
+						     .whole = row->total.period,
+						     .is_relative = graph->form == GRAPH_FRACTAL,
+						     .by_function = graph->detail == BY_FUNCTION,
+						     .starts_at_row = true });
 	vector_push(&heads, (struct fork_head){ head, 1 });
 	for (const struct branch *branch = tree->branches.items + 1;
 	     branch <= vector_last(&tree->branches); branch++) {

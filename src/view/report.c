@@ -119,7 +119,8 @@ static void rows_sort_and_measure(struct histogram *histogram, struct report_tab
 		vector_push(&jobs, (struct job){ &histogram->rows.items[i],
 						 MIN_OF(JOB_SIZE, histogram->rows.count - i) });
 	pool_run_beside(workers, widths_measure, tables, jobs.items, jobs.count,
-			sizeof(*jobs.items), (struct errand){ rows_rank, histogram });
+			sizeof(*jobs.items),
+			(struct errand){ .run = rows_rank, .argument = histogram });
 	histogram_settle(histogram);
 }
 

@@ -20,7 +20,7 @@ struct report_options {
 	const char *sort_order; /* for the heading of a profile of latencies */
 	bool shows_counter_numbers; /* in a table of blocks */
 	unsigned workers;
-};
+} DESIGNATED;
 
 /* What a profile must tell apart for these options. */
 struct place_detail report_detail(const struct report_options *options, bool inlines);

@@ -11,7 +11,7 @@ struct script_options {
 	uint64_t shown_records[2]; /* a bit for each type that is shown beside the samples */
 	const struct filter *filter;
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 /* Whether any event has any of the fields. */
 bool script_shows(const struct script_options *options, const struct header *header,

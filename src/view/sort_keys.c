@@ -136,7 +136,7 @@ static void file_format(const struct cell *cell, struct buffer *out)
 
 static const struct sort_key all_keys[] = {
 	/* perf's "pid" is the thread's id. */
-	{ "pid", "Pid:Command", ORIGIN_TID, 0, thread_format, true },
+	{ "pid", "Pid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
 	{ "comm", "Command", ORIGIN_COMM, 0, comm_format },
 	{ "dso", "Shared Object", 0, PLACE_MODULE, module_format },
 	{ "symbol", "Symbol", 0, PLACE_FUNCTION, symbol_format },
@@ -144,8 +144,8 @@ static const struct sort_key all_keys[] = {
 	{ "srcline", "Source:Line", 0, PLACE_LINE, line_format },
 	{ "srcfile", "Source File", 0, PLACE_FILE, file_format },
 	{ "trace", "Trace output", ORIGIN_TRACE, 0, trace_format },
-	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, true },
-	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, true },
+	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
+	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, .heading_on_right = true },
 	{ "state", "State", ORIGIN_STATE, 0, state_format },
 
 	{ "dso_from", "Source Shared Object", SHOWS(module_name_format, FROM_MODULE) },

@@ -31,6 +31,10 @@ struct sort_key {
 	enum measure measure;
 };
 
+/* A row gives the first five fields by position, and names the others. */
+_Static_assert(offsetof(struct sort_key, add) == 2 * sizeof(char *) + 2 * sizeof(unsigned),
+	       "add new fields after `add`");
+
 void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out);
 
 #define SORT_KEY_LIMIT 64

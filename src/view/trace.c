@@ -368,7 +368,11 @@ static struct error *batch_emit(void *context, struct buffer *unused)
 
 struct sink trace_sink(struct trace *trace)
 {
-	return (struct sink){ trace, sample_take, record_take, batch_emit, trace_write };
+	return (struct sink){ .context = trace,
+			      .take_sample = sample_take,
+			      .take_record = record_take,
+			      .emit = batch_emit,
+			      .pause = trace_write };
 }
 
 struct error *trace_finish(struct trace *trace, uint64_t time)
@@ -392,9 +396,12 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 	trace->json.out = &trace->out;
 	trace->writer = (struct argument_writer){ .signatures = options->signatures,
 						  .json = options->as_json ? &trace->json : NULL };
-	trace->calls =
-		calls_new(&(struct calls_options){ options->signatures, header, trace->tracing,
-						   options->first_call_event, call_take, trace });
+	trace->calls = calls_new(&(struct calls_options){ .signatures = options->signatures,
+							  .header = header,
+							  .tracing = trace->tracing,
+							  .first_event = options->first_call_event,
+							  .take = call_take,
+							  .context = trace });
 	return trace;
 }
 

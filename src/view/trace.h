@@ -22,7 +22,7 @@ struct trace_options {
 	const char *name; /* of the output */
 	atomic_bool *is_full; /* optional: set at the line limit */
 	struct warnings *warnings;
-};
+} DESIGNATED;
 
 /* The options and the header are borrowed. */
 struct trace *trace_new(const struct trace_options *options, const struct header *header);

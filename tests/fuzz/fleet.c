@@ -16,12 +16,13 @@ static void answer_show(const struct answer *answer, unsigned flags)
 	CLEANUP(quality_free) struct quality quality = { 0 };
 	CLEANUP(flame_free) struct flame flame = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
-	struct profile_options options = {
-		ORIGIN_COMM | ORIGIN_STATE, .detail.inlines = flags & 2,
-		.stacks = flags & 4,        .timeline = true,
-		.hides_unnamed = flags & 8, .max_stack = flags & 16 ? 1 : SIZE_MAX,
-		.filter = &filter
-	};
+	struct profile_options options = { .origin_parts = ORIGIN_COMM | ORIGIN_STATE,
+					   .detail.inlines = flags & 2,
+					   .stacks = flags & 4,
+					   .timeline = true,
+					   .hides_unnamed = flags & 8,
+					   .max_stack = flags & 16 ? 1 : SIZE_MAX,
+					   .filter = &filter };
 
 	if (flags & 32)
 		strings_add(&filter.symbols, text_of("f"));

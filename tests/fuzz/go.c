@@ -8,7 +8,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct modules *modules = modules_new(&(struct module_options){ 0 });
+	struct modules *modules = modules_new(&(struct module_options){});
 	struct module *module = modules_get(
 		modules, &(struct module_key){ MODULE_FILE, text_of(fuzz_file(data, size)) });
 

@@ -8,7 +8,8 @@ static struct replay *replay_through(struct reader *reader, struct modules *modu
 				     struct sink sink)
 {
 	struct replay *replay =
-		replay_new(reader_source(reader), &(struct replay_options){ 1, modules });
+		replay_new(reader_source(reader),
+			   &(struct replay_options){ .workers = 1, .modules = modules });
 
 	error_free(replay_run(replay, &sink));
 	return replay;
@@ -28,8 +29,11 @@ static void script_try(struct reader *reader, struct modules *modules, const cha
 
 static void c2c_try(struct reader *reader, struct modules *modules, unsigned choice)
 {
-	struct contention contention = { { choice & 1 ? LOAD_PEER : LOAD_HITM, choice >> 1 & 15,
-					   CACHE_LINE, true, &(struct filter){ 0 } } };
+	struct contention contention = { { .measure = choice & 1 ? LOAD_PEER : LOAD_HITM,
+					   .coalescing = choice >> 1 & 15,
+					   .line_size = CACHE_LINE,
+					   .keeps_all = true,
+					   .filter = &(struct filter){ 0 } } };
 	struct replay *replay = replay_through(reader, modules,
 					       contention_sink(&contention, reader_header(reader)));
 	AUTO_BUFFER struct buffer out = { 0 };
@@ -53,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t pass = 0; pass <= COUNT_OF(fields); pass++) {
 		struct reader *reader = NULL;
 		struct error *error = reader_open(fuzz_file(data, size), NULL, &reader);
-		struct modules *modules = modules_new(&(struct module_options){ root });
+		struct modules *modules = modules_new(&(struct module_options){ .symfs = root });
 
 		if (!error && pass < COUNT_OF(fields))
 			script_try(reader, modules, fields[pass]);

@@ -20,7 +20,8 @@ static void trace_show(struct itrace *itrace, const struct itrace_input *input)
 	struct script *script = script_new(&options, input->header);
 	struct sink sink = script_sink(script);
 	struct replay *replay =
-		replay_new(itrace_source(itrace), &(struct replay_options){ 1, input->modules });
+		replay_new(itrace_source(itrace),
+			   &(struct replay_options){ .workers = 1, .modules = input->modules });
 
 	sink.emit = text_drop;
 	error_free(replay_run(replay, &sink));
@@ -34,8 +35,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const char *const letters[] = { "bep", "i50ig4l4cre", "i1usbe", "i90te" };
 	/* seeds.sh puts the program there. */
 	AUTO_FREE char *root = string_format("%s/symfs", getenv("HOME"));
-	struct itrace_input input = { .modules = modules_new(&(struct module_options){ root }),
-				      .workers = 1 };
+	struct itrace_input input = {
+		.modules = modules_new(&(struct module_options){ .symfs = root }), .workers = 1
+	};
 	struct error *error = reader_open(fuzz_file(data, size), NULL, &input.reader);
 	struct itrace_options options;
 	struct itrace *itrace = NULL;

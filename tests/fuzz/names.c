@@ -7,7 +7,7 @@
 
 static void section_probe(const void *bytes, size_t size)
 {
-	struct modules *modules = modules_new(&(struct module_options){ 0 });
+	struct modules *modules = modules_new(&(struct module_options){});
 	AUTO_BUFFER struct buffer text = { 0 };
 	struct jit_load loads[4];
 	struct cfi_row row;
@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	section_probe(words, 8 + (size_t)words[1]);
 	section_probe(data, size);
 	for (int is_protobuf = 0; is_protobuf < 2; is_protobuf++) {
-		struct modules *modules = modules_new(&(struct module_options){ 0 });
+		struct modules *modules = modules_new(&(struct module_options){});
 
 		modules_use_simpleperf_names(modules, cursor_of(data, size), is_protobuf);
 		modules_free(modules);

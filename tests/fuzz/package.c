@@ -18,7 +18,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (write(fd, data, size) != (ssize_t)size ||
 		    (!*program && image_open_path(path, program)))
 			abort();
-		if (source_new(&(struct source_input){ (*program)->bytes, path, "" }, &source))
+		if (source_new(&(struct source_input){ .bytes = (*program)->bytes,
+						       .path = path,
+						       .root = "" },
+			       &source))
 			abort();
 		for (uint64_t i = 0; i < FUZZ_ADDRESS_COUNT; i++)
 			source_find(source, fuzz_address(i), i % 2);

@@ -18,7 +18,7 @@ static const struct {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct modules *modules = modules_new(&(struct module_options){ 0 });
+	struct modules *modules = modules_new(&(struct module_options){});
 	struct module_key key = { MODULE_FILE, text_of(fuzz_file(data, size)) };
 	struct probe_target target = { modules_get(modules, &key), .is_kernel = size % 3 == 0 };
 	bool is_open = !warnings_absorb(NULL, probe_target_open(&target));

@@ -27,7 +27,9 @@ static void records_copy(struct reader *reader, struct writer *writer, struct bu
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct writer_options options = { open("/dev/null", O_WRONLY), "nothing", size % 2 };
+	struct writer_options options = { .fd = open("/dev/null", O_WRONLY),
+					  .name = "nothing",
+					  .as_pipe = size % 2 };
 	struct warnings *warnings = warnings_new();
 	AUTO_BUFFER struct buffer out = { 0 };
 	struct reader *reader = NULL;

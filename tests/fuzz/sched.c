@@ -8,7 +8,8 @@ static void reader_replay(struct reader *reader, struct sink sink)
 {
 	struct modules *modules = modules_new(&(struct module_options){ .symfs = "/nowhere" });
 	struct replay *replay =
-		replay_new(reader_source(reader), &(struct replay_options){ 1, modules });
+		replay_new(reader_source(reader),
+			   &(struct replay_options){ .workers = 1, .modules = modules });
 
 	error_free(replay_run(replay, &sink));
 	replay_free(replay);
@@ -30,7 +31,11 @@ static bool schedule_try(struct reader *reader, size_t choice)
 	CLEANUP(schedule_text_free)
 	struct schedule_text text = { true, true, true, choice & 1, true, true, choice & 2 };
 	CLEANUP(schedule_free)
-	struct schedule schedule = { &(struct filter){ 0 }, 5, true, step_observe, &text };
+	struct schedule schedule = { .filter = &(struct filter){ 0 },
+				     .stack_depth = 5,
+				     .counts_turns = true,
+				     .observe = step_observe,
+				     .context = &text };
 
 	if (warnings_absorb(NULL, schedule_open(&schedule, reader_header(reader))))
 		return false;

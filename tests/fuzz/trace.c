@@ -19,9 +19,9 @@ static void filter_try(struct signatures *signatures, const uint8_t *data, size_
 
 static void recording_try(struct reader *reader, struct signatures *signatures, bool as_json)
 {
-	struct trace_options options = { true,
-					 true,
-					 as_json,
+	struct trace_options options = { .shows_lines = true,
+					 .shows_summary = true,
+					 .as_json = as_json,
 					 .line_limit = 2000,
 					 .signatures = signatures,
 					 .filter = &(struct filter){ 0 },
@@ -29,7 +29,8 @@ static void recording_try(struct reader *reader, struct signatures *signatures, 
 					 .name = "nothing" };
 	struct modules *modules = modules_new(&(struct module_options){ .symfs = "/nowhere" });
 	struct replay *replay =
-		replay_new(reader_source(reader), &(struct replay_options){ 1, modules });
+		replay_new(reader_source(reader),
+			   &(struct replay_options){ .workers = 1, .modules = modules });
 	struct trace *trace = trace_new(&options, reader_header(reader));
 	struct sink sink = trace_sink(trace);
 

@@ -201,7 +201,7 @@ Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
 	struct pool *pool = pool_new(COUNT_OF(ran), POOL_SPARE_EVEN, square, ran);
 	atomic_int flag = 0;
 
-	pool_send(pool, (struct errand){ release_await, &flag });
+	pool_send(pool, (struct errand){ .run = release_await, .argument = &flag });
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
 		pool_submit(pool, &numbers[i]);
 	while (pool_collect(pool, true))
@@ -217,7 +217,7 @@ Test(pool, runs_an_errand_at_once_without_helpers)
 	struct pool *pool = pool_new(1, POOL_SPARE_EVEN, square, NULL);
 	atomic_int flag = 1;
 
-	pool_send(pool, (struct errand){ release_await, &flag });
+	pool_send(pool, (struct errand){ .run = release_await, .argument = &flag });
 	cr_assert_eq(flag, 2);
 	pool_free(pool);
 }

@@ -142,7 +142,9 @@ static void order_check(bool has_trailers)
 	struct event_attr attr = { .sample_type = PERF_SAMPLE_TIME, .sample_id_all = has_trailers };
 	struct header header = { 0 };
 	struct recorder recorder = { .framer.header = &header };
-	struct order order = { { round_deliver, NULL, &recorder, &header } };
+	struct order order = {
+		{ .deliver = round_deliver, .context = &recorder, .header = &header }
+	};
 	uint64_t count = 0, last = 0;
 	size_t most_resident = 0;
 	struct event *event;

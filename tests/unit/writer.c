@@ -39,7 +39,10 @@ static void fixture_start(struct fixture *fixture, uint64_t seed, bool as_pipe, 
 	header_name_event(&fixture->header, event, text_of("named"));
 	header_add_build_id(&fixture->header, &entry);
 	feature_text_encode(header_set_feature(&fixture->header, FEATURE_ARCH), text_of("riscv64"));
-	SUCCEEDS(writer_new(&(struct writer_options){ fixture->fd, "it", as_pipe, level },
+	SUCCEEDS(writer_new(&(struct writer_options){ .fd = fixture->fd,
+						      .name = "it",
+						      .as_pipe = as_pipe,
+						      .compression_level = level },
 			    &fixture->header, &fixture->writer));
 }
 
