@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "binary/identify.h"
+#include "binary/kallsyms.h"
 #include "binary/state.h"
 
 #define LINK_PREFIX "../.."

@@ -6,6 +6,7 @@
 #include "binary/cache.h"
 #include "binary/identify.h"
 #include "binary/image_symbols.h"
+#include "binary/kallsyms.h"
 #include "binary/state.h"
 
 #define PROC_KALLSYMS "/proc/kallsyms"

@@ -4,6 +4,7 @@
 #include "binary/demangle.h"
 #include "binary/image_symbols.h"
 #include "binary/instruction.h"
+#include "binary/kallsyms.h"
 #include "binary/probe_state.h"
 #include "binary/source_file.h"
 #include "binary/state.h"

@@ -266,7 +266,6 @@ bool go_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *
 const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address);
 void kernel_pieces_free(struct kernel_pieces *pieces);
 void kernel_place_vmlinux(struct module_state *state);
-MUST_USE struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out);
 void kallsyms_free(struct kallsyms *kallsyms);
 
 /* perf_map.c */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "binary/state.h"
+#include "binary/kallsyms.h"
 #include "capture/bpf.h"
 #include "capture/capture.h"
 #include "capture/proc.h"

@@ -9,6 +9,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/notes.h"
+#include "capture/waits.h"
 
 /* Looks take no longer than this between two drains. */
 #define LOOK_BUDGET NS_PER_MS

@@ -1,10 +1,12 @@
 /*
  * Looks at sleeping threads through /proc, which neither stops nor wakes them, and writes the notes
- * of waits.h. Private to waits.c.
+ * of notes.h. Private to waits.c.
  */
 #pragma once
 
-#include "capture/waits.h"
+#include "base/buffer.h"
+
+struct waits;
 
 struct lookout *lookout_new(const struct waits *waits);
 void lookout_free(struct lookout *lookout);

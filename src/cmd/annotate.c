@@ -321,7 +321,7 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 	settings->annotator.warnings =
 		settings->is_quiet && !settings->is_browsed ? NULL : invocation->warnings;
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
-	TRY(input_open(&input, &settings->input, settings->annotator.warnings));
+	TRY(input_open(&input, &settings->input, settings->annotator.warnings, &terminal_progress));
 	struct profile_options profile = { .detail.addresses = true,
 					   .detail.skips_bare_kernel = settings->symbol,
 					   .blocks = true };

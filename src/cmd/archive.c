@@ -4,7 +4,8 @@
 #include "analysis/redaction.h"
 #include "analysis/visits.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
+#include "cmd/record.h"
 #include "cmd/record_output.h"
 #include "cmd/rewrite.h"
 #include "replay/chains.h"
@@ -104,7 +105,7 @@ static struct error *records_emit(void *context, struct buffer *out)
 
 	for (struct record record; record_next(&in, &record);)
 		if (record.type != RECORD_FINISHED_ROUND)
-			TRY(rewrite_add(&archive->rewrite, &record));
+			TRY(copy_add(&archive->rewrite.copy, &record));
 	return rewrite_end_round(&archive->rewrite, false);
 }
 
@@ -117,7 +118,7 @@ static struct error *records_redact(struct archive *archive, const struct input 
 	attrs_swap(archive);
 	input->verbatim = true;
 	if (!redaction_open(redaction, first->header)) {
-		TRY(rewrite_copy(&archive->rewrite, NULL, NULL));
+		TRY(copy_all(&archive->rewrite.copy, NULL, NULL));
 	} else {
 		input->workers = redaction->signatures ? 1 : input->workers;
 		TRY(input_replay(input, &(struct sink){ .context = archive,
@@ -138,7 +139,7 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	struct rewrite *rewrite = &archive->rewrite;
 
 	/* The first reading has said what is wrong with the input. */
-	TRY(rewrite_open(rewrite, &settings->input, settings->output, NULL));
+	TRY(rewrite_open(rewrite, &settings->input, settings->output, NULL, &terminal_progress));
 	if (!rewrite->draft.temporary)
 		return error_new("only a file can hold names, and %s is none; name one with -o",
 				 rewrite->draft.path);
@@ -147,7 +148,7 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	TRY(input_check_samples(input));
 	progress_set(input->progress, "storing names", -1);
 	rewrite->input.hides_progress = true;
-	TRY(settings->keeps_data ? rewrite_copy(rewrite, NULL, NULL) :
+	TRY(settings->keeps_data ? copy_all(&rewrite->copy, NULL, NULL) :
 				   records_redact(archive, input));
 	visits_collect(&visits, input->replay);
 	visits_store_names(&visits, input->workers, rewrite->input.header);
@@ -181,7 +182,7 @@ static struct error *archive_run(void *untyped, struct invocation *invocation)
 	    (!stat(settings->input.path, &status) && S_ISFIFO(status.st_mode)))
 		return error_new("archive reads its input twice, which a pipe does not allow; save "
 				 "it to a file first");
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	return archive_write(&input, &archive, settings);
 }
 

@@ -1,6 +1,7 @@
 #include "binary/identify.h"
 #include "cmd/commands.h"
 #include "cmd/hits.h"
+#include "cmd/input_options.h"
 
 struct settings {
 	struct input_settings input;
@@ -43,7 +44,7 @@ static struct error *recording_list(const struct settings *settings, struct warn
 	AUTO_INPUT struct input input = { 0 };
 	struct error *error = NULL;
 
-	TRY(input_open(&input, &settings->input, warnings));
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
 	const struct header *header = input.header;
 	struct listing listing = { .header = header, .shows_unknown = settings->with_hits };
 

@@ -3,7 +3,7 @@
 #include <elf.h>
 
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "cmd/mem.h"
 
 struct settings {
@@ -88,7 +88,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	AUTO_BUFFER struct buffer out = { 0 };
 	bool has_sources = false;
 
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	vector_each(event, &input.header->events)
 		has_sources |= !!((*event)->attr.sample_type & PERF_SAMPLE_DATA_SRC);
 	if (!has_sources)

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "cmd/commands.h"
+#include "cmd/input_options.h"
 #include "cmd/sides.h"
 #include "view/comparison.h"
 
@@ -281,6 +282,7 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 	TRY(sides_read(&sides,
 		       &(struct side_options){
 			       .settings = &settings->input,
+			       .progress = &terminal_progress,
 			       .profile = { .origin_parts = report->keys.origin_parts,
 					    .detail.lines = report->keys.place_parts &
 							    (PLACE_FILE | PLACE_LINE),

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "format/tracing.h"
 #include "view/attr_text.h"
 #include "view/header_text.h"

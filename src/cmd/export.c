@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "view/jsonl.h"
 
 #define FORMAT_NAMES "folded, pprof, jsonl, speedscope, firefox or chrome"
@@ -176,7 +176,7 @@ static struct error *samples_stream(const struct settings *settings, struct inpu
 
 		alone.path = *path;
 		alone.more_paths.count = 0;
-		TRY(input_open(&part, &alone, input->warnings));
+		TRY(input_open(&part, &alone, input->warnings, &terminal_progress));
 		TRY(input_merge_cores(&part, settings->event));
 		TRY(events_match(input, &part, chosen, &jsonl.event));
 		if (jsonl.event || !chosen)
@@ -204,7 +204,7 @@ static struct error *export_run(void *context, struct invocation *invocation)
 			format->name);
 	if (settings->title && (!format->write || format->write == folded_format))
 		return error_new("%s has no place for a title; leave --title out", format->name);
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(input_check_output(&input, path));
 	TRY(draft_open(&draft, path, 0666));
 	if (format->is_binary && isatty(draft.fd))

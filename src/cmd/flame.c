@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "cmd/scratch.h"
 #include "cmd/sides.h"
 #include "view/spool.h"
@@ -167,6 +167,7 @@ static struct error *flame_compare(struct job *job)
 	sides_add(&sides, 1, operands[1]);
 	TRY(sides_read(&sides, &(struct side_options){
 				       .settings = &settings->input,
+				       .progress = &terminal_progress,
 				       .profile = { .origin_parts = ORIGIN_COMM,
 						    .detail.inlines = !settings->input.no_inline,
 						    .detail.credits_inlined = true,
@@ -286,7 +287,7 @@ static struct error *flame_record(struct job *job)
 	const char *path = job->settings->input.path = scratch.path;
 
 	if (!error)
-		error = input_open(&job->input, &job->settings->input, job->invocation->warnings) ?:
+		error = input_open(&job->input, &job->settings->input, job->invocation->warnings, &terminal_progress) ?:
 				flame_draw(job);
 	if (error && job->input.replay && !replay_totals(job->input.replay)->samples) {
 		error_free(error);
@@ -320,7 +321,8 @@ static struct error *flame_start(struct job *job)
 				 settings->duration ? "--duration" :
 						      settings->record_words.items[0]);
 	if (!records) {
-		TRY(input_open(&job->input, &settings->input, job->invocation->warnings));
+		TRY(input_open(&job->input, &settings->input, job->invocation->warnings,
+			       &terminal_progress));
 		TRY(input_check_output(&job->input, settings->output));
 		buffer_add_text(&job->title, text_basename(text_of(job->input.name)));
 		if (settings->input.more_paths.count)

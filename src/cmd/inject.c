@@ -3,6 +3,7 @@
 #include "binary/identify.h"
 #include "cmd/commands.h"
 #include "cmd/hits.h"
+#include "cmd/input_options.h"
 #include "cmd/rewrite.h"
 
 struct settings {
@@ -102,7 +103,7 @@ static struct error *traced_record_write(struct inject *inject, struct record re
 	    (inject->settings->strips && is_sample && !is_new))
 		return NULL;
 	if ((!is_new && !adds_id) || record.size < 16 || record.size + 8 > RECORD_SIZE_LIMIT)
-		return rewrite_add(&inject->rewrite, &record);
+		return copy_add(&inject->rewrite.copy, &record);
 	out->length = 0;
 	record_begin(out, record.type, record.misc & ~MISC_SYNTHESIZED);
 	buffer_add(out, &id, adds_id && is_sample ? sizeof(id) : 0);
@@ -110,19 +111,19 @@ static struct error *traced_record_write(struct inject *inject, struct record re
 		   record.size - RECORD_HEADER_SIZE - (is_new ? sizeof(struct trace_step) : 0));
 	buffer_add(out, &id, adds_id && !is_sample ? sizeof(id) : 0);
 	record_end(out, 0);
-	return writer_add(inject->rewrite.writer, out->data, out->length);
+	return writer_add(inject->rewrite.copy.writer, out->data, out->length);
 }
 
 static struct error *record_write(void *context, const struct record *record)
 {
 	struct inject *inject = context;
-	struct writer *writer = inject->rewrite.writer;
+	struct writer *writer = inject->rewrite.copy.writer;
 
 	TRY(writer_add(writer, inject->announcements.data, inject->announcements.length));
 	inject->announcements.length = 0;
 	if (record->type != RECORD_FINISHED_ROUND)
 		TRY(inject->rewrite.input.itrace ? traced_record_write(inject, *record) :
-						   rewrite_add(&inject->rewrite, record));
+						   copy_add(&inject->rewrite.copy, record));
 	return rewrite_end_round(&inject->rewrite, false);
 }
 
@@ -157,12 +158,13 @@ static struct error *inject_write(struct inject *inject, const struct settings *
 	if (settings->strips && !settings->input.itrace)
 		return error_new("--strip keeps only the samples of --itrace; add that");
 	inject->rewrite.prepare = settings->input.itrace ? trace_prepare : NULL;
-	TRY(rewrite_open(&inject->rewrite, &settings->input, settings->output, warnings));
+	TRY(rewrite_open(&inject->rewrite, &settings->input, settings->output, warnings,
+			 &terminal_progress));
 	ids_toggle(inject);
 	if (settings->build_ids || settings->all_build_ids || settings->input.itrace)
 		TRY(hits_find(&inject->rewrite.input, &sink));
 	else
-		TRY(rewrite_copy(&inject->rewrite, loss_notice, &inject->rewrite.input));
+		TRY(copy_all(&inject->rewrite.copy, loss_notice, &inject->rewrite.input));
 	ids_toggle(inject);
 	return rewrite_finish(&inject->rewrite);
 }

@@ -134,11 +134,12 @@ static struct error *input_begin(struct input *input, const struct input_setting
 }
 
 struct error *input_open(struct input *input, const struct input_settings *settings,
-			 struct warnings *warnings)
+			 struct warnings *warnings, const struct progress_ops *progress)
 {
 	memory_use_huge_pages();
 	TRY(input_begin(input, settings, warnings));
-	input->progress = progress_new();
+	input->progress_ops = progress;
+	input->progress = progress->start();
 	if (settings->from || settings->since || settings->until || settings->labels.count)
 		return input_open_fleet(input) ?: filter_build(input);
 	input->path = path_of(settings);
@@ -167,7 +168,8 @@ struct error *input_open_live(struct input *input, const struct input_settings *
 
 void input_close(struct input *input)
 {
-	progress_free(input->progress);
+	if (input->progress)
+		input->progress_ops->end(input->progress);
 	profile_free(input->profile);
 	joint_free(input->joint);
 	quality_free(&input->quality);
@@ -187,7 +189,7 @@ static void reading_tick(void *context)
 	struct input *input = context;
 
 	if (input->progress && !input->hides_progress)
-		progress_set(input->progress, "reading", reader_progress(input->reader));
+		input_progress(input, "reading", reader_progress(input->reader));
 }
 
 struct error *input_replay(struct input *input, const struct sink *sink)
@@ -207,7 +209,7 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 							.keeps_chains = input->settings->is_as_perf,
 						});
 	error = error ?: replay_run(input->replay, sink);
-	progress_set(input->progress, NULL, 0);
+	input_progress(input, NULL, 0);
 	TRY(error);
 	quality_measure_totals(&input->quality, input->replay, input->header);
 	if (!input->states_losses)
@@ -265,9 +267,9 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 		profile_abandon(input->replay);
 		return error;
 	}
-	progress_set(input->progress, "naming", -1);
+	input_progress(input, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
-	progress_set(input->progress, NULL, 0);
+	input_progress(input, NULL, 0);
 	return NULL;
 }
 
@@ -326,4 +328,10 @@ struct error *input_check_output(const struct input *input, const char *path)
 		return error_new("%s is the recording itself; choose another place with -o",
 				 strcmp(path, "-") ? path : "standard output");
 	return NULL;
+}
+
+void input_settings_free(struct input_settings *settings)
+{
+	vector_free(&settings->labels);
+	vector_free(&settings->more_paths);
 }

@@ -1,18 +1,13 @@
-/* The options and the set-up that every command that reads a recording shares. */
+/* The settings and the set-up that every command that reads a recording shares. */
 #pragma once
 
 #include "analysis/profile.h"
 #include "analysis/quality.h"
-#include "cmd/command.h"
-#include "cmd/progress.h"
+#include "base/file.h"
 #include "replay/itrace.h"
 
 #define NO_ITRACE "-"
 #define PROFILE_LETTERS "i100usge"
-#define ITRACE_HELP                                                                                \
-	"What to make of an instruction trace: i[PERIOD] instructions, such as i100us or i1000i, " \
-	"with g[SIZE] call chains and l[SIZE] last branches; b branches, c calls, r returns, p "   \
-	"power events, e errors."
 
 struct input_settings {
 	/* input_file_options */
@@ -33,16 +28,7 @@ struct input_settings {
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
 } DESIGNATED;
 
-extern const struct option input_file_options[], input_name_options[], input_filter_options[];
-/* Those of them that top has, without the letters that mean something else there. */
-extern const struct option input_live_options[];
-
-/* In place of input_file_options, for a command that can show several recordings as one. */
-extern const struct option input_merging_options[];
-/* A fleet's samples, in place of recordings. MERGING_INPUT_GROUPS has them. */
-extern const struct option input_fleet_options[];
-MUST_USE struct error *input_add_label(void *settings, const char *value);
-/* Frees what those allocated. */
+/* Frees what the options' parsers allocated. */
 void input_settings_free(struct input_settings *settings);
 
 static inline bool input_settings_merge(const struct input_settings *settings)
@@ -50,23 +36,17 @@ static inline bool input_settings_merge(const struct input_settings *settings)
 	return settings->more_paths.count || settings->from;
 }
 
-/* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
-#define INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_file_options, settings)
-#define MERGING_INPUT_GROUPS(settings)                                                             \
-	INPUT_GROUPS_WITH(input_merging_options, settings),                                        \
-	{                                                                                          \
-		"A fleet", input_fleet_options, offsetof(settings, input)                          \
-	}
-#define INPUT_GROUPS_WITH(source_options, settings)                                                \
-	{ "Input", source_options, offsetof(settings, input) },                                    \
-		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
-	{                                                                                          \
-		"Filters", input_filter_options, offsetof(settings, input)                         \
-	}
-
 /* Opens only the reader. Without -i it is a pipe on standard input, or else perf.data. */
 MUST_USE struct error *input_reader_open(const struct input_settings *settings,
 					 struct warnings *warnings, struct reader **reader);
+
+/* How an input shows what it is doing. It calls `start` as it opens, and `end` as it closes. */
+struct progress_ops {
+	struct progress *(*start)(void); /* NULL if nothing is to be shown */
+	/* `share` is from 0 to 1, or negative if unknown. With no `doing`, it shows nothing. */
+	void (*set)(struct progress *progress, const char *doing, double share);
+	void (*end)(struct progress *progress);
+} DESIGNATED;
 
 /* Start zeroed. */
 struct input {
@@ -74,6 +54,7 @@ struct input {
 	const char *path;
 	const char *name; /* for messages */
 	struct warnings *warnings;
+	const struct progress_ops *progress_ops;
 	struct progress *progress;
 	struct reader *reader;
 	struct header *header;
@@ -102,7 +83,7 @@ struct input {
 };
 
 MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
-				  struct warnings *warnings);
+				  struct warnings *warnings, const struct progress_ops *progress);
 /* For records that come from rings. It has no reader, and the caller makes the replay. */
 MUST_USE struct error *input_open_live(struct input *input, const struct input_settings *settings,
 				       struct header *header, struct warnings *warnings);
@@ -111,12 +92,16 @@ void input_close(struct input *input);
 
 #define AUTO_INPUT CLEANUP(input_close)
 
+static inline void input_progress(const struct input *input, const char *doing, double share)
+{
+	if (input->progress)
+		input->progress_ops->set(input->progress, doing, share);
+}
+
 /* What those two do for --from. */
 MUST_USE struct error *input_open_fleet(struct input *input);
 void input_close_fleet(struct input *input);
 
-/* For --itrace, and without a value --no-itrace. */
-MUST_USE struct error *itrace_parse(void *settings, const char *value);
 /*
  * If there is a trace, adds the events that it will be decoded into to the header. `letters` are
  * the command's default, or NULL for a profile's. input_profile() does it too.

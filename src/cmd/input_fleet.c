@@ -4,30 +4,6 @@
 #include "cmd/input.h"
 #include "fleet/query.h"
 
-#define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
-
-struct error *input_add_label(void *settings, const char *value)
-{
-	vector_push(&((struct input_settings *)settings)->labels, value);
-	return label_check(value);
-}
-
-const struct option input_fleet_options[] = {
-	{ 0, "from", "URL",
-	  "In place of a recording, read what 'perch push' has stored in ClickHouse.",
-	  FIELD_OF(from) },
-	{ 0, "since", "TIME",
-	  "Only samples from this time on: an age such as 90s, 15m, 2h or 7d, or a date such as "
-	  "2025-03-01 or '2025-03-01 14:30', which is local unless Z or +HH:MM follows.",
-	  FIELD_OF(since) },
-	{ 0, "until", "TIME", "Only samples before this time.", FIELD_OF(until) },
-	{ 0, "label", "KEY=VALUE",
-	  "Only samples that were pushed with this label; host=NAME is one. Several keys must all "
-	  "match, each with one of its values.",
-	  OPTION_PARSER(input_add_label) },
-	{ 0 },
-};
-
 static struct error *settings_check(const struct input_settings *settings)
 {
 	const char *unstored = settings->pids       ? "--pid" :
@@ -148,10 +124,10 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 {
 	TRY(input_restrict(input, &options));
 	TRY(options_check(&options));
-	progress_set(input->progress, "asking", -1);
+	input_progress(input, "asking", -1);
 	struct error *error = query_fetch(input->query, &options);
 
-	progress_set(input->progress, NULL, 0);
+	input_progress(input, NULL, 0);
 	if (error || !input->query->answer.sums.count)
 		return error ?: nothing_found(input);
 	input->joint = joint_new(&options, input->header, false);

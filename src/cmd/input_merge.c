@@ -46,7 +46,7 @@ struct error *input_profile_merged(struct input *input, struct profile_options o
 
 		settings.path = *path;
 		settings.more_paths.count = 0;
-		TRY(input_open(&part, &settings, input->warnings));
+		TRY(input_open(&part, &settings, input->warnings, input->progress_ops));
 		TRY(part_join(input, &part, alone));
 	}
 	input->profile = joint_finish(input->joint);

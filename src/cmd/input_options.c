@@ -1,8 +1,15 @@
-/* The flags that commands share for their input. */
+#include "cmd/input_options.h"
+
 #include "base/pool.h"
-#include "cmd/input.h"
+#include "fleet/selection.h"
 
 #define FIELD_OF(field) OPTION_FIELD(struct input_settings, field)
+
+const struct progress_ops terminal_progress = {
+	.start = progress_new,
+	.set = progress_set,
+	.end = progress_free,
+};
 
 struct error *itrace_parse(void *settings, const char *value)
 {
@@ -51,12 +58,6 @@ const struct option input_merging_options[] = {
 	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(force) },
 	{ 0 },
 };
-
-void input_settings_free(struct input_settings *settings)
-{
-	vector_free(&settings->labels);
-	vector_free(&settings->more_paths);
-}
 
 const struct option input_name_options[] = {
 	{ 0, "symfs", "FOLDER", "Look for binaries under this folder, as if it were the root.",
@@ -114,5 +115,27 @@ const struct option input_live_options[] = {
 	{ 0, "no-inline", NULL, "As in report.", FIELD_OF(no_inline) },
 	{ 0, "max-stack", "N", "As in report.", OPTION_PARSER(max_stack_parse) },
 	{ 0, "force", NULL, "Read perf maps that another user owns.", FIELD_OF(force) },
+	{ 0 },
+};
+
+struct error *input_add_label(void *settings, const char *value)
+{
+	vector_push(&((struct input_settings *)settings)->labels, value);
+	return label_check(value);
+}
+
+const struct option input_fleet_options[] = {
+	{ 0, "from", "URL",
+	  "In place of a recording, read what 'perch push' has stored in ClickHouse.",
+	  FIELD_OF(from) },
+	{ 0, "since", "TIME",
+	  "Only samples from this time on: an age such as 90s, 15m, 2h or 7d, or a date such as "
+	  "2025-03-01 or '2025-03-01 14:30', which is local unless Z or +HH:MM follows.",
+	  FIELD_OF(since) },
+	{ 0, "until", "TIME", "Only samples before this time.", FIELD_OF(until) },
+	{ 0, "label", "KEY=VALUE",
+	  "Only samples that were pushed with this label; host=NAME is one. Several keys must all "
+	  "match, each with one of its values.",
+	  OPTION_PARSER(input_add_label) },
 	{ 0 },
 };

@@ -1,17 +1,19 @@
 /* Sets up the decoding of a recording's hardware trace. */
-#include "cmd/rewrite.h"
+#include "base/file.h"
+#include "cmd/input.h"
+#include "format/copy.h"
 
 /* A trace is read twice and by position, which takes a plain file. */
 static struct error *copy_open(struct input *input)
 {
-	struct rewrite copy = { .input = *input, .draft.temporary = "scratch" };
+	struct copy copy = { .reader = input->reader };
 	AUTO_CLOSE int fd = -1;
 
 	TRY(file_open_scratch(&fd));
 	TRY(writer_new(
 		&(struct writer_options){ .fd = fd, .name = "a copy of the trace in TMPDIR" },
 		input->header, &copy.writer));
-	struct error *error = rewrite_copy(&copy, NULL, NULL) ?: writer_finish(copy.writer);
+	struct error *error = copy_all(&copy, NULL, NULL) ?: writer_finish(copy.writer);
 	AUTO_FREE char *path = string_format("/proc/self/fd/%d", fd);
 
 	writer_free(copy.writer);

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "cmd/scratch.h"
 #include "view/locks.h"
 #include "view/spool.h"
@@ -90,7 +90,7 @@ static struct error *table_write(struct settings *settings, struct draft *draft,
 	AUTO_INPUT struct input input = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	TRY(input_open(&input, &settings->input, warnings));
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
 	if (settings->output)
 		TRY(input_check_output(&input, settings->output));
 	TRY(locks_open(locks, input.header));

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "fleet/selection.h"
 #include "fleet/tables.h"
 #include "fleet/upload.h"
@@ -178,7 +178,7 @@ static struct error *file_push(struct job *job, const char *path)
 	if (!*path)
 		return error_new("a recording's name is empty");
 	TRY(finished_check(path));
-	TRY(input_open(&input, &reading, job->warnings));
+	TRY(input_open(&input, &reading, job->warnings, &terminal_progress));
 	input.states_losses = !settings->is_quiet;
 	TRY(bundle_read(&bundle, &input, is_named ? status.st_mtime : time(NULL)));
 	/* An idle machine makes such files, and that is no failure. */

@@ -1,6 +1,7 @@
 /* The record command: record_options.c fills these settings, and record.c acts on them. */
 #pragma once
 
+#include "analysis/quality.h"
 #include "capture/waits.h"
 #include "cmd/command.h"
 #include "cmd/event_options.h"
@@ -36,6 +37,9 @@ struct record_settings {
 } DESIGNATED;
 
 MUST_USE struct error *record_run(struct record_settings *settings, struct invocation *invocation);
+
+/* The lines that end a recording. `lacks_children` says that -p left some out. */
+void quality_say(const char *name, const struct quality *quality, bool lacks_children);
 
 /* What top shares. The tables take a struct record_settings. */
 extern const struct option record_target_options[], record_ring_options[];

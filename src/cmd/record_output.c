@@ -9,7 +9,6 @@
 #include "base/pool.h"
 #include "capture/machine.h"
 #include "capture/queue.h"
-#include "cmd/command.h"
 #include "format/features.h"
 #include "format/reader.h"
 #include "replay/builds.h"
@@ -448,24 +447,4 @@ void output_free(struct output *output)
 	buffer_free(&output->build_ids);
 	buffer_free(&output->drained);
 	free(output);
-}
-
-void quality_say(const char *name, const struct quality *quality, bool lacks_children)
-{
-	AUTO_BUFFER struct buffer lines = { 0 };
-
-	if (quality->has_trace)
-		buffer_format(&lines, "%.1f KiB of trace, ", (double)quality->trace_size / KIB);
-	quality_format(quality, "", &lines);
-	if (quality->has_trace && !quality->trace_size)
-		buffer_add_string(&lines,
-				  "  no trace: with -S, send SIGUSR2 for a snapshot, or use -Se\n");
-	if (!quality->samples && !quality->lost && !quality->has_trace)
-		buffer_format(
-			&lines, "  no samples: %s\n",
-			lacks_children ?
-				"the work may be in the children that -p leaves out; use --tree" :
-				"the events did not happen often enough; record for longer, or "
-				"with a higher -F");
-	command_say("wrote %s: %s", name, buffer_string(&lines));
 }

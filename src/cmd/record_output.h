@@ -65,6 +65,3 @@ void output_drain_last(struct output *output);
 /* Starts to complete the file. `is_done` tells when output_join() would not wait. */
 void output_end(struct output *output);
 MUST_USE struct error *output_join(struct output *output);
-
-/* The lines that end a recording. `lacks_children` says that -p left some out. */
-void quality_say(const char *name, const struct quality *quality, bool lacks_children);

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "cmd/commands.h"
+#include "cmd/input_options.h"
 #include "cmd/rewrite.h"
 #include "format/tracing.h"
 
@@ -69,8 +70,9 @@ static struct error *formats_replace(struct header *header, struct warnings *war
 static struct error *repair_write(struct repair *repair, const struct settings *settings,
 				  struct warnings *warnings)
 {
-	TRY(rewrite_open(&repair->rewrite, &settings->input, settings->output, warnings));
-	TRY(rewrite_copy(&repair->rewrite, record_keep, repair));
+	TRY(rewrite_open(&repair->rewrite, &settings->input, settings->output, warnings,
+			 &terminal_progress));
+	TRY(copy_all(&repair->rewrite.copy, record_keep, repair));
 	TRY(formats_replace(repair->rewrite.input.header, warnings));
 	TRY(rewrite_finish(&repair->rewrite));
 	if (repair->dropped)

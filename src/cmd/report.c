@@ -425,7 +425,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
 		return error_new("--header, --stats and -D describe one recording; give one -i");
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;

@@ -1,7 +1,7 @@
 /* What report shares with `mem report` and top. report_browse.c has its part for the browser. */
 #pragma once
 
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "cmd/inspect.h"
 #include "view/browser.h"
 

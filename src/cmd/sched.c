@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "view/schedule.h"
 
 #define FLUSH_SIZE (64 * KIB)
@@ -76,7 +76,7 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 {
 	AUTO_INPUT struct input input = { 0 };
 
-	TRY(input_open(&input, &settings->input, warnings));
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
 	if (input.filter.times.count > 1)
 		return error_new("--time takes one range here");
 	schedule->filter = &input.filter;

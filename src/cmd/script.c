@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cmd/commands.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "cmd/inspect.h"
 
 struct settings {
@@ -111,7 +111,7 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	bool is_done = false;
 
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;

@@ -42,7 +42,7 @@ static struct error *run_read(struct sides *sides, struct side_input *run, size_
 		run->settings.path = source;
 	run->settings.times = run->times =
 		shared->times ? times_of_run(shared->times, number) : NULL;
-	TRY(input_open(&run->input, &run->settings, options->warnings));
+	TRY(input_open(&run->input, &run->settings, options->warnings, options->progress));
 	if (options->output)
 		TRY(input_check_output(&run->input, options->output));
 	TRY(input_merge_cores(&run->input, options->event));

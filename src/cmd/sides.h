@@ -18,6 +18,7 @@ struct side_options {
 	bool needs_every_event; /* it is an error if only some can be compared */
 	const char *output; /* which must be none of the recordings; or NULL */
 	struct warnings *warnings;
+	const struct progress_ops *progress;
 } DESIGNATED;
 
 struct side_input {

@@ -267,7 +267,7 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 	settings->input.pids = settings->target.pids;
 	settings->input.tids = settings->target.tids;
 	settings->input.cpus = settings->target.cpus;
-	TRY(input_open(&input, &settings->input, invocation->warnings));
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(input_check_events(&input));
 	if (settings->output)
 		TRY(input_check_output(&input, settings->output));

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "capture/capture.h"
 #include "cmd/event_options.h"
-#include "cmd/input.h"
+#include "cmd/input_options.h"
 #include "view/trace.h"
 
 struct trace_settings {

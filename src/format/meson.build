@@ -1,4 +1,5 @@
 sources += files(
+  'copy.c',
   'batching.c',
   'attachment.c',
   'auxtrace.c',

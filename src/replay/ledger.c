@@ -1,5 +1,6 @@
 #include "replay/ledger.h"
 
+#include "capture/notes.h"
 #include "replay/account.h"
 
 /* --off-cpu writes its sums this seldom. */
