@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Makes the tables of names, src/format/constants.inc, from a Linux source tree.
+"""Makes the tables of names, src/format/tracepoint/constants.inc, from a Linux source tree.
 
 With --check it changes nothing, and lists the names that the tree has and the tables lack.
 Values come from clang, so they are those that a compiler sees. constants.h describes the result.
@@ -14,7 +14,7 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-OUTPUT = Path(__file__).resolve().parents[1] / "src/format/constants.inc"
+OUTPUT = Path(__file__).resolve().parents[1] / "src/format/tracepoint/constants.inc"
 ARCH_FOLDERS = {"x86_64": "x86", "aarch64": "arm64", "i386": "x86", "arm": "arm64"}
 ALL_BITS = 0xFFFFFFFF
 

@@ -8,8 +8,11 @@ subdir('binary')
 subdir('capture')
 subdir('replay')
 subdir('analysis')
+subdir('record')
 subdir('fleet')
+subdir('input')
 subdir('view')
+subdir('cli')
 subdir('cmd')
 
 # For `perch version --build-options`: NAME=VERSION, or NAME= for an optional one that is absent.

@@ -1,7 +1,7 @@
 /* How far a profile can be trusted, and what would improve it. */
 #pragma once
 
-#include "capture/cpu_time.h"
+#include "capture/target/cpu_time.h"
 #include "replay/replay.h"
 
 /* Start zeroed. Counts may be added to between measuring and formatting. */

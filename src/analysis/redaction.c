@@ -64,7 +64,7 @@ static bool argument_is_kept(const struct signature *signature, size_t index)
 	       memchr(kept_kinds, (int)signature->arguments[index].kind, sizeof(kept_kinds));
 }
 
-/* `raw` is a copy of the sample's raw data. See format/call_record.h. */
+/* `raw` is a copy of the sample's raw data. See format/tracepoint/syscall_record.h. */
 static void details_redact(const struct redaction *redaction, const struct event *event,
 			   const struct sample *sample, char *raw)
 {

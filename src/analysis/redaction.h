@@ -1,7 +1,7 @@
 /* Takes out of a recording's samples what they copied from its programs' memory and registers. */
 #pragma once
 
-#include "format/signatures.h"
+#include "format/tracepoint/signatures.h"
 #include "replay/replay.h"
 
 struct redaction {

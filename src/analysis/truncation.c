@@ -1,6 +1,6 @@
 #include "analysis/truncation.h"
 
-#include "binary/go.h"
+#include "binary/go/go.h"
 #include "format/capabilities.h"
 
 #define COPY_SIZE_LARGE (60 * KIB) /* about all that a record holds */

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 static uint64_t monotonic_shift, boot_shift;
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/process.h"
+#include "base/os/process.h"
 
 /* A table that outgrows this leaves the heap, and from then on grows without being copied. */
 #define HEAP_RESERVE (64 * MIB)

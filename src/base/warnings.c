@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "base/hash.h"
+#include "base/containers/hash.h"
 
 /* A command that runs for days may repeat itself, but must not grow. */
 #define REMEMBERED_LIMIT 4096

@@ -3,8 +3,8 @@
  * module of its own, by a number in the upper half of the inode's generation.
  */
 #include "base/clock.h"
-#include "base/file.h"
-#include "binary/state.h"
+#include "base/os/file.h"
+#include "binary/module_private.h"
 
 /* They are searched one by one. */
 #define BUILD_LIMIT 4096

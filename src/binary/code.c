@@ -1,8 +1,8 @@
 /* Where a module's code lies in its file, and what the addresses in that code stand for. */
-#include "base/file.h"
-#include "binary/image_symbols.h"
-#include "binary/instruction.h"
-#include "binary/state.h"
+#include "base/os/file.h"
+#include "binary/disasm/instruction.h"
+#include "binary/elf/image_symbols.h"
+#include "binary/module_private.h"
 
 enum instruction_set instruction_set_of(unsigned elf_machine)
 {

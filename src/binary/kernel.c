@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "binary/cache.h"
-#include "binary/identify.h"
-#include "binary/image_symbols.h"
+#include "base/os/file.h"
+#include "binary/elf/image_symbols.h"
+#include "binary/files/cache.h"
+#include "binary/files/identify.h"
 #include "binary/kallsyms.h"
-#include "binary/state.h"
+#include "binary/module_private.h"
 
 #define PROC_KALLSYMS "/proc/kallsyms"
 #define KALLSYMS_SIZE_LIMIT (256 * MIB)

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/file.h"
-#include "binary/cache.h"
+#include "base/os/file.h"
+#include "binary/files/cache.h"
 
 #define LIST_SIZE_LIMIT (64 * MIB)
 

@@ -1,10 +1,10 @@
 /* One module's answers, and the loading of the parts that give them. */
-#include "binary/cache.h"
-#include "binary/embedded.h"
-#include "binary/go.h"
-#include "binary/identify.h"
-#include "binary/image_symbols.h"
-#include "binary/section.h"
+#include "binary/elf/image_symbols.h"
+#include "binary/elf/section.h"
+#include "binary/files/cache.h"
+#include "binary/files/identify.h"
+#include "binary/go/go.h"
+#include "binary/names/embedded.h"
 
 static void function_load_symbols(struct module_state *state)
 {

@@ -13,9 +13,9 @@
 #include "base/arch.h"
 #include "base/build_id.h"
 #include "base/warnings.h"
-#include "binary/cfi.h"
-#include "binary/source.h"
-#include "binary/symbols.h"
+#include "binary/cfi/cfi.h"
+#include "binary/dwarf/source.h"
+#include "binary/elf/symbols.h"
 
 #define KERNEL_NAME "[kernel.kallsyms]"
 #define VDSO_NAME "[vdso]"

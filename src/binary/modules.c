@@ -2,9 +2,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "binary/cache.h"
-#include "binary/embedded.h"
-#include "binary/state.h"
+#include "binary/files/cache.h"
+#include "binary/module_private.h"
+#include "binary/names/embedded.h"
 
 struct modules *modules_new(const struct module_options *options)
 {

@@ -7,12 +7,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "capture/hardware.h"
-#include "capture/machine.h"
-#include "capture/refusal.h"
-#include "format/tracing.h"
-#include "pmu/trace_pmu.h"
+#include "capture/open_fallback.h"
+#include "capture/target/machine.h"
+#include "format/tracepoint/tracing.h"
+#include "pmu/events/trace_pmu.h"
 
 #define RING_SIZE_PLAIN (512 * KIB)
 #define RING_SIZE_BULKY (8 * MIB) /* for stacks, and for tracepoints, which come in bursts */

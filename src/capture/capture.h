@@ -7,14 +7,14 @@
  */
 #pragma once
 
-#include "capture/aux_area.h"
+#include "capture/adaptive_rate.h"
+#include "capture/auxtrace/aux_area.h"
 #include "capture/counters.h"
-#include "capture/cpu_time.h"
-#include "capture/moved_text.h"
-#include "capture/rate.h"
 #include "capture/ring.h"
 #include "capture/sampling.h"
-#include "capture/ticks.h"
+#include "capture/synthesis/moved_text.h"
+#include "capture/synthesis/ticks.h"
+#include "capture/target/cpu_time.h"
 #include "format/header.h"
 
 struct capture_options {
@@ -71,7 +71,7 @@ MUST_USE struct error *capture_open(struct capture *capture, struct event_list *
 				    struct target *target, const struct capture_options *options);
 void capture_free(struct capture *capture);
 
-/* Fills an empty header with events and features: as drained, or as replay/chains.h has them. */
+/* Fills an empty header with events and features: as drained, or as record/chains.h has them. */
 MUST_USE struct error *capture_describe(const struct capture *capture, bool as_rewritten,
 					struct header *header);
 /* Gives each counter a ring. `places` holds the index, plus 1, of that of each CPU or thread. */

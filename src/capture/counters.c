@@ -5,10 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "capture/dummy.h"
-#include "capture/refusal.h"
-#include "capture/tree.h"
+#include "capture/open_fallback.h"
+#include "capture/target/process_tree.h"
 
 /* How often to start again when a process gains threads while its events are being opened. */
 #define ATTACH_ATTEMPTS 4

@@ -1,8 +1,8 @@
 /* A list of events, opened on a target's CPUs and threads. Zeroed counters are closed. */
 #pragma once
 
-#include "capture/target.h"
-#include "pmu/event_list.h"
+#include "capture/target/target.h"
+#include "pmu/events/event_list.h"
 
 /* One descriptor. */
 struct counter {

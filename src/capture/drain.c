@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "capture/synthesis.h"
+#include "capture/synthesis/synthesis.h"
 #include "format/chain.h"
 #include "format/sample.h"
 

@@ -1,10 +1,10 @@
 #include "capture/hardware.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "format/batching.h"
 #include "pmu/capabilities.h"
+#include "pmu/events/trace_pmu.h"
 #include "pmu/pmu.h"
-#include "pmu/trace_pmu.h"
 
 #define CALL_STACK_BRANCHES                                                                        \
 	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS |   \

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "format/framer.h"
+#include "format/io/framer.h"
 
 /* The replay holds about three rounds of what all CPUs write. */
 #define QUEUE_SIZE_LEAST (48 * MIB)

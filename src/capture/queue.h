@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "format/run.h"
+#include "format/io/run.h"
 
 /* The header is borrowed. More rings get more room. */
 struct queue *queue_new(const struct header *header, size_t ring_count);

@@ -3,7 +3,7 @@
 
 #include <poll.h>
 
-#include "base/vector.h"
+#include "base/containers/vector.h"
 #include "format/record.h"
 
 struct ring {

@@ -1,7 +1,7 @@
 #include "capture/sampling.h"
 
 #include "base/arch.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 /*
  * Odd, so that sampling does not fall into step with a program's timers. In a virtual machine a

@@ -1,14 +1,14 @@
 /* What each sample holds, and how often one is taken. */
 #pragma once
 
-#include "pmu/event_list.h"
+#include "pmu/events/event_list.h"
 
 enum stack_mode {
 	STACKS_NONE,
 	STACKS_FRAME_POINTERS,
 	STACKS_BRANCHES, /* the calls that the CPU's branch stack holds */
 	STACKS_COPY, /* perf's "dwarf": registers and a part of the stack */
-	STACKS_UNWOUND, /* all that an unwinder can use, for replay/chains.h */
+	STACKS_UNWOUND, /* all that an unwinder can use, for record/chains.h */
 };
 
 /* The most that a record has room for. The kernel takes less to fit the other fields in. */

@@ -1,7 +1,7 @@
 /* Every command, in the order of --help. Each is defined in the file of its name. */
 #pragma once
 
-#include "cmd/command.h"
+#include "cli/command.h"
 
 /* clang-format off */
 #define EACH_COMMAND(X) \

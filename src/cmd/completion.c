@@ -3,8 +3,8 @@
  * the words that may follow. Names of events come from `perch list`, on the machine where they are
  * wanted.
  */
+#include "cli/usage.h"
 #include "cmd/commands.h"
-#include "cmd/usage.h"
 
 /* Those in which -e chooses what to count. */
 #define COUNTING "record stat top trace flame"

@@ -1,5 +1,5 @@
+#include "cli/usage.h"
 #include "cmd/commands.h"
-#include "cmd/usage.h"
 
 struct settings {
 	bool wants_manual, wants_lacking, wants_all;

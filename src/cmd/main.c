@@ -2,9 +2,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/fault.h"
+#include "base/os/fault.h"
+#include "cli/usage.h"
 #include "cmd/commands.h"
-#include "cmd/usage.h"
 
 /* Steps over the flags that come before the command. */
 static struct error *flags_take(char ***words)

@@ -1,5 +1,5 @@
+#include "cli/usage.h"
 #include "cmd/commands.h"
-#include "cmd/usage.h"
 #include "config.h"
 
 static const char *const variables[][2] = {

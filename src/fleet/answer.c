@@ -1,8 +1,8 @@
 #include "fleet/answer.h"
 
-#include "analysis/noise.h"
-#include "analysis/timeline.h"
-#include "binary/demangle.h"
+#include "analysis/diff/significance.h"
+#include "analysis/profile/timeline.h"
+#include "binary/elf/demangle.h"
 #include "fleet/rows.h"
 
 /* Events are matched by comparing each with all the others. */
@@ -258,7 +258,10 @@ bool answer_take_places(struct answer *answer, struct text reply, size_t *missin
 	return !in.overrun;
 }
 
-/* An answer on its way into a joint. It does by names what analysis/share.c does by frames. */
+/*
+ * An answer on its way into a joint. It does by names what analysis/profile/profile_shard.c does by
+ * frames.
+ */
 struct joining {
 	const struct answer *answer;
 	const struct profile_options *options;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "analysis/joint.h"
+#include "analysis/profile/profile_merge.h"
 #include "analysis/quality.h"
 
 /* Start zeroed. */

@@ -3,9 +3,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "analysis/joint.h"
-#include "analysis/noise.h"
-#include "analysis/timeline.h"
+#include "analysis/diff/significance.h"
+#include "analysis/profile/profile_merge.h"
+#include "analysis/profile/timeline.h"
 #include "fleet/rows.h"
 #include "fleet/selection.h"
 

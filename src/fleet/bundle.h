@@ -1,7 +1,7 @@
 /* A recording as the rows of fleet/tables.h: each distinct stack's weight in each second. */
 #pragma once
 
-#include "analysis/profile.h"
+#include "analysis/profile/profile.h"
 #include "analysis/quality.h"
 
 /* The rows of perch_places or perch_stacks are known by a hash of their other columns. */

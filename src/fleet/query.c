@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "analysis/timeline.h"
+#include "analysis/profile/timeline.h"
 #include "fleet/rows.h"
 #include "fleet/tables.h"
 

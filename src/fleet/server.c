@@ -2,9 +2,9 @@
 
 #include <ctype.h>
 
-#include "base/file.h"
 #include "base/gzip.h"
-#include "base/library.h"
+#include "base/os/file.h"
+#include "base/os/library.h"
 #include "config.h"
 
 #define REPLY_SIZE_LIMIT (2048 * MIB)

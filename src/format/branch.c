@@ -1,7 +1,7 @@
 #include "format/branch.h"
 
 #include "format/capabilities.h"
-#include "format/features.h"
+#include "format/io/features.h"
 
 _Static_assert(sizeof(struct branch) == 24, "the layout is the kernel's");
 

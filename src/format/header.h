@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/hash.h"
+#include "base/containers/hash.h"
 #include "format/record.h"
 
 #define EVENT_LIMIT 65536

@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/process.h"
+#include "base/os/process.h"
 #include "config.h"
 
 #define OPTIONS_SIZE_LIMIT (4 * KIB)

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "analysis/tally.h"
+#include "analysis/stat/counter_table.h"
 #include "base/clock.h"
 #include "library/call.h"
 

@@ -1,4 +1,4 @@
-# libperch takes from the core only what it calls. call.c stands in for base/process.c.
+# libperch takes from the core only what it calls. call.c stands in for base/os/process.c.
 public_includes = include_directories('../../include')
 libperch = shared_library(
   'perch',

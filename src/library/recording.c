@@ -4,10 +4,10 @@
 #include <perch.h>
 #include <unistd.h>
 
-#include "analysis/places.h"
+#include "analysis/profile/locations.h"
 #include "analysis/quality.h"
 #include "library/call.h"
-#include "replay/itrace.h"
+#include "replay/auxtrace/itrace.h"
 #include "replay/recorded.h"
 #include "replay/replay.h"
 

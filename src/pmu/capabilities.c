@@ -1,6 +1,6 @@
 #include "pmu/capabilities.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "pmu/pmu.h"
 
 /* Adds an entry to a feature that starts with the number of its entries. */

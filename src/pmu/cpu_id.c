@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <regex.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 #define REGEX_LENGTH_LIMIT 512
 #define REGEX_REPEAT_LIMIT 4

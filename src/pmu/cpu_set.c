@@ -1,6 +1,6 @@
 #include "pmu/cpu_set.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 const char *sysfs_root(void)
 {

@@ -4,7 +4,7 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "pmu/cpu_id.h"
 
 void pmus_list(struct pmus *pmus)

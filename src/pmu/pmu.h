@@ -1,7 +1,7 @@
 /* The machine's PMUs, as sysfs describes them. Each fact is read when it is first needed. */
 #pragma once
 
-#include "base/folder.h"
+#include "base/os/folder.h"
 #include "pmu/cpu_set.h"
 
 /* A name for some terms of a PMU. */

@@ -1,7 +1,7 @@
 #include "pmu/topology.h"
 
-#include "base/file.h"
-#include "base/hash.h"
+#include "base/containers/hash.h"
+#include "base/os/file.h"
 
 #define KEY_BITS 21
 

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 #define ROOT_PID_NAMESPACE 0xeffffffc /* its inode, on every kernel */
 

@@ -1,6 +1,6 @@
 #include "replay/order.h"
 
-#include "format/framer.h"
+#include "format/io/framer.h"
 
 #define NO_SEAT SIZE_MAX
 #define NOBODY ((struct player){ UINT64_MAX, NO_SEAT })

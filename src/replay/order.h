@@ -1,7 +1,7 @@
 /* Merges the runs of a source into one sequence, by time. */
 #pragma once
 
-#include "format/run.h"
+#include "format/io/run.h"
 
 #define SMALL_RECORD 256
 #define SMALL_LOOKAHEAD 16 /* records */

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "binary/names.h"
+#include "binary/names/names.h"
 #include "format/wall.h"
 
 static const char *feature_string(struct header *header, enum feature feature)

@@ -1,8 +1,8 @@
 #include "replay/replay.h"
 
-#include "base/fault.h"
-#include "base/pool.h"
-#include "binary/names.h"
+#include "base/os/fault.h"
+#include "base/os/pool.h"
+#include "binary/names/names.h"
 #include "replay/sequence.h"
 
 /* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */

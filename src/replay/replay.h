@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "format/run.h"
-#include "replay/stack.h"
+#include "format/io/run.h"
+#include "replay/unwind/stack.h"
 
 /* A record, with its task as it was then. */
 struct item {

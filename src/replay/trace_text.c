@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "format/tracing.h"
+#include "format/tracepoint/tracing.h"
 
 struct trace_text {
 	pthread_mutex_t lock; /* libtraceevent keeps state between calls, some of it global */

@@ -1,6 +1,6 @@
 /* What a worker does with a batch. */
 #include "replay/batch.h"
-#include "replay/scout.h"
+#include "replay/unwind/batch_unwinder.h"
 
 #define PREFETCH_ITEMS 2
 /* A copied stack is seldom used far beyond this. */

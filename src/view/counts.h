@@ -1,7 +1,7 @@
 /* The output of `stat`: a table, separated values or JSON lines, each in perf's layout. */
 #pragma once
 
-#include "analysis/figures.h"
+#include "analysis/stat/derived_metrics.h"
 
 struct counts_style {
 	const char *separator; /* for -x, or NULL */

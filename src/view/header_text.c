@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "format/features.h"
+#include "format/io/features.h"
 #include "view/attr_text.h"
 
 /* One feature that is being shown. Every loop over a count from it also ends when it does. */

@@ -1,7 +1,7 @@
 /* What `report --header` shows of a recording, in perf's layout. All of it is printable. */
 #pragma once
 
-#include "format/reader.h"
+#include "format/io/reader.h"
 
 /* Without `full`, the long features are only named. */
 void header_format(const struct header *header, struct reader_layout layout, bool full,

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "binary/demangle.h"
+#include "binary/elf/demangle.h"
 #include "format/branch.h"
 
 /* Even, so it is no name's hash. */

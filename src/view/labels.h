@@ -1,8 +1,8 @@
 /* Places as text. All of it is printable. Any thread may use these. */
 #pragma once
 
-#include "analysis/places.h"
-#include "replay/history.h"
+#include "analysis/profile/locations.h"
+#include "replay/unwind/history.h"
 
 /* Zeroed, it shows names as they are. */
 struct label_style {

@@ -1,7 +1,7 @@
 /* The output of `list`: text, or a JSON array with perf's keys. */
 #pragma once
 
-#include "pmu/catalog.h"
+#include "pmu/events/catalog.h"
 
 /* Set the first five fields, and zero the rest. */
 struct listing {

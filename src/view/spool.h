@@ -1,7 +1,7 @@
 /* Writes text that has gathered in a buffer. Each function leaves the buffer empty. */
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 /* A long output is written whenever this much has gathered. */
 #define SPOOL_CHUNK_SIZE (256 * KIB)

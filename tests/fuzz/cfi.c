@@ -1,6 +1,6 @@
 /* Call frame information and code in an ELF file, and steps by the rows that they give. */
-#include "binary/cfi.h"
-#include "binary/section.h"
+#include "binary/cfi/cfi.h"
+#include "binary/elf/section.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,5 @@
 /* Symbol names, and the shortening of what they demangle to. */
-#include "binary/demangle.h"
+#include "binary/elf/demangle.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 /* The event language, on a hybrid machine with uncore PMUs and tracepoints that seeds.sh writes. */
 #include "fuzz.h"
-#include "pmu/event_list.h"
+#include "pmu/events/event_list.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* One header feature. The first byte is its number, and the second says if it is big-endian. */
-#include "format/features.h"
-#include "format/swap.h"
+#include "format/io/features.h"
+#include "format/io/swap.h"
 #include "fuzz.h"
 #include "view/header_text.h"
 

@@ -1,7 +1,7 @@
 /* A server's replies about recordings, sums, stacks and places, each after its 16-bit length. */
 #include "fleet/answer.h"
 #include "fuzz.h"
-#include "view/flame.h"
+#include "view/web/flame.h"
 
 static struct text reply_next(struct cursor *in)
 {

@@ -1,5 +1,5 @@
 /* Go's table of functions in an ELF file, and what a module makes of it. */
-#include "binary/go.h"
+#include "binary/go/go.h"
 #include "fuzz.h"
 
 /* The seeds' code lies in their first kilobyte. */

@@ -1,8 +1,8 @@
 /* A recording with branch stacks and memory accesses, through script and c2c report. */
-#include "format/reader.h"
+#include "format/io/reader.h"
 #include "fuzz.h"
-#include "view/c2c.h"
-#include "view/script.h"
+#include "view/report/c2c.h"
+#include "view/script/script.h"
 
 static struct replay *replay_through(struct reader *reader, struct modules *modules,
 				     struct sink sink)

@@ -1,8 +1,8 @@
 /* A recording with an instruction trace, decoded and shown as script does. */
-#include "replay/itrace.h"
+#include "replay/auxtrace/itrace.h"
 
 #include "fuzz.h"
-#include "view/script.h"
+#include "view/script/script.h"
 
 static struct error *text_drop(void *context, struct buffer *out)
 {

@@ -1,7 +1,7 @@
 /* Event tables and formulas: loading them, planning their metrics and computing those. */
-#include "pmu/metrics.h"
+#include "pmu/metrics/metrics.h"
 #include "fuzz.h"
-#include "pmu/catalog.h"
+#include "pmu/events/catalog.h"
 
 static struct value count_read(void *context, uint32_t origin, unsigned *sources)
 {

@@ -1,6 +1,6 @@
 /* Each kind of file that names code: ELF files, kallsyms, perf maps and jitdumps. */
-#include "analysis/annotation.h"
-#include "binary/names.h"
+#include "analysis/report/annotation.h"
+#include "binary/names/names.h"
 #include "fuzz.h"
 
 #define OFFSET_COUNT 64

@@ -1,8 +1,8 @@
 /* A names section. The input is its contents, packed here so that the checksum holds. */
 #include <zstd.h>
 
-#include "binary/embedded.h"
-#include "binary/names.h"
+#include "binary/names/embedded.h"
+#include "binary/names/names.h"
 #include "fuzz.h"
 
 static void section_probe(const void *bytes, size_t size)

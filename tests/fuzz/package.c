@@ -1,7 +1,7 @@
 /* A .dwp package, for the programs that seeds.sh leaves in the home folder. */
-#include "base/file.h"
-#include "binary/image.h"
-#include "binary/source.h"
+#include "base/os/file.h"
+#include "binary/dwarf/source.h"
+#include "binary/elf/image.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,5 @@
 /* Places and arguments for probes, from the symbols, SDT notes and DWARF of an ELF file. */
-#include "binary/probe_sites.h"
+#include "binary/probe/probe_sites.h"
 #include "fuzz.h"
 
 /* The names are those of tests/workloads/probed.c. */

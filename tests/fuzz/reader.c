@@ -1,6 +1,6 @@
 /* A recording of any form, read in stored order, shown, and written again. */
-#include "format/reader.h"
-#include "format/writer.h"
+#include "format/io/reader.h"
+#include "format/io/writer.h"
 #include "fuzz.h"
 #include "view/header_text.h"
 #include "view/record_text.h"

@@ -1,8 +1,8 @@
 /* A recording, as each of the tables of sched and lock. */
-#include "format/reader.h"
+#include "format/io/reader.h"
 #include "fuzz.h"
-#include "view/locks.h"
-#include "view/schedule.h"
+#include "view/events/locks.h"
+#include "view/events/schedule.h"
 
 static void reader_replay(struct reader *reader, struct sink sink)
 {

@@ -1,7 +1,7 @@
 /* An SFrame section, as the one segment of an ELF file, and steps by the rows that it gives. */
-#include "binary/sframe.h"
+#include "binary/cfi/sframe.h"
 #include "base/buffer.h"
-#include "binary/section.h"
+#include "binary/elf/section.h"
 #include "fuzz.h"
 
 #define SEGMENT_TYPE 0x6474e554

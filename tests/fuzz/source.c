@@ -1,6 +1,6 @@
 /* Lines and inlined functions, from the DWARF of an ELF file. */
-#include "binary/source.h"
-#include "binary/symbols.h"
+#include "binary/dwarf/source.h"
+#include "binary/elf/symbols.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

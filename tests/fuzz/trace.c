@@ -1,9 +1,9 @@
 /* A recording, printed as system calls and tracepoints; and its first bytes as a filter. */
-#include "view/trace.h"
+#include "view/events/trace.h"
 
-#include "cmd/filter_names.h"
-#include "format/reader.h"
+#include "format/io/reader.h"
 #include "fuzz.h"
+#include "pmu/events/filter_names.h"
 
 #define FILTER_SIZE 200
 

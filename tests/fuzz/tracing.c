@@ -1,5 +1,5 @@
 /* Tracing data with a format for tracepoint 7, and in the last bytes a sample of it. */
-#include "format/tracing.h"
+#include "format/tracepoint/tracing.h"
 #include "fuzz.h"
 
 #define SAMPLE_SIZE 64

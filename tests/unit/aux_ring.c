@@ -1,5 +1,5 @@
 /* The AUX ring, against a producer that does what the kernel and a PMU do. */
-#include "capture/aux_ring.h"
+#include "capture/auxtrace/aux_ring.h"
 
 #include <criterion/criterion.h>
 #include <pthread.h>

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/containers/bucket_index.h"
+#include "base/containers/hash.h"
+#include "base/containers/radix.h"
 #include "base/cursor.h"
-#include "base/guide.h"
-#include "base/hash.h"
-#include "base/pool.h"
-#include "base/radix.h"
+#include "base/os/pool.h"
 
 Test(map, agrees_with_an_array_through_random_changes)
 {

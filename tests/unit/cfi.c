@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "binary/cfi_infer.h"
+#include "binary/cfi/cfi_infer.h"
 
 static bool cfa_agrees(const struct cfi_rule *rule, Dwarf_Frame *frame)
 {

@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "binary/demangle.h"
+#include "binary/elf/demangle.h"
 
 static void expect_name(const char *mangled, bool with_parameters, const char *expected)
 {

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "binary/names.h"
+#include "base/os/file.h"
+#include "binary/names/names.h"
 
 struct scene {
 	char path[32];

@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 #include <unistd.h>
 
-#include "analysis/figures.h"
-#include "base/file.h"
+#include "analysis/stat/derived_metrics.h"
+#include "base/os/file.h"
 #include "pmu/capabilities.h"
 #include "pmu/cpu_id.h"
 

@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "format/framer.h"
+#include "format/io/framer.h"
 #include "replay/order.h"
-#include "replay/space.h"
+#include "replay/tasks/space.h"
 
 #define ADDRESSES 96
 #define SPACES 6

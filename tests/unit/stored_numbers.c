@@ -4,11 +4,11 @@
  */
 #include <criterion/criterion.h>
 
-#include "binary/cfi.h"
-#include "binary/embedded.h"
+#include "binary/cfi/cfi.h"
 #include "binary/module.h"
+#include "binary/names/embedded.h"
 #include "format/wall.h"
-#include "replay/frames.h"
+#include "replay/unwind/frames.h"
 
 Test(stored_numbers, kinds_of_module)
 {

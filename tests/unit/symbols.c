@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "base/hash.h"
-#include "binary/identify.h"
-#include "binary/symbols.h"
+#include "base/containers/hash.h"
+#include "binary/elf/symbols.h"
+#include "binary/files/identify.h"
 
 static const char *name_at(const struct symbols *symbols, uint64_t offset)
 {

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "format/reader.h"
-#include "format/writer.h"
+#include "format/io/reader.h"
+#include "format/io/writer.h"
 
 #define SUCCEEDS(call)                                                                             \
 	do {                                                                                       \

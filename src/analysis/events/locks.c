@@ -1,0 +1,290 @@
+#include "analysis/events/locks.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+
+#include "replay/addresses.h"
+
+enum {
+	USE_BEGIN,
+	USE_END
+};
+
+static const struct payload_use kernel_uses[] = {
+	{ "lock:contention_begin", "lock_addr flags" },
+	{ "lock:contention_end", "lock_addr ret" },
+	{ 0 },
+}, futex_uses[] = {
+	{ "syscalls:sys_enter_futex", "uaddr op" },
+	{ "syscalls:sys_exit_futex", "ret ret" },
+	{ 0 },
+};
+
+/* By the tracepoint's flags: 1 spins, 2 reads, 4 writes, 8 is real-time, 16 per CPU, 32 a mutex. */
+static const char *const type_names[] = {
+	[0] = "semaphore",    [1] = "spinlock",    [3] = "rwlock:R",    [5] = "rwlock:W",
+	[2] = "rwsem:R",      [4] = "rwsem:W",     [8] = "rtmutex",     [10] = "rwlock-rt:R",
+	[12] = "rwlock-rt:W", [18] = "pcpu-sem:R", [20] = "pcpu-sem:W", [32] = "mutex",
+	[33] = "mutex",
+};
+
+static const char *type_name(uint64_t flags)
+{
+	return flags < COUNT_OF(type_names) && type_names[flags] ? type_names[flags] : "unknown";
+}
+
+/* How the names of the functions that take locks start, once their underscores are off. */
+static const char lock_functions[] =
+	"perf_trace_ traceiter_ trace_contention_ raw_spin_lock raw_read_lock raw_write_lock "
+	"do_raw_ queued_ native_queued_ pv_queued_ resilient_queued_ mutex_ ww_mutex_ down rwsem_ "
+	"rwbase_ rt_mutex_ rt_spin_ rt_read_ rt_write_ rtlock_ percpu_down_ percpu_rwsem_";
+
+/* What a worker hands on. After a start come four strings: comm, symbol, caller and stack. */
+struct note {
+	uint64_t time, address;
+	int64_t value;
+	uint32_t pid, tid, cpu, use;
+	uint64_t root_tid;
+};
+
+static bool function_takes_locks(const char *name)
+{
+	name += strspn(name, "_");
+	for (struct text rest = text_of(lock_functions), start; text_word(&rest, &start);)
+		if (!strncmp(name, start.data, start.length))
+			return true;
+	return false;
+}
+
+static void entry_format(const struct stack_entry *entry, bool with_offset, struct buffer *out)
+{
+	struct frame *frame = entry->frame;
+	const struct symbol *symbol = frame_symbol(frame);
+
+	if (frame->mode == MODE_TRUNCATED) {
+		buffer_add_string(out, TRUNCATED_NAME);
+	} else if (!symbol) {
+		buffer_format(out, "%#lx", entry->address);
+	} else {
+		buffer_add_printable(out, text_of(module_symbol_name(frame->module, symbol)));
+		if (with_offset)
+			buffer_format(out, "+%#lx",
+				      frame->offset + entry->is_past_frame - symbol->start);
+	}
+}
+
+/* Adds the caller and the stack. False if the filter's function is not in it. */
+static bool stack_note(const struct locks *locks, const struct stack *stack, struct buffer *out)
+{
+	bool passes = !locks->function;
+	size_t first = 0;
+
+	for (; first + 1 < stack->count; first++) {
+		struct frame *frame = stack->entries[first].frame;
+		const struct symbol *symbol = frame_symbol(frame);
+
+		if (frame->mode != PERF_RECORD_MISC_KERNEL ||
+		    !(locks->of_futexes || (symbol && function_takes_locks(symbol->raw_name))))
+			break;
+	}
+	if (stack->count)
+		entry_format(&stack->entries[first], true, out);
+	buffer_add_char(out, 0);
+	for (size_t i = first; i < stack->count && i - first < locks->stack_depth; i++) {
+		entry_format(&stack->entries[i], !locks->of_futexes, out);
+		buffer_add_char(out, '\n');
+	}
+	buffer_add_char(out, 0);
+	for (size_t i = 0; i < stack->count && !passes; i++) {
+		const struct symbol *symbol = frame_symbol(stack->entries[i].frame);
+
+		passes = symbol &&
+			 strstr(module_symbol_name(stack->entries[i].frame->module, symbol),
+				locks->function);
+	}
+	return passes;
+}
+
+static bool futex_waits(int64_t operation)
+{
+	const unsigned waiting = 1 << FUTEX_WAIT | 1 << FUTEX_WAIT_BITSET | 1 << FUTEX_LOCK_PI |
+				 1 << FUTEX_LOCK_PI2 | 1 << FUTEX_WAIT_REQUEUE_PI;
+	unsigned command = (unsigned)operation & FUTEX_CMD_MASK;
+
+	return command < 32 && waiting >> command & 1;
+}
+
+static void sample_note(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	const struct locks *locks = context;
+	const struct payload *payload = payload_of(&locks->payloads, item->event);
+	struct buffer *out = worker->out;
+	size_t start = out->length;
+
+	if (!payload)
+		return;
+	struct note note = { sample->time,
+			     payload_number(payload, 0, sample),
+			     (int64_t)payload_number(payload, 1, sample),
+			     sample->pid,
+			     sample->tid,
+			     sample->cpu,
+			     (uint32_t)payload->use,
+			     payload_root_tid(payload, sample) };
+
+	if (note.use == USE_BEGIN && locks->of_futexes && !futex_waits(note.value))
+		return;
+	buffer_add(out, &note, sizeof(note));
+	if (note.use == USE_END)
+		return;
+	buffer_add_printable(out, text_of(item->task.comm));
+	buffer_add_char(out, 0);
+	if (locks->key >= LOCKS_BY_ADDRESS || locks->locks) {
+		struct item owner = *item;
+
+		owner.record.misc =
+			locks->of_futexes ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL;
+		struct frame *lock = worker_data(worker, &owner, note.address);
+
+		if (lock && frame_symbol(lock))
+			entry_format(&(struct stack_entry){ lock },
+				     lock->offset != lock->symbol->start, out);
+	}
+	buffer_add_char(out, 0);
+	if (!stack_note(locks, worker_stack(worker, item, sample), out))
+		out->length = start;
+}
+
+/* "rwsem" stands for "rwsem:R" and "rwsem:W". */
+static bool type_matches(const char *type, struct text wanted)
+{
+	return type && (text_is_any_case(wanted, type) ||
+			text_equal(wanted, (struct text){ type, strcspn(type, ":") }));
+}
+
+struct error *locks_check_types(const char *types)
+{
+	for (struct text rest = text_of(types), wanted; text_split(&rest, ',', &wanted);) {
+		bool is_known = false;
+
+		for (size_t i = 0; i < COUNT_OF(type_names); i++)
+			is_known |= type_matches(type_names[i], wanted);
+		if (!is_known)
+			return error_new("'%.*s' is no type of lock; use spinlock, mutex, rwsem, "
+					 "rwlock, semaphore, rtmutex, rwlock-rt or pcpu-sem",
+					 TEXT_ARGS(wanted));
+	}
+	return NULL;
+}
+
+static bool wait_passes(const struct locks *locks, const struct locks_row *wait)
+{
+	bool has_type = !locks->types, has_lock = !locks->locks;
+	struct text rest, wanted;
+	uint64_t address;
+
+	for (rest = text_of(locks->types ?: ""); text_split(&rest, ',', &wanted);)
+		has_type |= type_matches(wait->type, wanted);
+	for (rest = text_of(locks->locks ?: ""); text_split(&rest, ',', &wanted);)
+		has_lock |= text_is(wanted, wait->symbol) ||
+			    (text_number(wanted, 16, &address) && address == wait->address);
+	return has_type && has_lock;
+}
+
+static void wait_count(struct locks *locks, const struct locks_row *wait, uint64_t span)
+{
+	const uint64_t keys[][3] = {
+		[LOCKS_BY_CALLER] = { (uintptr_t)wait->caller, (uintptr_t)wait->type },
+		[LOCKS_BY_THREAD] = { wait->tid },
+		[LOCKS_BY_ADDRESS] = { wait->address, locks->of_futexes ? wait->pid : 0 },
+		[LOCKS_BY_STACK] = { wait->address, wait->pid, (uintptr_t)wait->stack },
+	};
+	uint32_t number = strings_add(
+		&locks->keys, (struct text){ (const char *)keys[locks->key], sizeof(*keys) });
+
+	if (number == locks->rows.count)
+		vector_push(&locks->rows, *wait);
+	struct locks_row *row = &locks->rows.items[number];
+
+	row->shortest = row->count++ ? MIN_OF(row->shortest, span) : span;
+	row->longest = MAX_OF(row->longest, span);
+	row->total += span;
+}
+
+struct wait {
+	uint64_t start;
+	struct locks_row row;
+};
+
+static struct error *notes_follow(void *context, struct buffer *out)
+{
+	struct locks *locks = context;
+	bool is_futex = locks->of_futexes;
+
+	for (struct cursor in = cursor_of(out->data, out->length); in.left;) {
+		struct note note;
+
+		memcpy(&note, cursor_bytes(&in, sizeof(note)), sizeof(note));
+		/* One wait in the kernel can hold another. All idle tasks have the tid 0. */
+		uint64_t key = hash_pair(note.root_tid ?: ~(uint64_t)note.cpu,
+					 is_futex ? 0 : note.address);
+		struct wait *wait = map_get(&locks->waits, key);
+
+		if (note.use == USE_END) {
+			/* With EAGAIN, the futex had changed, and there was no wait. */
+			if (wait && !(is_futex && note.value == -EAGAIN) &&
+			    wait_passes(locks, &wait->row))
+				wait_count(locks, &wait->row,
+					   note.time - MIN_OF(wait->start, note.time));
+			map_remove(&locks->waits, key);
+			free(wait);
+			continue;
+		}
+		struct wait next = {
+			note.time, { .address = note.address, .pid = note.pid, .tid = note.tid }
+		};
+		const char **texts[] = { &next.row.comm, &next.row.symbol, &next.row.caller,
+					 &next.row.stack };
+
+		for (size_t i = 0; i < COUNT_OF(texts); i++)
+			*texts[i] = strings_intern(&locks->texts, cursor_text(&in));
+		next.row.type = is_futex ? "futex" : type_name((uint64_t)note.value);
+		/* A mutex starts twice: when it spins, and when it sleeps. */
+		if (wait && !is_futex)
+			continue;
+		if (!wait)
+			map_insert(&locks->waits, key)->pointer = wait = NEW(struct wait);
+		*wait = next;
+	}
+	locks->unfinished = locks->waits.entries.count;
+	return NULL;
+}
+
+struct sink locks_sink(struct locks *locks)
+{
+	return (struct sink){ .context = locks, .take_sample = sample_note, .emit = notes_follow };
+}
+
+struct error *locks_open(struct locks *locks, const struct header *header)
+{
+	const struct payload_use *uses = locks->of_futexes ? futex_uses : kernel_uses;
+
+	TRY(payloads_bind(&locks->payloads, header, uses));
+	if (locks->payloads.present != (1 << USE_BEGIN | 1 << USE_END))
+		return error_new(
+			"the recording lacks %s or %s; make one with 'perch lock record%s'",
+			uses[0].event, uses[1].event, locks->of_futexes ? " --user" : "");
+	return NULL;
+}
+
+void locks_free(struct locks *locks)
+{
+	vector_each(entry, &locks->waits.entries)
+		free(entry->pointer);
+	map_free(&locks->waits);
+	vector_free(&locks->rows);
+	payloads_free(&locks->payloads);
+	strings_free(&locks->texts);
+	strings_free(&locks->keys);
+}

@@ -1,0 +1,503 @@
+#include "analysis/events/schedule.h"
+
+#include <ctype.h>
+
+#include "format/tracepoint/tracing_data.h"
+
+enum use {
+	USE_SWITCH,
+	USE_WAKING,
+	USE_WAKEUP,
+	USE_WAKEUP_NEW,
+	USE_RUNTIME,
+	USE_MIGRATION,
+};
+
+/* Each starts with the thread that it is about. */
+static const struct payload_use uses[] = {
+	{ "sched:sched_switch", "next_pid next_comm prev_state prev_pid prev_prio prev_comm" },
+	{ "sched:sched_waking", "pid comm" },
+	{ "sched:sched_wakeup", "pid comm" },
+	{ "sched:sched_wakeup_new", "pid comm" },
+	{ "sched:sched_stat_runtime", "pid comm runtime" },
+	{ "sched:sched_migrate_task", "pid comm orig_cpu dest_cpu" },
+	{ 0 },
+};
+
+/* Every stack starts in the scheduler, which says nothing. */
+static void stack_note(const struct schedule *schedule, const struct stack *stack,
+		       struct buffer *out)
+{
+	for (size_t i = 0, shown = 0; i < stack->count && shown < schedule->stack_depth; i++) {
+		struct frame *frame = stack->entries[i].frame;
+		const struct symbol *symbol = frame_symbol(frame);
+		struct text name = text_of(symbol ? module_symbol_name(frame->module, symbol) :
+					   frame->mode == MODE_TRUNCATED ? TRUNCATED_NAME :
+									   UNKNOWN_NAME);
+
+		if (!shown && text_has_word("perf_trace_sched_switch __traceiter_sched_switch "
+					    "__schedule schedule preempt_schedule",
+					    name))
+			continue;
+		buffer_add_string(out, shown++ ? " <- " : "");
+		buffer_add_printable(out, name);
+	}
+}
+
+static struct thread **recent_of(struct schedule *schedule, uint32_t tid)
+{
+	return &schedule->recent[tid % COUNT_OF(schedule->recent)];
+}
+
+static struct thread *thread_new(struct schedule *schedule, uint32_t tid, uint32_t root_tid)
+{
+	struct thread *thread = ARENA_NEW(&schedule->arena, struct thread);
+
+	*thread = (struct thread){ tid, tid ? SAMPLE_UNKNOWN : 0, SAMPLE_UNKNOWN, root_tid };
+	vector_push(&schedule->threads, thread);
+	return thread;
+}
+
+static struct thread *thread_find(struct schedule *schedule, uint32_t root_tid, uint32_t cpu)
+{
+	void **place = root_tid ? &map_insert(&schedule->threads_by_tid, root_tid)->pointer :
+				  (void **)&schedule->cpus.items[cpu].idle;
+
+	if (!*place)
+		*place = thread_new(schedule,
+				    root_tid && schedule->has_other_ids ? SAMPLE_UNKNOWN : root_tid,
+				    root_tid);
+	return root_tid ? *recent_of(schedule, root_tid) = *place : *place;
+}
+
+static inline struct thread *thread_get(struct schedule *schedule, uint32_t root_tid, uint32_t cpu)
+{
+	struct thread *thread = *recent_of(schedule, root_tid);
+
+	return LIKELY(thread && thread->root_tid == root_tid) ?
+		       thread :
+		       thread_find(schedule, root_tid, cpu);
+}
+
+/* For the tid of a record, which is not 0. */
+static struct thread *thread_get_own(struct schedule *schedule, uint32_t tid)
+{
+	if (!schedule->has_other_ids)
+		return thread_get(schedule, tid, 0);
+	void **place = &map_insert(&schedule->threads_by_own_tid, tid)->pointer;
+
+	return *place = *place ?: thread_new(schedule, tid, SAMPLE_UNKNOWN);
+}
+
+static void thread_rename(struct thread *thread, struct text name)
+{
+	name.length = MIN_OF(name.length, sizeof(thread->name) - 1);
+	memcpy(thread->name, name.data, name.length);
+	thread->name[name.length] = '\0';
+	thread->name_length = name.length;
+}
+
+/* In a pid namespace: the thread that records tell of has turned out to be the one of `root_tid`.
+ */
+static void thread_identify(struct schedule *schedule, struct thread *described, uint32_t root_tid)
+{
+	struct thread *thread = thread_get(schedule, root_tid, 0);
+
+	if (thread == described)
+		return;
+	/* One of the two ids has been used again. */
+	if (thread->tid != SAMPLE_UNKNOWN) {
+		map_remove(&schedule->threads_by_tid, root_tid);
+		thread = thread_find(schedule, root_tid, 0);
+	}
+	thread->tid = described->tid;
+	thread->pid = described->pid;
+	thread->parent = described->parent;
+	thread->child = described->child;
+	thread->is_name_shown = false;
+	if (!thread->name_length)
+		thread_rename(thread, text_of(described->name));
+	map_insert(&schedule->threads_by_own_tid, thread->tid)->pointer = thread;
+}
+
+/* A sample has the tid 0 for a thread outside the recorder's namespace, and -1 for an ended one. */
+static inline bool sample_has_tid(const struct sample *sample)
+{
+	return sample->tid && sample->tid != SAMPLE_UNKNOWN;
+}
+
+/* Most names take two words that overlap, which costs less than a call. */
+static inline bool bytes_are_same(const char *a, const char *b, size_t size)
+{
+	if (size < 8 || size > 16)
+		return !memcmp(a, b, size);
+	return load_u64(a) == load_u64(b) && load_u64(a + size - 8) == load_u64(b + size - 8);
+}
+
+/* The tracepoints' names are current, but /proc has longer ones for the kernel's threads. */
+static ALWAYS_INLINE void thread_name(struct thread *thread, const struct tracing_field *field,
+				      const struct sample *sample)
+{
+	struct text room = tracing_field_room(field, sample);
+	size_t length = thread->name_length;
+
+	/* Names seldom change, and that shows without a search for their ends. */
+	if (LIKELY(length < room.length && bytes_are_same(room.data, thread->name, length + 1)))
+		return;
+	struct text name = tracing_field_bytes(field, sample);
+
+	if (name.length > length || memcmp(thread->name, name.data, name.length) != 0)
+		thread_rename(thread, name);
+}
+
+static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
+{
+	uint64_t delay = time - MIN_OF(thread->phase_start, time);
+
+	if (phase == PHASE_RUNNING && thread->phase == PHASE_READY)
+		delays_add(&thread->delays, &(struct delays){ 1, delay, delay, time });
+	thread->phase = phase;
+	thread->phase_start = time;
+}
+
+static bool filter_has_cpu(const struct filter *filter, uint32_t cpu)
+{
+	return !filter->has_cpus || cpu_set_has(&filter->cpus, (int)cpu);
+}
+
+static bool thread_passes(const struct filter *filter, const struct thread *thread)
+{
+	return (!filter->pids.entries.count || map_find(&filter->pids, thread->pid)) &&
+	       (!filter->tids.entries.count || map_find(&filter->tids, thread->tid));
+}
+
+/* Measures the turn that a switch ends, cut to the filter's time. False if none of it is left. */
+static bool turn_measure(const struct filter *filter, uint64_t start, struct schedule_step *step)
+{
+	const struct thread *thread = step->thread;
+
+	if (filter->times.count) {
+		const struct time_range *range = filter->times.items;
+
+		if (step->time < range->first || start > range->last)
+			return false;
+		start = start ? MAX_OF(start, range->first) : 0;
+		step->time = MIN_OF(step->time, range->last);
+	}
+	step->run = start && start < step->time ? step->time - start : 0;
+	step->delay = thread->ready_at && thread->ready_at < start ? start - thread->ready_at : 0;
+	step->wait = thread->left_at && thread->left_at < start ? start - thread->left_at : 0;
+	return true;
+}
+
+static void step_show(struct schedule *schedule, const struct schedule_step *step)
+{
+	if (schedule->observe)
+		schedule->failure = schedule->observe(schedule->context, step);
+}
+
+static void turn_count(struct schedule *schedule, const struct schedule_step *step)
+{
+	struct thread *thread = step->thread;
+
+	thread->shortest_run =
+		thread->turns.count ? MIN_OF(thread->shortest_run, step->run) : step->run;
+	thread->longest_run = MAX_OF(thread->longest_run, step->run);
+	spread_add(&thread->turns, (double)step->run);
+	thread->run += step->run;
+	thread->delay += step->delay;
+	thread->asleep += thread->left_as == 'S' ? step->wait : 0;
+	thread->blocked += thread->left_as == 'D' ? step->wait : 0;
+	thread->preempted += thread->left_as == 'R' ? step->wait : 0;
+	schedule->first_switch = schedule->first_switch ?: step->time;
+	schedule->last_switch = step->time;
+}
+
+static void turn_end(struct schedule *schedule, const struct payload *payload,
+		     const struct sample *sample, struct schedule_step step)
+{
+	const struct filter *filter = schedule->filter;
+
+	step.priority = (int16_t)payload_number(payload, 4, sample);
+	step.stack = buffer_text(&schedule->stack);
+	if (!filter_has_cpu(filter, step.cpu) || !thread_passes(filter, step.thread) ||
+	    !turn_measure(filter, schedule->cpus.items[step.cpu].switched_at, &step))
+		return;
+	turn_count(schedule, &step);
+	step_show(schedule, &step);
+}
+
+static void switch_follow(struct schedule *schedule, const struct payload *payload,
+			  const struct sample *sample, struct thread *next)
+{
+	struct schedule_cpu *cpu = &schedule->cpus.items[sample->cpu];
+	struct thread *thread =
+		thread_get(schedule, (uint32_t)payload_number(payload, 3, sample), sample->cpu);
+	uint64_t bits = payload_number(payload, 2, sample), time = sample->time;
+	char state = (char)(bits ? schedule->state_letters[__builtin_ctzll(bits)] : 'R');
+
+	thread_name(thread, payload->fields[5], sample);
+	if (thread->tid == sample->tid && sample_has_tid(sample))
+		thread->pid = sample->pid;
+	schedule->switches++;
+	schedule->gaps += cpu->running && cpu->running != thread;
+	cpu->running = next;
+	if (schedule->counts_turns)
+		turn_end(schedule, payload, sample,
+			 (struct schedule_step){ STEP_SWITCH, time, sample->cpu, .thread = thread,
+						 next, .state = state });
+	cpu->switched_at = thread->left_at = time;
+	thread->left_as = state;
+	thread->ready_at = state == 'R' ? time : 0;
+	phase_enter(thread, state == 'R' ? PHASE_READY : PHASE_ASLEEP, time);
+	phase_enter(next, PHASE_RUNNING, time);
+}
+
+/* A wakeup or a migration. */
+static void move_follow(struct schedule *schedule, const struct payload *payload,
+			const struct sample *sample, struct thread *subject)
+{
+	const struct filter *filter = schedule->filter;
+	struct thread *thread =
+		thread_get(schedule, payload_root_tid(payload, sample), sample->cpu);
+	bool migrates = payload->use == USE_MIGRATION;
+
+	if (sample_has_tid(sample))
+		thread->pid = sample->pid;
+	if (!migrates) {
+		subject->ready_at = subject->ready_at ?: sample->time;
+		if (subject->phase <= PHASE_ASLEEP)
+			phase_enter(subject, PHASE_READY, sample->time);
+	}
+	if (!schedule->counts_turns || !filter_has_cpu(filter, sample->cpu) ||
+	    !(thread_passes(filter, thread) || thread_passes(filter, subject)) ||
+	    (filter->times.count && !filter_covers_time(filter, sample->time)))
+		return;
+	subject->migrations += migrates;
+	step_show(schedule, &(struct schedule_step){ migrates ? STEP_MIGRATION : STEP_WAKING,
+						     sample->time, sample->cpu,
+						     (uint32_t)payload_number(payload, 2, sample),
+						     (uint32_t)payload_number(payload, 3, sample),
+						     thread, subject });
+}
+
+/* A thread's own samples have both of its ids, and a new one is woken right after its fork. */
+static void ids_learn(struct schedule *schedule, const struct payload *payload,
+		      const struct sample *sample)
+{
+	uint32_t root_tid = payload_root_tid(payload, sample);
+	uint32_t subject = (uint32_t)payload_number(payload, 0, sample);
+
+	if (!root_tid || !sample_has_tid(sample))
+		return;
+	thread_identify(schedule, thread_get_own(schedule, sample->tid), root_tid);
+	struct thread *thread = thread_get(schedule, root_tid, 0);
+
+	if (payload->use == USE_WAKEUP_NEW && thread->child && subject) {
+		thread_identify(schedule, thread->child, subject);
+		thread->child = NULL;
+	}
+}
+
+static ALWAYS_INLINE void step_follow(struct schedule *schedule, const struct payload *payload,
+				      const struct sample *sample)
+{
+	if (UNLIKELY(schedule->has_other_ids))
+		ids_learn(schedule, payload, sample);
+	struct thread *subject =
+		thread_get(schedule, (uint32_t)payload_number(payload, 0, sample), sample->cpu);
+
+	/* A new name that nobody looks at now can wait for the thread's next switch. */
+	if (payload->use == USE_SWITCH || schedule->observe || !subject->name_length)
+		thread_name(subject, payload->fields[1], sample);
+	if (payload->use != USE_RUNTIME && payload->use != USE_SWITCH) {
+		move_follow(schedule, payload, sample, subject);
+		return;
+	}
+	/* Its earlier history is not known, so it waits from now. */
+	if (!subject->phase)
+		phase_enter(subject, PHASE_READY, sample->time);
+	if (payload->use == USE_RUNTIME) {
+		subject->runtime += payload_number(payload, 2, sample);
+		return;
+	}
+	switch_follow(schedule, payload, sample, subject);
+}
+
+static void early_follow(struct schedule *schedule)
+{
+	vector_each(early, &schedule->early)
+		if (!schedule->failure)
+			step_follow(schedule, early->payload, &early->sample);
+	schedule->early.count = 0;
+}
+
+/* Finds out whether the recorder had a pid namespace. False if the sample must wait for that. */
+static bool ids_compare(struct schedule *schedule, const struct payload *payload,
+			const struct sample *sample)
+{
+	uint32_t root_tid = payload_root_tid(payload, sample);
+
+	if (!root_tid || sample->tid == SAMPLE_UNKNOWN) {
+		struct early_sample early = { payload, *sample };
+
+		early.sample.raw =
+			sample->raw_size ?
+				memcpy(arena_allocate(&schedule->arena, sample->raw_size),
+				       sample->raw, sample->raw_size) :
+				NULL;
+		vector_push(&schedule->early, early);
+		return false;
+	}
+	schedule->has_compared_ids = true;
+	schedule->has_other_ids = root_tid != sample->tid;
+	/* So far only records have told of threads. */
+	if (schedule->has_other_ids) {
+		schedule->threads_by_own_tid = schedule->threads_by_tid;
+		schedule->threads_by_tid = (struct map){ 0 };
+		memset(schedule->recent, 0, sizeof(schedule->recent));
+	}
+	early_follow(schedule);
+	return !schedule->failure;
+}
+
+static void sample_follow(void *context, struct worker *worker, const struct item *item,
+			  const struct sample *sample)
+{
+	struct schedule *schedule = context;
+	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+
+	/* The two tell of the same thing. */
+	if (!payload ||
+	    (payload->use == USE_WAKEUP && schedule->payloads.present & 1 << USE_WAKING) ||
+	    sample->cpu >= CPU_LIMIT || schedule->failure)
+		return;
+	vector_extend(&schedule->cpus, sample->cpu + 1);
+	if (UNLIKELY(!schedule->has_compared_ids) && !ids_compare(schedule, payload, sample))
+		return;
+	schedule->stack.length = 0;
+	if (payload->use == USE_SWITCH && schedule->stack_depth && event_has_stacks(item->event))
+		stack_note(schedule, worker_stack(worker, item, sample), &schedule->stack);
+	step_follow(schedule, payload, sample);
+}
+
+static void fork_follow(struct schedule *schedule, const struct task_record *task)
+{
+	struct map *known =
+		schedule->has_other_ids ? &schedule->threads_by_own_tid : &schedule->threads_by_tid;
+	struct thread *former = map_get(known, task->tid);
+
+	if (former && former->phase) {
+		map_remove(known, task->tid);
+		*recent_of(schedule, task->tid) = NULL;
+	}
+	struct thread *thread = thread_get_own(schedule, task->tid);
+
+	thread->parent = task->parent_tid;
+	if (task->parent_tid && schedule->has_other_ids)
+		thread_get_own(schedule, task->parent_tid)->child = thread;
+}
+
+static void record_follow(void *context, struct worker *worker, const struct item *item,
+			  const struct sample *sample)
+{
+	struct schedule *schedule = context;
+	struct comm_record comm = { .name = text_of("") };
+	struct task_record task;
+
+	(void)worker;
+	(void)sample;
+	if (item->record.type == PERF_RECORD_FORK && task_record_decode(&item->record, &task) &&
+	    task.tid) {
+		fork_follow(schedule, &task);
+		comm.pid = task.pid;
+		comm.tid = task.tid;
+	} else if (item->record.type != PERF_RECORD_COMM ||
+		   !comm_record_decode(&item->record, &comm) || !comm.tid) {
+		return;
+	}
+	struct thread *thread = thread_get_own(schedule, comm.tid);
+
+	thread->pid = comm.pid;
+	thread->is_name_shown = false;
+	thread_rename(thread, comm.name);
+}
+
+static struct error *failure_take(void *context, struct buffer *out)
+{
+	struct schedule *schedule = context;
+	struct error *failure = schedule->failure;
+
+	(void)out;
+	schedule->failure = NULL;
+	return failure;
+}
+
+struct error *schedule_finish(struct schedule *schedule)
+{
+	early_follow(schedule);
+	return failure_take(schedule, NULL);
+}
+
+struct sink schedule_sink(struct schedule *schedule, const struct header *header)
+{
+	bool skims = true;
+
+	vector_each(event, &header->events)
+		skims &= !schedule->stack_depth || !event_has_stacks(*event);
+	return (struct sink){ .context = schedule,
+			      .take_sample = sample_follow,
+			      .take_record = record_follow,
+			      .emit = failure_take,
+			      .skims = skims };
+}
+
+/* The bits of a state have changed over the years. The print format lists them: { 0x2, "D" }. */
+static void state_letters_read(struct schedule *schedule, const struct header *header,
+			       const struct event *event)
+{
+	CLEANUP(tracing_data_free) struct tracing_data data;
+
+	tracing_data_decode(header, &data);
+	struct text format = tracing_data_find(&data, event)->contents;
+
+	memset(schedule->state_letters, 'R', sizeof(schedule->state_letters));
+	for (struct text pair, number; text_split(&format, '{', &pair);) {
+		uint64_t bit;
+
+		if (text_split(&pair, ',', &number) && text_number(text_trim(number), 0, &bit) &&
+		    bit && (pair = text_trim(pair)).length > 2 && *pair.data == '"' &&
+		    isalpha((uint8_t)pair.data[1]))
+			schedule->state_letters[__builtin_ctzll(bit)] = pair.data[1];
+	}
+}
+
+struct error *schedule_open(struct schedule *schedule, const struct header *header)
+{
+	TRY(payloads_bind(&schedule->payloads, header, uses));
+	vector_each(event, &header->events) {
+		const struct payload *payload = payload_of(&schedule->payloads, *event);
+		const uint64_t needed = PERF_SAMPLE_RAW | PERF_SAMPLE_CPU | PERF_SAMPLE_TIME;
+
+		if (payload && payload->use == USE_SWITCH &&
+		    ((*event)->attr.sample_type & needed) == needed) {
+			state_letters_read(schedule, header, *event);
+			return NULL;
+		}
+	}
+	return error_new("the recording has no sched:sched_switch with times and CPUs; make one "
+			 "with 'perch sched record'");
+}
+
+void schedule_free(struct schedule *schedule)
+{
+	error_free(schedule->failure);
+	buffer_free(&schedule->stack);
+	payloads_free(&schedule->payloads);
+	vector_free(&schedule->threads);
+	vector_free(&schedule->cpus);
+	vector_free(&schedule->early);
+	map_free(&schedule->threads_by_tid);
+	map_free(&schedule->threads_by_own_tid);
+	arena_free(&schedule->arena);
+}

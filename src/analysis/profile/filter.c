@@ -1,0 +1,265 @@
+#include "analysis/profile/filter.h"
+
+#include <math.h>
+
+#include "base/os/file.h"
+
+#define NAME_FILE_SIZE_LIMIT (64 * MIB)
+#define INLINED_SUFFIX " (inlined)"
+
+void filter_free(struct filter *filter)
+{
+	strings_free(&filter->comms);
+	strings_free(&filter->dsos);
+	strings_free(&filter->symbols);
+	map_free(&filter->pids);
+	map_free(&filter->tids);
+	vector_free(&filter->times);
+}
+
+static struct error *name_file_add(struct strings *names, struct text path_text)
+{
+	AUTO_FREE char *path = text_copy(path_text);
+	AUTO_BUFFER struct buffer contents = { 0 };
+
+	TRY(file_read(path, NAME_FILE_SIZE_LIMIT, &contents));
+	if (contents.length && memchr(contents.data, 0, contents.length))
+		return error_new("%s holds zero bytes; save it as UTF-8", path);
+	for (struct text rest = buffer_text(&contents), line; text_line(&rest, &line);)
+		strings_add(names, line);
+	return NULL;
+}
+
+/* Like text_split(), but a comma inside brackets is part of a C++ name. */
+static bool name_split(struct text *rest, struct text *name)
+{
+	size_t depth = 0;
+
+	*name = (struct text){ rest->data, 0 };
+	for (; name->length < rest->length; name->length++) {
+		char character = rest->data[name->length];
+
+		if (character == ',' && !depth)
+			break;
+		if ((character == '<' && !text_ends(*name, "operator") && !text_ends(*name, "<")) ||
+		    character == '(')
+			depth++;
+		else if (depth && (character == '>' || character == ')'))
+			depth--;
+	}
+	bool found = rest->length;
+
+	*rest = text_after(*rest, name->length + 1);
+	return found;
+}
+
+struct error *filter_add_names(struct strings *names, const char *list)
+{
+	for (struct text rest = text_of(list), name; name_split(&rest, &name);) {
+		if (text_starts(name, "file://"))
+			TRY(name_file_add(names, text_after(name, strlen("file://"))));
+		else if (name.length)
+			strings_add(names, name);
+	}
+	return names->texts.count ? NULL : error_new("'%s' gives no name", list);
+}
+
+struct error *filter_add_symbols(struct filter *filter, const char *list)
+{
+	struct strings *names = &filter->symbols;
+
+	TRY(filter_add_names(names, list));
+	for (size_t i = 0, count = names->texts.count; i < count; i++) {
+		struct text name = names->texts.items[i];
+
+		if (text_ends(name, INLINED_SUFFIX))
+			strings_add(names, (struct text){ name.data,
+							  name.length - strlen(INLINED_SUFFIX) });
+	}
+	return NULL;
+}
+
+struct error *filter_add_ids(struct map *ids, const char *list)
+{
+	for (struct text rest = text_of(list), word; text_split(&rest, ',', &word);) {
+		uint64_t id = UINT32_MAX;
+
+		if (!text_is(word, "-1") &&
+		    (!text_number(text_trim(word), 10, &id) || id > INT32_MAX))
+			return error_new("'%.*s' is no process or thread id", TEXT_ARGS(word));
+		map_insert(ids, id);
+	}
+	return ids->entries.count ? NULL : error_new("the list of ids is empty");
+}
+
+struct error *filter_set_cpus(struct filter *filter, const char *list, const struct header *header)
+{
+	bool is_sampled = false;
+
+	vector_each(event, &header->events)
+		is_sampled |= (*event)->attr.sample_type & PERF_SAMPLE_CPU;
+	if (!is_sampled)
+		return error_new(
+			"the samples do not say which CPU ran them; record with --sample-cpu");
+	filter->has_cpus = true;
+	return cpu_set_parse(text_of(list), &filter->cpus);
+}
+
+struct error *filter_set_states(struct filter *filter, const char *list,
+				const struct header *header)
+{
+	for (struct text rest = text_of(*list ? list : ","), word; text_split(&rest, ',', &word);) {
+		unsigned states = text_is(word, "waiting") ? ~(1U << STATE_RUNNING) : 0;
+
+		for (enum thread_state state = 0; state < STATE_COUNT; state++)
+			states |= (unsigned)text_is(word, state_name(state)) << state;
+		if (!states)
+			return error_new("'%.*s' is no state; use running, waiting, sleep, disk or "
+					 "runnable",
+					 TEXT_ARGS(word));
+		filter->states |= states;
+	}
+	return header_check_states(header);
+}
+
+/* Leaves `*time` alone if the text is empty. */
+static bool seconds_parse(struct text text, uint64_t *time)
+{
+	uint64_t seconds = 0, fraction = 0;
+	struct text whole;
+
+	if (!text_split(&text, '.', &whole))
+		return true;
+	if ((whole.length && !text_number(whole, 10, &seconds)) ||
+	    (text.length && !text_number(text, 10, &fraction)) || text.length > 9 ||
+	    seconds >= UINT64_MAX / NS_PER_SECOND)
+		return false;
+	for (size_t digits = text.length; digits < 9; digits++)
+		fraction *= 10;
+	*time = seconds * NS_PER_SECOND + fraction;
+	return true;
+}
+
+static bool time_range_parse(struct text text, struct time_range *range)
+{
+	struct text first;
+
+	*range = (struct time_range){ 0, UINT64_MAX };
+	if (!text_split(&text, ',', &first) || !seconds_parse(first, &range->first) ||
+	    !seconds_parse(text, &range->last))
+		return false;
+	range->last = range->last ? range->last : UINT64_MAX;
+	return range->first <= range->last;
+}
+
+/* "10%" is the first tenth, "10%/3" the third, and "20%-30%" the same. */
+static bool share_range_parse(struct text text, struct time_range all, struct time_range *range)
+{
+	AUTO_FREE char *string = text_copy(text);
+	char *end;
+	double from = 0, to = strtod(string, &end);
+	uint64_t slice;
+
+	if (end == string || *end++ != '%')
+		return false;
+	if (*end == '-') {
+		from = to;
+		to = strtod(end + 1, &end);
+		if (strcmp(end, "%") != 0)
+			return false;
+	} else if (*end == '/' && text_number(text_of(end + 1), 10, &slice) && slice) {
+		from = to * (double)(slice - 1);
+		to *= (double)slice;
+	} else if (*end) {
+		return false;
+	}
+	if (!(from >= 0 && from < to && to <= 100 + 1e-9))
+		return false;
+	long double span = (long double)(all.last - all.first);
+
+	/* Neighbouring shares must not both hold a sample on their border. */
+	range->first = all.first + (uint64_t)roundl(span * from / 100);
+	range->last =
+		to >= 100 - 1e-9 ? all.last : all.first + (uint64_t)roundl(span * to / 100) - 1;
+	return true;
+}
+
+struct error *filter_set_times(struct filter *filter, const char *ranges,
+			       const struct header *header)
+{
+	struct cursor in = header_feature(header, FEATURE_SAMPLE_TIME);
+	struct text rest = text_of(ranges), piece;
+	struct time_range all, range;
+	bool in_shares = strchr(ranges, '%');
+
+	all.first = cursor_u64(&in);
+	all.last = cursor_u64(&in);
+	if (in_shares && (!all.last || all.last < all.first))
+		return error_new("the recording does not say when its samples start and end; give "
+				 "the times in seconds, as 'perch script' shows them");
+	while (in_shares ? text_split(&rest, ',', &piece) : text_word(&rest, &piece)) {
+		if (in_shares ? !share_range_parse(piece, all, &range) :
+				!time_range_parse(piece, &range))
+			return error_new(
+				"'%.*s' is no range of time; write START,STOP in seconds, or "
+				"shares such as 10%%/2 or 0%%-25%%",
+				TEXT_ARGS(piece));
+		vector_push(&filter->times, range);
+	}
+	return NULL;
+}
+
+bool filter_covers_time(const struct filter *filter, uint64_t time)
+{
+	vector_each(range, &filter->times) {
+		if (time >= range->first && time <= range->last)
+			return true;
+	}
+	return !time;
+}
+
+static bool names_hold(const struct strings *names, const char *name)
+{
+	return strings_find(names, text_of(name)) != INDEX_NONE;
+}
+
+static bool symbols_hold(const struct strings *symbols, struct frame *frame)
+{
+	const struct symbol *symbol = frame_symbol(frame);
+	AUTO_BUFFER struct buffer address = { 0 };
+
+	if (symbol)
+		return names_hold(symbols, module_symbol_name(frame->module, symbol)) ||
+		       names_hold(symbols, symbol->raw_name);
+	buffer_format(&address, "%#lx", frame_address(frame));
+	return names_hold(symbols, buffer_string(&address));
+}
+
+static bool symbols_hold_inlined(const struct strings *symbols, const struct frame *frame)
+{
+	struct source_chain chain = frame_source(frame, true, false);
+
+	for (uint32_t i = 0; i + 1 < chain.count; i++)
+		if (names_hold(symbols, chain.positions[i].function ?: UNKNOWN_NAME))
+			return true;
+	return false;
+}
+
+bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
+			  const struct item *item, const struct sample *sample)
+{
+	if ((filter->comms.texts.count && !names_hold(&filter->comms, item->task.comm)) ||
+	    (filter->states && !(filter->states >> sample_state(sample) & 1)) ||
+	    (filter->pids.entries.count && !map_find(&filter->pids, sample->pid)) ||
+	    (filter->tids.entries.count && !map_find(&filter->tids, sample->tid)))
+		return false;
+	struct frame *leaf = worker_leaf(worker, item, sample);
+	const struct module *module = leaf->module;
+
+	if (filter->dsos.texts.count &&
+	    !names_hold(&filter->dsos, module ? module->name : UNKNOWN_NAME) &&
+	    !(module && names_hold(&filter->dsos, module->path)))
+		return false;
+	return !filter->symbols.texts.count || symbols_hold(&filter->symbols, leaf) ||
+	       (filter->has_inlined && symbols_hold_inlined(&filter->symbols, leaf));
+}

@@ -1,0 +1,129 @@
+/*
+ * A recording summed up: each distinct stack once, with its weight. Workers count stacks of frames;
+ * at the end each frame is named once, and the stacks are joined by their places.
+ *
+ * The numbers that stand for origins, places and nodes depend on threads, so order output by
+ * content.
+ */
+#pragma once
+
+#include "analysis/profile/blocks.h"
+#include "analysis/profile/dimensions.h"
+#include "analysis/profile/filter.h"
+#include "analysis/profile/groups.h"
+#include "analysis/profile/weight.h"
+#include "base/containers/pairs.h"
+
+/* What tells samples apart, beyond their events and stacks. */
+enum origin_part {
+	ORIGIN_COMM = 1 << 0,
+	ORIGIN_PID = 1 << 1,
+	ORIGIN_TID = 1 << 2,
+	ORIGIN_CPU = 1 << 3,
+	ORIGIN_TRACE = 1 << 4,
+	ORIGIN_STATE = 1 << 15,
+	ORIGIN_MAGNITUDE = 1 << 16,
+	ORIGIN_CORE = 1 << 17,
+};
+
+/* The parts that were not asked for are zero. */
+struct origin {
+	uint32_t event, pid, tid, cpu;
+	const char *comm; /* without ORIGIN_COMM, that of its latest sample */
+	uint64_t named_at;
+	const char *trace; /* a tracepoint's fields, printable */
+	uint32_t state; /* enum thread_state */
+	uint32_t magnitude; /* of the samples' periods; see analysis/diff/significance.h */
+	const struct facts *facts; /* NULL if none were chosen */
+	uint32_t member; /* `event` is that of its table; it counts for the one so much later */
+	uint32_t core; /* the event that took the samples, where `groups` merges kinds of core */
+};
+
+int origin_compare(const struct origin *a, const struct origin *b);
+
+/* Numbers distinct origins from 0, by their bytes. */
+static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
+{
+	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
+}
+
+/*
+ * Stacks form a tree. Node 0 is its root, whose children stand for origins. Below those, each node
+ * is a place that its parent called. A parent comes before its children, and 0 ends a list.
+ */
+struct node {
+	uint32_t label; /* the origin or the place */
+	uint32_t parent, first_child, next_sibling;
+	struct weight weight; /* of all the stacks that reach it */
+};
+
+/* Adds a node and its weight to its parent. Go from the last node up. */
+static inline void node_link(struct node *nodes, uint32_t number)
+{
+	struct node *parent = &nodes[nodes[number].parent];
+
+	nodes[number].next_sibling = parent->first_child;
+	parent->first_child = number;
+	weight_add(&parent->weight, nodes[number].weight);
+}
+
+struct profile_options {
+	unsigned origin_parts;
+	struct place_detail detail;
+	bool stacks;
+	bool timeline;
+	bool exact_times; /* the timeline keeps each sample */
+	uint32_t facts;
+	enum {
+		WEIGH_PERIODS,
+		WEIGH_LATENCIES, /* a sample's weight stands for its period */
+		WEIGH_BRANCHES, /* each counts as a sample of period 1 that fell on its target */
+	} weighing;
+	bool history; /* stacks are those of replay/unwind/history.h */
+	bool hides_unnamed; /* code without a symbol counts in no total */
+	const struct groups *groups; /* may be NULL */
+	bool blocks; /* also sums up the basic blocks between branches */
+	bool merges_blocks; /* where `groups` merges kinds of core, though their counters may differ
+			     */
+	size_t max_stack;
+	const struct filter *filter;
+	struct warnings *warnings;
+} DESIGNATED;
+
+struct profile {
+	VECTOR(struct node) nodes;
+	tally_list tallies;
+	VECTOR(struct origin) origins;
+	struct places places;
+	/* See analysis/profile/timeline.h; empty unless it was asked for. */
+	struct timeline *timeline;
+	struct blocks blocks;
+	/* For each event: all that the filter covers, and what also passes it. */
+	VECTOR(struct event_weights { struct weight covered, passed; }) events;
+
+	bool is_joint; /* its places are only names; see analysis/profile/profile_merge.h */
+
+	struct profile_options options;
+	const struct header *header;
+	struct trace_text *trace_text;
+	struct strings texts, origin_keys;
+};
+
+struct profile *profile_new(const struct profile_options *options, const struct header *header);
+void profile_free(struct profile *profile);
+
+struct sink profile_sink(struct profile *profile);
+/* Call one of these after the replay, which must outlive the profile. */
+void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
+void profile_abandon(const struct replay *replay);
+
+/* The event of which the most samples passed the filters; of equals, the first. */
+uint32_t profile_busiest_event(const struct profile *profile);
+
+/* For those that fill a profile. */
+
+/* Finds or adds an origin, and offers it the name of a sample, which is borrowed. */
+uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
+			    uint64_t named_at);
+/* Makes the nodes from their (parent, label) pairs and the tallies, and settles threads' names. */
+void profile_link(struct profile *profile, const struct pair *pairs, size_t count);

@@ -1,0 +1,389 @@
+/* Makes the lines of an annotation. */
+#include "analysis/report/annotation.h"
+
+#include "binary/elf/demangle.h"
+
+#define FUNCTION_SIZE_LIMIT (16 * MIB)
+/* Longer names lose their template arguments. */
+#define NAME_WIDTH 120
+/* Of the source files that are missing, so many are named. */
+#define MISSING_LIMIT 3
+/* An arrow that passes more lines than this cannot be followed by eye. */
+#define ARROW_LENGTH_LIMIT 200
+
+struct maker {
+	struct annotation *annotation;
+	struct annotator *annotator;
+	struct code code;
+	size_t size; /* of the function */
+	VECTOR(struct decoded {
+		struct instruction instruction;
+		uint32_t text_length;
+	}) decoded;
+	struct buffer disassembly; /* their texts */
+	struct source_chain chain; /* of the instruction before */
+	struct map listings; /* those that were used */
+	const char *file; /* of the latest */
+	const struct listing *listing;
+	struct buffer text;
+};
+
+/* Takes the line's text from the maker. */
+static void line_add(struct maker *maker, struct annotation_line line)
+{
+	line.text = arena_string(&maker->annotation->texts, buffer_text(&maker->text));
+	line.target = LINE_NONE;
+	maker->text.length = 0;
+	vector_push(&maker->annotation->lines, line);
+}
+
+static void name_add(struct maker *maker, const char *name)
+{
+	AUTO_BUFFER struct buffer shorter = { 0 };
+
+	demangle_shorten(text_of(name), NAME_WIDTH, &shorter);
+	buffer_add_printable(&maker->text, buffer_text(&shorter));
+}
+
+static const struct listing *listing_of(struct maker *maker, const char *file)
+{
+	struct annotator *annotator = maker->annotator;
+	struct rights rights = module_source_rights(maker->annotation->module);
+
+	if (file != maker->file)
+		maker->listing = listings_get(&annotator->listings, &rights, file,
+					      annotator->prefix, annotator->prefix_strip);
+	maker->file = file;
+	return maker->listing;
+}
+
+static void source_line_add(struct maker *maker, struct source_position position, uint32_t depth)
+{
+	const struct listing *listing = listing_of(maker, position.file);
+	struct text name = text_of(position.file);
+
+	map_insert(&maker->listings, (uintptr_t)listing)->pointer = (void *)listing;
+	buffer_add_printable(&maker->text,
+			     maker->annotator->full_paths ? name : text_basename(name));
+	buffer_format(&maker->text, ":%u  ", position.line);
+	listing_add_line(listing, position.line, &maker->text);
+	maker->text.length = text_trim(buffer_text(&maker->text)).length;
+	line_add(maker,
+		 (struct annotation_line){ LINE_SOURCE, .depth = depth, .position = position });
+}
+
+/* Adds what tells the source of an instruction from that of the one before, outermost first. */
+static void source_add(struct maker *maker, struct source_chain chain)
+{
+	struct source_chain before = maker->chain;
+	bool is_new = false;
+
+	if (maker->annotator->hides_inlines && chain.count)
+		chain = (struct source_chain){ &chain.positions[chain.count - 1], 1 };
+	maker->chain = chain;
+	for (uint32_t depth = 0; depth < chain.count; depth++) {
+		struct source_position position = chain.positions[chain.count - 1 - depth];
+		const struct source_position *old =
+			depth < before.count ? &before.positions[before.count - 1 - depth] : NULL;
+
+		is_new = is_new || !old || string_compare(old->function, position.function);
+		if (is_new && depth) {
+			buffer_add_string(&maker->text, "inlined ");
+			name_add(maker, position.function ?: UNKNOWN_NAME);
+			line_add(maker, (struct annotation_line){ LINE_INLINE, .depth = depth });
+		}
+		is_new = is_new || old->line != position.line ||
+			 string_compare(old->file, position.file) ||
+			 (depth + 1 == chain.count && before.count > chain.count);
+		if (is_new && position.file)
+			source_line_add(maker, position, depth);
+	}
+}
+
+/* Adds " <name+0x10>". Returns the symbol, if the target lies in one. */
+static const struct symbol *target_add(struct maker *maker, const struct instruction *instruction)
+{
+	struct module *module = maker->annotation->module;
+	const struct symbol *own = maker->annotation->symbol, *symbol = own;
+	uint64_t offset = own->start + instruction->target - maker->code.address;
+	AUTO_BUFFER struct buffer full = { 0 };
+	const char *name =
+		instruction->names_data ? module_slot_name(module, instruction->target) : NULL;
+
+	if (name || offset - own->start >= own->size)
+		symbol = name ? NULL : module_symbol_at(module, instruction->target, &offset);
+	if (symbol)
+		name = module_symbol_name(module, symbol);
+	if (!name)
+		return NULL;
+	/* Only their parameters and suffixes tell overloads and cold parts from this function. */
+	if (!symbol ? demangle(name, false, &full) :
+		      symbol != own && !strcmp(name, module_symbol_name(module, own)) &&
+			      demangle(symbol->raw_name, true, &full))
+		name = buffer_string(&full);
+	buffer_add_string(&maker->text, " <");
+	name_add(maker, name);
+	if (symbol && offset != symbol->start)
+		buffer_format(&maker->text, "+%#lx", offset - symbol->start);
+	buffer_add_string(&maker->text, symbol ? ">" : "@got>");
+	return symbol;
+}
+
+/* A kernel module's file has zeros where the kernel puts distances. */
+static bool is_unrelocated(const struct maker *maker, const struct annotation_line *line)
+{
+	return maker->annotation->module->kind == MODULE_KERNEL_MODULE &&
+	       (line->instruction.names_data ||
+		line->instruction.target - line->address <= line->instruction.length);
+}
+
+static void code_decode(void *argument)
+{
+	struct maker *maker = argument;
+
+	for (size_t done = 0; done < maker->size;) {
+		struct code code = code_after(maker->code, done);
+		size_t start = maker->disassembly.length;
+		struct decoded decoded;
+
+		instruction_decode(code, code.address, &decoded.instruction);
+		disassembler_format(maker->annotator->disassembler, code, code.address,
+				    &maker->disassembly);
+		decoded.text_length = (uint32_t)(maker->disassembly.length - start);
+		vector_push(&maker->decoded, decoded);
+		done += decoded.instruction.length;
+	}
+}
+
+static void instruction_add(struct maker *maker, struct code code, struct instruction decoded,
+			    struct text text)
+{
+	struct annotation *annotation = maker->annotation;
+	struct annotation_line line = { LINE_INSTRUCTION, .address = code.address,
+					.bytes = code.bytes, .instruction = decoded,
+					.offset = annotation->symbol->start + code.address -
+						  maker->code.address };
+	struct instruction *instruction = &line.instruction;
+
+	if (!maker->annotator->hides_source)
+		source_add(maker, module_source(annotation->module, line.offset, true));
+	if (maker->chain.count) {
+		line.depth = maker->chain.count - 1;
+		line.position = maker->chain.positions[0];
+	}
+	if (line.position.file)
+		line.position.file = listing_of(maker, line.position.file)->name;
+	buffer_add_text(&maker->text, text);
+	if (is_unrelocated(maker, &line))
+		instruction->is_direct = instruction->names_data = false;
+	if (instruction->names_data)
+		buffer_format(&maker->text, "  # %#lx", instruction->target);
+	if (instruction->is_direct || instruction->names_data) {
+		const struct symbol *symbol = target_add(maker, instruction);
+
+		line.callee =
+			instruction->is_direct && symbol != annotation->symbol ? symbol : NULL;
+	}
+	line_add(maker, line);
+}
+
+static void instructions_add(struct maker *maker)
+{
+	struct code code = maker->code;
+
+	/* Inflating a large debug file takes longer than this, and one thread. */
+	if (maker->annotator->hides_source)
+		code_decode(maker);
+	else
+		module_preload_source(maker->annotation->module,
+				      (struct errand){ .run = code_decode, .argument = maker });
+	const char *text = maker->disassembly.data;
+
+	vector_each(decoded, &maker->decoded) {
+		instruction_add(maker, code, decoded->instruction,
+				(struct text){ text, decoded->text_length });
+		code = code_after(code, decoded->instruction.length);
+		text += decoded->text_length;
+	}
+	vector_free(&maker->decoded);
+	buffer_free(&maker->disassembly);
+}
+
+PRINTF(3)
+static void note_add(struct maker *maker, struct warnings *warnings, const char *format, ...)
+{
+	AUTO_BUFFER struct buffer note = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&note, format);
+	warnings_add(warnings, "%s", buffer_string(&note));
+	buffer_add_printable(&maker->text, buffer_text(&note));
+	line_add(maker, (struct annotation_line){ LINE_NOTE });
+}
+
+static void notes_add(struct maker *maker)
+{
+	struct module *module = maker->annotation->module;
+	struct timespec built = module_time(module);
+	size_t missing = 0;
+
+	if (!maker->listings.entries.count && !maker->annotator->hides_source)
+		note_add(maker, NULL,
+			 "no source: %s has no lines for this function; compile it with -g, or "
+			 "install its debug package",
+			 module->name);
+	vector_each(entry, &maker->listings.entries) {
+		const struct listing *listing = entry->pointer;
+
+		if (listing->problem && missing++ < MISSING_LIMIT)
+			note_add(maker, NULL, "no source: %s", listing->problem);
+		if (built.tv_sec &&
+		    (COMPARE(listing->changed_at.tv_sec, built.tv_sec) ?:
+			     COMPARE(listing->changed_at.tv_nsec, built.tv_nsec)) > 0)
+			note_add(maker, maker->annotator->warnings,
+				 "%s is newer than %s, so the lines shown may not be those that "
+				 "were compiled",
+				 listing->path, module->name);
+	}
+	if (missing > MISSING_LIMIT)
+		note_add(maker, NULL, "no source: %zu more files", missing - MISSING_LIMIT);
+	if (missing)
+		note_add(maker, NULL,
+			 "if the source is elsewhere, give --prefix and --prefix-strip");
+}
+
+/* What the notes say is known only at the end, but they go first. */
+static void notes_put_first(struct maker *maker)
+{
+	struct annotation *annotation = maker->annotation;
+	size_t body = annotation->lines.count, size = sizeof(struct annotation_line);
+
+	notes_add(maker);
+	size_t count = annotation->lines.count - body;
+
+	vector_reserve(&annotation->lines, count);
+	struct annotation_line *lines = annotation->lines.items;
+
+	memmove(lines + count, lines, (body + count) * size);
+	memcpy(lines, lines + count + body, count * size);
+	for (uint32_t i = 0; i < annotation->lines.count; i++)
+		if (lines[i].kind == LINE_INSTRUCTION)
+			vector_push(&annotation->instructions, i);
+}
+
+struct arrow {
+	uint32_t first, last;
+};
+
+static int arrow_compare(const void *left, const void *right)
+{
+	const struct arrow *a = left, *b = right;
+
+	return COMPARE(a->last - a->first, b->last - b->first) ?: COMPARE(a->first, b->first);
+}
+
+/* Takes the innermost lane that is free all the way, if there is one. */
+static void arrow_place(struct annotation *annotation, struct arrow arrow)
+{
+	struct annotation_line *lines = annotation->lines.items;
+	unsigned taken = 0;
+
+	for (uint32_t i = arrow.first; i <= arrow.last; i++)
+		taken |= lines[i].lanes_up | lines[i].lanes_down;
+	unsigned lane = (unsigned)__builtin_ctz(~taken);
+
+	if (lane >= LANE_LIMIT)
+		return;
+	annotation->lane_count = MAX_OF(annotation->lane_count, lane + 1);
+	for (uint32_t i = arrow.first; i < arrow.last; i++) {
+		lines[i].lanes_down |= 1 << lane;
+		lines[i + 1].lanes_up |= 1 << lane;
+	}
+}
+
+static void jumps_link(struct maker *maker)
+{
+	struct annotation *annotation = maker->annotation;
+	AUTO_VECTOR VECTOR(struct arrow) arrows = { 0 };
+
+	vector_each(number, &annotation->instructions) {
+		struct annotation_line *line = &annotation->lines.items[*number];
+
+		if (line->instruction.is_direct && line->instruction.flow != FLOW_CALL)
+			line->target = annotation_find(annotation,
+						       line->offset + line->instruction.target -
+							       line->address);
+		if (line->target == LINE_NONE)
+			continue;
+		struct arrow arrow = { MIN_OF(*number, line->target),
+				       MAX_OF(*number, line->target) };
+
+		annotation->lines.items[line->target].is_target = true;
+		if (arrow.last - arrow.first <= ARROW_LENGTH_LIMIT)
+			vector_push(&arrows, arrow);
+	}
+	vector_sort(&arrows, arrow_compare);
+	vector_each(arrow, &arrows)
+		arrow_place(annotation, *arrow);
+}
+
+struct error *annotation_make(struct annotation *annotation, struct annotator *annotator,
+			      struct module *module, const struct symbol *symbol,
+			      size_t event_count)
+{
+	struct maker maker = { annotation, annotator, module_code(module, symbol->start) };
+
+	*annotation = (struct annotation){ module, symbol };
+	if (!annotator->disassembler)
+		annotator->disassembler = disassembler_new(annotator->intel_syntax);
+	if (!maker.code.size)
+		return module_code_error(module);
+	TRY(module_confirm(module, symbol));
+	TRY(error_prefix(disassembler_prepare(annotator->disassembler, maker.code.set), "%s",
+			 module->name));
+	maker.size = MIN_OF(maker.code.size, symbol->size);
+	if (maker.size > FUNCTION_SIZE_LIMIT)
+		return error_new("%s has more code than the limit of %zu MiB", symbol->raw_name,
+				 FUNCTION_SIZE_LIMIT / MIB);
+	vector_reserve(&annotation->lines, maker.size / 2); /* about what optimised code comes to */
+	instructions_add(&maker);
+	notes_put_first(&maker);
+	jumps_link(&maker);
+	map_free(&maker.listings);
+	buffer_free(&maker.text);
+	annotation->event_count = event_count;
+	annotation->weights = memory_new(event_count, sizeof(void *));
+	annotation->totals = memory_new(event_count, sizeof(struct weight));
+	annotation->wholes = memory_new(event_count, sizeof(struct weight));
+	return NULL;
+}
+
+uint32_t annotation_find(const struct annotation *annotation, uint64_t offset)
+{
+	const uint32_t *number = annotation->instructions.items;
+	const struct annotation_line *lines = annotation->lines.items;
+
+	for (size_t count = annotation->instructions.count; count > 1; count -= count / 2)
+		number += lines[number[count / 2]].offset <= offset ? count / 2 : 0;
+	return number && offset - lines[*number].offset < lines[*number].instruction.length ?
+		       *number :
+		       LINE_NONE;
+}
+
+void annotation_free(struct annotation *annotation)
+{
+	annotation_clear(annotation);
+	vector_free(&annotation->lines);
+	vector_free(&annotation->instructions);
+	free(annotation->weights);
+	free(annotation->totals);
+	free(annotation->wholes);
+	arena_free(&annotation->texts);
+	*annotation = (struct annotation){ 0 };
+}
+
+void annotator_free(struct annotator *annotator)
+{
+	disassembler_free(annotator->disassembler);
+	annotator->disassembler = NULL;
+	listings_free(&annotator->listings);
+}

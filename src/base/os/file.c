@@ -1,0 +1,294 @@
+#include "base/os/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define VALUE_SIZE_LIMIT MIB
+#define READ_SIZE (64 * KIB)
+
+void file_close(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+struct error *file_open_regular(const char *path, int *fd)
+{
+	struct stat status;
+
+	*fd = -1;
+	if (stat(path, &status))
+		return error_system(errno, "cannot open %s", path);
+	if (!S_ISREG(status.st_mode))
+		return error_new("cannot open %s: it is not a regular file", path);
+	/* O_NONBLOCK, because the path may have become a FIFO meanwhile. */
+	*fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	return *fd < 0 ? error_system(errno, "cannot open %s", path) : NULL;
+}
+
+struct error *file_read(const char *path, size_t size_limit, struct buffer *out)
+{
+	AUTO_CLOSE int fd = -1;
+
+	TRY(file_open_regular(path, &fd));
+	return file_read_open(fd, path, size_limit, out);
+}
+
+struct error *file_read_open(int fd, const char *path, size_t size_limit, struct buffer *out)
+{
+	for (size_t total = 0; total <= size_limit;) {
+		size_t wanted = total ? READ_SIZE : 4 * KIB;
+		ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer_room(out, wanted), wanted));
+
+		if (count <= 0)
+			return count ? error_system(errno, "cannot read %s", path) : NULL;
+		out->length += (size_t)count;
+		total += (size_t)count;
+	}
+	return error_new("cannot read %s: it is larger than the limit of %zu bytes", path,
+			 size_limit);
+}
+
+static char *value_read(struct buffer *path)
+{
+	AUTO_BUFFER struct buffer contents = { 0 };
+	struct error *error = file_read(buffer_string(path), VALUE_SIZE_LIMIT, &contents);
+	char *value = error ? NULL : text_copy(text_trim(buffer_text(&contents)));
+
+	error_free(error);
+	return value;
+}
+
+char *file_read_value(const char *path_format, ...)
+{
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&path, path_format);
+	return value_read(&path);
+}
+
+int64_t file_read_integer(int64_t fallback, const char *path_format, ...)
+{
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&path, path_format);
+	AUTO_FREE char *value = value_read(&path);
+	char *end = value;
+	int64_t number = value ? strtoll(value, &end, 10) : 0;
+
+	return end != value && !*end ? number : fallback;
+}
+
+/* Whether to call again after a failure. Whoever shares a pipe can make it non-blocking. */
+static bool file_await(int fd, short events)
+{
+	if (errno == EAGAIN && poll(&(struct pollfd){ fd, events }, 1, -1) > 0)
+		return true;
+	return errno == EINTR;
+}
+
+struct error *file_read_some(int fd, const char *name, void *bytes, size_t *size)
+{
+	ssize_t count;
+
+	while ((count = read(fd, bytes, *size)) < 0)
+		if (!file_await(fd, POLLIN))
+			return error_system(errno, "cannot read %s", name);
+	*size = (size_t)count;
+	return NULL;
+}
+
+struct error *file_read_at(int fd, const char *name, uint64_t offset, void *bytes, size_t size)
+{
+	for (char *at = bytes; size;) {
+		ssize_t count = TEMP_FAILURE_RETRY(pread(fd, at, size, (off_t)offset));
+
+		if (count < 0)
+			return error_system(errno, "cannot read %s", name);
+		if (!count)
+			return error_new("%s shrank while it was being read", name);
+		at += count;
+		offset += (size_t)count;
+		size -= (size_t)count;
+	}
+	return NULL;
+}
+
+const char *scratch_folder(void)
+{
+	const char *chosen = getenv("TMPDIR");
+
+	return chosen && *chosen ? chosen : "/var/tmp";
+}
+
+static struct error *scratch_error(void)
+{
+	return error_advise(error_system(errno, "cannot make a file in %s", scratch_folder()),
+			    "set TMPDIR to a folder that you can write");
+}
+
+struct error *file_open_scratch(int *fd)
+{
+	AUTO_FREE char *path = string_format("%s/perch-XXXXXX", scratch_folder());
+
+	*fd = mkostemp(path, O_CLOEXEC);
+	if (*fd < 0)
+		return scratch_error();
+	unlink(path);
+	return NULL;
+}
+
+struct error *folder_make_scratch(char **path)
+{
+	*path = string_format("%s/perch-XXXXXX", scratch_folder());
+	return mkdtemp(*path) ? NULL : scratch_error();
+}
+
+struct error *file_write(int fd, const char *name, const void *bytes, size_t size)
+{
+	for (const char *at = bytes; size;) {
+		ssize_t count = write(fd, at, size);
+
+		if (count < 0 && file_await(fd, POLLOUT))
+			continue;
+		if (count < 0)
+			return error_system(errno, "cannot write %s", name);
+		at += count;
+		size -= (size_t)count;
+	}
+	return NULL;
+}
+
+char *path_beside(const char *neighbour, const char *name)
+{
+	struct text folder = text_of(neighbour && name[0] != '/' ? neighbour : "");
+
+	folder.length -= text_basename(folder).length;
+	return string_format("%.*s%s", TEXT_ARGS(folder), name);
+}
+
+/*
+ * Where a link leads, though nothing may be there yet, or else a copy of `path`. NULL for an open
+ * file that has no name, as /dev/stdout may lead to, and for a link that the kernel would not
+ * follow.
+ */
+static char *link_follow(const char *path)
+{
+	char target[PATH_MAX] = "";
+
+	if (readlink(path, target, sizeof(target) - 1) < 0)
+		return string_copy(path);
+	if (!access(path, F_OK))
+		return realpath(path, NULL);
+	if (errno != ENOENT)
+		return NULL;
+	AUTO_FREE char *next = path_beside(path, target);
+
+	return link_follow(next);
+}
+
+/* A file without a name is gone however the process ends. Some file systems have none. */
+int draft_create(struct draft *draft, unsigned mode)
+{
+	AUTO_FREE char *copy = string_copy(draft->path);
+	struct stat status;
+	int fd = -1;
+
+	for (unsigned attempt = 0; !draft->temporary || !lstat(draft->temporary, &status);
+	     attempt++) {
+		free(draft->temporary);
+		draft->temporary = string_format("%s.%d-%u.tmp", draft->path, getpid(), attempt);
+	}
+	if (errno == ENOENT && !access(OWN_FILES, X_OK))
+		fd = open(dirname(copy), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
+	draft->is_unnamed = fd >= 0;
+	return fd >= 0 ? fd : open(draft->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
+struct error *draft_open(struct draft *draft, const char *path, unsigned mode)
+{
+	struct stat status;
+
+	*draft = (struct draft){ 0 };
+	if (!strcmp(path, "-")) {
+		draft->path = string_copy("standard output");
+		draft->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	} else if ((stat(path, &status) || S_ISREG(status.st_mode)) &&
+		   (draft->path = link_follow(path))) {
+		draft->fd = draft_create(draft, mode);
+	} else {
+		draft->path = string_copy(path);
+		draft->fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY);
+	}
+	if (draft->fd >= 0)
+		return NULL;
+	struct error *error = error_system(errno, "cannot write %s", draft->path);
+
+	draft_close(draft);
+	return error_advise(error, "choose another place with -o");
+}
+
+struct error *draft_settle(const struct draft *draft)
+{
+	int copy = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
+
+	return copy >= 0 && close(copy) ? error_system(errno, "cannot write %s", draft->path) :
+					  NULL;
+}
+
+struct error *draft_link(struct draft *draft)
+{
+	AUTO_FREE char *link = string_format(OWN_FILES "/%d", draft->fd);
+
+	TRY(draft_settle(draft));
+	if (!draft->is_unnamed)
+		return NULL;
+	if (linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW))
+		return error_system(errno, "cannot write %s", draft->path);
+	draft->is_unnamed = false;
+	/* Only a descriptor that was opened by name follows the file when it is renamed. */
+	draft->follower = open(draft->temporary, O_PATH | O_CLOEXEC | O_NOFOLLOW);
+	draft->has_follower = draft->follower >= 0;
+	return NULL;
+}
+
+struct error *draft_publish(struct draft *draft, bool keep_old)
+{
+	AUTO_FREE char *old = string_format("%s.old", draft->path);
+	struct stat status;
+
+	TRY(draft_link(draft));
+	if (!draft->temporary)
+		return NULL;
+	/* Another recorder may move the earlier file first. */
+	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old) &&
+	    errno != ENOENT)
+		return error_system(errno, "cannot keep the earlier %s as %s", draft->path, old);
+	if (rename(draft->temporary, draft->path))
+		return error_system(errno, "cannot write %s", draft->path);
+	free(draft->temporary);
+	draft->temporary = NULL;
+	draft->name = string_copy(draft->path);
+	return NULL;
+}
+
+void draft_close(struct draft *draft)
+{
+	if (draft->temporary && draft->fd >= 0 && !draft->is_unnamed)
+		unlink(draft->temporary);
+	if (draft->path)
+		file_close(&draft->fd);
+	if (draft->has_follower)
+		close(draft->follower);
+	free(draft->temporary);
+	free(draft->path);
+	free(draft->name);
+	*draft = (struct draft){ 0 };
+}

@@ -1,0 +1,53 @@
+/* Downloads by build-id. The library is loaded only when asked for: it brings some 30 others. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/os/library.h"
+#include "binary/module_private.h"
+
+typedef int client_find(void *client, const unsigned char *id, int size, char **path);
+
+#define FUNCTIONS                                                                                  \
+	"debuginfod_begin debuginfod_find_debuginfo debuginfod_find_executable debuginfod_end"
+
+struct library {
+	void *(*begin)(void);
+	client_find *find_debug_file, *find_binary;
+	void (*end)(void *client);
+} DESIGNATED;
+
+char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file)
+{
+	const char *urls = getenv("DEBUGINFOD_URLS");
+	char *path = NULL;
+
+	/* A recorder must not wait for the network. The report can still ask. */
+	if (!urls || !text_trim(text_of(urls)).length || !id->size || modules->options.live ||
+	    modules->is_server_down)
+		return NULL;
+	struct library library;
+
+	if (warnings_absorb(modules->options.warnings,
+			    error_prefix(library_load("libdebuginfod.so.1", FUNCTIONS, &library),
+					 "DEBUGINFOD_URLS is set")))
+		return NULL;
+	void *client = library.begin();
+	client_find *find = debug_file ? library.find_debug_file : library.find_binary;
+	int result = client ? find(client, id->bytes, id->size, &path) : -ENOSYS;
+
+	if (client)
+		library.end(client);
+	if (result >= 0) {
+		close(result);
+		return path;
+	}
+	/* One timeout is enough, but a file that is too large says nothing about the others. */
+	if (result == -EFBIG)
+		warnings_add(modules->options.warnings,
+			     "a file at %s is larger than DEBUGINFOD_MAXSIZE: raise that", urls);
+	else if (result != -ENOENT && !atomic_exchange(&modules->is_server_down, true))
+		warnings_absorb(modules->options.warnings,
+				error_advise(error_system(-result, "cannot download from %s", urls),
+					     "check DEBUGINFOD_URLS, or unset it"));
+	return NULL;
+}

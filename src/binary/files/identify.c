@@ -1,0 +1,102 @@
+#include "binary/files/identify.h"
+
+#include <link.h>
+#include <sys/auxv.h>
+
+#include "base/os/file.h"
+#include "binary/elf/image.h"
+#include "binary/module.h"
+
+#define NOTES_SIZE_LIMIT MIB
+
+struct build_id identify_file(const char *path)
+{
+	AUTO_IMAGE struct image *image = NULL;
+
+	error_free(image_open_path(path, &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}
+
+struct build_id identify_mapped(uint32_t pid, struct text path)
+{
+	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
+	AUTO_FREE char *whole = string_format("%s%.*s", root, TEXT_ARGS(path));
+	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
+	CLEANUP(arena_free) struct arena arena = { 0 };
+	AUTO_IMAGE struct image *image = NULL;
+	AUTO_CLOSE int fd = -1;
+
+	error_free(
+		rights_open_mapped(&(struct rights){ root, user_of_process(status, &arena) }, whole, &fd) ?:
+			image_open(fd, whole, 0, &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}
+
+static struct build_id identify_notes(const char *path)
+{
+	AUTO_BUFFER struct buffer notes = { 0 };
+
+	error_free(file_read(path, NOTES_SIZE_LIMIT, &notes));
+	return notes_build_id(buffer_text(&notes), 4);
+}
+
+struct build_id identify_kernel(void)
+{
+	return identify_notes("/sys/kernel/notes");
+}
+
+struct build_id identify_kernel_module(const char *name)
+{
+	AUTO_FREE char *path = string_format("/sys/module/%s/notes/.note.gnu.build-id", name);
+
+	return identify_notes(path);
+}
+
+struct text vdso_bytes(void)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel passes the address as a number. */
+	const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
+
+	if (!header)
+		return text_of("");
+	/* The section headers come last. */
+	return (struct text){ (const char *)header,
+			      header->e_shoff + (size_t)header->e_shnum * header->e_shentsize };
+}
+
+struct build_id identify_vdso(void)
+{
+	AUTO_IMAGE struct image *image = NULL;
+
+	error_free(image_open_bytes(vdso_bytes(), VDSO_NAME, &image));
+	return image ? image->build_id : (struct build_id){ 0 };
+}
+
+static int loaded_module_compare(const void *first, const void *second)
+{
+	const struct loaded_module *a = first, *b = second;
+
+	return COMPARE(a->start, b->start);
+}
+
+void loaded_modules_parse(struct text list, loaded_modules *out)
+{
+	/* "NAME SIZE USES USERS STATE ADDRESS [TAINTS]" */
+	for (struct text line, word; text_line(&list, &line);) {
+		struct loaded_module module = { 0 };
+
+		text_word(&line, &module.name);
+		if (text_word(&line, &word))
+			text_number(word, 10, &module.size);
+		while (text_word(&line, &word))
+			if (text_starts(word, "0x"))
+				text_number(word, 16, &module.start);
+		if (module.start)
+			vector_push(out, module);
+	}
+	vector_sort(out, loaded_module_compare);
+	/* The size includes the module's data, which since Linux 6.4 lies elsewhere. */
+	for (size_t i = 1; i < out->count; i++)
+		out->items[i - 1].size = MIN_OF(out->items[i - 1].size,
+						out->items[i].start - out->items[i - 1].start);
+}

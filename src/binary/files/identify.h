@@ -1,0 +1,25 @@
+/* The build-ids of things on this machine. One that cannot be found has the size 0. */
+#pragma once
+
+#include "base/build_id.h"
+#include "base/containers/vector.h"
+#include "base/text.h"
+
+struct build_id identify_file(const char *path);
+/* Of the file that a running process has mapped from `path`. */
+struct build_id identify_mapped(uint32_t pid, struct text path);
+struct build_id identify_kernel(void);
+/* `name` is as /proc/modules has it. */
+struct build_id identify_kernel_module(const char *name);
+struct build_id identify_vdso(void);
+
+/* The vDSO that is mapped in this process. Empty if there is none. */
+struct text vdso_bytes(void);
+
+typedef VECTOR(struct loaded_module {
+	struct text name;
+	uint64_t start, size;
+}) loaded_modules;
+
+/* From the text of /proc/modules, which it borrows: those with addresses, in order and apart. */
+void loaded_modules_parse(struct text list, loaded_modules *out);

@@ -1,0 +1,361 @@
+/* Stores a recorder's names as they become known. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/os/file.h"
+#include "base/os/pool.h"
+#include "binary/names/embedded.h"
+
+#define LOAD_BATCH 256
+
+typedef VECTOR(uint64_t) offsets;
+
+/* What has been stored of one module. */
+struct logged {
+	struct module *module;
+	struct map offsets, symbols, loads;
+	uint64_t problem; /* a hash of it */
+	struct buffer entries; /* unless it is generated */
+	/* For generated code. */
+	offsets hits; /* sorted, and all there have been */
+	size_t hit_count; /* at the last reading, with those of its process's perf map */
+	off_t file_size; /* then too, plus the number of its dates */
+};
+
+struct names_log {
+	struct modules *modules;
+	VECTOR(struct logged) all; /* by module id */
+	struct names_sizes sizes;
+	uint64_t jit_time;
+	bool unwinds, lags;
+};
+
+struct job {
+	struct names_entry entry;
+	struct logged *logged;
+	offsets fresh;
+};
+
+typedef VECTOR(struct job) jobs;
+
+struct names_log *names_log_new(struct modules *modules)
+{
+	struct names_log *log = NEW(struct names_log);
+
+	log->modules = modules;
+	return log;
+}
+
+void names_log_free(struct names_log *log)
+{
+	if (!log)
+		return;
+	vector_each(logged, &log->all) {
+		map_free(&logged->offsets);
+		map_free(&logged->symbols);
+		map_free(&logged->loads);
+		buffer_free(&logged->entries);
+		vector_free(&logged->hits);
+	}
+	vector_free(&log->all);
+	free(log);
+}
+
+bool names_log_lags(const struct names_log *log)
+{
+	return log->lags;
+}
+
+uint64_t names_log_jit_time(const struct names_log *log)
+{
+	return log->jit_time;
+}
+
+/* It moves when a module with a higher id comes. */
+static struct logged *logged_of(struct names_log *log, struct module *module)
+{
+	vector_extend(&log->all, (size_t)module->id + 1);
+	log->all.items[module->id].module = module;
+	return &log->all.items[module->id];
+}
+
+static void job_offer(struct job *job, uint64_t offset)
+{
+	if (!map_insert(&job->logged->offsets, offset)->number++)
+		vector_push(&job->fresh, offset);
+}
+
+static void job_encode(struct job *job)
+{
+	job->entry.hits.offsets = job->fresh.items;
+	job->entry.hits.count = job->fresh.count;
+	job->entry.known_symbols = &job->logged->symbols;
+	names_entry_encode(&job->entry);
+}
+
+/* A binary that is mapped, and overwritten meanwhile, gives the new build's lines and rules. */
+static void job_run(void *context, unsigned worker, void *element)
+{
+	struct job *job = element;
+	struct module_state *state = state_of(job->logged->module);
+	bool was_intact = state->module.kind == MODULE_FILE && state->set->options.live &&
+			  module_binary(state);
+
+	(void)context;
+	(void)worker;
+	job_encode(job);
+	if (was_intact && !module_binary(state))
+		job->entry.out.length = 0;
+	vector_free(&job->fresh);
+}
+
+/* Encodes what is new in the hits, and keeps it. */
+static void hits_encode(struct names_log *log, struct module_hits *hits, size_t count,
+			unsigned workers, bool takes_generated, struct buffer *contents)
+{
+	AUTO_VECTOR jobs all = { 0 };
+
+	for (size_t i = 0; i < count; i++)
+		if (hits[i].count)
+			logged_of(log, hits[i].module);
+	for (size_t i = 0; i < count; i++) {
+		struct module *module = hits[i].module;
+
+		if (!hits[i].count || !module_takes_names(module) ||
+		    (module_is_generated(module) && !takes_generated))
+			continue;
+		struct job job = { { hits[i] }, logged_of(log, module) };
+
+		for (size_t k = 0; k < hits[i].count; k++)
+			job_offer(&job, hits[i].offsets[k]);
+		if (job.fresh.count)
+			vector_push(&all, job);
+	}
+	pool_run_each(workers, job_run, NULL, all.items, all.count, sizeof(*all.items));
+	vector_each(job, &all) {
+		size_t start = contents->length;
+
+		if (job->entry.out.length)
+			names_entry_join(&job->entry, NAMES_SIZE_LIMIT - log->sizes.unpacked,
+					 contents);
+		buffer_add_text(&job->logged->entries, text_after(buffer_text(contents), start));
+		buffer_free(&job->entry.out);
+	}
+}
+
+/* The place of the first that is not below `offset`. */
+static size_t offsets_search(const offsets *sorted, uint64_t offset)
+{
+	size_t low = 0;
+
+	for (size_t high = sorted->count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (sorted->items[middle] < offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void loads_read(struct module *module, struct jit_loads *loads)
+{
+	for (size_t count = 1; count; loads->count += count) {
+		vector_reserve(loads, LOAD_BATCH);
+		count = module_jit_loads(module, loads->count, loads->items + loads->count,
+					 loads->capacity - loads->count);
+	}
+}
+
+/* A dump lags behind, so a hit in one of its loads may really be in a later one at that address. */
+static void addresses_add(offsets *addresses, const offsets *hits, const struct jit_loads *loads)
+{
+	vector_each(load, loads)
+		for (size_t at = offsets_search(hits, load->offset);
+		     at < hits->count && hits->items[at] - load->offset < load->size; at++)
+			vector_push(addresses, hits->items[at] - load->offset + load->address);
+}
+
+/*
+ * A live replay knows only the addresses of generated code. Whatever has been loaded at one of them
+ * is stored, and the reader chooses by the time. Leaves the loads that are new.
+ */
+static void loads_offer(struct job *job, const offsets *addresses, struct jit_loads *loads,
+			struct map *covered)
+{
+	uint64_t time = 0;
+	size_t kept = 0;
+
+	vector_each(load, loads) {
+		uint64_t hash = hash_pair(hash_pair(load->address, load->offset), load->time);
+		size_t start = offsets_search(addresses, load->address), at = start;
+		bool is_first = load == loads->items; /* which sets the clock */
+
+		for (; at < addresses->count && addresses->items[at] - load->address < load->size;
+		     at++) {
+			job_offer(job, addresses->items[at] - load->address + load->offset);
+			map_insert(covered, addresses->items[at]);
+		}
+		/* The reader has only the times to put the loads of all sections in order. */
+		load->time = time = is_first ? load->time : MAX_OF(load->time, time + 1);
+		if ((at > start || is_first) && !map_insert(&job->logged->loads, hash)->number++)
+			loads->items[kept++] = *load;
+	}
+	loads->count = kept;
+}
+
+/* The module's own state reads its file only once, which must be when that is complete. */
+static struct module_state *generated_copy(struct module_state *state)
+{
+	struct module_state *copy = NEW(struct module_state);
+	AUTO_FREE char *held = string_format(OWN_FILES "/%d", state->held_fd);
+
+	copy->module = state->module;
+	copy->set = state->set;
+	copy->key = state->key;
+	copy->root = state->root;
+	copy->live_path = state->live_path;
+	copy->is_attaching = true; /* a file that is still being written costs no warning */
+	copy->held_fd = state->held_fd < 0 ? -1 : open(held, O_RDONLY | O_CLOEXEC);
+	pthread_mutex_lock(&state->lock);
+	copy->user = state->user;
+	copy->jit.born_at = state->jit.born_at;
+	vector_each(growth, &state->perf_map.growth)
+		vector_push(&copy->perf_map.growth, *growth);
+	pthread_mutex_unlock(&state->lock);
+	return copy;
+}
+
+/* Whether there are new hits, or the file has changed. */
+static bool generated_has_news(struct logged *logged, const offsets *addresses)
+{
+	struct module_state *state = state_of(logged->module);
+	size_t hit_count = logged->hits.count + addresses->count;
+	struct stat status;
+	off_t size = jit_file_find(state, &status) ? status.st_size : 0;
+
+	/* A line is dated a moment after it is written. */
+	pthread_mutex_lock(&state->lock);
+	size += (off_t)state->perf_map.growth.count;
+	pthread_mutex_unlock(&state->lock);
+	bool has_news = hit_count && (size != logged->file_size || !logged->hit_count ||
+				      (size && hit_count != logged->hit_count));
+
+	logged->hit_count = hit_count;
+	logged->file_size = size;
+	return has_news;
+}
+
+static void generated_encode(struct names_log *log, struct logged *logged, const offsets *addresses,
+			     struct buffer *contents)
+{
+	struct module_state *copy = generated_copy(state_of(logged->module));
+	AUTO_VECTOR struct jit_loads loads = { 0 };
+	struct job job = { { { &copy->module, .unwinds = log->unwinds }, .loads = &loads },
+			   logged };
+	CLEANUP(map_free) struct map covered = { 0 };
+	AUTO_VECTOR offsets all = { 0 };
+	bool is_dump = copy->module.kind == MODULE_JITDUMP;
+
+	loads_read(&copy->module, &loads);
+	vector_each(address, addresses)
+		vector_push(&all, *address);
+	if (is_dump)
+		addresses_add(&all, &logged->hits, &loads);
+	all.count = offsets_sort(all.items, all.count);
+	loads_offer(&job, &all, &loads, &covered);
+	vector_each(hit, &all)
+		if (!is_dump && !map_find(&covered, *hit) && module_symbol(&copy->module, *hit))
+			job_offer(&job, *hit);
+	struct text problem = text_of(module_problem(&copy->module) ?: "");
+	uint64_t hash = problem.length ? hash_bytes(problem.data, problem.length, 0) : 0;
+
+	if (job.fresh.count || loads.count || hash != logged->problem) {
+		job_encode(&job);
+		names_entry_join(&job.entry, NAMES_SIZE_LIMIT - log->sizes.unpacked, contents);
+	}
+	logged->problem = hash;
+	vector_free(&job.fresh);
+	module_clear(copy);
+	file_close(&copy->held_fd);
+	free(copy);
+}
+
+static void generated_note(struct names_log *log, const struct module_hits *hits)
+{
+	offsets *all = &logged_of(log, hits->module)->hits;
+
+	for (size_t i = 0; i < hits->count; i++)
+		vector_push(all, hits->offsets[i]);
+	all->count = offsets_sort(all->items, all->count);
+}
+
+static void all_generated_encode(struct names_log *log, struct buffer *contents)
+{
+	CLEANUP(map_free) struct map by_pid = { 0 };
+	uint64_t start = clock_now(CLOCK_THREAD_CPUTIME_ID);
+	const offsets none = { 0 };
+
+	/* A jitdump is mapped only to announce it, so it need not have been hit. */
+	pthread_mutex_lock(&log->modules->lock);
+	vector_each(state, &log->modules->all)
+		if ((*state)->module.kind == MODULE_JITDUMP)
+			logged_of(log, &(*state)->module);
+	pthread_mutex_unlock(&log->modules->lock);
+	vector_each(logged, &log->all)
+		if (logged->module && logged->module->kind == MODULE_PERF_MAP)
+			map_insert(&by_pid, state_of(logged->module)->key.pid)->pointer =
+				&logged->hits;
+	vector_each(logged, &log->all) {
+		if (!module_is_generated(logged->module))
+			continue;
+		const offsets *addresses =
+			map_get(&by_pid, state_of(logged->module)->key.pid) ?: &none;
+
+		if (generated_has_news(logged, addresses))
+			generated_encode(log, logged, addresses, contents);
+		log->lags |= logged->module->kind == MODULE_JITDUMP && logged->hit_count;
+	}
+	log->jit_time = clock_now(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+
+void names_log_begin(struct buffer *out)
+{
+	names_pack(NAMES_VERSION_PARTIAL, text_of(""), &(struct names_sizes){ 0 }, out);
+}
+
+void names_log_add(struct names_log *log, struct module_hits *hits, size_t count, unsigned workers,
+		   bool is_last, struct buffer *out)
+{
+	AUTO_BUFFER struct buffer contents = { 0 };
+
+	hits_encode(log, hits, count, workers, false, &contents);
+	for (size_t i = 0; i < count; i++) {
+		log->unwinds |= hits[i].unwinds;
+		if (hits[i].count && module_is_generated(hits[i].module))
+			generated_note(log, &hits[i]);
+	}
+	all_generated_encode(log, &contents);
+	if (contents.length || is_last)
+		names_pack(is_last ? NAMES_VERSION : NAMES_VERSION_PARTIAL, buffer_text(&contents),
+			   &log->sizes, out);
+}
+
+void names_log_finish(struct names_log *log, struct module_hits *hits, size_t count,
+		      unsigned workers, struct buffer *out)
+{
+	AUTO_BUFFER struct buffer contents = { 0 };
+
+	log->sizes = (struct names_sizes){ 0 };
+	vector_each(logged, &log->all) {
+		buffer_add_text(&contents, buffer_text(&logged->entries));
+		if (!module_is_generated(logged->module))
+			continue;
+		map_free(&logged->offsets);
+		map_free(&logged->symbols);
+	}
+	hits_encode(log, hits, count, workers, true, &contents);
+	names_pack(NAMES_VERSION, buffer_text(&contents), &log->sizes, out);
+}

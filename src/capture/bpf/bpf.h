@@ -1,0 +1,41 @@
+/*
+ * BPF programs, which the build compiles from capture/bpf/bpf/NAME.bpf.c. Nothing is pinned, so the
+ * kernel drops them with the last descriptor, however perch ends. Their users embed them with
+ *
+ *	static const uint8_t image[] = {
+ *	#include "capture/NAME.inc"
+ *	};
+ *
+ * That file is empty in a build without BPF, where bpf_set_open() says so. libbpf's own functions,
+ * from <bpf/bpf.h> and <bpf/libbpf.h>, are there only under `#if HAVE_BPF`.
+ */
+#pragma once
+
+#include "base/containers/vector.h"
+#include "base/error.h"
+#include "config.h"
+
+/* The programs and maps of one image. Zeroed, it is closed. */
+struct bpf_set {
+	struct bpf_object *object;
+	VECTOR(struct bpf_link *) links;
+};
+
+/* Only reads the image. Close the set even if this fails. */
+MUST_USE struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size);
+/* Before loading: fills the image's only constant, the struct in SEC(".rodata.set"). */
+void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size);
+/* Before loading: leaves a program out. */
+void bpf_set_omit(struct bpf_set *set, const char *program);
+/* Gives it to the kernel. The error tells whether privilege, BTF or a hook is missing. */
+MUST_USE struct error *bpf_set_load(struct bpf_set *set);
+/* Attaches each program where its section's name says. Fill the maps first. */
+MUST_USE struct error *bpf_set_attach(struct bpf_set *set);
+void bpf_set_close(struct bpf_set *set);
+
+/* After loading: a map's descriptor, which the set owns. */
+int bpf_set_map(const struct bpf_set *set, const char *name);
+/* The same for a program, to attach it to events. */
+int bpf_set_program(const struct bpf_set *set, const char *name);
+MUST_USE struct error *bpf_map_put(int map, const void *key, const void *value);
+bool bpf_map_get(int map, const void *key, void *value);

@@ -1,0 +1,40 @@
+/*
+ * A thread that drains a capture's rings into a queue, so that they never wait for whoever
+ * replays it. Until pump_stop(), the capture and the watch belong to that thread.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "capture/capture.h"
+#include "capture/queue.h"
+#include "capture/target/event_loop.h"
+
+/* Start with the first two fields set, and perhaps the next two. */
+struct pump {
+	struct capture *capture;
+	struct watch *watch;
+	/* On the pump's thread: sees the records from `start` on as soon as they are drained. */
+	void (*prepare)(void *context, struct buffer *records, size_t start);
+	void *context;
+	struct queue *queue; /* gets a round many times a second, even an empty one */
+
+	/* For the thread that replays to set. */
+	atomic_bool is_paused;
+	atomic_bool wants_end; /* a signal and the end of the target also end the queue's records */
+	/* Ends them too, but is cleared first, and they begin anew by describing all tasks. */
+	atomic_bool wants_new_start;
+
+	pthread_mutex_t lock;
+	struct cpu_shortfall shortfall; /* under that */
+	pthread_t thread;
+	bool is_running;
+} DESIGNATED;
+
+/* Describes the tasks, and starts sampling. */
+MUST_USE struct error *pump_start(struct pump *pump);
+/* Since the start, as of half a second ago at most. */
+struct cpu_shortfall pump_shortfall(struct pump *pump);
+/* Leaves the queue to the caller. */
+void pump_stop(struct pump *pump);

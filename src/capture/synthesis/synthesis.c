@@ -1,0 +1,347 @@
+/* Makes up, from /proc, the records that the kernel would have written if asked earlier. */
+#include "capture/synthesis/synthesis.h"
+
+#include <fcntl.h>
+#include <fts.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "base/os/file.h"
+#include "binary/files/identify.h"
+#include "format/sample.h"
+
+#define MAPS_SIZE_LIMIT (256 * MIB)
+/* More than any kernel's code, for where its end is hidden. */
+#define KERNEL_SIZE_GUESS (64 * MIB)
+#define KERNEL_HALF (UINT64_C(1) << 63)
+#define NO_PROCESS UINT32_MAX
+
+struct synthesis {
+	struct capture *capture;
+	const struct event *event;
+	struct buffer *out;
+	struct map known_files; /* from device and inode to an index in `build_ids`, plus 1 */
+	VECTOR(struct build_id) build_ids;
+};
+
+/* Ends a record whose last field is `text`. */
+static void record_finish_at(const struct event *event, size_t start, struct text text,
+			     const struct sample *trailer, struct buffer *out)
+{
+	text.length = MIN_OF(text.length, PATH_MAX - 1);
+	record_add_text(out, text);
+	sample_encode_trailer(event, trailer, out);
+	record_end(out, start);
+}
+
+/* Its time is 0, so that it comes before all others. */
+static void record_finish(struct synthesis *synthesis, size_t start, struct text text)
+{
+	record_finish_at(synthesis->event, start, text, &(struct sample){ 0 }, synthesis->out);
+}
+
+void mapping_record_encode(const struct event *event, const struct mapping_record *mapping,
+			   uint64_t time, struct buffer *out)
+{
+	struct sample trailer = { .pid = time ? mapping->pid : 0,
+				  .tid = time ? mapping->tid : 0,
+				  .time = time };
+	bool is_user = mapping->pid != NO_PROCESS;
+	unsigned misc = (is_user ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL) |
+			(mapping->protection & PROT_EXEC ? 0 : PERF_RECORD_MISC_MMAP_DATA) |
+			(mapping->build_id.size ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0);
+	size_t start =
+		record_begin(out, is_user ? PERF_RECORD_MMAP2 : PERF_RECORD_MMAP, (uint16_t)misc);
+
+	buffer_add_u32(out, mapping->pid);
+	buffer_add_u32(out, mapping->tid);
+	buffer_add_u64(out, mapping->start);
+	buffer_add_u64(out, mapping->length);
+	buffer_add_u64(out, mapping->file_offset);
+	if (mapping->build_id.size) {
+		buffer_add_u32(out, mapping->build_id.size);
+		buffer_add(out, mapping->build_id.bytes, BUILD_ID_SIZE_LIMIT);
+	} else if (is_user) {
+		buffer_add_u32(out, mapping->device_major);
+		buffer_add_u32(out, mapping->device_minor);
+		buffer_add_u64(out, mapping->inode);
+		buffer_add_u64(out, mapping->inode_generation);
+	}
+	if (is_user) {
+		buffer_add_u32(out, mapping->protection);
+		buffer_add_u32(out, mapping->flags);
+	}
+	record_finish_at(event, start, mapping->path, &trailer, out);
+}
+
+void capture_take_mapping(struct capture *capture, const struct mapping_record *mapping,
+			  uint64_t time)
+{
+	if (text_ends(mapping->path, ".dump"))
+		capture->ticks.has_dump = true;
+	else
+		moved_text_take(&capture->moved, mapping, time);
+}
+
+/* Takes the number before the next `separator`, or gives 0. */
+static uint64_t number_take(struct text *rest, char separator, unsigned base)
+{
+	struct text piece;
+	uint64_t number;
+
+	*rest = text_trim(*rest);
+	return text_split(rest, separator, &piece) && text_number(piece, base, &number) ? number :
+											  0;
+}
+
+/* "START-END rwxp OFFSET MAJOR:MINOR INODE PATH" */
+bool maps_line_parse(struct text line, struct mapping_record *mapping)
+{
+	struct text rights;
+
+	mapping->start = number_take(&line, '-', 16);
+	mapping->length = number_take(&line, ' ', 16) - mapping->start;
+	if (!text_word(&line, &rights) || rights.length < 4)
+		return false;
+	mapping->protection = (rights.data[0] == 'r' ? PROT_READ : 0) |
+			      (rights.data[1] == 'w' ? PROT_WRITE : 0) |
+			      (rights.data[2] == 'x' ? PROT_EXEC : 0);
+	mapping->flags = rights.data[3] == 's' ? MAP_SHARED : MAP_PRIVATE;
+	mapping->file_offset = number_take(&line, ' ', 16);
+	mapping->device_major = (uint32_t)number_take(&line, ':', 16);
+	mapping->device_minor = (uint32_t)number_take(&line, ' ', 16);
+	mapping->inode = number_take(&line, ' ', 10);
+	line = text_trim(line);
+	mapping->path = line.length ? line : text_of("//anon");
+	return true;
+}
+
+static struct build_id mapping_identify(struct synthesis *synthesis,
+					const struct mapping_record *mapping)
+{
+	uint64_t device = (uint64_t)mapping->device_major << 32 | mapping->device_minor;
+	struct map_entry *known =
+		map_insert(&synthesis->known_files, hash_pair(device, mapping->inode));
+
+	if (!known->number) {
+		/* The path of a deleted file ends in a remark, and so leads to no other. */
+		vector_push(&synthesis->build_ids, identify_mapped(mapping->pid, mapping->path));
+		known->number = synthesis->build_ids.count;
+	}
+	return synthesis->build_ids.items[known->number - 1];
+}
+
+void maps_read(uint32_t pid, uint32_t tid, struct buffer *out)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/task/%u/maps", pid, tid);
+
+	error_free(file_read(path, MAPS_SIZE_LIMIT, out));
+}
+
+/* False if the thread shows none, as one that has ended does. */
+static bool mappings_add(struct synthesis *synthesis, uint32_t pid, uint32_t tid)
+{
+	const struct event_attr *attr = &synthesis->event->attr;
+	AUTO_BUFFER struct buffer maps = { 0 };
+	struct text line;
+
+	maps_read(pid, tid, &maps);
+	for (struct text rest = buffer_text(&maps); text_line(&rest, &line);) {
+		struct mapping_record mapping = { pid, pid };
+
+		if (!maps_line_parse(line, &mapping) ||
+		    !(mapping.protection & (PROT_EXEC | (attr->mmap_data ? PROT_READ : 0))))
+			continue;
+		if (attr->build_id && mapping.inode && mapping.protection & PROT_EXEC)
+			mapping.build_id = mapping_identify(synthesis, &mapping);
+		mapping_record_encode(synthesis->event, &mapping, 0, synthesis->out);
+		mapping.tid = tid;
+		capture_take_mapping(synthesis->capture, &mapping, 0);
+	}
+	return maps.length;
+}
+
+/* False if the process is gone. */
+static bool process_add(struct synthesis *synthesis, uint32_t pid, bool with_mappings)
+{
+	AUTO_VECTOR number_list tids = { 0 };
+
+	folder_numbers(&tids, "", "/proc/%u/task", pid);
+	vector_each(tid, &tids) {
+		AUTO_FREE char *name = file_read_value("/proc/%u/task/%u/comm", pid, *tid);
+
+		if (!name)
+			continue;
+		size_t start = record_begin(synthesis->out, PERF_RECORD_COMM, 0);
+
+		buffer_add_u32(synthesis->out, pid);
+		buffer_add_u32(synthesis->out, *tid);
+		record_finish(synthesis, start, text_of(name));
+	}
+	vector_each(tid, &tids)
+		if (!with_mappings || mappings_add(synthesis, pid, *tid))
+			break;
+	return tids.count;
+}
+
+static void processes_add(struct synthesis *synthesis, struct capture *capture)
+{
+	const struct target *target = capture->target;
+	/* Until its exec, a command is a copy of perch. */
+	bool is_held = !target->is_attached && !target->is_system_wide && !capture->latest_time;
+	AUTO_VECTOR number_list pids = { 0 };
+
+	vector_each(thread, &target->threads.entries)
+		map_insert(&capture->processes, thread->number);
+	/* Those that were born before the trackers were enabled have no records of their own. */
+	if (target->is_tree)
+		target_list_tree(target, &pids);
+	vector_each(pid, &pids)
+		map_insert(&capture->processes, *pid);
+	pids.count = 0;
+	if (target->is_system_wide)
+		folder_numbers(&pids, "", "/proc");
+	else
+		vector_each(process, &capture->processes.entries)
+			vector_push(&pids, (uint32_t)process->key);
+	vector_each(pid, &pids)
+		if (!process_add(synthesis, *pid, !is_held))
+			map_remove(&capture->processes, *pid);
+}
+
+static void kernel_part_add(struct synthesis *synthesis, struct mapping_record mapping,
+			    const char *name, struct build_id id)
+{
+	mapping.pid = NO_PROCESS;
+	mapping.protection = PROT_READ | PROT_EXEC;
+	mapping_record_encode(synthesis->event, &mapping, 0, synthesis->out);
+	if (id.size)
+		build_id_record_encode(&(struct build_id_record){ PERF_RECORD_MISC_KERNEL,
+								  NO_PROCESS, id, text_of(name) },
+				       synthesis->out);
+}
+
+/* The kernel takes 50 ms to list all its symbols, but the first of its code come early. */
+static uint64_t kernel_find_start(const char **anchor)
+{
+	FILE *symbols = fopen("/proc/kallsyms", "re");
+	uint64_t address = 0;
+	char line[1024];
+
+	*anchor = NULL;
+	while (symbols && !*anchor && fgets(line, sizeof(line), symbols)) {
+		struct text rest = text_of(line);
+
+		address = number_take(&rest, ' ', 16);
+		if (text_ends(rest, " _text"))
+			*anchor = "_text";
+		else if (text_ends(rest, " _stext"))
+			*anchor = "_stext";
+	}
+	if (symbols)
+		fclose(symbols);
+	return *anchor ? address : 0;
+}
+
+/* Only root sees the numbers. */
+static uint64_t kernel_find_size(void)
+{
+	AUTO_FREE char *memory = file_read_value("/proc/iomem");
+	struct text rest = text_of(memory ? memory : ""), line;
+
+	while (text_line(&rest, &line)) {
+		if (!text_ends(line, ": Kernel code"))
+			continue;
+		uint64_t first = number_take(&line, '-', 16), last = number_take(&line, ' ', 16);
+
+		if (last > first)
+			return last - first + 1;
+	}
+	return KERNEL_SIZE_GUESS;
+}
+
+static void kernel_modules_add(struct synthesis *synthesis)
+{
+	AUTO_FREE char *list = file_read_value("/proc/modules");
+	AUTO_VECTOR loaded_modules modules = { 0 };
+
+	loaded_modules_parse(text_of(list ? list : ""), &modules);
+	vector_each(module, &modules) {
+		AUTO_FREE char *name = text_copy(module->name);
+		AUTO_FREE char *shown = string_format("[%s]", name);
+
+		kernel_part_add(synthesis,
+				(struct mapping_record){ .start = module->start,
+							 .length = module->size,
+							 .path = text_of(shown) },
+				shown, identify_kernel_module(name));
+	}
+}
+
+static void kernel_add(struct synthesis *synthesis, struct warnings *warnings)
+{
+	const char *anchor;
+	uint64_t start = kernel_find_start(&anchor);
+	AUTO_FREE char *path = string_format("[kernel.kallsyms]%s", anchor ? anchor : "_text");
+	struct mapping_record mapping = { .start = start ? start : KERNEL_HALF,
+					  .length = start ? kernel_find_size() : KERNEL_HALF - 1,
+					  .file_offset = start,
+					  .path = text_of(path) };
+
+	if (!start)
+		warnings_add(warnings, "the kernel hides its addresses, so its code will have no "
+				       "names; run as root, with kernel.kptr_restrict below 2");
+	kernel_part_add(synthesis, mapping, "[kernel.kallsyms]", identify_kernel());
+	if (start)
+		kernel_modules_add(synthesis);
+}
+
+static void cgroup_add(struct synthesis *synthesis, const char *path, const char *name)
+{
+	AUTO_FREE struct file_handle *handle = memory_new(1, sizeof(*handle) + sizeof(uint64_t));
+	int mount;
+
+	/* A cgroup's file handle is the id that samples carry. */
+	handle->handle_bytes = sizeof(uint64_t);
+	if (name_to_handle_at(AT_FDCWD, path, handle, &mount, 0))
+		return;
+	size_t start = record_begin(synthesis->out, PERF_RECORD_CGROUP, 0);
+
+	buffer_add(synthesis->out, handle->f_handle, sizeof(uint64_t));
+	record_finish(synthesis, start, text_of(*name ? name : "/"));
+}
+
+static void cgroups_add(struct synthesis *synthesis)
+{
+	AUTO_FREE char *root = proc_cgroup_root();
+	FTS *walk = root ? fts_open((char *[]){ root, NULL },
+				    FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL) :
+			   NULL;
+
+	if (!walk)
+		return;
+	for (const FTSENT *entry; (entry = fts_read(walk));)
+		if (entry->fts_info == FTS_D)
+			cgroup_add(synthesis, entry->fts_path, entry->fts_path + strlen(root));
+	fts_close(walk);
+}
+
+void capture_synthesize(struct capture *capture, struct buffer *out)
+{
+	struct synthesis synthesis = { capture, capture->header.events.items[0], out };
+	bool has_kernel = false;
+
+	ticks_describe(capture, out);
+	aux_describe(capture, out);
+	vector_each(event, &capture->header.events)
+		has_kernel |= !(*event)->attr.exclude_kernel;
+	if (has_kernel)
+		kernel_add(&synthesis, capture->options.warnings);
+	if (synthesis.event->attr.cgroup)
+		cgroups_add(&synthesis);
+	processes_add(&synthesis, capture);
+	moved_text_find(capture, 0, out);
+	map_free(&synthesis.known_files);
+	vector_free(&synthesis.build_ids);
+}

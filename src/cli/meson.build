@@ -1,0 +1,6 @@
+sources += files(
+  'command.c',
+  'options.c',
+  'progress.c',
+  'usage.c',
+)

@@ -1,0 +1,217 @@
+#include <sys/stat.h>
+
+#include "analysis/hit_set.h"
+#include "analysis/quality.h"
+#include "analysis/redaction.h"
+#include "cmd/commands.h"
+#include "cmd/record/record.h"
+#include "cmd/report/input_options.h"
+#include "input/rewrite.h"
+#include "record/chains.h"
+#include "record/output.h"
+
+struct settings {
+	struct input_settings input;
+	const char *output;
+	bool keeps_data;
+} DESIGNATED;
+
+struct archive {
+	struct rewrite rewrite; /* first, for header_redact() */
+	struct redaction redaction;
+	VECTOR(struct event_attr) attrs; /* see attrs_swap() */
+};
+
+static void archive_close(struct archive *archive)
+{
+	redaction_free(&archive->redaction);
+	vector_free(&archive->attrs);
+	rewrite_close(&archive->rewrite);
+}
+
+/* Whether a flag of `record` has its value in the next word. */
+static bool flag_takes_next(struct text word)
+{
+	each_option(group, option, &record_command.syntax)
+		if (text_starts(word, "--") ?
+			    option->name && text_is(text_after(word, 2), option->name) :
+			    word.length == 2 && word.data[1] == option->letter)
+			return option->value && !option->implied;
+	return false;
+}
+
+/* Keeps the recorder's words and the program's name. In doubt, it stops too early. */
+static void command_line_cut(struct header *header)
+{
+	struct cursor in = header_feature(header, FEATURE_CMDLINE);
+	AUTO_BUFFER struct buffer words = { 0 };
+	bool is_record = false, is_value = false, is_last = false, has_flags = true;
+	uint32_t count = cursor_u32(&in), kept = 0;
+
+	for (; kept < count && !is_last; kept++) {
+		struct text word = feature_text_decode(&in);
+		bool is_flag = has_flags && !is_value && text_starts(word, "-");
+
+		is_record |= kept == 1 && text_is(word, "record");
+		is_last = kept > 1 && !is_flag && !is_value &&
+			  (is_record || kept > 2 || !text_is(word, "record"));
+		if (in.overrun)
+			break;
+		feature_text_encode(&words, word);
+		has_flags &= !is_flag || !text_is(word, "--");
+		is_value = is_flag && is_record && flag_takes_next(word);
+	}
+	if (!header->features[FEATURE_CMDLINE].present)
+		return;
+	struct buffer *out = header_set_feature(header, FEATURE_CMDLINE);
+
+	buffer_add_u32(out, kept);
+	buffer_add_text(out, buffer_text(&words));
+}
+
+/* The header has the output's attributes only while it is written, since it is the input's too. */
+static void attrs_swap(struct archive *archive)
+{
+	struct header *header = archive->rewrite.input.header;
+
+	while (archive->attrs.count < header->events.count)
+		vector_push(&archive->attrs,
+			    redaction_attr(header->events.items[archive->attrs.count]->attr));
+	vector_each(event, &header->events) {
+		struct event_attr other = archive->attrs.items[(*event)->index];
+
+		archive->attrs.items[(*event)->index] = (*event)->attr;
+		(*event)->attr = other;
+	}
+}
+
+static struct error *header_redact(struct rewrite *rewrite)
+{
+	command_line_cut(rewrite->input.header);
+	attrs_swap((struct archive *)rewrite);
+	return NULL;
+}
+
+static void sample_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	redaction_take_sample(&((struct archive *)context)->redaction, worker, item, sample);
+}
+
+static struct error *records_emit(void *context, struct buffer *out)
+{
+	struct archive *archive = context;
+	struct cursor in = cursor_of(out->data, out->length);
+
+	for (struct record record; record_next(&in, &record);)
+		if (record.type != RECORD_FINISHED_ROUND)
+			TRY(copy_add(&archive->rewrite.copy, &record));
+	return rewrite_end_round(&archive->rewrite, false);
+}
+
+/* `first` has read the whole recording, and so knows all its events. */
+static struct error *records_redact(struct archive *archive, const struct input *first)
+{
+	struct input *input = &archive->rewrite.input;
+	struct redaction *redaction = &archive->redaction;
+
+	attrs_swap(archive);
+	input->verbatim = true;
+	if (!redaction_open(redaction, first->header)) {
+		TRY(copy_all(&archive->rewrite.copy, NULL, NULL));
+	} else {
+		input->workers = redaction->signatures ? 1 : input->workers;
+		TRY(input_replay(input, &(struct sink){ .context = archive,
+							.take_sample = sample_take,
+							.take_record = chains_take_record,
+							.emit = records_emit,
+							.wants_stack = sink_wants_every_stack }));
+	}
+	return header_redact(&archive->rewrite);
+}
+
+static struct error *archive_write(struct input *input, struct archive *archive,
+				   const struct settings *settings)
+{
+	CLEANUP(visits_free) struct visits visits = { 0 };
+	CLEANUP(quality_free) struct quality quality = { 0 };
+	const struct redaction *redaction = &archive->redaction;
+	struct rewrite *rewrite = &archive->rewrite;
+
+	/* The first reading has said what is wrong with the input. */
+	TRY(rewrite_open(rewrite, &settings->input, settings->output, NULL, &terminal_progress));
+	if (!rewrite->draft.temporary)
+		return error_new("only a file can hold names, and %s is none; name one with -o",
+				 rewrite->draft.path);
+	input->names_kernel = input->states_losses = true;
+	TRY(input_replay(input, &visits_sink));
+	TRY(input_check_samples(input));
+	progress_set(input->progress, "storing names", -1);
+	rewrite->input.hides_progress = true;
+	TRY(settings->keeps_data ? copy_all(&rewrite->copy, NULL, NULL) :
+				   records_redact(archive, input));
+	visits_collect(&visits, input->replay);
+	visits_store_names(&visits, input->workers, rewrite->input.header);
+	quality_measure(&quality, input->replay, input->header);
+	if (redaction->has_stacks)
+		quality_store(&quality, rewrite->input.header);
+	TRY(rewrite_finish(rewrite));
+	progress_set(input->progress, NULL, 0);
+	command_warn(input->warnings);
+	quality_say(rewrite->draft.path, &quality, false);
+	if (redaction->has_stacks || redaction->has_registers || redaction->signatures)
+		command_say("left out %s, which may hold secrets; --keep-data keeps them",
+			    redaction->has_stacks ? "the stacks' bytes and the registers" :
+			    redaction->signatures ? "the data and command lines of system calls" :
+						    "the registers");
+	return NULL;
+}
+
+static struct error *archive_run(void *untyped, struct invocation *invocation)
+{
+	const struct settings *settings = untyped;
+	CLEANUP(archive_close)
+	struct archive archive = { .rewrite.prepare = settings->keeps_data ? NULL : header_redact };
+	AUTO_INPUT struct input input = { 0 };
+	struct stat status;
+
+	if (!settings->output)
+		return error_new("archive never changes its input, so it needs an output; name one "
+				 "with -o");
+	if (!strcmp(settings->input.path, "-") ||
+	    (!stat(settings->input.path, &status) && S_ISFIFO(status.st_mode)))
+		return error_new("archive reads its input twice, which a pipe does not allow; save "
+				 "it to a file first");
+	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
+	return archive_write(&input, &archive, settings);
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option options[] = {
+	{ 'i', "input", "FILE", "Read this recording (default: perf.data).", FIELD_OF(input.path) },
+	{ 'o', "output", "FILE", "Write the copy here.", FIELD_OF(output) },
+	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
+	{ 0, "keep-data", NULL,
+	  "Keep copied stacks, registers, command lines and the data of system calls, which may "
+	  "hold secrets.",
+	  FIELD_OF(keeps_data) },
+	{ 0, "symfs", "FOLDER", "Take the binaries from under this folder.",
+	  FIELD_OF(input.symfs) },
+	{ 0, "kallsyms", "FILE", "Name the kernel by this list.", FIELD_OF(input.kallsyms) },
+	{ 'k', "vmlinux", "FILE", "Name the kernel by this image.", FIELD_OF(input.vmlinux) },
+	{ 0 },
+};
+
+const struct command archive_command = {
+	.syntax = { .command = "archive",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "--all --unpack" },
+	.summary = "Copy a recording for sharing: with its names, and without programs' data.",
+	.examples = "perch archive -i perf.data -o portable.data\n",
+	.settings_size = sizeof(struct settings),
+	/* The reader of the names chooses whether to demangle them. */
+	.defaults =
+		&(const struct settings){ .input = { .path = "perf.data", .keep_mangled = true } },
+	.run = archive_run,
+};

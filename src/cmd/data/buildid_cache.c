@@ -1,0 +1,160 @@
+#include "binary/files/cache.h"
+#include "binary/files/identify.h"
+#include "cmd/commands.h"
+#include "format/io/reader.h"
+
+struct settings {
+	const char *add, *update, *remove, *purge, *missing;
+	bool list, purge_all, force, verbose;
+} DESIGNATED;
+
+#define FIELD(name) OPTION_FIELD(struct settings, name)
+
+static const struct option options[] = {
+	{ 'a', "add", "FILE,...", "Add binaries or debug files.", FIELD(add) },
+	{ 'u', "update", "FILE,...", "Add files in place of those with the same build-ids.",
+	  FIELD(update) },
+	{ 'r', "remove", "FILE,...", "Remove the entries with these files' build-ids.",
+	  FIELD(remove) },
+	{ 'p', "purge", "FILE,...", "Remove every build that was added from these paths.",
+	  FIELD(purge) },
+	{ 'P', "purge-all", NULL, "Remove every entry.", FIELD(purge_all) },
+	{ 'l', "list", NULL, "List the entries.", FIELD(list) },
+	{ 'M', "missing", "RECORDING", "List the recording's binaries that the cache lacks.",
+	  FIELD(missing) },
+	{ 'f', "force", NULL, "Accepted as in perf; perch reads a recording whoever owns it.",
+	  FIELD(force) },
+	{ 'v', "verbose", NULL, "Say what is added and removed.", FIELD(verbose) },
+	{ 0 },
+};
+
+static struct error *entry_list(void *out, const struct build_id *id, const char *path)
+{
+	build_id_format(id, out);
+	buffer_add_char(out, ' ');
+	buffer_add_printable(out, text_of(path));
+	buffer_add_char(out, '\n');
+	return NULL;
+}
+
+struct purge {
+	const char *path; /* NULL for all */
+	size_t count;
+};
+
+static struct error *entry_purge(void *context, const struct build_id *id, const char *path)
+{
+	struct purge *purge = context;
+
+	if (purge->path && strcmp(purge->path, path) != 0)
+		return NULL;
+	purge->count++;
+	return cache_remove(id);
+}
+
+static struct error *file_add(const char *path)
+{
+	return cache_add_file(path, CACHE_FOR_USER);
+}
+
+static struct error *file_update(const char *path)
+{
+	return cache_add_file(path, CACHE_REPLACING);
+}
+
+static struct error *file_remove(const char *path)
+{
+	struct build_id id = identify_file(path);
+
+	if (!id.size)
+		return error_new("cannot read a build-id from %s: remove it by path, with -p",
+				 path);
+	return error_prefix(cache_remove(&id), "cannot remove %s", path);
+}
+
+static struct error *file_purge(const char *path)
+{
+	/* The file itself may be gone. */
+	struct text name = text_basename(text_of(path));
+	AUTO_FREE char *folder = string_format("%.*s.", (int)(name.data - path), path);
+	AUTO_FREE char *real_folder = realpath(folder, NULL);
+	AUTO_FREE char *real = realpath(path, NULL);
+
+	if (!real && real_folder && path[0] != '[')
+		real = string_format("%s/%s", real_folder[1] ? real_folder : "", name.data);
+	struct purge purge = { real ? real : path };
+
+	TRY(cache_each(entry_purge, &purge));
+	return purge.count ? NULL :
+			     error_new("%s is not in the build-id cache: -l lists what is", path);
+}
+
+/* One file that fails does not stop the others. */
+static void files_apply(const struct settings *settings, struct invocation *invocation,
+			const char *list, struct error *(*apply)(const char *), const char *done)
+{
+	struct text rest = text_of(list ? list : ""), piece;
+
+	while (text_split(&rest, ',', &piece)) {
+		AUTO_FREE char *path = text_copy(piece);
+
+		if (warnings_absorb(invocation->warnings, apply(path)))
+			invocation->status = 1;
+		else if (settings->verbose)
+			command_say("%s %s", done, path);
+	}
+}
+
+static struct error *missing_list(const char *recording, struct warnings *warnings,
+				  struct buffer *out)
+{
+	static const char *const files[] = { "elf", "vdso", "kallsyms" };
+	struct reader *reader;
+
+	TRY(reader_open(recording, warnings, &reader));
+	vector_each(entry, &reader_header(reader)->build_ids.entries) {
+		const struct build_id_record *record = entry->pointer;
+		AUTO_FREE char *path = text_copy(record->path);
+		bool found = false;
+
+		for (size_t i = 0; !found && i < COUNT_OF(files); i++)
+			found = cache_holds(&record->build_id, files[i]);
+		if (!found)
+			entry_list(out, &record->build_id, path);
+	}
+	reader_close(reader);
+	return NULL;
+}
+
+static struct error *buildid_cache_run(void *untyped, struct invocation *invocation)
+{
+	const struct settings *settings = untyped;
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	if (!settings->add && !settings->update && !settings->remove && !settings->purge &&
+	    !settings->missing && !settings->list && !settings->purge_all)
+		return error_new(
+			"buildid-cache has nothing to do: give -a, -u, -r, -p, -P, -l or -M");
+	files_apply(settings, invocation, settings->add, file_add, "added");
+	files_apply(settings, invocation, settings->remove, file_remove, "removed");
+	files_apply(settings, invocation, settings->purge, file_purge, "purged");
+	if (settings->purge_all)
+		TRY(cache_each(entry_purge, &(struct purge){ 0 }));
+	files_apply(settings, invocation, settings->update, file_update, "updated");
+	if (settings->missing)
+		TRY(missing_list(settings->missing, invocation->warnings, &out));
+	if (settings->list)
+		TRY(cache_each(entry_list, &out));
+	return command_print(&out);
+}
+
+const struct command buildid_cache_command = {
+	.syntax = { .command = "buildid-cache",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "-k --kcore --target-ns --debuginfod" },
+	.summary = "Keep copies of binaries, by build-id, for later reports.",
+	.examples = "perch buildid-cache -a ./server,./server.debug\n"
+		    "perch buildid-cache -M perf.data\n",
+	.settings_size = sizeof(struct settings),
+	.run = buildid_cache_run,
+};

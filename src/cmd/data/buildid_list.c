@@ -1,0 +1,110 @@
+#include "binary/files/identify.h"
+#include "cmd/commands.h"
+#include "cmd/report/input_options.h"
+#include "input/hit_modules.h"
+
+struct settings {
+	struct input_settings input;
+	bool with_hits, kernel;
+} DESIGNATED;
+
+struct listing {
+	struct strings lines; /* each once, in the order in which they came */
+	const struct header *header;
+	bool shows_unknown;
+};
+
+static void line_add(struct listing *listing, const struct build_id *id, struct text path)
+{
+	AUTO_BUFFER struct buffer line = { 0 };
+
+	build_id_format(id, &line);
+	buffer_pad(&line, 0, -2 * BUILD_ID_SIZE_LIMIT);
+	buffer_add_char(&line, ' ');
+	buffer_add_printable(&line, path);
+	strings_add(&listing->lines, buffer_text(&line));
+}
+
+static void module_list(void *context, struct module *module, unsigned mode)
+{
+	struct listing *listing = context;
+	const struct build_id *id = &module->build_id;
+
+	(void)mode;
+	/* In a pipe, it may have come after the mapping. */
+	if (!id->size && header_build_id(listing->header, text_of(module->path)))
+		id = header_build_id(listing->header, text_of(module->path));
+	if (id->size || listing->shows_unknown)
+		line_add(listing, id, text_of(module->path));
+}
+
+static struct error *recording_list(const struct settings *settings, struct warnings *warnings,
+				    struct buffer *out)
+{
+	AUTO_INPUT struct input input = { 0 };
+	struct error *error = NULL;
+
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
+	const struct header *header = input.header;
+	struct listing listing = { .header = header, .shows_unknown = settings->with_hits };
+
+	/* Without the feature, build-ids can only be among the records. */
+	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
+		error = hits_find(&input, &(struct hit_sink){ .context = &listing,
+							      .take_module = module_list });
+	for (size_t i = 0; !settings->with_hits && i < header->build_ids.entries.count; i++) {
+		const struct build_id_record *entry = header->build_ids.entries.items[i].pointer;
+
+		line_add(&listing, &entry->build_id, entry->path);
+	}
+	vector_each(line, &listing.lines.texts)
+		buffer_format(out, "%s\n", line->data);
+	if (!error && !out->length)
+		warnings_add(warnings, "%s holds no build-ids; 'perch inject -b' adds them",
+			     reader_name(input.reader));
+	strings_free(&listing.lines);
+	return error;
+}
+
+static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
+{
+	const struct settings *settings = untyped;
+	const char *path = settings->input.path ? settings->input.path : "";
+	struct build_id id = settings->kernel ? identify_kernel() : identify_file(path);
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	if (settings->kernel && !id.size)
+		return error_new("cannot find the kernel's build-id in /sys/kernel/notes; is sysfs "
+				 "mounted?");
+	if (id.size) {
+		build_id_format(&id, &out);
+		buffer_add_char(&out, '\n');
+	} else {
+		TRY(recording_list(settings, invocation->warnings, &out));
+	}
+	return command_print(&out);
+}
+
+static const struct option options[] = {
+	{ 'H', "with-hits", NULL, "List only the binaries that a sample's stack is in.",
+	  OPTION_FIELD(struct settings, with_hits) },
+	{ 'k', "kernel", NULL, "Show the build-id of the running kernel.",
+	  OPTION_FIELD(struct settings, kernel) },
+	{ 0 },
+};
+
+static const struct option_group groups[] = {
+	{ "Input", input_file_options, offsetof(struct settings, input) },
+	{ "Options", options },
+	{ 0 },
+};
+
+const struct command buildid_list_command = {
+	.syntax = { .command = "buildid-list",
+		    .groups = groups,
+		    .lacking = "-m --kernel-maps -v --verbose" },
+	.summary = "List the build-ids of a recording's binaries, or show that of one binary.",
+	.examples = "perch buildid-list -H -i perf.data\n",
+	.settings_size = sizeof(struct settings),
+	.run = buildid_list_run,
+};

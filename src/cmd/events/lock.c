@@ -1,0 +1,209 @@
+#include <unistd.h>
+
+#include "base/os/file.h"
+#include "cmd/commands.h"
+#include "cmd/record/scratch.h"
+#include "cmd/report/input_options.h"
+#include "view/events/locks.h"
+#include "view/spool.h"
+
+/* Each operation that waits: alone, private (128), and on the real-time clock (256). */
+static const char waiting_operations[] =
+	"op == 0 || op == 128 || op == 384 || op == 9 || op == 137 || op == 265 || op == 393 || "
+	"op == 6 || op == 134 || op == 13 || op == 141 || op == 269 || op == 397 || op == 11 || "
+	"op == 139 || op == 267 || op == 395";
+
+static const char *const kernel_words[] = {
+	"-R",
+	"-m1024",
+	"-c1",
+	"-e",
+	"lock:contention_begin,lock:contention_end",
+	"--call-graph=fp,16",
+	NULL,
+};
+
+static const char *const futex_words[] = {
+	"-c1",      "-d",
+	"-e",       "syscalls:sys_enter_futex/call-graph=auto/",
+	"--filter", waiting_operations,
+	"-e",       "syscalls:sys_exit_futex",
+	NULL,
+};
+
+struct settings {
+	struct input_settings input;
+	struct locks locks;
+	struct locks_style style;
+	struct target_options target;
+	const char *output;
+	bool is_live, by_thread, by_address;
+	uint64_t stack_depth;
+} DESIGNATED;
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option output_options[] = {
+	{ 0, "user", NULL, "Show a program's waits on futexes, by address and stack.",
+	  FIELD_OF(locks.of_futexes) },
+	{ 't', "threads", NULL, "Sum up by thread.", FIELD_OF(by_thread) },
+	{ 'l', "lock-addr", NULL, "Sum up by lock.", FIELD_OF(by_address) },
+	{ 'k', "key", "FIELD",
+	  "Sort by contended, wait_total (the default), wait_max, wait_min or avg_wait.",
+	  FIELD_OF(style.sort) },
+	{ 'F', "field", "LIST", "Show these of them.", FIELD_OF(style.fields) },
+	{ 'E', "entries", "N", "Show only the first N rows.", FIELD_OF(style.entries) },
+	{ 'v', "verbose", NULL, "Show a stack under each row.", FIELD_OF(style.shows_stacks) },
+	{ 0, "max-stack", "N", "Show this many frames (8, and 32 with --user).",
+	  FIELD_OF(stack_depth) },
+	{ 'Y', "type-filter", "LIST", "Only these types, such as spinlock, mutex or rwsem:W.",
+	  FIELD_OF(locks.types) },
+	{ 'L', "lock-filter", "LIST", "Only the locks with these addresses or names.",
+	  FIELD_OF(locks.locks) },
+	{ 'S', "callstack-filter", "TEXT", "Only the waits under a function whose name holds this.",
+	  FIELD_OF(locks.function) },
+	{ 'x', "field-separator", "TEXT",
+	  "Put this between columns, and give times in nanoseconds.", FIELD_OF(style.separator) },
+	{ 'q', "quiet", NULL, "Leave out the headings.", FIELD_OF(style.is_quiet) },
+	{ 0, "output", "FILE", "Write here, and not to standard error.", FIELD_OF(output) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
+	{ 0, "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
+	{ 0 },
+};
+
+static const struct option live_options[] = {
+	{ 'b', "use-bpf", NULL,
+	  "Measure now, as a command and the next four imply. perch needs no BPF for it.",
+	  FIELD_OF(is_live) },
+	{ 'a', "all-cpus", NULL, "Measure all that runs.", FIELD_OF(target.all_cpus) },
+	{ 'C', "cpu", "LIST", "Measure these CPUs.", FIELD_OF(target.cpus) },
+	{ 'p', "pid", "LIST", "Measure these processes.", FIELD_OF(target.pids) },
+	{ 0, "tid", "LIST", "Measure these threads.", FIELD_OF(target.tids) },
+	{ 0 },
+};
+
+static struct error *table_write(struct settings *settings, struct draft *draft,
+				 struct warnings *warnings)
+{
+	struct locks *locks = &settings->locks;
+	struct sink sink = locks_sink(locks);
+	AUTO_INPUT struct input input = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
+	if (settings->output)
+		TRY(input_check_output(&input, settings->output));
+	TRY(locks_open(locks, input.header));
+	input.names_kernel = !locks->of_futexes;
+	input.states_losses = true;
+	TRY(input_replay(&input, &sink));
+	uint64_t lost = replay_totals(input.replay)->lost;
+
+	if (lost)
+		warnings_add(warnings,
+			     "%lu events were lost, so waits are missing, or too long; use 'perch "
+			     "lock record' with a larger -m",
+			     lost);
+	if (locks->unfinished)
+		warnings_add(warnings,
+			     "%lu waits had not ended when the recording did, and are left out",
+			     locks->unfinished);
+	if (!locks->rows.count)
+		warnings_add(warnings, "no wait for a %s was found",
+			     locks->of_futexes ? "futex" : "lock of the kernel's");
+	locks_format(locks, &settings->style, &out);
+	if (!settings->output)
+		return spool_write(STDERR_FILENO, "standard error", &out);
+	return spool_publish(draft, &out);
+}
+
+static struct error *contention_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	struct locks *locks = &settings->locks;
+	const struct target_options *target = &settings->target;
+	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(scratch_free) struct scratch scratch = { 0 };
+	bool is_live = settings->is_live || *invocation->operands || target->all_cpus ||
+		       target->cpus || target->pids || target->tids;
+
+	if (settings->by_thread && settings->by_address)
+		return error_new("-t and -l each choose the rows; give one of them");
+	if (is_live && settings->input.path)
+		return error_new("-i reads a recording, so there is nothing to measure; leave one "
+				 "of them out");
+	TRY(locks_style_check(&settings->style));
+	TRY(locks_check_types(locks->types ?: ""));
+	locks->key = settings->by_thread  ? LOCKS_BY_THREAD :
+		     settings->by_address ? LOCKS_BY_ADDRESS :
+		     locks->of_futexes    ? LOCKS_BY_STACK :
+					    LOCKS_BY_CALLER;
+	settings->style.shows_stacks |= locks->key == LOCKS_BY_STACK;
+	if (settings->style.shows_stacks)
+		locks->stack_depth = settings->stack_depth ?: locks->of_futexes ? 32 : 8;
+	if (settings->output)
+		TRY(draft_open(&draft, settings->output, 0666));
+	if (is_live) {
+		struct record_settings record =
+			*(const struct record_settings *)record_command.defaults;
+
+		record.target = *target;
+		TRY(scratch_record(&scratch, &record,
+				   locks->of_futexes ? futex_words : kernel_words, invocation));
+		settings->input.path = scratch.path;
+	}
+	return table_write(settings, &draft, invocation->warnings);
+}
+
+static void contention_release(void *settings)
+{
+	locks_free(&((struct settings *)settings)->locks);
+}
+
+static struct error *lock_record_run(void *settings, struct invocation *invocation)
+{
+	bool of_futexes = *invocation->operands && !strcmp(*invocation->operands, "--user");
+
+	(void)settings;
+	invocation->operands += of_futexes;
+	return command_run_with(&record_command, of_futexes ? futex_words : kernel_words,
+				invocation);
+}
+
+static const struct command lock_record_command = {
+	.syntax.command = "lock record",
+	.summary = "Record waits for locks. It takes the flags of 'perch record'.",
+	.operands = "[--user] [[--] COMMAND [ARGUMENTS]]",
+	.run = lock_record_run,
+	.passes_flags_on = true,
+};
+
+static const struct command contention_command = {
+	.syntax = {
+		.command = "lock contention",
+		.groups = (const struct option_group[]){
+			{ "Output", output_options },
+			{ "Input", input_file_options, offsetof(struct settings, input) },
+			{ "Without a recording", live_options },
+			{ 0 },
+		},
+		.lacking = "-D --dump-raw-trace -G --cgroup-filter -M --map-nr-entries -o --lock-owner --lock-cgroup --stack-skip",
+		.runs_command = true,
+	},
+	.summary = "Show who waited for which lock, and for how long.",
+	.operands = "[[--] COMMAND [ARGUMENTS]]",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .style = { "wait_total", "contended,wait_total,wait_max,avg_wait" } },
+	.run = contention_run,
+	.release = contention_release,
+};
+
+const struct command lock_command = {
+	.syntax = { .command = "lock", .lacking = "info report script" },
+	.summary = "Show waits for the kernel's locks, or for a program's.",
+	.operands = "COMMAND",
+	.examples = "perch lock contention -- make -j8\n"
+		    "perch lock contention --user -p 1234 -- sleep 10",
+	.subcommands =
+		(const struct command *const[]){ &lock_record_command, &contention_command, NULL },
+};

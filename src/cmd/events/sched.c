@@ -1,0 +1,236 @@
+#include <unistd.h>
+
+#include "cmd/commands.h"
+#include "cmd/report/input_options.h"
+#include "view/events/schedule.h"
+
+#define FLUSH_SIZE (64 * KIB)
+
+struct settings {
+	struct input_settings input;
+	struct schedule_text text;
+	const char *keys, *map_cpus;
+	bool by_thread, only_summary, with_summary, shows_stacks;
+	unsigned stack_depth;
+} DESIGNATED;
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option latency_options[] = {
+	{ 's', "sort", "KEYS",
+	  "Sort by avg, max, switch, runtime or pid. The default is the first four.",
+	  FIELD_OF(keys) },
+	{ 'p', "pids", NULL, "Show each thread, not each name.", FIELD_OF(by_thread) },
+	{ 0 },
+};
+
+static const struct option history_options[] = {
+	{ 'w', "wakeups", NULL, "Show who woke whom.", FIELD_OF(text.shows_wakings) },
+	{ 'M', "migrations", NULL, "Show moves between CPUs.", FIELD_OF(text.shows_migrations) },
+	{ 'n', "next", NULL, "Show the thread that runs next.", FIELD_OF(text.shows_next) },
+	{ 0, "state", NULL, "Show why a thread left its CPU, and sum up waits by that.",
+	  FIELD_OF(text.shows_state) },
+	{ 0, "show-prio", NULL, "Show priorities.", FIELD_OF(text.shows_priority) },
+	{ 'V', "cpu-visual", NULL, "Mark each line's CPU in a column.", FIELD_OF(text.shows_cpus) },
+	{ 's', "summary", NULL, "Show only the sums for each thread.", FIELD_OF(only_summary) },
+	{ 'S', "with-summary", NULL, "Show those after the lines.", FIELD_OF(with_summary) },
+	{ 'g', "call-graph", NULL, "Show stacks, if they were recorded. The default.",
+	  FIELD_OF(shows_stacks) },
+	{ 0, "max-stack", "N", "Show this many frames of each (5).", FIELD_OF(stack_depth) },
+	{ 'p', "pid", "LIST", "Only these processes.", FIELD_OF(input.pids) },
+	{ 't', "tid", "LIST", "Only these threads.", FIELD_OF(input.tids) },
+	{ 'C', "cpu", "LIST", "Only these CPUs.", FIELD_OF(input.cpus) },
+	{ 0, "time", "START,STOP", "Only this time, in seconds.", FIELD_OF(input.times) },
+	{ 0, "symfs", "FOLDER", "Look for binaries below this folder.", FIELD_OF(input.symfs) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
+	{ 'k', "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
+	{ 0 },
+};
+
+static const struct option map_options[] = {
+	{ 0, "compact", NULL, "Show only the CPUs that switch.", FIELD_OF(text.is_compact) },
+	{ 0, "cpus", "LIST", "Show only these CPUs.", FIELD_OF(map_cpus) },
+	{ 0 },
+};
+
+static struct error *text_flush(struct schedule_text *text)
+{
+	return text->out.length >= FLUSH_SIZE ? command_print(&text->out) : NULL;
+}
+
+static struct error *history_observe(void *text, const struct schedule_step *step)
+{
+	history_step_format(text, step);
+	return text_flush(text);
+}
+
+static struct error *map_observe(void *text, const struct schedule_step *step)
+{
+	map_step_format(text, step);
+	return text_flush(text);
+}
+
+/* Follows the recording into a schedule whose `observe` and `stack_depth` are set. */
+static struct error *schedule_replay(struct settings *settings, struct schedule *schedule,
+				     struct warnings *warnings)
+{
+	AUTO_INPUT struct input input = { 0 };
+
+	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
+	if (input.filter.times.count > 1)
+		return error_new("--time takes one range here");
+	schedule->filter = &input.filter;
+	schedule->context = &settings->text;
+	TRY(schedule_open(schedule, input.header));
+	struct cursor cpus = header_feature(input.header, FEATURE_NRCPUS);
+
+	settings->text.schedule = schedule;
+	settings->text.cpu_count = cursor_u32(&cpus);
+	settings->text.cpu_count = MIN_OF(settings->text.cpu_count, CPU_LIMIT);
+	if (schedule->observe == history_observe)
+		history_heading_format(&settings->text);
+	input.hides_progress = schedule->observe && isatty(STDOUT_FILENO);
+	input.workers = 1;
+	input.states_losses = true;
+	struct sink sink = schedule_sink(schedule, input.header);
+
+	TRY(input_replay(&input, &sink));
+	TRY(schedule_finish(schedule));
+	TRY(input_check_samples(&input));
+	uint64_t lost = replay_totals(input.replay)->lost;
+
+	if (schedule->has_other_ids)
+		warnings_add(
+			warnings,
+			"the ids are those of the recorder's pid namespace; a thread outside it, "
+			"or one that has not yet run, has the id -1");
+	if (lost)
+		warnings_add(
+			warnings,
+			"%lu events were lost, so some times are wrong; record with a larger -m",
+			lost);
+	else if (schedule->gaps)
+		warnings_add(warnings,
+			     "%lu of %lu switches follow one that was not recorded, so some times "
+			     "are wrong; record all CPUs, as 'perch sched record' does",
+			     schedule->gaps, schedule->switches);
+	return NULL;
+}
+
+static struct error *latency_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	CLEANUP(schedule_free) struct schedule schedule = {};
+
+	TRY(error_prefix(latency_format(NULL, settings->keys, false, NULL), "--sort"));
+	TRY(schedule_replay(settings, &schedule, invocation->warnings));
+	TRY(latency_format(&schedule, settings->keys, settings->by_thread, &settings->text.out));
+	return command_print(&settings->text.out);
+}
+
+static struct error *history_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	bool shows_lines = !settings->only_summary || settings->with_summary;
+	CLEANUP(schedule_free)
+	struct schedule schedule = {
+		.counts_turns = true,
+		.observe = shows_lines ? history_observe : NULL,
+		.stack_depth = shows_lines && settings->shows_stacks ? settings->stack_depth : 0,
+	};
+
+	TRY(schedule_replay(settings, &schedule, invocation->warnings));
+	if (settings->only_summary || settings->with_summary)
+		history_summary_format(&settings->text,
+				       !settings->input.pids && !settings->input.tids);
+	return command_print(&settings->text.out);
+}
+
+static struct error *map_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	CLEANUP(schedule_free)
+	struct schedule schedule = { .counts_turns = true, .observe = map_observe };
+	struct cpu_set cpus = { 0 };
+
+	if (settings->map_cpus)
+		TRY(error_prefix(cpu_set_parse(text_of(settings->map_cpus), &cpus), "--cpus"));
+	settings->text.map_cpus = settings->map_cpus ? &cpus : NULL;
+	TRY(schedule_replay(settings, &schedule, invocation->warnings));
+	return command_print(&settings->text.out);
+}
+
+static struct error *sched_record_run(void *settings, struct invocation *invocation)
+{
+	static const char events[] =
+		"sched:sched_switch,sched:sched_waking,sched:sched_wakeup_new,sched:sched_"
+		"stat_runtime,sched:sched_migrate_task,sched:sched_process_fork";
+
+	(void)settings;
+	return command_run_with(&record_command,
+				(const char *[]){ "-a", "-R", "-m1024", "-c1", "-e", events, NULL },
+				invocation);
+}
+
+static struct error *sched_script_run(void *settings, struct invocation *invocation)
+{
+	(void)settings;
+	return command_run(&script_command, invocation->operands, invocation);
+}
+
+static void sched_release(void *settings)
+{
+	schedule_text_free(&((struct settings *)settings)->text);
+}
+
+static const struct settings defaults = { .keys = "avg,max,switch,runtime",
+					  .shows_stacks = true,
+					  .stack_depth = 5 };
+
+#define ANALYSIS(name, options, lacks, function, about)                                            \
+	&(const struct command)                                                                    \
+	{                                                                                          \
+		.syntax = { \
+			.command = "sched " name, \
+			.groups = (const struct option_group[]){ { "Output", options }, \
+				{ "Input", input_file_options, offsetof(struct settings, input) }, { 0 } }, \
+			.lacking = "-D --dump-raw-trace -v --verbose " lacks, \
+		}, \
+		.summary = (about), .settings_size = sizeof(struct settings), .defaults = &defaults, \
+		.run = (function), .release = sched_release,                                                                      \
+	}
+
+const struct command sched_command = {
+	.syntax = { .command = "sched", .lacking = "replay stats" },
+	.summary = "Show when threads ran, and how long they waited for a CPU.",
+	.operands = "COMMAND",
+	.examples = "perch sched record -- make\n"
+		    "perch sched latency --sort max\n"
+		    "perch sched timehist --wakeups --state",
+	.subcommands =
+		(const struct command *const[]){
+			&(const struct command){
+				.syntax.command = "sched record",
+				.summary = "Record the scheduler on all CPUs. It takes the flags "
+					   "of 'perch record'.",
+				.operands = "[[--] COMMAND [ARGUMENTS]]",
+				.run = sched_record_run,
+				.passes_flags_on = true,
+			},
+			ANALYSIS("latency", latency_options, "-C --CPU", latency_run,
+				 "Show each task's run time, and its delays before running."),
+			ANALYSIS("timehist", history_options, "-I --idle-hist --prio", history_run,
+				 "Show each turn on a CPU, with the wait before it."),
+			ANALYSIS("map", map_options,
+				 "--color-cpus --color-pids --fuzzy-name --task-name", map_run,
+				 "Show what each CPU runs, switch by switch."),
+			&(const struct command){
+				.syntax.command = "sched script",
+				.summary = "The same as 'perch script'.",
+				.run = sched_script_run,
+				.operands = "",
+				.passes_flags_on = true,
+			},
+			NULL,
+		},
+};

@@ -1,6 +1,0 @@
-/* `c2c record` is `mem record`, with other letters and more in each sample. */
-#pragma once
-
-#include "cmd/command.h"
-
-extern const struct command c2c_record_command;

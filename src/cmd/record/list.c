@@ -1,0 +1,282 @@
+#include <fnmatch.h>
+
+#include "base/os/file.h"
+#include "capture/counters.h"
+#include "cmd/commands.h"
+#include "pmu/metrics/metrics.h"
+#include "view/listing.h"
+#include "view/spool.h"
+
+/* The first are the bits of enum name_kind. */
+#define KIND(kind) (1U << (kind))
+#define METRICS KIND(NAME_TRACEPOINT + 1)
+#define GROUPS KIND(NAME_TRACEPOINT + 2)
+
+struct settings {
+	struct listing listing;
+	bool shows_deprecated;
+	const char *unit, *output;
+} DESIGNATED;
+
+struct search {
+	struct settings *settings;
+	struct event_list list;
+	unsigned kinds;
+	VECTOR(const char *) patterns;
+	VECTOR(struct event_name) found;
+};
+
+static const struct {
+	const char *name;
+	unsigned kinds;
+} categories[] = {
+	{ "hw", KIND(NAME_HARDWARE) },
+	{ "hardware", KIND(NAME_HARDWARE) },
+	{ "sw", KIND(NAME_SOFTWARE) | KIND(NAME_TOOL) },
+	{ "software", KIND(NAME_SOFTWARE) | KIND(NAME_TOOL) },
+	{ "tool", KIND(NAME_TOOL) },
+	{ "cache", KIND(NAME_CACHE) },
+	{ "hwcache", KIND(NAME_CACHE) },
+	{ "pmu", KIND(NAME_PMU) },
+	{ "tracepoint", KIND(NAME_TRACEPOINT) },
+	{ "metric", METRICS },
+	{ "metrics", METRICS },
+	{ "metricgroup", GROUPS },
+	{ "metricgroups", GROUPS },
+};
+
+/* A pattern without wildcards may be any part of a name. `name` may be NULL. */
+static bool name_is_wanted(const struct search *search, const char *name)
+{
+	vector_each(pattern, &search->patterns) {
+		if (name && (strcasestr(name, *pattern) || !fnmatch(*pattern, name, FNM_CASEFOLD)))
+			return true;
+	}
+	return !search->patterns.count;
+}
+
+/* Only the kernel knows which generic events a PMU has, unless another machine stands in. */
+static bool generic_is_supported(struct search *search, const struct event_name *name)
+{
+	struct event_list *list = &search->list;
+	bool is_supported = false;
+
+	if (getenv("SYSFS_PATH"))
+		return catalog_pmus(list->catalog)->core_count;
+	list->events.count = 0;
+	error_free(event_list_parse(list, name->alias.name));
+	vector_each(event, &list->events) {
+		is_supported |= counters_may_have(event);
+		/* Before Linux 6.6, Arm's PMUs take it only without their type. */
+		event->attr.config = (uint32_t)event->attr.config;
+		is_supported = is_supported || counters_may_have(event);
+	}
+	return is_supported;
+}
+
+static void name_consider(void *context, const struct event_name *name)
+{
+	struct search *search = context;
+	const struct settings *settings = search->settings;
+	AUTO_FREE char *full =
+		name->pmu ? string_format("%s/%s/", name->pmu->name, name->alias.name) : NULL;
+	bool is_generic = name->kind == NAME_HARDWARE || name->kind == NAME_CACHE;
+
+	if (settings->unit && !(name->pmu && pmu_matches(name->pmu, text_of(settings->unit))))
+		return;
+	if (name->alias.is_deprecated && !settings->shows_deprecated)
+		return;
+	if (!name_is_wanted(search, name->alias.name) && !name_is_wanted(search, name->synonym) &&
+	    !name_is_wanted(search, name->alias.topic) && !name_is_wanted(search, full))
+		return;
+	if (!is_generic || generic_is_supported(search, name))
+		vector_push(&search->found, *name);
+}
+
+static int name_compare(const void *left, const void *right)
+{
+	const struct event_name *a = left, *b = right;
+	int order =
+		strcmp(a->alias.topic ? a->alias.topic : "", b->alias.topic ? b->alias.topic : "");
+
+	order = order ? order : strcmp(a->alias.name, b->alias.name);
+	return order ? order : COMPARE(a->pmu, b->pmu);
+}
+
+/* The PMU's name without its number. */
+static struct text family_of(const struct pmu *pmu)
+{
+	struct text name = text_of(pmu->name);
+
+	while (name.length > 1 && strchr("0123456789_", name.data[name.length - 1]))
+		name.length--;
+	return name;
+}
+
+/* An event of a table is listed once for all the numbered instances of its PMU. */
+static void found_add(struct search *search)
+{
+	const struct event_name *end = search->found.items + search->found.count;
+
+	vector_sort(&search->found, name_compare);
+	vector_each(name, &search->found) {
+		const struct event_name *first = name;
+
+		while (name->alias.topic && name + 1 < end &&
+		       !strcmp(name[1].alias.name, first->alias.name) &&
+		       text_equal(family_of(name[1].pmu), family_of(first->pmu)))
+			name++;
+		AUTO_FREE char *pmu = !first->pmu ?
+					      NULL :
+					      text_copy(name == first ? text_of(first->pmu->name) :
+									family_of(first->pmu));
+
+		listing_add_event(&search->settings->listing, first, pmu);
+	}
+	search->found.count = 0;
+}
+
+static struct error *events_list(struct search *search)
+{
+	struct catalog *catalog = event_list_catalog(&search->list);
+	struct error *error = NULL;
+
+	for (enum name_kind kind = 0; kind <= NAME_TRACEPOINT; kind++) {
+		if (!(search->kinds & KIND(kind)))
+			continue;
+		if (kind == NAME_TRACEPOINT)
+			error = catalog_visit_tracepoints(catalog, &search->list.tracefs, "*", "*",
+							  name_consider, search);
+		else
+			catalog_visit(catalog, kind, name_consider, search);
+		if (search->found.count)
+			found_add(search);
+	}
+	if (search->kinds != KIND(NAME_TRACEPOINT) && warnings_absorb(search->list.warnings, error))
+		return NULL;
+	return error;
+}
+
+static bool metric_is_wanted(const struct search *search, const struct metric *metric)
+{
+	const char *unit = search->settings->unit;
+
+	return (!unit || !strcasecmp(unit, metric->scope.unit ? metric->scope.unit : "cpu")) &&
+	       (name_is_wanted(search, metric->name) || name_is_wanted(search, metric->groups));
+}
+
+static int text_compare(const void *left, const void *right)
+{
+	return strcasecmp(((const struct text *)left)->data, ((const struct text *)right)->data);
+}
+
+static void group_list(struct search *search, const struct tables *tables, const char *name)
+{
+	struct listing *listing = &search->settings->listing;
+	const char *description = NULL;
+
+	vector_each(group, &tables->groups) {
+		if (!description && !strcasecmp(group->name, name))
+			description = group->description;
+	}
+	if (name_is_wanted(search, name))
+		listing_add_group(listing, name, description);
+}
+
+static void metrics_list(struct search *search)
+{
+	struct tables *tables = catalog_tables(event_list_catalog(&search->list));
+	struct strings groups = { 0 };
+
+	vector_each(metric, &tables->metrics) {
+		struct text rest = text_of(metric->groups), group;
+
+		if (!metric_is_wanted(search, metric))
+			continue;
+		if (search->kinds & METRICS)
+			listing_add_metric(&search->settings->listing, metric, "Metrics");
+		while (search->kinds & GROUPS && text_split(&rest, ';', &group))
+			if (text_trim(group).length)
+				strings_add(&groups, text_trim(group));
+	}
+	vector_sort(&groups.texts, text_compare);
+	vector_each(group, &groups.texts)
+		group_list(search, tables, group->data);
+	strings_free(&groups);
+}
+
+static struct error *output_write(const char *path, struct buffer *out)
+{
+	CLEANUP(draft_close) struct draft draft = { 0 };
+
+	TRY(draft_open(&draft, path, 0666));
+	return spool_publish(&draft, out);
+}
+
+static struct error *search_run(struct search *search, char **words)
+{
+	struct listing *listing = &search->settings->listing;
+
+	for (; *words; words++) {
+		size_t i = 0;
+
+		while (i < COUNT_OF(categories) && strcasecmp(*words, categories[i].name) != 0)
+			i++;
+		if (i < COUNT_OF(categories))
+			search->kinds |= categories[i].kinds;
+		else
+			vector_push(&search->patterns, *words);
+	}
+	search->kinds = search->kinds ? search->kinds : ~0U;
+	TRY(events_list(search));
+	if (search->kinds & (METRICS | GROUPS))
+		metrics_list(search);
+	if (!listing->count)
+		warnings_add(search->list.warnings, "this machine has nothing %s",
+			     search->patterns.count ? "by that name; try a part of it" :
+						      "of that kind");
+	listing_finish(listing);
+	return output_write(search->settings->output, &listing->out);
+}
+
+static struct error *list_run(void *settings, struct invocation *invocation)
+{
+	struct search search = { settings, { .warnings = invocation->warnings } };
+	struct error *error = search_run(&search, invocation->operands);
+
+	buffer_free(&search.settings->listing.out);
+	vector_free(&search.patterns);
+	vector_free(&search.found);
+	event_list_free(&search.list);
+	return error;
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option options[] = {
+	{ 'd', "desc", NULL, "Describe events and metrics. The default; --no-desc does not.",
+	  FIELD_OF(listing.has_descriptions) },
+	{ 'v', "long-desc", NULL, "Describe them at length.",
+	  FIELD_OF(listing.has_long_descriptions) },
+	{ 0, "details", NULL, "Show each event's encoding, and each metric's formulas.",
+	  FIELD_OF(listing.has_details) },
+	{ 0, "deprecated", NULL, "Include the names that vendors have replaced.",
+	  FIELD_OF(shows_deprecated) },
+	{ 0, "unit", "PMU", "Show only what belongs to this PMU.", FIELD_OF(unit) },
+	{ 'j', "json", NULL, "Print a JSON array.", FIELD_OF(listing.is_json) },
+	{ 0, "raw-dump", NULL, "Print only the names, on one line.", FIELD_OF(listing.is_raw) },
+	{ 'o', "output", "FILE", "Write here, not to standard output.", FIELD_OF(output) },
+	{ 0 },
+};
+
+const struct command list_command = {
+	.syntax = { .command = "list",
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
+		    .lacking = "--cputype --debug" },
+	.summary = "List the events and metrics of this machine.",
+	.operands = "[hw|sw|tool|cache|pmu|tracepoint|metric|metricgroup]... [PATTERN]...",
+	.examples = "perch list sw\nperch list 'sched:*'\nperch list --details metric ddr\n",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .listing.has_descriptions = true, .output = "-" },
+	.run = list_run,
+};

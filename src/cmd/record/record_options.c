@@ -1,0 +1,314 @@
+#include <time.h>
+#include <unistd.h>
+
+#include "cmd/commands.h"
+#include "cmd/record/record.h"
+#include "cmd/record/sampling_options.h"
+
+#define COMPRESSION_LEVEL_LIMIT 22
+
+#define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
+#define SAMPLING_OFFSET offsetof(struct record_settings, capture.sampling)
+#define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
+
+static struct error *clock_parse(void *settings, const char *value)
+{
+	static const struct {
+		const char *name;
+		int clock;
+	} clocks[] = {
+		{ "monotonic", CLOCK_MONOTONIC },
+		{ "mono", CLOCK_MONOTONIC },
+		{ "monotonic_raw", CLOCK_MONOTONIC_RAW },
+		{ "raw", CLOCK_MONOTONIC_RAW },
+		{ "realtime", CLOCK_REALTIME },
+		{ "real", CLOCK_REALTIME },
+		{ "boottime", CLOCK_BOOTTIME },
+		{ "boot", CLOCK_BOOTTIME },
+		{ "tai", CLOCK_TAI },
+		{ "perf", CLOCK_OF_KERNEL },
+	};
+	struct text name = text_after(text_of(value), strncasecmp(value, "clock_", 6) ? 0 : 6);
+	uint64_t number = 0;
+	bool is_number = text_number(name, 10, &number) && number <= INT32_MAX;
+
+	SAMPLING_OF(settings)->insists_on_clock = true;
+	for (size_t i = 0; i < COUNT_OF(clocks); i++) {
+		SAMPLING_OF(settings)->clock = clocks[i].clock;
+		if (is_number ? (int)number == clocks[i].clock :
+				text_is_any_case(name, clocks[i].name))
+			return NULL;
+	}
+	return error_new("'%s' is no clock that events can use; use monotonic, monotonic_raw, "
+			 "realtime, boottime, tai or perf",
+			 value);
+}
+
+static struct error *ring_size_parse(void *settings, const char *value)
+{
+	struct capture_options *capture = &((struct record_settings *)settings)->capture;
+	const char *comma = strchrnul(value, ',');
+	AUTO_FREE char *first = text_copy((struct text){ value, (size_t)(comma - value) });
+
+	if (*first || !*comma)
+		TRY(option_ring_size(first, &capture->ring_size));
+	return *comma ? option_ring_size(comma + 1, &capture->aux.ring_size) : NULL;
+}
+
+static struct error *snapshot_parse(void *settings, const char *value)
+{
+	struct aux_options *aux = &((struct record_settings *)settings)->capture.aux;
+	uint64_t size = 0;
+
+	aux->takes_snapshots = true;
+	aux->snapshot_at_end = *value == 'e';
+	value += aux->snapshot_at_end;
+	if (*value && !text_number(text_of(value), 0, &size))
+		TRY(option_size(value, &size));
+	aux->snapshot_size = size;
+	return size > INT32_MAX ? error_new("a snapshot must be below 2G") : NULL;
+}
+
+static struct error *delay_parse(void *settings, const char *value)
+{
+	return option_delay(value, &((struct record_settings *)settings)->delay);
+}
+
+static struct error *compression_parse(void *settings, const char *value)
+{
+	uint64_t level = 0;
+
+	if (strcmp(value, "0") != 0)
+		TRY(option_positive(text_of(value), COMPRESSION_LEVEL_LIMIT, &level));
+	((struct record_settings *)settings)->compression_level = (int)level;
+	return NULL;
+}
+
+static struct error *size_limit_parse(void *settings, const char *value)
+{
+	return option_size(value, &((struct record_settings *)settings)->size_limit);
+}
+
+static struct error *switch_parse(void *untyped, const char *value)
+{
+	static const char time_units[] = "smhd";
+	static const uint64_t seconds[] = { 1, 60, 3600, 86400 };
+	struct record_settings *settings = untyped;
+	struct text digits = { value, strspn(value, "0123456789") };
+	const char *unit = value + digits.length;
+	uint64_t number = 0;
+
+	if (!strcmp(value, "signal")) {
+		settings->switch_on_signal = true;
+		return NULL;
+	}
+	if (strlen(unit) != 1 || !strchr("smhdBKMG", *unit) || !text_number(digits, 10, &number) ||
+	    !number || (strchr(time_units, *unit) && number > UINT16_MAX))
+		return error_new("'%s' is neither signal, a size in B, K, M or G, nor a time in s, "
+				 "m, h or d",
+				 value);
+	if (!strchr(time_units, *unit))
+		return option_size(value, &settings->switch_size);
+	settings->switch_interval =
+		number * seconds[strchr(time_units, *unit) - time_units] * NS_PER_SECOND;
+	return NULL;
+}
+
+#define DEFINE_FIELDS_PARSER(name, bits)                                                           \
+	static struct error *name##_parse(void *settings, const char *value)                       \
+	{                                                                                          \
+		(void)value;                                                                       \
+		SAMPLING_OF(settings)->fields |= (bits);                                           \
+		return NULL;                                                                       \
+	}
+
+DEFINE_FIELDS_PARSER(data, PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)
+DEFINE_FIELDS_PARSER(weight, sampling_weight_field())
+DEFINE_FIELDS_PARSER(physical, PERF_SAMPLE_PHYS_ADDR)
+DEFINE_FIELDS_PARSER(data_page, PERF_SAMPLE_DATA_PAGE_SIZE)
+DEFINE_FIELDS_PARSER(code_page, PERF_SAMPLE_CODE_PAGE_SIZE)
+DEFINE_FIELDS_PARSER(cpu, PERF_SAMPLE_CPU)
+DEFINE_FIELDS_PARSER(identifier, PERF_SAMPLE_IDENTIFIER)
+DEFINE_FIELDS_PARSER(periods, PERF_SAMPLE_PERIOD)
+DEFINE_FIELDS_PARSER(raw, PERF_SAMPLE_RAW | PERF_SAMPLE_CPU)
+DEFINE_FIELDS_PARSER(cgroups, PERF_SAMPLE_CGROUP)
+DEFINE_FIELDS_PARSER(times, PERF_SAMPLE_TIME)
+
+const struct option record_target_options[] = {
+	{ 'p', "pid", "LIST", "Attach to these processes. Any command then only sets the duration.",
+	  FIELD_OF(target.pids) },
+	{ 0, "tree", "LIST",
+	  "Attach to these processes and all their descendants, present and future.",
+	  FIELD_OF(target.trees) },
+	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
+	{ 'a', "all-cpus", NULL, "Record all that runs. The default without a command.",
+	  FIELD_OF(target.all_cpus) },
+	{ 'C', "cpu", "LIST", "Record only on these CPUs, such as 0,4-7.", FIELD_OF(target.cpus) },
+	{ 'G', "cgroup", "LIST", "Record only these cgroups: one for each event, or one for all.",
+	  FIELD_OF(target.cgroups) },
+	{ 'i', "no-inherit", NULL, "Do not follow new threads and children. The default with -t.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, no_inherit) },
+	{ 0 },
+};
+
+static const struct option control_options[] = {
+	{ 'D', "delay", "MS", "Start sampling this much later; with -1, when --control says so.",
+	  OPTION_PARSER(delay_parse) },
+	{ 0, "control", "CHANNEL",
+	  "Obey enable, disable, snapshot, stop, evlist and ping from fd:CTL[,ACK] or "
+	  "fifo:CTL[,ACK].",
+	  FIELD_OF(control) },
+	{ 'S', "snapshot", "[e]SIZE",
+	  "Keep only the latest SIZE bytes of a trace, at each SIGUSR2 or snapshot command, and "
+	  "with e at the end.",
+	  OPTION_PARSER(snapshot_parse), .implied = "" },
+	{ 0 },
+};
+
+const struct option record_ring_options[] = {
+	{ 0, "per-thread", NULL, "Use a ring for each thread, not for each CPU. Implies -i.",
+	  FIELD_OF(capture.per_thread) },
+	{ 'm', "mmap-pages", "SIZE[,AUX]",
+	  "The size of each ring, and of a trace's: pages, or bytes with B, K, M or G.",
+	  OPTION_PARSER(ring_size_parse) },
+	{ 0 },
+};
+
+static struct error *threshold_parse(void *settings, const char *value)
+{
+	struct wait_options *waits = &((struct record_settings *)settings)->waits;
+	uint64_t milliseconds;
+
+	if (!text_number(text_of(value), 10, &milliseconds) || milliseconds > UINT32_MAX)
+		return error_new("'%s' is no whole number of milliseconds", value);
+	waits->has_threshold = true;
+	waits->threshold = milliseconds * NS_PER_MS;
+	return NULL;
+}
+
+static const struct option wait_options[] = {
+	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
+	  FIELD_OF(capture.sampling.switch_events) },
+	{ 0, "wall", NULL, "Record running and waiting as one profile of elapsed time. Implies -g.",
+	  FIELD_OF(waits.wall) },
+	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
+	  FIELD_OF(waits.off_cpu) },
+	{ 0, "off-cpu-thresh", "MS",
+	  "A wait this long (500) is a sample of its own. Shorter ones are summed by stack.",
+	  OPTION_PARSER(threshold_parse) },
+	{ 0 },
+};
+
+static const struct option sample_options[] = {
+	{ 'd', "data", NULL, "Record data addresses, and the mappings of data.",
+	  OPTION_PARSER(data_parse) },
+	{ 'W', "weight", NULL, "Record the cost of the event, such as a load's latency.",
+	  OPTION_PARSER(weight_parse) },
+	{ 0, "phys-data", NULL, "Record physical data addresses.", OPTION_PARSER(physical_parse) },
+	{ 0, "data-page-size", NULL, "Record the size of the data's page.",
+	  OPTION_PARSER(data_page_parse) },
+	{ 0, "code-page-size", NULL, "Record the size of the code's page.",
+	  OPTION_PARSER(code_page_parse) },
+	{ 'k', "clockid", "CLOCK",
+	  "The clock: monotonic (the default), monotonic_raw, realtime, boottime, tai or perf.",
+	  OPTION_PARSER(clock_parse) },
+	{ 0, "sample-cpu", NULL, "Record the CPU.", OPTION_PARSER(cpu_parse) },
+	{ 0, "sample-identifier", NULL, "Record the event's id.", OPTION_PARSER(identifier_parse) },
+	{ 'P', "period", NULL, "Record the period, even if it is fixed.",
+	  OPTION_PARSER(periods_parse) },
+	{ 'R', "raw-samples", NULL, "Record the raw data and the CPU.", OPTION_PARSER(raw_parse) },
+	{ 'T', "timestamp", NULL, "Record the time, as perch always does.",
+	  OPTION_PARSER(times_parse) },
+	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", OPTION_PARSER(cgroups_parse) },
+	{ 0 },
+};
+
+static const struct option output_options[] = {
+	{ 'o', "output", "FILE", "Write here (default: perf.data); - is standard output.",
+	  FIELD_OF(output) },
+	{ 'z', "compression-level", "LEVEL", "Compress with zstd, at a level from 1 to 22.",
+	  OPTION_PARSER(compression_parse), .implied = "1" },
+	{ 0, "max-size", "SIZE", "Stop once the records take this much room.",
+	  OPTION_PARSER(size_limit_parse) },
+	{ 0, "switch-output", "WHEN",
+	  "Start a new file at each SIGUSR2 (signal), at a size such as 100M, or after a time "
+	  "such as 30s.",
+	  OPTION_PARSER(switch_parse), .implied = "signal" },
+	{ 0, "switch-max-files", "N", "Keep only the latest N files.",
+	  FIELD_OF(switch_file_limit) },
+	{ 0, "timestamp-filename", NULL, "Add the time at which it ends to the file's name.",
+	  FIELD_OF(timestamp_filename) },
+	{ 0, "overwrite", NULL, "Keep only the latest samples: for each CPU, as much as -m (512K).",
+	  FIELD_OF(overwrite) },
+	{ 0, "no-buffering", NULL, "Write records within some milliseconds.",
+	  FIELD_OF(no_buffering) },
+	{ 0, "no-names", NULL, "Leave the names of functions, files and lines out of the file.",
+	  FIELD_OF(no_names) },
+	{ 'B', "no-buildid", NULL, "Do not record the build-ids of programs. Implies -N.",
+	  FIELD_OF(no_build_ids) },
+	{ 'N', "no-buildid-cache", NULL, "Do not put binaries in the build-id cache.",
+	  FIELD_OF(no_cache) },
+	{ 0, "buildid-mmap", NULL, "Put build-ids in the records of mappings. The default.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, mapping_build_ids) },
+	{ 0, "buildid-all", NULL, "List the build-id of all that is mapped, as perch always does.",
+	  FIELD_OF(always) },
+	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
+	  FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Say what keeps the CPU from batching each event's samples.",
+	  OPTION_AS(OPTION_COUNT, struct record_settings, verbosity) },
+	{ 'q', "quiet", NULL, "Print nothing but errors.", FIELD_OF(quiet) },
+	{ 0 },
+};
+
+static struct error *record_start(void *settings, struct invocation *invocation)
+{
+	return record_run(settings, invocation);
+}
+
+static void record_release(void *settings)
+{
+	event_options_free(&((struct record_settings *)settings)->requests);
+	event_list_free(&((struct record_settings *)settings)->events);
+}
+
+const struct command record_command = {
+	.syntax = {
+		.command = "record",
+		.groups = (const struct option_group[]){
+			{ "What to record", record_target_options },
+			{ "When", control_options },
+			{ "Events (cycles by default, or without a PMU cpu-clock)", event_option_table,
+			  offsetof(struct record_settings, requests) },
+			{ "Sampling", sampling_rate_options, SAMPLING_OFFSET },
+			{ "Rings", record_ring_options },
+			{ "Call stacks", sampling_stack_options, SAMPLING_OFFSET },
+			{ "Branch stacks", sampling_branch_options, SAMPLING_OFFSET },
+			{ "Registers", sampling_register_options, SAMPLING_OFFSET },
+			{ "Waiting", wait_options },
+			{ "In each sample", sample_options },
+			{ "Output", output_options },
+			{ 0 },
+		},
+		.lacking = "-n --no-samples -r --realtime -s --stat -u --uid --affinity --aio "
+			   "--aux-sample --clang-opt --clang-path --data-mmap --debuginfod "
+			   "--group --kcore --kernel-callchains --latency --mmap-flush "
+			   "--namespaces --no-period --no-timestamp --num-thread-synthesize "
+			   "--pfm-events --proc-map-timeout --running-time --sample-mem-info "
+			   "--setup-filter --switch-output-event --synth --tail-synthesize "
+			   "--threads --timestamp-boundary --transaction --user-callchains "
+			   "--vmlinux",
+		.runs_command = true,
+	},
+	.summary = "Sample a command, running processes or the whole machine into a file.",
+	.operands = "[[--] COMMAND [ARGUMENTS]]",
+	.examples = "perch record -g -- make\n"
+		    "perch record -g -p 1234 -- sleep 10\n"
+		    "perch record --wall -g ./program\n"
+		    "perch record -e page-faults -c 1 -d ./program\n"
+		    "perch record -g --overwrite --switch-output -p 1234\n",
+	.settings_size = sizeof(struct record_settings),
+	.defaults = &(const struct record_settings){ .output = "perf.data",
+						     .capture.sampling.clock = CLOCK_MONOTONIC },
+	.run = record_start,
+	.release = record_release,
+};

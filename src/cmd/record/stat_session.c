@@ -1,0 +1,411 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/os/file.h"
+#include "capture/target/event_loop.h"
+#include "cmd/record/stat.h"
+#include "view/dry_run.h"
+#include "view/spool.h"
+
+#define INTERVALS_PER_HEADING 25
+
+/* By enum event_tool, in nanoseconds, and negative where unknown. */
+struct times {
+	double of[TOOL_SYSTEM_TIME + 1];
+};
+
+/* One run of the command. Times are on CLOCK_MONOTONIC. */
+struct run {
+	uint64_t start; /* of the measurement, which -D puts off */
+	bool has_started;
+	uint64_t enabled_since; /* 0 while the events are disabled */
+	uint64_t enabled_before; /* the length of the earlier spans */
+	struct times first, latest; /* at the start, and at the latest measurement */
+	unsigned intervals;
+};
+
+struct session {
+	const struct stat_settings *settings;
+	struct invocation *invocation;
+	struct metric_plan *plan;
+	struct target *target;
+	struct watch watch;
+	struct counters counters;
+	struct run run;
+	struct tally tally;
+	struct figures figures;
+	struct spread elapsed;
+
+	struct draft output;
+	struct buffer out;
+	locale_t locale; /* of the numbers in a table */
+	bool is_table;
+};
+
+static struct error *output_open(struct session *session)
+{
+	const struct stat_settings *settings = session->settings;
+	struct draft *output = &session->output;
+
+	session->is_table = !settings->style.separator && !settings->style.is_json;
+	if (session->is_table && settings->groups_digits)
+		session->locale = newlocale(LC_NUMERIC_MASK, "", NULL);
+	if (settings->output && !settings->style.is_json) {
+		char date[64];
+
+		buffer_format(&session->out, "# started on %s\n",
+			      ctime_r(&(time_t){ time(NULL) }, date));
+	}
+	if (settings->output && (!settings->appends || !strcmp(settings->output, "-")))
+		return draft_open(output, settings->output, 0666);
+	output->path = settings->output ? string_copy(settings->output) :
+					  string_format("descriptor %u", settings->log_fd);
+	output->fd = settings->output ?
+			     open(output->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666) :
+			     fcntl((int)settings->log_fd, F_DUPFD_CLOEXEC, 0);
+	return output->fd < 0 ? error_advise(error_system(errno, "cannot write %s", output->path),
+					     "choose another place with -o") :
+				NULL;
+}
+
+static struct error *output_flush(struct session *session)
+{
+	return spool_write(session->output.fd, session->output.path, &session->out);
+}
+
+/* Whether standard error has room for remarks, or must hold only lines that a program can parse. */
+static bool may_remark(const struct session *session)
+{
+	return session->is_table || session->settings->output ||
+	       session->settings->log_fd != STDERR_FILENO;
+}
+
+static void counts_add(struct session *session, const char *time, bool has_headings)
+{
+	locale_t usual = uselocale(session->locale);
+
+	if (has_headings)
+		counts_format_headings(&session->settings->style, &session->figures, &session->out);
+	counts_format(&session->settings->style, &session->figures, time, &session->out);
+	uselocale(usual);
+}
+
+/* Adds a running task's CPU time, with that of the children that it has waited for. */
+static bool task_times_add(struct times *times, uint32_t id, bool is_thread)
+{
+	struct proc_stat stat = proc_stat(id, is_thread);
+
+	times->of[TOOL_USER_TIME] += (double)(stat.user_time + stat.children_user_time);
+	times->of[TOOL_SYSTEM_TIME] += (double)(stat.system_time + stat.children_system_time);
+	return stat.is_known;
+}
+
+/* The time of a process that has ended is now its parent's. Listing a tree reads all of /proc. */
+static bool tree_times_add(const struct session *session, struct times *times)
+{
+	AUTO_VECTOR number_list pids = { 0 };
+	bool is_wanted = false;
+
+	vector_each(event, &session->counters.events)
+		is_wanted |= event->spec->tool > TOOL_DURATION;
+	if (is_wanted)
+		target_list_tree(session->target, &pids);
+	vector_each(pid, &pids)
+		task_times_add(times, *pid, false);
+	vector_each(root, &session->target->roots)
+		is_wanted &= proc_stat(*root, false).is_known;
+	return is_wanted;
+}
+
+static double time_of(struct timeval time)
+{
+	return (double)time.tv_sec * NS_PER_SECOND + (double)time.tv_usec * 1000;
+}
+
+static bool cpu_times_read(const struct session *session, struct times *times)
+{
+	const struct launch *launch = &session->watch.launch;
+	const struct target *target = session->target;
+	bool is_known = target->is_attached;
+
+	if (target->is_tree)
+		return tree_times_add(session, times);
+	vector_each(pid, &target->pids)
+		is_known &= task_times_add(times, *pid, false);
+	vector_each(tid, &target->tids)
+		is_known &= task_times_add(times, *tid, true);
+	if (target->is_attached || !launch->pid)
+		return is_known;
+	if (launch->is_alive)
+		return task_times_add(times, (uint32_t)launch->pid, false);
+	times->of[TOOL_USER_TIME] = time_of(launch->usage.ru_utime);
+	times->of[TOOL_SYSTEM_TIME] = time_of(launch->usage.ru_stime);
+	return true;
+}
+
+static struct times times_read(const struct session *session, uint64_t now)
+{
+	const struct run *run = &session->run;
+	struct times times = { 0 };
+
+	times.of[TOOL_DURATION] =
+		(double)(run->enabled_before + (run->enabled_since ? now - run->enabled_since : 0));
+	if (!cpu_times_read(session, &times))
+		times.of[TOOL_USER_TIME] = times.of[TOOL_SYSTEM_TIME] = -1;
+	return times;
+}
+
+static void measurement_take(struct session *session, uint64_t now, struct times since)
+{
+	struct times spent = session->run.latest = times_read(session, now);
+
+	for (enum event_tool tool = TOOL_DURATION; tool <= TOOL_SYSTEM_TIME; tool++)
+		spent.of[tool] -= since.of[tool] < 0 ? spent.of[tool] + 1 : since.of[tool];
+	if (spent.of[TOOL_DURATION] == 0)
+		spent.of[TOOL_DURATION] = -1;
+	tally_measure(&session->tally, spent.of);
+	vector_each(source, &session->tally.sources) {
+		if (session->settings->verbosity)
+			command_say("%s: %lu %lu %lu", source->spec->name, source->previous[0],
+				    source->previous[1], source->previous[2]);
+	}
+}
+
+static struct error *interval_print(struct session *session, uint64_t now)
+{
+	struct run *run = &session->run;
+	uint64_t offset = run->has_started ? now - run->start : 0;
+	AUTO_FREE char *time =
+		string_format("%lu.%09lu", offset / NS_PER_SECOND, offset % NS_PER_SECOND);
+
+	tally_clear(&session->tally, false);
+	measurement_take(session, now, run->latest);
+	counts_add(session, time,
+		   session->is_table ? run->intervals % INTERVALS_PER_HEADING == 0 :
+				       !run->intervals);
+	run->intervals++;
+	return output_flush(session);
+}
+
+static void enabling_note(struct run *run, bool is_enabled, uint64_t now)
+{
+	if (run->enabled_since)
+		run->enabled_before += now - run->enabled_since;
+	run->enabled_since = is_enabled ? now : 0;
+}
+
+/* Events that wait for the command's exec are left to it. */
+static void counting_start(struct session *session)
+{
+	struct run *run = &session->run;
+	bool enables = session->settings->delay != DELAY_FOREVER;
+
+	/* A command that is still held has used no time. */
+	if (session->target->is_attached || !session->watch.launch.is_held)
+		run->first = run->latest = times_read(session, clock_now(CLOCK_MONOTONIC));
+	vector_each(event, &session->counters.events) {
+		if (enables && event->leads && event->counters.count &&
+		    (!event->spec->attr.enable_on_exec || event->counters.items->tid < 0))
+			opened_event_enable(event, true);
+	}
+	run->start = clock_now(CLOCK_MONOTONIC);
+	run->has_started = true;
+	enabling_note(run, enables, run->start);
+}
+
+static void control_take(struct session *session)
+{
+	const struct control_command *command = &session->watch.command;
+	AUTO_BUFFER struct buffer reply = { 0 };
+
+	if (command->verb == CONTROL_ENABLE ||
+	    (command->verb == CONTROL_DISABLE && !command->argument.length))
+		enabling_note(&session->run, command->verb == CONTROL_ENABLE,
+			      clock_now(CLOCK_MONOTONIC));
+	control_obey(&session->watch.control, command, &session->counters, &reply);
+	if (reply.length && (may_remark(session) || command->verb == CONTROL_EVLIST ||
+			     command->verb == CONTROL_UNKNOWN))
+		command_say("%s", buffer_string(&reply));
+}
+
+/* Returns when the run should end. `is_cut_short` says that perch itself ends it. */
+static struct error *run_wait(struct session *session, bool *is_cut_short)
+{
+	const struct stat_settings *settings = session->settings;
+	struct run *run = &session->run;
+	uint64_t step = settings->interval * NS_PER_MS;
+
+	for (uint64_t tick = 1;;) {
+		uint64_t stop = settings->timeout ? run->start + settings->timeout * NS_PER_MS :
+						    WATCH_FOREVER;
+		uint64_t next = !run->has_started ? run->start + settings->delay :
+				step              ? MIN_OF(run->start + tick * step, stop) :
+						    stop;
+		enum watch_event event = watch_wait(&session->watch, next, NULL, 0);
+		uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED)
+			return NULL;
+		if (event == WATCH_CONTROL)
+			control_take(session);
+		*is_cut_short =
+			event == WATCH_CONTROL && session->watch.command.verb == CONTROL_STOP;
+		if (event == WATCH_DEADLINE && run->has_started)
+			*is_cut_short =
+				next == stop || run->intervals + 1 == settings->interval_count;
+		if (*is_cut_short)
+			return NULL;
+		if (event == WATCH_DEADLINE && !run->has_started) {
+			counting_start(session);
+		} else if (event == WATCH_DEADLINE && step) {
+			/* An interval that perch slept through becomes part of this one. */
+			tick = (now - run->start) / step + 1;
+			TRY(interval_print(session, now));
+		}
+	}
+}
+
+static struct error *run_begin(struct session *session)
+{
+	const struct stat_settings *settings = session->settings;
+	struct counters_options options = { .tolerant = true };
+	bool is_first = !session->figures.tally;
+
+	options.warnings = may_remark(session) ? session->invocation->warnings : NULL;
+	if (settings->syncs)
+		sync();
+	TRY(watch_launch(&session->watch, session->invocation->operands, false, options.warnings));
+	if (is_first)
+		target_explain(session->target, options.warnings);
+	TRY(counters_open(&session->counters, session->plan->list, session->target, &options));
+	tally_attach(&session->tally, &session->counters, session->target);
+	if (is_first)
+		figures_choose(&session->figures, &session->tally, session->plan);
+	if (is_first && settings->verbosity > 1) {
+		dry_run_format(session->plan->list, session->target, &session->out);
+		TRY(output_flush(session));
+	}
+	command_warn(session->invocation->warnings);
+	session->run = (struct run){ 0 };
+	if (!settings->delay || settings->delay == DELAY_FOREVER)
+		counting_start(session);
+	struct error *error = launch_release(&session->watch.launch);
+
+	session->invocation->status = session->watch.launch.status;
+	if (!session->run.has_started)
+		session->run.start = clock_now(CLOCK_MONOTONIC);
+	return error ? error : draft_publish(&session->output, false);
+}
+
+static struct error *run_measure(struct session *session)
+{
+	const struct launch *launch = &session->watch.launch;
+	struct run *run = &session->run;
+	bool is_cut_short = false;
+
+	TRY(run_begin(session));
+	TRY(run_wait(session, &is_cut_short));
+	uint64_t end = clock_now(CLOCK_MONOTONIC);
+
+	counters_enable(&session->counters, false);
+	enabling_note(run, false, end);
+	bool was_ended = watch_end_command(&session->watch);
+
+	session->invocation->status = was_ended ? 0 : launch->status;
+	if (launch->signal && !was_ended && !session->watch.interruption && may_remark(session))
+		command_say("%s: %s", launch->name, strsignal(launch->signal));
+	/* A run that Ctrl-C cut short would spoil the mean of the whole ones. */
+	if (session->watch.interruption && session->elapsed.count)
+		return NULL;
+	spread_add(&session->elapsed, (double)(end - run->start));
+	if (session->settings->interval) {
+		TRY(interval_print(session, end));
+		tally_clear(&session->tally, true);
+	}
+	measurement_take(session, end, run->first);
+	return NULL;
+}
+
+static void subject_format(const struct session *session, struct buffer *out)
+{
+	const struct target_options *options = &session->settings->target;
+
+	if (options->trees) {
+		buffer_format(out, "process tree '%s'", options->trees);
+	} else if (options->pids || options->tids) {
+		buffer_format(out, "%s id '%s'", options->pids ? "process" : "thread",
+			      options->pids ? options->pids : options->tids);
+	} else if (options->cpus) {
+		buffer_format(out, "'CPU(s) %s'", options->cpus);
+	} else if (session->target->is_system_wide) {
+		buffer_add_string(out, "'system wide'");
+	} else {
+		for (char **word = session->invocation->operands; *word; word++)
+			buffer_format(out, "%s%s%s", out->length ? " " : "'", *word,
+				      word[1] ? "" : "'");
+	}
+}
+
+static struct error *totals_print(struct session *session)
+{
+	const struct stat_settings *settings = session->settings;
+	AUTO_BUFFER struct buffer subject = { 0 };
+
+	if (settings->interval && !settings->has_summary)
+		return NULL;
+	subject_format(session, &subject);
+	if (session->is_table)
+		counts_format_title(&session->tally, buffer_string(&subject), &session->out);
+	counts_add(session, "summary", !settings->interval);
+	locale_t usual = uselocale(session->locale);
+
+	if (session->is_table)
+		counts_format_times(&session->tally, &session->elapsed,
+				    !session->target->is_attached &&
+					    !session->target->is_system_wide,
+				    &session->out);
+	uselocale(usual);
+	return output_flush(session);
+}
+
+static struct error *session_run(struct session *session)
+{
+	unsigned repeats = session->settings->repeats;
+
+	TRY(output_open(session));
+	TRY(watch_open(&session->watch, session->target, session->settings->control));
+	session->watch.say = may_remark(session) ? command_say : NULL;
+	do {
+		counters_close(&session->counters);
+		TRY(run_measure(session));
+	} while (!session->watch.interruption && session->watch.command.verb != CONTROL_STOP &&
+		 session->elapsed.count != repeats);
+	TRY(totals_print(session));
+	return command_rescue(&session->output, NULL);
+}
+
+struct error *stat_count(const struct stat_settings *settings, struct metric_plan *plan,
+			 struct target *target, struct invocation *invocation)
+{
+	struct session session = {
+		settings,
+		invocation,
+		plan,
+		target,
+		.tally = { settings->aggregation, settings->no_scale },
+	};
+	struct error *error = session_run(&session);
+
+	watch_close(&session.watch);
+	counters_close(&session.counters);
+	figures_free(&session.figures);
+	tally_free(&session.tally);
+	draft_close(&session.output);
+	buffer_free(&session.out);
+	if (session.locale)
+		freelocale(session.locale);
+	return error;
+}

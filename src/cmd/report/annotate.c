@@ -1,0 +1,377 @@
+#include <langinfo.h>
+#include <locale.h>
+#include <unistd.h>
+
+#include "analysis/report/functions.h"
+#include "binary/elf/demangle.h"
+#include "cmd/commands.h"
+#include "cmd/report/report.h"
+#include "view/labels.h"
+#include "view/report/annotation.h"
+
+struct settings {
+	struct input_settings input;
+	struct annotator annotator;
+	struct annotation_style style;
+	struct label_style labels;
+	const char *symbol;
+	double least_percent;
+	enum choice colour, merges_cores;
+	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
+		is_quiet;
+	bool is_browsed;
+	bool is_default; /* for the flags that ask for what is always done */
+} DESIGNATED;
+
+static struct error *percent_type_parse(void *settings, const char *value)
+{
+	struct annotation_style *style = &((struct settings *)settings)->style;
+	static const char types[] = "local-period local-hits global-period global-hits";
+
+	if (!text_has_word(types, text_of(value)))
+		return error_new("'%s' is not one of: %s", value, types);
+	style->is_global = text_starts(text_of(value), "global");
+	style->by_samples = text_ends(text_of(value), "hits");
+	return NULL;
+}
+
+static struct error *colour_parse(void *settings, const char *value)
+{
+	((struct settings *)settings)->colour = !strcmp(value, "always") ? CHOICE_YES :
+						!strcmp(value, "never")  ? CHOICE_NO :
+									   CHOICE_UNSET;
+	if (!text_has_word("always never auto", text_of(value)))
+		return error_new("'%s' is not always, never or auto", value);
+	return NULL;
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option options[] = {
+	{ 's', "symbol", "NAME",
+	  "The function. The default is all that have samples, hottest first.", FIELD_OF(symbol) },
+	{ 0, "stdio", NULL, "Print plain text.", FIELD_OF(is_plain) },
+	{ 0, "stdio2", NULL, "The same, with blanks for zeros.", FIELD_OF(is_sparse) },
+	{ 0, "tui", NULL, "Open the browser, which is the default on a terminal.",
+	  FIELD_OF(wants_terminal) },
+	{ 0, "stdio-color", "WHEN", "Colour plain text always, never, or on a terminal (auto).",
+	  OPTION_PARSER(colour_parse), .implied = "always", .takes_next_word = true },
+	{ 0, "asm-raw", NULL, "Show each instruction's bytes.", FIELD_OF(style.shows_bytes) },
+	{ 'P', "full-paths", NULL, "Show source files and binaries with their folders.",
+	  FIELD_OF(input.full_paths) },
+	{ 'n', "show-nr-samples", NULL, "Show numbers of samples instead of shares.",
+	  FIELD_OF(shows_samples) },
+	{ 0, "show-total-period", NULL, "Show the sums of their periods instead.",
+	  FIELD_OF(shows_period) },
+	{ 0, "percent-type", "TYPE",
+	  "local-period (the default), local-hits, global-period or global-hits: shares of the "
+	  "function or of the profile, by period or by samples.",
+	  OPTION_PARSER(percent_type_parse) },
+	{ 0, "percent-limit", "PERCENT", "Leave out the functions below this share of the profile.",
+	  FIELD_OF(least_percent) },
+	{ 0, "skip-missing", NULL, "Do not warn of functions whose code cannot be read.",
+	  FIELD_OF(skips_missing) },
+	{ 'q', "quiet", NULL, "Give no warnings.", FIELD_OF(is_quiet) },
+	{ 'l', "print-line", NULL, "List the hottest lines, as is always done.",
+	  FIELD_OF(is_default) },
+	{ 0, "group", NULL, "Show events side by side, as is always done.", FIELD_OF(is_default) },
+	{ 0, "hybrid-merge", NULL,
+	  "Count one event on all kinds of core as one, which is the default. --no-hybrid-merge "
+	  "gives each kind a column.",
+	  OPTION_AS(OPTION_CHOICE, struct settings, merges_cores) },
+	{ 0, "skip-empty", NULL, "Leave out events without samples, as is always done.",
+	  FIELD_OF(is_default) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
+	{ 0 },
+};
+
+/* Also true of the parts and versions of `wanted`: "f.cold", "f.isra.0" and "f@@GLIBC_2.2". */
+static bool name_is(const char *name, const char *wanted)
+{
+	if (!text_starts(text_of(name), wanted))
+		return false;
+	name += strlen(wanted);
+	return !*name || *name == '.' || (*name == '@' && strcmp(name, "@plt") != 0);
+}
+
+static bool function_is_named(const struct function *function, const char *wanted)
+{
+	const char *raw_name = function->place->symbol->raw_name;
+	AUTO_BUFFER struct buffer full = { 0 };
+
+	if (name_is(place_function(function->place), wanted) || name_is(raw_name, wanted))
+		return true;
+	return strchr(wanted, '(') && demangle(raw_name, true, &full) &&
+	       text_starts(buffer_text(&full), wanted) &&
+	       (full.length == strlen(wanted) ||
+		text_starts(text_of(buffer_string(&full) + strlen(wanted)), " ["));
+}
+
+static bool function_inlines(const struct function *function, const struct profile *profile,
+			     const char *wanted)
+{
+	for (size_t i = 0; i < function->count; i++) {
+		const struct place *place = &profile->places.all.items[function->tallies[i].own];
+		struct source_chain chain = module_source(place->module, place->offset, false);
+
+		for (uint32_t depth = 0; depth + 1 < chain.count; depth++)
+			if (name_is(chain.positions[depth].function ?: "", wanted))
+				return true;
+	}
+	return false;
+}
+
+/* The profile leaves the kernel unnamed if its code is not at hand. */
+static bool function_hides(const struct function *function, const struct profile *profile,
+			   const char *wanted)
+{
+	for (size_t i = 0; function->place->module && i < function->count; i++) {
+		const struct place *place = &profile->places.all.items[function->tallies[i].own];
+		const struct symbol *symbol = module_symbol(place->module, place->offset);
+
+		if (symbol && name_is(symbol->raw_name, wanted))
+			return true;
+	}
+	return false;
+}
+
+static struct error *absence_explain(const struct functions *functions, const struct input *input,
+				     const char *wanted)
+{
+	struct suggestion suggestion = { .word = text_of(wanted ?: "") };
+	const char *holder = NULL, *problem = NULL, *file = reader_name(input->reader);
+
+	vector_each(function, &functions->all) {
+		const char *name = place_function(function->place);
+
+		if (!name && wanted && function_hides(function, input->profile, wanted))
+			return error_prefix(module_code_error(function->place->module),
+					    "cannot annotate %s", wanted);
+		if (!name && !problem && function->place->module)
+			problem = module_problem(function->place->module);
+		if (name && wanted)
+			suggestion_offer(&suggestion, name);
+		if (name && wanted && !holder && strcasestr(name, wanted))
+			holder = name;
+	}
+	struct error *error =
+		wanted ? error_new("no sample in %s fell in a function named '%s'", file, wanted) :
+			 error_new("no sample in %s fell in a function with a name", file);
+
+	if (suggestion.best || holder)
+		return error_advise(error, "did you mean '%s'?", suggestion.best ?: holder);
+	if (problem)
+		return error_advise(error, "some code has no names, because %s", problem);
+	return error_advise(error, "'perch report --no-children' lists where they fell");
+}
+
+/* Keeps the functions that were asked for, or else those into which that one was inlined. */
+static struct error *functions_choose(struct functions *functions, const struct settings *settings,
+				      const struct input *input)
+{
+	const char *wanted = settings->symbol;
+	size_t kept = 0;
+
+	for (int inlined = 0; inlined < 2 && !kept; inlined++) {
+		vector_each(function, &functions->all) {
+			if (function->place->symbol &&
+			    (!wanted ||
+			     (inlined ? function_inlines(function, input->profile, wanted) :
+					function_is_named(function, wanted))))
+				functions->all.items[kept++] = *function;
+		}
+		if (kept && inlined)
+			warnings_add(input->warnings,
+				     "%s was inlined, so the functions that hold it are shown",
+				     wanted);
+	}
+	if (!kept)
+		return absence_explain(functions, input, wanted);
+	while (kept && functions->all.items[kept - 1].percent < settings->least_percent)
+		kept--;
+	functions->all.count = kept;
+	return kept ? NULL :
+		      error_new("--percent-limit: the hottest function has only %.2f%%",
+				functions->all.items[0].percent);
+}
+
+static struct error *function_annotate(struct settings *settings, const struct input *input,
+				       const struct function *function,
+				       struct annotation *annotation)
+{
+	TRY(annotation_make(annotation, &settings->annotator, function->place->module,
+			    function->place->symbol, input->header->events.count));
+	annotation_count_some(annotation, input->profile, function->tallies, function->count);
+	annotation_count_blocks(annotation, &input->profile->blocks, input->header,
+				input->warnings);
+	return NULL;
+}
+
+static struct error *annotation_show(struct settings *settings, const struct input *input,
+				     const struct function *function, struct annotation *annotation)
+{
+	AUTO_BUFFER struct buffer name = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	annotation_format(annotation, &settings->style, input->header,
+			  label_full_name(&settings->labels, function->place, &name), &out);
+	return command_print(&out);
+}
+
+/* The browser takes the annotator over. Behind the function lies a table of them all. */
+static struct error *function_browse(struct settings *settings, struct input *input,
+				     const struct place *place, bool is_alone)
+{
+	CLEANUP(browser_close)
+	struct browser browser = {
+		input->warnings,
+		.outline = { .header = input->header,
+			     .report = { .graph.form = GRAPH_NONE,
+					 .sort_order = "dso,symbol",
+					 .credits_inlined = input->credits_inlined,
+					 .style.full_paths = settings->input.full_paths,
+					 .least_percent = settings->least_percent,
+					 .workers = input->workers } },
+		.ends_with_code = is_alone,
+		.code = { settings->annotator, input->warnings, settings->style },
+	};
+
+	settings->annotator = (struct annotator){ 0 };
+	browser.code.style.shows_zeros = browser.code.style.is_coloured = false;
+	TRY(sort_keys_add(&browser.outline.report.keys, browser.outline.report.sort_order));
+	return report_browse_profile(input, &browser, place);
+}
+
+/* A function that cannot be read costs a warning, unless none can be. */
+static struct error *functions_show(struct settings *settings, struct input *input,
+				    const struct functions *functions)
+{
+	CLEANUP(strings_free) struct strings problems = { 0 };
+	bool has_shown = false;
+
+	vector_each(function, &functions->all) {
+		CLEANUP(annotation_free) struct annotation annotation = { 0 };
+		struct error *error = function_annotate(settings, input, function, &annotation);
+
+		if (error)
+			strings_add(&problems, text_of(error->message));
+		else if (settings->is_browsed)
+			return function_browse(settings, input, function->place,
+					       settings->symbol && functions->all.count == 1);
+		else
+			TRY(annotation_show(settings, input, function, &annotation));
+		has_shown |= !error;
+		error_free(error);
+	}
+	for (size_t i = !has_shown; i < problems.texts.count && !settings->skips_missing; i++)
+		warnings_add(input->warnings, "some functions are left out: %s",
+			     problems.texts.items[i].data);
+	if (has_shown || !problems.texts.count)
+		return NULL;
+	return error_new("cannot annotate %s: %s", place_function(functions->all.items[0].place),
+			 problems.texts.items[0].data);
+}
+
+static bool locale_is_unicode(void)
+{
+	locale_t locale = newlocale(LC_CTYPE_MASK, "", (locale_t)0);
+	bool is_unicode = locale && !strcmp(nl_langinfo_l(CODESET, locale), "UTF-8");
+
+	if (locale)
+		freelocale(locale);
+	return is_unicode;
+}
+
+static struct error *settings_finish(struct settings *settings, char **operands)
+{
+	struct annotation_style *style = &settings->style;
+	const char *terminal = getenv("TERM") ?: "dumb", *no_colour = getenv("NO_COLOR") ?: "";
+
+	if (operands[0] && (operands[1] || settings->symbol))
+		return error_new("annotate takes one function; put a name with spaces in quotes");
+	settings->symbol = settings->symbol ?: operands[0];
+	if (settings->symbol && !*settings->symbol)
+		return error_new("the name of the function is empty; leave it out to see them all");
+	TRY(annotator_settle(&settings->annotator, &settings->input));
+	style->full_paths = settings->input.full_paths;
+	style->figure = settings->shows_period  ? FIGURE_PERIOD :
+			settings->shows_samples ? FIGURE_SAMPLES :
+						  FIGURE_PERCENT;
+	style->shows_zeros = !settings->is_sparse;
+	style->is_unicode = locale_is_unicode();
+	style->is_coloured = settings->colour ? settings->colour == CHOICE_YES :
+						isatty(STDOUT_FILENO) && !*no_colour &&
+							strcmp(terminal, "dumb") != 0;
+	return NULL;
+}
+
+static struct error *annotate_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	AUTO_INPUT struct input input = { 0 };
+	CLEANUP(functions_free) struct functions functions = { 0 };
+	AUTO_VECTOR VECTOR(uint32_t) events = { 0 };
+
+	TRY(settings_finish(settings, invocation->operands));
+	TRY(report_wants_browser(
+		&(struct report_settings){ .wants_browser = settings->wants_terminal,
+					   .is_plain = settings->is_plain || settings->is_sparse },
+		invocation->warnings, &settings->is_browsed));
+	/* The browser has a line for warnings. */
+	settings->annotator.warnings =
+		settings->is_quiet && !settings->is_browsed ? NULL : invocation->warnings;
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
+	TRY(input_open(&input, &settings->input, settings->annotator.warnings, &terminal_progress));
+	struct profile_options profile = { .detail.addresses = true,
+					   .detail.skips_bare_kernel = settings->symbol,
+					   .blocks = true };
+
+	if (settings->merges_cores != CHOICE_NO)
+		TRY(input_merge_cores(&input, NULL));
+	profile.groups = settings->style.groups = &input.cores;
+	input.states_losses = settings->is_browsed;
+	if (settings->is_browsed)
+		outline_widen(&profile, input.header);
+	input.needs_matches = true;
+	TRY(input_profile(&input, profile));
+	functions_collect(&functions, input.profile);
+	TRY(functions_choose(&functions, settings, &input));
+	for (uint32_t i = 0; i < input.profile->events.count; i++)
+		if (input.profile->events.items[i].passed.samples)
+			vector_push(&events, i);
+	settings->style.events = events.items;
+	settings->style.event_count = events.count;
+	label_style_find_overloads(&settings->labels, &input.profile->places);
+	return functions_show(settings, &input, &functions);
+}
+
+static void annotate_release(void *context)
+{
+	struct settings *settings = context;
+
+	annotator_free(&settings->annotator);
+	label_style_free(&settings->labels);
+}
+
+const struct command annotate_command = {
+	.syntax = {
+		.command = "annotate",
+		.groups = (const struct option_group[]){
+			{ "Output", options },
+			{ "Code", annotator_options, offsetof(struct settings, annotator) },
+			INPUT_GROUPS(struct settings),
+			{ 0 },
+		},
+		.lacking = "-D --dump-raw-trace -m --modules -v --verbose --addr2line "
+			   "--code-with-type --data-type --demangle-kernel --gtk --ignore-vmlinux "
+			   "--insn-stat --objdump --type-stat",
+	},
+	.summary = "Show the time of each instruction and source line of a function.",
+	.operands = "[FUNCTION]",
+	.examples = "perch annotate main\n"
+		    "perch annotate --stdio -M intel 'ns::f(int)'\n"
+		    "perch annotate --stdio --percent-limit 5 --prefix ~/src --prefix-strip 2",
+	.settings_size = sizeof(struct settings),
+	.run = annotate_run,
+	.release = annotate_release,
+};

@@ -1,0 +1,336 @@
+#include <math.h>
+
+#include "cmd/commands.h"
+#include "cmd/report/input_options.h"
+#include "input/diff_inputs.h"
+#include "view/report/comparison.h"
+
+#define DEFAULT_KEYS "dso,symbol"
+#define STATUS_REGRESSION 1
+#define STATUS_ERROR 2
+
+struct settings {
+	struct input_settings input;
+	struct comparison_style style;
+	struct gate gate;
+	VECTOR(const char *) old, new;
+	const char *sort, *event;
+	unsigned order;
+	bool is_absolute, children, is_json;
+} DESIGNATED;
+
+static struct error *computation_parse(void *context, const char *value)
+{
+	static const char *const names[] = { [COMPUTE_DELTA_ABS] = "delta-abs", "delta", "ratio" };
+
+	for (unsigned i = COMPUTE_DELTA_ABS; i < COUNT_OF(names); i++) {
+		if (!strcmp(value, names[i])) {
+			((struct settings *)context)->style.computation = i;
+			return NULL;
+		}
+	}
+	if (text_starts(text_of(value), "wdiff") || !strcmp(value, "cycles"))
+		return error_new("%s is a mode of perf diff that perch does not have", value);
+	return error_new("'%s' is not delta, delta-abs or ratio", value);
+}
+
+static struct error *gate_parse(void *context, const char *value)
+{
+	struct settings *settings = context;
+	char *end;
+	double percent = strtod(value, &end);
+
+	if (end == value || end[*end == '%'] || !isfinite(percent) || percent < 0)
+		return error_new("'%s' is not a percentage, such as 20%%", value);
+	settings->gate.growth = percent / 100;
+	settings->style.gate = &settings->gate;
+	return NULL;
+}
+
+static struct error *limit_parse(void *context, const char *value)
+{
+	struct settings *settings = context;
+
+	TRY(report_limit_parse(&settings->style.report, value));
+	settings->gate.least = settings->style.report.least_percent / 100;
+	return NULL;
+}
+
+static struct error *percentage_parse(void *context, const char *value)
+{
+	return report_percentage_parse(&((struct settings *)context)->style.report, value);
+}
+
+static struct error *old_add(void *context, const char *value)
+{
+	vector_push(&((struct settings *)context)->old, value);
+	return NULL;
+}
+
+static struct error *new_add(void *context, const char *value)
+{
+	vector_push(&((struct settings *)context)->new, value);
+	return NULL;
+}
+
+#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static const struct option comparison_options[] = {
+	{ 0, "old", "FILE", "A run of the baseline. Give several to measure their spread.",
+	  OPTION_PARSER(old_add) },
+	{ 0, "new", "FILE", "A run of the other side.", OPTION_PARSER(new_add) },
+	{ 'c', "compute", "MODE",
+	  "delta-abs (the default) or delta: the change of each share, by its size or its value; "
+	  "ratio: of the weights.",
+	  OPTION_PARSER(computation_parse) },
+	{ 0, "absolute", NULL, "Compare time or events, not shares.", FIELD_OF(is_absolute) },
+	{ 0, "children", NULL, "Compare functions with their callees.", FIELD_OF(children) },
+	{ 's', "sort", "KEYS", "What makes a row, as in report. The default is " DEFAULT_KEYS ".",
+	  FIELD_OF(sort) },
+	{ 'e', "event", "NAME",
+	  "Compare only this event: cycles on all kinds of core, or cpu_core/cycles/ on one.",
+	  FIELD_OF(event) },
+	{ 0, "fail-above", "PERCENT",
+	  "End with status 1 if the time or events of a row, or of all, grew by more than this "
+	  "and than the noise. An error gives 2, and so do recordings that lack too much to pass.",
+	  OPTION_PARSER(gate_parse) },
+	{ 0, "percent-limit", "PERCENT",
+	  "Leave out the rows below this share. Also the least growth, as a share of the "
+	  "baseline, that fails the gate (1).",
+	  OPTION_PARSER(limit_parse) },
+	{ 0, "percentage", "OF", "absolute or relative, as in report.",
+	  OPTION_PARSER(percentage_parse) },
+	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
+	{ 0 },
+};
+
+static const struct option output_options[] = {
+	{ 'b', "baseline-only", NULL, "Leave out the rows that the baseline lacks.",
+	  FIELD_OF(style.is_baseline_only) },
+	{ 'p', "period", NULL, "Add columns with the sums of the periods.",
+	  FIELD_OF(style.report.shows_period) },
+	{ 'o', "order", "N", "Sort by the change in file N (1), or for 0 by the baseline.",
+	  FIELD_OF(order) },
+	{ 't', "field-separator", "TEXT", "Put this between columns.",
+	  FIELD_OF(style.report.separator) },
+	{ 'q', "quiet", NULL, "Leave out the lines that start with #.",
+	  FIELD_OF(style.report.is_quiet) },
+	{ 0, "json", NULL, "Print one JSON document.", FIELD_OF(is_json) },
+	{ 0 },
+};
+
+/* perf diff has other letters than perf report. */
+static const struct option filter_options[] = {
+	{ 'C', "comms", "LIST", "Only threads with these names.", FIELD_OF(input.comms) },
+	{ 'd', "dsos", "LIST", "Only samples that fell in these binaries.", FIELD_OF(input.dsos) },
+	{ 'S', "symbols", "LIST", "Only those in these functions.", FIELD_OF(input.symbols) },
+	{ 0, "pid", "LIST", "Only these processes.", FIELD_OF(input.pids) },
+	{ 0, "tid", "LIST", "Only these threads.", FIELD_OF(input.tids) },
+	{ 0, "cpu", "LIST", "Only these CPUs.", FIELD_OF(input.cpus) },
+	{ 0, "time", "RANGES", "As in report. Colons separate those of each recording.",
+	  FIELD_OF(input.times) },
+	{ 0, "state", "LIST", "As in report.", FIELD_OF(input.states) },
+	{ 0 },
+};
+
+static struct error *sides_choose(const struct settings *settings, char **operands,
+				  struct sides *sides)
+{
+	if ((settings->old.count || settings->new.count) &&
+	    (*operands || !settings->old.count || !settings->new.count))
+		return error_new("give each run with --old or --new, and at least one of each");
+	vector_each(source, &settings->old)
+		sides_add(sides, 0, *source);
+	vector_each(source, &settings->new)
+		sides_add(sides, 1, *source);
+	for (uint32_t side = 0; operands[side]; side++)
+		sides_add(sides, side, operands[side]);
+	if (settings->input.from && sides->sources.count < 2)
+		return error_new("--from compares two labels; add them, as in version=1 version=2");
+	/* perf's defaults. */
+	if (!sides->sources.count)
+		sides_add(sides, 0, "perf.data.old");
+	if (sides->sources.count == 1)
+		sides_add(sides, 1, "perf.data");
+	if (settings->order > *vector_last(&sides->numbers))
+		return error_new("--order: there is no file %u; the baseline is 0",
+				 settings->order);
+	return NULL;
+}
+
+static struct error *style_settle(struct settings *settings)
+{
+	struct comparison_style *style = &settings->style;
+	struct sort_keys *keys = &style->report.keys;
+	const char *sort = settings->sort ?: DEFAULT_KEYS;
+
+	if (settings->is_absolute && style->computation)
+		return error_new("--absolute and -c are different comparisons; choose one");
+	if (!style->computation)
+		style->computation =
+			settings->is_absolute || style->gate ? COMPUTE_ABSOLUTE : COMPUTE_DELTA_ABS;
+	style->report.style.full_paths = settings->input.full_paths;
+	style->report.style.is_bare = settings->is_json;
+	TRY(report_separator_check(&style->report));
+	if (*sort == '+')
+		TRY(sort_keys_add(keys, DEFAULT_KEYS));
+	TRY(error_prefix(sort_keys_add(keys, sort + (*sort == '+')), "--sort"));
+	if (keys->of_branches || keys->of_samples)
+		return error_new("--sort: diff cannot match rows by %s",
+				 keys->of_branches ?: keys->of_samples);
+	return NULL;
+}
+
+/* Adds a line for each row that fails the gate, and one to `doubts` for each inconclusive side. */
+static void verdicts_add(const struct settings *settings, const struct comparison *comparison,
+			 struct buffer *out, struct buffer *doubts)
+{
+	for (size_t side = 1; side < comparison->layout->side_count; side++) {
+		AUTO_BUFFER struct buffer doubt = { 0 };
+
+		if (gate_judge(&settings->gate, comparison, side, &doubt) == GATE_INCONCLUSIVE) {
+			buffer_add_string(doubts, "\n  ");
+			buffer_add_printable(doubts, text_of(comparison_event(comparison)->name));
+			buffer_add_string(doubts, ": ");
+			buffer_add_printable(doubts, buffer_text(&doubt));
+		}
+		for (size_t i = 0; i <= comparison->rows.count; i++) {
+			const struct compared_row *row =
+				i ? &comparison->rows.items[i - 1] : &comparison->total;
+
+			if (!row_is_regression(comparison, row, side, &settings->gate))
+				continue;
+			buffer_add_string(out, "\n  ");
+			regression_format(&settings->style, row, side, out);
+		}
+	}
+}
+
+static void preface_add(const struct settings *settings, const struct sides *sides,
+			struct buffer *out)
+{
+	if (settings->is_json || settings->style.report.is_quiet)
+		return;
+	for (struct text rest = buffer_text(&sides->about), line; text_split(&rest, '\n', &line);)
+		buffer_format(out, "# %.*s\n", TEXT_ARGS(line));
+	buffer_add_string(out, "#\n");
+}
+
+static struct error *sides_compare(struct settings *settings, const struct sides *sides,
+				   struct invocation *invocation)
+{
+	struct comparison_style *style = &settings->style;
+	CLEANUP(histogram_free)
+	struct histogram histogram = { sides->profile, style->report.keys.place_parts,
+				       settings->children, true };
+	AUTO_BUFFER struct buffer out = { 0 };
+	AUTO_BUFFER struct buffer regressions = { 0 };
+	AUTO_BUFFER struct buffer doubts = { 0 };
+	struct json_writer json = { .out = &out };
+
+	histogram_build(&histogram);
+	label_style_find_overloads(&style->report.style, &sides->profile->places);
+	style->sources = settings->gate.sources = sides->sources.items;
+	style->losses = settings->gate.losses = sides->losses.items;
+	preface_add(settings, sides, &out);
+	if (settings->is_json) {
+		json_open(&json, NULL, '{');
+		json_open(&json, "comparisons", '[');
+	}
+	vector_each(event, &sides->events) {
+		CLEANUP(comparison_free)
+		struct comparison comparison = { &histogram, &sides->layout, *event,
+						 style->report.is_relative };
+
+		comparison_build(&comparison);
+		comparison_sort(&comparison, settings->order, style->computation);
+		if (settings->is_json) {
+			comparison_format_json(style, &comparison, &json);
+		} else {
+			buffer_fill(&out, '\n', event != sides->events.items);
+			comparison_format(style, &comparison, &out);
+		}
+		if (style->gate)
+			verdicts_add(settings, &comparison, &regressions, &doubts);
+	}
+	if (settings->is_json)
+		json_close(&json, sides->events.count ? "]}\n" : "\n]}\n");
+	TRY(command_print(&out));
+	command_warn(invocation->warnings);
+	if (doubts.length) {
+		command_say("the recordings cannot show that nothing grew by over %g%%:%s",
+			    100 * settings->gate.growth, buffer_string(&doubts));
+		invocation->status = STATUS_ERROR;
+	}
+	if (regressions.length) {
+		command_say("regressions of over %g%%:%s", 100 * settings->gate.growth,
+			    buffer_string(&regressions));
+		invocation->status = STATUS_REGRESSION;
+	}
+	return NULL;
+}
+
+static struct error *diff_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	const struct report_options *report = &settings->style.report;
+	CLEANUP(sides_free) struct sides sides = { 0 };
+
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
+	TRY(style_settle(settings));
+	TRY(sides_choose(settings, invocation->operands, &sides));
+	TRY(sides_read(&sides,
+		       &(struct side_options){
+			       .settings = &settings->input,
+			       .progress = &terminal_progress,
+			       .profile = { .origin_parts = report->keys.origin_parts,
+					    .detail.lines = report->keys.place_parts &
+							    (PLACE_FILE | PLACE_LINE),
+					    .detail.credits_inlined =
+						    report->keys.place_parts & PLACE_FUNCTION,
+					    .stacks = settings->children },
+			       .event = settings->event,
+			       .joins_inlined = true,
+			       .states_losses = !settings->is_json && !report->is_quiet,
+			       .needs_every_event = settings->style.gate && !settings->event,
+			       .warnings = invocation->warnings,
+		       }));
+	return sides_compare(settings, &sides, invocation);
+}
+
+static void diff_release(void *context)
+{
+	struct settings *settings = context;
+
+	input_settings_free(&settings->input);
+	label_style_free(&settings->style.report.style);
+	vector_free(&settings->old);
+	vector_free(&settings->new);
+}
+
+const struct command diff_command = {
+	.syntax = {
+		.command = "diff",
+		.groups = (const struct option_group[]){
+			{ "Comparison", comparison_options },
+			{ "Output", output_options },
+			{ "Filters", filter_options },
+			{ "Names and stacks", input_name_options, offsetof(struct settings, input) },
+			{ "A fleet, where labels stand for the recordings", input_fleet_options,
+			  offsetof(struct settings, input) },
+			{ 0 },
+		},
+		.lacking = "-D --dump-raw-trace -F --formula -m --modules -v --verbose "
+			   "--cycles-hist --stream",
+	},
+	.summary = "Compare recordings, and tell changes from noise.",
+	.operands = "[OLD [NEW...]]",
+	.examples = "perch diff --absolute old.data new.data\n"
+		    "perch diff --fail-above 20% --children old.data new.data\n"
+		    "perch diff --absolute --old=a1.data --old=a2.data --new=b1.data --new=b2.data",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .order = 1, .gate.least = SHARE_OF_NOTE },
+	.run = diff_run,
+	.release = diff_release,
+	.error_status = STATUS_ERROR,
+};

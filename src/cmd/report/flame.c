@@ -1,0 +1,385 @@
+#include "view/web/flame.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/os/file.h"
+#include "cmd/commands.h"
+#include "cmd/record/scratch.h"
+#include "cmd/report/input_options.h"
+#include "input/diff_inputs.h"
+#include "view/spool.h"
+
+#define DURATION_LIMIT 1e9
+
+struct settings {
+	struct input_settings input;
+	const char *output, *event, *title;
+	bool is_svg, compares, by_share;
+
+	VECTOR(const char *) record_words; /* flags for `record` */
+	bool attaches, is_system_wide;
+	uint64_t duration;
+} DESIGNATED;
+
+static struct error *output_parse(void *context, const char *value)
+{
+	struct settings *settings = context;
+	const char *ending = strrchr(text_basename(text_of(value)).data, '.');
+
+	settings->output = value;
+	settings->is_svg = ending && !strcasecmp(ending, ".svg");
+	if (ending && !settings->is_svg && strcasecmp(ending, ".html") &&
+	    strcasecmp(ending, ".htm"))
+		return error_new("flame cannot write %s; end the name in .html or .svg", value);
+	return NULL;
+}
+
+static struct error *duration_parse(void *settings, const char *value)
+{
+	char *end;
+	double seconds = strtod(value, &end);
+
+	if (*end || !(seconds >= 1e-3 && seconds <= DURATION_LIMIT))
+		return error_new("'%s' is not a number of seconds, such as 10 or 0.5", value);
+	((struct settings *)settings)->duration = (uint64_t)(seconds * NS_PER_SECOND);
+	return NULL;
+}
+
+/* A flag that goes to `record` as it is. */
+#define DEFINE_PASSER(name, flag, names_target)                                                    \
+	static struct error *name##_pass(void *context, const char *value)                         \
+	{                                                                                          \
+		struct settings *settings = context;                                               \
+                                                                                                   \
+		vector_push(&settings->record_words, flag);                                        \
+		if (value)                                                                         \
+			vector_push(&settings->record_words, value);                               \
+		settings->attaches |= (names_target);                                              \
+		return NULL;                                                                       \
+	}
+
+DEFINE_PASSER(pids, "-p", true)
+DEFINE_PASSER(tree, "--tree", true)
+DEFINE_PASSER(tids, "-t", true)
+DEFINE_PASSER(frequency, "-F", false)
+DEFINE_PASSER(any_stacks, "-g", false)
+DEFINE_PASSER(stacks, "--call-graph", false)
+DEFINE_PASSER(wall, "--wall", false)
+
+static struct error *machine_pass(void *context, const char *value)
+{
+	struct settings *settings = context;
+
+	(void)value;
+	vector_push(&settings->record_words, "-a");
+	settings->attaches = settings->is_system_wide = true;
+	return NULL;
+}
+
+static const struct option output_options[] = {
+	{ 'o', "output", "FILE",
+	  "A page (.html) or a static picture (.svg). The default is flame.html.",
+	  OPTION_PARSER(output_parse) },
+	{ 'e', "event", "NAME",
+	  "The events to record, or the one of a recording to draw. The default is the one "
+	  "with the most samples, on all kinds of core. A page has them all.",
+	  OPTION_FIELD(struct settings, event) },
+	{ 0, "title", "TEXT",
+	  "The heading. The default is the name of the program, without its arguments, or of the "
+	  "recording.",
+	  OPTION_FIELD(struct settings, title) },
+	{ 0, "diff", NULL,
+	  "Compare the two recordings, or with --from the two labels, that follow.",
+	  OPTION_FIELD(struct settings, compares) },
+	{ 0, "by-share", NULL, "With --diff, compare shares, not time or events.",
+	  OPTION_FIELD(struct settings, by_share) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", OPTION_FIELD(struct settings, input.dsos) },
+	{ 0 },
+};
+
+static const struct option record_options[] = {
+	{ 'p', NULL, "LIST", "Record these processes.", OPTION_PARSER(pids_pass) },
+	{ 0, "tree", "PID", "Record this process and all its descendants, present and future.",
+	  OPTION_PARSER(tree_pass) },
+	{ 't', NULL, "LIST", "Record these threads.", OPTION_PARSER(tids_pass) },
+	{ 'a', "all-cpus", NULL, "Record all that runs.", OPTION_PARSER(machine_pass) },
+	{ 0, "duration", "SECONDS", "Stop after this long, if not by Ctrl-C or the target's end.",
+	  OPTION_PARSER(duration_parse) },
+	{ 'F', "freq", "HZ", "Samples a second, or max.", OPTION_PARSER(frequency_pass) },
+	{ 'g', NULL, NULL, "Record stacks. The default.", OPTION_PARSER(any_stacks_pass) },
+	{ 0, "call-graph", "MODE", "How to find stacks, as for record.",
+	  OPTION_PARSER(stacks_pass) },
+	{ 0, "wall", NULL, "Record waiting as well as running.", OPTION_PARSER(wall_pass) },
+	{ 0 },
+};
+
+struct job {
+	struct settings *settings;
+	struct invocation *invocation;
+	struct input input;
+	struct draft draft;
+	struct buffer title;
+	bool left_children_out;
+	const char *event;
+};
+
+static struct error *output_open(struct job *job)
+{
+	TRY(draft_open(&job->draft, job->settings->output, 0666));
+	if (isatty(job->draft.fd))
+		return error_new("%s is a terminal, which cannot show a page; name a file with -o",
+				 job->draft.path);
+	return NULL;
+}
+
+static struct error *output_write(struct job *job, const struct input *input,
+				  struct flame_caption caption)
+{
+	CLEANUP(flame_free) struct flame flame = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	caption.title = job->settings->title ?: caption.title;
+	if (!event_has_stacks(caption.profile->header->events.items[caption.event]))
+		warnings_add(input->warnings,
+			     "%s has no stacks, so the graph is flat; record with -g", input->name);
+	progress_set(input->progress, "drawing", -1);
+	flame_build(&flame, caption.profile);
+	(job->settings->is_svg ? flame_svg_format : flame_page_format)(&flame, &caption, &out);
+	progress_set(input->progress, NULL, 0);
+	TRY(spool_publish(&job->draft, &out));
+	command_warn(input->warnings);
+	command_say("wrote %s: %.*s", job->draft.path, TEXT_ARGS(caption.quality));
+	return NULL;
+}
+
+static struct error *flame_compare(struct job *job)
+{
+	struct settings *settings = job->settings;
+	char **operands = job->invocation->operands;
+	CLEANUP(sides_free) struct sides sides = { 0 };
+
+	if (!operands[0] || !operands[1] || operands[2] || settings->input.path ||
+	    settings->duration || settings->record_words.count)
+		return error_new(
+			"--diff takes two recordings, and makes none: perch flame --diff OLD NEW");
+	sides_add(&sides, 0, operands[0]);
+	sides_add(&sides, 1, operands[1]);
+	TRY(sides_read(&sides, &(struct side_options){
+				       .settings = &settings->input,
+				       .progress = &terminal_progress,
+				       .profile = { .origin_parts = ORIGIN_COMM,
+						    .detail.inlines = !settings->input.no_inline,
+						    .detail.credits_inlined = true,
+						    .stacks = true,
+						    .timeline = true },
+				       .event = settings->event,
+				       .is_one_event = true,
+				       .states_losses = true,
+				       .output = settings->output,
+				       .warnings = job->invocation->warnings,
+			       }));
+	const struct event_weights *totals = sides.profile->events.items;
+
+	if (!totals[0].passed.period || !totals[1].passed.period)
+		return error_new("no sample of %s passes the filters",
+				 operands[!!totals[0].passed.period]);
+	TRY(output_open(job));
+	buffer_format(&job->title, "%s against %s", operands[1], operands[0]);
+	return output_write(job, &sides.first.input,
+			    (struct flame_caption){
+				    buffer_string(&job->title), buffer_text(&sides.about),
+				    sides.profile, 1,
+				    settings->by_share ? (double)totals[1].covered.period /
+								 (double)totals[0].covered.period :
+							 1 });
+}
+
+/* The name of the threads that have the most of an event, which must have samples. */
+static const char *busiest_comm(const struct profile *profile, uint32_t event)
+{
+	const struct node *nodes = profile->nodes.items;
+	CLEANUP(map_free) struct map periods = { 0 };
+	const char *busiest = NULL;
+	uint64_t most = 0;
+
+	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
+		const struct origin *origin = &profile->origins.items[nodes[top].label];
+
+		if (origin->event != event)
+			continue;
+		uint64_t sum = map_insert(&periods, (uintptr_t)origin->comm)->number +=
+			nodes[top].weight.period;
+
+		if (!busiest || sum > most || (sum == most && strcmp(origin->comm, busiest) < 0)) {
+			busiest = origin->comm;
+			most = sum;
+		}
+	}
+	return busiest;
+}
+
+static struct error *flame_draw(struct job *job)
+{
+	struct input *input = &job->input;
+	AUTO_BUFFER struct buffer lines = { 0 };
+	uint32_t event = 0;
+	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
+
+	parts |= header_has_states(input->header) ? ORIGIN_STATE : 0;
+	/* A merge may put one recording's events in the place of another kind of core's. */
+	parts |= input_settings_merge(input->settings) ? 0 : ORIGIN_CORE;
+	input->needs_matches = input->states_losses = true;
+	TRY(input_merge_cores(input, job->event));
+	TRY(input_profile(input, (struct profile_options){
+					 .origin_parts = parts,
+					 .detail.inlines = !input->settings->no_inline,
+					 .detail.credits_inlined = input->credits_inlined,
+					 .stacks = true,
+					 .timeline = true,
+					 .groups = &input->cores,
+				 }));
+	TRY(input_choose_event(input, job->event, job->settings->is_svg, &event));
+	if (event >= input->profile->events.count ||
+	    !input->profile->events.items[event].passed.samples)
+		return error_new("there is no sample of %s to draw; choose another --event",
+				 job->event);
+	if (!job->title.length)
+		buffer_add_string(&job->title, busiest_comm(input->profile, event));
+	quality_format(input_quality(input), "", &lines);
+	return output_write(job, input,
+			    (struct flame_caption){ buffer_string(&job->title), buffer_text(&lines),
+						    input->profile, event });
+}
+
+static struct error *recording_make(struct job *job, struct scratch *scratch)
+{
+	struct settings *settings = job->settings;
+	struct record_settings record = *(const struct record_settings *)record_command.defaults;
+
+	vector_push(&settings->record_words, "-g");
+	if (settings->event) {
+		vector_push(&settings->record_words, "-e");
+		vector_push(&settings->record_words, settings->event);
+	}
+	vector_push(&settings->record_words, NULL);
+	record.duration = settings->duration;
+	record.spares_output = !strcmp(settings->output, "-");
+	struct error *error =
+		scratch_record(scratch, &record, settings->record_words.items, job->invocation);
+
+	job->left_children_out = record.left_children_out;
+	return error;
+}
+
+/* A recording that holds samples outlives a failure to draw it. */
+static struct error *flame_record(struct job *job)
+{
+	char **command = job->invocation->operands;
+	CLEANUP(scratch_free) struct scratch scratch = { 0 };
+
+	/* A graph is made to be shared, and arguments may hold secrets. */
+	if (job->settings->is_system_wide)
+		buffer_add_string(&job->title, "all CPUs");
+	else if (!job->settings->attaches)
+		buffer_add_text(&job->title, text_basename(text_of(*command)));
+	struct error *error = recording_make(job, &scratch);
+	const char *path = job->settings->input.path = scratch.path;
+
+	if (!error)
+		error = input_open(&job->input, &job->settings->input, job->invocation->warnings, &terminal_progress) ?:
+				flame_draw(job);
+	if (error && job->input.replay && !replay_totals(job->input.replay)->samples) {
+		error_free(error);
+		error = error_new(
+			"there is nothing to draw: the target was idle, or ended before its "
+			"first sample; %s",
+			job->left_children_out ? "its children need --tree" :
+						 "record for longer, or with a higher -F");
+	} else if (error && path && !access(path, F_OK)) {
+		scratch.is_kept = true;
+		return error_advise(
+			error, "the recording is kept: draw it with 'perch flame -i %s'", path);
+	}
+	return error;
+}
+
+static struct error *flame_start(struct job *job)
+{
+	struct settings *settings = job->settings;
+	bool records = settings->attaches || job->invocation->operands[0];
+
+	if (settings->compares)
+		return flame_compare(job);
+	if (settings->by_share)
+		return error_new("--by-share is for a comparison; add --diff OLD NEW");
+	if (records && (settings->input.path || settings->input.from))
+		return error_new("flame either reads a recording or makes one; drop -i, or what to "
+				 "record");
+	if (!records && (settings->duration || settings->record_words.count))
+		return error_new("%s is for recording; add -p PID, or a command",
+				 settings->duration ? "--duration" :
+						      settings->record_words.items[0]);
+	if (!records) {
+		TRY(input_open(&job->input, &settings->input, job->invocation->warnings,
+			       &terminal_progress));
+		TRY(input_check_output(&job->input, settings->output));
+		buffer_add_text(&job->title, text_basename(text_of(job->input.name)));
+		if (settings->input.more_paths.count)
+			buffer_format(&job->title, " and %zu more",
+				      settings->input.more_paths.count);
+		job->event = settings->event;
+	}
+	TRY(output_open(job));
+	return records ? flame_record(job) : flame_draw(job);
+}
+
+static struct error *flame_run(void *settings, struct invocation *invocation)
+{
+	struct job job = { settings, invocation };
+
+	job.settings->input.is_as_perf = invocation_is_as_perf(invocation);
+	struct error *error = flame_start(&job);
+
+	input_close(&job.input);
+	draft_close(&job.draft);
+	buffer_free(&job.title);
+	return error;
+}
+
+static bool is_comparing(const void *settings)
+{
+	return ((const struct settings *)settings)->compares;
+}
+
+static void flame_release(void *context)
+{
+	struct settings *settings = context;
+
+	input_settings_free(&settings->input);
+	vector_free(&settings->record_words);
+}
+
+const struct command flame_command = {
+	.syntax = {
+		.command = "flame",
+		.groups = (const struct option_group[]){
+			{ "Output", output_options },
+			{ "Recording first", record_options },
+			MERGING_INPUT_GROUPS(struct settings),
+			{ 0 },
+		},
+		.runs_command = true,
+		.runs_none = is_comparing,
+	},
+	.summary = "Draw a flame graph of a command, of running processes or of a recording.",
+	.operands = "[[--] COMMAND [ARGUMENTS] | --diff OLD NEW]",
+	.examples = "perch flame -o out.html -- make\n"
+		    "perch flame -p 1234 --duration 10\n"
+		    "perch flame -i perf.data --comms worker -o worker.svg\n"
+		    "perch flame --diff old.data new.data",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .output = "flame.html" },
+	.run = flame_run,
+	.release = flame_release,
+};

@@ -1,0 +1,41 @@
+/* The flags that commands share for their input. They fill a struct input_settings. */
+#pragma once
+
+#include "cli/command.h"
+#include "cli/progress.h"
+#include "input/input.h"
+
+#define ITRACE_HELP                                                                                \
+	"What to make of an instruction trace: i[PERIOD] instructions, such as i100us or i1000i, " \
+	"with g[SIZE] call chains and l[SIZE] last branches; b branches, c calls, r returns, p "   \
+	"power events, e errors."
+
+/* For --itrace, and without a value --no-itrace. */
+MUST_USE struct error *itrace_parse(void *settings, const char *value);
+
+extern const struct option input_file_options[], input_name_options[], input_filter_options[];
+/* Those of them that top has, without the letters that mean something else there. */
+extern const struct option input_live_options[];
+
+/* In place of input_file_options, for a command that can show several recordings as one. */
+extern const struct option input_merging_options[];
+/* A fleet's samples, in place of recordings. MERGING_INPUT_GROUPS has them. */
+extern const struct option input_fleet_options[];
+MUST_USE struct error *input_add_label(void *settings, const char *value);
+
+/* The rows of a command's option groups, whose settings hold a struct input_settings as `input`. */
+#define INPUT_GROUPS(settings) INPUT_GROUPS_WITH(input_file_options, settings)
+#define MERGING_INPUT_GROUPS(settings)                                                             \
+	INPUT_GROUPS_WITH(input_merging_options, settings),                                        \
+	{                                                                                          \
+		"A fleet", input_fleet_options, offsetof(settings, input)                          \
+	}
+#define INPUT_GROUPS_WITH(source_options, settings)                                                \
+	{ "Input", source_options, offsetof(settings, input) },                                    \
+		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
+	{                                                                                          \
+		"Filters", input_filter_options, offsetof(settings, input)                         \
+	}
+
+/* For input_open(): the line of cli/progress.h. */
+extern const struct progress_ops terminal_progress;

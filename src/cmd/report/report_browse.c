@@ -1,0 +1,105 @@
+#include <unistd.h>
+
+#include "cmd/report/report.h"
+#include "view/header_text.h"
+#include "view/tui/browser.h"
+
+static struct error *syntax_parse(void *annotator, const char *value)
+{
+	bool is_intel = !strcmp(value, "intel");
+
+	((struct annotator *)annotator)->intel_syntax = is_intel;
+	if (!is_intel && strcmp(value, "att") != 0)
+		return error_new("'%s' is neither att nor intel", value);
+	return NULL;
+}
+
+const struct option annotator_options[] = {
+	{ 'M', "disassembler-style", "STYLE", "For x86: att, the default, or intel.",
+	  OPTION_PARSER(syntax_parse) },
+	{ 0, "no-source", NULL, "Show only instructions.",
+	  OPTION_FIELD(struct annotator, hides_source) },
+	{ 0, "prefix", "FOLDER", "Look for source files under this folder.",
+	  OPTION_FIELD(struct annotator, prefix) },
+	{ 0, "prefix-strip", "N", "With --prefix: drop the first N folders of their paths.",
+	  OPTION_FIELD(struct annotator, prefix_strip) },
+	{ 0 },
+};
+
+struct error *annotator_settle(struct annotator *annotator, const struct input_settings *input)
+{
+	annotator->hides_inlines = input->no_inline;
+	annotator->full_paths = input->full_paths;
+	if (annotator->prefix_strip && !annotator->prefix)
+		return error_new("--prefix-strip needs --prefix");
+	return NULL;
+}
+
+struct error *report_wants_browser(const struct report_settings *settings,
+				   struct warnings *warnings, bool *is_wanted)
+{
+	int form = settings->report.graph.form;
+	const char *text_flag = settings->is_plain         ? "--stdio" :
+				settings->blocks           ? "--total-cycles" :
+				settings->inspect.header   ? "--header" :
+				settings->report.separator ? "-t" :
+				form == GRAPH_FLAT         ? "-g flat" :
+				form == GRAPH_FOLDED       ? "-g folded" :
+							     NULL;
+
+	*is_wanted = false;
+	if (text_flag && settings->wants_browser)
+		return error_new(
+			"%s prints plain text, and --tui opens the browser; use one of them",
+			text_flag);
+	if (text_flag || (!settings->wants_browser && !isatty(STDOUT_FILENO)))
+		return NULL;
+	struct error *error = terminal_check();
+
+	*is_wanted = !error;
+	if (settings->wants_browser)
+		return error_advise(error, "--stdio prints plain text");
+	warnings_absorb(warnings, error_advise(error, "printing plain text, as with --stdio"));
+	return NULL;
+}
+
+struct error *report_browse_profile(struct input *input, struct browser *browser,
+				    const struct place *first)
+{
+	quality_format(input_quality(input), "", &browser->about);
+	buffer_add_char(&browser->about, '\n');
+	if (!input->joint)
+		header_format(input->header, reader_layout(input->reader), false, &browser->about);
+	progress_set(input->progress, "sorting", -1);
+	browser->outline.source = input->profile;
+	browser_recount(browser);
+	progress_set(input->progress, NULL, 0);
+	if (first)
+		TRY(code_view_open(&browser->code, &browser->outline, first));
+	TRY(browser_open(browser));
+	browser_draw(browser);
+	browser_listen(browser, true);
+	return NULL;
+}
+
+struct error *report_browse(struct input *input, const struct outline *outline,
+			    const struct annotator *annotator, struct profile_options options)
+{
+	CLEANUP(browser_close)
+	struct browser browser = { input->warnings, .outline = *outline,
+				   .code.annotator = *annotator };
+	struct profile_options planned = options;
+
+	outline_widen(&options, input->header);
+	/* Names are all that a merge keeps, so it cannot find more detail later. */
+	if (input_settings_merge(input->settings)) {
+		planned.origin_parts |=
+			options.origin_parts & (input->query ? ORIGIN_COMM | ORIGIN_STATE : ~0U);
+		planned.detail.credits_inlined = outline->report.credits_inlined;
+		planned.detail.inlines |= planned.detail.credits_inlined;
+		options = planned;
+	}
+	input->needs_matches = true;
+	TRY(input_profile(input, options));
+	return report_browse_profile(input, &browser, NULL);
+}

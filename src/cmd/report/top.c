@@ -1,0 +1,367 @@
+#include <errno.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "analysis/quality.h"
+#include "base/clock.h"
+#include "capture/ring_reader.h"
+#include "cmd/commands.h"
+#include "cmd/record/record.h"
+#include "cmd/record/sampling_options.h"
+#include "cmd/report/report.h"
+#include "replay/tasks/builds.h"
+#include "view/tui/browser.h"
+
+/* At each refresh, one older sample in so many is dropped. */
+#define FADING 8
+#define TEXT_ROWS 20
+#define FIRST_PICTURE (NS_PER_SECOND / 2)
+/* After so many refreshes or so long, all that tasks have left behind is let go. */
+#define RENEWAL_REFRESHES 16
+#define RENEWAL_TIME (30 * NS_PER_SECOND)
+
+struct settings {
+	struct record_settings record;
+	struct report_settings report;
+	double delay;
+	unsigned rows;
+	bool zeroes;
+} DESIGNATED;
+
+struct top {
+	struct settings *settings;
+	struct target target;
+	struct watch watch;
+	struct capture capture;
+	struct pump pump;
+	struct input input; /* its profile takes the samples since the last refresh */
+	struct profile_options options;
+	struct sink sink;
+	struct profile *history;
+	struct browser browser; /* for text, only its outline is used */
+	bool is_browsed, is_renewing;
+	uint64_t refreshes, next_refresh, next_renewal;
+	struct error *error;
+};
+
+static const struct option options[] = {
+	{ 'd', "delay", "SECONDS", "The time between refreshes. The default is 2.",
+	  OPTION_FIELD(struct settings, delay) },
+	{ 'z', "zero", NULL,
+	  "Show only the samples since the last refresh. Otherwise older ones fade.",
+	  OPTION_FIELD(struct settings, zeroes) },
+	{ 'E', "entries", "N", "Show this many rows, or with 0 all. The default for text is 20.",
+	  OPTION_FIELD(struct settings, rows) },
+	{ 0 },
+};
+
+static void interval_begin(struct top *top)
+{
+	profile_free(top->input.profile);
+	top->input.profile = profile_new(&top->options, top->input.header);
+	top->sink = profile_sink(top->input.profile);
+}
+
+/* Code that was generated since the last refresh gets its names. */
+static void perf_maps_reread(struct top *top)
+{
+	struct worker *worker = replay_worker(top->input.replay, 0);
+
+	/* These would be left with symbols that are no more. */
+	if (!worker || top->options.facts || top->options.blocks)
+		return;
+	modules_reread_perf_maps(top->input.modules);
+	vector_each(frame, &worker->frames.all)
+		if ((*frame)->module && (*frame)->module->kind == MODULE_PERF_MAP)
+			(*frame)->has_sought_symbol = false;
+}
+
+static struct error *history_print(struct top *top)
+{
+	struct outline *outline = &top->browser.outline;
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	outline->source = top->history;
+	outline_count(outline);
+	command_warn(top->input.warnings);
+	buffer_format(&out, "# top, refresh %lu\n%s#\n", top->refreshes,
+		      buffer_string(&top->browser.about));
+	if (!outline->histogram.rows.count)
+		buffer_add_string(&out, "# No samples lately.\n\n\n");
+	TRY(command_print(&out));
+	return report_print(&outline->report, &outline->histogram, top->input.header);
+}
+
+static struct error *top_refresh(struct top *top)
+{
+	struct input *input = &top->input;
+	struct browser *browser = &top->browser;
+	struct profile *older = top->history;
+	struct quality quality = { 0 };
+
+	perf_maps_reread(top);
+	modules_rest(input->modules);
+	profile_finish(input->profile, input->replay, 1);
+	top->history = profile_blend(
+		(struct ingredient[]){ { browser->zeroes ? NULL : older, .fading = FADING,
+					 .phase = top->refreshes++ },
+				       { input->profile } },
+		2, &top->options, 1);
+	profile_free(older);
+	interval_begin(top);
+	struct cpu_shortfall shortfall = pump_shortfall(&top->pump);
+
+	quality_measure(&quality, input->replay, input->header);
+	quality_take_shortfall(&quality, &shortfall);
+	browser->about.length = 0;
+	buffer_add_string(&browser->about, top->is_browsed ? "since the start: " : "");
+	quality_format(&quality, top->is_browsed ? "" : "# ", &browser->about);
+	quality_free(&quality);
+	if (!top->is_browsed)
+		return history_print(top);
+	browser_show(browser, top->history);
+	return NULL;
+}
+
+static void refresh_plan(struct top *top)
+{
+	uint64_t delay = (uint64_t)(top->settings->delay * NS_PER_SECOND);
+
+	top->next_refresh =
+		MAX_OF(top->next_refresh + delay, clock_now(CLOCK_MONOTONIC) + delay / 2);
+}
+
+/* What a pause has let through belongs to no refresh. */
+static void refresh_take(struct top *top)
+{
+	if (top->browser.is_paused)
+		profile_abandon(top->input.replay);
+	else if (!top->error)
+		top->error = top_refresh(top);
+	refresh_plan(top);
+}
+
+/* Between two rounds. A refresh that renews waits for the end of the run. */
+static void top_tick(void *context)
+{
+	struct top *top = context;
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+	if (top->is_browsed)
+		browser_listen(&top->browser, false);
+	top->pump.is_paused = top->browser.is_paused;
+	if (top->error || top->browser.is_done)
+		top->pump.wants_end = true;
+	else if (now < top->next_refresh || top->is_renewing)
+		return;
+	else if (now >= top->next_renewal)
+		top->pump.wants_new_start = top->is_renewing = true;
+	else
+		refresh_take(top);
+}
+
+/* Keeps only the modules of the history, and those that tasks have mapped lately. */
+static void top_renew(struct top *top)
+{
+	replay_forget(top->input.replay);
+	vector_each(place, &top->history->places.all)
+		module_keep(place->module);
+	vector_each(origin, &top->history->origins) {
+		for (enum fact fact = 0; origin->facts && fact < FACT_COUNT; fact++)
+			if (origin->facts->chosen & FACTS_OF_PLACES & FACT_BIT(fact))
+				module_keep(facts_get(origin->facts, fact).place->module);
+	}
+	vector_each(block, &top->history->blocks.all)
+		module_keep(block->module);
+	module_keep(top->browser.code.annotation.module);
+	modules_sweep(top->input.modules);
+}
+
+static struct error *top_loop(struct top *top)
+{
+	double delay = top->settings->delay * NS_PER_SECOND;
+
+	top->next_refresh = clock_now(CLOCK_MONOTONIC) +
+			    (uint64_t)(top->is_browsed ? fmin(delay, FIRST_PICTURE) : delay);
+	for (;;) {
+		top->is_renewing = false;
+		top->next_renewal = clock_now(CLOCK_MONOTONIC) +
+				    (uint64_t)fmin(RENEWAL_REFRESHES * delay, RENEWAL_TIME);
+		TRY(replay_run(top->input.replay, &top->sink));
+		if (!top->is_renewing || top->pump.wants_new_start)
+			return NULL;
+		refresh_take(top);
+		top_renew(top);
+	}
+}
+
+static struct error *top_end(struct top *top, struct invocation *invocation)
+{
+	struct browser *browser = &top->browser;
+	int interruption = top->watch.interruption;
+
+	invocation->signal = interruption == SIGINT ? 0 : interruption;
+	if (top->error || browser->is_done || interruption)
+		return NULL;
+	refresh_take(top);
+	if (!top->is_browsed) {
+		command_say("the target has ended");
+		return NULL;
+	}
+	/* Nothing is left to wind up, so a signal may end perch at once. */
+	sigprocmask(SIG_SETMASK, &top->watch.heritage.blocked, NULL);
+	browser->is_live = browser->is_paused = false;
+	browser_say(browser,
+		    error_new("the target has ended; this is its last profile, and q quits"));
+	browser_draw(browser);
+	browser_listen(browser, true);
+	return NULL;
+}
+
+static void records_prepare(void *context, struct buffer *records, size_t start)
+{
+	const struct top *top = context;
+
+	builds_mark(top->input.modules, &top->capture.header, records, start);
+}
+
+static struct error *top_open(struct top *top, struct warnings *warnings)
+{
+	struct settings *settings = top->settings;
+	struct browser *browser = &top->browser;
+	struct input *input = &top->input;
+
+	TRY(watch_open(&top->watch, &top->target, NULL));
+	settings->record.capture.warnings = warnings;
+	TRY(record_open_capture(&top->capture, &settings->record.events, &top->target,
+				&settings->record.capture));
+	TRY(input_open_live(input, &settings->report.input, &top->capture.header, warnings));
+	settings->report.merges_cores = settings->report.merges_cores ?: CHOICE_YES;
+	TRY(report_plan(&settings->report, input, &browser->outline, &top->options));
+	outline_widen(&top->options, input->header);
+	TRY(input_restrict(input, &top->options));
+	browser->outline.row_limit = settings->rows != UINT32_MAX ? settings->rows :
+				     top->is_browsed              ? 0 :
+								    TEXT_ROWS;
+	browser->warnings = warnings;
+	browser->code.annotator = settings->report.annotator;
+	browser->is_live = true;
+	browser->zeroes = settings->zeroes;
+	top->history = profile_blend(NULL, 0, &top->options, 1);
+	interval_begin(top);
+	if (top->is_browsed)
+		TRY(browser_open(browser));
+	top->pump = (struct pump){ .capture = &top->capture,
+				   .watch = &top->watch,
+				   .prepare = records_prepare,
+				   .context = top };
+	TRY(pump_start(&top->pump));
+	input->replay = replay_new(queue_source(top->pump.queue),
+				   &(struct replay_options){ .workers = 1,
+							     .modules = input->modules,
+							     .live = true,
+							     .tick = top_tick,
+							     .tick_context = top });
+	if (top->is_browsed)
+		browser_show(browser, top->history);
+	return NULL;
+}
+
+static struct error *top_work(struct top *top, struct invocation *invocation)
+{
+	struct settings *settings = top->settings;
+	struct record_settings *record = &settings->record;
+
+	if (settings->delay < 0.01 || settings->delay > 86400)
+		return error_new("-d: %g is not from 0.01 to 86400 seconds", settings->delay);
+	TRY(record_prepare(record, &top->target, invocation));
+	const struct event_spec *traced = aux_event_find(&record->events);
+
+	if (traced)
+		return error_new("%s gives a trace, not samples; record it, and then use report",
+				 traced->name);
+	if (record->requests.is_dry_run)
+		return record_dry_run(record, &top->target, invocation->warnings);
+	TRY(report_wants_browser(&settings->report, invocation->warnings, &top->is_browsed));
+	settings->report.input.is_as_perf = invocation_is_as_perf(invocation);
+	TRY(top_open(top, invocation->warnings));
+	TRY(top_loop(top));
+	pump_stop(&top->pump);
+	return top_end(top, invocation);
+}
+
+static struct error *top_run(void *settings, struct invocation *invocation)
+{
+	AUTO_FREE struct top *top = NEW(struct top);
+
+	top->settings = settings;
+	struct error *error = top_work(top, invocation);
+
+	error = error_first(error, top->error);
+	pump_stop(&top->pump);
+	browser_close(&top->browser);
+	if (top->input.replay)
+		profile_abandon(top->input.replay);
+	profile_free(top->history);
+	input_close(&top->input);
+	queue_free(top->pump.queue);
+	capture_free(&top->capture);
+	watch_close(&top->watch);
+	target_free(&top->target);
+	if (!error || error->code != EPIPE)
+		return error;
+	/* The reader has seen enough. */
+	error_free(error);
+	invocation->signal = SIGPIPE;
+	return NULL;
+}
+
+static void top_release(void *context)
+{
+	struct settings *settings = context;
+
+	record_command.release(&settings->record);
+	report_command.release(&settings->report);
+}
+
+#define RECORD(field) offsetof(struct settings, record.field)
+
+const struct command top_command = {
+	.syntax = {
+		.command = "top",
+		.groups = (const struct option_group[]){
+			{ "Refreshes", options },
+			{ "What to sample (the whole machine by default)", record_target_options },
+			{ "Events (cycles by default, or without a PMU cpu-clock)", event_option_table, RECORD(requests) },
+			{ "Sampling", sampling_rate_options, RECORD(capture.sampling) },
+			{ "Rings", record_ring_options },
+			{ "Call stacks", sampling_stack_options, RECORD(capture.sampling) },
+			{ "Branch stacks", sampling_branch_options, RECORD(capture.sampling) },
+			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
+			{ "Annotating in the browser", annotator_options, offsetof(struct settings, report.annotator) },
+			{ "Names and filters", input_live_options, offsetof(struct settings, report.input) },
+			{ 0 },
+		},
+		.lacking = "-D --dump-symtab -f --count-filter -H --hierarchy -K --hide_kernel_symbols "
+			   "-r --realtime -U --hide_user_symbols -u --uid -v "
+			   "--verbose -w --column-widths --addr2line --all-cgroups --asm-raw "
+			   "--branch-history --demangle-kernel --fields --group-sort-idx "
+			   "--ignore-callees --ignore-vmlinux --namespaces --no-bpf-event "
+			   "--num-thread-synthesize --objdump --overwrite --pfm-events "
+			   "--proc-map-timeout --raw-trace --show-on-off-events "
+			   "--stitch-lbr --switch-off --switch-on --sym-annotate",
+	},
+	.summary = "Show where the time goes, while it does.",
+	.examples = "perch top\n"
+		    "perch top -g -p 1234\n"
+		    "perch top --stdio -z -d 5 -E 10 --sort comm\n",
+	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){
+		.record.capture.sampling.clock = CLOCK_MONOTONIC,
+		.report = { .report.graph.threshold = 0.5, .usual_keys = "dso,symbol" },
+		.delay = 2,
+		.rows = UINT32_MAX,
+	},
+	.run = top_run,
+	.release = top_release,
+};

@@ -1,0 +1,16 @@
+/* What the benchmarks of `perch bench` share. */
+#pragma once
+
+#include "cli/command.h"
+
+/* A number is 0 unless it was given. */
+struct bench_settings {
+	bool is_simple;
+	uint64_t repeats, loops, size, threads, wakes;
+	const char *function;
+	bool is_threaded, is_shared, is_silent;
+} DESIGNATED;
+
+MUST_USE struct error *bench_loops_parse(void *settings, const char *value);
+
+extern const struct command memcpy_command, memset_command;

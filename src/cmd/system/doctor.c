@@ -1,0 +1,30 @@
+#include "capture/target/feature_probe.h"
+#include "cmd/commands.h"
+
+static struct error *doctor_run(void *settings, struct invocation *invocation)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	(void)settings;
+	(void)invocation;
+	for (enum ability ability = 0; ability < ABILITY_COUNT; ability++) {
+		CLEANUP(finding_free) struct finding finding;
+
+		ability_find(ability, &finding);
+		buffer_format(&out, "%-18s %-4s ", finding.name, finding.is_able ? "yes" : "no");
+		buffer_add_printable(&out, buffer_text(&finding.reason));
+		buffer_add_char(&out, '\n');
+		if (!finding.is_able)
+			buffer_format(&out, "%24s%s%s\n", "", *finding.remedy == '#' ? "" : "$ ",
+				      finding.remedy);
+	}
+	return command_print(&out);
+}
+
+const struct command doctor_command = {
+	.syntax = { .command = "doctor", .groups = (const struct option_group[]){ { 0 } } },
+	.summary = "Say what you can measure here, and how to lift each limit.",
+	.examples = "perch doctor\n"
+		    "sudo perch doctor",
+	.run = doctor_run,
+};

@@ -1,0 +1,154 @@
+/*
+ * Programs whose profiles are known. The linker puts the functions named workload_* among the
+ * dynamic symbols, so that they keep their names in a stripped perch.
+ */
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cmd/system/test.h"
+
+#define NAMED __attribute__((noinline, used, visibility("default"), no_sanitize("address")))
+/* After a call, it keeps the caller on the stack. */
+#define BARRIER() __asm__ volatile("" ::: "memory")
+#define FUNCTION(name, code)                                                                       \
+	".pushsection .text; .balign 16; .globl " name "; .type " name ", %function\n" name        \
+	": " code "\n.size " name ", . - " name "; .popsection\n"
+
+/* The nop keeps the processor from fusing the branch with the instruction before it. */
+#if defined(__x86_64__)
+__asm__(FUNCTION("workload_loop", "1: call 2f; dec %rdi; nop; jnz 1b; ret")
+		FUNCTION("workload_step", "2: ret"));
+const struct round_branch round_branches[] = { { "workload_loop+0x0", "workload_step+0x0" },
+					       { "workload_step+0x0", "workload_loop+0x5" },
+					       { "workload_loop+0x9", "workload_loop+0x0" } };
+#elif defined(__aarch64__)
+__asm__(FUNCTION("workload_loop",
+		 "mov x9, x30; 1: bl 2f; subs x0, x0, 1; nop; b.ne 1b; mov x30, x9; ret")
+		FUNCTION("workload_step", "2: ret"));
+const struct round_branch round_branches[] = { { "workload_loop+0x4", "workload_step+0x0" },
+					       { "workload_step+0x0", "workload_loop+0x8" },
+					       { "workload_loop+0x10", "workload_loop+0x4" } };
+#else
+#error "perch test needs workload_loop() for this architecture"
+#endif
+
+void workload_loop(uint64_t rounds);
+void workload_touch(volatile char *pages, size_t size, size_t step);
+void workload_descend(char *pages, size_t size, unsigned depth);
+struct error *workload_faults(uint64_t count);
+void workload_long(uint64_t ms);
+void workload_short(uint64_t ms);
+struct error *workload_nap(uint64_t ms);
+
+NAMED __attribute__((aligned(512))) void workload_touch(volatile char *pages, size_t size,
+							size_t step)
+{
+	for (size_t at = 0; at < size; at += step)
+		pages[at] = 1;
+}
+
+NAMED void workload_descend(char *pages, size_t size, unsigned depth)
+{
+	/* Through a pointer, so that the compiler makes no nameless copy of either function. */
+	__typeof__(workload_descend) *volatile descend = workload_descend;
+	__typeof__(workload_touch) *volatile touch = workload_touch;
+
+	if (depth > 1)
+		descend(pages, size, depth - 1);
+	else
+		touch(pages, size, (size_t)getpagesize());
+	BARRIER();
+}
+
+NAMED struct error *workload_faults(uint64_t count)
+{
+	__typeof__(workload_descend) *volatile descend = workload_descend;
+	size_t size = count * (size_t)getpagesize();
+	char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (pages == MAP_FAILED)
+		return error_system(errno, "cannot map %lu pages", count);
+	madvise(pages, size, MADV_NOHUGEPAGE);
+	/* Its code must not fault once it runs. */
+	(void)*(const volatile char *)workload_touch;
+	descend(pages, size, WORKLOAD_DEPTH);
+	munmap(pages, size);
+	return NULL;
+}
+
+/* The two functions differ in `turns`, or they might be merged. */
+static ALWAYS_INLINE void spin(uint64_t ms, unsigned turns)
+{
+	uint64_t end = clock_now(CLOCK_THREAD_CPUTIME_ID) + ms * NS_PER_MS;
+
+	while (clock_now(CLOCK_THREAD_CPUTIME_ID) < end)
+		for (unsigned turn = 0; turn < turns; turn++)
+			BARRIER();
+}
+
+NAMED void workload_long(uint64_t ms)
+{
+	spin(ms, 500001);
+}
+
+NAMED void workload_short(uint64_t ms)
+{
+	spin(ms, 500000);
+}
+
+static struct error *split_run(uint64_t ms)
+{
+	workload_long(ms - ms / 4);
+	workload_short(ms / 4);
+	return NULL;
+}
+
+/* Prints the nanoseconds that it really took. */
+NAMED struct error *workload_nap(uint64_t ms)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+	uint64_t start = clock_now(CLOCK_MONOTONIC);
+	struct timespec left = { (time_t)(ms / 1000), (long)(ms % 1000 * NS_PER_MS) };
+
+	TEMP_FAILURE_RETRY(nanosleep(&left, &left));
+	buffer_format(&out, "%lu\n", clock_now(CLOCK_MONOTONIC) - start);
+	return command_print(&out);
+}
+
+static struct error *loop_run(uint64_t rounds)
+{
+	/* A recorder gets the time to drain the trace of perch's own start. */
+	usleep(50000);
+	workload_loop(rounds);
+	return NULL;
+}
+
+static const struct {
+	const char *name;
+	struct error *(*run)(uint64_t amount);
+	uint64_t usual, limit;
+} workloads[] = {
+	{ "faults", workload_faults, 1000, 100000 },
+	{ "split", split_run, 1000, UINT32_MAX },
+	{ "nap", workload_nap, 1000, UINT32_MAX },
+	{ "loop", loop_run, 100000000, INT64_MAX },
+};
+
+struct error *workload_run(const char *name, char *const *words)
+{
+	for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+		uint64_t amount = workloads[i].usual;
+
+		if (strcmp(name, workloads[i].name))
+			continue;
+		if (words[0] && words[1])
+			return error_new("the workload %s takes one number; leave '%s' out", name,
+					 words[1]);
+		if (words[0])
+			TRY(option_positive(text_of(words[0]), workloads[i].limit, &amount));
+		return workloads[i].run(amount);
+	}
+	return error_new("perch has no workload '%s'; use faults, split, nap or loop", name);
+}

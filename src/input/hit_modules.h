@@ -1,0 +1,18 @@
+/* Finds which modules the samples of a recording fall in: for inject and buildid-list. */
+#pragma once
+
+#include "input/input.h"
+
+/* Everything runs on the calling thread, in time order. */
+struct hit_sink {
+	void *context;
+	/* Every module that is mapped counts, as it does anyway once there is trace data. */
+	bool takes_all;
+	/* Once for each module, before the first record that needs it. */
+	void (*take_module)(void *context, struct module *module, unsigned mode);
+	/* Optional: every record, and the pauses of a pipe. */
+	struct error *(*take_record)(void *context, const struct record *record);
+	struct error *(*pause)(void *context);
+} DESIGNATED;
+
+MUST_USE struct error *hits_find(struct input *input, const struct hit_sink *sink);

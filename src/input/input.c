@@ -1,0 +1,337 @@
+#include "input/input.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "analysis/profile/profile_merge.h"
+#include "base/os/pool.h"
+#include "fleet/query.h"
+#include "replay/recorded.h"
+
+static const char *path_of(const struct input_settings *settings)
+{
+	struct stat status;
+
+	if (settings->path && *settings->path)
+		return settings->path;
+	if (fstat(STDIN_FILENO, &status) || !S_ISFIFO(status.st_mode))
+		return "perf.data";
+	/* A script's standard input is often a pipe that has been closed. */
+	struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+	bool is_empty = poll(&input, 1, 0) == 1 && !(input.revents & POLLIN);
+
+	return is_empty ? "perf.data" : "-";
+}
+
+static struct error *path_open(const struct input_settings *settings, const char *path,
+			       struct warnings *warnings, struct reader **reader)
+{
+	struct stat status;
+
+	*reader = NULL;
+	/* It is not repeated, since it may hold a password. */
+	if (strstr(path, "://") && access(path, F_OK))
+		return error_new("a recording is a file, not a URL; a server goes after --from, or "
+				 "for push after --to");
+	if (!strcmp(path, "-")) {
+		if (isatty(STDIN_FILENO))
+			return error_new("standard input is a terminal; pipe a recording into it");
+	} else if (stat(path, &status)) {
+		if (!settings->path)
+			return error_advise(
+				error_system(errno, "cannot open %s", path),
+				"name a recording with -i, or make one with 'perch record'");
+	} else if (!settings->force && status.st_uid && status.st_uid != geteuid()) {
+		return error_new("%s belongs to another user; add -f to read it all the same",
+				 path);
+	}
+	return reader_open(path, warnings, reader);
+}
+
+struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,
+				struct reader **reader)
+{
+	return path_open(settings, path_of(settings), warnings, reader);
+}
+
+static struct error *filter_build(struct input *input)
+{
+	const struct input_settings *settings = input->settings;
+	struct filter *filter = &input->filter;
+
+	/* Without stacks nothing shows inlined functions, and no debug information is read. */
+	vector_each(event, &input->header->events)
+		input->credits_inlined |=
+			event_has_stacks(*event) && !settings->no_inline && !settings->is_as_perf;
+	filter->has_inlined = input->credits_inlined;
+	if (settings->comms)
+		TRY(error_prefix(filter_add_names(&filter->comms, settings->comms), "--comms"));
+	if (settings->dsos)
+		TRY(error_prefix(filter_add_names(&filter->dsos, settings->dsos), "--dsos"));
+	if (settings->symbols)
+		TRY(error_prefix(filter_add_symbols(filter, settings->symbols), "--symbols"));
+	if (settings->pids)
+		TRY(error_prefix(filter_add_ids(&filter->pids, settings->pids), "--pid"));
+	if (settings->tids)
+		TRY(error_prefix(filter_add_ids(&filter->tids, settings->tids), "--tid"));
+	if (settings->cpus)
+		TRY(error_prefix(filter_set_cpus(filter, settings->cpus, input->header), "--cpu"));
+	if (settings->states)
+		TRY(error_prefix(filter_set_states(filter, settings->states, input->header),
+				 "--state"));
+	if (settings->times)
+		TRY(error_prefix(filter_set_times(filter, settings->times, input->header),
+				 "--time"));
+	return NULL;
+}
+
+static struct error *path_check(const char *flag, const char *path)
+{
+	if (path && access(path, R_OK))
+		return error_system(errno, "%s: cannot read %s", flag, path);
+	return NULL;
+}
+
+/* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
+static struct stat status_of(const char *path, int standard)
+{
+	struct stat status;
+
+	if (strcmp(path, "-") ? stat(path, &status) : fstat(standard, &status))
+		return (struct stat){ 0 };
+	return status;
+}
+
+static void modules_open(struct input *input)
+{
+	const struct input_settings *settings = input->settings;
+
+	input->modules = recorded_modules_new(input->header, input->path,
+					      (struct module_options){
+						      .symfs = settings->symfs,
+						      .kallsyms = settings->kallsyms,
+						      .vmlinux = settings->vmlinux,
+						      .force = settings->force,
+						      .keep_mangled = settings->keep_mangled,
+						      .has_helper = input->workers > 1,
+						      .warnings = input->warnings,
+					      });
+}
+
+static struct error *input_begin(struct input *input, const struct input_settings *settings,
+				 struct warnings *warnings)
+{
+	input->settings = settings;
+	input->warnings = warnings;
+	input->workers = settings->jobs ? (unsigned)settings->jobs : pool_default_workers();
+	input->max_stack = settings->max_stack ? settings->max_stack : SIZE_MAX;
+	TRY(path_check("--symfs", settings->symfs));
+	TRY(path_check("--kallsyms", settings->kallsyms));
+	return path_check("--vmlinux", settings->vmlinux);
+}
+
+struct error *input_open(struct input *input, const struct input_settings *settings,
+			 struct warnings *warnings, const struct progress_ops *progress)
+{
+	memory_use_huge_pages();
+	TRY(input_begin(input, settings, warnings));
+	input->progress_ops = progress;
+	input->progress = progress->start();
+	if (settings->from || settings->since || settings->until || settings->labels.count)
+		return input_open_fleet(input) ?: filter_build(input);
+	input->path = path_of(settings);
+	TRY(path_open(settings, input->path, warnings, &input->reader));
+	input->name = reader_name(input->reader);
+	input->header = reader_header(input->reader);
+	modules_open(input);
+	recorded_events_check(input->header, warnings);
+	return filter_build(input);
+}
+
+struct error *input_open_live(struct input *input, const struct input_settings *settings,
+			      struct header *header, struct warnings *warnings)
+{
+	TRY(input_begin(input, settings, warnings));
+	input->workers = 1;
+	input->name = "the profile";
+	input->header = header;
+	input->modules = modules_new(&(struct module_options){ .kallsyms = settings->kallsyms,
+							       .vmlinux = settings->vmlinux,
+							       .force = settings->force,
+							       .live = true,
+							       .warnings = warnings });
+	return filter_build(input);
+}
+
+void input_close(struct input *input)
+{
+	if (input->progress)
+		input->progress_ops->end(input->progress);
+	profile_free(input->profile);
+	joint_free(input->joint);
+	quality_free(&input->quality);
+	vector_free(&input->cores.slots);
+	replay_free(input->replay);
+	itrace_free(input->itrace);
+	reader_close(input->trace_copy);
+	if (input->modules)
+		modules_free(input->modules);
+	filter_free(&input->filter);
+	reader_close(input->reader);
+	input_close_fleet(input);
+}
+
+static void reading_tick(void *context)
+{
+	struct input *input = context;
+
+	if (input->progress && !input->hides_progress)
+		input_progress(input, "reading", reader_progress(input->reader));
+}
+
+struct error *input_replay(struct input *input, const struct sink *sink)
+{
+	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
+
+	input->replay =
+		replay_new(input_source(input), &(struct replay_options){
+							.workers = input->workers,
+							.modules = input->modules,
+							.warnings = input->warnings,
+							.verbatim = input->verbatim,
+							.names_kernel = input->names_kernel,
+							.only_code = input->only_code,
+							.tick = reading_tick,
+							.tick_context = input,
+							.keeps_chains = input->settings->is_as_perf,
+						});
+	error = error ?: replay_run(input->replay, sink);
+	input_progress(input, NULL, 0);
+	TRY(error);
+	quality_measure_totals(&input->quality, input->replay, input->header);
+	if (!input->states_losses)
+		quality_warn(&input->quality, input->name, input->warnings);
+	return input_check_trace(input);
+}
+
+bool input_is_damaged(const struct input *input)
+{
+	if (input->query)
+		return input->query->answer.damaged;
+	return reader_has_losses(input->reader) || replay_totals(input->replay)->skipped;
+}
+
+struct error *input_check_samples(const struct input *input)
+{
+	if (replay_totals(input->replay)->samples)
+		return NULL;
+	if (replay_totals(input->replay)->trace_type)
+		return error_new("%s holds no samples, but a trace%s", input->name,
+				 input->itrace ?
+					 " that gave none; try --itrace=b, or a shorter period" :
+					 "; leave --no-itrace out");
+	if (replay_totals(input->replay)->lost)
+		return error_new(
+			"%s holds no samples, since all were lost; record with a larger -m",
+			input->name);
+	return error_new("%s holds no samples; %s", input->name,
+			 input->header->features[FEATURE_STAT].present ?
+				 "it holds the counts of 'perf stat record'" :
+				 "record for longer, or at a higher rate with -F");
+}
+
+struct error *input_restrict(struct input *input, struct profile_options *options)
+{
+	if (options->origin_parts & ORIGIN_STATE)
+		TRY(error_prefix(header_check_states(input->header), "--sort state"));
+	options->filter = &input->filter;
+	options->max_stack = input->max_stack;
+	options->warnings = input->warnings;
+	return NULL;
+}
+
+struct error *input_profile_alone(struct input *input, struct profile_options options)
+{
+	TRY(input_decode_trace(input, NULL));
+	TRY(input_restrict(input, &options));
+	input->profile = profile_new(&options, input->header);
+	input->names_kernel = !options.detail.skips_bare_kernel;
+	input->only_code = !(options.facts & FACTS_OF_SAMPLES);
+	struct sink sink = profile_sink(input->profile);
+	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
+
+	if (error) {
+		profile_abandon(input->replay);
+		return error;
+	}
+	input_progress(input, "naming", -1);
+	profile_finish(input->profile, input->replay, input->workers);
+	input_progress(input, NULL, 0);
+	return NULL;
+}
+
+const struct quality *input_quality(struct input *input)
+{
+	if (!input->has_quality)
+		quality_measure(&input->quality, input->replay, input->header);
+	input->has_quality = true;
+	return &input->quality;
+}
+
+struct error *input_profile(struct input *input, struct profile_options options)
+{
+	TRY(input->query                          ? input_profile_fleet(input, options) :
+	    input_settings_merge(input->settings) ? input_profile_merged(input, options) :
+						    input_profile_alone(input, options));
+	if (input->profile->tallies.count)
+		return NULL;
+	struct error *error = error_new(
+		"none of the %lu samples %spasses the filters", input_quality(input)->samples,
+		options.weighing == WEIGH_BRANCHES ? "has branches and " : "");
+	if (input->needs_matches)
+		return error_advise(error, "'perch report' shows the names that they can take");
+	warnings_absorb(input->warnings, error);
+	return NULL;
+}
+
+static bool path_is_at(const char *recording, const char *output)
+{
+	struct stat source = status_of(recording, STDIN_FILENO);
+	struct stat target = status_of(output, STDOUT_FILENO);
+
+	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {
+		AUTO_FREE char *path = realpath(output, NULL);
+
+		if (!path)
+			path = string_copy(output);
+		target = status_of(dirname(path), STDOUT_FILENO);
+	}
+	return (S_ISREG(source.st_mode) || S_ISDIR(source.st_mode)) &&
+	       source.st_dev == target.st_dev && source.st_ino == target.st_ino;
+}
+
+bool input_is_at(const struct input *input, const char *output)
+{
+	vector_each(path, &input->settings->more_paths) {
+		if (path_is_at(*path, output))
+			return true;
+	}
+	return input->path && path_is_at(input->path, output);
+}
+
+struct error *input_check_output(const struct input *input, const char *path)
+{
+	if (input_is_at(input, path))
+		return error_new("%s is the recording itself; choose another place with -o",
+				 strcmp(path, "-") ? path : "standard output");
+	return NULL;
+}
+
+void input_settings_free(struct input_settings *settings)
+{
+	vector_free(&settings->labels);
+	vector_free(&settings->more_paths);
+}

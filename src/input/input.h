@@ -1,0 +1,164 @@
+/* The settings and the set-up that every command that reads a recording shares. */
+#pragma once
+
+#include "analysis/profile/profile.h"
+#include "analysis/quality.h"
+#include "base/os/file.h"
+#include "replay/auxtrace/itrace.h"
+
+#define NO_ITRACE "-"
+#define PROFILE_LETTERS "i100usge"
+
+struct input_settings {
+	/* input_file_options */
+	const char *path;
+	bool force;
+	/* input_merging_options */
+	VECTOR(const char *) more_paths;
+	/* input_fleet_options */
+	const char *from, *since, *until;
+	VECTOR(const char *) labels; /* each KEY=VALUE */
+	/* input_name_options */
+	const char *symfs, *kallsyms, *vmlinux;
+	bool keep_mangled, no_inline, full_paths;
+	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
+	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
+	uint64_t jobs, max_stack;
+	/* input_filter_options */
+	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
+} DESIGNATED;
+
+/* Frees what the options' parsers allocated. */
+void input_settings_free(struct input_settings *settings);
+
+static inline bool input_settings_merge(const struct input_settings *settings)
+{
+	return settings->more_paths.count || settings->from;
+}
+
+/* Opens only the reader. Without -i it is a pipe on standard input, or else perf.data. */
+MUST_USE struct error *input_reader_open(const struct input_settings *settings,
+					 struct warnings *warnings, struct reader **reader);
+
+/* How an input shows what it is doing. It calls `start` as it opens, and `end` as it closes. */
+struct progress_ops {
+	struct progress *(*start)(void); /* NULL if nothing is to be shown */
+	/* `share` is from 0 to 1, or negative if unknown. With no `doing`, it shows nothing. */
+	void (*set)(struct progress *progress, const char *doing, double share);
+	void (*end)(struct progress *progress);
+} DESIGNATED;
+
+/* Start zeroed. */
+struct input {
+	const struct input_settings *settings;
+	const char *path;
+	const char *name; /* for messages */
+	struct warnings *warnings;
+	const struct progress_ops *progress_ops;
+	struct progress *progress;
+	struct reader *reader;
+	struct header *header;
+	struct modules *modules;
+	struct filter filter;
+	struct replay *replay;
+	struct profile *profile;
+	struct joint *joint; /* if several recordings make the profile; the above are the first's */
+	struct query *query; /* with --from, in place of the reader, the modules and the replay */
+	struct buffer fleet_name;
+	struct quality quality; /* see input_quality() */
+	unsigned workers;
+	size_t max_stack;
+	struct groups cores; /* see input_merge_cores() */
+	bool credits_inlined; /* self time is that of the innermost function, inlined or not */
+
+	/* May be set between opening and replaying. */
+	bool names_kernel, only_code, verbatim; /* see struct replay_options */
+	bool hides_progress;
+	bool states_losses; /* the command does, so the replay need not warn of them */
+	bool needs_matches; /* input_profile() fails if no sample passes the filters */
+
+	bool has_sought_trace, has_quality;
+	struct itrace *itrace; /* NULL unless a trace is decoded */
+	struct reader *trace_copy; /* takes the place of a `reader` that is no plain file */
+};
+
+MUST_USE struct error *input_open(struct input *input, const struct input_settings *settings,
+				  struct warnings *warnings, const struct progress_ops *progress);
+/* For records that come from rings. It has no reader, and the caller makes the replay. */
+MUST_USE struct error *input_open_live(struct input *input, const struct input_settings *settings,
+				       struct header *header, struct warnings *warnings);
+/* Safe after a failure to open. */
+void input_close(struct input *input);
+
+#define AUTO_INPUT CLEANUP(input_close)
+
+static inline void input_progress(const struct input *input, const char *doing, double share)
+{
+	if (input->progress)
+		input->progress_ops->set(input->progress, doing, share);
+}
+
+/* What those two do for --from. */
+MUST_USE struct error *input_open_fleet(struct input *input);
+void input_close_fleet(struct input *input);
+
+/*
+ * If there is a trace, adds the events that it will be decoded into to the header. `letters` are
+ * the command's default, or NULL for a profile's. input_profile() does it too.
+ */
+MUST_USE struct error *input_decode_trace(struct input *input, const char *letters);
+/* For input_replay(): its source, and afterwards what became of the trace. */
+struct run_source input_source(struct input *input);
+MUST_USE struct error *input_check_trace(const struct input *input);
+
+/*
+ * Sends the whole recording through the pipeline, and warns of what the recorder lost. Makes
+ * `replay`, even if it fails.
+ */
+MUST_USE struct error *input_replay(struct input *input, const struct sink *sink);
+/* After that: whether the file is damaged or cut short, of which its reader has warned. */
+bool input_is_damaged(const struct input *input);
+
+/* Adds the settings' filters and limits to a profile's options. */
+MUST_USE struct error *input_restrict(struct input *input, struct profile_options *options);
+/* Replays the recordings into `profile`, with the settings' filters. Each must have samples. */
+MUST_USE struct error *input_profile(struct input *input, struct profile_options options);
+/* Its three ways, which do not check that a sample passes the filters. */
+MUST_USE struct error *input_profile_alone(struct input *input, struct profile_options options);
+MUST_USE struct error *input_profile_merged(struct input *input, struct profile_options options);
+MUST_USE struct error *input_profile_fleet(struct input *input, struct profile_options options);
+/* After that: how good it is. */
+const struct quality *input_quality(struct input *input);
+
+/* How this input's kinds of core are merged, if they are. */
+static inline enum merging_of_cores input_core_merging(const struct input *input)
+{
+	return input->query ? CORES_AND_MACHINES_MERGED : CORES_MERGED;
+}
+
+/*
+ * Before the replay: plans `cores`, by which an event counts as one on all kinds of core. They stay
+ * apart if `event`, which may be NULL, names one kind's, as "cpu_atom/cycles/" does.
+ */
+MUST_USE struct error *input_merge_cores(struct input *input, const char *event);
+/*
+ * Finds the event of `other` that counts the same thing as one of `input`'s. With `on_any_core`,
+ * that may be of another kind of core.
+ */
+MUST_USE struct error *input_match_event(const struct input *input, const struct event *event,
+					 const struct input *other, bool on_any_core,
+					 uint32_t *index);
+/*
+ * Finds the event of a name, which needs no modifiers. Without one, it is the profile's event with
+ * the most samples, and with `is_only_one` a warning says if others have some too.
+ */
+MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
+					  bool is_only_one, uint32_t *index);
+
+/* Whether writing to `output`, which may be "-", would change a recording or its folder. */
+bool input_is_at(const struct input *input, const char *output);
+/* Fails if so. */
+MUST_USE struct error *input_check_output(const struct input *input, const char *path);
+
+/* After the replay: fails, with the likely cause, if there was no sample. */
+MUST_USE struct error *input_check_samples(const struct input *input);

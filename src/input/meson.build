@@ -1,0 +1,10 @@
+sources += files(
+  'diff_inputs.c',
+  'hit_modules.c',
+  'input.c',
+  'input_events.c',
+  'input_fleet.c',
+  'input_merge.c',
+  'input_trace.c',
+  'rewrite.c',
+)

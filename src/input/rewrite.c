@@ -1,0 +1,56 @@
+#include "input/rewrite.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+/* In time order, a round may end anywhere. Readers hold two in memory. */
+#define ROUND_SIZE (4 * MIB)
+
+struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,
+			   const char *output, struct warnings *warnings,
+			   const struct progress_ops *progress)
+{
+	if (!strcmp(output, "-") && isatty(STDOUT_FILENO))
+		return error_new(
+			"a recording is not for a terminal; name a file with -o, or pipe it");
+	/* Each then becomes an error with a message. */
+	(void)signal(SIGPIPE, SIG_IGN);
+	(void)signal(SIGXFSZ, SIG_IGN);
+	TRY(input_open(&rewrite->input, settings, warnings, progress));
+	TRY(input_check_output(&rewrite->input, output));
+	if (rewrite->prepare)
+		TRY(rewrite->prepare(rewrite));
+	TRY(draft_open(&rewrite->draft, output, 0600));
+	AUTO_FREE char *old = string_format("%s.old", rewrite->draft.path);
+
+	rewrite->keeps_old = !input_is_at(&rewrite->input, old);
+	rewrite->copy.reader = rewrite->input.reader;
+	rewrite->copy.is_pipe = !rewrite->draft.temporary;
+	rewrite->copy.names_size = header_feature(rewrite->input.header, FEATURE_PERCH_NAMES).left;
+	return writer_new(&(struct writer_options){ .fd = rewrite->draft.fd,
+						    .name = rewrite->draft.path,
+						    .as_pipe = rewrite->copy.is_pipe },
+			  rewrite->input.header, &rewrite->copy.writer);
+}
+
+void rewrite_close(struct rewrite *rewrite)
+{
+	writer_free(rewrite->copy.writer);
+	draft_close(&rewrite->draft);
+	input_close(&rewrite->input);
+}
+
+struct error *rewrite_end_round(struct rewrite *rewrite, bool now)
+{
+	if (writer_size(rewrite->copy.writer) - rewrite->round_start < (now ? 1 : ROUND_SIZE))
+		return NULL;
+	TRY(writer_end_round(rewrite->copy.writer));
+	rewrite->round_start = writer_size(rewrite->copy.writer);
+	return writer_flush(rewrite->copy.writer);
+}
+
+struct error *rewrite_finish(struct rewrite *rewrite)
+{
+	TRY(writer_finish(rewrite->copy.writer));
+	return draft_publish(&rewrite->draft, rewrite->keeps_old);
+}

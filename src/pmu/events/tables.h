@@ -1,0 +1,76 @@
+/*
+ * Events and metrics from tables in perf's JSON format. docs/events.md says where they are looked
+ * for. Of two entries with one name, the one that is loaded first counts.
+ */
+#pragma once
+
+#include "base/containers/hash.h"
+#include "base/warnings.h"
+#include "pmu/metrics/expression.h"
+#include "pmu/pmu.h"
+
+/* The PMUs that an entry is for. */
+struct table_scope {
+	const char *unit; /* a PMU's name, or NULL for the core PMUs */
+	const char *compat; /* a pattern for the PMU's identifier, or NULL */
+	const char *cpu_id; /* the kind of core that it was loaded for, or NULL */
+};
+
+struct table_event {
+	struct alias alias;
+	struct table_scope scope;
+};
+
+struct metric {
+	const char *name, *source; /* the source is "FILE:LINE" */
+	struct table_scope scope;
+	const char *formula, *threshold_formula; /* the second may be NULL */
+	const struct expression *expression, *threshold;
+	const char *groups; /* between semicolons */
+	const char *description, *long_description; /* or NULL */
+	const char *unit;
+	double scale;
+	const char *constraint; /* or NULL */
+};
+
+struct tables {
+	VECTOR(struct table_event) events;
+	VECTOR(struct metric) metrics; /* only those for this machine */
+	VECTOR(struct metric_group { const char *name, *description; }) groups;
+	struct index events_by_name, metrics_by_name; /* by name_hash() */
+	struct arena arena;
+	struct pmus *pmus;
+	struct warnings *warnings;
+	const char *idle_folder; /* the first that has no table for this CPU, or NULL */
+	struct standards *standards; /* what ArchStdEvent names, while loading */
+};
+
+/* A broken file or entry costs a warning. */
+struct tables *tables_load(struct pmus *pmus, struct warnings *warnings);
+void tables_free(struct tables *tables);
+/* For a name that was not found: adds the cause, if a whole folder of tables was passed over. */
+MUST_USE struct error *tables_advise(const struct tables *tables, struct error *error);
+
+bool table_scope_has(const struct table_scope *scope, struct pmu *pmu);
+bool table_scope_equal(const struct table_scope *a, const struct table_scope *b);
+/* NULL if there is none. */
+const struct alias *tables_find_event(const struct tables *tables, struct pmu *pmu,
+				      struct text name);
+/* The metric that a formula of `user` means by `name`, or NULL. */
+const struct metric *tables_find_metric(const struct tables *tables, const struct metric *user,
+					struct text name);
+
+/* The same for a name in any letter case. */
+uint64_t name_hash(struct text name);
+
+/* Which entries of a file apply. Those with a Compat always may. */
+struct table_file {
+	const char *path;
+	const char *cpu_id; /* the file is in the folder of this model */
+	bool is_universal; /* the file is for every model */
+};
+
+/* Adds the entries of one file. */
+void tables_parse(struct tables *tables, const struct table_file *file, struct text contents);
+/* Starts afresh with what ArchStdEvent can name. */
+void tables_forget_standards(struct tables *tables);

@@ -1,0 +1,48 @@
+/* Chooses metrics, adds the events that they need to a list, and computes them from counts. */
+#pragma once
+
+#include "pmu/events/event_list.h"
+#include "pmu/events/tables.h"
+
+struct metric_use {
+	const struct metric *metric;
+	bool is_named; /* by the user, and not only by one of its groups */
+	bool has_threshold;
+	/* The events of its formulas, and the `origin` that each has in the list. */
+	VECTOR(struct binding {
+		const char *name;
+		uint32_t origin;
+		uint64_t identity; /* the same for all spellings of an event */
+		bool competes; /* for a PMU's counters */
+	}) bindings;
+};
+
+/* Set the first five fields, and zero the rest. */
+struct metric_plan {
+	struct event_list *list; /* borrowed */
+	bool is_core_wide; /* all threads of each core are counted */
+	bool skips_groups, skips_sharing, skips_thresholds;
+
+	VECTOR(struct metric_use) uses;
+	struct strings questions; /* about the machine, which are asked once */
+	VECTOR(struct value) answers;
+};
+
+/* Adds metrics and groups of them, with commas between. "all" is every metric. */
+MUST_USE struct error *metric_plan_choose(struct metric_plan *plan, const char *names);
+/* Adds the first level of the top-down analysis. Call it before choosing others. */
+MUST_USE struct error *metric_plan_choose_topdown(struct metric_plan *plan);
+/* Adds the events. A metric that only a group brought in, and that cannot work, costs a warning. */
+MUST_USE struct error *metric_plan_finish(struct metric_plan *plan);
+void metric_plan_free(struct metric_plan *plan);
+
+/* The sum of the events of one origin, before their `scale`, and how many they are. */
+typedef struct value metric_reader(void *context, uint32_t origin, unsigned *sources);
+
+/* The metric in its unit, and whether it is over its threshold: 1 or 0. */
+struct metric_result {
+	struct value value, is_over;
+};
+
+struct metric_result metric_compute(struct metric_plan *plan, const struct metric_use *use,
+				    metric_reader *read, void *context);

@@ -1,0 +1,294 @@
+#include "record/offcpu/offcpu.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/arch.h"
+#include "base/os/file.h"
+#include "format/chain.h"
+#include "record/offcpu/sleep_poller.h"
+
+#define OFF_CPU_THRESHOLD_DEFAULT (500 * NS_PER_MS)
+#define RING_SIZE_MOST (16 * MIB)
+#define RING_SIZE_LEAST (128 * KIB)
+#define RINGS_SIZE_TOTAL (32 * MIB)
+/* Above that of -g, since without root only a wait that lasts a period is sure of its callers. */
+#define WALL_FREQUENCY 999
+#define LOOK_INTERVAL_LEAST (NS_PER_MS / 10)
+#define LOOK_INTERVAL_MOST (10 * NS_PER_MS)
+/* The kernel counts its ids up from 1. */
+#define LOOK_ID UINT64_C(0x7fffffff00000000)
+#define OFF_CPU_ID (LOOK_ID + 1)
+
+/* What a ledger's samples have, beside the CPU if the first event has it. */
+#define LEDGER_FIELDS                                                                              \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
+	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN)
+
+static const uint8_t image[] = {
+#include "capture/off_cpu.inc"
+};
+
+static struct error *wall_prepare(struct event_list *list, const struct target *target,
+				  struct sampling_options *sampling)
+{
+	if (target->is_system_wide)
+		return error_new("--wall follows threads through their lives; give it a command, "
+				 "-p or -t, or use --off-cpu for the whole machine");
+	if (list->events.count)
+		return error_new("--wall measures time, and has an event of its own; leave -e out");
+	if (sampling->call_graph && sampling->call_graph != STACKS_UNWOUND)
+		return error_new("--wall unwinds while it records; "
+				 "use -g in place of --call-graph");
+	sampling->call_graph = STACKS_UNWOUND;
+	sampling->unwound_frequency = WALL_FREQUENCY;
+	sampling->fields |= PERF_SAMPLE_PERIOD;
+	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");
+}
+
+struct error *waits_prepare(struct waits *waits, const struct wait_options *options,
+			    struct event_list *list, const struct target *target,
+			    struct capture_options *capture)
+{
+	const char *flag = options->wall ? "--wall" : "--off-cpu";
+
+	if (options->has_threshold && !options->off_cpu)
+		return error_new("--off-cpu-thresh is a setting of --off-cpu; add that");
+	if (!options->wall && !options->off_cpu)
+		return NULL;
+	if (options->wall && options->off_cpu)
+		return error_new("--wall holds the waits of --off-cpu too; use one of them");
+	if (target->has_cpu_list)
+		return error_new("%s has to see a thread wherever it wakes; leave -C out", flag);
+	if (target->cgroups.count > 1)
+		return error_new("%s follows one cgroup; give -G only one", flag);
+	if (capture->sampling.clock == CLOCK_OF_KERNEL)
+		return error_new("%s needs a clock that perch can read; leave -k perf out", flag);
+	capture->sampling.insists_on_clock = true;
+	if (!arch_host())
+		return error_new("%s needs to unwind, which perch cannot on this architecture",
+				 flag);
+	*waits = (struct waits){ *options, .keeps_switches = capture->sampling.switch_events };
+	if (!options->has_threshold)
+		waits->options.threshold = OFF_CPU_THRESHOLD_DEFAULT;
+	capture->sampling.switch_events = true;
+	capture->sampling.fields |= PERF_SAMPLE_IDENTIFIER;
+	if (options->wall)
+		return wall_prepare(list, target, &capture->sampling);
+	struct error *error = bpf_set_open(&waits->bpf, image, sizeof(image));
+
+	return error_advise(error_prefix(error ?: bpf_set_load(&waits->bpf), "--off-cpu"),
+			    "--wall shows waiting without it");
+}
+
+/* What perch's own events share with the first. */
+static struct event_attr attr_derive(const struct waits *waits, uint64_t config, uint64_t fields)
+{
+	const struct event_attr *first = &waits->capture->header.events.items[0]->attr;
+
+	return (struct event_attr){
+		.type = PERF_TYPE_SOFTWARE,
+		.config = config,
+		.sample_period = 1,
+		.sample_type = LEDGER_FIELDS | fields | (first->sample_type & PERF_SAMPLE_CPU),
+		.read_format = first->read_format,
+		.inherit = first->inherit,
+		.exclude_kernel = first->exclude_kernel,
+		.enable_on_exec = first->enable_on_exec,
+		.sample_id_all = true,
+		.use_clockid = true,
+		.clockid = first->clockid,
+	};
+}
+
+/* Only the tracepoint tells a disk from a sleep. */
+static struct error *tracepoint_parse(struct waits *waits)
+{
+	TRY(event_list_parse(&waits->list, "sched:sched_switch"));
+	AUTO_FREE char *format =
+		file_read_value("%s/events/sched/sched_switch/format", waits->list.tracefs.path);
+	const char *label = " prev_state;\toffset:", *field = format ? strstr(format, label) : NULL;
+
+	waits->state_offset = field ? strtoul(field + strlen(label), NULL, 10) : 0;
+	return field ? NULL : error_new("sched:sched_switch has no field prev_state");
+}
+
+static void switch_event_close(struct waits *waits)
+{
+	rings_close(&waits->rings);
+	counters_close(&waits->counters);
+}
+
+/*
+ * Its rings are its own: a flood of stacks must not push out the records that give the times. They
+ * take what the others have left of the memory that may be locked.
+ */
+static struct error *switch_rings_open(struct waits *waits)
+{
+	struct capture *capture = waits->capture;
+	size_t size = RING_SIZE_MOST;
+
+	while (size > MIB && size * cpu_set_count(&capture->target->cpus) > RINGS_SIZE_TOTAL)
+		size /= 2;
+	for (size = MAX_OF(size, capture->options.ring_size);; size /= 2) {
+		CLEANUP(map_free) struct map places = { 0 };
+
+		waits->list.events.items->attr.wakeup_watermark = (uint32_t)(size / 8);
+		TRY(counters_open(&waits->counters, &waits->list, capture->target,
+				  &(struct counters_options){ .per_cpu = true }));
+		struct error *error = event_connect(capture, &waits->rings,
+						    waits->counters.events.items, size, &places);
+
+		if (!error || (error->code != EPERM && error->code != ENOMEM))
+			return error;
+		if (size <= RING_SIZE_LEAST)
+			return error_advise(error, "use a smaller -m, or raise 'ulimit -l'");
+		error_free(error);
+		switch_event_close(waits);
+	}
+}
+
+static struct error *switch_event_open(struct waits *waits)
+{
+	struct capture *capture = waits->capture;
+	bool is_wall = waits->options.wall;
+	struct event *event;
+
+	TRY(is_wall ? tracepoint_parse(waits) : event_list_parse(&waits->list, "context-switches"));
+	struct event_spec *spec = waits->list.events.items;
+	struct event_attr attr = attr_derive(waits, spec->attr.config,
+					     STACK_FIELDS | (is_wall ? PERF_SAMPLE_RAW : 0));
+
+	attr.type = spec->attr.type;
+	attr.sample_regs_user = arch_host()->sampled_mask;
+	attr.sample_stack_user = STACK_COPY_LIMIT;
+	attr.exclude_kernel = false; /* it happens only there */
+	attr.exclude_callchain_kernel = !is_wall;
+	attr.watermark = true;
+	spec->attr = attr;
+	spec->given |= GIVEN_LEVELS;
+	TRY(switch_rings_open(waits));
+	TRY(header_add_event(&capture->header, &attr, &event));
+	TRY(capture_add_ids(&capture->header, event, waits->counters.events.items));
+	vector_each(counter, &waits->counters.events.items->counters)
+		if (!is_wall && ioctl(counter->fd, PERF_EVENT_IOC_SET_BPF,
+				      bpf_set_program(&waits->bpf, "perch_off_cpu")))
+			return error_system(errno, "cannot attach the BPF program of --off-cpu");
+	waits->switch_event = event;
+	waits->first_polled = capture->polled.count;
+	for (size_t i = 0; i < waits->rings.count; i++)
+		vector_push(&capture->polled, (struct pollfd){ -1 });
+	return NULL;
+}
+
+static struct error *look_event_add(struct waits *waits)
+{
+	const struct arch *arch = arch_host();
+	struct event_attr attr =
+		attr_derive(waits, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_ADDR | STACK_FIELDS);
+	struct event *event;
+
+	attr.sample_regs_user =
+		UINT64_C(1) << arch->sampled[arch->stack_pointer] | UINT64_C(1) << arch->sampled_pc;
+	attr.sample_stack_user = STACK_COPY_LIMIT;
+	TRY(header_add_event(&waits->capture->header, &attr, &event));
+	waits->look_event = event;
+	return header_add_id(&waits->capture->header, event, LOOK_ID);
+}
+
+static struct error *wall_open(struct waits *waits)
+{
+	const struct event_attr *attr = &waits->capture->header.events.items[0]->attr;
+	uint64_t period = attr->freq ? NS_PER_SECOND / attr->sample_freq : attr->sample_period;
+
+	if (attr->sample_type & ~(uint64_t)(LEDGER_FIELDS | STACK_FIELDS | PERF_SAMPLE_CPU))
+		return error_new("the samples of --wall hold a stack, a time and a CPU; leave out "
+				 "the flags that ask for more");
+	waits->options.threshold = period;
+	waits->interval = MIN_OF(MAX_OF(period, LOOK_INTERVAL_LEAST), LOOK_INTERVAL_MOST);
+	if (!attr->exclude_kernel &&
+	    warnings_absorb(waits->capture->options.warnings,
+			    error_advise(switch_event_open(waits),
+					 "until then, short waits have no callers")))
+		switch_event_close(waits);
+	return NULL;
+}
+
+struct error *waits_open(struct waits *waits, struct capture *capture)
+{
+	if (!waits->options.wall && !waits->options.off_cpu)
+		return NULL;
+	waits->capture = capture;
+	waits->interval = LOOK_INTERVAL_MOST;
+	capture->unwinds = true;
+	TRY(waits->options.wall ? wall_open(waits) : switch_event_open(waits));
+	TRY(look_event_add(waits));
+	waits->lookout = lookout_new(waits);
+	return NULL;
+}
+
+void waits_close(struct waits *waits)
+{
+	lookout_free(waits->lookout);
+	switch_event_close(waits);
+	bpf_set_close(&waits->bpf);
+	event_list_free(&waits->list);
+}
+
+struct error *waits_describe(const struct waits *waits, struct header *header)
+{
+	struct event *event = header->events.items[0];
+
+	if (!waits->capture)
+		return NULL;
+	vector_each(each, &header->events)
+		(*each)->attr.context_switch &= waits->keeps_switches;
+	if (waits->options.wall) {
+		event->attr.config1 = WALL_MARK;
+		event->attr.sample_type |= PERF_SAMPLE_RAW;
+		return NULL;
+	}
+	struct event_attr attr = attr_derive(waits, PERF_COUNT_SW_BPF_OUTPUT, 0);
+
+	attr.sample_max_stack = CHAIN_UNWOUND;
+	attr.size = event_attr_least_size(&attr);
+	TRY(header_add_event(header, &attr, &event));
+	header_name_event(header, event, text_of(OFF_CPU_NAME));
+	return header_add_id(header, event, OFF_CPU_ID);
+}
+
+void waits_enable(struct waits *waits, bool enable)
+{
+	if (!waits->lookout)
+		return;
+	/* For a command that is held, the exec does it. */
+	if (!waits->look_event->attr.enable_on_exec || waits->capture->latest_time)
+		counters_enable(&waits->counters, enable);
+	lookout_enable(waits->lookout, enable);
+}
+
+void waits_drain(struct waits *waits, struct buffer *out, size_t start, size_t limit)
+{
+	struct capture *capture = waits->capture;
+
+	if (!waits->lookout)
+		return;
+	/* A stack that finds no room costs a wait its callers, but not its time. */
+	vector_each(ring, &waits->rings) {
+		size_t place = waits->first_polled + (size_t)(ring - waits->rings.items);
+
+		ring_refresh(ring);
+		for (struct record record; ring_next(ring, &capture->scratch, &record);)
+			if (record.type == PERF_RECORD_SAMPLE && out->length < limit / 2)
+				sample_copy_trimmed(waits->switch_event, &record, out);
+		ring_prepare_poll(ring, &capture->polled.items[place]);
+	}
+	lookout_run(waits->lookout, out, start, limit);
+}
+
+void waits_cut(struct waits *waits, struct buffer *out)
+{
+	if (waits->lookout)
+		lookout_cut(waits->lookout, out);
+}

@@ -1,0 +1,395 @@
+#include "record/offcpu/sleep_poller.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/os/file.h"
+#include "record/offcpu/notes.h"
+#include "record/offcpu/offcpu.h"
+
+/* Looks take no longer than this between two drains. */
+#define LOOK_BUDGET NS_PER_MS
+/* What a record has room for beside the other fields. */
+#define STACK_ROOM (STACK_COPY_LIMIT - 256)
+/* In /proc/PID/stat, counted from the state on. */
+#define MEMORY_SIZE_FIELD 20
+
+/* /proc/PID/schedstat: how long a thread has waited for a CPU, and how often it got one. */
+struct delays {
+	uint64_t total, count;
+};
+
+/* Rings are drained one by one, so records come in any order. These are the latest times. */
+struct sleeper {
+	uint32_t pid, tid;
+	uint64_t woke, slept, exited;
+	bool is_queued;
+
+	struct delays delays;
+	uint64_t measured, first_woke; /* when those were read, and its first switch since; or 0 */
+};
+
+struct lookout {
+	const struct waits *waits;
+	const struct header *header;
+	struct map sleepers;
+	number_list queue, woken; /* to look at; and to measure */
+	bool is_enabled, has_started;
+	uint64_t changed, next_tick;
+};
+
+static uint64_t lookout_now(const struct lookout *lookout)
+{
+	return clock_now_unshifted(lookout->waits->look_event->attr.clockid);
+}
+
+static struct sleeper *sleeper_get(struct lookout *lookout, uint32_t pid, uint32_t tid)
+{
+	struct map_entry *entry = map_insert(&lookout->sleepers, tid);
+	struct sleeper *sleeper = entry->pointer = entry->pointer ?: NEW(struct sleeper);
+
+	sleeper->pid = pid;
+	sleeper->tid = tid;
+	return sleeper;
+}
+
+static void sleeper_queue(struct lookout *lookout, struct sleeper *sleeper)
+{
+	if (!sleeper->is_queued)
+		vector_push(&lookout->queue, sleeper->tid);
+	sleeper->is_queued = true;
+}
+
+/* `sleeper` is NULL for a note about all threads. */
+static void note_add(const struct lookout *lookout, enum note note, uint64_t value,
+		     const struct sleeper *sleeper, uint64_t time, struct buffer *out)
+{
+	size_t start = record_begin(out, RECORD_NOTE, 0);
+
+	buffer_add_u64(out, note);
+	buffer_add_u64(out, value);
+	sample_encode_trailer(lookout->header->events.items[0],
+			      &(struct sample){ .time = time,
+						.pid = sleeper ? sleeper->pid : 0,
+						.tid = sleeper ? sleeper->tid : 0 },
+			      out);
+	record_end(out, start);
+}
+
+static void switch_follow(struct lookout *lookout, const struct record *record,
+			  const struct sample *at)
+{
+	struct sleeper *sleeper = sleeper_get(lookout, at->pid, at->tid);
+
+	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
+		return;
+	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT) {
+		sleeper->slept = MAX_OF(sleeper->slept, at->time);
+		sleeper_queue(lookout, sleeper);
+		return;
+	}
+	sleeper->woke = MAX_OF(sleeper->woke, at->time);
+	if (!sleeper->measured || at->time < sleeper->measured)
+		return;
+	if (!sleeper->first_woke)
+		vector_push(&lookout->woken, at->tid);
+	if (!sleeper->first_woke || at->time < sleeper->first_woke)
+		sleeper->first_woke = at->time;
+}
+
+static void record_follow(struct lookout *lookout, const struct record *record)
+{
+	const struct event *event = header_event_of(lookout->header, record);
+	struct task_record task;
+	struct sleeper *sleeper;
+	struct sample at;
+
+	if (!event)
+		return;
+	if (record_is_switch(record)) {
+		sample_decode_trailer(event, record, &at);
+		if ((int32_t)at.tid > 0)
+			switch_follow(lookout, record, &at);
+	} else if (record->type == PERF_RECORD_FORK && task_record_decode(record, &task) &&
+		   waits_follow_children(lookout->waits)) {
+		sleeper = sleeper_get(lookout, task.pid, task.tid);
+		sleeper->woke = MAX_OF(sleeper->woke, task.time);
+	} else if (record->type == PERF_RECORD_EXIT && task_record_decode(record, &task)) {
+		sleeper = sleeper_get(lookout, task.pid, task.tid);
+		sleeper->exited = task.time;
+		sleeper_queue(lookout, sleeper);
+	}
+}
+
+static bool delays_read(const struct sleeper *sleeper, struct delays *delays)
+{
+	AUTO_FREE char *line =
+		file_read_value("/proc/%u/task/%u/schedstat", sleeper->pid, sleeper->tid);
+	struct text rest = text_of(line ?: ""), running, delayed;
+
+	return text_word(&rest, &running) && text_word(&rest, &delayed) &&
+	       text_number(delayed, 10, &delays->total) &&
+	       text_number(text_trim(rest), 10, &delays->count);
+}
+
+/* No record tells when a thread was woken, but the scheduler counts how long it then waited. */
+static void wakings_measure(struct lookout *lookout, struct buffer *out)
+{
+	vector_each(tid, &lookout->woken) {
+		struct sleeper *sleeper = map_get(&lookout->sleepers, *tid);
+		struct delays now;
+
+		if (delays_read(sleeper, &now)) {
+			uint64_t delay = now.total - sleeper->delays.total;
+			uint64_t later = now.count == sleeper->delays.count + 1 ?
+						 0 :
+						 lookout_now(lookout) - sleeper->first_woke;
+
+			if (delay > later)
+				note_add(lookout, NOTE_WOKEN, delay - later, sleeper,
+					 sleeper->first_woke - 1, out);
+		}
+		sleeper->measured = sleeper->first_woke = 0;
+	}
+	lookout->woken.count = 0;
+}
+
+/* The file ends in the stack pointer and the pc, unless the thread is running. */
+static struct error *registers_read(const struct sleeper *sleeper, uint64_t *sp, uint64_t *pc)
+{
+	AUTO_FREE char *path =
+		string_format("/proc/%u/task/%u/syscall", sleeper->pid, sleeper->tid);
+	AUTO_BUFFER struct buffer line = { 0 };
+
+	TRY(file_read(path, KIB, &line));
+	for (struct text rest = buffer_text(&line), word; text_word(&rest, &word);) {
+		*sp = *pc;
+		if (!text_number(word, 16, pc))
+			*pc = 0;
+	}
+	return NULL;
+}
+
+/* A 64-bit program can have low addresses too, on a coroutine's stack. */
+static bool program_is_32bit(const struct sleeper *sleeper)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/exe", sleeper->tid);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char class = ELFCLASS32;
+
+	return pread(fd, &class, 1, EI_CLASS) != 1 || class == ELFCLASS32;
+}
+
+/* The thread may wake meanwhile. The ledger can tell, from the times at both ends. */
+static struct error *stack_read(const struct lookout *lookout, const struct sleeper *sleeper,
+				struct buffer *out)
+{
+	const struct event *event = lookout->waits->look_event;
+	uint64_t began = lookout_now(lookout), sp = 0, pc = 0;
+
+	TRY(registers_read(sleeper, &sp, &pc));
+	if (!sp || !pc)
+		return NULL;
+	size_t start =
+		sample_encode_begin(event,
+				    &(struct sample){ event->ids.items[0], pc, .address = began,
+						      .pid = sleeper->pid, .tid = sleeper->tid },
+				    PERF_RECORD_MISC_USER, out);
+
+	buffer_add_u64(out, (sp | pc) >> 32 || !program_is_32bit(sleeper) ?
+				    PERF_SAMPLE_REGS_ABI_64 :
+				    PERF_SAMPLE_REGS_ABI_32);
+	buffer_add_u64(out, sp);
+	buffer_add_u64(out, pc);
+	char *room = buffer_room(out, 8 + STACK_ROOM);
+	ssize_t copied =
+		process_vm_readv((pid_t)sleeper->tid, &(struct iovec){ room + 8, STACK_ROOM }, 1,
+				 &(struct iovec){ (void *)sp, STACK_ROOM }, 1, 0);
+	uint64_t size = copied > 0 ? (uint64_t)copied / 8 * 8 : 0, ended = lookout_now(lookout);
+
+	buffer_add_u64(out, size);
+	out->length += size;
+	if (size)
+		buffer_add_u64(out, size);
+	memcpy(out->data + start + event->time_offset, &ended, sizeof(ended));
+	record_end(out, start);
+	return NULL;
+}
+
+/* The letter that ps shows, X for a thread that is gone, or 0 if /proc hides it. */
+static char state_read(const struct sleeper *sleeper, bool *has_memory)
+{
+	AUTO_FREE char *line = file_read_value("/proc/%u/task/%u/stat", sleeper->pid, sleeper->tid);
+	const char *name_end = line ? strrchr(line, ')') : NULL;
+	struct text rest = text_of(name_end ? name_end + 1 : ""), word;
+	char state = !line && sched_getscheduler((pid_t)sleeper->tid) < 0 ? 'X' : 0;
+
+	for (size_t i = 0; i <= MEMORY_SIZE_FIELD && text_word(&rest, &word); i++) {
+		state = i ? state : *word.data;
+		*has_memory = i == MEMORY_SIZE_FIELD && !text_is(word, "0");
+	}
+	return state;
+}
+
+/* False if the thread is gone. */
+static bool sleeper_look(const struct lookout *lookout, const struct sleeper *sleeper,
+			 struct buffer *out)
+{
+	uint64_t began = lookout_now(lookout);
+	struct error *error =
+		sleeper->slept > sleeper->woke ? stack_read(lookout, sleeper, out) : NULL;
+	bool has_memory = false;
+	char state = state_read(sleeper, &has_memory);
+	bool is_gone = state == 'X' || state == 'Z';
+	enum note note = is_gone                      ? NOTE_GONE :
+			 state == 'R'                 ? NOTE_RUNNABLE :
+			 state == 'D'                 ? NOTE_DISK :
+			 state == 'T' || state == 't' ? NOTE_STOPPED :
+							NOTE_SLEEP;
+
+	if (error && has_memory && (error->code == EPERM || error->code == EACCES))
+		warnings_add(lookout->waits->capture->options.warnings,
+			     "perch may not read the stacks of waiting threads, so they have no "
+			     "callers; start the program under perch, or run as root (see "
+			     "kernel.yama.ptrace_scope)");
+	error_free(error);
+	if (state)
+		note_add(lookout, note, began, sleeper, lookout_now(lookout), out);
+	return !is_gone;
+}
+
+static void sleeper_visit(struct lookout *lookout, struct sleeper *sleeper, struct buffer *out)
+{
+	bool is_asleep = sleeper->slept > sleeper->woke;
+	bool needs_look = is_asleep || sleeper->woke + TICK_INTERVAL < lookout_now(lookout);
+
+	sleeper->is_queued = false;
+	if (sleeper->exited > MAX_OF(sleeper->woke, sleeper->slept) ||
+	    (lookout->has_started && needs_look && !sleeper_look(lookout, sleeper, out))) {
+		map_remove(&lookout->sleepers, sleeper->tid);
+		free(sleeper);
+	} else if (is_asleep && lookout->waits->options.wall) {
+		sleeper->measured = lookout_now(lookout);
+		if (!delays_read(sleeper, &sleeper->delays))
+			sleeper->measured = 0;
+	}
+}
+
+static void queue_work(struct lookout *lookout, uint64_t budget, struct buffer *out, size_t limit)
+{
+	number_list *queue = &lookout->queue;
+	uint64_t began = lookout_now(lookout);
+	size_t done = 0;
+
+	while (done < queue->count && out->length < limit && lookout_now(lookout) - began < budget)
+		sleeper_visit(lookout, map_get(&lookout->sleepers, queue->items[done++]), out);
+	if (done)
+		memmove(queue->items, queue->items + done,
+			(queue->count -= done) * sizeof(uint32_t));
+}
+
+/* Any thread may be asleep already. A command that is held is not there until its exec. */
+static void lookout_start(struct lookout *lookout, struct buffer *out)
+{
+	bool is_held = !lookout->next_tick && lookout->waits->look_event->attr.enable_on_exec;
+
+	lookout->has_started = true;
+	lookout->next_tick = lookout->changed + TICK_INTERVAL;
+	note_add(lookout, NOTE_START, is_held, NULL, lookout->changed, out);
+	for (size_t i = 0; !is_held && i < lookout->sleepers.entries.count; i++) {
+		struct sleeper *sleeper = lookout->sleepers.entries.items[i].pointer;
+
+		if (sleeper->exited > MAX_OF(sleeper->woke, sleeper->slept))
+			continue;
+		note_add(lookout, NOTE_PRESENT, 0, sleeper, lookout->changed, out);
+		sleeper->slept = MAX_OF(sleeper->slept, lookout->changed);
+		sleeper_queue(lookout, sleeper);
+	}
+}
+
+void lookout_run(struct lookout *lookout, struct buffer *out, size_t start, size_t limit)
+{
+	struct cursor in = cursor_of(buffer_text(out).data + start, out->length - start);
+	uint64_t now = lookout_now(lookout);
+
+	for (struct record record; record_next(&in, &record);)
+		record_follow(lookout, &record);
+	if (lookout->is_enabled && !lookout->has_started)
+		lookout_start(lookout, out);
+	if (!lookout->is_enabled && lookout->has_started) {
+		note_add(lookout, NOTE_STOP, 0, NULL, lookout->changed, out);
+		lookout->has_started = false;
+	}
+	if (now >= lookout->next_tick && lookout->has_started) {
+		lookout->next_tick = now + TICK_INTERVAL;
+		/* Were the record of its exit lost, a thread would seem to run for ever. */
+		vector_each(entry, &lookout->sleepers.entries) {
+			struct sleeper *sleeper = entry->pointer;
+
+			if (sleeper->woke > sleeper->slept)
+				sleeper_queue(lookout, sleeper);
+		}
+	}
+	wakings_measure(lookout, out);
+	queue_work(lookout, LOOK_BUDGET, out, limit);
+	/* Every time, because the pipeline holds records back until it has seen later ones. */
+	note_add(lookout, NOTE_TICK, 0, NULL, now, out);
+}
+
+void lookout_enable(struct lookout *lookout, bool enable)
+{
+	if (enable != lookout->is_enabled)
+		lookout->changed = lookout_now(lookout);
+	lookout->is_enabled = enable;
+}
+
+void lookout_cut(struct lookout *lookout, struct buffer *out)
+{
+	if (!lookout->has_started)
+		return;
+	queue_work(lookout, TICK_INTERVAL, out, SIZE_MAX);
+	lookout->changed = lookout_now(lookout);
+	lookout->has_started = false;
+	note_add(lookout, NOTE_STOP, 0, NULL, lookout->changed, out);
+}
+
+struct lookout *lookout_new(const struct waits *waits)
+{
+	const struct target *target = waits->capture->target;
+	struct lookout *lookout = NEW(struct lookout);
+	AUTO_VECTOR number_list pids = { 0 };
+
+	lookout->waits = waits;
+	lookout->header = &waits->capture->header;
+	vector_each(thread, &target->threads.entries)
+		sleeper_get(lookout, (uint32_t)thread->number, (uint32_t)thread->key);
+	if (target->is_system_wide && !target->cgroups.count)
+		folder_numbers(&pids, "", "/proc");
+	if (target->is_tree && waits_follow_children(waits))
+		target_list_tree(target, &pids);
+	vector_each(pid, &pids) {
+		AUTO_VECTOR number_list tids = { 0 };
+
+		folder_numbers(&tids, "", "/proc/%u/task", *pid);
+		vector_each(tid, &tids)
+			sleeper_get(lookout, *pid, *tid);
+	}
+	return lookout;
+}
+
+void lookout_free(struct lookout *lookout)
+{
+	if (!lookout)
+		return;
+	vector_each(entry, &lookout->sleepers.entries)
+		free(entry->pointer);
+	map_free(&lookout->sleepers);
+	vector_free(&lookout->queue);
+	vector_free(&lookout->woken);
+	free(lookout);
+}

@@ -1,0 +1,54 @@
+/* One thread's time, and the samples that are made of it. Private to offcpu_accounting.c. */
+#pragma once
+
+#include "record/offcpu/offcpu.h"
+
+/* What the accounts of a ledger share. */
+struct journal {
+	const struct wait_options *options;
+	const struct event *event;
+	uint64_t now; /* the time of the samples that are written */
+	uint64_t total, without_callers;
+	struct buffer out, scratch;
+};
+
+/* Each buffer holds a call chain, or is empty. */
+struct account {
+	uint32_t pid, tid, cpu;
+	enum thread_state state;
+	uint64_t entered; /* that state */
+	uint64_t booked; /* the time up to which all is counted */
+	bool is_assumed; /* it was there at the start, and nothing has told its state yet */
+	bool has_had_stack, is_stopped;
+
+	/* Of its wait. While it runs, of the one that is about to begin. */
+	struct buffer stack;
+	bool is_for_disk;
+
+	uint64_t ran; /* and has no sample yet */
+	struct buffer last_sample; /* since it last slept */
+	uint64_t tail; /* the part of that sample's period which was still to come */
+	uint64_t preempted; /* since that sample, and without a stack */
+
+	/* Short waits. A key is a byte of state, and a call chain. */
+	struct strings keys;
+	VECTOR(uint64_t) sums;
+};
+
+/* Counts the time up to `time` for the present state. */
+void account_book(struct journal *journal, struct account *account, uint64_t time);
+void account_enter(struct journal *journal, struct account *account, enum thread_state state);
+/* Turns a sleep into a wait for a CPU, from `delay` nanoseconds ago. */
+void account_wake(struct journal *journal, struct account *account, uint64_t delay);
+
+/* Takes a sample of the running thread. */
+void account_take_sample(struct journal *journal, struct account *account, struct sample sample,
+			 unsigned mode);
+/* Takes the kernel's stack of the wait that is about to begin. */
+void account_take_stack(struct account *account, struct words chain);
+/* Takes a look's stack of the present wait, if that is better than what it has. */
+void account_take_look(struct account *account, struct words chain);
+
+/* Writes what has built up. Some may be kept for the samples to come, unless `is_last`. */
+void account_flush(struct journal *journal, struct account *account, bool is_last);
+void account_free(struct account *account);

@@ -1,0 +1,450 @@
+#include "record/output.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "analysis/hit_set.h"
+#include "base/clock.h"
+#include "base/os/pool.h"
+#include "capture/queue.h"
+#include "capture/target/machine.h"
+#include "format/io/features.h"
+#include "format/io/reader.h"
+#include "record/chains.h"
+#include "replay/tasks/builds.h"
+#include "replay/tasks/mappings.h"
+
+/* A record may reach its ring some time after its timestamp. A round must outlast that. */
+#define ROUND_LENGTH (20 * NS_PER_MS)
+/* Each worker has caches of its own, and these keep up with any rate that rings can carry. */
+#define WORKER_LIMIT 8
+
+static void output_fail(struct output *output, struct error *error)
+{
+	output->error = error_first(output->error, error);
+	output->has_failed = output->error;
+}
+
+static unsigned workers_choose(void)
+{
+	unsigned available = pool_default_workers();
+
+	return MIN_OF(available, WORKER_LIMIT);
+}
+
+static struct error *chains_emit(void *context, struct buffer *out)
+{
+	struct output *output = context;
+	struct text records = buffer_text(out);
+
+	return store_add(&output->store,
+			 output->ledger ? ledger_take(output->ledger, records) : records);
+}
+
+static struct error *chains_pause(void *context)
+{
+	return store_end_round(&((struct output *)context)->store);
+}
+
+static struct error *output_unwind(struct output *output, bool measures_names)
+{
+	struct replay *replay =
+		replay_new(queue_source(output->queue),
+			   &(struct replay_options){ .workers = workers_choose(),
+						     .modules = output->modules,
+						     .warnings = output->options.warnings,
+						     .live = true,
+						     .verbatim = true });
+	struct error *error =
+		replay_run(replay, &(struct sink){ .context = output,
+						   .take_sample = chains_take_sample,
+						   .take_record = chains_take_record,
+						   .emit = chains_emit,
+						   .pause = chains_pause,
+						   .wants_stack = sink_wants_every_stack });
+
+	if (output->ledger)
+		ledger_explain(output->ledger, output->options.warnings);
+	if (measures_names)
+		quality_measure(&output->quality, replay, &output->capture->header);
+	else
+		quality_measure_stacks(&output->quality, replay, &output->capture->header);
+	quality_store(&output->quality, &output->header);
+	replay_free(replay);
+	/* The queue has left holes all over the heap, which the tables of names would not fit. */
+	malloc_trim(0);
+	return error;
+}
+
+/* False once the cache has refused something, since it would refuse the rest too. */
+static bool module_cache(const struct output *output, struct module *module)
+{
+	return !output->options.no_cache &&
+	       !warnings_absorb(output->options.warnings,
+				error_advise(module_add_to_cache(module),
+					     "-N leaves the build-id cache alone"));
+}
+
+/* The live replay has only the addresses of generated code, so it cannot count their names. */
+static void replay_judge(struct output *output, const struct replay *replay, bool has_names)
+{
+	quality_free(&output->quality);
+	output->quality = (struct quality){ 0 };
+	if (has_names)
+		quality_measure(&output->quality, replay, &output->header);
+	else
+		quality_measure_stacks(&output->quality, replay, &output->header);
+	quality_store(&output->quality, &output->header);
+}
+
+static void hits_cache(const struct output *output, const struct replay *replay)
+{
+	CLEANUP(visits_free) struct visits visits = { 0 };
+
+	visits_collect(&visits, replay);
+	vector_each(hits, &visits.modules)
+		if (!module_cache(output, hits->module))
+			break;
+}
+
+/*
+ * Reads the file back as a report will. The modules are those that were taken hold of while their
+ * processes ran.
+ */
+static struct error *output_name_anew(struct output *output)
+{
+	AUTO_FREE char *path = string_format("/proc/self/fd/%d", output->draft.fd);
+	struct reader *reader;
+
+	TRY(reader_open(path, NULL, &reader));
+	struct run_source source = reader_source(reader);
+
+	/* This one has no build-ids yet, so each mapping leads to the same module as live. */
+	source.header = &output->header;
+	struct replay *replay =
+		replay_new(source, &(struct replay_options){ .workers = workers_choose(),
+							     .modules = output->modules,
+							     .names_kernel = true });
+	struct error *error = replay_run(replay, &visits_sink);
+
+	error = error_first(error, namer_finish(output->namer, replay));
+	replay_judge(output, replay, true);
+	hits_cache(output, replay);
+	replay_free(replay);
+	reader_close(reader);
+	return error;
+}
+
+static bool has_module_of(const struct output *output, enum module_kind kind)
+{
+	for (size_t i = 0; i < modules_count(output->modules); i++)
+		if (modules_at(output->modules, i)->kind == kind)
+			return true;
+	return false;
+}
+
+static bool hits_generated_code(const struct replay *replay)
+{
+	const struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+		vector_each(frame, &worker->frames.all)
+			if (module_is_generated((*frame)->module))
+				return true;
+	return false;
+}
+
+/* Only now are the files of JITs complete, so that each sample has one known function. */
+static struct error *output_name(struct output *output, const struct replay *live)
+{
+	bool has_gaps = namer_has_gaps(output->namer);
+	bool has_dump = has_module_of(output, MODULE_JITDUMP);
+
+	if (!output->is_pipe &&
+	    (has_gaps || !output->store.namer || has_dump || hits_generated_code(live)))
+		return output_name_anew(output);
+	if (has_gaps)
+		warnings_add(output->options.warnings,
+			     "samples came faster than they could be named, so some names are not "
+			     "in the pipe; write to a file, or record with a lower -F");
+	TRY(namer_finish(output->namer, live));
+	replay_judge(output, live, !has_dump);
+	hits_cache(output, live);
+	return NULL;
+}
+
+static void header_complete(struct output *output)
+{
+	struct cursor in = cursor_of(output->build_ids.data, output->build_ids.length);
+	const struct store *store = &output->store;
+
+	for (struct record record; record_next(&in, &record);)
+		error_free(features_apply_record(&output->header, &record, false));
+	if (!store->samples)
+		return;
+	struct buffer *times = header_set_feature(&output->header, FEATURE_SAMPLE_TIME);
+
+	buffer_add_u64(times, store->first_time);
+	buffer_add_u64(times, store->last_time);
+}
+
+static void output_complete(struct output *output, bool names)
+{
+	struct store *store = &output->store;
+	bool has_trace = output->header.features[FEATURE_AUXTRACE].present;
+
+	if (!output->error)
+		output_fail(output, store_finish(store));
+	const struct replay *live = names ? namer_stop(output->namer) : NULL;
+
+	/* Nothing but its code can name a trace, so all that is mapped goes to the cache. */
+	names &= !has_trace || store->samples;
+	if (names && !output->error && output->is_pipe)
+		output_fail(output, output_name(output, live));
+	else if (names && !output->error)
+		warnings_absorb(output->options.warnings,
+				error_prefix(output_name(output, live), "cannot add the names"));
+	for (size_t i = 0; (!names || has_trace) && i < modules_count(output->modules); i++)
+		if (!module_cache(output, modules_at(output->modules, i)))
+			break;
+	quality_take_shortfall(&output->quality, &output->shortfall);
+	quality_store(&output->quality, &output->header);
+	header_complete(output);
+	output_fail(output, writer_finish(store->writer));
+	output->quality.samples = store->samples;
+	output->quality.has_trace = has_trace;
+	output->quality.trace_size = store->trace_size;
+	output->quality.lost = store->lost;
+	output->quality.throttles = store->throttles;
+	output->quality.throttled_samples = store->throttled_samples;
+}
+
+static void *output_run(void *context)
+{
+	struct output *output = context;
+	bool names = output->namer;
+
+	if (output->queue)
+		output_fail(output, output_unwind(output, !names));
+	/* After a failure, the other thread may not have finished with the modules yet. */
+	sem_wait(&output->ended);
+	output_complete(output, names);
+	output->is_done = true;
+	return NULL;
+}
+
+/* Opens a mapping's file while its process may still be there. True if it has a new build-id. */
+static bool mapping_identify(struct output *output, const struct record *record,
+			     struct build_id_record *entry)
+{
+	struct mapping_record mapping;
+
+	if (record->type != PERF_RECORD_MMAP2 || record_mode(record) != PERF_RECORD_MISC_USER ||
+	    !mapping_record_decode(record, &mapping) || !(mapping.protection & PROT_EXEC))
+		return false;
+	struct module *module =
+		mapping_of_user(output->modules, &output->capture->header, &mapping).module;
+
+	if (output->options.no_build_ids ||
+	    (module->kind != MODULE_FILE && module->kind != MODULE_VDSO) ||
+	    strings_find(&output->identified, mapping.path) != INDEX_NONE)
+		return false;
+	*entry = (struct build_id_record){ PERF_RECORD_MISC_USER, UINT32_MAX,
+					   module_build_id(module), mapping.path };
+	/* perf looks for it only in the cache, even if this recorder is killed. */
+	if (module->kind == MODULE_VDSO)
+		module_cache(output, module);
+	if (entry->build_id.size)
+		strings_add(&output->identified, mapping.path);
+	return entry->build_id.size;
+}
+
+/* Puts the build-ids of the records from `start` on before them, for readers of a stream. */
+static void build_ids_announce(struct output *output, size_t start)
+{
+	struct buffer *drained = &output->drained, *known = &output->build_ids;
+	struct cursor in = cursor_of(buffer_text(drained).data + start, drained->length - start);
+	AUTO_BUFFER struct buffer added = { 0 };
+	struct build_id_record entry;
+
+	for (struct record record; record_next(&in, &record);) {
+		if (record.type == RECORD_BUILD_ID)
+			buffer_add(known, record.bytes, record.size);
+		else if (mapping_identify(output, &record, &entry))
+			build_id_record_encode(&entry, &added);
+	}
+	if (!added.length)
+		return;
+	buffer_add_text(known, buffer_text(&added));
+	buffer_add(&added, drained->data + start, drained->length - start);
+	drained->length = start;
+	buffer_add_text(drained, buffer_text(&added));
+}
+
+/* Passes on `drained`, whose records from `start` on are new. */
+static void output_feed(struct output *output, size_t start)
+{
+	const struct event_attr *attr = &output->capture->header.events.items[0]->attr;
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+	bool ends_round = now >= output->round_end;
+
+	builds_mark(output->modules, &output->capture->header, &output->drained, start);
+	build_ids_announce(output, start);
+	output->wants_drains =
+		(attr->use_clockid && modules_watch_perf_maps(output->modules, attr->clockid)) ||
+		(output->is_pipe && output->namer);
+	if (ends_round)
+		output->round_end = now + ROUND_LENGTH;
+	if (output->queue) {
+		if (ends_round)
+			queue_push(output->queue, &output->drained, false);
+		return;
+	}
+	if (!output->error)
+		output_fail(output, store_add(&output->store, buffer_text(&output->drained)));
+	if (!output->error && ends_round)
+		output_fail(output, store_end_round(&output->store));
+	output->drained.length = 0;
+}
+
+static size_t output_room(const struct output *output)
+{
+	return output->queue ? queue_room(output->queue) : SIZE_MAX;
+}
+
+void output_drain(struct output *output)
+{
+	size_t start = output->drained.length;
+
+	capture_drain(output->capture, &output->drained, output_room(output));
+	waits_drain(output->options.waits, &output->drained, start, output_room(output));
+	output_feed(output, start);
+}
+
+void output_drain_last(struct output *output)
+{
+	/* Waits end first: a look proves nothing once switches go unrecorded. */
+	if (output->ledger)
+		output_drain(output);
+	waits_cut(output->options.waits, &output->drained);
+	waits_enable(output->options.waits, false);
+	size_t start = output->drained.length;
+
+	capture_stop(output->capture, &output->drained, output_room(output));
+	output_feed(output, start);
+}
+
+struct error *output_new(const char *path, struct output **output)
+{
+	*output = NEW(struct output);
+	sem_init(&(*output)->ended, 0, 0);
+	TRY(draft_open(&(*output)->draft, path, 0600));
+	(*output)->is_pipe = !(*output)->draft.temporary;
+	if (isatty((*output)->draft.fd))
+		return error_new("%s is a terminal, which has no use for a recording; pipe it, or "
+				 "name a file with -o",
+				 (*output)->draft.path);
+	return NULL;
+}
+
+static struct error *writing_begin(struct output *output)
+{
+	const struct output_options *options = &output->options;
+	bool holds = output->is_pipe && !options->no_names;
+
+	if (holds)
+		namer_announce(&output->header);
+	TRY(writer_new(&(struct writer_options){ .fd = output->draft.fd,
+						 .name = output->draft.path,
+						 .as_pipe = output->is_pipe,
+						 .compression_level = options->compression_level,
+						 .holds = holds },
+		       &output->header, &output->store.writer));
+	if (options->no_names)
+		return NULL;
+	TRY(namer_new(&(struct namer_options){ .header = &output->header,
+					       .modules = output->modules,
+					       .writer = output->store.writer,
+					       .ring_count = output->capture->ring_count,
+					       .workers = workers_choose(),
+					       .is_pipe = output->is_pipe,
+					       .has_rounds = !options->window },
+		      &output->namer));
+	/* A window is written at the end, and a file can be read back for that. */
+	output->store.namer = output->is_pipe || !options->window ? output->namer : NULL;
+	return NULL;
+}
+
+struct error *output_begin(struct output *output, struct capture *capture,
+			   const struct output_options *options)
+{
+	output->options = *options;
+	output->capture = capture;
+	output->store = (struct store){ NULL, &output->header, options->size_limit, options->window,
+					options->is_unbuffered };
+	output->modules = modules_new(&(struct module_options){
+		.keep_mangled = true, .live = true, .warnings = options->warnings });
+	TRY(capture_describe(capture, true, &output->header));
+	TRY(waits_describe(options->waits, &output->header));
+	if (options->waits->capture)
+		output->ledger = ledger_new(options->waits, &output->header);
+	machine_describe_command(&output->header, options->command_line);
+	TRY(writing_begin(output));
+	output->queue = capture->unwinds ? queue_new(&capture->header, capture->ring_count) : NULL;
+	capture_synthesize(capture, &output->drained);
+	output_feed(output, 0);
+	int code = pthread_create(&output->thread, NULL, output_run, output);
+
+	output->has_thread = !code;
+	return code ? error_system(code, "cannot start a thread") : NULL;
+}
+
+void output_end(struct output *output)
+{
+	if (output->is_ended)
+		return;
+	output->is_ended = true;
+	if (output->has_thread) {
+		output->shortfall =
+			cpu_check_measure(output->capture, output->options.waits->options.wall);
+		cpu_check_restart(output->capture);
+	}
+	if (output->ledger)
+		waits_cut(output->options.waits, &output->drained);
+	if (output->queue)
+		queue_push(output->queue, &output->drained, true);
+	sem_post(&output->ended);
+}
+
+struct error *output_join(struct output *output)
+{
+	output_end(output);
+	if (output->has_thread)
+		pthread_join(output->thread, NULL);
+	struct error *error = output->error;
+
+	output->has_thread = false;
+	output->error = NULL;
+	return error;
+}
+
+void output_free(struct output *output)
+{
+	if (!output)
+		return;
+	error_free(output_join(output));
+	namer_free(output->namer);
+	writer_free(output->store.writer);
+	store_free(&output->store);
+	ledger_free(output->ledger);
+	queue_free(output->queue);
+	modules_free(output->modules);
+	quality_free(&output->quality);
+	header_free(&output->header);
+	draft_close(&output->draft);
+	strings_free(&output->identified);
+	buffer_free(&output->build_ids);
+	buffer_free(&output->drained);
+	free(output);
+}

@@ -1,0 +1,67 @@
+/*
+ * One file or pipe that a recorder writes. The thread that drains the rings feeds it. A thread of
+ * its own unwinds, if there is need, and at the end completes the names and the file, so that the
+ * rings never wait for either.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "analysis/quality.h"
+#include "base/os/file.h"
+#include "record/offcpu/offcpu_accounting.h"
+#include "record/store.h"
+
+struct output_options {
+	char *const *command_line;
+	struct waits *waits;
+	int compression_level;
+	uint64_t size_limit;
+	size_t window; /* see struct store */
+	bool is_unbuffered, no_names, no_build_ids, no_cache;
+	struct warnings *warnings;
+} DESIGNATED;
+
+struct output {
+	struct draft draft;
+	struct store store;
+	struct quality quality; /* after output_join() */
+	atomic_bool has_failed, is_done;
+	/* Each drain dates the new lines of perf maps, and lets a pipe's named records go. */
+	bool wants_drains;
+
+	struct output_options options;
+	struct capture *capture;
+	struct header header;
+	struct modules *modules;
+	struct namer *namer; /* NULL for --no-names */
+	struct queue *queue; /* NULL unless it unwinds */
+	struct ledger *ledger; /* NULL unless it records waits */
+	struct cpu_shortfall shortfall; /* set as it ends, for `quality` */
+	struct buffer drained;
+	uint64_t round_end;
+	struct strings identified; /* the paths in `build_ids` */
+	struct buffer build_ids; /* as records */
+	pthread_t thread;
+	sem_t ended;
+	bool is_pipe, has_thread, is_ended;
+	struct error *error;
+};
+
+/* Opens the draft, which the caller publishes. Free the output even if this fails. */
+MUST_USE struct error *output_new(const char *path, struct output **output);
+/* Writes the header, and describes the tasks that exist. */
+MUST_USE struct error *output_begin(struct output *output, struct capture *capture,
+				    const struct output_options *options);
+/* Ends the output, and waits for it. May be given NULL. */
+void output_free(struct output *output);
+
+/* Takes what the rings hold. Call it at least ten times a second. A failure sets `has_failed`. */
+void output_drain(struct output *output);
+/* The same, after stopping the capture. */
+void output_drain_last(struct output *output);
+
+/* Starts to complete the file. `is_done` tells when output_join() would not wait. */
+void output_end(struct output *output);
+MUST_USE struct error *output_join(struct output *output);

@@ -1,0 +1,56 @@
+/*
+ * A decoder turns one type of AUX trace into samples. itrace.c has the list of them, and does all
+ * that they share: it finds each ring's bytes, tracks threads and mappings, and merges the samples
+ * by time. A new type takes a decoder in that list, and its row in format/auxtrace.c.
+ *
+ * Who calls what, in this order:
+ *  1. At the first AUXTRACE_INFO record, the survey calls check() and then open(). `record` calls
+ *     only check(), before it starts.
+ *  2. After the survey, itrace.c adds an event for each kind of sample that is offered and wanted.
+ *  3. Workers call decode() for each lane, over and over, until the lane is done. Several lanes run
+ *     at once, but one lane has one worker at a time, which may differ from call to call. decode()
+ *     gets bytes with lane_read() and lane_cross_gap(), and gives what it finds to lane_branch(),
+ *     lane_sample() and lane_error(), all of itrace_private.h.
+ *  4. itrace_free() calls free_lane() for each lane that has a `state`, and then close(). It does
+ *     that after an open() that failed, too.
+ */
+#pragma once
+
+#include "replay/auxtrace/itrace.h"
+
+struct lane;
+
+enum synthesized {
+	SYNTHESIZE_INSTRUCTIONS,
+	SYNTHESIZE_BRANCHES,
+	SYNTHESIZE_CBR,
+	SYNTHESIZE_PSB,
+	SYNTHESIZE_COUNT,
+};
+
+/* What open() finds out. It starts zeroed. */
+struct aux_trace {
+	void *state; /* the decoder's own, which all lanes share and none changes */
+	const struct event *event; /* that made the trace: see aux_event_of_pmu() */
+	bool is_timed; /* decode() keeps each lane's time */
+	bool is_snapshot, is_per_cpu;
+};
+
+struct aux_decoder {
+	uint32_t type;
+	bool offers[SYNTHESIZE_COUNT];
+	/* Optional. Fails if this build or machine cannot decode. */
+	struct error *(*check)(void);
+	/* `info` is only lent. It may change `options` to what the trace can give. */
+	struct error *(*open)(const struct record *info, const struct header *header,
+			      struct itrace_options *options, struct aux_trace *trace);
+	/* Returns when the lane is done, or has no room. */
+	void (*decode)(const void *state, struct lane *lane);
+	/* For a decoder that sets `state` in its lanes, and in its trace. */
+	void (*free_lane)(void *state), (*close)(void *state);
+} DESIGNATED;
+
+extern const struct aux_decoder intel_pt_decoder, intel_bts_decoder;
+
+/* The last event of that PMU, or else the header's first. */
+const struct event *aux_event_of_pmu(const struct header *header, uint64_t pmu_type);

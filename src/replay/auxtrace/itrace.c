@@ -1,0 +1,366 @@
+/* Runs the lanes' decoders, and delivers their records beside the recording's own. */
+#include "base/containers/heap.h"
+#include "base/os/pool.h"
+#include "format/event_names.h"
+#include "format/io/framer.h"
+#include "replay/auxtrace/itrace_private.h"
+
+/* What the jobs of all lanes may give at a time, and the bounds for one. */
+#define JOBS_SIZE (16 * MIB)
+#define JOB_SIZE_MOST (512 * KIB)
+#define JOB_SIZE_LEAST KIB
+/* perf's distance from the trace's own id. */
+#define SYNTHESIZED_ID_OFFSET 1000000000
+
+/* The output of one job. */
+struct yield {
+	struct storage storage;
+	char *data;
+};
+
+static const struct aux_decoder *const decoders[] = { &intel_pt_decoder, &intel_bts_decoder };
+
+const struct aux_decoder *aux_decoder_find(uint32_t type)
+{
+	for (size_t i = 0; i < COUNT_OF(decoders); i++)
+		if (decoders[i]->type == type)
+			return decoders[i];
+	return NULL;
+}
+
+bool header_has_trace(const struct header *header)
+{
+	vector_each(event, &header->events) {
+		const char *name = (*event)->name ?: "";
+		uint32_t type = trace_type_of(text_of(name));
+
+		if ((*event)->attr.type >= PERF_TYPE_MAX && aux_decoder_find(type) &&
+		    name[strlen(trace_kind_of(type).pmu)] == '/')
+			return true;
+	}
+	return header->features[FEATURE_AUXTRACE].present;
+}
+
+struct error *itrace_check_decoder(uint32_t type)
+{
+	const struct aux_decoder *decoder = aux_decoder_find(type);
+
+	return decoder && decoder->check ? decoder->check() : NULL;
+}
+
+static void lane_run(void *context, unsigned worker, void *job)
+{
+	const struct itrace *itrace = context;
+	struct lane *lane = job;
+
+	if (!itrace->caches[worker])
+		itrace->caches[worker] = NEW(struct code_cache);
+	lane->cache = itrace->caches[worker];
+	lane_locate(lane);
+	itrace->decoder->decode(itrace->trace.state, lane);
+	if (lane->is_done)
+		buffer_free(&lane->window);
+}
+
+static bool lane_collect(struct itrace *itrace)
+{
+	struct lane *lane = pool_collect(itrace->pool, true);
+
+	if (lane)
+		lane->is_busy = false;
+	return lane;
+}
+
+static void lane_submit(struct itrace *itrace, struct lane *lane)
+{
+	if (lane->is_done)
+		return;
+	if (pool_is_full(itrace->pool))
+		lane_collect(itrace);
+	lane->is_busy = true;
+	pool_submit(itrace->pool, lane);
+}
+
+static bool lane_before(struct lane *const *a, struct lane *const *b)
+{
+	if ((*a)->next_time != (*b)->next_time)
+		return (*a)->next_time < (*b)->next_time;
+	return (*a)->number < (*b)->number;
+}
+
+static void yield_release(struct storage *storage)
+{
+	free(((struct yield *)storage)->data);
+	free(storage);
+}
+
+/* Delivers what the earliest lane has decoded, and lets it go on. */
+static struct error *lane_deliver(struct itrace *itrace, struct run_delivery *delivery)
+{
+	struct lane *lane = itrace->waiting.items[0];
+	struct record first;
+
+	while (lane->is_busy)
+		lane_collect(itrace);
+	struct error *error = lane->failure;
+	struct cursor records = cursor_of(lane->out.data, lane->out.length), rest = records;
+	bool has_records = record_next(&rest, &first);
+	uint64_t time = has_records ? record_order_time(itrace->source.header, &first, 0) : 0;
+
+	lane->failure = NULL;
+	if (MIN_OF(time, HORIZON_END - 1) > lane->next_time) { /* not yet its turn */
+		lane->next_time = MIN_OF(time, HORIZON_END - 1);
+		heap_settle(&itrace->waiting, lane_before);
+		return error;
+	}
+	if (has_records) {
+		struct yield *yield = NEW(struct yield);
+
+		*yield = (struct yield){ { .references = 1, .release = yield_release },
+					 lane->out.data };
+		vector_push(&delivery->runs, (struct run){ records, lane->next_time, UINT32_MAX,
+							   itrace->delivered, &yield->storage });
+		itrace->delivered += records.left;
+		lane->out = (struct buffer){ 0 };
+	}
+	lane->next_time = MAX_OF(lane->next_time, MIN_OF(lane->time, HORIZON_END - 1));
+	if (lane->is_done)
+		heap_pop(&itrace->waiting, lane_before);
+	else
+		heap_settle(&itrace->waiting, lane_before);
+	lane_submit(itrace, lane);
+	return error;
+}
+
+static struct error *itrace_deliver(void *context, struct run_delivery *delivery)
+{
+	struct itrace *itrace = context;
+
+	if (!itrace->pool) {
+		itrace->pool = pool_new(itrace->input.workers, POOL_SPARE_EVEN, lane_run, itrace);
+		vector_each(lane, &itrace->waiting)
+			lane_submit(itrace, *lane);
+	}
+	if (itrace->waiting.count && itrace->waiting.items[0]->next_time < itrace->source_horizon) {
+		TRY(lane_deliver(itrace, delivery));
+	} else {
+		TRY(itrace->source.deliver(itrace->source.context, delivery));
+		itrace->source_horizon = delivery->horizon;
+	}
+	delivery->horizon = itrace->source_horizon;
+	if (itrace->waiting.count)
+		delivery->horizon = MIN_OF(delivery->horizon, itrace->waiting.items[0]->next_time);
+	return NULL;
+}
+
+static struct error *itrace_verify(void *context)
+{
+	const struct run_source *source = &((struct itrace *)context)->source;
+
+	return source->verify(source->context);
+}
+
+struct run_source itrace_source(struct itrace *itrace)
+{
+	return (struct run_source){ .deliver = itrace_deliver,
+				    .verify = itrace_verify,
+				    .context = itrace,
+				    .header = itrace->source.header };
+}
+
+static struct error *event_add(struct itrace *itrace, enum synthesized kind, const char *name,
+			       struct event_attr attr)
+{
+	struct header *header = itrace->input.header;
+	const struct event *traced = itrace->trace.event;
+	uint64_t id = SYNTHESIZED_ID_OFFSET + (traced->ids.count ? traced->ids.items[0] : 0);
+	AUTO_BUFFER struct buffer own_name = { 0 };
+	struct event *event;
+
+	if (!itrace->decoder->offers[kind])
+		return NULL;
+	attr.size = traced->attr.size;
+	attr.sample_type |=
+		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_ADDR |
+		PERF_SAMPLE_PERIOD | (itrace->trace.is_timed ? PERF_SAMPLE_TIME : 0) |
+		(itrace->trace.is_per_cpu ? traced->attr.sample_type & PERF_SAMPLE_CPU : 0);
+	attr.read_format = traced->attr.read_format;
+	attr.exclude_user = traced->attr.exclude_user;
+	attr.exclude_kernel = traced->attr.exclude_kernel;
+	attr.exclude_hv = traced->attr.exclude_hv;
+	attr.exclude_host = traced->attr.exclude_host;
+	attr.exclude_guest = traced->attr.exclude_guest;
+	attr.sample_id_all = traced->attr.sample_id_all;
+	TRY(header_add_event(header, &attr, &event));
+	while (!id || map_get(&header->events_by_id, id))
+		id++;
+	event_attr_format_name(&attr, &own_name);
+	header_name_event(header, event, name ? text_of(name) : buffer_text(&own_name));
+	event->is_synthesized = true;
+	header->first_synthesized = header->first_synthesized ?: event->index;
+	itrace->events[kind] = event;
+	return header_add_id(header, event, id);
+}
+
+static struct error *events_add(struct itrace *itrace)
+{
+	const struct itrace_options *options = &itrace->options;
+	struct event_attr raw = { EVENT_TYPE_SYNTHESIZED, .config = SYNTHESIZED_CBR,
+				  .sample_period = 1, .sample_type = PERF_SAMPLE_RAW };
+
+	if (options->branches)
+		TRY(event_add(itrace, SYNTHESIZE_BRANCHES, NULL,
+			      (struct event_attr){ .config = PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
+						   .sample_period = 1 }));
+	if (options->instructions)
+		TRY(event_add(
+			itrace, SYNTHESIZE_INSTRUCTIONS, NULL,
+			(struct event_attr){
+				.config = PERF_COUNT_HW_INSTRUCTIONS,
+				.sample_period = MAX_OF(options->period, 1),
+				.sample_type =
+					(options->chain_size ? PERF_SAMPLE_CALLCHAIN : 0) |
+					(options->branch_count ? PERF_SAMPLE_BRANCH_STACK : 0),
+				.branch_sample_type =
+					options->branch_count ? PERF_SAMPLE_BRANCH_ANY : 0,
+			}));
+	if (itrace->events[SYNTHESIZE_INSTRUCTIONS] && options->branch_count)
+		header_set_feature(itrace->input.header, FEATURE_BRANCH_STACK);
+	if (!options->power)
+		return NULL;
+	TRY(event_add(itrace, SYNTHESIZE_CBR, "cbr", raw));
+	raw.config = SYNTHESIZED_PSB;
+	return event_add(itrace, SYNTHESIZE_PSB, "psb", raw);
+}
+
+static struct error *lanes_start(struct itrace *itrace)
+{
+	size_t share = JOBS_SIZE / MAX_OF(itrace->lanes.entries.count, 1);
+
+	itrace->job_size = MAX_OF(MIN_OF(share, JOB_SIZE_MOST), JOB_SIZE_LEAST);
+	heap_push(&itrace->waiting, lane_before, itrace->losses);
+	vector_each(entry, &itrace->lanes.entries) {
+		struct lane *lane = entry->pointer;
+		const struct map_entry *pid = map_find(&itrace->pids, lane->tid);
+		const struct map_entry *end = map_find(&itrace->ends, lane->tid);
+
+		TRY(lane_join_pieces(lane));
+		lane->pid = pid ? (uint32_t)pid->number : lane->tid;
+		/* A trace without times is put where its thread ends, when all is mapped. */
+		if (!itrace->trace.is_timed)
+			lane->next_time = MIN_OF(end && end->number ? end->number : HORIZON_END,
+						 HORIZON_END - 1);
+		heap_push(&itrace->waiting, lane_before, lane);
+	}
+	return NULL;
+}
+
+static struct error *itrace_start(struct itrace *itrace)
+{
+	const struct itrace_options *options = &itrace->options;
+	unsigned chosen = (options->calls ? STEP_CALL | STEP_ASYNCHRONOUS | STEP_END : 0) |
+			  (options->returns ? STEP_RETURN | STEP_BEGIN : 0);
+
+	if (options->branches)
+		itrace->branch_filter = chosen ?: STEP_BRANCH;
+	itrace->noted_steps = itrace->branch_filter | STEP_CALL | STEP_RETURN |
+			      (options->branch_count ? STEP_BRANCH : 0);
+	itrace->caches = memory_new(itrace->input.workers, sizeof(struct code_cache *));
+	TRY(events_add(itrace));
+	return lanes_start(itrace);
+}
+
+struct error *itrace_new(const struct itrace_input *input, const struct itrace_options *options,
+			 struct itrace **out)
+{
+	struct itrace *itrace = NEW(struct itrace);
+
+	*itrace = (struct itrace){ *input, *options, reader_source(input->reader),
+				   reader_plain_file(input->reader), .losses = NEW(struct lane) };
+	itrace->source.header = input->header;
+	*itrace->losses = (struct lane){ itrace, .is_done = true };
+	struct error *error = itrace_survey(itrace);
+
+	if (!error && itrace->decoder)
+		error = itrace_start(itrace);
+	*out = error || !itrace->decoder ? NULL : itrace;
+	if (!*out)
+		itrace_free(itrace);
+	return error;
+}
+
+void itrace_warn(const struct itrace *itrace)
+{
+	static const char *const texts[TRACE_ERROR_LIMIT] = {
+		[TRACE_ERROR_PACKET] = "is damaged, and was skipped up to the next synchronisation",
+		[TRACE_ERROR_NO_CODE] = "leads into code that is not at hand",
+		[TRACE_ERROR_MISMATCH] = ("does not fit the code: one of them is damaged, or the "
+					  "code changed as it ran"),
+		[TRACE_ERROR_OVERFLOW] = "has a gap, since the processor could not keep up",
+		[TRACE_ERROR_LOST] = ("has a gap, since its ring was full; record with a larger "
+				      "-m ,AUX_PAGES"),
+		[TRACE_ERROR_LOOP] = "leads into a loop that never ends",
+		[TRACE_ERROR_CALLER] = "returns to a call in a part that could not be followed",
+	};
+	struct warnings *warnings = itrace->input.warnings;
+
+	for (size_t code = 0; code < TRACE_ERROR_LIMIT; code++) {
+		uint64_t count = itrace->losses->errors[code];
+
+		vector_each(entry, &itrace->lanes.entries)
+			count += ((struct lane *)entry->pointer)->errors[code];
+		if (count)
+			warnings_add(warnings, "in %lu place%s, the trace %s", count,
+				     count == 1 ? "" : "s", texts[code]);
+	}
+	vector_each(entry, &itrace->lanes.entries)
+		vector_each(missing, &((struct lane *)entry->pointer)->missing.entries)
+			warnings_absorb(warnings, error_prefix(module_code_error(missing->pointer),
+							       "cannot follow the trace"));
+}
+
+static void lane_free(struct lane *lane)
+{
+	vector_each(entry, &lane->trails.entries) {
+		vector_free(&((struct trail *)entry->pointer)->returns);
+		free(entry->pointer);
+	}
+	map_free(&lane->trails);
+	map_free(&lane->missing);
+	vector_free(&lane->pieces);
+	buffer_free(&lane->window);
+	buffer_free(&lane->out);
+	error_free(lane->failure);
+	if (lane->state)
+		lane->itrace->decoder->free_lane(lane->state);
+	free(lane);
+}
+
+void itrace_free(struct itrace *itrace)
+{
+	if (!itrace)
+		return;
+	while (itrace->pool && lane_collect(itrace))
+		continue;
+	pool_free(itrace->pool);
+	for (unsigned i = 0; itrace->caches && i < itrace->input.workers; i++) {
+		if (itrace->caches[i]) {
+			frames_free(&itrace->caches[i]->frames);
+			arena_free(&itrace->caches[i]->spans);
+		}
+		free(itrace->caches[i]);
+	}
+	vector_each(entry, &itrace->lanes.entries)
+		lane_free(entry->pointer);
+	lane_free(itrace->losses);
+	histories_free(&itrace->turns);
+	histories_free(&itrace->spaces);
+	map_free(&itrace->lanes);
+	map_free(&itrace->pids);
+	map_free(&itrace->ends);
+	vector_free(&itrace->waiting);
+	free(itrace->caches);
+	if (itrace->trace.state)
+		itrace->decoder->close(itrace->trace.state);
+	free(itrace);
+}

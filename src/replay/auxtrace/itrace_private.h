@@ -1,0 +1,159 @@
+/* What the parts of itrace.h share. Only the lanes change once the survey is over. */
+#pragma once
+
+#include "binary/disasm/instruction.h"
+#include "replay/auxtrace/aux_decoder.h"
+#include "replay/unwind/frames.h"
+
+/* What holds from `time` on: for a CPU its thread, and for a process or the kernel its view. */
+struct change {
+	uint64_t time;
+	struct view *view;
+	uint32_t pid, tid;
+	bool has_moved; /* the thread last ran on another CPU */
+};
+
+struct history {
+	VECTOR(struct change) changes;
+};
+
+#define KERNEL_PID UINT32_MAX
+
+struct piece {
+	uint64_t position, size; /* in the file */
+	uint64_t offset; /* in all that the ring carried */
+	uint64_t reference;
+	enum {
+		JOINT_SEAMLESS,
+		JOINT_BREAK,
+		JOINT_LOSS
+	} joint; /* to the piece before */
+};
+
+/* Instructions that lie together, up to a branch. They belong to one worker. */
+struct span {
+	struct span *links[2]; /* what follows it, and what it jumps to, once they are known */
+	int64_t jump; /* from its start to a direct branch's target */
+	uint16_t size;
+	uint16_t flags; /* of its last instruction, as a step; 0 if that is no branch */
+	uint8_t count;
+	bool is_direct, is_32_bits;
+	uint8_t lengths[];
+};
+
+struct code_cache {
+	struct frames frames; /* each memo is the span that starts there */
+	struct arena spans;
+};
+
+/* What a thread has called, and its latest branches. */
+struct trail {
+	VECTOR(uint64_t) returns;
+	uint64_t branch_total;
+	uint64_t branches[][3]; /* a ring */
+};
+
+/* One ring's trace, and how far it is decoded. One job at a time works on it. */
+struct lane {
+	const struct itrace *itrace;
+	VECTOR(struct piece) pieces;
+	size_t next_piece;
+	struct buffer window; /* some of the bytes */
+	size_t used; /* of those */
+	uint64_t window_offset, reference;
+	void *state; /* the decoder's own */
+	struct code_cache *cache; /* of the worker that has the job */
+
+	uint32_t cpu, pid, tid;
+	uint64_t time; /* for samples; it never falls */
+	uint64_t valid_until; /* the time at which the thread or a view may change */
+	const struct view *views[2]; /* the process's and the kernel's, or NULL */
+	size_t next_turn;
+	struct map trails; /* by thread */
+	struct trail *trail;
+
+	struct buffer out;
+	uint64_t errors[TRACE_ERROR_LIMIT];
+	struct map missing; /* each module whose code was wanted in vain */
+	struct error *failure;
+	bool is_done;
+
+	/* For the thread that delivers. */
+	uint64_t next_time; /* no record that is yet to come is older */
+	uint32_t number;
+	bool is_busy;
+};
+
+struct itrace {
+	struct itrace_input input;
+	struct itrace_options options;
+	struct run_source source;
+	int fd;
+
+	/* From the survey. */
+	const struct aux_decoder *decoder; /* NULL if there is none for the trace */
+	struct aux_trace trace;
+	struct map lanes; /* by ring */
+	struct map turns, spaces; /* histories, by CPU and by process */
+	struct map pids, ends; /* by thread: its process, and when it exited */
+	struct lane *losses; /* its output has the errors that AUX records tell of */
+
+	const struct event *events[SYNTHESIZE_COUNT]; /* NULL for those that are not wanted */
+	unsigned branch_filter; /* a branch is a sample if it has one of these flags */
+	unsigned noted_steps; /* lane_branch() does nothing for an instruction with none of these */
+	size_t job_size; /* of its output */
+
+	struct pool *pool;
+	struct code_cache **caches; /* of each worker */
+	VECTOR(struct lane *) waiting; /* a heap, by `next_time` */
+	uint64_t source_horizon, delivered;
+};
+
+/* NULL if perch has none for that type of trace. */
+const struct aux_decoder *aux_decoder_find(uint32_t type);
+
+/* itrace_survey.c */
+
+MUST_USE struct error *itrace_survey(struct itrace *itrace);
+void histories_free(struct map *histories);
+/* Settles how the lane's pieces follow each other, and takes from each what it repeats. */
+MUST_USE struct error *lane_join_pieces(struct lane *lane);
+
+/* aux_queue.c */
+
+/*
+ * Drops the used bytes of the window, and adds more. False if none follow without a gap: then
+ * lane_cross_gap() empties the window and goes on after it, or sets `is_done`.
+ */
+bool lane_read(struct lane *lane);
+void lane_cross_gap(struct lane *lane);
+
+/* Finds the thread and the views for the lane's time. */
+void lane_locate(struct lane *lane);
+struct frame *lane_frame(struct lane *lane, uint64_t address);
+/* NULL if the code is not at hand. */
+struct span *lane_span(struct lane *lane, uint64_t address, bool is_32_bits);
+
+/* `raw` is for the events that have raw fields. */
+void lane_sample(struct lane *lane, enum synthesized kind, uint64_t ip, uint64_t address,
+		 uint64_t period, struct trace_step step, struct text raw);
+void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip);
+/* Forgets calls and branches, since some went unseen: only in the kernel, or anywhere. */
+void lane_forget(struct lane *lane, bool only_kernel);
+void trail_follow(struct lane *lane, uint64_t from, uint64_t to, struct trace_step step);
+
+static inline void lane_branch(struct lane *lane, uint64_t from, uint64_t to,
+			       struct trace_step step)
+{
+	const struct itrace *itrace = lane->itrace;
+
+	if (step.flags & itrace->branch_filter || itrace->branch_filter == STEP_BRANCH)
+		lane_sample(lane, SYNTHESIZE_BRANCHES, from, to, 1, step, (struct text){ 0 });
+	if (step.flags & (STEP_CALL | STEP_RETURN | STEP_BEGIN) || itrace->options.branch_count)
+		trail_follow(lane, from, to, step);
+}
+
+static inline bool lane_has_room(const struct lane *lane)
+{
+	return lane->out.length < lane->itrace->job_size;
+}

@@ -1,0 +1,116 @@
+/* The call stack of a sample: from its call chain, or by unwinding its copy of the user stack. */
+#pragma once
+
+#include "format/chain.h"
+#include "replay/unwind/frames.h"
+
+/* Above what a 64 KB record can hold, as a call chain or as a copied stack. */
+#define STACK_DEPTH_LIMIT 16384
+
+struct stack_entry {
+	struct frame *frame;
+	/*
+	 * As perf shows it. For a caller, the frame lies inside its call instruction. An unwound
+	 * address does too, but one from a call chain is the return address, 1 past its frame.
+	 */
+	uint64_t address;
+	bool is_past_frame;
+	bool is_exact; /* a leaf, or the frame that a signal interrupted: it is making no call */
+};
+
+enum stack_end {
+	STACK_AS_RECORDED, /* nothing tells whether it is whole */
+	STACK_WHOLE,
+	STACK_TRUNCATED, /* it was recorded as such, without the cause */
+	STACK_TOO_DEEP, /* it goes on beyond the copy */
+	STACK_NOT_COPIED, /* the same, but the kernel copied less than it was asked to */
+	STACK_LEFT_BY_SIGNAL, /* the copy is of a signal handler's own stack */
+	STACK_NO_RULE, /* nothing says where the caller of its last frame is */
+	STACK_NO_REGISTER, /* the same, in a sample that has only the stack pointer to go by */
+	STACK_NO_RECORD, /* the kernel's chain ends at a function without a frame pointer */
+	STACK_CHAIN_LIMIT, /* that chain is as long as the kernel makes them */
+	STACK_CALLS_LIMIT, /* the CPU's record of calls does not go back to the start */
+	STACK_GO_NO_CHAIN, /* Go has switched stacks, and the sample has only the copy */
+	STACK_GO_C_CODE, /* it has the kernel's chain too, but C code has broken that */
+	STACK_GO_GROWING, /* Go has cleared the frame pointer to grow a goroutine's stack */
+	STACK_GO_AARCH64, /* there, the kernel's chain does not always cross a switch */
+	STACK_GO_NO_POINTER, /* other Go code has no frame pointer where one is needed */
+	STACK_END_COUNT,
+};
+
+struct stack {
+	/*
+	 * The leaf first. A frame of MODE_TRUNCATED stands for missing callers: at the end of a
+	 * stack that stops short, or in a gap beyond which frame pointers have led on.
+	 */
+	struct stack_entry entries[STACK_DEPTH_LIMIT + 1];
+	size_t count;
+	enum stack_end end;
+	/* Why callers are first missing, or 0. Then also the frame that is to blame, or NULL. */
+	enum stack_end loss;
+	struct frame *culprit;
+};
+
+static inline struct stack_entry *stack_last(struct stack *stack)
+{
+	return &stack->entries[stack->count - 1];
+}
+
+/* Notes why callers are missing, unless some were before. Returns `cause`. */
+static inline enum stack_end stack_stop(struct stack *stack, enum stack_end cause,
+					struct frame *culprit)
+{
+	if (!stack->loss) {
+		stack->loss = cause;
+		stack->culprit = culprit;
+	}
+	return cause;
+}
+
+static inline bool stack_is_truncated(const struct stack *stack)
+{
+	return stack->end >= STACK_TRUNCATED;
+}
+
+/* Whether the samples of an event have stacks. */
+static inline bool event_has_stacks(const struct event *event)
+{
+	const uint64_t copy = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+
+	return event->attr.sample_type & PERF_SAMPLE_CALLCHAIN ||
+	       (event->attr.sample_type & copy) == copy;
+}
+
+/* The most frames in one of the event's call chains, unless its machine had another default. */
+static inline unsigned event_chain_limit(const struct event *event)
+{
+	return event->attr.sample_max_stack ?: PERF_MAX_STACK_DEPTH;
+}
+
+/* All that goes into a stack. */
+struct stack_input {
+	struct frames *frames;
+	const struct view *view;
+	const struct arch *arch; /* NULL if it cannot be unwound */
+	const struct event *event;
+	const struct sample *sample;
+	unsigned mode; /* of the sample */
+	struct words deferred; /* the user part of the call chain, if it came in a later record */
+	const struct scout *scout; /* that has gone ahead in this sample, or NULL */
+	bool judges_chains; /* those that the kernel made are marked if they stop short */
+};
+
+void stack_build(struct stack *stack, const struct stack_input *input);
+/* Does stack_stop(), and adds the frame that stands for the missing callers. */
+void stack_add_gap(struct stack *stack, const struct stack_input *input, enum stack_end cause,
+		   struct frame *culprit);
+/* Whether the sample's call chain has as many frames as the kernel was willing to give. */
+bool chain_is_at_limit(const struct stack_input *input);
+
+/*
+ * Adds a stack as a call chain, without the count before it, that perf reads and from which
+ * stack_build() gives the same frames. It takes at most `word_limit` words, and returns how many.
+ * A repeated context marker precedes an exact address, and one at the end means "truncated".
+ * Two in a row stand for a gap.
+ */
+size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer *out);

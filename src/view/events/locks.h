@@ -1,0 +1,15 @@
+/* Waits for locks as a table, in the layout of perf lock contention. */
+#pragma once
+
+#include "analysis/events/locks.h"
+
+struct locks_style {
+	const char *sort, *fields; /* the latter has commas */
+	const char *separator; /* NULL for aligned columns */
+	uint64_t entries; /* 0 for all */
+	bool shows_stacks, is_quiet;
+};
+
+MUST_USE struct error *locks_style_check(const struct locks_style *style);
+/* Sorts the rows. */
+void locks_format(struct locks *locks, const struct locks_style *style, struct buffer *out);

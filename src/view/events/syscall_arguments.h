@@ -1,0 +1,22 @@
+/* The arguments of system calls and the fields of tracepoints, as text or as members of JSON. */
+#pragma once
+
+#include "analysis/events/syscalls.h"
+#include "base/json_writer.h"
+
+/* Keep one for all lines. */
+struct argument_writer {
+	struct signatures *signatures;
+	struct json_writer *json; /* which writes to the `out` that is passed; NULL for text */
+	struct buffer scratch;
+};
+
+/* Adds `dfd: CWD, filename: "/a"`, or `"dfd":"CWD","filename":"/a"`. */
+void call_arguments_add(struct argument_writer *writer, const struct call *call,
+			struct buffer *out);
+void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_layout *layout,
+			   struct worker *worker, const struct item *item,
+			   const struct sample *sample, struct buffer *out);
+
+/* Adds "ENOENT", or the number. */
+void error_name_add(const struct signatures *signatures, int code, struct buffer *out);

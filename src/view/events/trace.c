@@ -1,0 +1,422 @@
+#include "view/events/trace.h"
+
+#include "replay/trace_text.h"
+#include "view/events/syscall_arguments.h"
+#include "view/events/trace_summary.h"
+#include "view/spool.h"
+
+#define TIME_WIDTH 6
+#define DURATION_WIDTH 2
+#define STACK_INDENT 39
+#define FIRST_RESTART_ERROR 512
+#define LAST_RESTART_ERROR 516
+
+struct trace {
+	const struct trace_options *options;
+	struct tracing *tracing;
+	struct trace_text *trace_text;
+	struct calls *calls;
+	struct argument_writer writer;
+	struct call_summary summary;
+	struct strings event_names;
+	struct call event; /* the latest that is no call */
+	struct buffer out, text;
+	struct json_writer json; /* to `out` */
+	uint64_t first_time, lines;
+	bool has_begun;
+};
+
+bool trace_is_full(const struct trace *trace)
+{
+	return trace->options->line_limit && trace->lines >= trace->options->line_limit;
+}
+
+/* Counts a line. False if it is not to be written. */
+static bool line_begin(struct trace *trace)
+{
+	trace->lines++;
+	if (trace_is_full(trace) && trace->options->is_full)
+		*trace->options->is_full = true;
+	return trace->options->shows_lines;
+}
+
+static void milliseconds_add(uint64_t nanoseconds, size_t width, struct buffer *out)
+{
+	uint64_t microseconds = (nanoseconds + 500) / 1000;
+
+	buffer_add_decimal(out, microseconds / 1000, width, ' ');
+	buffer_add_char(out, '.');
+	buffer_add_decimal(out, microseconds % 1000, 3, '0');
+}
+
+/* The time and the thread. */
+static void head_add(struct trace *trace, const struct call *call)
+{
+	const struct trace_options *options = trace->options;
+	uint64_t time =
+		call->start - (options->full_times ? 0 : MIN_OF(trace->first_time, call->start));
+	bool is_timed = call->has_entry && call->has_return;
+	struct buffer *out = &trace->out;
+
+	if (options->as_json) {
+		json_open(&trace->json, NULL, '{');
+		json_add_signed(&trace->json, "time_ns", (int64_t)time);
+		if (is_timed)
+			json_add_signed(&trace->json, "duration_ns",
+					(int64_t)(call->end - call->start));
+		json_add_signed(&trace->json, "pid", (int32_t)call->pid);
+		json_add_signed(&trace->json, "tid", (int32_t)call->tid);
+		if (call->cpu != SAMPLE_UNKNOWN)
+			json_add_signed(&trace->json, "cpu", call->cpu);
+		json_add_string(&trace->json, "comm", call->comm ?: "");
+		return;
+	}
+	milliseconds_add(time, TIME_WIDTH, out);
+	buffer_add_string(out, " (");
+	if (is_timed)
+		milliseconds_add(call->end - call->start, DURATION_WIDTH, out);
+	buffer_add_string(out, is_timed ? " ms): " : "         ): ");
+	if (!options->hides_comms) {
+		buffer_add_printable(out, text_of(call->comm ? call->comm : "?"));
+		buffer_add_char(out, '/');
+	}
+	buffer_add_signed(out, (int32_t)call->tid);
+	buffer_add_char(out, ' ');
+}
+
+/* Not yet escaped. */
+static void function_add(struct frame *frame, uint64_t address, struct buffer *out)
+{
+	const struct symbol *symbol = frame_symbol(frame);
+
+	if (symbol)
+		buffer_add_string(out, module_symbol_name(frame->module, symbol));
+	else if (frame->mode == MODE_TRUNCATED)
+		buffer_add_string(out, TRUNCATED_NAME);
+	else
+		buffer_format(out, "[%#lx]", address);
+}
+
+/* Takes the function's name from `text`. */
+static void frame_add(struct trace *trace, const char *module, bool is_first)
+{
+	struct buffer *out = &trace->out;
+
+	if (trace->options->as_json) {
+		if (is_first)
+			json_open(&trace->json, "stack", '[');
+		json_open(&trace->json, NULL, '{');
+		json_add_text(&trace->json, "function", buffer_text(&trace->text));
+		json_add_string(&trace->json, "module", module);
+		json_close(&trace->json, "}");
+	} else {
+		buffer_add_char(out, '\n');
+		buffer_fill(out, ' ', STACK_INDENT);
+		buffer_add_printable(out, buffer_text(&trace->text));
+		buffer_add_string(out, " (");
+		buffer_add_printable(out, text_of(module));
+		buffer_add_char(out, ')');
+	}
+}
+
+/* Adds the stack, and ends the line. */
+static void tail_add(struct trace *trace, const struct call *call)
+{
+	const struct trace_options *options = trace->options;
+	uint64_t count = 0, limit = options->max_stack ? options->max_stack : UINT64_MAX;
+
+	vector_each(entry, &call->stack) {
+		struct frame *frame = entry->frame;
+		bool in_kernel = frame->mode == PERF_RECORD_MISC_KERNEL;
+
+		/* Under a call, the kernel's part is only the way to the tracepoint. */
+		if (count == limit ||
+		    (in_kernel && call->signature && !options->shows_kernel_under_calls))
+			continue;
+		struct source_chain chain = frame_source(frame, !in_kernel, false);
+
+		for (uint32_t i = 0; i + 1 < chain.count && count + 1 < limit; i++) {
+			trace->text.length = 0;
+			buffer_add_string(&trace->text,
+					  chain.positions[i].function ?: UNKNOWN_NAME);
+			frame_add(trace, "inlined", !count++);
+		}
+		trace->text.length = 0;
+		function_add(frame, entry->address, &trace->text);
+		frame_add(trace, frame->module ? frame->module->path : UNKNOWN_NAME, !count++);
+	}
+	if (options->as_json)
+		json_close(&trace->json, count ? "]}\n" : "}\n");
+	else
+		buffer_add_char(&trace->out, '\n');
+}
+
+static void result_add(struct trace *trace, const struct call *call, struct buffer *out)
+{
+	int code = call_error(call);
+	bool restarts = code >= FIRST_RESTART_ERROR && code <= LAST_RESTART_ERROR;
+	bool as_json = trace->options->as_json;
+	uint64_t address =
+		call->signature->is_32bit ? (uint32_t)call->result : (uint64_t)call->result;
+
+	if (as_json)
+		json_begin_value(&trace->json, "result");
+	else
+		buffer_add_string(out, " = ");
+	if (!call->has_return || restarts)
+		buffer_add_string(out, as_json ? "null" : "?");
+	else if (!code && call->signature->returns_address)
+		buffer_format(out, as_json ? "\"%#lx\"" : "%#lx", address);
+	else
+		buffer_add_signed(out, code ? -1 : call->result);
+	if (!code)
+		return;
+	trace->text.length = 0;
+	error_name_add(trace->options->signatures, code, &trace->text);
+	if (as_json)
+		json_add_text(&trace->json, "error", buffer_text(&trace->text));
+	else
+		buffer_format(out, " %s (%s)", buffer_string(&trace->text),
+			      restarts ? "Interrupted, and may be restarted" : strerror(code));
+}
+
+/* Adds a member, or else `before` and the text. */
+static void text_add(struct trace *trace, const char *key, const char *before, struct text text)
+{
+	if (trace->options->as_json) {
+		json_add_text(&trace->json, key, text);
+	} else {
+		buffer_add_string(&trace->out, before);
+		buffer_add_printable(&trace->out, text);
+	}
+}
+
+static void arguments_open(struct trace *trace)
+{
+	if (trace->options->as_json)
+		json_open(&trace->json, "args", '{');
+	else
+		buffer_add_char(&trace->out, '(');
+}
+
+static void arguments_close(struct trace *trace)
+{
+	if (trace->options->as_json)
+		json_close(&trace->json, "}");
+	else
+		buffer_add_char(&trace->out, ')');
+}
+
+static void call_take(void *context, const struct call *call)
+{
+	struct trace *trace = context;
+	const struct trace_options *options = trace->options;
+	struct buffer *out = &trace->out;
+
+	if (trace_is_full(trace) || options->hides_calls)
+		return;
+	if (options->shows_summary && call->has_return)
+		call_summary_add(&trace->summary, call->signature->name, call);
+	if ((options->only_failures && !call_error(call)) ||
+	    (double)(call->end - call->start) < options->least_duration * NS_PER_MS ||
+	    !line_begin(trace))
+		return;
+	head_add(trace, call);
+	text_add(trace, "call", "", text_of(call->signature->name));
+	if (call->has_entry) {
+		arguments_open(trace);
+		call_arguments_add(&trace->writer, call, out);
+		arguments_close(trace);
+	} else if (options->as_json) {
+		json_add_raw(&trace->json, "args", "null");
+	} else {
+		buffer_add_string(out, "(...)");
+	}
+	result_add(trace, call, out);
+	tail_add(trace, call);
+}
+
+static const char *fault_name(const struct event_attr *attr)
+{
+	if (attr->type != PERF_TYPE_SOFTWARE || !(attr->sample_type & PERF_SAMPLE_ADDR))
+		return NULL;
+	return attr->config == PERF_COUNT_SW_PAGE_FAULTS_MAJ ? "majfault" :
+	       attr->config == PERF_COUNT_SW_PAGE_FAULTS_MIN ? "minfault" :
+	       attr->config == PERF_COUNT_SW_PAGE_FAULTS     ? "fault" :
+							       NULL;
+}
+
+/* Where the sample fell, and for a fault, what it touched. Not yet escaped. */
+static void place_add(struct worker *worker, const struct item *item, const struct sample *sample,
+		      struct buffer *out)
+{
+	struct frame *leaf = worker_leaf(worker, item, sample);
+	const struct mapping *mapping = view_find(item->task.view, false, sample->address);
+
+	buffer_add_char(out, '[');
+	if (frame_symbol(leaf))
+		buffer_format(out, "%s+0x%lx]", module_symbol_name(leaf->module, leaf->symbol),
+			      leaf->offset - leaf->symbol->start);
+	else
+		buffer_format(out, "%#lx]", sample->ip);
+	if (!fault_name(&item->event->attr))
+		return;
+	if (mapping && mapping->module && mapping->module->kind == MODULE_FILE)
+		buffer_format(out, " => %s@0x%lx", mapping->module->path,
+			      sample->address - mapping->start + mapping->offset);
+	else
+		buffer_format(out, " => 0x%lx", sample->address);
+	buffer_format(out, " (%c%c)",
+		      !mapping         ? '?' :
+		      mapping->is_code ? 'x' :
+					 'd',
+		      sample->address >> 63 ? 'k' : '.');
+}
+
+static void event_take(struct trace *trace, struct worker *worker, const struct item *item,
+		       const struct sample *sample)
+{
+	const struct trace_options *options = trace->options;
+	const struct tracing_layout *layout = tracing_layout(trace->tracing, item->event);
+	struct buffer *out = &trace->out, *text = &trace->text;
+
+	text->length = trace->event.stack.count = 0;
+	if (layout)
+		buffer_format(text, "%s:%s", layout->system, layout->name);
+	else
+		buffer_add_string(text, fault_name(&item->event->attr) ?:
+						item->event->name      ?:
+									 UNKNOWN_NAME);
+	call_place(&trace->event, worker, item, sample);
+	if (options->shows_summary)
+		call_summary_add(&trace->summary,
+				 strings_intern(&trace->event_names, buffer_text(text)),
+				 &trace->event);
+	if (!line_begin(trace))
+		return;
+	head_add(trace, &trace->event);
+	text_add(trace, "event", "", buffer_text(text));
+	text->length = 0;
+	if (layout && !options->uses_print_formats) {
+		arguments_open(trace);
+		tracepoint_fields_add(&trace->writer, layout, worker, item, sample, out);
+		arguments_close(trace);
+	} else {
+		if (layout)
+			trace_text_add(trace->trace_text, worker, item, sample, text);
+		else
+			place_add(worker, item, sample, text);
+		text_add(trace, "text", " ", buffer_text(text));
+	}
+	tail_add(trace, &trace->event);
+}
+
+static void sample_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	struct trace *trace = context;
+	const struct trace_options *options = trace->options;
+
+	if (trace_is_full(trace) || map_find(&options->hidden_ids, sample->pid) ||
+	    map_find(&options->hidden_ids, sample->tid) ||
+	    !filter_covers(options->filter, sample) ||
+	    !filter_passes(options->filter, worker, item, sample))
+		return;
+	trace->first_time = trace->has_begun ? trace->first_time : sample->time;
+	trace->has_begun = true;
+	if (calls_use_event(trace->calls, item->event))
+		calls_add_sample(trace->calls, worker, item, sample);
+	else if (!map_find(&options->hidden_events, item->event->index))
+		event_take(trace, worker, item, sample);
+}
+
+static void record_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	struct trace *trace = context;
+	const struct trace_options *options = trace->options;
+
+	(void)worker;
+	calls_add_record(trace->calls, item, sample->time);
+	if (item->record.type != PERF_RECORD_LOST)
+		return;
+	/* The next return of a thread may be that of another call. */
+	calls_abandon(trace->calls, 0);
+	if (trace_is_full(trace))
+		return;
+	if (options->as_json) {
+		json_open(&trace->json, NULL, '{');
+		json_add_number(&trace->json, "lost", record_lost_count(&item->record));
+		json_close(&trace->json, "}\n");
+	} else if (options->shows_lines) {
+		buffer_format(&trace->out, "LOST %lu events\n", record_lost_count(&item->record));
+	}
+}
+
+static struct error *trace_write(void *context)
+{
+	struct trace *trace = context;
+
+	return spool_write(trace->options->fd, trace->options->name, &trace->out);
+}
+
+static struct error *batch_emit(void *context, struct buffer *unused)
+{
+	(void)unused;
+	return ((struct trace *)context)->out.length >= 128 * KIB ? trace_write(context) : NULL;
+}
+
+struct sink trace_sink(struct trace *trace)
+{
+	return (struct sink){ .context = trace,
+			      .take_sample = sample_take,
+			      .take_record = record_take,
+			      .emit = batch_emit,
+			      .pause = trace_write };
+}
+
+struct error *trace_finish(struct trace *trace, uint64_t time)
+{
+	calls_abandon(trace->calls, time);
+	if (trace->options->shows_summary) {
+		call_summary_finish(&trace->summary);
+		trace_summary_format(&trace->summary, trace->options->signatures,
+				     trace->options->as_json, &trace->out);
+	}
+	return trace_write(trace);
+}
+
+struct trace *trace_new(const struct trace_options *options, const struct header *header)
+{
+	struct trace *trace = NEW(struct trace);
+
+	trace->options = options;
+	trace->tracing = tracing_new(header, options->warnings);
+	trace->trace_text = options->uses_print_formats ? trace_text_new(header, NULL) : NULL;
+	trace->json.out = &trace->out;
+	trace->writer = (struct argument_writer){ .signatures = options->signatures,
+						  .json = options->as_json ? &trace->json : NULL };
+	trace->calls = calls_new(&(struct calls_options){ .signatures = options->signatures,
+							  .header = header,
+							  .tracing = trace->tracing,
+							  .first_event = options->first_call_event,
+							  .take = call_take,
+							  .context = trace });
+	return trace;
+}
+
+void trace_free(struct trace *trace)
+{
+	if (!trace)
+		return;
+	calls_free(trace->calls);
+	tracing_free(trace->tracing);
+	trace_text_free(trace->trace_text);
+	call_summary_free(&trace->summary);
+	strings_free(&trace->event_names);
+	vector_free(&trace->event.stack);
+	buffer_free(&trace->writer.scratch);
+	buffer_free(&trace->out);
+	buffer_free(&trace->text);
+	free(trace);
+}

@@ -1,0 +1,7 @@
+/* The tables of `trace -s`: one for each thread, and one for all if there are several. */
+#pragma once
+
+#include "analysis/events/syscall_summary.h"
+
+void trace_summary_format(const struct call_summary *summary, const struct signatures *signatures,
+			  bool as_json, struct buffer *out);

@@ -1,0 +1,164 @@
+#include "view/export/jsonl.h"
+
+#include "base/os/file.h"
+
+struct jsonl_worker {
+	struct arena texts; /* a frame's `memo` is a struct text here */
+	struct buffer scratch;
+	/* The last sample's event and name, as JSON. */
+	const struct event *event;
+	const char *comm;
+	struct buffer names;
+};
+
+static inline void number_add(struct json_writer *json, const char *key, uint64_t number,
+			      bool is_known)
+{
+	if (is_known)
+		json_add_number(json, key, number);
+	else
+		json_add_raw(json, key, "null");
+}
+
+/* An object for each of its functions, the innermost first. */
+static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct buffer *out)
+{
+	AUTO_BUFFER struct buffer scratch = { 0 };
+	struct json_writer json = { .out = out };
+	struct source_chain chain = frame_source(frame, jsonl->inlines, jsonl->inlines);
+	size_t count = MAX_OF(chain.count, 1);
+	struct place place = { frame->module, frame_symbol(frame), .offset = frame->offset,
+			       .mode = frame->mode };
+
+	for (size_t i = 0; i < count; i++) {
+		const struct source_position *position = chain.count ? &chain.positions[i] : NULL;
+		bool is_inlined = position && i + 1 < count;
+
+		json_open(&json, NULL, '{');
+		json_add_string(&json, "function",
+				is_inlined ? position->function ?: UNKNOWN_NAME :
+					     label_stack_name(&(struct label_style){ 0 }, &place,
+							      &scratch));
+		if (frame->module)
+			json_add_string(&json, "module", frame->module->name);
+		if (frame->mode != MODE_TRUNCATED)
+			json_add_format(&json, "address", "\"0x%lx\"", frame_address(frame));
+		if (position && position->file) {
+			json_add_string(&json, "file", position->file);
+			json_add_number(&json, "line", position->line);
+		}
+		if (is_inlined)
+			json_add_bool(&json, "inlined", true);
+		json_close(&json, "}");
+	}
+}
+
+static struct text frame_text(const struct jsonl *jsonl, struct worker *worker, struct frame *frame)
+{
+	struct jsonl_worker *state = worker->state;
+
+	if (UNLIKELY(!frame->memo)) {
+		state->scratch.length = 0;
+		frame_format(jsonl, frame, &state->scratch);
+		struct text text = { arena_string(&state->texts, buffer_text(&state->scratch)),
+				     state->scratch.length };
+
+		frame->memo = arena_copy(&state->texts, &text, sizeof(text));
+	}
+	return *(const struct text *)frame->memo;
+}
+
+static struct text names_text(const struct jsonl *jsonl, struct worker *worker,
+			      const struct item *item)
+{
+	struct jsonl_worker *state = worker->state;
+
+	if (UNLIKELY(!state))
+		worker->state = state = NEW(struct jsonl_worker);
+	if (state->event != item->counted || state->comm != item->task.comm) {
+		state->event = item->counted;
+		state->comm = item->task.comm;
+		state->names.length = 0;
+		struct json_writer json = { .out = &state->names };
+
+		json_add_string(&json, "event", item->counted->name ?: UNKNOWN_NAME);
+		json_add_string(&json, "unit",
+				export_unit(!jsonl->options->counts_samples &&
+					    event_counts_time(item->counted)));
+		json_add_string(&json, "comm", item->task.comm);
+	}
+	return buffer_text(&state->names);
+}
+
+static bool sample_is_wanted(void *context, struct worker *worker, const struct item *item,
+			     const struct sample *sample)
+{
+	const struct jsonl *jsonl = context;
+
+	return (!jsonl->event ||
+		groups_slot(jsonl->cores, item->counted->index).counted == jsonl->event->index) &&
+	       filter_covers(jsonl->filter, sample) &&
+	       filter_passes(jsonl->filter, worker, item, sample);
+}
+
+static void sample_take(void *context, struct worker *worker, const struct item *item,
+			const struct sample *sample)
+{
+	const struct jsonl *jsonl = context;
+	struct json_writer json = { .out = worker->out };
+
+	if (!sample_is_wanted(context, worker, item, sample))
+		return;
+	json_open(&json, NULL, '{');
+	number_add(&json, "time", sample->time, sample->time && sample->time <= INT64_MAX);
+	buffer_add_text(json_begin_value(&json, NULL), names_text(jsonl, worker, item));
+	number_add(&json, "pid", sample->pid, sample->pid != SAMPLE_UNKNOWN);
+	number_add(&json, "tid", sample->tid, sample->tid != SAMPLE_UNKNOWN);
+	number_add(&json, "cpu", sample->cpu, sample->cpu != SAMPLE_UNKNOWN);
+	json_add_number(&json, "weight", jsonl->options->counts_samples ? 1 : sample->period);
+	if (event_is_wall(item->event))
+		json_add_string(&json, "state", state_name(sample_state(sample)));
+	json_open(&json, "stack", '[');
+	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+
+	for (size_t i = 0; i < MIN_OF(stack->count, jsonl->max_stack); i++)
+		buffer_add_text(json_begin_value(&json, NULL),
+				frame_text(jsonl, worker, stack->entries[i].frame));
+	if (!stack->count)
+		buffer_add_text(json_begin_value(&json, NULL),
+				frame_text(jsonl, worker, worker_leaf(worker, item, sample)));
+	json_close(&json, "]}\n");
+}
+
+static struct error *lines_emit(void *context, struct buffer *out)
+{
+	struct jsonl *jsonl = context;
+
+	jsonl->has_written |= out->length > 0;
+	return file_write(jsonl->options->fd, jsonl->options->name, out->data, out->length);
+}
+
+struct sink jsonl_sink(struct jsonl *jsonl)
+{
+	return (struct sink){ .context = jsonl,
+			      .take_sample = sample_take,
+			      .emit = lines_emit,
+			      .wants_stack = sample_is_wanted };
+}
+
+void jsonl_finish(const struct replay *replay)
+{
+	struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		struct jsonl_worker *state = worker->state;
+
+		if (!state)
+			continue;
+		arena_free(&state->texts);
+		buffer_free(&state->scratch);
+		buffer_free(&state->names);
+		free(state);
+		worker->state = NULL;
+	}
+}

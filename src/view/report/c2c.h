@@ -1,0 +1,12 @@
+/* Contended cache lines, in the tables of perf c2c report --stdio. */
+#pragma once
+
+#include "analysis/events/c2c.h"
+
+struct c2c_style {
+	bool only_totals, hides_source, full_paths;
+	unsigned node_detail; /* 1 for each node's shares, and 2 for its CPUs */
+};
+
+void c2c_format(const struct contention *contention, const struct header *header,
+		const struct c2c_style *style, struct buffer *out);

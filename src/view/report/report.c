@@ -1,0 +1,465 @@
+#include "view/report/report.h"
+
+#include "analysis/report/call_tree.h"
+#include "base/os/pool.h"
+#include "view/spool.h"
+
+#define PERCENT_WIDTH 8
+#define NUMBER_WIDTH 12
+/* A job takes rows until they and the stacks of their graphs come to this many. */
+#define JOB_SIZE 1024
+#define GRAPH_SIZE 32
+#define LOOKAHEAD 4L
+
+struct job {
+	const struct row *rows;
+	size_t count;
+	struct buffer out;
+};
+
+static uint32_t row_event(const struct report_table *table, const struct row *row)
+{
+	return table->histogram->profile->origins.items[row->origin].event;
+}
+
+const struct row *report_row_first(const struct report_table *table, const struct row *row)
+{
+	return histogram_member(table->histogram, row, table->members.items->number);
+}
+
+bool report_row_is_shown(const struct report_table *table, const struct row *row)
+{
+	return 100 * (double)report_row_first(table, row)->total.period >=
+	       table->options->least_percent * (double)table->members.items->whole;
+}
+
+bool report_row_has_graph(const struct report_table *table, const struct row *row)
+{
+	row = report_row_first(table, row);
+	return row->total.samples &&
+	       call_graph_is_shown(&table->options->graph, row, table->members.items->whole);
+}
+
+void report_separator_hide(const struct report_options *options, size_t start, struct buffer *out)
+{
+	for (size_t i = start; options->separator && i < out->length; i++)
+		if (out->data[i] == *options->separator)
+			out->data[i] = '.';
+}
+
+static void cell_add(const struct report_table *table, const struct row *row,
+		     const struct sort_key *key, struct buffer *out)
+{
+	const struct histogram *histogram = table->histogram;
+	size_t start = out->length;
+
+	sort_key_format(key,
+			(struct cell){ &table->options->style,
+				       &histogram->profile->origins.items[row->origin],
+				       &histogram->places.all.items[row->place],
+				       report_row_first(table, row)->own.samples },
+			out);
+	report_separator_hide(table->options, start, out);
+}
+
+/* In the order of the rows' weights, their places and symbols are far apart. */
+static inline void place_prefetch(const struct report_table *table, const struct row *row)
+{
+	const struct place *places = table->histogram->places.all.items;
+
+	if (vector_last(&table->histogram->rows) - row > 2 * LOOKAHEAD) {
+		prefetch(&places[row[2 * LOOKAHEAD].place]);
+		prefetch(places[row[LOOKAHEAD].place].symbol);
+	}
+}
+
+static inline void width_raise(size_t *width, size_t least)
+{
+	size_t known = __atomic_load_n(width, __ATOMIC_RELAXED);
+
+	while (known < least && !__atomic_compare_exchange_n(width, &known, least, true,
+							     __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+		continue;
+}
+
+/* The context holds the table of each event. */
+static void widths_measure(void *context, unsigned worker, void *argument)
+{
+	struct report_table *tables = context;
+	AUTO_BUFFER struct buffer text = { 0 };
+	const struct job *job = argument;
+
+	(void)worker;
+	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
+		struct report_table *table = &tables[row_event(tables, row)];
+
+		place_prefetch(table, row);
+		if (!table->members.count || !report_row_is_shown(table, row))
+			continue;
+		for (size_t key = 0; key < table->columns.count; key++) {
+			text.length = 0;
+			if (!table->columns.keys[key]->measure)
+				cell_add(table, row, table->columns.keys[key], &text);
+			width_raise(&table->widths[key], text.length);
+		}
+	}
+}
+
+static void rows_rank(void *histogram)
+{
+	histogram_rank(histogram);
+}
+
+static void rows_sort_and_measure(struct histogram *histogram, struct report_table *tables,
+				  unsigned workers)
+{
+	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
+
+	for (size_t i = 0; i < histogram->rows.count; i += JOB_SIZE)
+		vector_push(&jobs, (struct job){ &histogram->rows.items[i],
+						 MIN_OF(JOB_SIZE, histogram->rows.count - i) });
+	pool_run_beside(workers, widths_measure, tables, jobs.items, jobs.count,
+			sizeof(*jobs.items),
+			(struct errand){ .run = rows_rank, .argument = histogram });
+	histogram_settle(histogram);
+}
+
+static const char *gap_of(const struct report_table *table)
+{
+	return table->options->separator ? table->options->separator : "  ";
+}
+
+static size_t measure_width(enum measure measure)
+{
+	return measure <= MEASURE_OVERHEAD ? PERCENT_WIDTH : NUMBER_WIDTH;
+}
+
+/* One number for each member. */
+static void numbers_add(const struct report_table *table, const struct row *head,
+			enum measure measure, struct buffer *out)
+{
+	vector_each(member, &table->members) {
+		const struct row *row = histogram_member(table->histogram, head, member->number);
+		struct weight weight = measure == MEASURE_CHILDREN ? row->total : row->own;
+		size_t start = out->length;
+
+		if (measure <= MEASURE_OVERHEAD)
+			label_percent(weight.period, member->whole, out);
+		else
+			buffer_add_decimal(
+				out, measure == MEASURE_PERIOD ? weight.period : weight.samples, 0,
+				0);
+		if (table->options->separator || member != table->members.items)
+			buffer_pad(out, start, (int)(out->length - start) + 1);
+		if (!table->options->separator)
+			buffer_pad(out, start, (int)measure_width(measure));
+	}
+}
+
+void report_cell_add(const struct report_table *table, const struct row *row, size_t column,
+		     struct buffer *out)
+{
+	const struct sort_key *key = table->columns.keys[column];
+
+	if (key->measure)
+		numbers_add(table, row, key->measure, out);
+	else
+		cell_add(table, row, key, out);
+}
+
+static void row_add(const struct report_table *table, const struct row *row, struct buffer *out)
+{
+	if (!table->options->separator)
+		buffer_add_string(out, "  ");
+	for (size_t i = 0; i < table->columns.count; i++) {
+		size_t start = out->length;
+
+		report_cell_add(table, row, i, out);
+		if (i + 1 == table->columns.count)
+			break;
+		buffer_pad(out, start, -(int)table->widths[i]);
+		buffer_add_string(out, gap_of(table));
+	}
+	buffer_add_char(out, '\n');
+}
+
+/* Jobs and trees lie side by side, so each is changed in a copy, whose cache lines are its own. */
+static void rows_format(void *context, unsigned worker, void *argument)
+{
+	const struct report_table *table = context;
+	struct call_tree tree = table->trees[worker];
+	struct job job = *(struct job *)argument;
+
+	for (const struct row *row = job.rows; row < job.rows + job.count; row++) {
+		place_prefetch(table, row);
+		row_add(table, row, &job.out);
+		if (report_row_has_graph(table, row))
+			call_graph_format(&table->graph, report_row_first(table, row),
+					  table->members.items->whole, &tree, &job.out);
+	}
+	table->trees[worker] = tree;
+	*(struct job *)argument = job;
+}
+
+const char *report_heading(const struct report_table *table, size_t column)
+{
+	const struct sort_key *key = table->columns.keys[column];
+
+	return key->measure == MEASURE_OVERHEAD && table->histogram->children ? "Self" :
+										key->heading;
+}
+
+static void headings_add(const struct report_table *table, struct buffer *out)
+{
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *key = table->columns.keys[i];
+
+		buffer_format(out, "%s%*s", i ? gap_of(table) : "# ",
+			      (key->heading_on_right ? 1 : -1) * (int)table->widths[i],
+			      report_heading(table, i));
+	}
+	buffer_add_char(out, '\n');
+	if (table->options->separator)
+		return;
+	for (size_t i = 0; i < table->columns.count; i++) {
+		buffer_add_string(out, i ? "  " : "# ");
+		buffer_fill(out, '.', table->widths[i]);
+	}
+	buffer_add_string(out, "\n#\n");
+}
+
+bool report_is_member(const struct profile *profile, uint32_t first, uint32_t event)
+{
+	return profile->events.items[event].covered.samples &&
+	       groups_slot(profile->options.groups, event).table == first;
+}
+
+void report_events_format(const struct profile *profile, const struct header *header,
+			  uint32_t event, struct buffer *out)
+{
+	const struct groups *groups = profile->options.groups;
+	bool is_group = false, is_first = true;
+
+	for (uint32_t i = event + 1; i < header->events.count; i++)
+		is_group |= groups_slot(groups, i).table == event &&
+			    groups_slot(groups, i).counted != event;
+	bool has_braces = is_group && !groups->is_forced;
+
+	buffer_add_string(out, is_group ? "events '" : "event '");
+	if (has_braces) {
+		buffer_add_printable(
+			out, text_of(header->events.items[event]->group_name ?: "anon group"));
+		buffer_add_string(out, " { ");
+	}
+	for (uint32_t member = event; member < profile->events.count; member++) {
+		for (uint32_t i = member;
+		     report_is_member(profile, event, member) && i < header->events.count; i++) {
+			if (groups_slot(groups, i).counted != member)
+				continue;
+			buffer_add_string(out, is_first ? "" : i == member ? ", " : " + ");
+			buffer_add_printable(
+				out, text_of(header->events.items[i]->name ?: UNKNOWN_NAME));
+			is_first = false;
+		}
+	}
+	buffer_add_string(out, has_braces ? " }'" : "'");
+}
+
+struct weight report_event_whole(const struct report_options *options,
+				 const struct profile *profile, uint32_t event)
+{
+	const struct event_weights *weights = &profile->events.items[event];
+
+	return options->is_relative ? weights->passed : weights->covered;
+}
+
+void report_title_format(const struct report_options *options, const struct profile *profile,
+			 const struct header *header, uint32_t event, struct buffer *out)
+{
+	struct weight weight = { 0 };
+	const char *unit = " KMG";
+
+	for (uint32_t i = event; i < profile->events.count; i++)
+		if (report_is_member(profile, event, i))
+			weight_add(&weight, report_event_whole(options, profile, i));
+	/* perf's rounding, which tools that read this line expect. */
+	for (; weight.samples > 1000 && unit[1]; unit++)
+		weight.samples /= 1000;
+	buffer_format(out, "# Samples: %lu%c of ", weight.samples, *unit);
+	report_events_format(profile, header, event, out);
+	if (options->time_ranges)
+		buffer_format(out, " (time slices: %s)", options->time_ranges);
+	if (profile->options.weighing == WEIGH_LATENCIES)
+		buffer_format(out, "\n# Total weight : %lu\n# Sort order   : %s\n#\n",
+			      weight.period, options->sort_order);
+	else
+		buffer_format(out, "\n# Event count (approx.): %lu\n#\n", weight.period);
+}
+
+/* Writes and frees `out`, unless there has been an error. */
+static struct error *text_print(struct error *error, struct buffer *out)
+{
+	if (!error)
+		error = spool_print(out);
+	buffer_free(out);
+	return error;
+}
+
+static struct error *jobs_print(struct report_table *table, struct job *jobs, size_t count)
+{
+	struct pool *pool =
+		pool_new(table->options->workers, POOL_SPARE_UNEVEN, rows_format, table);
+	struct error *error = NULL;
+
+	for (size_t i = 0; i < count && !error; i++) {
+		if (pool_is_full(pool))
+			error = text_print(error, &((struct job *)pool_collect(pool, true))->out);
+		pool_submit(pool, &jobs[i]);
+	}
+	for (struct job *job; (job = pool_collect(pool, true));)
+		error = text_print(error, &job->out);
+	pool_free(pool);
+	return error;
+}
+
+/* Prints the rows from `*next` on that belong to the event. */
+static struct error *table_print(struct report_table *table, const struct header *header,
+				 uint32_t event, size_t *next)
+{
+	const struct report_options *options = table->options;
+	AUTO_VECTOR VECTOR(struct job) jobs = { 0 };
+	struct buffer out = { 0 };
+
+	for (size_t size = JOB_SIZE; *next < table->histogram->rows.count; ++*next) {
+		const struct row *row = &table->histogram->rows.items[*next];
+
+		if (row_event(table, row) != event)
+			break;
+		if (!report_row_is_shown(table, row))
+			continue;
+		if (size >= JOB_SIZE) {
+			vector_push(&jobs, (struct job){ row });
+			size = 0;
+		}
+		vector_last(&jobs)->count++;
+		size += 1 + (report_row_has_graph(table, row) ?
+				     GRAPH_SIZE + report_row_first(table, row)->size :
+				     0);
+	}
+	if (!options->is_quiet) {
+		report_title_format(options, table->histogram->profile, header, event, &out);
+		headings_add(table, &out);
+	}
+	TRY(text_print(NULL, &out));
+	TRY(jobs_print(table, jobs.items, jobs.count));
+	buffer_add_string(&out, "\n\n");
+	return text_print(NULL, &out);
+}
+
+static void columns_choose(struct report_table *table)
+{
+	const struct report_options *options = table->options;
+	const bool is_usual[] = { [MEASURE_CHILDREN] = table->histogram->children,
+				  true,
+				  options->shows_samples,
+				  options->shows_period };
+
+	for (unsigned measure = MEASURE_CHILDREN; measure <= MEASURE_PERIOD; measure++)
+		if (is_usual[measure] && !options->has_only_fields)
+			sort_keys_include(&table->columns, sort_key_of_measure(measure));
+	for (size_t i = 0; i < options->fields.count; i++)
+		sort_keys_include(&table->columns, options->fields.keys[i]);
+	for (size_t i = 0; i < options->keys.count; i++)
+		sort_keys_include(&table->columns, options->keys.keys[i]);
+}
+
+void report_table_start(struct report_table *table, const struct report_options *options,
+			const struct histogram *histogram, uint32_t event)
+{
+	const struct profile *profile = histogram->profile;
+
+	vector_free(&table->members);
+	*table = (struct report_table){
+		options,
+		histogram,
+		{ &options->graph, &options->style, histogram,
+		  options->separator ? options->separator : ";",
+		  options->keys.count && options->keys.keys[0]->place_parts == PLACE_FUNCTION },
+	};
+	columns_choose(table);
+	for (uint32_t i = event; i < profile->events.count; i++)
+		if (report_is_member(profile, event, i))
+			vector_push(
+				&table->members,
+				(struct member){ i - event,
+						 report_event_whole(options, profile, i).period });
+	for (size_t i = 0; i < table->columns.count; i++) {
+		const struct sort_key *column = table->columns.keys[i];
+
+		table->widths[i] = column->measure ? measure_width(column->measure) *
+							     MAX_OF(table->members.count, 1) :
+						     strlen(column->heading);
+	}
+}
+
+struct place_detail report_detail(const struct report_options *options, bool inlines)
+{
+	bool has_graph = options->graph.form != GRAPH_NONE;
+	bool credits_inlined =
+		options->credits_inlined && options->keys.place_parts & PLACE_FUNCTION;
+
+	return (struct place_detail){ inlines || credits_inlined,
+				      options->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
+					      (has_graph && options->graph.detail != BY_FUNCTION),
+				      has_graph && options->graph.detail == BY_ADDRESS,
+				      credits_inlined };
+}
+
+struct error *report_limit_parse(struct report_options *options, const char *value)
+{
+	char *end;
+	double percent = strtod(value, &end);
+
+	if (end == value || *end || !(percent >= 0 && percent <= 100))
+		return error_new("'%s' is not a number from 0 to 100", value);
+	options->graph.threshold = options->least_percent = percent;
+	return NULL;
+}
+
+struct error *report_percentage_parse(struct report_options *options, const char *value)
+{
+	options->is_relative = !strcmp(value, "relative");
+	if (!options->is_relative && strcmp(value, "absolute") != 0)
+		return error_new("'%s' is neither relative nor absolute", value);
+	return NULL;
+}
+
+struct error *report_separator_check(const struct report_options *options)
+{
+	if (options->separator && (!*options->separator || *options->separator == '.'))
+		return error_new("-t: a separator cannot be empty or start with a dot");
+	return NULL;
+}
+
+struct error *report_print(const struct report_options *options, struct histogram *histogram,
+			   const struct header *header)
+{
+	AUTO_FREE struct call_tree *trees = memory_new(options->workers, sizeof(*trees));
+	size_t event_count = histogram->profile->events.count, next = 0;
+	AUTO_FREE struct report_table *tables = memory_new(event_count, sizeof(*tables));
+	struct error *error = NULL;
+
+	for (uint32_t event = 0; event < event_count; event++) {
+		report_table_start(&tables[event], options, histogram, event);
+		tables[event].trees = trees;
+	}
+	rows_sort_and_measure(histogram, tables, options->workers);
+	for (uint32_t event = 0; event < event_count; event++) {
+		if (!error && tables[event].members.count)
+			error = table_print(&tables[event], header, event, &next);
+		vector_free(&tables[event].members);
+	}
+	for (size_t i = 0; i < options->workers; i++)
+		call_tree_free(&trees[i]);
+	return error;
+}

@@ -1,0 +1,79 @@
+/* A histogram as the text of report --stdio. */
+#pragma once
+
+#include "analysis/quality.h"
+#include "view/report/call_graph.h"
+#include "view/report/sort_keys.h"
+
+struct report_options {
+	struct sort_keys keys;
+	struct sort_keys fields; /* the columns that come before the other keys */
+	bool has_only_fields; /* otherwise the usual numbers come first */
+	struct call_graph_options graph;
+	struct label_style style;
+	bool credits_inlined; /* see struct place_detail */
+	bool shows_samples, shows_period, is_quiet;
+	bool is_relative; /* percentages are of what passed the filter, not of all that it covers */
+	double least_percent;
+	const char *separator; /* of columns; NULL for spaces */
+	const char *time_ranges; /* for the heading; NULL for none */
+	const char *sort_order; /* for the heading of a profile of latencies */
+	bool shows_counter_numbers; /* in a table of blocks */
+	unsigned workers;
+} DESIGNATED;
+
+/* What a profile must tell apart for these options. */
+struct place_detail report_detail(const struct report_options *options, bool inlines);
+/* Takes the value of --percent-limit. */
+MUST_USE struct error *report_limit_parse(struct report_options *options, const char *value);
+/* And that of --percentage. */
+MUST_USE struct error *report_percentage_parse(struct report_options *options, const char *value);
+MUST_USE struct error *report_separator_check(const struct report_options *options);
+
+/* The table of one event, or of a group. */
+struct report_table {
+	const struct report_options *options;
+	const struct histogram *histogram;
+	struct call_graph graph;
+	struct call_tree *trees; /* one for each worker */
+	struct sort_keys columns;
+	VECTOR(struct member {
+		uint32_t number;
+		uint64_t whole;
+	}) members; /* that have samples */
+	size_t widths[SORT_KEY_LIMIT];
+};
+
+/* Takes a zeroed table, or an earlier one. The columns are as wide as their headings. */
+void report_table_start(struct report_table *table, const struct report_options *options,
+			const struct histogram *histogram, uint32_t event);
+/* Whether `event` has samples, and is a column of the table of `first`. */
+bool report_is_member(const struct profile *profile, uint32_t first, uint32_t event);
+/* What an event's shares are of. */
+struct weight report_event_whole(const struct report_options *options,
+				 const struct profile *profile, uint32_t event);
+/* A row is ranked, and its graph is drawn, by the first member. */
+const struct row *report_row_first(const struct report_table *table, const struct row *row);
+bool report_row_is_shown(const struct report_table *table, const struct row *row);
+bool report_row_has_graph(const struct report_table *table, const struct row *row);
+const char *report_heading(const struct report_table *table, size_t column);
+void report_cell_add(const struct report_table *table, const struct row *row, size_t column,
+		     struct buffer *out);
+
+/* "event 'cycles'", or "events 'anon group { a, b }'": what the table of `event` shows. */
+void report_events_format(const struct profile *profile, const struct header *header,
+			  uint32_t event, struct buffer *out);
+
+/* The lines above that table's headings. */
+void report_title_format(const struct report_options *options, const struct profile *profile,
+			 const struct header *header, uint32_t event, struct buffer *out);
+/* Keeps the cell that was added from `start` on from looking like two. */
+void report_separator_hide(const struct report_options *options, size_t start, struct buffer *out);
+
+/* Sorts the rows, and prints a table for each event or group that has samples. */
+MUST_USE struct error *report_print(const struct report_options *options,
+				    struct histogram *histogram, const struct header *header);
+/* The same rows, without call graphs, as JSON or else CSV. */
+MUST_USE struct error *report_print_data(const struct report_options *options,
+					 const struct histogram *histogram, bool is_json,
+					 const struct quality *quality);

@@ -1,0 +1,284 @@
+#include "view/report/sort_keys.h"
+
+#include <strings.h>
+
+#include "format/branch.h"
+
+static void comm_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_printable(out, text_of(cell->origin->comm));
+}
+
+static void thread_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%*d:", cell->style->is_bare ? 0 : 7, (int)cell->origin->tid);
+	comm_format(cell, out);
+}
+
+static void process_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%*d", cell->style->is_bare ? 0 : 7, (int)cell->origin->pid);
+}
+
+static void cpu_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%0*d", cell->style->is_bare ? 0 : 3, (int)cell->origin->cpu);
+}
+
+static void state_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_string(out, state_name(cell->origin->state));
+}
+
+static void trace_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_string(out, *cell->origin->trace ? cell->origin->trace : "N/A");
+}
+
+static void module_format(const struct cell *cell, struct buffer *out)
+{
+	const struct module *module = cell->place->module;
+
+	buffer_add_printable(out, text_of(module ? module->name : UNKNOWN_NAME));
+}
+
+static void symbol_format(const struct cell *cell, struct buffer *out)
+{
+	static const char letters[PERF_RECORD_MISC_CPUMODE_MASK + 1] = "Hk.HguHH";
+	uint8_t kind = cell->place->mode;
+	/* The modes above the kernel's are of frames that are no code. */
+	char mode[] = { '[', kind < sizeof(letters) ? letters[kind] : '.', ']', ' ' };
+
+	buffer_add(out, mode, cell->style->is_bare ? 0 : sizeof(mode));
+	label_function(cell->style, cell->place, 16, out);
+}
+
+static void offset_add(const struct cell *cell, bool even_zero, struct buffer *out)
+{
+	const struct place *place = cell->place;
+
+	symbol_format(cell, out);
+	if (place->symbol && (even_zero || place->offset > place->symbol->start))
+		buffer_format(out, "+0x%lx",
+			      place->offset - MIN_OF(place->symbol->start, place->offset));
+}
+
+static void address_format(const struct cell *cell, struct buffer *out)
+{
+	offset_add(cell, false, out);
+}
+
+static void variable_format(const struct cell *cell, struct buffer *out)
+{
+	offset_add(cell, true, out);
+}
+
+static void module_name_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_printable(out, text_of(cell->place->file));
+}
+
+static void prediction_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	buffer_add_string(out, branch.predicted ? "N" : branch.mispredicted ? "Y" : "N/A");
+}
+
+static void transaction_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	buffer_add_string(out, branch.aborted ? "A" : branch.in_transaction ? "T" : ".");
+}
+
+static void cycles_format(const struct cell *cell, struct buffer *out)
+{
+	struct branch branch = { .flags = cell->fact.number };
+
+	if (branch.cycles)
+		buffer_add_decimal(out, branch.cycles, 0, 0);
+	else
+		buffer_add_char(out, '-');
+}
+
+static void number_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_decimal(out, cell->fact.number, 0, 0);
+}
+
+static void sum_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_add_decimal(out, cell->fact.number * cell->samples, 0, 0);
+}
+
+static void hex_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%#lx", cell->fact.number);
+}
+
+static void page_format(const struct cell *cell, struct buffer *out)
+{
+	page_size_format(cell->fact.number, out);
+}
+
+static void line_format(const struct cell *cell, struct buffer *out)
+{
+	label_line(cell->style, cell->place, out);
+}
+
+static void file_format(const struct cell *cell, struct buffer *out)
+{
+	label_file(cell->style, cell->place, out);
+}
+
+#define SHOWS(function, name) .add = (function), .fact = FACT_##name
+
+static const struct sort_key all_keys[] = {
+	/* perf's "pid" is the thread's id. */
+	{ "pid", "Pid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
+	{ "comm", "Command", ORIGIN_COMM, 0, comm_format },
+	{ "dso", "Shared Object", 0, PLACE_MODULE, module_format },
+	{ "symbol", "Symbol", 0, PLACE_FUNCTION, symbol_format },
+	{ "cpu", "CPU", ORIGIN_CPU, 0, cpu_format },
+	{ "srcline", "Source:Line", 0, PLACE_LINE, line_format },
+	{ "srcfile", "Source File", 0, PLACE_FILE, file_format },
+	{ "trace", "Trace output", ORIGIN_TRACE, 0, trace_format },
+	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
+	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, .heading_on_right = true },
+	{ "state", "State", ORIGIN_STATE, 0, state_format },
+
+	{ "dso_from", "Source Shared Object", SHOWS(module_name_format, FROM_MODULE) },
+	{ "dso_to", "Target Shared Object", 0, PLACE_MODULE, module_format, .is_target = true },
+	{ "symbol_from", "Source Symbol", SHOWS(symbol_format, FROM_FUNCTION) },
+	{ "symbol_to", "Target Symbol", 0, PLACE_FUNCTION, symbol_format, .is_target = true },
+	{ "srcline_from", "From Source:Line", SHOWS(line_format, FROM_LINE) },
+	{ "srcline_to", "To Source:Line", 0, PLACE_LINE, line_format, .is_target = true },
+	{ "addr", "Address", SHOWS(hex_format, IP) },
+	{ "addr_from", "Source Address", SHOWS(address_format, FROM_ADDRESS) },
+	{ "addr_to", "Target Address", SHOWS(address_format, TO_ADDRESS) },
+	{ "mem", "Memory access", SHOWS(NULL, LEVEL) },
+	{ "mispredict", "Branch Mispredicted", SHOWS(prediction_format, PREDICTION) },
+	{ "abort", "Transaction abort", SHOWS(transaction_format, ABORTED) },
+	{ "in_tx", "Branch in transaction", SHOWS(transaction_format, IN_TRANSACTION) },
+	{ "cycles", "Basic Block Cycles", SHOWS(cycles_format, CYCLES) },
+
+	{ "snoop", "Snoop", SHOWS(NULL, SNOOP) },
+	{ "tlb", "TLB access", SHOWS(NULL, TLB) },
+	{ "locked", "Locked", SHOWS(NULL, LOCK) },
+	{ "blocked", "Blocked", SHOWS(NULL, BLOCKED) },
+	{ "symoff", "Symbol Offset", SHOWS(variable_format, CODE_ADDRESS) },
+	{ "symbol_iaddr", "Code Symbol", SHOWS(symbol_format, CODE_ADDRESS) },
+	{ "symbol_daddr", "Data Symbol", SHOWS(variable_format, DATA_ADDRESS) },
+	{ "dso_daddr", "Data Object", SHOWS(module_name_format, DATA_MODULE) },
+	{ "dcacheline", "Data Cacheline", SHOWS(variable_format, CACHE_LINE) },
+	{ "phys_daddr", "Data Physical Address", SHOWS(symbol_format, PHYSICAL_ADDRESS) },
+	{ "data_page_size", "Data Page Size", SHOWS(page_format, DATA_PAGE_SIZE) },
+	{ "code_page_size", "Code Page Size", SHOWS(page_format, CODE_PAGE_SIZE) },
+	{ "weight", "Weight", SHOWS(sum_format, WEIGHT) },
+	{ "local_weight", "Local Weight", SHOWS(number_format, WEIGHT) },
+	{ "ins_lat", "INSTR Latency", SHOWS(sum_format, INSTRUCTION_LATENCY) },
+	{ "local_ins_lat", "Local INSTR Latency", SHOWS(number_format, INSTRUCTION_LATENCY) },
+	{ "retire_lat", "Retire Latency", SHOWS(sum_format, THIRD_WEIGHT) },
+	{ "p_stage_cyc", "Retire Latency", SHOWS(sum_format, THIRD_WEIGHT) },
+	{ "local_retire_lat", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
+	{ "local_p_stage_cyc", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
+};
+
+static const struct sort_key measures[] = {
+	{ "overhead_children", "Children", .heading_on_right = true, .measure = MEASURE_CHILDREN },
+	{ "overhead", "Overhead", .heading_on_right = true, .measure = MEASURE_OVERHEAD },
+	{ "sample", "Samples", .heading_on_right = true, .measure = MEASURE_SAMPLES },
+	{ "period", "Period", .heading_on_right = true, .measure = MEASURE_PERIOD },
+};
+
+static const char perf_keys[] =
+	"overhead overhead_sys overhead_us overhead_guest_sys overhead_guest_us overhead_children "
+	"sample period weight1 weight2 weight3 parent socket transaction symbol_size dso_size "
+	"cgroup cgroup_id ipc_null time simd type typeoff typecln ipc_lbr";
+
+void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)
+{
+	if (key->fact)
+		cell.fact = facts_get(cell.origin->facts, key->fact);
+	if (FACT_BIT(key->fact) & FACTS_OF_PLACES)
+		cell.place = cell.fact.place;
+	if (key->add)
+		key->add(&cell, out);
+	else
+		data_source_format(cell.fact.number, fact_source_part(key->fact), out);
+}
+
+const struct sort_key *sort_key_of_measure(enum measure measure)
+{
+	return &measures[measure - MEASURE_CHILDREN];
+}
+
+static struct error *key_find(struct text name, const struct sort_key **found)
+{
+	struct suggestion suggestion = { .word = name };
+
+	for (*found = all_keys; *found < all_keys + COUNT_OF(all_keys); ++*found) {
+		if (!strncasecmp(name.data, (*found)->name, name.length))
+			return NULL;
+		suggestion_offer(&suggestion, (*found)->name);
+	}
+	if (text_has_word(perf_keys, name))
+		return error_new("%.*s is a sort key of perf that perch does not have",
+				 TEXT_ARGS(name));
+	if (suggestion.best)
+		return error_new("there is no sort key '%.*s'; did you mean %s?", TEXT_ARGS(name),
+				 suggestion.best);
+	return error_new("there is no sort key '%.*s'; see 'perch report --help'", TEXT_ARGS(name));
+}
+
+void sort_keys_include(struct sort_keys *keys, const struct sort_key *key)
+{
+	_Static_assert(COUNT_OF(all_keys) + COUNT_OF(measures) <= SORT_KEY_LIMIT,
+		       "each key is kept once");
+
+	for (size_t i = 0; i < keys->count; i++)
+		if (keys->keys[i] == key)
+			return;
+	keys->keys[keys->count++] = key;
+	keys->origin_parts |= key->origin_parts;
+	keys->place_parts |= key->place_parts;
+	keys->facts |= key->fact ? FACT_BIT(key->fact) : 0;
+	if (key->is_target || FACT_BIT(key->fact) & FACTS_OF_BRANCHES)
+		keys->of_branches = key->name;
+	if (FACT_BIT(key->fact) & FACTS_OF_SAMPLES)
+		keys->of_samples = key->name;
+}
+
+struct error *sort_fields_add(struct sort_keys *fields, struct sort_keys *keys, const char *list)
+{
+	for (struct text rest = text_of(list), piece, name; text_split(&rest, ',', &piece);) {
+		while (text_word(&piece, &name)) {
+			const struct sort_key *key = NULL;
+
+			for (size_t i = 0; fields != keys && i < COUNT_OF(measures); i++)
+				key = text_is_any_case(name, measures[i].name) ? &measures[i] : key;
+			if (!key) {
+				TRY(key_find(name, &key));
+				sort_keys_include(keys, key);
+			}
+			sort_keys_include(fields, key);
+		}
+	}
+	return fields->count ? NULL : error_new("the list of sort keys is empty");
+}
+
+struct error *sort_keys_add(struct sort_keys *keys, const char *list)
+{
+	return sort_fields_add(keys, keys, list);
+}
+
+void sort_keys_hide(struct sort_keys *keys, const char *name)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < keys->count; i++)
+		if (strcmp(keys->keys[i]->name, name) != 0 || keys->count == 1)
+			keys->keys[kept++] = keys->keys[i];
+	keys->count = kept;
+}

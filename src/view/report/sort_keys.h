@@ -1,0 +1,59 @@
+/* The columns that --sort chooses. */
+#pragma once
+
+#include "analysis/report/histogram.h"
+#include "view/labels.h"
+
+struct cell {
+	const struct label_style *style;
+	const struct origin *origin;
+	const struct place *place;
+	uint64_t samples; /* that fell in the row */
+	union fact_value fact; /* set by sort_key_format() */
+};
+
+/* The columns of numbers, which only --fields can choose. */
+enum measure {
+	MEASURE_NONE,
+	MEASURE_CHILDREN,
+	MEASURE_OVERHEAD,
+	MEASURE_SAMPLES,
+	MEASURE_PERIOD,
+};
+
+struct sort_key {
+	const char *name, *heading;
+	unsigned origin_parts, place_parts; /* what it needs to tell apart */
+	void (*add)(const struct cell *cell, struct buffer *out); /* see sort_key_format() */
+	bool heading_on_right;
+	enum fact fact; /* what it needs beyond those parts */
+	bool is_target; /* the place is that of a branch's target */
+	enum measure measure;
+};
+
+/* A row gives the first five fields by position, and names the others. */
+_Static_assert(offsetof(struct sort_key, add) == 2 * sizeof(char *) + 2 * sizeof(unsigned),
+	       "add new fields after `add`");
+
+void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out);
+
+#define SORT_KEY_LIMIT 64
+
+struct sort_keys {
+	const struct sort_key *keys[SORT_KEY_LIMIT];
+	size_t count;
+	unsigned origin_parts, place_parts;
+	uint32_t facts;
+	const char *of_branches, *of_samples; /* a key that only those have, or NULL */
+};
+
+/* Adds the keys of a list with commas. As in perf, the start of a name is enough. */
+MUST_USE struct error *sort_keys_add(struct sort_keys *keys, const char *list);
+/* The same for a list that may also have columns of numbers. Its other keys go to `keys` too. */
+MUST_USE struct error *sort_fields_add(struct sort_keys *fields, struct sort_keys *keys,
+				       const char *list);
+/* Adds a key, unless it is there. */
+void sort_keys_include(struct sort_keys *keys, const struct sort_key *key);
+const struct sort_key *sort_key_of_measure(enum measure measure);
+/* Stops showing a key. Rows still differ by it. */
+void sort_keys_hide(struct sort_keys *keys, const char *name);

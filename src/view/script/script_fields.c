@@ -1,0 +1,203 @@
+#include "view/script/script_fields.h"
+
+#include "format/auxtrace.h"
+
+#define FIELDS_OF_PLACE (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
+#define FIELDS_OF_ACCESS                                                                           \
+	(FIELD(ADDR) | FIELD(DATA_SRC) | FIELD(WEIGHT) | FIELD(INS_LAT) | FIELD(RETIRE_LAT) |      \
+	 FIELD(PHYS_ADDR) | FIELD(DATA_PAGE_SIZE) | FIELD(CODE_PAGE_SIZE))
+
+static const struct {
+	const char *name;
+	uint64_t needs; /* one of these, in the event's sample_type */
+	const char *remedy;
+} fields[FIELD_COUNT] = {
+	[FIELD_COMM] = { "comm" },
+	[FIELD_PID] = { "pid", PERF_SAMPLE_TID },
+	[FIELD_TID] = { "tid", PERF_SAMPLE_TID },
+	[FIELD_CPU] = { "cpu", PERF_SAMPLE_CPU, "--sample-cpu" },
+	[FIELD_MISC] = { "misc" },
+	[FIELD_TIME] = { "time", PERF_SAMPLE_TIME, "-T" },
+	[FIELD_PERIOD] = { "period" },
+	[FIELD_EVENT] = { "event" },
+	[FIELD_TRACE] = { "trace" },
+	[FIELD_ADDR] = { "addr", PERF_SAMPLE_ADDR, "-d" },
+	[FIELD_IP] = { "ip", PERF_SAMPLE_IP },
+	[FIELD_SYM] = { "sym" },
+	[FIELD_SYMOFF] = { "symoff" },
+	[FIELD_DSO] = { "dso" },
+	[FIELD_DSOFF] = { "dsoff" },
+	[FIELD_SRCLINE] = { "srcline" },
+	[FIELD_DATA_SRC] = { "data_src", PERF_SAMPLE_DATA_SRC, "-d" },
+	[FIELD_WEIGHT] = { "weight", PERF_SAMPLE_WEIGHT_TYPE, "-W" },
+	[FIELD_INS_LAT] = { "ins_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_RETIRE_LAT] = { "retire_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_IREGS] = { "iregs", PERF_SAMPLE_REGS_INTR, "-I" },
+	[FIELD_UREGS] = { "uregs", PERF_SAMPLE_REGS_USER, "--user-regs" },
+	[FIELD_BRSTACK] = { "brstack", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKSYM] = { "brstacksym", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKOFF] = { "brstackoff", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKINSN] = { "brstackinsn", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKINSNLEN] = { "brstackinsnlen", PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRCNTR] = { "brcntr", PERF_SAMPLE_BRANCH_STACK, "-j any,counter" },
+	[FIELD_PHYS_ADDR] = { "phys_addr", PERF_SAMPLE_PHYS_ADDR, "--phys-data" },
+	[FIELD_DATA_PAGE_SIZE] = { "data_page_size", PERF_SAMPLE_DATA_PAGE_SIZE,
+				   "--data-page-size" },
+	[FIELD_CODE_PAGE_SIZE] = { "code_page_size", PERF_SAMPLE_CODE_PAGE_SIZE,
+				   "--code-page-size" },
+	[FIELD_FLAGS] = { "flags" },
+	[FIELD_SYNTH] = { "synth" },
+	[FIELD_CALLINDENT] = { "callindent" },
+	[FIELD_INSN] = { "insn" },
+	[FIELD_INSNLEN] = { "insnlen" },
+	[FIELD_DISASM] = { "disasm" },
+};
+
+static const char perf_fields[] =
+	"brstackdisasm bpf-output metric srccode ipc tod machine_pid vcpu cgroup";
+
+static const char *const kind_names[] = {
+	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",
+	[PERF_TYPE_TRACEPOINT] = "trace", [PERF_TYPE_HW_CACHE] = "cache",
+	[PERF_TYPE_RAW] = "raw",          [PERF_TYPE_BREAKPOINT] = "break",
+};
+
+static struct error *field_find(struct text name, uint64_t *bit)
+{
+	struct suggestion suggestion = { .word = name };
+
+	for (unsigned field = 0; field < FIELD_COUNT; field++) {
+		*bit = UINT64_C(1) << field;
+		if (text_is(name, fields[field].name))
+			return NULL;
+		suggestion_offer(&suggestion, fields[field].name);
+	}
+	if (text_has_word(perf_fields, name))
+		return error_new("%.*s is a field of perf script that perch does not have",
+				 TEXT_ARGS(name));
+	if (suggestion.best)
+		return error_new("there is no field '%.*s'; did you mean %s?", TEXT_ARGS(name),
+				 suggestion.best);
+	return error_new("there is no field '%.*s'; see 'perch script --help'", TEXT_ARGS(name));
+}
+
+static struct error *changes_parse(struct text list, struct field_changes *changes)
+{
+	bool has_signs = false;
+
+	*changes = (struct field_changes){ .replaces = !list.length };
+	for (struct text name; text_split(&list, ',', &name);) {
+		bool removes = text_starts(name, "-"),
+		     is_signed = removes || text_starts(name, "+");
+		uint64_t bit;
+
+		TRY(field_find(text_after(name, is_signed), &bit));
+		has_signs |= is_signed;
+		changes->replaces |= !is_signed;
+		changes->added = removes ? changes->added & ~bit : changes->added | bit;
+		changes->removed = removes ? changes->removed | bit : changes->removed & ~bit;
+	}
+	if (has_signs && changes->replaces)
+		return error_new(
+			"give every field a + or -, to change the defaults, or none of them");
+	return NULL;
+}
+
+struct error *field_choice_parse(struct field_choice *choice, const char *list)
+{
+	struct text rest = text_of(list), kind_name = { 0 };
+	struct field_changes changes;
+	bool applied = false;
+
+	if (strchr(list, ':'))
+		text_split(&rest, ':', &kind_name);
+	else if (!rest.length)
+		return error_new("the list of fields is empty");
+	TRY(changes_parse(rest, &changes));
+	for (size_t kind = 0; kind < FIELD_KINDS; kind++) {
+		struct field_changes *so_far = &choice->kinds[kind];
+
+		if (kind_name.data &&
+		    (kind >= COUNT_OF(kind_names) || !text_is(kind_name, kind_names[kind])))
+			continue;
+		if (changes.replaces)
+			*so_far = changes;
+		so_far->added = (so_far->added | changes.added) & ~changes.removed;
+		so_far->removed = (so_far->removed | changes.removed) & ~changes.added;
+		applied = true;
+	}
+	if (!applied)
+		return error_new("'%.*s' is no kind of event; write hw, sw, trace, raw or break",
+				 TEXT_ARGS(kind_name));
+	return NULL;
+}
+
+static const struct field_changes *changes_for(const struct field_choice *choice,
+					       const struct event *event)
+{
+	return &choice->kinds[MIN_OF(event->attr.type, PERF_TYPE_MAX)];
+}
+
+static bool event_has_field(const struct event *event, enum field field)
+{
+	const struct event_attr *attr = &event->attr;
+
+	if (field == FIELD_BRCNTR && !event->leader->has_branch_counters)
+		return false;
+	/* The path between two branches is known only if no kind was left out. */
+	if (FIELDS_OF_PATH >> field & 1 && !(attr->branch_sample_type & PERF_SAMPLE_BRANCH_ANY))
+		return false;
+	return !fields[field].needs || fields[field].needs & attr->sample_type;
+}
+
+uint64_t field_choice_for(const struct field_choice *choice, const struct event *event,
+			  bool shows_stack)
+{
+	const struct field_changes *changes = changes_for(choice, event);
+	bool is_tracepoint = event->attr.type == PERF_TYPE_TRACEPOINT;
+	uint64_t chosen = FIELD(COMM) | FIELD(TID) | FIELD(CPU) | FIELD(TIME) | FIELD(EVENT);
+
+	chosen |= is_tracepoint ? FIELD(TRACE) : FIELD(PERIOD);
+	if (!is_tracepoint || shows_stack)
+		chosen |= FIELDS_OF_PLACE;
+	if (event->attr.type == PERF_TYPE_RAW)
+		chosen |= FIELDS_OF_ACCESS;
+	if (event->attr.type == EVENT_TYPE_SYNTHESIZED)
+		chosen ^= FIELD(PERIOD) | FIELD(SYNTH);
+	/* As in perf, any choice but that of flags hides a branch's target. */
+	if (event_is_of_branches(event) && !((changes->added | changes->removed) & ~FIELD(FLAGS)))
+		chosen |= FIELD(ADDR);
+	chosen = ((changes->replaces ? 0 : chosen) | changes->added) & ~changes->removed;
+	if (chosen & FIELD(DSOFF))
+		chosen |= FIELD(DSO);
+	if (chosen & FIELD(BRCNTR) && !(chosen & (FIELDS_OF_BRANCHES | FIELDS_OF_PATH)))
+		chosen |= FIELD(BRSTACK);
+	if (!is_tracepoint)
+		chosen &= ~FIELD(TRACE);
+	if (event->attr.type != EVENT_TYPE_SYNTHESIZED)
+		chosen &= ~FIELD(SYNTH);
+	if (!event_is_of_branches(event))
+		chosen &= ~FIELD(CALLINDENT);
+	for (unsigned field = 0; field < FIELD_COUNT; field++)
+		if (!event_has_field(event, field))
+			chosen &= ~(UINT64_C(1) << field);
+	return chosen;
+}
+
+struct error *field_choice_check(const struct field_choice *choice, const struct header *header)
+{
+	for (unsigned field = 0; field < FIELD_COUNT; field++) {
+		bool is_asked = false, is_there = false;
+
+		vector_each(event, &header->events) {
+			is_asked |= changes_for(choice, *event)->added >> field & 1;
+			is_there |= event_has_field(*event, field);
+		}
+		if (is_asked && !is_there)
+			return error_new("the samples have no %s field; leave it out of -F%s%s",
+					 fields[field].name,
+					 fields[field].remedy ? ", or record with " : "",
+					 fields[field].remedy ? fields[field].remedy : "");
+	}
+	return NULL;
+}

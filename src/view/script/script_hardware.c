@@ -1,0 +1,244 @@
+#include "view/script/script_hardware.h"
+
+#include "format/data_source.h"
+#include "replay/addresses.h"
+
+#define NUMBER_WIDTH 16
+#define SOURCE_WIDTH_LIMIT 99
+#define LETTER_COUNT 26
+
+/* A to Z, then A0 to Z0, and so on. */
+static void letter_add(unsigned number, struct buffer *out)
+{
+	buffer_add_char(out, (char)('A' + number % LETTER_COUNT));
+	if (number >= LETTER_COUNT)
+		buffer_add_decimal(out, number / LETTER_COUNT - 1, 0, 0);
+}
+
+void hardware_text_prepare(struct hardware_text *text, const struct header *header,
+			   bool shows_counters, struct warnings *warnings)
+{
+	struct text arch = header_feature_text(header, FEATURE_ARCH);
+	struct text names = text_of(arch_register_names(arch.length ? arch : text_of("x86_64")));
+	unsigned letter = 0;
+
+	text->warnings = warnings;
+	for (struct text *name = text->registers; name < text->registers + 64; name++)
+		if (!text_word(&names, name) || text_is(*name, "-"))
+			*name = text_of("unknown");
+	if (!shows_counters)
+		return;
+	vector_extend(&text->counters, header->events.count);
+	buffer_add_string(&text->legend, "# Branch counter abbr list:\n");
+	vector_each(event, &header->events) {
+		warnings_absorb(warnings,
+				branch_counters_find(header, *event,
+						     &text->counters.items[(*event)->index]));
+		vector_push(&text->letters, letter);
+		if (!((*event)->attr.branch_sample_type & BRANCH_SAMPLE_COUNTERS))
+			continue;
+		buffer_add_string(&text->legend, "# ");
+		buffer_add_printable(&text->legend, text_of((*event)->name));
+		buffer_add_string(&text->legend, " = ");
+		letter_add(letter++, &text->legend);
+		buffer_add_char(&text->legend, '\n');
+	}
+	buffer_add_string(&text->legend, "# '-' No event occurs\n# '+' Event occurrences may be "
+					 "lost due to branch counter saturated\n");
+}
+
+void hardware_text_free(struct hardware_text *text)
+{
+	vector_free(&text->counters);
+	vector_free(&text->letters);
+	buffer_free(&text->legend);
+}
+
+static void source_add(uint64_t source, struct buffer *out)
+{
+	static const char *const labels[DATA_SOURCE_PARTS] = { " |OP ", "|LVL ", "|SNP ",
+							       "|TLB ", "|LCK ", "|BLK " };
+	size_t start = out->length;
+
+	buffer_add_hex(out, source, NUMBER_WIDTH, ' ');
+	for (enum data_source_part part = 0; part < DATA_SOURCE_PARTS; part++) {
+		buffer_add_string(out, labels[part]);
+		data_source_format(source, part, out);
+	}
+	out->length = MIN_OF(out->length, start + SOURCE_WIDTH_LIMIT);
+	buffer_add(out, (char[]){ '\0', (char)(out->length - start) }, 2);
+}
+
+void hardware_text_align(struct hardware_text *text, struct buffer *lines)
+{
+	struct text rest = buffer_text(lines), before;
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	buffer_room(&out, lines->capacity);
+	while (text_split(&rest, '\0', &before)) {
+		buffer_add_text(&out, before);
+		if (!rest.length)
+			break;
+		size_t width = (uint8_t)rest.data[0];
+
+		text->source_width = MAX_OF(text->source_width, width);
+		buffer_fill(&out, ' ', text->source_width - width);
+		rest = text_after(rest, 1);
+	}
+	lines->length = 0;
+	buffer_add_text(lines, buffer_text(&out));
+}
+
+void hardware_add_costs(const struct hardware_line *line)
+{
+	const struct sample *sample = line->sample;
+	struct buffer *out = line->worker->out;
+
+	if (line->fields & FIELD(DATA_SRC))
+		source_add(sample->data_source, out);
+	if (line->fields & FIELD(WEIGHT))
+		buffer_add_decimal(out, sample->weight, NUMBER_WIDTH, ' ');
+	if (line->fields & FIELD(INS_LAT))
+		buffer_add_decimal(out, sample->instruction_latency, NUMBER_WIDTH, ' ');
+	if (line->fields & FIELD(RETIRE_LAT))
+		buffer_add_decimal(out, sample->third_weight, NUMBER_WIDTH, ' ');
+}
+
+static void registers_add(const struct hardware_line *line, struct sample_registers registers,
+			  uint64_t mask)
+{
+	struct buffer *out = line->worker->out;
+
+	if (!registers.abi)
+		return;
+	buffer_format(out, " ABI:%lu ", registers.abi);
+	for (size_t i = 0; i < registers.values.count; i++, mask &= mask - 1) {
+		struct text name = line->text->registers[__builtin_ctzll(mask)];
+
+		buffer_fill(out, ' ', 5 - MIN_OF(name.length, 5));
+		buffer_add_text(out, name);
+		buffer_add_string(out, ":0x");
+		buffer_add_hex(out, words_at(registers.values, i), 0, 0);
+		buffer_add_char(out, ' ');
+	}
+}
+
+void hardware_add_counters(const struct hardware_line *line, size_t branch, bool as_letters)
+{
+	const struct hardware_text *text = line->text;
+	struct buffer *out = line->worker->out;
+
+	if (line->item->event->index >= text->counters.count)
+		return;
+	const struct branch_counters *counters = &text->counters.items[line->item->event->index];
+
+	for (unsigned i = 0; i < counters->count; i++) {
+		uint64_t count = branch_counter_at(counters, line->sample, branch, i);
+		const struct event *event = counters->events[i];
+
+		/* No real counter is wider than a byte. */
+		for (uint64_t left = as_letters ? MIN_OF(count, UINT8_MAX) : 0; left; left--)
+			letter_add(text->letters.items[event->index], out);
+		if (as_letters && count == branch_counter_ceiling(counters))
+			buffer_add_char(out, '+');
+		if (as_letters || !count)
+			continue;
+		buffer_add_printable(out, text_of(event->name));
+		buffer_add_char(out, '=');
+		buffer_add_decimal(out, count, 0, 0);
+		buffer_add_string(out, count == branch_counter_ceiling(counters) ? "+ " : " ");
+	}
+}
+
+/* As a disassembler knows it. Without its file, the offset in that, or in the kernel. */
+static uint64_t offset_of(const struct hardware_line *line, const struct stack_entry *entry)
+{
+	struct module *module = entry->frame->module;
+
+	if (module && module->kind == MODULE_KERNEL && module_problem(module))
+		return entry->address -
+		       view_find(line->item->task.view, true, entry->address)->start;
+	return module && module->kind == MODULE_FILE && module_has_binary(module) ?
+		       frame_address(entry->frame) :
+		       entry->frame->offset;
+}
+
+/* Of the three forms, the first that is asked for counts. */
+static inline void end_add(const struct hardware_line *line, uint64_t address)
+{
+	uint64_t forms = line->fields & FIELDS_OF_BRANCHES, form = forms & -forms;
+	uint64_t names = (line->fields & (FIELD(DSO) | FIELD(DSOFF))) |
+			 (form == FIELD(BRSTACKSYM) ? FIELD(SYM) | FIELD(SYMOFF) : 0);
+	struct buffer *out = line->worker->out;
+	struct stack_entry entry = { .address = address };
+
+	if (names || form == FIELD(BRSTACKOFF))
+		entry.frame = worker_branch_end(line->worker, line->item, address);
+	if (form != FIELD(BRSTACKSYM)) {
+		buffer_add_string(out, "0x");
+		buffer_add_hex(out, form == FIELD(BRSTACKOFF) ? offset_of(line, &entry) : address,
+			       0, 0);
+	}
+	if (names)
+		script_frame_add(line->frame_texts, (struct frame_style){ names, .is_bare = true },
+				 &entry, out);
+}
+
+static void branches_add(const struct hardware_line *line)
+{
+	bool is_symbolic =
+		(line->fields & (FIELD(BRSTACK) | FIELD(BRSTACKSYM))) == FIELD(BRSTACKSYM);
+	struct buffer *out = line->worker->out;
+
+	for (size_t i = 0; i < branch_count(line->sample); i++) {
+		struct branch branch = branch_at(line->sample, i);
+		const char *speculation = branch_speculation_name(branch);
+		const char flags[] = { '/', "-MPP"[branch.mispredicted + 2 * branch.predicted],
+				       '/', "-X"[branch.in_transaction],
+				       '/', "-A"[branch.aborted],
+				       '/' };
+
+		if (!is_symbolic)
+			buffer_add_char(out, ' ');
+		end_add(line, branch.from);
+		buffer_add_char(out, '/');
+		end_add(line, branch.to);
+		buffer_add(out, flags, sizeof(flags));
+		buffer_add_decimal(out, branch.cycles, 0, 0);
+		buffer_add_char(out, '/');
+		buffer_add_string(out, branch_type_name(branch));
+		buffer_add_char(out, '/');
+		buffer_add_string(out, speculation ? speculation : "-");
+		buffer_add_char(out, ' ');
+		if (line->fields & FIELD(BRCNTR))
+			hardware_add_counters(line, i, false);
+	}
+}
+
+static void page_size_add(uint64_t size, struct buffer *out)
+{
+	buffer_add_char(out, ' ');
+	page_size_format(size, out);
+}
+
+void hardware_add_details(const struct hardware_line *line)
+{
+	const struct event_attr *attr = &line->item->event->attr;
+	const struct sample *sample = line->sample;
+	struct buffer *out = line->worker->out;
+
+	if (line->fields & FIELD(IREGS))
+		registers_add(line, sample->interrupt_registers, attr->sample_regs_intr);
+	if (line->fields & FIELD(UREGS))
+		registers_add(line, sample->user_registers, attr->sample_regs_user);
+	if (line->fields & FIELDS_OF_BRANCHES)
+		branches_add(line);
+	if (line->fields & FIELDS_OF_PATH && branch_count(sample))
+		hardware_add_path(line);
+	if (line->fields & FIELD(PHYS_ADDR))
+		buffer_add_hex(out, sample->physical_address, NUMBER_WIDTH, ' ');
+	if (line->fields & FIELD(DATA_PAGE_SIZE))
+		page_size_add(sample->data_page_size, out);
+	if (line->fields & FIELD(CODE_PAGE_SIZE))
+		page_size_add(sample->code_page_size, out);
+}

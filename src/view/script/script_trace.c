@@ -1,0 +1,174 @@
+#include "view/script/script_trace.h"
+
+#define FLAGS_WIDTH 21
+#define SYNTH_WIDTH 34
+#define DSO_WIDTH 50
+#define INDENT_EACH 4
+#define INDENT_LIMIT 4096
+#define CALL_COLUMNS 32
+
+static const char *kind_name(unsigned flags)
+{
+	static const struct {
+		unsigned flags;
+		const char *name;
+	} kinds[] = {
+		{ 0, "jmp" },
+		{ STEP_CALL, "call" },
+		{ STEP_RETURN, "return" },
+		{ STEP_CONDITIONAL, "jcc" },
+		{ STEP_CALL | STEP_INTERRUPT, "int" },
+		{ STEP_RETURN | STEP_INTERRUPT, "iret" },
+		{ STEP_CALL | STEP_SYSTEM, "syscall" },
+		{ STEP_RETURN | STEP_SYSTEM, "sysret" },
+		{ STEP_ASYNCHRONOUS, "async" },
+		{ STEP_INTERRUPTED, "hw int" },
+		{ STEP_ABORT, "tx abrt" },
+		{ STEP_CALL | STEP_VM_ENTRY, "vmentry" },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		if (flags == (kinds[i].flags | STEP_BRANCH))
+			return kinds[i].name;
+	return "";
+}
+
+static void flags_add(unsigned flags, struct buffer *out)
+{
+	unsigned edge = flags & (STEP_BEGIN | STEP_END);
+	unsigned kind = flags & ~(edge | STEP_IN_TRANSACTION);
+	const char *mark = flags & STEP_IN_TRANSACTION ? kind ? "(x)" : "x" : "";
+
+	buffer_add_string(out, "  ");
+	size_t start = out->length;
+
+	if (edge)
+		buffer_add_string(out, edge == STEP_BEGIN ? "tr strt " : "tr end  ");
+	if (!edge || kind != STEP_BRANCH)
+		buffer_add_string(out, kind_name(kind));
+	if (kind)
+		buffer_pad(out, start, (int)strlen(mark) - FLAGS_WIDTH);
+	buffer_add_string(out, mark);
+	buffer_pad(out, start, -FLAGS_WIDTH);
+	buffer_add_char(out, ' ');
+}
+
+static void synth_add(const struct hardware_line *line, struct buffer *out)
+{
+	struct cursor in = cursor_of(line->sample->raw, line->sample->raw_size);
+	uint32_t first = cursor_u32(&in), ratio = first & UINT8_MAX, base = first >> 16 & UINT8_MAX;
+	size_t start = out->length;
+
+	if (line->item->event->attr.config == SYNTHESIZED_PSB)
+		buffer_format(out, " psb offs: %#lx", cursor_u64(&in));
+	else if (line->item->event->attr.config == SYNTHESIZED_CBR)
+		buffer_format(out, " cbr: %2u freq: %4u MHz ", ratio,
+			      (cursor_u32(&in) + 500) / 1000);
+	if (line->item->event->attr.config == SYNTHESIZED_CBR && base)
+		buffer_format(out, "(%3u%%) ", (1000 * ratio / base + 5) / 10);
+	buffer_pad(out, start, -SYNTH_WIDTH);
+}
+
+static struct frame *frame_of(const struct hardware_line *line, uint64_t address)
+{
+	return frames_find(&line->worker->frames, line->item->task.view,
+			   address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER,
+			   address);
+}
+
+/* The function that is entered or left, indented by how deep it lies. */
+static void call_add(const struct hardware_line *line, struct trace_step step, struct buffer *out)
+{
+	const struct sample *sample = line->sample;
+	bool enters = step.flags & (STEP_CALL | STEP_BEGIN);
+	uint64_t address = enters ? sample->address : sample->ip;
+	uint64_t depth = step.depth + (step.flags & STEP_CALL ? UINT64_C(1) : 0);
+	struct frame *frame = frame_of(line, address);
+
+	if (line->fields & FIELD(DSO) && !(line->fields & (FIELD(IP) | FIELD(ADDR)))) {
+		const struct module *module = frame_of(line, sample->ip)->module;
+
+		buffer_add_char(out, '(');
+		size_t name = out->length;
+
+		buffer_add_printable(out, text_of(module ? module->path : UNKNOWN_NAME));
+		buffer_pad(out, name, line->fields & FIELD(FLAGS) ? 0 : -DSO_WIDTH);
+		buffer_add_string(out, ")\t");
+	}
+	size_t start = out->length;
+
+	if (address && (enters || step.flags & (STEP_RETURN | STEP_END))) {
+		buffer_fill(out, ' ', MIN_OF(INDENT_EACH * depth, INDENT_LIMIT));
+		if (frame_symbol(frame))
+			buffer_add_printable(
+				out, text_of(module_symbol_name(frame->module, frame->symbol)));
+		else
+			buffer_add_hex(out, address, 16, ' ');
+	}
+	buffer_pad(out, start, -(int)align_up(out->length - start + INDENT_EACH, CALL_COLUMNS));
+}
+
+void trace_add_kind(const struct hardware_line *line)
+{
+	struct trace_step step = trace_step_of(line->item->event, &line->item->record);
+
+	if (line->fields & FIELD(FLAGS))
+		flags_add(step.flags, line->worker->out);
+	if (line->fields & FIELD(SYNTH))
+		synth_add(line, line->worker->out);
+	if (line->fields & FIELD(CALLINDENT))
+		call_add(line, step, line->worker->out);
+}
+
+void trace_add_target(const struct hardware_line *line)
+{
+	uint64_t address = line->sample->address;
+	uint64_t fields = line->fields & (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF));
+
+	buffer_add_string(line->worker->out, " => ");
+	script_frame_add(line->frame_texts, (struct frame_style){ fields },
+			 &(struct stack_entry){ frame_of(line, address), address },
+			 line->worker->out);
+}
+
+void trace_add_instruction(const struct hardware_line *line, struct disassembler **disassembler)
+{
+	const struct item *item = line->item;
+	const struct frame *frame = worker_leaf(line->worker, item, line->sample);
+	struct code code =
+		frame->module ? module_code(frame->module, frame->offset) : (struct code){ 0 };
+	size_t length = trace_step_of(item->event, &item->record).length;
+	struct buffer *out = line->worker->out;
+	struct instruction instruction;
+
+	if (!length && instruction_decode(code, 0, &instruction))
+		length = instruction.length;
+	length = MIN_OF(length, code.size);
+	if (line->fields & FIELD(INSNLEN))
+		buffer_format(out, " ilen: %zu", length);
+	for (size_t i = 0; line->fields & FIELD(INSN) && i < length; i++) {
+		buffer_add_string(out, i ? " " : " insn: ");
+		buffer_add_hex(out, code.bytes[i], 2, '0');
+	}
+	if (!(line->fields & FIELD(DISASM)) || !length)
+		return;
+	*disassembler = *disassembler ?: disassembler_new(false);
+	buffer_add_string(out, "\t\t");
+	if (!warnings_absorb(line->text->warnings, disassembler_prepare(*disassembler, code.set)))
+		disassembler_format(*disassembler, code, line->sample->ip, out);
+}
+
+void trace_error_format(const struct record *record, struct buffer *out)
+{
+	struct trace_error error = trace_error_of(record);
+
+	buffer_format(out, " instruction trace error type %u time %lu", error.type,
+		      error.time / NS_PER_SECOND);
+	if (error.time)
+		buffer_format(out, ".%09lu", error.time % NS_PER_SECOND);
+	buffer_format(out, " cpu %d pid %d tid %d ip %#lx code %u: ", (int)error.cpu,
+		      (int)error.pid, (int)error.tid, error.ip, error.code);
+	buffer_add_printable(
+		out, (struct text){ error.message, strnlen(error.message, sizeof(error.message)) });
+	buffer_add_char(out, '\n');
+}

@@ -1,0 +1,312 @@
+#include "view/web/flame.h"
+
+#include "analysis/profile/timeline.h"
+#include "base/containers/pairs.h"
+#include "view/labels.h"
+
+/*
+ * The timeline may add this many cells to the one that each stack of each origin needs. Beyond
+ * that its slices widen, which bounds the size of a page however long the recording is.
+ */
+#define EXTRA_CELL_LIMIT 300000
+
+const struct flame_style flame_styles[] = {
+	[FLAME_USER] = { "user", { "#f6a04d", "#f48f56", "#f7b05b", "#f28461" } },
+	[FLAME_INLINED] = { "inlined", { "#f9df8e", "#f7d77c", "#fae6a2", "#f5d98f" } },
+	[FLAME_KERNEL] = { "kernel", { "#7db5ee", "#8fc1f2", "#72a9e8", "#9bc6ec" } },
+	[FLAME_JIT] = { "JIT", { "#72cfa0", "#86d7a8", "#66c6a4", "#94d99e" } },
+	[FLAME_TRUNCATED] = { "truncated", { "#ee7bb2", "#ee7bb2", "#ee7bb2", "#ee7bb2" } },
+	[FLAME_WAITING] = { "waiting", { "#63d2dc", "#63d2dc", "#63d2dc", "#63d2dc" } },
+	[FLAME_THREAD] = { "thread", { "#c3c7cf", "#c3c7cf", "#c3c7cf", "#c3c7cf" } },
+};
+
+const char *const flame_change_colours[] = { "#5f9fea", "#82b3ed", "#a3c6ef", "#c0d6ef", "#d9dbdf",
+					     "#f0cbc6", "#f3aea5", "#f39084", "#f07063" };
+
+struct builder {
+	struct flame *flame;
+	const struct profile *profile;
+	struct label_style style;
+	struct buffer key, name;
+	struct pairs tree; /* (parent, function), in no order */
+	/* From the profile's numbers to the flame's. */
+	uint32_t *origin_numbers, *place_functions, *origin_functions;
+	VECTOR(struct flame_cell) stacks; /* of each tally, without time and weight */
+};
+
+enum flame_kind flame_kind_of(const struct place *place)
+{
+	const struct module *module = place->module;
+
+	if (place->mode == MODE_TRUNCATED)
+		return !place->offset                     ? FLAME_TRUNCATED :
+		       place->offset == 1 + STATE_RUNNING ? FLAME_USER :
+							    FLAME_WAITING;
+	if (place->inlined)
+		return FLAME_INLINED;
+	if (place->mode == PERF_RECORD_MISC_KERNEL || place->mode == PERF_RECORD_MISC_GUEST_KERNEL)
+		return FLAME_KERNEL;
+	/* `perf inject --jit` makes a file of each generated function. */
+	if (module_is_generated(module) ||
+	    (module && text_starts(text_of(module->name), "jitted-")))
+		return FLAME_JIT;
+	return FLAME_USER;
+}
+
+static uint32_t function_add(struct builder *builder, const char *name, const char *module,
+			     enum flame_kind kind)
+{
+	struct flame *flame = builder->flame;
+	size_t length = strlen(name);
+
+	builder->key.length = 0;
+	buffer_format(&builder->key, "%s%c%s%c%d", name, 0, module, 0, kind);
+	uint32_t number = strings_add(&flame->keys, buffer_text(&builder->key));
+	const char *key = flame->keys.texts.items[number].data;
+
+	if (number == flame->functions.count)
+		vector_push(&flame->functions,
+			    (struct flame_function){ key, key + length + 1, kind,
+						     hash_bytes(name, length, 0) % FLAME_SHADES });
+	return number;
+}
+
+static void functions_find(struct builder *builder)
+{
+	const struct profile *profile = builder->profile;
+
+	for (size_t i = 0; i < profile->origins.count; i++)
+		builder->origin_functions[i] =
+			function_add(builder, profile->origins.items[i].comm, "", FLAME_THREAD);
+	for (size_t i = 0; i < profile->places.all.count; i++) {
+		const struct place *place = &profile->places.all.items[i];
+
+		builder->place_functions[i] = function_add(
+			builder, label_stack_name(&builder->style, place, &builder->name),
+			place->module ? place->module->name : "", flame_kind_of(place));
+	}
+}
+
+static uint32_t node_add(struct builder *builder, uint32_t parent, uint32_t function)
+{
+	return pairs_add(&builder->tree, hash_pair(parent, function), parent, function);
+}
+
+/*
+ * A sample counts in its own function, which inlined ones may follow. That function is missing from
+ * a stack that is empty, or was taken a moment later, and then goes on top.
+ */
+static struct flame_cell stack_complete(struct builder *builder, struct pair stack, uint32_t own)
+{
+	const struct pair *nodes = builder->tree.all.items;
+	uint32_t calls = 0;
+
+	for (uint32_t node = stack.first; node; node = nodes[node].first, calls++)
+		if (nodes[node].second == own)
+			return (struct flame_cell){ stack.first, stack.second, calls };
+	return (struct flame_cell){ node_add(builder, stack.first, own), stack.second };
+}
+
+static void stacks_join(struct builder *builder)
+{
+	const struct profile *profile = builder->profile;
+	AUTO_FREE struct pair *joined = memory_new(profile->nodes.count, sizeof(*joined));
+
+	node_add(builder, 0, INDEX_NONE);
+	for (size_t i = 1; i < profile->nodes.count; i++) {
+		uint32_t parent = profile->nodes.items[i].parent;
+		uint32_t label = profile->nodes.items[i].label;
+
+		joined[i].first = node_add(builder, joined[parent].first,
+					   parent ? builder->place_functions[label] :
+						    builder->origin_functions[label]);
+		joined[i].second = parent ? joined[parent].second : builder->origin_numbers[label];
+	}
+	vector_each(tally, &profile->tallies)
+		vector_push(&builder->stacks, stack_complete(builder, joined[tally->node],
+							     builder->place_functions[tally->own]));
+	index_free(&builder->tree.index);
+}
+
+/* Sorts an array. Returns where each item went, for the caller to free. */
+static uint32_t *array_rank(void *items, size_t count, size_t size,
+			    int (*compare)(const void *, const void *))
+{
+	size_t stride = align_up(size + sizeof(uint32_t), sizeof(void *));
+	AUTO_FREE char *tagged = memory_new(count, stride);
+	uint32_t *ranks = memory_new(count, sizeof(*ranks));
+
+	for (uint32_t i = 0; i < count; i++)
+		memcpy(mempcpy(tagged + i * stride, (char *)items + i * size, size), &i, sizeof(i));
+	qsort(tagged, count, stride, compare);
+	for (uint32_t i = 0; i < count; i++) {
+		memcpy((char *)items + i * size, tagged + i * stride, size);
+		ranks[load_u32(tagged + i * stride + size)] = i;
+	}
+	return ranks;
+}
+
+#define VECTOR_RANK(vector, compare)                                                               \
+	array_rank((vector)->items, (vector)->count, sizeof(*(vector)->items), compare)
+
+static int origin_order(const void *a, const void *b)
+{
+	return origin_compare(a, b);
+}
+
+static int function_order(const void *first, const void *second)
+{
+	const struct flame_function *a = first, *b = second;
+
+	return strcmp(a->name, b->name)             ?:
+		       strcmp(a->module, b->module) ?:
+						      COMPARE(a->kind, b->kind);
+}
+
+static int sibling_order(const void *first, const void *second, void *context)
+{
+	const struct pair *nodes = context;
+	struct pair a = nodes[*(const uint32_t *)first], b = nodes[*(const uint32_t *)second];
+
+	return COMPARE(a.first, b.first) ?: COMPARE(a.second, b.second);
+}
+
+/* Fills the flame's nodes, and makes the stacks refer to those. */
+static void tree_order(struct builder *builder)
+{
+	struct flame *flame = builder->flame;
+	struct pair *nodes = builder->tree.all.items;
+	uint32_t count = (uint32_t)builder->tree.all.count;
+	AUTO_FREE uint32_t *ranks = VECTOR_RANK(&flame->functions, function_order);
+	AUTO_FREE struct span {
+		uint32_t start, below, used;
+	} *spans = memory_new(count, sizeof(*spans));
+	AUTO_VECTOR VECTOR(uint32_t) order = { 0 };
+
+	for (uint32_t i = count - 1; i; i--) {
+		nodes[i].second = ranks[nodes[i].second];
+		spans[nodes[i].first].below += 1 + spans[i].below;
+		vector_push(&order, i);
+	}
+	/* A parent has a lower number than its children, so it gets its place before they do. */
+	vector_sort_with(&order, sibling_order, nodes);
+	vector_extend(&flame->nodes, count);
+	vector_each(number, &order) {
+		struct span *span = &spans[*number], *parent = &spans[nodes[*number].first];
+
+		span->start = parent->start + 1 + parent->used;
+		parent->used += 1 + span->below;
+		flame->nodes.items[span->start] =
+			(struct flame_node){ parent->start, nodes[*number].second };
+	}
+	vector_each(stack, &builder->stacks)
+		stack->node = spans[stack->node].start;
+}
+
+static int stack_order(const struct flame_cell *a, const struct flame_cell *b)
+{
+	return COMPARE(a->node, b->node)             ?:
+		       COMPARE(a->origin, b->origin) ?:
+						       COMPARE(a->own, b->own);
+}
+
+static int cell_order(const void *first, const void *second)
+{
+	const struct flame_cell *a = first, *b = second;
+
+	return stack_order(a, b) ?: COMPARE(a->slice, b->slice);
+}
+
+/* Makes one slice of each `factor`, and one cell of equal ones. Returns the extra cells. */
+static size_t cells_join(struct flame *flame, int32_t factor)
+{
+	struct flame_cell *cells = flame->cells.items;
+	size_t count = 0, extra = 0;
+
+	vector_each(cell, &flame->cells) {
+		if (cell->slice != SLICE_NONE)
+			cell->slice /= factor;
+		if (count && !cell_order(&cells[count - 1], cell)) {
+			weight_add(&cells[count - 1].weight, cell->weight);
+			continue;
+		}
+		extra += count && !stack_order(&cells[count - 1], cell);
+		cells[count++] = *cell;
+	}
+	flame->cells.count = count;
+	flame->slice_length *= (uint64_t)factor;
+	flame->slice_count = (flame->slice_count + (uint32_t)factor - 1) / (uint32_t)factor;
+	return extra;
+}
+
+static void cells_fill(const struct builder *builder)
+{
+	const struct timeline *timeline = builder->profile->timeline;
+	struct flame *flame = builder->flame;
+	uint64_t first = timeline->first >> timeline->shift;
+
+	flame->slice_length = (timeline->tick ?: 1) << timeline->shift;
+	flame->start = first * flame->slice_length;
+	if (timeline->last)
+		flame->slice_count = (uint32_t)((timeline->last >> timeline->shift) - first + 1);
+	/* Cells are dealt out to their nodes, which leaves only short runs to sort. */
+	AUTO_FREE size_t *next = memory_new(flame->nodes.count + 1, sizeof(*next));
+
+	vector_each(moment, &timeline->moments)
+		next[builder->stacks.items[moment->tally].node + 1]++;
+	for (size_t node = 1; node < flame->nodes.count; node++)
+		next[node] += next[node - 1];
+	vector_extend(&flame->cells, timeline->moments.count);
+	vector_each(moment, &timeline->moments) {
+		struct flame_cell cell = builder->stacks.items[moment->tally];
+
+		cell.slice = moment->time == TIME_UNKNOWN ?
+				     SLICE_NONE :
+				     (int32_t)((moment->time >> timeline->shift) - first);
+		cell.weight = moment->weight;
+		flame->cells.items[next[cell.node]++] = cell;
+	}
+	for (size_t node = 0, start = 0; node < flame->nodes.count; start = next[node++])
+		if (next[node] > start)
+			qsort(&flame->cells.items[start], next[node] - start,
+			      sizeof(struct flame_cell), cell_order);
+	for (int32_t factor = 1;
+	     cells_join(flame, factor) > EXTRA_CELL_LIMIT && flame->slice_count > 1;)
+		factor = 2;
+}
+
+void flame_build(struct flame *flame, const struct profile *profile)
+{
+	vector_each(origin, &profile->origins)
+		vector_push(&flame->origins, *origin);
+	struct builder builder = {
+		flame,
+		profile,
+		.origin_numbers = VECTOR_RANK(&flame->origins, origin_order),
+		.place_functions = memory_new(profile->places.all.count, sizeof(uint32_t)),
+		.origin_functions = memory_new(profile->origins.count, sizeof(uint32_t)),
+	};
+
+	label_style_find_overloads(&builder.style, &profile->places);
+	functions_find(&builder);
+	stacks_join(&builder);
+	tree_order(&builder);
+	cells_fill(&builder);
+	label_style_free(&builder.style);
+	buffer_free(&builder.key);
+	buffer_free(&builder.name);
+	pairs_free(&builder.tree);
+	free(builder.origin_numbers);
+	free(builder.place_functions);
+	free(builder.origin_functions);
+	vector_free(&builder.stacks);
+}
+
+void flame_free(struct flame *flame)
+{
+	vector_free(&flame->functions);
+	vector_free(&flame->nodes);
+	vector_free(&flame->origins);
+	vector_free(&flame->cells);
+	strings_free(&flame->keys);
+}

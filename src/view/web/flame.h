@@ -1,0 +1,77 @@
+/*
+ * A profile as flame graphs need it: functions known by their names, one tree of stacks for all
+ * origins, and cells that say how much each origin spent in each stack, and when. Everything is in
+ * an order that depends only on the recording. flame_page.c and flame_svg.c draw it.
+ */
+#pragma once
+
+#include "analysis/profile/profile.h"
+
+enum flame_kind {
+	FLAME_USER,
+	FLAME_INLINED,
+	FLAME_KERNEL,
+	FLAME_JIT,
+	FLAME_TRUNCATED,
+	FLAME_WAITING, /* how a thread waits, with which such a stack ends */
+	FLAME_THREAD, /* the name of a thread, with which each stack starts */
+	FLAME_KIND_COUNT
+};
+
+enum flame_kind flame_kind_of(const struct place *place);
+
+#define FLAME_SHADES 4
+
+extern const struct flame_style {
+	const char *name;
+	const char *colours[FLAME_SHADES];
+} flame_styles[FLAME_KIND_COUNT];
+
+/* For a comparison: from half or less, through no change, to double or more. */
+#define FLAME_CHANGE_STEPS 4
+extern const char *const flame_change_colours[2 * FLAME_CHANGE_STEPS + 1];
+
+/* The slice of samples whose time is not known. */
+#define SLICE_NONE (-1)
+
+/* Start zeroed. */
+struct flame {
+	/* Sorted by name. The texts are not yet escaped. */
+	VECTOR(struct flame_function {
+		const char *name, *module;
+		enum flame_kind kind;
+		unsigned shade; /* the same for a name in every graph */
+	}) functions;
+	/* Node 0 is the root. Each is followed by its callees, in the order of their functions. */
+	VECTOR(struct flame_node { uint32_t parent, function; }) nodes;
+	VECTOR(struct origin) origins;
+	/* Sorted by their first four fields. */
+	VECTOR(struct flame_cell {
+		uint32_t node, origin;
+		uint32_t own; /* the calls from the function in which they count to `node` */
+		int32_t slice;
+		struct weight weight;
+	}) cells;
+	uint64_t start, slice_length; /* in nanoseconds */
+	uint32_t slice_count;
+	struct strings keys;
+};
+
+/* The profile needs stacks, a timeline and ORIGIN_COMM, and must outlive the flame. */
+void flame_build(struct flame *flame, const struct profile *profile);
+void flame_free(struct flame *flame);
+
+/* What goes around a graph. */
+struct flame_caption {
+	const char *title;
+	struct text quality; /* printable lines */
+	const struct profile *profile;
+	uint32_t event; /* the one to show, or to show first */
+	/* Not 0 for a comparison, whose event 0 is old and 1 is new. It multiplies old periods. */
+	double old_scale;
+};
+
+void flame_page_format(const struct flame *flame, const struct flame_caption *caption,
+		       struct buffer *out);
+void flame_svg_format(const struct flame *flame, const struct flame_caption *caption,
+		      struct buffer *out);

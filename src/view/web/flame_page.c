@@ -1,0 +1,195 @@
+/* The page carries its profile as deflated JSON in base64, so no name meets the HTML parser. */
+#include <libdeflate.h>
+
+#include "analysis/diff/significance.h"
+#include "analysis/profile/timeline.h"
+#include "base/json_writer.h"
+#include "view/flame_page.h"
+#include "view/web/flame.h"
+
+#define COMPRESSION_LEVEL 6
+
+/* A list with `value` for each `item` of a vector. Columns deflate far better than rows. */
+#define COLUMN_ADD(json, key, item, vector, value)                                                 \
+	do {                                                                                       \
+		json_open(json, key, '[');                                                         \
+		vector_each(item, vector)                                                          \
+			json_add_number(json, NULL, value);                                        \
+		json_close(json, "]");                                                             \
+	} while (0)
+
+static void colours_add(struct json_writer *json, const char *key, const char *const *colours,
+			size_t count)
+{
+	json_open(json, key, '[');
+	for (size_t i = 0; i < count; i++)
+		json_add_string(json, NULL, colours[i]);
+	json_close(json, "]");
+}
+
+static void event_add(const struct event *event, const char *name, uint64_t samples,
+		      uint64_t covered, struct json_writer *json)
+{
+	json_open(json, NULL, '{');
+	json_add_string(json, "name", name ?: UNKNOWN_NAME);
+	json_add_number(json, "isTime", event_counts_time(event));
+	json_add_number(json, "isWall", event_is_wall(event));
+	json_add_number(json, "samples", samples);
+	json_add_number(json, "covered", covered);
+	json_close(json, "}");
+}
+
+/* Where an event is merged from several kinds of core, its part on each follows all the events. */
+static int origin_part(const struct profile *profile, const struct origin *origin)
+{
+	if (!(profile->options.origin_parts & ORIGIN_CORE) ||
+	    groups_count_cores(profile->options.groups, profile->header, origin->event) < 2)
+		return -1;
+	return (int)(profile->events.count + origin->core);
+}
+
+static void events_add(const struct profile *profile, struct json_writer *json)
+{
+	const struct header *header = profile->header;
+	const struct node *nodes = profile->nodes.items;
+	AUTO_VECTOR VECTOR(uint64_t) part_samples = { 0 };
+
+	for (uint32_t i = 0; i < profile->events.count; i++) {
+		AUTO_FREE char *name = groups_event_name(profile->options.groups, header, i);
+
+		event_add(header->events.items[i], name, profile->events.items[i].passed.samples,
+			  profile->events.items[i].covered.period, json);
+	}
+	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
+		const struct origin *origin = &profile->origins.items[nodes[top].label];
+
+		if (origin_part(profile, origin) < 0)
+			continue;
+		vector_extend(&part_samples, (size_t)origin->core + 1);
+		part_samples.items[origin->core] += nodes[top].weight.samples;
+	}
+	for (uint32_t i = 0; i < part_samples.count; i++) {
+		uint32_t merged = groups_slot(profile->options.groups, i).counted;
+		uint64_t samples = part_samples.items[i];
+
+		event_add(header->events.items[i], header->events.items[i]->name, samples,
+			  samples ? profile->events.items[merged].covered.period : 0, json);
+	}
+}
+
+static void caption_add(const struct flame_caption *caption, struct json_writer *json)
+{
+	struct text rest = caption->quality, line;
+
+	json_add_string(json, "title", caption->title);
+	json_open(json, "quality", '[');
+	while (text_line(&rest, &line))
+		json_add_text(json, NULL, line);
+	json_close(json, "]");
+	json_open(json, "events", '[');
+	events_add(caption->profile, json);
+	json_close(json, "]");
+	json_add_number(json, "isDated", caption->profile->timeline->tick != 0);
+	json_add_number(json, "event", caption->event);
+	json_add_format(json, "oldScale", "%.17g", caption->old_scale);
+	colours_add(json, "changeColours", flame_change_colours, COUNT_OF(flame_change_colours));
+}
+
+static void names_add(const struct flame *flame, const struct profile *profile,
+		      struct json_writer *json)
+{
+	json_open(json, "kinds", '[');
+	for (size_t kind = 0; kind < FLAME_KIND_COUNT; kind++) {
+		json_open(json, NULL, '{');
+		json_add_string(json, "name", flame_styles[kind].name);
+		colours_add(json, "colours", flame_styles[kind].colours, FLAME_SHADES);
+		json_close(json, "}");
+	}
+	json_close(json, "]");
+	json_open(json, "functions", '[');
+	vector_each(function, &flame->functions) {
+		json_open(json, NULL, '{');
+		json_add_text(json, "name", text_of(function->name));
+		json_add_text(json, "module", text_of(function->module));
+		json_add_number(json, "kind", function->kind);
+		json_add_number(json, "shade", function->shade);
+		json_close(json, "}");
+	}
+	json_close(json, "]");
+	json_open(json, "origins", '[');
+	vector_each(origin, &flame->origins) {
+		json_open(json, NULL, '{');
+		json_add_text(json, "comm", text_of(origin->comm));
+		json_add_text(json, "state", text_of(state_name(origin->state)));
+		json_add_number(json, "event", origin->event);
+		json_add_signed(json, "part", origin_part(profile, origin));
+		json_add_signed(json, "tid", (int)origin->tid);
+		json_add_format(json, "timedPeriod", "%.17g",
+				noise_timed_period(profile->header, origin));
+		json_close(json, "}");
+	}
+	json_close(json, "]");
+}
+
+/* How many calls return between the node before and this one. */
+static uint64_t node_returns(const struct flame *flame, const struct flame_node *node)
+{
+	uint64_t returns = 0;
+
+	for (ptrdiff_t at = node - flame->nodes.items - 1; at > node->parent; returns++)
+		at = flame->nodes.items[at].parent;
+	return returns;
+}
+
+/* See `Data` in flame/profile.js. */
+static void profile_add(const struct flame *flame, const struct flame_caption *caption,
+			struct json_writer *json)
+{
+	json_open(json, NULL, '{');
+	json_add_format(json, "start", "\"%lu\"", flame->start);
+	json_add_number(json, "sliceLength", flame->slice_length);
+	json_add_number(json, "sliceCount", flame->slice_count);
+	caption_add(caption, json);
+	names_add(flame, caption->profile, json);
+	COLUMN_ADD(json, "nodeReturns", node, &flame->nodes, node_returns(flame, node));
+	COLUMN_ADD(json, "nodeFunctions", node, &flame->nodes, node->function);
+	COLUMN_ADD(json, "cellSteps", cell, &flame->cells,
+		   cell->node - (cell > flame->cells.items ? cell[-1].node : 0));
+	COLUMN_ADD(json, "cellOrigins", cell, &flame->cells, cell->origin);
+	COLUMN_ADD(json, "cellOwns", cell, &flame->cells, cell->own);
+	COLUMN_ADD(json, "cellSlices", cell, &flame->cells, (uint64_t)(cell->slice - SLICE_NONE));
+	COLUMN_ADD(json, "cellSamples", cell, &flame->cells, cell->weight.samples);
+	COLUMN_ADD(json, "cellPeriods", cell, &flame->cells, cell->weight.period);
+	json_close(json, "}");
+}
+
+/* Without padding, which browsers do not need. */
+static void base64_add(const uint8_t *bytes, size_t size, struct buffer *out)
+{
+	static const char digits[] =
+		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+	for (size_t bit = 0; bit < 8 * size; bit += 6) {
+		unsigned pair = bytes[bit / 8] << 8 | (bit / 8 + 1 < size ? bytes[bit / 8 + 1] : 0);
+
+		buffer_add_char(out, digits[pair >> (10 - bit % 8) & 63]);
+	}
+}
+
+void flame_page_format(const struct flame *flame, const struct flame_caption *caption,
+		       struct buffer *out)
+{
+	struct libdeflate_compressor *compressor =
+		memory_check(libdeflate_alloc_compressor(COMPRESSION_LEVEL));
+	AUTO_BUFFER struct buffer json = { 0 };
+
+	profile_add(flame, caption, &(struct json_writer){ .out = &json });
+	size_t room = libdeflate_zlib_compress_bound(compressor, json.length);
+	AUTO_FREE uint8_t *packed = memory_resize(NULL, room, 1);
+
+	buffer_add_string(out, PAGE_BEFORE_PROFILE);
+	base64_add(packed,
+		   libdeflate_zlib_compress(compressor, json.data, json.length, packed, room), out);
+	buffer_add_string(out, PAGE_AFTER_PROFILE);
+	libdeflate_free_compressor(compressor);
+}
