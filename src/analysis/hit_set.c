@@ -20,13 +20,13 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	worker_data(worker, item, sample->address);
 }
 
-const struct sink visits_sink = { .take_sample = sample_take,
-				  .wants_stack = sink_wants_every_stack };
+const struct sink hit_set_sink = { .take_sample = sample_take,
+				   .wants_stack = sink_wants_every_stack };
 
-static void offset_add(struct visits *visits, const struct frame *frame, uint64_t offset)
+static void offset_add(struct hit_set *hit_set, const struct frame *frame, uint64_t offset)
 {
-	vector_extend(&visits->modules, (size_t)frame->module->id + 1);
-	struct module_hits *hits = &visits->modules.items[frame->module->id];
+	vector_extend(&hit_set->modules, (size_t)frame->module->id + 1);
+	struct module_hits *hits = &hit_set->modules.items[frame->module->id];
 
 	/* The room doubles whenever the count reaches a power of two. */
 	if (!(hits->count & (hits->count - 1)))
@@ -36,57 +36,57 @@ static void offset_add(struct visits *visits, const struct frame *frame, uint64_
 	hits->offsets[hits->count++] = offset;
 }
 
-static void frame_add(struct visits *visits, const struct frame *frame)
+static void frame_add(struct hit_set *hit_set, const struct frame *frame)
 {
-	offset_add(visits, frame, frame->offset);
+	offset_add(hit_set, frame, frame->offset);
 	/* See frame_seek_symbol(). */
 	if (frame->mode == PERF_RECORD_MISC_KERNEL)
-		offset_add(visits, frame, frame->offset + 1);
+		offset_add(hit_set, frame, frame->offset + 1);
 }
 
-void visits_gather(struct visits *visits, const struct replay *replay)
+void hit_set_gather(struct hit_set *hit_set, const struct replay *replay)
 {
 	const struct worker *worker;
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		vector_extend(&visits->seen, (size_t)worker->index + 1);
-		for (size_t *seen = &visits->seen.items[worker->index];
+		vector_extend(&hit_set->seen, (size_t)worker->index + 1);
+		for (size_t *seen = &hit_set->seen.items[worker->index];
 		     *seen < worker->frames.all.count; ++*seen)
 			if (worker->frames.all.items[*seen]->module)
-				frame_add(visits, worker->frames.all.items[*seen]);
+				frame_add(hit_set, worker->frames.all.items[*seen]);
 	}
 }
 
-void visits_collect(struct visits *visits, const struct replay *replay)
+void hit_set_collect(struct hit_set *hit_set, const struct replay *replay)
 {
 	size_t kept = 0;
 
-	visits_gather(visits, replay);
-	vector_each(hits, &visits->modules)
+	hit_set_gather(hit_set, replay);
+	vector_each(hits, &hit_set->modules)
 		if (hits->count)
-			visits->modules.items[kept++] = *hits;
-	visits->modules.count = kept;
+			hit_set->modules.items[kept++] = *hits;
+	hit_set->modules.count = kept;
 }
 
-void visits_free(struct visits *visits)
+void hit_set_free(struct hit_set *hit_set)
 {
-	vector_each(hits, &visits->modules)
+	vector_each(hits, &hit_set->modules)
 		free(hits->offsets);
-	vector_free(&visits->modules);
-	vector_free(&visits->seen);
+	vector_free(&hit_set->modules);
+	vector_free(&hit_set->seen);
 }
 
-void visits_choose_rules(struct visits *visits, const struct header *header)
+void hit_set_choose_rules(struct hit_set *hit_set, const struct header *header)
 {
 	vector_each(event, &header->events)
 		if ((*event)->attr.sample_type & PERF_SAMPLE_STACK_USER)
-			vector_each(hits, &visits->modules)
+			vector_each(hits, &hit_set->modules)
 				hits->unwinds = true;
 }
 
-void visits_store_names(struct visits *visits, unsigned workers, struct header *header)
+void hit_set_store_names(struct hit_set *hit_set, unsigned workers, struct header *header)
 {
-	visits_choose_rules(visits, header);
-	names_encode(visits->modules.items, visits->modules.count, workers,
+	hit_set_choose_rules(hit_set, header);
+	names_encode(hit_set->modules.items, hit_set->modules.count, workers,
 		     header_set_feature(header, FEATURE_PERCH_NAMES));
 }

@@ -16,10 +16,10 @@ void answer_free(struct answer *answer)
 	quality_free(&answer->quality);
 	vector_free(&answer->sums);
 	map_free(&answer->stack_ids);
-	map_free(&answer->place_ids);
+	map_free(&answer->location_ids);
 	vector_free(&answer->stacks);
 	vector_free(&answer->calls);
-	vector_free(&answer->places);
+	vector_free(&answer->locations);
 	strings_free(&answer->texts);
 }
 
@@ -226,23 +226,24 @@ bool answer_take_stacks(struct answer *answer, struct text reply, size_t *missin
 			return false;
 		if (number == INDEX_NONE)
 			continue;
-		stack.own = id_number(&answer->place_ids, own);
+		stack.own = id_number(&answer->location_ids, own);
 		for (; stack.depth < depth; stack.depth++, ids += sizeof(uint64_t))
-			vector_push(&answer->calls, id_number(&answer->place_ids, load_u64(ids)));
+			vector_push(&answer->calls,
+				    id_number(&answer->location_ids, load_u64(ids)));
 		answer->stacks.items[number] = stack;
 	}
 	return !in.overrun;
 }
 
-bool answer_take_places(struct answer *answer, struct text reply, size_t *missing)
+bool answer_take_locations(struct answer *answer, struct text reply, size_t *missing)
 {
 	struct cursor in = cursor_of(reply.data, reply.length);
 
-	*missing = answer->place_ids.entries.count;
-	vector_extend(&answer->places, *missing);
+	*missing = answer->location_ids.entries.count;
+	vector_extend(&answer->locations, *missing);
 	while (row_begin(&in)) {
-		uint32_t number = id_arrive(&answer->place_ids, cursor_u64(&in), missing);
-		struct place_name name = { name_read(answer, &in) };
+		uint32_t number = id_arrive(&answer->location_ids, cursor_u64(&in), missing);
+		struct location_name name = { name_read(answer, &in) };
 
 		name.symbol = name_read(answer, &in);
 		name.inlined = name_read(answer, &in);
@@ -253,30 +254,31 @@ bool answer_take_places(struct answer *answer, struct text reply, size_t *missin
 		    (name.mode == MODE_TRUNCATED && name.offset > STATE_COUNT))
 			return false;
 		if (number != INDEX_NONE)
-			answer->places.items[number] = name;
+			answer->locations.items[number] = name;
 	}
 	return !in.overrun;
 }
 
 /*
- * An answer on its way into a joint. It does by names what analysis/profile/profile_shard.c does by
+ * An answer on its way into a merge. It does by names what analysis/profile/profile_shard.c does by
  * frames.
  */
 struct joining {
 	const struct answer *answer;
 	const struct profile_options *options;
-	struct joint *joint;
+	struct profile_merge *merge;
 	struct quality *quality;
-	uint32_t *places; /* the joint's numbers, plus 1 */
-	VECTOR(uint32_t) kept; /* of the current stack's places */
+	uint32_t *locations; /* the merge's numbers, plus 1 */
+	VECTOR(uint32_t) kept; /* of the current stack's locations */
 };
 
-static uint32_t place_join(struct joining *joining, uint32_t number)
+static uint32_t location_join(struct joining *joining, uint32_t number)
 {
-	if (!joining->places[number])
-		joining->places[number] =
-			1 + joint_add_place(joining->joint, joining->answer->places.items[number]);
-	return joining->places[number] - 1;
+	if (!joining->locations[number])
+		joining->locations[number] =
+			1 + merge_add_location(joining->merge,
+					       joining->answer->locations.items[number]);
+	return joining->locations[number] - 1;
 }
 
 static bool names_pass(const struct strings *names, const char *name)
@@ -284,7 +286,7 @@ static bool names_pass(const struct strings *names, const char *name)
 	return !names->texts.count || strings_find(names, text_of(name)) != INDEX_NONE;
 }
 
-static bool symbol_passes(const struct strings *symbols, const struct place_name *own)
+static bool symbol_passes(const struct strings *symbols, const struct location_name *own)
 {
 	AUTO_BUFFER struct buffer shown = { 0 };
 
@@ -298,19 +300,19 @@ static bool symbol_passes(const struct strings *symbols, const struct place_name
 }
 
 /*
- * The places of the functions that were inlined where a stack's samples fell, the innermost first.
- * A wait fell in user code, though its stack starts in the kernel.
+ * The locations of the functions that were inlined where a stack's samples fell, the innermost
+ * first. A wait fell in user code, though its stack starts in the kernel.
  */
 static const uint32_t *inlined_find(const struct answer *answer, const struct answer_stack *stack,
 				    size_t *count)
 {
-	const struct place_name *places = answer->places.items;
+	const struct location_name *locations = answer->locations.items;
 	const uint32_t *calls = answer->calls.items;
 	size_t first = stack->start, end = first + stack->depth, own;
 
-	while (first < end && places[calls[first]].mode != places[stack->own].mode)
+	while (first < end && locations[calls[first]].mode != locations[stack->own].mode)
 		first++;
-	for (own = first; own < end && places[calls[own]].inlined;)
+	for (own = first; own < end && locations[calls[own]].inlined;)
 		own++;
 	*count = own < end && calls[own] == stack->own ? own - first : 0;
 	return *count ? calls + first : NULL;
@@ -323,7 +325,7 @@ static bool inlined_passes(const struct filter *filter, const struct answer *ans
 	const uint32_t *inlined = filter->has_inlined ? inlined_find(answer, stack, &count) : NULL;
 
 	while (count--)
-		if (names_pass(&filter->symbols, answer->places.items[inlined[count]].inlined))
+		if (names_pass(&filter->symbols, answer->locations.items[inlined[count]].inlined))
 			return true;
 	return false;
 }
@@ -331,7 +333,7 @@ static bool inlined_passes(const struct filter *filter, const struct answer *ans
 static bool stack_passes(const struct filter *filter, const struct answer *answer,
 			 const struct answer_stack *stack)
 {
-	const struct place_name *own = &answer->places.items[stack->own];
+	const struct location_name *own = &answer->locations.items[stack->own];
 
 	return (!filter->states || filter->states >> stack->state & 1) &&
 	       names_pass(&filter->comms, stack->comm) &&
@@ -339,7 +341,7 @@ static bool stack_passes(const struct filter *filter, const struct answer *answe
 	       (symbol_passes(&filter->symbols, own) || inlined_passes(filter, answer, stack));
 }
 
-static void frame_count(struct quality *quality, const struct place_name *name, uint64_t samples)
+static void frame_count(struct quality *quality, const struct location_name *name, uint64_t samples)
 {
 	if (name->mode == MODE_TRUNCATED)
 		return;
@@ -347,7 +349,7 @@ static void frame_count(struct quality *quality, const struct place_name *name, 
 	quality->unnamed += name->symbol ? 0 : samples;
 }
 
-/* A frame is a function's place, after those of the functions that were inlined in it. */
+/* A frame is a function's location, after those of the functions that were inlined in it. */
 static void frames_keep(struct joining *joining, const struct answer_stack *stack, uint64_t samples)
 {
 	const struct profile_options *options = joining->options;
@@ -359,7 +361,7 @@ static void frames_keep(struct joining *joining, const struct answer_stack *stac
 	for (size_t i = 0; options->stacks && i < stack->depth && frames < options->max_stack;
 	     i++) {
 		uint32_t number = answer->calls.items[stack->start + i];
-		const struct place_name *name = &answer->places.items[number];
+		const struct location_name *name = &answer->locations.items[number];
 
 		if (!name->inlined || options->detail.inlines)
 			vector_push(&joining->kept, number);
@@ -374,74 +376,74 @@ static void frames_keep(struct joining *joining, const struct answer_stack *stac
 		frame_count(joining->quality, name, samples);
 	}
 	if (leaf != stack->own)
-		frame_count(joining->quality, &answer->places.items[stack->own], samples);
+		frame_count(joining->quality, &answer->locations.items[stack->own], samples);
 }
 
-/* Returns its tally, or INDEX_NONE if it is left out. */
+/* Returns its stack count, or INDEX_NONE if it is left out. */
 static uint32_t stack_join(struct joining *joining, const struct answer_stack *stack,
 			   struct weight weight)
 {
 	const struct profile_options *options = joining->options;
-	const struct place_name *own = &joining->answer->places.items[stack->own];
+	const struct location_name *own = &joining->answer->locations.items[stack->own];
 
 	if (options->hides_unnamed && !own->symbol)
 		return INDEX_NONE;
 	bool passes = stack_passes(options->filter, joining->answer, stack);
 
-	joint_add_totals(joining->joint, stack->event,
+	merge_add_totals(joining->merge, stack->event,
 			 (struct event_weights){ weight, passes ? weight : (struct weight){ 0 } });
 	if (!passes)
 		return INDEX_NONE;
-	uint32_t node = joint_add_origin(
-		joining->joint,
-		(struct origin){ stack->event, .comm = stack->comm,
-				 .state = options->origin_parts & ORIGIN_STATE ? stack->state : 0,
-				 .magnitude = options->origin_parts & ORIGIN_MAGNITUDE ?
-						      weight_magnitude(weight) :
-						      0 });
+	uint32_t node = merge_add_key(
+		joining->merge,
+		(struct sample_key){ stack->event, .comm = stack->comm,
+				     .state = options->key_parts & KEY_STATE ? stack->state : 0,
+				     .magnitude = options->key_parts & KEY_MAGNITUDE ?
+							  weight_magnitude(weight) :
+							  0 });
 
 	frames_keep(joining, stack, weight.samples);
 	for (size_t i = joining->kept.count; i--;)
-		node = joint_add_call(joining->joint, node,
-				      place_join(joining, joining->kept.items[i]));
+		node = merge_add_call(joining->merge, node,
+				      location_join(joining, joining->kept.items[i]));
 	/* What is stored is the compiled function, which serves either way of counting. */
 	size_t count;
 	const uint32_t *inlined = options->detail.credits_inlined ?
 					  inlined_find(joining->answer, stack, &count) :
 					  NULL;
 
-	return joint_add_tally(joining->joint, node,
-			       place_join(joining, inlined ? *inlined : stack->own), weight);
+	return merge_add_count(joining->merge, node,
+			       location_join(joining, inlined ? *inlined : stack->own), weight);
 }
 
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
-			    struct joint *joint, struct quality *quality)
+			    struct profile_merge *merge, struct quality *quality)
 {
 	/* The sums of one stack are joined at once, unless their magnitudes must stay apart. */
-	bool by_sum = options->origin_parts & ORIGIN_MAGNITUDE;
+	bool by_sum = options->key_parts & KEY_MAGNITUDE;
 	size_t count = by_sum ? answer->sums.count : answer->stacks.count;
-	AUTO_FREE uint32_t *places = memory_new(answer->places.count, sizeof(*places));
+	AUTO_FREE uint32_t *locations = memory_new(answer->locations.count, sizeof(*locations));
 	AUTO_FREE struct weight *weights = memory_new(count, sizeof(*weights));
-	AUTO_FREE uint32_t *tallies = memory_new(count, sizeof(*tallies));
-	struct joining joining = { answer, options, joint, quality, places };
+	AUTO_FREE uint32_t *counts = memory_new(count, sizeof(*counts));
+	struct joining joining = { answer, options, merge, quality, locations };
 
 	quality_add(quality, &answer->quality);
 	vector_each(sum, &answer->sums)
 		weight_add(&weights[by_sum ? sum - answer->sums.items : sum->stack], sum->weight);
 	for (size_t i = 0; i < count; i++)
-		tallies[i] = stack_join(
+		counts[i] = stack_join(
 			&joining, &answer->stacks.items[by_sum ? answer->sums.items[i].stack : i],
 			weights[i]);
 	vector_free(&joining.kept);
-	struct profile *profile = joint_finish(joint);
+	struct profile *profile = merge_finish(merge);
 
 	profile->timeline->tick = NS_PER_SECOND;
 	profile->timeline->shift = answer->shift;
 	vector_each(sum, &answer->sums) {
-		uint32_t tally = tallies[by_sum ? sum - answer->sums.items : sum->stack];
+		uint32_t count_id = counts[by_sum ? sum - answer->sums.items : sum->stack];
 
-		if (options->timeline && tally != INDEX_NONE)
-			timeline_add(profile->timeline, tally,
+		if (options->timeline && count_id != INDEX_NONE)
+			timeline_add(profile->timeline, count_id,
 				     (uint64_t)sum->slice << answer->shift, sum->weight);
 	}
 	return profile;

@@ -25,8 +25,10 @@ struct answer {
 		uint32_t stack, slice;
 		struct weight weight;
 	}) sums;
-	/* The ids that are wanted, each with its place in `stacks` or `places` as an entry. */
-	struct map stack_ids, place_ids;
+	/*
+	 * The ids that are wanted, each with its position in `stacks` or `locations` as an entry.
+	 */
+	struct map stack_ids, location_ids;
 
 	VECTOR(struct answer_stack {
 		const char *comm; /* NULL until it is known */
@@ -34,7 +36,7 @@ struct answer {
 		size_t start; /* in `calls`, where the leaf comes first */
 	}) stacks;
 	VECTOR(uint32_t) calls;
-	VECTOR(struct place_name) places;
+	VECTOR(struct location_name) locations;
 	struct strings texts;
 };
 
@@ -45,8 +47,8 @@ bool answer_take_recordings(struct answer *answer, struct text reply, struct war
 bool answer_take_sums(struct answer *answer, struct text reply);
 /* These count the ids that the reply lacks. */
 bool answer_take_stacks(struct answer *answer, struct text reply, size_t *missing);
-bool answer_take_places(struct answer *answer, struct text reply, size_t *missing);
+bool answer_take_locations(struct answer *answer, struct text reply, size_t *missing);
 
-/* When nothing is missing: finishes a new joint, and counts the frames into `quality`. */
+/* When nothing is missing: finishes a new merge, and counts the frames into `quality`. */
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
-			    struct joint *joint, struct quality *quality);
+			    struct profile_merge *merge, struct quality *quality);

@@ -56,7 +56,7 @@ struct sink bundle_begin(struct bundle *bundle, const struct header *header, uns
 	bundle->clock_offset = bundle->has_clock ? of_day - of_samples : 0;
 	bundle->workers = workers;
 	bundle->lanes = memory_new(workers, sizeof(*bundle->lanes));
-	options.origin_parts = ORIGIN_COMM | ORIGIN_STATE;
+	options.key_parts = KEY_COMM | KEY_STATE;
 	options.detail.inlines = options.stacks = options.timeline = options.exact_times = true;
 	bundle->profile = profile_new(&options, header);
 	return (struct sink){ .context = bundle,
@@ -76,12 +76,12 @@ static void events_name(struct bundle *bundle)
 	}
 }
 
-static void places_name(struct bundle *bundle)
+static void locations_name(struct bundle *bundle)
 {
 	struct buffer *out = &bundle->place_columns;
 
-	vector_each(place, &bundle->profile->places.all) {
-		struct place_name name = place_name_of(place);
+	vector_each(location, &bundle->profile->locations.all) {
+		struct location_name name = location_name_of(location);
 		size_t start = out->length;
 
 		row_add_string(out, name.module);
@@ -90,34 +90,34 @@ static void places_name(struct bundle *bundle)
 		buffer_add_u64(out, name.offset);
 		buffer_add_char(out, (char)name.kind);
 		buffer_add_char(out, (char)name.mode);
-		vector_push(
-			&bundle->places,
-			(struct bundle_place){ XXH3_64bits(out->data + start, out->length - start),
-					       start, out->length - start });
+		vector_push(&bundle->locations,
+			    (struct bundle_location){
+				    XXH3_64bits(out->data + start, out->length - start), start,
+				    out->length - start });
 	}
 }
 
-void bundle_add_stack(const struct bundle *bundle, uint32_t tally, struct buffer *out)
+void bundle_add_stack(const struct bundle *bundle, uint32_t count_id, struct buffer *out)
 {
 	const struct profile *profile = bundle->profile;
-	const struct tally *stack = &profile->tallies.items[tally];
+	const struct stack_count *stack = &profile->counts.items[count_id];
 	const struct node *nodes = profile->nodes.items, *top = &nodes[stack->node];
 	size_t depth = 0;
 
 	for (; top->parent; top = &nodes[top->parent])
 		depth++;
-	const struct origin *origin = &profile->origins.items[top->label];
+	const struct sample_key *key = &profile->keys.items[top->label];
 
-	row_add_text(out, bundle->event_names.texts.items[origin->event]);
-	row_add_string(out, origin->comm);
-	buffer_add_char(out, (char)(event_is_wall(profile->header->events.items[origin->event]) ?
-					    origin->state :
-					    0));
-	buffer_add_u64(out, bundle->places.items[stack->own].id);
+	row_add_text(out, bundle->event_names.texts.items[key->event]);
+	row_add_string(out, key->comm);
+	buffer_add_char(
+		out,
+		(char)(event_is_wall(profile->header->events.items[key->event]) ? key->state : 0));
+	buffer_add_u64(out, bundle->locations.items[stack->own].id);
 	row_add_count(out, depth);
 	for (const struct node *node = &nodes[stack->node]; node != top;
 	     node = &nodes[node->parent])
-		buffer_add_u64(out, bundle->places.items[node->label].id);
+		buffer_add_u64(out, bundle->locations.items[node->label].id);
 }
 
 void bundle_add_events(const struct bundle *bundle, struct buffer *out)
@@ -150,11 +150,11 @@ static int row_compare(const void *first, const void *second)
 static void rows_make(struct bundle *bundle)
 {
 	const struct profile *profile = bundle->profile;
-	AUTO_FREE uint64_t *ids = memory_new(profile->tallies.count, sizeof(*ids));
+	AUTO_FREE uint64_t *ids = memory_new(profile->counts.count, sizeof(*ids));
 	AUTO_BUFFER struct buffer columns = { 0 };
 	size_t count = 0;
 
-	for (uint32_t i = 0; i < profile->tallies.count; i++, columns.length = 0) {
+	for (uint32_t i = 0; i < profile->counts.count; i++, columns.length = 0) {
 		bundle_add_stack(bundle, i, &columns);
 		ids[i] = XXH3_64bits(columns.data, columns.length);
 	}
@@ -163,8 +163,8 @@ static void rows_make(struct bundle *bundle)
 			MIN_OF(moment->time - profile->timeline->first, bundle->duration);
 
 		vector_push(&bundle->rows,
-			    (struct bundle_row){ ids[moment->tally], (uint32_t)elapsed,
-						 moment->tally, moment->weight });
+			    (struct bundle_row){ ids[moment->count_id], (uint32_t)elapsed,
+						 moment->count_id, moment->weight });
 		bundle->samples += moment->weight.samples;
 	}
 	vector_sort(&bundle->rows, row_compare);
@@ -196,7 +196,7 @@ struct error *bundle_finish(struct bundle *bundle, int64_t end)
 		bundle->digest[1] += bundle->lanes[i].sums[1];
 	}
 	events_name(bundle);
-	places_name(bundle);
+	locations_name(bundle);
 	rows_make(bundle);
 	return NULL;
 }
@@ -205,7 +205,7 @@ void bundle_free(struct bundle *bundle)
 {
 	profile_free(bundle->profile);
 	vector_free(&bundle->rows);
-	vector_free(&bundle->places);
+	vector_free(&bundle->locations);
 	buffer_free(&bundle->place_columns);
 	strings_free(&bundle->event_names);
 	free(bundle->lanes);

@@ -5,7 +5,7 @@
 #include "analysis/quality.h"
 
 /* The rows of perch_places or perch_stacks are known by a hash of their other columns. */
-struct bundle_place {
+struct bundle_location {
 	uint64_t id;
 	size_t start, length; /* of its columns, in `place_columns` */
 };
@@ -18,10 +18,10 @@ struct bundle {
 	uint64_t samples;
 	VECTOR(struct bundle_row {
 		uint64_t stack;
-		uint32_t elapsed, tally;
+		uint32_t elapsed, count_id;
 		struct weight weight;
 	}) rows; /* by stack and time */
-	VECTOR(struct bundle_place) places; /* for each of the profile's */
+	VECTOR(struct bundle_location) locations; /* for each of the profile's */
 	struct buffer place_columns;
 	struct strings event_names; /* distinct, for each event */
 
@@ -42,6 +42,6 @@ MUST_USE struct error *bundle_finish(struct bundle *bundle, int64_t end);
 void bundle_free(struct bundle *bundle);
 
 /* Adds the columns of perch_stacks that follow the id. */
-void bundle_add_stack(const struct bundle *bundle, uint32_t tally, struct buffer *out);
+void bundle_add_stack(const struct bundle *bundle, uint32_t count_id, struct buffer *out);
 /* Adds the contents of the column `events` of perch_recordings. */
 void bundle_add_events(const struct bundle *bundle, struct buffer *out);

@@ -141,7 +141,7 @@ static struct error *sums_fetch(struct query *query, const struct profile_option
 	buffer_add_string(&sql, ", sum(samples), sum(period)");
 	samples_add_sql(query, &sql);
 	buffer_add_string(&sql, " GROUP BY mixed");
-	if (options->origin_parts & ORIGIN_MAGNITUDE)
+	if (options->key_parts & KEY_MAGNITUDE)
 		buffer_add_string(&sql, ", toUInt8(2 * log2(1 + period / samples))");
 	TRY(reply_get(query, &sql));
 	return reply_check(query, answer_take_sums(&query->answer, buffer_text(&query->reply)));
@@ -196,7 +196,7 @@ struct error *query_fetch(struct query *query, const struct profile_options *opt
 	TRY(names_fetch(query, "event, comm, state, own, places", "perch_stacks",
 			&answer->stack_ids, answer_take_stacks));
 	TRY(names_fetch(query, "module, symbol, inlined, address, kind, mode", "perch_places",
-			&answer->place_ids, answer_take_places));
+			&answer->location_ids, answer_take_locations));
 	buffer_free(&query->reply);
 	return NULL;
 }

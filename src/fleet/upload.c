@@ -102,34 +102,35 @@ static struct error *names_send(const struct upload *upload, const struct commit
 	const struct bundle *bundle = upload->bundle;
 	const struct profile *profile = bundle->profile;
 	CLEANUP(map_free) struct map known = { 0 };
-	AUTO_FREE bool *is_used = memory_new(bundle->places.count, sizeof(*is_used));
+	AUTO_FREE bool *is_used = memory_new(bundle->locations.count, sizeof(*is_used));
 	AUTO_BUFFER struct buffer stacks = { 0 };
-	AUTO_BUFFER struct buffer places = { 0 };
+	AUTO_BUFFER struct buffer locations = { 0 };
 
 	if (!sends_all)
 		TRY(known_stacks_find(upload, commit, &known));
 	vector_each(row, &bundle->rows) {
-		const struct tally *tally = &profile->tallies.items[row->tally];
+		const struct stack_count *count = &profile->counts.items[row->count_id];
 
 		if (map_find(&known, row->stack))
 			continue;
 		map_insert(&known, row->stack);
 		day_add(commit, &stacks);
 		buffer_add_u64(&stacks, row->stack);
-		bundle_add_stack(bundle, row->tally, &stacks);
-		is_used[tally->own] = true;
-		for (const struct node *node = &profile->nodes.items[tally->node]; node->parent;
+		bundle_add_stack(bundle, row->count_id, &stacks);
+		is_used[count->own] = true;
+		for (const struct node *node = &profile->nodes.items[count->node]; node->parent;
 		     node = &profile->nodes.items[node->parent])
 			is_used[node->label] = true;
 	}
-	vector_each(place, &bundle->places) {
-		if (!is_used[place - bundle->places.items])
+	vector_each(location, &bundle->locations) {
+		if (!is_used[location - bundle->locations.items])
 			continue;
-		day_add(commit, &places);
-		buffer_add_u64(&places, place->id);
-		buffer_add(&places, bundle->place_columns.data + place->start, place->length);
+		day_add(commit, &locations);
+		buffer_add_u64(&locations, location->id);
+		buffer_add(&locations, bundle->place_columns.data + location->start,
+			   location->length);
 	}
-	TRY(table_insert(upload->server, TABLE_PLACES, buffer_text(&places)));
+	TRY(table_insert(upload->server, TABLE_PLACES, buffer_text(&locations)));
 	return table_insert(upload->server, TABLE_STACKS, buffer_text(&stacks));
 }
 

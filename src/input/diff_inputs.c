@@ -4,10 +4,10 @@
 
 #include "fleet/selection.h"
 
-void sides_add(struct sides *sides, uint32_t side, const char *source)
+void diff_inputs_add(struct diff_inputs *inputs, uint32_t side, const char *source)
 {
-	vector_push(&sides->sources, source);
-	vector_push(&sides->numbers, side);
+	vector_push(&inputs->sources, source);
+	vector_push(&inputs->numbers, side);
 }
 
 /* As in perf, colons separate the runs' own times. */
@@ -21,11 +21,11 @@ static char *times_of_run(const char *times, size_t run)
 	return piece.length ? text_copy(piece) : NULL;
 }
 
-static struct error *run_read(struct sides *sides, struct side_input *run, size_t number,
-			      const struct side_options *options)
+static struct error *run_read(struct diff_inputs *inputs, struct diff_input *run, size_t number,
+			      const struct diff_input_options *options)
 {
 	const struct input_settings *shared = options->settings;
-	const char *source = sides->sources.items[number];
+	const char *source = inputs->sources.items[number];
 
 	run->settings = *shared;
 	memset(&run->settings.labels, 0, sizeof(run->settings.labels));
@@ -50,23 +50,23 @@ static struct error *run_read(struct sides *sides, struct side_input *run, size_
 	struct run_losses losses = { 0 };
 
 	/* All count their time as the first does, whether or not they have stacks. */
-	run->input.filter.has_inlined = sides->first.input.credits_inlined;
-	profile.detail.credits_inlined &= sides->first.input.credits_inlined;
+	run->input.filter.has_inlined = inputs->first.input.credits_inlined;
+	profile.detail.credits_inlined &= inputs->first.input.credits_inlined;
 	profile.detail.inlines |= profile.detail.credits_inlined;
 	profile.groups = &run->input.cores;
-	profile.origin_parts |= ORIGIN_MAGNITUDE;
+	profile.key_parts |= KEY_MAGNITUDE;
 	run->input.states_losses = options->states_losses;
 	TRY(input_profile(&run->input, profile));
 	quality_add(&losses.quality, input_quality(&run->input));
 	losses.is_damaged = input_is_damaged(&run->input);
-	vector_push(&sides->losses, losses);
-	buffer_add_printable(&sides->about, text_of(source));
-	buffer_add_string(&sides->about, ": ");
-	quality_format(input_quality(&run->input), "", &sides->about);
+	vector_push(&inputs->losses, losses);
+	buffer_add_printable(&inputs->about, text_of(source));
+	buffer_add_string(&inputs->about, ": ");
+	quality_format(input_quality(&run->input), "", &inputs->about);
 	return NULL;
 }
 
-static void run_close(struct side_input *run)
+static void run_close(struct diff_input *run)
 {
 	input_close(&run->input);
 	vector_free(&run->settings.labels);
@@ -78,10 +78,11 @@ static bool has_samples(const struct profile *profile, size_t event)
 	return event < profile->events.count && profile->events.items[event].covered.samples;
 }
 
-/* Gives the joint an event for each run and each compared event of the first run. */
-static struct error *events_plan(struct sides *sides, const struct side_options *options)
+/* Gives the merge an event for each run and each compared event of the first run. */
+static struct error *events_plan(struct diff_inputs *inputs,
+				 const struct diff_input_options *options)
 {
-	const struct input *first = &sides->first.input;
+	const struct input *first = &inputs->first.input;
 	uint32_t chosen;
 
 	TRY(input_choose_event(first, options->event, options->is_one_event, &chosen));
@@ -90,20 +91,20 @@ static struct error *events_plan(struct sides *sides, const struct side_options 
 					 (*event)->index == chosen :
 					 has_samples(first->profile, (*event)->index);
 
-		vector_push(&sides->compared, is_wanted ? (uint32_t)(sides->header.events.count /
-								     sides->sources.count) :
-							  INDEX_NONE);
-		for (size_t run = 0; is_wanted && run < sides->sources.count; run++) {
+		vector_push(&inputs->compared, is_wanted ? (uint32_t)(inputs->header.events.count /
+								      inputs->sources.count) :
+							   INDEX_NONE);
+		for (size_t run = 0; is_wanted && run < inputs->sources.count; run++) {
 			AUTO_FREE char *name =
 				groups_event_name(&first->cores, first->header, (*event)->index);
 			struct event *copy;
 
-			TRY(header_add_event(&sides->header, &(*event)->attr, &copy));
-			header_name_event(&sides->header, copy, text_of(name));
+			TRY(header_add_event(&inputs->header, &(*event)->attr, &copy));
+			header_name_event(&inputs->header, copy, text_of(name));
 		}
 	}
-	sides->joint =
-		joint_new(&options->profile, &sides->header, options->settings->keep_mangled);
+	inputs->merge =
+		merge_new(&options->profile, &inputs->header, options->settings->keep_mangled);
 	return NULL;
 }
 
@@ -114,8 +115,8 @@ static struct error *event_absence(const char *source, const struct event *event
 			 source, event->name ?: UNKNOWN_NAME);
 }
 
-static struct error *run_join(struct sides *sides, const struct input *input, size_t run,
-			      const struct side_options *options)
+static struct error *run_join(struct diff_inputs *inputs, const struct input *input, size_t run,
+			      const struct diff_input_options *options)
 {
 	const struct profile *profile = input->profile;
 	AUTO_FREE uint32_t *events = memory_new(profile->events.count, sizeof(*events));
@@ -125,130 +126,131 @@ static struct error *run_join(struct sides *sides, const struct input *input, si
 
 		if (run && match != INDEX_NONE) {
 			struct error *error = input_match_event(
-				input, input->header->events.items[i], &sides->first.input,
+				input, input->header->events.items[i], &inputs->first.input,
 				input->cores.merges_cores, &match);
 
 			if (error && options->needs_every_event)
 				return error;
 			warnings_absorb(options->event ? NULL : options->warnings, error);
 		}
-		if (match != INDEX_NONE && sides->compared.items[match] == INDEX_NONE &&
+		if (match != INDEX_NONE && inputs->compared.items[match] == INDEX_NONE &&
 		    options->needs_every_event)
-			return event_absence(sides->sources.items[0],
+			return event_absence(inputs->sources.items[0],
 					     input->header->events.items[i]);
-		match = match == INDEX_NONE ? match : sides->compared.items[match];
-		events[i] = match == INDEX_NONE ? match : run_event(&sides->layout, match, run);
+		match = match == INDEX_NONE ? match : inputs->compared.items[match];
+		events[i] = match == INDEX_NONE ? match : run_event(&inputs->layout, match, run);
 	}
-	renames_learn(&sides->renames, profile);
-	struct joint_translation translation = renames_translation(&sides->renames, events);
+	renames_learn(&inputs->renames, profile);
+	struct merge_translation translation = renames_translation(&inputs->renames, events);
 
-	joint_add_profile(sides->joint, profile, &translation);
+	merge_add_profile(inputs->merge, profile, &translation);
 	return NULL;
 }
 
 /* Keeps the events of which every run has samples. */
-static struct error *events_settle(struct sides *sides, const struct side_options *options)
+static struct error *events_settle(struct diff_inputs *inputs,
+				   const struct diff_input_options *options)
 {
 	struct warnings *warnings = options->warnings;
-	size_t runs = sides->sources.count;
+	size_t runs = inputs->sources.count;
 	struct error *error = NULL;
 
-	for (uint32_t event = 0; event < sides->header.events.count / runs; event++) {
+	for (uint32_t event = 0; event < inputs->header.events.count / runs; event++) {
 		size_t run = 0;
 
 		while (run < runs &&
-		       has_samples(sides->profile, run_event(&sides->layout, event, run)))
+		       has_samples(inputs->profile, run_event(&inputs->layout, event, run)))
 			run++;
 		if (run == runs) {
-			vector_push(&sides->events, event);
+			vector_push(&inputs->events, event);
 			continue;
 		}
 		warnings_absorb(warnings, error);
-		error = event_absence(sides->sources.items[run],
-				      sides->header.events.items[event * runs]);
+		error = event_absence(inputs->sources.items[run],
+				      inputs->header.events.items[event * runs]);
 		if (options->needs_every_event)
 			return error;
 	}
-	if (!sides->events.count)
+	if (!inputs->events.count)
 		return error ?:
 			       error_new("no sample of %s lies in the chosen times and CPUs",
-					 sides->sources.items[0]);
+					 inputs->sources.items[0]);
 	warnings_absorb(warnings, error);
 	return NULL;
 }
 
-static struct error *runs_read(struct sides *sides, const struct side_options *options)
+static struct error *runs_read(struct diff_inputs *inputs, const struct diff_input_options *options)
 {
-	size_t runs = sides->sources.count;
+	size_t runs = inputs->sources.count;
 
 	if (runs > RUN_LIMIT)
 		return error_new("at most %d recordings can be compared", RUN_LIMIT);
-	sides->layout = (struct run_layout){ *vector_last(&sides->numbers) + (size_t)1, runs,
-					     sides->numbers.items };
-	sides->renames.joins_inlined = options->joins_inlined;
-	TRY(run_read(sides, &sides->first, 0, options));
-	TRY(events_plan(sides, options));
-	TRY(run_join(sides, &sides->first.input, 0, options));
+	inputs->layout = (struct run_layout){ *vector_last(&inputs->numbers) + (size_t)1, runs,
+					      inputs->numbers.items };
+	inputs->renames.joins_inlined = options->joins_inlined;
+	TRY(run_read(inputs, &inputs->first, 0, options));
+	TRY(events_plan(inputs, options));
+	TRY(run_join(inputs, &inputs->first.input, 0, options));
 	for (size_t number = 1; number < runs; number++) {
-		CLEANUP(run_close) struct side_input run = { 0 };
+		CLEANUP(run_close) struct diff_input run = { 0 };
 
-		TRY(run_read(sides, &run, number, options));
-		TRY(run_join(sides, &run.input, number, options));
+		TRY(run_read(inputs, &run, number, options));
+		TRY(run_join(inputs, &run.input, number, options));
 	}
-	sides->profile = joint_finish(sides->joint);
-	renames_format(&sides->renames, &sides->about);
-	return events_settle(sides, options);
+	inputs->profile = merge_finish(inputs->merge);
+	renames_format(&inputs->renames, &inputs->about);
+	return events_settle(inputs, options);
 }
 
-static bool are_files(const struct sides *sides)
+static bool are_files(const struct diff_inputs *inputs)
 {
 	struct stat status;
 
-	vector_each(source, &sides->sources)
+	vector_each(source, &inputs->sources)
 		if (!strcmp(*source, "-") || stat(*source, &status) || S_ISFIFO(status.st_mode))
 			return false;
 	return true;
 }
 
 /* Where only some runs know a binary's inlined functions, time would seem to have moved. */
-struct error *sides_read(struct sides *sides, const struct side_options *options)
+struct error *diff_inputs_read(struct diff_inputs *inputs, const struct diff_input_options *options)
 {
-	TRY(runs_read(sides, options));
-	const char *uneven = renames_uneven_binary(&sides->renames);
+	TRY(runs_read(inputs, options));
+	const char *uneven = renames_uneven_binary(&inputs->renames);
 
 	if (!uneven)
 		return NULL;
-	if (!are_files(sides))
+	if (!are_files(inputs))
 		return error_new("%s has debug information in only some of the recordings, and a "
 				 "pipe cannot be read twice; add --no-inline",
 				 uneven);
-	struct sides again = { .sources = sides->sources, .numbers = sides->numbers };
-	struct side_options plain = *options;
+	struct diff_inputs again = { .sources = inputs->sources, .numbers = inputs->numbers };
+	struct diff_input_options plain = *options;
 
 	buffer_add_printable(&again.about, text_of(uneven));
 	buffer_add_string(&again.about, " has debug information in only some of the recordings, so "
 					"inlined code counts in the function that holds it\n");
-	sides->sources.items = NULL;
-	sides->numbers.items = NULL;
-	sides_free(sides);
-	*sides = again;
+	inputs->sources.items = NULL;
+	inputs->numbers.items = NULL;
+	diff_inputs_free(inputs);
+	*inputs = again;
 	plain.profile.detail.credits_inlined = false;
-	return runs_read(sides, &plain);
+	return runs_read(inputs, &plain);
 }
 
-void sides_free(struct sides *sides)
+void diff_inputs_free(struct diff_inputs *inputs)
 {
-	profile_free(sides->profile);
-	joint_free(sides->joint);
-	renames_free(&sides->renames);
-	run_close(&sides->first);
-	header_free(&sides->header);
-	vector_each(losses, &sides->losses)
+	profile_free(inputs->profile);
+	merge_free(inputs->merge);
+	renames_free(&inputs->renames);
+	run_close(&inputs->first);
+	header_free(&inputs->header);
+	vector_each(losses, &inputs->losses)
 		quality_free(&losses->quality);
-	vector_free(&sides->losses);
-	buffer_free(&sides->about);
-	vector_free(&sides->compared);
-	vector_free(&sides->events);
-	vector_free(&sides->numbers);
-	vector_free(&sides->sources);
+	vector_free(&inputs->losses);
+	buffer_free(&inputs->about);
+	vector_free(&inputs->compared);
+	vector_free(&inputs->events);
+	vector_free(&inputs->numbers);
+	vector_free(&inputs->sources);
 }

@@ -7,7 +7,7 @@
 
 #define RUN_LIMIT 1000
 
-struct side_options {
+struct diff_input_options {
 	const struct input_settings *settings;
 	struct profile_options profile; /* `credits_inlined` holds only if the runs allow it */
 	const char
@@ -21,14 +21,14 @@ struct side_options {
 	const struct progress_ops *progress;
 } DESIGNATED;
 
-struct side_input {
+struct diff_input {
 	struct input input;
 	struct input_settings settings;
 	char *times;
 };
 
 /* Start zeroed. */
-struct sides {
+struct diff_inputs {
 	VECTOR(const char *) sources; /* of each run: its recording, or with --from its label */
 	VECTOR(uint32_t) numbers; /* of each run's side */
 
@@ -39,13 +39,14 @@ struct sides {
 	VECTOR(struct run_losses) losses; /* of each run */
 	struct buffer about; /* printable lines: each run's quality, and the renamed binaries */
 
-	struct side_input first;
+	struct diff_input first;
 	VECTOR(uint32_t) compared; /* for each event of the first run, its number or INDEX_NONE */
 	struct renames renames;
-	struct joint *joint;
+	struct profile_merge *merge;
 };
 
 /* Add the sides in order. */
-void sides_add(struct sides *sides, uint32_t side, const char *source);
-MUST_USE struct error *sides_read(struct sides *sides, const struct side_options *options);
-void sides_free(struct sides *sides);
+void diff_inputs_add(struct diff_inputs *inputs, uint32_t side, const char *source);
+MUST_USE struct error *diff_inputs_read(struct diff_inputs *inputs,
+					const struct diff_input_options *options);
+void diff_inputs_free(struct diff_inputs *inputs);

@@ -90,7 +90,7 @@ static struct error *pause_pass(void *context)
 	return sink->pause ? sink->pause(sink->context) : NULL;
 }
 
-struct error *hits_find(struct input *input, const struct hit_sink *sink)
+struct error *hit_modules_find(struct input *input, const struct hit_sink *sink)
 {
 	struct hits hits = { *sink, input->header, input->modules };
 

@@ -15,4 +15,4 @@ struct hit_sink {
 	struct error *(*pause)(void *context);
 } DESIGNATED;
 
-MUST_USE struct error *hits_find(struct input *input, const struct hit_sink *sink);
+MUST_USE struct error *hit_modules_find(struct input *input, const struct hit_sink *sink);

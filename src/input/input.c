@@ -171,7 +171,7 @@ void input_close(struct input *input)
 	if (input->progress)
 		input->progress_ops->end(input->progress);
 	profile_free(input->profile);
-	joint_free(input->joint);
+	merge_free(input->merge);
 	quality_free(&input->quality);
 	vector_free(&input->cores.slots);
 	replay_free(input->replay);
@@ -245,7 +245,7 @@ struct error *input_check_samples(const struct input *input)
 
 struct error *input_restrict(struct input *input, struct profile_options *options)
 {
-	if (options->origin_parts & ORIGIN_STATE)
+	if (options->key_parts & KEY_STATE)
 		TRY(error_prefix(header_check_states(input->header), "--sort state"));
 	options->filter = &input->filter;
 	options->max_stack = input->max_stack;
@@ -259,7 +259,7 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 	TRY(input_restrict(input, &options));
 	input->profile = profile_new(&options, input->header);
 	input->names_kernel = !options.detail.skips_bare_kernel;
-	input->only_code = !(options.facts & FACTS_OF_SAMPLES);
+	input->only_code = !(options.dimensions & DIMENSIONS_OF_SAMPLES);
 	struct sink sink = profile_sink(input->profile);
 	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
 
@@ -286,7 +286,7 @@ struct error *input_profile(struct input *input, struct profile_options options)
 	TRY(input->query                          ? input_profile_fleet(input, options) :
 	    input_settings_merge(input->settings) ? input_profile_merged(input, options) :
 						    input_profile_alone(input, options));
-	if (input->profile->tallies.count)
+	if (input->profile->counts.count)
 		return NULL;
 	struct error *error = error_new(
 		"none of the %lu samples %spasses the filters", input_quality(input)->samples,

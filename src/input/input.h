@@ -62,7 +62,8 @@ struct input {
 	struct filter filter;
 	struct replay *replay;
 	struct profile *profile;
-	struct joint *joint; /* if several recordings make the profile; the above are the first's */
+	/* If several recordings make the profile; the above are the first's. */
+	struct profile_merge *merge;
 	struct query *query; /* with --from, in place of the reader, the modules and the replay */
 	struct buffer fleet_name;
 	struct quality quality; /* see input_quality() */

@@ -93,14 +93,14 @@ struct error *input_open_fleet(struct input *input)
 
 static struct error *options_check(const struct profile_options *options)
 {
-	unsigned parts = options->origin_parts;
-	const char *keys = parts & ORIGIN_TID        ? "pid and tid" :
-			   parts & ORIGIN_PID        ? "tgid" :
-			   parts & ORIGIN_CPU        ? "cpu" :
-			   parts & ORIGIN_TRACE      ? "trace" :
+	unsigned parts = options->key_parts;
+	const char *keys = parts & KEY_TID           ? "pid and tid" :
+			   parts & KEY_PID           ? "tgid" :
+			   parts & KEY_CPU           ? "cpu" :
+			   parts & KEY_TRACE         ? "trace" :
 			   options->detail.addresses ? "address" :
 			   options->detail.lines     ? "srcline and srcfile" :
-			   options->facts || options->blocks || options->history ||
+			   options->dimensions || options->blocks || options->history ||
 					   options->weighing != WEIGH_PERIODS ?
 						   "addr, symoff, branches and memory" :
 						   NULL;
@@ -130,9 +130,9 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 	input_progress(input, NULL, 0);
 	if (error || !input->query->answer.sums.count)
 		return error ?: nothing_found(input);
-	input->joint = joint_new(&options, input->header, false);
+	input->merge = merge_new(&options, input->header, false);
 	input->profile =
-		answer_join(&input->query->answer, &options, input->joint, &input->quality);
+		answer_join(&input->query->answer, &options, input->merge, &input->quality);
 	input->has_quality = true;
 	if (input_is_damaged(input))
 		warnings_add(

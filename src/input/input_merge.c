@@ -19,7 +19,7 @@ static struct error *part_join(struct input *whole, struct input *part,
 			TRY(input_match_event(part, part->header->events.items[i], whole,
 					      merges_cores, &events[i]));
 	}
-	joint_add_profile(whole->joint, profile, &(struct joint_translation){ .events = events });
+	merge_add_profile(whole->merge, profile, &(struct merge_translation){ .events = events });
 	const struct quality *quality = input_quality(part);
 
 	if (part != whole)
@@ -31,12 +31,12 @@ struct error *input_profile_merged(struct input *input, struct profile_options o
 {
 	struct profile_options alone = options;
 
-	if (options.facts || options.blocks || options.history ||
+	if (options.dimensions || options.blocks || options.history ||
 	    options.weighing == WEIGH_BRANCHES)
 		return error_new("branches and memory accesses cannot be merged by name; give one "
 				 "recording, or add --no-branch-stack and sort by other keys");
 	TRY(input_restrict(input, &options));
-	input->joint = joint_new(&options, input->header, input->settings->keep_mangled);
+	input->merge = merge_new(&options, input->header, input->settings->keep_mangled);
 	TRY(part_join(input, input, alone));
 	profile_free(input->profile);
 	input->profile = NULL;
@@ -49,6 +49,6 @@ struct error *input_profile_merged(struct input *input, struct profile_options o
 		TRY(input_open(&part, &settings, input->warnings, input->progress_ops));
 		TRY(part_join(input, &part, alone));
 	}
-	input->profile = joint_finish(input->joint);
+	input->profile = merge_finish(input->merge);
 	return NULL;
 }

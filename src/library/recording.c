@@ -43,8 +43,8 @@ static struct named_frame *frame_name(struct perch_recording *recording, struct 
 	size_t count = inlines ? MAX_OF(chain.count, 1) : 1;
 	struct named_frame *named = arena_allocate(
 		&recording->arena, sizeof(*named) + count * sizeof(struct perch_frame));
-	struct place place = { frame->module, frame_symbol(frame), .offset = frame->offset,
-			       .mode = frame->mode };
+	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
+				     .mode = frame->mode };
 	bool is_kernel = frame->mode == PERF_RECORD_MISC_KERNEL ||
 			 frame->mode == PERF_RECORD_MISC_GUEST_KERNEL;
 	bool is_marker = frame->mode == MODE_TRUNCATED;
@@ -61,7 +61,7 @@ static struct named_frame *frame_name(struct perch_recording *recording, struct 
 			.flags = (is_inlined ? PERCH_FRAME_INLINED : 0) |
 				 (is_kernel ? PERCH_FRAME_KERNEL : 0) |
 				 (is_marker ? PERCH_FRAME_MARKER : 0),
-			.function = is_inlined ? position.function : place_function(&place),
+			.function = is_inlined ? position.function : location_function(&location),
 			.module = frame->module ? frame->module->path : NULL,
 			.address = is_marker ? 0 : frame_address(frame),
 			.file = lines ? position.file : NULL,

@@ -42,7 +42,7 @@ struct namer {
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t ending;
 	bool is_ending, lags; /* see names_log_lags() */
-	struct visits found; /* the places that the encoder has yet to take */
+	struct hit_set found; /* the locations that the encoder has yet to take */
 	uint64_t replayed, named; /* how many rounds are in those, and in `sections` */
 	struct buffer sections; /* not yet written */
 };
@@ -63,12 +63,12 @@ static struct error *round_deliver(void *context, struct run_delivery *delivery)
 	return error;
 }
 
-static struct error *places_publish(void *context)
+static struct error *locations_publish(void *context)
 {
 	struct namer *namer = context;
 
 	pthread_mutex_lock(&namer->lock);
-	visits_gather(&namer->found, namer->replay);
+	hit_set_gather(&namer->found, namer->replay);
 	namer->replayed = namer->delivered - MIN_OF(namer->delivered, ROUND_LAG);
 	pthread_mutex_unlock(&namer->lock);
 	return NULL;
@@ -77,10 +77,10 @@ static struct error *places_publish(void *context)
 static void *replayer_run(void *context)
 {
 	struct namer *namer = context;
-	struct sink sink = visits_sink;
+	struct sink sink = hit_set_sink;
 
 	sink.context = namer;
-	sink.pause = places_publish;
+	sink.pause = locations_publish;
 	error_free(replay_run(namer->replay, &sink));
 	return NULL;
 }
@@ -105,13 +105,13 @@ static void *encoder_run(void *context)
 
 	pthread_mutex_lock(&namer->lock);
 	while (encoder_rest(namer)) {
-		CLEANUP(visits_free) struct visits taken = { namer->found.modules };
+		CLEANUP(hit_set_free) struct hit_set taken = { namer->found.modules };
 		AUTO_BUFFER struct buffer section = { 0 };
 		uint64_t replayed = namer->replayed;
 
 		memset(&namer->found.modules, 0, sizeof(namer->found.modules));
 		pthread_mutex_unlock(&namer->lock);
-		visits_choose_rules(&taken, namer->options.header);
+		hit_set_choose_rules(&taken, namer->options.header);
 		/* With one worker, it takes the least from the recorded program. */
 		names_log_add(namer->log, taken.modules.items, taken.modules.count, 1, false,
 			      &section);
@@ -250,18 +250,18 @@ bool namer_has_gaps(const struct namer *namer)
 struct error *namer_finish(struct namer *namer, const struct replay *replay)
 {
 	const struct namer_options *options = &namer->options;
-	CLEANUP(visits_free) struct visits visits = { 0 };
+	CLEANUP(hit_set_free) struct hit_set hit_set = { 0 };
 	struct naming naming;
 
-	visits_collect(&visits, replay);
-	visits_choose_rules(&visits, options->header);
+	hit_set_collect(&hit_set, replay);
+	hit_set_choose_rules(&hit_set, options->header);
 	if (!options->is_pipe) {
-		names_log_finish(namer->log, visits.modules.items, visits.modules.count,
+		names_log_finish(namer->log, hit_set.modules.items, hit_set.modules.count,
 				 options->workers,
 				 header_set_feature(options->header, FEATURE_PERCH_NAMES));
 		return NULL;
 	}
-	names_log_add(namer->log, visits.modules.items, visits.modules.count, options->workers,
+	names_log_add(namer->log, hit_set.modules.items, hit_set.modules.count, options->workers,
 		      true, &namer->sections);
 	return sections_write(namer, &naming);
 }
@@ -274,7 +274,7 @@ void namer_free(struct namer *namer)
 	replay_free(namer->replay);
 	queue_free(namer->queue);
 	names_log_free(namer->log);
-	visits_free(&namer->found);
+	hit_set_free(&namer->found);
 	vector_free(&namer->held);
 	buffer_free(&namer->round);
 	buffer_free(&namer->sections);

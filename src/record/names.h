@@ -1,6 +1,6 @@
 /*
  * Finds the names of a recorder's samples while it runs. One thread replays a copy of the records,
- * as a report will, and another looks up the places that are new, which can take seconds. The
+ * as a report will, and another looks up the locations that are new, which can take seconds. The
  * thread that stores the records waits for neither. Only it calls these functions.
  */
 #pragma once
@@ -36,5 +36,5 @@ MUST_USE struct error *namer_end_round(struct namer *namer);
 const struct replay *namer_stop(struct namer *namer);
 /* Whether that replay left samples out to keep up, or got records too late for their order. */
 bool namer_has_gaps(const struct namer *namer);
-/* Completes the names with the places of a finished replay: that one, or a better. */
+/* Completes the names with the locations of a finished replay: that one, or a better. */
 MUST_USE struct error *namer_finish(struct namer *namer, const struct replay *replay);

@@ -100,10 +100,10 @@ static void replay_judge(struct output *output, const struct replay *replay, boo
 
 static void hits_cache(const struct output *output, const struct replay *replay)
 {
-	CLEANUP(visits_free) struct visits visits = { 0 };
+	CLEANUP(hit_set_free) struct hit_set hit_set = { 0 };
 
-	visits_collect(&visits, replay);
-	vector_each(hits, &visits.modules)
+	hit_set_collect(&hit_set, replay);
+	vector_each(hits, &hit_set.modules)
 		if (!module_cache(output, hits->module))
 			break;
 }
@@ -126,7 +126,7 @@ static struct error *output_name_anew(struct output *output)
 		replay_new(source, &(struct replay_options){ .workers = workers_choose(),
 							     .modules = output->modules,
 							     .names_kernel = true });
-	struct error *error = replay_run(replay, &visits_sink);
+	struct error *error = replay_run(replay, &hit_set_sink);
 
 	error = error_first(error, namer_finish(output->namer, replay));
 	replay_judge(output, replay, true);

@@ -8,26 +8,26 @@
 /* Even, so it is no name's hash. */
 #define SEVERAL_NAMES 2
 
-const char *label_full_name(const struct label_style *style, const struct place *place,
+const char *label_full_name(const struct label_style *style, const struct location *location,
 			    struct buffer *scratch)
 {
-	if (place->symbol && map_find(&style->overloads, (uintptr_t)place->symbol) &&
-	    demangle(place->symbol->raw_name, true, scratch))
+	if (location->symbol && map_find(&style->overloads, (uintptr_t)location->symbol) &&
+	    demangle(location->symbol->raw_name, true, scratch))
 		return buffer_string(scratch);
-	return place_function(place);
+	return location_function(location);
 }
 
-const char *label_stack_name(const struct label_style *style, const struct place *place,
+const char *label_stack_name(const struct label_style *style, const struct location *location,
 			     struct buffer *scratch)
 {
 	scratch->length = 0;
-	const char *name = label_full_name(style, place, scratch);
+	const char *name = label_full_name(style, location, scratch);
 
-	if (name || !place->module)
+	if (name || !location->module)
 		return name ? name : UNKNOWN_NAME;
-	if (place->module->name[0] == '[')
-		return place->module->name;
-	buffer_format(scratch, "[%s]", place->module->name);
+	if (location->module->name[0] == '[')
+		return location->module->name;
+	buffer_format(scratch, "[%s]", location->module->name);
 	return buffer_string(scratch);
 }
 
@@ -57,11 +57,11 @@ static void name_add(const struct label_style *style, const char *name, struct b
 	buffer_add_printable(out, text_of(name));
 }
 
-static void shortened_note(struct label_style *style, const struct place *place)
+static void shortened_note(struct label_style *style, const struct location *location)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
 	AUTO_BUFFER struct buffer shorter = { 0 };
-	const char *name = label_full_name(style, place, &full);
+	const char *name = label_full_name(style, location, &full);
 
 	if (!name_is_long(style, name))
 		return;
@@ -73,26 +73,26 @@ static void shortened_note(struct label_style *style, const struct place *place)
 	*known = !*known || *known == hash ? hash : SEVERAL_NAMES;
 }
 
-void label_style_find_overloads(struct label_style *style, const struct places *places)
+void label_style_find_overloads(struct label_style *style, const struct locations *locations)
 {
 	struct index index = { 0 };
 
-	for (size_t i = 0; i < places->all.count; i++) {
-		const struct place *place = &places->all.items[i];
+	for (size_t i = 0; i < locations->all.count; i++) {
+		const struct location *location = &locations->all.items[i];
 
-		if (!place->symbol || place_function(place) == place->symbol->raw_name)
+		if (!location->symbol || location_function(location) == location->symbol->raw_name)
 			continue;
-		const char *name = place_function(place);
-		struct probe probe = probe_of(hash_bytes(name, strlen(name), place->module->id));
+		const char *name = location_function(location);
+		struct probe probe = probe_of(hash_bytes(name, strlen(name), location->module->id));
 		bool is_known = false;
 
 		for (uint32_t entry; !is_known && index_next(&index, &probe, &entry);) {
-			const struct place *other = &places->all.items[entry];
+			const struct location *other = &locations->all.items[entry];
 
-			is_known = other->module == place->module &&
-				   !strcmp(place_function(other), name);
-			if (is_known && other->symbol != place->symbol) {
-				map_insert(&style->overloads, (uintptr_t)place->symbol);
+			is_known = other->module == location->module &&
+				   !strcmp(location_function(other), name);
+			if (is_known && other->symbol != location->symbol) {
+				map_insert(&style->overloads, (uintptr_t)location->symbol);
 				map_insert(&style->overloads, (uintptr_t)other->symbol);
 			}
 		}
@@ -100,8 +100,8 @@ void label_style_find_overloads(struct label_style *style, const struct places *
 			index_add(&index, &probe, i);
 	}
 	index_free(&index);
-	for (size_t i = 0; style->name_width && i < places->all.count; i++)
-		shortened_note(style, &places->all.items[i]);
+	for (size_t i = 0; style->name_width && i < locations->all.count; i++)
+		shortened_note(style, &locations->all.items[i]);
 }
 
 void label_style_free(struct label_style *style)
@@ -110,42 +110,44 @@ void label_style_free(struct label_style *style)
 	map_free(&style->shortened);
 }
 
-void label_function(const struct label_style *style, const struct place *place, size_t digits,
+void label_function(const struct label_style *style, const struct location *location, size_t digits,
 		    struct buffer *out)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
-	const char *name = label_full_name(style, place, &full);
+	const char *name = label_full_name(style, location, &full);
 
 	if (!name) {
 		buffer_add_string(out, "0x");
-		buffer_add_hex(out, place_address(place), digits, '0');
+		buffer_add_hex(out, location_address(location), digits, '0');
 		return;
 	}
 	name_add(style, name, out);
-	if (place->inlined)
+	if (location->inlined)
 		buffer_add_string(out, " (inlined)");
 }
 
-void label_file(const struct label_style *style, const struct place *place, struct buffer *out)
+void label_file(const struct label_style *style, const struct location *location,
+		struct buffer *out)
 {
-	struct text file = text_of(place->file ? place->file : "??");
+	struct text file = text_of(location->file ? location->file : "??");
 
 	buffer_add_printable(out, style->full_paths ? file : text_basename(file));
 }
 
-void label_line(const struct label_style *style, const struct place *place, struct buffer *out)
+void label_line(const struct label_style *style, const struct location *location,
+		struct buffer *out)
 {
-	if (place->symbol && !place->file) {
-		label_function(style, place, 0, out);
-		buffer_format(out, "+%lu", place->offset - place->symbol->start);
-	} else if (place->module && !place->file) {
-		buffer_add_printable(out, text_of(place->module->name));
-		buffer_format(out, "[%lx]", place_address(place));
-	} else if (place->file) {
-		label_file(style, place, out);
-		buffer_format(out, ":%u", place->line);
+	if (location->symbol && !location->file) {
+		label_function(style, location, 0, out);
+		buffer_format(out, "+%lu", location->offset - location->symbol->start);
+	} else if (location->module && !location->file) {
+		buffer_add_printable(out, text_of(location->module->name));
+		buffer_format(out, "[%lx]", location_address(location));
+	} else if (location->file) {
+		label_file(style, location, out);
+		buffer_format(out, ":%u", location->line);
 	} else {
-		label_function(style, place, 0, out);
+		label_function(style, location, 0, out);
 	}
 }
 

@@ -1,4 +1,4 @@
-/* Places as text. All of it is printable. Any thread may use these. */
+/* Locations as text. All of it is printable. Any thread may use these. */
 #pragma once
 
 #include "analysis/profile/locations.h"
@@ -14,22 +14,24 @@ struct label_style {
 };
 
 /* Notes the functions that would be shown alike: overloads, and names that shorten to the same. */
-void label_style_find_overloads(struct label_style *style, const struct places *places);
+void label_style_find_overloads(struct label_style *style, const struct locations *locations);
 void label_style_free(struct label_style *style);
 
 /* The function's name, not yet escaped, or NULL. It may lie in `scratch`. */
-const char *label_full_name(const struct label_style *style, const struct place *place,
+const char *label_full_name(const struct label_style *style, const struct location *location,
 			    struct buffer *scratch);
 /* The same, but code without a name is "[MODULE]": single addresses would shatter a flame graph. */
-const char *label_stack_name(const struct label_style *style, const struct place *place,
+const char *label_stack_name(const struct label_style *style, const struct location *location,
 			     struct buffer *scratch);
 /* "main", "helper (inlined)", or an address of at least `digits` digits. */
-void label_function(const struct label_style *style, const struct place *place, size_t digits,
+void label_function(const struct label_style *style, const struct location *location, size_t digits,
 		    struct buffer *out);
 /* "main.c", or "??". */
-void label_file(const struct label_style *style, const struct place *place, struct buffer *out);
+void label_file(const struct label_style *style, const struct location *location,
+		struct buffer *out);
 /* "main.c:12", or without a line "main+30" or "a.out[1139]". */
-void label_line(const struct label_style *style, const struct place *place, struct buffer *out);
+void label_line(const struct label_style *style, const struct location *location,
+		struct buffer *out);
 
 /* " (CALL predicted:75.0%)" for a target, " (cycles:12 iter:3)" for a source, or nothing. */
 void label_branch_note(const struct branch_note *note, struct buffer *out);

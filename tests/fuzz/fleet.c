@@ -16,7 +16,7 @@ static void answer_show(const struct answer *answer, unsigned flags)
 	CLEANUP(quality_free) struct quality quality = { 0 };
 	CLEANUP(flame_free) struct flame flame = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
-	struct profile_options options = { .origin_parts = ORIGIN_COMM | ORIGIN_STATE,
+	struct profile_options options = { .key_parts = KEY_COMM | KEY_STATE,
 					   .detail.inlines = flags & 2,
 					   .stacks = flags & 4,
 					   .timeline = true,
@@ -26,17 +26,17 @@ static void answer_show(const struct answer *answer, unsigned flags)
 
 	if (flags & 32)
 		strings_add(&filter.symbols, text_of("f"));
-	struct joint *joint = joint_new(&options, &answer->header, false);
-	struct profile *profile = answer_join(answer, &options, joint, &quality);
+	struct profile_merge *merge = merge_new(&options, &answer->header, false);
+	struct profile *profile = answer_join(answer, &options, merge, &quality);
 
 	quality_format(&quality, "", &out);
-	if (profile->tallies.count) {
+	if (profile->counts.count) {
 		flame_build(&flame, profile);
 		flame_page_format(&flame, &(struct flame_caption){ "", text_of(""), profile },
 				  &out);
 	}
 	profile_free(profile);
-	joint_free(joint);
+	merge_free(merge);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (answer_take_recordings(&answer, reply_next(&in), NULL) &&
 	    answer_take_sums(&answer, reply_next(&in)) &&
 	    answer_take_stacks(&answer, reply_next(&in), &missing) && !missing &&
-	    answer_take_places(&answer, reply_next(&in), &missing) && !missing)
+	    answer_take_locations(&answer, reply_next(&in), &missing) && !missing)
 		answer_show(&answer, flags);
 	return 0;
 }

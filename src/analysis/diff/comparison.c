@@ -26,29 +26,32 @@ static void rows_gather(struct builder *builder)
 	struct comparison *comparison = builder->comparison;
 	const struct histogram *histogram = comparison->histogram;
 	size_t runs = comparison->layout->run_count;
-	CLEANUP(strings_free) struct strings origins = { 0 };
+	CLEANUP(strings_free) struct strings sample_keys = { 0 };
 	CLEANUP(pairs_free) struct pairs keys = { 0 };
 
 	vector_each(row, &histogram->rows) {
-		struct origin origin = histogram->profile->origins.items[row->origin];
-		size_t run = origin.event % runs;
+		struct sample_key sample_key = histogram->profile->keys.items[row->key];
+		size_t run = sample_key.event % runs;
 
-		if (origin.event / runs != comparison->event)
+		if (sample_key.event / runs != comparison->event)
 			continue;
-		double variance = noise_variance(histogram->profile->header, &origin, row->total);
+		double variance =
+			noise_variance(histogram->profile->header, &sample_key, row->total);
 
-		origin.event = origin.magnitude = 0;
-		origin.named_at = 0;
-		struct origin key = origin;
+		sample_key.event = sample_key.magnitude = 0;
+		sample_key.named_at = 0;
+		struct sample_key key = sample_key;
 
-		key.comm = histogram->profile->options.origin_parts & ORIGIN_COMM ? key.comm : NULL;
-		uint32_t known = origin_number(&origins, &key);
-		size_t number = pairs_add(&keys, hash_pair(known, row->place), known, row->place);
+		key.comm = histogram->profile->options.key_parts & KEY_COMM ? key.comm : NULL;
+		uint32_t known = sample_key_number(&sample_keys, &key);
+		size_t number =
+			pairs_add(&keys, hash_pair(known, row->location), known, row->location);
 
 		if (number == comparison->rows.count)
 			vector_push(&comparison->rows,
 				    (struct compared_row){
-					    origin, &histogram->places.all.items[row->place] });
+					    sample_key,
+					    &histogram->locations.all.items[row->location] });
 		vector_extend(&builder->sums, comparison->rows.count * runs);
 		weight_add(&builder->sums.items[number * runs + run].weight, row->total);
 		builder->sums.items[number * runs + run].variance += variance;
@@ -64,11 +67,11 @@ static void totals_measure(struct builder *builder)
 	size_t runs = comparison->layout->run_count;
 
 	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
-		const struct origin *origin = &profile->origins.items[nodes[top].label];
+		const struct sample_key *key = &profile->keys.items[nodes[top].label];
 
-		if (origin->event / runs == comparison->event)
-			builder->totals[origin->event % runs].variance +=
-				noise_variance(profile->header, origin, nodes[top].weight);
+		if (key->event / runs == comparison->event)
+			builder->totals[key->event % runs].variance +=
+				noise_variance(profile->header, key, nodes[top].weight);
 	}
 	comparison->typical_periods = arena_allocate(&comparison->arena, runs * sizeof(double));
 	for (size_t run = 0; run < runs; run++) {
@@ -211,8 +214,8 @@ static int row_compare(const void *first, const void *second, void *ranking)
 
 	return COMPARE(row_rank(b, ranking), row_rank(a, ranking))             ?:
 		       COMPARE(b->sides->weight.value, a->sides->weight.value) ?:
-		       place_compare(a->place, b->place)                       ?:
-		       origin_compare(&a->origin, &b->origin);
+		       location_compare(a->location, b->location)              ?:
+		       sample_key_compare(&a->key, &b->key);
 }
 
 void comparison_sort(struct comparison *comparison, size_t side, enum computation computation)

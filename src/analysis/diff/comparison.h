@@ -1,7 +1,7 @@
 /*
  * The rows of a profile, compared between sides: a baseline and one or more others, each of one or
- * more runs. The profile is a joint that has an event for each run of each compared event, and
- * ORIGIN_MAGNITUDE.
+ * more runs. The profile is a merged one that has an event for each run of each compared event, and
+ * KEY_MAGNITUDE.
  */
 #pragma once
 
@@ -31,8 +31,8 @@ struct standing {
 };
 
 struct compared_row {
-	struct origin origin;
-	const struct place *place; /* NULL for the total */
+	struct sample_key key;
+	const struct location *location; /* NULL for the total */
 	struct standing *sides;
 };
 

@@ -20,16 +20,16 @@ static struct map binaries_note(struct renames *renames, const struct profile *p
 	AUTO_BUFFER struct buffer identity = { 0 };
 	struct map present = { 0 };
 
-	vector_each(place, &profile->places.all) {
-		if (!place->module || place->module->kind != MODULE_FILE)
+	vector_each(location, &profile->locations.all) {
+		if (!location->module || location->module->kind != MODULE_FILE)
 			continue;
-		uint32_t number = binary_add(renames, place->module);
+		uint32_t number = binary_add(renames, location->module);
 
 		map_insert(&present, renames->binaries.items[number].known_as);
-		if (!place->symbol)
+		if (!location->symbol)
 			continue;
 		identity.length = 0;
-		demangle_identity(place->symbol->raw_name, &identity);
+		demangle_identity(location->symbol->raw_name, &identity);
 		map_insert(&renames->binaries.items[number].functions,
 			   strings_add(&renames->functions, buffer_text(&identity)));
 	}
@@ -64,19 +64,19 @@ static int match_compare(const void *first, const void *second, void *context)
 
 static void sources_note(struct renames *renames, const struct profile *profile)
 {
-	vector_each(tally, &profile->tallies) {
-		const struct place *place = &profile->places.all.items[tally->own];
+	vector_each(count, &profile->counts) {
+		const struct location *location = &profile->locations.all.items[count->own];
 
-		if (!place->module || !(place->inlined || place->symbol) ||
-		    (place->symbol && text_ends(text_of(place->symbol->raw_name), "@plt")))
+		if (!location->module || !(location->inlined || location->symbol) ||
+		    (location->symbol && text_ends(text_of(location->symbol->raw_name), "@plt")))
 			continue;
-		uint32_t number = binary_add(renames, place->module);
+		uint32_t number = binary_add(renames, location->module);
 		struct binary *binary =
 			&renames->binaries.items[renames->binaries.items[number].known_as];
 
-		binary->has_inlined |= !!place->inlined;
+		binary->has_inlined |= !!location->inlined;
 		binary->lacks_source |=
-			!map_find(&profile->places.with_source, (uintptr_t)place->module);
+			!map_find(&profile->locations.with_source, (uintptr_t)location->module);
 	}
 }
 
@@ -105,7 +105,7 @@ void renames_learn(struct renames *renames, const struct profile *profile)
 		binaries[match->new].known_as = match->old;
 		map_insert(&present, match->old);
 	}
-	if (profile->options.detail.credits_inlined && !profile->is_joint)
+	if (profile->options.detail.credits_inlined && !profile->is_merged)
 		sources_note(renames, profile);
 }
 
@@ -138,7 +138,7 @@ static struct text first_name(const struct renames *renames, size_t number)
 	return renames->names.texts.items[renames->binaries.items[number].known_as];
 }
 
-static void place_rename(void *context, struct place_name *name)
+static void location_rename(void *context, struct location_name *name)
 {
 	const struct renames *renames = context;
 	uint32_t number = strings_find(&renames->names, text_of(name->module ?: ""));
@@ -162,26 +162,26 @@ static struct text comm_of(struct text program)
 	return (struct text){ program.data, MIN_OF(program.length, COMM_LENGTH) };
 }
 
-static void origin_rename(void *context, struct origin *origin)
+static void key_rename(void *context, struct sample_key *key)
 {
 	struct renames *renames = context;
 
-	for (size_t i = 0; origin->comm && i < renames->binaries.count; i++) {
+	for (size_t i = 0; key->comm && i < renames->binaries.count; i++) {
 		if (renames->binaries.items[i].known_as == i ||
-		    !text_is(comm_of(renames->names.texts.items[i]), origin->comm))
+		    !text_is(comm_of(renames->names.texts.items[i]), key->comm))
 			continue;
 		renames->comm.length = 0;
 		buffer_add_text(&renames->comm, comm_of(first_name(renames, i)));
-		origin->comm = buffer_string(&renames->comm);
+		key->comm = buffer_string(&renames->comm);
 		return;
 	}
 }
 
-struct joint_translation renames_translation(struct renames *renames, const uint32_t *events)
+struct merge_translation renames_translation(struct renames *renames, const uint32_t *events)
 {
-	return (struct joint_translation){ .events = events,
-					   .rename_place = place_rename,
-					   .rename_origin = origin_rename,
+	return (struct merge_translation){ .events = events,
+					   .rename_location = location_rename,
+					   .rename_key = key_rename,
 					   .context = renames };
 }
 

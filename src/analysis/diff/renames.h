@@ -31,7 +31,7 @@ const char *renames_uneven_binary(const struct renames *renames);
  * For joining a learned profile: gives binaries their first names, and threads those of their
  * programs. All of a module's code that has no name becomes one function, since addresses move.
  */
-struct joint_translation renames_translation(struct renames *renames, const uint32_t *events);
+struct merge_translation renames_translation(struct renames *renames, const uint32_t *events);
 
 /* Adds a line, "NEW is taken for OLD", for each. */
 void renames_format(const struct renames *renames, struct buffer *out);

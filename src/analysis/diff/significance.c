@@ -15,22 +15,22 @@ uint32_t sample_magnitude(const struct event *event, const struct sample *sample
 	return period_magnitude(sample->period);
 }
 
-double noise_timed_period(const struct header *header, const struct origin *origin)
+double noise_timed_period(const struct header *header, const struct sample_key *key)
 {
-	const struct event *event = header->events.items[origin->event];
+	const struct event *event = header->events.items[key->event];
 	double rate = (double)event->attr.sample_period;
 
 	if (event_is_off_cpu(event))
 		return NS_PER_MS;
-	if (origin->magnitude != MAGNITUDE_OF_WAITS || rate == 0)
+	if (key->magnitude != MAGNITUDE_OF_WAITS || rate == 0)
 		return 0;
 	return event->attr.freq ? NS_PER_SECOND / rate : rate;
 }
 
-double noise_variance(const struct header *header, const struct origin *origin,
+double noise_variance(const struct header *header, const struct sample_key *key,
 		      struct weight weight)
 {
-	double sum = (double)weight.period, timed_period = noise_timed_period(header, origin);
+	double sum = (double)weight.period, timed_period = noise_timed_period(header, key);
 
 	return sum * (timed_period > 0 ? timed_period : sum / (double)MAX_OF(weight.samples, 1));
 }

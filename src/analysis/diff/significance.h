@@ -6,7 +6,7 @@
 
 /*
  * Samples come as Poisson's law says, so the variance of their sum is the sum of their periods'
- * squares. A profile keeps only sums. With ORIGIN_MAGNITUDE, those are of periods within a factor
+ * squares. A profile keeps only sums. With KEY_MAGNITUDE, those are of periods within a factor
  * of 1.5, and their mean gives that variance to within 4%.
  */
 static inline uint32_t period_magnitude(uint64_t period)
@@ -28,11 +28,11 @@ uint32_t sample_magnitude(const struct event *event, const struct sample *sample
 
 /*
  * A wait is timed, so its one sample says nothing of its error. It is taken to scatter like as much
- * running time, in samples of this many nanoseconds. 0 for an origin whose samples can be counted.
+ * running time, in samples of this many nanoseconds. 0 for a key whose samples can be counted.
  */
-double noise_timed_period(const struct header *header, const struct origin *origin);
-/* Of some samples of an origin. A weight without samples has no variance. */
-double noise_variance(const struct header *header, const struct origin *origin,
+double noise_timed_period(const struct header *header, const struct sample_key *key);
+/* Of some samples of a key. A weight without samples has no variance. */
+double noise_variance(const struct header *header, const struct sample_key *key,
 		      struct weight weight);
 
 /* One quantity, measured in one run or more. Start zeroed. */

@@ -1,6 +1,6 @@
 /*
- * What the hardware says about a sample or a branch, as far as it tells rows apart. An origin holds
- * only the facts that were chosen.
+ * A dimension is something that the hardware says about a sample or a branch, by which rows can be
+ * told apart. A sample's key holds only the dimensions that were chosen.
  */
 #pragma once
 
@@ -8,71 +8,75 @@
 #include "format/data_source.h"
 #include "replay/replay.h"
 
-enum fact {
-	FACT_NONE,
-	/* Of a branch. Its target's function and line are those of the row's own place. */
-	FACT_FROM_MODULE,
-	FACT_FROM_FUNCTION,
-	FACT_FROM_LINE,
-	FACT_FROM_ADDRESS,
-	FACT_TO_ADDRESS,
-	FACT_PREDICTION,
-	FACT_ABORTED,
-	FACT_IN_TRANSACTION,
-	FACT_CYCLES,
+enum dimension {
+	DIMENSION_NONE,
+	/* Of a branch. Its target's function and line are those of the row's own location. */
+	DIMENSION_FROM_MODULE,
+	DIMENSION_FROM_FUNCTION,
+	DIMENSION_FROM_LINE,
+	DIMENSION_FROM_ADDRESS,
+	DIMENSION_TO_ADDRESS,
+	DIMENSION_PREDICTION,
+	DIMENSION_ABORTED,
+	DIMENSION_IN_TRANSACTION,
+	DIMENSION_CYCLES,
 	/* Of a sample. */
-	FACT_CODE_ADDRESS,
-	FACT_DATA_MODULE,
-	FACT_DATA_ADDRESS,
-	FACT_CACHE_LINE,
-	FACT_PHYSICAL_ADDRESS,
-	FACT_LEVEL,
-	FACT_SNOOP,
-	FACT_TLB,
-	FACT_LOCK,
-	FACT_BLOCKED,
-	FACT_IP,
-	FACT_DATA_PAGE_SIZE,
-	FACT_CODE_PAGE_SIZE,
-	FACT_WEIGHT,
-	FACT_INSTRUCTION_LATENCY,
-	FACT_THIRD_WEIGHT,
-	FACT_COUNT,
+	DIMENSION_CODE_ADDRESS,
+	DIMENSION_DATA_MODULE,
+	DIMENSION_DATA_ADDRESS,
+	DIMENSION_CACHE_LINE,
+	DIMENSION_PHYSICAL_ADDRESS,
+	DIMENSION_LEVEL,
+	DIMENSION_SNOOP,
+	DIMENSION_TLB,
+	DIMENSION_LOCK,
+	DIMENSION_BLOCKED,
+	DIMENSION_IP,
+	DIMENSION_DATA_PAGE_SIZE,
+	DIMENSION_CODE_PAGE_SIZE,
+	DIMENSION_WEIGHT,
+	DIMENSION_INSTRUCTION_LATENCY,
+	DIMENSION_THIRD_WEIGHT,
+	DIMENSION_COUNT,
 };
 
-/* Sets of facts have a bit for each. */
-#define FACT_BIT(fact) (UINT32_C(1) << (fact))
-#define FACTS_OF_BRANCHES (FACT_BIT(FACT_CODE_ADDRESS) - FACT_BIT(FACT_FROM_MODULE))
-#define FACTS_OF_SAMPLES (FACT_BIT(FACT_COUNT) - FACT_BIT(FACT_CODE_ADDRESS))
-#define FACTS_OF_PLACES                                                                            \
-	((FACT_BIT(FACT_PREDICTION) - FACT_BIT(FACT_FROM_MODULE)) |                                \
-	 (FACT_BIT(FACT_LEVEL) - FACT_BIT(FACT_CODE_ADDRESS)))
+/* Sets of dimensions have a bit for each. */
+#define DIMENSION_BIT(dimension) (UINT32_C(1) << (dimension))
+#define DIMENSIONS_OF_BRANCHES                                                                     \
+	(DIMENSION_BIT(DIMENSION_CODE_ADDRESS) - DIMENSION_BIT(DIMENSION_FROM_MODULE))
+#define DIMENSIONS_OF_SAMPLES                                                                      \
+	(DIMENSION_BIT(DIMENSION_COUNT) - DIMENSION_BIT(DIMENSION_CODE_ADDRESS))
+#define DIMENSIONS_OF_LOCATIONS                                                                    \
+	((DIMENSION_BIT(DIMENSION_PREDICTION) - DIMENSION_BIT(DIMENSION_FROM_MODULE)) |            \
+	 (DIMENSION_BIT(DIMENSION_LEVEL) - DIMENSION_BIT(DIMENSION_CODE_ADDRESS)))
 
-/* For the facts from FACT_LEVEL to FACT_BLOCKED. */
-static inline enum data_source_part fact_source_part(enum fact fact)
+/* For the dimensions from DIMENSION_LEVEL to DIMENSION_BLOCKED. */
+static inline enum data_source_part dimension_source_part(enum dimension dimension)
 {
-	return DATA_SOURCE_LEVEL + (fact - FACT_LEVEL);
+	return DATA_SOURCE_LEVEL + (dimension - DIMENSION_LEVEL);
 }
 
-union fact_value {
+union dimension_value {
 	uint64_t number; /* a branch's flags and a data source keep their layout */
-	const struct place *place; /* a module is a place whose `file` is its name */
+	const struct location *location; /* a module is a location whose `file` is its name */
 };
 
-/* Interned, as are their places: equal facts are equal pointers. */
-struct facts {
+/* Interned, as are their locations: equal dimensions are equal pointers. */
+struct dimensions {
 	uint64_t chosen;
-	union fact_value values[];
+	union dimension_value values[];
 };
 
-/* The fact must be among the chosen. */
-static inline union fact_value facts_get(const struct facts *facts, enum fact fact)
+/* The dimension must be among the chosen. */
+static inline union dimension_value dimensions_get(const struct dimensions *dimensions,
+						   enum dimension dimension)
 {
-	return facts->values[__builtin_popcountll(facts->chosen & (FACT_BIT(fact) - 1))];
+	return dimensions
+		->values[__builtin_popcountll(dimensions->chosen & (DIMENSION_BIT(dimension) - 1))];
 }
 
-/* What facts are taken from. The last three are only for those of a branch. */
-struct fact_source {
+/* What dimensions are taken from. The last three are only for those of a branch. */
+struct dimension_source {
 	struct worker *worker;
 	const struct item *item;
 	const struct sample *sample;
@@ -80,13 +84,13 @@ struct fact_source {
 	uint64_t flags;
 };
 
-/* The flags of a branch on which the chosen facts depend. */
-uint64_t facts_flag_mask(uint32_t chosen);
+/* The flags of a branch on which the chosen dimensions depend. */
+uint64_t dimensions_flag_mask(uint32_t chosen);
 /* The result lies in `store`. */
-const struct facts *facts_take(uint32_t chosen, const struct fact_source *source,
-			       struct strings *store);
-/* Interns the chosen ones in another store, and adds their functions to `places`. */
-const struct facts *facts_move(const struct facts *facts, uint32_t chosen, struct strings *store,
-			       struct places *places);
-/* By content. Both have the same chosen facts, unless they are NULL. */
-int facts_compare(const struct facts *a, const struct facts *b);
+const struct dimensions *dimensions_take(uint32_t chosen, const struct dimension_source *source,
+					 struct strings *store);
+/* Interns the chosen ones in another store, and adds their functions to `locations`. */
+const struct dimensions *dimensions_move(const struct dimensions *dimensions, uint32_t chosen,
+					 struct strings *store, struct locations *locations);
+/* By content. Both have the same chosen dimensions, unless they are NULL. */
+int dimensions_compare(const struct dimensions *a, const struct dimensions *b);

@@ -6,33 +6,34 @@
 #define JOB_FRAMES 2048
 #define LOOKAHEAD 8
 
-uint32_t places_add(struct places *places, const struct place *place)
+uint32_t locations_add(struct locations *locations, const struct location *location)
 {
-	_Static_assert(sizeof(*place) == 4 * sizeof(void *) + 16, "places are compared as bytes");
+	_Static_assert(sizeof(*location) == 4 * sizeof(void *) + 16,
+		       "locations are compared as bytes");
 	struct probe probe =
-		probe_of(hash_pair((uintptr_t)place->module + place->mode, place->offset) +
-			 hash_pair((uintptr_t)place->symbol ^ (uintptr_t)place->inlined,
-				   (uintptr_t)place->file + place->line));
+		probe_of(hash_pair((uintptr_t)location->module + location->mode, location->offset) +
+			 hash_pair((uintptr_t)location->symbol ^ (uintptr_t)location->inlined,
+				   (uintptr_t)location->file + location->line));
 
-	for (uint32_t entry; index_next(&places->index, &probe, &entry);)
-		if (!memcmp(&places->all.items[entry], place, sizeof(*place)))
+	for (uint32_t entry; index_next(&locations->index, &probe, &entry);)
+		if (!memcmp(&locations->all.items[entry], location, sizeof(*location)))
 			return entry;
-	index_add(&places->index, &probe, places->all.count);
-	vector_push(&places->all, *place);
-	return (uint32_t)places->all.count - 1;
+	index_add(&locations->index, &probe, locations->all.count);
+	vector_push(&locations->all, *location);
+	return (uint32_t)locations->all.count - 1;
 }
 
-void places_reserve(struct places *places, size_t more)
+void locations_reserve(struct locations *locations, size_t more)
 {
-	index_reserve(&places->index, places->all.count + more);
-	vector_reserve(&places->all, more);
+	index_reserve(&locations->index, locations->all.count + more);
+	vector_reserve(&locations->all, more);
 }
 
-void places_free(struct places *places)
+void locations_free(struct locations *locations)
 {
-	vector_free(&places->all);
-	index_free(&places->index);
-	map_free(&places->with_source);
+	vector_free(&locations->all);
+	index_free(&locations->index);
+	map_free(&locations->with_source);
 }
 
 static int text_compare(const char *a, const char *b)
@@ -40,7 +41,7 @@ static int text_compare(const char *a, const char *b)
 	return a == b ? 0 : a && b ? strcmp(a, b) : COMPARE(!!a, !!b);
 }
 
-int place_compare(const struct place *a, const struct place *b)
+int location_compare(const struct location *a, const struct location *b)
 {
 	int order = 0;
 
@@ -60,16 +61,17 @@ int place_compare(const struct place *a, const struct place *b)
 							      COMPARE(a->mode, b->mode);
 }
 
-const char *place_function(const struct place *place)
+const char *location_function(const struct location *location)
 {
-	if (place->symbol)
-		return module_symbol_name(place->module, place->symbol);
-	return place->mode == MODE_TRUNCATED ? marker_name(place->offset) : place->inlined;
+	if (location->symbol)
+		return module_symbol_name(location->module, location->symbol);
+	return location->mode == MODE_TRUNCATED ? marker_name(location->offset) : location->inlined;
 }
 
-uint64_t place_address(const struct place *place)
+uint64_t location_address(const struct location *location)
 {
-	return place->module ? module_address(place->module, place->offset) : place->offset;
+	return location->module ? module_address(location->module, location->offset) :
+				  location->offset;
 }
 
 struct lookup {
@@ -104,7 +106,7 @@ static int visit_compare(const void *first, const void *second)
 }
 
 /* In the order of the code, so that each unit's debug data is used while it is in the cache. */
-static void sources_find(const struct place_detail *detail, const struct job *job)
+static void sources_find(const struct location_detail *detail, const struct job *job)
 {
 	AUTO_VECTOR VECTOR(struct visit) visits = { 0 };
 
@@ -120,7 +122,7 @@ static void sources_find(const struct place_detail *detail, const struct job *jo
 
 static void job_run(void *context, unsigned worker, void *argument)
 {
-	const struct place_detail *detail = context;
+	const struct location_detail *detail = context;
 	const struct job *job = argument;
 	struct module *module = job->lookups->frame->module;
 
@@ -166,7 +168,7 @@ static int job_compare(const void *first, const void *second)
 
 static void survey_plan(struct survey *survey, struct frame *const *frames)
 {
-	const struct place_detail *detail = &survey->namer->detail;
+	const struct location_detail *detail = &survey->namer->detail;
 	struct lookup *lookups = survey->lookups;
 	size_t count = survey->count, buckets = 0, start = 0;
 
@@ -195,56 +197,57 @@ static void survey_plan(struct survey *survey, struct frame *const *frames)
 }
 
 /* With `position` NULL, it has no line. */
-static uint32_t place_make(const struct namer *namer, const struct lookup *lookup,
-			   const struct source_position *position, bool is_inlined)
+static uint32_t location_make(const struct namer *namer, const struct lookup *lookup,
+			      const struct source_position *position, bool is_inlined)
 {
 	const struct frame *frame = lookup->frame;
-	struct place place = { frame->module, is_inlined ? NULL : lookup->symbol,
-			       .mode = frame->mode };
+	struct location location = { frame->module, is_inlined ? NULL : lookup->symbol,
+				     .mode = frame->mode };
 
 	if (is_inlined)
-		place.inlined = strings_intern(
+		location.inlined = strings_intern(
 			namer->texts,
 			text_of(position->function ? position->function : UNKNOWN_NAME));
 	if (namer->detail.lines && position && position->file) {
-		place.file = strings_intern(namer->texts, text_of(position->file));
-		place.line = position->line;
+		location.file = strings_intern(namer->texts, text_of(position->file));
+		location.line = position->line;
 	}
-	if (namer->detail.addresses || (namer->detail.lines && !place.file) ||
-	    (!place.symbol && !is_inlined))
-		place.offset = MAX_OF(frame->offset, place.symbol ? place.symbol->start : 0);
-	return places_add(namer->places, &place);
+	if (namer->detail.addresses || (namer->detail.lines && !location.file) ||
+	    (!location.symbol && !is_inlined))
+		location.offset =
+			MAX_OF(frame->offset, location.symbol ? location.symbol->start : 0);
+	return locations_add(namer->locations, &location);
 }
 
-static struct naming *naming_make(const struct namer *namer, const struct lookup *lookup)
+static struct resolved_frame *frame_resolve(const struct namer *namer, const struct lookup *lookup)
 {
 	const struct source_position *positions =
 		lookup->chain.count ? lookup->chain.positions : NULL;
 	uint32_t count = namer->detail.inlines && positions ? lookup->chain.count : 1;
-	struct naming *naming =
-		arena_allocate(namer->namings, sizeof(*naming) + count * sizeof(uint32_t));
+	struct resolved_frame *resolved = arena_allocate(
+		namer->resolved_frames, sizeof(*resolved) + count * sizeof(uint32_t));
 
-	naming->count = count;
+	resolved->count = count;
 	for (uint32_t i = 0; i < count; i++)
-		naming->places[i] =
-			place_make(namer, lookup, positions ? &positions[i] : NULL, i + 1 < count);
-	naming->own = count == 1 || namer->detail.credits_inlined ?
-			      naming->places[0] :
-			      place_make(namer, lookup, positions, false);
+		resolved->locations[i] = location_make(
+			namer, lookup, positions ? &positions[i] : NULL, i + 1 < count);
+	resolved->own = count == 1 || namer->detail.credits_inlined ?
+				resolved->locations[0] :
+				location_make(namer, lookup, positions, false);
 	if (positions && namer->detail.credits_inlined)
-		map_insert(&namer->places->with_source, (uintptr_t)lookup->frame->module);
-	return naming;
+		map_insert(&namer->locations->with_source, (uintptr_t)lookup->frame->module);
+	return resolved;
 }
 
-static void namings_make(void *argument)
+static void frames_resolve(void *argument)
 {
 	const struct survey *survey = argument;
 	const struct lookup *lookups = survey->lookups;
 
-	places_reserve(survey->namer->places, survey->count / 2);
+	locations_reserve(survey->namer->locations, survey->count / 2);
 	for (size_t i = 0; i < survey->count; i++) {
 		prefetch(lookups[MIN_OF(i + LOOKAHEAD, survey->count - 1)].frame);
-		lookups[i].frame->memo = naming_make(survey->namer, &lookups[i]);
+		lookups[i].frame->memo = frame_resolve(survey->namer, &lookups[i]);
 	}
 }
 
@@ -257,7 +260,7 @@ void frames_name(const struct namer *namer, struct frame *const *frames, size_t 
 		      survey.jobs.count, sizeof(struct job));
 	pool_run_beside(namer->workers, job_demangle, NULL, survey.jobs.items, survey.jobs.count,
 			sizeof(struct job),
-			(struct errand){ .run = namings_make, .argument = &survey });
+			(struct errand){ .run = frames_resolve, .argument = &survey });
 	vector_free(&survey.jobs);
 	free(survey.lookups);
 }

@@ -1,19 +1,19 @@
 /*
- * A place is a frame as a reader sees it: a function, perhaps an inlined one, perhaps with its
- * line. Many frames are one place, and one frame can be several.
+ * A location is a frame as a reader sees it: a function, perhaps an inlined one, perhaps with its
+ * line. Many frames are one location, and one frame can be several.
  */
 #pragma once
 
 #include "replay/unwind/frames.h"
 
-/* What tells places apart, beyond their functions. */
-struct place_detail {
+/* What tells locations apart, beyond their functions. */
+struct location_detail {
 	bool inlines, lines, addresses;
 	bool credits_inlined; /* with `inlines`, a sample counts in its innermost function */
 	bool skips_bare_kernel; /* without its vmlinux it gets no names, which take 50 ms to read */
 };
 
-struct place {
+struct location {
 	struct module *module; /* or NULL */
 	const struct symbol *symbol; /* NULL without one, and for an inlined function */
 	/* Interned: equal texts are equal pointers. Each may be NULL. */
@@ -23,38 +23,38 @@ struct place {
 	uint32_t mode;
 };
 
-/* Numbers distinct places from 0. Zeroed, it is empty. */
-struct places {
-	VECTOR(struct place) all;
+/* Numbers distinct locations from 0. Zeroed, it is empty. */
+struct locations {
+	VECTOR(struct location) all;
 	struct index index;
 	struct map with_source; /* with `credits_inlined`, the modules that had debug information */
 };
 
-uint32_t places_add(struct places *places, const struct place *place);
-void places_reserve(struct places *places, size_t more);
-void places_free(struct places *places);
+uint32_t locations_add(struct locations *locations, const struct location *location);
+void locations_reserve(struct locations *locations, size_t more);
+void locations_free(struct locations *locations);
 
 /* An order that depends only on the recording. */
-int place_compare(const struct place *a, const struct place *b);
+int location_compare(const struct location *a, const struct location *b);
 
 /* The function's name, not yet escaped, or NULL. Thread-safe. */
-const char *place_function(const struct place *place);
-/* The address by which a disassembler knows a place without a function. */
-uint64_t place_address(const struct place *place);
+const char *location_function(const struct location *location);
+/* The address by which a disassembler knows a location without a function. */
+uint64_t location_address(const struct location *location);
 
-/* A frame's places. `frame->memo` points to this, once the frame is named. */
-struct naming {
+/* A frame's locations. `frame->memo` points to this, once the frame is named. */
+struct resolved_frame {
 	uint32_t own; /* where a sample in the frame counts: see `credits_inlined` */
 	uint32_t count;
-	uint32_t places[]; /* for a stack: innermost first */
+	uint32_t locations[]; /* for a stack: innermost first */
 };
 
 struct namer {
-	struct place_detail detail;
+	struct location_detail detail;
 	unsigned workers;
-	struct places *places;
-	struct strings *texts; /* for the places */
-	struct arena *namings;
+	struct locations *locations;
+	struct strings *texts; /* for the locations */
+	struct arena *resolved_frames;
 };
 
 /* Names frames. Modules load side by side. */

@@ -3,26 +3,26 @@
 #include "analysis/profile/profile_shard.h"
 #include "replay/trace_text.h"
 
-int origin_compare(const struct origin *a, const struct origin *b)
+int sample_key_compare(const struct sample_key *a, const struct sample_key *b)
 {
-	return COMPARE(a->event, b->event)                ?:
-		       string_compare(a->comm, b->comm)   ?:
-		       COMPARE(a->pid, b->pid)            ?:
-		       COMPARE(a->tid, b->tid)            ?:
-		       COMPARE(a->cpu, b->cpu)            ?:
-		       COMPARE(a->state, b->state)        ?:
-		       string_compare(a->trace, b->trace) ?:
-		       facts_compare(a->facts, b->facts)  ?:
-		       COMPARE(a->member, b->member)      ?:
-		       COMPARE(a->core, b->core)          ?:
-							    COMPARE(a->magnitude, b->magnitude);
+	return COMPARE(a->event, b->event)                              ?:
+		       string_compare(a->comm, b->comm)                 ?:
+		       COMPARE(a->pid, b->pid)                          ?:
+		       COMPARE(a->tid, b->tid)                          ?:
+		       COMPARE(a->cpu, b->cpu)                          ?:
+		       COMPARE(a->state, b->state)                      ?:
+		       string_compare(a->trace, b->trace)               ?:
+		       dimensions_compare(a->dimensions, b->dimensions) ?:
+		       COMPARE(a->member, b->member)                    ?:
+		       COMPARE(a->core, b->core)                        ?:
+		       COMPARE(a->magnitude, b->magnitude);
 }
 
 struct sink profile_sink(struct profile *profile)
 {
 	return (struct sink){ .context = profile,
-			      .take_sample = share_take_sample,
-			      .wants_stack = share_wants_stack };
+			      .take_sample = shard_take_sample,
+			      .wants_stack = shard_wants_stack };
 }
 
 struct profile *profile_new(const struct profile_options *options, const struct header *header)
@@ -33,24 +33,24 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 	profile->timeline = NEW(struct timeline);
 	profile->timeline->is_exact = options->exact_times;
 	profile->header = header;
-	if (options->origin_parts & ORIGIN_TRACE)
+	if (options->key_parts & KEY_TRACE)
 		profile->trace_text = trace_text_new(header, options->warnings);
 	return profile;
 }
 
-uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
-			    uint64_t named_at)
+uint32_t profile_add_key(struct profile *profile, struct sample_key key, const char *comm,
+			 uint64_t named_at)
 {
-	if (origin.trace)
-		origin.trace = strings_intern(&profile->texts, text_of(origin.trace));
-	if (origin.facts)
-		origin.facts = facts_move(origin.facts, profile->options.facts, &profile->texts,
-					  &profile->places);
-	uint32_t number = origin_number(&profile->origin_keys, &origin);
+	if (key.trace)
+		key.trace = strings_intern(&profile->texts, text_of(key.trace));
+	if (key.dimensions)
+		key.dimensions = dimensions_move(key.dimensions, profile->options.dimensions,
+						 &profile->texts, &profile->locations);
+	uint32_t number = sample_key_number(&profile->key_numbers, &key);
 
-	if (number == profile->origins.count)
-		vector_push(&profile->origins, origin);
-	struct origin *merged = &profile->origins.items[number];
+	if (number == profile->keys.count)
+		vector_push(&profile->keys, key);
+	struct sample_key *merged = &profile->keys.items[number];
 	struct latest_name name = { merged->named_at, merged->comm };
 
 	latest_name_offer(&name, (struct latest_name){ named_at, comm });
@@ -64,33 +64,32 @@ static void threads_name(struct profile *profile)
 {
 	CLEANUP(map_free) struct map latest = { 0 };
 
-	vector_each(origin, &profile->origins) {
-		struct map_entry *entry =
-			map_insert(&latest, (uint64_t)origin->pid << 32 | origin->tid);
-		const struct origin *other = entry->pointer;
+	vector_each(key, &profile->keys) {
+		struct map_entry *entry = map_insert(&latest, (uint64_t)key->pid << 32 | key->tid);
+		const struct sample_key *other = entry->pointer;
 
-		if (!other || name_is_later((struct latest_name){ origin->named_at, origin->comm },
+		if (!other || name_is_later((struct latest_name){ key->named_at, key->comm },
 					    (struct latest_name){ other->named_at, other->comm }))
-			entry->pointer = origin;
+			entry->pointer = key;
 	}
-	vector_each(origin, &profile->origins) {
-		const struct origin *named =
-			map_get(&latest, (uint64_t)origin->pid << 32 | origin->tid);
+	vector_each(key, &profile->keys) {
+		const struct sample_key *named =
+			map_get(&latest, (uint64_t)key->pid << 32 | key->tid);
 
-		origin->comm = named->comm;
-		origin->named_at = named->named_at;
+		key->comm = named->comm;
+		key->named_at = named->named_at;
 	}
 }
 
 void profile_link(struct profile *profile, const struct pair *pairs, size_t count)
 {
-	if (!(profile->options.origin_parts & ORIGIN_COMM))
+	if (!(profile->options.key_parts & KEY_COMM))
 		threads_name(profile);
 	struct node *nodes = profile->nodes.items = memory_new(count, sizeof(*nodes));
 
 	profile->nodes.count = profile->nodes.capacity = count;
-	vector_each(tally, &profile->tallies)
-		weight_add(&nodes[tally->node].weight, tally->weight);
+	vector_each(stack_count, &profile->counts)
+		weight_add(&nodes[stack_count->node].weight, stack_count->weight);
 	for (uint32_t i = (uint32_t)count - 1; i; i--) {
 		nodes[i].parent = pairs[i].first;
 		nodes[i].label = pairs[i].second;
@@ -114,7 +113,7 @@ void profile_abandon(const struct replay *replay)
 	struct worker *worker;
 
 	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
-		share_free(worker);
+		shard_free(worker);
 }
 
 void profile_free(struct profile *profile)
@@ -122,15 +121,15 @@ void profile_free(struct profile *profile)
 	if (!profile)
 		return;
 	vector_free(&profile->nodes);
-	vector_free(&profile->tallies);
-	vector_free(&profile->origins);
-	places_free(&profile->places);
+	vector_free(&profile->counts);
+	vector_free(&profile->keys);
+	locations_free(&profile->locations);
 	timeline_free(profile->timeline);
 	free(profile->timeline);
 	blocks_free(&profile->blocks);
 	vector_free(&profile->events);
 	trace_text_free(profile->trace_text);
 	strings_free(&profile->texts);
-	strings_free(&profile->origin_keys);
+	strings_free(&profile->key_numbers);
 	free(profile);
 }

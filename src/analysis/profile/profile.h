@@ -1,8 +1,8 @@
 /*
  * A recording summed up: each distinct stack once, with its weight. Workers count stacks of frames;
- * at the end each frame is named once, and the stacks are joined by their places.
+ * at the end each frame is named once, and the stacks are joined by their locations.
  *
- * The numbers that stand for origins, places and nodes depend on threads, so order output by
+ * The numbers that stand for sample keys, locations and nodes depend on threads, so order output by
  * content.
  */
 #pragma once
@@ -15,44 +15,44 @@
 #include "base/containers/pairs.h"
 
 /* What tells samples apart, beyond their events and stacks. */
-enum origin_part {
-	ORIGIN_COMM = 1 << 0,
-	ORIGIN_PID = 1 << 1,
-	ORIGIN_TID = 1 << 2,
-	ORIGIN_CPU = 1 << 3,
-	ORIGIN_TRACE = 1 << 4,
-	ORIGIN_STATE = 1 << 15,
-	ORIGIN_MAGNITUDE = 1 << 16,
-	ORIGIN_CORE = 1 << 17,
+enum key_part {
+	KEY_COMM = 1 << 0,
+	KEY_PID = 1 << 1,
+	KEY_TID = 1 << 2,
+	KEY_CPU = 1 << 3,
+	KEY_TRACE = 1 << 4,
+	KEY_STATE = 1 << 15,
+	KEY_MAGNITUDE = 1 << 16,
+	KEY_CORE = 1 << 17,
 };
 
-/* The parts that were not asked for are zero. */
-struct origin {
+/* What samples are summed by, beside their stacks. The parts that were not asked for are zero. */
+struct sample_key {
 	uint32_t event, pid, tid, cpu;
-	const char *comm; /* without ORIGIN_COMM, that of its latest sample */
+	const char *comm; /* without KEY_COMM, that of its latest sample */
 	uint64_t named_at;
 	const char *trace; /* a tracepoint's fields, printable */
 	uint32_t state; /* enum thread_state */
 	uint32_t magnitude; /* of the samples' periods; see analysis/diff/significance.h */
-	const struct facts *facts; /* NULL if none were chosen */
+	const struct dimensions *dimensions; /* NULL if none were chosen */
 	uint32_t member; /* `event` is that of its table; it counts for the one so much later */
 	uint32_t core; /* the event that took the samples, where `groups` merges kinds of core */
 };
 
-int origin_compare(const struct origin *a, const struct origin *b);
+int sample_key_compare(const struct sample_key *a, const struct sample_key *b);
 
-/* Numbers distinct origins from 0, by their bytes. */
-static inline uint32_t origin_number(struct strings *origins, const struct origin *origin)
+/* Numbers distinct keys from 0, by their bytes. */
+static inline uint32_t sample_key_number(struct strings *keys, const struct sample_key *key)
 {
-	return strings_add(origins, (struct text){ (const char *)origin, sizeof(*origin) });
+	return strings_add(keys, (struct text){ (const char *)key, sizeof(*key) });
 }
 
 /*
- * Stacks form a tree. Node 0 is its root, whose children stand for origins. Below those, each node
- * is a place that its parent called. A parent comes before its children, and 0 ends a list.
+ * Stacks form a tree. Node 0 is its root, whose children stand for sample keys. Below those, each
+ * node is a location that its parent called. A parent comes before its children, and 0 ends a list.
  */
 struct node {
-	uint32_t label; /* the origin or the place */
+	uint32_t label; /* the key or the location */
 	uint32_t parent, first_child, next_sibling;
 	struct weight weight; /* of all the stacks that reach it */
 };
@@ -68,12 +68,12 @@ static inline void node_link(struct node *nodes, uint32_t number)
 }
 
 struct profile_options {
-	unsigned origin_parts;
-	struct place_detail detail;
+	unsigned key_parts;
+	struct location_detail detail;
 	bool stacks;
 	bool timeline;
 	bool exact_times; /* the timeline keeps each sample */
-	uint32_t facts;
+	uint32_t dimensions;
 	enum {
 		WEIGH_PERIODS,
 		WEIGH_LATENCIES, /* a sample's weight stands for its period */
@@ -92,21 +92,21 @@ struct profile_options {
 
 struct profile {
 	VECTOR(struct node) nodes;
-	tally_list tallies;
-	VECTOR(struct origin) origins;
-	struct places places;
+	stack_count_list counts;
+	VECTOR(struct sample_key) keys;
+	struct locations locations;
 	/* See analysis/profile/timeline.h; empty unless it was asked for. */
 	struct timeline *timeline;
 	struct blocks blocks;
 	/* For each event: all that the filter covers, and what also passes it. */
 	VECTOR(struct event_weights { struct weight covered, passed; }) events;
 
-	bool is_joint; /* its places are only names; see analysis/profile/profile_merge.h */
+	bool is_merged; /* its locations are only names; see analysis/profile/profile_merge.h */
 
 	struct profile_options options;
 	const struct header *header;
 	struct trace_text *trace_text;
-	struct strings texts, origin_keys;
+	struct strings texts, key_numbers;
 };
 
 struct profile *profile_new(const struct profile_options *options, const struct header *header);
@@ -122,8 +122,11 @@ uint32_t profile_busiest_event(const struct profile *profile);
 
 /* For those that fill a profile. */
 
-/* Finds or adds an origin, and offers it the name of a sample, which is borrowed. */
-uint32_t profile_add_origin(struct profile *profile, struct origin origin, const char *comm,
-			    uint64_t named_at);
-/* Makes the nodes from their (parent, label) pairs and the tallies, and settles threads' names. */
+/* Finds or adds a key, and offers it the name of a sample, which is borrowed. */
+uint32_t profile_add_key(struct profile *profile, struct sample_key key, const char *comm,
+			 uint64_t named_at);
+/*
+ * Makes the nodes from their (parent, label) pairs and the stack counts, and settles threads'
+ * names.
+ */
 void profile_link(struct profile *profile, const struct pair *pairs, size_t count);

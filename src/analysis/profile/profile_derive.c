@@ -1,40 +1,41 @@
 #include "analysis/profile/profile_derive.h"
 
-struct blend {
+struct derivation {
 	struct profile *profile;
 	struct pairs nodes;
-	struct tally_index tallies;
+	struct count_index counts;
 	unsigned threads;
 };
 
-/* One ingredient on its way in. */
-struct pouring {
-	struct ingredient ingredient;
-	tally_list tallies; /* those that are kept */
-	uint32_t *numbers; /* for each node: 1 if it is needed, and then its number in the blend */
-	struct frame *frames; /* for each place; those that are needed have hits */
+/* One source on its way in. */
+struct reading {
+	struct derive_source source;
+	stack_count_list counts; /* those that are kept */
+	uint32_t *numbers; /* for each node: 1 if it is needed, and then its number in the result */
+	struct frame *frames; /* for each location; those that are needed have hits */
 };
 
-static bool zoom_has_origin(const struct zoom *zoom, const struct origin *origin)
+static bool zoom_has_key(const struct zoom *zoom, const struct sample_key *key)
 {
-	return (!(zoom->origin_parts & ORIGIN_COMM) || !strcmp(origin->comm, zoom->origin.comm)) &&
-	       (!(zoom->origin_parts & ORIGIN_PID) || origin->pid == zoom->origin.pid) &&
-	       (!(zoom->origin_parts & ORIGIN_TID) || origin->tid == zoom->origin.tid);
+	return (!(zoom->key_parts & KEY_COMM) || !strcmp(key->comm, zoom->key.comm)) &&
+	       (!(zoom->key_parts & KEY_PID) || key->pid == zoom->key.pid) &&
+	       (!(zoom->key_parts & KEY_TID) || key->tid == zoom->key.tid);
 }
 
-bool zoom_has_place(const struct zoom *zoom, const struct place *place)
+bool zoom_has_location(const struct zoom *zoom, const struct location *location)
 {
-	return (!zoom->is_kernel || place->mode == PERF_RECORD_MISC_KERNEL) &&
-	       (!zoom->module || (place->module && !strcmp(place->module->name, zoom->module)));
+	return (!zoom->is_kernel || location->mode == PERF_RECORD_MISC_KERNEL) &&
+	       (!zoom->module ||
+		(location->module && !strcmp(location->module->name, zoom->module)));
 }
 
 /* How many of the next `count` samples stay. */
-static uint64_t survivors_count(struct ingredient *ingredient, uint64_t count)
+static uint64_t survivors_count(struct derive_source *source, uint64_t count)
 {
-	if (!ingredient->fading)
+	if (!source->decay)
 		return count;
-	ingredient->phase = ingredient->phase % ingredient->fading + count;
-	return count - ingredient->phase / ingredient->fading;
+	source->phase = source->phase % source->decay + count;
+	return count - source->phase / source->decay;
 }
 
 static uint64_t value_scale(uint64_t value, uint64_t part, uint64_t whole)
@@ -43,196 +44,201 @@ static uint64_t value_scale(uint64_t value, uint64_t part, uint64_t whole)
 			       (uint64_t)(((unsigned __int128)value * part + whole / 2) / whole);
 }
 
-static struct weight weight_fade(struct ingredient *ingredient, struct weight weight)
+static struct weight weight_decay(struct derive_source *source, struct weight weight)
 {
-	uint64_t left = survivors_count(ingredient, weight.samples);
+	uint64_t left = survivors_count(source, weight.samples);
 
 	return (struct weight){ left, value_scale(weight.period, left, weight.samples) };
 }
 
 /* Also sums up the events. */
-static void tallies_choose(struct profile *into, struct pouring *pouring)
+static void counts_choose(struct profile *into, struct reading *reading)
 {
-	struct ingredient *ingredient = &pouring->ingredient;
-	const struct profile *from = ingredient->profile;
+	struct derive_source *source = &reading->source;
+	const struct profile *from = source->profile;
 	const struct node *nodes = from->nodes.items;
-	AUTO_FREE uint32_t *origins = memory_new(from->nodes.count, sizeof(*origins));
+	AUTO_FREE uint32_t *keys = memory_new(from->nodes.count, sizeof(*keys));
 
 	vector_extend(&into->events, from->events.count);
 	for (size_t i = 0; i < from->events.count; i++)
 		weight_add(&into->events.items[i].covered,
-			   weight_fade(ingredient, weight_less(from->events.items[i].covered,
-							       from->events.items[i].passed)));
+			   weight_decay(source, weight_less(from->events.items[i].covered,
+							    from->events.items[i].passed)));
 	for (size_t i = 1; i < from->nodes.count; i++)
-		origins[i] = nodes[i].parent ? origins[nodes[i].parent] : nodes[i].label;
-	vector_each(tally, &from->tallies) {
-		const struct origin *origin = &from->origins.items[origins[tally->node]];
-		struct event_weights *totals = &into->events.items[origin->event + origin->member];
-		struct tally kept = { tally->node, tally->own,
-				      weight_fade(ingredient, tally->weight) };
+		keys[i] = nodes[i].parent ? keys[nodes[i].parent] : nodes[i].label;
+	vector_each(count, &from->counts) {
+		const struct sample_key *key = &from->keys.items[keys[count->node]];
+		struct event_weights *totals = &into->events.items[key->event + key->member];
+		struct stack_count kept = { count->node, count->own,
+					    weight_decay(source, count->weight) };
 
 		weight_add(&totals->covered, kept.weight);
-		if (!kept.weight.samples || !zoom_has_origin(&ingredient->zoom, origin) ||
-		    !zoom_has_place(&ingredient->zoom, &from->places.all.items[kept.own]))
+		if (!kept.weight.samples || !zoom_has_key(&source->zoom, key) ||
+		    !zoom_has_location(&source->zoom, &from->locations.all.items[kept.own]))
 			continue;
 		weight_add(&totals->passed, kept.weight);
-		vector_push(&pouring->tallies, kept);
-		pouring->numbers[kept.node] = pouring->frames[kept.own].hits = 1;
+		vector_push(&reading->counts, kept);
+		reading->numbers[kept.node] = reading->frames[kept.own].hits = 1;
 	}
 }
 
-static struct naming *naming_of_place(struct places *places, const struct place *place,
-				      struct arena *namings)
+static struct resolved_frame *location_resolve(struct locations *locations,
+					       const struct location *location,
+					       struct arena *resolved_frames)
 {
-	struct naming *naming = arena_allocate(namings, sizeof(*naming) + sizeof(uint32_t));
+	struct resolved_frame *resolved =
+		arena_allocate(resolved_frames, sizeof(*resolved) + sizeof(uint32_t));
 
-	naming->places[0] = naming->own = places_add(places, place);
-	naming->count = 1;
-	return naming;
+	resolved->locations[0] = resolved->own = locations_add(locations, location);
+	resolved->count = 1;
+	return resolved;
 }
 
-/* A JIT's symbols are looked up anew, so those of the ingredient need not exist any more. */
-static void places_name(const struct blend *blend, struct pouring *pouring, struct arena *namings)
+/* A JIT's symbols are looked up anew, so those of the source need not exist any more. */
+static void locations_name(const struct derivation *derivation, struct reading *reading,
+			   struct arena *resolved_frames)
 {
-	const struct profile *from = pouring->ingredient.profile;
-	struct profile *into = blend->profile;
+	const struct profile *from = reading->source.profile;
+	struct profile *into = derivation->profile;
 	AUTO_VECTOR VECTOR(struct frame *) needed = { 0 };
 
 	for (size_t i = from->nodes.count - 1; i; i--) {
 		const struct node *node = &from->nodes.items[i];
 
-		if (!pouring->numbers[i] || !node->parent)
+		if (!reading->numbers[i] || !node->parent)
 			continue;
-		pouring->numbers[node->parent] = 1;
-		pouring->frames[node->label].hits |= into->options.stacks;
+		reading->numbers[node->parent] = 1;
+		reading->frames[node->label].hits |= into->options.stacks;
 	}
-	for (size_t i = 0; i < from->places.all.count; i++) {
-		const struct place *place = &from->places.all.items[i];
+	for (size_t i = 0; i < from->locations.all.count; i++) {
+		const struct location *location = &from->locations.all.items[i];
 
-		if (!pouring->frames[i].hits)
+		if (!reading->frames[i].hits)
 			continue;
-		if (from->is_joint) {
-			pouring->frames[i].memo = naming_of_place(&into->places, place, namings);
+		if (from->is_merged) {
+			reading->frames[i].memo =
+				location_resolve(&into->locations, location, resolved_frames);
 			continue;
 		}
-		bool is_named = place->symbol && !module_is_generated(place->module);
+		bool is_named = location->symbol && !module_is_generated(location->module);
 
-		pouring->frames[i] = (struct frame){ .module = place->module,
-						     .symbol = is_named ? place->symbol : NULL,
+		reading->frames[i] = (struct frame){ .module = location->module,
+						     .symbol = is_named ? location->symbol : NULL,
 						     .has_sought_symbol = is_named,
-						     .offset = place->offset,
-						     .mode = (uint8_t)place->mode };
-		vector_push(&needed, &pouring->frames[i]);
+						     .offset = location->offset,
+						     .mode = (uint8_t)location->mode };
+		vector_push(&needed, &reading->frames[i]);
 	}
-	frames_name(&(struct namer){ into->options.detail, blend->threads, &into->places,
-				     &into->texts, namings },
+	frames_name(&(struct namer){ into->options.detail, derivation->threads, &into->locations,
+				     &into->texts, resolved_frames },
 		    needed.items, needed.count);
 }
 
-static uint32_t origin_add(struct profile *into, const struct origin *from)
+static uint32_t key_add(struct profile *into, const struct sample_key *from)
 {
-	unsigned parts = into->options.origin_parts;
+	unsigned parts = into->options.key_parts;
 	const char *comm = strings_intern(&into->texts, text_of(from->comm));
 	uint64_t member = into->options.groups ? from->member : 0;
-	struct origin key = {
+	struct sample_key key = {
 		(uint32_t)(from->event + from->member - member),
-		parts & ORIGIN_PID ? from->pid : 0,
-		parts & ORIGIN_TID ? from->tid : 0,
-		parts & ORIGIN_CPU ? from->cpu : 0,
-		parts & ORIGIN_COMM ? comm : NULL,
-		.trace = parts & ORIGIN_TRACE ? from->trace : NULL,
-		.facts = from->facts,
+		parts & KEY_PID ? from->pid : 0,
+		parts & KEY_TID ? from->tid : 0,
+		parts & KEY_CPU ? from->cpu : 0,
+		parts & KEY_COMM ? comm : NULL,
+		.trace = parts & KEY_TRACE ? from->trace : NULL,
+		.dimensions = from->dimensions,
 		.member = member,
-		.state = parts & ORIGIN_STATE ? from->state : 0,
+		.state = parts & KEY_STATE ? from->state : 0,
 	};
 
-	return profile_add_origin(into, key, comm, from->named_at);
+	return profile_add_key(into, key, comm, from->named_at);
 }
 
-static uint32_t node_add(struct blend *blend, uint32_t parent, uint32_t label)
+static uint32_t node_add(struct derivation *derivation, uint32_t parent, uint32_t label)
 {
-	return pairs_add_child(&blend->nodes, hash_pair(parent, label), parent, label);
+	return pairs_add_child(&derivation->nodes, hash_pair(parent, label), parent, label);
 }
 
-static void stacks_add(struct blend *blend, struct pouring *pouring)
+static void stacks_add(struct derivation *derivation, struct reading *reading)
 {
-	const struct profile *from = pouring->ingredient.profile;
-	struct profile *into = blend->profile;
-	uint32_t *numbers = pouring->numbers;
+	const struct profile *from = reading->source.profile;
+	struct profile *into = derivation->profile;
+	uint32_t *numbers = reading->numbers;
 
 	for (size_t i = 1; i < from->nodes.count; i++) {
 		const struct node *node = &from->nodes.items[i];
 
 		if (!numbers[i])
 			continue;
-		numbers[i] = node->parent ?
-				     numbers[node->parent] :
-				     node_add(blend, 0,
-					      origin_add(into, &from->origins.items[node->label]));
+		numbers[i] = node->parent ? numbers[node->parent] :
+					    node_add(derivation, 0,
+						     key_add(into, &from->keys.items[node->label]));
 		if (!node->parent || !into->options.stacks)
 			continue;
-		const struct naming *naming = pouring->frames[node->label].memo;
+		const struct resolved_frame *resolved = reading->frames[node->label].memo;
 
-		for (uint32_t inner = naming->count; inner--;)
-			numbers[i] = node_add(blend, numbers[i], naming->places[inner]);
+		for (uint32_t inner = resolved->count; inner--;)
+			numbers[i] = node_add(derivation, numbers[i], resolved->locations[inner]);
 	}
-	vector_each(tally, &pouring->tallies) {
-		const struct naming *naming = pouring->frames[tally->own].memo;
+	vector_each(count, &reading->counts) {
+		const struct resolved_frame *resolved = reading->frames[count->own].memo;
 
-		tallies_add(&into->tallies, &blend->tallies,
-			    (struct tally){ numbers[tally->node], naming->own, tally->weight });
+		stack_counts_add(
+			&into->counts, &derivation->counts,
+			(struct stack_count){ numbers[count->node], resolved->own, count->weight });
 	}
 }
 
 /* Blocks belong to no thread, so a zoom leaves them alone. */
-static void blocks_add(struct blocks *into, struct ingredient *ingredient)
+static void blocks_add(struct blocks *into, struct derive_source *source)
 {
-	CLEANUP(blocks_free) struct blocks faded = { 0 };
+	CLEANUP(blocks_free) struct blocks decayed = { 0 };
 
-	vector_each(block, &ingredient->profile->blocks.all) {
+	vector_each(block, &source->profile->blocks.all) {
 		struct basic_block kept = *block;
 
-		kept.runs = survivors_count(ingredient, block->runs);
+		kept.runs = survivors_count(source, block->runs);
 		kept.cycles = value_scale(kept.cycles, kept.runs, block->runs);
 		for (size_t i = 0; i < BLOCK_COUNTER_LIMIT; i++)
 			kept.counts[i] = value_scale(kept.counts[i], kept.runs, block->runs);
 		if (kept.runs)
-			vector_push(&faded.all, kept);
+			vector_push(&decayed.all, kept);
 	}
-	blocks_merge(into, &faded);
+	blocks_merge(into, &decayed);
 }
 
-static void ingredient_pour(struct blend *blend, const struct ingredient *ingredient)
+static void source_add(struct derivation *derivation, const struct derive_source *source)
 {
-	const struct profile *from = ingredient->profile;
+	const struct profile *from = source->profile;
 	AUTO_FREE uint32_t *numbers = memory_new(from->nodes.count, sizeof(*numbers));
-	AUTO_FREE struct frame *frames = memory_new(from->places.all.count, sizeof(*frames));
-	CLEANUP(arena_free) struct arena namings = { 0 };
-	struct pouring pouring = { *ingredient, .numbers = numbers, .frames = frames };
+	AUTO_FREE struct frame *frames = memory_new(from->locations.all.count, sizeof(*frames));
+	CLEANUP(arena_free) struct arena resolved_frames = { 0 };
+	struct reading reading = { *source, .numbers = numbers, .frames = frames };
 
-	blend->profile->is_joint |= from->is_joint;
-	tallies_choose(blend->profile, &pouring);
-	places_name(blend, &pouring, &namings);
-	stacks_add(blend, &pouring);
-	if (blend->profile->options.blocks)
-		blocks_add(&blend->profile->blocks, &pouring.ingredient);
-	vector_free(&pouring.tallies);
+	derivation->profile->is_merged |= from->is_merged;
+	counts_choose(derivation->profile, &reading);
+	locations_name(derivation, &reading, &resolved_frames);
+	stacks_add(derivation, &reading);
+	if (derivation->profile->options.blocks)
+		blocks_add(&derivation->profile->blocks, &reading.source);
+	vector_free(&reading.counts);
 }
 
-struct profile *profile_blend(const struct ingredient *ingredients, size_t count,
-			      const struct profile_options *options, unsigned threads)
+struct profile *profile_derive(const struct derive_source *sources, size_t count,
+			       const struct profile_options *options, unsigned threads)
 {
-	struct blend blend = { profile_new(&(struct profile_options){}, NULL), .threads = threads };
+	struct derivation derivation = { profile_new(&(struct profile_options){}, NULL),
+					 .threads = threads };
 
-	blend.profile->options = *options;
-	pairs_add(&blend.nodes, 0, INDEX_NONE, 0);
+	derivation.profile->options = *options;
+	pairs_add(&derivation.nodes, 0, INDEX_NONE, 0);
 	for (size_t i = 0; i < count; i++)
-		if (ingredients[i].profile)
-			ingredient_pour(&blend, &ingredients[i]);
-	tally_index_free(&blend.tallies);
-	index_free(&blend.nodes.index);
-	profile_link(blend.profile, blend.nodes.all.items, blend.nodes.all.count);
-	pairs_free(&blend.nodes);
-	blocks_finish(&blend.profile->blocks);
-	return blend.profile;
+		if (sources[i].profile)
+			source_add(&derivation, &sources[i]);
+	count_index_free(&derivation.counts);
+	index_free(&derivation.nodes.index);
+	profile_link(derivation.profile, derivation.nodes.all.items, derivation.nodes.all.count);
+	pairs_free(&derivation.nodes);
+	blocks_finish(&derivation.profile->blocks);
+	return derivation.profile;
 }

@@ -6,84 +6,84 @@
 /* The code of every JIT: its modules are named after processes. */
 #define JIT_NAME "[JIT]"
 
-struct joint {
+struct profile_merge {
 	struct profile *profile;
 	struct modules *modules;
 	struct pairs nodes;
-	struct tally_index tallies;
-	/* Each is a struct place_name with interned strings, whose symbol is a function. */
-	struct strings places;
+	struct count_index counts;
+	/* Each is a struct location_name with interned strings, whose symbol is a function. */
+	struct strings locations;
 	struct strings functions; /* see demangle_identity() */
 	VECTOR(struct symbol) symbols; /* one for each of those */
 	struct map identities; /* from an interned symbol's name to its function */
 	struct buffer scratch;
 };
 
-struct place_name place_name_of(const struct place *place)
+struct location_name location_name_of(const struct location *location)
 {
-	const struct module *module = place->module;
-	const struct symbol *symbol = place->symbol;
+	const struct module *module = location->module;
+	const struct symbol *symbol = location->symbol;
 	bool is_generated = module_is_generated(module);
 
-	return (struct place_name){
+	return (struct location_name){
 		.module = is_generated ? JIT_NAME :
 			  module       ? module->name :
 					 NULL,
 		.symbol = symbol ? symbol->raw_name : NULL,
-		.inlined = place->inlined,
-		.file = place->file,
-		.offset = symbol         ? place->offset - MIN_OF(symbol->start, place->offset) :
-			  place->inlined ? 0 :
-					   place_address(place),
-		.line = place->line,
+		.inlined = location->inlined,
+		.file = location->file,
+		.offset = symbol ? location->offset - MIN_OF(symbol->start, location->offset) :
+			  location->inlined ? 0 :
+					      location_address(location),
+		.line = location->line,
 		.kind = is_generated ? MODULE_PERF_MAP :
 			module       ? module->kind :
 				       0,
-		.mode = (uint16_t)place->mode,
+		.mode = (uint16_t)location->mode,
 	};
 }
 
-struct joint *joint_new(const struct profile_options *options, const struct header *header,
-			bool keep_mangled)
+struct profile_merge *merge_new(const struct profile_options *options, const struct header *header,
+				bool keep_mangled)
 {
-	struct joint *joint = NEW(struct joint);
+	struct profile_merge *merge = NEW(struct profile_merge);
 
-	joint->profile = profile_new(&(struct profile_options){}, header);
-	joint->profile->options = *options;
-	joint->profile->is_joint = true;
-	joint->modules = modules_new(&(struct module_options){ .keep_mangled = keep_mangled });
-	pairs_add(&joint->nodes, 0, INDEX_NONE, 0);
-	return joint;
+	merge->profile = profile_new(&(struct profile_options){}, header);
+	merge->profile->options = *options;
+	merge->profile->is_merged = true;
+	merge->modules = modules_new(&(struct module_options){ .keep_mangled = keep_mangled });
+	pairs_add(&merge->nodes, 0, INDEX_NONE, 0);
+	return merge;
 }
 
-static void building_end(struct joint *joint)
+static void building_end(struct profile_merge *merge)
 {
-	pairs_free(&joint->nodes);
-	tally_index_free(&joint->tallies);
-	strings_free(&joint->places);
-	map_free(&joint->identities);
-	buffer_free(&joint->scratch);
+	pairs_free(&merge->nodes);
+	count_index_free(&merge->counts);
+	strings_free(&merge->locations);
+	map_free(&merge->identities);
+	buffer_free(&merge->scratch);
 }
 
-void joint_free(struct joint *joint)
+void merge_free(struct profile_merge *merge)
 {
-	if (!joint)
+	if (!merge)
 		return;
-	building_end(joint);
-	profile_free(joint->profile);
-	vector_each(symbol, &joint->symbols) {
+	building_end(merge);
+	profile_free(merge->profile);
+	vector_each(symbol, &merge->symbols) {
 		symbol_clear(symbol);
 		free((char *)symbol->raw_name);
 	}
-	vector_free(&joint->symbols);
-	strings_free(&joint->functions);
-	modules_free(joint->modules);
-	free(joint);
+	vector_free(&merge->symbols);
+	strings_free(&merge->functions);
+	modules_free(merge->modules);
+	free(merge);
 }
 
-static const char *text_keep(struct joint *joint, const char *text)
+static const char *text_keep(struct profile_merge *merge, const char *text)
 {
-	return text ? strings_intern(&joint->profile->texts, text_of(text)) : NULL;
+	return text ? strings_intern(&merge->profile->texts, text_of(text)) : NULL;
 }
 
 /* A function with several spellings loses its suffixes, and takes the first in the alphabet. */
@@ -98,63 +98,64 @@ static void symbol_respell(struct symbol *symbol, const char *spelling)
 	free(keeps_known ? other : known);
 }
 
-static const char *function_of(struct joint *joint, const char *spelling)
+static const char *function_of(struct profile_merge *merge, const char *spelling)
 {
 	struct map_entry *known =
-		map_insert(&joint->identities, (uintptr_t)text_keep(joint, spelling));
+		map_insert(&merge->identities, (uintptr_t)text_keep(merge, spelling));
 
 	if (known->pointer)
 		return known->pointer;
-	joint->scratch.length = 0;
-	demangle_identity(spelling, &joint->scratch);
-	uint32_t number = strings_add(&joint->functions, buffer_text(&joint->scratch));
+	merge->scratch.length = 0;
+	demangle_identity(spelling, &merge->scratch);
+	uint32_t number = strings_add(&merge->functions, buffer_text(&merge->scratch));
 
-	if (number == joint->symbols.count)
-		vector_push(&joint->symbols, (struct symbol){ .raw_name = string_copy(spelling) });
+	if (number == merge->symbols.count)
+		vector_push(&merge->symbols, (struct symbol){ .raw_name = string_copy(spelling) });
 	else
-		symbol_respell(&joint->symbols.items[number], spelling);
-	return known->pointer = (char *)joint->functions.texts.items[number].data;
+		symbol_respell(&merge->symbols.items[number], spelling);
+	return known->pointer = (char *)merge->functions.texts.items[number].data;
 }
 
-uint32_t joint_add_place(struct joint *joint, struct place_name name)
+uint32_t merge_add_location(struct profile_merge *merge, struct location_name name)
 {
 	_Static_assert(sizeof(name) == 4 * sizeof(void *) + 16, "names are compared as bytes");
 
-	name.module = text_keep(joint, name.module);
-	name.symbol = name.symbol && name.module ? function_of(joint, name.symbol) : NULL;
-	name.inlined = text_keep(joint, name.inlined);
-	name.file = text_keep(joint, name.file);
-	return strings_add(&joint->places, (struct text){ (char *)&name, sizeof(name) });
+	name.module = text_keep(merge, name.module);
+	name.symbol = name.symbol && name.module ? function_of(merge, name.symbol) : NULL;
+	name.inlined = text_keep(merge, name.inlined);
+	name.file = text_keep(merge, name.file);
+	return strings_add(&merge->locations, (struct text){ (char *)&name, sizeof(name) });
 }
 
-uint32_t joint_add_call(struct joint *joint, uint32_t node, uint32_t place)
+uint32_t merge_add_call(struct profile_merge *merge, uint32_t node, uint32_t location)
 {
-	return pairs_add(&joint->nodes, hash_pair(node, place), node, place);
+	return pairs_add(&merge->nodes, hash_pair(node, location), node, location);
 }
 
-uint32_t joint_add_origin(struct joint *joint, struct origin origin)
+uint32_t merge_add_key(struct profile_merge *merge, struct sample_key key)
 {
-	struct profile *profile = joint->profile;
-	struct event_slot slot = groups_slot(profile->options.groups, origin.event);
-	const char *comm = text_keep(joint, origin.comm);
-	uint64_t named_at = origin.named_at;
+	struct profile *profile = merge->profile;
+	struct event_slot slot = groups_slot(profile->options.groups, key.event);
+	const char *comm = text_keep(merge, key.comm);
+	uint64_t named_at = key.named_at;
 
-	origin.event = slot.table;
-	origin.member = slot.counted - slot.table;
-	origin.comm = profile->options.origin_parts & ORIGIN_COMM ? comm : NULL;
-	origin.named_at = 0;
-	return joint_add_call(joint, 0, profile_add_origin(profile, origin, comm, named_at));
+	key.event = slot.table;
+	key.member = slot.counted - slot.table;
+	key.comm = profile->options.key_parts & KEY_COMM ? comm : NULL;
+	key.named_at = 0;
+	return merge_add_call(merge, 0, profile_add_key(profile, key, comm, named_at));
 }
 
-uint32_t joint_add_tally(struct joint *joint, uint32_t node, uint32_t own, struct weight weight)
+uint32_t merge_add_count(struct profile_merge *merge, uint32_t node, uint32_t own,
+			 struct weight weight)
 {
-	return tallies_add(&joint->profile->tallies, &joint->tallies,
-			   (struct tally){ node, own, weight });
+	return stack_counts_add(&merge->profile->counts, &merge->counts,
+				(struct stack_count){ node, own, weight });
 }
 
-void joint_add_totals(struct joint *joint, uint32_t event, struct event_weights totals)
+void merge_add_totals(struct profile_merge *merge, uint32_t event, struct event_weights totals)
 {
-	struct profile *profile = joint->profile;
+	struct profile *profile = merge->profile;
 	uint32_t counted = groups_slot(profile->options.groups, event).counted;
 
 	vector_extend(&profile->events, (size_t)counted + 1);
@@ -164,95 +165,97 @@ void joint_add_totals(struct joint *joint, uint32_t event, struct event_weights 
 
 /* A profile on its way in. */
 struct joining {
-	struct joint *joint;
+	struct profile_merge *merge;
 	const struct profile *profile;
-	const struct joint_translation *translation;
-	uint32_t *places; /* the joint's numbers, plus 1 */
+	const struct merge_translation *translation;
+	uint32_t *locations; /* the merge's numbers, plus 1 */
 };
 
-static uint32_t place_translate(const struct joining *joining, uint32_t number)
+static uint32_t location_translate(const struct joining *joining, uint32_t number)
 {
-	const struct joint_translation *translation = joining->translation;
+	const struct merge_translation *translation = joining->translation;
 
-	if (!joining->places[number]) {
-		struct place_name name = place_name_of(&joining->profile->places.all.items[number]);
+	if (!joining->locations[number]) {
+		struct location_name name =
+			location_name_of(&joining->profile->locations.all.items[number]);
 
-		if (translation->rename_place)
-			translation->rename_place(translation->context, &name);
-		joining->places[number] = joint_add_place(joining->joint, name) + 1;
+		if (translation->rename_location)
+			translation->rename_location(translation->context, &name);
+		joining->locations[number] = merge_add_location(joining->merge, name) + 1;
 	}
-	return joining->places[number] - 1;
+	return joining->locations[number] - 1;
 }
 
 /* Returns its node, or 0 if it is left out. */
-static uint32_t origin_translate(const struct joining *joining, uint32_t number)
+static uint32_t key_translate(const struct joining *joining, uint32_t number)
 {
-	const struct joint_translation *translation = joining->translation;
-	struct origin origin = joining->profile->origins.items[number];
+	const struct merge_translation *translation = joining->translation;
+	struct sample_key key = joining->profile->keys.items[number];
 
-	origin.event = translation->events[origin.event];
-	if (origin.event == INDEX_NONE)
+	key.event = translation->events[key.event];
+	if (key.event == INDEX_NONE)
 		return 0;
-	if (translation->rename_origin)
-		translation->rename_origin(translation->context, &origin);
-	return joint_add_origin(joining->joint, origin);
+	if (translation->rename_key)
+		translation->rename_key(translation->context, &key);
+	return merge_add_key(joining->merge, key);
 }
 
-void joint_add_profile(struct joint *joint, const struct profile *profile,
-		       const struct joint_translation *translation)
+void merge_add_profile(struct profile_merge *merge, const struct profile *profile,
+		       const struct merge_translation *translation)
 {
-	AUTO_FREE uint32_t *places = memory_new(profile->places.all.count, sizeof(*places));
+	AUTO_FREE uint32_t *locations =
+		memory_new(profile->locations.all.count, sizeof(*locations));
 	AUTO_FREE uint32_t *nodes = memory_new(profile->nodes.count, sizeof(*nodes));
-	AUTO_FREE uint32_t *tallies = memory_new(profile->tallies.count, sizeof(*tallies));
-	struct joining joining = { joint, profile, translation, places };
+	AUTO_FREE uint32_t *counts = memory_new(profile->counts.count, sizeof(*counts));
+	struct joining joining = { merge, profile, translation, locations };
 
 	for (size_t i = 1; i < profile->nodes.count; i++) {
 		const struct node *node = &profile->nodes.items[i];
 
 		if (!node->parent)
-			nodes[i] = origin_translate(&joining, node->label);
+			nodes[i] = key_translate(&joining, node->label);
 		else if (nodes[node->parent])
-			nodes[i] = joint_add_call(joint, nodes[node->parent],
-						  place_translate(&joining, node->label));
+			nodes[i] = merge_add_call(merge, nodes[node->parent],
+						  location_translate(&joining, node->label));
 	}
-	for (size_t i = 0; i < profile->tallies.count; i++) {
-		const struct tally *tally = &profile->tallies.items[i];
+	for (size_t i = 0; i < profile->counts.count; i++) {
+		const struct stack_count *count = &profile->counts.items[i];
 
-		tallies[i] = !nodes[tally->node] ?
-				     INDEX_NONE :
-				     joint_add_tally(joint, nodes[tally->node],
-						     place_translate(&joining, tally->own),
-						     tally->weight);
+		counts[i] = !nodes[count->node] ?
+				    INDEX_NONE :
+				    merge_add_count(merge, nodes[count->node],
+						    location_translate(&joining, count->own),
+						    count->weight);
 	}
-	timeline_append(joint->profile->timeline, profile->timeline, tallies);
+	timeline_append(merge->profile->timeline, profile->timeline, counts);
 	for (size_t i = 0; i < profile->events.count; i++)
 		if (translation->events[i] != INDEX_NONE)
-			joint_add_totals(joint, translation->events[i], profile->events.items[i]);
+			merge_add_totals(merge, translation->events[i], profile->events.items[i]);
 }
 
-static struct place_name name_at(const struct joint *joint, size_t number)
+static struct location_name name_at(const struct profile_merge *merge, size_t number)
 {
-	struct place_name name;
+	struct location_name name;
 
-	memcpy(&name, joint->places.texts.items[number].data, sizeof(name));
+	memcpy(&name, merge->locations.texts.items[number].data, sizeof(name));
 	return name;
 }
 
 static int module_compare(const void *first, const void *second)
 {
-	const struct place_name *a = first, *b = second;
+	const struct location_name *a = first, *b = second;
 
 	return strcmp(a->module, b->module) ?: COMPARE(a->kind, b->kind);
 }
 
 /* Ties between rows are broken by their modules' ids, so those must follow from the names. */
-static void modules_make(struct joint *joint)
+static void modules_make(struct profile_merge *merge)
 {
-	AUTO_VECTOR VECTOR(struct place_name) names = { 0 };
+	AUTO_VECTOR VECTOR(struct location_name) names = { 0 };
 	CLEANUP(map_free) struct map seen = { 0 };
 
-	for (size_t i = 0; i < joint->places.texts.count; i++) {
-		struct place_name name = name_at(joint, i);
+	for (size_t i = 0; i < merge->locations.texts.count; i++) {
+		struct location_name name = name_at(merge, i);
 
 		if (name.module &&
 		    !map_insert(&seen, hash_pair((uintptr_t)name.module, name.kind))->number++)
@@ -260,34 +263,34 @@ static void modules_make(struct joint *joint)
 	}
 	vector_sort(&names, module_compare);
 	vector_each(name, &names)
-		modules_get_stand_in(joint->modules, name->kind, name->module);
+		modules_get_stand_in(merge->modules, name->kind, name->module);
 }
 
-static struct place place_make(struct joint *joint, struct place_name name)
+static struct location location_make(struct profile_merge *merge, struct location_name name)
 {
-	struct place place = { NULL,        NULL,      name.inlined, name.file,
-			       name.offset, name.line, name.mode };
+	struct location location = { NULL,        NULL,      name.inlined, name.file,
+				     name.offset, name.line, name.mode };
 
 	if (name.module)
-		place.module = modules_get_stand_in(joint->modules, name.kind, name.module);
+		location.module = modules_get_stand_in(merge->modules, name.kind, name.module);
 	if (name.symbol)
-		place.symbol = joint->symbols.items +
-			       strings_find(&joint->functions, text_of(name.symbol));
-	return place;
+		location.symbol = merge->symbols.items +
+				  strings_find(&merge->functions, text_of(name.symbol));
+	return location;
 }
 
-struct profile *joint_finish(struct joint *joint)
+struct profile *merge_finish(struct profile_merge *merge)
 {
-	struct profile *profile = joint->profile;
+	struct profile *profile = merge->profile;
 
-	modules_make(joint);
-	for (size_t i = 0; i < joint->places.texts.count; i++) {
-		struct place place = place_make(joint, name_at(joint, i));
+	modules_make(merge);
+	for (size_t i = 0; i < merge->locations.texts.count; i++) {
+		struct location location = location_make(merge, name_at(merge, i));
 
-		places_add(&profile->places, &place);
+		locations_add(&profile->locations, &location);
 	}
-	profile_link(profile, joint->nodes.all.items, joint->nodes.all.count);
-	building_end(joint);
-	joint->profile = NULL;
+	profile_link(profile, merge->nodes.all.items, merge->nodes.all.count);
+	building_end(merge);
+	merge->profile = NULL;
 	return profile;
 }

@@ -1,5 +1,5 @@
 /*
- * One profile out of several, which came from other recordings, binaries or machines. Its places
+ * One profile out of several, which came from other recordings, binaries or machines. Its locations
  * are known by their names alone, and stand in modules that have no files.
  *
  * A function is the same where its module's name and its own agree, apart from what a compiler
@@ -10,7 +10,7 @@
 #include "analysis/profile/profile.h"
 
 /* The strings are borrowed, and each may be NULL. */
-struct place_name {
+struct location_name {
 	const char *module;
 	const char *symbol; /* not demangled */
 	const char *inlined, *file;
@@ -20,37 +20,38 @@ struct place_name {
 	uint16_t mode;
 };
 
-struct place_name place_name_of(const struct place *place);
+struct location_name location_name_of(const struct location *location);
 
-/* `header` has the joint's events, and must outlive it. */
-struct joint *joint_new(const struct profile_options *options, const struct header *header,
-			bool keep_mangled);
+/* `header` has the merge's events, and must outlive it. */
+struct profile_merge *merge_new(const struct profile_options *options, const struct header *header,
+				bool keep_mangled);
 /* Free its profile first. */
-void joint_free(struct joint *joint);
+void merge_free(struct profile_merge *merge);
 
 /* Each of these returns a number for the others. Equal things get equal numbers. */
-uint32_t joint_add_place(struct joint *joint, struct place_name name);
-/* The node from which an origin's stacks start. Its `event` counts in the header, in no group. */
-uint32_t joint_add_origin(struct joint *joint, struct origin origin);
-uint32_t joint_add_call(struct joint *joint, uint32_t node, uint32_t place);
-/* Adds samples whose stack ends at `node`, and which fell in the place `own`. */
-uint32_t joint_add_tally(struct joint *joint, uint32_t node, uint32_t own, struct weight weight);
-/* The samples of an event, which the tallies do not add to. */
-void joint_add_totals(struct joint *joint, uint32_t event, struct event_weights totals);
+uint32_t merge_add_location(struct profile_merge *merge, struct location_name name);
+/* The node from which a key's stacks start. Its `event` counts in the header, in no group. */
+uint32_t merge_add_key(struct profile_merge *merge, struct sample_key key);
+uint32_t merge_add_call(struct profile_merge *merge, uint32_t node, uint32_t location);
+/* Adds samples whose stack ends at `node`, and which fell in the location `own`. */
+uint32_t merge_add_count(struct profile_merge *merge, uint32_t node, uint32_t own,
+			 struct weight weight);
+/* The samples of an event, which the stack counts do not add to. */
+void merge_add_totals(struct profile_merge *merge, uint32_t event, struct event_weights totals);
 
-/* How a profile's events and names become the joint's. */
-struct joint_translation {
-	/* The joint's event for each of the profile's, or INDEX_NONE to leave it out. */
+/* How a profile's events and names become the merge's. */
+struct merge_translation {
+	/* The merge's event for each of the profile's, or INDEX_NONE to leave it out. */
 	const uint32_t *events;
 	/* These are optional. */
-	void (*rename_place)(void *context, struct place_name *name);
-	void (*rename_origin)(void *context, struct origin *origin);
+	void (*rename_location)(void *context, struct location_name *name);
+	void (*rename_key)(void *context, struct sample_key *key);
 	void *context;
 } DESIGNATED;
 
-/* Adds a profile that was made without groups, facts or blocks. Nothing of it is borrowed. */
-void joint_add_profile(struct joint *joint, const struct profile *profile,
-		       const struct joint_translation *translation);
+/* Adds a profile that was made without groups, dimensions or blocks. Nothing of it is borrowed. */
+void merge_add_profile(struct profile_merge *merge, const struct profile *profile,
+		       const struct merge_translation *translation);
 
 /* Call it once. The caller frees the result. */
-struct profile *joint_finish(struct joint *joint);
+struct profile *merge_finish(struct profile_merge *merge);

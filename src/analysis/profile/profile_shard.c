@@ -6,114 +6,116 @@
 #include "replay/unwind/history.h"
 
 /* Finds the rest of the path's nodes, and counts the sample that waits there, if one does. */
-static inline void path_settle(struct share *share)
+static inline void path_settle(struct profile_shard *shard)
 {
-	struct step *path = share->path, *leaf = &path[share->depth];
-	struct visit *visit = &share->visit;
+	struct step *path = shard->path, *leaf = &path[shard->depth];
+	struct visit *visit = &shard->visit;
 
 	if (!visit->waits)
 		return;
-	for (struct step *step = &path[share->known_depth + 1]; step <= leaf; step++)
-		step->node = pairs_add_child(&share->nodes, step->hash, step[-1].node, step->label);
-	uint32_t tally = tallies_add(&share->tallies, &share->tally_index,
-				     (struct tally){ leaf->node, visit->own, visit->weight });
+	for (struct step *step = &path[shard->known_depth + 1]; step <= leaf; step++)
+		step->node = pairs_add_child(&shard->nodes, step->hash, step[-1].node, step->label);
+	uint32_t count_id =
+		stack_counts_add(&shard->counts, &shard->count_index,
+				 (struct stack_count){ leaf->node, visit->own, visit->weight });
 
 	if (visit->is_timed)
-		timeline_add(&share->timeline, tally, visit->time, visit->weight);
+		timeline_add(&shard->timeline, count_id, visit->time, visit->weight);
 	visit->waits = false;
 }
 
-static inline void origin_enter(struct share *share, const struct origin *origin)
+static inline void key_enter(struct profile_shard *shard, const struct sample_key *key)
 {
-	if (share->origins.texts.count && !memcmp(origin, &share->origin, sizeof(*origin)))
+	if (shard->keys.texts.count && !memcmp(key, &shard->key, sizeof(*key)))
 		return;
-	path_settle(share);
-	share->origin = *origin;
-	struct step *top = share->path;
+	path_settle(shard);
+	shard->key = *key;
+	struct step *top = shard->path;
 
-	top->label = origin_number(&share->origins, origin);
+	top->label = sample_key_number(&shard->keys, key);
 	top->hash = path_hash(0, top->label);
-	top->node = pairs_add_child(&share->nodes, top->hash, 0, top->label);
-	share->depth = 0;
-	vector_extend(&share->names, (size_t)top->label + 1);
+	top->node = pairs_add_child(&shard->nodes, top->hash, 0, top->label);
+	shard->depth = 0;
+	vector_extend(&shard->names, (size_t)top->label + 1);
 }
 
-static void origin_note(const struct profile *profile, struct event_slot slot,
-			struct worker *worker, const struct item *item, const struct sample *sample)
+static void key_note(const struct profile *profile, struct event_slot slot, struct worker *worker,
+		     const struct item *item, const struct sample *sample)
 {
-	unsigned parts = profile->options.origin_parts;
-	struct share *share = worker->state;
-	struct origin origin = {
+	unsigned parts = profile->options.key_parts;
+	struct profile_shard *shard = worker->state;
+	struct sample_key key = {
 		slot.table,
-		parts & ORIGIN_PID ? sample->pid : 0,
-		parts & ORIGIN_TID ? sample->tid : 0,
-		parts & ORIGIN_CPU ? sample->cpu : 0,
-		parts & ORIGIN_COMM ? item->task.comm : NULL,
-		.state = parts & ORIGIN_STATE ? sample_state(sample) : 0,
-		.magnitude = parts & ORIGIN_MAGNITUDE ? sample_magnitude(item->counted, sample) : 0,
+		parts & KEY_PID ? sample->pid : 0,
+		parts & KEY_TID ? sample->tid : 0,
+		parts & KEY_CPU ? sample->cpu : 0,
+		parts & KEY_COMM ? item->task.comm : NULL,
+		.state = parts & KEY_STATE ? sample_state(sample) : 0,
+		.magnitude = parts & KEY_MAGNITUDE ? sample_magnitude(item->counted, sample) : 0,
 		.member = slot.counted - slot.table,
-		.core = parts & ORIGIN_CORE ? item->counted->index : 0,
+		.core = parts & KEY_CORE ? item->counted->index : 0,
 	};
 
-	if (parts & ORIGIN_TRACE) {
-		share->trace.length = 0;
-		trace_text_add(profile->trace_text, worker, item, sample, &share->trace);
-		origin.trace = strings_intern(&share->traces, buffer_text(&share->trace));
+	if (parts & KEY_TRACE) {
+		shard->trace.length = 0;
+		trace_text_add(profile->trace_text, worker, item, sample, &shard->trace);
+		key.trace = strings_intern(&shard->traces, buffer_text(&shard->trace));
 	}
-	if (profile->options.facts && profile->options.weighing != WEIGH_BRANCHES)
-		origin.facts =
-			facts_take(profile->options.facts,
-				   &(struct fact_source){ worker, item, sample }, &share->facts);
-	origin_enter(share, &origin);
-	latest_name_offer(&share->names.items[share->path[0].label],
+	if (profile->options.dimensions && profile->options.weighing != WEIGH_BRANCHES)
+		key.dimensions = dimensions_take(profile->options.dimensions,
+						 &(struct dimension_source){ worker, item, sample },
+						 &shard->dimensions);
+	key_enter(shard, &key);
+	latest_name_offer(&shard->names.items[shard->path[0].label],
 			  (struct latest_name){ sample->time, item->task.comm });
 }
 
 /* Turns the path towards the leaf of a stack of `depth` entries, and starts to fetch its nodes. */
-static inline void path_aim(struct share *share, const struct stack_entry *entries, size_t depth,
-			    struct visit visit)
+static inline void path_aim(struct profile_shard *shard, const struct stack_entry *entries,
+			    size_t depth, struct visit visit)
 {
-	struct step *path = share->path;
-	size_t shared = 0, limit = MIN_OF(depth, share->depth);
+	struct step *path = shard->path;
+	size_t shared = 0, limit = MIN_OF(depth, shard->depth);
 
-	path_settle(share);
+	path_settle(shard);
 	while (shared < limit && path[shared + 1].frame == entries[depth - 1 - shared].frame)
 		shared++;
 	for (size_t i = shared; i < depth; i++) {
 		const struct frame *frame = entries[depth - 1 - i].frame;
 
 		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
-		index_prefetch(&share->nodes.index, probe_of(path[i + 1].hash));
+		index_prefetch(&shard->nodes.index, probe_of(path[i + 1].hash));
 	}
-	share->depth = depth;
-	share->known_depth = shared;
-	share->visit = visit;
+	shard->depth = depth;
+	shard->known_depth = shared;
+	shard->visit = visit;
 }
 
-/* A branch that has not been seen before gets its origin and its tally. */
-static void branch_count_one(const struct profile *profile, const struct origin *origin,
-			     struct fact_source source, struct known_branch key, struct probe probe)
+/* A branch that has not been seen before gets its key and its stack count. */
+static void branch_count_one(const struct profile *profile, const struct sample_key *sample_key,
+			     struct dimension_source source, struct known_branch key,
+			     struct probe probe)
 {
-	struct share *share = source.worker->state;
+	struct profile_shard *shard = source.worker->state;
 
-	for (uint32_t entry; index_next(&share->branch_index, &probe, &entry);) {
-		if (!memcmp(&share->branches.items[entry], &key,
-			    offsetof(struct known_branch, tally))) {
-			share->branches.items[entry].count++;
+	for (uint32_t entry; index_next(&shard->branch_index, &probe, &entry);) {
+		if (!memcmp(&shard->branches.items[entry], &key,
+			    offsetof(struct known_branch, count_id))) {
+			shard->branches.items[entry].count++;
 			return;
 		}
 	}
-	struct origin own = *origin;
+	struct sample_key own = *sample_key;
 
 	source.from = source.worker->frames.all.items[key.from];
 	source.to = source.worker->frames.all.items[key.to];
 	source.flags = key.flags;
-	own.facts = facts_take(profile->options.facts, &source, &share->facts);
-	origin_enter(share, &own);
-	key.tally = tallies_add(&share->tallies, &share->tally_index,
-				(struct tally){ share->path[0].node, key.to });
-	index_add(&share->branch_index, &probe, share->branches.count);
-	vector_push(&share->branches, key);
+	own.dimensions = dimensions_take(profile->options.dimensions, &source, &shard->dimensions);
+	key_enter(shard, &own);
+	key.count_id = stack_counts_add(&shard->counts, &shard->count_index,
+					(struct stack_count){ shard->path[0].node, key.to });
+	index_add(&shard->branch_index, &probe, shard->branches.count);
+	vector_push(&shard->branches, key);
 }
 
 /*
@@ -121,48 +123,48 @@ static void branch_count_one(const struct profile *profile, const struct origin 
  * outgrows the cache, so each step of the lookups is fetched for all of a sample's branches at
  * once.
  */
-static struct weight branches_take(const struct profile *profile, struct fact_source source,
+static struct weight branches_take(const struct profile *profile, struct dimension_source source,
 				   bool passes)
 {
-	struct share *share = source.worker->state;
-	uint64_t mask = facts_flag_mask(profile->options.facts);
-	struct origin origin = share->origin;
+	struct profile_shard *shard = source.worker->state;
+	uint64_t mask = dimensions_flag_mask(profile->options.dimensions);
+	struct sample_key sample_key = shard->key;
 	size_t count = 0;
 	uint32_t entry;
 
-	vector_extend(&share->lookups, branch_count(source.sample));
-	struct branch_lookup *lookups = share->lookups.items;
+	vector_extend(&shard->lookups, branch_count(source.sample));
+	struct branch_lookup *lookups = shard->lookups.items;
 
 	for (size_t i = 0; i < branch_count(source.sample); i++) {
 		struct branch branch = branch_at(source.sample, i);
 		struct frame *from = worker_branch_end(source.worker, source.item, branch.from);
 		struct frame *to = worker_branch_end(source.worker, source.item, branch.to);
-		struct known_branch key = { share->path[0].label, from->id, to->id,
+		struct known_branch key = { shard->path[0].label, from->id, to->id,
 					    (uint32_t)(branch.flags & mask), .count = 1 };
 
 		if (profile->options.hides_unnamed && !(frame_symbol(from) && frame_symbol(to)))
 			continue;
 		lookups[count] = (struct branch_lookup){
 			key, probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
-						(uint64_t)key.flags << 32 | key.sample_origin))
+						(uint64_t)key.flags << 32 | key.sample_key))
 		};
-		index_prefetch(&share->branch_index, lookups[count++].probe);
+		index_prefetch(&shard->branch_index, lookups[count++].probe);
 	}
 	for (size_t i = 0; i < count; i++) {
 		struct probe probe = lookups[i].probe;
 
-		if (index_next(&share->branch_index, &probe, &entry))
-			prefetch(&share->branches.items[entry]);
+		if (index_next(&shard->branch_index, &probe, &entry))
+			prefetch(&shard->branches.items[entry]);
 	}
 	for (size_t i = 0; passes && i < count; i++)
-		branch_count_one(profile, &origin, source, lookups[i].key, lookups[i].probe);
+		branch_count_one(profile, &sample_key, source, lookups[i].key, lookups[i].probe);
 	return (struct weight){ count, count };
 }
 
 static void stack_take(const struct profile_options *options, struct worker *worker,
 		       const struct item *item, const struct sample *sample, struct weight weight)
 {
-	struct share *share = worker->state;
+	struct profile_shard *shard = worker->state;
 	struct stack *stack = &worker->stack;
 	size_t depth = 0;
 
@@ -181,7 +183,7 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
 		      first->frame->mode == record_mode(&item->record);
 
-	path_aim(share, stack->entries, MIN_OF(depth, options->max_stack),
+	path_aim(shard, stack->entries, MIN_OF(depth, options->max_stack),
 		 (struct visit){ weight, sample->time,
 				 (is_own ? first->frame : worker_leaf(worker, item, sample))->id,
 				 options->timeline, .waits = true });
@@ -194,7 +196,7 @@ static inline bool sample_is_covered(const struct profile_options *options, stru
 	       (!options->hides_unnamed || frame_symbol(worker_leaf(worker, item, sample)));
 }
 
-bool share_wants_stack(void *context, struct worker *worker, const struct item *item,
+bool shard_wants_stack(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample)
 {
 	const struct profile_options *options = &((const struct profile *)context)->options;
@@ -204,7 +206,7 @@ bool share_wants_stack(void *context, struct worker *worker, const struct item *
 	       filter_passes(options->filter, worker, item, sample);
 }
 
-void share_take_sample(void *context, struct worker *worker, const struct item *item,
+void shard_take_sample(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample)
 {
 	const struct profile *profile = context;
@@ -214,65 +216,65 @@ void share_take_sample(void *context, struct worker *worker, const struct item *
 
 	if (!sample_is_covered(options, worker, item, sample))
 		return;
-	struct share *share = worker->state;
+	struct profile_shard *shard = worker->state;
 
-	if (UNLIKELY(!share)) {
-		worker->state = share = NEW(struct share);
-		pairs_add(&share->nodes, 0, INDEX_NONE, 0);
-		share->timeline.is_exact = options->exact_times;
+	if (UNLIKELY(!shard)) {
+		worker->state = shard = NEW(struct profile_shard);
+		pairs_add(&shard->nodes, 0, INDEX_NONE, 0);
+		shard->timeline.is_exact = options->exact_times;
 	}
 
 	bool passes = filter_passes(options->filter, worker, item, sample);
 
 	if (passes)
-		origin_note(profile, slot, worker, item, sample);
+		key_note(profile, slot, worker, item, sample);
 	if (options->weighing == WEIGH_LATENCIES)
 		weight.period = MAX_OF(sample->weight, 1);
 	if (options->weighing == WEIGH_BRANCHES)
-		weight = branches_take(profile, (struct fact_source){ worker, item, sample },
+		weight = branches_take(profile, (struct dimension_source){ worker, item, sample },
 				       passes);
 	else if (passes)
 		stack_take(options, worker, item, sample, weight);
 	if (options->blocks && passes)
-		blocks_add_sample(&share->blocks, profile->header,
+		blocks_add_sample(&shard->blocks, profile->header,
 				  options->merges_blocks ? slot.counted : item->counted->index,
 				  worker, item, sample);
-	vector_extend(&share->events, (size_t)slot.counted + 1);
-	weight_add(&share->events.items[slot.counted].covered, weight);
+	vector_extend(&shard->events, (size_t)slot.counted + 1);
+	weight_add(&shard->events.items[slot.counted].covered, weight);
 	if (passes)
-		weight_add(&share->events.items[slot.counted].passed, weight);
+		weight_add(&shard->events.items[slot.counted].passed, weight);
 }
 
-void share_close(struct share *share)
+void shard_close(struct profile_shard *shard)
 {
-	path_settle(share);
-	vector_each(known, &share->branches)
-		weight_add(&share->tallies.items[known->tally].weight,
+	path_settle(shard);
+	vector_each(known, &shard->branches)
+		weight_add(&shard->counts.items[known->count_id].weight,
 			   (struct weight){ known->count, known->count });
-	vector_free(&share->branches);
-	index_free(&share->branch_index);
-	vector_free(&share->lookups);
-	index_free(&share->nodes.index);
-	tally_index_free(&share->tally_index);
+	vector_free(&shard->branches);
+	index_free(&shard->branch_index);
+	vector_free(&shard->lookups);
+	index_free(&shard->nodes.index);
+	count_index_free(&shard->count_index);
 }
 
-void share_free(struct worker *worker)
+void shard_free(struct worker *worker)
 {
-	struct share *share = worker->state;
+	struct profile_shard *shard = worker->state;
 
-	if (!share)
+	if (!shard)
 		return;
-	share_close(share);
-	pairs_free(&share->nodes);
-	vector_free(&share->tallies);
-	timeline_free(&share->timeline);
-	strings_free(&share->origins);
-	vector_free(&share->names);
-	strings_free(&share->traces);
-	strings_free(&share->facts);
-	buffer_free(&share->trace);
-	vector_free(&share->events);
-	blocks_free(&share->blocks);
-	free(share);
+	shard_close(shard);
+	pairs_free(&shard->nodes);
+	vector_free(&shard->counts);
+	timeline_free(&shard->timeline);
+	strings_free(&shard->keys);
+	vector_free(&shard->names);
+	strings_free(&shard->traces);
+	strings_free(&shard->dimensions);
+	buffer_free(&shard->trace);
+	vector_free(&shard->events);
+	blocks_free(&shard->blocks);
+	free(shard);
 	worker->state = NULL;
 }

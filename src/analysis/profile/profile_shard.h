@@ -1,4 +1,4 @@
-/* What each worker gathers for a profile. analysis/profile/shard_reduce.c joins the shares. */
+/* What each worker gathers for a profile. analysis/profile/shard_reduce.c joins the shards. */
 #pragma once
 
 #include "analysis/profile/timeline.h"
@@ -8,22 +8,22 @@ struct latest_name {
 	const char *comm;
 };
 
-/* Takes a branch that has been seen before straight to its tally. */
+/* Takes a branch that has been seen before straight to its stack count. */
 struct known_branch {
-	uint32_t sample_origin, from, to, flags; /* the key */
-	uint32_t tally;
-	uint64_t count; /* not yet in the tally */
+	uint32_t sample_key, from, to, flags; /* the key */
+	uint32_t count_id;
+	uint64_t count; /* not yet in the stack count */
 };
 
-/* A worker's part of the profile. Its labels are its own origins, and frames instead of places. */
-struct share {
+/* A worker's part of the profile. Its labels are its own keys, and frames instead of locations. */
+struct profile_shard {
 	struct pairs nodes; /* (parent, label) */
-	tally_list tallies;
-	struct tally_index tally_index;
+	stack_count_list counts;
+	struct count_index count_index;
 	struct timeline timeline;
-	struct strings origins; /* the bytes of each */
-	VECTOR(struct latest_name) names; /* of each origin */
-	struct strings traces, facts;
+	struct strings keys; /* the bytes of each */
+	VECTOR(struct latest_name) names; /* of each key */
+	struct strings traces, dimensions;
 	struct buffer trace;
 	VECTOR(struct event_weights) events;
 	VECTOR(struct known_branch) branches;
@@ -34,8 +34,8 @@ struct share {
 	}) lookups;
 	struct blocks blocks;
 
-	/* The last sample's path from its origin on. The next one seldom differs by much. */
-	struct origin origin;
+	/* The last sample's path from its key on. The next one seldom differs by much. */
+	struct sample_key key;
 	size_t depth, known_depth; /* the nodes beyond the latter are still to be found */
 	/* That sample is counted when the next comes. By then its nodes have reached the cache. */
 	struct visit {
@@ -63,12 +63,12 @@ static inline void latest_name_offer(struct latest_name *latest, struct latest_n
 		*latest = other;
 }
 
-/* A sink's `take_sample`, whose context is the profile. The share is the worker's `state`. */
-void share_take_sample(void *context, struct worker *worker, const struct item *item,
+/* A sink's `take_sample`, whose context is the profile. The shard is the worker's `state`. */
+void shard_take_sample(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample);
 /* Its `wants_stack`. */
-bool share_wants_stack(void *context, struct worker *worker, const struct item *item,
+bool shard_wants_stack(void *context, struct worker *worker, const struct item *item,
 		       const struct sample *sample);
-/* After the last sample: completes its tallies, and frees what only adding needs. */
-void share_close(struct share *share);
-void share_free(struct worker *worker);
+/* After the last sample: completes its stack counts, and frees what only adding needs. */
+void shard_close(struct profile_shard *shard);
+void shard_free(struct worker *worker);

@@ -1,5 +1,5 @@
 /*
- * Joins the workers' shares into the profile. Their trees are walked together from the root, which
+ * Joins the workers' shards into the profile. Their trees are walked together from the root, which
  * needs no hashing, and leaves the nodes depth first: later walks then read memory in order.
  */
 #include "analysis/profile/profile_shard.h"
@@ -28,10 +28,10 @@ struct bundle {
 
 struct part {
 	struct worker *worker;
-	struct share *share;
+	struct profile_shard *shard;
 	uint32_t root; /* its first twig */
-	/* Where the run of each starts. A frame's comes after its own place. */
-	uint32_t *origin_runs, *frame_runs;
+	/* Where the run of each starts. A frame's comes after its own location. */
+	uint32_t *key_runs, *frame_runs;
 };
 
 struct merge {
@@ -49,24 +49,24 @@ static void hits_count(void *context, unsigned thread, void *argument)
 {
 	const struct part *part = argument;
 	const struct frames *frames = &part->worker->frames;
-	struct share *share = part->share;
+	struct profile_shard *shard = part->shard;
 
 	(void)context;
 	(void)thread;
-	share_close(share);
-	const struct pair *nodes = share->nodes.all.items;
-	AUTO_FREE uint64_t *reached = memory_new(share->nodes.all.count, sizeof(*reached));
+	shard_close(shard);
+	const struct pair *nodes = shard->nodes.all.items;
+	AUTO_FREE uint64_t *reached = memory_new(shard->nodes.all.count, sizeof(*reached));
 	AUTO_FREE uint64_t *hits = memory_new(frames->all.count, sizeof(*hits));
 
-	vector_each(tally, &share->tallies) {
-		struct pair leaf = nodes[tally->node];
+	vector_each(count, &shard->counts) {
+		struct pair leaf = nodes[count->node];
 
-		reached[tally->node] += tally->weight.samples;
+		reached[count->node] += count->weight.samples;
 		/* A precise sample's own frame may not start its stack. */
-		if (!leaf.first || leaf.second != tally->own)
-			hits[tally->own] += tally->weight.samples;
+		if (!leaf.first || leaf.second != count->own)
+			hits[count->own] += count->weight.samples;
 	}
-	for (size_t i = share->nodes.all.count - 1; i; i--) {
+	for (size_t i = shard->nodes.all.count - 1; i; i--) {
 		reached[nodes[i].first] += reached[i];
 		if (nodes[i].first)
 			hits[nodes[i].second] += reached[i];
@@ -75,15 +75,15 @@ static void hits_count(void *context, unsigned thread, void *argument)
 		frames->all.items[i]->hits = hits[i];
 }
 
-/* The profile's number for one of a worker's origins. */
-static uint32_t origin_merge(struct profile *profile, const struct share *share,
-			     uint32_t own_number)
+/* The profile's number for one of a worker's keys. */
+static uint32_t key_merge(struct profile *profile, const struct profile_shard *shard,
+			  uint32_t own_number)
 {
-	struct latest_name name = share->names.items[own_number];
-	struct origin origin;
+	struct latest_name name = shard->names.items[own_number];
+	struct sample_key key;
 
-	memcpy(&origin, share->origins.texts.items[own_number].data, sizeof(origin));
-	return profile_add_origin(profile, origin, name.comm, name.time);
+	memcpy(&key, shard->keys.texts.items[own_number].data, sizeof(key));
+	return profile_add_key(profile, key, name.comm, name.time);
 }
 
 /* Adds labels that come innermost first, and returns where their run starts. */
@@ -101,18 +101,18 @@ static void runs_make(struct merge *merge, struct part *part)
 {
 	const struct frames *frames = &part->worker->frames;
 
-	part->origin_runs = memory_new(part->share->names.count, sizeof(uint32_t));
+	part->key_runs = memory_new(part->shard->names.count, sizeof(uint32_t));
 	part->frame_runs = memory_new(frames->all.count, sizeof(uint32_t));
-	for (uint32_t i = 0; i < part->share->names.count; i++)
-		part->origin_runs[i] = run_add(
-			merge, &(uint32_t){ origin_merge(merge->profile, part->share, i) }, 1);
+	for (uint32_t i = 0; i < part->shard->names.count; i++)
+		part->key_runs[i] =
+			run_add(merge, &(uint32_t){ key_merge(merge->profile, part->shard, i) }, 1);
 	for (size_t i = 0; i < frames->all.count; i++) {
 		const struct frame *frame = frames->all.items[i];
-		const struct naming *naming = frame->memo;
+		const struct resolved_frame *resolved = frame->memo;
 
 		if (frame->hits) {
-			vector_push(&merge->runs, naming->own);
-			part->frame_runs[i] = run_add(merge, naming->places, naming->count);
+			vector_push(&merge->runs, resolved->own);
+			part->frame_runs[i] = run_add(merge, resolved->locations, resolved->count);
 		}
 	}
 }
@@ -121,7 +121,7 @@ static void frames_to_runs(struct merge *merge, unsigned threads)
 {
 	struct profile *profile = merge->profile;
 	AUTO_VECTOR VECTOR(struct frame *) frames = { 0 };
-	CLEANUP(arena_free) struct arena namings = { 0 };
+	CLEANUP(arena_free) struct arena resolved_frames = { 0 };
 
 	vector_each(part, &merge->parts) {
 		vector_each(frame, &part->worker->frames.all) {
@@ -129,8 +129,8 @@ static void frames_to_runs(struct merge *merge, unsigned threads)
 				vector_push(&frames, *frame);
 		}
 	}
-	frames_name(&(struct namer){ profile->options.detail, threads, &profile->places,
-				     &profile->texts, &namings },
+	frames_name(&(struct namer){ profile->options.detail, threads, &profile->locations,
+				     &profile->texts, &resolved_frames },
 		    frames.items, frames.count);
 	vector_each(part, &merge->parts)
 		runs_make(merge, part);
@@ -141,9 +141,9 @@ static void twigs_make(void *context, unsigned thread, void *argument)
 {
 	const struct merge *merge = context;
 	const struct part *part = argument;
-	struct share *share = part->share;
-	struct pair *nodes = share->nodes.all.items;
-	uint32_t count = (uint32_t)share->nodes.all.count, end = part->root + 1;
+	struct profile_shard *shard = part->shard;
+	struct pair *nodes = shard->nodes.all.items;
+	uint32_t count = (uint32_t)shard->nodes.all.count, end = part->root + 1;
 	/* How many children each node has, and then where the next of them goes. */
 	AUTO_FREE uint32_t *next = memory_new(count, sizeof(*next));
 
@@ -153,7 +153,7 @@ static void twigs_make(void *context, unsigned thread, void *argument)
 	for (uint32_t i = 0; i < count; i++) {
 		struct pair node = nodes[i];
 		uint32_t number = i ? next[node.first]++ : part->root, children = next[i];
-		const uint32_t *runs = node.first ? part->frame_runs : part->origin_runs;
+		const uint32_t *runs = node.first ? part->frame_runs : part->key_runs;
 
 		if (i)
 			merge->twigs[number].label = runs[node.second];
@@ -165,9 +165,9 @@ static void twigs_make(void *context, unsigned thread, void *argument)
 		next[i] = end;
 		end += children;
 	}
-	vector_each(tally, &share->tallies)
-		tally->node = nodes[tally->node].first;
-	pairs_free(&share->nodes);
+	vector_each(stack_count, &shard->counts)
+		stack_count->node = nodes[stack_count->node].first;
+	pairs_free(&shard->nodes);
 }
 
 /* Puts a twig into the bundle of its next label, below the latest node. */
@@ -204,7 +204,7 @@ static void twigs_join(struct merge *merge)
 	const struct profile *profile = merge->profile;
 
 	merge->bundle_of_label = memory_new(
-		MAX_OF(profile->origins.count, profile->places.all.count), sizeof(uint32_t));
+		MAX_OF(profile->keys.count, profile->locations.all.count), sizeof(uint32_t));
 	vector_push(&merge->nodes, (struct pair){ INDEX_NONE });
 	vector_each(part, &merge->parts)
 		twig_close(merge, &merge->twigs[part->root]);
@@ -226,33 +226,33 @@ static void twigs_join(struct merge *merge)
 	vector_free(&merge->pending);
 }
 
-static void events_merge(struct profile *profile, const struct share *share)
+static void events_merge(struct profile *profile, const struct profile_shard *shard)
 {
-	vector_extend(&profile->events, share->events.count);
-	for (size_t i = 0; i < share->events.count; i++) {
-		weight_add(&profile->events.items[i].covered, share->events.items[i].covered);
-		weight_add(&profile->events.items[i].passed, share->events.items[i].passed);
+	vector_extend(&profile->events, shard->events.count);
+	for (size_t i = 0; i < shard->events.count; i++) {
+		weight_add(&profile->events.items[i].covered, shard->events.items[i].covered);
+		weight_add(&profile->events.items[i].passed, shard->events.items[i].passed);
 	}
 }
 
-static void part_finish(const struct merge *merge, struct part *part, struct tally_index *known)
+static void part_finish(const struct merge *merge, struct part *part, struct count_index *known)
 {
 	struct profile *profile = merge->profile;
-	const struct share *share = part->share;
-	AUTO_FREE uint32_t *numbers = memory_new(share->tallies.count, sizeof(*numbers));
+	const struct profile_shard *shard = part->shard;
+	AUTO_FREE uint32_t *numbers = memory_new(shard->counts.count, sizeof(*numbers));
 
-	for (size_t i = 0; i < share->tallies.count; i++) {
-		struct tally tally = share->tallies.items[i];
+	for (size_t i = 0; i < shard->counts.count; i++) {
+		struct stack_count count = shard->counts.items[i];
 
-		tally.node = merge->twigs[tally.node].node;
-		tally.own = merge->runs.items[part->frame_runs[tally.own] - 1];
-		numbers[i] = tallies_add(&profile->tallies, known, tally);
+		count.node = merge->twigs[count.node].node;
+		count.own = merge->runs.items[part->frame_runs[count.own] - 1];
+		numbers[i] = stack_counts_add(&profile->counts, known, count);
 	}
-	timeline_merge(profile->timeline, &share->timeline, numbers);
-	events_merge(profile, share);
-	blocks_merge(&profile->blocks, &share->blocks);
-	share_free(part->worker);
-	free(part->origin_runs);
+	timeline_merge(profile->timeline, &shard->timeline, numbers);
+	events_merge(profile, shard);
+	blocks_merge(&profile->blocks, &shard->blocks);
+	shard_free(part->worker);
+	free(part->key_runs);
 	free(part->frame_runs);
 }
 
@@ -265,7 +265,7 @@ static void parts_run(struct merge *merge, unsigned threads, pool_function *run)
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads)
 {
 	struct merge merge = { profile };
-	struct tally_index known = { 0 };
+	struct count_index known = { 0 };
 	struct worker *worker;
 	uint32_t twigs = 0;
 
@@ -276,14 +276,14 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 	frames_to_runs(&merge, threads);
 	vector_each(part, &merge.parts) {
 		part->root = twigs;
-		twigs += (uint32_t)part->share->nodes.all.count;
+		twigs += (uint32_t)part->shard->nodes.all.count;
 	}
 	merge.twigs = memory_new(twigs, sizeof(*merge.twigs));
 	parts_run(&merge, threads, twigs_make);
 	twigs_join(&merge);
 	vector_each(part, &merge.parts)
 		part_finish(&merge, part, &known);
-	tally_index_free(&known);
+	count_index_free(&known);
 	free(merge.twigs);
 	vector_free(&merge.runs);
 	vector_free(&merge.parts);

@@ -12,22 +12,25 @@
 #define TIME_UNKNOWN UINT64_MAX
 
 struct timeline {
-	/* Samples of one tally in one slice. Those may be spread over several moments. */
+	/* Samples of one stack count in one slice. Those may be spread over several moments. */
 	VECTOR(struct moment {
 		uint64_t time; /* of any of them */
-		uint32_t tally;
+		uint32_t count_id;
 		struct weight weight;
 	}) moments;
 	uint64_t first, last; /* 0 while no time is known */
 	bool is_exact; /* set it first: there are no slices, and each sample is a moment */
 	unsigned shift; /* a time's slice is `time >> shift` */
 	uint64_t tick; /* the unit of its times in nanoseconds, or 0 for 1 */
-	VECTOR(size_t) latest; /* each tally's last moment, plus 1 */
+	VECTOR(size_t) latest; /* each stack count's last moment, plus 1 */
 };
 
-void timeline_add(struct timeline *timeline, uint32_t tally, uint64_t time, struct weight weight);
-/* `tallies` gives the number that each of the part's tallies has in the whole, or INDEX_NONE. */
-void timeline_merge(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
+void timeline_add(struct timeline *timeline, uint32_t count_id, uint64_t time,
+		  struct weight weight);
+/*
+ * `counts` gives the number that each of the part's stack counts has in the whole, or INDEX_NONE.
+ */
+void timeline_merge(struct timeline *whole, const struct timeline *part, const uint32_t *counts);
 /* The same for another recording's. An exact one that starts too early is moved to the end. */
-void timeline_append(struct timeline *whole, const struct timeline *part, const uint32_t *tallies);
+void timeline_append(struct timeline *whole, const struct timeline *part, const uint32_t *counts);
 void timeline_free(struct timeline *timeline);

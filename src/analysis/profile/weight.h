@@ -18,48 +18,50 @@ static inline struct weight weight_less(struct weight whole, struct weight part)
 	return (struct weight){ whole.samples - part.samples, whole.period - part.period };
 }
 
-/* The samples that have one stack, and fell in one place. */
-struct tally {
-	uint32_t node; /* the stack's leaf, or the origin's node if it has no frames */
+/* The samples that have one stack, and fell in one location. */
+struct stack_count {
+	uint32_t node; /* the stack's leaf, or the key's node if it has no frames */
 	uint32_t own;
 	struct weight weight;
 };
 
-typedef VECTOR(struct tally) tally_list;
+typedef VECTOR(struct stack_count) stack_count_list;
 
-/* Finds the tallies of a list while that grows. Zeroed, it is empty. */
-struct tally_index {
+/* Finds the stack counts of a list while that grows. Zeroed, it is empty. */
+struct count_index {
 	VECTOR(uint32_t) firsts; /* of each node, plus 1. Most nodes have no second. */
 	struct index others;
 };
 
-/* Adds the weight to that of the same node and place, or else a new tally. Returns its number. */
-static inline uint32_t tallies_add(tally_list *tallies, struct tally_index *index,
-				   struct tally tally)
+/*
+ * Adds the weight to that of the same node and location, or else a new stack count. Returns its
+ * number.
+ */
+static inline uint32_t stack_counts_add(stack_count_list *counts, struct count_index *index,
+					struct stack_count count)
 {
-	if (tally.node >= index->firsts.count)
-		vector_extend(&index->firsts, (size_t)tally.node + 1024);
-	uint32_t *first = &index->firsts.items[tally.node], number = *first - 1;
+	if (count.node >= index->firsts.count)
+		vector_extend(&index->firsts, (size_t)count.node + 1024);
+	uint32_t *first = &index->firsts.items[count.node], number = *first - 1;
 
 	if (!*first) {
-		vector_push(tallies, tally);
-		return (*first = (uint32_t)tallies->count) - 1;
+		vector_push(counts, count);
+		return (*first = (uint32_t)counts->count) - 1;
 	}
-	struct probe probe = probe_of(hash_pair(tally.node, tally.own));
+	struct probe probe = probe_of(hash_pair(count.node, count.own));
 
-	while (tallies->items[number].own != tally.own ||
-	       tallies->items[number].node != tally.node) {
+	while (counts->items[number].own != count.own || counts->items[number].node != count.node) {
 		if (!index_next(&index->others, &probe, &number)) {
-			index_add(&index->others, &probe, tallies->count);
-			vector_push(tallies, tally);
-			return (uint32_t)tallies->count - 1;
+			index_add(&index->others, &probe, counts->count);
+			vector_push(counts, count);
+			return (uint32_t)counts->count - 1;
 		}
 	}
-	weight_add(&tallies->items[number].weight, tally.weight);
+	weight_add(&counts->items[number].weight, count.weight);
 	return number;
 }
 
-static inline void tally_index_free(struct tally_index *index)
+static inline void count_index_free(struct count_index *index)
 {
 	vector_free(&index->firsts);
 	index_free(&index->others);

@@ -95,9 +95,9 @@ void annotation_free(struct annotation *annotation);
 
 /* Sets the weights from a profile that was made with `detail.addresses`. */
 void annotation_count(struct annotation *annotation, const struct profile *profile);
-/* The same from some of its tallies, which hold all of the function's. */
+/* The same from some of its stack counts, which hold all of the function's. */
 void annotation_count_some(struct annotation *annotation, const struct profile *profile,
-			   const struct tally *tallies, size_t count);
+			   const struct stack_count *counts, size_t count);
 /* After that: adds cycles and branch counters. */
 void annotation_count_blocks(struct annotation *annotation, const struct blocks *blocks,
 			     const struct header *header, struct warnings *warnings);

@@ -31,23 +31,23 @@ static void annotation_add(struct annotation *annotation, size_t event, uint64_t
 }
 
 void annotation_count_some(struct annotation *annotation, const struct profile *profile,
-			   const struct tally *tallies, size_t count)
+			   const struct stack_count *counts, size_t count)
 {
 	annotation_clear(annotation);
 	for (size_t i = 0; i < MIN_OF(annotation->event_count, profile->events.count); i++)
 		annotation->wholes[i] = profile->events.items[i].covered;
 	for (size_t i = 0; i < count; i++) {
-		const struct place *place = &profile->places.all.items[tallies[i].own];
+		const struct location *location = &profile->locations.all.items[counts[i].own];
 
-		if (place->symbol == annotation->symbol)
-			annotation_add(annotation, tally_event(profile, &tallies[i]), place->offset,
-				       tallies[i].weight);
+		if (location->symbol == annotation->symbol)
+			annotation_add(annotation, count_event(profile, &counts[i]),
+				       location->offset, counts[i].weight);
 	}
 }
 
 void annotation_count(struct annotation *annotation, const struct profile *profile)
 {
-	annotation_count_some(annotation, profile, profile->tallies.items, profile->tallies.count);
+	annotation_count_some(annotation, profile, profile->counts.items, profile->counts.count);
 }
 
 static struct logged_count *logged_counts(struct annotation *annotation, const struct event *event)

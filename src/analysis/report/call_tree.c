@@ -5,14 +5,14 @@
 
 /* Some of the row's stacks, which have reached one node. */
 struct strand {
-	uint32_t node, place;
+	uint32_t node, location;
 	bool is_own; /* the node is in the tree's `own`, not in the profile */
 	struct weight weight;
 };
 
-/* The strands that have reached one place. */
+/* The strands that have reached one location. */
 struct fork {
-	uint32_t place, parent;
+	uint32_t location, parent;
 	size_t start, count; /* in `strands` */
 	struct weight weight;
 	bool is_last;
@@ -35,12 +35,12 @@ static inline void node_prefetch(const struct builder *builder, uint32_t node)
 		prefetch(&builder->tree->own_numbers.items[node]);
 }
 
-/* Adds the path of a stack that fell in the row to `own`, whose root stands for the origin. */
-static void own_add(const struct builder *builder, const struct tally *tally)
+/* Adds the path of a stack that fell in the row to `own`, whose root stands for the key. */
+static void own_add(const struct builder *builder, const struct stack_count *count)
 {
 	struct call_tree *tree = builder->tree;
 	const struct node *nodes = builder->nodes;
-	uint32_t *numbers = tree->own_numbers.items, known = tally->node, missing = 0;
+	uint32_t *numbers = tree->own_numbers.items, known = count->node, missing = 0;
 
 	for (; nodes[known].parent && !numbers[known]; known = nodes[known].parent)
 		missing++;
@@ -48,14 +48,14 @@ static void own_add(const struct builder *builder, const struct tally *tally)
 
 	vector_extend(&tree->own, number);
 	vector_extend(&tree->own_nodes, number);
-	for (uint32_t node = tally->node; node != known; node = nodes[node].parent) {
+	for (uint32_t node = count->node; node != known; node = nodes[node].parent) {
 		numbers[node] = --number;
 		tree->own_nodes.items[number] = node;
 		tree->own.items[number] =
 			(struct node){ nodes[node].label,
 				       number > first ? number - 1 : numbers[known] };
 	}
-	weight_add(&tree->own.items[numbers[tally->node]].weight, tally->weight);
+	weight_add(&tree->own.items[numbers[count->node]].weight, count->weight);
 }
 
 static const struct node *strand_nodes(const struct builder *builder, bool is_own)
@@ -63,21 +63,21 @@ static const struct node *strand_nodes(const struct builder *builder, bool is_ow
 	return is_own ? builder->tree->own.items : builder->nodes;
 }
 
-static bool place_is_row(const struct builder *builder, uint32_t place)
+static bool location_is_row(const struct builder *builder, uint32_t location)
 {
-	return builder->histogram->place_numbers[place] == builder->row->place;
+	return builder->histogram->location_numbers[location] == builder->row->location;
 }
 
 static void successor_add(const struct builder *builder, uint32_t node, bool is_own,
 			  struct weight weight)
 {
 	struct call_tree *tree = builder->tree;
-	uint32_t place = strand_nodes(builder, is_own)[node].label;
+	uint32_t location = strand_nodes(builder, is_own)[node].label;
 
 	if (tree->stand_ins.count)
-		place = tree->stand_ins.items[place];
+		location = tree->stand_ins.items[location];
 	if (weight.samples)
-		vector_push(&tree->successors, (struct strand){ node, place, is_own, weight });
+		vector_push(&tree->successors, (struct strand){ node, location, is_own, weight });
 }
 
 /* On the way from the root, the stacks that reach a node of the profile and fell in another row. */
@@ -91,16 +91,16 @@ static void others_add(const struct builder *builder, uint32_t node)
 		      own ? weight_less(weight, tree->own.items[own].weight) : weight);
 }
 
-/* In a history, the place of a node that only holds a branch's flags. Otherwise NULL. */
-static const struct place *flags_at(const struct builder *builder, uint32_t node)
+/* In a history, the location of a node that only holds a branch's flags. Otherwise NULL. */
+static const struct location *flags_at(const struct builder *builder, uint32_t node)
 {
 	const struct profile *profile = builder->histogram->profile;
 
 	if (!profile->options.history || !builder->nodes[node].parent)
 		return NULL;
-	const struct place *place = &profile->places.all.items[builder->nodes[node].label];
+	const struct location *location = &profile->locations.all.items[builder->nodes[node].label];
 
-	return place->mode == MODE_BRANCH ? place : NULL;
+	return location->mode == MODE_BRANCH ? location : NULL;
 }
 
 static void note_add(const struct builder *builder, const struct strand *strands, size_t count)
@@ -109,8 +109,8 @@ static void note_add(const struct builder *builder, const struct strand *strands
 
 	for (const struct strand *strand = strands; strand < strands + count; strand++) {
 		uint32_t parent = builder->nodes[strand->node].parent;
-		const struct place *of_source = flags_at(builder, parent);
-		const struct place *flags =
+		const struct location *of_source = flags_at(builder, parent);
+		const struct location *flags =
 			of_source ?: flags_at(builder, builder->nodes[parent].parent);
 
 		if (flags)
@@ -147,9 +147,9 @@ static uint32_t leaf_find(const struct builder *builder, uint32_t leaf)
 
 	for (uint32_t node = leaf; builder->options->starts_at_row && nodes[node].parent;
 	     node = nodes[node].parent) {
-		if (place_is_row(builder, nodes[node].label))
+		if (location_is_row(builder, nodes[node].label))
 			return node;
-		if (!histogram->profile->places.all.items[nodes[node].label].inlined)
+		if (!histogram->profile->locations.all.items[nodes[node].label].inlined)
 			break;
 	}
 	return leaf;
@@ -161,29 +161,29 @@ static void successors_start(const struct builder *builder)
 	const struct row *row = builder->row;
 	const struct histogram *histogram = builder->histogram;
 	struct call_tree *tree = builder->tree;
-	const struct tally *tallies = histogram->profile->tallies.items;
+	const struct stack_count *counts = histogram->profile->counts.items;
 	const uint32_t *contents = histogram->contents + row->start;
 	bool only_callees =
 		builder->options->starts_at_row && histogram->children && histogram->callers_first;
 
-	for (uint32_t i = 0; !only_callees && i < row->tally_count; i++) {
-		const struct tally *tally = &tallies[contents[i]];
+	for (uint32_t i = 0; !only_callees && i < row->stack_count; i++) {
+		const struct stack_count *count = &counts[contents[i]];
 
-		if (i + 2 * LOOKAHEAD < row->tally_count) {
-			prefetch(&tallies[contents[i + 2 * LOOKAHEAD]]);
-			node_prefetch(builder, tallies[contents[i + LOOKAHEAD]].node - 1);
+		if (i + 2 * LOOKAHEAD < row->stack_count) {
+			prefetch(&counts[contents[i + 2 * LOOKAHEAD]]);
+			node_prefetch(builder, counts[contents[i + LOOKAHEAD]].node - 1);
 		}
 		if (histogram->callers_first)
-			own_add(builder, tally);
-		else if (builder->nodes[tally->node].parent)
-			successor_add(builder, leaf_find(builder, tally->node), false,
-				      tally->weight);
+			own_add(builder, count);
+		else if (builder->nodes[count->node].parent)
+			successor_add(builder, leaf_find(builder, count->node), false,
+				      count->weight);
 	}
 	for (uint32_t number = (uint32_t)tree->own.count - 1; number; number--)
 		node_link(tree->own.items, number);
 	if (histogram->callers_first)
 		successors_find(builder, (struct strand){ .is_own = true });
-	for (uint32_t i = row->tally_count; i < row->size; i++) {
+	for (uint32_t i = row->stack_count; i < row->size; i++) {
 		uint32_t node = contents[i];
 
 		if (i + LOOKAHEAD < row->size)
@@ -195,17 +195,17 @@ static void successors_start(const struct builder *builder)
 	}
 }
 
-/* Groups the successors by their places, and returns the sum of their weights. */
+/* Groups the successors by their locations, and returns the sum of their weights. */
 static struct weight forks_find(struct call_tree *tree)
 {
 	struct weight sum = { 0 };
 
 	tree->forks.count = 0;
 	vector_each(strand, &tree->successors) {
-		uint32_t *number = &tree->fork_of_place.items[strand->place];
+		uint32_t *number = &tree->fork_of_location.items[strand->location];
 
 		if (!*number) {
-			vector_push(&tree->forks, (struct fork){ strand->place });
+			vector_push(&tree->forks, (struct fork){ strand->location });
 			*number = (uint32_t)tree->forks.count;
 		}
 		tree->forks.items[*number - 1].count++;
@@ -218,39 +218,40 @@ static struct weight forks_find(struct call_tree *tree)
 /* The lightest first, since the last is taken first. */
 static int fork_compare(const void *first, const void *second, void *context)
 {
-	const struct place *places = context;
+	const struct location *locations = context;
 	const struct fork *a = first, *b = second;
 
 	return COMPARE(a->weight.period, b->weight.period) ?:
-		       place_compare(&places[b->place], &places[a->place]);
+		       location_compare(&locations[b->location], &locations[a->location]);
 }
 
 /* Drops the light forks, and moves the successors of the others to the end of `strands`. */
 static void forks_keep(const struct builder *builder, double least)
 {
 	struct call_tree *tree = builder->tree;
-	uint32_t *slots = tree->fork_of_place.items;
+	uint32_t *slots = tree->fork_of_location.items;
 	size_t kept = 0;
 
 	vector_each(fork, &tree->forks) {
-		slots[fork->place] = 0;
+		slots[fork->location] = 0;
 		if ((double)fork->weight.period >= least)
 			tree->forks.items[kept++] = *fork;
 	}
 	tree->forks.count = kept;
-	vector_sort_with(&tree->forks, fork_compare, builder->histogram->profile->places.all.items);
+	vector_sort_with(&tree->forks, fork_compare,
+			 builder->histogram->profile->locations.all.items);
 	vector_reserve(&tree->strands, tree->successors.count);
 	vector_each(fork, &tree->forks) {
 		fork->start = tree->strands.count;
-		slots[fork->place] = (uint32_t)fork->start + 1;
+		slots[fork->location] = (uint32_t)fork->start + 1;
 		tree->strands.count += fork->count;
 	}
 	vector_each(strand, &tree->successors) {
-		if (slots[strand->place])
-			tree->strands.items[slots[strand->place]++ - 1] = *strand;
+		if (slots[strand->location])
+			tree->strands.items[slots[strand->location]++ - 1] = *strand;
 	}
 	vector_each(fork, &tree->forks)
-		slots[fork->place] = 0;
+		slots[fork->location] = 0;
 	tree->successors.count = 0;
 }
 
@@ -276,13 +277,14 @@ static void forks_queue(const struct builder *builder)
 
 static bool fork_is_row(const struct builder *builder, struct fork fork)
 {
-	/* Without stand-ins, all its nodes have one place. */
+	/* Without stand-ins, all its nodes have one location. */
 	size_t count = builder->tree->stand_ins.count ? fork.count : 1;
 
 	for (size_t i = 0; !fork.parent && i < count; i++) {
 		struct strand strand = builder->tree->strands.items[fork.start + i];
 
-		if (!place_is_row(builder, strand_nodes(builder, strand.is_own)[strand.node].label))
+		if (!location_is_row(builder,
+				     strand_nodes(builder, strand.is_own)[strand.node].label))
 			return false;
 	}
 	return !fork.parent;
@@ -296,10 +298,10 @@ static void fork_take(const struct builder *builder, struct fork fork)
 
 	if (!fork.parent || fork.weight.samples != parent->weight.samples)
 		vector_push(&tree->branches,
-			    (struct branch){ tree->places.count, 0, fork.parent, parent->level + 1,
-					     fork.is_last, fork_is_row(builder, fork),
-					     fork.weight });
-	vector_push(&tree->places, fork.place);
+			    (struct branch){ tree->locations.count, 0, fork.parent,
+					     parent->level + 1, fork.is_last,
+					     fork_is_row(builder, fork), fork.weight });
+	vector_push(&tree->locations, fork.location);
 	vector_last(&tree->branches)->length++;
 	if (builder->histogram->profile->options.history && !builder->histogram->callers_first)
 		note_add(builder, tree->strands.items + fork.start, fork.count);
@@ -314,14 +316,15 @@ static void fork_take(const struct builder *builder, struct fork fork)
 	forks_queue(builder);
 }
 
-static void stand_ins_find(struct call_tree *tree, const struct places *places)
+static void stand_ins_find(struct call_tree *tree, const struct locations *locations)
 {
-	CLEANUP(places_free) struct places functions = { 0 };
-	AUTO_FREE uint32_t *firsts = memory_new(places->all.count, sizeof(*firsts)); /* plus 1 */
+	CLEANUP(locations_free) struct locations functions = { 0 };
+	AUTO_FREE uint32_t *firsts = memory_new(locations->all.count, sizeof(*firsts)); /* plus 1 */
 
-	for (uint32_t i = 0; i < places->all.count; i++) {
-		struct place function = place_reduce(places->all.items[i], PLACE_FUNCTION);
-		uint32_t number = places_add(&functions, &function);
+	for (uint32_t i = 0; i < locations->all.count; i++) {
+		struct location function =
+			location_reduce(locations->all.items[i], LOCATION_FUNCTION);
+		uint32_t number = locations_add(&functions, &function);
 
 		firsts[number] = firsts[number] ?: i + 1;
 		vector_push(&tree->stand_ins, firsts[number] - 1);
@@ -336,15 +339,15 @@ void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 
 	vector_each(node, &tree->own_nodes)
 		tree->own_numbers.items[*node] = 0;
-	tree->branches.count = tree->places.count = tree->own.count = tree->own_nodes.count = 0;
+	tree->branches.count = tree->locations.count = tree->own.count = tree->own_nodes.count = 0;
 	tree->notes.count = 0;
 	if (options->by_function && !tree->stand_ins.count &&
-	    (profile->options.detail.lines || profile->is_joint))
-		stand_ins_find(tree, &profile->places);
+	    (profile->options.detail.lines || profile->is_merged))
+		stand_ins_find(tree, &profile->locations);
 	vector_extend(&tree->own, 1);
-	if (histogram->callers_first && row->tally_count)
+	if (histogram->callers_first && row->stack_count)
 		vector_extend(&tree->own_numbers, profile->nodes.count);
-	vector_extend(&tree->fork_of_place, profile->places.all.count);
+	vector_extend(&tree->fork_of_location, profile->locations.all.count);
 	vector_push(&tree->branches, (struct branch){ .weight = row->total });
 	successors_start(&builder);
 	forks_queue(&builder);
@@ -355,7 +358,7 @@ void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 void call_tree_free(struct call_tree *tree)
 {
 	vector_free(&tree->branches);
-	vector_free(&tree->places);
+	vector_free(&tree->locations);
 	vector_free(&tree->notes);
 	vector_free(&tree->own);
 	vector_free(&tree->own_nodes);
@@ -364,6 +367,6 @@ void call_tree_free(struct call_tree *tree)
 	vector_free(&tree->successors);
 	vector_free(&tree->forks);
 	vector_free(&tree->pending);
-	vector_free(&tree->fork_of_place);
+	vector_free(&tree->fork_of_location);
 	vector_free(&tree->stand_ins);
 }

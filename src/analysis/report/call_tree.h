@@ -15,7 +15,7 @@ struct call_tree_options {
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
 struct branch {
-	size_t start, length; /* in the tree's `places` */
+	size_t start, length; /* in the tree's `locations` */
 	uint32_t parent; /* its number; the tree's root is branch 0, and has no frames */
 	uint32_t level; /* 1 for the root's children */
 	bool is_last; /* among its siblings */
@@ -28,7 +28,7 @@ struct branch {
 /* Zeroed, it is empty. It keeps its memory from one row to the next. */
 struct call_tree {
 	VECTOR(struct branch) branches; /* each before its children, and the heaviest child first */
-	VECTOR(uint32_t) places; /* the profile's */
+	VECTOR(uint32_t) locations; /* the profile's */
 	VECTOR(struct branch_note) notes; /* for each of those, in a history of branches */
 
 	/* The stacks that fell in the row, as a tree of their own. */
@@ -37,14 +37,14 @@ struct call_tree {
 	VECTOR(uint32_t) own_numbers; /* the reverse, or 0 */
 	VECTOR(struct strand) strands, successors;
 	VECTOR(struct fork) forks, pending;
-	VECTOR(uint32_t) fork_of_place; /* plus 1 */
-	VECTOR(uint32_t) stand_ins; /* for each place, the first of its function; may be empty */
+	VECTOR(uint32_t) fork_of_location; /* plus 1 */
+	VECTOR(uint32_t) stand_ins; /* for each location, the first of its function; may be empty */
 };
 
-static inline uint32_t branch_place(const struct call_tree *tree, const struct branch *branch,
-				    size_t index)
+static inline uint32_t branch_location(const struct call_tree *tree, const struct branch *branch,
+				       size_t index)
 {
-	return tree->places.items[branch->start + index];
+	return tree->locations.items[branch->start + index];
 }
 
 /* A sample that fell in the row adds its whole stack; any other, that from the row's frame on. */

@@ -1,11 +1,11 @@
-/* The functions in which a profile's samples fell, each with its tallies. */
+/* The functions in which a profile's samples fell, each with its stack counts. */
 #pragma once
 
 #include "analysis/profile/profile.h"
 
 struct function {
-	const struct place *place; /* one of those in it */
-	const struct tally *tallies;
+	const struct location *location; /* one of those in it */
+	const struct stack_count *counts;
 	size_t count;
 	double percent; /* its highest share of any event's period */
 };
@@ -13,10 +13,10 @@ struct function {
 /* Zeroed, it is empty. */
 struct functions {
 	VECTOR(struct function) all; /* the hottest first; one of each module may have no symbol */
-	tally_list tallies;
+	stack_count_list counts;
 };
 
 void functions_collect(struct functions *functions, const struct profile *profile);
 void functions_free(struct functions *functions);
 
-uint32_t tally_event(const struct profile *profile, const struct tally *tally);
+uint32_t count_event(const struct profile *profile, const struct stack_count *count);

@@ -5,23 +5,24 @@
 /* How many nodes ahead a walk fetches. It mostly takes them in the order of their numbers. */
 #define WALK_LOOKAHEAD 32
 
-/* A walk through the profile's tree, one origin at a time. */
+/* A walk through the profile's tree, one key at a time. */
 struct walk {
 	struct histogram *histogram;
 	const struct node *nodes;
-	uint32_t origin;
-	size_t first_row; /* of this origin */
-	/* For each of the histogram's places. */
+	uint32_t key;
+	size_t first_row; /* of this key */
+	/* For each of the histogram's locations. */
 	struct sighting {
 		uint32_t row; /* plus 1; stale if it is before `first_row` */
-		uint32_t node; /* the innermost on the path that has the place, or 0 */
+		uint32_t node; /* the innermost on the path that has the location, or 0 */
 	} * sightings;
-	VECTOR(uint32_t) shadowed; /* for each node on the path, its place's node before it */
+	VECTOR(uint32_t) shadowed; /* for each node on the path, its location's node before it */
 	/*
-	 * Each node's list of tallies, with numbers that are 1 more than in the profile. Where the
-	 * walk has been, they hold the row that the node or tally belongs to instead, plus 1.
+	 * Each node's list of stack counts, with numbers that are 1 more than in the profile. Where
+	 * the walk has been, they hold the row that the node or stack count belongs to instead,
+	 * plus 1.
 	 */
-	uint32_t *of_nodes, *of_tallies;
+	uint32_t *of_nodes, *of_counts;
 };
 
 /* The first of the modules that make one row. */
@@ -33,18 +34,20 @@ struct namesakes {
 
 /*
  * Modules that are shown under one name are one row, unless functions tell them apart. So are the
- * functions of a joint that have one name, unless modules are shown.
+ * functions of a merged profile that have one name, unless modules are shown.
  */
-static struct module *module_standing_for(struct namesakes *namesakes, const struct place *place)
+static struct module *module_standing_for(struct namesakes *namesakes,
+					  const struct location *location)
 {
-	unsigned parts = namesakes->histogram->place_parts & (PLACE_MODULE | PLACE_FUNCTION);
-	struct module *module = place->module;
+	unsigned parts =
+		namesakes->histogram->location_parts & (LOCATION_MODULE | LOCATION_FUNCTION);
+	struct module *module = location->module;
 	uint64_t key = 0;
 
-	if (module && parts == PLACE_MODULE)
+	if (module && parts == LOCATION_MODULE)
 		key = strings_add(&namesakes->names, text_of(module->name)) + 1;
-	else if (module && parts == PLACE_FUNCTION && namesakes->histogram->profile->is_joint)
-		key = (uintptr_t)place->symbol ?: (uintptr_t)place->inlined;
+	else if (module && parts == LOCATION_FUNCTION && namesakes->histogram->profile->is_merged)
+		key = (uintptr_t)location->symbol ?: (uintptr_t)location->inlined;
 	if (!key)
 		return module;
 	struct map_entry *entry = map_insert(&namesakes->modules, key);
@@ -54,79 +57,79 @@ static struct module *module_standing_for(struct namesakes *namesakes, const str
 	return entry->pointer;
 }
 
-struct place place_reduce(struct place place, unsigned parts)
+struct location location_reduce(struct location location, unsigned parts)
 {
-	bool needs_address = parts & PLACE_LINE && !place.file;
-	struct place reduced = { 0 };
+	bool needs_address = parts & LOCATION_LINE && !location.file;
+	struct location reduced = { 0 };
 
-	if (parts & PLACE_MODULE)
-		reduced.module = place.module;
-	if (parts & PLACE_FUNCTION || needs_address) {
-		reduced = (struct place){ place.module, place.symbol, place.inlined,
-					  .mode = place.mode };
-		if (needs_address || (!place.symbol && !place.inlined))
-			reduced.offset = place.offset;
+	if (parts & LOCATION_MODULE)
+		reduced.module = location.module;
+	if (parts & LOCATION_FUNCTION || needs_address) {
+		reduced = (struct location){ location.module, location.symbol, location.inlined,
+					     .mode = location.mode };
+		if (needs_address || (!location.symbol && !location.inlined))
+			reduced.offset = location.offset;
 	}
-	if (parts & (PLACE_FILE | PLACE_LINE))
-		reduced.file = place.file;
-	if (parts & PLACE_LINE)
-		reduced.line = place.line;
+	if (parts & (LOCATION_FILE | LOCATION_LINE))
+		reduced.file = location.file;
+	if (parts & LOCATION_LINE)
+		reduced.line = location.line;
 	return reduced;
 }
 
-static void places_reduce(struct histogram *histogram)
+static void locations_reduce(struct histogram *histogram)
 {
-	const struct places *places = &histogram->profile->places;
+	const struct locations *locations = &histogram->profile->locations;
 	struct namesakes namesakes = { histogram };
 
-	places_reserve(&histogram->places, places->all.count);
-	histogram->place_numbers = memory_new(places->all.count, sizeof(uint32_t));
-	for (size_t i = 0; i < places->all.count; i++)
-		module_standing_for(&namesakes, &places->all.items[i]);
-	for (size_t i = 0; i < places->all.count; i++) {
-		struct place place = places->all.items[i];
+	locations_reserve(&histogram->locations, locations->all.count);
+	histogram->location_numbers = memory_new(locations->all.count, sizeof(uint32_t));
+	for (size_t i = 0; i < locations->all.count; i++)
+		module_standing_for(&namesakes, &locations->all.items[i]);
+	for (size_t i = 0; i < locations->all.count; i++) {
+		struct location location = locations->all.items[i];
 
-		if (!(histogram->place_parts & PLACE_LINE) || place.file)
-			place.module = module_standing_for(&namesakes, &place);
-		place = place_reduce(place, histogram->place_parts);
-		histogram->place_numbers[i] = places_add(&histogram->places, &place);
+		if (!(histogram->location_parts & LOCATION_LINE) || location.file)
+			location.module = module_standing_for(&namesakes, &location);
+		location = location_reduce(location, histogram->location_parts);
+		histogram->location_numbers[i] = locations_add(&histogram->locations, &location);
 	}
 	strings_free(&namesakes.names);
 	map_free(&namesakes.modules);
 }
 
-static struct row *row_find(struct walk *walk, uint32_t place)
+static struct row *row_find(struct walk *walk, uint32_t location)
 {
 	struct histogram *histogram = walk->histogram;
-	struct sighting *sighting = &walk->sightings[place];
+	struct sighting *sighting = &walk->sightings[location];
 
 	if (sighting->row <= walk->first_row) {
 		vector_push(&histogram->rows,
-			    (struct row){ walk->origin, place, .depth = UINT32_MAX });
+			    (struct row){ walk->key, location, .depth = UINT32_MAX });
 		sighting->row = (uint32_t)histogram->rows.count;
 	}
 	return &histogram->rows.items[sighting->row - 1];
 }
 
-static void tallies_count(struct walk *walk, uint32_t first)
+static void counts_link(struct walk *walk, uint32_t first)
 {
 	struct histogram *histogram = walk->histogram;
 
 	for (uint32_t number = first, next; number; number = next) {
-		const struct tally *tally = &histogram->profile->tallies.items[number - 1];
-		uint32_t place = histogram->place_numbers[tally->own];
-		uint32_t held = walk->sightings[place].node;
-		struct row *row = row_find(walk, place);
+		const struct stack_count *count = &histogram->profile->counts.items[number - 1];
+		uint32_t location = histogram->location_numbers[count->own];
+		uint32_t held = walk->sightings[location].node;
+		struct row *row = row_find(walk, location);
 
-		weight_add(&row->own, tally->weight);
+		weight_add(&row->own, count->weight);
 		if (!held)
-			weight_add(&row->total, tally->weight);
+			weight_add(&row->total, count->weight);
 		else if (histogram->innermost)
 			histogram->innermost[held] =
-				weight_less(histogram->innermost[held], tally->weight);
-		next = walk->of_tallies[number];
-		walk->of_tallies[number] = walk->sightings[place].row;
-		row->tally_count++;
+				weight_less(histogram->innermost[held], count->weight);
+		next = walk->of_counts[number];
+		walk->of_counts[number] = walk->sightings[location].row;
+		row->stack_count++;
 		row->size++;
 	}
 }
@@ -135,12 +138,13 @@ static void node_enter(struct walk *walk, uint32_t number)
 {
 	struct histogram *histogram = walk->histogram;
 	const struct node *node = &walk->nodes[number];
-	uint32_t place = histogram->place_numbers[node->label], outer = walk->sightings[place].node;
-	struct row *row = row_find(walk, place);
+	uint32_t location = histogram->location_numbers[node->label],
+		 outer = walk->sightings[location].node;
+	struct row *row = row_find(walk, location);
 
 	row->depth = MIN_OF(row->depth, (uint32_t)walk->shadowed.count);
 	vector_push(&walk->shadowed, outer);
-	walk->sightings[place].node = number;
+	walk->sightings[location].node = number;
 	/* A recursive function counts once for each stack. */
 	if (!outer)
 		weight_add(&row->total, node->weight);
@@ -150,45 +154,45 @@ static void node_enter(struct walk *walk, uint32_t number)
 			weight_less(histogram->innermost[outer], node->weight);
 	}
 	if (!outer || histogram->innermost) {
-		walk->of_nodes[number] = walk->sightings[place].row;
+		walk->of_nodes[number] = walk->sightings[location].row;
 		row->size++;
 	}
 }
 
 static void node_leave(struct walk *walk, uint32_t number)
 {
-	uint32_t place = walk->histogram->place_numbers[walk->nodes[number].label];
+	uint32_t location = walk->histogram->location_numbers[walk->nodes[number].label];
 
-	walk->sightings[place].node = walk->shadowed.items[--walk->shadowed.count];
+	walk->sightings[location].node = walk->shadowed.items[--walk->shadowed.count];
 }
 
-/* Takes a node's list of tallies, and starts to fetch that of a later node. */
-static uint32_t tallies_take(struct walk *walk, uint32_t node)
+/* Takes a node's list of stack counts, and starts to fetch that of a later node. */
+static uint32_t counts_take(struct walk *walk, uint32_t node)
 {
 	uint32_t first = walk->of_nodes[node], later = walk->of_nodes[node + WALK_LOOKAHEAD];
 
-	if (later - 1 < walk->histogram->profile->tallies.count) {
-		prefetch(&walk->histogram->profile->tallies.items[later - 1]);
-		prefetch(&walk->of_tallies[later]);
+	if (later - 1 < walk->histogram->profile->counts.count) {
+		prefetch(&walk->histogram->profile->counts.items[later - 1]);
+		prefetch(&walk->of_counts[later]);
 	}
 	walk->of_nodes[node] = 0;
 	return first;
 }
 
-static void origin_walk(struct walk *walk, uint32_t top)
+static void key_walk(struct walk *walk, uint32_t top)
 {
 	const struct node *nodes = walk->nodes;
 	bool children = walk->histogram->children;
 
-	walk->origin = nodes[top].label;
+	walk->key = nodes[top].label;
 	walk->first_row = walk->histogram->rows.count;
-	tallies_count(walk, tallies_take(walk, top));
+	counts_link(walk, counts_take(walk, top));
 	for (uint32_t number = nodes[top].first_child; number;) {
-		uint32_t tallies = tallies_take(walk, number);
+		uint32_t counts = counts_take(walk, number);
 
 		if (children)
 			node_enter(walk, number);
-		tallies_count(walk, tallies);
+		counts_link(walk, counts);
 		uint32_t next = nodes[number].first_child;
 
 		for (; !next && number != top; number = nodes[number].parent) {
@@ -219,7 +223,7 @@ static void contents_fill(const struct walk *walk)
 		size += histogram->rows.items[i].size;
 	}
 	histogram->contents = memory_resize(NULL, size, sizeof(uint32_t));
-	contents_add(histogram, ends, walk->of_tallies + 1, histogram->profile->tallies.count);
+	contents_add(histogram, ends, walk->of_counts + 1, histogram->profile->counts.count);
 	contents_add(histogram, ends, walk->of_nodes, histogram->profile->nodes.count);
 }
 
@@ -229,32 +233,32 @@ static void rows_count(struct histogram *histogram)
 	struct walk walk = {
 		histogram,
 		profile->nodes.items,
-		.sightings = memory_new(histogram->places.all.count, sizeof(struct sighting)),
+		.sightings = memory_new(histogram->locations.all.count, sizeof(struct sighting)),
 		.of_nodes = memory_new(profile->nodes.count + WALK_LOOKAHEAD, sizeof(uint32_t)),
-		.of_tallies = memory_new(profile->tallies.count + 1, sizeof(uint32_t)),
+		.of_counts = memory_new(profile->counts.count + 1, sizeof(uint32_t)),
 	};
 
-	vector_reserve(&histogram->rows, histogram->places.all.count);
+	vector_reserve(&histogram->rows, histogram->locations.all.count);
 	if (histogram->children && !histogram->callers_first)
 		histogram->innermost = memory_new(profile->nodes.count, sizeof(struct weight));
-	for (uint32_t number = 1; number <= profile->tallies.count; number++) {
-		uint32_t *head = &walk.of_nodes[profile->tallies.items[number - 1].node];
+	for (uint32_t number = 1; number <= profile->counts.count; number++) {
+		uint32_t *head = &walk.of_nodes[profile->counts.items[number - 1].node];
 
-		walk.of_tallies[number] = *head;
+		walk.of_counts[number] = *head;
 		*head = number;
 	}
 	for (uint32_t top = walk.nodes[0].first_child; top; top = walk.nodes[top].next_sibling)
-		origin_walk(&walk, top);
+		key_walk(&walk, top);
 	contents_fill(&walk);
 	free(walk.sightings);
 	free(walk.of_nodes);
-	free(walk.of_tallies);
+	free(walk.of_counts);
 	vector_free(&walk.shadowed);
 }
 
 static uint64_t row_member(const struct histogram *histogram, const struct row *row)
 {
-	return histogram->profile->origins.items[row->origin].member;
+	return histogram->profile->keys.items[row->key].member;
 }
 
 static const struct row *member_next(const struct histogram *histogram, const struct row *row)
@@ -281,26 +285,26 @@ static int member_compare(const void *a, const void *b, void *histogram)
 static void members_join(struct histogram *histogram)
 {
 	const struct profile *profile = histogram->profile;
-	CLEANUP(strings_free) struct strings origins = { 0 };
+	CLEANUP(strings_free) struct strings sample_keys = { 0 };
 	CLEANUP(pairs_free) struct pairs keys = { 0 };
 	struct row *rows = histogram->rows.items;
 
 	vector_sort_with(&histogram->rows, member_compare, histogram);
 	for (size_t i = 0; i < histogram->rows.count; i++) {
 		struct row row = rows[i];
-		struct origin origin = profile->origins.items[row.origin];
+		struct sample_key sample_key = profile->keys.items[row.key];
 		size_t known = keys.all.count;
 
-		origin.member = origin.named_at = 0;
-		origin.comm = profile->options.origin_parts & ORIGIN_COMM ? origin.comm : NULL;
-		uint32_t key = origin_number(&origins, &origin);
+		sample_key.member = sample_key.named_at = 0;
+		sample_key.comm = profile->options.key_parts & KEY_COMM ? sample_key.comm : NULL;
+		uint32_t key = sample_key_number(&sample_keys, &sample_key);
 		struct row *head =
-			&rows[pairs_add(&keys, hash_pair(key, row.place), key, row.place)];
+			&rows[pairs_add(&keys, hash_pair(key, row.location), key, row.location)];
 
 		row.next_member = keys.all.count > known ? 0 : head->next_member;
 		if (row_member(histogram, &row)) {
 			vector_push(&histogram->members, row);
-			row = (struct row){ row.origin, row.place, .depth = row.depth,
+			row = (struct row){ row.key, row.location, .depth = row.depth,
 					    .next_member = (uint32_t)histogram->members.count };
 		}
 		*head = row;
@@ -332,7 +336,7 @@ enum {
 	RANK_TOTAL,
 	RANK_OWN,
 	RANK_DEPTH,
-	RANK_PLACE,
+	RANK_LOCATION,
 	RANK_KEYS
 };
 
@@ -342,29 +346,29 @@ struct rank {
 
 static struct rank rank_of(const struct histogram *histogram, const struct row *row)
 {
-	const struct place *place = &histogram->places.all.items[row->place];
-	uint64_t module = place->module ? place->module->id : UINT32_MAX;
-	uint32_t offset = (uint32_t)(place->symbol ? place->symbol->start : place->offset);
+	const struct location *location = &histogram->locations.all.items[row->location];
+	uint64_t module = location->module ? location->module->id : UINT32_MAX;
+	uint32_t offset = (uint32_t)(location->symbol ? location->symbol->start : location->offset);
 
-	return (struct rank){ { histogram->profile->origins.items[row->origin].event,
-				~row->total.period, ~row->own.period,
-				MIN_OF(row->depth, UINT16_MAX), module << 32 | offset } };
+	return (struct rank){ { histogram->profile->keys.items[row->key].event, ~row->total.period,
+				~row->own.period, MIN_OF(row->depth, UINT16_MAX),
+				module << 32 | offset } };
 }
 
 /* For rows of one event that have the same weights. */
 static int tie_break(const void *first, const void *second, void *context)
 {
 	const struct histogram *histogram = context;
-	const struct origin *origins = histogram->profile->origins.items;
-	const struct place *places = histogram->places.all.items;
+	const struct sample_key *keys = histogram->profile->keys.items;
+	const struct location *locations = histogram->locations.all.items;
 	const struct row *a = first, *b = second;
 	struct rank of_a = rank_of(histogram, a), of_b = rank_of(histogram, b);
 
-	return members_compare(histogram, a, b)                                 ?:
-		       COMPARE(of_a.keys[RANK_DEPTH], of_b.keys[RANK_DEPTH])    ?:
-		       COMPARE(of_a.keys[RANK_PLACE], of_b.keys[RANK_PLACE])    ?:
-		       origin_compare(&origins[a->origin], &origins[b->origin]) ?:
-		       place_compare(&places[a->place], &places[b->place]);
+	return members_compare(histogram, a, b)                                    ?:
+		       COMPARE(of_a.keys[RANK_DEPTH], of_b.keys[RANK_DEPTH])       ?:
+		       COMPARE(of_a.keys[RANK_LOCATION], of_b.keys[RANK_LOCATION]) ?:
+		       sample_key_compare(&keys[a->key], &keys[b->key])            ?:
+		       location_compare(&locations[a->location], &locations[b->location]);
 }
 
 void histogram_rank(struct histogram *histogram)
@@ -404,10 +408,10 @@ void histogram_settle(struct histogram *histogram)
 
 void histogram_count(struct histogram *histogram)
 {
-	places_reduce(histogram);
+	locations_reduce(histogram);
 	rows_count(histogram);
-	vector_each(origin, &histogram->profile->origins) {
-		if (origin->member) {
+	vector_each(key, &histogram->profile->keys) {
+		if (key->member) {
 			members_join(histogram);
 			break;
 		}
@@ -425,8 +429,8 @@ void histogram_free(struct histogram *histogram)
 {
 	vector_free(&histogram->rows);
 	vector_free(&histogram->members);
-	places_free(&histogram->places);
-	free(histogram->place_numbers);
+	locations_free(&histogram->locations);
+	free(histogram->location_numbers);
 	free(histogram->contents);
 	free(histogram->innermost);
 }

@@ -1,33 +1,33 @@
-/* The rows of a report: a profile's weights by origin and by some parts of a place. */
+/* The rows of a report: a profile's weights by sample key and by some parts of a location. */
 #pragma once
 
 #include "analysis/profile/profile.h"
 
-enum place_part {
-	PLACE_MODULE = 1 << 0,
-	PLACE_FUNCTION = 1 << 1,
-	PLACE_FILE = 1 << 2,
-	PLACE_LINE = 1 << 3,
+enum location_part {
+	LOCATION_MODULE = 1 << 0,
+	LOCATION_FUNCTION = 1 << 1,
+	LOCATION_FILE = 1 << 2,
+	LOCATION_LINE = 1 << 3,
 };
 
 /* Leaves only some parts. */
-struct place place_reduce(struct place place, unsigned parts);
+struct location location_reduce(struct location location, unsigned parts);
 
 struct row {
-	uint32_t origin; /* in the profile */
-	uint32_t place; /* in the histogram */
+	uint32_t key; /* in the profile */
+	uint32_t location; /* in the histogram */
 	struct weight own; /* of the samples that fell in it */
 	struct weight total; /* with `children`, of those whose stacks hold it; otherwise `own` */
 	uint32_t depth; /* the least number of callers that it had */
-	/* In `contents`: the tallies that fell in it, and then its nodes. */
-	uint32_t start, tally_count, size;
+	/* In `contents`: the stack counts that fell in it, and then its nodes. */
+	uint32_t start, stack_count, size;
 	uint32_t next_member; /* in `members`, plus 1 */
 };
 
 /* Start with the first four fields set. */
 struct histogram {
 	const struct profile *profile;
-	unsigned place_parts;
+	unsigned location_parts;
 	bool children;
 	bool callers_first; /* call trees will grow from the roots of stacks, not their leaves */
 
@@ -35,8 +35,8 @@ struct histogram {
 	struct row *ranked; /* see histogram_rank() */
 	/* In a group's table, a row has the first event's weights, and leads to the others'. */
 	VECTOR(struct row) members;
-	struct places places; /* with only the chosen parts */
-	uint32_t *place_numbers; /* for each of the profile's places, the histogram's */
+	struct locations locations; /* with only the chosen parts */
+	uint32_t *location_numbers; /* for each of the profile's locations, the histogram's */
 
 	/* Rows have nodes only with `children`; with `callers_first`, only the outermost. */
 	uint32_t *contents;

@@ -49,7 +49,7 @@ struct embedded_module {
 		uint64_t offset;
 		struct cursor encoded;
 	}) rows;
-	struct map line_numbers, row_numbers; /* by offset, their places in those two */
+	struct map line_numbers, row_numbers; /* by offset, their locations in those two */
 	bool has_new_symbols, has_new_loads; /* from a later section, and not yet in order */
 };
 

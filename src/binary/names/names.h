@@ -1,6 +1,6 @@
 /*
- * The names section (FEATURE_PERCH_NAMES): the symbols, lines and inlined frames of the places that
- * a recording hit, so that it can be read without its binaries. See docs/names.md.
+ * The names section (FEATURE_PERCH_NAMES): the symbols, lines and inlined frames of the locations
+ * that a recording hit, so that it can be read without its binaries. See docs/names.md.
  */
 #pragma once
 

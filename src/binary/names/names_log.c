@@ -144,7 +144,7 @@ static void hits_encode(struct names_log *log, struct module_hits *hits, size_t 
 	}
 }
 
-/* The place of the first that is not below `offset`. */
+/* The location of the first that is not below `offset`. */
 static size_t offsets_search(const offsets *sorted, uint64_t offset)
 {
 	size_t low = 0;

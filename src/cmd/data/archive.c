@@ -133,7 +133,7 @@ static struct error *records_redact(struct archive *archive, const struct input 
 static struct error *archive_write(struct input *input, struct archive *archive,
 				   const struct settings *settings)
 {
-	CLEANUP(visits_free) struct visits visits = { 0 };
+	CLEANUP(hit_set_free) struct hit_set hit_set = { 0 };
 	CLEANUP(quality_free) struct quality quality = { 0 };
 	const struct redaction *redaction = &archive->redaction;
 	struct rewrite *rewrite = &archive->rewrite;
@@ -144,14 +144,14 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 		return error_new("only a file can hold names, and %s is none; name one with -o",
 				 rewrite->draft.path);
 	input->names_kernel = input->states_losses = true;
-	TRY(input_replay(input, &visits_sink));
+	TRY(input_replay(input, &hit_set_sink));
 	TRY(input_check_samples(input));
 	progress_set(input->progress, "storing names", -1);
 	rewrite->input.hides_progress = true;
 	TRY(settings->keeps_data ? copy_all(&rewrite->copy, NULL, NULL) :
 				   records_redact(archive, input));
-	visits_collect(&visits, input->replay);
-	visits_store_names(&visits, input->workers, rewrite->input.header);
+	hit_set_collect(&hit_set, input->replay);
+	hit_set_store_names(&hit_set, input->workers, rewrite->input.header);
 	quality_measure(&quality, input->replay, input->header);
 	if (redaction->has_stacks)
 		quality_store(&quality, rewrite->input.header);

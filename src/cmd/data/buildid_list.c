@@ -50,8 +50,8 @@ static struct error *recording_list(const struct settings *settings, struct warn
 
 	/* Without the feature, build-ids can only be among the records. */
 	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
-		error = hits_find(&input, &(struct hit_sink){ .context = &listing,
-							      .take_module = module_list });
+		error = hit_modules_find(&input, &(struct hit_sink){ .context = &listing,
+								     .take_module = module_list });
 	for (size_t i = 0; !settings->with_hits && i < header->build_ids.entries.count; i++) {
 		const struct build_id_record *entry = header->build_ids.entries.items[i].pointer;
 

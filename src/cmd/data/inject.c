@@ -162,7 +162,7 @@ static struct error *inject_write(struct inject *inject, const struct settings *
 			 &terminal_progress));
 	ids_toggle(inject);
 	if (settings->build_ids || settings->all_build_ids || settings->input.itrace)
-		TRY(hits_find(&inject->rewrite.input, &sink));
+		TRY(hit_modules_find(&inject->rewrite.input, &sink));
 	else
 		TRY(copy_all(&inject->rewrite.copy, loss_notice, &inject->rewrite.input));
 	ids_toggle(inject);

@@ -96,10 +96,10 @@ static bool name_is(const char *name, const char *wanted)
 
 static bool function_is_named(const struct function *function, const char *wanted)
 {
-	const char *raw_name = function->place->symbol->raw_name;
+	const char *raw_name = function->location->symbol->raw_name;
 	AUTO_BUFFER struct buffer full = { 0 };
 
-	if (name_is(place_function(function->place), wanted) || name_is(raw_name, wanted))
+	if (name_is(location_function(function->location), wanted) || name_is(raw_name, wanted))
 		return true;
 	return strchr(wanted, '(') && demangle(raw_name, true, &full) &&
 	       text_starts(buffer_text(&full), wanted) &&
@@ -111,8 +111,10 @@ static bool function_inlines(const struct function *function, const struct profi
 			     const char *wanted)
 {
 	for (size_t i = 0; i < function->count; i++) {
-		const struct place *place = &profile->places.all.items[function->tallies[i].own];
-		struct source_chain chain = module_source(place->module, place->offset, false);
+		const struct location *location =
+			&profile->locations.all.items[function->counts[i].own];
+		struct source_chain chain =
+			module_source(location->module, location->offset, false);
 
 		for (uint32_t depth = 0; depth + 1 < chain.count; depth++)
 			if (name_is(chain.positions[depth].function ?: "", wanted))
@@ -125,9 +127,10 @@ static bool function_inlines(const struct function *function, const struct profi
 static bool function_hides(const struct function *function, const struct profile *profile,
 			   const char *wanted)
 {
-	for (size_t i = 0; function->place->module && i < function->count; i++) {
-		const struct place *place = &profile->places.all.items[function->tallies[i].own];
-		const struct symbol *symbol = module_symbol(place->module, place->offset);
+	for (size_t i = 0; function->location->module && i < function->count; i++) {
+		const struct location *location =
+			&profile->locations.all.items[function->counts[i].own];
+		const struct symbol *symbol = module_symbol(location->module, location->offset);
 
 		if (symbol && name_is(symbol->raw_name, wanted))
 			return true;
@@ -142,13 +145,13 @@ static struct error *absence_explain(const struct functions *functions, const st
 	const char *holder = NULL, *problem = NULL, *file = reader_name(input->reader);
 
 	vector_each(function, &functions->all) {
-		const char *name = place_function(function->place);
+		const char *name = location_function(function->location);
 
 		if (!name && wanted && function_hides(function, input->profile, wanted))
-			return error_prefix(module_code_error(function->place->module),
+			return error_prefix(module_code_error(function->location->module),
 					    "cannot annotate %s", wanted);
-		if (!name && !problem && function->place->module)
-			problem = module_problem(function->place->module);
+		if (!name && !problem && function->location->module)
+			problem = module_problem(function->location->module);
 		if (name && wanted)
 			suggestion_offer(&suggestion, name);
 		if (name && wanted && !holder && strcasestr(name, wanted))
@@ -174,7 +177,7 @@ static struct error *functions_choose(struct functions *functions, const struct 
 
 	for (int inlined = 0; inlined < 2 && !kept; inlined++) {
 		vector_each(function, &functions->all) {
-			if (function->place->symbol &&
+			if (function->location->symbol &&
 			    (!wanted ||
 			     (inlined ? function_inlines(function, input->profile, wanted) :
 					function_is_named(function, wanted))))
@@ -199,9 +202,9 @@ static struct error *function_annotate(struct settings *settings, const struct i
 				       const struct function *function,
 				       struct annotation *annotation)
 {
-	TRY(annotation_make(annotation, &settings->annotator, function->place->module,
-			    function->place->symbol, input->header->events.count));
-	annotation_count_some(annotation, input->profile, function->tallies, function->count);
+	TRY(annotation_make(annotation, &settings->annotator, function->location->module,
+			    function->location->symbol, input->header->events.count));
+	annotation_count_some(annotation, input->profile, function->counts, function->count);
 	annotation_count_blocks(annotation, &input->profile->blocks, input->header,
 				input->warnings);
 	return NULL;
@@ -214,13 +217,13 @@ static struct error *annotation_show(struct settings *settings, const struct inp
 	AUTO_BUFFER struct buffer out = { 0 };
 
 	annotation_format(annotation, &settings->style, input->header,
-			  label_full_name(&settings->labels, function->place, &name), &out);
+			  label_full_name(&settings->labels, function->location, &name), &out);
 	return command_print(&out);
 }
 
 /* The browser takes the annotator over. Behind the function lies a table of them all. */
 static struct error *function_browse(struct settings *settings, struct input *input,
-				     const struct place *place, bool is_alone)
+				     const struct location *location, bool is_alone)
 {
 	CLEANUP(browser_close)
 	struct browser browser = {
@@ -239,7 +242,7 @@ static struct error *function_browse(struct settings *settings, struct input *in
 	settings->annotator = (struct annotator){ 0 };
 	browser.code.style.shows_zeros = browser.code.style.is_coloured = false;
 	TRY(sort_keys_add(&browser.outline.report.keys, browser.outline.report.sort_order));
-	return report_browse_profile(input, &browser, place);
+	return report_browse_profile(input, &browser, location);
 }
 
 /* A function that cannot be read costs a warning, unless none can be. */
@@ -256,7 +259,7 @@ static struct error *functions_show(struct settings *settings, struct input *inp
 		if (error)
 			strings_add(&problems, text_of(error->message));
 		else if (settings->is_browsed)
-			return function_browse(settings, input, function->place,
+			return function_browse(settings, input, function->location,
 					       settings->symbol && functions->all.count == 1);
 		else
 			TRY(annotation_show(settings, input, function, &annotation));
@@ -268,7 +271,8 @@ static struct error *functions_show(struct settings *settings, struct input *inp
 			     problems.texts.items[i].data);
 	if (has_shown || !problems.texts.count)
 		return NULL;
-	return error_new("cannot annotate %s: %s", place_function(functions->all.items[0].place),
+	return error_new("cannot annotate %s: %s",
+			 location_function(functions->all.items[0].location),
 			 problems.texts.items[0].data);
 }
 
@@ -341,7 +345,7 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 			vector_push(&events, i);
 	settings->style.events = events.items;
 	settings->style.event_count = events.count;
-	label_style_find_overloads(&settings->labels, &input.profile->places);
+	label_style_find_overloads(&settings->labels, &input.profile->locations);
 	return functions_show(settings, &input, &functions);
 }
 

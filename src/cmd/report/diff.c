@@ -134,25 +134,25 @@ static const struct option filter_options[] = {
 };
 
 static struct error *sides_choose(const struct settings *settings, char **operands,
-				  struct sides *sides)
+				  struct diff_inputs *inputs)
 {
 	if ((settings->old.count || settings->new.count) &&
 	    (*operands || !settings->old.count || !settings->new.count))
 		return error_new("give each run with --old or --new, and at least one of each");
 	vector_each(source, &settings->old)
-		sides_add(sides, 0, *source);
+		diff_inputs_add(inputs, 0, *source);
 	vector_each(source, &settings->new)
-		sides_add(sides, 1, *source);
+		diff_inputs_add(inputs, 1, *source);
 	for (uint32_t side = 0; operands[side]; side++)
-		sides_add(sides, side, operands[side]);
-	if (settings->input.from && sides->sources.count < 2)
+		diff_inputs_add(inputs, side, operands[side]);
+	if (settings->input.from && inputs->sources.count < 2)
 		return error_new("--from compares two labels; add them, as in version=1 version=2");
 	/* perf's defaults. */
-	if (!sides->sources.count)
-		sides_add(sides, 0, "perf.data.old");
-	if (sides->sources.count == 1)
-		sides_add(sides, 1, "perf.data");
-	if (settings->order > *vector_last(&sides->numbers))
+	if (!inputs->sources.count)
+		diff_inputs_add(inputs, 0, "perf.data.old");
+	if (inputs->sources.count == 1)
+		diff_inputs_add(inputs, 1, "perf.data");
+	if (settings->order > *vector_last(&inputs->numbers))
 		return error_new("--order: there is no file %u; the baseline is 0",
 				 settings->order);
 	return NULL;
@@ -206,22 +206,22 @@ static void verdicts_add(const struct settings *settings, const struct compariso
 	}
 }
 
-static void preface_add(const struct settings *settings, const struct sides *sides,
+static void preface_add(const struct settings *settings, const struct diff_inputs *inputs,
 			struct buffer *out)
 {
 	if (settings->is_json || settings->style.report.is_quiet)
 		return;
-	for (struct text rest = buffer_text(&sides->about), line; text_split(&rest, '\n', &line);)
+	for (struct text rest = buffer_text(&inputs->about), line; text_split(&rest, '\n', &line);)
 		buffer_format(out, "# %.*s\n", TEXT_ARGS(line));
 	buffer_add_string(out, "#\n");
 }
 
-static struct error *sides_compare(struct settings *settings, const struct sides *sides,
+static struct error *sides_compare(struct settings *settings, const struct diff_inputs *inputs,
 				   struct invocation *invocation)
 {
 	struct comparison_style *style = &settings->style;
 	CLEANUP(histogram_free)
-	struct histogram histogram = { sides->profile, style->report.keys.place_parts,
+	struct histogram histogram = { inputs->profile, style->report.keys.location_parts,
 				       settings->children, true };
 	AUTO_BUFFER struct buffer out = { 0 };
 	AUTO_BUFFER struct buffer regressions = { 0 };
@@ -229,17 +229,17 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 	struct json_writer json = { .out = &out };
 
 	histogram_build(&histogram);
-	label_style_find_overloads(&style->report.style, &sides->profile->places);
-	style->sources = settings->gate.sources = sides->sources.items;
-	style->losses = settings->gate.losses = sides->losses.items;
-	preface_add(settings, sides, &out);
+	label_style_find_overloads(&style->report.style, &inputs->profile->locations);
+	style->sources = settings->gate.sources = inputs->sources.items;
+	style->losses = settings->gate.losses = inputs->losses.items;
+	preface_add(settings, inputs, &out);
 	if (settings->is_json) {
 		json_open(&json, NULL, '{');
 		json_open(&json, "comparisons", '[');
 	}
-	vector_each(event, &sides->events) {
+	vector_each(event, &inputs->events) {
 		CLEANUP(comparison_free)
-		struct comparison comparison = { &histogram, &sides->layout, *event,
+		struct comparison comparison = { &histogram, &inputs->layout, *event,
 						 style->report.is_relative };
 
 		comparison_build(&comparison);
@@ -247,14 +247,14 @@ static struct error *sides_compare(struct settings *settings, const struct sides
 		if (settings->is_json) {
 			comparison_format_json(style, &comparison, &json);
 		} else {
-			buffer_fill(&out, '\n', event != sides->events.items);
+			buffer_fill(&out, '\n', event != inputs->events.items);
 			comparison_format(style, &comparison, &out);
 		}
 		if (style->gate)
 			verdicts_add(settings, &comparison, &regressions, &doubts);
 	}
 	if (settings->is_json)
-		json_close(&json, sides->events.count ? "]}\n" : "\n]}\n");
+		json_close(&json, inputs->events.count ? "]}\n" : "\n]}\n");
 	TRY(command_print(&out));
 	command_warn(invocation->warnings);
 	if (doubts.length) {
@@ -274,28 +274,29 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
 	const struct report_options *report = &settings->style.report;
-	CLEANUP(sides_free) struct sides sides = { 0 };
+	CLEANUP(diff_inputs_free) struct diff_inputs inputs = { 0 };
 
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(style_settle(settings));
-	TRY(sides_choose(settings, invocation->operands, &sides));
-	TRY(sides_read(&sides,
-		       &(struct side_options){
-			       .settings = &settings->input,
-			       .progress = &terminal_progress,
-			       .profile = { .origin_parts = report->keys.origin_parts,
-					    .detail.lines = report->keys.place_parts &
-							    (PLACE_FILE | PLACE_LINE),
-					    .detail.credits_inlined =
-						    report->keys.place_parts & PLACE_FUNCTION,
-					    .stacks = settings->children },
-			       .event = settings->event,
-			       .joins_inlined = true,
-			       .states_losses = !settings->is_json && !report->is_quiet,
-			       .needs_every_event = settings->style.gate && !settings->event,
-			       .warnings = invocation->warnings,
-		       }));
-	return sides_compare(settings, &sides, invocation);
+	TRY(sides_choose(settings, invocation->operands, &inputs));
+	TRY(diff_inputs_read(
+		&inputs,
+		&(struct diff_input_options){
+			.settings = &settings->input,
+			.progress = &terminal_progress,
+			.profile = { .key_parts = report->keys.key_parts,
+				     .detail.lines = report->keys.location_parts &
+						     (LOCATION_FILE | LOCATION_LINE),
+				     .detail.credits_inlined =
+					     report->keys.location_parts & LOCATION_FUNCTION,
+				     .stacks = settings->children },
+			.event = settings->event,
+			.joins_inlined = true,
+			.states_losses = !settings->is_json && !report->is_quiet,
+			.needs_every_event = settings->style.gate && !settings->event,
+			.warnings = invocation->warnings,
+		}));
+	return sides_compare(settings, &inputs, invocation);
 }
 
 static void diff_release(void *context)

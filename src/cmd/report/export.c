@@ -6,7 +6,7 @@
 #include "view/export/jsonl.h"
 
 #define FORMAT_NAMES "folded, pprof, jsonl, speedscope, firefox or chrome"
-#define EACH_SAMPLE .origin_parts = ORIGIN_PID | ORIGIN_TID, .exact_times = true
+#define EACH_SAMPLE .key_parts = KEY_PID | KEY_TID, .exact_times = true
 
 static const struct format {
 	const char *name;
@@ -15,10 +15,10 @@ static const struct format {
 	bool needs_samples; /* sums will not do */
 	bool is_binary;
 } formats[] = {
-	{ "folded", folded_format, { .origin_parts = ORIGIN_COMM } },
+	{ "folded", folded_format, { .key_parts = KEY_COMM } },
 	{ "pprof",
 	  pprof_format,
-	  { .origin_parts = ORIGIN_COMM | ORIGIN_PID | ORIGIN_TID | ORIGIN_STATE,
+	  { .key_parts = KEY_COMM | KEY_PID | KEY_TID | KEY_STATE,
 	    .detail = { .lines = true, .addresses = true } },
 	  .is_binary = true },
 	{ "jsonl", .needs_samples = true },
@@ -105,11 +105,11 @@ static struct error *profile_export(const struct settings *settings, struct inpu
 	options.detail.addresses &= !input_settings_merge(&settings->input);
 	options.timeline = options.exact_times &= !settings->input.from;
 	if (settings->input.from) {
-		options.origin_parts = ORIGIN_COMM | (options.origin_parts & ORIGIN_STATE);
+		options.key_parts = KEY_COMM | (options.key_parts & KEY_STATE);
 		options.detail.lines = false;
 	}
 	if (!header_has_states(input->header))
-		options.origin_parts &= ~(unsigned)ORIGIN_STATE;
+		options.key_parts &= ~(unsigned)KEY_STATE;
 	TRY(input_profile(input, options));
 	TRY(input_choose_event(input, settings->event, true, &event));
 	AUTO_BUFFER struct buffer title = { 0 };

@@ -157,39 +157,40 @@ static struct error *flame_compare(struct job *job)
 {
 	struct settings *settings = job->settings;
 	char **operands = job->invocation->operands;
-	CLEANUP(sides_free) struct sides sides = { 0 };
+	CLEANUP(diff_inputs_free) struct diff_inputs inputs = { 0 };
 
 	if (!operands[0] || !operands[1] || operands[2] || settings->input.path ||
 	    settings->duration || settings->record_words.count)
 		return error_new(
 			"--diff takes two recordings, and makes none: perch flame --diff OLD NEW");
-	sides_add(&sides, 0, operands[0]);
-	sides_add(&sides, 1, operands[1]);
-	TRY(sides_read(&sides, &(struct side_options){
-				       .settings = &settings->input,
-				       .progress = &terminal_progress,
-				       .profile = { .origin_parts = ORIGIN_COMM,
-						    .detail.inlines = !settings->input.no_inline,
-						    .detail.credits_inlined = true,
-						    .stacks = true,
-						    .timeline = true },
-				       .event = settings->event,
-				       .is_one_event = true,
-				       .states_losses = true,
-				       .output = settings->output,
-				       .warnings = job->invocation->warnings,
-			       }));
-	const struct event_weights *totals = sides.profile->events.items;
+	diff_inputs_add(&inputs, 0, operands[0]);
+	diff_inputs_add(&inputs, 1, operands[1]);
+	TRY(diff_inputs_read(&inputs,
+			     &(struct diff_input_options){
+				     .settings = &settings->input,
+				     .progress = &terminal_progress,
+				     .profile = { .key_parts = KEY_COMM,
+						  .detail.inlines = !settings->input.no_inline,
+						  .detail.credits_inlined = true,
+						  .stacks = true,
+						  .timeline = true },
+				     .event = settings->event,
+				     .is_one_event = true,
+				     .states_losses = true,
+				     .output = settings->output,
+				     .warnings = job->invocation->warnings,
+			     }));
+	const struct event_weights *totals = inputs.profile->events.items;
 
 	if (!totals[0].passed.period || !totals[1].passed.period)
 		return error_new("no sample of %s passes the filters",
 				 operands[!!totals[0].passed.period]);
 	TRY(output_open(job));
 	buffer_format(&job->title, "%s against %s", operands[1], operands[0]);
-	return output_write(job, &sides.first.input,
+	return output_write(job, &inputs.first.input,
 			    (struct flame_caption){
-				    buffer_string(&job->title), buffer_text(&sides.about),
-				    sides.profile, 1,
+				    buffer_string(&job->title), buffer_text(&inputs.about),
+				    inputs.profile, 1,
 				    settings->by_share ? (double)totals[1].covered.period /
 								 (double)totals[0].covered.period :
 							 1 });
@@ -204,15 +205,15 @@ static const char *busiest_comm(const struct profile *profile, uint32_t event)
 	uint64_t most = 0;
 
 	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
-		const struct origin *origin = &profile->origins.items[nodes[top].label];
+		const struct sample_key *key = &profile->keys.items[nodes[top].label];
 
-		if (origin->event != event)
+		if (key->event != event)
 			continue;
-		uint64_t sum = map_insert(&periods, (uintptr_t)origin->comm)->number +=
+		uint64_t sum = map_insert(&periods, (uintptr_t)key->comm)->number +=
 			nodes[top].weight.period;
 
-		if (!busiest || sum > most || (sum == most && strcmp(origin->comm, busiest) < 0)) {
-			busiest = origin->comm;
+		if (!busiest || sum > most || (sum == most && strcmp(key->comm, busiest) < 0)) {
+			busiest = key->comm;
 			most = sum;
 		}
 	}
@@ -224,15 +225,15 @@ static struct error *flame_draw(struct job *job)
 	struct input *input = &job->input;
 	AUTO_BUFFER struct buffer lines = { 0 };
 	uint32_t event = 0;
-	unsigned parts = ORIGIN_COMM | (input->query ? 0 : ORIGIN_TID);
+	unsigned parts = KEY_COMM | (input->query ? 0 : KEY_TID);
 
-	parts |= header_has_states(input->header) ? ORIGIN_STATE : 0;
+	parts |= header_has_states(input->header) ? KEY_STATE : 0;
 	/* A merge may put one recording's events in the place of another kind of core's. */
-	parts |= input_settings_merge(input->settings) ? 0 : ORIGIN_CORE;
+	parts |= input_settings_merge(input->settings) ? 0 : KEY_CORE;
 	input->needs_matches = input->states_losses = true;
 	TRY(input_merge_cores(input, job->event));
 	TRY(input_profile(input, (struct profile_options){
-					 .origin_parts = parts,
+					 .key_parts = parts,
 					 .detail.inlines = !input->settings->no_inline,
 					 .detail.credits_inlined = input->credits_inlined,
 					 .stacks = true,

@@ -7,9 +7,9 @@
 #include "view/record_text.h"
 #include "view/spool.h"
 
-struct tally {
+struct totals {
 	uint64_t total, by_type[RECORD_TYPE_LIMIT], others;
-	VECTOR(struct event_tally { uint64_t samples, lost; }) by_event;
+	VECTOR(struct event_totals { uint64_t samples, lost; }) by_event;
 };
 
 static struct error *inspect_header(struct reader *reader, bool full)
@@ -20,23 +20,24 @@ static struct error *inspect_header(struct reader *reader, bool full)
 	return command_print(&out);
 }
 
-static void tally_add(struct tally *tally, const struct header *header, const struct record *record)
+static void totals_add(struct totals *totals, const struct header *header,
+		       const struct record *record)
 {
 	bool is_known = record->type < RECORD_TYPE_LIMIT && record_type_name(record->type);
 
-	tally->total++;
-	++*(is_known ? &tally->by_type[record->type] : &tally->others);
+	totals->total++;
+	++*(is_known ? &totals->by_type[record->type] : &totals->others);
 	if (record->type != PERF_RECORD_SAMPLE && record->type != PERF_RECORD_LOST_SAMPLES)
 		return;
 	const struct event *event = header_event_of(header, record);
 
 	if (!event)
 		return;
-	vector_extend(&tally->by_event, event->index + 1);
+	vector_extend(&totals->by_event, event->index + 1);
 	if (record->type == PERF_RECORD_SAMPLE)
-		tally->by_event.items[event->index].samples++;
+		totals->by_event.items[event->index].samples++;
 	else
-		tally->by_event.items[event->index].lost += record_lost_count(record);
+		totals->by_event.items[event->index].lost += record_lost_count(record);
 }
 
 /* With a `total`, the count's share of it follows. */
@@ -50,15 +51,16 @@ static void count_format(const char *name, uint64_t count, uint64_t total, struc
 	buffer_add_char(out, '\n');
 }
 
-static void tally_format(const struct tally *tally, const struct header *header, struct buffer *out)
+static void totals_format(const struct totals *totals, const struct header *header,
+			  struct buffer *out)
 {
 	buffer_format(out, "\nAggregated stats:\n%20s events: %10" PRIu64 "\n", "TOTAL",
-		      tally->total);
+		      totals->total);
 	for (uint32_t type = 0; type < RECORD_TYPE_LIMIT; type++)
-		count_format(record_type_name(type), tally->by_type[type], tally->total, out);
-	count_format("OTHER", tally->others, tally->total, out);
-	for (size_t i = 0; i < tally->by_event.count; i++) {
-		const struct event_tally *counts = &tally->by_event.items[i];
+		count_format(record_type_name(type), totals->by_type[type], totals->total, out);
+	count_format("OTHER", totals->others, totals->total, out);
+	for (size_t i = 0; i < totals->by_event.count; i++) {
+		const struct event_totals *counts = &totals->by_event.items[i];
 
 		if (!counts->samples && !counts->lost)
 			continue;
@@ -69,7 +71,7 @@ static void tally_format(const struct tally *tally, const struct header *header,
 	}
 }
 
-static struct error *records_inspect(struct reader *reader, bool dumps, struct tally *tally)
+static struct error *records_inspect(struct reader *reader, bool dumps, struct totals *totals)
 {
 	const struct header *header = reader_header(reader);
 	AUTO_BUFFER struct buffer out = { 0 };
@@ -80,23 +82,23 @@ static struct error *records_inspect(struct reader *reader, bool dumps, struct t
 		TRY(reader_next(reader, &record, &position));
 		if (!record.bytes)
 			break;
-		tally_add(tally, header, &record);
+		totals_add(totals, header, &record);
 		if (dumps)
 			record_format_dump(header, &record, position, &out);
 		TRY(spool_print_chunk(&out));
 	}
-	tally->total += reader_compressed_count(reader);
-	tally->by_type[RECORD_COMPRESSED] += reader_compressed_count(reader);
-	tally_format(tally, header, &out);
+	totals->total += reader_compressed_count(reader);
+	totals->by_type[RECORD_COMPRESSED] += reader_compressed_count(reader);
+	totals_format(totals, header, &out);
 	return command_print(&out);
 }
 
 static struct error *inspect(struct reader *reader, bool dumps)
 {
-	struct tally tally = { 0 };
-	struct error *error = records_inspect(reader, dumps, &tally);
+	struct totals totals = { 0 };
+	struct error *error = records_inspect(reader, dumps, &totals);
 
-	vector_free(&tally.by_event);
+	vector_free(&totals.by_event);
 	return error;
 }
 

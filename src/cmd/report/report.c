@@ -308,8 +308,8 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 
 static bool has_inlined_rows(const struct profile *profile)
 {
-	vector_each(tally, &profile->tallies)
-		if (profile->places.all.items[tally->own].inlined)
+	vector_each(count, &profile->counts)
+		if (profile->locations.all.items[count->own].inlined)
 			return true;
 	return false;
 }
@@ -353,10 +353,10 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 	outline->header = input->header;
 	outline->inlines = has_stacks && !settings->input.no_inline && !settings->history;
 	*profile = (struct profile_options){
-		.origin_parts = report->keys.origin_parts,
+		.key_parts = report->keys.key_parts,
 		.detail = report_detail(report, outline->inlines),
 		.stacks = has_stacks,
-		.facts = settings->blocks ? 0 : report->keys.facts,
+		.dimensions = settings->blocks ? 0 : report->keys.dimensions,
 		.weighing = settings->memory                 ? WEIGH_LATENCIES :
 			    settings->branches == CHOICE_YES ? WEIGH_BRANCHES :
 							       WEIGH_PERIODS,
@@ -399,7 +399,7 @@ static void names_survey(void *context, unsigned worker, void *argument)
 	struct input *input = argument;
 
 	(void)worker;
-	label_style_find_overloads(&report->style, &input->profile->places);
+	label_style_find_overloads(&report->style, &input->profile->locations);
 	if (!report->is_quiet)
 		input_quality(input);
 }
@@ -438,13 +438,13 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	if (is_browsed)
 		return report_browse(&input, &plan, &settings->annotator, profile);
 	TRY(input_profile(&input, profile));
-	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->tallies.count)
+	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->counts.count)
 		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
 				 "Intel's CPUs give from Skylake on",
 				 input.name);
 	if (settings->blocks && !input.profile->blocks.all.count)
 		warnings_add(input.warnings, "only code that has symbols is divided into blocks");
-	histogram = (struct histogram){ input.profile, report->keys.place_parts, plan.children,
+	histogram = (struct histogram){ input.profile, report->keys.location_parts, plan.children,
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
 	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),

@@ -45,4 +45,4 @@ MUST_USE struct error *report_browse(struct input *input, const struct outline *
 				     struct profile_options options);
 /* The same for an input that has its profile. With `first`, it starts in that function's code. */
 MUST_USE struct error *report_browse_profile(struct input *input, struct browser *browser,
-					     const struct place *first);
+					     const struct location *first);

@@ -64,11 +64,11 @@ struct error *report_wants_browser(const struct report_settings *settings,
 }
 
 struct error *report_browse_profile(struct input *input, struct browser *browser,
-				    const struct place *first)
+				    const struct location *first)
 {
 	quality_format(input_quality(input), "", &browser->about);
 	buffer_add_char(&browser->about, '\n');
-	if (!input->joint)
+	if (!input->merge)
 		header_format(input->header, reader_layout(input->reader), false, &browser->about);
 	progress_set(input->progress, "sorting", -1);
 	browser->outline.source = input->profile;
@@ -93,8 +93,8 @@ struct error *report_browse(struct input *input, const struct outline *outline,
 	outline_widen(&options, input->header);
 	/* Names are all that a merge keeps, so it cannot find more detail later. */
 	if (input_settings_merge(input->settings)) {
-		planned.origin_parts |=
-			options.origin_parts & (input->query ? ORIGIN_COMM | ORIGIN_STATE : ~0U);
+		planned.key_parts |=
+			options.key_parts & (input->query ? KEY_COMM | KEY_STATE : ~0U);
 		planned.detail.credits_inlined = outline->report.credits_inlined;
 		planned.detail.inlines |= planned.detail.credits_inlined;
 		options = planned;

@@ -13,7 +13,7 @@
 #include "view/tui/browser.h"
 
 /* At each refresh, one older sample in so many is dropped. */
-#define FADING 8
+#define DECAY 8
 #define TEXT_ROWS 20
 #define FIRST_PICTURE (NS_PER_SECOND / 2)
 /* After so many refreshes or so long, all that tasks have left behind is let go. */
@@ -68,7 +68,7 @@ static void perf_maps_reread(struct top *top)
 	struct worker *worker = replay_worker(top->input.replay, 0);
 
 	/* These would be left with symbols that are no more. */
-	if (!worker || top->options.facts || top->options.blocks)
+	if (!worker || top->options.dimensions || top->options.blocks)
 		return;
 	modules_reread_perf_maps(top->input.modules);
 	vector_each(frame, &worker->frames.all)
@@ -102,10 +102,10 @@ static struct error *top_refresh(struct top *top)
 	perf_maps_reread(top);
 	modules_rest(input->modules);
 	profile_finish(input->profile, input->replay, 1);
-	top->history = profile_blend(
-		(struct ingredient[]){ { browser->zeroes ? NULL : older, .fading = FADING,
-					 .phase = top->refreshes++ },
-				       { input->profile } },
+	top->history = profile_derive(
+		(struct derive_source[]){ { browser->zeroes ? NULL : older, .decay = DECAY,
+					    .phase = top->refreshes++ },
+					  { input->profile } },
 		2, &top->options, 1);
 	profile_free(older);
 	interval_begin(top);
@@ -164,12 +164,15 @@ static void top_tick(void *context)
 static void top_renew(struct top *top)
 {
 	replay_forget(top->input.replay);
-	vector_each(place, &top->history->places.all)
-		module_keep(place->module);
-	vector_each(origin, &top->history->origins) {
-		for (enum fact fact = 0; origin->facts && fact < FACT_COUNT; fact++)
-			if (origin->facts->chosen & FACTS_OF_PLACES & FACT_BIT(fact))
-				module_keep(facts_get(origin->facts, fact).place->module);
+	vector_each(location, &top->history->locations.all)
+		module_keep(location->module);
+	vector_each(key, &top->history->keys) {
+		for (enum dimension dimension = 0; key->dimensions && dimension < DIMENSION_COUNT;
+		     dimension++)
+			if (key->dimensions->chosen & DIMENSIONS_OF_LOCATIONS &
+			    DIMENSION_BIT(dimension))
+				module_keep(dimensions_get(key->dimensions, dimension)
+						    .location->module);
 	}
 	vector_each(block, &top->history->blocks.all)
 		module_keep(block->module);
@@ -247,7 +250,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	browser->code.annotator = settings->report.annotator;
 	browser->is_live = true;
 	browser->zeroes = settings->zeroes;
-	top->history = profile_blend(NULL, 0, &top->options, 1);
+	top->history = profile_derive(NULL, 0, &top->options, 1);
 	interval_begin(top);
 	if (top->is_browsed)
 		TRY(browser_open(browser));

@@ -247,8 +247,8 @@ static const char *fault_name(const struct event_attr *attr)
 }
 
 /* Where the sample fell, and for a fault, what it touched. Not yet escaped. */
-static void place_add(struct worker *worker, const struct item *item, const struct sample *sample,
-		      struct buffer *out)
+static void location_add(struct worker *worker, const struct item *item,
+			 const struct sample *sample, struct buffer *out)
 {
 	struct frame *leaf = worker_leaf(worker, item, sample);
 	const struct mapping *mapping = view_find(item->task.view, false, sample->address);
@@ -305,7 +305,7 @@ static void event_take(struct trace *trace, struct worker *worker, const struct 
 		if (layout)
 			trace_text_add(trace->trace_text, worker, item, sample, text);
 		else
-			place_add(worker, item, sample, text);
+			location_add(worker, item, sample, text);
 		text_add(trace, "text", " ", buffer_text(text));
 	}
 	tail_add(trace, &trace->event);

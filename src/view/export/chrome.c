@@ -11,7 +11,7 @@
 
 struct chart {
 	struct export *export;
-	const struct origin *origin;
+	const struct sample_key *key;
 	VECTOR(uint32_t) open; /* functions, the root first */
 	uint64_t now; /* where the last sample ended */
 };
@@ -26,8 +26,8 @@ static struct json_writer *event_begin(struct chart *chart, const char *phase, c
 	json_open(json, NULL, '{');
 	json_add_string(json, "ph", phase);
 	json_add_string(json, "name", name);
-	json_add_signed(json, "pid", (int)chart->origin->pid);
-	json_add_signed(json, "tid", (int)chart->origin->tid);
+	json_add_signed(json, "pid", (int)chart->key->pid);
+	json_add_signed(json, "tid", (int)chart->key->tid);
 	json_add_fraction(json, "ts", chart->now, MICROSECOND_DIGITS);
 	return json;
 }
@@ -104,12 +104,12 @@ static void name_add(struct chart *chart, const char *kind, const char *name)
 static void thread_add(struct export *export, const struct export_thread *thread,
 		       const uint64_t *durations)
 {
-	const struct origin *origin = thread->origin;
-	struct chart chart = { .export = export, .origin = origin };
+	const struct sample_key *key = thread->key;
+	struct chart chart = { .export = export, .key = key };
 
-	name_add(&chart, "thread_name", origin->comm);
-	if (origin->pid == origin->tid)
-		name_add(&chart, "process_name", origin->comm);
+	name_add(&chart, "thread_name", key->comm);
+	if (key->pid == key->tid)
+		name_add(&chart, "process_name", key->comm);
 	for (const struct moment *sample = thread->first; sample < thread->end; sample++) {
 		uint64_t pause = sample == thread->first ? FIRST_COUNT_LENGTH :
 							   sample->time - sample[-1].time;
@@ -127,7 +127,7 @@ void chrome_format(struct export *export)
 	export_sort(export);
 	AUTO_FREE uint64_t *durations =
 		durations_are_known(export->event) ? durations_of(export) : NULL;
-	struct chart title = { .export = export, .origin = &(struct origin){ 0 } };
+	struct chart title = { .export = export, .key = &(struct sample_key){ 0 } };
 	struct json_writer *json = &export->json;
 
 	json_open(json, NULL, '{');

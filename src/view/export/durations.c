@@ -44,7 +44,7 @@ bool durations_are_known(const struct event *event)
 /* Since the thread's previous sample, or 0 if that says nothing: thread 0 is on every CPU. */
 static double interval_before(const struct export_thread *thread, const struct moment *sample)
 {
-	return sample == thread->first || !thread->origin->tid ?
+	return sample == thread->first || !thread->key->tid ?
 		       0 :
 		       (double)(sample->time - sample[-1].time);
 }

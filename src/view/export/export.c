@@ -8,15 +8,15 @@ static int sibling_compare(const void *first, const void *second, void *context)
 	const struct profile *profile = context;
 	const struct node *a = &profile->nodes.items[*(const uint32_t *)first];
 	const struct node *b = &profile->nodes.items[*(const uint32_t *)second];
-	const struct origin *origins = profile->origins.items;
-	const struct place *places = profile->places.all.items;
+	const struct sample_key *keys = profile->keys.items;
+	const struct location *locations = profile->locations.all.items;
 
 	/* The last first, since nodes are taken from the end. */
-	return a->parent ? place_compare(&places[b->label], &places[a->label]) :
-			   origin_compare(&origins[b->label], &origins[a->label]);
+	return a->parent ? location_compare(&locations[b->label], &locations[a->label]) :
+			   sample_key_compare(&keys[b->label], &keys[a->label]);
 }
 
-/* Numbers the event's nodes from 1, depth first. Returns the node of each one's origin. */
+/* Numbers the event's nodes from 1, depth first. Returns the node of each one's key. */
 static uint32_t *nodes_rank(struct export *export)
 {
 	const struct profile *profile = export->profile;
@@ -34,8 +34,8 @@ static uint32_t *nodes_rank(struct export *export)
 		export->ranks[node] = rank++;
 		for (uint32_t child = nodes[node].first_child; child;
 		     child = nodes[child].next_sibling) {
-			if (!node && profile->origins.items[nodes[child].label].event !=
-					     export->event->index)
+			if (!node &&
+			    profile->keys.items[nodes[child].label].event != export->event->index)
 				continue;
 			tops[child] = node ? tops[node] : child;
 			vector_push(&pending, child);
@@ -57,16 +57,17 @@ static int sample_compare(const void *first, const void *second, void *context)
 	const struct sorting *sorting = context;
 	const struct export *export = sorting->export;
 	const struct moment *a = first, *b = second;
-	const struct tally *x = &export->profile->tallies.items[a->tally];
-	const struct tally *y = &export->profile->tallies.items[b->tally];
+	const struct stack_count *x = &export->profile->counts.items[a->count_id];
+	const struct stack_count *y = &export->profile->counts.items[b->count_id];
 
-	/* An origin's ranks lie together, so they also order the threads. */
+	/* A key's ranks lie together, so they also order the threads. */
 	if (a->time != b->time && sorting->tops[x->node] == sorting->tops[y->node])
 		return COMPARE(a->time, b->time);
 	if (x->node != y->node)
 		return COMPARE(export->ranks[x->node], export->ranks[y->node]);
 	if (x->own != y->own)
-		return place_compare(export_place(export, x->own), export_place(export, y->own));
+		return location_compare(export_location(export, x->own),
+					export_location(export, y->own));
 	return COMPARE(a->weight.period, b->weight.period);
 }
 
@@ -74,27 +75,27 @@ void export_sort(struct export *export)
 {
 	const struct profile *profile = export->profile;
 	const struct timeline *timeline = profile->timeline;
-	const struct tally *tallies = profile->tallies.items;
+	const struct stack_count *counts = profile->counts.items;
 	AUTO_FREE uint32_t *tops = nodes_rank(export);
 
 	for (uint32_t i = 0;
-	     i < (timeline->is_exact ? timeline->moments.count : profile->tallies.count); i++) {
+	     i < (timeline->is_exact ? timeline->moments.count : profile->counts.count); i++) {
 		struct moment sample = timeline->is_exact ?
 					       timeline->moments.items[i] :
-					       (struct moment){ 0, i, tallies[i].weight };
+					       (struct moment){ 0, i, counts[i].weight };
 
 		sample.time = MIN_OF(sample.time, timeline->last);
-		if (tops[tallies[sample.tally].node])
+		if (tops[counts[sample.count_id].node])
 			vector_push(&export->samples, sample);
 	}
 	vector_sort_with(&export->samples, sample_compare, &((struct sorting){ export, tops }));
 	vector_each(sample, &export->samples) {
-		const struct node *top = &profile->nodes.items[tops[tallies[sample->tally].node]];
-		const struct origin *origin = &profile->origins.items[top->label];
+		const struct node *top = &profile->nodes.items[tops[counts[sample->count_id].node]];
+		const struct sample_key *key = &profile->keys.items[top->label];
 
-		if (!export->threads.count || vector_last(&export->threads)->origin != origin)
+		if (!export->threads.count || vector_last(&export->threads)->key != key)
 			vector_push(&export->threads,
-				    (struct export_thread){ origin, sample, NULL,
+				    (struct export_thread){ key, sample, NULL,
 							    export_weight(export, top->weight) });
 		vector_last(&export->threads)->end = sample + 1;
 	}
@@ -111,35 +112,35 @@ uint64_t export_mean_period(const struct export *export)
 
 void export_stack(struct export *export, const struct moment *sample)
 {
-	const struct tally *tally = &export->profile->tallies.items[sample->tally];
+	const struct stack_count *count = &export->profile->counts.items[sample->count_id];
 	const struct node *nodes = export->profile->nodes.items;
 
 	export->stack.count = 0;
-	for (const struct node *node = &nodes[tally->node]; node->parent;
+	for (const struct node *node = &nodes[count->node]; node->parent;
 	     node = &nodes[node->parent])
 		vector_push(&export->stack, node->label);
 	if (!export->stack.count)
-		vector_push(&export->stack, tally->own);
+		vector_push(&export->stack, count->own);
 	for (uint32_t *low = export->stack.items, *high = vector_last(&export->stack); low < high;
 	     low++, high--) {
-		uint32_t place = *low;
+		uint32_t location = *low;
 
 		*low = *high;
-		*high = place;
+		*high = location;
 	}
 }
 
-uint32_t export_function(struct export *export, uint32_t place)
+uint32_t export_function(struct export *export, uint32_t location)
 {
-	if (export->place_functions[place])
-		return export->place_functions[place] - 1;
+	if (export->location_functions[location])
+		return export->location_functions[location] - 1;
 	AUTO_BUFFER struct buffer scratch = { 0 };
 	AUTO_BUFFER struct buffer key = { 0 };
-	struct module *module = export_place(export, place)->module;
+	struct module *module = export_location(export, location)->module;
 
 	buffer_add_u64(&key, (uintptr_t)module);
-	buffer_add_string(&key,
-			  label_stack_name(&export->style, export_place(export, place), &scratch));
+	buffer_add_string(&key, label_stack_name(&export->style, export_location(export, location),
+						 &scratch));
 	uint32_t number = strings_add(&export->function_keys, buffer_text(&key));
 
 	if (number == export->functions.count)
@@ -148,7 +149,7 @@ uint32_t export_function(struct export *export, uint32_t place)
 			(struct export_function){ export->function_keys.texts.items[number].data +
 							  sizeof(uint64_t),
 						  module });
-	export->place_functions[place] = number + 1;
+	export->location_functions[location] = number + 1;
 	return number;
 }
 
@@ -190,11 +191,11 @@ struct error *export_write(export_format *format, const struct profile *profile,
 		.profile = profile,
 		.event = &named,
 		.json = { .out = &export.out },
-		.place_functions = memory_new(profile->places.all.count, sizeof(uint32_t)),
+		.location_functions = memory_new(profile->locations.all.count, sizeof(uint32_t)),
 	};
 
 	export.is_time = !options->counts_samples && event_counts_time(export.event);
-	label_style_find_overloads(&export.style, &profile->places);
+	label_style_find_overloads(&export.style, &profile->locations);
 	format(&export);
 	out_write(&export);
 	label_style_free(&export.style);
@@ -205,6 +206,6 @@ struct error *export_write(export_format *format, const struct profile *profile,
 	vector_free(&export.stack);
 	vector_free(&export.functions);
 	strings_free(&export.function_keys);
-	free(export.place_functions);
+	free(export.location_functions);
 	return export.error;
 }

@@ -18,9 +18,9 @@ struct export_options {
 	const struct quality *quality; /* of the profile */
 } DESIGNATED;
 
-/* The samples of one origin. */
+/* The samples of one sample key. */
 struct export_thread {
-	const struct origin *origin;
+	const struct sample_key *key;
 	const struct moment *first, *end;
 	uint64_t weight;
 };
@@ -36,7 +36,10 @@ struct export
 	struct json_writer json; /* to `out` */
 	struct error *error;
 
-	/* Made by export_sort(). Without an exact timeline, a sample stands for a whole tally. */
+	/*
+	 * Made by export_sort(). Without an exact timeline, a sample stands for all that have its
+	 * stack.
+	 */
 	VECTOR(struct moment) samples;
 	VECTOR(struct export_thread) threads;
 	uint32_t *ranks; /* of each node */
@@ -48,7 +51,7 @@ struct export
 		struct module *module;
 	}) functions;
 	struct strings function_keys;
-	uint32_t *place_functions; /* plus 1 */
+	uint32_t *location_functions; /* plus 1 */
 };
 
 typedef void export_format(struct export *export);
@@ -62,10 +65,10 @@ MUST_USE struct error *export_write(export_format *format, const struct profile 
 void export_sort(struct export *export);
 /* After that. At least 1. */
 uint64_t export_mean_period(const struct export *export);
-/* Fills `stack` with a sample's places, the root first. It has at least one. */
+/* Fills `stack` with a sample's locations, the root first. It has at least one. */
 void export_stack(struct export *export, const struct moment *sample);
 /* The index in `functions`. */
-uint32_t export_function(struct export *export, uint32_t place);
+uint32_t export_function(struct export *export, uint32_t location);
 /* Writes `out` if enough has gathered. */
 void export_flush(struct export *export);
 
@@ -79,9 +82,9 @@ static inline const char *export_unit(bool is_time)
 	return is_time ? "nanoseconds" : "count";
 }
 
-static inline const struct place *export_place(const struct export *export, uint32_t place)
+static inline const struct location *export_location(const struct export *export, uint32_t location)
 {
-	return &export->profile->places.all.items[place];
+	return &export->profile->locations.all.items[location];
 }
 
 /* Adds the members of a JSON object that say what a recording lost. */

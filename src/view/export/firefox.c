@@ -20,25 +20,25 @@ struct tables {
 	struct pairs frames; /* (function, line * FLAME_KIND_COUNT + kind) */
 	struct map resources, sources; /* their entries point to modules and files */
 	VECTOR(const char *) files; /* of each function, or NULL */
-	uint32_t *tally_stacks; /* plus 1 */
+	uint32_t *count_stacks; /* plus 1 */
 	uint64_t *durations; /* of each sample, or NULL */
 	double mean_period;
 };
 
 static uint32_t frame_of(struct tables *tables, uint32_t number)
 {
-	const struct place *place = export_place(tables->export, number);
+	const struct location *location = export_location(tables->export, number);
 	uint32_t function = export_function(tables->export, number);
 
 	vector_extend(&tables->files, (size_t)function + 1);
 	const char **file = &tables->files.items[function];
 
 	/* The viewer gives a function one file, in which the lines of another would mislead. */
-	*file = *file ?: place->file;
-	uint32_t line = *file == place->file && place->line < UINT32_MAX / FLAME_KIND_COUNT ?
-				place->line :
+	*file = *file ?: location->file;
+	uint32_t line = *file == location->file && location->line < UINT32_MAX / FLAME_KIND_COUNT ?
+				location->line :
 				0;
-	uint32_t detail = line * FLAME_KIND_COUNT + flame_kind_of(place);
+	uint32_t detail = line * FLAME_KIND_COUNT + flame_kind_of(location);
 
 	return pairs_add(&tables->frames, hash_pair(function, detail), function, detail);
 }
@@ -47,15 +47,15 @@ static uint32_t stack_of(struct tables *tables, const struct moment *sample)
 {
 	uint32_t stack = INDEX_NONE;
 
-	if (tables->tally_stacks[sample->tally])
-		return tables->tally_stacks[sample->tally] - 1;
+	if (tables->count_stacks[sample->count_id])
+		return tables->count_stacks[sample->count_id] - 1;
 	export_stack(tables->export, sample);
-	vector_each(place, &tables->export->stack) {
-		uint32_t frame = frame_of(tables, *place);
+	vector_each(location, &tables->export->stack) {
+		uint32_t frame = frame_of(tables, *location);
 
 		stack = pairs_add(&tables->stacks, hash_pair(stack, frame), stack, frame);
 	}
-	tables->tally_stacks[sample->tally] = stack + 1;
+	tables->count_stacks[sample->count_id] = stack + 1;
 	return stack;
 }
 
@@ -179,19 +179,19 @@ static void meta_add(const struct tables *tables)
 static void thread_add(struct tables *tables, const struct export_thread *thread)
 {
 	struct export *export = tables->export;
-	const struct origin *origin = thread->origin;
+	const struct sample_key *key = thread->key;
 	const struct moment *samples = thread->first;
 	uint64_t start = export->profile->timeline->first;
 	struct json_writer *json = &export->json;
 
 	json_break_line(json);
 	json_open(json, NULL, '{');
-	json_add_string(json, "name", origin->comm);
-	if (origin->pid == origin->tid)
-		json_add_string(json, "processName", origin->comm);
-	json_add_format(json, "pid", "\"%d\"", (int)origin->pid);
-	json_add_signed(json, "tid", (int)origin->tid);
-	json_add_bool(json, "isMainThread", origin->pid == origin->tid);
+	json_add_string(json, "name", key->comm);
+	if (key->pid == key->tid)
+		json_add_string(json, "processName", key->comm);
+	json_add_format(json, "pid", "\"%d\"", (int)key->pid);
+	json_add_signed(json, "tid", (int)key->tid);
+	json_add_bool(json, "isMainThread", key->pid == key->tid);
 	json_add_raw(json, NULL,
 		     "\"processType\":\"default\",\"processStartupTime\":0,"
 		     "\"processShutdownTime\":null,\"registerTime\":0,"
@@ -262,7 +262,7 @@ static void names_add(struct tables *tables)
 void firefox_format(struct export *export)
 {
 	struct tables tables = { .export = export,
-				 .tally_stacks = memory_new(export->profile->tallies.count,
+				 .count_stacks = memory_new(export->profile->counts.count,
 							    sizeof(uint32_t)) };
 
 	export_sort(export);
@@ -285,6 +285,6 @@ void firefox_format(struct export *export)
 	map_free(&tables.resources);
 	map_free(&tables.sources);
 	vector_free(&tables.files);
-	free(tables.tally_stacks);
+	free(tables.count_stacks);
 	free(tables.durations);
 }

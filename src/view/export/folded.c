@@ -4,7 +4,7 @@
 /* Some of the stacks whose names are the same so far. */
 struct stem {
 	uint32_t rank; /* of its last name */
-	uint32_t node; /* or 0 for the samples of a tally without a stack, which end here */
+	uint32_t node; /* or 0 for samples without a stack, which end here */
 	struct weight weight;
 };
 
@@ -19,9 +19,9 @@ struct folder {
 	struct export *export;
 	struct strings names;
 	VECTOR(struct text) ranked; /* the names in order, from rank 1 on */
-	uint32_t *origin_ranks, *place_ranks;
+	uint32_t *key_ranks, *location_ranks;
 	VECTOR(struct stem) stems, next;
-	struct map stackless; /* by origin's node: its first tally without a stack, plus 1 */
+	struct map stackless; /* by key's node: its first stack count without a stack, plus 1 */
 	uint32_t *next_stackless;
 	VECTOR(struct group) pending;
 	struct buffer text;
@@ -40,11 +40,11 @@ static uint32_t name_add(struct folder *folder, const char *name)
 	return strings_add(&folder->names, buffer_text(text));
 }
 
-static uint32_t place_name_add(struct folder *folder, const struct place *place)
+static uint32_t location_name_add(struct folder *folder, const struct location *location)
 {
 	AUTO_BUFFER struct buffer scratch = { 0 };
 
-	return name_add(folder, label_stack_name(&folder->export->style, place, &scratch));
+	return name_add(folder, label_stack_name(&folder->export->style, location, &scratch));
 }
 
 static int name_compare(const void *a, const void *b)
@@ -55,13 +55,13 @@ static int name_compare(const void *a, const void *b)
 static void names_rank(struct folder *folder)
 {
 	const struct profile *profile = folder->profile;
-	size_t origins = profile->origins.count, count = origins + profile->places.all.count;
+	size_t keys = profile->keys.count, count = keys + profile->locations.all.count;
 	uint32_t *numbers = memory_new(count, sizeof(*numbers));
 
 	for (size_t i = 0; i < count; i++)
-		numbers[i] = i < origins ? name_add(folder, profile->origins.items[i].comm) :
-					   place_name_add(folder,
-							  &profile->places.all.items[i - origins]);
+		numbers[i] = i < keys ? name_add(folder, profile->keys.items[i].comm) :
+					location_name_add(folder,
+							  &profile->locations.all.items[i - keys]);
 	vector_each(name, &folder->names.texts)
 		vector_push(&folder->ranked, *name);
 	vector_sort(&folder->ranked, name_compare);
@@ -71,17 +71,17 @@ static void names_rank(struct folder *folder)
 		ranks[strings_find(&folder->names, folder->ranked.items[i])] = i + 1;
 	for (size_t i = 0; i < count; i++)
 		numbers[i] = ranks[numbers[i]];
-	folder->origin_ranks = numbers;
-	folder->place_ranks = numbers + origins;
+	folder->key_ranks = numbers;
+	folder->location_ranks = numbers + keys;
 }
 
 static void stackless_find(struct folder *folder)
 {
 	const struct profile *profile = folder->profile;
 
-	folder->next_stackless = memory_new(profile->tallies.count + 1, sizeof(uint32_t));
-	for (uint32_t number = 1; number <= profile->tallies.count; number++) {
-		uint32_t node = profile->tallies.items[number - 1].node;
+	folder->next_stackless = memory_new(profile->counts.count + 1, sizeof(uint32_t));
+	for (uint32_t number = 1; number <= profile->counts.count; number++) {
+		uint32_t node = profile->counts.items[number - 1].node;
 
 		if (profile->nodes.items[node].parent)
 			continue;
@@ -105,18 +105,19 @@ static struct weight stem_expand(struct folder *folder, struct stem stem)
 
 	for (uint32_t child = nodes[stem.node].first_child; child;
 	     child = nodes[child].next_sibling) {
-		vector_push(&folder->next, (struct stem){ folder->place_ranks[nodes[child].label],
-							  child, nodes[child].weight });
+		vector_push(&folder->next,
+			    (struct stem){ folder->location_ranks[nodes[child].label], child,
+					   nodes[child].weight });
 		stem.weight = weight_less(stem.weight, nodes[child].weight);
 	}
-	/* A sample without a stack has its own place in the place of one. */
+	/* A sample without a stack has its own location in the place of one. */
 	for (uint64_t number = head ? head->number : 0; number;
 	     number = folder->next_stackless[number]) {
-		const struct tally *tally = &profile->tallies.items[number - 1];
+		const struct stack_count *count = &profile->counts.items[number - 1];
 
 		vector_push(&folder->next,
-			    (struct stem){ folder->place_ranks[tally->own], 0, tally->weight });
-		stem.weight = weight_less(stem.weight, tally->weight);
+			    (struct stem){ folder->location_ranks[count->own], 0, count->weight });
+		stem.weight = weight_less(stem.weight, count->weight);
 	}
 	return stem.weight;
 }
@@ -170,10 +171,9 @@ void folded_format(struct export *export)
 	names_rank(&folder);
 	stackless_find(&folder);
 	for (uint32_t top = nodes[0].first_child; top; top = nodes[top].next_sibling)
-		if (profile->origins.items[nodes[top].label].event == export->event->index)
-			vector_push(&folder.next,
-				    (struct stem){ folder.origin_ranks[nodes[top].label], top,
-						   nodes[top].weight });
+		if (profile->keys.items[nodes[top].label].event == export->event->index)
+			vector_push(&folder.next, (struct stem){ folder.key_ranks[nodes[top].label],
+								 top, nodes[top].weight });
 	folder.text.length = 0;
 	groups_queue(&folder);
 	while (folder.pending.count && !export->error) {
@@ -182,7 +182,7 @@ void folded_format(struct export *export)
 	}
 	strings_free(&folder.names);
 	vector_free(&folder.ranked);
-	free(folder.origin_ranks);
+	free(folder.key_ranks);
 	vector_free(&folder.stems);
 	vector_free(&folder.next);
 	map_free(&folder.stackless);

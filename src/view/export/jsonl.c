@@ -27,8 +27,8 @@ static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct 
 	struct json_writer json = { .out = out };
 	struct source_chain chain = frame_source(frame, jsonl->inlines, jsonl->inlines);
 	size_t count = MAX_OF(chain.count, 1);
-	struct place place = { frame->module, frame_symbol(frame), .offset = frame->offset,
-			       .mode = frame->mode };
+	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
+				     .mode = frame->mode };
 
 	for (size_t i = 0; i < count; i++) {
 		const struct source_position *position = chain.count ? &chain.positions[i] : NULL;
@@ -37,7 +37,7 @@ static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct 
 		json_open(&json, NULL, '{');
 		json_add_string(&json, "function",
 				is_inlined ? position->function ?: UNKNOWN_NAME :
-					     label_stack_name(&(struct label_style){ 0 }, &place,
+					     label_stack_name(&(struct label_style){ 0 }, &location,
 							      &scratch));
 		if (frame->module)
 			json_add_string(&json, "module", frame->module->name);

@@ -64,8 +64,8 @@ struct encoder {
 	struct export *export;
 	struct strings strings;
 	struct pairs functions; /* (the export's function, its file's string) */
-	/* A location is a compiled function's place, and those of the functions inlined there. */
-	struct pairs chains; /* (the chain before, or INDEX_NONE; place) */
+	/* pprof's location is a compiled function together with the functions inlined there. */
+	struct pairs chains; /* (the chain before, or INDEX_NONE; location) */
 	VECTOR(uint32_t) chain_locations;
 	VECTOR(uint32_t) locations; /* their chains */
 	VECTOR(uint32_t) stack; /* of locations' ids, the root first */
@@ -136,19 +136,18 @@ static void label_add(struct encoder *encoder, const char *key, unsigned field, 
 	message_move(&encoder->labels, SAMPLE_LABEL, &encoder->inner);
 }
 
-static void labels_make(struct encoder *encoder, const struct origin *origin)
+static void labels_make(struct encoder *encoder, const struct sample_key *key)
 {
 	const struct export *export = encoder->export;
 
 	encoder->labels.length = 0;
-	label_add(encoder, "comm", LABEL_TEXT, string_of(encoder, origin->comm));
-	if ((int32_t)origin->tid > 0) {
-		label_add(encoder, "pid", LABEL_NUMBER, origin->pid);
-		label_add(encoder, "tid", LABEL_NUMBER, origin->tid);
+	label_add(encoder, "comm", LABEL_TEXT, string_of(encoder, key->comm));
+	if ((int32_t)key->tid > 0) {
+		label_add(encoder, "pid", LABEL_NUMBER, key->pid);
+		label_add(encoder, "tid", LABEL_NUMBER, key->tid);
 	}
-	if (event_is_wall(export->event) && export->profile->options.origin_parts & ORIGIN_STATE)
-		label_add(encoder, "state", LABEL_TEXT,
-			  string_of(encoder, state_name(origin->state)));
+	if (event_is_wall(export->event) && export->profile->options.key_parts & KEY_STATE)
+		label_add(encoder, "state", LABEL_TEXT, string_of(encoder, state_name(key->state)));
 }
 
 static void stack_make(struct encoder *encoder, const struct moment *sample)
@@ -158,9 +157,10 @@ static void stack_make(struct encoder *encoder, const struct moment *sample)
 
 	export_stack(export, sample);
 	encoder->stack.count = 0;
-	vector_each(place, &export->stack) {
-		chain = pairs_add(&encoder->chains, hash_pair(chain, *place), chain, *place);
-		if (place < vector_last(&export->stack) && export_place(export, place[1])->inlined)
+	vector_each(location, &export->stack) {
+		chain = pairs_add(&encoder->chains, hash_pair(chain, *location), chain, *location);
+		if (location < vector_last(&export->stack) &&
+		    export_location(export, location[1])->inlined)
 			continue;
 		vector_extend(&encoder->chain_locations, (size_t)chain + 1);
 		if (!encoder->chain_locations.items[chain]) {
@@ -187,9 +187,9 @@ static void sample_add(struct encoder *encoder, const struct moment *sample)
 
 static uint32_t function_id(struct encoder *encoder, uint32_t number)
 {
-	const struct place *place = export_place(encoder->export, number);
+	const struct location *location = export_location(encoder->export, number);
 	uint32_t function = export_function(encoder->export, number);
-	uint32_t file = string_of(encoder, place->file);
+	uint32_t file = string_of(encoder, location->file);
 	size_t count = encoder->functions.all.count;
 	uint32_t id = pairs_add(&encoder->functions, hash_pair(function, file), function, file) + 1;
 
@@ -200,33 +200,34 @@ static uint32_t function_id(struct encoder *encoder, uint32_t number)
 	number_add(&encoder->inner, FUNCTION_ID, id);
 	number_add(&encoder->inner, FUNCTION_NAME, string_of(encoder, name));
 	/* pprof rewrites a name that is the same as this one, and takes it for C++. */
-	if (place->symbol && strcmp(place->symbol->raw_name, name) != 0)
+	if (location->symbol && strcmp(location->symbol->raw_name, name) != 0)
 		number_add(&encoder->inner, FUNCTION_SYSTEM_NAME,
-			   string_of(encoder, place->symbol->raw_name));
+			   string_of(encoder, location->symbol->raw_name));
 	number_add(&encoder->inner, FUNCTION_FILE, file);
 	message_move(&encoder->profile, PROFILE_FUNCTION, &encoder->inner);
 	return id;
 }
 
-static const struct place *location_place(const struct encoder *encoder, uint32_t chain)
+static const struct location *chain_location(const struct encoder *encoder, uint32_t chain)
 {
-	return export_place(encoder->export, encoder->chains.all.items[chain].second);
+	return export_location(encoder->export, encoder->chains.all.items[chain].second);
 }
 
 static void location_add(struct encoder *encoder, uint32_t id)
 {
 	uint32_t chain = encoder->locations.items[id - 1];
-	const struct place *place = location_place(encoder, chain);
+	const struct location *location = chain_location(encoder, chain);
 
 	number_add(&encoder->outer, LOCATION_ID, id);
-	number_add(&encoder->outer, LOCATION_MAPPING, place->module ? place->module->id + 1 : 0);
-	if (!encoder->export->profile->is_joint && place->mode != MODE_TRUNCATED)
-		number_add(&encoder->outer, LOCATION_ADDRESS, place_address(place));
+	number_add(&encoder->outer, LOCATION_MAPPING,
+		   location->module ? location->module->id + 1 : 0);
+	if (!encoder->export->profile->is_merged && location->mode != MODE_TRUNCATED)
+		number_add(&encoder->outer, LOCATION_ADDRESS, location_address(location));
 	for (; chain != INDEX_NONE; chain = encoder->chains.all.items[chain].first) {
 		uint32_t function = function_id(encoder, encoder->chains.all.items[chain].second);
 
 		number_add(&encoder->inner, LINE_FUNCTION, function);
-		number_add(&encoder->inner, LINE_NUMBER, location_place(encoder, chain)->line);
+		number_add(&encoder->inner, LINE_NUMBER, chain_location(encoder, chain)->line);
 		message_move(&encoder->outer, LOCATION_LINE, &encoder->inner);
 	}
 	message_move(&encoder->profile, PROFILE_LOCATION, &encoder->outer);
@@ -236,8 +237,8 @@ static void location_add(struct encoder *encoder, uint32_t id)
 static void mapping_add(struct encoder *encoder, struct module *module)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
-	struct build_id id = encoder->export->profile->is_joint ? (struct build_id){ 0 } :
-								  module_build_id(module);
+	struct build_id id = encoder->export->profile->is_merged ? (struct build_id){ 0 } :
+								   module_build_id(module);
 
 	build_id_format(&id, &text);
 	number_add(&encoder->outer, MAPPING_ID, module->id + 1);
@@ -276,7 +277,7 @@ static void mappings_add(struct encoder *encoder)
 	CLEANUP(map_free) struct map counts = { 0 };
 
 	vector_each(chain, &encoder->locations) {
-		struct module *module = location_place(encoder, *chain)->module;
+		struct module *module = chain_location(encoder, *chain)->module;
 
 		if (module)
 			map_insert(&counts, (uintptr_t)module)->number++;
@@ -298,7 +299,7 @@ void pprof_format(struct export *export)
 	types_add(&encoder);
 	number_add(&encoder.profile, PROFILE_COMMENT, string_of(&encoder, export->options->title));
 	vector_each(thread, &export->threads) {
-		labels_make(&encoder, thread->origin);
+		labels_make(&encoder, thread->key);
 		for (const struct moment *sample = thread->first; sample < thread->end; sample++)
 			sample_add(&encoder, sample);
 	}

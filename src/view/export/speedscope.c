@@ -5,15 +5,13 @@
 static void thread_add(struct export *export, const struct export_thread *thread)
 {
 	struct json_writer *json = &export->json;
-	AUTO_FREE char *name =
-		string_format("%s %d", thread->origin->comm, (int)thread->origin->tid);
+	AUTO_FREE char *name = string_format("%s %d", thread->key->comm, (int)thread->key->tid);
 
 	json_break_line(json);
 	json_open(json, NULL, '{');
 	json_add_string(json, "type", "sampled");
 	json_add_string(json, "name",
-			export->profile->options.origin_parts & ORIGIN_TID ? name :
-									     thread->origin->comm);
+			export->profile->options.key_parts & KEY_TID ? name : thread->key->comm);
 	json_add_string(json, "unit", export->is_time ? "nanoseconds" : "none");
 	json_add_number(json, "startValue", 0);
 	json_add_number(json, "endValue", thread->weight);
@@ -21,8 +19,8 @@ static void thread_add(struct export *export, const struct export_thread *thread
 	for (const struct moment *sample = thread->first; sample < thread->end; sample++) {
 		export_stack(export, sample);
 		json_open(json, NULL, '[');
-		vector_each(place, &export->stack)
-			json_add_number(json, NULL, export_function(export, *place));
+		vector_each(location, &export->stack)
+			json_add_number(json, NULL, export_function(export, *location));
 		json_close(json, "]");
 		export_flush(export);
 	}

@@ -108,15 +108,15 @@ static void range_add(const struct table *table, const struct basic_block *row, 
 
 	for (size_t i = 0; i < COUNT_OF(offsets); i++) {
 		struct source_chain chain = module_source(row->module, offsets[i], true);
-		struct place place = { row->module, row->symbol,
-				       .offset = MAX_OF(offsets[i], row->symbol->start) };
+		struct location location = { row->module, row->symbol,
+					     .offset = MAX_OF(offsets[i], row->symbol->start) };
 
 		if (chain.count) {
-			place.file = chain.positions->file;
-			place.line = chain.positions->line;
+			location.file = chain.positions->file;
+			location.line = chain.positions->line;
 		}
 		buffer_add_string(out, i ? " -> " : "[");
-		label_line(&table->options->style, &place, out);
+		label_line(&table->options->style, &location, out);
 	}
 	buffer_add_char(out, ']');
 }

@@ -147,19 +147,19 @@ static void code_cell_add(const struct row *row, enum cell cell, struct buffer *
 	struct frame *frame = row->user->frame;
 	struct label_style style = { .full_paths = row->style->full_paths };
 	struct source_chain source = frame_source(frame, false, cell == CELL_SOURCE);
-	struct place place = { frame->module, frame_symbol(frame), .offset = frame->offset,
-			       .mode = frame->mode };
+	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
+				     .mode = frame->mode };
 
 	if (source.count)
-		place.file = source.positions->file, place.line = source.positions->line;
+		location.file = source.positions->file, location.line = source.positions->line;
 	if (cell == CELL_SYMBOL) {
 		buffer_add_string(out, frame->mode == PERF_RECORD_MISC_KERNEL ? "[k] " : "[.] ");
-		label_function(&style, &place, 16, out);
+		label_function(&style, &location, 16, out);
 	} else if (cell == CELL_MODULE) {
 		buffer_add_printable(out,
 				     text_of(frame->module ? frame->module->name : UNKNOWN_NAME));
 	} else {
-		label_line(&style, &place, out);
+		label_line(&style, &location, out);
 	}
 }
 

@@ -75,17 +75,17 @@ struct error *call_graph_parse(struct call_graph_options *options, const char *w
 void call_graph_frame(const struct call_graph *graph, const struct call_tree *tree, size_t position,
 		      struct buffer *out)
 {
-	const struct place *place =
-		&graph->histogram->profile->places.all.items[tree->places.items[position]];
+	const struct location *location =
+		&graph->histogram->profile->locations.all.items[tree->locations.items[position]];
 
-	label_function(graph->style, place, 0, out);
+	label_function(graph->style, location, 0, out);
 	if (graph->options->detail == BY_FUNCTION)
 		return;
-	if (place->file) {
+	if (location->file) {
 		buffer_add_char(out, ' ');
-		label_line(graph->style, place, out);
-	} else if (place->symbol) {
-		buffer_format(out, " +%lu", place->offset - place->symbol->start);
+		label_line(graph->style, location, out);
+	} else if (location->symbol) {
+		buffer_format(out, " +%lu", location->offset - location->symbol->start);
 	}
 	if (tree->notes.count)
 		label_branch_note(&tree->notes.items[position], out);

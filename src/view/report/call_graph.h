@@ -45,7 +45,7 @@ struct call_graph {
 	bool row_names_function; /* in its first column, so the graph need not repeat it */
 };
 
-/* The name of the frame at a position in the tree's `places`, and the figure of a branch. */
+/* The name of the frame at a position in the tree's `locations`, and the figure of a branch. */
 void call_graph_frame(const struct call_graph *graph, const struct call_tree *tree, size_t position,
 		      struct buffer *out);
 void call_graph_value(const struct call_graph_options *options, struct weight weight,

@@ -123,7 +123,7 @@ static void note_add(const struct table *table, const struct compared_row *row, 
 
 static struct cell cell_of(const struct comparison_style *style, const struct compared_row *row)
 {
-	return (struct cell){ &style->report.style, &row->origin, row->place };
+	return (struct cell){ &style->report.style, &row->key, row->location };
 }
 
 static void key_add(const struct table *table, const struct compared_row *row, size_t key,
@@ -132,7 +132,7 @@ static void key_add(const struct table *table, const struct compared_row *row, s
 	const struct comparison_style *style = table->style;
 	size_t start = out->length;
 
-	if (row->place)
+	if (row->location)
 		sort_key_format(style->report.keys.keys[key], cell_of(style, row), out);
 	else if (!key)
 		buffer_add_string(out, TOTAL_NAME);
@@ -271,7 +271,7 @@ static void row_add_json(const struct comparison_style *style, const struct comp
 	const struct sort_keys *keys = &style->report.keys;
 
 	json_open(json, row == &comparison->total ? "total" : NULL, '{');
-	for (size_t key = 0; row->place && key < keys->count; key++) {
+	for (size_t key = 0; row->location && key < keys->count; key++) {
 		AUTO_BUFFER struct buffer cell = { 0 };
 
 		sort_key_format(keys->keys[key], cell_of(style, row), &cell);
@@ -377,11 +377,11 @@ void regression_format(const struct comparison_style *style, const struct compar
 	const struct sort_keys *keys = &style->report.keys;
 	double old = row->sides->weight.value;
 
-	for (size_t key = 0; row->place && key < keys->count; key++) {
+	for (size_t key = 0; row->location && key < keys->count; key++) {
 		sort_key_format(keys->keys[key], cell_of(style, row), out);
 		buffer_add_char(out, ' ');
 	}
-	buffer_add_string(out, row->place ? "" : "the total ");
+	buffer_add_string(out, row->location ? "" : "the total ");
 	if (old > 0) {
 		growth_add("grew by ", row->sides[side].weight.value - old, old, out);
 		growth_add(" ±", row->sides[side].weight.margin, old, out);

@@ -19,7 +19,7 @@ struct job {
 
 static uint32_t row_event(const struct report_table *table, const struct row *row)
 {
-	return table->histogram->profile->origins.items[row->origin].event;
+	return table->histogram->profile->keys.items[row->key].event;
 }
 
 const struct row *report_row_first(const struct report_table *table, const struct row *row)
@@ -55,21 +55,21 @@ static void cell_add(const struct report_table *table, const struct row *row,
 
 	sort_key_format(key,
 			(struct cell){ &table->options->style,
-				       &histogram->profile->origins.items[row->origin],
-				       &histogram->places.all.items[row->place],
+				       &histogram->profile->keys.items[row->key],
+				       &histogram->locations.all.items[row->location],
 				       report_row_first(table, row)->own.samples },
 			out);
 	report_separator_hide(table->options, start, out);
 }
 
-/* In the order of the rows' weights, their places and symbols are far apart. */
-static inline void place_prefetch(const struct report_table *table, const struct row *row)
+/* In the order of the rows' weights, their locations and symbols are far apart. */
+static inline void location_prefetch(const struct report_table *table, const struct row *row)
 {
-	const struct place *places = table->histogram->places.all.items;
+	const struct location *locations = table->histogram->locations.all.items;
 
 	if (vector_last(&table->histogram->rows) - row > 2 * LOOKAHEAD) {
-		prefetch(&places[row[2 * LOOKAHEAD].place]);
-		prefetch(places[row[LOOKAHEAD].place].symbol);
+		prefetch(&locations[row[2 * LOOKAHEAD].location]);
+		prefetch(locations[row[LOOKAHEAD].location].symbol);
 	}
 }
 
@@ -93,7 +93,7 @@ static void widths_measure(void *context, unsigned worker, void *argument)
 	for (const struct row *row = job->rows; row < job->rows + job->count; row++) {
 		struct report_table *table = &tables[row_event(tables, row)];
 
-		place_prefetch(table, row);
+		location_prefetch(table, row);
 		if (!table->members.count || !report_row_is_shown(table, row))
 			continue;
 		for (size_t key = 0; key < table->columns.count; key++) {
@@ -191,7 +191,7 @@ static void rows_format(void *context, unsigned worker, void *argument)
 	struct job job = *(struct job *)argument;
 
 	for (const struct row *row = job.rows; row < job.rows + job.count; row++) {
-		place_prefetch(table, row);
+		location_prefetch(table, row);
 		row_add(table, row, &job.out);
 		if (report_row_has_graph(table, row))
 			call_graph_format(&table->graph, report_row_first(table, row),
@@ -384,7 +384,8 @@ void report_table_start(struct report_table *table, const struct report_options 
 		histogram,
 		{ &options->graph, &options->style, histogram,
 		  options->separator ? options->separator : ";",
-		  options->keys.count && options->keys.keys[0]->place_parts == PLACE_FUNCTION },
+		  options->keys.count &&
+			  options->keys.keys[0]->location_parts == LOCATION_FUNCTION },
 	};
 	columns_choose(table);
 	for (uint32_t i = event; i < profile->events.count; i++)
@@ -402,17 +403,18 @@ void report_table_start(struct report_table *table, const struct report_options 
 	}
 }
 
-struct place_detail report_detail(const struct report_options *options, bool inlines)
+struct location_detail report_detail(const struct report_options *options, bool inlines)
 {
 	bool has_graph = options->graph.form != GRAPH_NONE;
 	bool credits_inlined =
-		options->credits_inlined && options->keys.place_parts & PLACE_FUNCTION;
+		options->credits_inlined && options->keys.location_parts & LOCATION_FUNCTION;
 
-	return (struct place_detail){ inlines || credits_inlined,
-				      options->keys.place_parts & (PLACE_FILE | PLACE_LINE) ||
-					      (has_graph && options->graph.detail != BY_FUNCTION),
-				      has_graph && options->graph.detail == BY_ADDRESS,
-				      credits_inlined };
+	return (struct location_detail){
+		inlines || credits_inlined,
+		options->keys.location_parts & (LOCATION_FILE | LOCATION_LINE) ||
+			(has_graph && options->graph.detail != BY_FUNCTION),
+		has_graph && options->graph.detail == BY_ADDRESS, credits_inlined
+	};
 }
 
 struct error *report_limit_parse(struct report_options *options, const char *value)

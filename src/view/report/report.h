@@ -11,7 +11,7 @@ struct report_options {
 	bool has_only_fields; /* otherwise the usual numbers come first */
 	struct call_graph_options graph;
 	struct label_style style;
-	bool credits_inlined; /* see struct place_detail */
+	bool credits_inlined; /* see struct location_detail */
 	bool shows_samples, shows_period, is_quiet;
 	bool is_relative; /* percentages are of what passed the filter, not of all that it covers */
 	double least_percent;
@@ -23,7 +23,7 @@ struct report_options {
 } DESIGNATED;
 
 /* What a profile must tell apart for these options. */
-struct place_detail report_detail(const struct report_options *options, bool inlines);
+struct location_detail report_detail(const struct report_options *options, bool inlines);
 /* Takes the value of --percent-limit. */
 MUST_USE struct error *report_limit_parse(struct report_options *options, const char *value);
 /* And that of --percentage. */

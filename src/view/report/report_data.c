@@ -132,8 +132,8 @@ static struct error *rows_print(struct sheet *sheet)
 	uint32_t event = INDEX_NONE;
 
 	vector_each(row, &histogram->rows) {
-		if (histogram->profile->origins.items[row->origin].event != event) {
-			event = histogram->profile->origins.items[row->origin].event;
+		if (histogram->profile->keys.items[row->key].event != event) {
+			event = histogram->profile->keys.items[row->key].event;
 			report_table_start(table, table->options, histogram, event);
 		}
 		if (!report_row_is_shown(table, row))

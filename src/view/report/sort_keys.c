@@ -6,38 +6,38 @@
 
 static void comm_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_printable(out, text_of(cell->origin->comm));
+	buffer_add_printable(out, text_of(cell->key->comm));
 }
 
 static void thread_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%*d:", cell->style->is_bare ? 0 : 7, (int)cell->origin->tid);
+	buffer_format(out, "%*d:", cell->style->is_bare ? 0 : 7, (int)cell->key->tid);
 	comm_format(cell, out);
 }
 
 static void process_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%*d", cell->style->is_bare ? 0 : 7, (int)cell->origin->pid);
+	buffer_format(out, "%*d", cell->style->is_bare ? 0 : 7, (int)cell->key->pid);
 }
 
 static void cpu_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%0*d", cell->style->is_bare ? 0 : 3, (int)cell->origin->cpu);
+	buffer_format(out, "%0*d", cell->style->is_bare ? 0 : 3, (int)cell->key->cpu);
 }
 
 static void state_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_string(out, state_name(cell->origin->state));
+	buffer_add_string(out, state_name(cell->key->state));
 }
 
 static void trace_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_string(out, *cell->origin->trace ? cell->origin->trace : "N/A");
+	buffer_add_string(out, *cell->key->trace ? cell->key->trace : "N/A");
 }
 
 static void module_format(const struct cell *cell, struct buffer *out)
 {
-	const struct module *module = cell->place->module;
+	const struct module *module = cell->location->module;
 
 	buffer_add_printable(out, text_of(module ? module->name : UNKNOWN_NAME));
 }
@@ -45,22 +45,22 @@ static void module_format(const struct cell *cell, struct buffer *out)
 static void symbol_format(const struct cell *cell, struct buffer *out)
 {
 	static const char letters[PERF_RECORD_MISC_CPUMODE_MASK + 1] = "Hk.HguHH";
-	uint8_t kind = cell->place->mode;
+	uint8_t kind = cell->location->mode;
 	/* The modes above the kernel's are of frames that are no code. */
 	char mode[] = { '[', kind < sizeof(letters) ? letters[kind] : '.', ']', ' ' };
 
 	buffer_add(out, mode, cell->style->is_bare ? 0 : sizeof(mode));
-	label_function(cell->style, cell->place, 16, out);
+	label_function(cell->style, cell->location, 16, out);
 }
 
 static void offset_add(const struct cell *cell, bool even_zero, struct buffer *out)
 {
-	const struct place *place = cell->place;
+	const struct location *location = cell->location;
 
 	symbol_format(cell, out);
-	if (place->symbol && (even_zero || place->offset > place->symbol->start))
+	if (location->symbol && (even_zero || location->offset > location->symbol->start))
 		buffer_format(out, "+0x%lx",
-			      place->offset - MIN_OF(place->symbol->start, place->offset));
+			      location->offset - MIN_OF(location->symbol->start, location->offset));
 }
 
 static void address_format(const struct cell *cell, struct buffer *out)
@@ -75,26 +75,26 @@ static void variable_format(const struct cell *cell, struct buffer *out)
 
 static void module_name_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_printable(out, text_of(cell->place->file));
+	buffer_add_printable(out, text_of(cell->location->file));
 }
 
 static void prediction_format(const struct cell *cell, struct buffer *out)
 {
-	struct branch branch = { .flags = cell->fact.number };
+	struct branch branch = { .flags = cell->dimension.number };
 
 	buffer_add_string(out, branch.predicted ? "N" : branch.mispredicted ? "Y" : "N/A");
 }
 
 static void transaction_format(const struct cell *cell, struct buffer *out)
 {
-	struct branch branch = { .flags = cell->fact.number };
+	struct branch branch = { .flags = cell->dimension.number };
 
 	buffer_add_string(out, branch.aborted ? "A" : branch.in_transaction ? "T" : ".");
 }
 
 static void cycles_format(const struct cell *cell, struct buffer *out)
 {
-	struct branch branch = { .flags = cell->fact.number };
+	struct branch branch = { .flags = cell->dimension.number };
 
 	if (branch.cycles)
 		buffer_add_decimal(out, branch.cycles, 0, 0);
@@ -104,56 +104,56 @@ static void cycles_format(const struct cell *cell, struct buffer *out)
 
 static void number_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_decimal(out, cell->fact.number, 0, 0);
+	buffer_add_decimal(out, cell->dimension.number, 0, 0);
 }
 
 static void sum_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_add_decimal(out, cell->fact.number * cell->samples, 0, 0);
+	buffer_add_decimal(out, cell->dimension.number * cell->samples, 0, 0);
 }
 
 static void hex_format(const struct cell *cell, struct buffer *out)
 {
-	buffer_format(out, "%#lx", cell->fact.number);
+	buffer_format(out, "%#lx", cell->dimension.number);
 }
 
 static void page_format(const struct cell *cell, struct buffer *out)
 {
-	page_size_format(cell->fact.number, out);
+	page_size_format(cell->dimension.number, out);
 }
 
 static void line_format(const struct cell *cell, struct buffer *out)
 {
-	label_line(cell->style, cell->place, out);
+	label_line(cell->style, cell->location, out);
 }
 
 static void file_format(const struct cell *cell, struct buffer *out)
 {
-	label_file(cell->style, cell->place, out);
+	label_file(cell->style, cell->location, out);
 }
 
-#define SHOWS(function, name) .add = (function), .fact = FACT_##name
+#define SHOWS(function, name) .add = (function), .dimension = DIMENSION_##name
 
 static const struct sort_key all_keys[] = {
 	/* perf's "pid" is the thread's id. */
-	{ "pid", "Pid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
-	{ "comm", "Command", ORIGIN_COMM, 0, comm_format },
-	{ "dso", "Shared Object", 0, PLACE_MODULE, module_format },
-	{ "symbol", "Symbol", 0, PLACE_FUNCTION, symbol_format },
-	{ "cpu", "CPU", ORIGIN_CPU, 0, cpu_format },
-	{ "srcline", "Source:Line", 0, PLACE_LINE, line_format },
-	{ "srcfile", "Source File", 0, PLACE_FILE, file_format },
-	{ "trace", "Trace output", ORIGIN_TRACE, 0, trace_format },
-	{ "tid", "Tid:Command", ORIGIN_TID, 0, thread_format, .heading_on_right = true },
-	{ "tgid", "Tgid", ORIGIN_PID, 0, process_format, .heading_on_right = true },
-	{ "state", "State", ORIGIN_STATE, 0, state_format },
+	{ "pid", "Pid:Command", KEY_TID, 0, thread_format, .heading_on_right = true },
+	{ "comm", "Command", KEY_COMM, 0, comm_format },
+	{ "dso", "Shared Object", 0, LOCATION_MODULE, module_format },
+	{ "symbol", "Symbol", 0, LOCATION_FUNCTION, symbol_format },
+	{ "cpu", "CPU", KEY_CPU, 0, cpu_format },
+	{ "srcline", "Source:Line", 0, LOCATION_LINE, line_format },
+	{ "srcfile", "Source File", 0, LOCATION_FILE, file_format },
+	{ "trace", "Trace output", KEY_TRACE, 0, trace_format },
+	{ "tid", "Tid:Command", KEY_TID, 0, thread_format, .heading_on_right = true },
+	{ "tgid", "Tgid", KEY_PID, 0, process_format, .heading_on_right = true },
+	{ "state", "State", KEY_STATE, 0, state_format },
 
 	{ "dso_from", "Source Shared Object", SHOWS(module_name_format, FROM_MODULE) },
-	{ "dso_to", "Target Shared Object", 0, PLACE_MODULE, module_format, .is_target = true },
+	{ "dso_to", "Target Shared Object", 0, LOCATION_MODULE, module_format, .is_target = true },
 	{ "symbol_from", "Source Symbol", SHOWS(symbol_format, FROM_FUNCTION) },
-	{ "symbol_to", "Target Symbol", 0, PLACE_FUNCTION, symbol_format, .is_target = true },
+	{ "symbol_to", "Target Symbol", 0, LOCATION_FUNCTION, symbol_format, .is_target = true },
 	{ "srcline_from", "From Source:Line", SHOWS(line_format, FROM_LINE) },
-	{ "srcline_to", "To Source:Line", 0, PLACE_LINE, line_format, .is_target = true },
+	{ "srcline_to", "To Source:Line", 0, LOCATION_LINE, line_format, .is_target = true },
 	{ "addr", "Address", SHOWS(hex_format, IP) },
 	{ "addr_from", "Source Address", SHOWS(address_format, FROM_ADDRESS) },
 	{ "addr_to", "Target Address", SHOWS(address_format, TO_ADDRESS) },
@@ -199,14 +199,15 @@ static const char perf_keys[] =
 
 void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)
 {
-	if (key->fact)
-		cell.fact = facts_get(cell.origin->facts, key->fact);
-	if (FACT_BIT(key->fact) & FACTS_OF_PLACES)
-		cell.place = cell.fact.place;
+	if (key->dimension)
+		cell.dimension = dimensions_get(cell.key->dimensions, key->dimension);
+	if (DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_LOCATIONS)
+		cell.location = cell.dimension.location;
 	if (key->add)
 		key->add(&cell, out);
 	else
-		data_source_format(cell.fact.number, fact_source_part(key->fact), out);
+		data_source_format(cell.dimension.number, dimension_source_part(key->dimension),
+				   out);
 }
 
 const struct sort_key *sort_key_of_measure(enum measure measure)
@@ -241,12 +242,12 @@ void sort_keys_include(struct sort_keys *keys, const struct sort_key *key)
 		if (keys->keys[i] == key)
 			return;
 	keys->keys[keys->count++] = key;
-	keys->origin_parts |= key->origin_parts;
-	keys->place_parts |= key->place_parts;
-	keys->facts |= key->fact ? FACT_BIT(key->fact) : 0;
-	if (key->is_target || FACT_BIT(key->fact) & FACTS_OF_BRANCHES)
+	keys->key_parts |= key->key_parts;
+	keys->location_parts |= key->location_parts;
+	keys->dimensions |= key->dimension ? DIMENSION_BIT(key->dimension) : 0;
+	if (key->is_target || DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_BRANCHES)
 		keys->of_branches = key->name;
-	if (FACT_BIT(key->fact) & FACTS_OF_SAMPLES)
+	if (DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_SAMPLES)
 		keys->of_samples = key->name;
 }
 

@@ -6,10 +6,10 @@
 
 struct cell {
 	const struct label_style *style;
-	const struct origin *origin;
-	const struct place *place;
+	const struct sample_key *key;
+	const struct location *location;
 	uint64_t samples; /* that fell in the row */
-	union fact_value fact; /* set by sort_key_format() */
+	union dimension_value dimension; /* set by sort_key_format() */
 };
 
 /* The columns of numbers, which only --fields can choose. */
@@ -23,11 +23,11 @@ enum measure {
 
 struct sort_key {
 	const char *name, *heading;
-	unsigned origin_parts, place_parts; /* what it needs to tell apart */
+	unsigned key_parts, location_parts; /* what it needs to tell apart */
 	void (*add)(const struct cell *cell, struct buffer *out); /* see sort_key_format() */
 	bool heading_on_right;
-	enum fact fact; /* what it needs beyond those parts */
-	bool is_target; /* the place is that of a branch's target */
+	enum dimension dimension; /* what it needs beyond those parts */
+	bool is_target; /* the location is that of a branch's target */
 	enum measure measure;
 };
 
@@ -42,8 +42,8 @@ void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer
 struct sort_keys {
 	const struct sort_key *keys[SORT_KEY_LIMIT];
 	size_t count;
-	unsigned origin_parts, place_parts;
-	uint32_t facts;
+	unsigned key_parts, location_parts;
+	uint32_t dimensions;
 	const char *of_branches, *of_samples; /* a key that only those have, or NULL */
 };
 

@@ -182,8 +182,9 @@ static void address_add(struct script_worker *state, struct worker *worker, cons
 	script_frame_add(&state->texts, (struct frame_style){ fields }, &entry, worker->out);
 }
 
-static void place_add(const struct script *script, struct script_worker *state,
-		      struct worker *worker, const struct item *item, const struct sample *sample)
+static void location_add(const struct script *script, struct script_worker *state,
+			 struct worker *worker, const struct item *item,
+			 const struct sample *sample)
 {
 	struct buffer *out = worker->out;
 
@@ -253,7 +254,7 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	if (fields >= FIELD(DATA_SRC))
 		hardware_add_costs(&line);
 	if (fields & FIELD(IP))
-		place_add(script, state, worker, item, sample);
+		location_add(script, state, worker, item, sample);
 	if (fields & FIELD(ADDR) && state->is_of_branches)
 		trace_add_target(&line);
 	if (fields >= FIELD(DATA_SRC))

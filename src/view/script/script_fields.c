@@ -2,7 +2,7 @@
 
 #include "format/auxtrace.h"
 
-#define FIELDS_OF_PLACE (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
+#define FIELDS_OF_LOCATION (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
 #define FIELDS_OF_ACCESS                                                                           \
 	(FIELD(ADDR) | FIELD(DATA_SRC) | FIELD(WEIGHT) | FIELD(INS_LAT) | FIELD(RETIRE_LAT) |      \
 	 FIELD(PHYS_ADDR) | FIELD(DATA_PAGE_SIZE) | FIELD(CODE_PAGE_SIZE))
@@ -159,7 +159,7 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 
 	chosen |= is_tracepoint ? FIELD(TRACE) : FIELD(PERIOD);
 	if (!is_tracepoint || shows_stack)
-		chosen |= FIELDS_OF_PLACE;
+		chosen |= FIELDS_OF_LOCATION;
 	if (event->attr.type == PERF_TYPE_RAW)
 		chosen |= FIELDS_OF_ACCESS;
 	if (event->attr.type == EVENT_TYPE_SYNTHESIZED)

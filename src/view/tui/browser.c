@@ -138,9 +138,9 @@ static void title_format(struct browser *browser, struct buffer *out)
 		name_add(out, " | /",
 			 outline->search.length ? buffer_string(&outline->search) : NULL);
 	}
-	if (zoom->origin_parts & ORIGIN_TID)
-		buffer_format(out, " | thread %d", (int)zoom->origin.tid);
-	name_add(out, zoom->origin_parts & ORIGIN_TID ? " " : " | command ", zoom->origin.comm);
+	if (zoom->key_parts & KEY_TID)
+		buffer_format(out, " | thread %d", (int)zoom->key.tid);
+	name_add(out, zoom->key_parts & KEY_TID ? " " : " | command ", zoom->key.comm);
 	if (outline->report.graph.form != GRAPH_NONE && !browser->code.annotation.module)
 		buffer_add_string(out, outline->source->options.history ? " | branches before" :
 				       !outline->callers_first          ? " | callers" :

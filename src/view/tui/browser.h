@@ -44,7 +44,7 @@ struct browser {
 MUST_USE struct error *browser_open(struct browser *browser);
 void browser_close(struct browser *browser);
 
-/* Shows a profile that was made with BLEND_DETAIL, and borrows it until the next call. */
+/* Shows a profile that was made with DERIVE_DETAIL, and borrows it until the next call. */
 void browser_show(struct browser *browser, const struct profile *profile);
 void browser_draw(struct browser *browser);
 /* Obeys the keys that have been pressed. With `waits`, it goes on until `is_done`. */

@@ -116,10 +116,10 @@ static struct error *sort_take(struct browser *browser, const char *answer)
 	struct sort_keys keys = *answer == '+' ? outline->report.keys : (struct sort_keys){ 0 };
 
 	TRY(sort_keys_add(&keys, answer + (*answer == '+')));
-	if (keys.origin_parts & ~kept->origin_parts || keys.facts & ~kept->facts ||
+	if (keys.key_parts & ~kept->key_parts || keys.dimensions & ~kept->dimensions ||
 	    (keys.of_branches && kept->weighing != WEIGH_BRANCHES) ||
-	    (outline->source->is_joint && !kept->detail.lines &&
-	     keys.place_parts & (PLACE_FILE | PLACE_LINE)))
+	    (outline->source->is_merged && !kept->detail.lines &&
+	     keys.location_parts & (LOCATION_FILE | LOCATION_LINE)))
 		return error_new("the samples were not kept apart by that; start perch with "
 				 "--sort %s",
 				 answer);
@@ -154,9 +154,9 @@ static struct error *thread_choose(struct browser *browser, uint64_t value)
 {
 	struct zoom *zoom = &browser->outline.zoom;
 
-	zoom->origin_parts = value >> 32 == UINT32_MAX ? ORIGIN_COMM : ORIGIN_TID;
-	zoom->origin.tid = (uint32_t)(value >> 32);
-	zoom->origin.comm = browser->names.texts.items[(uint32_t)value].data;
+	zoom->key_parts = value >> 32 == UINT32_MAX ? KEY_COMM : KEY_TID;
+	zoom->key.tid = (uint32_t)(value >> 32);
+	zoom->key.comm = browser->names.texts.items[(uint32_t)value].data;
 	return table_restart(browser);
 }
 
@@ -174,34 +174,34 @@ static void thread_offer(struct browser *browser, uint32_t tid, const char *comm
 static struct error *thread_zoom(struct browser *browser)
 {
 	struct outline *outline = &browser->outline;
-	const struct origin *origin =
-		&outline->profile->origins.items[browser_line(browser)->row->origin];
-	unsigned parts = outline->report.keys.origin_parts & ORIGIN_TASK;
+	const struct sample_key *key =
+		&outline->profile->keys.items[browser_line(browser)->row->key];
+	unsigned parts = outline->report.keys.key_parts & KEY_TASK;
 	/* A fleet's threads have only names. */
-	unsigned known = outline->source->options.origin_parts & ORIGIN_TID ?: ORIGIN_COMM;
+	unsigned known = outline->source->options.key_parts & KEY_TID ?: KEY_COMM;
 	struct profile *threads =
-		profile_blend(&(struct ingredient){ outline->source, .zoom = { parts, *origin } },
-			      1, &(struct profile_options){ .origin_parts = known }, 1);
+		profile_derive(&(struct derive_source){ outline->source, .zoom = { parts, *key } },
+			       1, &(struct profile_options){ .key_parts = known }, 1);
 	CLEANUP(histogram_free) struct histogram histogram = { threads };
 	AUTO_BUFFER struct buffer share = { 0 };
 	struct panel *panel = &browser->panel;
 
 	histogram_build(&histogram);
 	panel_open(browser, "Zoom into", thread_choose);
-	if (parts == ORIGIN_COMM)
-		thread_offer(browser, UINT32_MAX, origin->comm, NULL);
+	if (parts == KEY_COMM)
+		thread_offer(browser, UINT32_MAX, key->comm, NULL);
 	vector_each(row, &histogram.rows) {
-		const struct origin *thread = &threads->origins.items[row->origin];
+		const struct sample_key *thread = &threads->keys.items[row->key];
 
 		share.length = 0;
 		label_percent(row->own.period, threads->events.items[thread->event].covered.period,
 			      &share);
-		if (thread->event == origin->event + origin->member)
-			thread_offer(browser, known == ORIGIN_TID ? thread->tid : UINT32_MAX,
+		if (thread->event == key->event + key->member)
+			thread_offer(browser, known == KEY_TID ? thread->tid : UINT32_MAX,
 				     thread->comm, buffer_string(&share));
 	}
 	profile_free(threads);
-	if (panel->values.count > 1U + (parts == ORIGIN_COMM))
+	if (panel->values.count > 1U + (parts == KEY_COMM))
 		return NULL;
 	panel->title = NULL;
 	return thread_choose(browser, *vector_last(&panel->values));
@@ -209,7 +209,7 @@ static struct error *thread_zoom(struct browser *browser)
 
 static struct error *module_zoom(struct browser *browser)
 {
-	const struct module *module = browser_line(browser)->place->module;
+	const struct module *module = browser_line(browser)->location->module;
 
 	if (!module)
 		return error_new("this line names no binary; sort by dso or symbol with s");
@@ -227,8 +227,8 @@ static bool zoom_out(struct browser *browser, int only)
 	if (!only && outline->search.length)
 		outline->search.length = 0;
 	else if ((only != 't' && zoom->is_kernel) || (only != 't' && only != 'k' && zoom->module))
-		*zoom = (struct zoom){ zoom->origin_parts, zoom->origin };
-	else if ((!only || only == 't') && zoom->origin_parts)
+		*zoom = (struct zoom){ zoom->key_parts, zoom->key };
+	else if ((!only || only == 't') && zoom->key_parts)
 		*zoom = (struct zoom){ .module = zoom->module, .is_kernel = zoom->is_kernel };
 	else
 		return false;
@@ -259,13 +259,13 @@ static struct error *actions_offer(struct browser *browser)
 	const struct zoom *zoom = &browser->outline.zoom;
 
 	panel_open(browser, "This line", action_choose);
-	if (line->place->symbol || line->place->inlined)
-		menu_add(browser, 'a', "a  Annotate %s", place_function(line->place));
-	menu_add(browser, 't', "t  Zoom %s thread", zoom->origin_parts ? "out of the" : "into a");
+	if (line->location->symbol || line->location->inlined)
+		menu_add(browser, 'a', "a  Annotate %s", location_function(line->location));
+	menu_add(browser, 't', "t  Zoom %s thread", zoom->key_parts ? "out of the" : "into a");
 	if (zoom->module || zoom->is_kernel)
 		menu_add(browser, 'd', "d  Zoom out of %s", zoom->module ?: "the kernel");
-	else if (line->place->module)
-		menu_add(browser, 'd', "d  Zoom into %s", line->place->module->name);
+	else if (line->location->module)
+		menu_add(browser, 'd', "d  Zoom into %s", line->location->module->name);
 	if (line->fold != ' ')
 		menu_add(browser, 'e', "e  %s",
 			 line->fold == '+' ? "Expand all below" : "Collapse");
@@ -351,7 +351,7 @@ static struct error *line_press(struct browser *browser, int press)
 		return error_new("there is no line for this key to act on");
 	browser->code.pane.height = browser->table.height;
 	if (press == 'a')
-		return code_view_open(&browser->code, &browser->outline, line->place);
+		return code_view_open(&browser->code, &browser->outline, line->location);
 	if (press == 't' || press == 'd')
 		return press == 't' ? thread_zoom(browser) : module_zoom(browser);
 	if (press == 'm' || (press == PRESS_ENTER && line->fold == ' '))
@@ -375,7 +375,7 @@ static bool setting_press(struct browser *browser, int press)
 		outline->children = press == 'c' ? outline->children || outline->callers_first :
 						   !outline->children;
 	} else if (press == 'k') {
-		outline->zoom = (struct zoom){ outline->zoom.origin_parts, outline->zoom.origin,
+		outline->zoom = (struct zoom){ outline->zoom.key_parts, outline->zoom.key,
 					       .is_kernel = true };
 	} else if (press != 'F' && press != 'n' && press != 'H' && press != 'V') {
 		return false;

@@ -14,13 +14,13 @@ const char code_view_help[] = "Enter        Follow a jump or a call\n"
 
 void code_view_count(struct code_view *view, const struct outline *outline)
 {
-	struct ingredient source = { outline->source,
-				     .zoom = { outline->zoom.origin_parts, outline->zoom.origin } };
+	struct derive_source source = { outline->source,
+					.zoom = { outline->zoom.key_parts, outline->zoom.key } };
 
 	if (!view->annotation.module)
 		return;
 	struct profile *profile =
-		profile_blend(&source, 1, &(struct profile_options){ .detail = BLEND_DETAIL }, 1);
+		profile_derive(&source, 1, &(struct profile_options){ .detail = DERIVE_DETAIL }, 1);
 
 	annotation_count(&view->annotation, profile);
 	annotation_count_blocks(&view->annotation, &outline->source->blocks, outline->header,
@@ -39,7 +39,7 @@ void code_view_count(struct code_view *view, const struct outline *outline)
 static struct error *function_show(struct code_view *view, const struct outline *outline,
 				   struct module *module, const struct symbol *symbol)
 {
-	if (outline->source->is_joint)
+	if (outline->source->is_merged)
 		return error_new("a merged profile has no instructions; annotate one recording");
 	struct annotation made = { 0 };
 	struct error *error = annotation_make(&made, &view->annotator, module, symbol,
@@ -80,31 +80,33 @@ static void heat_follow(struct code_view *view, uint32_t event, size_t from, boo
 		heat_follow(view, event, LINE_NONE, goes_up);
 }
 
-/* Whether the code at `offset` comes from the inlined function of `place`. */
-static bool code_is_of(const struct place *place, uint64_t offset)
+/* Whether the code at `offset` comes from the inlined function of `location`. */
+static bool code_is_of(const struct location *location, uint64_t offset)
 {
-	struct source_chain chain = module_source(place->module, offset, false);
+	struct source_chain chain = module_source(location->module, offset, false);
 
 	for (uint32_t i = 0; i + 1 < chain.count; i++)
-		if (!strcmp(chain.positions[i].function ?: UNKNOWN_NAME, place->inlined))
+		if (!strcmp(chain.positions[i].function ?: UNKNOWN_NAME, location->inlined))
 			return true;
 	return false;
 }
 
 /* The address of an inlined function that has the most samples, or else calls. NULL if none. */
-static const struct place *inlined_hottest(const struct profile *source, const struct place *place)
+static const struct location *inlined_hottest(const struct profile *source,
+					      const struct location *location)
 {
-	AUTO_FREE struct weight *weights = memory_new(source->places.all.count, sizeof(*weights));
-	const struct place *places = source->places.all.items, *best = NULL;
+	AUTO_FREE struct weight *weights =
+		memory_new(source->locations.all.count, sizeof(*weights));
+	const struct location *locations = source->locations.all.items, *best = NULL;
 
-	vector_each(tally, &source->tallies)
-		weight_add(&weights[tally->own], tally->weight);
-	vector_each(other, &source->places.all) {
-		if (other->module != place->module || !other->symbol ||
-		    !code_is_of(place, other->offset))
+	vector_each(count, &source->counts)
+		weight_add(&weights[count->own], count->weight);
+	vector_each(other, &source->locations.all) {
+		if (other->module != location->module || !other->symbol ||
+		    !code_is_of(location, other->offset))
 			continue;
 		if (!best ||
-		    (COMPARE(weights[other - places].period, weights[best - places].period) ?:
+		    (COMPARE(weights[other - locations].period, weights[best - locations].period) ?:
 			     COMPARE(best->offset, other->offset)) > 0)
 			best = other;
 	}
@@ -112,17 +114,17 @@ static const struct place *inlined_hottest(const struct profile *source, const s
 }
 
 struct error *code_view_open(struct code_view *view, const struct outline *outline,
-			     const struct place *place)
+			     const struct location *location)
 {
-	const struct place *within = place->inlined && !outline->source->is_joint ?
-					     inlined_hottest(outline->source, place) :
-					     NULL;
+	const struct location *within = location->inlined && !outline->source->is_merged ?
+						inlined_hottest(outline->source, location) :
+						NULL;
 
-	if (!place->symbol && !place->inlined)
+	if (!location->symbol && !location->inlined)
 		return error_new("only a line that names a function can be annotated");
-	if (place->inlined && !within && !outline->source->is_joint)
+	if (location->inlined && !within && !outline->source->is_merged)
 		return error_new("the function that holds this inlined one has no symbol");
-	TRY(function_show(view, outline, place->module, (within ?: place)->symbol));
+	TRY(function_show(view, outline, location->module, (within ?: location)->symbol));
 	view->pane.cursor = view->pane.top = view->pane.shift = 0;
 	heat_follow(view, outline->event, LINE_NONE, false);
 	vector_each(line, &view->annotation.instructions)
@@ -144,7 +146,7 @@ static struct error *line_follow(struct code_view *view, const struct outline *o
 {
 	struct annotation *annotation = &view->annotation;
 	struct annotation_line line = annotation->lines.items[view->pane.cursor];
-	struct code_place here = { annotation->symbol, view->pane.cursor };
+	struct code_position here = { annotation->symbol, view->pane.cursor };
 
 	if (line.kind != LINE_INSTRUCTION || (line.target == LINE_NONE && !line.callee))
 		return error_new("this line is no jump or call to a known place");
@@ -162,7 +164,7 @@ static struct error *trail_return(struct code_view *view, const struct outline *
 		code_view_close(view);
 		return NULL;
 	}
-	struct code_place back = view->trail.items[--view->trail.count];
+	struct code_position back = view->trail.items[--view->trail.count];
 
 	TRY(function_show(view, outline, view->annotation.module, back.symbol));
 	pane_jump(&view->pane, MIN_OF(back.line, view->pane.count - 1));
@@ -233,7 +235,7 @@ void code_view_title(const struct code_view *view, const struct outline *outline
 	const struct annotation *annotation = &view->annotation;
 
 	label_function(&outline->report.style,
-		       &(struct place){ annotation->module, annotation->symbol }, 0, out);
+		       &(struct location){ annotation->module, annotation->symbol }, 0, out);
 	buffer_add_string(out, INK_PLAIN " in ");
 	buffer_add_printable(out, text_of(annotation->module->name));
 	buffer_format(out, ": shares of the %s's %s",

@@ -13,7 +13,7 @@ struct code_view {
 	VECTOR(uint32_t) events; /* that have samples */
 	struct annotation annotation; /* its module is NULL while the view is closed */
 	struct pane pane;
-	VECTOR(struct code_place {
+	VECTOR(struct code_position {
 		const struct symbol *symbol;
 		size_t line;
 	}) trail;
@@ -23,7 +23,7 @@ extern const char code_view_help[];
 
 /* An error may be a mere note about the source, with the view open. */
 MUST_USE struct error *code_view_open(struct code_view *view, const struct outline *outline,
-				      const struct place *place);
+				      const struct location *location);
 void code_view_close(struct code_view *view);
 /* Takes the weights from the outline's source, which may be a new one. */
 void code_view_count(struct code_view *view, const struct outline *outline);

@@ -17,17 +17,18 @@ enum fold {
 
 void outline_widen(struct profile_options *options, const struct header *header)
 {
-	options->detail = BLEND_DETAIL;
-	options->origin_parts |= ORIGIN_TASK;
+	options->detail = DERIVE_DETAIL;
+	options->key_parts |= KEY_TASK;
 	vector_each(event, &header->events) {
-		options->origin_parts |=
-			(*event)->attr.sample_type & PERF_SAMPLE_CPU ? ORIGIN_CPU : 0;
-		options->origin_parts |= event_is_wall(*event) ? ORIGIN_STATE : 0;
+		options->key_parts |= (*event)->attr.sample_type & PERF_SAMPLE_CPU ? KEY_CPU : 0;
+		options->key_parts |= event_is_wall(*event) ? KEY_STATE : 0;
 		options->blocks |= !!((*event)->attr.branch_sample_type & PERF_SAMPLE_BRANCH_ANY);
 	}
 	if (options->weighing == WEIGH_BRANCHES)
-		options->facts |= FACT_BIT(FACT_FROM_MODULE) | FACT_BIT(FACT_FROM_FUNCTION) |
-				  FACT_BIT(FACT_PREDICTION) | FACT_BIT(FACT_CYCLES);
+		options->dimensions |= DIMENSION_BIT(DIMENSION_FROM_MODULE) |
+				       DIMENSION_BIT(DIMENSION_FROM_FUNCTION) |
+				       DIMENSION_BIT(DIMENSION_PREDICTION) |
+				       DIMENSION_BIT(DIMENSION_CYCLES);
 }
 
 static void counts_free(struct outline *outline)
@@ -41,7 +42,7 @@ static void counts_free(struct outline *outline)
 
 static uint32_t row_event(const struct outline *outline, const struct row *row)
 {
-	return outline->profile->origins.items[row->origin].event;
+	return outline->profile->keys.items[row->key].event;
 }
 
 /* Leaves the rows that pass the zoom and the limit. */
@@ -54,7 +55,7 @@ static void rows_keep(struct outline *outline, const struct zoom *zoom)
 		if (kept &&
 		    row_event(outline, row) != row_event(outline, &histogram->rows.items[kept - 1]))
 			of_event = 0;
-		if (zoom_has_place(zoom, &histogram->places.all.items[row->place]) &&
+		if (zoom_has_location(zoom, &histogram->locations.all.items[row->location]) &&
 		    (!outline->row_limit || of_event++ < outline->row_limit))
 			histogram->rows.items[kept++] = *row;
 	}
@@ -65,23 +66,23 @@ void outline_count(struct outline *outline)
 {
 	struct report_options *report = &outline->report;
 	struct profile_options options = outline->source->options;
-	struct ingredient source = { outline->source, outline->zoom };
+	struct derive_source source = { outline->source, outline->zoom };
 	/* A function's Children include its callees in other binaries. */
-	bool zooms_rows = outline->children && report->keys.place_parts & PLACE_FUNCTION;
+	bool zooms_rows = outline->children && report->keys.location_parts & LOCATION_FUNCTION;
 
-	options.origin_parts = report->keys.origin_parts;
-	options.facts = report->keys.facts;
+	options.key_parts = report->keys.key_parts;
+	options.dimensions = report->keys.dimensions;
 	options.detail = report_detail(report, outline->inlines);
 	options.blocks = false;
 	if (zooms_rows)
-		source.zoom = (struct zoom){ source.zoom.origin_parts, source.zoom.origin };
+		source.zoom = (struct zoom){ source.zoom.key_parts, source.zoom.key };
 	counts_free(outline);
-	outline->profile = profile_blend(&source, 1, &options, report->workers);
-	outline->histogram = (struct histogram){ outline->profile, report->keys.place_parts,
+	outline->profile = profile_derive(&source, 1, &options, report->workers);
+	outline->histogram = (struct histogram){ outline->profile, report->keys.location_parts,
 						 outline->children, outline->callers_first };
 	histogram_build(&outline->histogram);
 	rows_keep(outline, zooms_rows ? &outline->zoom : &(struct zoom){ 0 });
-	label_style_find_overloads(&report->style, &outline->profile->places);
+	label_style_find_overloads(&report->style, &outline->profile->locations);
 }
 
 bool outline_has_event(const struct outline *outline, uint32_t event)
@@ -121,7 +122,8 @@ static struct outline_line branch_add(struct outline *outline, const struct bran
 		struct outline_line line = { head.row, NULL, 0,           labels->length,
 					     ' ',      true, head.is_deep };
 
-		line.place = &outline->profile->places.all.items[branch_place(tree, branch, i)];
+		line.location =
+			&outline->profile->locations.all.items[branch_location(tree, branch, i)];
 		buffer_fill(labels, ' ', INDENT * (level + (i > first)) + 2);
 		if (i == first) {
 			buffer_add_string(labels,
@@ -139,9 +141,9 @@ static struct outline_line branch_add(struct outline *outline, const struct bran
 		call_graph_frame(&outline->table.graph, tree, branch->start + i, labels);
 		line.key = hash_bytes(labels->data + name, labels->length - name,
 				      head.key + i - first);
-		if (outline->shows_modules && line.place->module) {
+		if (outline->shows_modules && line.location->module) {
 			buffer_add_string(labels, INK_FAINT "  ");
-			buffer_add_printable(labels, text_of(line.place->module->name));
+			buffer_add_printable(labels, text_of(line.location->module->name));
 		}
 		buffer_add_char(labels, '\0');
 		line.fold = i == first && (has_children || i + 1 < branch->length) ? '+' : ' ';
@@ -176,7 +178,7 @@ static void tree_add(struct outline *outline, struct outline_line head)
 		struct fork_head parent = heads.items[branch->parent];
 		/* The row has named its function already. */
 		size_t first = branch->is_row && graph->detail == BY_FUNCTION &&
-			       outline->histogram.place_parts & PLACE_FUNCTION;
+			       outline->histogram.location_parts & LOCATION_FUNCTION;
 
 		vector_push(&heads, (struct fork_head){ branch_add(outline, branch, first,
 								   parent.level, parent.line),
@@ -203,14 +205,14 @@ static bool row_has_tree(const struct outline *outline, const struct row *row)
 	if (outline->report.graph.form == GRAPH_NONE || !row->total.samples)
 		return false;
 	return !outline->children || !outline->callers_first ||
-	       !(outline->histogram.place_parts & PLACE_FUNCTION) ||
+	       !(outline->histogram.location_parts & LOCATION_FUNCTION) ||
 	       row->total.samples > row->own.samples;
 }
 
 static void row_consider(struct outline *outline, const struct row *row, struct buffer *text)
 {
 	struct report_table *table = &outline->table;
-	const struct place *place = &outline->histogram.places.all.items[row->place];
+	const struct location *location = &outline->histogram.locations.all.items[row->location];
 	size_t widths[SORT_KEY_LIMIT] = { 0 };
 
 	text->length = 0;
@@ -230,9 +232,9 @@ static void row_consider(struct outline *outline, const struct row *row, struct 
 	vector_push(
 		&outline->rows,
 		(struct outline_line){
-			row, place,
+			row, location,
 			hash_bytes(text->data, text->length,
-				   place->symbol ? place->symbol->start : 0),
+				   location->symbol ? location->symbol->start : 0),
 			.fold = row_has_tree(outline, report_row_first(table, row)) ? '+' : ' ' });
 }
 
@@ -241,7 +243,7 @@ void outline_choose(struct outline *outline)
 	AUTO_BUFFER struct buffer text = { 0 };
 	size_t count = outline->header->events.count;
 
-	if (!outline->has_chosen_event && outline->source->tallies.count) {
+	if (!outline->has_chosen_event && outline->source->counts.count) {
 		outline->event = groups_slot(outline->source->options.groups,
 					     profile_busiest_event(outline->source))
 					 .table;

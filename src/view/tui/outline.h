@@ -7,7 +7,7 @@
 
 struct outline_line {
 	const struct row *row;
-	const struct place *place; /* the row's, or a frame's */
+	const struct location *location; /* the row's, or a frame's */
 	uint64_t key; /* the same for the same line of a later profile */
 	size_t label; /* of a frame: where its text starts in `labels` */
 	char fold; /* '+', '-', or ' ' if nothing lies under it */

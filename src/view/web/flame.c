@@ -5,7 +5,7 @@
 #include "view/labels.h"
 
 /*
- * The timeline may add this many cells to the one that each stack of each origin needs. Beyond
+ * The timeline may add this many cells to the one that each stack of each key needs. Beyond
  * that its slices widen, which bounds the size of a page however long the recording is.
  */
 #define EXTRA_CELL_LIMIT 300000
@@ -30,21 +30,22 @@ struct builder {
 	struct buffer key, name;
 	struct pairs tree; /* (parent, function), in no order */
 	/* From the profile's numbers to the flame's. */
-	uint32_t *origin_numbers, *place_functions, *origin_functions;
-	VECTOR(struct flame_cell) stacks; /* of each tally, without time and weight */
+	uint32_t *key_numbers, *location_functions, *key_functions;
+	VECTOR(struct flame_cell) stacks; /* of each stack count, without time and weight */
 };
 
-enum flame_kind flame_kind_of(const struct place *place)
+enum flame_kind flame_kind_of(const struct location *location)
 {
-	const struct module *module = place->module;
+	const struct module *module = location->module;
 
-	if (place->mode == MODE_TRUNCATED)
-		return !place->offset                     ? FLAME_TRUNCATED :
-		       place->offset == 1 + STATE_RUNNING ? FLAME_USER :
-							    FLAME_WAITING;
-	if (place->inlined)
+	if (location->mode == MODE_TRUNCATED)
+		return !location->offset                     ? FLAME_TRUNCATED :
+		       location->offset == 1 + STATE_RUNNING ? FLAME_USER :
+							       FLAME_WAITING;
+	if (location->inlined)
 		return FLAME_INLINED;
-	if (place->mode == PERF_RECORD_MISC_KERNEL || place->mode == PERF_RECORD_MISC_GUEST_KERNEL)
+	if (location->mode == PERF_RECORD_MISC_KERNEL ||
+	    location->mode == PERF_RECORD_MISC_GUEST_KERNEL)
 		return FLAME_KERNEL;
 	/* `perf inject --jit` makes a file of each generated function. */
 	if (module_is_generated(module) ||
@@ -61,8 +62,8 @@ static uint32_t function_add(struct builder *builder, const char *name, const ch
 
 	builder->key.length = 0;
 	buffer_format(&builder->key, "%s%c%s%c%d", name, 0, module, 0, kind);
-	uint32_t number = strings_add(&flame->keys, buffer_text(&builder->key));
-	const char *key = flame->keys.texts.items[number].data;
+	uint32_t number = strings_add(&flame->texts, buffer_text(&builder->key));
+	const char *key = flame->texts.texts.items[number].data;
 
 	if (number == flame->functions.count)
 		vector_push(&flame->functions,
@@ -75,15 +76,15 @@ static void functions_find(struct builder *builder)
 {
 	const struct profile *profile = builder->profile;
 
-	for (size_t i = 0; i < profile->origins.count; i++)
-		builder->origin_functions[i] =
-			function_add(builder, profile->origins.items[i].comm, "", FLAME_THREAD);
-	for (size_t i = 0; i < profile->places.all.count; i++) {
-		const struct place *place = &profile->places.all.items[i];
+	for (size_t i = 0; i < profile->keys.count; i++)
+		builder->key_functions[i] =
+			function_add(builder, profile->keys.items[i].comm, "", FLAME_THREAD);
+	for (size_t i = 0; i < profile->locations.all.count; i++) {
+		const struct location *location = &profile->locations.all.items[i];
 
-		builder->place_functions[i] = function_add(
-			builder, label_stack_name(&builder->style, place, &builder->name),
-			place->module ? place->module->name : "", flame_kind_of(place));
+		builder->location_functions[i] = function_add(
+			builder, label_stack_name(&builder->style, location, &builder->name),
+			location->module ? location->module->name : "", flame_kind_of(location));
 	}
 }
 
@@ -118,13 +119,14 @@ static void stacks_join(struct builder *builder)
 		uint32_t label = profile->nodes.items[i].label;
 
 		joined[i].first = node_add(builder, joined[parent].first,
-					   parent ? builder->place_functions[label] :
-						    builder->origin_functions[label]);
-		joined[i].second = parent ? joined[parent].second : builder->origin_numbers[label];
+					   parent ? builder->location_functions[label] :
+						    builder->key_functions[label]);
+		joined[i].second = parent ? joined[parent].second : builder->key_numbers[label];
 	}
-	vector_each(tally, &profile->tallies)
-		vector_push(&builder->stacks, stack_complete(builder, joined[tally->node],
-							     builder->place_functions[tally->own]));
+	vector_each(count, &profile->counts)
+		vector_push(&builder->stacks,
+			    stack_complete(builder, joined[count->node],
+					   builder->location_functions[count->own]));
 	index_free(&builder->tree.index);
 }
 
@@ -149,9 +151,9 @@ static uint32_t *array_rank(void *items, size_t count, size_t size,
 #define VECTOR_RANK(vector, compare)                                                               \
 	array_rank((vector)->items, (vector)->count, sizeof(*(vector)->items), compare)
 
-static int origin_order(const void *a, const void *b)
+static int key_order(const void *a, const void *b)
 {
-	return origin_compare(a, b);
+	return sample_key_compare(a, b);
 }
 
 static int function_order(const void *first, const void *second)
@@ -188,7 +190,7 @@ static void tree_order(struct builder *builder)
 		spans[nodes[i].first].below += 1 + spans[i].below;
 		vector_push(&order, i);
 	}
-	/* A parent has a lower number than its children, so it gets its place before they do. */
+	/* A parent has a lower number than its children, so it gets its position before they do. */
 	vector_sort_with(&order, sibling_order, nodes);
 	vector_extend(&flame->nodes, count);
 	vector_each(number, &order) {
@@ -205,9 +207,7 @@ static void tree_order(struct builder *builder)
 
 static int stack_order(const struct flame_cell *a, const struct flame_cell *b)
 {
-	return COMPARE(a->node, b->node)             ?:
-		       COMPARE(a->origin, b->origin) ?:
-						       COMPARE(a->own, b->own);
+	return COMPARE(a->node, b->node) ?: COMPARE(a->key, b->key) ?: COMPARE(a->own, b->own);
 }
 
 static int cell_order(const void *first, const void *second)
@@ -253,12 +253,12 @@ static void cells_fill(const struct builder *builder)
 	AUTO_FREE size_t *next = memory_new(flame->nodes.count + 1, sizeof(*next));
 
 	vector_each(moment, &timeline->moments)
-		next[builder->stacks.items[moment->tally].node + 1]++;
+		next[builder->stacks.items[moment->count_id].node + 1]++;
 	for (size_t node = 1; node < flame->nodes.count; node++)
 		next[node] += next[node - 1];
 	vector_extend(&flame->cells, timeline->moments.count);
 	vector_each(moment, &timeline->moments) {
-		struct flame_cell cell = builder->stacks.items[moment->tally];
+		struct flame_cell cell = builder->stacks.items[moment->count_id];
 
 		cell.slice = moment->time == TIME_UNKNOWN ?
 				     SLICE_NONE :
@@ -277,17 +277,17 @@ static void cells_fill(const struct builder *builder)
 
 void flame_build(struct flame *flame, const struct profile *profile)
 {
-	vector_each(origin, &profile->origins)
-		vector_push(&flame->origins, *origin);
+	vector_each(key, &profile->keys)
+		vector_push(&flame->keys, *key);
 	struct builder builder = {
 		flame,
 		profile,
-		.origin_numbers = VECTOR_RANK(&flame->origins, origin_order),
-		.place_functions = memory_new(profile->places.all.count, sizeof(uint32_t)),
-		.origin_functions = memory_new(profile->origins.count, sizeof(uint32_t)),
+		.key_numbers = VECTOR_RANK(&flame->keys, key_order),
+		.location_functions = memory_new(profile->locations.all.count, sizeof(uint32_t)),
+		.key_functions = memory_new(profile->keys.count, sizeof(uint32_t)),
 	};
 
-	label_style_find_overloads(&builder.style, &profile->places);
+	label_style_find_overloads(&builder.style, &profile->locations);
 	functions_find(&builder);
 	stacks_join(&builder);
 	tree_order(&builder);
@@ -296,9 +296,9 @@ void flame_build(struct flame *flame, const struct profile *profile)
 	buffer_free(&builder.key);
 	buffer_free(&builder.name);
 	pairs_free(&builder.tree);
-	free(builder.origin_numbers);
-	free(builder.place_functions);
-	free(builder.origin_functions);
+	free(builder.key_numbers);
+	free(builder.location_functions);
+	free(builder.key_functions);
 	vector_free(&builder.stacks);
 }
 
@@ -306,7 +306,7 @@ void flame_free(struct flame *flame)
 {
 	vector_free(&flame->functions);
 	vector_free(&flame->nodes);
-	vector_free(&flame->origins);
+	vector_free(&flame->keys);
 	vector_free(&flame->cells);
-	strings_free(&flame->keys);
+	strings_free(&flame->texts);
 }

@@ -1,6 +1,6 @@
 /*
  * A profile as flame graphs need it: functions known by their names, one tree of stacks for all
- * origins, and cells that say how much each origin spent in each stack, and when. Everything is in
+ * sample keys, and cells that say how much each key spent in each stack, and when. Everything is in
  * an order that depends only on the recording. flame_page.c and flame_svg.c draw it.
  */
 #pragma once
@@ -18,7 +18,7 @@ enum flame_kind {
 	FLAME_KIND_COUNT
 };
 
-enum flame_kind flame_kind_of(const struct place *place);
+enum flame_kind flame_kind_of(const struct location *location);
 
 #define FLAME_SHADES 4
 
@@ -44,20 +44,20 @@ struct flame {
 	}) functions;
 	/* Node 0 is the root. Each is followed by its callees, in the order of their functions. */
 	VECTOR(struct flame_node { uint32_t parent, function; }) nodes;
-	VECTOR(struct origin) origins;
+	VECTOR(struct sample_key) keys;
 	/* Sorted by their first four fields. */
 	VECTOR(struct flame_cell {
-		uint32_t node, origin;
+		uint32_t node, key;
 		uint32_t own; /* the calls from the function in which they count to `node` */
 		int32_t slice;
 		struct weight weight;
 	}) cells;
 	uint64_t start, slice_length; /* in nanoseconds */
 	uint32_t slice_count;
-	struct strings keys;
+	struct strings texts;
 };
 
-/* The profile needs stacks, a timeline and ORIGIN_COMM, and must outlive the flame. */
+/* The profile needs stacks, a timeline and KEY_COMM, and must outlive the flame. */
 void flame_build(struct flame *flame, const struct profile *profile);
 void flame_free(struct flame *flame);
 

@@ -40,12 +40,12 @@ static void event_add(const struct event *event, const char *name, uint64_t samp
 }
 
 /* Where an event is merged from several kinds of core, its part on each follows all the events. */
-static int origin_part(const struct profile *profile, const struct origin *origin)
+static int key_part(const struct profile *profile, const struct sample_key *key)
 {
-	if (!(profile->options.origin_parts & ORIGIN_CORE) ||
-	    groups_count_cores(profile->options.groups, profile->header, origin->event) < 2)
+	if (!(profile->options.key_parts & KEY_CORE) ||
+	    groups_count_cores(profile->options.groups, profile->header, key->event) < 2)
 		return -1;
-	return (int)(profile->events.count + origin->core);
+	return (int)(profile->events.count + key->core);
 }
 
 static void events_add(const struct profile *profile, struct json_writer *json)
@@ -61,12 +61,12 @@ static void events_add(const struct profile *profile, struct json_writer *json)
 			  profile->events.items[i].covered.period, json);
 	}
 	for (uint32_t top = nodes->first_child; top; top = nodes[top].next_sibling) {
-		const struct origin *origin = &profile->origins.items[nodes[top].label];
+		const struct sample_key *key = &profile->keys.items[nodes[top].label];
 
-		if (origin_part(profile, origin) < 0)
+		if (key_part(profile, key) < 0)
 			continue;
-		vector_extend(&part_samples, (size_t)origin->core + 1);
-		part_samples.items[origin->core] += nodes[top].weight.samples;
+		vector_extend(&part_samples, (size_t)key->core + 1);
+		part_samples.items[key->core] += nodes[top].weight.samples;
 	}
 	for (uint32_t i = 0; i < part_samples.count; i++) {
 		uint32_t merged = groups_slot(profile->options.groups, i).counted;
@@ -117,15 +117,15 @@ static void names_add(const struct flame *flame, const struct profile *profile,
 	}
 	json_close(json, "]");
 	json_open(json, "origins", '[');
-	vector_each(origin, &flame->origins) {
+	vector_each(key, &flame->keys) {
 		json_open(json, NULL, '{');
-		json_add_text(json, "comm", text_of(origin->comm));
-		json_add_text(json, "state", text_of(state_name(origin->state)));
-		json_add_number(json, "event", origin->event);
-		json_add_signed(json, "part", origin_part(profile, origin));
-		json_add_signed(json, "tid", (int)origin->tid);
+		json_add_text(json, "comm", text_of(key->comm));
+		json_add_text(json, "state", text_of(state_name(key->state)));
+		json_add_number(json, "event", key->event);
+		json_add_signed(json, "part", key_part(profile, key));
+		json_add_signed(json, "tid", (int)key->tid);
 		json_add_format(json, "timedPeriod", "%.17g",
-				noise_timed_period(profile->header, origin));
+				noise_timed_period(profile->header, key));
 		json_close(json, "}");
 	}
 	json_close(json, "]");
@@ -155,7 +155,7 @@ static void profile_add(const struct flame *flame, const struct flame_caption *c
 	COLUMN_ADD(json, "nodeFunctions", node, &flame->nodes, node->function);
 	COLUMN_ADD(json, "cellSteps", cell, &flame->cells,
 		   cell->node - (cell > flame->cells.items ? cell[-1].node : 0));
-	COLUMN_ADD(json, "cellOrigins", cell, &flame->cells, cell->origin);
+	COLUMN_ADD(json, "cellOrigins", cell, &flame->cells, cell->key);
 	COLUMN_ADD(json, "cellOwns", cell, &flame->cells, cell->own);
 	COLUMN_ADD(json, "cellSlices", cell, &flame->cells, (uint64_t)(cell->slice - SLICE_NONE));
 	COLUMN_ADD(json, "cellSamples", cell, &flame->cells, cell->weight.samples);

@@ -67,13 +67,12 @@ static size_t boxes_place(const struct flame *flame, const struct flame_caption 
 
 	vector_each(cell, &flame->cells) {
 		struct box *box = &boxes[cell->node];
-		const struct origin *origin = &flame->origins.items[cell->origin];
-		double scale = origin->event == caption->event ? 1 : caption->old_scale;
+		const struct sample_key *key = &flame->keys.items[cell->key];
+		double scale = key->event == caption->event ? 1 : caption->old_scale;
 
-		weight_add(origin->event == caption->event ? &box->weight : &box->old,
-			   cell->weight);
-		box->variance += scale * scale *
-				 noise_variance(caption->profile->header, origin, cell->weight);
+		weight_add(key->event == caption->event ? &box->weight : &box->old, cell->weight);
+		box->variance +=
+			scale * scale * noise_variance(caption->profile->header, key, cell->weight);
 	}
 	for (size_t i = flame->nodes.count - 1; i; i--) {
 		weight_add(&boxes[flame->nodes.items[i].parent].weight, boxes[i].weight);
