@@ -2,22 +2,23 @@
 
 #include "replay/addresses.h"
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	(void)context;
+	(void)self;
 	/* Where a BPF program wrote its data says nothing of the recorded programs. */
-	if (item->event->attr.type == PERF_TYPE_SOFTWARE &&
-	    item->event->attr.config == PERF_COUNT_SW_BPF_OUTPUT && !event_has_stacks(item->event))
+	if (context->event->attr.type == PERF_TYPE_SOFTWARE &&
+	    context->event->attr.config == PERF_COUNT_SW_BPF_OUTPUT &&
+	    !event_has_stacks(context->event))
 		return;
-	worker_stack(worker, item, sample);
+	worker_stack(worker, context, sample);
 	/* A precise sample's own address need not be in its stack. */
-	worker_leaf(worker, item, sample);
+	worker_leaf(worker, context, sample);
 	for (size_t i = 0; i < branch_count(sample); i++) {
-		worker_branch_end(worker, item, branch_at(sample, i).from);
-		worker_branch_end(worker, item, branch_at(sample, i).to);
+		worker_branch_end(worker, context, branch_at(sample, i).from);
+		worker_branch_end(worker, context, branch_at(sample, i).to);
 	}
-	worker_data(worker, item, sample->address);
+	worker_data(worker, context, sample->address);
 }
 
 const struct sink hit_set_sink = { .take_sample = sample_take,

@@ -132,24 +132,24 @@ static void registers_skip(struct copy *copy, struct words values)
 }
 
 /* Where a sample's call chain starts, or would. */
-static const uint8_t *chain_place(const struct item *item)
+static const uint8_t *chain_place(const struct sample_context *context)
 {
 	const uint64_t before = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 				PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID |
 				PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD;
 
-	return item->record.bytes + RECORD_HEADER_SIZE +
-	       8 * (size_t)__builtin_popcountll(item->event->attr.sample_type & before);
+	return context->record.bytes + RECORD_HEADER_SIZE +
+	       8 * (size_t)__builtin_popcountll(context->event->attr.sample_type & before);
 }
 
-static void chain_replace(struct copy *copy, struct worker *worker, const struct item *item,
-			  const struct sample *sample)
+static void chain_replace(struct copy *copy, struct worker *worker,
+			  const struct sample_context *context, const struct sample *sample)
 {
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
-	const uint8_t *start = chain_place(item) + 8 * sample->read.count;
+	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
+	const uint8_t *start = chain_place(context) + 8 * sample->read.count;
 	size_t size = sample->callchain.bytes ? 8 + 8 * sample->callchain.count : 0;
 	/* The new chain's count takes the place of the stack's size. */
-	size_t kept = item->record.size - size - sample->stack_room;
+	size_t kept = context->record.size - size - sample->stack_room;
 
 	copy_until(copy, start, start + size);
 	size_t count_at = copy->out->length;
@@ -174,18 +174,18 @@ static void raw_copy(struct copy *copy, const struct redaction *redaction,
 		details_redact(redaction, event, sample, raw);
 }
 
-void redaction_take_sample(void *context, struct worker *worker, const struct item *item,
+void redaction_take_sample(void *self, struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample)
 {
-	const struct redaction *redaction = context;
-	uint64_t type = item->event->attr.sample_type;
-	struct copy copy = { item->record.bytes, worker->out };
+	const struct redaction *redaction = self;
+	uint64_t type = context->event->attr.sample_type;
+	struct copy copy = { context->record.bytes, worker->out };
 	size_t start = worker->out->length;
 
 	if (type & PERF_SAMPLE_STACK_USER)
-		chain_replace(&copy, worker, item, sample);
+		chain_replace(&copy, worker, context, sample);
 	if (redaction->signatures && sample->raw)
-		raw_copy(&copy, redaction, item->event, sample);
+		raw_copy(&copy, redaction, context->event, sample);
 	if (type & PERF_SAMPLE_REGS_USER)
 		registers_skip(&copy, sample->user_registers.values);
 	if (type & PERF_SAMPLE_STACK_USER)
@@ -193,6 +193,6 @@ void redaction_take_sample(void *context, struct worker *worker, const struct it
 			   sample->stack + (sample->stack_room ? sample->stack_room + 8 : 0));
 	if (type & PERF_SAMPLE_REGS_INTR)
 		registers_skip(&copy, sample->interrupt_registers.values);
-	copy_until(&copy, sample_end(item->event, &item->record), NULL);
+	copy_until(&copy, sample_end(context->event, &context->record), NULL);
 	record_end(worker->out, start);
 }

@@ -18,7 +18,7 @@ void redaction_free(struct redaction *redaction);
  * A sink's `take_sample`, with the redaction as its context: adds the sample to `worker->out`. A
  * copied stack becomes a call chain. With `signatures`, it is for one worker.
  */
-void redaction_take_sample(void *context, struct worker *worker, const struct item *item,
+void redaction_take_sample(void *self, struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample);
 /* What an event's attribute is after that. */
 struct event_attr redaction_attr(struct event_attr attr);

@@ -23,25 +23,25 @@ static void digest_add(uint64_t digest[2], const void *bytes, size_t size)
 }
 
 /* The timeline gets seconds. They count from 1, since to it 0 is no time. */
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct bundle *bundle = context;
+	struct bundle *bundle = self;
 	struct sink sink = profile_sink(bundle->profile);
 	struct sample dated = *sample;
 
-	digest_add(bundle->lanes[worker->index].sums, item->record.bytes, item->record.size);
+	digest_add(bundle->lanes[worker->index].sums, context->record.bytes, context->record.size);
 	if (sample->time && sample->time <= INT64_MAX)
 		dated.time = 1 + (sample->time + bundle->clock_offset) / NS_PER_SECOND;
-	sink.take_sample(sink.context, worker, item, &dated);
+	sink.take_sample(sink.context, worker, context, &dated);
 }
 
-static bool stack_is_wanted(void *context, struct worker *worker, const struct item *item,
+static bool stack_is_wanted(void *self, struct worker *worker, const struct sample_context *context,
 			    const struct sample *sample)
 {
-	struct sink sink = profile_sink(((struct bundle *)context)->profile);
+	struct sink sink = profile_sink(((struct bundle *)self)->profile);
 
-	return sink.wants_stack(sink.context, worker, item, sample);
+	return sink.wants_stack(sink.context, worker, context, sample);
 }
 
 struct sink bundle_begin(struct bundle *bundle, const struct header *header, unsigned workers,

@@ -40,7 +40,7 @@ static void event_measure(struct event *event)
 	event->cpu_offset = field_offset(type, from_start, PERF_SAMPLE_CPU);
 	if (event->tid_offset && event->time_offset && event->cpu_offset &&
 	    (type & (PERF_SAMPLE_RAW | PERF_SAMPLE_READ)) == PERF_SAMPLE_RAW)
-		event->skim_offset = event->cpu_offset + (type & PERF_SAMPLE_PERIOD ? 16 : 8);
+		event->peek_offset = event->cpu_offset + (type & PERF_SAMPLE_PERIOD ? 16 : 8);
 	if (!event->attr.sample_id_all)
 		return;
 	event->trailer_time_offset = field_offset(type, from_end, PERF_SAMPLE_TIME);

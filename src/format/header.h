@@ -73,8 +73,8 @@ struct event {
 
 	/* Where fields lie in a sample, from its start, or 0 if it has none. */
 	uint8_t tid_offset, time_offset, id_offset, cpu_offset;
-	/* What follows the period, if a sample has all that sample_skim() wants; or 0. */
-	uint8_t skim_offset;
+	/* What follows the period, if a sample has all that sample_peek() wants; or 0. */
+	uint8_t peek_offset;
 	/* What sample_id_all adds to other records: its size, and fields counted from the end. */
 	uint8_t trailer_size, trailer_time_offset, trailer_id_offset;
 };

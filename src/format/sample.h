@@ -76,14 +76,14 @@ bool sample_counter(struct words read, uint64_t read_format, size_t index,
  * Sets only the thread, time, CPU and raw data, at a fraction of the cost of sample_decode(). False
  * for a sample that lacks one of them, reads counters or is damaged.
  */
-static inline bool sample_skim(const struct event *event, const struct record *record,
+static inline bool sample_peek(const struct event *event, const struct record *record,
 			       struct sample *out)
 {
 	struct cursor in = cursor_of(record->bytes, record->size);
 
-	if (!event->skim_offset)
+	if (!event->peek_offset)
 		return false;
-	cursor_bytes(&in, event->skim_offset);
+	cursor_bytes(&in, event->peek_offset);
 	if (UNLIKELY(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
 		cursor_array(&in, cursor_u64(&in), 8);
 	out->raw_size = cursor_u32(&in);

@@ -27,39 +27,38 @@ static void record_pass(struct hits *hits, const struct record *record)
 		hits->failure = hits->sink.take_record(hits->sink.context, record);
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct stack *stack = worker_stack(worker, item, sample);
-	const struct frame *frame = worker_leaf(worker, item, sample);
+	const struct stack *stack = worker_stack(worker, context, sample);
+	const struct frame *frame = worker_leaf(worker, context, sample);
 
-	module_note(context, frame->module, frame->mode);
+	module_note(self, frame->module, frame->mode);
 	for (size_t i = 0; i < stack->count; i++)
-		module_note(context, stack->entries[i].frame->module,
-			    stack->entries[i].frame->mode);
+		module_note(self, stack->entries[i].frame->module, stack->entries[i].frame->mode);
 	for (size_t i = 0; i < 2 * branch_count(sample); i++) {
 		struct branch branch = branch_at(sample, i / 2);
 
-		frame = worker_branch_end(worker, item, i % 2 ? branch.to : branch.from);
-		module_note(context, frame->module, frame->mode);
+		frame = worker_branch_end(worker, context, i % 2 ? branch.to : branch.from);
+		module_note(self, frame->module, frame->mode);
 	}
-	record_pass(context, &item->record);
+	record_pass(self, &context->record);
 }
 
-static void record_take(void *context, struct worker *worker, const struct item *item,
+static void record_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct record *record = &item->record;
+	const struct record *record = &context->record;
 	bool is_mapping = record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
 	unsigned mode = record_mode(record);
 	struct mapping_record fields;
-	struct hits *hits = context;
+	struct hits *hits = self;
 
 	(void)worker;
 	(void)sample;
 	/* The frames of a trace, and of a call chain that comes after its sample, are not seen. */
 	hits->sink.takes_all |= record->type == RECORD_AUXTRACE_INFO ||
-				(item->event && item->event->attr.defer_callchain);
+				(context->event && context->event->attr.defer_callchain);
 	if (is_mapping && hits->sink.takes_all && mapping_record_decode(record, &fields)) {
 		if (mode == PERF_RECORD_MISC_KERNEL)
 			module_note(hits,

@@ -86,22 +86,22 @@ static int64_t id_of(uint32_t id)
 	return id == SAMPLE_UNKNOWN ? -1 : (int64_t)id;
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct perch_recording *recording = context;
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+	struct perch_recording *recording = self;
+	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 	size_t first = recording->frames.count;
 
 	for (size_t i = 0; i < stack->count; i++)
 		frame_add(recording, stack->entries[i].frame);
 	if (!stack->count)
-		frame_add(recording, worker_leaf(worker, item, sample));
+		frame_add(recording, worker_leaf(worker, context, sample));
 	struct perch_sample taken = {
 		.size = sizeof(taken),
 		.flags = stack_is_truncated(stack) ? PERCH_SAMPLE_TRUNCATED : 0,
-		.event = item->counted->name ?: UNKNOWN_NAME,
-		.comm = item->task.comm,
+		.event = context->counted->name ?: UNKNOWN_NAME,
+		.comm = context->task.comm,
 		.time = sample->time,
 		.period = sample->period,
 		.ip = sample->ip,
@@ -271,12 +271,12 @@ const char *perch_recording_warnings(struct perch_recording *recording)
 		       recording->warning_lines.data;
 }
 
-static void sample_drop(void *context, struct worker *worker, const struct item *item,
+static void sample_drop(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	(void)context;
+	(void)self;
 	(void)worker;
-	(void)item;
+	(void)context;
 	(void)sample;
 }
 

@@ -7,25 +7,25 @@ static void bytes_add(struct buffer *out, const uint8_t *from, const uint8_t *to
 	buffer_add(out, from, (size_t)(to - from));
 }
 
-void chains_take_record(void *context, struct worker *worker, const struct item *item,
+void chains_take_record(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	(void)context;
+	(void)self;
 	(void)sample;
-	buffer_add(worker->out, item->record.bytes, item->record.size);
+	buffer_add(worker->out, context->record.bytes, context->record.size);
 }
 
-void chains_take_sample(void *context, struct worker *worker, const struct item *item,
+void chains_take_sample(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct stack *stack = worker_stack(worker, item, sample);
+	const struct stack *stack = worker_stack(worker, context, sample);
 
-	if (!attr_is_for_unwinding(&item->event->attr)) {
-		chains_take_record(context, worker, item, sample);
+	if (!attr_is_for_unwinding(&context->event->attr)) {
+		chains_take_record(self, worker, context, sample);
 		return;
 	}
 	/* Each of the three fields starts with a word of its own: a count, an ABI, a size. */
-	const uint8_t *start = item->record.bytes, *end = start + item->record.size;
+	const uint8_t *start = context->record.bytes, *end = start + context->record.size;
 	const uint8_t *chain = sample->callchain.bytes - 8;
 	const uint8_t *after_chain = sample->callchain.bytes + 8 * sample->callchain.count;
 	const uint8_t *registers = sample->stack - 8 - 8 * sample->user_registers.values.count - 8;

@@ -1,13 +1,15 @@
-/* Items on their way to a worker, with references to all that they point into. */
+/*
+ * Records on their way to a worker, with their contexts and references to all that they point into.
+ */
 #pragma once
 
 #include "replay/replay.h"
 
 struct batch {
-	VECTOR(struct item) items;
+	VECTOR(struct sample_context) contexts;
 	VECTOR(struct storage *) storages;
-	VECTOR(struct view *) views;
-	size_t size; /* of the items' records */
+	VECTOR(struct maps_snapshot *) snapshots;
+	size_t size; /* of the records */
 	struct buffer out;
 };
 
@@ -18,26 +20,27 @@ static inline void batch_hold(struct batch *batch, struct storage *storage)
 		vector_push(&batch->storages, storage_hold(storage));
 }
 
-static inline void batch_add(struct batch *batch, const struct item *item, struct storage *storage)
+static inline void batch_add(struct batch *batch, const struct sample_context *context,
+			     struct storage *storage)
 {
-	struct view *view = item->task.view;
+	struct maps_snapshot *maps = context->task.maps;
 
 	batch_hold(batch, storage);
-	if (view && (!batch->views.count || *vector_last(&batch->views) != view))
-		vector_push(&batch->views, view_hold(view));
-	vector_push(&batch->items, *item);
-	batch->size += item->record.size;
+	if (maps && (!batch->snapshots.count || *vector_last(&batch->snapshots) != maps))
+		vector_push(&batch->snapshots, maps_hold(maps));
+	vector_push(&batch->contexts, *context);
+	batch->size += context->record.size;
 }
 
 static inline void batch_clear(struct batch *batch)
 {
 	vector_each(storage, &batch->storages)
 		storage_drop(*storage);
-	vector_each(view, &batch->views)
-		view_drop(*view);
-	batch->items.count = batch->storages.count = batch->views.count = 0;
+	vector_each(maps, &batch->snapshots)
+		maps_drop(*maps);
+	batch->contexts.count = batch->storages.count = batch->snapshots.count = 0;
 	batch->size = batch->out.length = 0;
 }
 
-/* Hands each item to the sink. */
+/* Hands each record to the sink. */
 void worker_run(struct worker *worker, const struct sink *sink, struct batch *batch);

@@ -6,7 +6,7 @@
 #include "replay/sequence.h"
 
 /* A batch is long enough to hide the cost of handing it over, and short enough to stay cached. */
-#define BATCH_ITEMS 256
+#define BATCH_RECORDS 256
 #define BATCH_SIZE MIB
 
 struct replay {
@@ -71,7 +71,7 @@ static void batch_submit(struct replay *replay)
 {
 	struct module *kernel = tasks_kernel(replay->sequence.tasks);
 
-	if (!replay->batch->items.count)
+	if (!replay->batch->contexts.count)
 		return;
 	/* The kernel takes longer to list its symbols than most recordings take to read. */
 	if (!replay->has_preloaded && kernel && replay->sequence.has_hit_kernel &&
@@ -167,7 +167,7 @@ bool replay_step(struct replay *replay)
 			return true;
 		}
 		sequence_add(&replay->sequence, &next, replay->batch);
-		if (replay->batch->items.count >= BATCH_ITEMS ||
+		if (replay->batch->contexts.count >= BATCH_RECORDS ||
 		    replay->batch->size >= BATCH_SIZE) {
 			batch_submit(replay);
 			return true;
@@ -184,28 +184,28 @@ struct error *replay_finish(struct replay *replay)
 	return replay->failure ? replay->failure : source_verify(replay);
 }
 
-static inline bool skim_take(struct replay *replay, const struct record *record, struct item *item,
-			     struct sample *sample)
+static inline bool inline_sink_take(struct replay *replay, const struct record *record,
+				    struct sample_context *context, struct sample *sample)
 {
 	if (record->type != PERF_RECORD_SAMPLE)
 		return false;
-	item->event = header_event_of(replay->sequence.header, record);
-	if (!item->event || !sample_skim(item->event, record, sample))
+	context->event = header_event_of(replay->sequence.header, record);
+	if (!context->event || !sample_peek(context->event, record, sample))
 		return false;
 	totals_count_sample(&replay->sequence.totals, sample->time);
-	replay->sink->take_sample(replay->sink->context, NULL, item, sample);
+	replay->sink->take_sample(replay->sink->context, NULL, context, sample);
 	return true;
 }
 
-/* What cannot be skimmed is a batch by itself, so that all stays in order. */
-static void skims_run(struct replay *replay)
+/* What cannot go to an inline sink is a batch by itself, so that all stays in order. */
+static void inline_sink_run(struct replay *replay)
 {
 	struct sample sample = { 0 };
-	struct item item = { 0 };
+	struct sample_context context = { 0 };
 	struct ordered next;
 
 	while (!replay->failure && order_next(&replay->order, &next)) {
-		if (LIKELY(skim_take(replay, &next.record, &item, &sample)))
+		if (LIKELY(inline_sink_take(replay, &next.record, &context, &sample)))
 			continue;
 		sequence_add(&replay->sequence, &next, replay->batch);
 		batches_drain(replay);
@@ -217,10 +217,10 @@ static void skims_run(struct replay *replay)
 struct error *replay_run(struct replay *replay, const struct sink *sink)
 {
 	replay_start(replay, sink);
-	/* After skimming, no record is ready, and a step only fetches more. */
+	/* After an inline sink has run, no record is ready, and a step only fetches more. */
 	do {
-		if (sink->skims)
-			skims_run(replay);
+		if (sink->is_inline)
+			inline_sink_run(replay);
 	} while (replay_step(replay));
 	return replay_finish(replay);
 }
@@ -310,9 +310,9 @@ void replay_free(struct replay *replay)
 	vector_push(&replay->spare, replay->batch);
 	vector_each(batch, &replay->spare) {
 		batch_clear(*batch);
-		vector_free(&(*batch)->items);
+		vector_free(&(*batch)->contexts);
 		vector_free(&(*batch)->storages);
-		vector_free(&(*batch)->views);
+		vector_free(&(*batch)->snapshots);
 		buffer_free(&(*batch)->out);
 		free(*batch);
 	}
@@ -322,7 +322,7 @@ void replay_free(struct replay *replay)
 		if (!*worker)
 			continue;
 		worker_forget_frames(*worker);
-		free((*worker)->scouts);
+		free((*worker)->unwinders);
 		free(*worker);
 	}
 	free(replay->workers);

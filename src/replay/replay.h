@@ -9,13 +9,13 @@
 #include "replay/unwind/stack.h"
 
 /* A record, with its task as it was then. */
-struct item {
+struct sample_context {
 	struct record record;
 	const struct event *event; /* that wrote it; NULL for a record of a tool's */
-	struct task task; /* a record that is no sample has no view, and perhaps no name */
+	struct task task; /* a record that is no sample has no snapshot, and perhaps no name */
 	/*
-	 * The event that a sample counts for. One that reads counters is an item for each of them,
-	 * with its increase as the period; otherwise this is `event`, and the period is 0.
+	 * The event that a sample counts for. One that reads counters has a context for each of
+	 * them, with its increase as the period; otherwise this is `event`, and the period is 0.
 	 */
 	const struct event *counted;
 	uint64_t period;
@@ -33,19 +33,19 @@ struct worker {
 	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built, by `loss` or `end` */
 	uint64_t period, cut_period; /* of those that were sampled by frequency; of the cut ones */
 	struct map culprits[STACK_END_COUNT]; /* of those that lack callers, by `struct frame *` */
-	struct scout *scouts; /* SCOUT_COUNT, once it has needed them */
-	const struct scout *scout; /* of the sample that the sink has, or NULL */
+	struct batch_unwinder *unwinders; /* BATCH_UNWINDER_COUNT, once it has needed them */
+	const struct batch_unwinder *unwinder; /* of the sample that the sink has, or NULL */
 	struct frames frames;
 	struct stack stack;
 };
 
 /* The frame in which a sample fell. */
-static inline struct frame *worker_leaf(struct worker *worker, const struct item *item,
+static inline struct frame *worker_leaf(struct worker *worker, const struct sample_context *context,
 					const struct sample *sample)
 {
-	if (UNLIKELY(!sample->ip) && event_is_wall(item->event))
+	if (UNLIKELY(!sample->ip) && event_is_wall(context->event))
 		return frames_get_state(&worker->frames, sample);
-	return frames_find(&worker->frames, item->task.view, record_mode(&item->record),
+	return frames_find(&worker->frames, context->task.maps, record_mode(&context->record),
 			   sample->ip);
 }
 
@@ -53,41 +53,42 @@ static inline struct frame *worker_leaf(struct worker *worker, const struct item
  * The sample's stack, valid until the next call; for an event without stacks, only its leaf. Counts
  * a hit for each frame.
  */
-const struct stack *worker_stack(struct worker *worker, const struct item *item,
+const struct stack *worker_stack(struct worker *worker, const struct sample_context *context,
 				 const struct sample *sample);
 
 /* The same, for a sink that needs no hits, or counts them by itself. */
-const struct stack *worker_stack_uncounted(struct worker *worker, const struct item *item,
+const struct stack *worker_stack_uncounted(struct worker *worker,
+					   const struct sample_context *context,
 					   const struct sample *sample);
 
 struct sink {
-	void *context;
-	/* On any worker. One worker gets its items in time order. */
-	void (*take_sample)(void *context, struct worker *worker, const struct item *item,
+	void *context; /* each callback gets it as `self` */
+	/* On any worker. One worker gets its samples in time order. */
+	void (*take_sample)(void *self, struct worker *worker, const struct sample_context *context,
 			    const struct sample *sample);
 	/* Optional: the same for other records, whose `sample` has only the trailer's fields. */
-	void (*take_record)(void *context, struct worker *worker, const struct item *item,
+	void (*take_record)(void *self, struct worker *worker, const struct sample_context *context,
 			    const struct sample *sample);
 	/* Optional. On the calling thread, in time order: what a batch added to `worker->out`. */
-	struct error *(*emit)(void *context, struct buffer *out);
+	struct error *(*emit)(void *self, struct buffer *out);
 	/* Optional. On the calling thread, when all is emitted and the source may have to wait. */
-	struct error *(*pause)(void *context);
+	struct error *(*pause)(void *self);
 	/*
 	 * For a sink with one worker that does too little to be worth a batch. A tracepoint's
-	 * sample then comes straight from the ordering, with no task, and only what sample_skim()
+	 * sample then comes straight from the ordering, with no task, and only what sample_peek()
 	 * gives.
 	 */
-	bool skims;
+	bool is_inline;
 	/*
 	 * Optional. On any worker, some samples ahead: whether `take_sample` will ask for the
 	 * stack. Stacks that are known to be wanted are unwound together, which is faster.
 	 */
-	bool (*wants_stack)(void *context, struct worker *worker, const struct item *item,
+	bool (*wants_stack)(void *self, struct worker *worker, const struct sample_context *context,
 			    const struct sample *sample);
 } DESIGNATED;
 
 /* A `wants_stack` that always does. */
-bool sink_wants_every_stack(void *context, struct worker *worker, const struct item *item,
+bool sink_wants_every_stack(void *self, struct worker *worker, const struct sample_context *context,
 			    const struct sample *sample);
 
 struct replay_options {
@@ -95,7 +96,8 @@ struct replay_options {
 	struct modules *modules; /* borrowed */
 	struct warnings *warnings;
 	bool live, only_code; /* see struct tasks_options */
-	bool verbatim; /* each sample is one item, in its place: for sinks that write records */
+	/* Each sample has one context, and stays in its place: for sinks that write records. */
+	bool verbatim;
 	/* The kernel's symbols will be wanted, so load them beside the other work. */
 	bool names_kernel;
 	/* Optional. On the calling thread, every fraction of a megabyte. */

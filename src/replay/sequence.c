@@ -6,7 +6,7 @@
 #define WAITING_LIMIT 65536
 
 struct waiting {
-	struct item item;
+	struct sample_context context;
 	uint64_t cookie;
 	struct block *copy;
 };
@@ -32,20 +32,20 @@ static uint64_t counter_increase(struct sequence *sequence, const struct event *
 	return increase;
 }
 
-static void counters_add(struct sequence *sequence, struct item item, const struct sample *sample,
-			 struct storage *storage, struct batch *batch)
+static void counters_add(struct sequence *sequence, struct sample_context context,
+			 const struct sample *sample, struct storage *storage, struct batch *batch)
 {
-	const struct event *leader = item.event;
+	const struct event *leader = context.event;
 	struct sample_counter counter;
 
 	for (size_t i = 0; sample_counter(sample->read, leader->attr.read_format, i, &counter);
 	     i++) {
-		item.counted = map_get(&sequence->header->events_by_id, counter.id);
-		if (!item.counted)
+		context.counted = map_get(&sequence->header->events_by_id, counter.id);
+		if (!context.counted)
 			continue;
-		item.period = counter_increase(sequence, leader, sample->tid, &counter);
-		if (item.period)
-			batch_add(batch, &item, storage);
+		context.period = counter_increase(sequence, leader, sample->tid, &counter);
+		if (context.period)
+			batch_add(batch, &context, storage);
 	}
 }
 
@@ -55,35 +55,37 @@ static bool event_reads_counters(const struct event *event)
 	       event->attr.read_format & PERF_FORMAT_ID;
 }
 
-static void sample_pass(struct sequence *sequence, const struct item *item, struct storage *storage,
-			struct batch *batch)
+static void sample_pass(struct sequence *sequence, const struct sample_context *context,
+			struct storage *storage, struct batch *batch)
 {
 	struct sample sample;
 
-	if (event_reads_counters(item->event) && sample_decode(item->event, &item->record, &sample))
-		counters_add(sequence, *item, &sample, storage, batch);
+	if (event_reads_counters(context->event) &&
+	    sample_decode(context->event, &context->record, &sample))
+		counters_add(sequence, *context, &sample, storage, batch);
 	else
-		batch_add(batch, item, storage);
+		batch_add(batch, context, storage);
 }
 
 /* Holds a sample back if its call chain ends in a cookie. */
-static bool waiting_add(struct sequence *sequence, const struct item *item)
+static bool waiting_add(struct sequence *sequence, const struct sample_context *context)
 {
 	struct sample sample;
 
 	if (sequence->waiting_count == WAITING_LIMIT ||
-	    !sample_decode(item->event, &item->record, &sample) || sample.callchain.count < 2 ||
+	    !sample_decode(context->event, &context->record, &sample) ||
+	    sample.callchain.count < 2 ||
 	    words_at(sample.callchain, sample.callchain.count - 2) != CONTEXT_USER_DEFERRED)
 		return false;
 	struct map_entry *entry = map_insert(&sequence->waiting, sample.tid);
-	struct waiting waiting = { *item, words_at(sample.callchain, sample.callchain.count - 1),
-				   block_new(item->record.size, NULL) };
+	struct waiting waiting = { *context, words_at(sample.callchain, sample.callchain.count - 1),
+				   block_new(context->record.size, NULL) };
 
 	if (!entry->pointer)
 		entry->pointer = NEW(struct waiting_list);
-	waiting.item.record.bytes =
-		memcpy(waiting.copy->bytes, item->record.bytes, item->record.size);
-	view_hold(item->task.view);
+	waiting.context.record.bytes =
+		memcpy(waiting.copy->bytes, context->record.bytes, context->record.size);
+	maps_hold(context->task.maps);
 	vector_push(&((struct waiting_list *)entry->pointer)->samples, waiting);
 	sequence->waiting_count++;
 	return true;
@@ -99,10 +101,10 @@ static void waiting_release(struct sequence *sequence, uint32_t tid, uint64_t co
 		return;
 	vector_each(waiting, &list->samples) {
 		if (waiting->cookie == cookie)
-			waiting->item.deferred = chain;
-		sample_pass(sequence, &waiting->item, &waiting->copy->storage, batch);
+			waiting->context.deferred = chain;
+		sample_pass(sequence, &waiting->context, &waiting->copy->storage, batch);
 		storage_drop(&waiting->copy->storage);
-		view_drop(waiting->item.task.view);
+		maps_drop(waiting->context.task.maps);
 	}
 	sequence->waiting_count -= list->samples.count;
 	vector_free(&list->samples);
@@ -123,23 +125,23 @@ static void deferred_chain_add(struct sequence *sequence, const struct ordered *
 			batch);
 }
 
-static inline void sample_add(struct sequence *sequence, struct item *item,
+static inline void sample_add(struct sequence *sequence, struct sample_context *context,
 			      const struct ordered *next, struct batch *batch)
 {
-	const struct event *event = item->event;
-	const struct record *record = &item->record;
+	const struct event *event = context->event;
+	const struct record *record = &context->record;
 	bool has_task = event->tid_offset && event->tid_offset + 8U <= record->size;
 	uint64_t ids = has_task ? load_u64(record->bytes + event->tid_offset) : UINT64_MAX;
 	uint64_t time = event_record_time(event, record);
 
 	totals_count_sample(&sequence->totals, time);
 	sequence->has_hit_kernel |= record_mode(record) == PERF_RECORD_MISC_KERNEL;
-	item->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,
-				record_mode(record));
+	context->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,
+				   record_mode(record));
 	if (sequence->is_verbatim)
-		batch_add(batch, item, next->storage);
-	else if (LIKELY(!event->attr.defer_callchain) || !waiting_add(sequence, item))
-		sample_pass(sequence, item, next->storage, batch);
+		batch_add(batch, context, next->storage);
+	else if (LIKELY(!event->attr.defer_callchain) || !waiting_add(sequence, context))
+		sample_pass(sequence, context, next->storage, batch);
 }
 
 static void losses_count(struct sequence *sequence, const struct record *record, uint64_t time)
@@ -162,15 +164,15 @@ static bool trace_error_repeats(struct sequence *sequence, const struct record *
 	return module && map_insert(&sequence->missing_code, module)->number++;
 }
 
-static void record_add(struct sequence *sequence, struct item *item, const struct ordered *next,
-		       struct batch *batch)
+static void record_add(struct sequence *sequence, struct sample_context *context,
+		       const struct ordered *next, struct batch *batch)
 {
-	const struct record *record = &item->record;
+	const struct record *record = &context->record;
 	struct cursor body = record_body(record);
 	struct sample trailer = { .pid = SAMPLE_UNKNOWN, .tid = SAMPLE_UNKNOWN };
 
-	if (item->event)
-		sample_decode_trailer(item->event, record, &trailer);
+	if (context->event)
+		sample_decode_trailer(context->event, record, &trailer);
 	sequence->malformed += !tasks_apply(sequence->tasks, record, trailer.time);
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
 		losses_count(sequence, record, trailer.time);
@@ -185,20 +187,21 @@ static void record_add(struct sequence *sequence, struct item *item, const struc
 	/* The trailer of a record that a tool made up names no thread, but these start with one. */
 	if (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_MMAP2)
 		trailer.tid = (uint32_t)(cursor_u64(&body) >> 32);
-	item->task.comm = tasks_name(sequence->tasks, trailer.tid);
-	batch_add(batch, item, next->storage);
+	context->task.comm = tasks_name(sequence->tasks, trailer.tid);
+	batch_add(batch, context, next->storage);
 }
 
 void sequence_add(struct sequence *sequence, const struct ordered *next, struct batch *batch)
 {
-	struct item item = { .record = next->record };
+	struct sample_context context = { .record = next->record };
 
-	if (LIKELY(item.record.type <= RECORD_CALLCHAIN_DEFERRED))
-		item.event = item.counted = header_event_of(sequence->header, &item.record);
-	if (item.record.type != PERF_RECORD_SAMPLE)
-		record_add(sequence, &item, next, batch);
-	else if (LIKELY(item.event))
-		sample_add(sequence, &item, next, batch);
+	if (LIKELY(context.record.type <= RECORD_CALLCHAIN_DEFERRED))
+		context.event = context.counted =
+			header_event_of(sequence->header, &context.record);
+	if (context.record.type != PERF_RECORD_SAMPLE)
+		record_add(sequence, &context, next, batch);
+	else if (LIKELY(context.event))
+		sample_add(sequence, &context, next, batch);
 	else
 		sequence->orphans++;
 }

@@ -1,4 +1,4 @@
-/* The step of the pipeline that needs records in order: it turns them into items. */
+/* The step of the pipeline that needs records in order: it gives each its context. */
 #pragma once
 
 #include "replay/batch.h"

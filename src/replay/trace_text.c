@@ -11,7 +11,7 @@ struct trace_text {
 
 struct naming {
 	struct worker *worker;
-	const struct view *view;
+	const struct maps_snapshot *maps;
 };
 
 struct trace_text *trace_text_new(const struct header *header, struct warnings *warnings)
@@ -39,7 +39,7 @@ void trace_text_free(struct trace_text *text)
 static const char *address_name(void *context, uint64_t address, uint64_t *start)
 {
 	const struct naming *naming = context;
-	struct frame *frame = frames_find(&naming->worker->frames, naming->view,
+	struct frame *frame = frames_find(&naming->worker->frames, naming->maps,
 					  PERF_RECORD_MISC_KERNEL, address);
 	const struct symbol *symbol = frame_symbol(frame);
 
@@ -49,14 +49,15 @@ static const char *address_name(void *context, uint64_t address, uint64_t *start
 	return module_symbol_name(frame->module, symbol);
 }
 
-void trace_text_add(struct trace_text *text, struct worker *worker, const struct item *item,
-		    const struct sample *sample, struct buffer *out)
+void trace_text_add(struct trace_text *text, struct worker *worker,
+		    const struct sample_context *context, const struct sample *sample,
+		    struct buffer *out)
 {
-	struct naming naming = { worker, item->task.view };
+	struct naming naming = { worker, context->task.maps };
 
 	if (!text)
 		return;
 	pthread_mutex_lock(&text->lock);
-	tracing_format(text->tracing, item->event, sample, address_name, &naming, out);
+	tracing_format(text->tracing, context->event, sample, address_name, &naming, out);
 	pthread_mutex_unlock(&text->lock);
 }

@@ -7,5 +7,6 @@
 struct trace_text *trace_text_new(const struct header *header, struct warnings *warnings);
 void trace_text_free(struct trace_text *text);
 
-void trace_text_add(struct trace_text *text, struct worker *worker, const struct item *item,
-		    const struct sample *sample, struct buffer *out);
+void trace_text_add(struct trace_text *text, struct worker *worker,
+		    const struct sample_context *context, const struct sample *sample,
+		    struct buffer *out);

@@ -80,26 +80,26 @@ static uint64_t access_classify(const struct sample *sample, bool is_mapped)
 	       (is_load ? load_classify(source) : store_classify(source));
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct contention_options *options = &((struct contention *)context)->options;
+	const struct contention_options *options = &((struct contention *)self)->options;
 
 	if (!filter_covers(options->filter, sample) ||
-	    !filter_passes(options->filter, worker, item, sample))
+	    !filter_passes(options->filter, worker, context, sample))
 		return;
-	const struct mapping *mapping = item_data_mapping(item, sample->address);
-	struct frame *frame = worker_leaf(worker, item, sample);
+	const struct mapping *mapping = context_data_mapping(context, sample->address);
+	struct frame *frame = worker_leaf(worker, context, sample);
 	struct access access = {
 		{ .offset = sample->address & -options->line_size,
-		  .mode = record_mode(&item->record) },
+		  .mode = record_mode(&context->record) },
 		access_classify(sample, mapping && frame->module),
 		sample->address,
 		sample->physical_address,
 		sample->ip,
 		sample->weight,
 		frame,
-		item->task.comm,
+		context->task.comm,
 		sample->pid,
 		sample->tid,
 		sample->cpu,

@@ -114,11 +114,11 @@ static bool futex_waits(int64_t operation)
 	return command < 32 && waiting >> command & 1;
 }
 
-static void sample_note(void *context, struct worker *worker, const struct item *item,
+static void sample_note(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct locks *locks = context;
-	const struct payload *payload = payload_of(&locks->payloads, item->event);
+	const struct locks *locks = self;
+	const struct payload *payload = payload_of(&locks->payloads, context->event);
 	struct buffer *out = worker->out;
 	size_t start = out->length;
 
@@ -138,10 +138,10 @@ static void sample_note(void *context, struct worker *worker, const struct item 
 	buffer_add(out, &note, sizeof(note));
 	if (note.use == USE_END)
 		return;
-	buffer_add_printable(out, text_of(item->task.comm));
+	buffer_add_printable(out, text_of(context->task.comm));
 	buffer_add_char(out, 0);
 	if (locks->key >= LOCKS_BY_ADDRESS || locks->locks) {
-		struct item owner = *item;
+		struct sample_context owner = *context;
 
 		owner.record.misc =
 			locks->of_futexes ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL;
@@ -152,7 +152,7 @@ static void sample_note(void *context, struct worker *worker, const struct item 
 				     lock->offset != lock->symbol->start, out);
 	}
 	buffer_add_char(out, 0);
-	if (!stack_note(locks, worker_stack(worker, item, sample), out))
+	if (!stack_note(locks, worker_stack(worker, context, sample), out))
 		out->length = start;
 }
 

@@ -361,11 +361,11 @@ static bool ids_compare(struct schedule *schedule, const struct payload *payload
 	return !schedule->failure;
 }
 
-static void sample_follow(void *context, struct worker *worker, const struct item *item,
+static void sample_follow(void *self, struct worker *worker, const struct sample_context *context,
 			  const struct sample *sample)
 {
-	struct schedule *schedule = context;
-	const struct payload *payload = payload_of(&schedule->payloads, item->event);
+	struct schedule *schedule = self;
+	const struct payload *payload = payload_of(&schedule->payloads, context->event);
 
 	/* The two tell of the same thing. */
 	if (!payload ||
@@ -376,8 +376,8 @@ static void sample_follow(void *context, struct worker *worker, const struct ite
 	if (UNLIKELY(!schedule->has_compared_ids) && !ids_compare(schedule, payload, sample))
 		return;
 	schedule->stack.length = 0;
-	if (payload->use == USE_SWITCH && schedule->stack_depth && event_has_stacks(item->event))
-		stack_note(schedule, worker_stack(worker, item, sample), &schedule->stack);
+	if (payload->use == USE_SWITCH && schedule->stack_depth && event_has_stacks(context->event))
+		stack_note(schedule, worker_stack(worker, context, sample), &schedule->stack);
 	step_follow(schedule, payload, sample);
 }
 
@@ -398,22 +398,22 @@ static void fork_follow(struct schedule *schedule, const struct task_record *tas
 		thread_get_own(schedule, task->parent_tid)->child = thread;
 }
 
-static void record_follow(void *context, struct worker *worker, const struct item *item,
+static void record_follow(void *self, struct worker *worker, const struct sample_context *context,
 			  const struct sample *sample)
 {
-	struct schedule *schedule = context;
+	struct schedule *schedule = self;
 	struct comm_record comm = { .name = text_of("") };
 	struct task_record task;
 
 	(void)worker;
 	(void)sample;
-	if (item->record.type == PERF_RECORD_FORK && task_record_decode(&item->record, &task) &&
-	    task.tid) {
+	if (context->record.type == PERF_RECORD_FORK &&
+	    task_record_decode(&context->record, &task) && task.tid) {
 		fork_follow(schedule, &task);
 		comm.pid = task.pid;
 		comm.tid = task.tid;
-	} else if (item->record.type != PERF_RECORD_COMM ||
-		   !comm_record_decode(&item->record, &comm) || !comm.tid) {
+	} else if (context->record.type != PERF_RECORD_COMM ||
+		   !comm_record_decode(&context->record, &comm) || !comm.tid) {
 		return;
 	}
 	struct thread *thread = thread_get_own(schedule, comm.tid);
@@ -441,15 +441,15 @@ struct error *schedule_finish(struct schedule *schedule)
 
 struct sink schedule_sink(struct schedule *schedule, const struct header *header)
 {
-	bool skims = true;
+	bool is_inline = true;
 
 	vector_each(event, &header->events)
-		skims &= !schedule->stack_depth || !event_has_stacks(*event);
+		is_inline &= !schedule->stack_depth || !event_has_stacks(*event);
 	return (struct sink){ .context = schedule,
 			      .take_sample = sample_follow,
 			      .take_record = record_follow,
 			      .emit = failure_take,
-			      .skims = skims };
+			      .is_inline = is_inline };
 }
 
 /* The bits of a state have changed over the years. The print format lists them: { 0x2, "D" }. */

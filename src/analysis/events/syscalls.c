@@ -104,17 +104,17 @@ bool calls_use_event(const struct calls *calls, const struct event *event)
 	return event->index < calls->roles.count && calls->roles.items[event->index].teller;
 }
 
-void call_place(struct call *call, struct worker *worker, const struct item *item,
+void call_place(struct call *call, struct worker *worker, const struct sample_context *context,
 		const struct sample *sample)
 {
-	call->comm = item->task.comm;
+	call->comm = context->task.comm;
 	call->pid = sample->pid;
 	call->tid = sample->tid;
 	call->cpu = sample->cpu;
 	call->start = call->end = sample->time;
-	if (!event_has_stacks(item->event))
+	if (!event_has_stacks(context->event))
 		return;
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 
 	call->stack.count = 0;
 	for (size_t i = 0; i < stack->count; i++)
@@ -123,7 +123,7 @@ void call_place(struct call *call, struct worker *worker, const struct item *ite
 		return;
 	/* The kernel cannot walk its stack while it switches tasks. */
 	vector_push(&call->stack,
-		    (struct stack_entry){ worker_leaf(worker, item, sample), sample->ip });
+		    (struct stack_entry){ worker_leaf(worker, context, sample), sample->ip });
 	vector_push(&call->stack,
 		    (struct stack_entry){ frames_get(&worker->frames, NULL, 0, MODE_TRUNCATED) });
 }
@@ -236,13 +236,13 @@ static bool return_belongs(const struct thread *thread, enum teller teller,
 		signature->number < 0);
 }
 
-void calls_add_sample(struct calls *calls, struct worker *worker, const struct item *item,
-		      const struct sample *sample)
+void calls_add_sample(struct calls *calls, struct worker *worker,
+		      const struct sample_context *context, const struct sample *sample)
 {
 	/* The threads outside the recorder's pid namespace all have this id. */
 	if (!sample->tid)
 		return;
-	const struct role *role = &calls->roles.items[item->event->index];
+	const struct role *role = &calls->roles.items[context->event->index];
 	struct report report = report_decode(calls, role, sample);
 	struct map_entry *entry = map_insert(&calls->threads, sample->tid);
 	struct thread *thread = entry->pointer = entry->pointer ?: NEW(struct thread);
@@ -250,7 +250,7 @@ void calls_add_sample(struct calls *calls, struct worker *worker, const struct i
 
 	if (!role->is_return) {
 		entry_add(calls, thread, role->teller, &report, sample->time);
-		call_place(call, worker, item, sample);
+		call_place(call, worker, context, sample);
 		buffer_add_text(&call->details, report.details);
 		if (role->teller == TELLER_STRINGS)
 			strings_take(call, role->layout, sample);
@@ -263,18 +263,18 @@ void calls_add_sample(struct calls *calls, struct worker *worker, const struct i
 		    (report.signature->is_fork && !report.values[0]))
 			return;
 		thread_begin(thread, report.signature);
-		call_place(call, worker, item, sample);
+		call_place(call, worker, context, sample);
 		thread->entered = (uint8_t)role->teller;
-	} else if (!call->stack.count && event_has_stacks(item->event)) {
+	} else if (!call->stack.count && event_has_stacks(context->event)) {
 		uint64_t start = call->start;
 
-		call_place(call, worker, item, sample);
+		call_place(call, worker, context, sample);
 		call->start = start;
 	}
 	call->end = call->has_return ? call->end : MAX_OF(sample->time, call->start);
 	call->has_return = true;
 	call->result = (int64_t)report.values[0];
-	call->comm = item->task.comm;
+	call->comm = context->task.comm;
 	buffer_add_text(&call->details, report.details);
 	thread->returned |= role->teller;
 	thread->is_open &= !report.is_void;
@@ -317,9 +317,9 @@ static void exec_follow(struct calls *calls, uint32_t pid, uint64_t time)
 	}
 }
 
-void calls_add_record(struct calls *calls, const struct item *item, uint64_t time)
+void calls_add_record(struct calls *calls, const struct sample_context *context, uint64_t time)
 {
-	const struct record *record = &item->record;
+	const struct record *record = &context->record;
 	struct mapping_record mapping;
 	struct comm_record comm;
 	struct task_record task;

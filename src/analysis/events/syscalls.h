@@ -1,6 +1,6 @@
 /*
  * Joins the entries and returns of system calls, from perch's BPF program or from tracepoints. It
- * needs all items in time order, so the replay must have one worker.
+ * needs all records in time order, so the replay must have one worker.
  */
 #pragma once
 
@@ -44,14 +44,14 @@ void calls_free(struct calls *calls);
 
 bool calls_use_event(const struct calls *calls, const struct event *event);
 /* Only for an event that it uses. */
-void calls_add_sample(struct calls *calls, struct worker *worker, const struct item *item,
-		      const struct sample *sample);
-void calls_add_record(struct calls *calls, const struct item *item, uint64_t time);
+void calls_add_sample(struct calls *calls, struct worker *worker,
+		      const struct sample_context *context, const struct sample *sample);
+void calls_add_record(struct calls *calls, const struct sample_context *context, uint64_t time);
 /* Passes on the calls that have not returned. */
 void calls_abandon(struct calls *calls, uint64_t time);
 
 /* Fills in the thread, the times and the stack, as those of a sample. */
-void call_place(struct call *call, struct worker *worker, const struct item *item,
+void call_place(struct call *call, struct worker *worker, const struct sample_context *context,
 		const struct sample *sample);
 /* False if nothing was fetched for the argument. */
 bool call_detail(const struct call *call, size_t argument, struct text *bytes, bool *is_cut);

@@ -54,21 +54,22 @@ static void counts_take(struct basic_block *run, const struct branch_counters *c
 }
 
 void blocks_add_sample(struct blocks *blocks, const struct header *header, uint32_t event,
-		       struct worker *worker, const struct item *item, const struct sample *sample)
+		       struct worker *worker, const struct sample_context *context,
+		       const struct sample *sample)
 {
 	/* Between the branches that pass a filter lies more than one block. */
-	bool sees_all = item->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_ANY;
+	bool sees_all = context->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_ANY;
 	size_t count = branch_count(sample);
 
 	/* As in perf, a stack whose newest branch was not timed does not count. */
-	if (!count || !branch_at(sample, 0).cycles || item->counted != item->event)
+	if (!count || !branch_at(sample, 0).cycles || context->counted != context->event)
 		return;
-	const struct branch_counters *counters = counters_of(blocks, header, item->event);
+	const struct branch_counters *counters = counters_of(blocks, header, context->event);
 
 	vector_extend(&blocks->cycles, (size_t)event + 1);
 	for (size_t i = 0; i < count; i++) {
 		struct branch branch = branch_at(sample, i);
-		struct frame *end = worker_branch_end(worker, item, branch.from), *start = NULL;
+		struct frame *end = worker_branch_end(worker, context, branch.from), *start = NULL;
 
 		blocks->cycles.items[event] += branch.cycles;
 		if (!branch.cycles || !frame_symbol(end))
@@ -78,7 +79,7 @@ void blocks_add_sample(struct blocks *blocks, const struct header *header, uint3
 					   branch.cycles, 1,           branch.cycles };
 
 		if (sees_all && i + 1 < count)
-			start = worker_branch_end(worker, item, branch_at(sample, i + 1).to);
+			start = worker_branch_end(worker, context, branch_at(sample, i + 1).to);
 		if (start && frame_symbol(start) == end->symbol && start->offset <= end->offset)
 			run.start = start->offset;
 		counts_take(&run, counters, sample, i);

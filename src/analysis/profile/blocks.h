@@ -40,7 +40,8 @@ struct blocks {
 
 /* For a worker's own set. The blocks count for `event`. */
 void blocks_add_sample(struct blocks *blocks, const struct header *header, uint32_t event,
-		       struct worker *worker, const struct item *item, const struct sample *sample);
+		       struct worker *worker, const struct sample_context *context,
+		       const struct sample *sample);
 void blocks_merge(struct blocks *into, const struct blocks *from);
 void blocks_finish(struct blocks *blocks);
 void blocks_free(struct blocks *blocks);

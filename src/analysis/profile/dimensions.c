@@ -59,11 +59,12 @@ static struct location line_location(struct frame *frame)
 /* A variable, or else the address in the process. */
 static struct location data_location(const struct dimension_source *source, uint64_t address)
 {
-	struct frame *frame = worker_data(source->worker, source->item, address);
+	struct frame *frame = worker_data(source->worker, source->context, address);
 
 	if (frame && frame_symbol(frame))
 		return address_location(frame);
-	return (struct location){ .offset = address, .mode = record_mode(&source->item->record) };
+	return (struct location){ .offset = address,
+				  .mode = record_mode(&source->context->record) };
 }
 
 /*
@@ -73,12 +74,12 @@ static struct location data_location(const struct dimension_source *source, uint
 static struct location cache_line_location(const struct dimension_source *source)
 {
 	uint64_t address = source->sample->address & ~(uint64_t)(CACHE_LINE - 1);
-	const struct mapping *mapping = item_data_mapping(source->item, address);
+	const struct mapping *mapping = context_data_mapping(source->context, address);
 	struct location location = data_location(source, address);
 
 	if (mapping && mapping->module->kind == MODULE_FILE)
 		return address_location(
-			worker_data(source->worker, source->item, address | !address));
+			worker_data(source->worker, source->context, address | !address));
 	location.line = location.mode == PERF_RECORD_MISC_USER ? source->sample->pid : 0;
 	return location;
 }
@@ -101,9 +102,9 @@ static struct location location_take(enum dimension dimension,
 	case DIMENSION_TO_ADDRESS:
 		return address_location(source->to);
 	case DIMENSION_CODE_ADDRESS:
-		return address_location(worker_leaf(source->worker, source->item, sample));
+		return address_location(worker_leaf(source->worker, source->context, sample));
 	case DIMENSION_DATA_MODULE:
-		mapping = item_data_mapping(source->item, sample->address);
+		mapping = context_data_mapping(source->context, sample->address);
 		return module_location(mapping ? mapping->module : NULL);
 	case DIMENSION_DATA_ADDRESS:
 		return data_location(source, sample->address);
@@ -111,7 +112,7 @@ static struct location location_take(enum dimension dimension,
 		return cache_line_location(source);
 	default:
 		return (struct location){ .offset = sample->physical_address,
-					  .mode = record_mode(&source->item->record) };
+					  .mode = record_mode(&source->context->record) };
 	}
 }
 

@@ -78,7 +78,7 @@ static inline union dimension_value dimensions_get(const struct dimensions *dime
 /* What dimensions are taken from. The last three are only for those of a branch. */
 struct dimension_source {
 	struct worker *worker;
-	const struct item *item;
+	const struct sample_context *context;
 	const struct sample *sample;
 	struct frame *from, *to;
 	uint64_t flags;

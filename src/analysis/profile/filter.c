@@ -246,14 +246,14 @@ static bool symbols_hold_inlined(const struct strings *symbols, const struct fra
 }
 
 bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
-			  const struct item *item, const struct sample *sample)
+			  const struct sample_context *context, const struct sample *sample)
 {
-	if ((filter->comms.texts.count && !names_hold(&filter->comms, item->task.comm)) ||
+	if ((filter->comms.texts.count && !names_hold(&filter->comms, context->task.comm)) ||
 	    (filter->states && !(filter->states >> sample_state(sample) & 1)) ||
 	    (filter->pids.entries.count && !map_find(&filter->pids, sample->pid)) ||
 	    (filter->tids.entries.count && !map_find(&filter->tids, sample->tid)))
 		return false;
-	struct frame *leaf = worker_leaf(worker, item, sample);
+	struct frame *leaf = worker_leaf(worker, context, sample);
 	const struct module *module = leaf->module;
 
 	if (filter->dsos.texts.count &&

@@ -33,7 +33,7 @@ MUST_USE struct error *filter_set_times(struct filter *filter, const char *range
 
 bool filter_covers_time(const struct filter *filter, uint64_t time);
 bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
-			  const struct item *item, const struct sample *sample);
+			  const struct sample_context *context, const struct sample *sample);
 
 /* By time and CPU. A sample that is not covered counts in no total. */
 static inline bool filter_covers(const struct filter *filter, const struct sample *sample)
@@ -44,10 +44,10 @@ static inline bool filter_covers(const struct filter *filter, const struct sampl
 
 /* By its task and state, and by the module and function in which it fell. */
 static inline bool filter_passes(const struct filter *filter, struct worker *worker,
-				 const struct item *item, const struct sample *sample)
+				 const struct sample_context *context, const struct sample *sample)
 {
 	return !(filter->comms.texts.count | filter->dsos.texts.count |
 		 filter->symbols.texts.count | filter->pids.entries.count |
 		 filter->tids.entries.count | filter->states) ||
-	       filter_passes_slowly(filter, worker, item, sample);
+	       filter_passes_slowly(filter, worker, context, sample);
 }

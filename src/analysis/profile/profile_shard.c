@@ -40,7 +40,7 @@ static inline void key_enter(struct profile_shard *shard, const struct sample_ke
 }
 
 static void key_note(const struct profile *profile, struct event_slot slot, struct worker *worker,
-		     const struct item *item, const struct sample *sample)
+		     const struct sample_context *context, const struct sample *sample)
 {
 	unsigned parts = profile->options.key_parts;
 	struct profile_shard *shard = worker->state;
@@ -49,25 +49,25 @@ static void key_note(const struct profile *profile, struct event_slot slot, stru
 		parts & KEY_PID ? sample->pid : 0,
 		parts & KEY_TID ? sample->tid : 0,
 		parts & KEY_CPU ? sample->cpu : 0,
-		parts & KEY_COMM ? item->task.comm : NULL,
+		parts & KEY_COMM ? context->task.comm : NULL,
 		.state = parts & KEY_STATE ? sample_state(sample) : 0,
-		.magnitude = parts & KEY_MAGNITUDE ? sample_magnitude(item->counted, sample) : 0,
+		.magnitude = parts & KEY_MAGNITUDE ? sample_magnitude(context->counted, sample) : 0,
 		.member = slot.counted - slot.table,
-		.core = parts & KEY_CORE ? item->counted->index : 0,
+		.core = parts & KEY_CORE ? context->counted->index : 0,
 	};
 
 	if (parts & KEY_TRACE) {
 		shard->trace.length = 0;
-		trace_text_add(profile->trace_text, worker, item, sample, &shard->trace);
+		trace_text_add(profile->trace_text, worker, context, sample, &shard->trace);
 		key.trace = strings_intern(&shard->traces, buffer_text(&shard->trace));
 	}
 	if (profile->options.dimensions && profile->options.weighing != WEIGH_BRANCHES)
-		key.dimensions = dimensions_take(profile->options.dimensions,
-						 &(struct dimension_source){ worker, item, sample },
-						 &shard->dimensions);
+		key.dimensions = dimensions_take(
+			profile->options.dimensions,
+			&(struct dimension_source){ worker, context, sample }, &shard->dimensions);
 	key_enter(shard, &key);
 	latest_name_offer(&shard->names.items[shard->path[0].label],
-			  (struct latest_name){ sample->time, item->task.comm });
+			  (struct latest_name){ sample->time, context->task.comm });
 }
 
 /* Turns the path towards the leaf of a stack of `depth` entries, and starts to fetch its nodes. */
@@ -137,8 +137,8 @@ static struct weight branches_take(const struct profile *profile, struct dimensi
 
 	for (size_t i = 0; i < branch_count(source.sample); i++) {
 		struct branch branch = branch_at(source.sample, i);
-		struct frame *from = worker_branch_end(source.worker, source.item, branch.from);
-		struct frame *to = worker_branch_end(source.worker, source.item, branch.to);
+		struct frame *from = worker_branch_end(source.worker, source.context, branch.from);
+		struct frame *to = worker_branch_end(source.worker, source.context, branch.to);
 		struct known_branch key = { shard->path[0].label, from->id, to->id,
 					    (uint32_t)(branch.flags & mask), .count = 1 };
 
@@ -162,16 +162,17 @@ static struct weight branches_take(const struct profile *profile, struct dimensi
 }
 
 static void stack_take(const struct profile_options *options, struct worker *worker,
-		       const struct item *item, const struct sample *sample, struct weight weight)
+		       const struct sample_context *context, const struct sample *sample,
+		       struct weight weight)
 {
 	struct profile_shard *shard = worker->state;
 	struct stack *stack = &worker->stack;
 	size_t depth = 0;
 
 	if (options->stacks && options->history)
-		depth = worker_history(worker, item, sample)->count;
+		depth = worker_history(worker, context, sample)->count;
 	else if (options->stacks)
-		depth = worker_stack_uncounted(worker, item, sample)->count;
+		depth = worker_stack_uncounted(worker, context, sample)->count;
 	if (UNLIKELY(options->hides_unnamed) && !options->history) {
 		size_t all = depth;
 
@@ -181,40 +182,41 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 	}
 	const struct stack_entry *first = stack->entries;
 	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
-		      first->frame->mode == record_mode(&item->record);
+		      first->frame->mode == record_mode(&context->record);
 
 	path_aim(shard, stack->entries, MIN_OF(depth, options->max_stack),
 		 (struct visit){ weight, sample->time,
-				 (is_own ? first->frame : worker_leaf(worker, item, sample))->id,
+				 (is_own ? first->frame : worker_leaf(worker, context, sample))->id,
 				 options->timeline, .waits = true });
 }
 
 static inline bool sample_is_covered(const struct profile_options *options, struct worker *worker,
-				     const struct item *item, const struct sample *sample)
+				     const struct sample_context *context,
+				     const struct sample *sample)
 {
 	return filter_covers(options->filter, sample) &&
-	       (!options->hides_unnamed || frame_symbol(worker_leaf(worker, item, sample)));
+	       (!options->hides_unnamed || frame_symbol(worker_leaf(worker, context, sample)));
 }
 
-bool shard_wants_stack(void *context, struct worker *worker, const struct item *item,
+bool shard_wants_stack(void *self, struct worker *worker, const struct sample_context *context,
 		       const struct sample *sample)
 {
-	const struct profile_options *options = &((const struct profile *)context)->options;
+	const struct profile_options *options = &((const struct profile *)self)->options;
 
 	return options->stacks && options->weighing != WEIGH_BRANCHES &&
-	       sample_is_covered(options, worker, item, sample) &&
-	       filter_passes(options->filter, worker, item, sample);
+	       sample_is_covered(options, worker, context, sample) &&
+	       filter_passes(options->filter, worker, context, sample);
 }
 
-void shard_take_sample(void *context, struct worker *worker, const struct item *item,
+void shard_take_sample(void *self, struct worker *worker, const struct sample_context *context,
 		       const struct sample *sample)
 {
-	const struct profile *profile = context;
+	const struct profile *profile = self;
 	const struct profile_options *options = &profile->options;
 	struct weight weight = { 1, sample->period };
-	struct event_slot slot = groups_slot(options->groups, item->counted->index);
+	struct event_slot slot = groups_slot(options->groups, context->counted->index);
 
-	if (!sample_is_covered(options, worker, item, sample))
+	if (!sample_is_covered(options, worker, context, sample))
 		return;
 	struct profile_shard *shard = worker->state;
 
@@ -224,21 +226,21 @@ void shard_take_sample(void *context, struct worker *worker, const struct item *
 		shard->timeline.is_exact = options->exact_times;
 	}
 
-	bool passes = filter_passes(options->filter, worker, item, sample);
+	bool passes = filter_passes(options->filter, worker, context, sample);
 
 	if (passes)
-		key_note(profile, slot, worker, item, sample);
+		key_note(profile, slot, worker, context, sample);
 	if (options->weighing == WEIGH_LATENCIES)
 		weight.period = MAX_OF(sample->weight, 1);
 	if (options->weighing == WEIGH_BRANCHES)
-		weight = branches_take(profile, (struct dimension_source){ worker, item, sample },
-				       passes);
+		weight = branches_take(
+			profile, (struct dimension_source){ worker, context, sample }, passes);
 	else if (passes)
-		stack_take(options, worker, item, sample, weight);
+		stack_take(options, worker, context, sample, weight);
 	if (options->blocks && passes)
 		blocks_add_sample(&shard->blocks, profile->header,
-				  options->merges_blocks ? slot.counted : item->counted->index,
-				  worker, item, sample);
+				  options->merges_blocks ? slot.counted : context->counted->index,
+				  worker, context, sample);
 	vector_extend(&shard->events, (size_t)slot.counted + 1);
 	weight_add(&shard->events.items[slot.counted].covered, weight);
 	if (passes)

@@ -64,10 +64,10 @@ static inline void latest_name_offer(struct latest_name *latest, struct latest_n
 }
 
 /* A sink's `take_sample`, whose context is the profile. The shard is the worker's `state`. */
-void shard_take_sample(void *context, struct worker *worker, const struct item *item,
+void shard_take_sample(void *self, struct worker *worker, const struct sample_context *context,
 		       const struct sample *sample);
 /* Its `wants_stack`. */
-bool shard_wants_stack(void *context, struct worker *worker, const struct item *item,
+bool shard_wants_stack(void *self, struct worker *worker, const struct sample_context *context,
 		       const struct sample *sample);
 /* After the last sample: completes its stack counts, and frees what only adding needs. */
 void shard_close(struct profile_shard *shard);

@@ -92,10 +92,10 @@ static struct error *header_redact(struct rewrite *rewrite)
 	return NULL;
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	redaction_take_sample(&((struct archive *)context)->redaction, worker, item, sample);
+	redaction_take_sample(&((struct archive *)self)->redaction, worker, context, sample);
 }
 
 static struct error *records_emit(void *context, struct buffer *out)

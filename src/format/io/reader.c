@@ -15,7 +15,7 @@
 #define STREAM_LIMIT 8192
 /* Small enough that the records are still in the processor's cache when they are ordered. */
 #define DELIVERY_SIZE (256 * KIB)
-/* Records that are read while this much memory holds earlier ones are parked. */
+/* Records that are read while this much memory holds earlier ones are spilled. */
 #define RESIDENT_LIMIT (48 * MIB)
 /* A pipe that has shown no sample by now has described itself long ago. */
 #define DESCRIPTION_SIZE_LIMIT (16 * MIB)
@@ -27,7 +27,7 @@ struct reader {
 	bool is_pipe_format;
 	VECTOR(struct stream *) streams;
 	size_t current; /* the stream that is being read */
-	struct parking parking;
+	struct spill spill;
 	size_t resident;
 	uint64_t total_size, delivered_size;
 
@@ -232,7 +232,7 @@ void reader_close(struct reader *reader)
 	for (size_t i = reader->next_run; i < reader->early.runs.count; i++)
 		storage_drop(reader->early.runs.items[i].storage);
 	vector_free(&reader->early.runs);
-	parking_free(&reader->parking);
+	spill_free(&reader->spill);
 	vector_each(stream, &reader->streams) {
 		stream_free(*stream);
 		free(*stream);
@@ -372,21 +372,21 @@ static struct error *reader_deliver(void *context, struct run_delivery *delivery
 		vector_each(run, &reader->early.runs)
 			vector_push(&delivery->runs, *run);
 		reader->early.runs.count = 0;
-	} else if (reader->parking.heap.count &&
-		   parking_horizon(&reader->parking) <= unread_horizon(reader)) {
-		TRY(parking_take(&reader->parking, &reader->resident, delivery));
+	} else if (reader->spill.heap.count &&
+		   spill_horizon(&reader->spill) <= unread_horizon(reader)) {
+		TRY(spill_take(&reader->spill, &reader->resident, delivery));
 	} else if (streams_remain(reader)) {
 		const struct stream *stream = reader->streams.items[reader->current];
-		bool parks = reader->resident > RESIDENT_LIMIT && stream->framer.time;
+		bool spills = reader->resident > RESIDENT_LIMIT && stream->framer.time;
 
-		TRY(streams_read(reader, parks ? PARKING_SIZE : DELIVERY_SIZE, delivery));
-		if (parks)
-			TRY(parking_add(&reader->parking, stream, delivery));
+		TRY(streams_read(reader, spills ? SPILL_SIZE : DELIVERY_SIZE, delivery));
+		if (spills)
+			TRY(spill_add(&reader->spill, stream, delivery));
 	}
 	vector_each(run, &delivery->runs)
 		reader->delivered_size += run->records.left;
-	delivery->horizon = MIN_OF(unread_horizon(reader), parking_horizon(&reader->parking));
-	parking_limit(&reader->parking, delivery);
+	delivery->horizon = MIN_OF(unread_horizon(reader), spill_horizon(&reader->spill));
+	spill_limit(&reader->spill, delivery);
 	return NULL;
 }
 

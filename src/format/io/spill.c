@@ -7,7 +7,7 @@
 
 #define SCRATCH_NAME "a temporary file"
 
-struct parked {
+struct spilled {
 	struct run key; /* its earliest time and its place in the stream; it has no records */
 	const struct stream *stream;
 	uint64_t offset, size, first_time;
@@ -17,12 +17,12 @@ struct parked {
 /* There can be a million, so the heap has only what nearly always decides. */
 struct ticket {
 	uint64_t time;
-	struct parked *parked;
+	struct spilled *spilled;
 };
 
 static bool ticket_before(const struct ticket *a, const struct ticket *b)
 {
-	return UNLIKELY(a->time == b->time) ? run_before(&a->parked->key, &b->parked->key) :
+	return UNLIKELY(a->time == b->time) ? run_before(&a->spilled->key, &b->spilled->key) :
 					      a->time < b->time;
 }
 
@@ -41,99 +41,98 @@ static bool runs_are_on_disk(const struct stream *stream, const struct run_deliv
 	return true;
 }
 
-static struct error *scratch_add(struct parking *parking, const struct run_delivery *delivery)
+static struct error *scratch_add(struct spill *spill, const struct run_delivery *delivery)
 {
 	AUTO_BUFFER struct buffer records = { 0 };
 
-	if (!parking->has_scratch)
-		TRY(file_open_scratch(&parking->scratch));
-	parking->has_scratch = true;
+	if (!spill->has_scratch)
+		TRY(file_open_scratch(&spill->scratch));
+	spill->has_scratch = true;
 	vector_each(run, &delivery->runs)
 		buffer_add(&records, run->records.at, run->records.left);
-	parking->scratch_size += records.length;
-	return error_advise(
-		file_write(parking->scratch, SCRATCH_NAME, records.data, records.length),
-		"set TMPDIR to a folder with room for the whole recording");
+	spill->scratch_size += records.length;
+	return error_advise(file_write(spill->scratch, SCRATCH_NAME, records.data, records.length),
+			    "set TMPDIR to a folder with room for the whole recording");
 }
 
-struct error *parking_add(struct parking *parking, const struct stream *stream,
-			  struct run_delivery *delivery)
+struct error *spill_add(struct spill *spill, const struct stream *stream,
+			struct run_delivery *delivery)
 {
 	if (!delivery->runs.count)
 		return NULL;
 	const struct run *first = delivery->runs.items;
-	struct parked parked = {
+	struct spilled spilled = {
 		.key = { .time = first->time,
 			 .stream = first->stream,
 			 .position = first->position },
 		.stream = stream,
-		.offset = parking->scratch_size,
+		.offset = spill->scratch_size,
 		.first_time = first->time,
 		.in_scratch = !runs_are_on_disk(stream, delivery),
 		.is_one_run = delivery->runs.count == 1,
 	};
 
-	if (parked.in_scratch)
-		TRY(scratch_add(parking, delivery));
+	if (spilled.in_scratch)
+		TRY(scratch_add(spill, delivery));
 	else
-		parked.offset = first->position;
+		spilled.offset = first->position;
 	vector_each(run, &delivery->runs) {
-		parked.key.time = MIN_OF(parked.key.time, run->time);
-		parked.size += run->records.left;
+		spilled.key.time = MIN_OF(spilled.key.time, run->time);
+		spilled.size += run->records.left;
 		storage_drop(run->storage);
 	}
 	delivery->runs.count = 0;
-	parked.key.time = MIN_OF(parked.key.time, HORIZON_END - 1);
-	struct parked *kept = NEW(struct parked);
+	spilled.key.time = MIN_OF(spilled.key.time, HORIZON_END - 1);
+	struct spilled *kept = NEW(struct spilled);
 
-	*kept = parked;
-	heap_push(&parking->heap, ticket_before, (struct ticket){ parked.key.time, kept });
+	*kept = spilled;
+	heap_push(&spill->heap, ticket_before, (struct ticket){ spilled.key.time, kept });
 	return NULL;
 }
 
-uint64_t parking_horizon(const struct parking *parking)
+uint64_t spill_horizon(const struct spill *spill)
 {
-	return parking->heap.count ? parking->heap.items[0].time : HORIZON_END;
+	return spill->heap.count ? spill->heap.items[0].time : HORIZON_END;
 }
 
-void parking_limit(const struct parking *parking, struct run_delivery *delivery)
+void spill_limit(const struct spill *spill, struct run_delivery *delivery)
 {
-	delivery->is_limited = parking->heap.count;
+	delivery->is_limited = spill->heap.count;
 	if (delivery->is_limited)
-		delivery->limit = parking->heap.items[0].parked->key;
+		delivery->limit = spill->heap.items[0].spilled->key;
 }
 
-struct error *parking_take(struct parking *parking, size_t *resident, struct run_delivery *delivery)
+struct error *spill_take(struct spill *spill, size_t *resident, struct run_delivery *delivery)
 {
-	AUTO_FREE struct parked *kept = parking->heap.items[0].parked;
-	struct parked parked = *kept;
-	struct framer framer = { parked.stream->header, parked.key.stream, parked.first_time };
-	struct block *block = block_new(parked.size, resident);
-	struct cursor records = cursor_of(block->bytes, parked.size);
-	struct error *error = file_read_at(parked.in_scratch ? parking->scratch : parked.stream->fd,
-					   parked.in_scratch ? SCRATCH_NAME : parked.stream->name,
-					   parked.offset, block->bytes, parked.size);
+	AUTO_FREE struct spilled *kept = spill->heap.items[0].spilled;
+	struct spilled spilled = *kept;
+	struct framer framer = { spilled.stream->header, spilled.key.stream, spilled.first_time };
+	struct block *block = block_new(spilled.size, resident);
+	struct cursor records = cursor_of(block->bytes, spilled.size);
+	struct error *error = file_read_at(spilled.in_scratch ? spill->scratch : spilled.stream->fd,
+					   spilled.in_scratch ? SCRATCH_NAME : spilled.stream->name,
+					   spilled.offset, block->bytes, spilled.size);
 
-	heap_pop(&parking->heap, ticket_before);
-	if (!error && parked.is_one_run)
+	heap_pop(&spill->heap, ticket_before);
+	if (!error && spilled.is_one_run)
 		vector_push(&delivery->runs,
-			    (struct run){ records, parked.first_time, parked.key.stream,
-					  parked.key.position, storage_hold(&block->storage) });
+			    (struct run){ records, spilled.first_time, spilled.key.stream,
+					  spilled.key.position, storage_hold(&block->storage) });
 	else if (!error)
-		framer_add_all(&framer, records, &block->storage, parked.key.position, delivery);
+		framer_add_all(&framer, records, &block->storage, spilled.key.position, delivery);
 	storage_drop(&block->storage);
 	/* A pipe can run for days, so give the disk back. */
-	if (parked.in_scratch)
-		fallocate(parking->scratch, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-			  (off_t)parked.offset, (off_t)parked.size);
+	if (spilled.in_scratch)
+		fallocate(spill->scratch, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  (off_t)spilled.offset, (off_t)spilled.size);
 	return error;
 }
 
-void parking_free(struct parking *parking)
+void spill_free(struct spill *spill)
 {
-	vector_each(ticket, &parking->heap)
-		free(ticket->parked);
-	vector_free(&parking->heap);
-	if (parking->has_scratch)
-		file_close(&parking->scratch);
+	vector_each(ticket, &spill->heap)
+		free(ticket->spilled);
+	vector_free(&spill->heap);
+	if (spill->has_scratch)
+		file_close(&spill->scratch);
 }

@@ -7,10 +7,10 @@
 
 #include "format/io/stream.h"
 
-/* How much to park at a time. Streams that overlap in time each keep this much in memory. */
-#define PARKING_SIZE (24 * KIB)
+/* How much to spill at a time. Streams that overlap in time each keep this much in memory. */
+#define SPILL_SIZE (24 * KIB)
 
-struct parking {
+struct spill {
 	VECTOR(struct ticket) heap;
 	/* For records that are not on disk as they are: from a pipe, compressed or swapped. */
 	int scratch;
@@ -19,13 +19,13 @@ struct parking {
 };
 
 /* Takes all the runs of `delivery`, which came from `stream`. */
-MUST_USE struct error *parking_add(struct parking *parking, const struct stream *stream,
-				   struct run_delivery *delivery);
-/* The earliest time among the parked records, or HORIZON_END. */
-uint64_t parking_horizon(const struct parking *parking);
-/* Sets the delivery's limit to the earliest parked runs. */
-void parking_limit(const struct parking *parking, struct run_delivery *delivery);
-/* Delivers the earliest parked runs. */
-MUST_USE struct error *parking_take(struct parking *parking, size_t *resident,
-				    struct run_delivery *delivery);
-void parking_free(struct parking *parking);
+MUST_USE struct error *spill_add(struct spill *spill, const struct stream *stream,
+				 struct run_delivery *delivery);
+/* The earliest time among the spilled records, or HORIZON_END. */
+uint64_t spill_horizon(const struct spill *spill);
+/* Sets the delivery's limit to the earliest spilled runs. */
+void spill_limit(const struct spill *spill, struct run_delivery *delivery);
+/* Delivers the earliest spilled runs. */
+MUST_USE struct error *spill_take(struct spill *spill, size_t *resident,
+				  struct run_delivery *delivery);
+void spill_free(struct spill *spill);

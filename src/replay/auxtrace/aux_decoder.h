@@ -7,18 +7,18 @@
  *  1. At the first AUXTRACE_INFO record, the survey calls check() and then open(). `record` calls
  *     only check(), before it starts.
  *  2. After the survey, itrace.c adds an event for each kind of sample that is offered and wanted.
- *  3. Workers call decode() for each lane, over and over, until the lane is done. Several lanes run
- *     at once, but one lane has one worker at a time, which may differ from call to call. decode()
- *     gets bytes with lane_read() and lane_cross_gap(), and gives what it finds to lane_branch(),
- *     lane_sample() and lane_error(), all of itrace_private.h.
- *  4. itrace_free() calls free_lane() for each lane that has a `state`, and then close(). It does
+ *  3. Workers call decode() for each queue, over and over, until the queue is done. Several queues
+ *     run at once, but one queue has one worker at a time, which may differ from call to call.
+ *     decode() gets bytes with queue_read() and queue_cross_gap(), and gives what it finds to
+ *     queue_branch(), queue_sample() and queue_error(), all of itrace_private.h.
+ *  4. itrace_free() calls free_queue() for each queue that has a `state`, and then close(). It does
  *     that after an open() that failed, too.
  */
 #pragma once
 
 #include "replay/auxtrace/itrace.h"
 
-struct lane;
+struct aux_queue;
 
 enum synthesized {
 	SYNTHESIZE_INSTRUCTIONS,
@@ -30,9 +30,9 @@ enum synthesized {
 
 /* What open() finds out. It starts zeroed. */
 struct aux_trace {
-	void *state; /* the decoder's own, which all lanes share and none changes */
+	void *state; /* the decoder's own, which all queues share and none changes */
 	const struct event *event; /* that made the trace: see aux_event_of_pmu() */
-	bool is_timed; /* decode() keeps each lane's time */
+	bool is_timed; /* decode() keeps each queue's time */
 	bool is_snapshot, is_per_cpu;
 };
 
@@ -44,10 +44,10 @@ struct aux_decoder {
 	/* `info` is only lent. It may change `options` to what the trace can give. */
 	struct error *(*open)(const struct record *info, const struct header *header,
 			      struct itrace_options *options, struct aux_trace *trace);
-	/* Returns when the lane is done, or has no room. */
-	void (*decode)(const void *state, struct lane *lane);
-	/* For a decoder that sets `state` in its lanes, and in its trace. */
-	void (*free_lane)(void *state), (*close)(void *state);
+	/* Returns when the queue is done, or has no room. */
+	void (*decode)(const void *state, struct aux_queue *queue);
+	/* For a decoder that sets `state` in its queues, and in its trace. */
+	void (*free_queue)(void *state), (*close)(void *state);
 } DESIGNATED;
 
 extern const struct aux_decoder intel_pt_decoder, intel_bts_decoder;

@@ -8,45 +8,45 @@
 /* Calls that never return, as across a switch of stacks, must not pile up. */
 #define RETURNS_LIMIT 65536
 #define RETURNS_SEARCHED 1024
-#define VIEWS_SEARCHED 64
+#define SNAPSHOTS_SEARCHED 64
 
-bool lane_read(struct lane *lane)
+bool queue_read(struct aux_queue *queue)
 {
-	struct buffer *window = &lane->window;
-	struct piece *piece = lane->pieces.items + lane->next_piece;
+	struct buffer *window = &queue->window;
+	struct aux_buffer *buffer = queue->buffers.items + queue->next_buffer;
 
-	if (lane->next_piece == lane->pieces.count || piece->joint || lane->failure)
+	if (queue->next_buffer == queue->buffers.count || buffer->join || queue->failure)
 		return false;
-	size_t size = MIN_OF(piece->size, WINDOW_SIZE);
+	size_t size = MIN_OF(buffer->size, WINDOW_SIZE);
 
-	window->length -= lane->used;
+	window->length -= queue->used;
 	if (window->length)
-		memmove(window->data, window->data + lane->used, window->length);
-	lane->used = 0;
-	lane->window_offset = piece->offset - window->length;
-	lane->reference = piece->reference;
-	lane->failure = file_read_at(lane->itrace->fd, reader_name(lane->itrace->input.reader),
-				     piece->position, buffer_room(window, size), size);
-	window->length += lane->failure ? 0 : size;
-	piece->position += size;
-	piece->offset += size;
-	piece->size -= size;
-	lane->next_piece += !piece->size;
+		memmove(window->data, window->data + queue->used, window->length);
+	queue->used = 0;
+	queue->window_offset = buffer->offset - window->length;
+	queue->reference = buffer->reference;
+	queue->failure = file_read_at(queue->itrace->fd, reader_name(queue->itrace->input.reader),
+				      buffer->position, buffer_room(window, size), size);
+	window->length += queue->failure ? 0 : size;
+	buffer->position += size;
+	buffer->offset += size;
+	buffer->size -= size;
+	queue->next_buffer += !buffer->size;
 	return true;
 }
 
-void lane_cross_gap(struct lane *lane)
+void queue_cross_gap(struct aux_queue *queue)
 {
-	lane->window.length = lane->used = 0;
-	lane->is_done = lane->next_piece == lane->pieces.count || lane->failure;
-	if (lane->is_done)
+	queue->window.length = queue->used = 0;
+	queue->is_done = queue->next_buffer == queue->buffers.count || queue->failure;
+	if (queue->is_done)
 		return;
-	struct piece *piece = &lane->pieces.items[lane->next_piece];
+	struct aux_buffer *buffer = &queue->buffers.items[queue->next_buffer];
 
-	if (piece->joint == JOINT_LOSS)
-		lane_error(lane, TRACE_ERROR_LOST, 0);
-	piece->joint = JOINT_SEAMLESS;
-	lane_forget(lane, false);
+	if (buffer->join == JOIN_LOSS)
+		queue_error(queue, TRACE_ERROR_LOST, 0);
+	buffer->join = JOIN_SEAMLESS;
+	queue_forget(queue, false);
 }
 
 /* How many of the changes have happened by `time`. */
@@ -65,86 +65,86 @@ static size_t history_count(const struct history *history, uint64_t time)
 	return low;
 }
 
-static const struct view *view_choose(struct lane *lane, uint32_t pid)
+static const struct maps_snapshot *maps_choose(struct aux_queue *queue, uint32_t pid)
 {
-	const struct history *history = map_get(&lane->itrace->spaces, pid);
+	const struct history *history = map_get(&queue->itrace->spaces, pid);
 
 	if (!history)
 		return NULL;
-	size_t count = history_count(history, lane->time);
+	size_t count = history_count(history, queue->time);
 
 	if (count < history->changes.count)
-		lane->valid_until = MIN_OF(lane->valid_until, history->changes.items[count].time);
-	return count ? history->changes.items[count - 1].view : NULL;
+		queue->valid_until = MIN_OF(queue->valid_until, history->changes.items[count].time);
+	return count ? history->changes.items[count - 1].maps : NULL;
 }
 
-static void trail_clear(struct trail *trail, bool only_kernel)
+static void thread_stack_clear(struct thread_stack *stack, bool only_kernel)
 {
-	if (!trail)
+	if (!stack)
 		return;
-	while (trail->returns.count && (!only_kernel || *vector_last(&trail->returns) >> 63))
-		trail->returns.count--;
-	trail->branch_total = 0;
+	while (stack->returns.count && (!only_kernel || *vector_last(&stack->returns) >> 63))
+		stack->returns.count--;
+	stack->branch_total = 0;
 }
 
-void lane_forget(struct lane *lane, bool only_kernel)
+void queue_forget(struct aux_queue *queue, bool only_kernel)
 {
-	trail_clear(lane->trail, only_kernel);
+	thread_stack_clear(queue->stack, only_kernel);
 }
 
-void lane_locate(struct lane *lane)
+void queue_locate(struct aux_queue *queue)
 {
-	const struct itrace *itrace = lane->itrace;
-	const struct history *turns = map_get(&itrace->turns, lane->cpu);
+	const struct itrace *itrace = queue->itrace;
+	const struct history *turns = map_get(&itrace->turns, queue->cpu);
 
-	lane->valid_until = UINT64_MAX;
-	for (; turns && lane->next_turn < turns->changes.count; lane->next_turn++) {
-		const struct change *turn = &turns->changes.items[lane->next_turn];
+	queue->valid_until = UINT64_MAX;
+	for (; turns && queue->next_turn < turns->changes.count; queue->next_turn++) {
+		const struct change *turn = &turns->changes.items[queue->next_turn];
 
-		if (turn->time > lane->time) {
-			lane->valid_until = turn->time;
+		if (turn->time > queue->time) {
+			queue->valid_until = turn->time;
 			break;
 		}
-		lane->pid = turn->pid;
-		lane->tid = turn->tid;
+		queue->pid = turn->pid;
+		queue->tid = turn->tid;
 		if (turn->has_moved)
-			trail_clear(map_get(&lane->trails, turn->tid), false);
+			thread_stack_clear(map_get(&queue->stacks, turn->tid), false);
 	}
-	lane->views[0] = view_choose(lane, lane->pid);
-	lane->views[1] = view_choose(lane, KERNEL_PID);
-	struct map_entry *entry = map_insert(&lane->trails, lane->tid);
+	queue->snapshots[0] = maps_choose(queue, queue->pid);
+	queue->snapshots[1] = maps_choose(queue, KERNEL_PID);
+	struct map_entry *entry = map_insert(&queue->stacks, queue->tid);
 
 	if (!entry->pointer)
 		entry->pointer =
-			memory_new(1, sizeof(struct trail) +
+			memory_new(1, sizeof(struct thread_stack) +
 					      itrace->options.branch_count * sizeof(struct branch));
-	lane->trail = entry->pointer;
+	queue->stack = entry->pointer;
 }
 
-struct frame *lane_frame(struct lane *lane, uint64_t address)
+struct frame *queue_frame(struct aux_queue *queue, uint64_t address)
 {
-	const struct view *view = lane->views[address >> 63];
+	const struct maps_snapshot *maps = queue->snapshots[address >> 63];
 
-	return view ? frames_find(&lane->cache->frames, view, address_mode(address), address) :
-		      frames_get(&lane->cache->frames, NULL, address, address_mode(address));
+	return maps ? frames_find(&queue->cache->frames, maps, address_mode(address), address) :
+		      frames_get(&queue->cache->frames, NULL, address, address_mode(address));
 }
 
 /* A trace's clock may lag. Code that runs has been mapped, so it is at least as late as that. */
-static bool mapping_await(struct lane *lane, uint64_t address)
+static bool mapping_await(struct aux_queue *queue, uint64_t address)
 {
-	const struct history *history = map_get(&lane->itrace->spaces, lane->pid);
-	const struct history *turns = map_get(&lane->itrace->turns, lane->cpu);
-	size_t first = history_count(history, lane->time);
+	const struct history *history = map_get(&queue->itrace->spaces, queue->pid);
+	const struct history *turns = map_get(&queue->itrace->turns, queue->cpu);
+	size_t first = history_count(history, queue->time);
 
 	for (size_t i = first;
-	     history && i < MIN_OF(history->changes.count, first + VIEWS_SEARCHED); i++) {
+	     history && i < MIN_OF(history->changes.count, first + SNAPSHOTS_SEARCHED); i++) {
 		const struct change *change = &history->changes.items[i];
 
-		if (history_count(turns, change->time) > lane->next_turn)
+		if (history_count(turns, change->time) > queue->next_turn)
 			break;
-		if (view_find(change->view, false, address)) {
-			lane->time = change->time;
-			lane_locate(lane);
+		if (maps_find(change->maps, false, address)) {
+			queue->time = change->time;
+			queue_locate(queue);
 			return true;
 		}
 	}
@@ -187,59 +187,60 @@ static struct span *span_new(struct arena *arena, struct code code, bool is_32_b
 	return span;
 }
 
-struct span *lane_span(struct lane *lane, uint64_t address, bool is_32_bits)
+struct span *queue_span(struct aux_queue *queue, uint64_t address, bool is_32_bits)
 {
-	struct frame *frame = lane_frame(lane, address);
+	struct frame *frame = queue_frame(queue, address);
 	struct span *span = frame->memo;
 
 	if (LIKELY(span && span->is_32_bits == is_32_bits))
 		return span;
-	if (!frame->module && !(address >> 63) && mapping_await(lane, address))
-		frame = lane_frame(lane, address);
+	if (!frame->module && !(address >> 63) && mapping_await(queue, address))
+		frame = queue_frame(queue, address);
 	if (!frame->module)
 		return NULL;
-	frame->memo = span_new(&lane->cache->spans, module_code(frame->module, frame->offset),
+	frame->memo = span_new(&queue->cache->spans, module_code(frame->module, frame->offset),
 			       is_32_bits);
 	return frame->memo;
 }
 
-void trail_follow(struct lane *lane, uint64_t from, uint64_t to, struct trace_step step)
+void thread_stack_follow(struct aux_queue *queue, uint64_t from, uint64_t to,
+			 struct trace_step step)
 {
-	unsigned room = lane->itrace->options.branch_count;
-	struct trail *trail = lane->trail;
-	size_t count = trail->returns.count;
+	unsigned room = queue->itrace->options.branch_count;
+	struct thread_stack *stack = queue->stack;
+	size_t count = stack->returns.count;
 
 	if (room) {
 		struct branch branch = { from, to,
 					 .in_transaction = !!(step.flags & STEP_IN_TRANSACTION),
 					 .aborted = !!(step.flags & STEP_ABORT) };
 
-		memcpy(trail->branches[trail->branch_total++ % room], &branch, sizeof(branch));
+		memcpy(stack->branches[stack->branch_total++ % room], &branch, sizeof(branch));
 	}
 	/* A call of the next instruction only asks for its address. */
 	if (step.flags & STEP_CALL && to && to != from + step.length) {
-		trail->returns.count %= RETURNS_LIMIT;
-		vector_push(&trail->returns, from + step.length);
+		stack->returns.count %= RETURNS_LIMIT;
+		vector_push(&stack->returns, from + step.length);
 	} else if (step.flags & (STEP_RETURN | STEP_BEGIN)) {
 		for (size_t i = count; i && count - i < RETURNS_SEARCHED; i--) {
-			if (trail->returns.items[i - 1] == to) {
-				trail->returns.count = i - 1;
+			if (stack->returns.items[i - 1] == to) {
+				stack->returns.count = i - 1;
 				break;
 			}
 		}
 	}
 }
 
-static void chain_add(struct lane *lane, uint64_t ip)
+static void chain_add(struct aux_queue *queue, uint64_t ip)
 {
-	const struct trail *trail = lane->trail;
-	struct buffer *out = &lane->out;
-	size_t start = out->length, limit = lane->itrace->options.chain_size;
+	const struct thread_stack *stack = queue->stack;
+	struct buffer *out = &queue->out;
+	size_t start = out->length, limit = queue->itrace->options.chain_size;
 	uint64_t context = 0, words = 0;
 
 	buffer_add_u64(out, 0);
-	for (size_t i = 0; i <= trail->returns.count && i < limit; i++, words++) {
-		uint64_t address = i ? trail->returns.items[trail->returns.count - i] : ip;
+	for (size_t i = 0; i <= stack->returns.count && i < limit; i++, words++) {
+		uint64_t address = i ? stack->returns.items[stack->returns.count - i] : ip;
 		uint64_t wanted = address >> 63 ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
 
 		if (context != wanted) {
@@ -251,23 +252,23 @@ static void chain_add(struct lane *lane, uint64_t ip)
 	memcpy(out->data + start, &words, sizeof(words));
 }
 
-static void branches_add(struct lane *lane)
+static void branches_add(struct aux_queue *queue)
 {
-	const struct trail *trail = lane->trail;
-	uint64_t room = lane->itrace->options.branch_count;
-	uint64_t count = MIN_OF(trail->branch_total, room);
+	const struct thread_stack *stack = queue->stack;
+	uint64_t room = queue->itrace->options.branch_count;
+	uint64_t count = MIN_OF(stack->branch_total, room);
 
-	buffer_add_u64(&lane->out, count);
+	buffer_add_u64(&queue->out, count);
 	for (uint64_t i = 1; i <= count; i++)
-		buffer_add(&lane->out, trail->branches[(trail->branch_total - i) % room],
+		buffer_add(&queue->out, stack->branches[(stack->branch_total - i) % room],
 			   sizeof(struct branch));
 }
 
-void lane_sample(struct lane *lane, enum synthesized kind, uint64_t ip, uint64_t address,
-		 uint64_t period, struct trace_step step, struct text raw)
+void queue_sample(struct aux_queue *queue, enum synthesized kind, uint64_t ip, uint64_t address,
+		  uint64_t period, struct trace_step step, struct text raw)
 {
-	const struct event *event = lane->itrace->events[kind];
-	struct buffer *out = &lane->out;
+	const struct event *event = queue->itrace->events[kind];
+	struct buffer *out = &queue->out;
 
 	if (!event)
 		return;
@@ -276,51 +277,51 @@ void lane_sample(struct lane *lane, enum synthesized kind, uint64_t ip, uint64_t
 
 	*word++ = event->ids.items[0];
 	*word++ = ip;
-	*word++ = lane->pid | (uint64_t)lane->tid << 32;
+	*word++ = queue->pid | (uint64_t)queue->tid << 32;
 	if (type & PERF_SAMPLE_TIME)
-		*word++ = lane->time;
+		*word++ = queue->time;
 	*word++ = address;
 	if (type & PERF_SAMPLE_CPU)
-		*word++ = lane->cpu;
+		*word++ = queue->cpu;
 	*word++ = period;
 	memcpy(buffer_room(out, sizeof(words)), words, sizeof(words));
 	out->length += 8 * (size_t)(word - words);
 	if (type & PERF_SAMPLE_CALLCHAIN)
-		chain_add(lane, ip);
+		chain_add(queue, ip);
 	if (type & PERF_SAMPLE_RAW) {
 		buffer_add_u32(out, (uint32_t)raw.length);
 		buffer_add_text(out, raw);
 	}
 	if (type & PERF_SAMPLE_BRANCH_STACK)
-		branches_add(lane);
-	step.depth = (uint32_t)lane->trail->returns.count;
+		branches_add(queue);
+	step.depth = (uint32_t)queue->stack->returns.count;
 	buffer_add(out, &step, sizeof(step));
 	struct perf_event_header header = {
 		PERF_RECORD_SAMPLE,
 		(uint16_t)(address_mode(ip) |
-			   misc_of_synthesized(lane->itrace->source.header, event)),
+			   misc_of_synthesized(queue->itrace->source.header, event)),
 		(uint16_t)(out->length - start),
 	};
 
 	memcpy(out->data + start, &header, sizeof(header));
 }
 
-void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip)
+void queue_error(struct aux_queue *queue, enum trace_error_code code, uint64_t ip)
 {
-	const struct itrace_options *options = &lane->itrace->options;
+	const struct itrace_options *options = &queue->itrace->options;
 	struct trace_error error = { .code = code,
-				     .cpu = lane->cpu,
-				     .pid = lane->pid,
-				     .tid = lane->tid,
+				     .cpu = queue->cpu,
+				     .pid = queue->pid,
+				     .tid = queue->tid,
 				     .ip = ip,
-				     .time = lane->time };
-	const struct frame *frame = code == TRACE_ERROR_NO_CODE ? lane_frame(lane, ip) : NULL;
+				     .time = queue->time };
+	const struct frame *frame = code == TRACE_ERROR_NO_CODE ? queue_frame(queue, ip) : NULL;
 	struct module *module = frame ? frame->module : NULL;
 
-	lane->errors[code]++;
+	queue->errors[code]++;
 	/* A module that is missing is told of once. */
 	if (module && !module_code(module, frame->offset).size) {
-		struct map_entry *entry = map_insert(&lane->missing, module->id);
+		struct map_entry *entry = map_insert(&queue->missing, module->id);
 
 		if (entry->pointer)
 			return;
@@ -329,5 +330,5 @@ void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip)
 	}
 	if (options->errors && !(code == TRACE_ERROR_OVERFLOW && options->hides_overflows) &&
 	    !(code == TRACE_ERROR_LOST && options->hides_losses))
-		trace_error_encode(error, &lane->out);
+		trace_error_encode(error, &queue->out);
 }

@@ -4,7 +4,7 @@
 
 void walk_start(struct walk *walk)
 {
-	const struct itrace_options *options = &walk->lane->itrace->options;
+	const struct itrace_options *options = &walk->queue->itrace->options;
 	const struct trace_info *info = walk->info;
 	uint64_t period = options->period;
 
@@ -51,23 +51,23 @@ void walk_tell_time(struct walk *walk, uint64_t tsc)
 
 void walk_stamp(struct walk *walk)
 {
-	struct lane *lane = walk->lane;
+	struct aux_queue *queue = walk->queue;
 
 	if (walk->stamped == walk->tsc)
 		return;
 	walk->stamped = walk->tsc;
 	uint64_t time = trace_time(walk->info, walk->tsc);
 
-	lane->time = MAX_OF(lane->time, time);
-	if (lane->time >= lane->valid_until) {
-		lane_locate(lane);
+	queue->time = MAX_OF(queue->time, time);
+	if (queue->time >= queue->valid_until) {
+		queue_locate(queue);
 		walk->span = NULL;
 	}
 }
 
 void walk_forget(struct walk *walk, bool only_kernel)
 {
-	lane_forget(walk->lane, only_kernel);
+	queue_forget(walk->queue, only_kernel);
 	walk->has_missed_calls = true;
 	walk->returns.count = 0;
 	if (!only_kernel)
@@ -84,8 +84,8 @@ static inline void walk_arrive(struct walk *walk, uint64_t ip)
 	walk->in_kernel = ip >> 63;
 	if (walk->in_kernel) {
 		walk->user_returns = walk->returns;
-		walk->user_turn = walk->lane->next_turn;
-	} else if (walk->has_missed_calls && walk->user_turn == walk->lane->next_turn) {
+		walk->user_turn = walk->queue->next_turn;
+	} else if (walk->has_missed_calls && walk->user_turn == walk->queue->next_turn) {
 		walk->returns = walk->user_returns;
 	}
 }
@@ -100,8 +100,8 @@ void walk_resume(struct walk *walk, uint64_t ip)
 
 static void instruction_sample(struct walk *walk, uint64_t ip, uint64_t to, struct trace_step step)
 {
-	lane_sample(walk->lane, SYNTHESIZE_INSTRUCTIONS, ip, to, walk->executed - walk->sampled,
-		    step, (struct text){ 0 });
+	queue_sample(walk->queue, SYNTHESIZE_INSTRUCTIONS, ip, to, walk->executed - walk->sampled,
+		     step, (struct text){ 0 });
 	walk->sampled = walk->executed;
 	walk->due = walk->executed + walk->period;
 	if (!walk->counts_ticks)
@@ -147,17 +147,17 @@ static inline void span_run(struct walk *walk, const struct span *span, uint64_t
 		walk->returns.top--;
 		walk->returns.count--;
 	}
-	if (step.flags & walk->lane->itrace->noted_steps && is_taken)
-		lane_branch(walk->lane, from, to, step);
+	if (step.flags & walk->queue->itrace->noted_steps && is_taken)
+		queue_branch(walk->queue, from, to, step);
 	walk->ip = to;
 }
 
 /* A link holds for every process, unless it leaves the module. */
 static struct span *span_link(struct walk *walk, struct span *span, uint64_t start, bool is_taken)
 {
-	struct span *next = lane_span(walk->lane, walk->ip, walk->is_32_bits);
-	const struct frame *from = lane_frame(walk->lane, start);
-	const struct frame *to = lane_frame(walk->lane, walk->ip);
+	struct span *next = queue_span(walk->queue, walk->ip, walk->is_32_bits);
+	const struct frame *from = queue_frame(walk->queue, start);
+	const struct frame *to = queue_frame(walk->queue, walk->ip);
 
 	if (from->memo == span && from->module == to->module &&
 	    to->offset - from->offset == walk->ip - start)
@@ -187,7 +187,7 @@ static inline enum trace_error_code walk_on(struct walk *walk, uint64_t stop, ui
 		struct span *span = walk->span;
 
 		if (UNLIKELY(!span))
-			walk->span = span = lane_span(walk->lane, walk->ip, walk->is_32_bits);
+			walk->span = span = queue_span(walk->queue, walk->ip, walk->is_32_bits);
 		if (UNLIKELY(!span))
 			return TRACE_ERROR_NO_CODE;
 		if (span->flags & STEP_CONDITIONAL || (span->flags && !span->is_direct) ||
@@ -283,7 +283,7 @@ enum trace_error_code walk_to(struct walk *walk, uint64_t ip)
 void walk_jump(struct walk *walk, uint64_t from, uint64_t to, unsigned flags)
 {
 	walk_stamp(walk);
-	lane_branch(walk->lane, from, to,
-		    (struct trace_step){ .flags = (uint16_t)(flags | walk->flags) });
+	queue_branch(walk->queue, from, to,
+		     (struct trace_step){ .flags = (uint16_t)(flags | walk->flags) });
 	walk_arrive(walk, to);
 }

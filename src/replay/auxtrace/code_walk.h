@@ -1,5 +1,5 @@
 /*
- * Follows the code of a lane from branch to branch, as the packets of Intel PT steer it, and makes
+ * Follows the code of a queue from branch to branch, as the packets of Intel PT steer it, and makes
  * the samples. A packet says nothing of direct jumps and calls.
  */
 #pragma once
@@ -15,9 +15,9 @@ struct returns {
 	uint8_t top, count;
 };
 
-/* Start with only `lane` and `info` set, and call walk_start(). */
+/* Start with only `queue` and `info` set, and call walk_start(). */
 struct walk {
-	struct lane *lane;
+	struct aux_queue *queue;
 	const struct trace_info *info;
 	uint64_t ip;
 	struct span *span; /* that starts at `ip`; NULL until it is looked up, and between jobs */
@@ -25,13 +25,13 @@ struct walk {
 	uint16_t flags; /* that every step has */
 	struct returns returns;
 	bool has_missed_calls; /* since the last PSB, before which no return reaches */
-	/* The returns as user code left them for the kernel, and the lane's turn then. */
+	/* The returns as user code left them for the kernel, and the queue's turn then. */
 	bool in_kernel;
 	struct returns user_returns;
 	size_t user_turn;
 
 	uint64_t tsc; /* the latest that a packet has told */
-	uint64_t stamped; /* the one that gave the lane its time */
+	uint64_t stamped; /* the one that gave the queue its time */
 
 	/* Instructions: all so far, at the last sample, at the next, and when `tsc` was told. */
 	uint64_t executed, sampled, due, told;

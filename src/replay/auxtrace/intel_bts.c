@@ -14,33 +14,33 @@ static struct error *bts_open(const struct record *record, const struct header *
 	return NULL;
 }
 
-static void bts_decode(const void *state, struct lane *lane)
+static void bts_decode(const void *state, struct aux_queue *queue)
 {
 	(void)state;
-	while (!lane->is_done && lane_has_room(lane)) {
-		if (lane->window.length - lane->used < BTS_ENTRY_SIZE) {
-			if (!lane_read(lane))
-				lane_cross_gap(lane);
+	while (!queue->is_done && queue_has_room(queue)) {
+		if (queue->window.length - queue->used < BTS_ENTRY_SIZE) {
+			if (!queue_read(queue))
+				queue_cross_gap(queue);
 			continue;
 		}
-		const char *entry = lane->window.data + lane->used;
+		const char *entry = queue->window.data + queue->used;
 		uint64_t from = load_u64(entry), to = load_u64(entry + 8);
 		struct trace_step step = { .flags = STEP_BRANCH | (from ? STEP_END : STEP_BEGIN) };
 
-		lane->used += BTS_ENTRY_SIZE;
+		queue->used += BTS_ENTRY_SIZE;
 		if (from && to) {
-			const struct span *span = lane_span(lane, from, false);
+			const struct span *span = queue_span(queue, from, false);
 
 			step = (struct trace_step){ 0, span && span->count == 1 ? span->flags : 0,
 						    span ? span->lengths[0] : 0 };
 			if (!span)
-				lane_error(lane, TRACE_ERROR_NO_CODE, from);
+				queue_error(queue, TRACE_ERROR_NO_CODE, from);
 			/* Only an interrupt enters the kernel from another instruction. */
 			if (!(from >> 63) && to >> 63 && !(step.flags & STEP_SYSTEM))
 				step.flags = STEP_INTERRUPTED;
 		}
 		if (from || to)
-			lane_branch(lane, from, to, step);
+			queue_branch(queue, from, to, step);
 	}
 }
 

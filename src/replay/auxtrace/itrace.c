@@ -1,11 +1,11 @@
-/* Runs the lanes' decoders, and delivers their records beside the recording's own. */
+/* Runs the queues' decoders, and delivers their records beside the recording's own. */
 #include "base/containers/heap.h"
 #include "base/os/pool.h"
 #include "format/event_names.h"
 #include "format/io/framer.h"
 #include "replay/auxtrace/itrace_private.h"
 
-/* What the jobs of all lanes may give at a time, and the bounds for one. */
+/* What the jobs of all queues may give at a time, and the bounds for one. */
 #define JOBS_SIZE (16 * MIB)
 #define JOB_SIZE_MOST (512 * KIB)
 #define JOB_SIZE_LEAST KIB
@@ -48,40 +48,40 @@ struct error *itrace_check_decoder(uint32_t type)
 	return decoder && decoder->check ? decoder->check() : NULL;
 }
 
-static void lane_run(void *context, unsigned worker, void *job)
+static void queue_run(void *context, unsigned worker, void *job)
 {
 	const struct itrace *itrace = context;
-	struct lane *lane = job;
+	struct aux_queue *queue = job;
 
 	if (!itrace->caches[worker])
 		itrace->caches[worker] = NEW(struct code_cache);
-	lane->cache = itrace->caches[worker];
-	lane_locate(lane);
-	itrace->decoder->decode(itrace->trace.state, lane);
-	if (lane->is_done)
-		buffer_free(&lane->window);
+	queue->cache = itrace->caches[worker];
+	queue_locate(queue);
+	itrace->decoder->decode(itrace->trace.state, queue);
+	if (queue->is_done)
+		buffer_free(&queue->window);
 }
 
-static bool lane_collect(struct itrace *itrace)
+static bool queue_collect(struct itrace *itrace)
 {
-	struct lane *lane = pool_collect(itrace->pool, true);
+	struct aux_queue *queue = pool_collect(itrace->pool, true);
 
-	if (lane)
-		lane->is_busy = false;
-	return lane;
+	if (queue)
+		queue->is_busy = false;
+	return queue;
 }
 
-static void lane_submit(struct itrace *itrace, struct lane *lane)
+static void queue_submit(struct itrace *itrace, struct aux_queue *queue)
 {
-	if (lane->is_done)
+	if (queue->is_done)
 		return;
 	if (pool_is_full(itrace->pool))
-		lane_collect(itrace);
-	lane->is_busy = true;
-	pool_submit(itrace->pool, lane);
+		queue_collect(itrace);
+	queue->is_busy = true;
+	pool_submit(itrace->pool, queue);
 }
 
-static bool lane_before(struct lane *const *a, struct lane *const *b)
+static bool queue_before(struct aux_queue *const *a, struct aux_queue *const *b)
 {
 	if ((*a)->next_time != (*b)->next_time)
 		return (*a)->next_time < (*b)->next_time;
@@ -94,41 +94,41 @@ static void yield_release(struct storage *storage)
 	free(storage);
 }
 
-/* Delivers what the earliest lane has decoded, and lets it go on. */
-static struct error *lane_deliver(struct itrace *itrace, struct run_delivery *delivery)
+/* Delivers what the earliest queue has decoded, and lets it go on. */
+static struct error *queue_deliver(struct itrace *itrace, struct run_delivery *delivery)
 {
-	struct lane *lane = itrace->waiting.items[0];
+	struct aux_queue *queue = itrace->waiting.items[0];
 	struct record first;
 
-	while (lane->is_busy)
-		lane_collect(itrace);
-	struct error *error = lane->failure;
-	struct cursor records = cursor_of(lane->out.data, lane->out.length), rest = records;
+	while (queue->is_busy)
+		queue_collect(itrace);
+	struct error *error = queue->failure;
+	struct cursor records = cursor_of(queue->out.data, queue->out.length), rest = records;
 	bool has_records = record_next(&rest, &first);
 	uint64_t time = has_records ? record_order_time(itrace->source.header, &first, 0) : 0;
 
-	lane->failure = NULL;
-	if (MIN_OF(time, HORIZON_END - 1) > lane->next_time) { /* not yet its turn */
-		lane->next_time = MIN_OF(time, HORIZON_END - 1);
-		heap_settle(&itrace->waiting, lane_before);
+	queue->failure = NULL;
+	if (MIN_OF(time, HORIZON_END - 1) > queue->next_time) { /* not yet its turn */
+		queue->next_time = MIN_OF(time, HORIZON_END - 1);
+		heap_settle(&itrace->waiting, queue_before);
 		return error;
 	}
 	if (has_records) {
 		struct yield *yield = NEW(struct yield);
 
 		*yield = (struct yield){ { .references = 1, .release = yield_release },
-					 lane->out.data };
-		vector_push(&delivery->runs, (struct run){ records, lane->next_time, UINT32_MAX,
+					 queue->out.data };
+		vector_push(&delivery->runs, (struct run){ records, queue->next_time, UINT32_MAX,
 							   itrace->delivered, &yield->storage });
 		itrace->delivered += records.left;
-		lane->out = (struct buffer){ 0 };
+		queue->out = (struct buffer){ 0 };
 	}
-	lane->next_time = MAX_OF(lane->next_time, MIN_OF(lane->time, HORIZON_END - 1));
-	if (lane->is_done)
-		heap_pop(&itrace->waiting, lane_before);
+	queue->next_time = MAX_OF(queue->next_time, MIN_OF(queue->time, HORIZON_END - 1));
+	if (queue->is_done)
+		heap_pop(&itrace->waiting, queue_before);
 	else
-		heap_settle(&itrace->waiting, lane_before);
-	lane_submit(itrace, lane);
+		heap_settle(&itrace->waiting, queue_before);
+	queue_submit(itrace, queue);
 	return error;
 }
 
@@ -137,12 +137,12 @@ static struct error *itrace_deliver(void *context, struct run_delivery *delivery
 	struct itrace *itrace = context;
 
 	if (!itrace->pool) {
-		itrace->pool = pool_new(itrace->input.workers, POOL_SPARE_EVEN, lane_run, itrace);
-		vector_each(lane, &itrace->waiting)
-			lane_submit(itrace, *lane);
+		itrace->pool = pool_new(itrace->input.workers, POOL_SPARE_EVEN, queue_run, itrace);
+		vector_each(queue, &itrace->waiting)
+			queue_submit(itrace, *queue);
 	}
 	if (itrace->waiting.count && itrace->waiting.items[0]->next_time < itrace->source_horizon) {
-		TRY(lane_deliver(itrace, delivery));
+		TRY(queue_deliver(itrace, delivery));
 	} else {
 		TRY(itrace->source.deliver(itrace->source.context, delivery));
 		itrace->source_horizon = delivery->horizon;
@@ -233,24 +233,24 @@ static struct error *events_add(struct itrace *itrace)
 	return event_add(itrace, SYNTHESIZE_PSB, "psb", raw);
 }
 
-static struct error *lanes_start(struct itrace *itrace)
+static struct error *queues_start(struct itrace *itrace)
 {
-	size_t share = JOBS_SIZE / MAX_OF(itrace->lanes.entries.count, 1);
+	size_t share = JOBS_SIZE / MAX_OF(itrace->queues.entries.count, 1);
 
 	itrace->job_size = MAX_OF(MIN_OF(share, JOB_SIZE_MOST), JOB_SIZE_LEAST);
-	heap_push(&itrace->waiting, lane_before, itrace->losses);
-	vector_each(entry, &itrace->lanes.entries) {
-		struct lane *lane = entry->pointer;
-		const struct map_entry *pid = map_find(&itrace->pids, lane->tid);
-		const struct map_entry *end = map_find(&itrace->ends, lane->tid);
+	heap_push(&itrace->waiting, queue_before, itrace->losses);
+	vector_each(entry, &itrace->queues.entries) {
+		struct aux_queue *queue = entry->pointer;
+		const struct map_entry *pid = map_find(&itrace->pids, queue->tid);
+		const struct map_entry *end = map_find(&itrace->ends, queue->tid);
 
-		TRY(lane_join_pieces(lane));
-		lane->pid = pid ? (uint32_t)pid->number : lane->tid;
+		TRY(queue_join_buffers(queue));
+		queue->pid = pid ? (uint32_t)pid->number : queue->tid;
 		/* A trace without times is put where its thread ends, when all is mapped. */
 		if (!itrace->trace.is_timed)
-			lane->next_time = MIN_OF(end && end->number ? end->number : HORIZON_END,
-						 HORIZON_END - 1);
-		heap_push(&itrace->waiting, lane_before, lane);
+			queue->next_time = MIN_OF(end && end->number ? end->number : HORIZON_END,
+						  HORIZON_END - 1);
+		heap_push(&itrace->waiting, queue_before, queue);
 	}
 	return NULL;
 }
@@ -267,7 +267,7 @@ static struct error *itrace_start(struct itrace *itrace)
 			      (options->branch_count ? STEP_BRANCH : 0);
 	itrace->caches = memory_new(itrace->input.workers, sizeof(struct code_cache *));
 	TRY(events_add(itrace));
-	return lanes_start(itrace);
+	return queues_start(itrace);
 }
 
 struct error *itrace_new(const struct itrace_input *input, const struct itrace_options *options,
@@ -276,9 +276,10 @@ struct error *itrace_new(const struct itrace_input *input, const struct itrace_o
 	struct itrace *itrace = NEW(struct itrace);
 
 	*itrace = (struct itrace){ *input, *options, reader_source(input->reader),
-				   reader_plain_file(input->reader), .losses = NEW(struct lane) };
+				   reader_plain_file(input->reader),
+				   .losses = NEW(struct aux_queue) };
 	itrace->source.header = input->header;
-	*itrace->losses = (struct lane){ itrace, .is_done = true };
+	*itrace->losses = (struct aux_queue){ itrace, .is_done = true };
 	struct error *error = itrace_survey(itrace);
 
 	if (!error && itrace->decoder)
@@ -307,40 +308,40 @@ void itrace_warn(const struct itrace *itrace)
 	for (size_t code = 0; code < TRACE_ERROR_LIMIT; code++) {
 		uint64_t count = itrace->losses->errors[code];
 
-		vector_each(entry, &itrace->lanes.entries)
-			count += ((struct lane *)entry->pointer)->errors[code];
+		vector_each(entry, &itrace->queues.entries)
+			count += ((struct aux_queue *)entry->pointer)->errors[code];
 		if (count)
 			warnings_add(warnings, "in %lu place%s, the trace %s", count,
 				     count == 1 ? "" : "s", texts[code]);
 	}
-	vector_each(entry, &itrace->lanes.entries)
-		vector_each(missing, &((struct lane *)entry->pointer)->missing.entries)
+	vector_each(entry, &itrace->queues.entries)
+		vector_each(missing, &((struct aux_queue *)entry->pointer)->missing.entries)
 			warnings_absorb(warnings, error_prefix(module_code_error(missing->pointer),
 							       "cannot follow the trace"));
 }
 
-static void lane_free(struct lane *lane)
+static void queue_free(struct aux_queue *queue)
 {
-	vector_each(entry, &lane->trails.entries) {
-		vector_free(&((struct trail *)entry->pointer)->returns);
+	vector_each(entry, &queue->stacks.entries) {
+		vector_free(&((struct thread_stack *)entry->pointer)->returns);
 		free(entry->pointer);
 	}
-	map_free(&lane->trails);
-	map_free(&lane->missing);
-	vector_free(&lane->pieces);
-	buffer_free(&lane->window);
-	buffer_free(&lane->out);
-	error_free(lane->failure);
-	if (lane->state)
-		lane->itrace->decoder->free_lane(lane->state);
-	free(lane);
+	map_free(&queue->stacks);
+	map_free(&queue->missing);
+	vector_free(&queue->buffers);
+	buffer_free(&queue->window);
+	buffer_free(&queue->out);
+	error_free(queue->failure);
+	if (queue->state)
+		queue->itrace->decoder->free_queue(queue->state);
+	free(queue);
 }
 
 void itrace_free(struct itrace *itrace)
 {
 	if (!itrace)
 		return;
-	while (itrace->pool && lane_collect(itrace))
+	while (itrace->pool && queue_collect(itrace))
 		continue;
 	pool_free(itrace->pool);
 	for (unsigned i = 0; itrace->caches && i < itrace->input.workers; i++) {
@@ -350,12 +351,12 @@ void itrace_free(struct itrace *itrace)
 		}
 		free(itrace->caches[i]);
 	}
-	vector_each(entry, &itrace->lanes.entries)
-		lane_free(entry->pointer);
-	lane_free(itrace->losses);
+	vector_each(entry, &itrace->queues.entries)
+		queue_free(entry->pointer);
+	queue_free(itrace->losses);
 	histories_free(&itrace->turns);
 	histories_free(&itrace->spaces);
-	map_free(&itrace->lanes);
+	map_free(&itrace->queues);
 	map_free(&itrace->pids);
 	map_free(&itrace->ends);
 	vector_free(&itrace->waiting);

@@ -1,14 +1,14 @@
-/* What the parts of itrace.h share. Only the lanes change once the survey is over. */
+/* What the parts of itrace.h share. Only the queues change once the survey is over. */
 #pragma once
 
 #include "binary/disasm/instruction.h"
 #include "replay/auxtrace/aux_decoder.h"
 #include "replay/unwind/frames.h"
 
-/* What holds from `time` on: for a CPU its thread, and for a process or the kernel its view. */
+/* What holds from `time` on: for a CPU its thread, and for a process or the kernel its snapshot. */
 struct change {
 	uint64_t time;
-	struct view *view;
+	struct maps_snapshot *maps;
 	uint32_t pid, tid;
 	bool has_moved; /* the thread last ran on another CPU */
 };
@@ -19,15 +19,15 @@ struct history {
 
 #define KERNEL_PID UINT32_MAX
 
-struct piece {
+struct aux_buffer {
 	uint64_t position, size; /* in the file */
 	uint64_t offset; /* in all that the ring carried */
 	uint64_t reference;
 	enum {
-		JOINT_SEAMLESS,
-		JOINT_BREAK,
-		JOINT_LOSS
-	} joint; /* to the piece before */
+		JOIN_SEAMLESS,
+		JOIN_BREAK,
+		JOIN_LOSS
+	} join; /* to the buffer before */
 };
 
 /* Instructions that lie together, up to a branch. They belong to one worker. */
@@ -47,17 +47,17 @@ struct code_cache {
 };
 
 /* What a thread has called, and its latest branches. */
-struct trail {
+struct thread_stack {
 	VECTOR(uint64_t) returns;
 	uint64_t branch_total;
 	uint64_t branches[][3]; /* a ring */
 };
 
 /* One ring's trace, and how far it is decoded. One job at a time works on it. */
-struct lane {
+struct aux_queue {
 	const struct itrace *itrace;
-	VECTOR(struct piece) pieces;
-	size_t next_piece;
+	VECTOR(struct aux_buffer) buffers;
+	size_t next_buffer;
 	struct buffer window; /* some of the bytes */
 	size_t used; /* of those */
 	uint64_t window_offset, reference;
@@ -66,11 +66,11 @@ struct lane {
 
 	uint32_t cpu, pid, tid;
 	uint64_t time; /* for samples; it never falls */
-	uint64_t valid_until; /* the time at which the thread or a view may change */
-	const struct view *views[2]; /* the process's and the kernel's, or NULL */
+	uint64_t valid_until; /* the time at which the thread or a snapshot may change */
+	const struct maps_snapshot *snapshots[2]; /* the process's and the kernel's, or NULL */
 	size_t next_turn;
-	struct map trails; /* by thread */
-	struct trail *trail;
+	struct map stacks; /* by thread */
+	struct thread_stack *stack;
 
 	struct buffer out;
 	uint64_t errors[TRACE_ERROR_LIMIT];
@@ -93,19 +93,20 @@ struct itrace {
 	/* From the survey. */
 	const struct aux_decoder *decoder; /* NULL if there is none for the trace */
 	struct aux_trace trace;
-	struct map lanes; /* by ring */
+	struct map queues; /* by ring */
 	struct map turns, spaces; /* histories, by CPU and by process */
 	struct map pids, ends; /* by thread: its process, and when it exited */
-	struct lane *losses; /* its output has the errors that AUX records tell of */
+	struct aux_queue *losses; /* its output has the errors that AUX records tell of */
 
 	const struct event *events[SYNTHESIZE_COUNT]; /* NULL for those that are not wanted */
 	unsigned branch_filter; /* a branch is a sample if it has one of these flags */
-	unsigned noted_steps; /* lane_branch() does nothing for an instruction with none of these */
+	/* queue_branch() does nothing for an instruction with none of these. */
+	unsigned noted_steps;
 	size_t job_size; /* of its output */
 
 	struct pool *pool;
 	struct code_cache **caches; /* of each worker */
-	VECTOR(struct lane *) waiting; /* a heap, by `next_time` */
+	VECTOR(struct aux_queue *) waiting; /* a heap, by `next_time` */
 	uint64_t source_horizon, delivered;
 };
 
@@ -116,44 +117,45 @@ const struct aux_decoder *aux_decoder_find(uint32_t type);
 
 MUST_USE struct error *itrace_survey(struct itrace *itrace);
 void histories_free(struct map *histories);
-/* Settles how the lane's pieces follow each other, and takes from each what it repeats. */
-MUST_USE struct error *lane_join_pieces(struct lane *lane);
+/* Settles how the queue's buffers follow each other, and takes from each what it repeats. */
+MUST_USE struct error *queue_join_buffers(struct aux_queue *queue);
 
 /* aux_queue.c */
 
 /*
  * Drops the used bytes of the window, and adds more. False if none follow without a gap: then
- * lane_cross_gap() empties the window and goes on after it, or sets `is_done`.
+ * queue_cross_gap() empties the window and goes on after it, or sets `is_done`.
  */
-bool lane_read(struct lane *lane);
-void lane_cross_gap(struct lane *lane);
+bool queue_read(struct aux_queue *queue);
+void queue_cross_gap(struct aux_queue *queue);
 
-/* Finds the thread and the views for the lane's time. */
-void lane_locate(struct lane *lane);
-struct frame *lane_frame(struct lane *lane, uint64_t address);
+/* Finds the thread and the snapshots for the queue's time. */
+void queue_locate(struct aux_queue *queue);
+struct frame *queue_frame(struct aux_queue *queue, uint64_t address);
 /* NULL if the code is not at hand. */
-struct span *lane_span(struct lane *lane, uint64_t address, bool is_32_bits);
+struct span *queue_span(struct aux_queue *queue, uint64_t address, bool is_32_bits);
 
 /* `raw` is for the events that have raw fields. */
-void lane_sample(struct lane *lane, enum synthesized kind, uint64_t ip, uint64_t address,
-		 uint64_t period, struct trace_step step, struct text raw);
-void lane_error(struct lane *lane, enum trace_error_code code, uint64_t ip);
+void queue_sample(struct aux_queue *queue, enum synthesized kind, uint64_t ip, uint64_t address,
+		  uint64_t period, struct trace_step step, struct text raw);
+void queue_error(struct aux_queue *queue, enum trace_error_code code, uint64_t ip);
 /* Forgets calls and branches, since some went unseen: only in the kernel, or anywhere. */
-void lane_forget(struct lane *lane, bool only_kernel);
-void trail_follow(struct lane *lane, uint64_t from, uint64_t to, struct trace_step step);
+void queue_forget(struct aux_queue *queue, bool only_kernel);
+void thread_stack_follow(struct aux_queue *queue, uint64_t from, uint64_t to,
+			 struct trace_step step);
 
-static inline void lane_branch(struct lane *lane, uint64_t from, uint64_t to,
-			       struct trace_step step)
+static inline void queue_branch(struct aux_queue *queue, uint64_t from, uint64_t to,
+				struct trace_step step)
 {
-	const struct itrace *itrace = lane->itrace;
+	const struct itrace *itrace = queue->itrace;
 
 	if (step.flags & itrace->branch_filter || itrace->branch_filter == STEP_BRANCH)
-		lane_sample(lane, SYNTHESIZE_BRANCHES, from, to, 1, step, (struct text){ 0 });
+		queue_sample(queue, SYNTHESIZE_BRANCHES, from, to, 1, step, (struct text){ 0 });
 	if (step.flags & (STEP_CALL | STEP_RETURN | STEP_BEGIN) || itrace->options.branch_count)
-		trail_follow(lane, from, to, step);
+		thread_stack_follow(queue, from, to, step);
 }
 
-static inline bool lane_has_room(const struct lane *lane)
+static inline bool queue_has_room(const struct aux_queue *queue)
 {
-	return lane->out.length < lane->itrace->job_size;
+	return queue->out.length < queue->itrace->job_size;
 }

@@ -6,7 +6,7 @@
 #include "replay/auxtrace/itrace_private.h"
 #include "replay/order.h"
 
-#define LANE_LIMIT 65536
+#define QUEUE_LIMIT 65536
 /* Less than this could be alike by chance. */
 #define OVERLAP_LEAST 48
 #define OVERLAP_HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
@@ -25,7 +25,7 @@ static void history_add(struct map *histories, uint32_t key, struct change chang
 
 	if (history->changes.count && vector_last(&history->changes)->time >= change.time) {
 		change.time = vector_last(&history->changes)->time;
-		view_drop(history->changes.items[--history->changes.count].view);
+		maps_drop(history->changes.items[--history->changes.count].maps);
 	}
 	vector_push(&history->changes, change);
 }
@@ -36,21 +36,21 @@ void histories_free(struct map *histories)
 		struct history *history = entry->pointer;
 
 		vector_each(change, &history->changes)
-			view_drop(change->view);
+			maps_drop(change->maps);
 		vector_free(&history->changes);
 		free(history);
 	}
 	map_free(histories);
 }
 
-static void view_note(struct survey *survey, uint32_t pid, uint32_t tid, uint64_t time)
+static void maps_note(struct survey *survey, uint32_t pid, uint32_t tid, uint64_t time)
 {
 	struct task task = tasks_find(survey->tasks, pid, tid, time, PERF_RECORD_MISC_USER);
 
 	map_insert(&survey->itrace->pids, tid)->number = pid;
 	history_add(
 		&survey->itrace->spaces, pid,
-		(struct change){ survey->itrace->trace.is_timed ? time : 0, view_hold(task.view) });
+		(struct change){ survey->itrace->trace.is_timed ? time : 0, maps_hold(task.maps) });
 }
 
 static void turn_note(struct survey *survey, const struct sample *place, uint32_t pid, uint32_t tid)
@@ -65,27 +65,27 @@ static void turn_note(struct survey *survey, const struct sample *place, uint32_
 			    (struct change){ place->time, NULL, pid, tid, has_moved });
 }
 
-static struct error *piece_note(struct itrace *itrace, const struct ordered *next)
+static struct error *buffer_note(struct itrace *itrace, const struct ordered *next)
 {
-	struct trace_piece piece;
+	struct trace_piece buffer;
 	size_t header_size = load_u16(next->record.bytes + 6);
 
-	if (header_size < RECORD_HEADER_SIZE + sizeof(piece) || header_size == next->record.size)
+	if (header_size < RECORD_HEADER_SIZE + sizeof(buffer) || header_size == next->record.size)
 		return NULL;
-	memcpy(&piece, next->record.bytes + RECORD_HEADER_SIZE, sizeof(piece));
-	if (itrace->lanes.entries.count == LANE_LIMIT)
-		return error_new("the trace has more rings than the limit of %d", LANE_LIMIT);
-	struct map_entry *entry = map_insert(&itrace->lanes, piece.ring);
-	struct lane *lane = entry->pointer;
+	memcpy(&buffer, next->record.bytes + RECORD_HEADER_SIZE, sizeof(buffer));
+	if (itrace->queues.entries.count == QUEUE_LIMIT)
+		return error_new("the trace has more rings than the limit of %d", QUEUE_LIMIT);
+	struct map_entry *entry = map_insert(&itrace->queues, buffer.ring);
+	struct aux_queue *queue = entry->pointer;
 
-	if (!lane) {
-		entry->pointer = lane = NEW(struct lane);
-		*lane = (struct lane){ itrace, .cpu = piece.cpu, .tid = piece.tid,
-				       .number = piece.ring };
+	if (!queue) {
+		entry->pointer = queue = NEW(struct aux_queue);
+		*queue = (struct aux_queue){ itrace, .cpu = buffer.cpu, .tid = buffer.tid,
+					     .number = buffer.ring };
 	}
-	vector_push(&lane->pieces,
-		    (struct piece){ next->position + header_size, next->record.size - header_size,
-				    piece.offset, piece.reference });
+	vector_push(&queue->buffers, (struct aux_buffer){ next->position + header_size,
+							  next->record.size - header_size,
+							  buffer.offset, buffer.reference });
 	return NULL;
 }
 
@@ -116,13 +116,13 @@ static struct error *decoder_open(struct survey *survey, const struct record *in
 
 static void loss_note(struct itrace *itrace, const struct sample *place)
 {
-	struct lane *losses = itrace->losses;
+	struct aux_queue *losses = itrace->losses;
 
 	losses->cpu = place->cpu;
 	losses->pid = place->pid;
 	losses->tid = place->tid;
 	losses->time = MAX_OF(losses->time, place->time);
-	lane_error(losses, TRACE_ERROR_LOST, 0);
+	queue_error(losses, TRACE_ERROR_LOST, 0);
 }
 
 static void record_note(struct survey *survey, const struct record *record)
@@ -141,11 +141,11 @@ static void record_note(struct survey *survey, const struct record *record)
 		return;
 	if (record->type == PERF_RECORD_KSYMBOL ||
 	    (is_mapping && record_mode(record) == PERF_RECORD_MISC_KERNEL))
-		view_note(survey, KERNEL_PID, KERNEL_PID, place.time);
+		maps_note(survey, KERNEL_PID, KERNEL_PID, place.time);
 	else if (is_mapping || record->type == PERF_RECORD_COMM)
-		view_note(survey, pid, tid, place.time);
+		maps_note(survey, pid, tid, place.time);
 	else if (record->type == PERF_RECORD_FORK && task_record_decode(record, &task))
-		view_note(survey, task.pid, task.tid, place.time);
+		maps_note(survey, task.pid, task.tid, place.time);
 	else if (record->type == PERF_RECORD_EXIT && task_record_decode(record, &task))
 		map_insert(&survey->itrace->ends, task.tid)->number = place.time;
 	else if (record->type == PERF_RECORD_ITRACE_START ||
@@ -166,7 +166,7 @@ static struct error *records_survey(struct survey *survey, struct order *order)
 		if (!order_next(order, &next))
 			TRY(order_refill(order));
 		else if (next.record.type == RECORD_AUXTRACE)
-			TRY(piece_note(survey->itrace, &next));
+			TRY(buffer_note(survey->itrace, &next));
 		else if (next.record.type == RECORD_AUXTRACE_INFO && !survey->has_info)
 			TRY(decoder_open(survey, &next.record));
 		else if (next.record.type != PERF_RECORD_SAMPLE &&
@@ -212,7 +212,7 @@ static size_t overlap_measure(struct cursor old, struct cursor new)
 }
 
 /* Once a ring has wrapped, the offsets of its snapshots say nothing, so their bytes must. */
-static struct error *snapshots_join(int fd, struct piece *old, struct piece *new)
+static struct error *snapshots_join(int fd, struct aux_buffer *old, struct aux_buffer *new)
 {
 	size_t size = new->position + new->size, padding = 0;
 	uint8_t *file = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
@@ -225,31 +225,32 @@ static struct error *snapshots_join(int fd, struct piece *old, struct piece *new
 					 cursor_of(file + new->position, new->size));
 
 	munmap(file, size);
-	new->joint = overlap ? JOINT_SEAMLESS : JOINT_BREAK;
+	new->join = overlap ? JOIN_SEAMLESS : JOIN_BREAK;
 	/* The new one keeps its bytes, to be compared with the next. */
 	old->size -= overlap ? overlap + padding : 0;
 	return NULL;
 }
 
-static int piece_compare(const void *a, const void *b)
+static int buffer_compare(const void *a, const void *b)
 {
-	return COMPARE(((const struct piece *)a)->position, ((const struct piece *)b)->position);
+	return COMPARE(((const struct aux_buffer *)a)->position,
+		       ((const struct aux_buffer *)b)->position);
 }
 
-struct error *lane_join_pieces(struct lane *lane)
+struct error *queue_join_buffers(struct aux_queue *queue)
 {
 	/* The end of a ring may be too short for an entry. */
-	uint64_t slack = trace_kind_of(lane->itrace->decoder->type).entry_size - 1;
+	uint64_t slack = trace_kind_of(queue->itrace->decoder->type).entry_size - 1;
 
-	vector_sort(&lane->pieces, piece_compare);
-	for (size_t i = 1; i < lane->pieces.count; i++) {
-		struct piece *new = &lane->pieces.items[i], *old = new - 1;
+	vector_sort(&queue->buffers, buffer_compare);
+	for (size_t i = 1; i < queue->buffers.count; i++) {
+		struct aux_buffer *new = &queue->buffers.items[i], *old = new - 1;
 		uint64_t end = old->offset + old->size;
 
-		if (lane->itrace->trace.is_snapshot)
-			TRY(snapshots_join(lane->itrace->fd, old, new));
+		if (queue->itrace->trace.is_snapshot)
+			TRY(snapshots_join(queue->itrace->fd, old, new));
 		else if (new->offset > end + slack)
-			new->joint = JOINT_LOSS;
+			new->join = JOIN_LOSS;
 		else if (end - new->offset < MIN_OF(old->size, 8)) /* padding */
 			old->size -= end - new->offset;
 	}

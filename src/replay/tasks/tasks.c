@@ -12,7 +12,7 @@ struct process {
 	uint32_t pid, threads;
 	struct space user, former;
 	struct generated generated;
-	struct view *view; /* NULL after a change, until it is needed */
+	struct maps_snapshot *maps; /* NULL after a change, until it is needed */
 };
 
 struct thread {
@@ -40,36 +40,36 @@ struct tasks {
 	size_t exit_count;
 };
 
-void view_drop(struct view *view)
+void maps_drop(struct maps_snapshot *maps)
 {
-	if (!view || --view->references)
+	if (!maps || --maps->references)
 		return;
-	space_free(&view->user);
-	space_free(&view->kernel);
-	space_free(&view->generated);
-	space_free(&view->former);
-	free(view);
+	space_free(&maps->user);
+	space_free(&maps->kernel);
+	space_free(&maps->generated);
+	space_free(&maps->former);
+	free(maps);
 }
 
-const struct mapping *view_find(const struct view *view, bool in_kernel, uint64_t address)
+const struct mapping *maps_find(const struct maps_snapshot *maps, bool in_kernel, uint64_t address)
 {
 	if (in_kernel)
-		return space_find(view->kernel, address);
-	const struct mapping *mapping = space_find(view->user, address), *generated;
+		return space_find(maps->kernel, address);
+	const struct mapping *mapping = space_find(maps->user, address), *generated;
 
 	if (mapping && mapping->module->kind != MODULE_PERF_MAP)
 		return mapping;
-	generated = space_find(view->generated, address);
+	generated = space_find(maps->generated, address);
 	if (generated)
 		return generated;
-	return mapping ? mapping : space_find(view->former, address);
+	return mapping ? mapping : space_find(maps->former, address);
 }
 
-/* Call before changing a process, whose view is then out of date. */
+/* Call before changing a process, whose snapshot is then out of date. */
 static struct process *process_touch(struct process *process)
 {
-	view_drop(process->view);
-	process->view = NULL;
+	maps_drop(process->maps);
+	process->maps = NULL;
 	return process;
 }
 
@@ -333,9 +333,9 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 	process_advance(tasks, process, time);
 	if (UNLIKELY(process->former.top) && mode == PERF_RECORD_MISC_USER)
 		space_free(&process_touch(process)->former);
-	if (UNLIKELY(!process->view || process->view->kernel_stamp != tasks->kernel_stamp)) {
-		process_touch(process)->view = memory_resize(NULL, 1, sizeof(struct view));
-		*process->view = (struct view){
+	if (UNLIKELY(!process->maps || process->maps->kernel_stamp != tasks->kernel_stamp)) {
+		process_touch(process)->maps = memory_resize(NULL, 1, sizeof(struct maps_snapshot));
+		*process->maps = (struct maps_snapshot){
 			space_copy(process->user),
 			space_copy(tasks->kernel),
 			space_copy(process->generated.code),
@@ -345,7 +345,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 			1,
 		};
 	}
-	return (struct task){ thread->comm, process->view };
+	return (struct task){ thread->comm, process->maps };
 }
 
 const char *tasks_name(const struct tasks *tasks, uint32_t tid)

@@ -5,34 +5,34 @@
 #include "replay/tasks/space.h"
 
 /* What a process saw at one moment. It never changes, so any thread may read it. */
-struct view {
+struct maps_snapshot {
 	struct space user, kernel;
 	struct space generated; /* what a jitdump says lies in the anonymous code of `user` */
 	struct space former; /* inside exec(), a process still has its old program's registers */
-	uint64_t stamp; /* no other view has it */
-	uint64_t kernel_stamp; /* shared by the views with the same kernel */
+	uint64_t stamp; /* no other snapshot has it */
+	uint64_t kernel_stamp; /* shared by the snapshots with the same kernel */
 	size_t references;
 };
 
-static inline struct view *view_hold(struct view *view)
+static inline struct maps_snapshot *maps_hold(struct maps_snapshot *maps)
 {
-	view->references++;
-	return view;
+	maps->references++;
+	return maps;
 }
 
-void view_drop(struct view *view);
-const struct mapping *view_find(const struct view *view, bool in_kernel, uint64_t address);
+void maps_drop(struct maps_snapshot *maps);
+const struct mapping *maps_find(const struct maps_snapshot *maps, bool in_kernel, uint64_t address);
 
 struct task {
 	const char *comm; /* lasts as long as the tasks; equal names are equal pointers */
-	struct view *view; /* borrowed until the tasks next change */
+	struct maps_snapshot *maps; /* borrowed until the tasks next change */
 };
 
 struct tasks_options {
 	bool live; /* they are running now */
 	/*
 	 * No address of data will be looked up, so data is mapped only where it may hide code.
-	 * Most mappings are of data, and without them views are small and seldom change.
+	 * Most mappings are of data, and without them snapshots are small and seldom change.
 	 */
 	bool only_code;
 } DESIGNATED;

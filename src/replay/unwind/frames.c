@@ -26,12 +26,12 @@ struct frame *frames_get(struct frames *frames, struct module *module, uint64_t 
 	return frame;
 }
 
-struct frame *frames_find_slowly(struct frames *frames, const struct view *view, unsigned mode,
-				 uint64_t address)
+struct frame *frames_find_slowly(struct frames *frames, const struct maps_snapshot *maps,
+				 unsigned mode, uint64_t address)
 {
 	bool in_kernel = mode == PERF_RECORD_MISC_KERNEL;
 	const struct mapping *mapping = in_kernel || mode == PERF_RECORD_MISC_USER ?
-						view_find(view, in_kernel, address) :
+						maps_find(maps, in_kernel, address) :
 						NULL;
 
 	if (!mapping || !mapping->is_code)

@@ -75,7 +75,7 @@ struct frames {
 	struct known_code {
 		uint64_t stamp;
 		struct mapping mapping;
-	} code[64]; /* a cache for scouts */
+	} code[64]; /* a cache for batch unwinders */
 };
 
 static inline struct frame *frames_at(const struct frames *frames, size_t id)
@@ -96,8 +96,8 @@ static inline bool frame_is(const struct frame *frame, const struct module *modu
 
 struct frame *frames_get(struct frames *frames, struct module *module, uint64_t offset,
 			 unsigned mode);
-struct frame *frames_find_slowly(struct frames *frames, const struct view *view, unsigned mode,
-				 uint64_t address);
+struct frame *frames_find_slowly(struct frames *frames, const struct maps_snapshot *maps,
+				 unsigned mode, uint64_t address);
 void frames_free(struct frames *frames);
 
 /* For a sample of "wall-clock". It is the leaf of a wait, and all there is of a lost stack. */
@@ -106,20 +106,22 @@ static inline struct frame *frames_get_state(struct frames *frames, const struct
 	return frames_get(frames, NULL, 1 + sample_state(sample), MODE_TRUNCATED);
 }
 
-/* Finds the frames of one view in one mode, which is PERF_RECORD_MISC_USER or one of its kind. */
+/*
+ * Finds the frames of one snapshot in one mode, which is PERF_RECORD_MISC_USER or one of its kind.
+ */
 struct frame_finder {
 	struct frames *frames;
-	const struct view *view;
+	const struct maps_snapshot *maps;
 	uint64_t stamp;
 	unsigned mode;
 };
 
-static inline struct frame_finder frame_finder_of(struct frames *frames, const struct view *view,
-						  unsigned mode)
+static inline struct frame_finder frame_finder_of(struct frames *frames,
+						  const struct maps_snapshot *maps, unsigned mode)
 {
-	uint64_t stamp = mode == PERF_RECORD_MISC_KERNEL ? view->kernel_stamp : view->stamp;
+	uint64_t stamp = mode == PERF_RECORD_MISC_KERNEL ? maps->kernel_stamp : maps->stamp;
 
-	return (struct frame_finder){ frames, view, stamp << 3 | mode, mode };
+	return (struct frame_finder){ frames, maps, stamp << 3 | mode, mode };
 }
 
 static inline struct frame *frame_find(struct frame_finder finder, uint64_t address)
@@ -130,7 +132,7 @@ static inline struct frame *frame_find(struct frame_finder finder, uint64_t addr
 
 	if (UNLIKELY(entry->address != address || entry->stamp != finder.stamp))
 		*entry = (struct frame_cache_entry){ address, finder.stamp,
-						     frames_find_slowly(finder.frames, finder.view,
+						     frames_find_slowly(finder.frames, finder.maps,
 									finder.mode, address) };
 	return entry->frame;
 }
@@ -142,10 +144,10 @@ static inline unsigned address_mode(uint64_t address)
 }
 
 /* For a single address. */
-static inline struct frame *frames_find(struct frames *frames, const struct view *view,
+static inline struct frame *frames_find(struct frames *frames, const struct maps_snapshot *maps,
 					unsigned mode, uint64_t address)
 {
-	return frame_find(frame_finder_of(frames, view, mode), address);
+	return frame_find(frame_finder_of(frames, maps, mode), address);
 }
 
 void frame_seek_symbol(struct frame *frame);

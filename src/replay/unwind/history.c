@@ -43,10 +43,10 @@ static size_t frames_covered(const struct stack *stack, const struct sample *sam
 	return covered;
 }
 
-const struct stack *worker_history(struct worker *worker, const struct item *item,
+const struct stack *worker_history(struct worker *worker, const struct sample_context *context,
 				   const struct sample *sample)
 {
-	struct stack *stack = (struct stack *)worker_stack_uncounted(worker, item, sample);
+	struct stack *stack = (struct stack *)worker_stack_uncounted(worker, context, sample);
 	struct stack_entry history[3 * BRANCH_LIMIT], *end = history;
 	size_t count = MIN_OF(branch_count(sample), BRANCH_LIMIT);
 
@@ -61,8 +61,8 @@ const struct stack *worker_history(struct worker *worker, const struct item *ite
 
 			flags |= branch.to <= branch.from ? HISTORY_BACKWARD : 0;
 			flags |= j == i && rounds > 1 ? rounds << HISTORY_ROUNDS_SHIFT : 0;
-			(end++)->frame = worker_branch_end(worker, item, branch.to);
-			(end++)->frame = worker_branch_end(worker, item, branch.from);
+			(end++)->frame = worker_branch_end(worker, context, branch.to);
+			(end++)->frame = worker_branch_end(worker, context, branch.from);
 			(end++)->frame = frames_get(&worker->frames, NULL, flags, MODE_BRANCH);
 		}
 	}

@@ -20,5 +20,5 @@ struct branch_note {
 void branch_note_add(struct branch_note *note, uint64_t flags, bool is_target, uint64_t samples);
 
 /* Valid until the worker's next stack. A sample without branches has its usual one. */
-const struct stack *worker_history(struct worker *worker, const struct item *item,
+const struct stack *worker_history(struct worker *worker, const struct sample_context *context,
 				   const struct sample *sample);

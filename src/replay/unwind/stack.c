@@ -77,7 +77,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 			      struct words chain, unsigned mode, bool stops_at_user)
 {
 	struct stack_entry *entry = stack->entries + stack->count;
-	struct frame_finder finder = frame_finder_of(input->frames, input->view, mode);
+	struct frame_finder finder = frame_finder_of(input->frames, input->maps, mode);
 	bool is_exact = true;
 	size_t i = 0;
 
@@ -101,7 +101,7 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 				}
 			}
 			mode = context_mode(address);
-			finder = frame_finder_of(input->frames, input->view, mode);
+			finder = frame_finder_of(input->frames, input->maps, mode);
 			is_exact = true;
 			continue;
 		}
@@ -136,7 +136,7 @@ static bool branches_are_calls(const struct stack_input *input)
 static void calls_add(struct stack *stack, const struct stack_input *input)
 {
 	struct frame_finder finder =
-		frame_finder_of(input->frames, input->view, PERF_RECORD_MISC_USER);
+		frame_finder_of(input->frames, input->maps, PERF_RECORD_MISC_USER);
 	struct words branches = input->sample->branches;
 
 	for (size_t i = 0; i <= branches.count / 3 && stack->count < STACK_DEPTH_LIMIT; i++) {
@@ -220,7 +220,7 @@ static enum stack_end copy_unwind(struct stack *stack, const struct stack_input 
 
 void stack_build(struct stack *stack, const struct stack_input *input)
 {
-	bool unwinds = input->scout || unwind_is_possible(input),
+	bool unwinds = input->unwinder || unwind_is_possible(input),
 	     has_calls = branches_are_calls(input);
 
 	stack->count = 0;

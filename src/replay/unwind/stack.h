@@ -90,13 +90,13 @@ static inline unsigned event_chain_limit(const struct event *event)
 /* All that goes into a stack. */
 struct stack_input {
 	struct frames *frames;
-	const struct view *view;
+	const struct maps_snapshot *maps;
 	const struct arch *arch; /* NULL if it cannot be unwound */
 	const struct event *event;
 	const struct sample *sample;
 	unsigned mode; /* of the sample */
 	struct words deferred; /* the user part of the call chain, if it came in a later record */
-	const struct scout *scout; /* that has gone ahead in this sample, or NULL */
+	const struct batch_unwinder *unwinder; /* that has gone ahead in this sample, or NULL */
 	bool judges_chains; /* those that the kernel made are marked if they stop short */
 };
 

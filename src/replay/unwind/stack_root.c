@@ -125,7 +125,7 @@ bool stack_is_discarded(const struct stack *stack, size_t first, const struct st
 {
 	const struct stack_entry *leaf = &stack->entries[first];
 	bool has_no_stack = input->sample->stack && !input->sample->stack_size;
-	bool is_in_exec = input->view->former.top;
+	bool is_in_exec = input->maps->former.top;
 
 	if (input->mode != PERF_RECORD_MISC_KERNEL || (input->sample->stack_size && !is_in_exec))
 		return false;
@@ -133,7 +133,7 @@ bool stack_is_discarded(const struct stack *stack, size_t first, const struct st
 	bool may_exec = !leaf->frame->module || (call && strstr(call->raw_name, "execve"));
 
 	if ((has_no_stack && may_exec) ||
-	    (leaf->frame->module && is_in_exec && !space_find(input->view->user, leaf->address)))
+	    (leaf->frame->module && is_in_exec && !space_find(input->maps->user, leaf->address)))
 		return true;
 	if (!is_in_exec && !may_exec &&
 	    !(has_no_stack && may_be_in_system_call(input, leaf->address)))

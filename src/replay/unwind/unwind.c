@@ -291,23 +291,23 @@ static enum step stuck_step(struct walk *walk, bool is_astray)
 
 static enum step walk_run(struct walk *walk)
 {
-	const struct scout *scout = walk->tracked_count ? NULL : walk->input->scout;
+	const struct batch_unwinder *unwinder = walk->tracked_count ? NULL : walk->input->unwinder;
 	struct stack *stack = walk->stack;
 	enum step step = STEP_TAKEN;
 
-	if (scout) {
-		memcpy(stack->entries + stack->count, scout->entries,
-		       scout->count * sizeof(*scout->entries));
-		stack->count += scout->count;
-		if (LIKELY(scout->is_whole))
+	if (unwinder) {
+		memcpy(stack->entries + stack->count, unwinder->entries,
+		       unwinder->count * sizeof(*unwinder->entries));
+		stack->count += unwinder->count;
+		if (LIKELY(unwinder->is_whole))
 			return STEP_OUTERMOST;
 	}
 	walk_start(walk);
-	if (scout) {
-		walk->state.pc = scout->pc;
-		walk->state.registers[walk->arch->stack_pointer] = scout->sp;
-		walk->state.registers[walk->arch->frame_pointer] = scout->fp;
-		walk->is_exact = !scout->count;
+	if (unwinder) {
+		walk->state.pc = unwinder->pc;
+		walk->state.registers[walk->arch->stack_pointer] = unwinder->sp;
+		walk->state.registers[walk->arch->frame_pointer] = unwinder->fp;
+		walk->is_exact = !unwinder->count;
 	}
 	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact || leaf_retry(walk))) {
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);

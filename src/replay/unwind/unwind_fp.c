@@ -32,7 +32,7 @@ void stack_pointer_recover(struct walk *walk)
 
 static bool may_be_return_address(const struct walk *walk, uint64_t address)
 {
-	const struct mapping *mapping = view_find(walk->input->view, false, address);
+	const struct mapping *mapping = maps_find(walk->input->maps, false, address);
 	struct cfi_row row;
 
 	if (!mapping || !mapping->is_code)

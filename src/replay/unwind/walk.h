@@ -43,7 +43,7 @@ static inline bool walk_read(const struct walk *walk, uint64_t address, uint64_t
 
 static inline struct frame *walk_find(const struct walk *walk, uint64_t address)
 {
-	return frames_find(walk->input->frames, walk->input->view, PERF_RECORD_MISC_USER, address);
+	return frames_find(walk->input->frames, walk->input->maps, PERF_RECORD_MISC_USER, address);
 }
 
 /* Adds the frame of `pc`. NULL for a caller outside all code, which cannot be a true one. */

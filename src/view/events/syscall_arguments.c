@@ -362,7 +362,8 @@ static enum argument_kind field_kind(const struct tracing_field *field, bool is_
 
 /* Arrays of numbers become a list, and an address of the kernel's code its function. */
 static bool field_format(const struct tracing_field *field, const struct value *value,
-			 struct worker *worker, const struct item *item, struct buffer *out)
+			 struct worker *worker, const struct sample_context *context,
+			 struct buffer *out)
 {
 	enum argument_kind kind = value->argument.kind;
 
@@ -372,7 +373,7 @@ static bool field_format(const struct tracing_field *field, const struct value *
 				      load_u64(value->bytes.data + i));
 		buffer_add_string(out, out->length ? "]" : "");
 	} else if ((kind == ARGUMENT_POINTER || kind == ARGUMENT_SIZE) && value->number >> 63) {
-		struct frame *frame = frames_find(&worker->frames, item->task.view,
+		struct frame *frame = frames_find(&worker->frames, context->task.maps,
 						  PERF_RECORD_MISC_KERNEL, value->number);
 		const struct symbol *symbol = frame_symbol(frame);
 
@@ -387,7 +388,7 @@ static bool field_format(const struct tracing_field *field, const struct value *
 }
 
 void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_layout *layout,
-			   struct worker *worker, const struct item *item,
+			   struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample, struct buffer *out)
 {
 	bool is_call = !strcmp(layout->system, "syscalls");
@@ -423,7 +424,7 @@ void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_
 			value.bytes = tracing_field_bytes(&whole, sample);
 		}
 		scratch->length = 0;
-		if (!field_format(field, &value, worker, item, scratch)) {
+		if (!field_format(field, &value, worker, context, scratch)) {
 			value_add(writer, start, &value, out);
 			continue;
 		}

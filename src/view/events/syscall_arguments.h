@@ -15,7 +15,7 @@ struct argument_writer {
 void call_arguments_add(struct argument_writer *writer, const struct call *call,
 			struct buffer *out);
 void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_layout *layout,
-			   struct worker *worker, const struct item *item,
+			   struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample, struct buffer *out);
 
 /* Adds "ENOENT", or the number. */

@@ -247,11 +247,11 @@ static const char *fault_name(const struct event_attr *attr)
 }
 
 /* Where the sample fell, and for a fault, what it touched. Not yet escaped. */
-static void location_add(struct worker *worker, const struct item *item,
+static void location_add(struct worker *worker, const struct sample_context *context,
 			 const struct sample *sample, struct buffer *out)
 {
-	struct frame *leaf = worker_leaf(worker, item, sample);
-	const struct mapping *mapping = view_find(item->task.view, false, sample->address);
+	struct frame *leaf = worker_leaf(worker, context, sample);
+	const struct mapping *mapping = maps_find(context->task.maps, false, sample->address);
 
 	buffer_add_char(out, '[');
 	if (frame_symbol(leaf))
@@ -259,7 +259,7 @@ static void location_add(struct worker *worker, const struct item *item,
 			      leaf->offset - leaf->symbol->start);
 	else
 		buffer_format(out, "%#lx]", sample->ip);
-	if (!fault_name(&item->event->attr))
+	if (!fault_name(&context->event->attr))
 		return;
 	if (mapping && mapping->module && mapping->module->kind == MODULE_FILE)
 		buffer_format(out, " => %s@0x%lx", mapping->module->path,
@@ -273,21 +273,21 @@ static void location_add(struct worker *worker, const struct item *item,
 		      sample->address >> 63 ? 'k' : '.');
 }
 
-static void event_take(struct trace *trace, struct worker *worker, const struct item *item,
-		       const struct sample *sample)
+static void event_take(struct trace *trace, struct worker *worker,
+		       const struct sample_context *context, const struct sample *sample)
 {
 	const struct trace_options *options = trace->options;
-	const struct tracing_layout *layout = tracing_layout(trace->tracing, item->event);
+	const struct tracing_layout *layout = tracing_layout(trace->tracing, context->event);
 	struct buffer *out = &trace->out, *text = &trace->text;
 
 	text->length = trace->event.stack.count = 0;
 	if (layout)
 		buffer_format(text, "%s:%s", layout->system, layout->name);
 	else
-		buffer_add_string(text, fault_name(&item->event->attr) ?:
-						item->event->name      ?:
-									 UNKNOWN_NAME);
-	call_place(&trace->event, worker, item, sample);
+		buffer_add_string(text, fault_name(&context->event->attr) ?:
+						context->event->name      ?:
+									    UNKNOWN_NAME);
+	call_place(&trace->event, worker, context, sample);
 	if (options->shows_summary)
 		call_summary_add(&trace->summary,
 				 strings_intern(&trace->event_names, buffer_text(text)),
@@ -299,46 +299,46 @@ static void event_take(struct trace *trace, struct worker *worker, const struct 
 	text->length = 0;
 	if (layout && !options->uses_print_formats) {
 		arguments_open(trace);
-		tracepoint_fields_add(&trace->writer, layout, worker, item, sample, out);
+		tracepoint_fields_add(&trace->writer, layout, worker, context, sample, out);
 		arguments_close(trace);
 	} else {
 		if (layout)
-			trace_text_add(trace->trace_text, worker, item, sample, text);
+			trace_text_add(trace->trace_text, worker, context, sample, text);
 		else
-			location_add(worker, item, sample, text);
+			location_add(worker, context, sample, text);
 		text_add(trace, "text", " ", buffer_text(text));
 	}
 	tail_add(trace, &trace->event);
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct trace *trace = context;
+	struct trace *trace = self;
 	const struct trace_options *options = trace->options;
 
 	if (trace_is_full(trace) || map_find(&options->hidden_ids, sample->pid) ||
 	    map_find(&options->hidden_ids, sample->tid) ||
 	    !filter_covers(options->filter, sample) ||
-	    !filter_passes(options->filter, worker, item, sample))
+	    !filter_passes(options->filter, worker, context, sample))
 		return;
 	trace->first_time = trace->has_begun ? trace->first_time : sample->time;
 	trace->has_begun = true;
-	if (calls_use_event(trace->calls, item->event))
-		calls_add_sample(trace->calls, worker, item, sample);
-	else if (!map_find(&options->hidden_events, item->event->index))
-		event_take(trace, worker, item, sample);
+	if (calls_use_event(trace->calls, context->event))
+		calls_add_sample(trace->calls, worker, context, sample);
+	else if (!map_find(&options->hidden_events, context->event->index))
+		event_take(trace, worker, context, sample);
 }
 
-static void record_take(void *context, struct worker *worker, const struct item *item,
+static void record_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct trace *trace = context;
+	struct trace *trace = self;
 	const struct trace_options *options = trace->options;
 
 	(void)worker;
-	calls_add_record(trace->calls, item, sample->time);
-	if (item->record.type != PERF_RECORD_LOST)
+	calls_add_record(trace->calls, context, sample->time);
+	if (context->record.type != PERF_RECORD_LOST)
 		return;
 	/* The next return of a thread may be that of another call. */
 	calls_abandon(trace->calls, 0);
@@ -346,10 +346,11 @@ static void record_take(void *context, struct worker *worker, const struct item 
 		return;
 	if (options->as_json) {
 		json_open(&trace->json, NULL, '{');
-		json_add_number(&trace->json, "lost", record_lost_count(&item->record));
+		json_add_number(&trace->json, "lost", record_lost_count(&context->record));
 		json_close(&trace->json, "}\n");
 	} else if (options->shows_lines) {
-		buffer_format(&trace->out, "LOST %lu events\n", record_lost_count(&item->record));
+		buffer_format(&trace->out, "LOST %lu events\n",
+			      record_lost_count(&context->record));
 	}
 }
 

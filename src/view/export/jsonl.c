@@ -69,64 +69,64 @@ static struct text frame_text(const struct jsonl *jsonl, struct worker *worker, 
 }
 
 static struct text names_text(const struct jsonl *jsonl, struct worker *worker,
-			      const struct item *item)
+			      const struct sample_context *context)
 {
 	struct jsonl_worker *state = worker->state;
 
 	if (UNLIKELY(!state))
 		worker->state = state = NEW(struct jsonl_worker);
-	if (state->event != item->counted || state->comm != item->task.comm) {
-		state->event = item->counted;
-		state->comm = item->task.comm;
+	if (state->event != context->counted || state->comm != context->task.comm) {
+		state->event = context->counted;
+		state->comm = context->task.comm;
 		state->names.length = 0;
 		struct json_writer json = { .out = &state->names };
 
-		json_add_string(&json, "event", item->counted->name ?: UNKNOWN_NAME);
+		json_add_string(&json, "event", context->counted->name ?: UNKNOWN_NAME);
 		json_add_string(&json, "unit",
 				export_unit(!jsonl->options->counts_samples &&
-					    event_counts_time(item->counted)));
-		json_add_string(&json, "comm", item->task.comm);
+					    event_counts_time(context->counted)));
+		json_add_string(&json, "comm", context->task.comm);
 	}
 	return buffer_text(&state->names);
 }
 
-static bool sample_is_wanted(void *context, struct worker *worker, const struct item *item,
-			     const struct sample *sample)
+static bool sample_is_wanted(void *self, struct worker *worker,
+			     const struct sample_context *context, const struct sample *sample)
 {
-	const struct jsonl *jsonl = context;
+	const struct jsonl *jsonl = self;
 
-	return (!jsonl->event ||
-		groups_slot(jsonl->cores, item->counted->index).counted == jsonl->event->index) &&
+	return (!jsonl->event || groups_slot(jsonl->cores, context->counted->index).counted ==
+					 jsonl->event->index) &&
 	       filter_covers(jsonl->filter, sample) &&
-	       filter_passes(jsonl->filter, worker, item, sample);
+	       filter_passes(jsonl->filter, worker, context, sample);
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct jsonl *jsonl = context;
+	const struct jsonl *jsonl = self;
 	struct json_writer json = { .out = worker->out };
 
-	if (!sample_is_wanted(context, worker, item, sample))
+	if (!sample_is_wanted(self, worker, context, sample))
 		return;
 	json_open(&json, NULL, '{');
 	number_add(&json, "time", sample->time, sample->time && sample->time <= INT64_MAX);
-	buffer_add_text(json_begin_value(&json, NULL), names_text(jsonl, worker, item));
+	buffer_add_text(json_begin_value(&json, NULL), names_text(jsonl, worker, context));
 	number_add(&json, "pid", sample->pid, sample->pid != SAMPLE_UNKNOWN);
 	number_add(&json, "tid", sample->tid, sample->tid != SAMPLE_UNKNOWN);
 	number_add(&json, "cpu", sample->cpu, sample->cpu != SAMPLE_UNKNOWN);
 	json_add_number(&json, "weight", jsonl->options->counts_samples ? 1 : sample->period);
-	if (event_is_wall(item->event))
+	if (event_is_wall(context->event))
 		json_add_string(&json, "state", state_name(sample_state(sample)));
 	json_open(&json, "stack", '[');
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 
 	for (size_t i = 0; i < MIN_OF(stack->count, jsonl->max_stack); i++)
 		buffer_add_text(json_begin_value(&json, NULL),
 				frame_text(jsonl, worker, stack->entries[i].frame));
 	if (!stack->count)
 		buffer_add_text(json_begin_value(&json, NULL),
-				frame_text(jsonl, worker, worker_leaf(worker, item, sample)));
+				frame_text(jsonl, worker, worker_leaf(worker, context, sample)));
 	json_close(&json, "]}\n");
 }
 

@@ -116,23 +116,23 @@ static struct frame_style style_of(const struct script_options *options, const s
 }
 
 static inline struct script_worker *state_for_event(struct script *script, struct worker *worker,
-						    const struct item *item)
+						    const struct sample_context *context)
 {
 	struct script_worker *state = worker->state;
 
 	if (UNLIKELY(!state))
 		worker->state = state = NEW(struct script_worker);
-	if (UNLIKELY(state->event != item->event || state->counted != item->counted)) {
-		state->event = item->event;
-		state->counted = item->counted;
-		state->style = style_of(script->options, item->event);
+	if (UNLIKELY(state->event != context->event || state->counted != context->counted)) {
+		state->event = context->event;
+		state->counted = context->counted;
+		state->style = style_of(script->options, context->event);
 		/* If a pipe announces this event late, nothing would replace its marks. */
 		state->style.fields &= script->fields | ~FIELD(DATA_SRC);
-		state->is_of_branches = event_is_of_branches(item->event);
+		state->is_of_branches = event_is_of_branches(context->event);
 		state->name.length = 0;
 		buffer_add_printable(
 			&state->name,
-			text_of(item->counted->name ? item->counted->name : UNKNOWN_NAME));
+			text_of(context->counted->name ? context->counted->name : UNKNOWN_NAME));
 		buffer_pad(&state->name, 0, script->name_width);
 		buffer_add_string(&state->name, ": ");
 		state->comm = NULL;
@@ -141,26 +141,27 @@ static inline struct script_worker *state_for_event(struct script *script, struc
 }
 
 static struct script_worker *state_for(struct script *script, struct worker *worker,
-				       const struct item *item, const struct sample *sample)
+				       const struct sample_context *context,
+				       const struct sample *sample)
 {
-	struct script_worker *state = state_for_event(script, worker, item);
+	struct script_worker *state = state_for_event(script, worker, context);
 
-	if (state->comm != item->task.comm || state->pid != sample->pid ||
+	if (state->comm != context->task.comm || state->pid != sample->pid ||
 	    state->tid != sample->tid) {
-		state->comm = item->task.comm;
+		state->comm = context->task.comm;
 		state->pid = sample->pid;
 		state->tid = sample->tid;
 		state->task.length = 0;
-		task_add(script, state->style.fields, item->task.comm, sample, &state->task);
+		task_add(script, state->style.fields, context->task.comm, sample, &state->task);
 	}
 	return state;
 }
 
 /* The address of a page fault is shown with what is mapped there. */
-static void address_add(struct script_worker *state, struct worker *worker, const struct item *item,
-			const struct sample *sample)
+static void address_add(struct script_worker *state, struct worker *worker,
+			const struct sample_context *context, const struct sample *sample)
 {
-	const struct event_attr *attr = &item->event->attr;
+	const struct event_attr *attr = &context->event->attr;
 	uint64_t fields =
 		state->style.fields & (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF));
 	uint64_t address = sample->address;
@@ -171,7 +172,8 @@ static void address_add(struct script_worker *state, struct worker *worker, cons
 		buffer_add_hex(worker->out, address, 16, ' ');
 		return;
 	}
-	const struct mapping *mapping = view_find(item->task.view, (int64_t)address < 0, address);
+	const struct mapping *mapping =
+		maps_find(context->task.maps, (int64_t)address < 0, address);
 	struct stack_entry entry = {
 		frames_get(&worker->frames, mapping ? mapping->module : NULL,
 			   mapping ? address - mapping->start + mapping->offset : address,
@@ -183,19 +185,19 @@ static void address_add(struct script_worker *state, struct worker *worker, cons
 }
 
 static void location_add(const struct script *script, struct script_worker *state,
-			 struct worker *worker, const struct item *item,
+			 struct worker *worker, const struct sample_context *context,
 			 const struct sample *sample)
 {
 	struct buffer *out = worker->out;
 
 	if (!state->style.in_stack) {
-		struct stack_entry leaf = { worker_leaf(worker, item, sample), sample->ip };
+		struct stack_entry leaf = { worker_leaf(worker, context, sample), sample->ip };
 
 		buffer_add_char(out, ' ');
 		script_frame_add(&state->texts, state->style, &leaf, out);
 		return;
 	}
-	const struct stack *stack = worker_stack_uncounted(worker, item, sample);
+	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 	size_t count = MIN_OF(stack->count, script->options->max_stack);
 
 	buffer_add_char(out, '\n');
@@ -203,42 +205,41 @@ static void location_add(const struct script *script, struct script_worker *stat
 }
 
 static bool sample_is_shown(const struct script *script, struct worker *worker,
-			    const struct item *item, const struct sample *sample)
+			    const struct sample_context *context, const struct sample *sample)
 {
 	const struct filter *filter = script->options->filter;
 
-	return filter_covers(filter, sample) && filter_passes(filter, worker, item, sample);
+	return filter_covers(filter, sample) && filter_passes(filter, worker, context, sample);
 }
 
-static bool stack_is_shown(void *context, struct worker *worker, const struct item *item,
+static bool stack_is_shown(void *self, struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample)
 {
-	struct frame_style style = state_for_event(context, worker, item)->style;
+	struct frame_style style = state_for_event(self, worker, context)->style;
 
 	return style.in_stack && style.fields & FIELD(IP) &&
-	       sample_is_shown(context, worker, item, sample);
+	       sample_is_shown(self, worker, context, sample);
 }
 
-static void sample_take(void *context, struct worker *worker, const struct item *item,
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct script *script = context;
+	struct script *script = self;
 	struct buffer *out = worker->out;
 
-	if (!sample_is_shown(script, worker, item, sample))
+	if (!sample_is_shown(script, worker, context, sample))
 		return;
-	struct script_worker *state = state_for(script, worker, item, sample);
+	struct script_worker *state = state_for(script, worker, context, sample);
 	uint64_t fields = state->style.fields;
-	struct hardware_line line = {
-		&script->hardware, &state->texts, worker, item, sample, fields
-	};
+	struct hardware_line line = { &script->hardware, &state->texts, worker,
+				      context,           sample,        fields };
 
 	if (!fields)
 		return;
 	if (fields & FIELD(BRCNTR) && fields & FIELDS_OF_PATH)
 		buffer_add_text(out, buffer_text(&script->hardware.legend));
 	buffer_add_text(out, buffer_text(&state->task));
-	moment_add(script, fields, &item->record, sample, out);
+	moment_add(script, fields, &context->record, sample, out);
 	if (fields & FIELD(PERIOD)) {
 		buffer_add_decimal(out, sample->period, 10, ' ');
 		buffer_add_char(out, ' ');
@@ -246,15 +247,15 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	if (fields & FIELD(EVENT))
 		buffer_add_text(out, buffer_text(&state->name));
 	if (fields & FIELD(TRACE))
-		trace_text_add(script->trace_text, worker, item, sample, out);
+		trace_text_add(script->trace_text, worker, context, sample, out);
 	if (fields >= FIELD(FLAGS))
 		trace_add_kind(&line);
 	if (fields & FIELD(ADDR) && !state->is_of_branches)
-		address_add(state, worker, item, sample);
+		address_add(state, worker, context, sample);
 	if (fields >= FIELD(DATA_SRC))
 		hardware_add_costs(&line);
 	if (fields & FIELD(IP))
-		location_add(script, state, worker, item, sample);
+		location_add(script, state, worker, context, sample);
 	if (fields & FIELD(ADDR) && state->is_of_branches)
 		trace_add_target(&line);
 	if (fields >= FIELD(DATA_SRC))
@@ -264,28 +265,28 @@ static void sample_take(void *context, struct worker *worker, const struct item 
 	buffer_add_char(out, '\n');
 }
 
-static void record_take(void *context, struct worker *worker, const struct item *item,
+static void record_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct script *script = context;
+	const struct script *script = self;
 	const struct script_options *options = script->options;
-	uint32_t type = item->record.type;
+	uint32_t type = context->record.type;
 
 	if (type >= 128 || !(options->shown_records[type / 64] >> type % 64 & 1))
 		return;
-	if (item->event) {
-		uint64_t fields = style_of(script->options, item->event).fields;
+	if (context->event) {
+		uint64_t fields = style_of(script->options, context->event).fields;
 
 		if (options->filter->has_cpus &&
 		    !cpu_set_has(&options->filter->cpus, (int)sample->cpu))
 			return;
-		task_add(script, fields, item->task.comm, sample, worker->out);
-		moment_add(script, fields, &item->record, sample, worker->out);
+		task_add(script, fields, context->task.comm, sample, worker->out);
+		moment_add(script, fields, &context->record, sample, worker->out);
 	}
 	if (type == RECORD_AUXTRACE_ERROR)
-		trace_error_format(&item->record, worker->out);
+		trace_error_format(&context->record, worker->out);
 	else
-		record_format_line(&item->record, worker->out);
+		record_format_line(&context->record, worker->out);
 }
 
 static struct error *text_emit(void *context, struct buffer *out)

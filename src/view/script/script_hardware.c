@@ -128,9 +128,9 @@ void hardware_add_counters(const struct hardware_line *line, size_t branch, bool
 	const struct hardware_text *text = line->text;
 	struct buffer *out = line->worker->out;
 
-	if (line->item->event->index >= text->counters.count)
+	if (line->context->event->index >= text->counters.count)
 		return;
-	const struct branch_counters *counters = &text->counters.items[line->item->event->index];
+	const struct branch_counters *counters = &text->counters.items[line->context->event->index];
 
 	for (unsigned i = 0; i < counters->count; i++) {
 		uint64_t count = branch_counter_at(counters, line->sample, branch, i);
@@ -157,7 +157,7 @@ static uint64_t offset_of(const struct hardware_line *line, const struct stack_e
 
 	if (module && module->kind == MODULE_KERNEL && module_problem(module))
 		return entry->address -
-		       view_find(line->item->task.view, true, entry->address)->start;
+		       maps_find(line->context->task.maps, true, entry->address)->start;
 	return module && module->kind == MODULE_FILE && module_has_binary(module) ?
 		       frame_address(entry->frame) :
 		       entry->frame->offset;
@@ -173,7 +173,7 @@ static inline void end_add(const struct hardware_line *line, uint64_t address)
 	struct stack_entry entry = { .address = address };
 
 	if (names || form == FIELD(BRSTACKOFF))
-		entry.frame = worker_branch_end(line->worker, line->item, address);
+		entry.frame = worker_branch_end(line->worker, line->context, address);
 	if (form != FIELD(BRSTACKSYM)) {
 		buffer_add_string(out, "0x");
 		buffer_add_hex(out, form == FIELD(BRSTACKOFF) ? offset_of(line, &entry) : address,
@@ -223,7 +223,7 @@ static void page_size_add(uint64_t size, struct buffer *out)
 
 void hardware_add_details(const struct hardware_line *line)
 {
-	const struct event_attr *attr = &line->item->event->attr;
+	const struct event_attr *attr = &line->context->event->attr;
 	const struct sample *sample = line->sample;
 	struct buffer *out = line->worker->out;
 

@@ -24,7 +24,7 @@ struct hardware_line {
 	const struct hardware_text *text;
 	struct arena *frame_texts;
 	struct worker *worker;
-	const struct item *item;
+	const struct sample_context *context;
 	const struct sample *sample;
 	uint64_t fields;
 };

@@ -18,7 +18,7 @@ struct path {
 
 static struct frame *frame_at(const struct path *path, uint64_t address)
 {
-	return worker_branch_end(path->line->worker, path->line->item, address);
+	return worker_branch_end(path->line->worker, path->line->context, address);
 }
 
 /* The code from `start` on, if `end` can be reached from there. */

@@ -59,19 +59,19 @@ static void synth_add(const struct hardware_line *line, struct buffer *out)
 	uint32_t first = cursor_u32(&in), ratio = first & UINT8_MAX, base = first >> 16 & UINT8_MAX;
 	size_t start = out->length;
 
-	if (line->item->event->attr.config == SYNTHESIZED_PSB)
+	if (line->context->event->attr.config == SYNTHESIZED_PSB)
 		buffer_format(out, " psb offs: %#lx", cursor_u64(&in));
-	else if (line->item->event->attr.config == SYNTHESIZED_CBR)
+	else if (line->context->event->attr.config == SYNTHESIZED_CBR)
 		buffer_format(out, " cbr: %2u freq: %4u MHz ", ratio,
 			      (cursor_u32(&in) + 500) / 1000);
-	if (line->item->event->attr.config == SYNTHESIZED_CBR && base)
+	if (line->context->event->attr.config == SYNTHESIZED_CBR && base)
 		buffer_format(out, "(%3u%%) ", (1000 * ratio / base + 5) / 10);
 	buffer_pad(out, start, -SYNTH_WIDTH);
 }
 
 static struct frame *frame_of(const struct hardware_line *line, uint64_t address)
 {
-	return frames_find(&line->worker->frames, line->item->task.view,
+	return frames_find(&line->worker->frames, line->context->task.maps,
 			   address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER,
 			   address);
 }
@@ -110,7 +110,7 @@ static void call_add(const struct hardware_line *line, struct trace_step step, s
 
 void trace_add_kind(const struct hardware_line *line)
 {
-	struct trace_step step = trace_step_of(line->item->event, &line->item->record);
+	struct trace_step step = trace_step_of(line->context->event, &line->context->record);
 
 	if (line->fields & FIELD(FLAGS))
 		flags_add(step.flags, line->worker->out);
@@ -133,11 +133,11 @@ void trace_add_target(const struct hardware_line *line)
 
 void trace_add_instruction(const struct hardware_line *line, struct disassembler **disassembler)
 {
-	const struct item *item = line->item;
-	const struct frame *frame = worker_leaf(line->worker, item, line->sample);
+	const struct sample_context *context = line->context;
+	const struct frame *frame = worker_leaf(line->worker, context, line->sample);
 	struct code code =
 		frame->module ? module_code(frame->module, frame->offset) : (struct code){ 0 };
-	size_t length = trace_step_of(item->event, &item->record).length;
+	size_t length = trace_step_of(context->event, &context->record).length;
 	struct buffer *out = line->worker->out;
 	struct instruction instruction;
 

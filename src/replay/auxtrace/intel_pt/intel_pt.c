@@ -22,7 +22,7 @@
 #define EACH_FUNCTION(X)                                                                           \
 	X(pt_pkt_alloc_decoder) X(pt_pkt_free_decoder) X(pt_pkt_sync_set) X(pt_pkt_next)
 
-/* What all lanes share. */
+/* What all queues share. */
 struct pt_trace {
 	struct libipt {
 		EACH_FUNCTION(LIBRARY_MEMBER)
@@ -70,7 +70,7 @@ static void flow_check(struct pt *pt, enum trace_error_code code)
 	if (LIKELY(!code))
 		return;
 	walk_stamp(walk);
-	lane_error(walk->lane, code, pt->is_following ? walk->ip : 0);
+	queue_error(walk->queue, code, pt->is_following ? walk->ip : 0);
 	flow_stop(pt);
 	walk_forget(walk,
 		    walk->ip >> 63 && code != TRACE_ERROR_PACKET && code != TRACE_ERROR_OVERFLOW);
@@ -164,7 +164,7 @@ static void source_take(struct pt *pt, uint64_t ip)
 		flow_check(pt, walk_to(walk, ip));
 	} else if (ip) {
 		flow_begin(pt, ip);
-		pt->interruption = lane_span(walk->lane, ip, walk->is_32_bits) ? flags : 0;
+		pt->interruption = queue_span(walk->queue, ip, walk->is_32_bits) ? flags : 0;
 	}
 }
 
@@ -182,7 +182,7 @@ static void mode_take(struct pt *pt, const struct pt_packet_mode *mode)
 /* The fields are perf's, after 4 bytes that align them. */
 static void ratio_show(struct pt *pt)
 {
-	struct lane *lane = pt->walk.lane;
+	struct aux_queue *queue = pt->walk.queue;
 	uint32_t ratio = (uint32_t)pt->clock.core_ratio;
 	uint32_t fields[] = { ratio | (uint32_t)pt->walk.info->base_ratio << 16,
 			      ratio * MHZ_PER_RATIO * 1000, 0 };
@@ -190,8 +190,8 @@ static void ratio_show(struct pt *pt)
 	if (pt->shown_ratio == ratio || pt->in_psb)
 		return;
 	pt->shown_ratio = ratio;
-	lane_sample(lane, SYNTHESIZE_CBR, pt->is_following ? pt->walk.ip : 0, 0, 1,
-		    (struct trace_step){ 0 }, (struct text){ (char *)fields, sizeof(fields) });
+	queue_sample(queue, SYNTHESIZE_CBR, pt->is_following ? pt->walk.ip : 0, 0, 1,
+		     (struct trace_step){ 0 }, (struct text){ (char *)fields, sizeof(fields) });
 }
 
 static void psb_end(struct pt *pt)
@@ -215,20 +215,20 @@ static void psb_end(struct pt *pt)
 	pt->is_following = pt->psb_ip;
 	pt->is_synchronised = pt->has_last_ip = true;
 	pt->in_psb = walk->has_missed_calls = false;
-	lane_sample(walk->lane, SYNTHESIZE_PSB, ip, pt->psb_ip - ip, 1, (struct trace_step){ 0 },
-		    (struct text){ (char *)fields, sizeof(fields) });
+	queue_sample(walk->queue, SYNTHESIZE_PSB, ip, pt->psb_ip - ip, 1, (struct trace_step){ 0 },
+		     (struct text){ (char *)fields, sizeof(fields) });
 	ratio_show(pt);
 }
 
 static void timing_take(struct pt *pt, const struct pt_packet *packet)
 {
-	const struct lane *lane = pt->walk.lane;
+	const struct aux_queue *queue = pt->walk.queue;
 	const struct trace_info *info = pt->walk.info;
 
-	if (!lane->itrace->trace.is_timed)
+	if (!queue->itrace->trace.is_timed)
 		return;
 	if (packet->type == ppt_tsc)
-		clock_take_tsc(&pt->clock, packet->payload.tsc.tsc, lane->reference);
+		clock_take_tsc(&pt->clock, packet->payload.tsc.tsc, queue->reference);
 	else if (packet->type == ppt_tma)
 		clock_take_tma(&pt->clock, info, pt->mtc_shift, packet->payload.tma.ctc,
 			       packet->payload.tma.fc);
@@ -243,7 +243,7 @@ static void timing_take(struct pt *pt, const struct pt_packet *packet)
 
 static void packet_take(struct pt *pt, const struct pt_packet *packet)
 {
-	struct lane *lane = pt->walk.lane;
+	struct aux_queue *queue = pt->walk.queue;
 
 	switch (packet->type) {
 	case ppt_tnt_8:
@@ -276,7 +276,7 @@ static void packet_take(struct pt *pt, const struct pt_packet *packet)
 	case ppt_psb:
 		pt->in_psb = pt->has_last_ip = true;
 		pt->last_ip = pt->psb_ip = 0;
-		pt->psb_offset = lane->window_offset + lane->used - PSB_SIZE;
+		pt->psb_offset = queue->window_offset + queue->used - PSB_SIZE;
 		break;
 	case ppt_psbend:
 		if (pt->in_psb)
@@ -321,67 +321,67 @@ static size_t psb_find(const struct buffer *window, size_t from)
 static void packets_take(struct pt *pt, const struct libipt *libipt,
 			 struct pt_packet_decoder *decoder, size_t stop)
 {
-	struct lane *lane = pt->walk.lane;
-	size_t psb = psb_find(&lane->window, lane->used);
+	struct aux_queue *queue = pt->walk.queue;
+	size_t psb = psb_find(&queue->window, queue->used);
 	struct pt_packet packet;
 
-	while (lane->used < stop && lane_has_room(lane)) {
-		uint8_t first = (uint8_t)lane->window.data[lane->used];
+	while (queue->used < stop && queue_has_room(queue)) {
+		uint8_t first = (uint8_t)queue->window.data[queue->used];
 
-		if (UNLIKELY(lane->used == psb)) {
+		if (UNLIKELY(queue->used == psb)) {
 			pt->is_synchronised = true;
-			psb = psb_find(&lane->window, psb + PSB_SIZE);
+			psb = psb_find(&queue->window, psb + PSB_SIZE);
 		} else if (UNLIKELY(!pt->is_synchronised)) {
-			lane->used = MIN_OF(psb, stop);
+			queue->used = MIN_OF(psb, stop);
 			continue;
 		}
 		/* Most packets are one byte: padding, or bits below a leading 1. */
 		if (LIKELY(!(first & 1) && first != 2)) {
-			lane->used++;
+			queue->used++;
 			if (first)
 				bits_take(pt, first >> 1, 30 - (unsigned)__builtin_clz(first));
 			continue;
 		}
-		libipt->pt_pkt_sync_set(decoder, lane->used);
+		libipt->pt_pkt_sync_set(decoder, queue->used);
 		int size = libipt->pt_pkt_next(decoder, &packet, sizeof(packet));
 
-		if (size > 0 && lane->used + (size_t)size <= psb) {
-			lane->used += (size_t)size;
+		if (size > 0 && queue->used + (size_t)size <= psb) {
+			queue->used += (size_t)size;
 			packet_take(pt, &packet);
-		} else if (size == -pte_eos && psb == lane->window.length) {
-			lane->used = psb;
+		} else if (size == -pte_eos && psb == queue->window.length) {
+			queue->used = psb;
 		} else {
 			flow_check(pt, TRACE_ERROR_PACKET);
 		}
 	}
 }
 
-static struct pt *pt_new(struct lane *lane, const struct trace_info *info)
+static struct pt *pt_new(struct aux_queue *queue, const struct trace_info *info)
 {
-	uint64_t bits = info->mtc_period_bits, config = lane->itrace->trace.event->attr.config;
+	uint64_t bits = info->mtc_period_bits, config = queue->itrace->trace.event->attr.config;
 	struct pt *pt = NEW(struct pt);
 
-	pt->walk = (struct walk){ .lane = lane, .info = info };
+	pt->walk = (struct walk){ .queue = queue, .info = info };
 	pt->mtc_shift = bits ? (config & bits) >> __builtin_ctzll(bits) & 15 : 0;
 	walk_start(&pt->walk);
 	return pt;
 }
 
-static void pt_decode(const void *state, struct lane *lane)
+static void pt_decode(const void *state, struct aux_queue *queue)
 {
 	const struct pt_trace *shared = state;
 	const struct libipt *libipt = &shared->libipt;
-	struct pt *pt = lane->state ?: (lane->state = pt_new(lane, &shared->info));
-	struct buffer *window = &lane->window;
+	struct pt *pt = queue->state ?: (queue->state = pt_new(queue, &shared->info));
+	struct buffer *window = &queue->window;
 
 	pt->walk.span = NULL;
-	while (!lane->is_done && lane_has_room(lane)) {
-		bool is_short = window->length - lane->used <= LOOKAHEAD;
+	while (!queue->is_done && queue_has_room(queue)) {
+		bool is_short = window->length - queue->used <= LOOKAHEAD;
 
-		if (is_short && lane_read(lane))
+		if (is_short && queue_read(queue))
 			continue;
-		if (lane->used == window->length) {
-			lane_cross_gap(lane);
+		if (queue->used == window->length) {
+			queue_cross_gap(queue);
 			flow_stop(pt);
 			walk_forget(&pt->walk, false);
 			pt->is_synchronised = pt->in_psb = false;
@@ -430,7 +430,7 @@ const struct aux_decoder intel_pt_decoder = {
 	.check = pt_check,
 	.open = pt_open,
 	.decode = pt_decode,
-	.free_lane = free,
+	.free_queue = free,
 	.close = free,
 };
 
