@@ -18,7 +18,7 @@ struct opening {
 	struct event_list *list;
 	const struct target *target;
 	const struct counters_options *options;
-	struct refusal refusal; /* the latest */
+	struct open_failure failure; /* the latest */
 	/* For a tree: first only the events of whole CPUs, and then those of one thread at a time.
 	 */
 	bool is_piecemeal;
@@ -125,9 +125,9 @@ static bool place_open(struct opening *opening, size_t first, size_t end, struct
 		bool is_of_filter = !code && filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, filter);
 
 		if (code || is_of_filter) {
-			opening->refusal =
-				(struct refusal){ opening->list, i,     place, code ? code : errno,
-						  is_of_filter,  cgroup };
+			opening->failure = (struct open_failure){
+				opening->list, i, place, code ? code : errno, is_of_filter, cgroup
+			};
 			return false;
 		}
 		leader_fd = leader_fd < 0 ? fd : leader_fd;
@@ -169,8 +169,8 @@ static struct error *group_open(struct opening *opening, size_t first)
 
 		if (group_try(opening, first, end))
 			return NULL;
-		const struct refusal *refusal = &opening->refusal;
-		struct opened_event *refused = &opening->events[refusal->index];
+		const struct open_failure *failure = &opening->failure;
+		struct opened_event *refused = &opening->events[failure->index];
 
 		for (size_t i = first; i < end; i++) {
 			const struct counter *earliest = opening->events[i].counters.items;
@@ -178,15 +178,15 @@ static struct error *group_open(struct opening *opening, size_t first)
 			/* The other threads of a tree have the group as it is. */
 			if (opening->tid && opening->events[i].counters.count &&
 			    earliest->tid != opening->tid)
-				return refusal_explain(refusal);
+				return open_failure_explain(failure);
 			event_close_from(&opening->events[i], 0);
 		}
-		if (refusal_work_around(refusal))
+		if (open_fallback_next(failure))
 			continue;
-		if (!opening->options->tolerant || !refusal_means_unsupported(refusal))
-			return refusal_explain(refusal);
-		if (refusal_may_mean_denial(refusal))
-			warnings_absorb(opening->options->warnings, refusal_explain(refusal));
+		if (!opening->options->tolerant || !open_failure_means_unsupported(failure))
+			return open_failure_explain(failure);
+		if (open_failure_may_mean_denial(failure))
+			warnings_absorb(opening->options->warnings, open_failure_explain(failure));
 		refused->is_unsupported = true;
 	}
 }

@@ -41,9 +41,9 @@ bool rings_are_unlimited(void)
 	return proc_is_capable(CAP_IPC_LOCK) || paranoia_level() < 0;
 }
 
-static struct event_spec *refused_event(const struct refusal *refusal)
+static struct event_spec *refused_event(const struct open_failure *failure)
 {
-	return &refusal->list->events.items[refusal->index];
+	return &failure->list->events.items[failure->index];
 }
 
 static bool is_denial(int code)
@@ -57,18 +57,18 @@ static bool is_absence(int code)
 }
 
 /* Every kernel has the software events, so what is absent is the cgroup's part in them. */
-static bool cgroup_is_unfit(const struct refusal *refusal)
+static bool cgroup_is_unfit(const struct open_failure *failure)
 {
-	return refusal->is_in_cgroup && refusal->code == ENOENT &&
-	       refused_event(refusal)->attr.type == PERF_TYPE_SOFTWARE;
+	return failure->is_in_cgroup && failure->code == ENOENT &&
+	       refused_event(failure)->attr.type == PERF_TYPE_SOFTWARE;
 }
 
-static bool kernel_leave_out(const struct refusal *refusal)
+static bool kernel_leave_out(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 
-	if (!is_denial(refusal->code) || spec->attr.exclude_kernel || spec->given & GIVEN_LEVELS ||
-	    refusal->place.tid < 0 || paranoia_level() < 2)
+	if (!is_denial(failure->code) || spec->attr.exclude_kernel || spec->given & GIVEN_LEVELS ||
+	    failure->place.tid < 0 || paranoia_level() < 2)
 		return false;
 	spec->is_denied_kernel = true;
 	spec->attr.exclude_kernel = spec->attr.exclude_hv = true;
@@ -82,13 +82,13 @@ static bool kernel_leave_out(const struct refusal *refusal)
 	has_modifiers |= colon && !colon[1 + strspn(colon + 1, "GHIpPSDWe")];
 	AUTO_FREE char *name = string_format("%s%su", spec->name, has_modifiers ? "" : ":");
 
-	spec->name = arena_string(&refusal->list->arena, text_of(name));
+	spec->name = arena_string(&failure->list->arena, text_of(name));
 	return true;
 }
 
-static bool precision_lower(const struct refusal *refusal)
+static bool precision_lower(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 
 	if (!(spec->given & GIVEN_MOST_PRECISE) || !spec->attr.precise_ip)
 		return false;
@@ -97,23 +97,23 @@ static bool precision_lower(const struct refusal *refusal)
 }
 
 /* A timer samples much as cycles do. It is no way to count them. */
-static bool cycles_replace(const struct refusal *refusal)
+static bool cycles_replace(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 	struct event_attr *attr = &spec->attr;
 
-	if (!is_absence(refusal->code) || !attr->sample_period || attr->precise_ip ||
+	if (!is_absence(failure->code) || !attr->sample_period || attr->precise_ip ||
 	    attr->branch_sample_type || attr->type != PERF_TYPE_HARDWARE ||
 	    (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
 		return false;
 	/* Only its CPUs keep a timer to one kind of core. */
-	if (spec->cpus && refusal->place.cpu < 0)
+	if (spec->cpus && failure->place.cpu < 0)
 		return false;
 	if (spec->pmu)
-		warnings_add(refusal->list->warnings,
+		warnings_add(failure->list->warnings,
 			     "cpu-clock is sampled in place of cycles, because the PMU %s %s",
 			     spec->pmu->name,
-			     refusal->code == EOPNOTSUPP ?
+			     failure->code == EOPNOTSUPP ?
 				     "refuses to sample them, as one without an interrupt does" :
 				     "has no such event, or the kernel cannot reach it");
 	attr->type = PERF_TYPE_SOFTWARE;
@@ -125,7 +125,7 @@ static bool cycles_replace(const struct refusal *refusal)
 
 	spec->pmu_name = "software";
 	if (!(spec->given & GIVEN_NAME))
-		spec->name = arena_string(&refusal->list->arena, text_of(name));
+		spec->name = arena_string(&failure->list->arena, text_of(name));
 	return true;
 }
 
@@ -161,16 +161,16 @@ static bool arm_event_find(const struct pmu *pmu, uint32_t generic, uint64_t *co
  * goes to the PMU of its CPU. One that follows a thread to any CPU would always go to the first
  * PMU, so that becomes the PMU's own event.
  */
-static bool pmu_type_drop(const struct refusal *refusal)
+static bool pmu_type_drop(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 	struct event_attr *attr = &spec->attr;
 	bool is_generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
 
-	if ((refusal->code != ENOENT && refusal->code != EINVAL) || !is_generic || !spec->pmu ||
+	if ((failure->code != ENOENT && failure->code != EINVAL) || !is_generic || !spec->pmu ||
 	    !(attr->config >> PERF_PMU_TYPE_SHIFT) || text_starts(text_of(spec->pmu_name), "cpu_"))
 		return false;
-	if (refusal->place.cpu >= 0) {
+	if (failure->place.cpu >= 0) {
 		attr->config = (uint32_t)attr->config;
 		return true;
 	}
@@ -188,17 +188,17 @@ static bool pmu_type_drop(const struct refusal *refusal)
  * Some PMUs cannot leave guests out, and Apple's cannot count them. A leader speaks for its PMU: a
  * member's refusal would make a weak group fall apart.
  */
-static bool guests_switch(const struct refusal *refusal)
+static bool guests_switch(const struct open_failure *failure)
 {
-	struct event_spec *refused = refused_event(refusal);
+	struct event_spec *refused = refused_event(failure);
 	bool excludes = !refused->attr.exclude_guest;
 
 	if (refused->given & GIVEN_HOST || refused->has_tried_guests ||
-	    (refusal->code != EOPNOTSUPP && (refusal->code != EINVAL || excludes)))
+	    (failure->code != EOPNOTSUPP && (failure->code != EINVAL || excludes)))
 		return false;
 	refused->has_tried_guests = true;
-	vector_each(spec, &refusal->list->events) {
-		bool is_fellow = spec->leader == refusal->index && spec->pmu == refused->pmu;
+	vector_each(spec, &failure->list->events) {
+		bool is_fellow = spec->leader == failure->index && spec->pmu == refused->pmu;
 
 		if (spec == refused || (is_fellow && !(spec->given & GIVEN_HOST)))
 			spec->attr.exclude_guest = excludes;
@@ -207,13 +207,13 @@ static bool guests_switch(const struct refusal *refusal)
 }
 
 /* IBS samples all code alike. Where it has the term swfilt, the kernel can sort the samples. */
-static bool software_filter_add(const struct refusal *refusal)
+static bool software_filter_add(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 	struct event_attr *attr = &spec->attr;
 	struct pmu_format format;
 
-	if (refusal->code != EINVAL || !spec->pmu ||
+	if (failure->code != EINVAL || !spec->pmu ||
 	    !(attr->exclude_kernel || attr->exclude_user) ||
 	    warnings_absorb(NULL, pmu_format_read(spec->pmu, "swfilt", &format)) ||
 	    format.field != 2 || attr->config2 & format.mask)
@@ -235,18 +235,18 @@ static bool kernel_lacks(struct event_attr attr)
 #define INDEXED_CALLS (PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_HW_INDEX)
 
 /* Drops the newest thing that perch asks for on its own, and that this kernel is too old for. */
-static bool extra_drop(const struct refusal *refusal)
+static bool extra_drop(const struct open_failure *failure)
 {
-	struct event_attr *attr = &refused_event(refusal)->attr;
+	struct event_attr *attr = &refused_event(failure)->attr;
 
 	/* Linux 6.1 has VG, but refuses it to software events. Unwinding can do without. */
 	if (arch_host_has_sve() && attr->sample_stack_user &&
 	    attr->sample_regs_user >> ARCH_VG & 1 &&
-	    (refusal->code == EINVAL || refusal->code == EOPNOTSUPP)) {
+	    (failure->code == EINVAL || failure->code == EOPNOTSUPP)) {
 		attr->sample_regs_user &= ~(UINT64_C(1) << ARCH_VG);
 		return true;
 	}
-	if (refusal->code != EINVAL)
+	if (failure->code != EINVAL)
 		return false;
 	if (attr->read_format & READ_FORMAT_LOST && KERNEL_LACKS(.read_format = READ_FORMAT_LOST))
 		attr->read_format &= ~READ_FORMAT_LOST; /* Linux 6.0 */
@@ -273,63 +273,63 @@ static bool extra_remains(const struct event_attr *member, const struct event_at
 	       member->sample_type & ~leader->sample_type & PERF_SAMPLE_WEIGHT_STRUCT;
 }
 
-static bool group_dissolve(const struct refusal *refusal)
+static bool group_dissolve(const struct open_failure *failure)
 {
-	struct event_spec *events = refusal->list->events.items;
-	size_t first = refused_event(refusal)->leader;
+	struct event_spec *events = failure->list->events.items;
+	size_t first = refused_event(failure)->leader;
 
-	if (first == refusal->index || (refusal->code != EINVAL && refusal->code != ENOSPC) ||
-	    !((events[first].given | refused_event(refusal)->given) & GIVEN_WEAK))
+	if (first == failure->index || (failure->code != EINVAL && failure->code != ENOSPC) ||
+	    !((events[first].given | refused_event(failure)->given) & GIVEN_WEAK))
 		return false;
-	if (refusal->code == EINVAL &&
-	    extra_remains(&events[refusal->index].attr, &events[first].attr))
+	if (failure->code == EINVAL &&
+	    extra_remains(&events[failure->index].attr, &events[first].attr))
 		return false;
-	return event_list_dissolve_group(refusal->list, first);
+	return event_list_dissolve_group(failure->list, first);
 }
 
-bool refusal_work_around(const struct refusal *refusal)
+bool open_fallback_next(const struct open_failure *failure)
 {
-	struct event_spec *spec = refused_event(refusal);
+	struct event_spec *spec = refused_event(failure);
 
-	if (refusal->is_of_filter)
+	if (failure->is_of_filter)
 		return false;
-	if (kernel_leave_out(refusal) || precision_lower(refusal))
+	if (kernel_leave_out(failure) || precision_lower(failure))
 		return true;
-	if (!group_dissolve(refusal) && !extra_drop(refusal) && !pmu_type_drop(refusal) &&
-	    !guests_switch(refusal) && !software_filter_add(refusal))
-		return cycles_replace(refusal);
+	if (!group_dissolve(failure) && !extra_drop(failure) && !pmu_type_drop(failure) &&
+	    !guests_switch(failure) && !software_filter_add(failure))
+		return cycles_replace(failure);
 	/* It was not the precision that the kernel minded, so look for the highest again. */
 	if (spec->given & GIVEN_MOST_PRECISE)
 		spec->attr.precise_ip = PRECISE_LIMIT;
 	return true;
 }
 
-bool refusal_may_mean_denial(const struct refusal *refusal)
+bool open_failure_may_mean_denial(const struct open_failure *failure)
 {
-	const struct event_spec *spec = refused_event(refusal);
+	const struct event_spec *spec = refused_event(failure);
 
-	return refusal->code == EINVAL && spec->is_denied_kernel &&
+	return failure->code == EINVAL && spec->is_denied_kernel &&
 	       spec->attr.type >= PERF_TYPE_MAX;
 }
 
-bool refusal_means_unsupported(const struct refusal *refusal)
+bool open_failure_means_unsupported(const struct open_failure *failure)
 {
-	return !refusal->is_of_filter && !cgroup_is_unfit(refusal) &&
-	       (is_absence(refusal->code) || refusal->code == EINVAL);
+	return !failure->is_of_filter && !cgroup_is_unfit(failure) &&
+	       (is_absence(failure->code) || failure->code == EINVAL);
 }
 
-static char *denial_explain(const struct refusal *refusal)
+static char *denial_explain(const struct open_failure *failure)
 {
-	const struct event_spec *spec = refused_event(refusal);
+	const struct event_spec *spec = refused_event(failure);
 	int64_t level = paranoia_level(), needed = 2;
 	const char *what = NULL;
 
-	if (refusal->place.tid > 0 && kill(refusal->place.tid, 0) && errno == EPERM)
+	if (failure->place.tid > 0 && kill(failure->place.tid, 0) && errno == EPERM)
 		return string_format("task %d belongs to another user; run as that user or as root",
-				     refusal->place.tid);
+				     failure->place.tid);
 	if (spec->attr.sample_type & PERF_SAMPLE_RAW && spec->attr.type == PERF_TYPE_TRACEPOINT)
 		needed = -1, what = "recording tracepoints";
-	else if (refusal->place.tid < 0)
+	else if (failure->place.tid < 0)
 		needed = 0, what = "measuring whole CPUs";
 	else if (!spec->attr.exclude_kernel)
 		needed = 1, what = "measuring kernel code";
@@ -374,17 +374,17 @@ static char *age_explain(const struct event_attr *attr)
 	return NULL;
 }
 
-static char *invalidity_explain(const struct refusal *refusal)
+static char *invalidity_explain(const struct open_failure *failure)
 {
-	const struct event_spec *spec = refused_event(refusal);
+	const struct event_spec *spec = refused_event(failure);
 
 	if (spec->attr.precise_ip)
 		return string_copy("its PMU cannot be that precise; use fewer p modifiers, or :P");
-	if (spec->leader != refusal->index)
+	if (spec->leader != failure->index)
 		return string_copy("it does not fit in its group; split the group, or add :W");
 	if (spec->attr.inherit && spec->attr.sample_type & PERF_SAMPLE_READ)
 		return string_copy("this kernel cannot read inherited events in samples; add -i");
-	if (refusal_may_mean_denial(refusal))
+	if (open_failure_may_mean_denial(failure))
 		return string_format(
 			"perf_event_paranoid is %ld, which forbids measuring kernel code, "
 			"and its PMU may be unable to leave that out; run as root or with "
@@ -403,26 +403,26 @@ static char *invalidity_explain(const struct refusal *refusal)
 	return string_copy("the kernel rejects its settings; check its terms and modifiers");
 }
 
-static char *cause_explain(const struct refusal *refusal)
+static char *cause_explain(const struct open_failure *failure)
 {
-	const struct event_spec *spec = refused_event(refusal);
-	char *lack = refusal->code == EINVAL ? age_explain(&spec->attr) : NULL;
+	const struct event_spec *spec = refused_event(failure);
+	char *lack = failure->code == EINVAL ? age_explain(&spec->attr) : NULL;
 	struct rlimit files = { 0 };
 
-	if (!lack && refusal_means_unsupported(refusal))
+	if (!lack && open_failure_means_unsupported(failure))
 		lack = hardware_explain(spec);
 	if (lack)
 		return lack;
-	if (cgroup_is_unfit(refusal))
+	if (cgroup_is_unfit(failure))
 		return string_copy("its cgroup has no perf_event controller; enable any controller "
 				   "in the parent's cgroup.subtree_control");
-	switch (refusal->code) {
+	switch (failure->code) {
 	case EACCES:
 	case EPERM:
-		return denial_explain(refusal);
+		return denial_explain(failure);
 	case EINVAL:
 	case EOPNOTSUPP:
-		return invalidity_explain(refusal);
+		return invalidity_explain(failure);
 	case ENOENT:
 	case ENODEV:
 	case ENXIO:
@@ -451,21 +451,21 @@ static char *cause_explain(const struct refusal *refusal)
 		return string_copy("this kernel or sandbox has no perf_event_open; use a kernel "
 				   "with CONFIG_PERF_EVENTS");
 	default:
-		return string_copy(strerror(refusal->code));
+		return string_copy(strerror(failure->code));
 	}
 }
 
-struct error *refusal_explain(const struct refusal *refusal)
+struct error *open_failure_explain(const struct open_failure *failure)
 {
-	const struct event_spec *spec = refused_event(refusal);
+	const struct event_spec *spec = refused_event(failure);
 
-	if (refusal->is_of_filter)
+	if (failure->is_of_filter)
 		return error_new("the kernel rejects the filter '%s' of %s; check its syntax, and "
 				 "the fields in the event's format",
 				 spec->filter, spec->name);
-	AUTO_FREE char *cause = cause_explain(refusal);
+	AUTO_FREE char *cause = cause_explain(failure);
 	struct error *error = error_new("cannot open the event %s: %s", spec->name, cause);
 
-	error->code = refusal->code;
+	error->code = failure->code;
 	return error;
 }

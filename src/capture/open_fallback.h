@@ -3,7 +3,7 @@
 
 #include "capture/counters.h"
 
-struct refusal {
+struct open_failure {
 	struct event_list *list;
 	size_t index;
 	struct counter place;
@@ -13,12 +13,12 @@ struct refusal {
 };
 
 /* Changes the event to the next best one. False if there is none. */
-bool refusal_work_around(const struct refusal *refusal);
+bool open_fallback_next(const struct open_failure *failure);
 /* Whether the machine lacks the event, rather than the user a right or a resource. */
-bool refusal_means_unsupported(const struct refusal *refusal);
+bool open_failure_means_unsupported(const struct open_failure *failure);
 /* Whether it may be just that its PMU cannot leave out the kernel, which this user must. */
-bool refusal_may_mean_denial(const struct refusal *refusal);
-MUST_USE struct error *refusal_explain(const struct refusal *refusal);
+bool open_failure_may_mean_denial(const struct open_failure *failure);
+MUST_USE struct error *open_failure_explain(const struct open_failure *failure);
 
 /* Opens an event on this thread, and closes it. Returns 0, or the kernel's errno. */
 int event_try(struct event_attr attr);

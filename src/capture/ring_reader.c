@@ -7,102 +7,102 @@
 #define ROUND_LENGTH (40 * NS_PER_MS)
 #define CHECK_INTERVAL (NS_PER_SECOND / 2)
 
-static void shortfall_publish(struct pump *pump)
+static void shortfall_publish(struct ring_reader *reader)
 {
-	struct cpu_shortfall shortfall = cpu_check_measure(pump->capture, false);
+	struct cpu_shortfall shortfall = cpu_check_measure(reader->capture, false);
 
-	pthread_mutex_lock(&pump->lock);
-	pump->shortfall = shortfall;
-	pthread_mutex_unlock(&pump->lock);
+	pthread_mutex_lock(&reader->lock);
+	reader->shortfall = shortfall;
+	pthread_mutex_unlock(&reader->lock);
 }
 
-struct cpu_shortfall pump_shortfall(struct pump *pump)
+struct cpu_shortfall ring_reader_shortfall(struct ring_reader *reader)
 {
-	pthread_mutex_lock(&pump->lock);
-	struct cpu_shortfall shortfall = pump->shortfall;
+	pthread_mutex_lock(&reader->lock);
+	struct cpu_shortfall shortfall = reader->shortfall;
 
-	pthread_mutex_unlock(&pump->lock);
+	pthread_mutex_unlock(&reader->lock);
 	return shortfall;
 }
 
-static void records_prepare(struct pump *pump, struct buffer *records, size_t start)
+static void records_prepare(struct ring_reader *reader, struct buffer *records, size_t start)
 {
-	if (pump->prepare)
-		pump->prepare(pump->context, records, start);
+	if (reader->prepare)
+		reader->prepare(reader->context, records, start);
 }
 
-static void records_drain(struct pump *pump, struct buffer *records)
+static void records_drain(struct ring_reader *reader, struct buffer *records)
 {
 	size_t start = records->length;
 
-	capture_drain(pump->capture, records, queue_room(pump->queue));
-	records_prepare(pump, records, start);
+	capture_drain(reader->capture, records, queue_room(reader->queue));
+	records_prepare(reader, records, start);
 }
 
-static void tasks_describe(struct pump *pump, struct buffer *records)
+static void tasks_describe(struct ring_reader *reader, struct buffer *records)
 {
-	capture_synthesize(pump->capture, records);
-	records_prepare(pump, records, 0);
+	capture_synthesize(reader->capture, records);
+	records_prepare(reader, records, 0);
 }
 
-static void *pump_run(void *context)
+static void *ring_reader_run(void *context)
 {
-	struct pump *pump = context;
-	struct capture *capture = pump->capture;
+	struct ring_reader *reader = context;
+	struct capture *capture = reader->capture;
 	struct buffer records = { 0 };
 	uint64_t round_end = 0, check_time = 0;
 	bool is_paused = false;
 
-	tasks_describe(pump, &records);
+	tasks_describe(reader, &records);
 	capture_hasten(capture);
 	capture_start(capture);
-	while (!pump->wants_end) {
+	while (!reader->wants_end) {
 		/* The trackers' rings would wake it for each record. */
-		enum watch_event event = watch_wait(
-			pump->watch, round_end, capture->polled.items + capture->tracking_count,
+		enum loop_event event = event_loop_wait(
+			reader->loop, round_end, capture->polled.items + capture->tracking_count,
 			capture->polled.count - capture->tracking_count);
 
-		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED)
+		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED)
 			break;
-		if (is_paused != pump->is_paused)
+		if (is_paused != reader->is_paused)
 			counters_enable(&capture->counters, !(is_paused = !is_paused));
-		records_drain(pump, &records);
+		records_drain(reader, &records);
 		if (clock_now(CLOCK_MONOTONIC) < round_end)
 			continue;
-		bool starts_anew = atomic_exchange(&pump->wants_new_start, false);
+		bool starts_anew = atomic_exchange(&reader->wants_new_start, false);
 
 		round_end = clock_now(CLOCK_MONOTONIC) + ROUND_LENGTH;
 		if (round_end >= check_time) {
 			check_time = round_end + CHECK_INTERVAL;
-			shortfall_publish(pump);
+			shortfall_publish(reader);
 		}
-		queue_push(pump->queue, &records, starts_anew);
+		queue_push(reader->queue, &records, starts_anew);
 		if (starts_anew)
-			tasks_describe(pump, &records);
+			tasks_describe(reader, &records);
 	}
 	size_t start = records.length;
 
-	capture_stop(capture, &records, queue_room(pump->queue));
-	records_prepare(pump, &records, start);
-	shortfall_publish(pump);
-	queue_push(pump->queue, &records, true);
+	capture_stop(capture, &records, queue_room(reader->queue));
+	records_prepare(reader, &records, start);
+	shortfall_publish(reader);
+	queue_push(reader->queue, &records, true);
 	return NULL;
 }
 
-struct error *pump_start(struct pump *pump)
+struct error *ring_reader_start(struct ring_reader *reader)
 {
-	pump->queue = queue_new(&pump->capture->header, pump->capture->ring_count);
-	pthread_mutex_init(&pump->lock, NULL);
-	int code = thread_start(&pump->thread, pump_run, pump);
+	reader->queue = queue_new(&reader->capture->header, reader->capture->ring_count);
+	pthread_mutex_init(&reader->lock, NULL);
+	int code = thread_start(&reader->thread, ring_reader_run, reader);
 
-	pump->is_running = !code;
+	reader->is_running = !code;
 	return code ? error_system(code, "cannot start a thread") : NULL;
 }
 
-void pump_stop(struct pump *pump)
+void ring_reader_stop(struct ring_reader *reader)
 {
-	pump->wants_end = true;
-	if (pump->is_running)
-		pthread_join(pump->thread, NULL);
-	pump->is_running = false;
+	reader->wants_end = true;
+	if (reader->is_running)
+		pthread_join(reader->thread, NULL);
+	reader->is_running = false;
 }

@@ -1,6 +1,6 @@
 /*
  * A thread that drains a capture's rings into a queue, so that they never wait for whoever
- * replays it. Until pump_stop(), the capture and the watch belong to that thread.
+ * replays it. Until ring_reader_stop(), the capture and the event loop belong to that thread.
  */
 #pragma once
 
@@ -12,9 +12,9 @@
 #include "capture/target/event_loop.h"
 
 /* Start with the first two fields set, and perhaps the next two. */
-struct pump {
+struct ring_reader {
 	struct capture *capture;
-	struct watch *watch;
+	struct event_loop *loop;
 	/* On the pump's thread: sees the records from `start` on as soon as they are drained. */
 	void (*prepare)(void *context, struct buffer *records, size_t start);
 	void *context;
@@ -33,8 +33,8 @@ struct pump {
 } DESIGNATED;
 
 /* Describes the tasks, and starts sampling. */
-MUST_USE struct error *pump_start(struct pump *pump);
+MUST_USE struct error *ring_reader_start(struct ring_reader *reader);
 /* Since the start, as of half a second ago at most. */
-struct cpu_shortfall pump_shortfall(struct pump *pump);
+struct cpu_shortfall ring_reader_shortfall(struct ring_reader *reader);
 /* Leaves the queue to the caller. */
-void pump_stop(struct pump *pump);
+void ring_reader_stop(struct ring_reader *reader);

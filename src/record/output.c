@@ -38,8 +38,9 @@ static struct error *chains_emit(void *context, struct buffer *out)
 	struct output *output = context;
 	struct text records = buffer_text(out);
 
-	return store_add(&output->store,
-			 output->ledger ? ledger_take(output->ledger, records) : records);
+	return store_add(&output->store, output->accounting ?
+						 accounting_take(output->accounting, records) :
+						 records);
 }
 
 static struct error *chains_pause(void *context)
@@ -64,8 +65,8 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 						   .pause = chains_pause,
 						   .wants_stack = sink_wants_every_stack });
 
-	if (output->ledger)
-		ledger_explain(output->ledger, output->options.warnings);
+	if (output->accounting)
+		accounting_explain(output->accounting, output->options.warnings);
 	if (measures_names)
 		quality_measure(&output->quality, replay, &output->capture->header);
 	else
@@ -318,17 +319,17 @@ void output_drain(struct output *output)
 	size_t start = output->drained.length;
 
 	capture_drain(output->capture, &output->drained, output_room(output));
-	waits_drain(output->options.waits, &output->drained, start, output_room(output));
+	offcpu_drain(output->options.offcpu, &output->drained, start, output_room(output));
 	output_feed(output, start);
 }
 
 void output_drain_last(struct output *output)
 {
 	/* Waits end first: a look proves nothing once switches go unrecorded. */
-	if (output->ledger)
+	if (output->accounting)
 		output_drain(output);
-	waits_cut(output->options.waits, &output->drained);
-	waits_enable(output->options.waits, false);
+	offcpu_cut(output->options.offcpu, &output->drained);
+	offcpu_enable(output->options.offcpu, false);
 	size_t start = output->drained.length;
 
 	capture_stop(output->capture, &output->drained, output_room(output));
@@ -386,9 +387,9 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->modules = modules_new(&(struct module_options){
 		.keep_mangled = true, .live = true, .warnings = options->warnings });
 	TRY(capture_describe(capture, true, &output->header));
-	TRY(waits_describe(options->waits, &output->header));
-	if (options->waits->capture)
-		output->ledger = ledger_new(options->waits, &output->header);
+	TRY(offcpu_describe(options->offcpu, &output->header));
+	if (options->offcpu->capture)
+		output->accounting = accounting_new(options->offcpu, &output->header);
 	machine_describe_command(&output->header, options->command_line);
 	TRY(writing_begin(output));
 	output->queue = capture->unwinds ? queue_new(&capture->header, capture->ring_count) : NULL;
@@ -407,11 +408,11 @@ void output_end(struct output *output)
 	output->is_ended = true;
 	if (output->has_thread) {
 		output->shortfall =
-			cpu_check_measure(output->capture, output->options.waits->options.wall);
+			cpu_check_measure(output->capture, output->options.offcpu->options.wall);
 		cpu_check_restart(output->capture);
 	}
-	if (output->ledger)
-		waits_cut(output->options.waits, &output->drained);
+	if (output->accounting)
+		offcpu_cut(output->options.offcpu, &output->drained);
 	if (output->queue)
 		queue_push(output->queue, &output->drained, true);
 	sem_post(&output->ended);
@@ -437,7 +438,7 @@ void output_free(struct output *output)
 	namer_free(output->namer);
 	writer_free(output->store.writer);
 	store_free(&output->store);
-	ledger_free(output->ledger);
+	accounting_free(output->accounting);
 	queue_free(output->queue);
 	modules_free(output->modules);
 	quality_free(&output->quality);

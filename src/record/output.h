@@ -15,7 +15,7 @@
 
 struct output_options {
 	char *const *command_line;
-	struct waits *waits;
+	struct offcpu *offcpu;
 	int compression_level;
 	uint64_t size_limit;
 	size_t window; /* see struct store */
@@ -37,7 +37,7 @@ struct output {
 	struct modules *modules;
 	struct namer *namer; /* NULL for --no-names */
 	struct queue *queue; /* NULL unless it unwinds */
-	struct ledger *ledger; /* NULL unless it records waits */
+	struct offcpu_accounting *accounting; /* NULL unless it records waits */
 	struct cpu_shortfall shortfall; /* set as it ends, for `quality` */
 	struct buffer drained;
 	uint64_t round_end;

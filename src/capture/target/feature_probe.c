@@ -201,7 +201,7 @@ static bool pmu_ask(const struct question *question, struct finding *finding)
 		      question->subject);
 }
 
-static const struct question questions[ABILITY_COUNT] = {
+static const struct question questions[PROBED_FEATURE_COUNT] = {
 	[CAN_USER_CODE] = { "your own programs", privilege_ask, PARANOID(2), .level = 2 },
 	[CAN_KERNEL_CODE] = { "kernel code", privilege_ask, PARANOID(1), .level = 1 },
 	[CAN_WHOLE_MACHINE] = { "the whole machine", privilege_ask, PARANOID(0), .level = 0 },
@@ -232,9 +232,9 @@ static const struct question questions[ABILITY_COUNT] = {
 	[CAN_PT] = { "Intel PT", pmu_ask, OTHER_CPU, "intel_pt" },
 };
 
-void ability_find(enum ability ability, struct finding *finding)
+void feature_probe(enum probed_feature feature, struct finding *finding)
 {
-	const struct question *question = &questions[ability];
+	const struct question *question = &questions[feature];
 
 	*finding = (struct finding){ .name = question->name, .remedy = question->remedy };
 	finding->is_able = question->ask(question, finding);

@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "pmu/cpu_set.h"
 
-enum ability {
+enum probed_feature {
 	CAN_USER_CODE,
 	CAN_KERNEL_CODE,
 	CAN_WHOLE_MACHINE,
@@ -26,7 +26,7 @@ enum ability {
 	CAN_BRANCH_COUNTERS,
 	CAN_BTS,
 	CAN_PT,
-	ABILITY_COUNT
+	PROBED_FEATURE_COUNT
 };
 
 struct finding {
@@ -39,7 +39,7 @@ struct finding {
 	struct cpu_set cpus;
 };
 
-void ability_find(enum ability ability, struct finding *finding);
+void feature_probe(enum probed_feature feature, struct finding *finding);
 
 static inline void finding_free(struct finding *finding)
 {

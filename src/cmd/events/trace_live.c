@@ -1,4 +1,4 @@
-/* Traces running tasks: a pump drains the rings, and this thread replays and prints. */
+/* Traces running tasks: one thread drains the rings, and this thread replays and prints. */
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,10 +16,10 @@ struct session {
 	struct warnings *warnings;
 	struct event_list events;
 	struct target target;
-	struct watch watch;
+	struct event_loop loop;
 	struct call_capture calls;
 	struct capture capture;
-	struct pump pump;
+	struct ring_reader ring_reader;
 	struct modules *modules;
 };
 
@@ -100,14 +100,14 @@ static struct error *session_replay(struct session *session, struct trace *trace
 {
 	struct sink sink = trace_sink(trace);
 	struct replay *replay =
-		replay_new(queue_source(session->pump.queue),
+		replay_new(queue_source(session->ring_reader.queue),
 			   &(struct replay_options){ .workers = 1,
 						     .modules = session->modules,
 						     .warnings = session->warnings,
 						     .live = session_names_code(session) });
 	struct error *error = replay_run(replay, &sink);
 
-	pump_stop(&session->pump);
+	ring_reader_stop(&session->ring_reader);
 	error = error ?: trace_finish(trace, clock_now(CLOCK_MONOTONIC));
 	if (!trace_is_full(trace))
 		trace_losses_warn(
@@ -130,28 +130,28 @@ static struct error *session_run(struct session *session, struct invocation *inv
 		return error_new(
 			"-G: trace takes one cgroup for all its events; name their parent");
 	TRY(events_choose(session));
-	TRY(watch_open(&session->watch, &session->target, NULL));
-	session->watch.say = command_say;
-	TRY(watch_launch(&session->watch, invocation->operands, false, invocation->warnings));
+	TRY(event_loop_open(&session->loop, &session->target, NULL));
+	session->loop.say = command_say;
+	TRY(event_loop_launch(&session->loop, invocation->operands, false, invocation->warnings));
 	target_explain(&session->target, session->warnings);
 	TRY(capture_open(&session->capture, &session->events, &session->target,
 			 &settings->capture));
 	TRY(call_capture_attach(&session->calls, &session->capture));
 	session->modules = modules_new(&(struct module_options){
 		.live = session_names_code(session), .warnings = session->warnings });
-	session->pump = (struct pump){ .capture = &session->capture,
-				       .watch = &session->watch,
-				       .prepare = mappings_mark,
-				       .context = session };
-	settings->view.is_full = &session->pump.wants_end;
+	session->ring_reader = (struct ring_reader){ .capture = &session->capture,
+						     .loop = &session->loop,
+						     .prepare = mappings_mark,
+						     .context = session };
+	settings->view.is_full = &session->ring_reader.wants_end;
 	settings->view.filter = &everything;
 	struct trace *trace = trace_new(&settings->view, &session->capture.header);
 
 	command_warn(session->warnings);
 	capture_start(&session->capture);
-	struct error *error = launch_release(&session->watch.launch)         ?:
-				      draft_publish(&settings->draft, false) ?:
-				      pump_start(&session->pump)             ?:
+	struct error *error = launch_release(&session->loop.launch)            ?:
+				      draft_publish(&settings->draft, false)   ?:
+				      ring_reader_start(&session->ring_reader) ?:
 				      session_replay(session, trace);
 
 	trace_free(trace);
@@ -161,8 +161,8 @@ static struct error *session_run(struct session *session, struct invocation *inv
 /* A command that only set the duration is ended. One that was traced may run to its end. */
 static void command_conclude(struct session *session, bool waits, struct invocation *invocation)
 {
-	struct watch *watch = &session->watch;
-	struct launch *launch = &watch->launch;
+	struct event_loop *loop = &session->loop;
+	struct launch *launch = &loop->launch;
 	bool is_traced =
 		!session->target.is_attached && !session->target.is_system_wide && !launch->is_held;
 
@@ -172,9 +172,9 @@ static void command_conclude(struct session *session, bool waits, struct invocat
 		launch_leave(launch, 0);
 		return;
 	}
-	while (is_traced && !watch->interruption && !launch_has_ended(launch))
-		watch_wait(watch, WATCH_FOREVER, NULL, 0);
-	if (!launch->is_held && !watch_end_command(watch)) {
+	while (is_traced && !loop->interruption && !launch_has_ended(launch))
+		event_loop_wait(loop, LOOP_FOREVER, NULL, 0);
+	if (!launch->is_held && !event_loop_end_command(loop)) {
 		invocation->status = launch->status;
 		invocation->signal = launch->signal;
 	}
@@ -189,11 +189,11 @@ struct error *trace_live(struct trace_settings *settings, struct invocation *inv
 	call_capture_close(&session.calls, session.warnings);
 	if (!error)
 		command_warn(session.warnings);
-	queue_free(session.pump.queue);
+	queue_free(session.ring_reader.queue);
 	modules_free(session.modules);
 	capture_free(&session.capture);
 	command_conclude(&session, !error, invocation);
-	watch_close(&session.watch);
+	event_loop_close(&session.loop);
 	target_free(&session.target);
 	event_list_free(&session.events);
 	warnings_free(session.warnings);

@@ -25,9 +25,9 @@ struct recorder {
 	struct warnings *warnings; /* NULL for -q */
 	bool is_as_perf;
 	struct target target;
-	struct watch watch;
+	struct event_loop loop;
 	struct capture capture;
-	struct waits waits;
+	struct offcpu offcpu;
 	struct output_options output_options;
 	struct output *output;
 	uint64_t enable_time, end_time;
@@ -192,28 +192,28 @@ static struct error *switch_consider(struct recorder *recorder)
 }
 
 /* The records of switches are the first event's, so waits start and stop with that. */
-static void waits_obey(struct recorder *recorder, const struct control_command *command)
+static void offcpu_obey(struct recorder *recorder, const struct control_command *command)
 {
 	const char *first = recorder->capture.header.events.items[0]->name;
 
 	if ((command->verb == CONTROL_ENABLE || command->verb == CONTROL_DISABLE) &&
 	    (!command->argument.length || text_is(command->argument, first)))
-		waits_enable(&recorder->waits, command->verb == CONTROL_ENABLE);
+		offcpu_enable(&recorder->offcpu, command->verb == CONTROL_ENABLE);
 }
 
 /* False for a command that stops the recording. */
 static bool control_take(struct recorder *recorder)
 {
-	struct watch *watch = &recorder->watch;
+	struct event_loop *loop = &recorder->loop;
 	AUTO_BUFFER struct buffer reply = { 0 };
 
-	control_obey(&watch->control, &watch->command, &recorder->capture.counters, &reply);
-	waits_obey(recorder, &watch->command);
+	control_obey(&loop->control, &loop->command, &recorder->capture.counters, &reply);
+	offcpu_obey(recorder, &loop->command);
 	recorder_say(recorder, &reply);
-	recorder->capture.aux.wants_snapshot |= watch->command.verb == CONTROL_SNAPSHOT;
-	if (watch->command.verb == CONTROL_SNAPSHOT)
+	recorder->capture.aux.wants_snapshot |= loop->command.verb == CONTROL_SNAPSHOT;
+	if (loop->command.verb == CONTROL_SNAPSHOT)
 		recorder->wants_switch |= settings_switch(recorder->settings);
-	return watch->command.verb != CONTROL_STOP;
+	return loop->command.verb != CONTROL_STOP;
 }
 
 static struct error *recorder_loop(struct recorder *recorder)
@@ -226,24 +226,24 @@ static struct error *recorder_loop(struct recorder *recorder)
 			       capture->moved.suspects.count;
 		uint64_t interval = hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL;
 		uint64_t deadline =
-			clock_now(CLOCK_MONOTONIC) + (recorder->waits.interval ?: interval);
+			clock_now(CLOCK_MONOTONIC) + (recorder->offcpu.interval ?: interval);
 
 		deadline = MIN_OF(deadline, recorder->end_time);
-		enum watch_event event =
-			watch_wait(&recorder->watch, MIN_OF(deadline, recorder->enable_time),
-				   capture->polled.items, capture->polled.count);
+		enum loop_event event =
+			event_loop_wait(&recorder->loop, MIN_OF(deadline, recorder->enable_time),
+					capture->polled.items, capture->polled.count);
 
-		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED ||
+		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED ||
 		    clock_now(CLOCK_MONOTONIC) >= recorder->end_time ||
-		    (event == WATCH_CONTROL && !control_take(recorder)))
+		    (event == LOOP_CONTROL && !control_take(recorder)))
 			break;
 		if (clock_now(CLOCK_MONOTONIC) >= recorder->enable_time) {
 			counters_enable(&capture->counters, true);
-			waits_enable(&recorder->waits, true);
+			offcpu_enable(&recorder->offcpu, true);
 			recorder->enable_time = DELAY_FOREVER;
 		}
-		capture->aux.wants_snapshot |= event == WATCH_USER_SIGNAL;
-		recorder->wants_switch |= event == WATCH_USER_SIGNAL && settings->switch_on_signal;
+		capture->aux.wants_snapshot |= event == LOOP_USER_SIGNAL;
+		recorder->wants_switch |= event == LOOP_USER_SIGNAL && settings->switch_on_signal;
 		output_drain(recorder->output);
 		TRY(switch_consider(recorder));
 	}
@@ -323,11 +323,11 @@ static struct error *recorder_open_capture(struct recorder *recorder, char *cons
 	options.ring_size = settings->overwrite ? 0 : options.ring_size;
 	TRY(record_open_capture(&recorder->capture, &recorder->settings->events, &recorder->target,
 				&options));
-	TRY(waits_open(&recorder->waits, &recorder->capture));
+	TRY(offcpu_open(&recorder->offcpu, &recorder->capture));
 	batching_say(settings);
 	recorder->output_options = (struct output_options){
 		.command_line = command_line,
-		.waits = &recorder->waits,
+		.offcpu = &recorder->offcpu,
 		.compression_level = settings->compression_level,
 		.size_limit = settings->size_limit,
 		.window = settings->overwrite ? window * recorder->capture.ring_count : 0,
@@ -361,23 +361,23 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 		return error_new("%s is no file, so it cannot be switched or named after the time; "
 				 "name a file with -o",
 				 output->draft.path);
-	TRY(watch_open(&recorder->watch, &recorder->target, settings->control));
-	recorder->watch.say = recorder->warnings ? command_say : NULL;
-	TRY(watch_launch(&recorder->watch, invocation->operands,
-			 settings->spares_output || is_standard_output(output->draft.fd),
-			 invocation->warnings));
+	TRY(event_loop_open(&recorder->loop, &recorder->target, settings->control));
+	recorder->loop.say = recorder->warnings ? command_say : NULL;
+	TRY(event_loop_launch(&recorder->loop, invocation->operands,
+			      settings->spares_output || is_standard_output(output->draft.fd),
+			      invocation->warnings));
 	TRY(recorder_open_capture(recorder, invocation->command_line));
 	if (settings->calls)
 		TRY(call_capture_attach(settings->calls, &recorder->capture));
 	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
 	capture_start(&recorder->capture);
-	waits_enable(&recorder->waits, !settings->delay);
-	struct error *error = launch_release(&recorder->watch.launch);
+	offcpu_enable(&recorder->offcpu, !settings->delay);
+	struct error *error = launch_release(&recorder->loop.launch);
 	uint64_t now = clock_now(CLOCK_MONOTONIC);
 
-	invocation->status = recorder->watch.launch.status;
+	invocation->status = recorder->loop.launch.status;
 	recorder->switch_time = now + settings->switch_interval;
-	recorder->end_time = settings->duration ? now + settings->duration : WATCH_FOREVER;
+	recorder->end_time = settings->duration ? now + settings->duration : LOOP_FOREVER;
 	recorder->enable_time = settings->delay && settings->delay != DELAY_FOREVER ?
 					now + settings->delay :
 					DELAY_FOREVER;
@@ -397,20 +397,20 @@ static void losses_explain(const struct recorder *recorder)
 
 static struct error *recorder_stop(struct recorder *recorder, struct invocation *invocation)
 {
-	struct watch *watch = &recorder->watch;
+	struct event_loop *loop = &recorder->loop;
 
 	output_drain_last(recorder->output);
 	losses_explain(recorder);
-	watch_ask_command(watch);
+	event_loop_ask_command(loop);
 	struct error *error = ending_collect(recorder);
 
 	output_retire(recorder);
 	capture_close(&recorder->capture);
 	error = error_first(error, ending_collect(recorder));
 	/* The file does not wait for a command that takes its time. */
-	if (!watch_end_command(watch)) {
-		invocation->status = watch->launch.status;
-		invocation->signal = watch->launch.signal;
+	if (!event_loop_end_command(loop)) {
+		invocation->status = loop->launch.status;
+		invocation->signal = loop->launch.signal;
 	}
 	return error;
 }
@@ -438,8 +438,8 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 	struct record_settings *settings = recorder->settings;
 
 	TRY(record_prepare(settings, &recorder->target, invocation));
-	TRY(waits_prepare(&recorder->waits, &settings->waits, &settings->events, &recorder->target,
-			  &settings->capture));
+	TRY(offcpu_prepare(&recorder->offcpu, &settings->offcpu, &settings->events,
+			   &recorder->target, &settings->capture));
 	TRY(trace_prepare(settings, &recorder->target));
 	if (settings->calls)
 		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
@@ -461,12 +461,12 @@ struct error *record_run(struct record_settings *settings, struct invocation *in
 	struct error *error = recorder_run(&recorder, invocation);
 
 	settings->left_children_out = recorder.target.leaves_children_out;
-	watch_ask_command(&recorder.watch);
+	event_loop_ask_command(&recorder.loop);
 	error = error_first(error, ending_collect(&recorder));
 	output_free(recorder.output);
-	waits_close(&recorder.waits);
+	offcpu_close(&recorder.offcpu);
 	capture_free(&recorder.capture);
-	watch_close(&recorder.watch);
+	event_loop_close(&recorder.loop);
 	target_free(&recorder.target);
 	vector_each(name, &recorder.kept)
 		free(*name);

@@ -11,7 +11,7 @@ struct record_settings {
 	struct event_list events;
 	struct target_options target;
 	struct capture_options capture;
-	struct wait_options waits;
+	struct offcpu_options offcpu;
 	struct call_capture *calls; /* borrowed, for `trace record`; or NULL */
 	enum choice no_inherit, mapping_build_ids;
 	uint64_t delay; /* in nanoseconds */

@@ -176,13 +176,13 @@ const struct option record_ring_options[] = {
 
 static struct error *threshold_parse(void *settings, const char *value)
 {
-	struct wait_options *waits = &((struct record_settings *)settings)->waits;
+	struct offcpu_options *offcpu = &((struct record_settings *)settings)->offcpu;
 	uint64_t milliseconds;
 
 	if (!text_number(text_of(value), 10, &milliseconds) || milliseconds > UINT32_MAX)
 		return error_new("'%s' is no whole number of milliseconds", value);
-	waits->has_threshold = true;
-	waits->threshold = milliseconds * NS_PER_MS;
+	offcpu->has_threshold = true;
+	offcpu->threshold = milliseconds * NS_PER_MS;
 	return NULL;
 }
 
@@ -190,9 +190,9 @@ static const struct option wait_options[] = {
 	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
 	  FIELD_OF(capture.sampling.switch_events) },
 	{ 0, "wall", NULL, "Record running and waiting as one profile of elapsed time. Implies -g.",
-	  FIELD_OF(waits.wall) },
+	  FIELD_OF(offcpu.wall) },
 	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
-	  FIELD_OF(waits.off_cpu) },
+	  FIELD_OF(offcpu.off_cpu) },
 	{ 0, "off-cpu-thresh", "MS",
 	  "A wait this long (500) is a sample of its own. Shorter ones are summed by stack.",
 	  OPTION_PARSER(threshold_parse) },

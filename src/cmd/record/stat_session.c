@@ -32,7 +32,7 @@ struct session {
 	struct invocation *invocation;
 	struct metric_plan *plan;
 	struct target *target;
-	struct watch watch;
+	struct event_loop loop;
 	struct counters counters;
 	struct run run;
 	struct tally tally;
@@ -127,7 +127,7 @@ static double time_of(struct timeval time)
 
 static bool cpu_times_read(const struct session *session, struct times *times)
 {
-	const struct launch *launch = &session->watch.launch;
+	const struct launch *launch = &session->loop.launch;
 	const struct target *target = session->target;
 	bool is_known = target->is_attached;
 
@@ -204,7 +204,7 @@ static void counting_start(struct session *session)
 	bool enables = session->settings->delay != DELAY_FOREVER;
 
 	/* A command that is still held has used no time. */
-	if (session->target->is_attached || !session->watch.launch.is_held)
+	if (session->target->is_attached || !session->loop.launch.is_held)
 		run->first = run->latest = times_read(session, clock_now(CLOCK_MONOTONIC));
 	vector_each(event, &session->counters.events) {
 		if (enables && event->leads && event->counters.count &&
@@ -218,14 +218,14 @@ static void counting_start(struct session *session)
 
 static void control_take(struct session *session)
 {
-	const struct control_command *command = &session->watch.command;
+	const struct control_command *command = &session->loop.command;
 	AUTO_BUFFER struct buffer reply = { 0 };
 
 	if (command->verb == CONTROL_ENABLE ||
 	    (command->verb == CONTROL_DISABLE && !command->argument.length))
 		enabling_note(&session->run, command->verb == CONTROL_ENABLE,
 			      clock_now(CLOCK_MONOTONIC));
-	control_obey(&session->watch.control, command, &session->counters, &reply);
+	control_obey(&session->loop.control, command, &session->counters, &reply);
 	if (reply.length && (may_remark(session) || command->verb == CONTROL_EVLIST ||
 			     command->verb == CONTROL_UNKNOWN))
 		command_say("%s", buffer_string(&reply));
@@ -240,27 +240,26 @@ static struct error *run_wait(struct session *session, bool *is_cut_short)
 
 	for (uint64_t tick = 1;;) {
 		uint64_t stop = settings->timeout ? run->start + settings->timeout * NS_PER_MS :
-						    WATCH_FOREVER;
+						    LOOP_FOREVER;
 		uint64_t next = !run->has_started ? run->start + settings->delay :
 				step              ? MIN_OF(run->start + tick * step, stop) :
 						    stop;
-		enum watch_event event = watch_wait(&session->watch, next, NULL, 0);
+		enum loop_event event = event_loop_wait(&session->loop, next, NULL, 0);
 		uint64_t now = clock_now(CLOCK_MONOTONIC);
 
-		if (event == WATCH_ENDED || event == WATCH_INTERRUPTED)
+		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED)
 			return NULL;
-		if (event == WATCH_CONTROL)
+		if (event == LOOP_CONTROL)
 			control_take(session);
-		*is_cut_short =
-			event == WATCH_CONTROL && session->watch.command.verb == CONTROL_STOP;
-		if (event == WATCH_DEADLINE && run->has_started)
+		*is_cut_short = event == LOOP_CONTROL && session->loop.command.verb == CONTROL_STOP;
+		if (event == LOOP_DEADLINE && run->has_started)
 			*is_cut_short =
 				next == stop || run->intervals + 1 == settings->interval_count;
 		if (*is_cut_short)
 			return NULL;
-		if (event == WATCH_DEADLINE && !run->has_started) {
+		if (event == LOOP_DEADLINE && !run->has_started) {
 			counting_start(session);
-		} else if (event == WATCH_DEADLINE && step) {
+		} else if (event == LOOP_DEADLINE && step) {
 			/* An interval that perch slept through becomes part of this one. */
 			tick = (now - run->start) / step + 1;
 			TRY(interval_print(session, now));
@@ -277,7 +276,8 @@ static struct error *run_begin(struct session *session)
 	options.warnings = may_remark(session) ? session->invocation->warnings : NULL;
 	if (settings->syncs)
 		sync();
-	TRY(watch_launch(&session->watch, session->invocation->operands, false, options.warnings));
+	TRY(event_loop_launch(&session->loop, session->invocation->operands, false,
+			      options.warnings));
 	if (is_first)
 		target_explain(session->target, options.warnings);
 	TRY(counters_open(&session->counters, session->plan->list, session->target, &options));
@@ -292,9 +292,9 @@ static struct error *run_begin(struct session *session)
 	session->run = (struct run){ 0 };
 	if (!settings->delay || settings->delay == DELAY_FOREVER)
 		counting_start(session);
-	struct error *error = launch_release(&session->watch.launch);
+	struct error *error = launch_release(&session->loop.launch);
 
-	session->invocation->status = session->watch.launch.status;
+	session->invocation->status = session->loop.launch.status;
 	if (!session->run.has_started)
 		session->run.start = clock_now(CLOCK_MONOTONIC);
 	return error ? error : draft_publish(&session->output, false);
@@ -302,7 +302,7 @@ static struct error *run_begin(struct session *session)
 
 static struct error *run_measure(struct session *session)
 {
-	const struct launch *launch = &session->watch.launch;
+	const struct launch *launch = &session->loop.launch;
 	struct run *run = &session->run;
 	bool is_cut_short = false;
 
@@ -312,13 +312,13 @@ static struct error *run_measure(struct session *session)
 
 	counters_enable(&session->counters, false);
 	enabling_note(run, false, end);
-	bool was_ended = watch_end_command(&session->watch);
+	bool was_ended = event_loop_end_command(&session->loop);
 
 	session->invocation->status = was_ended ? 0 : launch->status;
-	if (launch->signal && !was_ended && !session->watch.interruption && may_remark(session))
+	if (launch->signal && !was_ended && !session->loop.interruption && may_remark(session))
 		command_say("%s: %s", launch->name, strsignal(launch->signal));
 	/* A run that Ctrl-C cut short would spoil the mean of the whole ones. */
-	if (session->watch.interruption && session->elapsed.count)
+	if (session->loop.interruption && session->elapsed.count)
 		return NULL;
 	spread_add(&session->elapsed, (double)(end - run->start));
 	if (session->settings->interval) {
@@ -376,12 +376,12 @@ static struct error *session_run(struct session *session)
 	unsigned repeats = session->settings->repeats;
 
 	TRY(output_open(session));
-	TRY(watch_open(&session->watch, session->target, session->settings->control));
-	session->watch.say = may_remark(session) ? command_say : NULL;
+	TRY(event_loop_open(&session->loop, session->target, session->settings->control));
+	session->loop.say = may_remark(session) ? command_say : NULL;
 	do {
 		counters_close(&session->counters);
 		TRY(run_measure(session));
-	} while (!session->watch.interruption && session->watch.command.verb != CONTROL_STOP &&
+	} while (!session->loop.interruption && session->loop.command.verb != CONTROL_STOP &&
 		 session->elapsed.count != repeats);
 	TRY(totals_print(session));
 	return command_rescue(&session->output, NULL);
@@ -399,7 +399,7 @@ struct error *stat_count(const struct stat_settings *settings, struct metric_pla
 	};
 	struct error *error = session_run(&session);
 
-	watch_close(&session.watch);
+	event_loop_close(&session.loop);
 	counters_close(&session.counters);
 	figures_free(&session.figures);
 	tally_free(&session.tally);

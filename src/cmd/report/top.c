@@ -31,9 +31,9 @@ struct settings {
 struct top {
 	struct settings *settings;
 	struct target target;
-	struct watch watch;
+	struct event_loop loop;
 	struct capture capture;
-	struct pump pump;
+	struct ring_reader ring_reader;
 	struct input input; /* its profile takes the samples since the last refresh */
 	struct profile_options options;
 	struct sink sink;
@@ -109,7 +109,7 @@ static struct error *top_refresh(struct top *top)
 		2, &top->options, 1);
 	profile_free(older);
 	interval_begin(top);
-	struct cpu_shortfall shortfall = pump_shortfall(&top->pump);
+	struct cpu_shortfall shortfall = ring_reader_shortfall(&top->ring_reader);
 
 	quality_measure(&quality, input->replay, input->header);
 	quality_take_shortfall(&quality, &shortfall);
@@ -149,13 +149,13 @@ static void top_tick(void *context)
 
 	if (top->is_browsed)
 		browser_listen(&top->browser, false);
-	top->pump.is_paused = top->browser.is_paused;
+	top->ring_reader.is_paused = top->browser.is_paused;
 	if (top->error || top->browser.is_done)
-		top->pump.wants_end = true;
+		top->ring_reader.wants_end = true;
 	else if (now < top->next_refresh || top->is_renewing)
 		return;
 	else if (now >= top->next_renewal)
-		top->pump.wants_new_start = top->is_renewing = true;
+		top->ring_reader.wants_new_start = top->is_renewing = true;
 	else
 		refresh_take(top);
 }
@@ -191,7 +191,7 @@ static struct error *top_loop(struct top *top)
 		top->next_renewal = clock_now(CLOCK_MONOTONIC) +
 				    (uint64_t)fmin(RENEWAL_REFRESHES * delay, RENEWAL_TIME);
 		TRY(replay_run(top->input.replay, &top->sink));
-		if (!top->is_renewing || top->pump.wants_new_start)
+		if (!top->is_renewing || top->ring_reader.wants_new_start)
 			return NULL;
 		refresh_take(top);
 		top_renew(top);
@@ -201,7 +201,7 @@ static struct error *top_loop(struct top *top)
 static struct error *top_end(struct top *top, struct invocation *invocation)
 {
 	struct browser *browser = &top->browser;
-	int interruption = top->watch.interruption;
+	int interruption = top->loop.interruption;
 
 	invocation->signal = interruption == SIGINT ? 0 : interruption;
 	if (top->error || browser->is_done || interruption)
@@ -212,7 +212,7 @@ static struct error *top_end(struct top *top, struct invocation *invocation)
 		return NULL;
 	}
 	/* Nothing is left to wind up, so a signal may end perch at once. */
-	sigprocmask(SIG_SETMASK, &top->watch.heritage.blocked, NULL);
+	sigprocmask(SIG_SETMASK, &top->loop.heritage.blocked, NULL);
 	browser->is_live = browser->is_paused = false;
 	browser_say(browser,
 		    error_new("the target has ended; this is its last profile, and q quits"));
@@ -234,7 +234,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	struct browser *browser = &top->browser;
 	struct input *input = &top->input;
 
-	TRY(watch_open(&top->watch, &top->target, NULL));
+	TRY(event_loop_open(&top->loop, &top->target, NULL));
 	settings->record.capture.warnings = warnings;
 	TRY(record_open_capture(&top->capture, &settings->record.events, &top->target,
 				&settings->record.capture));
@@ -254,12 +254,12 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	interval_begin(top);
 	if (top->is_browsed)
 		TRY(browser_open(browser));
-	top->pump = (struct pump){ .capture = &top->capture,
-				   .watch = &top->watch,
-				   .prepare = records_prepare,
-				   .context = top };
-	TRY(pump_start(&top->pump));
-	input->replay = replay_new(queue_source(top->pump.queue),
+	top->ring_reader = (struct ring_reader){ .capture = &top->capture,
+						 .loop = &top->loop,
+						 .prepare = records_prepare,
+						 .context = top };
+	TRY(ring_reader_start(&top->ring_reader));
+	input->replay = replay_new(queue_source(top->ring_reader.queue),
 				   &(struct replay_options){ .workers = 1,
 							     .modules = input->modules,
 							     .live = true,
@@ -289,7 +289,7 @@ static struct error *top_work(struct top *top, struct invocation *invocation)
 	settings->report.input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(top_open(top, invocation->warnings));
 	TRY(top_loop(top));
-	pump_stop(&top->pump);
+	ring_reader_stop(&top->ring_reader);
 	return top_end(top, invocation);
 }
 
@@ -301,15 +301,15 @@ static struct error *top_run(void *settings, struct invocation *invocation)
 	struct error *error = top_work(top, invocation);
 
 	error = error_first(error, top->error);
-	pump_stop(&top->pump);
+	ring_reader_stop(&top->ring_reader);
 	browser_close(&top->browser);
 	if (top->input.replay)
 		profile_abandon(top->input.replay);
 	profile_free(top->history);
 	input_close(&top->input);
-	queue_free(top->pump.queue);
+	queue_free(top->ring_reader.queue);
 	capture_free(&top->capture);
-	watch_close(&top->watch);
+	event_loop_close(&top->loop);
 	target_free(&top->target);
 	if (!error || error->code != EPIPE)
 		return error;

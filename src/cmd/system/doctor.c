@@ -7,10 +7,10 @@ static struct error *doctor_run(void *settings, struct invocation *invocation)
 
 	(void)settings;
 	(void)invocation;
-	for (enum ability ability = 0; ability < ABILITY_COUNT; ability++) {
+	for (enum probed_feature feature = 0; feature < PROBED_FEATURE_COUNT; feature++) {
 		CLEANUP(finding_free) struct finding finding;
 
-		ability_find(ability, &finding);
+		feature_probe(feature, &finding);
 		buffer_format(&out, "%-18s %-4s ", finding.name, finding.is_able ? "yes" : "no");
 		buffer_add_printable(&out, buffer_text(&finding.reason));
 		buffer_add_char(&out, '\n');

@@ -102,12 +102,12 @@ static struct error *check_run(const struct check *check, struct trial *trial)
 	struct cpu_set allowed = { 0 };
 	struct finding core = { 0 };
 
-	for (enum ability ability = 0; ability < ABILITY_COUNT; ability++) {
+	for (enum probed_feature feature = 0; feature < PROBED_FEATURE_COUNT; feature++) {
 		CLEANUP(finding_free) struct finding finding = { 0 };
 
-		if (ability != CAN_USER_CODE && !(check->needs >> ability & 1))
+		if (feature != CAN_USER_CODE && !(check->needs >> feature & 1))
 			continue;
-		ability_find(ability, &finding);
+		feature_probe(feature, &finding);
 		if (!finding.is_able)
 			return check_skip("%s: %s", finding.name, buffer_string(&finding.reason));
 		if (*finding.pmu)

@@ -34,7 +34,7 @@ struct check {
 	/* An error says what was expected and found. */
 	struct error *(*run)(struct trial *trial, const char *variant);
 	const char *variant;
-	unsigned needs; /* a bit for each enum ability, beyond CAN_USER_CODE */
+	unsigned needs; /* a bit for each enum probed_feature, beyond CAN_USER_CODE */
 };
 
 /* An error with this code is the reason for a skip. */

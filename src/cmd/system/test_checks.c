@@ -341,7 +341,7 @@ static struct error *trace_check(struct trial *trial, const char *pmu)
 	return expect("branches in the loop's order", walk.right, truth, truth);
 }
 
-#define NEEDS(ability) (1U << CAN_##ability)
+#define NEEDS(feature) (1U << CAN_##feature)
 
 const struct check checks[] = {
 	{ "Count page faults, as CSV", faults_count, "page-faults" },

@@ -1,7 +1,9 @@
 /* What a recorder learns about threads beside the kernel's records. Notes reach no file. */
 #pragma once
 
-/* A record that only a ledger reads: a u64 `enum note`, a u64 value, and the usual trailer. */
+/*
+ * A record that only the accounting reads: a u64 `enum note`, a u64 value, and the usual trailer.
+ */
 #define RECORD_NOTE 0
 
 enum note {

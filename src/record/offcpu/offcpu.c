@@ -21,8 +21,8 @@
 #define LOOK_ID UINT64_C(0x7fffffff00000000)
 #define OFF_CPU_ID (LOOK_ID + 1)
 
-/* What a ledger's samples have, beside the CPU if the first event has it. */
-#define LEDGER_FIELDS                                                                              \
+/* What the accounting's samples have, beside the CPU if the first event has it. */
+#define ACCOUNTING_FIELDS                                                                          \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
 	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN)
 
@@ -47,9 +47,9 @@ static struct error *wall_prepare(struct event_list *list, const struct target *
 	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");
 }
 
-struct error *waits_prepare(struct waits *waits, const struct wait_options *options,
-			    struct event_list *list, const struct target *target,
-			    struct capture_options *capture)
+struct error *offcpu_prepare(struct offcpu *offcpu, const struct offcpu_options *options,
+			     struct event_list *list, const struct target *target,
+			     struct capture_options *capture)
 {
 	const char *flag = options->wall ? "--wall" : "--off-cpu";
 
@@ -69,29 +69,29 @@ struct error *waits_prepare(struct waits *waits, const struct wait_options *opti
 	if (!arch_host())
 		return error_new("%s needs to unwind, which perch cannot on this architecture",
 				 flag);
-	*waits = (struct waits){ *options, .keeps_switches = capture->sampling.switch_events };
+	*offcpu = (struct offcpu){ *options, .keeps_switches = capture->sampling.switch_events };
 	if (!options->has_threshold)
-		waits->options.threshold = OFF_CPU_THRESHOLD_DEFAULT;
+		offcpu->options.threshold = OFF_CPU_THRESHOLD_DEFAULT;
 	capture->sampling.switch_events = true;
 	capture->sampling.fields |= PERF_SAMPLE_IDENTIFIER;
 	if (options->wall)
 		return wall_prepare(list, target, &capture->sampling);
-	struct error *error = bpf_set_open(&waits->bpf, image, sizeof(image));
+	struct error *error = bpf_set_open(&offcpu->bpf, image, sizeof(image));
 
-	return error_advise(error_prefix(error ?: bpf_set_load(&waits->bpf), "--off-cpu"),
+	return error_advise(error_prefix(error ?: bpf_set_load(&offcpu->bpf), "--off-cpu"),
 			    "--wall shows waiting without it");
 }
 
 /* What perch's own events share with the first. */
-static struct event_attr attr_derive(const struct waits *waits, uint64_t config, uint64_t fields)
+static struct event_attr attr_derive(const struct offcpu *offcpu, uint64_t config, uint64_t fields)
 {
-	const struct event_attr *first = &waits->capture->header.events.items[0]->attr;
+	const struct event_attr *first = &offcpu->capture->header.events.items[0]->attr;
 
 	return (struct event_attr){
 		.type = PERF_TYPE_SOFTWARE,
 		.config = config,
 		.sample_period = 1,
-		.sample_type = LEDGER_FIELDS | fields | (first->sample_type & PERF_SAMPLE_CPU),
+		.sample_type = ACCOUNTING_FIELDS | fields | (first->sample_type & PERF_SAMPLE_CPU),
 		.read_format = first->read_format,
 		.inherit = first->inherit,
 		.exclude_kernel = first->exclude_kernel,
@@ -103,30 +103,30 @@ static struct event_attr attr_derive(const struct waits *waits, uint64_t config,
 }
 
 /* Only the tracepoint tells a disk from a sleep. */
-static struct error *tracepoint_parse(struct waits *waits)
+static struct error *tracepoint_parse(struct offcpu *offcpu)
 {
-	TRY(event_list_parse(&waits->list, "sched:sched_switch"));
+	TRY(event_list_parse(&offcpu->list, "sched:sched_switch"));
 	AUTO_FREE char *format =
-		file_read_value("%s/events/sched/sched_switch/format", waits->list.tracefs.path);
+		file_read_value("%s/events/sched/sched_switch/format", offcpu->list.tracefs.path);
 	const char *label = " prev_state;\toffset:", *field = format ? strstr(format, label) : NULL;
 
-	waits->state_offset = field ? strtoul(field + strlen(label), NULL, 10) : 0;
+	offcpu->state_offset = field ? strtoul(field + strlen(label), NULL, 10) : 0;
 	return field ? NULL : error_new("sched:sched_switch has no field prev_state");
 }
 
-static void switch_event_close(struct waits *waits)
+static void switch_event_close(struct offcpu *offcpu)
 {
-	rings_close(&waits->rings);
-	counters_close(&waits->counters);
+	rings_close(&offcpu->rings);
+	counters_close(&offcpu->counters);
 }
 
 /*
  * Its rings are its own: a flood of stacks must not push out the records that give the times. They
  * take what the others have left of the memory that may be locked.
  */
-static struct error *switch_rings_open(struct waits *waits)
+static struct error *switch_rings_open(struct offcpu *offcpu)
 {
-	struct capture *capture = waits->capture;
+	struct capture *capture = offcpu->capture;
 	size_t size = RING_SIZE_MOST;
 
 	while (size > MIB && size * cpu_set_count(&capture->target->cpus) > RINGS_SIZE_TOTAL)
@@ -134,30 +134,31 @@ static struct error *switch_rings_open(struct waits *waits)
 	for (size = MAX_OF(size, capture->options.ring_size);; size /= 2) {
 		CLEANUP(map_free) struct map places = { 0 };
 
-		waits->list.events.items->attr.wakeup_watermark = (uint32_t)(size / 8);
-		TRY(counters_open(&waits->counters, &waits->list, capture->target,
+		offcpu->list.events.items->attr.wakeup_watermark = (uint32_t)(size / 8);
+		TRY(counters_open(&offcpu->counters, &offcpu->list, capture->target,
 				  &(struct counters_options){ .per_cpu = true }));
-		struct error *error = event_connect(capture, &waits->rings,
-						    waits->counters.events.items, size, &places);
+		struct error *error = event_connect(capture, &offcpu->rings,
+						    offcpu->counters.events.items, size, &places);
 
 		if (!error || (error->code != EPERM && error->code != ENOMEM))
 			return error;
 		if (size <= RING_SIZE_LEAST)
 			return error_advise(error, "use a smaller -m, or raise 'ulimit -l'");
 		error_free(error);
-		switch_event_close(waits);
+		switch_event_close(offcpu);
 	}
 }
 
-static struct error *switch_event_open(struct waits *waits)
+static struct error *switch_event_open(struct offcpu *offcpu)
 {
-	struct capture *capture = waits->capture;
-	bool is_wall = waits->options.wall;
+	struct capture *capture = offcpu->capture;
+	bool is_wall = offcpu->options.wall;
 	struct event *event;
 
-	TRY(is_wall ? tracepoint_parse(waits) : event_list_parse(&waits->list, "context-switches"));
-	struct event_spec *spec = waits->list.events.items;
-	struct event_attr attr = attr_derive(waits, spec->attr.config,
+	TRY(is_wall ? tracepoint_parse(offcpu) :
+		      event_list_parse(&offcpu->list, "context-switches"));
+	struct event_spec *spec = offcpu->list.events.items;
+	struct event_attr attr = attr_derive(offcpu, spec->attr.config,
 					     STACK_FIELDS | (is_wall ? PERF_SAMPLE_RAW : 0));
 
 	attr.type = spec->attr.type;
@@ -168,88 +169,88 @@ static struct error *switch_event_open(struct waits *waits)
 	attr.watermark = true;
 	spec->attr = attr;
 	spec->given |= GIVEN_LEVELS;
-	TRY(switch_rings_open(waits));
+	TRY(switch_rings_open(offcpu));
 	TRY(header_add_event(&capture->header, &attr, &event));
-	TRY(capture_add_ids(&capture->header, event, waits->counters.events.items));
-	vector_each(counter, &waits->counters.events.items->counters)
+	TRY(capture_add_ids(&capture->header, event, offcpu->counters.events.items));
+	vector_each(counter, &offcpu->counters.events.items->counters)
 		if (!is_wall && ioctl(counter->fd, PERF_EVENT_IOC_SET_BPF,
-				      bpf_set_program(&waits->bpf, "perch_off_cpu")))
+				      bpf_set_program(&offcpu->bpf, "perch_off_cpu")))
 			return error_system(errno, "cannot attach the BPF program of --off-cpu");
-	waits->switch_event = event;
-	waits->first_polled = capture->polled.count;
-	for (size_t i = 0; i < waits->rings.count; i++)
+	offcpu->switch_event = event;
+	offcpu->first_polled = capture->polled.count;
+	for (size_t i = 0; i < offcpu->rings.count; i++)
 		vector_push(&capture->polled, (struct pollfd){ -1 });
 	return NULL;
 }
 
-static struct error *look_event_add(struct waits *waits)
+static struct error *look_event_add(struct offcpu *offcpu)
 {
 	const struct arch *arch = arch_host();
 	struct event_attr attr =
-		attr_derive(waits, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_ADDR | STACK_FIELDS);
+		attr_derive(offcpu, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_ADDR | STACK_FIELDS);
 	struct event *event;
 
 	attr.sample_regs_user =
 		UINT64_C(1) << arch->sampled[arch->stack_pointer] | UINT64_C(1) << arch->sampled_pc;
 	attr.sample_stack_user = STACK_COPY_LIMIT;
-	TRY(header_add_event(&waits->capture->header, &attr, &event));
-	waits->look_event = event;
-	return header_add_id(&waits->capture->header, event, LOOK_ID);
+	TRY(header_add_event(&offcpu->capture->header, &attr, &event));
+	offcpu->look_event = event;
+	return header_add_id(&offcpu->capture->header, event, LOOK_ID);
 }
 
-static struct error *wall_open(struct waits *waits)
+static struct error *wall_open(struct offcpu *offcpu)
 {
-	const struct event_attr *attr = &waits->capture->header.events.items[0]->attr;
+	const struct event_attr *attr = &offcpu->capture->header.events.items[0]->attr;
 	uint64_t period = attr->freq ? NS_PER_SECOND / attr->sample_freq : attr->sample_period;
 
-	if (attr->sample_type & ~(uint64_t)(LEDGER_FIELDS | STACK_FIELDS | PERF_SAMPLE_CPU))
+	if (attr->sample_type & ~(uint64_t)(ACCOUNTING_FIELDS | STACK_FIELDS | PERF_SAMPLE_CPU))
 		return error_new("the samples of --wall hold a stack, a time and a CPU; leave out "
 				 "the flags that ask for more");
-	waits->options.threshold = period;
-	waits->interval = MIN_OF(MAX_OF(period, LOOK_INTERVAL_LEAST), LOOK_INTERVAL_MOST);
+	offcpu->options.threshold = period;
+	offcpu->interval = MIN_OF(MAX_OF(period, LOOK_INTERVAL_LEAST), LOOK_INTERVAL_MOST);
 	if (!attr->exclude_kernel &&
-	    warnings_absorb(waits->capture->options.warnings,
-			    error_advise(switch_event_open(waits),
+	    warnings_absorb(offcpu->capture->options.warnings,
+			    error_advise(switch_event_open(offcpu),
 					 "until then, short waits have no callers")))
-		switch_event_close(waits);
+		switch_event_close(offcpu);
 	return NULL;
 }
 
-struct error *waits_open(struct waits *waits, struct capture *capture)
+struct error *offcpu_open(struct offcpu *offcpu, struct capture *capture)
 {
-	if (!waits->options.wall && !waits->options.off_cpu)
+	if (!offcpu->options.wall && !offcpu->options.off_cpu)
 		return NULL;
-	waits->capture = capture;
-	waits->interval = LOOK_INTERVAL_MOST;
+	offcpu->capture = capture;
+	offcpu->interval = LOOK_INTERVAL_MOST;
 	capture->unwinds = true;
-	TRY(waits->options.wall ? wall_open(waits) : switch_event_open(waits));
-	TRY(look_event_add(waits));
-	waits->lookout = lookout_new(waits);
+	TRY(offcpu->options.wall ? wall_open(offcpu) : switch_event_open(offcpu));
+	TRY(look_event_add(offcpu));
+	offcpu->poller = poller_new(offcpu);
 	return NULL;
 }
 
-void waits_close(struct waits *waits)
+void offcpu_close(struct offcpu *offcpu)
 {
-	lookout_free(waits->lookout);
-	switch_event_close(waits);
-	bpf_set_close(&waits->bpf);
-	event_list_free(&waits->list);
+	poller_free(offcpu->poller);
+	switch_event_close(offcpu);
+	bpf_set_close(&offcpu->bpf);
+	event_list_free(&offcpu->list);
 }
 
-struct error *waits_describe(const struct waits *waits, struct header *header)
+struct error *offcpu_describe(const struct offcpu *offcpu, struct header *header)
 {
 	struct event *event = header->events.items[0];
 
-	if (!waits->capture)
+	if (!offcpu->capture)
 		return NULL;
 	vector_each(each, &header->events)
-		(*each)->attr.context_switch &= waits->keeps_switches;
-	if (waits->options.wall) {
+		(*each)->attr.context_switch &= offcpu->keeps_switches;
+	if (offcpu->options.wall) {
 		event->attr.config1 = WALL_MARK;
 		event->attr.sample_type |= PERF_SAMPLE_RAW;
 		return NULL;
 	}
-	struct event_attr attr = attr_derive(waits, PERF_COUNT_SW_BPF_OUTPUT, 0);
+	struct event_attr attr = attr_derive(offcpu, PERF_COUNT_SW_BPF_OUTPUT, 0);
 
 	attr.sample_max_stack = CHAIN_UNWOUND;
 	attr.size = event_attr_least_size(&attr);
@@ -258,37 +259,37 @@ struct error *waits_describe(const struct waits *waits, struct header *header)
 	return header_add_id(header, event, OFF_CPU_ID);
 }
 
-void waits_enable(struct waits *waits, bool enable)
+void offcpu_enable(struct offcpu *offcpu, bool enable)
 {
-	if (!waits->lookout)
+	if (!offcpu->poller)
 		return;
 	/* For a command that is held, the exec does it. */
-	if (!waits->look_event->attr.enable_on_exec || waits->capture->latest_time)
-		counters_enable(&waits->counters, enable);
-	lookout_enable(waits->lookout, enable);
+	if (!offcpu->look_event->attr.enable_on_exec || offcpu->capture->latest_time)
+		counters_enable(&offcpu->counters, enable);
+	poller_enable(offcpu->poller, enable);
 }
 
-void waits_drain(struct waits *waits, struct buffer *out, size_t start, size_t limit)
+void offcpu_drain(struct offcpu *offcpu, struct buffer *out, size_t start, size_t limit)
 {
-	struct capture *capture = waits->capture;
+	struct capture *capture = offcpu->capture;
 
-	if (!waits->lookout)
+	if (!offcpu->poller)
 		return;
 	/* A stack that finds no room costs a wait its callers, but not its time. */
-	vector_each(ring, &waits->rings) {
-		size_t place = waits->first_polled + (size_t)(ring - waits->rings.items);
+	vector_each(ring, &offcpu->rings) {
+		size_t place = offcpu->first_polled + (size_t)(ring - offcpu->rings.items);
 
 		ring_refresh(ring);
 		for (struct record record; ring_next(ring, &capture->scratch, &record);)
 			if (record.type == PERF_RECORD_SAMPLE && out->length < limit / 2)
-				sample_copy_trimmed(waits->switch_event, &record, out);
+				sample_copy_trimmed(offcpu->switch_event, &record, out);
 		ring_prepare_poll(ring, &capture->polled.items[place]);
 	}
-	lookout_run(waits->lookout, out, start, limit);
+	poller_run(offcpu->poller, out, start, limit);
 }
 
-void waits_cut(struct waits *waits, struct buffer *out)
+void offcpu_cut(struct offcpu *offcpu, struct buffer *out)
 {
-	if (waits->lookout)
-		lookout_cut(waits->lookout, out);
+	if (offcpu->poller)
+		poller_cut(offcpu->poller, out);
 }

@@ -13,16 +13,16 @@
 /* How often a long wait of --wall is written, a piece at a time. */
 #define TICK_INTERVAL (200 * NS_PER_MS)
 
-struct wait_options {
+struct offcpu_options {
 	bool wall, off_cpu;
 	bool has_threshold;
 	uint64_t threshold; /* in nanoseconds */
 } DESIGNATED;
 
 /* Zeroed, it is closed, and the functions that take one do nothing. */
-struct waits {
+struct offcpu {
 	/* These do not change once it is open. */
-	struct wait_options options;
+	struct offcpu_options options;
 	struct capture *capture;
 	bool keeps_switches; /* the user asked for those records too */
 	uint64_t interval; /* the longest time between two drains */
@@ -35,30 +35,30 @@ struct waits {
 	struct bpf_set bpf;
 	ring_list rings;
 	size_t first_polled; /* in the capture's */
-	struct lookout *lookout;
+	struct sleep_poller *poller;
 };
 
-static inline bool waits_follow_children(const struct waits *waits)
+static inline bool offcpu_follow_children(const struct offcpu *offcpu)
 {
-	const struct target *target = waits->capture->target;
+	const struct target *target = offcpu->capture->target;
 
-	return target->is_system_wide ? !target->cgroups.count : waits->look_event->attr.inherit;
+	return target->is_system_wide ? !target->cgroups.count : offcpu->look_event->attr.inherit;
 }
 
 /* Before the capture is configured: checks the options, and adds what waits need to them. */
-MUST_USE struct error *waits_prepare(struct waits *waits, const struct wait_options *options,
-				     struct event_list *list, const struct target *target,
-				     struct capture_options *capture);
+MUST_USE struct error *offcpu_prepare(struct offcpu *offcpu, const struct offcpu_options *options,
+				      struct event_list *list, const struct target *target,
+				      struct capture_options *capture);
 /* After capture_open(). Close it even if this fails, and before the capture. */
-MUST_USE struct error *waits_open(struct waits *waits, struct capture *capture);
-void waits_close(struct waits *waits);
+MUST_USE struct error *offcpu_open(struct offcpu *offcpu, struct capture *capture);
+void offcpu_close(struct offcpu *offcpu);
 
-/* Changes what capture_describe() gave into what a ledger writes. Its event is the last. */
-MUST_USE struct error *waits_describe(const struct waits *waits, struct header *header);
+/* Changes what capture_describe() gave into what the accounting writes. Its event is the last. */
+MUST_USE struct error *offcpu_describe(const struct offcpu *offcpu, struct header *header);
 
 /* Call it whenever the capture's first event has been, or by an exec will be, switched so. */
-void waits_enable(struct waits *waits, bool enable);
+void offcpu_enable(struct offcpu *offcpu, bool enable);
 /* Call it after capture_drain(), whose records lie in `out` from `start` on. */
-void waits_drain(struct waits *waits, struct buffer *out, size_t start, size_t limit);
+void offcpu_drain(struct offcpu *offcpu, struct buffer *out, size_t start, size_t limit);
 /* Ends the waits of one output. They start again with the next drain. */
-void waits_cut(struct waits *waits, struct buffer *out);
+void offcpu_cut(struct offcpu *offcpu, struct buffer *out);

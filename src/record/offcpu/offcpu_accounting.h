@@ -6,15 +6,15 @@
 
 #include "record/offcpu/offcpu.h"
 
-/* Borrows both. `header` is as waits_describe() left it. */
-struct ledger *ledger_new(const struct waits *waits, const struct header *header);
-void ledger_free(struct ledger *ledger);
+/* Borrows both. `header` is as offcpu_describe() left it. */
+struct offcpu_accounting *accounting_new(const struct offcpu *offcpu, const struct header *header);
+void accounting_free(struct offcpu_accounting *accounting);
 
 /*
  * Takes records in time order, as record/chains.h leaves them, and gives those that belong in the
  * recording. They last until the next call.
  */
-struct text ledger_take(struct ledger *ledger, struct text records);
+struct text accounting_take(struct offcpu_accounting *accounting, struct text records);
 
 /* Says how much of the time has no callers, if that matters. */
-void ledger_explain(const struct ledger *ledger, struct warnings *warnings);
+void accounting_explain(const struct offcpu_accounting *accounting, struct warnings *warnings);

@@ -34,8 +34,8 @@ struct sleeper {
 	uint64_t measured, first_woke; /* when those were read, and its first switch since; or 0 */
 };
 
-struct lookout {
-	const struct waits *waits;
+struct sleep_poller {
+	const struct offcpu *offcpu;
 	const struct header *header;
 	struct map sleepers;
 	number_list queue, woken; /* to look at; and to measure */
@@ -43,14 +43,14 @@ struct lookout {
 	uint64_t changed, next_tick;
 };
 
-static uint64_t lookout_now(const struct lookout *lookout)
+static uint64_t poller_now(const struct sleep_poller *poller)
 {
-	return clock_now_unshifted(lookout->waits->look_event->attr.clockid);
+	return clock_now_unshifted(poller->offcpu->look_event->attr.clockid);
 }
 
-static struct sleeper *sleeper_get(struct lookout *lookout, uint32_t pid, uint32_t tid)
+static struct sleeper *sleeper_get(struct sleep_poller *poller, uint32_t pid, uint32_t tid)
 {
-	struct map_entry *entry = map_insert(&lookout->sleepers, tid);
+	struct map_entry *entry = map_insert(&poller->sleepers, tid);
 	struct sleeper *sleeper = entry->pointer = entry->pointer ?: NEW(struct sleeper);
 
 	sleeper->pid = pid;
@@ -58,22 +58,22 @@ static struct sleeper *sleeper_get(struct lookout *lookout, uint32_t pid, uint32
 	return sleeper;
 }
 
-static void sleeper_queue(struct lookout *lookout, struct sleeper *sleeper)
+static void sleeper_queue(struct sleep_poller *poller, struct sleeper *sleeper)
 {
 	if (!sleeper->is_queued)
-		vector_push(&lookout->queue, sleeper->tid);
+		vector_push(&poller->queue, sleeper->tid);
 	sleeper->is_queued = true;
 }
 
 /* `sleeper` is NULL for a note about all threads. */
-static void note_add(const struct lookout *lookout, enum note note, uint64_t value,
+static void note_add(const struct sleep_poller *poller, enum note note, uint64_t value,
 		     const struct sleeper *sleeper, uint64_t time, struct buffer *out)
 {
 	size_t start = record_begin(out, RECORD_NOTE, 0);
 
 	buffer_add_u64(out, note);
 	buffer_add_u64(out, value);
-	sample_encode_trailer(lookout->header->events.items[0],
+	sample_encode_trailer(poller->header->events.items[0],
 			      &(struct sample){ .time = time,
 						.pid = sleeper ? sleeper->pid : 0,
 						.tid = sleeper ? sleeper->tid : 0 },
@@ -81,30 +81,30 @@ static void note_add(const struct lookout *lookout, enum note note, uint64_t val
 	record_end(out, start);
 }
 
-static void switch_follow(struct lookout *lookout, const struct record *record,
+static void switch_follow(struct sleep_poller *poller, const struct record *record,
 			  const struct sample *at)
 {
-	struct sleeper *sleeper = sleeper_get(lookout, at->pid, at->tid);
+	struct sleeper *sleeper = sleeper_get(poller, at->pid, at->tid);
 
 	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
 		return;
 	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT) {
 		sleeper->slept = MAX_OF(sleeper->slept, at->time);
-		sleeper_queue(lookout, sleeper);
+		sleeper_queue(poller, sleeper);
 		return;
 	}
 	sleeper->woke = MAX_OF(sleeper->woke, at->time);
 	if (!sleeper->measured || at->time < sleeper->measured)
 		return;
 	if (!sleeper->first_woke)
-		vector_push(&lookout->woken, at->tid);
+		vector_push(&poller->woken, at->tid);
 	if (!sleeper->first_woke || at->time < sleeper->first_woke)
 		sleeper->first_woke = at->time;
 }
 
-static void record_follow(struct lookout *lookout, const struct record *record)
+static void record_follow(struct sleep_poller *poller, const struct record *record)
 {
-	const struct event *event = header_event_of(lookout->header, record);
+	const struct event *event = header_event_of(poller->header, record);
 	struct task_record task;
 	struct sleeper *sleeper;
 	struct sample at;
@@ -114,15 +114,15 @@ static void record_follow(struct lookout *lookout, const struct record *record)
 	if (record_is_switch(record)) {
 		sample_decode_trailer(event, record, &at);
 		if ((int32_t)at.tid > 0)
-			switch_follow(lookout, record, &at);
+			switch_follow(poller, record, &at);
 	} else if (record->type == PERF_RECORD_FORK && task_record_decode(record, &task) &&
-		   waits_follow_children(lookout->waits)) {
-		sleeper = sleeper_get(lookout, task.pid, task.tid);
+		   offcpu_follow_children(poller->offcpu)) {
+		sleeper = sleeper_get(poller, task.pid, task.tid);
 		sleeper->woke = MAX_OF(sleeper->woke, task.time);
 	} else if (record->type == PERF_RECORD_EXIT && task_record_decode(record, &task)) {
-		sleeper = sleeper_get(lookout, task.pid, task.tid);
+		sleeper = sleeper_get(poller, task.pid, task.tid);
 		sleeper->exited = task.time;
-		sleeper_queue(lookout, sleeper);
+		sleeper_queue(poller, sleeper);
 	}
 }
 
@@ -138,25 +138,25 @@ static bool delays_read(const struct sleeper *sleeper, struct delays *delays)
 }
 
 /* No record tells when a thread was woken, but the scheduler counts how long it then waited. */
-static void wakings_measure(struct lookout *lookout, struct buffer *out)
+static void wakings_measure(struct sleep_poller *poller, struct buffer *out)
 {
-	vector_each(tid, &lookout->woken) {
-		struct sleeper *sleeper = map_get(&lookout->sleepers, *tid);
+	vector_each(tid, &poller->woken) {
+		struct sleeper *sleeper = map_get(&poller->sleepers, *tid);
 		struct delays now;
 
 		if (delays_read(sleeper, &now)) {
 			uint64_t delay = now.total - sleeper->delays.total;
 			uint64_t later = now.count == sleeper->delays.count + 1 ?
 						 0 :
-						 lookout_now(lookout) - sleeper->first_woke;
+						 poller_now(poller) - sleeper->first_woke;
 
 			if (delay > later)
-				note_add(lookout, NOTE_WOKEN, delay - later, sleeper,
+				note_add(poller, NOTE_WOKEN, delay - later, sleeper,
 					 sleeper->first_woke - 1, out);
 		}
 		sleeper->measured = sleeper->first_woke = 0;
 	}
-	lookout->woken.count = 0;
+	poller->woken.count = 0;
 }
 
 /* The file ends in the stack pointer and the pc, unless the thread is running. */
@@ -185,12 +185,12 @@ static bool program_is_32bit(const struct sleeper *sleeper)
 	return pread(fd, &class, 1, EI_CLASS) != 1 || class == ELFCLASS32;
 }
 
-/* The thread may wake meanwhile. The ledger can tell, from the times at both ends. */
-static struct error *stack_read(const struct lookout *lookout, const struct sleeper *sleeper,
+/* The thread may wake meanwhile. The accounting can tell, from the times at both ends. */
+static struct error *stack_read(const struct sleep_poller *poller, const struct sleeper *sleeper,
 				struct buffer *out)
 {
-	const struct event *event = lookout->waits->look_event;
-	uint64_t began = lookout_now(lookout), sp = 0, pc = 0;
+	const struct event *event = poller->offcpu->look_event;
+	uint64_t began = poller_now(poller), sp = 0, pc = 0;
 
 	TRY(registers_read(sleeper, &sp, &pc));
 	if (!sp || !pc)
@@ -210,7 +210,7 @@ static struct error *stack_read(const struct lookout *lookout, const struct slee
 	ssize_t copied =
 		process_vm_readv((pid_t)sleeper->tid, &(struct iovec){ room + 8, STACK_ROOM }, 1,
 				 &(struct iovec){ (void *)sp, STACK_ROOM }, 1, 0);
-	uint64_t size = copied > 0 ? (uint64_t)copied / 8 * 8 : 0, ended = lookout_now(lookout);
+	uint64_t size = copied > 0 ? (uint64_t)copied / 8 * 8 : 0, ended = poller_now(poller);
 
 	buffer_add_u64(out, size);
 	out->length += size;
@@ -237,12 +237,12 @@ static char state_read(const struct sleeper *sleeper, bool *has_memory)
 }
 
 /* False if the thread is gone. */
-static bool sleeper_look(const struct lookout *lookout, const struct sleeper *sleeper,
+static bool sleeper_look(const struct sleep_poller *poller, const struct sleeper *sleeper,
 			 struct buffer *out)
 {
-	uint64_t began = lookout_now(lookout);
+	uint64_t began = poller_now(poller);
 	struct error *error =
-		sleeper->slept > sleeper->woke ? stack_read(lookout, sleeper, out) : NULL;
+		sleeper->slept > sleeper->woke ? stack_read(poller, sleeper, out) : NULL;
 	bool has_memory = false;
 	char state = state_read(sleeper, &has_memory);
 	bool is_gone = state == 'X' || state == 'Z';
@@ -253,143 +253,144 @@ static bool sleeper_look(const struct lookout *lookout, const struct sleeper *sl
 							NOTE_SLEEP;
 
 	if (error && has_memory && (error->code == EPERM || error->code == EACCES))
-		warnings_add(lookout->waits->capture->options.warnings,
+		warnings_add(poller->offcpu->capture->options.warnings,
 			     "perch may not read the stacks of waiting threads, so they have no "
 			     "callers; start the program under perch, or run as root (see "
 			     "kernel.yama.ptrace_scope)");
 	error_free(error);
 	if (state)
-		note_add(lookout, note, began, sleeper, lookout_now(lookout), out);
+		note_add(poller, note, began, sleeper, poller_now(poller), out);
 	return !is_gone;
 }
 
-static void sleeper_visit(struct lookout *lookout, struct sleeper *sleeper, struct buffer *out)
+static void sleeper_visit(struct sleep_poller *poller, struct sleeper *sleeper, struct buffer *out)
 {
 	bool is_asleep = sleeper->slept > sleeper->woke;
-	bool needs_look = is_asleep || sleeper->woke + TICK_INTERVAL < lookout_now(lookout);
+	bool needs_look = is_asleep || sleeper->woke + TICK_INTERVAL < poller_now(poller);
 
 	sleeper->is_queued = false;
 	if (sleeper->exited > MAX_OF(sleeper->woke, sleeper->slept) ||
-	    (lookout->has_started && needs_look && !sleeper_look(lookout, sleeper, out))) {
-		map_remove(&lookout->sleepers, sleeper->tid);
+	    (poller->has_started && needs_look && !sleeper_look(poller, sleeper, out))) {
+		map_remove(&poller->sleepers, sleeper->tid);
 		free(sleeper);
-	} else if (is_asleep && lookout->waits->options.wall) {
-		sleeper->measured = lookout_now(lookout);
+	} else if (is_asleep && poller->offcpu->options.wall) {
+		sleeper->measured = poller_now(poller);
 		if (!delays_read(sleeper, &sleeper->delays))
 			sleeper->measured = 0;
 	}
 }
 
-static void queue_work(struct lookout *lookout, uint64_t budget, struct buffer *out, size_t limit)
+static void queue_work(struct sleep_poller *poller, uint64_t budget, struct buffer *out,
+		       size_t limit)
 {
-	number_list *queue = &lookout->queue;
-	uint64_t began = lookout_now(lookout);
+	number_list *queue = &poller->queue;
+	uint64_t began = poller_now(poller);
 	size_t done = 0;
 
-	while (done < queue->count && out->length < limit && lookout_now(lookout) - began < budget)
-		sleeper_visit(lookout, map_get(&lookout->sleepers, queue->items[done++]), out);
+	while (done < queue->count && out->length < limit && poller_now(poller) - began < budget)
+		sleeper_visit(poller, map_get(&poller->sleepers, queue->items[done++]), out);
 	if (done)
 		memmove(queue->items, queue->items + done,
 			(queue->count -= done) * sizeof(uint32_t));
 }
 
 /* Any thread may be asleep already. A command that is held is not there until its exec. */
-static void lookout_start(struct lookout *lookout, struct buffer *out)
+static void poller_start(struct sleep_poller *poller, struct buffer *out)
 {
-	bool is_held = !lookout->next_tick && lookout->waits->look_event->attr.enable_on_exec;
+	bool is_held = !poller->next_tick && poller->offcpu->look_event->attr.enable_on_exec;
 
-	lookout->has_started = true;
-	lookout->next_tick = lookout->changed + TICK_INTERVAL;
-	note_add(lookout, NOTE_START, is_held, NULL, lookout->changed, out);
-	for (size_t i = 0; !is_held && i < lookout->sleepers.entries.count; i++) {
-		struct sleeper *sleeper = lookout->sleepers.entries.items[i].pointer;
+	poller->has_started = true;
+	poller->next_tick = poller->changed + TICK_INTERVAL;
+	note_add(poller, NOTE_START, is_held, NULL, poller->changed, out);
+	for (size_t i = 0; !is_held && i < poller->sleepers.entries.count; i++) {
+		struct sleeper *sleeper = poller->sleepers.entries.items[i].pointer;
 
 		if (sleeper->exited > MAX_OF(sleeper->woke, sleeper->slept))
 			continue;
-		note_add(lookout, NOTE_PRESENT, 0, sleeper, lookout->changed, out);
-		sleeper->slept = MAX_OF(sleeper->slept, lookout->changed);
-		sleeper_queue(lookout, sleeper);
+		note_add(poller, NOTE_PRESENT, 0, sleeper, poller->changed, out);
+		sleeper->slept = MAX_OF(sleeper->slept, poller->changed);
+		sleeper_queue(poller, sleeper);
 	}
 }
 
-void lookout_run(struct lookout *lookout, struct buffer *out, size_t start, size_t limit)
+void poller_run(struct sleep_poller *poller, struct buffer *out, size_t start, size_t limit)
 {
 	struct cursor in = cursor_of(buffer_text(out).data + start, out->length - start);
-	uint64_t now = lookout_now(lookout);
+	uint64_t now = poller_now(poller);
 
 	for (struct record record; record_next(&in, &record);)
-		record_follow(lookout, &record);
-	if (lookout->is_enabled && !lookout->has_started)
-		lookout_start(lookout, out);
-	if (!lookout->is_enabled && lookout->has_started) {
-		note_add(lookout, NOTE_STOP, 0, NULL, lookout->changed, out);
-		lookout->has_started = false;
+		record_follow(poller, &record);
+	if (poller->is_enabled && !poller->has_started)
+		poller_start(poller, out);
+	if (!poller->is_enabled && poller->has_started) {
+		note_add(poller, NOTE_STOP, 0, NULL, poller->changed, out);
+		poller->has_started = false;
 	}
-	if (now >= lookout->next_tick && lookout->has_started) {
-		lookout->next_tick = now + TICK_INTERVAL;
+	if (now >= poller->next_tick && poller->has_started) {
+		poller->next_tick = now + TICK_INTERVAL;
 		/* Were the record of its exit lost, a thread would seem to run for ever. */
-		vector_each(entry, &lookout->sleepers.entries) {
+		vector_each(entry, &poller->sleepers.entries) {
 			struct sleeper *sleeper = entry->pointer;
 
 			if (sleeper->woke > sleeper->slept)
-				sleeper_queue(lookout, sleeper);
+				sleeper_queue(poller, sleeper);
 		}
 	}
-	wakings_measure(lookout, out);
-	queue_work(lookout, LOOK_BUDGET, out, limit);
+	wakings_measure(poller, out);
+	queue_work(poller, LOOK_BUDGET, out, limit);
 	/* Every time, because the pipeline holds records back until it has seen later ones. */
-	note_add(lookout, NOTE_TICK, 0, NULL, now, out);
+	note_add(poller, NOTE_TICK, 0, NULL, now, out);
 }
 
-void lookout_enable(struct lookout *lookout, bool enable)
+void poller_enable(struct sleep_poller *poller, bool enable)
 {
-	if (enable != lookout->is_enabled)
-		lookout->changed = lookout_now(lookout);
-	lookout->is_enabled = enable;
+	if (enable != poller->is_enabled)
+		poller->changed = poller_now(poller);
+	poller->is_enabled = enable;
 }
 
-void lookout_cut(struct lookout *lookout, struct buffer *out)
+void poller_cut(struct sleep_poller *poller, struct buffer *out)
 {
-	if (!lookout->has_started)
+	if (!poller->has_started)
 		return;
-	queue_work(lookout, TICK_INTERVAL, out, SIZE_MAX);
-	lookout->changed = lookout_now(lookout);
-	lookout->has_started = false;
-	note_add(lookout, NOTE_STOP, 0, NULL, lookout->changed, out);
+	queue_work(poller, TICK_INTERVAL, out, SIZE_MAX);
+	poller->changed = poller_now(poller);
+	poller->has_started = false;
+	note_add(poller, NOTE_STOP, 0, NULL, poller->changed, out);
 }
 
-struct lookout *lookout_new(const struct waits *waits)
+struct sleep_poller *poller_new(const struct offcpu *offcpu)
 {
-	const struct target *target = waits->capture->target;
-	struct lookout *lookout = NEW(struct lookout);
+	const struct target *target = offcpu->capture->target;
+	struct sleep_poller *poller = NEW(struct sleep_poller);
 	AUTO_VECTOR number_list pids = { 0 };
 
-	lookout->waits = waits;
-	lookout->header = &waits->capture->header;
+	poller->offcpu = offcpu;
+	poller->header = &offcpu->capture->header;
 	vector_each(thread, &target->threads.entries)
-		sleeper_get(lookout, (uint32_t)thread->number, (uint32_t)thread->key);
+		sleeper_get(poller, (uint32_t)thread->number, (uint32_t)thread->key);
 	if (target->is_system_wide && !target->cgroups.count)
 		folder_numbers(&pids, "", "/proc");
-	if (target->is_tree && waits_follow_children(waits))
+	if (target->is_tree && offcpu_follow_children(offcpu))
 		target_list_tree(target, &pids);
 	vector_each(pid, &pids) {
 		AUTO_VECTOR number_list tids = { 0 };
 
 		folder_numbers(&tids, "", "/proc/%u/task", *pid);
 		vector_each(tid, &tids)
-			sleeper_get(lookout, *pid, *tid);
+			sleeper_get(poller, *pid, *tid);
 	}
-	return lookout;
+	return poller;
 }
 
-void lookout_free(struct lookout *lookout)
+void poller_free(struct sleep_poller *poller)
 {
-	if (!lookout)
+	if (!poller)
 		return;
-	vector_each(entry, &lookout->sleepers.entries)
+	vector_each(entry, &poller->sleepers.entries)
 		free(entry->pointer);
-	map_free(&lookout->sleepers);
-	vector_free(&lookout->queue);
-	vector_free(&lookout->woken);
-	free(lookout);
+	map_free(&poller->sleepers);
+	vector_free(&poller->queue);
+	vector_free(&poller->woken);
+	free(poller);
 }

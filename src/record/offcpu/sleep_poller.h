@@ -6,12 +6,12 @@
 
 #include "base/buffer.h"
 
-struct waits;
+struct offcpu;
 
-struct lookout *lookout_new(const struct waits *waits);
-void lookout_free(struct lookout *lookout);
+struct sleep_poller *poller_new(const struct offcpu *offcpu);
+void poller_free(struct sleep_poller *poller);
 
-void lookout_enable(struct lookout *lookout, bool enable);
+void poller_enable(struct sleep_poller *poller, bool enable);
 /* Follows the records of `out` from `start` on, and adds its own. Past `limit`, looks wait. */
-void lookout_run(struct lookout *lookout, struct buffer *out, size_t start, size_t limit);
-void lookout_cut(struct lookout *lookout, struct buffer *out);
+void poller_run(struct sleep_poller *poller, struct buffer *out, size_t start, size_t limit);
+void poller_cut(struct sleep_poller *poller, struct buffer *out);

@@ -23,15 +23,15 @@ static size_t chain_find_user(struct words chain)
 	return chain.count;
 }
 
-static void sample_write(struct journal *journal, const struct account *account,
+static void sample_write(struct journal *journal, const struct thread_time *thread,
 			 enum thread_state state, struct sample sample, unsigned mode)
 {
 	uint8_t raw[4] = { (uint8_t)state };
 
 	sample.id = journal->event->ids.items[0];
-	sample.pid = account->pid;
-	sample.tid = account->tid;
-	sample.cpu = account->cpu;
+	sample.pid = thread->pid;
+	sample.tid = thread->tid;
+	sample.cpu = thread->cpu;
 	sample.time = journal->now;
 	sample.raw = raw;
 	sample.raw_size = sizeof(raw);
@@ -42,7 +42,7 @@ static void sample_write(struct journal *journal, const struct account *account,
 }
 
 /* All waits end in the scheduler, so what tells them apart is the last function of user code. */
-static void span_write(struct journal *journal, const struct account *account,
+static void span_write(struct journal *journal, const struct thread_time *thread,
 		       enum thread_state state, struct words chain, uint64_t span)
 {
 	size_t user = chain_find_user(chain);
@@ -52,60 +52,61 @@ static void span_write(struct journal *journal, const struct account *account,
 					   0;
 
 	if (span)
-		sample_write(journal, account, state,
+		sample_write(journal, thread, state,
 			     (struct sample){ .ip = ip, .period = span, .callchain = chain },
 			     in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER);
 }
 
-static void span_add(struct journal *journal, struct account *account, enum thread_state state,
+static void span_add(struct journal *journal, struct thread_time *thread, enum thread_state state,
 		     struct text chain, uint64_t span)
 {
 	if (!span || span >= journal->options->threshold) {
-		span_write(journal, account, state, words_of(chain), span);
+		span_write(journal, thread, state, words_of(chain), span);
 		return;
 	}
 	journal->scratch.length = 0;
 	buffer_add_char(&journal->scratch, (char)(journal->options->wall ? state : STATE_SLEEP));
 	buffer_add_text(&journal->scratch, chain);
-	size_t key = strings_add(&account->keys, buffer_text(&journal->scratch));
+	size_t key = strings_add(&thread->keys, buffer_text(&journal->scratch));
 
-	vector_extend(&account->sums, key + 1);
-	account->sums.items[key] += span;
+	vector_extend(&thread->sums, key + 1);
+	thread->sums.items[key] += span;
 }
 
 /* As in perf, --off-cpu leaves out preemption, stopped threads and the kernel's own. */
-static bool account_counts(const struct journal *journal, const struct account *account)
+static bool thread_counts(const struct journal *journal, const struct thread_time *thread)
 {
 	return journal->options->wall ||
-	       ((account->state == STATE_SLEEP || account->state == STATE_DISK) &&
-		account->has_had_stack && !account->is_stopped);
+	       ((thread->state == STATE_SLEEP || thread->state == STATE_DISK) &&
+		thread->has_had_stack && !thread->is_stopped);
 }
 
-void account_book(struct journal *journal, struct account *account, uint64_t time)
+void thread_time_book(struct journal *journal, struct thread_time *thread, uint64_t time)
 {
-	uint64_t span = time - account->booked;
+	uint64_t span = time - thread->booked;
 
-	account->booked = time;
-	if (!account_counts(journal, account))
+	thread->booked = time;
+	if (!thread_counts(journal, thread))
 		return;
-	if (account->state == STATE_RUNNING)
-		account->ran += span;
-	else if (!account->stack.length && account->last_sample.length)
-		account->preempted += span;
+	if (thread->state == STATE_RUNNING)
+		thread->ran += span;
+	else if (!thread->stack.length && thread->last_sample.length)
+		thread->preempted += span;
 	else
-		span_add(journal, account, account->state, buffer_text(&account->stack), span);
+		span_add(journal, thread, thread->state, buffer_text(&thread->stack), span);
 }
 
 /* A preemption without a stack goes to the callers that the samples before and after it share. */
-static void preemption_place(struct journal *journal, struct account *account, struct words after)
+static void preemption_place(struct journal *journal, struct thread_time *thread,
+			     struct words after)
 {
-	struct words before = words_of(buffer_text(&account->last_sample));
+	struct words before = words_of(buffer_text(&thread->last_sample));
 	size_t limit = MIN_OF(before.count - chain_find_user(before),
 			      after.count - chain_find_user(after));
 	AUTO_BUFFER struct buffer chain = { 0 };
 	size_t shared = 0;
 
-	if (!account->preempted)
+	if (!thread->preempted)
 		return;
 	while (shared < limit && words_at(before, before.count - 1 - shared) ==
 					 words_at(after, after.count - 1 - shared))
@@ -116,85 +117,85 @@ static void preemption_place(struct journal *journal, struct account *account, s
 		buffer_add_u64(&chain, PERF_CONTEXT_USER);
 		buffer_add(&chain, after.bytes + 8 * (after.count - shared), 8 * shared);
 	}
-	span_add(journal, account, STATE_RUNNABLE, buffer_text(&chain), account->preempted);
-	account->preempted = 0;
+	span_add(journal, thread, STATE_RUNNABLE, buffer_text(&chain), thread->preempted);
+	thread->preempted = 0;
 }
 
-static void samples_forget(struct journal *journal, struct account *account)
+static void samples_forget(struct journal *journal, struct thread_time *thread)
 {
-	preemption_place(journal, account, (struct words){ 0 });
-	account->last_sample.length = 0;
+	preemption_place(journal, thread, (struct words){ 0 });
+	thread->last_sample.length = 0;
 }
 
-void account_flush(struct journal *journal, struct account *account, bool is_last)
+void thread_time_flush(struct journal *journal, struct thread_time *thread, bool is_last)
 {
 	uint64_t kept =
-		is_last ? 0 : MIN_OF(account->ran, UNCLAIMED_PERIODS * journal->options->threshold);
+		is_last ? 0 : MIN_OF(thread->ran, UNCLAIMED_PERIODS * journal->options->threshold);
 
-	if (is_last && account->last_sample.length) {
-		uint64_t tail = MIN_OF(account->tail, account->ran);
+	if (is_last && thread->last_sample.length) {
+		uint64_t tail = MIN_OF(thread->tail, thread->ran);
 
-		span_write(journal, account, STATE_RUNNING,
-			   words_of(buffer_text(&account->last_sample)), tail);
-		account->ran -= tail;
+		span_write(journal, thread, STATE_RUNNING,
+			   words_of(buffer_text(&thread->last_sample)), tail);
+		thread->ran -= tail;
 	}
-	if (is_last || account->preempted > TICK_INTERVAL)
-		samples_forget(journal, account);
-	span_write(journal, account, STATE_RUNNING, (struct words){ 0 }, account->ran - kept);
-	account->ran = kept;
-	for (size_t i = 0; i < account->sums.count; i++) {
-		struct text key = account->keys.texts.items[i];
+	if (is_last || thread->preempted > TICK_INTERVAL)
+		samples_forget(journal, thread);
+	span_write(journal, thread, STATE_RUNNING, (struct words){ 0 }, thread->ran - kept);
+	thread->ran = kept;
+	for (size_t i = 0; i < thread->sums.count; i++) {
+		struct text key = thread->keys.texts.items[i];
 
-		span_write(journal, account, (uint8_t)key.data[0], words_of(text_after(key, 1)),
-			   account->sums.items[i]);
+		span_write(journal, thread, (uint8_t)key.data[0], words_of(text_after(key, 1)),
+			   thread->sums.items[i]);
 	}
-	strings_free(&account->keys);
-	account->sums.count = 0;
+	strings_free(&thread->keys);
+	thread->sums.count = 0;
 }
 
-void account_enter(struct journal *journal, struct account *account, enum thread_state state)
+void thread_time_enter(struct journal *journal, struct thread_time *thread, enum thread_state state)
 {
-	account_book(journal, account, journal->now);
-	account->state = state;
-	account->entered = journal->now;
-	account->is_assumed = account->is_stopped = false;
+	thread_time_book(journal, thread, journal->now);
+	thread->state = state;
+	thread->entered = journal->now;
+	thread->is_assumed = thread->is_stopped = false;
 	if (state == STATE_RUNNING)
-		account->stack.length = account->is_for_disk = 0;
+		thread->stack.length = thread->is_for_disk = 0;
 	else if (state != STATE_RUNNABLE)
-		samples_forget(journal, account);
+		samples_forget(journal, thread);
 }
 
 /* Linux 6.12 counts nearly all of a sleep as delay, if it moved the thread as that began. */
-void account_wake(struct journal *journal, struct account *account, uint64_t delay)
+void thread_time_wake(struct journal *journal, struct thread_time *thread, uint64_t delay)
 {
-	if (!journal->options->wall || account->is_assumed ||
-	    delay > (journal->now - account->entered) / 2)
+	if (!journal->options->wall || thread->is_assumed ||
+	    delay > (journal->now - thread->entered) / 2)
 		return;
-	account_book(journal, account,
-		     journal->now - MIN_OF(delay, journal->now - account->booked));
-	account->state = STATE_RUNNABLE;
+	thread_time_book(journal, thread,
+			 journal->now - MIN_OF(delay, journal->now - thread->booked));
+	thread->state = STATE_RUNNABLE;
 }
 
 /* A sample stands for no more than its period: the rest may have been the kernel's. */
-void account_take_sample(struct journal *journal, struct account *account, struct sample sample,
-			 unsigned mode)
+void thread_time_take_sample(struct journal *journal, struct thread_time *thread,
+			     struct sample sample, unsigned mode)
 {
-	account_book(journal, account, journal->now);
-	preemption_place(journal, account, sample.callchain);
-	chain_keep(&account->last_sample, sample.callchain);
-	uint64_t claim = sample.period + MIN_OF(account->tail, sample.period);
+	thread_time_book(journal, thread, journal->now);
+	preemption_place(journal, thread, sample.callchain);
+	chain_keep(&thread->last_sample, sample.callchain);
+	uint64_t claim = sample.period + MIN_OF(thread->tail, sample.period);
 
-	sample.period = MIN_OF(claim, account->ran);
-	account->tail = claim - sample.period;
-	account->ran -= sample.period;
+	sample.period = MIN_OF(claim, thread->ran);
+	thread->tail = claim - sample.period;
+	thread->ran -= sample.period;
 	if (sample.period)
-		sample_write(journal, account, STATE_RUNNING, sample, mode);
+		sample_write(journal, thread, STATE_RUNNING, sample, mode);
 }
 
-void account_take_stack(struct account *account, struct words chain)
+void thread_time_take_stack(struct thread_time *thread, struct words chain)
 {
-	chain_keep(&account->stack, chain);
-	account->has_had_stack = true;
+	chain_keep(&thread->stack, chain);
+	thread->has_had_stack = true;
 }
 
 static bool chain_is_truncated(struct words chain)
@@ -203,23 +204,23 @@ static bool chain_is_truncated(struct words chain)
 }
 
 /* The kernel's copy of a stack stops at a page that was never touched, and a look's does not. */
-void account_take_look(struct account *account, struct words chain)
+void thread_time_take_look(struct thread_time *thread, struct words chain)
 {
-	struct words known = words_of(buffer_text(&account->stack));
+	struct words known = words_of(buffer_text(&thread->stack));
 	size_t user = chain_find_user(known);
 
 	if (!chain_is_truncated(known) || (chain_is_truncated(chain) && known.count))
 		return;
-	account->stack.length = user < known.count ? 8 * (user - 1) : 8 * user;
-	buffer_add(&account->stack, chain.bytes, 8 * chain.count);
-	account->has_had_stack = true;
+	thread->stack.length = user < known.count ? 8 * (user - 1) : 8 * user;
+	buffer_add(&thread->stack, chain.bytes, 8 * chain.count);
+	thread->has_had_stack = true;
 }
 
-void account_free(struct account *account)
+void thread_time_free(struct thread_time *thread)
 {
-	buffer_free(&account->stack);
-	buffer_free(&account->last_sample);
-	strings_free(&account->keys);
-	vector_free(&account->sums);
-	free(account);
+	buffer_free(&thread->stack);
+	buffer_free(&thread->last_sample);
+	strings_free(&thread->keys);
+	vector_free(&thread->sums);
+	free(thread);
 }

@@ -3,9 +3,9 @@
 
 #include "record/offcpu/offcpu.h"
 
-/* What the accounts of a ledger share. */
+/* What the times of all threads share. */
 struct journal {
-	const struct wait_options *options;
+	const struct offcpu_options *options;
 	const struct event *event;
 	uint64_t now; /* the time of the samples that are written */
 	uint64_t total, without_callers;
@@ -13,7 +13,7 @@ struct journal {
 };
 
 /* Each buffer holds a call chain, or is empty. */
-struct account {
+struct thread_time {
 	uint32_t pid, tid, cpu;
 	enum thread_state state;
 	uint64_t entered; /* that state */
@@ -36,19 +36,20 @@ struct account {
 };
 
 /* Counts the time up to `time` for the present state. */
-void account_book(struct journal *journal, struct account *account, uint64_t time);
-void account_enter(struct journal *journal, struct account *account, enum thread_state state);
+void thread_time_book(struct journal *journal, struct thread_time *thread, uint64_t time);
+void thread_time_enter(struct journal *journal, struct thread_time *thread,
+		       enum thread_state state);
 /* Turns a sleep into a wait for a CPU, from `delay` nanoseconds ago. */
-void account_wake(struct journal *journal, struct account *account, uint64_t delay);
+void thread_time_wake(struct journal *journal, struct thread_time *thread, uint64_t delay);
 
 /* Takes a sample of the running thread. */
-void account_take_sample(struct journal *journal, struct account *account, struct sample sample,
-			 unsigned mode);
+void thread_time_take_sample(struct journal *journal, struct thread_time *thread,
+			     struct sample sample, unsigned mode);
 /* Takes the kernel's stack of the wait that is about to begin. */
-void account_take_stack(struct account *account, struct words chain);
+void thread_time_take_stack(struct thread_time *thread, struct words chain);
 /* Takes a look's stack of the present wait, if that is better than what it has. */
-void account_take_look(struct account *account, struct words chain);
+void thread_time_take_look(struct thread_time *thread, struct words chain);
 
 /* Writes what has built up. Some may be kept for the samples to come, unless `is_last`. */
-void account_flush(struct journal *journal, struct account *account, bool is_last);
-void account_free(struct account *account);
+void thread_time_flush(struct journal *journal, struct thread_time *thread, bool is_last);
+void thread_time_free(struct thread_time *thread);
