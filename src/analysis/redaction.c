@@ -10,8 +10,8 @@ static const char kept_kinds[] = { ARGUMENT_FILE,      ARGUMENT_STRING,      ARG
 
 static bool event_is_of_program(const struct event *event)
 {
-	return !string_compare(event->name, CALL_ENTRY_EVENT) ||
-	       !string_compare(event->name, CALL_RETURN_EVENT);
+	return !string_compare(event->name, SYSCALL_ENTRY_EVENT) ||
+	       !string_compare(event->name, SYSCALL_RETURN_EVENT);
 }
 
 /* NULL unless the event is a call's entry, which new kernels give copies of its strings. */
@@ -68,9 +68,9 @@ static bool argument_is_kept(const struct signature *signature, size_t index)
 static void details_redact(const struct redaction *redaction, const struct event *event,
 			   const struct sample *sample, char *raw)
 {
-	size_t values = strcmp(event->name, CALL_ENTRY_EVENT) ? 1 : CALL_ARGUMENT_LIMIT;
-	size_t size = sizeof(struct call_head) + 8 * values;
-	struct call_head head;
+	size_t values = strcmp(event->name, SYSCALL_ENTRY_EVENT) ? 1 : SYSCALL_ARGUMENT_LIMIT;
+	size_t size = sizeof(struct syscall_head) + 8 * values;
+	struct syscall_head head;
 
 	if (sample->raw_size < size)
 		return;

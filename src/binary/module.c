@@ -206,7 +206,7 @@ struct source_input module_source_input(struct module_state *state, const struct
 				      .rights = module_source_rights(&state->module) };
 }
 
-static void source_load(struct module_state *state, struct errand *meanwhile)
+static void source_load(struct module_state *state, struct async_job *meanwhile)
 {
 	bool is_module = state->module.kind == MODULE_KERNEL_MODULE;
 	const struct image *image =
@@ -394,7 +394,7 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 	return chain;
 }
 
-void module_preload_source(struct module *module, struct errand meanwhile)
+void module_preload_source(struct module *module, struct async_job meanwhile)
 {
 	struct module_state *state = state_of(module);
 

@@ -148,7 +148,7 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 /* For the files that its debug information names, once its code has been found. */
 struct rights module_source_rights(struct module *module);
 /* Loads what that needs, and runs `meanwhile` during the wait, or else after it. */
-void module_preload_source(struct module *module, struct errand meanwhile);
+void module_preload_source(struct module *module, struct async_job meanwhile);
 
 /* The address that the linker gave to `offset`, or `offset` if that is not known. */
 uint64_t module_address(struct module *module, uint64_t offset);

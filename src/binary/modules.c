@@ -119,20 +119,20 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 	return state;
 }
 
-static struct probe key_probe(const struct module_key *key)
+static struct hash_cursor key_cursor(const struct module_key *key)
 {
-	return probe_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
-			hash_pair(key->inode, key->inode_generation));
+	return hash_cursor_of(module_key_hash(key) ^ load_u64(key->build_id.bytes) ^
+			      hash_pair(key->inode, key->inode_generation));
 }
 
 struct module_state *modules_find_or_add(struct modules *modules, const struct module_key *key)
 {
-	struct probe probe = key_probe(key);
+	struct hash_cursor cursor = key_cursor(key);
 
-	for (uint32_t entry; index_next(&modules->index, &probe, &entry);)
+	for (uint32_t entry; index_next(&modules->index, &cursor, &entry);)
 		if (key_equal(&modules->all.items[entry]->key, key))
 			return modules->all.items[entry];
-	index_add(&modules->index, &probe, modules->all.count);
+	index_add(&modules->index, &cursor, modules->all.count);
 	return modules_add(modules, key);
 }
 
@@ -174,7 +174,7 @@ void modules_sweep(struct modules *modules)
 	index_clear(&modules->index);
 	vector_each(entry, &modules->all) {
 		struct module_state *state = *entry;
-		struct probe probe = key_probe(&state->key);
+		struct hash_cursor cursor = key_cursor(&state->key);
 
 		if (!state->is_wanted) {
 			live_detach(state);
@@ -183,7 +183,7 @@ void modules_sweep(struct modules *modules)
 		}
 		state->is_wanted = false;
 		state->module.id = (uint32_t)kept;
-		index_add(&modules->index, &probe, kept);
+		index_add(&modules->index, &cursor, kept);
 		modules->all.items[kept++] = state;
 	}
 	modules->all.count = kept;

@@ -163,14 +163,14 @@ void command_say(const char *format, ...)
 	spool_remark(&out);
 }
 
-struct error *command_rescue(struct draft *draft, const char *wanted)
+struct error *command_rescue(struct atomic_file *file, const char *wanted)
 {
-	const char *expected = wanted ?: draft->path;
+	const char *expected = wanted ?: file->path;
 
-	TRY(draft_rescue(draft, wanted));
-	if (draft->name && strcmp(draft->name, expected) != 0)
+	TRY(atomic_file_rescue(file, wanted));
+	if (file->name && strcmp(file->name, expected) != 0)
 		command_say("%s was taken, moved or deleted meanwhile, so this output is in %s",
-			    expected, draft->name);
+			    expected, file->name);
 	return NULL;
 }
 

@@ -70,7 +70,7 @@ MUST_USE struct error *command_run_with(const struct command *command, const cha
 MUST_USE struct error *command_print(struct buffer *out);
 /* Writes "perch: ..." to standard error. Control characters, other than new lines, are escaped. */
 PRINTF(1) void command_say(const char *format, ...);
-/* draft_rescue(), which says so if the file could not keep or get its name. */
-MUST_USE struct error *command_rescue(struct draft *draft, const char *wanted);
+/* atomic_file_rescue(), which says so if the file could not keep or get its name. */
+MUST_USE struct error *command_rescue(struct atomic_file *file, const char *wanted);
 /* Prints the warnings that have not been printed yet. */
 void command_warn(struct warnings *warnings);

@@ -20,15 +20,15 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 	TRY(input_check_output(&rewrite->input, output));
 	if (rewrite->prepare)
 		TRY(rewrite->prepare(rewrite));
-	TRY(draft_open(&rewrite->draft, output, 0600));
-	AUTO_FREE char *old = string_format("%s.old", rewrite->draft.path);
+	TRY(atomic_file_open(&rewrite->file, output, 0600));
+	AUTO_FREE char *old = string_format("%s.old", rewrite->file.path);
 
 	rewrite->keeps_old = !input_is_at(&rewrite->input, old);
 	rewrite->copy.reader = rewrite->input.reader;
-	rewrite->copy.is_pipe = !rewrite->draft.temporary;
+	rewrite->copy.is_pipe = !rewrite->file.temporary;
 	rewrite->copy.names_size = header_feature(rewrite->input.header, FEATURE_PERCH_NAMES).left;
-	return writer_new(&(struct writer_options){ .fd = rewrite->draft.fd,
-						    .name = rewrite->draft.path,
+	return writer_new(&(struct writer_options){ .fd = rewrite->file.fd,
+						    .name = rewrite->file.path,
 						    .as_pipe = rewrite->copy.is_pipe },
 			  rewrite->input.header, &rewrite->copy.writer);
 }
@@ -36,7 +36,7 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 void rewrite_close(struct rewrite *rewrite)
 {
 	writer_free(rewrite->copy.writer);
-	draft_close(&rewrite->draft);
+	atomic_file_close(&rewrite->file);
 	input_close(&rewrite->input);
 }
 
@@ -52,5 +52,5 @@ struct error *rewrite_end_round(struct rewrite *rewrite, bool now)
 struct error *rewrite_finish(struct rewrite *rewrite)
 {
 	TRY(writer_finish(rewrite->copy.writer));
-	return draft_publish(&rewrite->draft, rewrite->keeps_old);
+	return atomic_file_publish(&rewrite->file, rewrite->keeps_old);
 }

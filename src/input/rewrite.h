@@ -8,7 +8,7 @@
 struct rewrite {
 	struct input input;
 	struct copy copy;
-	struct draft draft;
+	struct atomic_file file;
 	/* Optional. Runs once the input is open, before the header is written. */
 	struct error *(*prepare)(struct rewrite *rewrite);
 	bool keeps_old;

@@ -14,8 +14,8 @@ struct perch_counters {
 	struct event_list list;
 	struct target target;
 	struct counters counters;
-	struct tally tally;
-	VECTOR(struct perch_count) counts; /* one for each series of the tally */
+	struct counter_table table;
+	VECTOR(struct perch_count) counts; /* one for each series of the table */
 	struct buffer warning_lines;
 	uint64_t start; /* of the region, on CLOCK_MONOTONIC */
 	bool is_started, is_broken;
@@ -36,20 +36,20 @@ static struct error *events_prepare(struct perch_counters *set, bool inherits)
 		if (event->is_system_wide)
 			warnings_add(set->list.warnings, "%s counts for the whole machine",
 				     event->name);
-		tally_prepare(event, inherits);
+		counter_prepare(event, inherits);
 	}
 	return NULL;
 }
 
 static void counts_update(struct perch_counters *set)
 {
-	const struct tally_row *row = set->tally.rows.items[0];
+	const struct counter_row *row = set->table.rows.items[0];
 
 	for (size_t i = 0; i < set->counts.count; i++) {
 		struct perch_count *count = &set->counts.items[i];
-		const struct series *series = &set->tally.series.items[i];
-		const struct cell *cell = &row->cells[i];
-		struct value value = tally_value(&set->tally, row, i);
+		const struct series *series = &set->table.series.items[i];
+		const struct counter_cell *cell = &row->cells[i];
+		struct value value = counter_table_value(&set->table, row, i);
 		bool is_scaled = cell->running < cell->enabled && !series->spec->is_snapshot;
 
 		*count = (struct perch_count){
@@ -82,13 +82,13 @@ static struct error *counters_begin(void *context)
 	target_set_command(&set->target, gettid());
 	TRY(error_coded(counters_open(&set->counters, &set->list, &set->target, &options),
 			EOPNOTSUPP));
-	set->tally.aggregation = BY_NOTHING;
-	tally_attach(&set->tally, &set->counters, &set->target);
-	vector_extend(&set->counts, set->tally.series.count);
+	set->table.aggregation = BY_NOTHING;
+	counter_table_attach(&set->table, &set->counters, &set->target);
+	vector_extend(&set->counts, set->table.series.count);
 	/* An empty region, so that no real one counts the page faults of this code. */
 	perch_counters_start(set);
 	perch_counters_stop(set);
-	tally_clear(&set->tally, false);
+	counter_table_clear(&set->table, false);
 	counts_update(set);
 	warnings_drain(options.warnings, "", &set->warning_lines);
 	buffer_string(&set->warning_lines);
@@ -139,8 +139,8 @@ int perch_counters_stop(struct perch_counters *set)
 	};
 
 	set->is_started = false;
-	tally_clear(&set->tally, false);
-	tally_measure(&set->tally, tools);
+	counter_table_clear(&set->table, false);
+	counter_table_measure(&set->table, tools);
 	counts_update(set);
 	return 0;
 }
@@ -160,7 +160,7 @@ static struct error *counters_end(void *context)
 	struct perch_counters *set = context;
 	struct warnings *warnings = set->list.warnings;
 
-	tally_free(&set->tally);
+	counter_table_free(&set->table);
 	counters_close(&set->counters);
 	target_free(&set->target);
 	event_list_free(&set->list);

@@ -115,7 +115,7 @@ static void hits_cache(const struct output *output, const struct replay *replay)
  */
 static struct error *output_name_anew(struct output *output)
 {
-	AUTO_FREE char *path = string_format("/proc/self/fd/%d", output->draft.fd);
+	AUTO_FREE char *path = string_format("/proc/self/fd/%d", output->file.fd);
 	struct reader *reader;
 
 	TRY(reader_open(path, NULL, &reader));
@@ -340,12 +340,12 @@ struct error *output_new(const char *path, struct output **output)
 {
 	*output = NEW(struct output);
 	sem_init(&(*output)->ended, 0, 0);
-	TRY(draft_open(&(*output)->draft, path, 0600));
-	(*output)->is_pipe = !(*output)->draft.temporary;
-	if (isatty((*output)->draft.fd))
+	TRY(atomic_file_open(&(*output)->file, path, 0600));
+	(*output)->is_pipe = !(*output)->file.temporary;
+	if (isatty((*output)->file.fd))
 		return error_new("%s is a terminal, which has no use for a recording; pipe it, or "
 				 "name a file with -o",
-				 (*output)->draft.path);
+				 (*output)->file.path);
 	return NULL;
 }
 
@@ -356,8 +356,8 @@ static struct error *writing_begin(struct output *output)
 
 	if (holds)
 		namer_announce(&output->header);
-	TRY(writer_new(&(struct writer_options){ .fd = output->draft.fd,
-						 .name = output->draft.path,
+	TRY(writer_new(&(struct writer_options){ .fd = output->file.fd,
+						 .name = output->file.path,
 						 .as_pipe = output->is_pipe,
 						 .compression_level = options->compression_level,
 						 .holds = holds },
@@ -443,7 +443,7 @@ void output_free(struct output *output)
 	modules_free(output->modules);
 	quality_free(&output->quality);
 	header_free(&output->header);
-	draft_close(&output->draft);
+	atomic_file_close(&output->file);
 	strings_free(&output->identified);
 	buffer_free(&output->build_ids);
 	buffer_free(&output->drained);

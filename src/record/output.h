@@ -24,7 +24,7 @@ struct output_options {
 } DESIGNATED;
 
 struct output {
-	struct draft draft;
+	struct atomic_file file;
 	struct store store;
 	struct quality quality; /* after output_join() */
 	atomic_bool has_failed, is_done;
@@ -49,7 +49,7 @@ struct output {
 	struct error *error;
 };
 
-/* Opens the draft, which the caller publishes. Free the output even if this fails. */
+/* Opens the atomic file, which the caller publishes. Free the output even if this fails. */
 MUST_USE struct error *output_new(const char *path, struct output **output);
 /* Writes the header, and describes the tasks that exist. */
 MUST_USE struct error *output_begin(struct output *output, struct capture *capture,

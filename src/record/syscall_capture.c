@@ -38,12 +38,12 @@ static const struct {
 	[ARGUMENT_NEW_STATUS] = { FETCH_FIXED_RESULT, 4 },
 };
 
-static void plan_fill(const struct call_capture *calls, const struct signature *signature,
-		      struct call_plan *plan)
+static void plan_fill(const struct syscall_capture *syscalls, const struct signature *signature,
+		      struct syscall_plan *plan)
 {
 	bool has_details = false;
 
-	for (size_t i = 0; i < signature->count && !calls->needs_no_details; i++) {
+	for (size_t i = 0; i < signature->count && !syscalls->needs_no_details; i++) {
 		enum argument_kind kind = signature->arguments[i].kind;
 
 		plan->fetches[i] = fetches[kind].fetch;
@@ -56,30 +56,30 @@ static void plan_fill(const struct call_capture *calls, const struct signature *
 		has_details |= plan->fetches[i];
 	}
 	plan->is_exec = signature->is_exec;
-	plan->is_wanted = signature->is_chosen && (has_details || !calls->is_for_file);
+	plan->is_wanted = signature->is_chosen && (has_details || !syscalls->is_for_file);
 }
 
-static struct error *program_load(struct call_capture *calls, const struct target *target,
+static struct error *program_load(struct syscall_capture *syscalls, const struct target *target,
 				  bool inherits)
 {
-	AUTO_FREE struct call_settings *settings = NEW(struct call_settings);
+	AUTO_FREE struct syscall_settings *settings = NEW(struct syscall_settings);
 	struct stat namespace;
 
-	TRY(bpf_set_open(&calls->bpf, image, sizeof(image)));
+	TRY(bpf_set_open(&syscalls->bpf, image, sizeof(image)));
 	if (stat("/proc/self/ns/pid", &namespace))
 		return error_new("BPF needs /proc, to tell which tasks are meant");
 	settings->pid_namespace = (uint32_t) namespace.st_ino;
 	settings->own_pid = (uint32_t)getpid();
 	settings->takes_all_tasks = target->is_system_wide;
-	settings->only_adds = calls->is_for_file;
-	for (int32_t number = 0; number < CALL_NUMBER_LIMIT; number++)
+	settings->only_adds = syscalls->is_for_file;
+	for (int32_t number = 0; number < SYSCALL_NUMBER_LIMIT; number++)
 		for (int is_32bit = 0; is_32bit < 2; is_32bit++)
-			plan_fill(calls, signatures_get(calls->signatures, is_32bit, number),
+			plan_fill(syscalls, signatures_get(syscalls->signatures, is_32bit, number),
 				  &settings->plans[is_32bit][number]);
-	bpf_set_configure(&calls->bpf, settings, sizeof(*settings));
+	bpf_set_configure(&syscalls->bpf, settings, sizeof(*settings));
 	if (!inherits || target->is_system_wide)
-		bpf_set_omit(&calls->bpf, "perch_fork");
-	return bpf_set_load(&calls->bpf);
+		bpf_set_omit(&syscalls->bpf, "perch_fork");
+	return bpf_set_load(&syscalls->bpf);
 }
 
 /* Each call counts, whatever -c or -F say. One event has the stack for all. */
@@ -114,7 +114,7 @@ static struct error *numbers_filter(struct signatures *signatures, struct event_
 	if (!signatures->patterns.count)
 		return NULL;
 	buffer_add_string(&filter, "id < 0"); /* as sigreturn leaves it */
-	for (int32_t number = 0; number < CALL_NUMBER_LIMIT; number++) {
+	for (int32_t number = 0; number < SYSCALL_NUMBER_LIMIT; number++) {
 		if (signatures_get(signatures, false, number)->is_chosen ||
 		    signatures_get(signatures, true, number)->is_chosen)
 			continue;
@@ -122,7 +122,7 @@ static struct error *numbers_filter(struct signatures *signatures, struct event_
 			buffer_format(&filter, "||id>=%d&&id<%d", first, number);
 		first = number + 1;
 	}
-	if (first < CALL_NUMBER_LIMIT)
+	if (first < SYSCALL_NUMBER_LIMIT)
 		buffer_format(&filter, "||id>=%d", first);
 	/* The kernel takes a page at most, and the reader chooses again anyway. */
 	return filter.length < 3 * KIB ? event_list_filter(list, buffer_string(&filter)) : NULL;
@@ -134,7 +134,7 @@ static struct error *strings_open(struct signatures *signatures, struct event_li
 {
 	static const char common[] = "openat execve newfstatat statx access faccessat2 readlink "
 				     "chdir mkdir unlink unlinkat renameat2";
-	const struct constant_set *all = signatures->calls[0];
+	const struct constant_set *all = signatures->syscalls[0];
 	size_t limit = list->events.count + STRING_EVENT_LIMIT, count = all ? all->all.count : 0;
 
 	for (size_t i = 0; i < 2 * count && list->events.count < limit; i++) {
@@ -161,50 +161,51 @@ static struct error *strings_open(struct signatures *signatures, struct event_li
 	return NULL;
 }
 
-static struct error *tracepoints_add(struct call_capture *calls, struct event_list *list)
+static struct error *tracepoints_add(struct syscall_capture *syscalls, struct event_list *list)
 {
 	TRY(tracefs_find(&list->tracefs));
 	if (file_read_integer(-1, "%s/events/raw_syscalls/sys_enter/id", list->tracefs.path) < 0)
 		return error_new("this kernel has no raw_syscalls tracepoints");
 	TRY(event_add(list, "raw_syscalls:sys_enter", true));
-	TRY(numbers_filter(calls->signatures, list));
+	TRY(numbers_filter(syscalls->signatures, list));
 	TRY(event_add(list, "raw_syscalls:sys_exit", false));
-	return numbers_filter(calls->signatures, list);
+	return numbers_filter(syscalls->signatures, list);
 }
 
-struct error *call_capture_prepare(struct call_capture *calls, struct event_list *list,
-				   const struct target *target,
-				   const struct capture_options *options, struct warnings *warnings)
+struct error *syscall_capture_prepare(struct syscall_capture *syscalls, struct event_list *list,
+				      const struct target *target,
+				      const struct capture_options *options,
+				      struct warnings *warnings)
 {
-	struct error *lack =
-		calls->avoids_bpf ? error_new("--no-bpf is given") :
-				    program_load(calls, target,
-						 options->sampling.inherit && !options->per_thread);
+	struct error *lack = syscalls->avoids_bpf ? error_new("--no-bpf is given") :
+						    program_load(syscalls, target,
+								 options->sampling.inherit &&
+									 !options->per_thread);
 	AUTO_FREE char *reason = lack ? string_copy(lack->message) : NULL;
 	AUTO_BUFFER struct buffer names = { 0 };
 
 	error_free(lack);
 	if (reason)
-		bpf_set_close(&calls->bpf);
-	if (reason || calls->is_for_file)
+		bpf_set_close(&syscalls->bpf);
+	if (reason || syscalls->is_for_file)
 		TRY(error_advise(
-			error_prefix(tracepoints_add(calls, list), "cannot trace system calls"),
+			error_prefix(tracepoints_add(syscalls, list), "cannot trace system calls"),
 			"'trace -i FILE' and 'trace --no-syscalls -F all' still work"));
 	/* A recorder would record its own writing. */
-	if (calls->is_for_file && target->is_system_wide) {
+	if (syscalls->is_for_file && target->is_system_wide) {
 		AUTO_FREE char *filter = tracefs_filter_not_self();
 
 		list->latest = list->events.count - 2;
 		TRY(event_list_filter(list, filter));
 	}
 	if (!reason) {
-		calls->entry_event = list->events.count;
-		TRY(output_add(list, target, CALL_ENTRY_EVENT, !calls->is_for_file));
-		return output_add(list, target, CALL_RETURN_EVENT, false);
+		syscalls->entry_event = list->events.count;
+		TRY(output_add(list, target, SYSCALL_ENTRY_EVENT, !syscalls->is_for_file));
+		return output_add(list, target, SYSCALL_RETURN_EVENT, false);
 	}
-	if (calls->needs_no_details)
+	if (syscalls->needs_no_details)
 		return NULL;
-	TRY(strings_open(calls->signatures, list, &names));
+	TRY(strings_open(syscalls->signatures, list, &names));
 	warnings_add(warnings,
 		     "%s; calls, flags and results are shown, but no paths of descriptors or "
 		     "socket addresses, and %s%s",
@@ -213,41 +214,42 @@ struct error *call_capture_prepare(struct call_capture *calls, struct event_list
 	return NULL;
 }
 
-struct error *call_capture_attach(struct call_capture *calls, struct capture *capture)
+struct error *syscall_capture_attach(struct syscall_capture *syscalls, struct capture *capture)
 {
 	struct target *target = capture->target;
 	uint32_t kind = target->is_attached ? TASK_TRACED : TASK_HELD;
 	size_t scans = 0;
 
-	if (!calls->bpf.object)
+	if (!syscalls->bpf.object)
 		return NULL;
 	for (size_t side = 0; side < 2; side++) {
-		int map = bpf_set_map(&calls->bpf, side ? "returns" : "entries");
+		int map = bpf_set_map(&syscalls->bpf, side ? "returns" : "entries");
 
 		vector_each(counter,
-			    &capture->counters.events.items[calls->entry_event + side].counters)
+			    &capture->counters.events.items[syscalls->entry_event + side].counters)
 			TRY(bpf_map_put(map, &counter->cpu, &counter->fd));
 	}
 	/* First, so that no thread is missed that one of these starts meanwhile. */
-	TRY(bpf_set_attach(&calls->bpf));
+	TRY(bpf_set_attach(&syscalls->bpf));
 	do {
 		vector_each(thread, &target->threads.entries)
-			TRY(bpf_map_put(bpf_set_map(&calls->bpf, "newcomers"), &thread->key,
+			TRY(bpf_map_put(bpf_set_map(&syscalls->bpf, "newcomers"), &thread->key,
 					&kind));
 	} while (++scans < SCAN_LIMIT && target_scan(target));
 	return NULL;
 }
 
-void call_capture_close(struct call_capture *calls, struct warnings *warnings)
+void syscall_capture_close(struct syscall_capture *syscalls, struct warnings *warnings)
 {
 	uint64_t misses = 0;
 
-	if (calls->bpf.links.count)
-		bpf_map_get(bpf_set_map(&calls->bpf, ".data.failures"), &(uint32_t){ 0 }, &misses);
+	if (syscalls->bpf.links.count)
+		bpf_map_get(bpf_set_map(&syscalls->bpf, ".data.failures"), &(uint32_t){ 0 },
+			    &misses);
 #if HAVE_BPF
 	for (struct bpf_program *program = NULL;
-	     calls->bpf.object &&
-	     (program = bpf_object__next_program(calls->bpf.object, program));) {
+	     syscalls->bpf.object &&
+	     (program = bpf_object__next_program(syscalls->bpf.object, program));) {
 		struct bpf_prog_info about = { 0 };
 
 		bpf_obj_get_info_by_fd(bpf_program__fd(program), &about,
@@ -261,5 +263,5 @@ void call_capture_close(struct call_capture *calls, struct warnings *warnings)
 			     "%lu times, so calls or new tasks may be missing; --no-bpf does "
 			     "without it",
 			     misses);
-	bpf_set_close(&calls->bpf);
+	bpf_set_close(&syscalls->bpf);
 }

@@ -13,7 +13,7 @@
 #include "format/tracepoint/signatures.h"
 
 /* Set the first fields, and leave the others zeroed. */
-struct call_capture {
+struct syscall_capture {
 	struct signatures *signatures; /* borrowed */
 	bool is_for_file, needs_no_details, avoids_bpf;
 
@@ -22,11 +22,12 @@ struct call_capture {
 };
 
 /* Adds the events, before capture_open(). Warns if they will lack details. */
-MUST_USE struct error *call_capture_prepare(struct call_capture *calls, struct event_list *list,
-					    const struct target *target,
-					    const struct capture_options *options,
-					    struct warnings *warnings);
+MUST_USE struct error *syscall_capture_prepare(struct syscall_capture *syscalls,
+					       struct event_list *list, const struct target *target,
+					       const struct capture_options *options,
+					       struct warnings *warnings);
 /* After capture_open(). */
-MUST_USE struct error *call_capture_attach(struct call_capture *calls, struct capture *capture);
+MUST_USE struct error *syscall_capture_attach(struct syscall_capture *syscalls,
+					      struct capture *capture);
 /* Warns if the program may have missed something. */
-void call_capture_close(struct call_capture *calls, struct warnings *warnings);
+void syscall_capture_close(struct syscall_capture *syscalls, struct warnings *warnings);

@@ -78,7 +78,7 @@ static void batch_submit(struct replay *replay)
 	    replay->options.names_kernel && replay->options.workers > 1) {
 		replay->has_preloaded = true;
 		pool_send(replay->pool,
-			  (struct errand){ .run = kernel_preload, .argument = kernel });
+			  (struct async_job){ .run = kernel_preload, .argument = kernel });
 	}
 	while (batch_retire(replay, pool_is_full(replay->pool)))
 		continue;

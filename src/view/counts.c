@@ -13,8 +13,8 @@
 /* One line of output, in any of the three styles. */
 struct line {
 	const struct counts_style *style;
-	const struct figures *figures;
-	const struct tally *tally;
+	const struct derived_metrics *derived;
+	const struct counter_table *table;
 	const char *time;
 	struct buffer *out;
 	int unit_width, name_width;
@@ -115,9 +115,9 @@ static void line_end(struct line *line)
 }
 
 /* The time and the place. Without a row, their headings. */
-static void line_begin(struct line *line, const struct tally_row *row)
+static void line_begin(struct line *line, const struct counter_row *row)
 {
-	enum aggregation aggregation = line->tally->aggregation;
+	enum aggregation aggregation = line->table->aggregation;
 
 	if (line->style->has_intervals && !row)
 		field_add(line, "", TIME_WIDTH, is_table(line) ? "#           time" : "time");
@@ -137,27 +137,29 @@ static void line_begin(struct line *line, const struct tally_row *row)
 }
 
 /* A metric may be small, and its table gives no precision. */
-static int figure_decimals(const struct line *line, const struct figure *figure, double number)
+static int figure_decimals(const struct line *line, const struct derived_metric *metric,
+			   double number)
 {
 	bool is_small = number != 0 && fabs(number) < 0.1;
 
-	return figure->use && (is_small || !is_table(line)) ? 6 : figure->decimals;
+	return metric->use && (is_small || !is_table(line)) ? 6 : metric->decimals;
 }
 
-static void figure_add(struct line *line, const struct figure *figure, struct metric_result result)
+static void derived_add(struct line *line, const struct derived_metric *metric,
+			struct metric_result result)
 {
-	const char *multiples = figure->is_rate ? " KMG" : " ";
+	const char *multiples = metric->is_rate ? " KMG" : " ";
 	size_t start = line->out->length;
 
 	for (; multiples[1] && result.value.number >= 1000; multiples++)
 		result.value.number /= 1000;
 	if (is_table(line))
 		field_add(line, "", 0, "#");
-	value_add(line, "metric-value", 8 - figure->is_percentage, result.value,
-		  figure_decimals(line, figure, result.value.number));
-	if (is_table(line) && figure->is_percentage && !result.value.state)
+	value_add(line, "metric-value", 8 - metric->is_percentage, result.value,
+		  figure_decimals(line, metric, result.value.number));
+	if (is_table(line) && metric->is_percentage && !result.value.state)
 		buffer_add_char(line->out, '%');
-	field_format(line, "metric-unit", 0, "%.*s%s", *multiples != ' ', multiples, figure->unit);
+	field_format(line, "metric-unit", 0, "%.*s%s", *multiples != ' ', multiples, metric->unit);
 	if (!result.is_over.state && line->style->is_json)
 		field_add(line, "metric-threshold", 0, result.is_over.number != 0 ? "bad" : "good");
 	if (!result.is_over.state && result.is_over.number != 0 && is_table(line))
@@ -178,19 +180,20 @@ static void no_figure_add(struct line *line, const char *remark)
 
 struct measure {
 	struct value value;
-	double spread, running, share;
+	double stats, running, share;
 };
 
-static struct measure measure_of(const struct tally *tally, const struct tally_row *row,
+static struct measure measure_of(const struct counter_table *table, const struct counter_row *row,
 				 size_t position)
 {
-	const struct event_spec *spec = tally->series.items[position].spec;
-	const struct cell *cell = &row->cells[position];
+	const struct event_spec *spec = table->series.items[position].spec;
+	const struct counter_cell *cell = &row->cells[position];
 	struct measure measure = {
-		.value = tally_value(tally, row, position),
-		.spread = spread_percent(spec->tool ? &tally->tools[spec->tool] : &cell->counts),
-		.running = spec->tool ? tally->tools[TOOL_DURATION].mean :
-					(double)cell->running / MAX_OF(tally->measurements, 1),
+		.value = counter_table_value(table, row, position),
+		.stats = running_stats_percent(spec->tool ? &table->tools[spec->tool] :
+							    &cell->counts),
+		.running = spec->tool ? table->tools[TOOL_DURATION].mean :
+					(double)cell->running / MAX_OF(table->measurements, 1),
 		.share = cell->enabled ? 100 * (double)cell->running / (double)cell->enabled : 100,
 	};
 
@@ -210,7 +213,7 @@ static void count_add(struct line *line, const struct series *series, const stru
 		return;
 	if (line->style->has_spread)
 		field_format(line, "#variance", 0, line->style->is_json ? "%.2f" : "%.2f%%",
-			     measure->spread);
+			     measure->stats);
 	field_format(line, "#event-runtime", 0, "%.0f", measure->running);
 	field_format(line, "#pcnt-running", 0, "%.2f", measure->share);
 }
@@ -226,44 +229,44 @@ static void no_count_add(struct line *line)
 }
 
 /* The figures from `figure` to `end` are those of this event. */
-static void event_format(struct line *line, const struct tally_row *row, size_t position,
-			 const struct figure *figure, const struct figure *end)
+static void event_format(struct line *line, const struct counter_row *row, size_t position,
+			 const struct derived_metric *metric, const struct derived_metric *end)
 {
-	const struct series *series = &line->tally->series.items[position];
-	struct measure measure = measure_of(line->tally, row, position);
+	const struct series *series = &line->table->series.items[position];
+	struct measure measure = measure_of(line->table, row, position);
 	struct metric_result result = { 0 };
 
-	if (figure != end)
-		result = figure_compute(line->figures, figure, row);
+	if (metric != end)
+		result = derived_metric_compute(line->derived, metric, row);
 	line_begin(line, row);
 	count_add(line, series, &measure);
-	if (figure != end && (figure->use || result.value.state < VALUE_NOT_COUNTED))
-		figure_add(line, figure, result);
+	if (metric != end && (metric->use || result.value.state < VALUE_NOT_COUNTED))
+		derived_add(line, metric, result);
 	else
 		no_figure_add(line, series->needs_privilege && measure.value.state ?
 					    "needs privilege: run as root" :
 					    "");
-	if (is_table(line) && line->style->has_spread && measure.spread > 0)
-		field_format(line, "", 0, " ( +- %5.2f%% )", measure.spread);
+	if (is_table(line) && line->style->has_spread && measure.stats > 0)
+		field_format(line, "", 0, " ( +- %5.2f%% )", measure.stats);
 	if (is_table(line) && measure.share < 100)
 		field_format(line, "", 0, " (%.2f%%)", measure.share);
 	line_end(line);
-	while (figure != end && ++figure != end) {
+	while (metric != end && ++metric != end) {
 		line_begin(line, row);
 		no_count_add(line);
-		figure_add(line, figure, figure_compute(line->figures, figure, row));
+		derived_add(line, metric, derived_metric_compute(line->derived, metric, row));
 		line_end(line);
 	}
 }
 
-static void events_format(struct line *line, const struct tally_row *row, size_t position)
+static void events_format(struct line *line, const struct counter_row *row, size_t position)
 {
-	const struct figure *first = NULL, *end = NULL;
+	const struct derived_metric *first = NULL, *end = NULL;
 
-	vector_each(figure, &line->figures->all) {
-		if (figure->series == position) {
-			first = first ? first : figure;
-			end = figure + 1;
+	vector_each(metric, &line->derived->all) {
+		if (metric->series == position) {
+			first = first ? first : metric;
+			end = metric + 1;
 		}
 	}
 	if (row->cells[position].is_present)
@@ -271,29 +274,30 @@ static void events_format(struct line *line, const struct tally_row *row, size_t
 }
 
 /* One column for each figure. Without a row, their headings. */
-static void columns_format(struct line *line, const struct tally_row *row)
+static void columns_format(struct line *line, const struct counter_row *row)
 {
 	line_begin(line, row);
-	vector_each(figure, &line->figures->all) {
-		int width = (int)MAX_OF(strlen(figure->title) + 1, COLUMN_WIDTH);
-		struct value value = row ? figure_compute(line->figures, figure, row).value :
-					   (struct value){ 0 };
+	vector_each(metric, &line->derived->all) {
+		int width = (int)MAX_OF(strlen(metric->title) + 1, COLUMN_WIDTH);
+		struct value value =
+			row ? derived_metric_compute(line->derived, metric, row).value :
+			      (struct value){ 0 };
 
 		if (row)
-			value_add(line, figure->title, width, value,
-				  figure_decimals(line, figure, value.number));
+			value_add(line, metric->title, width, value,
+				  figure_decimals(line, metric, value.number));
 		else
-			field_add(line, "", width, figure->title);
+			field_add(line, "", width, metric->title);
 	}
 	line_end(line);
 }
 
-static struct line line_of(const struct counts_style *style, const struct figures *figures,
+static struct line line_of(const struct counts_style *style, const struct derived_metrics *derived,
 			   const char *time, struct buffer *out)
 {
-	struct line line = { style, figures, figures->tally, time, out, 4, NAME_WIDTH };
+	struct line line = { style, derived, derived->table, time, out, 4, NAME_WIDTH };
 
-	vector_each(series, &line.tally->series) {
+	vector_each(series, &line.table->series) {
 		line.unit_width =
 			MAX_OF(line.unit_width, (int)strnlen(series->spec->unit, COLUMN_WIDTH));
 		line.name_width =
@@ -303,10 +307,10 @@ static struct line line_of(const struct counts_style *style, const struct figure
 	return line;
 }
 
-void counts_format_headings(const struct counts_style *style, const struct figures *figures,
+void counts_format_headings(const struct counts_style *style, const struct derived_metrics *derived,
 			    struct buffer *out)
 {
-	struct line line = line_of(style, figures, NULL, out);
+	struct line line = line_of(style, derived, NULL, out);
 
 	if (style->is_metric_only && !style->is_json) {
 		columns_format(&line, NULL);
@@ -319,58 +323,58 @@ void counts_format_headings(const struct counts_style *style, const struct figur
 	}
 }
 
-void counts_format(const struct counts_style *style, const struct figures *figures,
+void counts_format(const struct counts_style *style, const struct derived_metrics *derived,
 		   const char *time, struct buffer *out)
 {
-	struct line line = line_of(style, figures, time, out);
-	size_t rows = line.tally->rows.count, events = line.tally->series.count;
+	struct line line = line_of(style, derived, time, out);
+	size_t rows = line.table->rows.count, events = line.table->series.count;
 	/* As in perf, CPUs and threads are listed under each event, and events under each core. */
-	bool is_by_event = line.tally->aggregation >= BY_CPU;
+	bool is_by_event = line.table->aggregation >= BY_CPU;
 
 	for (size_t i = 0; style->is_metric_only && i < rows; i++)
-		columns_format(&line, line.tally->rows.items[i]);
+		columns_format(&line, line.table->rows.items[i]);
 	for (size_t i = 0; !style->is_metric_only && i < rows * events; i++)
-		events_format(&line, line.tally->rows.items[is_by_event ? i % rows : i / events],
+		events_format(&line, line.table->rows.items[is_by_event ? i % rows : i / events],
 			      is_by_event ? i / rows : i % events);
 }
 
-void counts_format_title(const struct tally *tally, const char *subject, struct buffer *out)
+void counts_format_title(const struct counter_table *table, const char *subject, struct buffer *out)
 {
 	buffer_add_string(out, "\n Performance counter stats for ");
 	buffer_add_printable(out, text_of(subject));
-	if (tally->measurements > 1)
-		buffer_format(out, " (%u runs)", tally->measurements);
+	if (table->measurements > 1)
+		buffer_format(out, " (%u runs)", table->measurements);
 	buffer_add_string(out, ":\n\n");
 }
 
 /* An event that was enabled and never ran was kept off the counters. */
-static bool tally_has_starved(const struct tally *tally)
+static bool table_has_starved(const struct counter_table *table)
 {
-	vector_each(row, &tally->rows) {
-		for (size_t i = 0; i < tally->series.count; i++)
+	vector_each(row, &table->rows) {
+		for (size_t i = 0; i < table->series.count; i++)
 			if ((*row)->cells[i].enabled && !(*row)->cells[i].running &&
-			    !tally->series.items[i].spec->cpus)
+			    !table->series.items[i].spec->cpus)
 				return true;
 	}
 	return false;
 }
 
-void counts_format_times(const struct tally *tally, const struct spread *elapsed, bool has_command,
-			 struct buffer *out)
+void counts_format_times(const struct counter_table *table, const struct running_stats *elapsed,
+			 bool has_command, struct buffer *out)
 {
 	double seconds = elapsed->mean / NS_PER_SECOND;
 
 	if (elapsed->count > 1)
 		buffer_format(out, "\n%18.7f +- %.7f seconds time elapsed  ( +- %5.2f%% )\n\n",
-			      seconds, spread_error(elapsed) / NS_PER_SECOND,
-			      spread_percent(elapsed));
+			      seconds, running_stats_error(elapsed) / NS_PER_SECOND,
+			      running_stats_percent(elapsed));
 	else
 		buffer_format(out, "\n%18.9f seconds time elapsed\n\n", seconds);
-	if (has_command && elapsed->count == 1 && tally->tools[TOOL_USER_TIME].count)
+	if (has_command && elapsed->count == 1 && table->tools[TOOL_USER_TIME].count)
 		buffer_format(out, "%18.9f seconds user\n%18.9f seconds sys\n\n",
-			      tally->tools[TOOL_USER_TIME].mean / NS_PER_SECOND,
-			      tally->tools[TOOL_SYSTEM_TIME].mean / NS_PER_SECOND);
-	if (tally_has_starved(tally))
+			      table->tools[TOOL_USER_TIME].mean / NS_PER_SECOND,
+			      table->tools[TOOL_SYSTEM_TIME].mean / NS_PER_SECOND);
+	if (table_has_starved(table))
 		buffer_add_string(
 			out, " Some events never got a counter. Run for longer, make their group "
 			     "smaller, or free the\n counter that kernel.nmi_watchdog takes.\n\n");

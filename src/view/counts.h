@@ -12,13 +12,14 @@ struct counts_style {
 };
 
 /* Adds the headings of the columns, if the style has any. */
-void counts_format_headings(const struct counts_style *style, const struct figures *figures,
+void counts_format_headings(const struct counts_style *style, const struct derived_metrics *derived,
 			    struct buffer *out);
 /* Adds the measurements. `time` labels an interval: its end in seconds, or "summary". */
-void counts_format(const struct counts_style *style, const struct figures *figures,
+void counts_format(const struct counts_style *style, const struct derived_metrics *derived,
 		   const char *time, struct buffer *out);
 
 /* What surrounds the counts in the table of a whole run. */
-void counts_format_title(const struct tally *tally, const char *subject, struct buffer *out);
-void counts_format_times(const struct tally *tally, const struct spread *elapsed, bool has_command,
+void counts_format_title(const struct counter_table *table, const char *subject,
 			 struct buffer *out);
+void counts_format_times(const struct counter_table *table, const struct running_stats *elapsed,
+			 bool has_command, struct buffer *out);

@@ -83,10 +83,11 @@ void label_style_find_overloads(struct label_style *style, const struct location
 		if (!location->symbol || location_function(location) == location->symbol->raw_name)
 			continue;
 		const char *name = location_function(location);
-		struct probe probe = probe_of(hash_bytes(name, strlen(name), location->module->id));
+		struct hash_cursor cursor =
+			hash_cursor_of(hash_bytes(name, strlen(name), location->module->id));
 		bool is_known = false;
 
-		for (uint32_t entry; !is_known && index_next(&index, &probe, &entry);) {
+		for (uint32_t entry; !is_known && index_next(&index, &cursor, &entry);) {
 			const struct location *other = &locations->all.items[entry];
 
 			is_known = other->module == location->module &&
@@ -97,7 +98,7 @@ void label_style_find_overloads(struct label_style *style, const struct location
 			}
 		}
 		if (!is_known)
-			index_add(&index, &probe, i);
+			index_add(&index, &cursor, i);
 	}
 	index_free(&index);
 	for (size_t i = 0; style->name_width && i < locations->all.count; i++)

@@ -10,10 +10,10 @@ struct error *spool_write(int fd, const char *name, struct buffer *out)
 	return file_write(fd, name, out->data, length);
 }
 
-struct error *spool_publish(struct draft *draft, struct buffer *out)
+struct error *spool_publish(struct atomic_file *file, struct buffer *out)
 {
-	TRY(spool_write(draft->fd, draft->path, out));
-	return draft_publish(draft, false);
+	TRY(spool_write(file->fd, file->path, out));
+	return atomic_file_publish(file, false);
 }
 
 struct error *spool_print(struct buffer *out)

@@ -8,8 +8,8 @@
 
 /* `name` is for the message. */
 MUST_USE struct error *spool_write(int fd, const char *name, struct buffer *out);
-/* As the last of a draft, which then gets its name. */
-MUST_USE struct error *spool_publish(struct draft *draft, struct buffer *out);
+/* As the last of an atomic file, which then gets its name. */
+MUST_USE struct error *spool_publish(struct atomic_file *file, struct buffer *out);
 /* To standard output. */
 MUST_USE struct error *spool_print(struct buffer *out);
 /* To standard error, whose failure there is nowhere to report. */

@@ -29,19 +29,19 @@ static void script_try(struct reader *reader, struct modules *modules, const cha
 
 static void c2c_try(struct reader *reader, struct modules *modules, unsigned choice)
 {
-	struct contention contention = { { .measure = choice & 1 ? LOAD_PEER : LOAD_HITM,
-					   .coalescing = choice >> 1 & 15,
-					   .line_size = CACHE_LINE,
-					   .keeps_all = true,
-					   .filter = &(struct filter){ 0 } } };
-	struct replay *replay = replay_through(reader, modules,
-					       contention_sink(&contention, reader_header(reader)));
+	struct c2c c2c = { { .measure = choice & 1 ? LOAD_PEER : LOAD_HITM,
+			     .coalescing = choice >> 1 & 15,
+			     .line_size = CACHE_LINE,
+			     .keeps_all = true,
+			     .filter = &(struct filter){ 0 } } };
+	struct replay *replay =
+		replay_through(reader, modules, c2c_sink(&c2c, reader_header(reader)));
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	contention_finish(&contention);
-	c2c_format(&contention, reader_header(reader),
-		   &(struct c2c_style){ .node_detail = choice % 3 }, &out);
-	contention_free(&contention);
+	c2c_finish(&c2c);
+	c2c_format(&c2c, reader_header(reader), &(struct c2c_style){ .node_detail = choice % 3 },
+		   &out);
+	c2c_free(&c2c);
 	replay_free(replay);
 }
 

@@ -135,9 +135,9 @@ static uint64_t number_at(const void *numbers, size_t position)
 	return ((const uint64_t *)numbers)[position];
 }
 
-Test(guide, leads_to_the_last_item_by_an_address_and_never_out_of_the_array)
+Test(buckets, leads_to_the_last_item_by_an_address_and_never_out_of_the_array)
 {
-	uint64_t numbers[2 * GUIDE_SMALLEST_ARRAY] = { 100 };
+	uint64_t numbers[2 * BUCKET_INDEX_SMALLEST_ARRAY] = { 100 };
 
 	for (uint64_t seed = 0; seed < 20; seed++) {
 		bool is_sorted = seed % 4;
@@ -146,12 +146,13 @@ Test(guide, leads_to_the_last_item_by_an_address_and_never_out_of_the_array)
 			numbers[i] = is_sorted ? numbers[i - 1] + (hash_pair(i, seed) >>
 								   (63 - i * seed % 23)) :
 						 hash_pair(i, seed);
-		struct guide guide = guide_of(numbers, COUNT_OF(numbers), number_at);
+		struct bucket_index buckets =
+			bucket_index_of(numbers, COUNT_OF(numbers), number_at);
 
 		for (size_t i = 0, wanted; i < 2 * COUNT_OF(numbers); i++) {
 			uint64_t address = numbers[i / 2] - 1 + i % 2;
 			size_t count = COUNT_OF(numbers),
-			       first = guide_narrow(&guide, address, &count);
+			       first = bucket_index_narrow(&buckets, address, &count);
 
 			for (wanted = COUNT_OF(numbers) - 1; wanted && numbers[wanted] > address;)
 				wanted--;
@@ -159,7 +160,7 @@ Test(guide, leads_to_the_last_item_by_an_address_and_never_out_of_the_array)
 			    (is_sorted && wanted - first >= count))
 				cr_assert_fail("seed %lu misleads for %#lx", seed, address);
 		}
-		free(guide.firsts);
+		free(buckets.firsts);
 	}
 }
 
@@ -195,13 +196,13 @@ static void release_await(void *flag)
 	atomic_store((atomic_int *)flag, 2);
 }
 
-Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
+Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_async_job)
 {
 	uint64_t numbers[10] = { 0 }, ran[2] = { 0 };
 	struct pool *pool = pool_new(COUNT_OF(ran), POOL_SPARE_EVEN, square, ran);
 	atomic_int flag = 0;
 
-	pool_send(pool, (struct errand){ .run = release_await, .argument = &flag });
+	pool_send(pool, (struct async_job){ .run = release_await, .argument = &flag });
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
 		pool_submit(pool, &numbers[i]);
 	while (pool_collect(pool, true))
@@ -212,12 +213,12 @@ Test(pool, leaves_the_jobs_to_its_owner_while_the_helper_runs_an_errand)
 	cr_assert_eq(flag, 2);
 }
 
-Test(pool, runs_an_errand_at_once_without_helpers)
+Test(pool, runs_an_async_job_at_once_without_helpers)
 {
 	struct pool *pool = pool_new(1, POOL_SPARE_EVEN, square, NULL);
 	atomic_int flag = 1;
 
-	pool_send(pool, (struct errand){ .run = release_await, .argument = &flag });
+	pool_send(pool, (struct async_job){ .run = release_await, .argument = &flag });
 	cr_assert_eq(flag, 2);
 	pool_free(pool);
 }

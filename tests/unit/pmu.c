@@ -139,12 +139,12 @@ static struct counter counter_fake(int cpu, uint64_t count, uint64_t enabled, ui
 	return (struct counter){ ends[0], cpu, -1 };
 }
 
-Test(tally, scales_each_counter_and_derives_ratios)
+Test(table, scales_each_counter_and_derives_ratios)
 {
 	struct event_list list = { 0 };
 	struct counters counters = { 0 };
-	struct tally tally = { BY_NOTHING };
-	struct figures figures;
+	struct counter_table table = { BY_NOTHING };
+	struct derived_metrics derived;
 
 	setenv("SYSFS_PATH", "/nonexistent", 1);
 	cr_assert_null(event_list_parse(&list, "cycles,instructions,instructions:u"));
@@ -154,19 +154,19 @@ Test(tally, scales_each_counter_and_derives_ratios)
 	vector_push(&counters.events.items[0].counters, counter_fake(1, 600, 1000, 1000));
 	vector_push(&counters.events.items[1].counters, counter_fake(0, 1500, 1000, 500));
 	vector_push(&counters.events.items[2].counters, counter_fake(0, 0, 1000, 0));
-	tally_attach(&tally, &counters, &(struct target){ 0 });
-	tally_measure(&tally, (double[]){ 0, 1000, -1, -1 });
-	figures_choose(&figures, &tally, &(struct metric_plan){ &list });
-	const struct tally_row *row = tally.rows.items[0];
+	counter_table_attach(&table, &counters, &(struct target){ 0 });
+	counter_table_measure(&table, (double[]){ 0, 1000, -1, -1 });
+	derived_metrics_choose(&derived, &table, &(struct metric_plan){ &list });
+	const struct counter_row *row = table.rows.items[0];
 
-	cr_expect_eq(tally_value(&tally, row, 0).number, 1000);
-	cr_expect_eq(tally_value(&tally, row, 2).state, VALUE_NOT_COUNTED);
+	cr_expect_eq(counter_table_value(&table, row, 0).number, 1000);
+	cr_expect_eq(counter_table_value(&table, row, 2).state, VALUE_NOT_COUNTED);
 	/* Instructions of user code have no cycles of user code to be divided by. */
-	cr_assert_eq(figures.all.count, 1);
-	cr_expect_str_eq(figures.all.items->unit, "insn per cycle");
-	cr_expect_eq(figure_compute(&figures, figures.all.items, row).value.number, 3);
-	figures_free(&figures);
-	tally_free(&tally);
+	cr_assert_eq(derived.all.count, 1);
+	cr_expect_str_eq(derived.all.items->unit, "insn per cycle");
+	cr_expect_eq(derived_metric_compute(&derived, derived.all.items, row).value.number, 3);
+	derived_metrics_free(&derived);
+	counter_table_free(&table);
 	counters_close(&counters);
 	event_list_free(&list);
 }

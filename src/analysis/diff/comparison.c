@@ -36,7 +36,7 @@ static void rows_gather(struct builder *builder)
 		if (sample_key.event / runs != comparison->event)
 			continue;
 		double variance =
-			noise_variance(histogram->profile->header, &sample_key, row->total);
+			weight_variance(histogram->profile->header, &sample_key, row->total);
 
 		sample_key.event = sample_key.magnitude = 0;
 		sample_key.named_at = 0;
@@ -71,7 +71,7 @@ static void totals_measure(struct builder *builder)
 
 		if (key->event / runs == comparison->event)
 			builder->totals[key->event % runs].variance +=
-				noise_variance(profile->header, key, nodes[top].weight);
+				weight_variance(profile->header, key, nodes[top].weight);
 	}
 	comparison->typical_periods = arena_allocate(&comparison->arena, runs * sizeof(double));
 	for (size_t run = 0; run < runs; run++) {
@@ -127,8 +127,9 @@ static void row_measure(struct builder *builder, struct compared_row *row, const
 			continue;
 		}
 		standing->weight.margin =
-			noise_margin(&builder->confidence, &old_weights, &weights);
-		standing->share.margin = noise_margin(&builder->confidence, &old_shares, &shares);
+			significance_margin(&builder->confidence, &old_weights, &weights);
+		standing->share.margin =
+			significance_margin(&builder->confidence, &old_shares, &shares);
 	}
 }
 

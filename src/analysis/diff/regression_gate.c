@@ -85,7 +85,7 @@ static double lack_total(struct lack lack)
 /* The mean over a side's runs. */
 static double side_lack(const struct gate *gate, const struct comparison *comparison, size_t side)
 {
-	struct spread lacks = { 0 };
+	struct running_stats lacks = { 0 };
 
 	for (size_t run = 0; run < comparison->layout->run_count; run++) {
 		if (comparison->layout->sides[run] != side)
@@ -94,7 +94,7 @@ static double side_lack(const struct gate *gate, const struct comparison *compar
 
 		if (gate->losses[run].is_damaged || !isfinite(lack))
 			return INFINITY;
-		spread_add(&lacks, lack);
+		running_stats_add(&lacks, lack);
 	}
 	return lacks.mean;
 }
@@ -209,18 +209,19 @@ static bool unseen_time_doubt(const struct gate *gate, const struct comparison *
 			      size_t side, struct buffer *out)
 {
 	const struct compared_row *total = &comparison->total;
-	struct spread old = { 0 }, new = { 0 }, whole = { 0 };
+	struct running_stats old = { 0 }, new = { 0 }, whole = { 0 };
 	const struct quality *stated = NULL;
 
 	for (size_t run = 0; run < comparison->layout->run_count; run++) {
 		const struct quality *quality = &gate->losses[run].quality;
 
 		if (comparison->layout->sides[run] == side) {
-			spread_add(&new, (double)quality->missing_time);
+			running_stats_add(&new, (double)quality->missing_time);
 			stated = quality_misses_time(quality) ? quality : stated;
 		} else if (!comparison->layout->sides[run]) {
-			spread_add(&old, (double)quality->missing_time);
-			spread_add(&whole, (double)(quality->cpu_time - quality->missing_time));
+			running_stats_add(&old, (double)quality->missing_time);
+			running_stats_add(&whole,
+					  (double)(quality->cpu_time - quality->missing_time));
 		}
 	}
 	/* It is what the samples leave of the CPU time, so it has the margin of their total. */

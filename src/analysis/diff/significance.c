@@ -15,7 +15,7 @@ uint32_t sample_magnitude(const struct event *event, const struct sample *sample
 	return period_magnitude(sample->period);
 }
 
-double noise_timed_period(const struct header *header, const struct sample_key *key)
+double wait_sampling_period(const struct header *header, const struct sample_key *key)
 {
 	const struct event *event = header->events.items[key->event];
 	double rate = (double)event->attr.sample_period;
@@ -27,17 +27,17 @@ double noise_timed_period(const struct header *header, const struct sample_key *
 	return event->attr.freq ? NS_PER_SECOND / rate : rate;
 }
 
-double noise_variance(const struct header *header, const struct sample_key *key,
-		      struct weight weight)
+double weight_variance(const struct header *header, const struct sample_key *key,
+		       struct weight weight)
 {
-	double sum = (double)weight.period, timed_period = noise_timed_period(header, key);
+	double sum = (double)weight.period, timed_period = wait_sampling_period(header, key);
 
 	return sum * (timed_period > 0 ? timed_period : sum / (double)MAX_OF(weight.samples, 1));
 }
 
 void measurement_add(struct measurement *measurement, double value, double sampling_variance)
 {
-	spread_add(&measurement->runs, value);
+	running_stats_add(&measurement->runs, value);
 	measurement->sampling_variances += sampling_variance;
 }
 
@@ -68,7 +68,7 @@ static void variance_add(const struct measurement *measurement, double *variance
 {
 	double count = measurement->runs.count;
 	double sampling = measurement->sampling_variances / (count * count);
-	double error = count > 1 ? spread_error(&measurement->runs) : 0;
+	double error = count > 1 ? running_stats_error(&measurement->runs) : 0;
 	/* Sampling's part is known. Only what the runs scatter beyond it is an estimate. */
 	double excess = MAX_OF(error * error - sampling, 0);
 
@@ -76,8 +76,8 @@ static void variance_add(const struct measurement *measurement, double *variance
 	*doubt += count > 1 ? excess * excess / (count - 1) : 0;
 }
 
-double noise_margin(struct confidence *confidence, const struct measurement *old,
-		    const struct measurement *new)
+double significance_margin(struct confidence *confidence, const struct measurement *old,
+			   const struct measurement *new)
 {
 	double variance = 0, doubt = 0;
 

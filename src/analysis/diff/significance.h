@@ -30,14 +30,14 @@ uint32_t sample_magnitude(const struct event *event, const struct sample *sample
  * A wait is timed, so its one sample says nothing of its error. It is taken to scatter like as much
  * running time, in samples of this many nanoseconds. 0 for a key whose samples can be counted.
  */
-double noise_timed_period(const struct header *header, const struct sample_key *key);
+double wait_sampling_period(const struct header *header, const struct sample_key *key);
 /* Of some samples of a key. A weight without samples has no variance. */
-double noise_variance(const struct header *header, const struct sample_key *key,
-		      struct weight weight);
+double weight_variance(const struct header *header, const struct sample_key *key,
+		       struct weight weight);
 
 /* One quantity, measured in one run or more. Start zeroed. */
 struct measurement {
-	struct spread runs;
+	struct running_stats runs;
 	double sampling_variances; /* their sum */
 };
 
@@ -53,7 +53,7 @@ struct confidence {
 };
 
 /* The margin of the difference between their means. */
-double noise_margin(struct confidence *confidence, const struct measurement *old,
-		    const struct measurement *new);
+double significance_margin(struct confidence *confidence, const struct measurement *old,
+			   const struct measurement *new);
 /* The t within which, on both sides, all but `risk` of Student's distribution lies. */
 double student_quantile(double risk, unsigned freedom);

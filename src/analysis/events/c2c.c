@@ -83,7 +83,7 @@ static uint64_t access_classify(const struct sample *sample, bool is_mapped)
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct contention_options *options = &((struct contention *)self)->options;
+	const struct c2c_options *options = &((struct c2c *)self)->options;
 
 	if (!filter_covers(options->filter, sample) ||
 	    !filter_passes(options->filter, worker, context, sample))
@@ -197,16 +197,14 @@ static void user_add(struct line_user *user, const struct access *access, enum a
 	user->cpus.items[cpu].stores += access->counts >> STORE_ANY & 1;
 }
 
-static void access_add(struct contention *contention, const struct access *access)
+static void access_add(struct c2c *c2c, const struct access *access)
 {
-	const struct contention_options *options = &contention->options;
-	const struct map_entry *node = contention->block_size ?
-					       map_find(&contention->block_nodes,
-							access->physical / contention->block_size) :
-					       NULL;
-	uint32_t line =
-		strings_add(&contention->line_keys,
-			    (struct text){ (const char *)&access->key, sizeof(access->key) });
+	const struct c2c_options *options = &c2c->options;
+	const struct map_entry *node =
+		c2c->block_size ? map_find(&c2c->block_nodes, access->physical / c2c->block_size) :
+				  NULL;
+	uint32_t line = strings_add(
+		&c2c->line_keys, (struct text){ (const char *)&access->key, sizeof(access->key) });
 	const uint64_t key[] = {
 		line * options->line_size + access->address % options->line_size,
 		options->coalescing & COALESCE_TID ? access->tid :
@@ -217,21 +215,21 @@ static void access_add(struct contention *contention, const struct access *acces
 			(uintptr_t)access->frame->module :
 			0,
 	};
-	uint32_t user = strings_add(&contention->user_keys,
-				    (struct text){ (const char *)key, sizeof(key) });
+	uint32_t user =
+		strings_add(&c2c->user_keys, (struct text){ (const char *)key, sizeof(key) });
 
-	if (line == contention->lines.count)
-		vector_push(&contention->lines, (struct cache_line){ .id = line });
-	if (user == contention->users.count)
-		vector_push(&contention->users, (struct line_user){ .line = line,
-								    .pid = access->pid,
-								    .tid = access->tid,
-								    .comm = access->comm,
-								    .ip = access->ip,
-								    .frame = access->frame });
-	accesses_add(&contention->all, access, NULL);
-	accesses_add(&contention->lines.items[line].accesses, access, node);
-	user_add(&contention->users.items[user], access, options->measure, node);
+	if (line == c2c->lines.count)
+		vector_push(&c2c->lines, (struct cache_line){ .id = line });
+	if (user == c2c->users.count)
+		vector_push(&c2c->users, (struct line_user){ .line = line,
+							     .pid = access->pid,
+							     .tid = access->tid,
+							     .comm = access->comm,
+							     .ip = access->ip,
+							     .frame = access->frame });
+	accesses_add(&c2c->all, access, NULL);
+	accesses_add(&c2c->lines.items[line].accesses, access, node);
+	user_add(&c2c->users.items[user], access, options->measure, node);
 }
 
 static struct error *accesses_emit(void *context, struct buffer *out)
@@ -241,7 +239,7 @@ static struct error *accesses_emit(void *context, struct buffer *out)
 	return NULL;
 }
 
-static void nodes_decode(struct contention *contention, const struct header *header)
+static void nodes_decode(struct c2c *c2c, const struct header *header)
 {
 	struct cursor in = header_feature(header, FEATURE_NUMA_TOPOLOGY);
 
@@ -252,11 +250,11 @@ static void nodes_decode(struct contention *contention, const struct header *hea
 		struct text cpus = feature_text_decode(&in);
 
 		if (node < NODE_LIMIT)
-			error_free(cpu_set_parse(cpus, &contention->node_cpus[node]));
+			error_free(cpu_set_parse(cpus, &c2c->node_cpus[node]));
 	}
 	in = header_feature(header, FEATURE_MEM_TOPOLOGY);
 	cursor_u64(&in); /* the version */
-	contention->block_size = cursor_u64(&in);
+	c2c->block_size = cursor_u64(&in);
 	for (uint64_t left = cursor_u64(&in); left && !in.overrun; left--) {
 		uint64_t node = cursor_u64(&in);
 
@@ -265,18 +263,16 @@ static void nodes_decode(struct contention *contention, const struct header *hea
 		     block += 64)
 			for (uint64_t bits = cursor_u64(&in); bits && node < NODE_LIMIT;
 			     bits &= bits - 1)
-				map_insert(&contention->block_nodes,
+				map_insert(&c2c->block_nodes,
 					   block + (uint64_t)__builtin_ctzll(bits))
 					->number = node;
 	}
 }
 
-struct sink contention_sink(struct contention *contention, const struct header *header)
+struct sink c2c_sink(struct c2c *c2c, const struct header *header)
 {
-	nodes_decode(contention, header);
-	return (struct sink){ .context = contention,
-			      .take_sample = sample_take,
-			      .emit = accesses_emit };
+	nodes_decode(c2c, header);
+	return (struct sink){ .context = c2c, .take_sample = sample_take, .emit = accesses_emit };
 }
 
 /* The most contended first. */
@@ -292,7 +288,7 @@ static int accesses_compare(const struct accesses *a, const struct accesses *b,
 
 static int line_compare(const void *left, const void *right, void *context)
 {
-	const struct contention_options *options = context;
+	const struct c2c_options *options = context;
 	const struct cache_line *a = left, *b = right;
 
 	return accesses_compare(&a->accesses, &b->accesses, options->measure) ?:
@@ -301,7 +297,7 @@ static int line_compare(const void *left, const void *right, void *context)
 
 static int user_compare(const void *left, const void *right, void *context)
 {
-	const struct contention_options *options = context;
+	const struct c2c_options *options = context;
 	const struct line_user *a = left, *b = right;
 	uint64_t size = options->line_size;
 
@@ -313,58 +309,57 @@ static int user_compare(const void *left, const void *right, void *context)
 }
 
 /* Where nothing is contended, all that there is to show are the accesses. */
-static bool accesses_matter(const struct contention *contention, const struct accesses *accesses)
+static bool accesses_matter(const struct c2c *c2c, const struct accesses *accesses)
 {
-	enum access_count measure = contention->options.measure;
+	enum access_count measure = c2c->options.measure;
 
 	return accesses->counts[measure] || accesses->counts[STORE_ANY] ||
-	       !contention->all.counts[measure];
+	       !c2c->all.counts[measure];
 }
 
-void contention_finish(struct contention *contention)
+void c2c_finish(struct c2c *c2c)
 {
-	struct contention_options *options = &contention->options;
-	double total = contention->all.counts[options->measure];
+	struct c2c_options *options = &c2c->options;
+	double total = c2c->all.counts[options->measure];
 	size_t kept = 0;
 
-	vector_each(user, &contention->users) {
-		if (accesses_matter(contention, &user->accesses))
-			contention->users.items[kept++] = *user;
+	vector_each(user, &c2c->users) {
+		if (accesses_matter(c2c, &user->accesses))
+			c2c->users.items[kept++] = *user;
 		else
 			vector_free(&user->cpus);
 	}
-	contention->users.count = kept;
-	vector_sort_with(&contention->users, user_compare, options);
+	c2c->users.count = kept;
+	vector_sort_with(&c2c->users, user_compare, options);
 	for (; kept; kept--) {
-		struct cache_line *line =
-			&contention->lines.items[contention->users.items[kept - 1].line];
+		struct cache_line *line = &c2c->lines.items[c2c->users.items[kept - 1].line];
 
 		line->first_user = (uint32_t)kept - 1;
 		line->user_count++;
 	}
-	vector_each(line, &contention->lines) {
+	vector_each(line, &c2c->lines) {
 		const uint32_t *counts = line->accesses.counts;
 		uint32_t contended = counts[options->measure];
 		bool is_shared = counts[LOAD_HITM] || counts[LOAD_PEER];
 
-		contention->shared_count += is_shared;
+		c2c->shared_count += is_shared;
 		for (size_t i = 0; is_shared && i < ACCESS_COUNTS; i++)
-			contention->shared.counts[i] += counts[i];
+			c2c->shared.counts[i] += counts[i];
 		if (line->user_count &&
 		    (options->keeps_all || (contended && contended / total >= SHARE_LEAST)))
-			contention->lines.items[kept++] = *line;
+			c2c->lines.items[kept++] = *line;
 	}
-	contention->lines.count = kept;
-	vector_sort_with(&contention->lines, line_compare, options);
+	c2c->lines.count = kept;
+	vector_sort_with(&c2c->lines, line_compare, options);
 }
 
-void contention_free(struct contention *contention)
+void c2c_free(struct c2c *c2c)
 {
-	vector_each(user, &contention->users)
+	vector_each(user, &c2c->users)
 		vector_free(&user->cpus);
-	vector_free(&contention->users);
-	vector_free(&contention->lines);
-	strings_free(&contention->line_keys);
-	strings_free(&contention->user_keys);
-	map_free(&contention->block_nodes);
+	vector_free(&c2c->users);
+	vector_free(&c2c->lines);
+	strings_free(&c2c->line_keys);
+	strings_free(&c2c->user_keys);
+	map_free(&c2c->block_nodes);
 }

@@ -58,7 +58,7 @@ enum coalescing {
 	COALESCE_MODULE = 8,
 };
 
-struct contention_options {
+struct c2c_options {
 	enum access_count measure; /* LOAD_HITM, LOAD_REMOTE_HITM, LOAD_LOCAL_HITM or LOAD_PEER */
 	unsigned coalescing;
 	uint64_t line_size;
@@ -97,8 +97,8 @@ struct cache_line {
 };
 
 /* Set `options`, and leave the rest zeroed. */
-struct contention {
-	struct contention_options options;
+struct c2c {
+	struct c2c_options options;
 	struct accesses all, shared; /* the latter of the `shared_count` lines that are contended */
 	size_t shared_count;
 	/* When finished: the contended lines, the worst first, and their users by offset. */
@@ -112,6 +112,6 @@ struct contention {
 };
 
 /* The frames that the sink keeps belong to the replay. */
-struct sink contention_sink(struct contention *contention, const struct header *header);
-void contention_finish(struct contention *contention);
-void contention_free(struct contention *contention);
+struct sink c2c_sink(struct c2c *c2c, const struct header *header);
+void c2c_finish(struct c2c *c2c);
+void c2c_free(struct c2c *c2c);

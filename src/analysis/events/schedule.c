@@ -203,7 +203,7 @@ static void turn_count(struct schedule *schedule, const struct schedule_step *st
 	thread->shortest_run =
 		thread->turns.count ? MIN_OF(thread->shortest_run, step->run) : step->run;
 	thread->longest_run = MAX_OF(thread->longest_run, step->run);
-	spread_add(&thread->turns, (double)step->run);
+	running_stats_add(&thread->turns, (double)step->run);
 	thread->run += step->run;
 	thread->delay += step->delay;
 	thread->asleep += thread->left_as == 'S' ? step->wait : 0;

@@ -47,7 +47,7 @@ struct thread {
 	uint64_t phase_start;
 
 	/* From switch to switch, of the turns that pass the filter. */
-	struct spread turns;
+	struct running_stats turns;
 	uint64_t run, shortest_run, longest_run, delay, migrations;
 	uint64_t asleep, blocked, preempted;
 	uint64_t left_at, ready_at;

@@ -3,10 +3,11 @@
 /* So that memory does not grow with the number of calls. */
 #define DURATION_BITS 11
 
-static void figures_add(struct thread_figures *thread, const char *name, const struct call *call)
+static void figures_add(struct thread_figures *thread, const char *name, const struct syscall *call)
 {
 	struct map_entry *entry = map_insert(&thread->calls, (uintptr_t)name);
-	struct call_figures *figures = entry->pointer = entry->pointer ?: NEW(struct call_figures);
+	struct syscall_figures *figures = entry->pointer =
+		entry->pointer ?: NEW(struct syscall_figures);
 	uint64_t duration = call->end - call->start;
 	int dropped = MAX_OF(64 - __builtin_clzll(duration | 1) - DURATION_BITS, 0);
 
@@ -25,7 +26,8 @@ static void figures_add(struct thread_figures *thread, const char *name, const s
 	map_insert(&figures->durations, duration >> dropped << dropped)->number++;
 }
 
-void call_summary_add(struct call_summary *summary, const char *name, const struct call *call)
+void syscall_summary_add(struct syscall_summary *summary, const char *name,
+			 const struct syscall *call)
 {
 	struct map_entry *entry = map_insert(&summary->threads, call->tid);
 	struct thread_figures *thread = entry->pointer =
@@ -45,8 +47,8 @@ static int key_compare(const void *a, const void *b)
 
 static int cost_compare(const void *a, const void *b)
 {
-	const struct call_figures *x = ((const struct map_entry *)a)->pointer;
-	const struct call_figures *y = ((const struct map_entry *)b)->pointer;
+	const struct syscall_figures *x = ((const struct map_entry *)a)->pointer;
+	const struct syscall_figures *y = ((const struct map_entry *)b)->pointer;
 
 	return COMPARE(y->total, x->total) ?: strcmp(x->name, y->name);
 }
@@ -55,14 +57,14 @@ static void thread_sort(struct thread_figures *thread)
 {
 	vector_sort(&thread->calls.entries, cost_compare);
 	vector_each(entry, &thread->calls.entries) {
-		struct call_figures *figures = entry->pointer;
+		struct syscall_figures *figures = entry->pointer;
 
 		vector_sort(&figures->durations.entries, key_compare);
 		vector_sort(&figures->error_counts.entries, key_compare);
 	}
 }
 
-void call_summary_finish(struct call_summary *summary)
+void syscall_summary_finish(struct syscall_summary *summary)
 {
 	vector_sort(&summary->threads.entries, key_compare);
 	vector_each(entry, &summary->threads.entries)
@@ -73,7 +75,7 @@ void call_summary_finish(struct call_summary *summary)
 static void thread_clear(struct thread_figures *thread)
 {
 	vector_each(entry, &thread->calls.entries) {
-		struct call_figures *figures = entry->pointer;
+		struct syscall_figures *figures = entry->pointer;
 
 		map_free(&figures->durations);
 		map_free(&figures->error_counts);
@@ -82,7 +84,7 @@ static void thread_clear(struct thread_figures *thread)
 	map_free(&thread->calls);
 }
 
-void call_summary_free(struct call_summary *summary)
+void syscall_summary_free(struct syscall_summary *summary)
 {
 	vector_each(entry, &summary->threads.entries) {
 		thread_clear(entry->pointer);
@@ -92,7 +94,7 @@ void call_summary_free(struct call_summary *summary)
 	thread_clear(&summary->all);
 }
 
-uint64_t call_figures_percentile(const struct call_figures *figures, unsigned percent)
+uint64_t syscall_figures_percentile(const struct syscall_figures *figures, unsigned percent)
 {
 	uint64_t seen = 0;
 

@@ -15,13 +15,13 @@ struct role {
 };
 
 struct thread {
-	struct call call; /* its latest */
+	struct syscall call; /* its latest */
 	bool is_open;
 	uint8_t entered, returned; /* enum teller */
 };
 
-struct calls {
-	struct calls_options options;
+struct syscalls {
+	struct syscalls_options options;
 	VECTOR(struct role) roles; /* by event */
 	struct map threads;
 	struct map narrow; /* the processes that are known to have 32 bits */
@@ -30,12 +30,12 @@ struct calls {
 /* What one sample says. */
 struct report {
 	const struct signature *signature;
-	uint64_t values[CALL_ARGUMENT_LIMIT];
+	uint64_t values[SYSCALL_ARGUMENT_LIMIT];
 	struct text details;
 	bool is_void;
 };
 
-static struct role role_of(const struct calls_options *options, const struct event *event)
+static struct role role_of(const struct syscalls_options *options, const struct event *event)
 {
 	const struct tracing_layout *layout = tracing_layout(options->tracing, event);
 	AUTO_FREE char *full = layout ? string_format("%s:%s", layout->system, layout->name) : NULL;
@@ -45,10 +45,11 @@ static struct role role_of(const struct calls_options *options, const struct eve
 			     .number = { .offset = 8, .size = word, .is_signed = true },
 			     .value = { .offset = 8 + word, .size = word } };
 
-	role.is_return = text_is(name, CALL_RETURN_EVENT) || text_is(name, "raw_syscalls:sys_exit");
+	role.is_return =
+		text_is(name, SYSCALL_RETURN_EVENT) || text_is(name, "raw_syscalls:sys_exit");
 	if (event->index < options->first_event || !(event->attr.sample_type & PERF_SAMPLE_RAW))
 		return role;
-	if (text_is(name, CALL_ENTRY_EVENT) || text_is(name, CALL_RETURN_EVENT))
+	if (text_is(name, SYSCALL_ENTRY_EVENT) || text_is(name, SYSCALL_RETURN_EVENT))
 		role.teller = TELLER_PROGRAM;
 	else if (role.is_return || text_is(name, "raw_syscalls:sys_enter"))
 		role.teller = TELLER_RAW;
@@ -57,29 +58,30 @@ static struct role role_of(const struct calls_options *options, const struct eve
 	if (role.teller && layout && layout->fields.count >= 2) {
 		role.number = layout->fields.items[0];
 		role.value = layout->fields.items[1];
-		role.value.size /= role.value.is_array ? CALL_ARGUMENT_LIMIT : 1;
+		role.value.size /= role.value.is_array ? SYSCALL_ARGUMENT_LIMIT : 1;
 	} else if (role.teller == TELLER_STRINGS) {
 		role.teller = 0;
 	}
 	return role;
 }
 
-struct calls *calls_new(const struct calls_options *options)
+struct syscalls *syscalls_new(const struct syscalls_options *options)
 {
-	struct calls *calls = NEW(struct calls);
+	struct syscalls *syscalls = NEW(struct syscalls);
 	unsigned sides[2] = { 0 };
 
-	calls->options = *options;
+	syscalls->options = *options;
 	vector_each(event, &options->header->events) {
-		vector_push(&calls->roles, role_of(options, *event));
-		sides[vector_last(&calls->roles)->is_return] |= vector_last(&calls->roles)->teller;
+		vector_push(&syscalls->roles, role_of(options, *event));
+		sides[vector_last(&syscalls->roles)->is_return] |=
+			vector_last(&syscalls->roles)->teller;
 	}
 	/* Entries without returns are events like any other. */
 	unsigned whole = sides[0] & sides[1];
 
-	vector_each(role, &calls->roles)
+	vector_each(role, &syscalls->roles)
 		role->teller &= whole | (whole ? TELLER_STRINGS : 0);
-	return calls;
+	return syscalls;
 }
 
 static void thread_free(struct thread *thread)
@@ -89,23 +91,23 @@ static void thread_free(struct thread *thread)
 	free(thread);
 }
 
-void calls_free(struct calls *calls)
+void syscalls_free(struct syscalls *syscalls)
 {
-	vector_each(entry, &calls->threads.entries)
+	vector_each(entry, &syscalls->threads.entries)
 		thread_free(entry->pointer);
-	map_free(&calls->threads);
-	map_free(&calls->narrow);
-	vector_free(&calls->roles);
-	free(calls);
+	map_free(&syscalls->threads);
+	map_free(&syscalls->narrow);
+	vector_free(&syscalls->roles);
+	free(syscalls);
 }
 
-bool calls_use_event(const struct calls *calls, const struct event *event)
+bool syscalls_use_event(const struct syscalls *syscalls, const struct event *event)
 {
-	return event->index < calls->roles.count && calls->roles.items[event->index].teller;
+	return event->index < syscalls->roles.count && syscalls->roles.items[event->index].teller;
 }
 
-void call_place(struct call *call, struct worker *worker, const struct sample_context *context,
-		const struct sample *sample)
+void syscall_place(struct syscall *call, struct worker *worker,
+		   const struct sample_context *context, const struct sample *sample)
 {
 	call->comm = context->task.comm;
 	call->pid = sample->pid;
@@ -128,7 +130,7 @@ void call_place(struct call *call, struct worker *worker, const struct sample_co
 		    (struct stack_entry){ frames_get(&worker->frames, NULL, 0, MODE_TRUNCATED) });
 }
 
-bool call_detail(const struct call *call, size_t argument, struct text *bytes, bool *is_cut)
+bool syscall_detail(const struct syscall *call, size_t argument, struct text *bytes, bool *is_cut)
 {
 	struct cursor in = cursor_of(call->details.data, call->details.length);
 
@@ -144,7 +146,7 @@ bool call_detail(const struct call *call, size_t argument, struct text *bytes, b
 	return false;
 }
 
-static void thread_close(struct calls *calls, struct thread *thread, uint64_t time)
+static void thread_close(struct syscalls *syscalls, struct thread *thread, uint64_t time)
 {
 	if (!thread->is_open)
 		return;
@@ -152,7 +154,7 @@ static void thread_close(struct calls *calls, struct thread *thread, uint64_t ti
 	thread->call.end =
 		thread->call.has_return ? thread->call.end : MAX_OF(time, thread->call.start);
 	if (thread->call.signature->is_chosen)
-		calls->options.take(calls->options.context, &thread->call);
+		syscalls->options.take(syscalls->options.context, &thread->call);
 }
 
 static void thread_begin(struct thread *thread, const struct signature *signature)
@@ -164,17 +166,17 @@ static void thread_begin(struct thread *thread, const struct signature *signatur
 	thread->call.details.length = thread->call.stack.count = 0;
 }
 
-static struct report report_decode(struct calls *calls, const struct role *role,
+static struct report report_decode(struct syscalls *syscalls, const struct role *role,
 				   const struct sample *sample)
 {
-	struct signatures *signatures = calls->options.signatures;
-	size_t count = role->is_return ? 1 : CALL_ARGUMENT_LIMIT;
+	struct signatures *signatures = syscalls->options.signatures;
+	size_t count = role->is_return ? 1 : SYSCALL_ARGUMENT_LIMIT;
 	struct report report = { 0 };
 
 	if (role->teller == TELLER_PROGRAM) {
 		struct cursor in = cursor_of(sample->raw, sample->raw_size);
 		int32_t number = (int32_t)cursor_u32(&in);
-		size_t size = cursor_u16(&in) - sizeof(struct call_head) - 8 * count;
+		size_t size = cursor_u16(&in) - sizeof(struct syscall_head) - 8 * count;
 
 		report.signature = signatures_get(signatures, cursor_u8(&in), number);
 		report.is_void = cursor_u8(&in);
@@ -186,7 +188,7 @@ static struct report report_decode(struct calls *calls, const struct role *role,
 	struct tracing_field value = role->value;
 
 	report.signature = signatures_get(
-		signatures, signatures->is_32bit || map_find(&calls->narrow, sample->pid),
+		signatures, signatures->is_32bit || map_find(&syscalls->narrow, sample->pid),
 		(int32_t)tracing_field_number(&role->number, sample));
 	value.is_signed = role->is_return;
 	for (size_t i = 0; i < count; i++, value.offset += value.size)
@@ -195,10 +197,10 @@ static struct report report_decode(struct calls *calls, const struct role *role,
 }
 
 /* The field "__NAME_val" holds the string of the argument NAME. */
-static void strings_take(struct call *call, const struct tracing_layout *layout,
+static void strings_take(struct syscall *call, const struct tracing_layout *layout,
 			 const struct sample *sample)
 {
-	for (size_t i = 1; i < layout->fields.count && i <= CALL_ARGUMENT_LIMIT; i++) {
+	for (size_t i = 1; i < layout->fields.count && i <= SYSCALL_ARGUMENT_LIMIT; i++) {
 		AUTO_FREE char *name = string_format("__%s_val", layout->fields.items[i].name);
 		const struct tracing_field *field = tracing_field_find(layout, name);
 
@@ -206,19 +208,19 @@ static void strings_take(struct call *call, const struct tracing_layout *layout,
 		    !(tracing_field_number(field, sample) >> 16))
 			continue;
 		struct text string = tracing_field_bytes(field, sample);
-		struct call_detail detail = { (uint8_t)(i - 1), false, (uint16_t)string.length };
+		struct syscall_detail detail = { (uint8_t)(i - 1), false, (uint16_t)string.length };
 
 		buffer_add(&call->details, &detail, sizeof(detail));
 		buffer_add_text(&call->details, string);
 	}
 }
 
-static void entry_add(struct calls *calls, struct thread *thread, enum teller teller,
+static void entry_add(struct syscalls *syscalls, struct thread *thread, enum teller teller,
 		      const struct report *report, uint64_t time)
 {
 	if (!thread->is_open || thread->entered & teller || thread->returned ||
 	    thread->call.signature != report->signature) {
-		thread_close(calls, thread, time);
+		thread_close(syscalls, thread, time);
 		thread_begin(thread, report->signature);
 	}
 	if (teller != TELLER_STRINGS || !thread->entered)
@@ -236,39 +238,39 @@ static bool return_belongs(const struct thread *thread, enum teller teller,
 		signature->number < 0);
 }
 
-void calls_add_sample(struct calls *calls, struct worker *worker,
-		      const struct sample_context *context, const struct sample *sample)
+void syscalls_add_sample(struct syscalls *syscalls, struct worker *worker,
+			 const struct sample_context *context, const struct sample *sample)
 {
 	/* The threads outside the recorder's pid namespace all have this id. */
 	if (!sample->tid)
 		return;
-	const struct role *role = &calls->roles.items[context->event->index];
-	struct report report = report_decode(calls, role, sample);
-	struct map_entry *entry = map_insert(&calls->threads, sample->tid);
+	const struct role *role = &syscalls->roles.items[context->event->index];
+	struct report report = report_decode(syscalls, role, sample);
+	struct map_entry *entry = map_insert(&syscalls->threads, sample->tid);
 	struct thread *thread = entry->pointer = entry->pointer ?: NEW(struct thread);
-	struct call *call = &thread->call;
+	struct syscall *call = &thread->call;
 
 	if (!role->is_return) {
-		entry_add(calls, thread, role->teller, &report, sample->time);
-		call_place(call, worker, context, sample);
+		entry_add(syscalls, thread, role->teller, &report, sample->time);
+		syscall_place(call, worker, context, sample);
 		buffer_add_text(&call->details, report.details);
 		if (role->teller == TELLER_STRINGS)
 			strings_take(call, role->layout, sample);
 		return;
 	}
 	if (!return_belongs(thread, role->teller, report.signature)) {
-		thread_close(calls, thread, sample->time);
+		thread_close(syscalls, thread, sample->time);
 		/* A new task starts by returning from its parent's call. */
 		if (report.signature->number < 0 ||
 		    (report.signature->is_fork && !report.values[0]))
 			return;
 		thread_begin(thread, report.signature);
-		call_place(call, worker, context, sample);
+		syscall_place(call, worker, context, sample);
 		thread->entered = (uint8_t)role->teller;
 	} else if (!call->stack.count && event_has_stacks(context->event)) {
 		uint64_t start = call->start;
 
-		call_place(call, worker, context, sample);
+		syscall_place(call, worker, context, sample);
 		call->start = start;
 	}
 	call->end = call->has_return ? call->end : MAX_OF(sample->time, call->start);
@@ -279,18 +281,18 @@ void calls_add_sample(struct calls *calls, struct worker *worker,
 	thread->returned |= role->teller;
 	thread->is_open &= !report.is_void;
 	if (!(thread->entered & ~thread->returned & ~TELLER_STRINGS))
-		thread_close(calls, thread, sample->time);
+		thread_close(syscalls, thread, sample->time);
 }
 
-static void thread_end(struct calls *calls, uint32_t tid, uint64_t time)
+static void thread_end(struct syscalls *syscalls, uint32_t tid, uint64_t time)
 {
-	struct thread *thread = map_get(&calls->threads, tid);
+	struct thread *thread = map_get(&syscalls->threads, tid);
 
 	if (!thread)
 		return;
-	thread_close(calls, thread, time);
+	thread_close(syscalls, thread, time);
 	thread_free(thread);
-	map_remove(&calls->threads, tid);
+	map_remove(&syscalls->threads, tid);
 }
 
 static bool thread_is_in_exec(const struct thread *thread, uint32_t pid)
@@ -300,24 +302,25 @@ static bool thread_is_in_exec(const struct thread *thread, uint32_t pid)
 }
 
 /* A thread that calls exec takes the id of its process. */
-static void exec_follow(struct calls *calls, uint32_t pid, uint64_t time)
+static void exec_follow(struct syscalls *syscalls, uint32_t pid, uint64_t time)
 {
-	map_remove(&calls->narrow, pid);
-	if (thread_is_in_exec(map_get(&calls->threads, pid), pid))
+	map_remove(&syscalls->narrow, pid);
+	if (thread_is_in_exec(map_get(&syscalls->threads, pid), pid))
 		return;
-	thread_end(calls, pid, time);
-	vector_each(entry, &calls->threads.entries) {
+	thread_end(syscalls, pid, time);
+	vector_each(entry, &syscalls->threads.entries) {
 		struct thread *thread = entry->pointer;
 
 		if (thread_is_in_exec(thread, pid)) {
-			map_remove(&calls->threads, entry->key);
-			map_insert(&calls->threads, pid)->pointer = thread;
+			map_remove(&syscalls->threads, entry->key);
+			map_insert(&syscalls->threads, pid)->pointer = thread;
 			return;
 		}
 	}
 }
 
-void calls_add_record(struct calls *calls, const struct sample_context *context, uint64_t time)
+void syscalls_add_record(struct syscalls *syscalls, const struct sample_context *context,
+			 uint64_t time)
 {
 	const struct record *record = &context->record;
 	struct mapping_record mapping;
@@ -325,36 +328,36 @@ void calls_add_record(struct calls *calls, const struct sample_context *context,
 	struct task_record task;
 
 	if (record->type == PERF_RECORD_EXIT && task_record_decode(record, &task)) {
-		thread_end(calls, task.tid, time);
+		thread_end(syscalls, task.tid, time);
 	} else if (record->type == PERF_RECORD_FORK && task_record_decode(record, &task)) {
-		if (map_find(&calls->narrow, task.parent_pid))
-			map_insert(&calls->narrow, task.pid);
+		if (map_find(&syscalls->narrow, task.parent_pid))
+			map_insert(&syscalls->narrow, task.pid);
 		else
-			map_remove(&calls->narrow, task.pid);
+			map_remove(&syscalls->narrow, task.pid);
 	} else if (record->type == PERF_RECORD_COMM && comm_record_decode(record, &comm)) {
 		if (comm.is_exec)
-			exec_follow(calls, comm.pid, time);
+			exec_follow(syscalls, comm.pid, time);
 	} else if (record->type == PERF_RECORD_MMAP2 || record->type == PERF_RECORD_MMAP) {
 		/* Tracepoints do not tell which numbers a task uses, but the vdso's place does. */
 		if (mapping_record_decode(record, &mapping) && mapping.start <= UINT32_MAX &&
 		    text_has_word("[vdso] [sigpage]", mapping.path))
-			map_insert(&calls->narrow, mapping.pid);
+			map_insert(&syscalls->narrow, mapping.pid);
 	}
 }
 
 static int start_compare(const void *a, const void *b)
 {
-	const struct call *x = &(*(struct thread *const *)a)->call;
-	const struct call *y = &(*(struct thread *const *)b)->call;
+	const struct syscall *x = &(*(struct thread *const *)a)->call;
+	const struct syscall *y = &(*(struct thread *const *)b)->call;
 
 	return COMPARE(x->start, y->start) ?: COMPARE(x->tid, y->tid);
 }
 
-void calls_abandon(struct calls *calls, uint64_t time)
+void syscalls_abandon(struct syscalls *syscalls, uint64_t time)
 {
 	AUTO_VECTOR VECTOR(struct thread *) open = { 0 };
 
-	vector_each(entry, &calls->threads.entries) {
+	vector_each(entry, &syscalls->threads.entries) {
 		struct thread *thread = entry->pointer;
 
 		thread->entered = 0;
@@ -363,5 +366,5 @@ void calls_abandon(struct calls *calls, uint64_t time)
 	}
 	vector_sort(&open, start_compare);
 	vector_each(thread, &open)
-		thread_close(calls, *thread, time);
+		thread_close(syscalls, *thread, time);
 }

@@ -8,50 +8,51 @@
 #include "replay/replay.h"
 
 /* A call, or any other event of a thread. */
-struct call {
+struct syscall {
 	const struct signature *signature;
 	const char *comm; /* or NULL */
 	uint32_t pid, tid, cpu;
 	/* A call may have begun before the tracing, and may never return. */
 	bool has_entry, has_return;
 	uint64_t start, end; /* without a return, `end` is when the waiting for one ended */
-	uint64_t arguments[CALL_ARGUMENT_LIMIT];
+	uint64_t arguments[SYSCALL_ARGUMENT_LIMIT];
 	int64_t result;
-	struct buffer details; /* each is a struct call_detail and its bytes */
+	struct buffer details; /* each is a struct syscall_detail and its bytes */
 	VECTOR(struct stack_entry) stack;
 };
 
 /* The errno value with which it failed, or 0. */
-static inline int call_error(const struct call *call)
+static inline int call_error(const struct syscall *call)
 {
 	return call->has_return && call->result < 0 && call->result >= -4095 ? (int)-call->result :
 									       0;
 }
 
-struct calls_options {
+struct syscalls_options {
 	struct signatures *signatures;
 	const struct header *header;
 	const struct tracing *tracing;
 	size_t first_event; /* those before it are not about calls, whatever their names */
 	/* Gets each chosen call once. */
-	void (*take)(void *context, const struct call *call);
+	void (*take)(void *context, const struct syscall *call);
 	void *context;
 } DESIGNATED;
 
 /* All that the options point to is borrowed. */
-struct calls *calls_new(const struct calls_options *options);
-void calls_free(struct calls *calls);
+struct syscalls *syscalls_new(const struct syscalls_options *options);
+void syscalls_free(struct syscalls *syscalls);
 
-bool calls_use_event(const struct calls *calls, const struct event *event);
+bool syscalls_use_event(const struct syscalls *syscalls, const struct event *event);
 /* Only for an event that it uses. */
-void calls_add_sample(struct calls *calls, struct worker *worker,
-		      const struct sample_context *context, const struct sample *sample);
-void calls_add_record(struct calls *calls, const struct sample_context *context, uint64_t time);
+void syscalls_add_sample(struct syscalls *syscalls, struct worker *worker,
+			 const struct sample_context *context, const struct sample *sample);
+void syscalls_add_record(struct syscalls *syscalls, const struct sample_context *context,
+			 uint64_t time);
 /* Passes on the calls that have not returned. */
-void calls_abandon(struct calls *calls, uint64_t time);
+void syscalls_abandon(struct syscalls *syscalls, uint64_t time);
 
 /* Fills in the thread, the times and the stack, as those of a sample. */
-void call_place(struct call *call, struct worker *worker, const struct sample_context *context,
-		const struct sample *sample);
+void syscall_place(struct syscall *call, struct worker *worker,
+		   const struct sample_context *context, const struct sample *sample);
 /* False if nothing was fetched for the argument. */
-bool call_detail(const struct call *call, size_t argument, struct text *bytes, bool *is_cut);
+bool syscall_detail(const struct syscall *call, size_t argument, struct text *bytes, bool *is_cut);

@@ -4,17 +4,17 @@
 
 static struct basic_block *block_find(struct blocks *blocks, const struct basic_block *key)
 {
-	struct probe probe = probe_of(
+	struct hash_cursor cursor = hash_cursor_of(
 		hash_pair(key->end + ((uintptr_t)key->module << 16), key->start + key->event));
 
-	for (uint32_t entry; index_next(&blocks->index, &probe, &entry);) {
+	for (uint32_t entry; index_next(&blocks->index, &cursor, &entry);) {
 		struct basic_block *block = &blocks->all.items[entry];
 
 		if (block->end == key->end && block->start == key->start &&
 		    block->module == key->module && block->event == key->event)
 			return block;
 	}
-	index_add(&blocks->index, &probe, blocks->all.count);
+	index_add(&blocks->index, &cursor, blocks->all.count);
 	vector_push(&blocks->all, (struct basic_block){ key->module, key->symbol, key->start,
 							key->end, key->event, UINT16_MAX });
 	return vector_last(&blocks->all);

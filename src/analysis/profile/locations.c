@@ -10,15 +10,15 @@ uint32_t locations_add(struct locations *locations, const struct location *locat
 {
 	_Static_assert(sizeof(*location) == 4 * sizeof(void *) + 16,
 		       "locations are compared as bytes");
-	struct probe probe =
-		probe_of(hash_pair((uintptr_t)location->module + location->mode, location->offset) +
-			 hash_pair((uintptr_t)location->symbol ^ (uintptr_t)location->inlined,
-				   (uintptr_t)location->file + location->line));
+	struct hash_cursor cursor = hash_cursor_of(
+		hash_pair((uintptr_t)location->module + location->mode, location->offset) +
+		hash_pair((uintptr_t)location->symbol ^ (uintptr_t)location->inlined,
+			  (uintptr_t)location->file + location->line));
 
-	for (uint32_t entry; index_next(&locations->index, &probe, &entry);)
+	for (uint32_t entry; index_next(&locations->index, &cursor, &entry);)
 		if (!memcmp(&locations->all.items[entry], location, sizeof(*location)))
 			return entry;
-	index_add(&locations->index, &probe, locations->all.count);
+	index_add(&locations->index, &cursor, locations->all.count);
 	vector_push(&locations->all, *location);
 	return (uint32_t)locations->all.count - 1;
 }
@@ -260,7 +260,7 @@ void frames_name(const struct namer *namer, struct frame *const *frames, size_t 
 		      survey.jobs.count, sizeof(struct job));
 	pool_run_beside(namer->workers, job_demangle, NULL, survey.jobs.items, survey.jobs.count,
 			sizeof(struct job),
-			(struct errand){ .run = frames_resolve, .argument = &survey });
+			(struct async_job){ .run = frames_resolve, .argument = &survey });
 	vector_free(&survey.jobs);
 	free(survey.lookups);
 }

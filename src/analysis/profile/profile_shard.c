@@ -84,7 +84,7 @@ static inline void path_aim(struct profile_shard *shard, const struct stack_entr
 		const struct frame *frame = entries[depth - 1 - i].frame;
 
 		path[i + 1] = (struct step){ frame, path_hash(path[i].hash, frame->id), frame->id };
-		index_prefetch(&shard->nodes.index, probe_of(path[i + 1].hash));
+		index_prefetch(&shard->nodes.index, hash_cursor_of(path[i + 1].hash));
 	}
 	shard->depth = depth;
 	shard->known_depth = shared;
@@ -94,11 +94,11 @@ static inline void path_aim(struct profile_shard *shard, const struct stack_entr
 /* A branch that has not been seen before gets its key and its stack count. */
 static void branch_count_one(const struct profile *profile, const struct sample_key *sample_key,
 			     struct dimension_source source, struct known_branch key,
-			     struct probe probe)
+			     struct hash_cursor cursor)
 {
 	struct profile_shard *shard = source.worker->state;
 
-	for (uint32_t entry; index_next(&shard->branch_index, &probe, &entry);) {
+	for (uint32_t entry; index_next(&shard->branch_index, &cursor, &entry);) {
 		if (!memcmp(&shard->branches.items[entry], &key,
 			    offsetof(struct known_branch, count_id))) {
 			shard->branches.items[entry].count++;
@@ -114,7 +114,7 @@ static void branch_count_one(const struct profile *profile, const struct sample_
 	key_enter(shard, &own);
 	key.count_id = stack_counts_add(&shard->counts, &shard->count_index,
 					(struct stack_count){ shard->path[0].node, key.to });
-	index_add(&shard->branch_index, &probe, shard->branches.count);
+	index_add(&shard->branch_index, &cursor, shard->branches.count);
 	vector_push(&shard->branches, key);
 }
 
@@ -145,19 +145,19 @@ static struct weight branches_take(const struct profile *profile, struct dimensi
 		if (profile->options.hides_unnamed && !(frame_symbol(from) && frame_symbol(to)))
 			continue;
 		lookups[count] = (struct branch_lookup){
-			key, probe_of(hash_pair((uint64_t)key.from << 32 | key.to,
-						(uint64_t)key.flags << 32 | key.sample_key))
+			key, hash_cursor_of(hash_pair((uint64_t)key.from << 32 | key.to,
+						      (uint64_t)key.flags << 32 | key.sample_key))
 		};
-		index_prefetch(&shard->branch_index, lookups[count++].probe);
+		index_prefetch(&shard->branch_index, lookups[count++].cursor);
 	}
 	for (size_t i = 0; i < count; i++) {
-		struct probe probe = lookups[i].probe;
+		struct hash_cursor cursor = lookups[i].cursor;
 
-		if (index_next(&shard->branch_index, &probe, &entry))
+		if (index_next(&shard->branch_index, &cursor, &entry))
 			prefetch(&shard->branches.items[entry]);
 	}
 	for (size_t i = 0; passes && i < count; i++)
-		branch_count_one(profile, &sample_key, source, lookups[i].key, lookups[i].probe);
+		branch_count_one(profile, &sample_key, source, lookups[i].key, lookups[i].cursor);
 	return (struct weight){ count, count };
 }
 

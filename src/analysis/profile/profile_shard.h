@@ -30,7 +30,7 @@ struct profile_shard {
 	struct index branch_index;
 	VECTOR(struct branch_lookup {
 		struct known_branch key;
-		struct probe probe;
+		struct hash_cursor cursor;
 	}) lookups;
 	struct blocks blocks;
 

@@ -48,11 +48,11 @@ static inline uint32_t stack_counts_add(stack_count_list *counts, struct count_i
 		vector_push(counts, count);
 		return (*first = (uint32_t)counts->count) - 1;
 	}
-	struct probe probe = probe_of(hash_pair(count.node, count.own));
+	struct hash_cursor cursor = hash_cursor_of(hash_pair(count.node, count.own));
 
 	while (counts->items[number].own != count.own || counts->items[number].node != count.node) {
-		if (!index_next(&index->others, &probe, &number)) {
-			index_add(&index->others, &probe, counts->count);
+		if (!index_next(&index->others, &cursor, &number)) {
+			index_add(&index->others, &cursor, counts->count);
 			vector_push(counts, count);
 			return (uint32_t)counts->count - 1;
 		}

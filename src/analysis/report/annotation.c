@@ -22,9 +22,9 @@ struct maker {
 	}) decoded;
 	struct buffer disassembly; /* their texts */
 	struct source_chain chain; /* of the instruction before */
-	struct map listings; /* those that were used */
+	struct map sources; /* those that were used */
 	const char *file; /* of the latest */
-	const struct listing *listing;
+	const struct source_text *listing;
 	struct buffer text;
 };
 
@@ -45,28 +45,28 @@ static void name_add(struct maker *maker, const char *name)
 	buffer_add_printable(&maker->text, buffer_text(&shorter));
 }
 
-static const struct listing *listing_of(struct maker *maker, const char *file)
+static const struct source_text *source_text_of(struct maker *maker, const char *file)
 {
 	struct annotator *annotator = maker->annotator;
 	struct rights rights = module_source_rights(maker->annotation->module);
 
 	if (file != maker->file)
-		maker->listing = listings_get(&annotator->listings, &rights, file,
-					      annotator->prefix, annotator->prefix_strip);
+		maker->listing = source_cache_get(&annotator->sources, &rights, file,
+						  annotator->prefix, annotator->prefix_strip);
 	maker->file = file;
 	return maker->listing;
 }
 
 static void source_line_add(struct maker *maker, struct source_position position, uint32_t depth)
 {
-	const struct listing *listing = listing_of(maker, position.file);
+	const struct source_text *source = source_text_of(maker, position.file);
 	struct text name = text_of(position.file);
 
-	map_insert(&maker->listings, (uintptr_t)listing)->pointer = (void *)listing;
+	map_insert(&maker->sources, (uintptr_t)source)->pointer = (void *)source;
 	buffer_add_printable(&maker->text,
 			     maker->annotator->full_paths ? name : text_basename(name));
 	buffer_format(&maker->text, ":%u  ", position.line);
-	listing_add_line(listing, position.line, &maker->text);
+	source_text_add_line(source, position.line, &maker->text);
 	maker->text.length = text_trim(buffer_text(&maker->text)).length;
 	line_add(maker,
 		 (struct annotation_line){ LINE_SOURCE, .depth = depth, .position = position });
@@ -172,7 +172,7 @@ static void instruction_add(struct maker *maker, struct code code, struct instru
 		line.position = maker->chain.positions[0];
 	}
 	if (line.position.file)
-		line.position.file = listing_of(maker, line.position.file)->name;
+		line.position.file = source_text_of(maker, line.position.file)->name;
 	buffer_add_text(&maker->text, text);
 	if (is_unrelocated(maker, &line))
 		instruction->is_direct = instruction->names_data = false;
@@ -196,7 +196,7 @@ static void instructions_add(struct maker *maker)
 		code_decode(maker);
 	else
 		module_preload_source(maker->annotation->module,
-				      (struct errand){ .run = code_decode, .argument = maker });
+				      (struct async_job){ .run = code_decode, .argument = maker });
 	const char *text = maker->disassembly.data;
 
 	vector_each(decoded, &maker->decoded) {
@@ -226,23 +226,23 @@ static void notes_add(struct maker *maker)
 	struct timespec built = module_time(module);
 	size_t missing = 0;
 
-	if (!maker->listings.entries.count && !maker->annotator->hides_source)
+	if (!maker->sources.entries.count && !maker->annotator->hides_source)
 		note_add(maker, NULL,
 			 "no source: %s has no lines for this function; compile it with -g, or "
 			 "install its debug package",
 			 module->name);
-	vector_each(entry, &maker->listings.entries) {
-		const struct listing *listing = entry->pointer;
+	vector_each(entry, &maker->sources.entries) {
+		const struct source_text *source = entry->pointer;
 
-		if (listing->problem && missing++ < MISSING_LIMIT)
-			note_add(maker, NULL, "no source: %s", listing->problem);
+		if (source->problem && missing++ < MISSING_LIMIT)
+			note_add(maker, NULL, "no source: %s", source->problem);
 		if (built.tv_sec &&
-		    (COMPARE(listing->changed_at.tv_sec, built.tv_sec) ?:
-			     COMPARE(listing->changed_at.tv_nsec, built.tv_nsec)) > 0)
+		    (COMPARE(source->changed_at.tv_sec, built.tv_sec) ?:
+			     COMPARE(source->changed_at.tv_nsec, built.tv_nsec)) > 0)
 			note_add(maker, maker->annotator->warnings,
 				 "%s is newer than %s, so the lines shown may not be those that "
 				 "were compiled",
-				 listing->path, module->name);
+				 source->path, module->name);
 	}
 	if (missing > MISSING_LIMIT)
 		note_add(maker, NULL, "no source: %zu more files", missing - MISSING_LIMIT);
@@ -348,7 +348,7 @@ struct error *annotation_make(struct annotation *annotation, struct annotator *a
 	instructions_add(&maker);
 	notes_put_first(&maker);
 	jumps_link(&maker);
-	map_free(&maker.listings);
+	map_free(&maker.sources);
 	buffer_free(&maker.text);
 	annotation->event_count = event_count;
 	annotation->weights = memory_new(event_count, sizeof(void *));
@@ -385,5 +385,5 @@ void annotator_free(struct annotator *annotator)
 {
 	disassembler_free(annotator->disassembler);
 	annotator->disassembler = NULL;
-	listings_free(&annotator->listings);
+	source_cache_free(&annotator->sources);
 }

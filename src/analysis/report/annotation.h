@@ -22,7 +22,7 @@ struct annotator {
 	struct warnings *warnings; /* may be NULL: annotations hold the same as notes */
 
 	struct disassembler *disassembler;
-	struct listings listings;
+	struct source_cache sources;
 };
 
 void annotator_free(struct annotator *annotator);

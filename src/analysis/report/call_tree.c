@@ -260,7 +260,7 @@ static void forks_queue(const struct builder *builder)
 {
 	const struct call_tree_options *options = builder->options;
 	struct call_tree *tree = builder->tree;
-	struct branch *branch = vector_last(&tree->branches);
+	struct tree_branch *branch = vector_last(&tree->branches);
 
 	branch->hidden = branch->below = forks_find(tree);
 	/* A little under, so that rounding cannot hide a branch of exactly the least share. */
@@ -294,13 +294,13 @@ static bool fork_is_row(const struct builder *builder, struct fork fork)
 static void fork_take(const struct builder *builder, struct fork fork)
 {
 	struct call_tree *tree = builder->tree;
-	const struct branch *parent = &tree->branches.items[fork.parent];
+	const struct tree_branch *parent = &tree->branches.items[fork.parent];
 
 	if (!fork.parent || fork.weight.samples != parent->weight.samples)
 		vector_push(&tree->branches,
-			    (struct branch){ tree->locations.count, 0, fork.parent,
-					     parent->level + 1, fork.is_last,
-					     fork_is_row(builder, fork), fork.weight });
+			    (struct tree_branch){ tree->locations.count, 0, fork.parent,
+						  parent->level + 1, fork.is_last,
+						  fork_is_row(builder, fork), fork.weight });
 	vector_push(&tree->locations, fork.location);
 	vector_last(&tree->branches)->length++;
 	if (builder->histogram->profile->options.history && !builder->histogram->callers_first)
@@ -348,7 +348,7 @@ void call_tree_build(struct call_tree *tree, const struct histogram *histogram,
 	if (histogram->callers_first && row->stack_count)
 		vector_extend(&tree->own_numbers, profile->nodes.count);
 	vector_extend(&tree->fork_of_location, profile->locations.all.count);
-	vector_push(&tree->branches, (struct branch){ .weight = row->total });
+	vector_push(&tree->branches, (struct tree_branch){ .weight = row->total });
 	successors_start(&builder);
 	forks_queue(&builder);
 	while (tree->pending.count)

@@ -14,7 +14,7 @@ struct call_tree_options {
 } DESIGNATED;
 
 /* A stretch of frames without a fork: every stack that enters it goes through all of it. */
-struct branch {
+struct tree_branch {
 	size_t start, length; /* in the tree's `locations` */
 	uint32_t parent; /* its number; the tree's root is branch 0, and has no frames */
 	uint32_t level; /* 1 for the root's children */
@@ -27,7 +27,8 @@ struct branch {
 
 /* Zeroed, it is empty. It keeps its memory from one row to the next. */
 struct call_tree {
-	VECTOR(struct branch) branches; /* each before its children, and the heaviest child first */
+	/* Each before its children, and the heaviest child first. */
+	VECTOR(struct tree_branch) branches;
 	VECTOR(uint32_t) locations; /* the profile's */
 	VECTOR(struct branch_note) notes; /* for each of those, in a history of branches */
 
@@ -41,8 +42,8 @@ struct call_tree {
 	VECTOR(uint32_t) stand_ins; /* for each location, the first of its function; may be empty */
 };
 
-static inline uint32_t branch_location(const struct call_tree *tree, const struct branch *branch,
-				       size_t index)
+static inline uint32_t branch_location(const struct call_tree *tree,
+				       const struct tree_branch *branch, size_t index)
 {
 	return tree->locations.items[branch->start + index];
 }

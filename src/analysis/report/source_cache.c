@@ -4,7 +4,7 @@
 
 #include "base/os/file.h"
 
-#define LISTING_SIZE_LIMIT (64 * MIB)
+#define SOURCE_SIZE_LIMIT (64 * MIB)
 #define LINE_LENGTH_LIMIT 200
 
 static char *path_make(const char *name, const char *prefix, unsigned strip)
@@ -17,65 +17,65 @@ static char *path_make(const char *name, const char *prefix, unsigned strip)
 	return string_format("%s%s%s", prefix, text_ends(text_of(prefix), "/") ? "" : "/", name);
 }
 
-static struct error *listing_read(struct listing *listing, const struct rights *rights)
+static struct error *source_text_read(struct source_text *source, const struct rights *rights)
 {
 	AUTO_CLOSE int fd = -1;
 	struct stat status;
 
-	TRY(rights_open(rights, listing->path, 0, &fd));
-	TRY(file_read_open(fd, listing->path, LISTING_SIZE_LIMIT, &listing->contents));
+	TRY(rights_open(rights, source->path, 0, &fd));
+	TRY(file_read_open(fd, source->path, SOURCE_SIZE_LIMIT, &source->contents));
 	if (!fstat(fd, &status))
-		listing->changed_at = status.st_mtim;
-	struct text all = buffer_text(&listing->contents);
+		source->changed_at = status.st_mtim;
+	struct text all = buffer_text(&source->contents);
 
 	for (struct text rest = all, line; text_split(&rest, '\n', &line);)
-		vector_push(&listing->line_ends, (uint32_t)(line.data + line.length - all.data));
+		vector_push(&source->line_ends, (uint32_t)(line.data + line.length - all.data));
 	return NULL;
 }
 
-const struct listing *listings_get(struct listings *listings, const struct rights *rights,
-				   const char *name, const char *prefix, unsigned strip)
+const struct source_text *source_cache_get(struct source_cache *cache, const struct rights *rights,
+					   const char *name, const char *prefix, unsigned strip)
 {
-	uint32_t number = strings_add(&listings->names, text_of(name));
+	uint32_t number = strings_add(&cache->names, text_of(name));
 
-	if (number < listings->all.count)
-		return listings->all.items[number];
-	struct listing *listing = NEW(struct listing);
+	if (number < cache->all.count)
+		return cache->all.items[number];
+	struct source_text *source = NEW(struct source_text);
 
-	listing->name = listings->names.texts.items[number].data;
-	listing->path = path_make(name, prefix, strip);
+	source->name = cache->names.texts.items[number].data;
+	source->path = path_make(name, prefix, strip);
 	/* The user vouches for the files under a prefix, but not for others' links there. */
-	struct error *error = listing_read(
-		listing, prefix && !strstr(listing->path, "/../") ? &(struct rights){ 0 } : rights);
+	struct error *error = source_text_read(
+		source, prefix && !strstr(source->path, "/../") ? &(struct rights){ 0 } : rights);
 
 	if (error) {
-		listing->problem = string_copy(error->message);
-		buffer_free(&listing->contents);
+		source->problem = string_copy(error->message);
+		buffer_free(&source->contents);
 	}
 	error_free(error);
-	vector_push(&listings->all, listing);
-	return listing;
+	vector_push(&cache->all, source);
+	return source;
 }
 
-void listings_free(struct listings *listings)
+void source_cache_free(struct source_cache *cache)
 {
-	vector_each(listing, &listings->all) {
-		free((*listing)->path);
-		free((*listing)->problem);
-		buffer_free(&(*listing)->contents);
-		vector_free(&(*listing)->line_ends);
-		free(*listing);
+	vector_each(source, &cache->all) {
+		free((*source)->path);
+		free((*source)->problem);
+		buffer_free(&(*source)->contents);
+		vector_free(&(*source)->line_ends);
+		free(*source);
 	}
-	vector_free(&listings->all);
-	strings_free(&listings->names);
+	vector_free(&cache->all);
+	strings_free(&cache->names);
 }
 
-void listing_add_line(const struct listing *listing, uint32_t number, struct buffer *out)
+void source_text_add_line(const struct source_text *source, uint32_t number, struct buffer *out)
 {
-	if (!number || number > listing->line_ends.count)
+	if (!number || number > source->line_ends.count)
 		return;
-	const uint32_t *end = &listing->line_ends.items[number - 1];
-	struct text raw = { listing->contents.data, *end }, line = text_of(""), piece;
+	const uint32_t *end = &source->line_ends.items[number - 1];
+	struct text raw = { source->contents.data, *end }, line = text_of(""), piece;
 
 	raw = text_after(raw, number > 1 ? end[-1] + 1 : 0);
 	text_line(&raw, &line);

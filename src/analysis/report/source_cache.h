@@ -7,7 +7,7 @@
 #include "base/containers/hash.h"
 #include "binary/files/access_rights.h"
 
-struct listing {
+struct source_text {
 	const char *name; /* as the debug information has it: equal names are equal pointers */
 	char *path; /* where it was looked for */
 	char *problem; /* why it could not be read, or NULL */
@@ -17,15 +17,15 @@ struct listing {
 };
 
 /* Zeroed, it is empty. */
-struct listings {
+struct source_cache {
 	struct strings names;
-	VECTOR(struct listing *) all; /* beside `names` */
+	VECTOR(struct source_text *) all; /* beside `names` */
 };
 
 /* With a `prefix`, the file is sought under that, without the first `strip` folders of its name. */
-const struct listing *listings_get(struct listings *listings, const struct rights *rights,
-				   const char *name, const char *prefix, unsigned strip);
-void listings_free(struct listings *listings);
+const struct source_text *source_cache_get(struct source_cache *cache, const struct rights *rights,
+					   const char *name, const char *prefix, unsigned strip);
+void source_cache_free(struct source_cache *cache);
 
 /* Adds a line, printable, without its indentation and cut if it is long. The first is number 1. */
-void listing_add_line(const struct listing *listing, uint32_t number, struct buffer *out);
+void source_text_add_line(const struct source_text *source, uint32_t number, struct buffer *out);

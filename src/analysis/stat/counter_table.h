@@ -24,37 +24,37 @@ struct series {
 	bool needs_privilege; /* it happens only in the kernel, which is left out */
 };
 
-struct cell {
+struct counter_cell {
 	bool is_present; /* the row has a counter of this event, or would if it were supported */
 	bool has_run; /* in any measurement */
-	struct spread counts; /* scaled for multiplexing, of the measurements that tell it */
+	struct running_stats counts; /* scaled for multiplexing, of the measurements that tell it */
 	uint64_t enabled, running; /* in nanoseconds, over all measurements */
 
 	double pending; /* of the measurement that is being read */
 	bool is_known;
 };
 
-struct tally_row {
+struct counter_row {
 	uint64_t key;
 	const char *label; /* "CPU3", "S0-D0-C1", "sleep-1234" */
 	unsigned cpu_count;
-	struct cell cells[];
+	struct counter_cell cells[];
 };
 
 /* Set the first two fields, and zero the rest. */
-struct tally {
+struct counter_table {
 	enum aggregation aggregation;
 	bool skips_scaling;
 
 	VECTOR(struct series) series;
-	VECTOR(struct tally_row *) rows; /* sorted */
+	VECTOR(struct counter_row *) rows; /* sorted */
 	unsigned measurements;
-	struct spread tools[TOOL_SYSTEM_TIME + 1]; /* in nanoseconds */
+	struct running_stats tools[TOOL_SYSTEM_TIME + 1]; /* in nanoseconds */
 
-	VECTOR(struct tally_source {
+	VECTOR(struct counter_source {
 		int fd;
 		const struct event_spec *spec;
-		struct cell *cell;
+		struct counter_cell *cell;
 		uint64_t previous[3]; /* the count, and the times enabled and running */
 	}) sources;
 	struct map rows_by_key, rows_by_cpu;
@@ -62,16 +62,20 @@ struct tally {
 };
 
 /* Fills in an attribute for counting. Its own `inherit` term outranks `inherits`. */
-void tally_prepare(struct event_spec *event, bool inherits);
+void counter_prepare(struct event_spec *event, bool inherits);
 
 /* Takes counters that have just been opened. Each time they must be of the same list. */
-void tally_attach(struct tally *tally, const struct counters *counters,
-		  const struct target *target);
+void counter_table_attach(struct counter_table *table, const struct counters *counters,
+			  const struct target *target);
 /* Adds a measurement: what was counted since the last. A tool's time is negative if unknown. */
-void tally_measure(struct tally *tally, const double tools[TOOL_SYSTEM_TIME + 1]);
-/* Forgets the measurements. With `from_start`, the next one covers all since tally_attach(). */
-void tally_clear(struct tally *tally, bool from_start);
-void tally_free(struct tally *tally);
+void counter_table_measure(struct counter_table *table, const double tools[TOOL_SYSTEM_TIME + 1]);
+/*
+ * Forgets the measurements. With `from_start`, the next one covers all since
+ * counter_table_attach().
+ */
+void counter_table_clear(struct counter_table *table, bool from_start);
+void counter_table_free(struct counter_table *table);
 
 /* The mean count, before the event's `scale`. */
-struct value tally_value(const struct tally *tally, const struct tally_row *row, size_t position);
+struct value counter_table_value(const struct counter_table *table, const struct counter_row *row,
+				 size_t position);

@@ -27,7 +27,7 @@ static const struct rule {
 static const struct rule rate_rule = { NULL, "", "/sec", NS_PER_SECOND, 3 };
 
 struct choosing {
-	struct figures *figures;
+	struct derived_metrics *derived;
 	struct map series_by_kind; /* the first of each kind, plus 1 */
 };
 
@@ -59,8 +59,8 @@ static uint64_t kind_of(const struct series *series, const char *name)
 
 static bool rule_apply(struct choosing *choosing, size_t position, const struct rule *rule)
 {
-	struct figures *figures = choosing->figures;
-	const struct series *series = &figures->tally->series.items[position];
+	struct derived_metrics *derived = choosing->derived;
+	const struct series *series = &derived->table->series.items[position];
 	const struct map_entry *base =
 		rule->base ? map_find(&choosing->series_by_kind, kind_of(series, rule->base)) :
 			     NULL;
@@ -75,9 +75,9 @@ static bool rule_apply(struct choosing *choosing, size_t position, const struct 
 			      series->cgroup ? " " : "", series->cgroup ? series->cgroup : "",
 			      is_plain ? "" : " ", is_percentage ? "% " : "", rule->unit);
 
-	vector_push(&figures->all, (struct figure){
+	vector_push(&derived->all, (struct derived_metric){
 					   .series = position,
-					   .title = arena_string(&figures->arena, text_of(title)),
+					   .title = arena_string(&derived->arena, text_of(title)),
 					   .unit = rule->unit,
 					   .decimals = rule->decimals,
 					   .is_percentage = is_percentage,
@@ -90,7 +90,7 @@ static bool rule_apply(struct choosing *choosing, size_t position, const struct 
 
 static void ratio_choose(struct choosing *choosing, size_t position)
 {
-	const struct series *series = &choosing->figures->tally->series.items[position];
+	const struct series *series = &choosing->derived->table->series.items[position];
 	AUTO_BUFFER struct buffer name = { 0 };
 
 	generic_name(series, &name);
@@ -103,33 +103,33 @@ static void ratio_choose(struct choosing *choosing, size_t position)
 		rule_apply(choosing, position, &rate_rule);
 }
 
-static void ratios_choose(struct figures *figures, const struct map *metric_origins)
+static void ratios_choose(struct derived_metrics *derived, const struct map *metric_origins)
 {
-	struct choosing choosing = { figures };
+	struct choosing choosing = { derived };
 	AUTO_BUFFER struct buffer name = { 0 };
-	const struct tally *tally = figures->tally;
+	const struct counter_table *table = derived->table;
 
-	for (size_t i = tally->series.count; i--;) {
-		generic_name(&tally->series.items[i], &name);
+	for (size_t i = table->series.count; i--;) {
+		generic_name(&table->series.items[i], &name);
 		if (name.length)
 			map_insert(&choosing.series_by_kind,
-				   kind_of(&tally->series.items[i], buffer_string(&name)))
+				   kind_of(&table->series.items[i], buffer_string(&name)))
 				->number = i + 1;
 	}
-	for (size_t i = 0; i < tally->series.count; i++)
-		if (!map_find(metric_origins, tally->series.items[i].spec->origin))
+	for (size_t i = 0; i < table->series.count; i++)
+		if (!map_find(metric_origins, table->series.items[i].spec->origin))
 			ratio_choose(&choosing, i);
 	map_free(&choosing.series_by_kind);
 }
 
 /* A metric is shown beside its first event, but a tool's time is the last resort. */
-static size_t metric_anchor(const struct tally *tally, const struct metric_use *use)
+static size_t metric_anchor(const struct counter_table *table, const struct metric_use *use)
 {
 	size_t anchor = 0;
 
 	vector_each(binding, &use->bindings) {
-		for (size_t i = 0; i < tally->series.count; i++) {
-			const struct event_spec *spec = tally->series.items[i].spec;
+		for (size_t i = 0; i < table->series.count; i++) {
+			const struct event_spec *spec = table->series.items[i].spec;
 
 			if (spec->origin == binding->origin && !spec->tool)
 				return i;
@@ -139,7 +139,7 @@ static size_t metric_anchor(const struct tally *tally, const struct metric_use *
 	return anchor;
 }
 
-static void metric_add(struct figures *figures, const struct metric_use *use)
+static void metric_add(struct derived_metrics *derived, const struct metric_use *use)
 {
 	const struct metric *metric = use->metric;
 	const char *pmu = metric->scope.unit;
@@ -147,38 +147,39 @@ static void metric_add(struct figures *figures, const struct metric_use *use)
 	AUTO_FREE char *unit =
 		string_format("%s%s%s%s%s%s", metric->unit, *metric->unit ? "  " : "", metric->name,
 			      names_pmu ? " [" : "", names_pmu ? pmu : "", names_pmu ? "]" : "");
-	const char *kept = arena_string(&figures->arena, text_of(unit));
+	const char *kept = arena_string(&derived->arena, text_of(unit));
 
-	vector_push(&figures->all, (struct figure){ metric_anchor(figures->tally, use), kept, kept,
-						    2, .use = use });
+	vector_push(&derived->all, (struct derived_metric){ metric_anchor(derived->table, use),
+							    kept, kept, 2, .use = use });
 }
 
-static int figure_compare(const void *left, const void *right)
+static int derived_compare(const void *left, const void *right)
 {
-	const struct figure *a = left, *b = right;
+	const struct derived_metric *a = left, *b = right;
 
 	return a->series != b->series ? COMPARE(a->series, b->series) :
 					COMPARE((uintptr_t)a->use, (uintptr_t)b->use);
 }
 
-void figures_choose(struct figures *figures, const struct tally *tally, struct metric_plan *plan)
+void derived_metrics_choose(struct derived_metrics *derived, const struct counter_table *table,
+			    struct metric_plan *plan)
 {
 	struct map metric_origins = { 0 };
 
-	*figures = (struct figures){ .tally = tally, .plan = plan };
+	*derived = (struct derived_metrics){ .table = table, .plan = plan };
 	vector_each(use, &plan->uses) {
-		metric_add(figures, use);
+		metric_add(derived, use);
 		vector_each(binding, &use->bindings)
 			map_insert(&metric_origins, binding->origin);
 	}
-	ratios_choose(figures, &metric_origins);
+	ratios_choose(derived, &metric_origins);
 	map_free(&metric_origins);
-	vector_sort(&figures->all, figure_compare);
+	vector_sort(&derived->all, derived_compare);
 }
 
 struct place {
-	const struct tally *tally;
-	const struct tally_row *row;
+	const struct counter_table *table;
+	const struct counter_row *row;
 };
 
 static struct value origin_read(void *context, uint32_t origin, unsigned *sources)
@@ -187,13 +188,13 @@ static struct value origin_read(void *context, uint32_t origin, unsigned *source
 	struct value sum = { 0 };
 	bool has_count = false;
 
-	for (size_t i = 0; i < place->tally->series.count; i++) {
-		const struct series *series = &place->tally->series.items[i];
-		const struct cell *cell = &place->row->cells[i];
+	for (size_t i = 0; i < place->table->series.count; i++) {
+		const struct series *series = &place->table->series.items[i];
+		const struct counter_cell *cell = &place->row->cells[i];
 
 		if (series->spec->origin != origin || (!cell->is_present && !series->spec->tool))
 			continue;
-		struct value part = tally_value(place->tally, place->row, i);
+		struct value part = counter_table_value(place->table, place->row, i);
 
 		sum.number += part.number;
 		sum.state = MAX_OF(sum.state, part.state);
@@ -203,30 +204,31 @@ static struct value origin_read(void *context, uint32_t origin, unsigned *source
 	return has_count ? sum : (struct value){ .state = VALUE_NOT_COUNTED };
 }
 
-struct metric_result figure_compute(const struct figures *figures, const struct figure *figure,
-				    const struct tally_row *row)
+struct metric_result derived_metric_compute(const struct derived_metrics *derived,
+					    const struct derived_metric *metric,
+					    const struct counter_row *row)
 {
-	const struct tally *tally = figures->tally;
+	const struct counter_table *table = derived->table;
 
-	if (figure->use)
-		return metric_compute(figures->plan, figure->use, origin_read,
-				      &(struct place){ tally, row });
-	struct value count = tally_value(tally, row, figure->series);
-	struct value base = figure->base == DURATION ?
-				    (struct value){ tally->tools[TOOL_DURATION].mean } :
-				    tally_value(tally, row, figure->base);
+	if (metric->use)
+		return metric_compute(derived->plan, metric->use, origin_read,
+				      &(struct place){ table, row });
+	struct value count = counter_table_value(table, row, metric->series);
+	struct value base = metric->base == DURATION ?
+				    (struct value){ table->tools[TOOL_DURATION].mean } :
+				    counter_table_value(table, row, metric->base);
 	struct metric_result result = { { .state = MAX_OF(count.state, base.state) },
 					{ .state = VALUE_NOT_COUNTED } };
 
 	if (!result.value.state && base.number == 0)
 		result.value.state = VALUE_DIVISION_BY_ZERO;
 	if (!result.value.state)
-		result.value.number = figure->factor * count.number / base.number;
+		result.value.number = metric->factor * count.number / base.number;
 	return result;
 }
 
-void figures_free(struct figures *figures)
+void derived_metrics_free(struct derived_metrics *derived)
 {
-	vector_free(&figures->all);
-	arena_free(&figures->arena);
+	vector_free(&derived->all);
+	arena_free(&derived->arena);
 }

@@ -4,7 +4,7 @@
 #include "analysis/stat/counter_table.h"
 #include "pmu/metrics/metrics.h"
 
-struct figure {
+struct derived_metric {
 	size_t series; /* the event that it is shown beside */
 	const char *title; /* unique, for a column of its own */
 	const char *unit; /* what follows the number */
@@ -18,15 +18,17 @@ struct figure {
 };
 
 /* Zeroed, it is empty. */
-struct figures {
-	VECTOR(struct figure) all; /* in the order of their series */
-	const struct tally *tally;
+struct derived_metrics {
+	VECTOR(struct derived_metric) all; /* in the order of their series */
+	const struct counter_table *table;
 	struct metric_plan *plan;
 	struct arena arena;
 };
 
-/* Borrows the tally, which has been attached, and the plan, which is finished. */
-void figures_choose(struct figures *figures, const struct tally *tally, struct metric_plan *plan);
-struct metric_result figure_compute(const struct figures *figures, const struct figure *figure,
-				    const struct tally_row *row);
-void figures_free(struct figures *figures);
+/* Borrows the table, which has been attached, and the plan, which is finished. */
+void derived_metrics_choose(struct derived_metrics *derived, const struct counter_table *table,
+			    struct metric_plan *plan);
+struct metric_result derived_metric_compute(const struct derived_metrics *derived,
+					    const struct derived_metric *metric,
+					    const struct counter_row *row);
+void derived_metrics_free(struct derived_metrics *derived);

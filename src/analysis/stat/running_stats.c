@@ -2,20 +2,20 @@
 
 #include <math.h>
 
-void spread_add(struct spread *spread, double value)
+void running_stats_add(struct running_stats *stats, double value)
 {
-	double distance = value - spread->mean;
+	double distance = value - stats->mean;
 
-	spread->mean += distance / ++spread->count;
-	spread->squares += distance * (value - spread->mean);
+	stats->mean += distance / ++stats->count;
+	stats->squares += distance * (value - stats->mean);
 }
 
-double spread_error(const struct spread *spread)
+double running_stats_error(const struct running_stats *stats)
 {
-	return spread->count > 1 ? sqrt(spread->squares / (spread->count - 1) / spread->count) : 0;
+	return stats->count > 1 ? sqrt(stats->squares / (stats->count - 1) / stats->count) : 0;
 }
 
-double spread_percent(const struct spread *spread)
+double running_stats_percent(const struct running_stats *stats)
 {
-	return spread->mean > 0 ? 100 * spread_error(spread) / spread->mean : 0;
+	return stats->mean > 0 ? 100 * running_stats_error(stats) / stats->mean : 0;
 }

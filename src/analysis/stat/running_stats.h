@@ -1,12 +1,12 @@
 /* The running mean of several measurements. */
 #pragma once
 
-struct spread {
+struct running_stats {
 	unsigned count;
 	double mean, squares;
 };
 
-void spread_add(struct spread *spread, double value);
+void running_stats_add(struct running_stats *stats, double value);
 /* The standard error of the mean, and that as a percentage of the mean. */
-double spread_error(const struct spread *spread);
-double spread_percent(const struct spread *spread);
+double running_stats_error(const struct running_stats *stats);
+double running_stats_percent(const struct running_stats *stats);

@@ -41,11 +41,11 @@ void index_reserve(struct index *index, size_t count)
 	free(old.slots);
 }
 
-void index_add(struct index *index, const struct probe *probe, size_t entry)
+void index_add(struct index *index, const struct hash_cursor *cursor, size_t entry)
 {
 	if (UNLIKELY(!index_holds(index->size, ++index->count)))
 		index_reserve(index, index->count);
-	index_place(index, (struct index_slot){ probe->hash, (uint32_t)entry + 1 });
+	index_place(index, (struct index_slot){ cursor->hash, (uint32_t)entry + 1 });
 }
 
 void index_clear(struct index *index)
@@ -79,7 +79,7 @@ static void index_vacate(struct index *index, size_t hole)
 /* The slot that refers to an entry of the map. */
 static size_t map_slot(const struct map *map, const struct map_entry *entry)
 {
-	size_t mask = map->index.size - 1, at = probe_of(entry->key).position & mask;
+	size_t mask = map->index.size - 1, at = hash_cursor_of(entry->key).position & mask;
 
 	while (map->index.slots[at].entry != entry - map->entries.items + 1)
 		at = (at + 1) & mask;
@@ -89,11 +89,11 @@ static size_t map_slot(const struct map *map, const struct map_entry *entry)
 struct map_entry *map_insert(struct map *map, uint64_t key)
 {
 	struct map_entry *entry = map_find(map, key);
-	struct probe probe = probe_of(key);
+	struct hash_cursor cursor = hash_cursor_of(key);
 
 	if (entry)
 		return entry;
-	index_add(&map->index, &probe, map->entries.count);
+	index_add(&map->index, &cursor, map->entries.count);
 	vector_push(&map->entries, (struct map_entry){ .key = key });
 	return vector_last(&map->entries);
 }
@@ -121,9 +121,10 @@ void map_free(struct map *map)
 	vector_free(&map->entries);
 }
 
-static uint32_t strings_search(const struct strings *strings, struct probe probe, struct text text)
+static uint32_t strings_search(const struct strings *strings, struct hash_cursor cursor,
+			       struct text text)
 {
-	for (uint32_t entry; index_next(&strings->index, &probe, &entry);)
+	for (uint32_t entry; index_next(&strings->index, &cursor, &entry);)
 		if (text_equal(strings->texts.items[entry], text))
 			return entry;
 	return INDEX_NONE;
@@ -131,17 +132,17 @@ static uint32_t strings_search(const struct strings *strings, struct probe probe
 
 uint32_t strings_find(const struct strings *strings, struct text text)
 {
-	return strings_search(strings, probe_of(hash_bytes(text.data, text.length, 0)), text);
+	return strings_search(strings, hash_cursor_of(hash_bytes(text.data, text.length, 0)), text);
 }
 
 uint32_t strings_add(struct strings *strings, struct text text)
 {
-	struct probe probe = probe_of(hash_bytes(text.data, text.length, 0));
-	uint32_t entry = strings_search(strings, probe, text);
+	struct hash_cursor cursor = hash_cursor_of(hash_bytes(text.data, text.length, 0));
+	uint32_t entry = strings_search(strings, cursor, text);
 
 	if (entry != INDEX_NONE)
 		return entry;
-	index_add(&strings->index, &probe, strings->texts.count);
+	index_add(&strings->index, &cursor, strings->texts.count);
 	vector_push(&strings->texts,
 		    (struct text){ arena_string(&strings->arena, text), text.length });
 	return (uint32_t)strings->texts.count - 1;

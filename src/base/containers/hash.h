@@ -27,34 +27,35 @@ struct index {
 };
 
 /* A search in progress. */
-struct probe {
+struct hash_cursor {
 	uint32_t hash, position;
 };
 
-static inline struct probe probe_of(uint64_t hash)
+static inline struct hash_cursor hash_cursor_of(uint64_t hash)
 {
 	uint32_t folded = (uint32_t)((hash * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
 
-	return (struct probe){ folded, folded };
+	return (struct hash_cursor){ folded, folded };
 }
 
 /*
- * Yields each entry with the probe's hash, for the caller to compare:
+ * Yields each entry with the cursor's hash, for the caller to compare:
  *
- *	struct probe probe = probe_of(hash);
- *	for (uint32_t entry; index_next(&index, &probe, &entry);)
+ *	struct hash_cursor cursor = hash_cursor_of(hash);
+ *	for (uint32_t entry; index_next(&index, &cursor, &entry);)
  *		if (matches(entry))
  *			return entry;
- *	index_add(&index, &probe, new_entry);
+ *	index_add(&index, &cursor, new_entry);
  */
-static inline bool index_next(const struct index *index, struct probe *probe, uint32_t *entry)
+static inline bool index_next(const struct index *index, struct hash_cursor *cursor,
+			      uint32_t *entry)
 {
 	while (LIKELY(index->size)) {
-		struct index_slot slot = index->slots[probe->position++ & (index->size - 1)];
+		struct index_slot slot = index->slots[cursor->position++ & (index->size - 1)];
 
 		if (!slot.entry)
 			break;
-		if (slot.hash == probe->hash) {
+		if (slot.hash == cursor->hash) {
 			*entry = slot.entry - 1;
 			return true;
 		}
@@ -62,15 +63,15 @@ static inline bool index_next(const struct index *index, struct probe *probe, ui
 	return false;
 }
 
-static inline void index_prefetch(const struct index *index, struct probe probe)
+static inline void index_prefetch(const struct index *index, struct hash_cursor cursor)
 {
 	if (LIKELY(index->size))
-		prefetch(&index->slots[probe.position & (index->size - 1)]);
+		prefetch(&index->slots[cursor.position & (index->size - 1)]);
 }
 
 /* Makes room for `count` entries in all. */
 void index_reserve(struct index *index, size_t count);
-void index_add(struct index *index, const struct probe *probe, size_t entry);
+void index_add(struct index *index, const struct hash_cursor *cursor, size_t entry);
 /* Forgets every entry, and keeps the memory. */
 void index_clear(struct index *index);
 void index_free(struct index *index);
@@ -90,9 +91,9 @@ struct map {
 /* An entry is valid until the map next gains or loses one. */
 static inline struct map_entry *map_find(const struct map *map, uint64_t key)
 {
-	struct probe probe = probe_of(key);
+	struct hash_cursor cursor = hash_cursor_of(key);
 
-	for (uint32_t entry; index_next(&map->index, &probe, &entry);)
+	for (uint32_t entry; index_next(&map->index, &cursor, &entry);)
 		if (map->entries.items[entry].key == key)
 			return &map->entries.items[entry];
 	return NULL;

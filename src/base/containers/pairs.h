@@ -24,12 +24,12 @@ static inline bool pair_is(struct pair pair, uint32_t first, uint32_t second)
 static inline uint32_t pairs_add(struct pairs *pairs, uint64_t hash, uint32_t first,
 				 uint32_t second)
 {
-	struct probe probe = probe_of(hash);
+	struct hash_cursor cursor = hash_cursor_of(hash);
 
-	for (uint32_t entry; index_next(&pairs->index, &probe, &entry);)
+	for (uint32_t entry; index_next(&pairs->index, &cursor, &entry);)
 		if (pair_is(pairs->all.items[entry], first, second))
 			return entry;
-	index_add(&pairs->index, &probe, pairs->all.count);
+	index_add(&pairs->index, &cursor, pairs->all.count);
 	vector_push(&pairs->all, (struct pair){ first, second });
 	return (uint32_t)pairs->all.count - 1;
 }

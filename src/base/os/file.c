@@ -195,100 +195,99 @@ static char *link_follow(const char *path)
 }
 
 /* A file without a name is gone however the process ends. Some file systems have none. */
-int draft_create(struct draft *draft, unsigned mode)
+int atomic_file_create(struct atomic_file *file, unsigned mode)
 {
-	AUTO_FREE char *copy = string_copy(draft->path);
+	AUTO_FREE char *copy = string_copy(file->path);
 	struct stat status;
 	int fd = -1;
 
-	for (unsigned attempt = 0; !draft->temporary || !lstat(draft->temporary, &status);
+	for (unsigned attempt = 0; !file->temporary || !lstat(file->temporary, &status);
 	     attempt++) {
-		free(draft->temporary);
-		draft->temporary = string_format("%s.%d-%u.tmp", draft->path, getpid(), attempt);
+		free(file->temporary);
+		file->temporary = string_format("%s.%d-%u.tmp", file->path, getpid(), attempt);
 	}
 	if (errno == ENOENT && !access(OWN_FILES, X_OK))
 		fd = open(dirname(copy), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
-	draft->is_unnamed = fd >= 0;
-	return fd >= 0 ? fd : open(draft->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	file->is_unnamed = fd >= 0;
+	return fd >= 0 ? fd : open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 }
 
-struct error *draft_open(struct draft *draft, const char *path, unsigned mode)
+struct error *atomic_file_open(struct atomic_file *file, const char *path, unsigned mode)
 {
 	struct stat status;
 
-	*draft = (struct draft){ 0 };
+	*file = (struct atomic_file){ 0 };
 	if (!strcmp(path, "-")) {
-		draft->path = string_copy("standard output");
-		draft->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+		file->path = string_copy("standard output");
+		file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
 	} else if ((stat(path, &status) || S_ISREG(status.st_mode)) &&
-		   (draft->path = link_follow(path))) {
-		draft->fd = draft_create(draft, mode);
+		   (file->path = link_follow(path))) {
+		file->fd = atomic_file_create(file, mode);
 	} else {
-		draft->path = string_copy(path);
-		draft->fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY);
+		file->path = string_copy(path);
+		file->fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY);
 	}
-	if (draft->fd >= 0)
+	if (file->fd >= 0)
 		return NULL;
-	struct error *error = error_system(errno, "cannot write %s", draft->path);
+	struct error *error = error_system(errno, "cannot write %s", file->path);
 
-	draft_close(draft);
+	atomic_file_close(file);
 	return error_advise(error, "choose another place with -o");
 }
 
-struct error *draft_settle(const struct draft *draft)
+struct error *atomic_file_settle(const struct atomic_file *file)
 {
-	int copy = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
+	int copy = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
 
-	return copy >= 0 && close(copy) ? error_system(errno, "cannot write %s", draft->path) :
-					  NULL;
+	return copy >= 0 && close(copy) ? error_system(errno, "cannot write %s", file->path) : NULL;
 }
 
-struct error *draft_link(struct draft *draft)
+struct error *atomic_file_link(struct atomic_file *file)
 {
-	AUTO_FREE char *link = string_format(OWN_FILES "/%d", draft->fd);
+	AUTO_FREE char *link = string_format(OWN_FILES "/%d", file->fd);
 
-	TRY(draft_settle(draft));
-	if (!draft->is_unnamed)
+	TRY(atomic_file_settle(file));
+	if (!file->is_unnamed)
 		return NULL;
-	if (linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW))
-		return error_system(errno, "cannot write %s", draft->path);
-	draft->is_unnamed = false;
+	if (linkat(AT_FDCWD, link, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW))
+		return error_system(errno, "cannot write %s", file->path);
+	file->is_unnamed = false;
 	/* Only a descriptor that was opened by name follows the file when it is renamed. */
-	draft->follower = open(draft->temporary, O_PATH | O_CLOEXEC | O_NOFOLLOW);
-	draft->has_follower = draft->follower >= 0;
+	file->follower = open(file->temporary, O_PATH | O_CLOEXEC | O_NOFOLLOW);
+	file->has_follower = file->follower >= 0;
 	return NULL;
 }
 
-struct error *draft_publish(struct draft *draft, bool keep_old)
+struct error *atomic_file_publish(struct atomic_file *file, bool keep_old)
 {
-	AUTO_FREE char *old = string_format("%s.old", draft->path);
+	AUTO_FREE char *old = string_format("%s.old", file->path);
 	struct stat status;
 
-	TRY(draft_link(draft));
-	if (!draft->temporary)
+	TRY(atomic_file_link(file));
+	if (!file->temporary)
 		return NULL;
 	/* Another recorder may move the earlier file first. */
-	if (keep_old && !stat(draft->path, &status) && status.st_size && rename(draft->path, old) &&
+	if (keep_old && !stat(file->path, &status) && status.st_size && rename(file->path, old) &&
 	    errno != ENOENT)
-		return error_system(errno, "cannot keep the earlier %s as %s", draft->path, old);
-	if (rename(draft->temporary, draft->path))
-		return error_system(errno, "cannot write %s", draft->path);
-	free(draft->temporary);
-	draft->temporary = NULL;
-	draft->name = string_copy(draft->path);
+		return error_system(errno, "cannot keep the earlier %s as %s", file->path, old);
+	if (rename(file->temporary, file->path))
+		return error_system(errno, "cannot write %s", file->path);
+	free(file->temporary);
+	file->temporary = NULL;
+	file->name = string_copy(file->path);
 	return NULL;
 }
 
-void draft_close(struct draft *draft)
+void atomic_file_close(struct atomic_file *file)
 {
-	if (draft->temporary && draft->fd >= 0 && !draft->is_unnamed)
-		unlink(draft->temporary);
-	if (draft->path)
-		file_close(&draft->fd);
-	if (draft->has_follower)
-		close(draft->follower);
-	free(draft->temporary);
-	free(draft->path);
-	free(draft->name);
-	*draft = (struct draft){ 0 };
+	if (file->temporary && file->fd >= 0 && !file->is_unnamed)
+		unlink(file->temporary);
+	if (file->path)
+		file_close(&file->fd);
+	if (file->has_follower)
+		close(file->follower);
+	free(file->temporary);
+	free(file->path);
+	free(file->name);
+	*file = (struct atomic_file){ 0 };
 }

@@ -49,7 +49,7 @@ MUST_USE struct error *file_write(int fd, const char *name, const void *bytes, s
  * name, or a temporary one. "-" is standard output; that, devices, FIFOs and open files
  * without a name are written directly. A link stays, and what it leads to is replaced.
  */
-struct draft {
+struct atomic_file {
 	int fd;
 	char *path;
 	char *temporary; /* NULL when there is nothing to rename */
@@ -59,14 +59,14 @@ struct draft {
 	int follower; /* for a file that was made unnamed: a descriptor that knows its name */
 };
 
-MUST_USE struct error *draft_open(struct draft *draft, const char *path, unsigned mode);
+MUST_USE struct error *atomic_file_open(struct atomic_file *file, const char *path, unsigned mode);
 /* Reports what only closing tells, such as a full quota on NFS. The file stays open. */
-MUST_USE struct error *draft_settle(const struct draft *draft);
+MUST_USE struct error *atomic_file_settle(const struct atomic_file *file);
 /* Settles it, gives it its name, and leaves it open. With `keep_old`, an earlier one becomes
  * PATH.old. */
-MUST_USE struct error *draft_publish(struct draft *draft, bool keep_old);
+MUST_USE struct error *atomic_file_publish(struct atomic_file *file, bool keep_old);
 /* The steps of those: making the file for `path`, or -1; and settling it as `temporary`. */
-int draft_create(struct draft *draft, unsigned mode);
-MUST_USE struct error *draft_link(struct draft *draft);
-/* Closes the file, and removes it unless it was published. Safe on a zeroed draft. */
-void draft_close(struct draft *draft);
+int atomic_file_create(struct atomic_file *file, unsigned mode);
+MUST_USE struct error *atomic_file_link(struct atomic_file *file);
+/* Closes the file, and removes it unless it was published. Safe on a zeroed one. */
+void atomic_file_close(struct atomic_file *file);

@@ -28,7 +28,7 @@ struct pool {
 	size_t slot_count;
 	size_t collected, started, submitted; /* each only grows */
 	unsigned idle; /* helpers */
-	struct errand errand; /* until a helper takes it */
+	struct async_job async_job; /* until a helper takes it */
 	bool closing;
 } DESIGNATED;
 
@@ -55,13 +55,13 @@ static void pool_step(struct pool *pool, unsigned worker)
 }
 
 /* The lock is held before and after. */
-static void errand_run(struct pool *pool)
+static void async_job_run(struct pool *pool)
 {
-	struct errand errand = pool->errand;
+	struct async_job job = pool->async_job;
 
-	pool->errand.run = NULL;
+	pool->async_job.run = NULL;
 	pthread_mutex_unlock(&pool->lock);
-	errand.run(errand.argument);
+	job.run(job.argument);
 	pthread_mutex_lock(&pool->lock);
 }
 
@@ -71,9 +71,9 @@ static void *helper_main(void *argument)
 	struct pool *pool = helper->pool;
 
 	pthread_mutex_lock(&pool->lock);
-	while (!pool->closing || pool->errand.run) {
-		if (pool->errand.run) {
-			errand_run(pool);
+	while (!pool->closing || pool->async_job.run) {
+		if (pool->async_job.run) {
+			async_job_run(pool);
 		} else if (pool->started < pool->submitted) {
 			pool_step(pool, (unsigned)(helper - pool->helpers) + 1);
 		} else {
@@ -147,14 +147,14 @@ void pool_free(struct pool *pool)
 	free(pool);
 }
 
-void pool_send(struct pool *pool, struct errand errand)
+void pool_send(struct pool *pool, struct async_job job)
 {
 	if (pool->helper_count < pool->helper_limit)
 		pool_add_helper(pool);
 	pthread_mutex_lock(&pool->lock);
-	pool->errand = errand;
+	pool->async_job = job;
 	if (!pool->helper_count)
-		errand_run(pool);
+		async_job_run(pool);
 	pthread_cond_signal(&pool->job_waits);
 	pthread_mutex_unlock(&pool->lock);
 }
@@ -199,7 +199,7 @@ void *pool_collect(struct pool *pool, bool wait)
 }
 
 void pool_run_beside(unsigned workers, pool_function *run, void *context, void *elements,
-		     size_t count, size_t size, struct errand own)
+		     size_t count, size_t size, struct async_job own)
 {
 	struct pool *pool = pool_new(workers, POOL_SPARE_UNEVEN, run, context);
 	size_t next = 0;

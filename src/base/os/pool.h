@@ -29,10 +29,10 @@ unsigned pool_default_workers(void);
 
 /* Threads start only when jobs queue up. */
 struct pool *pool_new(unsigned workers, size_t spare, pool_function *run, void *context);
-/* Every job must have been collected. It waits for the errand. */
+/* Every job must have been collected. It waits for the async job. */
 void pool_free(struct pool *pool);
 
-struct errand {
+struct async_job {
 	void (*run)(void *argument);
 	void *argument;
 } DESIGNATED;
@@ -41,7 +41,7 @@ struct errand {
  * Gives one worker a long task beside the jobs, at most once. A thread of its own would leave
  * that worker asleep, and the scheduler can take many milliseconds to find it a CPU again.
  */
-void pool_send(struct pool *pool, struct errand errand);
+void pool_send(struct pool *pool, struct async_job job);
 
 /* True when a job must be collected before the next is submitted. */
 bool pool_is_full(const struct pool *pool);
@@ -54,10 +54,10 @@ void *pool_collect(struct pool *pool, bool wait);
  * others start on them, the caller runs `own`, if that is set.
  */
 void pool_run_beside(unsigned workers, pool_function *run, void *context, void *elements,
-		     size_t count, size_t size, struct errand own);
+		     size_t count, size_t size, struct async_job own);
 
 static inline void pool_run_each(unsigned workers, pool_function *run, void *context,
 				 void *elements, size_t count, size_t size)
 {
-	pool_run_beside(workers, run, context, elements, count, size, (struct errand){});
+	pool_run_beside(workers, run, context, elements, count, size, (struct async_job){});
 }

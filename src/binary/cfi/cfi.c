@@ -24,17 +24,17 @@ struct table {
 	uint64_t base;
 	/* Made here, when there is no such index. */
 	VECTOR(struct place) places;
-	struct guide guide;
-	struct map marks; /* by the offset of the entry */
+	struct bucket_index buckets;
+	struct map checkpoints; /* by the offset of the entry */
 };
 
 #define PAIR_SIZE 8
 
 /* Linkers make two to five loaded segments. */
 #define SEGMENT_LIMIT 16
-/* A function with a longer program has many places to be sampled in, so it gets marks. */
+/* A function with a longer program has many places to be sampled in, so it gets checkpoints. */
 #define SHORT_PROGRAM KIB
-/* Marks take twice the room of their programs, which in a damaged file can overlap. */
+/* Checkpoints take twice the room of their programs, which in a damaged file can overlap. */
 #define MARKED_SIZE_LIMIT (16 * MIB)
 
 struct cfi {
@@ -43,7 +43,7 @@ struct cfi {
 	struct section segments[SEGMENT_LIMIT];
 	struct table eh_frame, debug_frame;
 	struct sframe *sframe;
-	pthread_mutex_t lock; /* for the marks */
+	pthread_mutex_t lock; /* for the checkpoints */
 	size_t marked_size; /* of the programs that have them */
 };
 
@@ -138,9 +138,10 @@ static uint64_t table_start(const void *table, size_t position)
 	return table_at(table, position).start;
 }
 
-static void table_guide(struct table *table)
+static void table_buckets(struct table *table)
 {
-	table->guide = guide_of(table, table->pair_count + table->places.count, table_start);
+	table->buckets =
+		bucket_index_of(table, table->pair_count + table->places.count, table_start);
 }
 
 /* Where the only FDE is that may cover `address`. If there is none, it is beyond the section. */
@@ -150,7 +151,7 @@ static uint64_t table_search(const struct table *table, uint64_t address)
 
 	if (!count)
 		return UINT64_MAX;
-	size_t first = guide_narrow(&table->guide, address, &count);
+	size_t first = bucket_index_narrow(&table->buckets, address, &count);
 
 	for (; count > 1; count -= count / 2)
 		first += table_start(table, first + count / 2) <= address ? count / 2 : 0;
@@ -163,22 +164,22 @@ static bool table_find_entry(const struct table *table, uint64_t address, struct
 	       address - entry->start < entry->size;
 }
 
-static const struct cfi_marks *marks_get(struct cfi *cfi, struct table *table,
-					 const struct cfi_entry *entry)
+static const struct cfi_checkpoints *checkpoints_get(struct cfi *cfi, struct table *table,
+						     const struct cfi_entry *entry)
 {
 	if (LIKELY(entry->program.left <= SHORT_PROGRAM))
 		return NULL;
 	pthread_mutex_lock(&cfi->lock);
-	struct map_entry *known = map_insert(&table->marks, entry->offset);
+	struct map_entry *known = map_insert(&table->checkpoints, entry->offset);
 
 	if (!known->pointer && cfi->marked_size < MARKED_SIZE_LIMIT) {
-		known->pointer = cfi_entry_mark(entry);
+		known->pointer = cfi_entry_checkpoint(entry);
 		cfi->marked_size += entry->program.left;
 	}
-	const struct cfi_marks *marks = known->pointer;
+	const struct cfi_checkpoints *checkpoints = known->pointer;
 
 	pthread_mutex_unlock(&cfi->lock);
-	return marks;
+	return checkpoints;
 }
 
 static bool table_find(struct cfi *cfi, struct table *table, uint64_t address, struct cfi_row *row)
@@ -186,7 +187,7 @@ static bool table_find(struct cfi *cfi, struct table *table, uint64_t address, s
 	struct cfi_entry entry;
 
 	return table_find_entry(table, address, &entry) &&
-	       cfi_entry_run(&entry, marks_get(cfi, table, &entry), address, row);
+	       cfi_entry_run(&entry, checkpoints_get(cfi, table, &entry), address, row);
 }
 
 struct cfi *cfi_new(Elf *elf)
@@ -208,8 +209,8 @@ struct cfi *cfi_new(Elf *elf)
 		table_index(elf, ".eh_frame", &cfi->eh_frame);
 	cfi->debug_frame.section.is_debug_frame = true;
 	table_index(elf, ".debug_frame", &cfi->debug_frame);
-	table_guide(&cfi->eh_frame);
-	table_guide(&cfi->debug_frame);
+	table_buckets(&cfi->eh_frame);
+	table_buckets(&cfi->debug_frame);
 	cfi->sframe = sframe_new(elf, cfi->arch);
 	return cfi;
 }
@@ -218,10 +219,10 @@ static void table_free(struct table *table)
 {
 	section_free(&table->section.data);
 	vector_free(&table->places);
-	free(table->guide.firsts);
-	vector_each(entry, &table->marks.entries)
+	free(table->buckets.firsts);
+	vector_each(entry, &table->checkpoints.entries)
 		free(entry->pointer);
-	map_free(&table->marks);
+	map_free(&table->checkpoints);
 }
 
 void cfi_free(struct cfi *cfi)
@@ -246,10 +247,10 @@ void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
 {
 	const struct table *table = &cfi->eh_frame;
 
-	if (!table->pair_count || !table->guide.firsts)
+	if (!table->pair_count || !table->buckets.firsts)
 		return;
-	if (step < GUIDE_FETCH_STEPS) {
-		guide_fetch(&table->guide, address, step, table->pairs, PAIR_SIZE);
+	if (step < BUCKET_INDEX_FETCH_STEPS) {
+		bucket_index_fetch(&table->buckets, address, step, table->pairs, PAIR_SIZE);
 		return;
 	}
 	uintptr_t entry = (uintptr_t)table->section.data.bytes + table_search(table, address);

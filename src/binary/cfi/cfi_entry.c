@@ -11,7 +11,7 @@
 /* The largest real functions have programs of some 100 KB. */
 #define PROGRAM_SIZE_LIMIT (4 * MIB)
 /* A long program has a mark for each so many of its bytes. */
-#define MARK_SPACING 256
+#define CHECKPOINT_SPACING 256
 
 static uint64_t number_read(struct cursor *in, uint8_t encoding)
 {
@@ -427,44 +427,44 @@ static bool machine_start(struct machine *machine, uint64_t address, struct cfi_
 	return true;
 }
 
-struct cfi_marks {
+struct cfi_checkpoints {
 	uint64_t step, count;
 	/* Each is a state that every run to its number of steps, or further, comes through. */
-	struct mark {
+	struct checkpoint {
 		struct cursor in;
 		uint64_t location;
 		struct cfi_row row;
-	} marks[];
+	} checkpoints[];
 };
 
-struct cfi_marks *cfi_entry_mark(const struct cfi_entry *entry)
+struct cfi_checkpoints *cfi_entry_checkpoint(const struct cfi_entry *entry)
 {
 	struct cfi_row row, initial, remembered[REMEMBERED_LIMIT];
 	struct machine machine = { .entry = entry, .row = &row, .remembered = remembered };
-	size_t count = entry->program.left / MARK_SPACING + 1;
+	size_t count = entry->program.left / CHECKPOINT_SPACING + 1;
 
 	/* No compiler lets a CIE advance or remember. */
 	if (count == 1 || entry->start + entry->size < entry->start ||
 	    !machine_start(&machine, entry->start, &initial) || machine.depth ||
 	    machine.location != entry->start)
 		return NULL;
-	struct cfi_marks *marks =
-		memory_resize(NULL, 1, sizeof(*marks) + count * sizeof(struct mark));
-	struct mark last = { machine.in, machine.location, row };
+	struct cfi_checkpoints *checkpoints =
+		memory_resize(NULL, 1, sizeof(*checkpoints) + count * sizeof(struct checkpoint));
+	struct checkpoint last = { machine.in, machine.location, row };
 
-	marks->count = count;
-	marks->step = entry->size / count + 1;
+	checkpoints->count = count;
+	checkpoints->step = entry->size / count + 1;
 	for (size_t i = 0; i < count; i++) {
-		program_run(&machine, entry->start + MIN_OF(i * marks->step, entry->size));
+		program_run(&machine, entry->start + MIN_OF(i * checkpoints->step, entry->size));
 		if (!machine.depth)
-			last = (struct mark){ machine.in, machine.location, row };
-		marks->marks[i] = last;
+			last = (struct checkpoint){ machine.in, machine.location, row };
+		checkpoints->checkpoints[i] = last;
 	}
-	return marks;
+	return checkpoints;
 }
 
-bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks, uint64_t address,
-		   struct cfi_row *row)
+bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_checkpoints *checkpoints,
+		   uint64_t address, struct cfi_row *row)
 {
 	struct cfi_row initial, remembered[REMEMBERED_LIMIT];
 	struct machine machine = { .entry = entry, .row = row, .remembered = remembered };
@@ -472,12 +472,13 @@ bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks,
 	if (!machine_start(&machine, address, &initial))
 		return false;
 	/* The entry has another size only if its file was overwritten. */
-	if (marks && (address - entry->start) / marks->step < marks->count) {
-		const struct mark *mark = &marks->marks[(address - entry->start) / marks->step];
+	if (checkpoints && (address - entry->start) / checkpoints->step < checkpoints->count) {
+		const struct checkpoint *checkpoint =
+			&checkpoints->checkpoints[(address - entry->start) / checkpoints->step];
 
-		machine.in = mark->in;
-		machine.location = mark->location;
-		*row = mark->row;
+		machine.in = checkpoint->in;
+		machine.location = checkpoint->location;
+		*row = checkpoint->row;
 	}
 	return program_run(&machine, address) && row->cfa.how != CFI_SAME;
 }

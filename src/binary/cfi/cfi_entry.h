@@ -29,7 +29,7 @@ uint64_t cfi_entry_next(const struct cfi_section *section, uint64_t offset);
 /* False unless there is a sound FDE at `offset`. */
 bool cfi_entry_read(const struct cfi_section *section, uint64_t offset, struct cfi_entry *entry);
 /* Places from which a long program can be taken up, for the caller to free. It may give NULL. */
-struct cfi_marks *cfi_entry_mark(const struct cfi_entry *entry);
+struct cfi_checkpoints *cfi_entry_checkpoint(const struct cfi_entry *entry);
 /* Runs the entry's program as far as `address`, which it covers. False if it is damaged. */
-bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_marks *marks, uint64_t address,
-		   struct cfi_row *row);
+bool cfi_entry_run(const struct cfi_entry *entry, const struct cfi_checkpoints *checkpoints,
+		   uint64_t address, struct cfi_row *row);

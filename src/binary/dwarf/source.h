@@ -34,7 +34,7 @@ struct source_input {
 	bool with_locations; /* of variables */
 	bool has_helper; /* it may start a thread */
 	/* Optional. Loading runs it while a helper inflates, and clears it. */
-	struct errand *meanwhile;
+	struct async_job *meanwhile;
 	/* Optional: the path of a downloaded debug file, which the caller frees, or NULL. */
 	char *(*download)(void *context, const struct build_id *id);
 	void *context;

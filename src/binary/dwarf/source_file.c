@@ -102,7 +102,7 @@ static struct error *sections_load(struct opened_file *file, Elf *elf,
 		if (input->with_locations || !strstr(section_names[i], "loc"))
 			jobs[count++] =
 				(struct section_job){ section_names[i], &file->sections[i] };
-	struct errand meanwhile = {};
+	struct async_job meanwhile = {};
 
 	if (is_helped && input->meanwhile) {
 		meanwhile = *input->meanwhile;

@@ -134,7 +134,7 @@ static struct symbol **symbols_reopen(struct symbols *symbols)
 	symbols->ranges.count = 0;
 	free(symbols->found);
 	free(symbols->order);
-	free(symbols->guide.firsts);
+	free(symbols->buckets.firsts);
 	return made;
 }
 
@@ -172,7 +172,8 @@ void symbols_finish(struct symbols *symbols)
 	}
 	sweep_to(&sweep, UINT64_MAX);
 	vector_free(&sweep.heap);
-	symbols->guide = guide_of(symbols->ranges.items, symbols->ranges.count, range_start);
+	symbols->buckets =
+		bucket_index_of(symbols->ranges.items, symbols->ranges.count, range_start);
 	symbols->found = memory_new(count, sizeof(*symbols->found));
 	for (size_t position = 0; made && position < count; position++)
 		symbols->found[position] = made[(uint32_t)symbols->order[position]];
@@ -236,7 +237,7 @@ static const struct symbol_range *range_find(const struct symbols *symbols, uint
 	if (!count)
 		return NULL;
 	const struct symbol_range *range =
-		symbols->ranges.items + guide_narrow(&symbols->guide, offset, &count);
+		symbols->ranges.items + bucket_index_narrow(&symbols->buckets, offset, &count);
 
 	for (; count > 1; count -= count / 2) {
 		prefetch(range + count / 4);
@@ -341,7 +342,7 @@ void symbols_free(struct symbols *symbols)
 	free(symbols->store);
 	free(symbols->found);
 	free(symbols->order);
-	free(symbols->guide.firsts);
+	free(symbols->buckets.firsts);
 	vector_free(&symbols->ranges);
 	vector_free(&symbols->candidates);
 	*symbols = (struct symbols){ 0 };

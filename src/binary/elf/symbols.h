@@ -51,7 +51,7 @@ struct symbols {
 		uint64_t start;
 		uint32_t size, position; /* in `order`, of the first alias */
 	}) ranges;
-	struct guide guide;
+	struct bucket_index buckets;
 	_Atomic(struct symbol *) *found; /* by position */
 	struct symbol_store *store; /* holds them */
 };

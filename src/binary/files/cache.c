@@ -91,12 +91,12 @@ struct addition {
 /* Never as a hard link, which cp would overwrite together with the original. */
 static struct error *addition_store(const struct addition *addition, const char *path)
 {
-	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 
 	unlink(path);
-	TRY(draft_open(&draft, path, addition->mode));
-	TRY(file_write(draft.fd, path, addition->contents.data, addition->contents.length));
-	return draft_publish(&draft, false);
+	TRY(atomic_file_open(&file, path, addition->mode));
+	TRY(file_write(file.fd, path, addition->contents.data, addition->contents.length));
+	return atomic_file_publish(&file, false);
 }
 
 /* Sets `is_ours` if it makes the entry, and replaces no file in doing so. */

@@ -91,7 +91,7 @@ int cache_lock(const char *folder)
 
 void cache_stamp(const struct build_id *id, const char *file, uid_t author)
 {
-	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(atomic_file_close) struct atomic_file atomic_file = { 0 };
 	AUTO_FREE char *path = stamp_path(id);
 	struct stat status;
 
@@ -100,9 +100,9 @@ void cache_stamp(const struct build_id *id, const char *file, uid_t author)
 	AUTO_FREE char *line = string_format("%s %lu %u\n", file, status.st_ino, author);
 
 	unlink(path);
-	error_free(draft_open(&draft, path, 0644)                         ?:
-			   file_write(draft.fd, path, line, strlen(line)) ?:
-			   draft_publish(&draft, false));
+	error_free(atomic_file_open(&atomic_file, path, 0644)                   ?:
+			   file_write(atomic_file.fd, path, line, strlen(line)) ?:
+			   atomic_file_publish(&atomic_file, false));
 }
 
 void cache_unstamp(const struct build_id *id)

@@ -11,7 +11,7 @@
 #define PATH_DEPTH_LIMIT 128
 #define STRINGS_LIMIT 256
 #define PID_LEVEL_LIMIT 32
-#define HEAD_SIZE sizeof(struct call_head)
+#define HEAD_SIZE sizeof(struct syscall_head)
 
 /* clang-format off */
 struct ns_common { unsigned inum; } KERNEL_TYPE;
@@ -46,7 +46,7 @@ struct pt_regs {
 /* clang-format on */
 
 struct task_state {
-	__u64 arguments[CALL_ARGUMENT_LIMIT];
+	__u64 arguments[SYSCALL_ARGUMENT_LIMIT];
 	__s32 number;
 	__u8 kind, is_32bit, is_inside;
 	__u8 unread; /* a bit for each argument whose page was not there at the entry */
@@ -62,7 +62,7 @@ struct scratch {
 	__u8 bytes[RECORD_LIMIT + PIECE_LIMIT + 8];
 };
 
-const volatile struct call_settings settings SEC(".rodata.set");
+const volatile struct syscall_settings settings SEC(".rodata.set");
 /* How often there was no memory for a task's state. */
 __u64 failures SEC(".data.failures");
 
@@ -73,7 +73,7 @@ struct {
 	__type(value, struct task_state);
 } states SEC(".maps");
 
-/* From a tid, as perch knows it, to enum call_task_kind. A task's first call takes it out. */
+/* From a tid, as perch knows it, to enum syscall_task_kind. A task's first call takes it out. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -255,24 +255,24 @@ static __always_inline bool exec_argument_read(struct scratch *scratch, __u32 fe
 						   memory->arg_end - memory->arg_start);
 }
 
-static __always_inline const volatile struct call_plan *plan_of(const struct task_state *call)
+static __always_inline const volatile struct syscall_plan *plan_of(const struct task_state *call)
 {
 	__u64 number = (__u32)call->number, is_32bit = call->is_32bit;
 
-	number = number < CALL_NUMBER_LIMIT ? number : CALL_NUMBER_LIMIT - 1;
+	number = number < SYSCALL_NUMBER_LIMIT ? number : SYSCALL_NUMBER_LIMIT - 1;
 	PIN(number);
-	return &settings.plans[is_32bit & 1][number & (CALL_NUMBER_LIMIT - 1)];
+	return &settings.plans[is_32bit & 1][number & (SYSCALL_NUMBER_LIMIT - 1)];
 }
 
 /* `side` is 0 at the entry, and 1 at the return. */
 VERIFIED_ONCE int detail_add(__u32 side, __u64 index)
 {
 	SCRATCH_OR_RETURN(side);
-	const volatile struct call_plan *plan = plan_of(&scratch->call);
+	const volatile struct syscall_plan *plan = plan_of(&scratch->call);
 	const __u64 *values = scratch->call.arguments;
 	__u64 start = scratch->size;
 
-	if (index >= CALL_ARGUMENT_LIMIT || start >= RECORD_LIMIT)
+	if (index >= SYSCALL_ARGUMENT_LIMIT || start >= RECORD_LIMIT)
 		return 0;
 	__u32 fetch = plan->fetches[index];
 
@@ -280,16 +280,17 @@ VERIFIED_ONCE int detail_add(__u32 side, __u64 index)
 	    fetch < FETCH_MESSAGE_NAME ? !(scratch->call.unread >> index & 1) :
 					 fetch > FETCH_MESSAGE_NAME && scratch->result < 0)
 		return 0;
-	scratch->size += sizeof(struct call_detail);
+	scratch->size += sizeof(struct syscall_detail);
 	scratch->is_cut = false;
 	/* Past the last argument lies the number, which serves as well as any. */
 	if (side && plan->is_exec && !scratch->result ?
 		    exec_argument_read(scratch, fetch) :
 		    argument_read(scratch, side, fetch, values[index], values[index + 1],
 				  plan->limits[index] ?: PIECE_LIMIT)) {
-		*(struct call_detail *)(scratch->bytes + start) =
-			(struct call_detail){ index, scratch->is_cut,
-					      scratch->size - start - sizeof(struct call_detail) };
+		*(struct syscall_detail *)(scratch->bytes + start) =
+			(struct syscall_detail){ index, scratch->is_cut,
+						 scratch->size - start -
+							 sizeof(struct syscall_detail) };
 	} else {
 		scratch->size = start;
 		scratch->call.unread |= (fetch != FETCH_FILE) << index;
@@ -301,7 +302,7 @@ static __always_inline int record_write(void *context, void *events, __u32 side,
 					struct task_state *call, __s64 result)
 {
 	SCRATCH_OR_RETURN(side);
-	const volatile struct call_plan *plan = plan_of(call);
+	const volatile struct syscall_plan *plan = plan_of(call);
 
 	scratch->call = *call;
 	scratch->result = result;
@@ -311,15 +312,15 @@ static __always_inline int record_write(void *context, void *events, __u32 side,
 	else
 		__builtin_memcpy(scratch->bytes + HEAD_SIZE, call->arguments,
 				 sizeof(call->arguments));
-	for (__u64 i = 0; i < CALL_ARGUMENT_LIMIT && call->is_inside; i++)
+	for (__u64 i = 0; i < SYSCALL_ARGUMENT_LIMIT && call->is_inside; i++)
 		if (plan->fetches[i])
 			detail_add(side, i);
 	call->unread = scratch->call.unread;
 	__u64 size = scratch->size;
 
-	*(struct call_head *)scratch->bytes =
-		(struct call_head){ call->number, size, call->is_32bit,
-				    side && call->kind == TASK_HELD };
+	*(struct syscall_head *)scratch->bytes =
+		(struct syscall_head){ call->number, size, call->is_32bit,
+				       side && call->kind == TASK_HELD };
 	PIN(size);
 	if (size <= sizeof(scratch->bytes))
 		bpf_perf_event_output(context, events, BPF_F_CURRENT_CPU, scratch->bytes, size);
@@ -384,7 +385,7 @@ static __always_inline void call_read(struct task_state *call, const struct pt_r
 #ifdef __TARGET_ARCH_x86
 	call->is_32bit = task->thread_info.status >> 1 & 1; /* TS_COMPAT */
 	call->number = registers->orig_ax;
-	__u64 both[2][CALL_ARGUMENT_LIMIT] = {
+	__u64 both[2][SYSCALL_ARGUMENT_LIMIT] = {
 		{ registers->di, registers->si, registers->dx, registers->r10, registers->r8,
 		  registers->r9 },
 		{ registers->bx, registers->cx, registers->dx, registers->si, registers->di,
@@ -399,7 +400,7 @@ static __always_inline void call_read(struct task_state *call, const struct pt_r
 	call->number = registers->syscallno;
 	bpf_core_read(values, sizeof(call->arguments), &registers->regs);
 #endif
-	for (int i = 0; i < CALL_ARGUMENT_LIMIT && call->is_32bit; i++)
+	for (int i = 0; i < SYSCALL_ARGUMENT_LIMIT && call->is_32bit; i++)
 		values[i] = (__u32)values[i];
 }
 
@@ -413,7 +414,7 @@ int BPF_PROG(perch_enter, const struct pt_regs *registers)
 	call_read(call, registers);
 	call->is_inside = true;
 	call->unread = 0;
-	const volatile struct call_plan *plan = plan_of(call);
+	const volatile struct syscall_plan *plan = plan_of(call);
 
 	if (plan->is_wanted && (call->kind != TASK_HELD || plan->is_exec))
 		record_write(ctx, &entries, 0, call, 0);
@@ -430,7 +431,7 @@ int BPF_PROG(perch_return, const struct pt_regs *registers, long result)
 	/* It began before the tracing, or seccomp refused it before its entry. */
 	if (!call->is_inside)
 		call_read(call, registers);
-	const volatile struct call_plan *plan = plan_of(call);
+	const volatile struct syscall_plan *plan = plan_of(call);
 
 	if (plan->is_exec && !result)
 		call->kind = TASK_TRACED;

@@ -140,9 +140,9 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 
 	/* The first reading has said what is wrong with the input. */
 	TRY(rewrite_open(rewrite, &settings->input, settings->output, NULL, &terminal_progress));
-	if (!rewrite->draft.temporary)
+	if (!rewrite->file.temporary)
 		return error_new("only a file can hold names, and %s is none; name one with -o",
-				 rewrite->draft.path);
+				 rewrite->file.path);
 	input->names_kernel = input->states_losses = true;
 	TRY(input_replay(input, &hit_set_sink));
 	TRY(input_check_samples(input));
@@ -158,7 +158,7 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	TRY(rewrite_finish(rewrite));
 	progress_set(input->progress, NULL, 0);
 	command_warn(input->warnings);
-	quality_say(rewrite->draft.path, &quality, false);
+	quality_say(rewrite->file.path, &quality, false);
 	if (redaction->has_stacks || redaction->has_registers || redaction->signatures)
 		command_say("left out %s, which may hold secrets; --keep-data keeps them",
 			    redaction->has_stacks ? "the stacks' bytes and the registers" :

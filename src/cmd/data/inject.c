@@ -58,7 +58,7 @@ static void module_announce(void *context, struct module *module, unsigned mode)
 	if (!entry.build_id.size)
 		return;
 	header_add_build_id(header, &entry);
-	if (!inject->rewrite.draft.temporary)
+	if (!inject->rewrite.file.temporary)
 		build_id_record_encode(&entry, &inject->announcements);
 }
 

@@ -82,7 +82,7 @@ static struct error *repair_write(struct repair *repair, const struct settings *
 			     repair->dropped);
 	command_warn(warnings);
 	command_say("wrote %" PRIu64 " sample%s to %s", repair->samples,
-		    repair->samples == 1 ? "" : "s", repair->rewrite.draft.path);
+		    repair->samples == 1 ? "" : "s", repair->rewrite.file.path);
 	return NULL;
 }
 

@@ -82,7 +82,7 @@ static const struct option live_options[] = {
 	{ 0 },
 };
 
-static struct error *table_write(struct settings *settings, struct draft *draft,
+static struct error *table_write(struct settings *settings, struct atomic_file *file,
 				 struct warnings *warnings)
 {
 	struct locks *locks = &settings->locks;
@@ -114,7 +114,7 @@ static struct error *table_write(struct settings *settings, struct draft *draft,
 	locks_format(locks, &settings->style, &out);
 	if (!settings->output)
 		return spool_write(STDERR_FILENO, "standard error", &out);
-	return spool_publish(draft, &out);
+	return spool_publish(file, &out);
 }
 
 static struct error *contention_run(void *context, struct invocation *invocation)
@@ -122,7 +122,7 @@ static struct error *contention_run(void *context, struct invocation *invocation
 	struct settings *settings = context;
 	struct locks *locks = &settings->locks;
 	const struct target_options *target = &settings->target;
-	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 	CLEANUP(scratch_free) struct scratch scratch = { 0 };
 	bool is_live = settings->is_live || *invocation->operands || target->all_cpus ||
 		       target->cpus || target->pids || target->tids;
@@ -142,7 +142,7 @@ static struct error *contention_run(void *context, struct invocation *invocation
 	if (settings->style.shows_stacks)
 		locks->stack_depth = settings->stack_depth ?: locks->of_futexes ? 32 : 8;
 	if (settings->output)
-		TRY(draft_open(&draft, settings->output, 0666));
+		TRY(atomic_file_open(&file, settings->output, 0666));
 	if (is_live) {
 		struct record_settings record =
 			*(const struct record_settings *)record_command.defaults;
@@ -152,7 +152,7 @@ static struct error *contention_run(void *context, struct invocation *invocation
 				   locks->of_futexes ? futex_words : kernel_words, invocation));
 		settings->input.path = scratch.path;
 	}
-	return table_write(settings, &draft, invocation->warnings);
+	return table_write(settings, &file, invocation->warnings);
 }
 
 static void contention_release(void *settings)

@@ -131,7 +131,7 @@ static struct error *call_refuse(const struct signatures *signatures, struct tex
 	struct error *error =
 		error_new("-e: there is no system call or event '%.*s'", TEXT_ARGS(name));
 
-	if (signatures->calls[0] && constants_suggest(signatures->calls[0], name, &nearest))
+	if (signatures->syscalls[0] && constants_suggest(signatures->syscalls[0], name, &nearest))
 		return error_advise(error, "did you mean %s?", buffer_string(&nearest));
 	return error_advise(error, "see 'man syscalls' and 'perch list'");
 }
@@ -250,9 +250,9 @@ static struct error *input_check_events(const struct input *input)
 static struct error *output_open(struct trace_settings *settings)
 {
 	if (settings->output)
-		TRY(draft_open(&settings->draft, settings->output, 0600));
-	settings->view.fd = settings->output ? settings->draft.fd : STDERR_FILENO;
-	settings->view.name = settings->output ? settings->draft.path : "standard error";
+		TRY(atomic_file_open(&settings->file, settings->output, 0600));
+	settings->view.fd = settings->output ? settings->file.fd : STDERR_FILENO;
+	settings->view.name = settings->output ? settings->file.path : "standard error";
 	return NULL;
 }
 
@@ -284,21 +284,21 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 	trace_free(trace);
 	TRY(error);
 	trace_losses_warn(input.replay, "record with a larger -m", invocation->warnings);
-	return draft_publish(&settings->draft, false);
+	return atomic_file_publish(&settings->file, false);
 }
 
 /* `trace record` is record, with the events of calls. */
 static struct error *trace_record(void *context, struct invocation *invocation)
 {
 	struct record_settings *settings = context;
-	struct call_capture calls = { signatures_new(text_of("")), .is_for_file = true };
+	struct syscall_capture syscalls = { signatures_new(text_of("")), .is_for_file = true };
 
-	settings->calls = &calls;
+	settings->syscalls = &syscalls;
 	struct error *error = record_run(settings, invocation);
 
-	settings->calls = NULL;
-	call_capture_close(&calls, invocation->warnings);
-	signatures_free(calls.signatures);
+	settings->syscalls = NULL;
+	syscall_capture_close(&syscalls, invocation->warnings);
+	signatures_free(syscalls.signatures);
 	return error;
 }
 
@@ -350,7 +350,7 @@ static void trace_release(void *context)
 	signatures_free(settings->view.signatures);
 	map_free(&settings->view.hidden_ids);
 	map_free(&settings->view.hidden_events);
-	draft_close(&settings->draft);
+	atomic_file_close(&settings->file);
 	arena_free(&settings->arena);
 }
 

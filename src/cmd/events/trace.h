@@ -18,7 +18,7 @@ struct trace_settings {
 	bool no_inherit, no_bpf, only_summary, with_summary, errno_summary, always;
 	unsigned verbosity;
 
-	struct draft draft; /* zeroed for standard error */
+	struct atomic_file file; /* zeroed for standard error */
 	struct arena arena;
 } DESIGNATED;
 

@@ -17,7 +17,7 @@ struct session {
 	struct event_list events;
 	struct target target;
 	struct event_loop loop;
-	struct call_capture calls;
+	struct syscall_capture syscalls;
 	struct capture capture;
 	struct ring_reader ring_reader;
 	struct modules *modules;
@@ -66,12 +66,13 @@ static struct error *events_choose(struct session *session)
 	if (settings->faults && strcmp(settings->faults, "maj") != 0)
 		TRY(event_list_parse(events, "minor-faults/period=1/"));
 	settings->view.first_call_event = events->events.count;
-	session->calls = (struct call_capture){ settings->view.signatures,
-						.needs_no_details = !settings->view.shows_lines,
-						.avoids_bpf = settings->no_bpf };
+	session->syscalls =
+		(struct syscall_capture){ settings->view.signatures,
+					  .needs_no_details = !settings->view.shows_lines,
+					  .avoids_bpf = settings->no_bpf };
 	if (!settings->view.hides_calls)
-		TRY(call_capture_prepare(&session->calls, events, &session->target,
-					 &settings->capture, session->warnings));
+		TRY(syscall_capture_prepare(&session->syscalls, events, &session->target,
+					    &settings->capture, session->warnings));
 	self_exclude(session);
 	vector_each(spec, &events->events)
 		if (settings->verbosity)
@@ -136,7 +137,7 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	target_explain(&session->target, session->warnings);
 	TRY(capture_open(&session->capture, &session->events, &session->target,
 			 &settings->capture));
-	TRY(call_capture_attach(&session->calls, &session->capture));
+	TRY(syscall_capture_attach(&session->syscalls, &session->capture));
 	session->modules = modules_new(&(struct module_options){
 		.live = session_names_code(session), .warnings = session->warnings });
 	session->ring_reader = (struct ring_reader){ .capture = &session->capture,
@@ -149,13 +150,13 @@ static struct error *session_run(struct session *session, struct invocation *inv
 
 	command_warn(session->warnings);
 	capture_start(&session->capture);
-	struct error *error = launch_release(&session->loop.launch)            ?:
-				      draft_publish(&settings->draft, false)   ?:
-				      ring_reader_start(&session->ring_reader) ?:
+	struct error *error = launch_release(&session->loop.launch)               ?:
+				      atomic_file_publish(&settings->file, false) ?:
+				      ring_reader_start(&session->ring_reader)    ?:
 				      session_replay(session, trace);
 
 	trace_free(trace);
-	return error ?: command_rescue(&settings->draft, NULL);
+	return error ?: command_rescue(&settings->file, NULL);
 }
 
 /* A command that only set the duration is ended. One that was traced may run to its end. */
@@ -186,7 +187,7 @@ struct error *trace_live(struct trace_settings *settings, struct invocation *inv
 	struct session session = { settings, settings->view.warnings = warnings_new() };
 	struct error *error = session_run(&session, invocation);
 
-	call_capture_close(&session.calls, session.warnings);
+	syscall_capture_close(&session.syscalls, session.warnings);
 	if (!error)
 		command_warn(session.warnings);
 	queue_free(session.ring_reader.queue);

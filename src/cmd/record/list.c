@@ -207,10 +207,10 @@ static void metrics_list(struct search *search)
 
 static struct error *output_write(const char *path, struct buffer *out)
 {
-	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 
-	TRY(draft_open(&draft, path, 0666));
-	return spool_publish(&draft, out);
+	TRY(atomic_file_open(&file, path, 0666));
+	return spool_publish(&file, out);
 }
 
 static struct error *search_run(struct search *search, char **words)

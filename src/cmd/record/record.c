@@ -74,8 +74,8 @@ static void output_retire(struct recorder *recorder)
 	output_end(output);
 	if (!recorder->settings->timestamp_filename)
 		return;
-	recorder->ending_name = stamped_name(recorder, output->draft.path);
-	draft_set_aside(&output->draft);
+	recorder->ending_name = stamped_name(recorder, output->file.path);
+	atomic_file_set_aside(&output->file);
 }
 
 /* Notes a complete file, and deletes the oldest if there are more than --switch-max-files. */
@@ -101,7 +101,7 @@ static void capture_say(const char *name, const struct output *output)
 	AUTO_BUFFER struct buffer line = { 0 };
 	struct stat status = { 0 };
 
-	fstat(output->draft.fd, &status);
+	fstat(output->file.fd, &status);
 	buffer_format(&line, "[ perf record: Captured and wrote %.3f MB ",
 		      (double)status.st_size / MIB);
 	buffer_add_printable(&line, text_of(name));
@@ -137,9 +137,9 @@ static struct error *ending_collect(struct recorder *recorder)
 	if (!output)
 		return NULL;
 	AUTO_FREE char *wanted = recorder->ending_name;
-	struct error *error = output_join(output) ?: draft_settle(&output->draft);
-	struct error *loss = command_rescue(&output->draft, wanted);
-	const char *name = output->draft.name ?: output->draft.path;
+	struct error *error = output_join(output) ?: atomic_file_settle(&output->file);
+	struct error *loss = command_rescue(&output->file, wanted);
+	const char *name = output->file.name ?: output->file.path;
 
 	recorder->ending_name = NULL;
 	if (error && error->code != ESTALE && !loss && !output->is_pipe && output->store.samples)
@@ -174,7 +174,7 @@ static struct error *output_switch(struct recorder *recorder)
 	TRY(output_new(settings->output, &recorder->output));
 	TRY(output_begin(recorder->output, &recorder->capture, &recorder->output_options));
 	/* A file that has the path now is another recorder's. */
-	return draft_publish(&recorder->output->draft, true);
+	return atomic_file_publish(&recorder->output->file, true);
 }
 
 /* One file at a time is being completed, so a switch may have to wait for that. */
@@ -360,15 +360,15 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 	if (output->is_pipe && settings->timestamp_filename)
 		return error_new("%s is no file, so it cannot be switched or named after the time; "
 				 "name a file with -o",
-				 output->draft.path);
+				 output->file.path);
 	TRY(event_loop_open(&recorder->loop, &recorder->target, settings->control));
 	recorder->loop.say = recorder->warnings ? command_say : NULL;
 	TRY(event_loop_launch(&recorder->loop, invocation->operands,
-			      settings->spares_output || is_standard_output(output->draft.fd),
+			      settings->spares_output || is_standard_output(output->file.fd),
 			      invocation->warnings));
 	TRY(recorder_open_capture(recorder, invocation->command_line));
-	if (settings->calls)
-		TRY(call_capture_attach(settings->calls, &recorder->capture));
+	if (settings->syscalls)
+		TRY(syscall_capture_attach(settings->syscalls, &recorder->capture));
 	TRY(output_begin(output, &recorder->capture, &recorder->output_options));
 	capture_start(&recorder->capture);
 	offcpu_enable(&recorder->offcpu, !settings->delay);
@@ -381,7 +381,7 @@ static struct error *recorder_start(struct recorder *recorder, struct invocation
 	recorder->enable_time = settings->delay && settings->delay != DELAY_FOREVER ?
 					now + settings->delay :
 					DELAY_FOREVER;
-	return error ? error : draft_publish(&output->draft, true);
+	return error ? error : atomic_file_publish(&output->file, true);
 }
 
 static void losses_explain(const struct recorder *recorder)
@@ -441,9 +441,10 @@ static struct error *recorder_run(struct recorder *recorder, struct invocation *
 	TRY(offcpu_prepare(&recorder->offcpu, &settings->offcpu, &settings->events,
 			   &recorder->target, &settings->capture));
 	TRY(trace_prepare(settings, &recorder->target));
-	if (settings->calls)
-		TRY(call_capture_prepare(settings->calls, &settings->events, &recorder->target,
-					 &settings->capture, recorder->warnings));
+	if (settings->syscalls)
+		TRY(syscall_capture_prepare(settings->syscalls, &settings->events,
+					    &recorder->target, &settings->capture,
+					    recorder->warnings));
 	if (settings->requests.is_dry_run)
 		return record_dry_run(settings, &recorder->target, invocation->warnings);
 	TRY(recorder_start(recorder, invocation));

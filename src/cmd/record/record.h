@@ -12,7 +12,7 @@ struct record_settings {
 	struct target_options target;
 	struct capture_options capture;
 	struct offcpu_options offcpu;
-	struct call_capture *calls; /* borrowed, for `trace record`; or NULL */
+	struct syscall_capture *syscalls; /* borrowed, for `trace record`; or NULL */
 	enum choice no_inherit, mapping_build_ids;
 	uint64_t delay; /* in nanoseconds */
 	const char *control;

@@ -168,7 +168,7 @@ static struct error *target_settle(const struct stat_settings *settings,
 static void attribute_fill(const struct stat_settings *settings, const struct target *target,
 			   struct event_spec *event)
 {
-	tally_prepare(event, !settings->no_inherit);
+	counter_prepare(event, !settings->no_inherit);
 	event->attr.enable_on_exec = !target->is_attached && !settings->delay;
 	event_restrict(event, settings->only_user, settings->only_kernel);
 }

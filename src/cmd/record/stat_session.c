@@ -35,11 +35,11 @@ struct session {
 	struct event_loop loop;
 	struct counters counters;
 	struct run run;
-	struct tally tally;
-	struct figures figures;
-	struct spread elapsed;
+	struct counter_table table;
+	struct derived_metrics derived;
+	struct running_stats elapsed;
 
-	struct draft output;
+	struct atomic_file output;
 	struct buffer out;
 	locale_t locale; /* of the numbers in a table */
 	bool is_table;
@@ -48,7 +48,7 @@ struct session {
 static struct error *output_open(struct session *session)
 {
 	const struct stat_settings *settings = session->settings;
-	struct draft *output = &session->output;
+	struct atomic_file *output = &session->output;
 
 	session->is_table = !settings->style.separator && !settings->style.is_json;
 	if (session->is_table && settings->groups_digits)
@@ -60,7 +60,7 @@ static struct error *output_open(struct session *session)
 			      ctime_r(&(time_t){ time(NULL) }, date));
 	}
 	if (settings->output && (!settings->appends || !strcmp(settings->output, "-")))
-		return draft_open(output, settings->output, 0666);
+		return atomic_file_open(output, settings->output, 0666);
 	output->path = settings->output ? string_copy(settings->output) :
 					  string_format("descriptor %u", settings->log_fd);
 	output->fd = settings->output ?
@@ -88,8 +88,8 @@ static void counts_add(struct session *session, const char *time, bool has_headi
 	locale_t usual = uselocale(session->locale);
 
 	if (has_headings)
-		counts_format_headings(&session->settings->style, &session->figures, &session->out);
-	counts_format(&session->settings->style, &session->figures, time, &session->out);
+		counts_format_headings(&session->settings->style, &session->derived, &session->out);
+	counts_format(&session->settings->style, &session->derived, time, &session->out);
 	uselocale(usual);
 }
 
@@ -166,8 +166,8 @@ static void measurement_take(struct session *session, uint64_t now, struct times
 		spent.of[tool] -= since.of[tool] < 0 ? spent.of[tool] + 1 : since.of[tool];
 	if (spent.of[TOOL_DURATION] == 0)
 		spent.of[TOOL_DURATION] = -1;
-	tally_measure(&session->tally, spent.of);
-	vector_each(source, &session->tally.sources) {
+	counter_table_measure(&session->table, spent.of);
+	vector_each(source, &session->table.sources) {
 		if (session->settings->verbosity)
 			command_say("%s: %lu %lu %lu", source->spec->name, source->previous[0],
 				    source->previous[1], source->previous[2]);
@@ -181,7 +181,7 @@ static struct error *interval_print(struct session *session, uint64_t now)
 	AUTO_FREE char *time =
 		string_format("%lu.%09lu", offset / NS_PER_SECOND, offset % NS_PER_SECOND);
 
-	tally_clear(&session->tally, false);
+	counter_table_clear(&session->table, false);
 	measurement_take(session, now, run->latest);
 	counts_add(session, time,
 		   session->is_table ? run->intervals % INTERVALS_PER_HEADING == 0 :
@@ -271,7 +271,7 @@ static struct error *run_begin(struct session *session)
 {
 	const struct stat_settings *settings = session->settings;
 	struct counters_options options = { .tolerant = true };
-	bool is_first = !session->figures.tally;
+	bool is_first = !session->derived.table;
 
 	options.warnings = may_remark(session) ? session->invocation->warnings : NULL;
 	if (settings->syncs)
@@ -281,9 +281,9 @@ static struct error *run_begin(struct session *session)
 	if (is_first)
 		target_explain(session->target, options.warnings);
 	TRY(counters_open(&session->counters, session->plan->list, session->target, &options));
-	tally_attach(&session->tally, &session->counters, session->target);
+	counter_table_attach(&session->table, &session->counters, session->target);
 	if (is_first)
-		figures_choose(&session->figures, &session->tally, session->plan);
+		derived_metrics_choose(&session->derived, &session->table, session->plan);
 	if (is_first && settings->verbosity > 1) {
 		dry_run_format(session->plan->list, session->target, &session->out);
 		TRY(output_flush(session));
@@ -297,7 +297,7 @@ static struct error *run_begin(struct session *session)
 	session->invocation->status = session->loop.launch.status;
 	if (!session->run.has_started)
 		session->run.start = clock_now(CLOCK_MONOTONIC);
-	return error ? error : draft_publish(&session->output, false);
+	return error ? error : atomic_file_publish(&session->output, false);
 }
 
 static struct error *run_measure(struct session *session)
@@ -320,10 +320,10 @@ static struct error *run_measure(struct session *session)
 	/* A run that Ctrl-C cut short would spoil the mean of the whole ones. */
 	if (session->loop.interruption && session->elapsed.count)
 		return NULL;
-	spread_add(&session->elapsed, (double)(end - run->start));
+	running_stats_add(&session->elapsed, (double)(end - run->start));
 	if (session->settings->interval) {
 		TRY(interval_print(session, end));
-		tally_clear(&session->tally, true);
+		counter_table_clear(&session->table, true);
 	}
 	measurement_take(session, end, run->first);
 	return NULL;
@@ -358,12 +358,12 @@ static struct error *totals_print(struct session *session)
 		return NULL;
 	subject_format(session, &subject);
 	if (session->is_table)
-		counts_format_title(&session->tally, buffer_string(&subject), &session->out);
+		counts_format_title(&session->table, buffer_string(&subject), &session->out);
 	counts_add(session, "summary", !settings->interval);
 	locale_t usual = uselocale(session->locale);
 
 	if (session->is_table)
-		counts_format_times(&session->tally, &session->elapsed,
+		counts_format_times(&session->table, &session->elapsed,
 				    !session->target->is_attached &&
 					    !session->target->is_system_wide,
 				    &session->out);
@@ -395,15 +395,15 @@ struct error *stat_count(const struct stat_settings *settings, struct metric_pla
 		invocation,
 		plan,
 		target,
-		.tally = { settings->aggregation, settings->no_scale },
+		.table = { settings->aggregation, settings->no_scale },
 	};
 	struct error *error = session_run(&session);
 
 	event_loop_close(&session.loop);
 	counters_close(&session.counters);
-	figures_free(&session.figures);
-	tally_free(&session.tally);
-	draft_close(&session.output);
+	derived_metrics_free(&session.derived);
+	counter_table_free(&session.table);
+	atomic_file_close(&session.output);
 	buffer_free(&session.out);
 	if (session.locale)
 		freelocale(session.locale);

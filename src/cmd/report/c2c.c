@@ -8,7 +8,7 @@
 
 struct settings {
 	struct input_settings input;
-	struct contention contention;
+	struct c2c c2c;
 	struct c2c_style style;
 	bool doubles_lines, always;
 } DESIGNATED;
@@ -21,7 +21,7 @@ static struct error *display_parse(void *settings, const char *value)
 							  [LOAD_PEER] = "peer" };
 
 	for (enum access_count count = 0; count < ACCESS_COUNTS; count++) {
-		((struct settings *)settings)->contention.options.measure = count;
+		((struct settings *)settings)->c2c.options.measure = count;
 		if (names[count] && !strcmp(value, names[count]))
 			return NULL;
 	}
@@ -40,7 +40,7 @@ static struct error *coalesce_parse(void *settings, const char *value)
 		if (bit == COUNT_OF(names))
 			return error_new("'%.*s' is none of tid, pid, iaddr and dso",
 					 TEXT_ARGS(name));
-		((struct settings *)settings)->contention.options.coalescing |= 1U << bit;
+		((struct settings *)settings)->c2c.options.coalescing |= 1U << bit;
 	}
 	return NULL;
 }
@@ -60,7 +60,7 @@ static const struct option options[] = {
 	{ 0, "double-cl", NULL, "Take two adjacent lines for one, as some prefetchers do.",
 	  FIELD_OF(doubles_lines) },
 	{ 0, "show-all", NULL, "Keep the lines with less than 0.05% of those loads.",
-	  FIELD_OF(contention.options.keeps_all) },
+	  FIELD_OF(c2c.options.keeps_all) },
 	{ 0, "stats", NULL, "Show only the totals.", FIELD_OF(style.only_totals) },
 	{ 0, "no-source", NULL, "Leave source lines out.", FIELD_OF(style.hides_source) },
 	{ 0, "stdio", NULL, "Print text, as perch always does.", FIELD_OF(always) },
@@ -82,8 +82,8 @@ static uint64_t line_size_of(const struct header *header)
 static struct error *report_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
-	struct contention *contention = &settings->contention;
-	struct contention_options *chosen = &contention->options;
+	struct c2c *c2c = &settings->c2c;
+	struct c2c_options *chosen = &c2c->options;
 	AUTO_INPUT struct input input = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 	bool has_sources = false;
@@ -104,21 +104,21 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	chosen->line_size = line_size_of(input.header) << settings->doubles_lines;
 	chosen->filter = &input.filter;
 	settings->style.full_paths = settings->input.full_paths;
-	struct sink sink = contention_sink(contention, input.header);
+	struct sink sink = c2c_sink(c2c, input.header);
 
 	TRY(input_replay(&input, &sink));
 	TRY(input_check_samples(&input));
-	contention_finish(contention);
-	if (contention->all.counts[ACCESS_UNKNOWN] == contention->all.counts[ACCESS_RECORDS])
+	c2c_finish(c2c);
+	if (c2c->all.counts[ACCESS_UNKNOWN] == c2c->all.counts[ACCESS_RECORDS])
 		warnings_add(invocation->warnings,
 			     "no sample is of a load or a store; record with 'perch c2c record'");
-	c2c_format(contention, input.header, &settings->style, &out);
+	c2c_format(c2c, input.header, &settings->style, &out);
 	return command_print(&out);
 }
 
 static void report_release(void *settings)
 {
-	contention_free(&((struct settings *)settings)->contention);
+	c2c_free(&((struct settings *)settings)->c2c);
 }
 
 static const struct command c2c_report_command = {

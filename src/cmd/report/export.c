@@ -193,7 +193,7 @@ static struct error *export_run(void *context, struct invocation *invocation)
 	const struct format *format = settings->format;
 	const char *path = settings->output ? settings->output : "-";
 	AUTO_INPUT struct input input = { 0 };
-	CLEANUP(draft_close) struct draft draft = { 0 };
+	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 
 	if (!format)
 		return error_new("export needs --format, with " FORMAT_NAMES);
@@ -206,17 +206,17 @@ static struct error *export_run(void *context, struct invocation *invocation)
 		return error_new("%s has no place for a title; leave --title out", format->name);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(input_check_output(&input, path));
-	TRY(draft_open(&draft, path, 0666));
-	if (format->is_binary && isatty(draft.fd))
+	TRY(atomic_file_open(&file, path, 0666));
+	if (format->is_binary && isatty(file.fd))
 		return error_new("%s is a terminal, which cannot show %s; name a file with -o",
-				 draft.path, format->name);
+				 file.path, format->name);
 	TRY(input_merge_cores(&input, settings->event));
 	TRY((format->write ? profile_export : samples_stream)(
 		settings, &input,
 		&(struct export_options){ .counts_samples = settings->counts_samples,
-					  .fd = draft.fd,
-					  .name = draft.path }));
-	return draft_publish(&draft, false);
+					  .fd = file.fd,
+					  .name = file.path }));
+	return atomic_file_publish(&file, false);
 }
 
 static void export_release(void *settings)

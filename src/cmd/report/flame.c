@@ -118,7 +118,7 @@ struct job {
 	struct settings *settings;
 	struct invocation *invocation;
 	struct input input;
-	struct draft draft;
+	struct atomic_file file;
 	struct buffer title;
 	bool left_children_out;
 	const char *event;
@@ -126,10 +126,10 @@ struct job {
 
 static struct error *output_open(struct job *job)
 {
-	TRY(draft_open(&job->draft, job->settings->output, 0666));
-	if (isatty(job->draft.fd))
+	TRY(atomic_file_open(&job->file, job->settings->output, 0666));
+	if (isatty(job->file.fd))
 		return error_new("%s is a terminal, which cannot show a page; name a file with -o",
-				 job->draft.path);
+				 job->file.path);
 	return NULL;
 }
 
@@ -147,9 +147,9 @@ static struct error *output_write(struct job *job, const struct input *input,
 	flame_build(&flame, caption.profile);
 	(job->settings->is_svg ? flame_svg_format : flame_page_format)(&flame, &caption, &out);
 	progress_set(input->progress, NULL, 0);
-	TRY(spool_publish(&job->draft, &out));
+	TRY(spool_publish(&job->file, &out));
 	command_warn(input->warnings);
-	command_say("wrote %s: %.*s", job->draft.path, TEXT_ARGS(caption.quality));
+	command_say("wrote %s: %.*s", job->file.path, TEXT_ARGS(caption.quality));
 	return NULL;
 }
 
@@ -343,7 +343,7 @@ static struct error *flame_run(void *settings, struct invocation *invocation)
 	struct error *error = flame_start(&job);
 
 	input_close(&job.input);
-	draft_close(&job.draft);
+	atomic_file_close(&job.file);
 	buffer_free(&job.title);
 	return error;
 }

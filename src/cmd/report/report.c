@@ -448,7 +448,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 					plan.callers_first };
 	progress_set(input.progress, "sorting", -1);
 	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),
-			(struct errand){ .run = rows_count, .argument = &histogram });
+			(struct async_job){ .run = rows_count, .argument = &histogram });
 	if (is_data) {
 		histogram_rank(&histogram);
 		histogram_settle(&histogram);

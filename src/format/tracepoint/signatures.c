@@ -173,8 +173,8 @@ struct signatures *signatures_new(struct text machine)
 	signatures->arch = is_arm ? "aarch64" : is_x86 ? "x86_64" : "";
 	signatures->is_32bit = *narrow && !text_ends(machine, "64");
 	constants_load(&signatures->constants);
-	signatures->calls[0] = constants_find(constants, text_of("calls"), signatures->arch);
-	signatures->calls[1] = constants_find(constants, text_of("calls"), narrow);
+	signatures->syscalls[0] = constants_find(constants, text_of("calls"), signatures->arch);
+	signatures->syscalls[1] = constants_find(constants, text_of("calls"), narrow);
 	signatures->errors = constants_find(constants, text_of("errors"), "");
 	signatures->signals = constants_find(constants, text_of("signals"), "");
 	signatures->families = constants_find(constants, text_of("families"), "");
@@ -202,8 +202,8 @@ bool signatures_choose(struct signatures *signatures, struct text glob, bool exc
 	bool matches =
 		text_starts(glob, "syscall_") && text_number(text_after(glob, 8), 10, &number);
 
-	for (size_t i = 0; i < COUNT_OF(signatures->calls) && signatures->calls[i]; i++)
-		vector_each(call, &signatures->calls[i]->all)
+	for (size_t i = 0; i < COUNT_OF(signatures->syscalls) && signatures->syscalls[i]; i++)
+		vector_each(call, &signatures->syscalls[i]->all)
 			matches = matches || !fnmatch(pattern.glob, call->name, 0);
 	if (matches)
 		vector_push(&signatures->patterns, pattern);
@@ -227,7 +227,7 @@ static bool is_chosen(const struct signatures *signatures, const char *name)
 
 static void signature_fill(struct signatures *signatures, struct signature *signature)
 {
-	const struct constant *call = constant_of_value(signatures->calls[signature->is_32bit],
+	const struct constant *call = constant_of_value(signatures->syscalls[signature->is_32bit],
 							(uint64_t)signature->number);
 	struct text rest = text_of(call && call->arguments ? call->arguments :
 							     "xarg0,xarg1,xarg2,xarg3,xarg4,xarg5");
@@ -242,7 +242,7 @@ static void signature_fill(struct signatures *signatures, struct signature *sign
 	signature->is_fork = text_has_word("clone clone3 fork vfork", text_of(name));
 	signature->returns_address = argument_of(signatures, name, "=", 0).kind;
 	for (struct text word;
-	     signature->count < CALL_ARGUMENT_LIMIT && text_split(&rest, ',', &word);) {
+	     signature->count < SYSCALL_ARGUMENT_LIMIT && text_split(&rest, ',', &word);) {
 		const char *own_name = arena_string(&signatures->arena, text_after(word, 1));
 
 		signature->arguments[signature->count++] =

@@ -49,15 +49,15 @@ struct signature {
 	/* The argument whose value decides what later ones mean, counted from 1; or 0. */
 	uint8_t command;
 	uint8_t count;
-	struct argument arguments[CALL_ARGUMENT_LIMIT];
+	struct argument arguments[SYSCALL_ARGUMENT_LIMIT];
 };
 
 struct signatures {
 	struct constants constants;
 	const char *arch; /* that of 64 bits, even if the kernel has 32 */
 	bool is_32bit; /* the kernel */
-	/* `calls` is indexed by is_32bit, and has NULLs for an unknown architecture. */
-	const struct constant_set *calls[2], *errors, *signals, *families;
+	/* `syscalls` is indexed by is_32bit, and has NULLs for an unknown architecture. */
+	const struct constant_set *syscalls[2], *errors, *signals, *families;
 
 	struct strings rule_keys;
 	VECTOR(struct argument) rules;

@@ -6,13 +6,13 @@
 
 #include <linux/types.h>
 
-#define CALL_ENTRY_EVENT "perch-call-entry"
-#define CALL_RETURN_EVENT "perch-call-return"
-#define CALL_ARGUMENT_LIMIT 6
-#define CALL_NUMBER_LIMIT 1024
+#define SYSCALL_ENTRY_EVENT "perch-call-entry"
+#define SYSCALL_RETURN_EVENT "perch-call-return"
+#define SYSCALL_ARGUMENT_LIMIT 6
+#define SYSCALL_NUMBER_LIMIT 1024
 
 /* An entry goes on with six 64-bit arguments, and a return with its result. Details follow. */
-struct call_head {
+struct syscall_head {
 	__s32 number;
 	__u16 size; /* of all of it, without the kernel's padding */
 	__u8 is_32bit;
@@ -20,7 +20,7 @@ struct call_head {
 };
 
 /* Precedes bytes that an argument points to. */
-struct call_detail {
+struct syscall_detail {
 	__u8 argument;
 	__u8 is_cut;
 	__u16 size;
@@ -32,7 +32,7 @@ struct call_file {
 	__u64 inode;
 };
 
-enum call_fetch {
+enum syscall_fetch {
 	FETCH_NOTHING,
 	/* At the entry; and again at the return, if the page was not there yet. */
 	FETCH_FILE,
@@ -48,22 +48,22 @@ enum call_fetch {
 	FETCH_ADDRESS_RESULT, /* as many as the next argument points to */
 };
 
-struct call_plan {
+struct syscall_plan {
 	__u8 is_wanted, is_exec;
-	__u8 fetches[CALL_ARGUMENT_LIMIT];
-	__u8 limits[CALL_ARGUMENT_LIMIT]; /* in bytes; 0 for as much as a path can have */
+	__u8 fetches[SYSCALL_ARGUMENT_LIMIT];
+	__u8 limits[SYSCALL_ARGUMENT_LIMIT]; /* in bytes; 0 for as much as a path can have */
 };
 
-enum call_task_kind {
+enum syscall_task_kind {
 	TASK_TRACED = 1,
 	TASK_HELD, /* traced from its exec on */
 };
 
-struct call_settings {
+struct syscall_settings {
 	__u32 pid_namespace; /* perch's, as an inode */
 	__u32 own_pid;
 	__u8 takes_all_tasks;
 	__u8 only_adds; /* tracepoints tell of the calls */
 	/* By is_32bit and number. The last stands for all higher numbers. */
-	struct call_plan plans[2][CALL_NUMBER_LIMIT];
+	struct syscall_plan plans[2][SYSCALL_NUMBER_LIMIT];
 } DESIGNATED;

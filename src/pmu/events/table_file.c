@@ -177,15 +177,15 @@ static const char *terms_read(struct entry *entry, const char *name)
 
 static void name_index(struct entry *entry, struct index *index, const char *name, size_t position)
 {
-	struct probe probe = probe_of(name_hash(text_of(name)));
+	struct hash_cursor cursor = hash_cursor_of(name_hash(text_of(name)));
 	size_t namesakes = 0;
 
-	for (uint32_t other; index_next(index, &probe, &other);)
+	for (uint32_t other; index_next(index, &cursor, &other);)
 		namesakes++;
 	if (namesakes >= NAMESAKE_LIMIT || position >= ENTRY_LIMIT)
 		entry_fail(entry, error_new("the tables have too many entries"));
 	if (!entry->error)
-		index_add(index, &probe, position);
+		index_add(index, &cursor, position);
 }
 
 static void event_add(struct entry *entry, char *name)

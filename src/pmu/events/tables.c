@@ -44,10 +44,10 @@ bool table_scope_has(const struct table_scope *scope, struct pmu *pmu)
 const struct alias *tables_find_event(const struct tables *tables, struct pmu *pmu,
 				      struct text name)
 {
-	struct probe probe = probe_of(name_hash(name));
+	struct hash_cursor cursor = hash_cursor_of(name_hash(name));
 	uint32_t first = INDEX_NONE;
 
-	for (uint32_t i; index_next(&tables->events_by_name, &probe, &i);)
+	for (uint32_t i; index_next(&tables->events_by_name, &cursor, &i);)
 		if (i < first && text_is_any_case(name, tables->events.items[i].alias.name) &&
 		    table_scope_has(&tables->events.items[i].scope, pmu))
 			first = i;
@@ -57,10 +57,10 @@ const struct alias *tables_find_event(const struct tables *tables, struct pmu *p
 const struct metric *tables_find_metric(const struct tables *tables, const struct metric *user,
 					struct text name)
 {
-	struct probe probe = probe_of(name_hash(name));
+	struct hash_cursor cursor = hash_cursor_of(name_hash(name));
 	const struct metric *found = NULL;
 
-	for (uint32_t i; index_next(&tables->metrics_by_name, &probe, &i);) {
+	for (uint32_t i; index_next(&tables->metrics_by_name, &cursor, &i);) {
 		const struct metric *metric = &tables->metrics.items[i];
 
 		if (!text_is_any_case(name, metric->name))

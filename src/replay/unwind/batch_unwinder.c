@@ -31,8 +31,8 @@ bool batch_unwinder_start(struct batch_unwinder *unwinder, const struct stack_in
 /* Gets the mapping that holds `address`. False unless that is code from a file. */
 static bool code_find(struct batch_unwinder *unwinder, struct frames *frames, uint64_t address)
 {
-	struct known_code *known =
-		&frames->code[probe_of(address >> CODE_CACHE_SHIFT).hash % COUNT_OF(frames->code)];
+	struct known_code *known = &frames->code[hash_cursor_of(address >> CODE_CACHE_SHIFT).hash %
+						 COUNT_OF(frames->code)];
 
 	if (known->stamp != unwinder->maps->stamp || !mapping_holds(&known->mapping, address)) {
 		struct mapping code;
@@ -56,18 +56,18 @@ static inline bool frame_aim(struct batch_unwinder *unwinder, struct frames *fra
 		return false;
 	unwinder->address = address;
 	unwinder->offset = address - code->start + code->offset;
-	unwinder->probe = frame_probe(code->module, unwinder->offset, PERF_RECORD_MISC_USER);
-	index_prefetch(&frames->index, unwinder->probe);
+	unwinder->cursor = frame_cursor(code->module, unwinder->offset, PERF_RECORD_MISC_USER);
+	index_prefetch(&frames->index, unwinder->cursor);
 	return true;
 }
 
 /* Starts to fetch what is most likely the frame. */
 static inline void frame_guess(struct batch_unwinder *unwinder, const struct frames *frames)
 {
-	struct probe probe = unwinder->probe;
+	struct hash_cursor cursor = unwinder->cursor;
 	uint32_t id;
 
-	unwinder->frame = index_next(&frames->index, &probe, &id) ? frames_at(frames, id) : NULL;
+	unwinder->frame = index_next(&frames->index, &cursor, &id) ? frames_at(frames, id) : NULL;
 	prefetch(unwinder->frame);
 }
 

@@ -24,7 +24,7 @@ struct batch_unwinder {
 	struct mapping code; /* the last that it was in */
 	/* What it has found so far, of the frame that it is in. */
 	uint64_t address, offset, cfa;
-	struct probe probe;
+	struct hash_cursor cursor;
 	struct frame *frame;
 	struct unwind_rule rule;
 

@@ -5,11 +5,11 @@ _Static_assert(sizeof(struct frame) == CACHE_LINE, "a frame is one cache line");
 struct frame *frames_get(struct frames *frames, struct module *module, uint64_t offset,
 			 unsigned mode)
 {
-	struct probe probe = frame_probe(module, offset, mode);
+	struct hash_cursor cursor = frame_cursor(module, offset, mode);
 	uint32_t id = (uint32_t)frames->all.count;
 	struct frame *frame;
 
-	for (uint32_t entry; index_next(&frames->index, &probe, &entry);) {
+	for (uint32_t entry; index_next(&frames->index, &cursor, &entry);) {
 		frame = frames_at(frames, entry);
 		if (frame_is(frame, module, offset, mode))
 			return frame;
@@ -21,7 +21,7 @@ struct frame *frames_get(struct frames *frames, struct module *module, uint64_t 
 	*frame = (struct frame){
 		.module = module, .offset = offset, .id = id, .mode = (uint8_t)mode
 	};
-	index_add(&frames->index, &probe, id);
+	index_add(&frames->index, &cursor, id);
 	vector_push(&frames->all, frame);
 	return frame;
 }

@@ -83,9 +83,10 @@ static inline struct frame *frames_at(const struct frames *frames, size_t id)
 	return &frames->chunks.items[id / CHUNK_FRAMES][id % CHUNK_FRAMES];
 }
 
-static inline struct probe frame_probe(const struct module *module, uint64_t offset, unsigned mode)
+static inline struct hash_cursor frame_cursor(const struct module *module, uint64_t offset,
+					      unsigned mode)
 {
-	return probe_of(hash_pair((uintptr_t)module + mode, offset));
+	return hash_cursor_of(hash_pair((uintptr_t)module + mode, offset));
 }
 
 static inline bool frame_is(const struct frame *frame, const struct module *module, uint64_t offset,

@@ -243,7 +243,7 @@ static void thread_summary_format(const struct thread *thread, bool by_state, st
 	for (size_t i = 0; i < (by_state ? COUNT_OF(states) : COUNT_OF(runs)); i++)
 		span_format(by_state ? states[i] : runs[i], i == 1 ? 11 : 12, out);
 	if (!by_state)
-		buffer_format(out, " %7.2f %7lu", spread_percent(&thread->turns),
+		buffer_format(out, " %7.2f %7lu", running_stats_percent(&thread->turns),
 			      thread->migrations);
 	buffer_add_char(out, '\n');
 }

@@ -325,7 +325,8 @@ static void value_add(struct argument_writer *writer, size_t start, const struct
 	}
 }
 
-void call_arguments_add(struct argument_writer *writer, const struct call *call, struct buffer *out)
+void syscall_arguments_add(struct argument_writer *writer, const struct syscall *call,
+			   struct buffer *out)
 {
 	const struct signature *signature = call->signature;
 	size_t start = out->length;
@@ -340,7 +341,7 @@ void call_arguments_add(struct argument_writer *writer, const struct call *call,
 		    (kind == ARGUMENT_NEW_MODE && !(call->arguments[i - 1] & CREATING_FLAGS)))
 			continue;
 		/* Nothing is written if no child has changed. */
-		if (!call_detail(call, i, &value.bytes, &value.is_cut) ||
+		if (!syscall_detail(call, i, &value.bytes, &value.is_cut) ||
 		    (kind == ARGUMENT_NEW_STATUS && !call->result))
 			value.bytes = (struct text){ 0 };
 		value_add(writer, start, &value, out);

@@ -12,8 +12,8 @@ struct argument_writer {
 };
 
 /* Adds `dfd: CWD, filename: "/a"`, or `"dfd":"CWD","filename":"/a"`. */
-void call_arguments_add(struct argument_writer *writer, const struct call *call,
-			struct buffer *out);
+void syscall_arguments_add(struct argument_writer *writer, const struct syscall *call,
+			   struct buffer *out);
 void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_layout *layout,
 			   struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample, struct buffer *out);

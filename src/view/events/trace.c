@@ -15,11 +15,11 @@ struct trace {
 	const struct trace_options *options;
 	struct tracing *tracing;
 	struct trace_text *trace_text;
-	struct calls *calls;
+	struct syscalls *syscalls;
 	struct argument_writer writer;
-	struct call_summary summary;
+	struct syscall_summary summary;
 	struct strings event_names;
-	struct call event; /* the latest that is no call */
+	struct syscall event; /* the latest that is no call */
 	struct buffer out, text;
 	struct json_writer json; /* to `out` */
 	uint64_t first_time, lines;
@@ -50,7 +50,7 @@ static void milliseconds_add(uint64_t nanoseconds, size_t width, struct buffer *
 }
 
 /* The time and the thread. */
-static void head_add(struct trace *trace, const struct call *call)
+static void head_add(struct trace *trace, const struct syscall *call)
 {
 	const struct trace_options *options = trace->options;
 	uint64_t time =
@@ -120,7 +120,7 @@ static void frame_add(struct trace *trace, const char *module, bool is_first)
 }
 
 /* Adds the stack, and ends the line. */
-static void tail_add(struct trace *trace, const struct call *call)
+static void tail_add(struct trace *trace, const struct syscall *call)
 {
 	const struct trace_options *options = trace->options;
 	uint64_t count = 0, limit = options->max_stack ? options->max_stack : UINT64_MAX;
@@ -151,7 +151,7 @@ static void tail_add(struct trace *trace, const struct call *call)
 		buffer_add_char(&trace->out, '\n');
 }
 
-static void result_add(struct trace *trace, const struct call *call, struct buffer *out)
+static void result_add(struct trace *trace, const struct syscall *call, struct buffer *out)
 {
 	int code = call_error(call);
 	bool restarts = code >= FIRST_RESTART_ERROR && code <= LAST_RESTART_ERROR;
@@ -207,7 +207,7 @@ static void arguments_close(struct trace *trace)
 		buffer_add_char(&trace->out, ')');
 }
 
-static void call_take(void *context, const struct call *call)
+static void call_take(void *context, const struct syscall *call)
 {
 	struct trace *trace = context;
 	const struct trace_options *options = trace->options;
@@ -216,7 +216,7 @@ static void call_take(void *context, const struct call *call)
 	if (trace_is_full(trace) || options->hides_calls)
 		return;
 	if (options->shows_summary && call->has_return)
-		call_summary_add(&trace->summary, call->signature->name, call);
+		syscall_summary_add(&trace->summary, call->signature->name, call);
 	if ((options->only_failures && !call_error(call)) ||
 	    (double)(call->end - call->start) < options->least_duration * NS_PER_MS ||
 	    !line_begin(trace))
@@ -225,7 +225,7 @@ static void call_take(void *context, const struct call *call)
 	text_add(trace, "call", "", text_of(call->signature->name));
 	if (call->has_entry) {
 		arguments_open(trace);
-		call_arguments_add(&trace->writer, call, out);
+		syscall_arguments_add(&trace->writer, call, out);
 		arguments_close(trace);
 	} else if (options->as_json) {
 		json_add_raw(&trace->json, "args", "null");
@@ -287,11 +287,11 @@ static void event_take(struct trace *trace, struct worker *worker,
 		buffer_add_string(text, fault_name(&context->event->attr) ?:
 						context->event->name      ?:
 									    UNKNOWN_NAME);
-	call_place(&trace->event, worker, context, sample);
+	syscall_place(&trace->event, worker, context, sample);
 	if (options->shows_summary)
-		call_summary_add(&trace->summary,
-				 strings_intern(&trace->event_names, buffer_text(text)),
-				 &trace->event);
+		syscall_summary_add(&trace->summary,
+				    strings_intern(&trace->event_names, buffer_text(text)),
+				    &trace->event);
 	if (!line_begin(trace))
 		return;
 	head_add(trace, &trace->event);
@@ -324,8 +324,8 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 		return;
 	trace->first_time = trace->has_begun ? trace->first_time : sample->time;
 	trace->has_begun = true;
-	if (calls_use_event(trace->calls, context->event))
-		calls_add_sample(trace->calls, worker, context, sample);
+	if (syscalls_use_event(trace->syscalls, context->event))
+		syscalls_add_sample(trace->syscalls, worker, context, sample);
 	else if (!map_find(&options->hidden_events, context->event->index))
 		event_take(trace, worker, context, sample);
 }
@@ -337,11 +337,11 @@ static void record_take(void *self, struct worker *worker, const struct sample_c
 	const struct trace_options *options = trace->options;
 
 	(void)worker;
-	calls_add_record(trace->calls, context, sample->time);
+	syscalls_add_record(trace->syscalls, context, sample->time);
 	if (context->record.type != PERF_RECORD_LOST)
 		return;
 	/* The next return of a thread may be that of another call. */
-	calls_abandon(trace->calls, 0);
+	syscalls_abandon(trace->syscalls, 0);
 	if (trace_is_full(trace))
 		return;
 	if (options->as_json) {
@@ -378,9 +378,9 @@ struct sink trace_sink(struct trace *trace)
 
 struct error *trace_finish(struct trace *trace, uint64_t time)
 {
-	calls_abandon(trace->calls, time);
+	syscalls_abandon(trace->syscalls, time);
 	if (trace->options->shows_summary) {
-		call_summary_finish(&trace->summary);
+		syscall_summary_finish(&trace->summary);
 		trace_summary_format(&trace->summary, trace->options->signatures,
 				     trace->options->as_json, &trace->out);
 	}
@@ -397,12 +397,13 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 	trace->json.out = &trace->out;
 	trace->writer = (struct argument_writer){ .signatures = options->signatures,
 						  .json = options->as_json ? &trace->json : NULL };
-	trace->calls = calls_new(&(struct calls_options){ .signatures = options->signatures,
-							  .header = header,
-							  .tracing = trace->tracing,
-							  .first_event = options->first_call_event,
-							  .take = call_take,
-							  .context = trace });
+	trace->syscalls =
+		syscalls_new(&(struct syscalls_options){ .signatures = options->signatures,
+							 .header = header,
+							 .tracing = trace->tracing,
+							 .first_event = options->first_call_event,
+							 .take = call_take,
+							 .context = trace });
 	return trace;
 }
 
@@ -410,10 +411,10 @@ void trace_free(struct trace *trace)
 {
 	if (!trace)
 		return;
-	calls_free(trace->calls);
+	syscalls_free(trace->syscalls);
 	tracing_free(trace->tracing);
 	trace_text_free(trace->trace_text);
-	call_summary_free(&trace->summary);
+	syscall_summary_free(&trace->summary);
 	strings_free(&trace->event_names);
 	vector_free(&trace->event.stack);
 	buffer_free(&trace->writer.scratch);

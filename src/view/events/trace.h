@@ -14,7 +14,7 @@ struct trace_options {
 	uint64_t line_limit, max_stack; /* 0 for none */
 
 	struct signatures *signatures;
-	size_t first_call_event; /* see struct calls_options */
+	size_t first_call_event; /* see struct syscalls_options */
 	const struct filter *filter;
 	struct map hidden_ids; /* of processes and threads */
 	struct map hidden_events; /* by index */

@@ -8,16 +8,16 @@
 static const char columns[TIME_COLUMNS][6] = { "total", "min", "avg", "p50", "p90", "p99", "max" };
 
 /* `json` writes to `out`, or is NULL for text. */
-static void times_add(const struct call_figures *figures, struct json_writer *json,
+static void times_add(const struct syscall_figures *figures, struct json_writer *json,
 		      struct buffer *out)
 {
 	const uint64_t times[TIME_COLUMNS] = {
 		figures->total,
 		figures->least,
 		figures->total / figures->timed,
-		call_figures_percentile(figures, 50),
-		call_figures_percentile(figures, 90),
-		call_figures_percentile(figures, 99),
+		syscall_figures_percentile(figures, 50),
+		syscall_figures_percentile(figures, 90),
+		syscall_figures_percentile(figures, 99),
 		figures->most,
 	};
 
@@ -31,7 +31,7 @@ static void times_add(const struct call_figures *figures, struct json_writer *js
 	}
 }
 
-static void row_add(const struct call_figures *figures, const struct signatures *signatures,
+static void row_add(const struct syscall_figures *figures, const struct signatures *signatures,
 		    struct buffer *out)
 {
 	size_t start = out->length;
@@ -51,7 +51,7 @@ static void row_add(const struct call_figures *figures, const struct signatures 
 }
 
 /* `thread` is NULL for the sum of all. */
-static void row_add_json(const struct call_figures *figures, const struct thread_figures *thread,
+static void row_add_json(const struct syscall_figures *figures, const struct thread_figures *thread,
 			 const struct signatures *signatures, struct buffer *out)
 {
 	struct json_writer json = { .out = out };
@@ -79,7 +79,7 @@ static void row_add_json(const struct call_figures *figures, const struct thread
 	json_close(&json, "}}\n");
 }
 
-static void table_add(const struct call_summary *summary, const struct thread_figures *thread,
+static void table_add(const struct syscall_summary *summary, const struct thread_figures *thread,
 		      const struct signatures *signatures, bool as_json, struct buffer *out)
 {
 	struct text comm = text_of(thread->comm ? thread->comm : "?");
@@ -105,8 +105,8 @@ static void table_add(const struct call_summary *summary, const struct thread_fi
 	}
 }
 
-void trace_summary_format(const struct call_summary *summary, const struct signatures *signatures,
-			  bool as_json, struct buffer *out)
+void trace_summary_format(const struct syscall_summary *summary,
+			  const struct signatures *signatures, bool as_json, struct buffer *out)
 {
 	if (!as_json)
 		buffer_format(out, "\n Summary of events, with times in milliseconds:%s\n",

@@ -3,5 +3,5 @@
 
 #include "analysis/events/syscall_summary.h"
 
-void trace_summary_format(const struct call_summary *summary, const struct signatures *signatures,
-			  bool as_json, struct buffer *out);
+void trace_summary_format(const struct syscall_summary *summary,
+			  const struct signatures *signatures, bool as_json, struct buffer *out);

@@ -79,7 +79,7 @@ struct column {
 };
 
 struct row {
-	const struct contention *contention;
+	const struct c2c *c2c;
 	const struct c2c_style *style;
 	const struct accesses *accesses, *whole; /* the second for shares */
 	const struct line_user *user; /* or NULL */
@@ -122,7 +122,7 @@ static void cpu_nodes_add(const struct row *row, struct buffer *out)
 		uint32_t count = 0, contended = 0, stores = 0;
 
 		vector_each(use, &row->user->cpus) {
-			if (!cpu_set_has(&row->contention->node_cpus[node], (int)use->cpu))
+			if (!cpu_set_has(&row->c2c->node_cpus[node], (int)use->cpu))
 				continue;
 			cpu_set_add(&cpus, (int)use->cpu);
 			count++, contended += use->contended, stores += use->stores;
@@ -133,7 +133,7 @@ static void cpu_nodes_add(const struct row *row, struct buffer *out)
 			      row->style->node_detail ? "{" : "");
 		if (row->style->node_detail == 1) {
 			buffer_format(out, "%2u", count);
-			node_share_add(contended, counts[row->contention->options.measure], out);
+			node_share_add(contended, counts[row->c2c->options.measure], out);
 			node_share_add(stores, counts[STORE_ANY], out);
 		} else if (row->style->node_detail) {
 			cpu_set_format(&cpus, out);
@@ -192,7 +192,7 @@ static void user_cell_add(const struct row *row, const struct column *column, st
 static void cell_add(const struct row *row, const struct column *column, struct buffer *out)
 {
 	const struct accesses *accesses = row->accesses;
-	uint64_t offset = accesses->address % row->contention->options.line_size;
+	uint64_t offset = accesses->address % row->c2c->options.line_size;
 
 	if (column->cell == CELL_INDEX) {
 		if (!row->user)
@@ -264,7 +264,7 @@ static void headings_add(const struct column *columns, struct buffer *out)
 
 static void lines_add(struct row row, struct buffer *out)
 {
-	enum access_count measure = row.contention->options.measure;
+	enum access_count measure = row.c2c->options.measure;
 	bool is_peer = measure == LOAD_PEER;
 	struct column columns[] = {
 		{ "", "Index", 5, CELL_INDEX },
@@ -302,9 +302,9 @@ static void lines_add(struct row row, struct buffer *out)
 
 	title_add("Shared Data Cache Line Table", out);
 	headings_add(columns, out);
-	row.whole = &row.contention->all;
-	for (row.index = 0; row.index < row.contention->lines.count; row.index++) {
-		row.accesses = &row.contention->lines.items[row.index].accesses;
+	row.whole = &row.c2c->all;
+	for (row.index = 0; row.index < row.c2c->lines.count; row.index++) {
+		row.accesses = &row.c2c->lines.items[row.index].accesses;
 		row_add(&row, columns, NULL, out);
 	}
 }
@@ -316,15 +316,15 @@ static void users_add(struct row row, struct column *columns, struct buffer *out
 	while (after_offset++->cell != CELL_OFFSET)
 		continue;
 	headings_add(columns, out);
-	vector_each(line, &row.contention->lines) {
-		row = (struct row){ row.contention, row.style, &line->accesses,
-				    .index = (size_t)(line - row.contention->lines.items) };
+	vector_each(line, &row.c2c->lines) {
+		row = (struct row){ row.c2c, row.style, &line->accesses,
+				    .index = (size_t)(line - row.c2c->lines.items) };
 		buffer_add_string(out, DOTTED);
 		row_add(&row, columns, after_offset, out);
 		buffer_add_string(out, DOTTED);
 		row.whole = &line->accesses;
 		for (size_t i = 0; i < line->user_count; i++) {
-			row.user = &row.contention->users.items[line->first_user + i];
+			row.user = &row.c2c->users.items[line->first_user + i];
 			row.accesses = &row.user->accesses;
 			row_add(&row, columns, NULL, out);
 		}
@@ -336,9 +336,8 @@ static void offsets_add(struct row row, struct buffer *out)
 {
 	static const char *const node_names[] = { "Node", "Node{cpus %hitms %stores}",
 						  "Node{cpu list}" };
-	bool is_peer = row.contention->options.measure == LOAD_PEER;
-	unsigned by = row.contention->options.coalescing,
-		 node_detail = MIN_OF(row.style->node_detail, 2);
+	bool is_peer = row.c2c->options.measure == LOAD_PEER;
+	unsigned by = row.c2c->options.coalescing, node_detail = MIN_OF(row.style->node_detail, 2);
 	const char *nodes =
 		is_peer && node_detail == 1 ? "Node{cpus %peers %stores}" : node_names[node_detail];
 	struct column columns[] = {
@@ -381,18 +380,17 @@ static void offsets_add(struct row row, struct buffer *out)
 	users_add(row, columns, out);
 }
 
-void c2c_format(const struct contention *contention, const struct header *header,
-		const struct c2c_style *style, struct buffer *out)
+void c2c_format(const struct c2c *c2c, const struct header *header, const struct c2c_style *style,
+		struct buffer *out)
 {
-	enum access_count measure = contention->options.measure;
-	unsigned by = contention->options.coalescing;
+	enum access_count measure = c2c->options.measure;
+	unsigned by = c2c->options.coalescing;
 
 	title_add("Trace Event Information", out);
-	totals_add(all_totals, contention->all.counts, out);
+	totals_add(all_totals, c2c->all.counts, out);
 	title_add("Global Shared Cache Line Event Information", out);
-	buffer_format(out, "  %-34s: %10zu\n", "Total Shared Cache Lines",
-		      contention->shared_count);
-	totals_add(shared_totals, contention->shared.counts, out);
+	buffer_format(out, "  %-34s: %10zu\n", "Total Shared Cache Lines", c2c->shared_count);
+	totals_add(shared_totals, c2c->shared.counts, out);
 	title_add("c2c details", out);
 	vector_each(event, &header->events) {
 		buffer_format(out, "  %-34s: ", (*event)->index ? "" : "Events");
@@ -409,6 +407,6 @@ void c2c_format(const struct contention *contention, const struct header *header
 		      by & COALESCE_CODE ? ",iaddr" : "", by & COALESCE_MODULE ? ",dso" : "");
 	if (style->only_totals)
 		return;
-	lines_add((struct row){ contention, style }, out);
-	offsets_add((struct row){ contention, style }, out);
+	lines_add((struct row){ c2c, style }, out);
+	offsets_add((struct row){ c2c, style }, out);
 }

@@ -8,5 +8,5 @@ struct c2c_style {
 	unsigned node_detail; /* 1 for each node's shares, and 2 for its CPUs */
 };
 
-void c2c_format(const struct contention *contention, const struct header *header,
-		const struct c2c_style *style, struct buffer *out);
+void c2c_format(const struct c2c *c2c, const struct header *header, const struct c2c_style *style,
+		struct buffer *out);

@@ -91,7 +91,7 @@ void call_graph_frame(const struct call_graph *graph, const struct call_tree *tr
 		label_branch_note(&tree->notes.items[position], out);
 }
 
-static void frame_add(const struct printer *printer, const struct branch *branch, size_t index)
+static void frame_add(const struct printer *printer, const struct tree_branch *branch, size_t index)
 {
 	call_graph_frame(printer->graph, printer->tree, branch->start + index, printer->out);
 }
@@ -107,8 +107,8 @@ void call_graph_value(const struct call_graph_options *options, struct weight we
 }
 
 /* A branch's frames from `index` on, one a line. */
-static void frames_add(const struct printer *printer, const struct branch *branch, size_t index,
-		       struct text margin)
+static void frames_add(const struct printer *printer, const struct tree_branch *branch,
+		       size_t index, struct text margin)
 {
 	for (; index < branch->length; index++) {
 		buffer_add_text(printer->out, margin);
@@ -117,13 +117,13 @@ static void frames_add(const struct printer *printer, const struct branch *branc
 	}
 }
 
-static bool shows_hidden(const struct printer *printer, const struct branch *parent)
+static bool shows_hidden(const struct printer *printer, const struct tree_branch *parent)
 {
 	return printer->graph->options->form == GRAPH_FRACTAL && parent->hidden.period;
 }
 
 /* "|--75.00%--", after the margin. */
-static void fork_add(const struct printer *printer, const struct branch *parent,
+static void fork_add(const struct printer *printer, const struct tree_branch *parent,
 		     struct weight weight, bool is_last)
 {
 	bool is_relative = printer->graph->options->form == GRAPH_FRACTAL;
@@ -137,7 +137,7 @@ static void fork_add(const struct printer *printer, const struct branch *parent,
 /* Where all of a row's stacks start alike, that start needs no percentage. Extends the margin. */
 static void trunk_add(const struct printer *printer, struct buffer *margin)
 {
-	const struct branch *trunk = &printer->tree->branches.items[1];
+	const struct tree_branch *trunk = &printer->tree->branches.items[1];
 	size_t first = printer->graph->row_names_function && trunk->is_row;
 
 	if (first == trunk->length)
@@ -150,13 +150,13 @@ static void trunk_add(const struct printer *printer, struct buffer *margin)
 }
 
 /* After a branch without children, closes each fork that it is the last of. */
-static void forks_close(const struct printer *printer, const struct branch *branch, uint32_t top,
-			struct buffer *margin)
+static void forks_close(const struct printer *printer, const struct tree_branch *branch,
+			uint32_t top, struct buffer *margin)
 {
-	const struct branch *branches = printer->tree->branches.items;
+	const struct tree_branch *branches = printer->tree->branches.items;
 
 	for (; branch->level > top && branch->is_last; branch = &branches[branch->parent]) {
-		const struct branch *parent = &branches[branch->parent];
+		const struct tree_branch *parent = &branches[branch->parent];
 
 		margin->length -= LEVEL_WIDTH;
 		if (!shows_hidden(printer, parent))
@@ -169,8 +169,8 @@ static void forks_close(const struct printer *printer, const struct branch *bran
 
 static void graph_add(const struct printer *printer, const struct row *row)
 {
-	const struct branch *branches = printer->tree->branches.items;
-	const struct branch *end = branches + printer->tree->branches.count;
+	const struct tree_branch *branches = printer->tree->branches.items;
+	const struct tree_branch *end = branches + printer->tree->branches.count;
 	uint32_t top = branches[1].weight.samples == row->total.samples;
 	unsigned limit = printer->graph->options->limit, topmost = 0;
 	AUTO_BUFFER struct buffer margin = { 0 };
@@ -180,8 +180,8 @@ static void graph_add(const struct printer *printer, const struct row *row)
 		trunk_add(printer, &margin);
 	size_t base = margin.length;
 
-	for (const struct branch *branch = branches + 1 + top; branch < end; branch++) {
-		const struct branch *parent = &branches[branch->parent];
+	for (const struct tree_branch *branch = branches + 1 + top; branch < end; branch++) {
+		const struct tree_branch *parent = &branches[branch->parent];
 		bool ends_fork = branch->is_last && !shows_hidden(printer, parent);
 
 		if (branch->level == top + 1 && limit && topmost++ == limit)
@@ -202,26 +202,26 @@ static void graph_add(const struct printer *printer, const struct row *row)
 }
 
 /* Of the stacks that end with a branch. */
-static struct weight branch_ending(const struct branch *branch)
+static struct weight branch_ending(const struct tree_branch *branch)
 {
 	return weight_less(branch->weight, branch->below);
 }
 
 static int ending_compare(const void *first, const void *second)
 {
-	const struct branch *a = *(const struct branch *const *)first;
-	const struct branch *b = *(const struct branch *const *)second;
+	const struct tree_branch *a = *(const struct tree_branch *const *)first;
+	const struct tree_branch *b = *(const struct tree_branch *const *)second;
 
 	return COMPARE(branch_ending(b).period, branch_ending(a).period) ?: COMPARE(a, b);
 }
 
-static void stack_add(const struct printer *printer, const struct branch *last)
+static void stack_add(const struct printer *printer, const struct tree_branch *last)
 {
 	bool is_flat = printer->graph->options->form == GRAPH_FLAT;
-	AUTO_VECTOR VECTOR(const struct branch *) path = { 0 };
+	AUTO_VECTOR VECTOR(const struct tree_branch *) path = { 0 };
 	const char *before = is_flat ? "\n                " : " ";
 
-	for (const struct branch *branch = last; branch->level;
+	for (const struct tree_branch *branch = last; branch->level;
 	     branch = &printer->tree->branches.items[branch->parent])
 		vector_push(&path, branch);
 	buffer_add_string(printer->out, is_flat ? NO_BAR : "");
@@ -246,7 +246,7 @@ static bool reaches_threshold(const struct call_graph_options *options, uint64_t
 static void stacks_add(const struct printer *printer)
 {
 	const struct call_graph_options *options = printer->graph->options;
-	AUTO_VECTOR VECTOR(const struct branch *) endings = { 0 };
+	AUTO_VECTOR VECTOR(const struct tree_branch *) endings = { 0 };
 
 	vector_each(branch, &printer->tree->branches) {
 		struct weight ending = branch_ending(branch);

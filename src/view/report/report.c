@@ -120,7 +120,7 @@ static void rows_sort_and_measure(struct histogram *histogram, struct report_tab
 						 MIN_OF(JOB_SIZE, histogram->rows.count - i) });
 	pool_run_beside(workers, widths_measure, tables, jobs.items, jobs.count,
 			sizeof(*jobs.items),
-			(struct errand){ .run = rows_rank, .argument = histogram });
+			(struct async_job){ .run = rows_rank, .argument = histogram });
 	histogram_settle(histogram);
 }
 

@@ -109,7 +109,7 @@ static struct outline_line line_add(struct outline *outline, struct outline_line
 }
 
 /* Adds the frames of a branch from `first` on. Returns the line under which its children go. */
-static struct outline_line branch_add(struct outline *outline, const struct branch *branch,
+static struct outline_line branch_add(struct outline *outline, const struct tree_branch *branch,
 				      size_t first, size_t level, struct outline_line head)
 {
 	const struct call_tree *tree = &outline->tree;
@@ -173,7 +173,7 @@ static void tree_add(struct outline *outline, struct outline_line head)
 						     .by_function = graph->detail == BY_FUNCTION,
 						     .starts_at_row = true });
 	vector_push(&heads, (struct fork_head){ head, 1 });
-	for (const struct branch *branch = tree->branches.items + 1;
+	for (const struct tree_branch *branch = tree->branches.items + 1;
 	     branch <= vector_last(&tree->branches); branch++) {
 		struct fork_head parent = heads.items[branch->parent];
 		/* The row has named its function already. */

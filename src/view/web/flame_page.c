@@ -125,7 +125,7 @@ static void names_add(const struct flame *flame, const struct profile *profile,
 		json_add_signed(json, "part", key_part(profile, key));
 		json_add_signed(json, "tid", (int)key->tid);
 		json_add_format(json, "timedPeriod", "%.17g",
-				noise_timed_period(profile->header, key));
+				wait_sampling_period(profile->header, key));
 		json_close(json, "}");
 	}
 	json_close(json, "]");

@@ -71,8 +71,8 @@ static size_t boxes_place(const struct flame *flame, const struct flame_caption 
 		double scale = key->event == caption->event ? 1 : caption->old_scale;
 
 		weight_add(key->event == caption->event ? &box->weight : &box->old, cell->weight);
-		box->variance +=
-			scale * scale * noise_variance(caption->profile->header, key, cell->weight);
+		box->variance += scale * scale *
+				 weight_variance(caption->profile->header, key, cell->weight);
 	}
 	for (size_t i = flame->nodes.count - 1; i; i--) {
 		weight_add(&boxes[flame->nodes.items[i].parent].weight, boxes[i].weight);
