@@ -17,7 +17,6 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'c',
 )
-add_project_arguments(compiler.get_supported_arguments('-Werror=designated-init'), language: 'c')
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
