@@ -15,8 +15,9 @@
 #define MUST_USE __attribute__((warn_unused_result))
 
 /*
- * Follows the closing brace of each struct of options or callbacks. gcc then warns of a literal that
- * does not name its fields, so a new field cannot shift the others. The zeroed literal is `{}`.
+ * Follows the closing brace of each struct of options or callbacks. gcc then warns of a literal
+ * that does not name its fields, so a new field cannot shift the others. The zeroed literal is
+ * `{}`.
  */
 #if __has_attribute(designated_init)
 #define DESIGNATED __attribute__((designated_init))
