@@ -60,9 +60,8 @@ lint: all
 
 sanitize: sanitize-asan sanitize-tsan
 
-# The zoo measures how much is sampled, which a build that slow cannot keep up with.
-sanitize-asan: PYTEST_FLAGS += --ignore tests/e2e/test_zoo.py
-sanitize-tsan: PYTEST_FLAGS += -m threaded
+sanitize-asan: PYTEST_FLAGS += -m 'not accuracy'
+sanitize-tsan: PYTEST_FLAGS += -m 'threaded and not accuracy'
 sanitize-%:
 	@scripts/packages build test sanitize
 	@scripts/get-perf build/perf-new

@@ -230,6 +230,13 @@ def parse_report(output):
 
 
 def share(items, condition):
-    """The percentage of `items`, of which there must be some, that meet `condition`."""
+    """The percentage of `items`, of which there must be some, that meet `condition`.
+
+    Samples of the clock count by their periods, since the rate may vary.
+    """
     assert items
-    return 100 * sum(bool(condition(item)) for item in items) / len(items)
+    is_time = all(isinstance(item, Sample) and item.event.startswith("cpu-clock") and item.period
+                  for item in items)
+    weights = [item.period if is_time else 1 for item in items]
+    found = sum(weight for item, weight in zip(items, weights) if condition(item))
+    return 100 * found / sum(weights)

@@ -109,7 +109,9 @@ def test_stacks_cross_the_runtime_s_switches(switching, within, pattern):
     assert share_of(switching, within, pattern) >= 90
 
 
-def test_a_signal_handler_has_the_interrupted_goroutine_s_callers(switching):
+def test_a_signal_handler_has_the_interrupted_goroutine_s_callers(perch, go_build):
+    """Nearly all of a signal's time is the kernel's, so this takes a recording of its own."""
+    switching = record(perch, go_build("runtime", STRIP), "signal", 1500)[0]
     pattern = r"^;runtime\.(goexit|mstart|mcall|morestack);.*;runtime\.sigreturn\w*;"
     assert share_of(switching, r";runtime\.sigtrampgo;", pattern) >= 90
     assert share_of(switching, r"Syscall6?;runtime\.sigreturn",

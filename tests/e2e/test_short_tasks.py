@@ -65,12 +65,14 @@ def check_shares(found, result):
     "80 600 5000",  # a small share
     "300 900 300 300",  # after a long time without any
 ])
+@pytest.mark.accuracy
 @twice_more
 def test_short_threads_have_their_true_shares(perch, requests, shape, user):
     result = perch("record", "-N", "-g", requests, *shape.split(), user=user)
     check_shares(times(perch.samples("perf.data")), result)
 
 
+@pytest.mark.accuracy
 @twice_more
 def test_threads_that_do_little_and_end_late(perch, requests):
     result = perch("record", "-N", "-g", requests, 500, 1500, 300, 0, 0, "together")
@@ -78,6 +80,7 @@ def test_threads_that_do_little_and_end_late(perch, requests):
 
 
 @pytest.mark.parametrize("flag, shape", [("-p", "200 1200 900 0"), ("--tree", "80 3500 900 600")])
+@pytest.mark.accuracy
 @twice_more
 def test_the_threads_of_a_pool_that_each_do_little(perch, requests, flag, shape):
     with start(requests, *shape.split(), 0, "pool", stdin=PIPE) as target:
@@ -88,6 +91,7 @@ def test_the_threads_of_a_pool_that_each_do_little(perch, requests, flag, shape)
     check_shares(times(perch.samples("perf.data")), result)
 
 
+@pytest.mark.accuracy
 @twice_more
 def test_on_one_cpu(perch, requests):
     """There the kernel hands a running timer from one thread to the next."""
@@ -97,6 +101,7 @@ def test_on_one_cpu(perch, requests):
 
 
 @needs_root
+@pytest.mark.accuracy
 @twice_more
 def test_without_stacks(perch, requests):
     result = perch("record", "-N", requests, 400, 900, 300)
@@ -104,6 +109,7 @@ def test_without_stacks(perch, requests):
 
 
 @either_user
+@pytest.mark.accuracy
 @twice_more
 def test_wall(perch, requests, user):
     result = perch("record", "-N", "--wall", requests, 400, 900, 300, user=user)
@@ -156,6 +162,7 @@ def test_a_raised_rate_obeys_control(perch, requests):
     assert max(float(sample.time) for sample in samples) < stopped
 
 
+@pytest.mark.accuracy
 def test_a_counter_is_treated_as_the_clock_is(perch, requests, build, monkeypatch, tmp_path):
     env = sysfs.make(tmp_path / "sys", "hybrid") | sysfs.stand_in(build, monkeypatch)
 
@@ -171,6 +178,7 @@ def test_a_counter_is_treated_as_the_clock_is(perch, requests, build, monkeypatc
 
 
 @needs_root
+@pytest.mark.accuracy
 @twice_more
 def test_short_processes_are_seen_as_fully_as_by_perf(perch, perf):
     perch("record", "-N", "-g", *SHELL_LOOP)
@@ -262,6 +270,7 @@ def test_time_before_a_delay_is_not_missing(perch, build):
 
 
 @either_user
+@pytest.mark.accuracy
 @twice_more
 def test_the_start_of_a_short_thread_counts_as_its_end_does(perch, build, user):
     """The lengths vary, so that the samples do not always fall in the same places."""

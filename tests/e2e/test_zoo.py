@@ -11,7 +11,7 @@ from recording import needs_root
 from zoo import ZOO
 
 # Only root can sample the kernel's part of the time.
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.accuracy]
 
 ATTEMPTS = 3
 # Where there is a PMU, the default event counts cycles, which the kernel has no account of.
