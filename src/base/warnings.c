@@ -1,8 +1,7 @@
 #include "base/warnings.h"
 
-#include <pthread.h>
-
 #include "base/containers/hash.h"
+#include "base/os/lock.h"
 
 /* A command that runs for days may repeat itself, but must not grow. */
 #define REMEMBERED_LIMIT 4096
@@ -38,11 +37,10 @@ void warnings_add(struct warnings *warnings, const char *format, ...)
 	if (!warnings)
 		return;
 	BUFFER_ADD_ARGUMENTS(&message, format);
-	pthread_mutex_lock(&warnings->lock);
+	AUTO_LOCK(&warnings->lock);
 	if (strings_find(&warnings->seen, buffer_text(&message)) == INDEX_NONE)
 		vector_push(&warnings->waiting,
 			    strings_intern(&warnings->seen, buffer_text(&message)));
-	pthread_mutex_unlock(&warnings->lock);
 }
 
 bool warnings_absorb(struct warnings *warnings, struct error *error)
@@ -61,7 +59,7 @@ static int message_compare(const void *a, const void *b)
 
 void warnings_drain(struct warnings *warnings, const char *prefix, struct buffer *out)
 {
-	pthread_mutex_lock(&warnings->lock);
+	AUTO_LOCK(&warnings->lock);
 	vector_sort(&warnings->waiting, message_compare);
 	vector_each(message, &warnings->waiting) {
 		buffer_add_string(out, prefix);
@@ -71,5 +69,4 @@ void warnings_drain(struct warnings *warnings, const char *prefix, struct buffer
 	warnings->waiting.count = 0;
 	if (warnings->seen.texts.count > REMEMBERED_LIMIT)
 		strings_free(&warnings->seen);
-	pthread_mutex_unlock(&warnings->lock);
 }

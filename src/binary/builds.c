@@ -115,13 +115,12 @@ static uint32_t build_identify(struct modules *modules, const struct module_key 
 uint64_t modules_tell_build(struct modules *modules, struct module_key key, bool is_code,
 			    uint64_t mapped_at)
 {
-	pthread_mutex_lock(&modules->lock);
+	AUTO_LOCK(&modules->lock);
 	uint32_t build =
 		is_code ? build_identify(modules, &key, mapped_at) : build_latest(modules, &key);
 
 	key.inode_generation = generation_of_build(key.inode_generation, build);
 	build_note(modules, &key);
-	pthread_mutex_unlock(&modules->lock);
 	return key.inode_generation;
 }
 
@@ -132,9 +131,6 @@ bool build_is_gone(const struct module_state *state)
 
 	if (modules->options.live || build == BUILD_UNKNOWN)
 		return build == BUILD_UNKNOWN;
-	pthread_mutex_lock(&modules->lock);
-	bool is_gone = build != build_latest(modules, &state->key);
-
-	pthread_mutex_unlock(&modules->lock);
-	return is_gone;
+	AUTO_LOCK(&modules->lock);
+	return build != build_latest(modules, &state->key);
 }

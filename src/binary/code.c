@@ -1,5 +1,4 @@
 /* Where a module's code lies in its file, and what the addresses in that code stand for. */
-#include "base/os/file.h"
 #include "binary/disasm/instruction.h"
 #include "binary/elf/image_symbols.h"
 #include "binary/module_private.h"
@@ -19,7 +18,7 @@ void module_load_code(struct module_state *state)
 
 	if (!binary)
 		return;
-	if (state->module.kind == MODULE_FILE || state->module.kind == MODULE_VDSO) {
+	if (module_is(&state->module, TRAIT_ELF)) {
 		vector_each(segment, &binary->segments)
 			vector_push(&state->code,
 				    (struct segment){ segment->offset, segment->offset,
@@ -30,24 +29,12 @@ void module_load_code(struct module_state *state)
 	image_place_code(binary, &state->code);
 }
 
-static struct code jit_code(struct module_state *state, uint64_t offset)
-{
-	pthread_mutex_lock(&state->lock);
-	struct code code = jitdump_code(jit_dump(state, false), offset, -1);
-	AUTO_CLOSE int fd = code.size ? -1 : jitdump_open(state);
-
-	if (fd >= 0)
-		code = jitdump_code(state->jitdump, offset, fd);
-	pthread_mutex_unlock(&state->lock);
-	return code;
-}
-
 struct code module_code(struct module *module, uint64_t offset)
 {
 	struct module_state *state = state_of(module);
 
-	if (module->kind == MODULE_JITDUMP)
-		return jit_code(state, offset);
+	if (state->ops->code)
+		return state->ops->code(state, offset);
 	module_need(state, PART_CODE);
 	vector_each(segment, &state->code) {
 		struct text file = text_after(state->binary->bytes, segment->address);
@@ -67,7 +54,7 @@ struct code module_code(struct module *module, uint64_t offset)
 bool module_is_executable(struct module *module, uint64_t offset)
 {
 	const struct image *binary =
-		module->kind == MODULE_FILE ? module_binary(state_of(module)) : NULL;
+		module_is(module, TRAIT_FILE) ? module_binary(state_of(module)) : NULL;
 
 	if (!binary)
 		return true;
@@ -81,15 +68,15 @@ struct error *module_code_error(struct module *module)
 {
 	const struct module_state *state = state_of(module);
 
-	if (module->kind == MODULE_PERF_MAP)
+	if (module->traits & TRAIT_ANONYMOUS)
 		return error_new(
 			"%s names code, but does not hold it; have the JIT write a jitdump",
 			module->path);
-	if (module->kind == MODULE_FUNCTION || module->kind == MODULE_OTHER)
+	if (module->traits & TRAIT_SELF_NAMED)
 		return error_new("the code of %s is in no file", module->name);
 	if (state->fault)
 		return error_new("%s", state->fault);
-	if (module->kind == MODULE_KERNEL && !state->binary)
+	if (module->traits & TRAIT_KERNEL && !state->binary)
 		return error_new("the kernel's code is only in its vmlinux; install the kernel's "
 				 "debug package, or give --vmlinux");
 	if (!state->binary && state->lack)
@@ -128,7 +115,7 @@ const struct symbol *module_symbol_at(struct module *module, uint64_t address, u
 		return NULL;
 	const struct segments *segments = &state_of(module)->binary->segments;
 
-	if (module->kind != MODULE_KERNEL_MODULE && !segments_offset(segments, address, offset) &&
+	if (!module_is(module, TRAIT_RELOCATABLE) && !segments_offset(segments, address, offset) &&
 	    !segments_bss_offset(segments, address, offset))
 		return NULL;
 	return module_symbol(module, *offset);
@@ -156,7 +143,7 @@ void module_load_slots(struct module_state *state)
 	GElf_Rela relocation;
 
 	module_need(state, PART_SYMBOLS); /* whose reader is free from then on */
-	if (state->module.kind != MODULE_FILE || !state->binary)
+	if (!module_is(&state->module, TRAIT_FILE) || !state->binary)
 		return;
 	error_free(image_table_open(state->binary, SHT_DYNSYM, &dynamic));
 	for (struct image_section section = { 0 }; image_next_section(state->binary, &section);) {

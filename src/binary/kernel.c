@@ -33,6 +33,21 @@ struct kallsyms {
 	}) runs;
 };
 
+/* The symbols of the running kernel's code. */
+struct kernel_pieces {
+	VECTOR(struct kernel_piece) all;
+	uint64_t distance; /* from where they are now to where they were recorded */
+};
+
+/* The kernel's own state. */
+struct kernel {
+	struct kernel_pieces pieces; /* in place of `symbols` */
+	uint64_t late_start; /* the end of its code, where `late_symbols` take over, or 0 */
+	struct once late_read;
+	struct symbols late_symbols;
+	struct buffer late_text; /* which holds their names, if they come from the cache */
+};
+
 /* Most of a distribution's /proc/kallsyms, which is slow to read, comes after the code. */
 struct error *kallsyms_read(const char *path, bool only_code, struct buffer *out)
 {
@@ -280,6 +295,7 @@ static bool pieces_cut(struct kernel_pieces *pieces, struct text rest, uint64_t 
  */
 static bool kernel_use_pieces(struct module_state *state, struct buffer *text, bool needs_anchor)
 {
+	struct kernel *kernel = state->own;
 	const struct module_key *key = &state->key;
 	struct text lines = { buffer_string(text), text->length };
 
@@ -291,9 +307,9 @@ static bool kernel_use_pieces(struct module_state *state, struct buffer *text, b
 	uint64_t end = line_address(lines, lines.data + lines.length - 1);
 
 	if (!end || (needs_anchor && !anchor) ||
-	    !pieces_cut(&state->pieces, lines, anchor ? key->anchor_address - anchor : 0))
+	    !pieces_cut(&kernel->pieces, lines, anchor ? key->anchor_address - anchor : 0))
 		return false;
-	state->late_start = end + state->pieces.distance;
+	kernel->late_start = end + kernel->pieces.distance;
 	state->text = *text;
 	*text = (struct buffer){ 0 };
 	return true;
@@ -314,7 +330,8 @@ static void piece_parse(const struct kernel_pieces *pieces, struct kernel_piece 
 	vector_free(&kallsyms.runs);
 }
 
-const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address)
+/* There must be some. Any thread may search them. */
+static const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address)
 {
 	struct kernel_piece *piece = pieces->all.items;
 
@@ -327,16 +344,10 @@ const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t a
 	return symbols_find(&piece->symbols, address);
 }
 
-void kernel_pieces_free(struct kernel_pieces *pieces)
-{
-	vector_each(piece, &pieces->all)
-		symbols_free(&piece->symbols);
-	vector_free(&pieces->all);
-}
-
 static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 				enum kallsyms_source source)
 {
+	struct kernel *kernel = state->own;
 	CLEANUP(kallsyms_clear) struct kallsyms kallsyms = { 0 };
 	bool only_code = source == KALLSYMS_RUNNING || source == KALLSYMS_RUNNING_COPY;
 	struct error *error = kallsyms_read(path, only_code, &kallsyms.text);
@@ -353,7 +364,7 @@ static bool kernel_use_kallsyms(struct module_state *state, const char *path,
 		return false;
 	symbols_move(&kallsyms.symbols, anchor_distance(&state->key, &kallsyms.symbols));
 	if (only_code && !strcmp(vector_last(&kallsyms.symbols.candidates)->name, END_OF_CODE))
-		state->late_start = vector_last(&kallsyms.symbols.candidates)->start;
+		kernel->late_start = vector_last(&kallsyms.symbols.candidates)->start;
 	state->symbols = kallsyms.symbols;
 	state->text = kallsyms.text;
 	kallsyms = (struct kallsyms){ .runs = kallsyms.runs };
@@ -366,7 +377,7 @@ static bool kernel_use_vmlinux(struct module_state *state)
 	return state->symbols.candidates.count;
 }
 
-void kernel_load_symbols(struct module_state *state)
+static void kernel_load_symbols(struct module_state *state)
 {
 	const struct module_options *options = &state->set->options;
 	struct build_id running = identify_kernel();
@@ -394,8 +405,9 @@ void kernel_load_symbols(struct module_state *state)
 					     "--kallsyms or --vmlinux"));
 }
 
-void kernel_load_late_symbols(struct module_state *state)
+static void kernel_load_late_symbols(struct module_state *state)
 {
+	struct kernel *kernel = state->own;
 	const struct kallsyms *all = kallsyms_shared(state->set);
 	CLEANUP(kallsyms_clear) struct kallsyms copy = { 0 };
 	AUTO_FREE char *cached =
@@ -405,7 +417,7 @@ void kernel_load_late_symbols(struct module_state *state)
 	if (cached) {
 		error_free(kallsyms_read(cached, false, &copy.text) ?:
 				   kallsyms_parse_all(&copy, cached));
-		state->late_text = copy.text;
+		kernel->late_text = copy.text;
 		copy.text = (struct buffer){ 0 };
 		all = &copy;
 	}
@@ -416,11 +428,11 @@ void kernel_load_late_symbols(struct module_state *state)
 	if ((distance || cached) && all->runs.count)
 		count = all->runs.items[0].first;
 	for (size_t i = 0; i < count; i++)
-		if (all->symbols.candidates.items[i].start + distance >= state->late_start)
-			vector_push(&state->late_symbols.candidates,
+		if (all->symbols.candidates.items[i].start + distance >= kernel->late_start)
+			vector_push(&kernel->late_symbols.candidates,
 				    all->symbols.candidates.items[i]);
-	symbols_move(&state->late_symbols, distance);
-	symbols_finish(&state->late_symbols);
+	symbols_move(&kernel->late_symbols, distance);
+	symbols_finish(&kernel->late_symbols);
 }
 
 void kernel_place_vmlinux(struct module_state *state)
@@ -441,6 +453,51 @@ void kernel_place_vmlinux(struct module_state *state)
 	state->binary->segments.count = 0;
 	vector_push(&state->binary->segments, (struct segment){ 0, distance, UINT64_MAX });
 }
+
+static const struct symbol *kernel_symbol(struct module_state *state, uint64_t address)
+{
+	struct kernel *kernel = state->own;
+
+	if (!kernel->late_start)
+		return symbols_find(&state->symbols, address);
+	if (address < kernel->late_start)
+		return kernel->pieces.all.count ? kernel_pieces_find(&kernel->pieces, address) :
+						  symbols_find(&state->symbols, address);
+	if (once_begin(&kernel->late_read)) {
+		kernel_load_late_symbols(state);
+		once_end(&kernel->late_read);
+	}
+	return symbols_find(&kernel->late_symbols, address);
+}
+
+static void kernel_attach(struct module_state *state)
+{
+	if (!state->expected.size)
+		state->expected = identify_kernel();
+}
+
+static void kernel_clear(struct module_state *state)
+{
+	struct kernel *kernel = state->own;
+
+	vector_each(piece, &kernel->pieces.all)
+		symbols_free(&piece->symbols);
+	vector_free(&kernel->pieces.all);
+	symbols_free(&kernel->late_symbols);
+	buffer_free(&kernel->late_text);
+}
+
+const struct module_ops kernel_ops = {
+	.traits = TRAIT_KERNEL,
+	.own_size = sizeof(struct kernel),
+	.attach = kernel_attach,
+	.locate = locate_vmlinux,
+	.load_symbols = kernel_load_symbols,
+	.symbol = kernel_symbol,
+	.source = module_image_source,
+	.cache_running = cache_add_kallsyms,
+	.clear = kernel_clear,
+};
 
 /* Where the recorded module is loaded now, or 0 if it is not. */
 static uint64_t kernel_module_base(const struct module_state *state)
@@ -466,7 +523,7 @@ static uint64_t kernel_module_base(const struct module_state *state)
 	return 0;
 }
 
-void kernel_module_load_symbols(struct module_state *state)
+static void kernel_module_load_symbols(struct module_state *state)
 {
 	uint64_t base = state->set->options.kallsyms ? state->key.start : kernel_module_base(state);
 	const struct kallsyms *all = base ? kallsyms_shared(state->set) : NULL;
@@ -484,3 +541,27 @@ void kernel_module_load_symbols(struct module_state *state)
 	if (!state->symbols.candidates.count)
 		module_load_image_symbols(state);
 }
+
+/* "/lib/modules/6.1/snd-pcm.ko.xz" is "[snd_pcm]". */
+static void kernel_module_name(struct buffer *out, struct text path)
+{
+	struct text file = text_basename(path);
+	const char *suffix = memmem(file.data, file.length, ".ko", 3);
+
+	if (!suffix || text_starts(file, "[")) {
+		buffer_add_text(out, file);
+		return;
+	}
+	buffer_add_char(out, '[');
+	for (const char *at = file.data; at < suffix; at++)
+		buffer_add_char(out, (char)(*at == '-' ? '_' : *at));
+	buffer_add_char(out, ']');
+}
+
+const struct module_ops kernel_module_ops = {
+	.traits = TRAIT_RELOCATABLE,
+	.name = kernel_module_name,
+	.locate = locate_file,
+	.load_symbols = kernel_module_load_symbols,
+	.source = module_image_source,
+};

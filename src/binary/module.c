@@ -6,25 +6,6 @@
 #include "binary/go/go.h"
 #include "binary/names/embedded.h"
 
-static void function_load_symbols(struct module_state *state)
-{
-	symbols_add(&state->symbols, 0, state->key.length ? state->key.length : UINT32_MAX,
-		    state->module.path, RANK_GLOBAL);
-}
-
-typedef void part_loader(struct module_state *state);
-
-static const struct kind {
-	part_loader *locate, *load_symbols;
-} kinds[MODULE_OTHER + 1] = {
-	[MODULE_FILE] = { locate_file, module_load_image_symbols },
-	[MODULE_VDSO] = { locate_vdso, module_load_image_symbols },
-	[MODULE_KERNEL] = { locate_vmlinux, kernel_load_symbols },
-	[MODULE_KERNEL_MODULE] = { locate_file, kernel_module_load_symbols },
-	[MODULE_PERF_MAP] = { NULL, perf_map_load_symbols },
-	[MODULE_FUNCTION] = { NULL, function_load_symbols },
-};
-
 /* Keeps the first message only. Returns it if this was the first. */
 static const char *message_keep(_Atomic(char *) *place, struct error *error)
 {
@@ -139,8 +120,8 @@ void module_load_image_symbols(struct module_state *state)
 
 static void part_load_binary(struct module_state *state)
 {
-	if (kinds[state->module.kind].locate)
-		kinds[state->module.kind].locate(state);
+	if (state->ops->locate)
+		state->ops->locate(state);
 }
 
 static void part_load_debug(struct module_state *state)
@@ -151,8 +132,8 @@ static void part_load_debug(struct module_state *state)
 
 static void part_load_symbols(struct module_state *state)
 {
-	if (kinds[state->module.kind].load_symbols)
-		kinds[state->module.kind].load_symbols(state);
+	if (state->ops->load_symbols)
+		state->ops->load_symbols(state);
 	live_keep_names(state);
 	symbols_finish(&state->symbols);
 }
@@ -208,7 +189,7 @@ struct source_input module_source_input(struct module_state *state, const struct
 
 static void source_load(struct module_state *state, struct async_job *meanwhile)
 {
-	bool is_module = state->module.kind == MODULE_KERNEL_MODULE;
+	bool is_module = module_is(&state->module, TRAIT_RELOCATABLE);
 	const struct image *image =
 		is_module && !kernel_module_may_have_lines(state) ? NULL : module_binary(state);
 
@@ -230,13 +211,17 @@ static void part_load_source(struct module_state *state)
 	source_load(state, NULL);
 }
 
-static part_loader *const loaders[PART_COUNT] = {
-	[PART_BINARY] = part_load_binary,       [PART_DEBUG] = part_load_debug,
-	[PART_SYMBOLS] = part_load_symbols,     [PART_LATE_SYMBOLS] = kernel_load_late_symbols,
-	[PART_FRAMES] = part_load_frames,       [PART_DEBUG_FRAMES] = part_load_debug_frames,
-	[PART_SOURCE] = part_load_source,       [PART_OVERLAPS] = perf_map_load_overlaps,
-	[PART_CODE] = module_load_code,         [PART_SLOTS] = module_load_slots,
-	[PART_ENTRY] = module_load_entry,       [PART_GO] = go_load,
+static void (*const loaders[PART_COUNT])(struct module_state *state) = {
+	[PART_BINARY] = part_load_binary,
+	[PART_DEBUG] = part_load_debug,
+	[PART_SYMBOLS] = part_load_symbols,
+	[PART_FRAMES] = part_load_frames,
+	[PART_DEBUG_FRAMES] = part_load_debug_frames,
+	[PART_SOURCE] = part_load_source,
+	[PART_CODE] = module_load_code,
+	[PART_SLOTS] = module_load_slots,
+	[PART_ENTRY] = module_load_entry,
+	[PART_GO] = go_load,
 	[PART_CONFIRMATION] = embedded_confirm,
 };
 
@@ -250,17 +235,14 @@ void module_need(struct module_state *state, enum module_part part)
 
 void module_clear(struct module_state *state)
 {
+	if (state->ops->clear)
+		state->ops->clear(state);
 	source_free(state->source);
 	go_clear(&state->go);
 	cfi_free(state->frames);
 	cfi_free(state->debug_frames);
-	jitdump_free(state->jitdump);
-	perf_map_clear(&state->perf_map);
 	symbols_free(&state->symbols);
-	symbols_free(&state->late_symbols);
-	kernel_pieces_free(&state->pieces);
 	buffer_free(&state->text);
-	buffer_free(&state->late_text);
 	arena_free(&state->kept_names);
 	vector_free(&state->code);
 	map_free(&state->slots);
@@ -274,13 +256,15 @@ void module_clear(struct module_state *state)
 /*
  * What embedded names lack may be in a debug file that was installed since. Only a build-id can
  * show that a file is still the right one. For the last moments of a killed recorder, it is enough
- * that the file has the stored symbols.
+ * that the file has the stored symbols. A perf map may have been written, or finished, after the
+ * recording, and perf_map_open() judges it.
  */
-static bool module_may_read_files(struct module_state *state)
+bool module_may_read_files(struct module_state *state)
 {
-	if (!state->embedded || state->expected.size || state->is_confirmed)
+	if (!state->embedded || state->expected.size || state->is_confirmed ||
+	    module_is(&state->module, TRAIT_ANONYMOUS))
 		return true;
-	if (!embedded_is_partial(state) || state->module.kind == MODULE_JITDUMP)
+	if (!embedded_is_partial(state) || module_is_generated(&state->module))
 		return embedded_is_partial(state);
 	module_need(state, PART_CONFIRMATION);
 	return state->is_confirmed;
@@ -296,8 +280,8 @@ const char *module_problem(struct module *module)
 {
 	struct module_state *state = state_of(module);
 
-	if (module_is_generated(module))
-		return jit_problem(state);
+	if (state->ops->problem)
+		return state->ops->problem(state);
 	if (state->embedded)
 		return state->embedded->problem;
 	module_symbol(module, 0);
@@ -325,13 +309,8 @@ struct build_id module_build_id(struct module *module)
 const struct symbol *module_file_symbol(struct module_state *state, uint64_t offset)
 {
 	module_need(state, PART_SYMBOLS);
-	if (LIKELY(!state->late_start))
-		return symbols_find(&state->symbols, offset);
-	if (offset < state->late_start)
-		return state->pieces.all.count ? kernel_pieces_find(&state->pieces, offset) :
-						 symbols_find(&state->symbols, offset);
-	module_need(state, PART_LATE_SYMBOLS);
-	return symbols_find(&state->late_symbols, offset);
+	return state->ops->symbol ? state->ops->symbol(state, offset) :
+				    symbols_find(&state->symbols, offset);
 }
 
 const struct symbol *module_symbol(struct module *module, uint64_t offset)
@@ -341,17 +320,8 @@ const struct symbol *module_symbol(struct module *module, uint64_t offset)
 
 	if (state->embedded)
 		symbol = symbols_find(&state->embedded->symbols, offset);
-	/* A perf map may have been written, or finished, after the recording. */
-	if (!symbol && module->kind == MODULE_PERF_MAP)
-		return perf_map_symbol(state, offset);
 	if (symbol || !module_may_read_files(state))
 		return symbol;
-	if (module->kind == MODULE_JITDUMP) {
-		pthread_mutex_lock(&state->lock);
-		symbol = jitdump_symbol(jit_dump(state, false), offset);
-		pthread_mutex_unlock(&state->lock);
-		return symbol;
-	}
 	return module_file_symbol(state, offset);
 }
 
@@ -363,9 +333,27 @@ const struct symbols *module_symbol_table(struct module *module)
 
 const char *module_symbol_name(struct module *module, const struct symbol *symbol)
 {
-	if (state_of(module)->set->options.keep_mangled || module->kind == MODULE_PERF_MAP)
+	if (state_of(module)->set->options.keep_mangled || module_is(module, TRAIT_ANONYMOUS))
 		return symbol->raw_name;
 	return symbol_name(symbol);
+}
+
+struct source_chain module_image_source(struct module_state *state, uint64_t offset,
+					bool with_lines)
+{
+	struct source_chain chain = { 0 };
+	uint64_t address = offset;
+
+	if (go_source(state, offset, &chain))
+		return chain;
+	module_need(state, PART_SOURCE);
+	if (!state->source)
+		return chain;
+	AUTO_LOCK(&state->lock);
+	if (module_is(&state->module, TRAIT_RELOCATABLE) ||
+	    segments_address(&state->binary->segments, offset, &address))
+		chain = source_find(state->source, address, with_lines);
+	return chain;
 }
 
 struct source_chain module_source(struct module *module, uint64_t offset, bool with_lines)
@@ -373,25 +361,12 @@ struct source_chain module_source(struct module *module, uint64_t offset, bool w
 	struct module_state *state = state_of(module);
 	const struct source_chain *embedded =
 		state->embedded ? embedded_source(state->embedded, offset) : NULL;
-	struct source_chain chain = { 0 };
-	uint64_t address;
 
-	if (embedded || state->is_overwritten || !module_may_read_files(state))
-		return embedded ? *embedded : chain;
-	if (go_source(state, offset, &chain))
-		return chain;
-	module_need(state, PART_SOURCE);
-	if (!state->source && module->kind != MODULE_JITDUMP)
-		return chain;
-	pthread_mutex_lock(&state->lock);
-	if (!state->source)
-		chain = jitdump_source(jit_dump(state, false), offset);
-	else if (module->kind == MODULE_KERNEL_MODULE)
-		chain = source_find(state->source, offset, with_lines);
-	else if (segments_address(&state->binary->segments, offset, &address))
-		chain = source_find(state->source, address, with_lines);
-	pthread_mutex_unlock(&state->lock);
-	return chain;
+	if (embedded)
+		return *embedded;
+	if (!state->ops->source || state->is_overwritten || !module_may_read_files(state))
+		return (struct source_chain){ 0 };
+	return state->ops->source(state, offset, with_lines);
 }
 
 void module_preload_source(struct module *module, struct async_job meanwhile)
@@ -413,7 +388,7 @@ uint64_t module_address(struct module *module, uint64_t offset)
 
 	if (state->embedded && segments_address(&state->embedded->segments, offset, &address))
 		return address;
-	if (!module_may_read_files(state) || module->kind == MODULE_KERNEL_MODULE)
+	if (!module_may_read_files(state) || module_is(module, TRAIT_RELOCATABLE))
 		return offset;
 	module_need(state, PART_BINARY);
 	if (state->binary)
@@ -424,24 +399,18 @@ uint64_t module_address(struct module *module, uint64_t offset)
 /* False if the module cannot be unwound at all. */
 static bool module_frames_address(struct module_state *state, uint64_t offset, uint64_t *address)
 {
-	if (state->module.kind != MODULE_FILE && state->module.kind != MODULE_VDSO)
+	if (!module_is(&state->module, TRAIT_ELF))
 		return false;
 	module_need(state, PART_FRAMES);
 	return state->frames && !state->is_overwritten &&
 	       segments_address(&state->binary->segments, offset, address);
 }
 
-bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
+static bool image_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row)
 {
-	struct module_state *state = state_of(module);
-	const struct embedded_rows *stored = embedded_rows(state->embedded, offset);
 	uint64_t address;
 	bool has_row;
 
-	if (stored)
-		return embedded_row_decode(stored, ROW_GIVEN, row);
-	if (module_is_generated(module))
-		return module_may_read_files(state) && jit_unwind_row(state, offset, row);
 	if (go_unwind_row(state, offset, row, &has_row))
 		return has_row;
 	if (!module_frames_address(state, offset, &address))
@@ -450,6 +419,16 @@ bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *r
 		return true;
 	module_need(state, PART_DEBUG_FRAMES);
 	return state->debug_frames && cfi_find(state->debug_frames, address, row);
+}
+
+bool module_unwind_row(struct module *module, uint64_t offset, struct cfi_row *row)
+{
+	struct module_state *state = state_of(module);
+	const struct embedded_rows *stored = embedded_rows(state->embedded, offset);
+
+	if (stored)
+		return embedded_row_decode(stored, ROW_GIVEN, row);
+	return state->ops->unwind_row && state->ops->unwind_row(state, offset, row);
 }
 
 void module_fetch_row(struct module *module, uint64_t offset, unsigned step)
@@ -461,20 +440,25 @@ void module_fetch_row(struct module *module, uint64_t offset, unsigned step)
 		cfi_fetch(state->frames, address, step);
 }
 
+static bool image_infer_row(struct module_state *state, uint64_t offset, bool after_call,
+			    struct cfi_row *row)
+{
+	uint64_t address;
+
+	return !module_go_frame(&state->module, offset - after_call).role &&
+	       module_frames_address(state, offset, &address) &&
+	       cfi_infer(state->frames, address, after_call, row);
+}
+
 bool module_infer_row(struct module *module, uint64_t offset, bool after_call, struct cfi_row *row)
 {
-	const struct embedded_rows *stored =
-		embedded_rows(state_of(module)->embedded, offset - after_call);
-	uint64_t address;
+	struct module_state *state = state_of(module);
+	const struct embedded_rows *stored = embedded_rows(state->embedded, offset - after_call);
 
 	if (stored)
 		return embedded_row_decode(
 			stored, after_call ? ROW_INFERRED_AFTER_CALL : ROW_INFERRED, row);
-	if (module_is_generated(module))
-		return jit_infer_row(state_of(module), offset, after_call, row);
-	return !module_go_frame(module, offset - after_call).role &&
-	       module_frames_address(state_of(module), offset, &address) &&
-	       cfi_infer(state_of(module)->frames, address, after_call, row);
+	return state->ops->infer_row && state->ops->infer_row(state, offset, after_call, row);
 }
 
 bool module_frame_size(struct module *module, uint64_t offset, uint64_t *size)
@@ -490,13 +474,39 @@ struct error *module_add_to_cache(struct module *module)
 	struct module_state *state = state_of(module);
 
 	state->set->has_cached = true;
-	if (module->kind == MODULE_VDSO)
-		return cache_add_vdso();
-	if (module->kind == MODULE_KERNEL)
-		return cache_add_kallsyms();
-	if (module->kind != MODULE_FILE || !module_binary(state) || !state->binary->build_id.size)
+	if (state->ops->cache_running)
+		return state->ops->cache_running();
+	if (!module_is(module, TRAIT_FILE) || !module_binary(state) ||
+	    !state->binary->build_id.size)
 		return NULL;
 	AUTO_FREE char *path = text_copy(module_file_path(state));
 
 	return cache_add_image(state->binary, path, CACHE_FOR_RECORDING);
 }
+
+size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
+{
+	struct module_state *state = state_of(module);
+
+	return state->ops->loads ? state->ops->loads(state, first, loads, room) : 0;
+}
+
+const struct module_ops file_ops = {
+	.traits = TRAIT_ELF | TRAIT_FILE,
+	.attach = live_attach_file,
+	.locate = locate_file,
+	.load_symbols = module_load_image_symbols,
+	.source = module_image_source,
+	.unwind_row = image_unwind_row,
+	.infer_row = image_infer_row,
+};
+
+const struct module_ops vdso_ops = {
+	.traits = TRAIT_ELF,
+	.locate = locate_vdso,
+	.load_symbols = module_load_image_symbols,
+	.source = module_image_source,
+	.unwind_row = image_unwind_row,
+	.infer_row = image_infer_row,
+	.cache_running = cache_add_vdso,
+};

@@ -30,6 +30,20 @@ enum module_kind {
 	MODULE_JITDUMP = 5, /* offsets are those of the code in the jitdump file */
 	MODULE_FUNCTION = 6, /* one function that `path` names, such as a BPF program */
 	MODULE_OTHER = 7, /* [heap], [stack] and the like, which have no names */
+	MODULE_KIND_COUNT
+};
+
+/* What the rest of the program asks about a kind. Each has a row: see binary/module_ops.h. */
+enum module_trait {
+	TRAIT_ELF = 1 << 0, /* a process maps it, and its offsets are in an ELF image */
+	TRAIT_FILE = 1 << 1, /* which is the file that `path` names */
+	TRAIT_KERNEL = 1 << 2, /* the kernel's own image */
+	TRAIT_RELOCATABLE = 1 << 3, /* the kernel links it, so its file has no addresses */
+	TRAIT_GENERATED = 1 << 4, /* it holds a JIT's code, and gains names while that runs */
+	TRAIT_ANONYMOUS = 1 << 5, /* it stands for all the anonymous code of a process */
+	TRAIT_ANNOUNCED = 1 << 6, /* it is mapped only to announce it; its loads place the code */
+	TRAIT_SELF_NAMED = 1 << 7, /* it has no file, and `path` is all there is to know */
+	TRAIT_MEMORY = 1 << 8, /* it is part of no binary */
 };
 
 /* What a recording says about a module. Fields that it does not give are zero. */
@@ -58,16 +72,22 @@ static inline uint32_t module_key_build(const struct module_key *key)
 struct module {
 	uint32_t id; /* counts from 0, in the order of first mention */
 	enum module_kind kind;
+	unsigned traits; /* those of its kind */
 	const char *path; /* as perf script shows it, but see `listed_path` */
 	const char *name; /* as perf report shows it: "libc.so.6", "[ext4]", "[JIT] tid 7" */
 	struct build_id build_id; /* as recorded */
 	const char *listed_path; /* of the kernel or its module, among the build-ids; borrowed */
 };
 
-/* Whether it holds a JIT's code. `module` may be NULL. */
+/* Whether it has any of those traits. `module` may be NULL. */
+static inline bool module_is(const struct module *module, unsigned traits)
+{
+	return module && module->traits & traits;
+}
+
 static inline bool module_is_generated(const struct module *module)
 {
-	return module && (module->kind == MODULE_PERF_MAP || module->kind == MODULE_JITDUMP);
+	return module_is(module, TRAIT_GENERATED);
 }
 
 /* The strings are borrowed, and may be NULL. */

@@ -1,13 +1,13 @@
 /* What lies behind binary/module.h. Only the files that implement it include this. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/containers/hash.h"
+#include "base/os/lock.h"
 #include "binary/elf/image.h"
 #include "binary/files/access_rights.h"
-#include "binary/jit/jitdump.h"
+#include "binary/module_ops.h"
 
 /* Work that the first thread to need it does, while others that need it wait. Zeroed at first. */
 struct once {
@@ -39,8 +39,6 @@ enum module_part {
 	PART_DEBUG,
 	PART_GO,
 	PART_SYMBOLS,
-	PART_LATE_SYMBOLS, /* the kernel's, past the end of its code */
-	PART_OVERLAPS, /* of a perf map's lines */
 	PART_FRAMES,
 	PART_DEBUG_FRAMES,
 	PART_SOURCE,
@@ -51,34 +49,10 @@ enum module_part {
 	PART_COUNT
 };
 
-struct perf_map {
-	/* The file grew to `size` between two times of the recording's clock. */
-	VECTOR(struct growth { uint64_t size, after, until; }) growth;
-	uint64_t watched_at;
-	/* These are empty unless lines overlap. */
-	struct symbols earliest; /* the earlier line wins */
-	struct symbols dated; /* at the offsets of `loads` */
-	struct jit_loads loads;
-};
-
-/* What is known about a perf map or jitdump, besides its contents. See struct jit_process. */
-struct jit_file {
-	uint64_t born_at, recorded_from, recorded_until;
-	_Atomic(struct module_state *) dump;
-	bool is_described;
-	bool is_missing; /* or it has nothing to add to the recording's names */
-};
-
 struct go_code {
 	struct go_table *table; /* or NULL */
 	struct map chains, callers; /* answers that were given, which `arena` holds */
 	struct arena arena;
-};
-
-/* The symbols of the running kernel's code. */
-struct kernel_pieces {
-	VECTOR(struct kernel_piece) all;
-	uint64_t distance; /* from where they are now to where they were recorded */
 };
 
 /* The root of a mount namespace, and the user of the first process that was seen in it. */
@@ -89,6 +63,8 @@ struct container {
 
 struct module_state {
 	struct module module;
+	const struct module_ops *ops;
+	void *own; /* what only its kind needs */
 	struct modules *set;
 	struct arena arena; /* holds the state itself, and its strings */
 	atomic_bool is_wanted; /* see modules_sweep() */
@@ -98,8 +74,7 @@ struct module_state {
 
 	/* From a live process. */
 	const char *root; /* goes before its paths; NULL if it has this process's */
-	const char *live_path; /* of its perf map or jitdump */
-	int held_fd; /* the same file, or -1 */
+	int held_fd; /* the file that attach() holds open, or -1 */
 	const struct user *user; /* see struct rights */
 	bool is_attaching;
 	bool has_ended; /* before it was seen, so /proc has none of its files */
@@ -110,12 +85,9 @@ struct module_state {
 	struct once parts[PART_COUNT];
 	struct image *binary, *debug, *mini_debug;
 	uid_t author; /* who owned the binary or the jitdump where it was mapped */
-	struct symbols symbols, late_symbols;
-	struct kernel_pieces pieces; /* in place of `symbols` */
+	struct symbols symbols;
 	struct buffer text; /* which holds the symbols' names, if no image does */
 	struct arena kept_names; /* see live_keep_names() */
-	struct buffer late_text; /* the same for `late_symbols`, if they come from the cache */
-	uint64_t late_start; /* where `late_symbols` take over, or 0 */
 	struct cfi *frames, *debug_frames;
 	struct source *source;
 	struct go_code go;
@@ -124,10 +96,7 @@ struct module_state {
 	uint64_t entry; /* the offset of its entry point, or 0 */
 	bool holds_c_library;
 	atomic_bool is_confirmed; /* see module_confirm() */
-	struct jitdump *jitdump;
-	struct perf_map perf_map;
-	struct jit_file jit;
-	pthread_mutex_t lock; /* for using `source`, `go`, `jitdump` and `perf_map.growth` */
+	pthread_mutex_t lock; /* for using `source`, `go`, and what changes in `own` */
 
 	_Atomic(char *) fault, lack; /* see module_fault() and module_lack() */
 };
@@ -210,6 +179,8 @@ void module_fault(struct module_state *state, struct error *error);
 /* Something is merely absent. Only module_problem() tells. */
 void module_lack(struct module_state *state, struct error *error);
 void module_clear(struct module_state *state);
+/* False if the files may not be those that the recording's names came from. */
+bool module_may_read_files(struct module_state *state);
 /* The binary, or NULL if there is none that can still be read. */
 struct image *module_binary(struct module_state *state);
 
@@ -233,7 +204,8 @@ struct text module_file_path(const struct module_state *state);
 char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file);
 
 /* live.c */
-void live_attach(struct module_state *state);
+void live_attach_file(struct module_state *state);
+void live_attach_jit(struct module_state *state);
 void live_detach(struct module_state *state);
 /* While recording, a binary that may be overwritten is copied if it is no larger than this. */
 size_t live_copy_limit(const struct module_state *state);
@@ -247,12 +219,10 @@ bool live_is_intact(const struct module_state *state);
 /* As the files say, whatever names the recording has. */
 const struct symbol *module_file_symbol(struct module_state *state, uint64_t offset);
 
-/* Each of these fills `symbols`. */
+/* For the rows of the kinds that have a binary. */
 void module_load_image_symbols(struct module_state *state);
-void kernel_load_symbols(struct module_state *state);
-void kernel_load_late_symbols(struct module_state *state);
-void kernel_module_load_symbols(struct module_state *state);
-void perf_map_load_symbols(struct module_state *state);
+struct source_chain module_image_source(struct module_state *state, uint64_t offset,
+					bool with_lines);
 
 /* go.c: each that returns a bool is false where there is no Go code. */
 void go_load(struct module_state *state);
@@ -262,29 +232,5 @@ bool go_source(struct module_state *state, uint64_t offset, struct source_chain 
 bool go_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row, bool *has_row);
 
 /* kernel.c */
-/* There must be some. Any thread may search them. */
-const struct symbol *kernel_pieces_find(struct kernel_pieces *pieces, uint64_t address);
-void kernel_pieces_free(struct kernel_pieces *pieces);
 void kernel_place_vmlinux(struct module_state *state);
 void kallsyms_free(struct kallsyms *kallsyms);
-
-/* perf_map.c */
-void perf_map_load_overlaps(struct module_state *state);
-const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset);
-/* Of a live perf map or jitdump. False if there is no such file. */
-bool jit_file_find(const struct module_state *state, struct stat *status);
-void perf_map_clear(struct perf_map *map);
-
-/* jit.c */
-/* Sets `live_path`, for a process that is running. `status` is the text of that file in /proc. */
-void jit_attach(struct module_state *state, const char *status);
-/* Each returns a descriptor, or -1 after noting why. */
-int perf_map_open(struct module_state *state);
-int jitdump_open(struct module_state *state);
-/* module_problem(), module_unwind_row() and module_infer_row() for generated code. */
-const char *jit_problem(struct module_state *state);
-bool jit_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row);
-bool jit_infer_row(const struct module_state *state, uint64_t offset, bool after_call,
-		   struct cfi_row *row);
-/* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
-struct jitdump *jit_dump(struct module_state *state, bool read_on);

@@ -6,6 +6,32 @@
 #include "binary/module_private.h"
 #include "binary/names/embedded.h"
 
+static void function_load_symbols(struct module_state *state)
+{
+	symbols_add(&state->symbols, 0, state->key.length ? state->key.length : UINT32_MAX,
+		    state->module.path, RANK_GLOBAL);
+}
+
+static const struct module_ops function_ops = {
+	.traits = TRAIT_SELF_NAMED,
+	.name = buffer_add_text,
+	.load_symbols = function_load_symbols,
+};
+
+static const struct module_ops other_ops = { .traits = TRAIT_SELF_NAMED | TRAIT_MEMORY };
+
+static const struct module_ops *const kinds[MODULE_KIND_COUNT] = {
+	[MODULE_FILE] = &file_ops,         [MODULE_VDSO] = &vdso_ops,
+	[MODULE_KERNEL] = &kernel_ops,     [MODULE_KERNEL_MODULE] = &kernel_module_ops,
+	[MODULE_PERF_MAP] = &perf_map_ops, [MODULE_JITDUMP] = &jitdump_ops,
+	[MODULE_FUNCTION] = &function_ops, [MODULE_OTHER] = &other_ops,
+};
+
+unsigned module_kind_traits(enum module_kind kind)
+{
+	return kind < MODULE_KIND_COUNT ? kinds[kind]->traits : 0;
+}
+
 struct modules *modules_new(const struct module_options *options)
 {
 	struct modules *modules = NEW(struct modules);
@@ -59,42 +85,16 @@ static bool key_equal(const struct module_key *a, const struct module_key *b)
 	       module_key_is_compat_vdso(a) == module_key_is_compat_vdso(b);
 }
 
-/* "/lib/modules/6.1/snd-pcm.ko.xz" is "[snd_pcm]". */
-static void kernel_module_name_format(struct text file, struct buffer *out)
-{
-	const char *suffix = memmem(file.data, file.length, ".ko", 3);
-
-	if (!suffix || text_starts(file, "[")) {
-		buffer_add_text(out, file);
-		return;
-	}
-	buffer_add_char(out, '[');
-	for (const char *at = file.data; at < suffix; at++)
-		buffer_add_char(out, (char)(*at == '-' ? '_' : *at));
-	buffer_add_char(out, ']');
-}
-
-static void name_format(const struct module_key *key, struct buffer *out)
-{
-	struct text file = text_basename(key->path);
-
-	if (key->kind == MODULE_KERNEL_MODULE)
-		kernel_module_name_format(file, out);
-	else if (key->kind == MODULE_PERF_MAP && text_starts(file, "perf-") &&
-		 text_ends(file, ".map"))
-		buffer_format(out, "[JIT] tid %.*s", (int)(file.length - strlen("perf-.map")),
-			      file.data + strlen("perf-"));
-	else
-		buffer_add_text(out, key->kind == MODULE_FUNCTION ? key->path : file);
-}
-
 static struct module_state *modules_add(struct modules *modules, const struct module_key *key)
 {
 	AUTO_BUFFER struct buffer name = { 0 };
 	struct arena arena = { 0 };
+	const struct module_ops *ops = kinds[key->kind];
 	struct module_state *state = ARENA_NEW(&arena, struct module_state);
 
 	state->arena = arena;
+	state->ops = ops;
+	state->own = memset(arena_allocate(&state->arena, ops->own_size), 0, ops->own_size);
 	state->set = modules;
 	/* A lookup ends sooner than a sleeping thread wakes, so a waiter spins first. */
 	state->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
@@ -102,10 +102,14 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 	state->key = *key;
 	state->key.path.data = arena_string(&state->arena, key->path);
 	state->key.anchor.data = arena_string(&state->arena, key->anchor);
-	name_format(&state->key, &name);
+	if (ops->name)
+		ops->name(&name, state->key.path);
+	else
+		buffer_add_text(&name, text_basename(state->key.path));
 	state->module = (struct module){
 		.id = (uint32_t)modules->all.count,
 		.kind = key->kind,
+		.traits = ops->traits,
 		.path = state->key.path.data,
 		.name = arena_string(&state->arena, buffer_text(&name)),
 		.build_id = key->build_id,
@@ -114,8 +118,10 @@ static struct module_state *modules_add(struct modules *modules, const struct mo
 	state->expected = key->build_id;
 	embedded_attach(state);
 	vector_push(&modules->all, state);
-	if (modules->options.live)
-		live_attach(state);
+	state->is_attaching = true;
+	if (modules->options.live && ops->attach)
+		ops->attach(state);
+	state->is_attaching = false;
 	return state;
 }
 
@@ -138,14 +144,13 @@ struct module_state *modules_find_or_add(struct modules *modules, const struct m
 
 struct module *modules_get(struct modules *modules, const struct module_key *key)
 {
-	pthread_mutex_lock(&modules->lock);
+	AUTO_LOCK(&modules->lock);
 	struct module *module = &modules_find_or_add(modules, key)->module;
 
 	if (!modules->options.live &&
 	    (module_key_build(key) || modules->latest_builds.entries.count))
 		build_note(modules, key);
 	module_keep(module);
-	pthread_mutex_unlock(&modules->lock);
 	return module;
 }
 
@@ -170,7 +175,7 @@ void modules_sweep(struct modules *modules)
 {
 	size_t kept = 0;
 
-	pthread_mutex_lock(&modules->lock);
+	AUTO_LOCK(&modules->lock);
 	index_clear(&modules->index);
 	vector_each(entry, &modules->all) {
 		struct module_state *state = *entry;
@@ -187,19 +192,17 @@ void modules_sweep(struct modules *modules)
 		modules->all.items[kept++] = state;
 	}
 	modules->all.count = kept;
-	pthread_mutex_unlock(&modules->lock);
 }
 
 void modules_rest(struct modules *modules)
 {
-	pthread_mutex_lock(&modules->lock);
+	AUTO_LOCK(&modules->lock);
 	vector_each(state, &modules->all) {
 		if (!(*state)->source)
 			continue;
 		source_rest((*state)->source);
 		module_binary(*state); /* which notices if it has been overwritten */
 	}
-	pthread_mutex_unlock(&modules->lock);
 }
 
 size_t modules_count(const struct modules *modules)

@@ -1,8 +1,8 @@
 #include "capture/queue.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/os/lock.h"
 #include "format/io/framer.h"
 
 /* The replay holds about three rounds of what all CPUs write. */
@@ -53,7 +53,7 @@ static void parcel_release(struct storage *storage)
 
 static struct parcel *queue_pop(struct queue *queue)
 {
-	pthread_mutex_lock(&queue->lock);
+	AUTO_LOCK(&queue->lock);
 	while (!queue->first)
 		pthread_cond_wait(&queue->filled, &queue->lock);
 	struct parcel *parcel = queue->first;
@@ -61,7 +61,6 @@ static struct parcel *queue_pop(struct queue *queue)
 	queue->first = parcel->next;
 	if (!queue->first)
 		queue->end = &queue->first;
-	pthread_mutex_unlock(&queue->lock);
 	return parcel;
 }
 
@@ -88,11 +87,10 @@ void queue_push(struct queue *queue, struct buffer *records, bool is_last)
 	};
 	queue->size += records->length;
 	*records = (struct buffer){ 0 };
-	pthread_mutex_lock(&queue->lock);
+	AUTO_LOCK(&queue->lock);
 	*queue->end = parcel;
 	queue->end = &parcel->next;
 	pthread_cond_signal(&queue->filled);
-	pthread_mutex_unlock(&queue->lock);
 }
 
 static struct error *queue_deliver(void *context, struct run_delivery *delivery)

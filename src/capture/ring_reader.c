@@ -1,6 +1,7 @@
 #include "capture/ring_reader.h"
 
 #include "base/clock.h"
+#include "base/os/lock.h"
 #include "base/os/pool.h"
 
 /* Also how long a key can wait to be seen. */
@@ -11,18 +12,14 @@ static void shortfall_publish(struct ring_reader *reader)
 {
 	struct cpu_shortfall shortfall = cpu_check_measure(reader->capture, false);
 
-	pthread_mutex_lock(&reader->lock);
+	AUTO_LOCK(&reader->lock);
 	reader->shortfall = shortfall;
-	pthread_mutex_unlock(&reader->lock);
 }
 
 struct cpu_shortfall ring_reader_shortfall(struct ring_reader *reader)
 {
-	pthread_mutex_lock(&reader->lock);
-	struct cpu_shortfall shortfall = reader->shortfall;
-
-	pthread_mutex_unlock(&reader->lock);
-	return shortfall;
+	AUTO_LOCK(&reader->lock);
+	return reader->shortfall;
 }
 
 static void records_prepare(struct ring_reader *reader, struct buffer *records, size_t start)

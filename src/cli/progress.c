@@ -1,6 +1,5 @@
 #include "cli/progress.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <termios.h>
@@ -8,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/os/lock.h"
 
 #define DELAY NS_PER_SECOND
 #define INTERVAL (100 * NS_PER_MS)
@@ -56,7 +56,7 @@ static void *progress_main(void *argument)
 {
 	struct progress *progress = argument;
 
-	pthread_mutex_lock(&progress->lock);
+	AUTO_LOCK(&progress->lock);
 	for (uint64_t wait = DELAY; !progress->is_closing; wait = INTERVAL) {
 		uint64_t end = clock_now(CLOCK_MONOTONIC) + wait;
 
@@ -65,7 +65,6 @@ static void *progress_main(void *argument)
 							       (long)(end % NS_PER_SECOND) }))
 			progress_draw(progress);
 	}
-	pthread_mutex_unlock(&progress->lock);
 	return NULL;
 }
 
@@ -87,11 +86,10 @@ void progress_set(struct progress *progress, const char *doing, double share)
 {
 	if (!progress)
 		return;
-	pthread_mutex_lock(&progress->lock);
+	AUTO_LOCK(&progress->lock);
 	progress->wanted = (struct step){ doing, doing ? (int)(100 * share) : 0 };
 	if (!doing)
 		progress_draw(progress);
-	pthread_mutex_unlock(&progress->lock);
 }
 
 void progress_set_writing(struct progress *progress, int fd)

@@ -1,7 +1,6 @@
 #include "replay/trace_text.h"
 
-#include <pthread.h>
-
+#include "base/os/lock.h"
 #include "format/tracepoint/tracing.h"
 
 struct trace_text {
@@ -57,7 +56,6 @@ void trace_text_add(struct trace_text *text, struct worker *worker,
 
 	if (!text)
 		return;
-	pthread_mutex_lock(&text->lock);
+	AUTO_LOCK(&text->lock);
 	tracing_format(text->tracing, context->event, sample, address_name, &naming, out);
-	pthread_mutex_unlock(&text->lock);
 }

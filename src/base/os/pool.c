@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/os/lock.h"
 
 struct slot {
 	void *job;
@@ -70,7 +71,7 @@ static void *helper_main(void *argument)
 	struct helper *helper = argument;
 	struct pool *pool = helper->pool;
 
-	pthread_mutex_lock(&pool->lock);
+	AUTO_LOCK(&pool->lock);
 	while (!pool->closing || pool->async_job.run) {
 		if (pool->async_job.run) {
 			async_job_run(pool);
@@ -82,7 +83,6 @@ static void *helper_main(void *argument)
 			pool->idle--;
 		}
 	}
-	pthread_mutex_unlock(&pool->lock);
 	return NULL;
 }
 
@@ -151,12 +151,11 @@ void pool_send(struct pool *pool, struct async_job job)
 {
 	if (pool->helper_count < pool->helper_limit)
 		pool_add_helper(pool);
-	pthread_mutex_lock(&pool->lock);
+	AUTO_LOCK(&pool->lock);
 	pool->async_job = job;
 	if (!pool->helper_count)
 		async_job_run(pool);
 	pthread_cond_signal(&pool->job_waits);
-	pthread_mutex_unlock(&pool->lock);
 }
 
 bool pool_is_full(const struct pool *pool)
@@ -183,7 +182,7 @@ void *pool_collect(struct pool *pool, bool wait)
 
 	if (pool->collected == pool->submitted)
 		return NULL;
-	pthread_mutex_lock(&pool->lock);
+	AUTO_LOCK(&pool->lock);
 	while (wait && !oldest->done) {
 		if (pool->started < pool->submitted)
 			pool_step(pool, 0);
@@ -194,7 +193,6 @@ void *pool_collect(struct pool *pool, bool wait)
 		job = oldest->job;
 		pool->collected++;
 	}
-	pthread_mutex_unlock(&pool->lock);
 	return job;
 }
 

@@ -2,10 +2,10 @@
 #include "binary/cfi/cfi.h"
 
 #include <dwarf.h>
-#include <pthread.h>
 
 #include "base/containers/bucket_index.h"
 #include "base/containers/hash.h"
+#include "base/os/lock.h"
 #include "binary/cfi/cfi_entry.h"
 #include "binary/cfi/cfi_infer.h"
 #include "binary/cfi/sframe.h"
@@ -169,7 +169,7 @@ static const struct cfi_checkpoints *checkpoints_get(struct cfi *cfi, struct tab
 {
 	if (LIKELY(entry->program.left <= SHORT_PROGRAM))
 		return NULL;
-	pthread_mutex_lock(&cfi->lock);
+	AUTO_LOCK(&cfi->lock);
 	struct map_entry *known = map_insert(&table->checkpoints, entry->offset);
 
 	if (!known->pointer && cfi->marked_size < MARKED_SIZE_LIMIT) {
@@ -178,7 +178,6 @@ static const struct cfi_checkpoints *checkpoints_get(struct cfi *cfi, struct tab
 	}
 	const struct cfi_checkpoints *checkpoints = known->pointer;
 
-	pthread_mutex_unlock(&cfi->lock);
 	return checkpoints;
 }
 

@@ -1,9 +1,9 @@
 #include "binary/cfi/sframe.h"
 
 #include <dwarf.h>
-#include <pthread.h>
 
 #include "base/containers/hash.h"
+#include "base/os/lock.h"
 #include "binary/elf/section.h"
 
 #define SEGMENT_TYPE 0x6474e554 /* PT_GNU_SFRAME, which older headers lack */
@@ -211,10 +211,9 @@ static struct cfi_rule load_rule(struct sframe *sframe, uint8_t base, int32_t of
 				 .expression_size = sizeof(code) - !is_cfa };
 
 	memcpy(code + 3, &offset, sizeof(offset));
-	pthread_mutex_lock(&sframe->lock);
+	AUTO_LOCK(&sframe->lock);
 	rule.expression = (const uint8_t *)strings_intern(
 		&sframe->expressions, (struct text){ (const char *)code, sizeof(code) });
-	pthread_mutex_unlock(&sframe->lock);
 	return rule;
 }
 

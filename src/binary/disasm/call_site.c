@@ -12,7 +12,7 @@
 static struct section segment_of(struct module *module, uint64_t offset, const struct arch **arch)
 {
 	const struct module_state *state = state_of(module);
-	bool is_binary = module->kind == MODULE_FILE || module->kind == MODULE_VDSO;
+	bool is_binary = module_is(module, TRAIT_ELF);
 	struct code code = is_binary ? module_code(module, offset) : (struct code){ 0 };
 
 	*arch = code.size ? arch_by_machine(state->binary->machine) : NULL;

@@ -1,10 +1,10 @@
 #include "binary/elf/symbols.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/containers/arena.h"
 #include "base/containers/radix.h"
+#include "base/os/lock.h"
 #include "binary/elf/demangle.h"
 
 #define STUB_SUFFIX "@plt"
@@ -17,11 +17,8 @@ struct symbol_store {
 
 static void *store_allocate(struct symbol_store *store, size_t size)
 {
-	pthread_mutex_lock(&store->lock);
-	void *memory = arena_allocate(&store->arena, size);
-
-	pthread_mutex_unlock(&store->lock);
-	return memory;
+	AUTO_LOCK(&store->lock);
+	return arena_allocate(&store->arena, size);
 }
 
 static struct symbol_candidate *candidate_at(const struct symbols *symbols, size_t position)

@@ -4,8 +4,7 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
-#include "binary/files/identify.h"
-#include "binary/module_private.h"
+#include "binary/jit/jit.h"
 
 /* Binaries need no descriptor once they are mapped. Past this, other files go by their paths. */
 #define HELD_FD_LIMIT 128
@@ -66,38 +65,36 @@ static const char *live_root(struct module_state *state, const char *status)
 	return container->root = arena_string(&modules->arena, text_of(held));
 }
 
-static void live_attach_jit(struct module_state *state, const char *status)
+/* Notes the root and the user of the process. Returns its status in /proc, which the caller frees.
+ */
+static char *live_enter(struct module_state *state)
 {
+	char *status = file_read_value("/proc/%u/status", state->key.pid);
+
+	state->root = live_root(state, status);
+	/* What an ended process mapped can no longer be opened through it, whatever its mode. */
+	if (!state->has_ended || !module_is(&state->module, TRAIT_FILE))
+		state->user = user_of_process(status, &state->arena);
+	return status;
+}
+
+void live_attach_file(struct module_state *state)
+{
+	free(live_enter(state));
+	module_need(state, PART_BINARY);
+}
+
+void live_attach_jit(struct module_state *state)
+{
+	AUTO_FREE char *status = live_enter(state);
 	struct rights rights = module_rights(state);
 	int fd = -1;
 
 	jit_attach(state, status);
-	error_free(rights_open_mapped(&rights, state->live_path, &fd));
+	error_free(rights_open_mapped(&rights, jit_of(state)->live_path, &fd));
 	state->held_fd = live_hold(state->set, fd);
-	if (state->module.kind == MODULE_PERF_MAP)
+	if (module_is(&state->module, TRAIT_ANONYMOUS))
 		vector_push(&state->set->watched, state);
-}
-
-void live_attach(struct module_state *state)
-{
-	enum module_kind kind = state->module.kind;
-
-	if (kind == MODULE_KERNEL && !state->expected.size)
-		state->expected = identify_kernel();
-	if (kind != MODULE_FILE && !module_is_generated(&state->module))
-		return;
-	AUTO_FREE char *status = file_read_value("/proc/%u/status", state->key.pid);
-
-	state->root = live_root(state, status);
-	/* What an ended process mapped can no longer be opened through it, whatever its mode. */
-	if (!state->has_ended || kind != MODULE_FILE)
-		state->user = user_of_process(status, &state->arena);
-	state->is_attaching = true;
-	if (kind == MODULE_FILE)
-		module_need(state, PART_BINARY);
-	else
-		live_attach_jit(state, status);
-	state->is_attaching = false;
 }
 
 void live_detach(struct module_state *state)
@@ -128,7 +125,7 @@ static bool path_is_packaged(const char *path)
 
 static bool is_live_file(const struct module_state *state)
 {
-	return state->set->options.live && state->module.kind == MODULE_FILE;
+	return state->set->options.live && module_is(&state->module, TRAIT_FILE);
 }
 
 size_t live_copy_limit(const struct module_state *state)

@@ -105,7 +105,7 @@ static bool binary_try_as(struct search *search, const struct rights *rights, ch
 
 	if (image)
 		error = binary_check(state, fd, image);
-	if (image && !error && !image->has_code && state->module.kind == MODULE_FILE)
+	if (image && !error && !image->has_code && module_is(&state->module, TRAIT_FILE))
 		error = error_new("%s is a debug file, without code", path);
 	if (image && !error) {
 		state->binary = image;
@@ -206,7 +206,7 @@ static bool binary_try_path(struct search *search, struct text path)
 void locate_file(struct module_state *state)
 {
 	struct search search = { state };
-	bool is_file = state->module.kind == MODULE_FILE, is_live = state->set->options.live;
+	bool is_file = module_is(&state->module, TRAIT_FILE), is_live = state->set->options.live;
 	AUTO_FREE char *of_kernel = is_file ? NULL : kernel_module_path(state);
 	struct text path = is_file ? module_file_path(state) : text_of(of_kernel);
 
@@ -337,7 +337,7 @@ static bool debug_try(struct search *search, char *path)
 
 static bool debug_try_kernel_package(struct search *search, const char *root)
 {
-	if (search->state->module.kind != MODULE_KERNEL_MODULE)
+	if (!module_is(&search->state->module, TRAIT_RELOCATABLE))
 		return false;
 	AUTO_FREE char *path = kernel_module_debug_path(search->state);
 

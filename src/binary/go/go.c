@@ -17,7 +17,7 @@
 void go_load(struct module_state *state)
 {
 	const struct image *binary =
-		state->module.kind == MODULE_FILE ? module_binary(state) : NULL;
+		module_is(&state->module, TRAIT_FILE) ? module_binary(state) : NULL;
 
 	if (binary && binary->may_have_go)
 		state->go.table = go_table_new(binary);
@@ -101,7 +101,7 @@ bool go_source(struct module_state *state, uint64_t offset, struct source_chain 
 
 	if (!place_find(state, offset, &place))
 		return false;
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	struct map_entry *known = map_insert(&go->chains, offset);
 
 	if (!known->pointer) {
@@ -112,7 +112,6 @@ bool go_source(struct module_state *state, uint64_t offset, struct source_chain 
 		known->pointer = arena_copy(&go->arena, chain, sizeof(*chain));
 	}
 	*chain = *(struct source_chain *)known->pointer;
-	pthread_mutex_unlock(&state->lock);
 	return true;
 }
 
@@ -396,7 +395,7 @@ uint64_t module_go_skipped_caller(struct module *module, uint64_t inner, uint64_
 
 	if (!table_of(state))
 		return 0;
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	struct map_entry *slot =
 		map_insert(&state->go.callers, hash_pair(hash_pair(skip.inner, entry), returned));
 
@@ -405,6 +404,5 @@ uint64_t module_go_skipped_caller(struct module *module, uint64_t inner, uint64_
 		skip.caller = skipped_caller_find(state, skip.inner, entry, returned);
 		known = slot->pointer = arena_copy(&state->go.arena, &skip, sizeof(skip));
 	}
-	pthread_mutex_unlock(&state->lock);
 	return known->caller;
 }

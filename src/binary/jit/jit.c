@@ -2,22 +2,20 @@
  * The files in which JIT compilers name their code: perf maps and jitdumps. A perf map is found by
  * a pid alone, and pids are used again, so its time of change must fit its process.
  */
+#include "binary/jit/jit.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/os/file.h"
-#include "binary/cfi/cfi_infer.h"
 #include "binary/names/embedded.h"
 
 /* Files are stamped by a clock that ticks every few milliseconds, or on some systems seconds. */
 #define STAMP_LAG (20 * NS_PER_MS)
 #define COARSE_STAMP_LAG (2 * NS_PER_SECOND)
 #define STAT_START_TIME 22 /* numbered as in proc(5) */
-/* A trampoline returns within this many bytes. */
-#define TRAMPOLINE_SIZE 16
 
 /* Stored problems are told apart by these, which earlier releases have written too. */
 #define SAYS_MISSING "have the JIT compiler write it"
@@ -68,20 +66,20 @@ void jit_attach(struct module_state *state, const char *status)
 		buffer_add_string(&path, state->module.path);
 	else
 		buffer_format(&path, "/tmp/perf-%lu.map", status_number(status, "\nNSpid:", pid));
-	state->live_path = arena_string(&state->arena, buffer_text(&path));
-	state->jit.born_at = process_start(pid) ?: state->jit.born_at;
+	jit_of(state)->live_path = arena_string(&state->arena, buffer_text(&path));
+	jit_of(state)->born_at = process_start(pid) ?: jit_of(state)->born_at;
 }
 
 void module_describe_process(struct module *map, const struct jit_process *process)
 {
 	struct module_state *state = state_of(map);
-	struct jit_file *file = &state->jit;
+	struct jit_file *file = jit_of(state);
 	const struct module_state *parent = state_of(process->parent_map);
 
 	if (process->dump)
 		file->dump = state_of(process->dump);
 	/* A recorder has two replays. */
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	/* A child that was not seen in time is taken to have had its parent's user. */
 	if (state->has_ended && !state->user && parent && parent->user)
 		state->user = parent->user;
@@ -91,7 +89,6 @@ void module_describe_process(struct module *map, const struct jit_process *proce
 		file->recorded_until = process->recorded_until;
 	}
 	file->is_described = true;
-	pthread_mutex_unlock(&state->lock);
 }
 
 bool modules_were_recorded_at(const struct modules *modules, uint64_t time, uint64_t margin)
@@ -112,7 +109,8 @@ static uint64_t process_revisit(struct module_state *state)
 	uint64_t start = state->set->is_same_host ? process_start(state->key.pid) : 0;
 	uint64_t written = ((uint64_t)options->recorded_before + 1) * NS_PER_SECOND;
 
-	if (!start || (options->recorded_before && start > (state->jit.recorded_until ?: written)))
+	if (!start ||
+	    (options->recorded_before && start > (jit_of(state)->recorded_until ?: written)))
 		return start;
 	AUTO_FREE char *status = file_read_value("/proc/%u/status", state->key.pid);
 	AUTO_FREE char *root = string_format("/proc/%u/root", state->key.pid);
@@ -143,15 +141,16 @@ static struct error *jit_open_any(const struct module_state *state, const char *
 	bool is_held = state->held_fd >= 0;
 
 	/* A perf map may have been deleted and written anew, or renamed into place. */
-	if (is_held && state->module.kind == MODULE_PERF_MAP)
-		error_free(rights_open_mapped(&rights, state->live_path, fd));
+	if (is_held && module_is(&state->module, TRAIT_ANONYMOUS))
+		error_free(rights_open_mapped(&rights, jit_of(state)->live_path, fd));
 	if (is_held && *fd < 0)
 		*fd = fcntl(state->held_fd, F_DUPFD_CLOEXEC, 0);
 	if (is_held)
 		return *fd < 0 ? error_system(errno, "cannot read %s", state->module.path) : NULL;
 	/* A map from a container may have been copied out under the pid that we know. */
-	if (state->live_path && (state->set->options.live || !access(state->live_path, F_OK)))
-		return rights_open_mapped(&rights, state->live_path, fd);
+	if (jit_of(state)->live_path &&
+	    (state->set->options.live || !access(jit_of(state)->live_path, F_OK)))
+		return rights_open_mapped(&rights, jit_of(state)->live_path, fd);
 	return rights_open_mapped(&rights, copy ?: state->module.path, fd);
 }
 
@@ -161,7 +160,7 @@ static int jit_open(struct module_state *state, const char *copy, const char *re
 	int fd = -1;
 	struct error *error = jit_open_any(state, copy, &fd);
 
-	state->jit.is_missing = error && error->code == ENOENT;
+	jit_of(state)->is_missing = error && error->code == ENOENT;
 	if (error && error->code == EPERM)
 		module_fault(state, error);
 	else if (error)
@@ -171,7 +170,7 @@ static int jit_open(struct module_state *state, const char *copy, const char *re
 	return fd;
 }
 
-int jitdump_open(struct module_state *state)
+static int jitdump_open(struct module_state *state)
 {
 	AUTO_FREE char *copy = jit_find_copy(state);
 
@@ -186,7 +185,7 @@ static bool recorder_has_judged(const struct module_state *state, uint64_t chang
 
 	return strstr(problem, SAYS_FORBIDDEN) ||
 	       (!embedded_is_partial(state) &&
-		changed_at < (state->jit.recorded_until ?: written) &&
+		changed_at < (jit_of(state)->recorded_until ?: written) &&
 		!strstr(problem, SAYS_MISSING) && !strstr(problem, SAYS_FOREIGN));
 }
 
@@ -196,7 +195,7 @@ static uint64_t earliest_change(const struct module_state *state, bool is_copy)
 	bool was_missing =
 		state->embedded && !is_copy && strstr(state->embedded->problem ?: "", SAYS_MISSING);
 
-	return state->jit.born_at ?: was_missing ? state->jit.recorded_from : 0;
+	return jit_of(state)->born_at ?: was_missing ? jit_of(state)->recorded_from : 0;
 }
 
 int perf_map_open(struct module_state *state)
@@ -217,7 +216,7 @@ int perf_map_open(struct module_state *state)
 	if (fd < 0)
 		return -1;
 	if (state->embedded && !copy && recorder_has_judged(state, changed_at))
-		state->jit.is_missing = true;
+		jit_of(state)->is_missing = true;
 	else if (changed_at + lag < earliest_change(state, copy))
 		module_lack(state, error_new("%s is older than its process, so an earlier one with "
 					     "that pid left it; have this one write a new map",
@@ -237,17 +236,19 @@ int perf_map_open(struct module_state *state)
 	return -1;
 }
 
-struct jitdump *jit_dump(struct module_state *state, bool read_on)
+/* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
+static struct jitdump *jit_dump(struct module_state *state, bool read_on)
 {
-	if (state->jitdump && !read_on)
-		return state->jitdump;
+	struct jit_file *file = jit_of(state);
+
+	if (file->jitdump && !read_on)
+		return file->jitdump;
 	AUTO_CLOSE int fd = jitdump_open(state);
 
-	if (!state->jitdump)
-		state->jitdump = jitdump_new();
+	file->jitdump = file->jitdump ?: jitdump_new();
 	if (fd >= 0)
-		module_fault(state, jitdump_read(state->jitdump, fd, state->module.path));
-	return state->jitdump;
+		module_fault(state, jitdump_read(file->jitdump, fd, state->module.path));
+	return file->jitdump;
 }
 
 /*
@@ -268,29 +269,27 @@ static bool dump_goes_on(struct module_state *state)
 	return loads->items->time == stored->items->time;
 }
 
-size_t module_jit_loads(struct module *module, size_t first, struct jit_load *loads, size_t room)
+size_t jit_loads_copy(const struct jit_loads *all, size_t first, struct jit_load *loads,
+		      size_t room)
 {
-	struct module_state *state = state_of(module);
-	const struct jit_loads *all = &state->perf_map.loads;
-	bool is_dump = module->kind == MODULE_JITDUMP;
-
-	if (state->perf_map.growth.count)
-		module_need(state, PART_OVERLAPS);
-	else if (!is_dump && !state->embedded)
-		return 0;
-	pthread_mutex_lock(&state->lock);
-	if (is_dump && state->embedded && !first)
-		state->is_confirmed = dump_goes_on(state);
-	if (is_dump && (!state->embedded || state->is_confirmed))
-		all = jitdump_loads(jit_dump(state, state->set->options.live));
-	else if (state->embedded)
-		all = &state->embedded->loads;
 	size_t count = first < all->count ? MIN_OF(room, all->count - first) : 0;
 
 	if (count)
 		memcpy(loads, all->items + first, count * sizeof(*loads));
-	pthread_mutex_unlock(&state->lock);
 	return count;
+}
+
+static size_t dump_loads(struct module_state *state, size_t first, struct jit_load *loads,
+			 size_t room)
+{
+	AUTO_LOCK(&state->lock);
+
+	if (state->embedded && !first)
+		state->is_confirmed = dump_goes_on(state);
+	if (state->embedded && !state->is_confirmed)
+		return jit_loads_copy(&state->embedded->loads, first, loads, room);
+	return jit_loads_copy(jitdump_loads(jit_dump(state, state->set->options.live)), first,
+			      loads, room);
 }
 
 void module_warn_of_ticks(struct module *dump)
@@ -307,33 +306,17 @@ static const char *dump_problem(struct module_state *state)
 {
 	if (state->embedded && !state->is_confirmed)
 		return state->embedded->problem;
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	const char *cut = jitdump_cut(jit_dump(state, false), state->module.path);
 
-	pthread_mutex_unlock(&state->lock);
 	return state->fault ?: state->lack ?: cut;
-}
-
-const char *jit_problem(struct module_state *state)
-{
-	struct module_state *dump = state->jit.dump;
-
-	if (state->module.kind == MODULE_JITDUMP)
-		return dump_problem(state);
-	module_need(state, PART_SYMBOLS);
-	if (state->jit.is_missing && state->embedded)
-		return state->embedded->problem;
-	/* Code that a jitdump does not describe is sought in the perf map, but needs none. */
-	if (state->jit.is_missing && dump)
-		return dump_problem(dump);
-	return state->fault ?: state->lack;
 }
 
 bool module_has_perf_map(struct module *map)
 {
 	struct module_state *state = state_of(map);
 	AUTO_FREE char *copy = jit_find_copy(state);
-	const char *path = state->set->options.live ? state->live_path : map->path;
+	const char *path = state->set->options.live ? jit_of(state)->live_path : map->path;
 
 	return state->embedded || copy || state->held_fd >= 0 || !access(path, F_OK);
 }
@@ -344,41 +327,51 @@ bool module_is_only_memory(struct module *file)
 	       !module_has_binary(file);
 }
 
-bool jit_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row)
+static const struct symbol *dump_symbol(struct module_state *state, uint64_t offset)
 {
-	if (state->module.kind != MODULE_JITDUMP)
-		return false;
-	pthread_mutex_lock(&state->lock);
-	bool is_found = jitdump_row(jit_dump(state, false), offset, row);
+	AUTO_LOCK(&state->lock);
 
-	pthread_mutex_unlock(&state->lock);
-	return is_found;
+	return jitdump_symbol(jit_dump(state, false), offset);
 }
 
-/*
- * CPython's trampolines keep no frame pointer, and their unwind records stay in its buffer until it
- * ends. So a recorder reads them in the process. Only code that returns at once, and restores no
- * register, is taken: a JIT may put other code at the address later, but such stubs stay.
- */
-bool jit_infer_row(const struct module_state *state, uint64_t offset, bool after_call,
-		   struct cfi_row *row)
+static struct source_chain dump_source(struct module_state *state, uint64_t offset, bool with_lines)
 {
-	const struct arch *arch = arch_host();
-	uint8_t bytes[TRAMPOLINE_SIZE];
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is another process's. */
-	struct iovec ours = { bytes, sizeof(bytes) }, theirs = { (void *)offset, sizeof(bytes) };
+	AUTO_LOCK(&state->lock);
 
-	/* At a low address, it may be 32-bit code. */
-	if (state->module.kind != MODULE_PERF_MAP || !state->set->options.live || !arch ||
-	    arch->elf_machine != EM_X86_64 || offset <= UINT32_MAX)
-		return false;
-	ssize_t size = process_vm_readv((pid_t)state->key.pid, &ours, 1, &theirs, 1, 0);
-
-	if (size <= 0 || !cfi_infer_x86(&(struct section){ bytes, (size_t)size, offset }, arch,
-					offset, after_call, row))
-		return false;
-	for (unsigned column = 0; column < ARCH_REGISTER_LIMIT; column++)
-		if (column != row->return_address && row->registers[column].how != CFI_SAME)
-			return false;
-	return row->cfa.base == arch->stack_pointer;
+	(void)with_lines;
+	return jitdump_source(jit_dump(state, false), offset);
 }
+
+static bool dump_unwind_row(struct module_state *state, uint64_t offset, struct cfi_row *row)
+{
+	AUTO_LOCK(&state->lock);
+
+	return module_may_read_files(state) && jitdump_row(jit_dump(state, false), offset, row);
+}
+
+static struct code dump_code(struct module_state *state, uint64_t offset)
+{
+	AUTO_LOCK(&state->lock);
+	struct code code = jitdump_code(jit_dump(state, false), offset, -1);
+	AUTO_CLOSE int fd = code.size ? -1 : jitdump_open(state);
+
+	return fd < 0 ? code : jitdump_code(jit_of(state)->jitdump, offset, fd);
+}
+
+static void dump_clear(struct module_state *state)
+{
+	jitdump_free(jit_of(state)->jitdump);
+}
+
+const struct module_ops jitdump_ops = {
+	.traits = TRAIT_GENERATED | TRAIT_ANNOUNCED,
+	.own_size = sizeof(struct jit_file),
+	.attach = live_attach_jit,
+	.symbol = dump_symbol,
+	.source = dump_source,
+	.unwind_row = dump_unwind_row,
+	.code = dump_code,
+	.loads = dump_loads,
+	.problem = dump_problem,
+	.clear = dump_clear,
+};

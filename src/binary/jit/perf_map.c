@@ -4,15 +4,20 @@
  */
 #include <errno.h>
 #include <signal.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/os/file.h"
+#include "binary/cfi/cfi_infer.h"
+#include "binary/jit/jit.h"
 #include "binary/names/embedded.h"
 
 #define PERF_MAP_SIZE_LIMIT (2048 * MIB)
 /* No user code has such an address. */
 #define FIRST_DATED_OFFSET (UINT64_C(1) << 63)
+/* A trampoline returns within this many bytes. */
+#define TRAMPOLINE_SIZE 16
 
 /* "START SIZE NAME", in hexadecimal. The byte after the line is overwritten. */
 static bool perf_map_add(struct symbols *symbols, struct text line)
@@ -49,7 +54,7 @@ static bool perf_map_continues(const struct module_state *state)
 	return !has_any;
 }
 
-void perf_map_load_symbols(struct module_state *state)
+static void perf_map_load_symbols(struct module_state *state)
 {
 	AUTO_CLOSE int fd = perf_map_open(state);
 	size_t bad_count = 0;
@@ -73,7 +78,7 @@ void perf_map_load_symbols(struct module_state *state)
 		bad_count += !perf_map_add(&state->symbols, line);
 	if (state->embedded && !perf_map_continues(state)) {
 		state->symbols.candidates.count = 0;
-		state->jit.is_missing = true;
+		jit_of(state)->is_missing = true;
 	}
 	if (bad_count)
 		module_fault(state,
@@ -90,7 +95,7 @@ static bool line_is_first(const struct perf_map *map, const struct symbol_candid
 
 static void loads_make(struct module_state *state)
 {
-	struct perf_map *map = &state->perf_map;
+	struct perf_map *map = &jit_of(state)->map;
 	uint64_t offset = FIRST_DATED_OFFSET, time = 0;
 	struct map offsets = { 0 }; /* so that a line that comes again is the same function */
 	size_t step = 0;
@@ -123,10 +128,10 @@ static void loads_make(struct module_state *state)
 	symbols_finish(&map->dated);
 }
 
-void perf_map_load_overlaps(struct module_state *state)
+static void overlaps_load(struct module_state *state)
 {
 	const struct symbols *latest = &state->symbols;
-	struct symbols *earliest = &state->perf_map.earliest;
+	struct symbols *earliest = &jit_of(state)->map.earliest;
 	uint64_t repeated = 0;
 
 	module_need(state, PART_SYMBOLS);
@@ -140,18 +145,29 @@ void perf_map_load_overlaps(struct module_state *state)
 	for (size_t i = latest->candidates.count; i--;)
 		vector_push(&earliest->candidates, latest->candidates.items[i]);
 	symbols_finish(earliest);
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	loads_make(state);
-	pthread_mutex_unlock(&state->lock);
 }
 
-const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset)
+static const struct perf_map *perf_map_with_overlaps(struct module_state *state)
 {
-	module_need(state, PART_OVERLAPS);
+	struct perf_map *map = &jit_of(state)->map;
+
+	if (once_begin(&map->overlaps)) {
+		overlaps_load(state);
+		once_end(&map->overlaps);
+	}
+	return map;
+}
+
+static const struct symbol *perf_map_symbol(struct module_state *state, uint64_t offset)
+{
+	const struct perf_map *map = perf_map_with_overlaps(state);
+
 	if (offset >= FIRST_DATED_OFFSET)
-		return symbols_find(&state->perf_map.dated, offset);
+		return symbols_find(&map->dated, offset);
 	const struct symbol *latest = symbols_find(&state->symbols, offset);
-	const struct symbol *earliest = symbols_find(&state->perf_map.earliest, offset);
+	const struct symbol *earliest = symbols_find(&map->earliest, offset);
 
 	if (earliest && strcmp(earliest->raw_name, latest->raw_name) != 0)
 		warnings_add(state->set->options.warnings,
@@ -180,8 +196,10 @@ void module_perf_map_lines(struct module *map, struct jit_loads *out)
 		lines_list(&state->embedded->symbols, out);
 }
 
-void perf_map_clear(struct perf_map *map)
+static void perf_map_clear(struct module_state *state)
 {
+	struct perf_map *map = &jit_of(state)->map;
+
 	symbols_free(&map->earliest);
 	symbols_free(&map->dated);
 	vector_free(&map->loads);
@@ -193,7 +211,7 @@ bool jit_file_find(const struct module_state *state, struct stat *status)
 	bool is_held = state->held_fd >= 0 && !fstat(state->held_fd, status);
 
 	/* One that has been deleted may have a successor. */
-	return (is_held && status->st_nlink) || !stat(state->live_path, status) || is_held;
+	return (is_held && status->st_nlink) || !stat(jit_of(state)->live_path, status) || is_held;
 }
 
 void modules_reread_perf_maps(struct modules *modules)
@@ -206,19 +224,19 @@ void modules_reread_perf_maps(struct modules *modules)
 		if (!state->parts[PART_SYMBOLS].done || !jit_file_find(state, &status) ||
 		    (size_t)status.st_size == state->text.length)
 			continue;
-		perf_map_clear(&state->perf_map);
+		perf_map_clear(state);
 		symbols_free(&state->symbols);
 		state->text.length = 0;
 		if (state->held_fd >= 0)
 			lseek(state->held_fd, 0, SEEK_SET);
-		state->parts[PART_SYMBOLS].done = state->parts[PART_OVERLAPS].done = false;
+		state->parts[PART_SYMBOLS].done = jit_of(state)->map.overlaps.done = false;
 	}
 }
 
 /* False if there is no such file. */
 static bool growth_note(struct module_state *state, clockid_t clock)
 {
-	struct perf_map *map = &state->perf_map;
+	struct perf_map *map = &jit_of(state)->map;
 	uint64_t after = map->watched_at;
 	struct stat status;
 
@@ -245,7 +263,7 @@ bool modules_watch_perf_maps(struct modules *modules, clockid_t clock)
 	bool has_any = false;
 	size_t kept = 0;
 
-	pthread_mutex_lock(&modules->lock);
+	AUTO_LOCK(&modules->lock);
 	vector_each(state, &modules->watched) {
 		if (!kill((pid_t)(*state)->key.pid, 0) || errno != ESRCH)
 			modules->watched.items[kept++] = *state;
@@ -254,6 +272,83 @@ bool modules_watch_perf_maps(struct modules *modules, clockid_t clock)
 		pthread_mutex_unlock(&(*state)->lock);
 	}
 	modules->watched.count = kept;
-	pthread_mutex_unlock(&modules->lock);
 	return has_any;
 }
+
+static size_t perf_map_loads(struct module_state *state, size_t first, struct jit_load *loads,
+			     size_t room)
+{
+	if (jit_of(state)->map.growth.count)
+		perf_map_with_overlaps(state);
+	else if (!state->embedded)
+		return 0;
+	AUTO_LOCK(&state->lock);
+
+	return jit_loads_copy(state->embedded ? &state->embedded->loads : &jit_of(state)->map.loads,
+			      first, loads, room);
+}
+
+static const char *perf_map_problem(struct module_state *state)
+{
+	struct module_state *dump = jit_of(state)->dump;
+
+	module_need(state, PART_SYMBOLS);
+	if (jit_of(state)->is_missing && state->embedded)
+		return state->embedded->problem;
+	/* Code that a jitdump does not describe is sought in the perf map, but needs none. */
+	if (jit_of(state)->is_missing && dump)
+		return module_problem(&dump->module);
+	return state->fault ?: state->lack;
+}
+
+/*
+ * CPython's trampolines keep no frame pointer, and their unwind records stay in its buffer until it
+ * ends. So a recorder reads them in the process. Only code that returns at once, and restores no
+ * register, is taken: a JIT may put other code at the address later, but such stubs stay.
+ */
+static bool trampoline_infer_row(struct module_state *state, uint64_t offset, bool after_call,
+				 struct cfi_row *row)
+{
+	const struct arch *arch = arch_host();
+	uint8_t bytes[TRAMPOLINE_SIZE];
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is another process's. */
+	struct iovec ours = { bytes, sizeof(bytes) }, theirs = { (void *)offset, sizeof(bytes) };
+
+	/* At a low address, it may be 32-bit code. */
+	if (!state->set->options.live || !arch || arch->elf_machine != EM_X86_64 ||
+	    offset <= UINT32_MAX)
+		return false;
+	ssize_t size = process_vm_readv((pid_t)state->key.pid, &ours, 1, &theirs, 1, 0);
+
+	if (size <= 0 || !cfi_infer_x86(&(struct section){ bytes, (size_t)size, offset }, arch,
+					offset, after_call, row))
+		return false;
+	for (unsigned column = 0; column < ARCH_REGISTER_LIMIT; column++)
+		if (column != row->return_address && row->registers[column].how != CFI_SAME)
+			return false;
+	return row->cfa.base == arch->stack_pointer;
+}
+
+static void perf_map_name(struct buffer *out, struct text path)
+{
+	struct text file = text_basename(path);
+
+	if (text_starts(file, "perf-") && text_ends(file, ".map"))
+		buffer_format(out, "[JIT] tid %.*s", (int)(file.length - strlen("perf-.map")),
+			      file.data + strlen("perf-"));
+	else
+		buffer_add_text(out, file);
+}
+
+const struct module_ops perf_map_ops = {
+	.traits = TRAIT_GENERATED | TRAIT_ANONYMOUS,
+	.own_size = sizeof(struct jit_file),
+	.name = perf_map_name,
+	.attach = live_attach_jit,
+	.load_symbols = perf_map_load_symbols,
+	.symbol = perf_map_symbol,
+	.infer_row = trampoline_infer_row,
+	.loads = perf_map_loads,
+	.problem = perf_map_problem,
+	.clear = perf_map_clear,
+};

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "base/cursor.h"
-#include "binary/jit/jitdump.h"
 #include "binary/module_private.h"
 #include "binary/names/names.h"
 
@@ -100,8 +99,3 @@ void names_entry_join(struct names_entry *entry, size_t room, struct buffer *con
 /* Adds a section to `out`, after those that `sizes` counts. */
 void names_pack(uint32_t version, struct text contents, struct names_sizes *sizes,
 		struct buffer *out);
-
-static inline bool module_takes_names(const struct module *module)
-{
-	return module->kind != MODULE_OTHER && module->kind != MODULE_FUNCTION;
-}

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/os/file.h"
 #include "base/os/pool.h"
+#include "binary/jit/jit.h"
 #include "binary/names/embedded.h"
 
 #define LOAD_BATCH 256
@@ -99,7 +100,7 @@ static void job_run(void *context, unsigned worker, void *element)
 {
 	struct job *job = element;
 	struct module_state *state = state_of(job->logged->module);
-	bool was_intact = state->module.kind == MODULE_FILE && state->set->options.live &&
+	bool was_intact = module_is(&state->module, TRAIT_FILE) && state->set->options.live &&
 			  module_binary(state);
 
 	(void)context;
@@ -122,7 +123,7 @@ static void hits_encode(struct names_log *log, struct module_hits *hits, size_t 
 	for (size_t i = 0; i < count; i++) {
 		struct module *module = hits[i].module;
 
-		if (!hits[i].count || !module_takes_names(module) ||
+		if (!hits[i].count || module_is(module, TRAIT_SELF_NAMED) ||
 		    (module_is_generated(module) && !takes_generated))
 			continue;
 		struct job job = { { hits[i] }, logged_of(log, module) };
@@ -213,18 +214,19 @@ static struct module_state *generated_copy(struct module_state *state)
 	AUTO_FREE char *held = string_format(OWN_FILES "/%d", state->held_fd);
 
 	copy->module = state->module;
+	copy->ops = state->ops;
+	copy->own = NEW(struct jit_file);
 	copy->set = state->set;
 	copy->key = state->key;
 	copy->root = state->root;
-	copy->live_path = state->live_path;
+	jit_of(copy)->live_path = jit_of(state)->live_path;
 	copy->is_attaching = true; /* a file that is still being written costs no warning */
 	copy->held_fd = state->held_fd < 0 ? -1 : open(held, O_RDONLY | O_CLOEXEC);
-	pthread_mutex_lock(&state->lock);
+	AUTO_LOCK(&state->lock);
 	copy->user = state->user;
-	copy->jit.born_at = state->jit.born_at;
-	vector_each(growth, &state->perf_map.growth)
-		vector_push(&copy->perf_map.growth, *growth);
-	pthread_mutex_unlock(&state->lock);
+	jit_of(copy)->born_at = jit_of(state)->born_at;
+	vector_each(growth, &jit_of(state)->map.growth)
+		vector_push(&jit_of(copy)->map.growth, *growth);
 	return copy;
 }
 
@@ -238,7 +240,7 @@ static bool generated_has_news(struct logged *logged, const offsets *addresses)
 
 	/* A line is dated a moment after it is written. */
 	pthread_mutex_lock(&state->lock);
-	size += (off_t)state->perf_map.growth.count;
+	size += (off_t)jit_of(state)->map.growth.count;
 	pthread_mutex_unlock(&state->lock);
 	bool has_news = hit_count && (size != logged->file_size || !logged->hit_count ||
 				      (size && hit_count != logged->hit_count));
@@ -257,7 +259,7 @@ static void generated_encode(struct names_log *log, struct logged *logged, const
 			   logged };
 	CLEANUP(map_free) struct map covered = { 0 };
 	AUTO_VECTOR offsets all = { 0 };
-	bool is_dump = copy->module.kind == MODULE_JITDUMP;
+	bool is_dump = module_is(&copy->module, TRAIT_ANNOUNCED);
 
 	loads_read(&copy->module, &loads);
 	vector_each(address, addresses)
@@ -280,6 +282,7 @@ static void generated_encode(struct names_log *log, struct logged *logged, const
 	vector_free(&job.fresh);
 	module_clear(copy);
 	file_close(&copy->held_fd);
+	free(copy->own);
 	free(copy);
 }
 
@@ -301,11 +304,11 @@ static void all_generated_encode(struct names_log *log, struct buffer *contents)
 	/* A jitdump is mapped only to announce it, so it need not have been hit. */
 	pthread_mutex_lock(&log->modules->lock);
 	vector_each(state, &log->modules->all)
-		if ((*state)->module.kind == MODULE_JITDUMP)
+		if (module_is(&(*state)->module, TRAIT_ANNOUNCED))
 			logged_of(log, &(*state)->module);
 	pthread_mutex_unlock(&log->modules->lock);
 	vector_each(logged, &log->all)
-		if (logged->module && logged->module->kind == MODULE_PERF_MAP)
+		if (module_is(logged->module, TRAIT_ANONYMOUS))
 			map_insert(&by_pid, state_of(logged->module)->key.pid)->pointer =
 				&logged->hits;
 	vector_each(logged, &log->all) {
@@ -316,7 +319,7 @@ static void all_generated_encode(struct names_log *log, struct buffer *contents)
 
 		if (generated_has_news(logged, addresses))
 			generated_encode(log, logged, addresses, contents);
-		log->lags |= logged->module->kind == MODULE_JITDUMP && logged->hit_count;
+		log->lags |= module_is(logged->module, TRAIT_ANNOUNCED) && logged->hit_count;
 	}
 	log->jit_time = clock_now(CLOCK_THREAD_CPUTIME_ID) - start;
 }

@@ -264,7 +264,7 @@ static struct embedded_module *module_find_or_add(struct embedded *embedded,
 {
 	uint64_t hash = hash_pair(identity_hash(key, BY_INODE), identity_hash(key, BY_BUILD_ID));
 	struct map_entry *entry = map_insert(&embedded->by_key, hash);
-	bool is_generated = key->kind == MODULE_PERF_MAP || key->kind == MODULE_JITDUMP;
+	bool is_generated = module_kind_traits(key->kind) & TRAIT_GENERATED;
 
 	/* In a binary, the inner of two symbols wins, whichever section has it. */
 	if (!entry->pointer) {

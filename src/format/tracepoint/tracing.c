@@ -1,7 +1,6 @@
 #include "format/tracepoint/tracing.h"
 
-#include <pthread.h>
-
+#include "base/os/lock.h"
 #include "format/tracepoint/tracing_trial.h"
 
 /* libtraceevent keeps the state of its parser in globals. Printing needs only the handle. */
@@ -79,7 +78,7 @@ static void formats_load(struct tracing *tracing, const struct header *header,
 			vector_push(&trials, (struct format_trial){ format });
 		}
 	}
-	pthread_mutex_lock(&parser_lock);
+	AUTO_LOCK(&parser_lock);
 	tep_set_loglevel(TEP_LOG_NONE);
 	formats_try(tracing->parser, trials.items, trials.count);
 	vector_each(trial, &trials) {
@@ -98,7 +97,6 @@ static void formats_load(struct tracing *tracing, const struct header *header,
 		if (event)
 			layout_add(tracing, trial->format, event);
 	}
-	pthread_mutex_unlock(&parser_lock);
 }
 
 struct tracing *tracing_new(const struct header *header, struct warnings *warnings)
