@@ -21,7 +21,8 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	worker_data(worker, context, sample->address);
 }
 
-const struct sink hit_set_sink = { .take_sample = sample_take,
+const struct sink hit_set_sink = { .needs = SINK_DATA_MAPS | SINK_KERNEL_NAMES,
+				   .take_sample = sample_take,
 				   .wants_stack = sink_wants_every_stack };
 
 static void offset_add(struct hit_set *hit_set, const struct frame *frame, uint64_t offset)

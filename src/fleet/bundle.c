@@ -27,26 +27,30 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 			const struct sample *sample)
 {
 	struct bundle *bundle = self;
-	struct sink sink = profile_sink(bundle->profile);
 	struct sample dated = *sample;
 
 	digest_add(bundle->lanes[worker->index].sums, context->record.bytes, context->record.size);
 	if (sample->time && sample->time <= INT64_MAX)
 		dated.time = 1 + (sample->time + bundle->clock_offset) / NS_PER_SECOND;
-	sink.take_sample(sink.context, worker, context, &dated);
+	bundle->profile_sink.take_sample(bundle->profile, worker, context, &dated);
 }
 
-static bool stack_is_wanted(void *self, struct worker *worker, const struct sample_context *context,
-			    const struct sample *sample)
+static void *shard_new(void *self)
 {
-	struct sink sink = profile_sink(((struct bundle *)self)->profile);
+	const struct bundle *bundle = self;
 
-	return sink.wants_stack(sink.context, worker, context, sample);
+	return bundle->profile_sink.worker_new(bundle->profile);
 }
 
 struct sink bundle_begin(struct bundle *bundle, const struct header *header, unsigned workers,
-			 struct profile_options options)
+			 size_t max_stack)
 {
+	const struct profile_options options = { .key_parts = KEY_COMM | KEY_STATE,
+						 .detail.inlines = true,
+						 .stacks = true,
+						 .timeline = true,
+						 .exact_times = true,
+						 .max_stack = max_stack };
 	struct cursor clock = header_feature(header, FEATURE_CLOCK_DATA);
 
 	cursor_u64(&clock); /* the version, and which clock */
@@ -56,12 +60,14 @@ struct sink bundle_begin(struct bundle *bundle, const struct header *header, uns
 	bundle->clock_offset = bundle->has_clock ? of_day - of_samples : 0;
 	bundle->workers = workers;
 	bundle->lanes = memory_new(workers, sizeof(*bundle->lanes));
-	options.key_parts = KEY_COMM | KEY_STATE;
-	options.detail.inlines = options.stacks = options.timeline = options.exact_times = true;
 	bundle->profile = profile_new(&options, header);
+	bundle->profile_sink = profile_sink(bundle->profile);
 	return (struct sink){ .context = bundle,
+			      .needs = SINK_DATA_MAPS | SINK_KERNEL_NAMES,
+			      .worker_new = shard_new,
+			      .worker_free = bundle->profile_sink.worker_free,
 			      .take_sample = sample_take,
-			      .wants_stack = stack_is_wanted };
+			      .wants_stack = sink_wants_every_stack };
 }
 
 static void events_name(struct bundle *bundle)

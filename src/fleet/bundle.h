@@ -13,6 +13,7 @@ struct bundle_location {
 /* Start zeroed. */
 struct bundle {
 	struct profile *profile;
+	struct sink profile_sink;
 	uint64_t digest[2]; /* of the host's name and the samples, in any order */
 	uint32_t start, duration; /* the first sample's second, and the last one's after that */
 	uint64_t samples;
@@ -33,7 +34,7 @@ struct bundle {
 
 /* Returns the sink for a replay on `workers` threads, which fills `profile`. */
 struct sink bundle_begin(struct bundle *bundle, const struct header *header, unsigned workers,
-			 struct profile_options options);
+			 size_t max_stack);
 /*
  * After profile_finish(). A recording that does not tell the time of day is taken to end at the
  * second `end`.

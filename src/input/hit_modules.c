@@ -92,16 +92,14 @@ static struct error *pause_pass(void *context)
 struct error *hit_modules_find(struct input *input, const struct hit_sink *sink)
 {
 	struct hits hits = { *sink, input->header, input->modules };
-
-	input->workers = 1;
-	input->verbatim = true;
-	struct error *error =
-		input_replay(input, &(struct sink){ .context = &hits,
-						    .take_sample = sample_take,
-						    .take_record = record_take,
-						    .emit = failure_take,
-						    .pause = pause_pass,
-						    .wants_stack = sink_wants_every_stack });
+	struct error *error = input_replay(
+		input, &(struct sink){ .context = &hits,
+				       .needs = SINK_DATA_MAPS | SINK_VERBATIM | SINK_ONE_WORKER,
+				       .take_sample = sample_take,
+				       .take_record = record_take,
+				       .emit = failure_take,
+				       .pause = pause_pass,
+				       .wants_stack = sink_wants_every_stack });
 
 	vector_free(&hits.seen);
 	return error_first(error, hits.failure);

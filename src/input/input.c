@@ -180,6 +180,7 @@ void input_close(struct input *input)
 	if (input->modules)
 		modules_free(input->modules);
 	filter_free(&input->filter);
+	vector_free(&input->filters);
 	reader_close(input->reader);
 	input_close_fleet(input);
 }
@@ -196,14 +197,13 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 {
 	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
 
+	filter_link(&input->filter, &input->filters);
 	input->replay =
 		replay_new(input_source(input), &(struct replay_options){
 							.workers = input->workers,
 							.modules = input->modules,
 							.warnings = input->warnings,
-							.verbatim = input->verbatim,
-							.names_kernel = input->names_kernel,
-							.only_code = input->only_code,
+							.filters = input->filters,
 							.tick = reading_tick,
 							.tick_context = input,
 							.keeps_chains = input->settings->is_as_perf,
@@ -258,15 +258,10 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 	TRY(input_decode_trace(input, NULL));
 	TRY(input_restrict(input, &options));
 	input->profile = profile_new(&options, input->header);
-	input->names_kernel = !options.detail.skips_bare_kernel;
-	input->only_code = !(options.dimensions & DIMENSIONS_OF_SAMPLES);
 	struct sink sink = profile_sink(input->profile);
-	struct error *error = input_replay(input, &sink) ?: input_check_samples(input);
 
-	if (error) {
-		profile_abandon(input->replay);
-		return error;
-	}
+	TRY(input_replay(input, &sink));
+	TRY(input_check_samples(input));
 	input_progress(input, "naming", -1);
 	profile_finish(input->profile, input->replay, input->workers);
 	input_progress(input, NULL, 0);

@@ -60,6 +60,7 @@ struct input {
 	struct header *header;
 	struct modules *modules;
 	struct filter filter;
+	filter_chain filters; /* input_replay() adds those of `filter` to a command's own */
 	struct replay *replay;
 	struct profile *profile;
 	/* If several recordings make the profile; the above are the first's. */
@@ -73,7 +74,6 @@ struct input {
 	bool credits_inlined; /* self time is that of the innermost function, inlined or not */
 
 	/* May be set between opening and replaying. */
-	bool names_kernel, only_code, verbatim; /* see struct replay_options */
 	bool hides_progress;
 	bool states_losses; /* the command does, so the replay need not warn of them */
 	bool needs_matches; /* input_profile() fails if no sample passes the filters */

@@ -153,6 +153,7 @@ static struct error *recording_begin(void *context)
 	recorded_events_check(header, recording->warnings);
 	recording->replay = replay_new(reader_source(recording->reader), &replay);
 	recording->sink = (struct sink){ .context = recording,
+					 .needs = SINK_DATA_MAPS,
 					 .take_sample = sample_take,
 					 .wants_stack = sink_wants_every_stack };
 	replay_start(recording->replay, &recording->sink);
@@ -271,20 +272,11 @@ const char *perch_recording_warnings(struct perch_recording *recording)
 		       recording->warning_lines.data;
 }
 
-static void sample_drop(void *self, struct worker *worker, const struct sample_context *context,
-			const struct sample *sample)
-{
-	(void)self;
-	(void)worker;
-	(void)context;
-	(void)sample;
-}
-
 static struct error *recording_end(void *context)
 {
 	struct perch_recording *recording = context;
 
-	recording->sink.take_sample = sample_drop;
+	recording->sink = (struct sink){ 0 };
 	if (recording->is_running)
 		error_free(replay_finish(recording->replay));
 	replay_free(recording->replay);

@@ -80,6 +80,7 @@ static void *replayer_run(void *context)
 	struct sink sink = hit_set_sink;
 
 	sink.context = namer;
+	sink.needs &= ~SINK_KERNEL_NAMES; /* not while the program runs */
 	sink.pause = locations_publish;
 	error_free(replay_run(namer->replay, &sink));
 	return NULL;

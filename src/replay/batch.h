@@ -42,5 +42,6 @@ static inline void batch_clear(struct batch *batch)
 	batch->size = batch->out.length = 0;
 }
 
-/* Hands each record to the sink. */
-void worker_run(struct worker *worker, const struct sink *sink, struct batch *batch);
+/* Hands the sink each record that the filters keep. */
+void worker_run(struct worker *worker, const struct sink *sink, const filter_chain *filters,
+		struct batch *batch);

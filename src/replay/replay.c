@@ -17,6 +17,8 @@ struct replay {
 	struct order order;
 	struct sequence sequence;
 	const struct sink *sink;
+	unsigned needs; /* of the sink and the filters */
+	void (*worker_free)(void *state); /* the sink may be gone before the states are */
 	struct worker **workers; /* each is made by its own thread, when first needed */
 	struct pool *pool;
 	bool has_preloaded;
@@ -36,7 +38,7 @@ static void batch_run(void *context, unsigned index, void *job)
 		worker->arch = replay->arch;
 		worker->judges_chains = replay->judges_chains;
 	}
-	worker_run(worker, replay->sink, job);
+	worker_run(worker, replay->sink, &replay->options.filters, job);
 }
 
 static struct error *source_verify(const struct replay *replay)
@@ -75,7 +77,7 @@ static void batch_submit(struct replay *replay)
 		return;
 	/* The kernel takes longer to list its symbols than most recordings take to read. */
 	if (!replay->has_preloaded && kernel && replay->sequence.has_hit_kernel &&
-	    replay->options.names_kernel && replay->options.workers > 1) {
+	    replay->needs & SINK_KERNEL_NAMES && replay->options.workers > 1) {
 		replay->has_preloaded = true;
 		pool_send(replay->pool,
 			  (struct async_job){ .run = kernel_preload, .argument = kernel });
@@ -153,8 +155,26 @@ static void problems_warn(struct replay *replay)
 
 void replay_start(struct replay *replay, const struct sink *sink)
 {
+	struct replay_options *options = &replay->options;
+	struct sequence *sequence = &replay->sequence;
+
 	replay->sink = sink;
-	replay->sequence.passes_records = sink->take_record;
+	replay->worker_free = sink->worker_free;
+	replay->needs = sink->needs | (options->verbatim ? SINK_VERBATIM | SINK_DATA_MAPS : 0);
+	if (sink->needs & SINK_UNFILTERED)
+		options->filters.count = 0;
+	vector_each(filter, &options->filters)
+		replay->needs |= filter->needs;
+	if (replay->needs & SINK_ONE_WORKER)
+		options->workers = 1;
+	if (!replay->pool)
+		replay->pool = pool_new(options->workers, POOL_SPARE_EVEN, batch_run, replay);
+	sequence->passes_records = sink->take_record;
+	sequence->is_verbatim = replay->needs & SINK_VERBATIM;
+	sequence->tasks =
+		tasks_new(sequence->header, options->modules,
+			  (struct tasks_options){ .live = options->live,
+						  .only_code = !(replay->needs & SINK_DATA_MAPS) });
 }
 
 bool replay_step(struct replay *replay)
@@ -219,19 +239,10 @@ struct error *replay_run(struct replay *replay, const struct sink *sink)
 	replay_start(replay, sink);
 	/* After an inline sink has run, no record is ready, and a step only fetches more. */
 	do {
-		if (sink->is_inline)
+		if (sink->is_inline && !replay->options.filters.count)
 			inline_sink_run(replay);
 	} while (replay_step(replay));
 	return replay_finish(replay);
-}
-
-static struct tasks *replay_tasks_new(const struct replay *replay)
-{
-	const struct replay_options *options = &replay->options;
-
-	return tasks_new(
-		replay->sequence.header, options->modules,
-		(struct tasks_options){ .live = options->live, .only_code = options->only_code });
 }
 
 /*
@@ -273,11 +284,8 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	replay->judges_chains = !options->keeps_chains && !header_has_own_chains(source.header);
 	replay->order.source = source;
 	replay->sequence.header = source.header;
-	replay->sequence.tasks = replay_tasks_new(replay);
-	replay->sequence.is_verbatim = options->verbatim;
 	replay->workers = memory_new(options->workers, sizeof(struct worker *));
 	replay->batch = NEW(struct batch);
-	replay->pool = pool_new(options->workers, POOL_SPARE_EVEN, batch_run, replay);
 	return replay;
 }
 
@@ -298,8 +306,19 @@ void replay_forget(struct replay *replay)
 		memset(&worker->frames, 0, sizeof(worker->frames));
 	}
 	tasks_free(sequence->tasks);
-	sequence->tasks = replay_tasks_new(replay);
+	sequence->tasks = NULL;
 	replay->order.delivery.horizon = 0;
+}
+
+void replay_free_states(struct replay *replay)
+{
+	struct worker *worker;
+
+	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+		if (worker->state)
+			replay->worker_free(worker->state);
+		worker->state = NULL;
+	}
 }
 
 void replay_free(struct replay *replay)
@@ -307,6 +326,7 @@ void replay_free(struct replay *replay)
 	if (!replay)
 		return;
 	pool_free(replay->pool);
+	replay_free_states(replay);
 	vector_push(&replay->spare, replay->batch);
 	vector_each(batch, &replay->spare) {
 		batch_clear(*batch);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "format/io/run.h"
+#include "replay/sink.h"
 #include "replay/unwind/stack.h"
 
 /* A record, with its task as it was then. */
@@ -28,7 +29,7 @@ struct worker {
 	const struct arch *arch;
 	bool judges_chains; /* see struct stack_input */
 	struct buffer *out; /* for the sink's `emit` */
-	void *state; /* for the sink, which makes and frees it */
+	void *state; /* from the sink's `worker_new` */
 	uint64_t malformed;
 	uint64_t ends[STACK_END_COUNT]; /* counts the stacks that were built, by `loss` or `end` */
 	uint64_t period, cut_period; /* of those that were sampled by frequency; of the cut ones */
@@ -61,45 +62,13 @@ const struct stack *worker_stack_uncounted(struct worker *worker,
 					   const struct sample_context *context,
 					   const struct sample *sample);
 
-struct sink {
-	void *context; /* each callback gets it as `self` */
-	/* On any worker. One worker gets its samples in time order. */
-	void (*take_sample)(void *self, struct worker *worker, const struct sample_context *context,
-			    const struct sample *sample);
-	/* Optional: the same for other records, whose `sample` has only the trailer's fields. */
-	void (*take_record)(void *self, struct worker *worker, const struct sample_context *context,
-			    const struct sample *sample);
-	/* Optional. On the calling thread, in time order: what a batch added to `worker->out`. */
-	struct error *(*emit)(void *self, struct buffer *out);
-	/* Optional. On the calling thread, when all is emitted and the source may have to wait. */
-	struct error *(*pause)(void *self);
-	/*
-	 * For a sink with one worker that does too little to be worth a batch. A tracepoint's
-	 * sample then comes straight from the ordering, with no task, and only what sample_peek()
-	 * gives.
-	 */
-	bool is_inline;
-	/*
-	 * Optional. On any worker, some samples ahead: whether `take_sample` will ask for the
-	 * stack. Stacks that are known to be wanted are unwound together, which is faster.
-	 */
-	bool (*wants_stack)(void *self, struct worker *worker, const struct sample_context *context,
-			    const struct sample *sample);
-} DESIGNATED;
-
-/* A `wants_stack` that always does. */
-bool sink_wants_every_stack(void *self, struct worker *worker, const struct sample_context *context,
-			    const struct sample *sample);
-
 struct replay_options {
-	unsigned workers;
+	unsigned workers; /* at most */
 	struct modules *modules; /* borrowed */
 	struct warnings *warnings;
-	bool live, only_code; /* see struct tasks_options */
-	/* Each sample has one context, and stays in its place: for sinks that write records. */
-	bool verbatim;
-	/* The kernel's symbols will be wanted, so load them beside the other work. */
-	bool names_kernel;
+	bool live; /* see struct tasks_options */
+	filter_chain filters; /* borrowed */
+	bool verbatim, names_kernel; /* for the recorder, whose sinks do not declare them */
 	/* Optional. On the calling thread, every fraction of a megabyte. */
 	void (*tick)(void *context);
 	void *tick_context;
@@ -119,7 +88,10 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 /* Call before the source is closed. */
 void replay_free(struct replay *replay);
 
-/* Runs to the end of the source. Once only, unless replay_forget() follows. */
+/*
+ * Runs to the end of the source. Once only, unless replay_forget() follows; then the
+ * sink must have the same needs and the same worker_free().
+ */
 MUST_USE struct error *replay_run(struct replay *replay, const struct sink *sink);
 /*
  * The same in parts. A step hands on about one batch, and is false at the end. A run that has been
@@ -133,6 +105,8 @@ MUST_USE struct error *replay_finish(struct replay *replay);
  * tasks anew for the next run.
  */
 void replay_forget(struct replay *replay);
+/* While the workers rest: frees their states. Each makes a new one for its next batch. */
+void replay_free_states(struct replay *replay);
 
 const struct replay_totals *replay_totals(const struct replay *replay);
 /* The workers that have run, for after the run. `index` counts from 0; past the last is NULL. */

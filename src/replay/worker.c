@@ -83,46 +83,46 @@ static inline void context_prefetch(const struct batch *batch, const struct samp
 	prefetch(record->bytes + record->size - 16);
 }
 
-static inline bool context_decode(const struct sample_context *context, struct sample *sample)
-{
-	if (UNLIKELY(!sample_decode(context->event, &context->record, sample)))
-		return false;
-	sample->period = context->period ? context->period : sample->period;
-	return true;
-}
-
 static inline bool context_has_copied_stack(const struct sample_context *context)
 {
 	return context->record.type == PERF_RECORD_SAMPLE &&
 	       context->event->attr.sample_type & PERF_SAMPLE_STACK_USER;
 }
 
-static inline void context_take(struct worker *worker, const struct sink *sink,
-				const struct sample_context *context)
+/* Decodes and filters a record. Returns the sink's function that it goes to, or NULL. */
+static inline sample_taker *context_route(struct worker *worker, const struct sink *sink,
+					  const filter_chain *filters,
+					  const struct sample_context *context,
+					  struct sample *sample)
 {
-	struct sample sample;
-
 	if (context->record.type != PERF_RECORD_SAMPLE) {
-		sample = (struct sample){ 0 };
+		*sample = (struct sample){ 0 };
 		if (context->event)
-			sample_decode_trailer(context->event, &context->record, &sample);
-		sink->take_record(sink->context, worker, context, &sample);
-	} else if (context_decode(context, &sample)) {
-		sink->take_sample(sink->context, worker, context, &sample);
-	} else {
-		worker->malformed++;
+			sample_decode_trailer(context->event, &context->record, sample);
+		return sink->take_record;
 	}
+	if (UNLIKELY(!sample_decode(context->event, &context->record, sample))) {
+		worker->malformed++;
+		return NULL;
+	}
+	sample->period = context->period ? context->period : sample->period;
+	vector_each(filter, filters)
+		if (!filter->keeps(filter->context, worker, context, sample))
+			return filter->keeps_totals ? sink->count_sample : NULL;
+	return sink->take_sample;
 }
 
 /* Takes records from `first` on, with a batch unwinder for each wanted stack. Returns how many. */
 static size_t samples_take_unwound(struct worker *worker, const struct sink *sink,
-				   const struct batch *batch, const struct sample_context *first)
+				   const filter_chain *filters, const struct batch *batch,
+				   const struct sample_context *first)
 {
 	size_t count =
 		MIN_OF(BATCH_UNWINDER_COUNT, (size_t)(vector_last(&batch->contexts) - first) + 1);
 	struct batch_unwinder *of_samples[BATCH_UNWINDER_COUNT] = { 0 },
 			      *started[BATCH_UNWINDER_COUNT];
 	struct sample samples[BATCH_UNWINDER_COUNT];
+	sample_taker *takers[BATCH_UNWINDER_COUNT];
 	size_t started_count = 0;
 
 	if (!worker->unwinders)
@@ -133,7 +133,8 @@ static size_t samples_take_unwound(struct worker *worker, const struct sink *sin
 
 		context_prefetch(batch, &first[i], UNWINDER_PREFETCH_SAMPLES,
 				 UNWINDER_PREFETCH_SIZE);
-		if (context_has_copied_stack(&first[i]) && context_decode(&first[i], &samples[i]) &&
+		takers[i] = context_route(worker, sink, filters, &first[i], &samples[i]);
+		if (takers[i] == sink->take_sample && context_has_copied_stack(&first[i]) &&
 		    sink->wants_stack(sink->context, worker, &first[i], &samples[i]) &&
 		    batch_unwinder_start(&worker->unwinders[i], &input))
 			started[started_count++] = of_samples[i] = &worker->unwinders[i];
@@ -141,27 +142,32 @@ static size_t samples_take_unwound(struct worker *worker, const struct sink *sin
 	batch_unwinders_run(started, started_count, &worker->frames, worker->arch);
 	for (size_t i = 0; i < count; i++) {
 		worker->unwinder = of_samples[i];
-		if (worker->unwinder)
-			sink->take_sample(sink->context, worker, &first[i], &samples[i]);
-		else
-			context_take(worker, sink, &first[i]);
+		if (takers[i])
+			takers[i](sink->context, worker, &first[i], &samples[i]);
 	}
 	worker->unwinder = NULL;
 	return count;
 }
 
-void worker_run(struct worker *worker, const struct sink *sink, struct batch *batch)
+void worker_run(struct worker *worker, const struct sink *sink, const filter_chain *filters,
+		struct batch *batch)
 {
+	if (!worker->state && sink->worker_new)
+		worker->state = sink->worker_new(sink->context);
 	worker->out = &batch->out;
 	for (size_t i = 0; i < batch->contexts.count;) {
 		const struct sample_context *context = &batch->contexts.items[i];
 
 		if (sink->wants_stack && context_has_copied_stack(context)) {
-			i += samples_take_unwound(worker, sink, batch, context);
-		} else {
-			context_prefetch(batch, context, PREFETCH_RECORDS, PREFETCH_SIZE);
-			context_take(worker, sink, context);
-			i++;
+			i += samples_take_unwound(worker, sink, filters, batch, context);
+			continue;
 		}
+		context_prefetch(batch, context, PREFETCH_RECORDS, PREFETCH_SIZE);
+		struct sample sample;
+		sample_taker *take = context_route(worker, sink, filters, context, &sample);
+
+		if (take)
+			take(sink->context, worker, context, &sample);
+		i++;
 	}
 }

@@ -23,7 +23,7 @@ static void script_try(struct reader *reader, struct modules *modules, const cha
 	struct script *script = script_new(&options, reader_header(reader));
 	struct replay *replay = replay_through(reader, modules, script_sink(script));
 
-	script_free(script, replay);
+	script_free(script);
 	replay_free(replay);
 }
 
@@ -32,8 +32,7 @@ static void c2c_try(struct reader *reader, struct modules *modules, unsigned cho
 	struct c2c c2c = { { .measure = choice & 1 ? LOAD_PEER : LOAD_HITM,
 			     .coalescing = choice >> 1 & 15,
 			     .line_size = CACHE_LINE,
-			     .keeps_all = true,
-			     .filter = &(struct filter){ 0 } } };
+			     .keeps_all = true } };
 	struct replay *replay =
 		replay_through(reader, modules, c2c_sink(&c2c, reader_header(reader)));
 	AUTO_BUFFER struct buffer out = { 0 };

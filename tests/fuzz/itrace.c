@@ -26,7 +26,7 @@ static void trace_show(struct itrace *itrace, const struct itrace_input *input)
 	sink.emit = text_drop;
 	error_free(replay_run(replay, &sink));
 	itrace_warn(itrace);
-	script_free(script, replay);
+	script_free(script);
 	replay_free(replay);
 }
 

@@ -84,10 +84,6 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 			const struct sample *sample)
 {
 	const struct c2c_options *options = &((struct c2c *)self)->options;
-
-	if (!filter_covers(options->filter, sample) ||
-	    !filter_passes(options->filter, worker, context, sample))
-		return;
 	const struct mapping *mapping = context_data_mapping(context, sample->address);
 	struct frame *frame = worker_leaf(worker, context, sample);
 	struct access access = {
@@ -272,7 +268,10 @@ static void nodes_decode(struct c2c *c2c, const struct header *header)
 struct sink c2c_sink(struct c2c *c2c, const struct header *header)
 {
 	nodes_decode(c2c, header);
-	return (struct sink){ .context = c2c, .take_sample = sample_take, .emit = accesses_emit };
+	return (struct sink){ .context = c2c,
+			      .needs = SINK_DATA_MAPS,
+			      .take_sample = sample_take,
+			      .emit = accesses_emit };
 }
 
 /* The most contended first. */

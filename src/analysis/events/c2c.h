@@ -1,7 +1,8 @@
 /* Cache lines that CPUs take from each other, from samples of loads and stores. */
 #pragma once
 
-#include "analysis/profile/filter.h"
+#include "pmu/cpu_set.h"
+#include "replay/replay.h"
 
 /* Later NUMA nodes count as unknown. */
 #define NODE_LIMIT 64
@@ -63,7 +64,6 @@ struct c2c_options {
 	unsigned coalescing;
 	uint64_t line_size;
 	bool keeps_all; /* even lines with a tiny share */
-	const struct filter *filter;
 } DESIGNATED;
 
 struct accesses {

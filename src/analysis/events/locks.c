@@ -263,7 +263,10 @@ static struct error *notes_follow(void *context, struct buffer *out)
 
 struct sink locks_sink(struct locks *locks)
 {
-	return (struct sink){ .context = locks, .take_sample = sample_note, .emit = notes_follow };
+	return (struct sink){ .context = locks,
+			      .needs = SINK_DATA_MAPS | (locks->of_futexes ? 0 : SINK_KERNEL_NAMES),
+			      .take_sample = sample_note,
+			      .emit = notes_follow };
 }
 
 struct error *locks_open(struct locks *locks, const struct header *header)

@@ -160,11 +160,6 @@ static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t t
 	thread->phase_start = time;
 }
 
-static bool filter_has_cpu(const struct filter *filter, uint32_t cpu)
-{
-	return !filter->has_cpus || cpu_set_has(&filter->cpus, (int)cpu);
-}
-
 static bool thread_passes(const struct filter *filter, const struct thread *thread)
 {
 	return (!filter->pids.entries.count || map_find(&filter->pids, thread->pid)) &&
@@ -220,7 +215,7 @@ static void turn_end(struct schedule *schedule, const struct payload *payload,
 
 	step.priority = (int16_t)payload_number(payload, 4, sample);
 	step.stack = buffer_text(&schedule->stack);
-	if (!filter_has_cpu(filter, step.cpu) || !thread_passes(filter, step.thread) ||
+	if (!filter_covers_cpu(filter, step.cpu) || !thread_passes(filter, step.thread) ||
 	    !turn_measure(filter, schedule->cpus.items[step.cpu].switched_at, &step))
 		return;
 	turn_count(schedule, &step);
@@ -269,9 +264,9 @@ static void move_follow(struct schedule *schedule, const struct payload *payload
 		if (subject->phase <= PHASE_ASLEEP)
 			phase_enter(subject, PHASE_READY, sample->time);
 	}
-	if (!schedule->counts_turns || !filter_has_cpu(filter, sample->cpu) ||
+	if (!schedule->counts_turns || !filter_covers_cpu(filter, sample->cpu) ||
 	    !(thread_passes(filter, thread) || thread_passes(filter, subject)) ||
-	    (filter->times.count && !filter_covers_time(filter, sample->time)))
+	    !filter_covers_time(filter, sample->time))
 		return;
 	subject->migrations += migrates;
 	step_show(schedule, &(struct schedule_step){ migrates ? STEP_MIGRATION : STEP_WAKING,
@@ -446,6 +441,7 @@ struct sink schedule_sink(struct schedule *schedule, const struct header *header
 	vector_each(event, &header->events)
 		is_inline &= !schedule->stack_depth || !event_has_stacks(*event);
 	return (struct sink){ .context = schedule,
+			      .needs = SINK_DATA_MAPS | SINK_ONE_WORKER | SINK_UNFILTERED,
 			      .take_sample = sample_follow,
 			      .take_record = record_follow,
 			      .emit = failure_take,

@@ -215,7 +215,7 @@ bool filter_covers_time(const struct filter *filter, uint64_t time)
 		if (time >= range->first && time <= range->last)
 			return true;
 	}
-	return !time;
+	return !time || !filter->times.count;
 }
 
 static bool names_hold(const struct strings *names, const char *name)
@@ -245,9 +245,21 @@ static bool symbols_hold_inlined(const struct strings *symbols, const struct fra
 	return false;
 }
 
-bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
-			  const struct sample_context *context, const struct sample *sample)
+static bool sample_is_covered(void *self, struct worker *worker,
+			      const struct sample_context *context, const struct sample *sample)
 {
+	const struct filter *filter = self;
+
+	(void)worker;
+	(void)context;
+	return filter_covers_cpu(filter, sample->cpu) && filter_covers_time(filter, sample->time);
+}
+
+static bool sample_passes(void *self, struct worker *worker, const struct sample_context *context,
+			  const struct sample *sample)
+{
+	const struct filter *filter = self;
+
 	if ((filter->comms.texts.count && !names_hold(&filter->comms, context->task.comm)) ||
 	    (filter->states && !(filter->states >> sample_state(sample) & 1)) ||
 	    (filter->pids.entries.count && !map_find(&filter->pids, sample->pid)) ||
@@ -262,4 +274,16 @@ bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
 		return false;
 	return !filter->symbols.texts.count || symbols_hold(&filter->symbols, leaf) ||
 	       (filter->has_inlined && symbols_hold_inlined(&filter->symbols, leaf));
+}
+
+void filter_link(struct filter *filter, filter_chain *chain)
+{
+	if (filter->has_cpus || filter->times.count)
+		vector_push(chain, (struct sample_filter){ .context = filter,
+							   .keeps = sample_is_covered });
+	if (filter->comms.texts.count || filter->dsos.texts.count || filter->symbols.texts.count ||
+	    filter->pids.entries.count || filter->tids.entries.count || filter->states)
+		vector_push(chain, (struct sample_filter){ .context = filter,
+							   .keeps = sample_passes,
+							   .keeps_totals = true });
 }

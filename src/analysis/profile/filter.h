@@ -31,23 +31,16 @@ MUST_USE struct error *filter_set_states(struct filter *filter, const char *list
 MUST_USE struct error *filter_set_times(struct filter *filter, const char *ranges,
 					const struct header *header);
 
+static inline bool filter_covers_cpu(const struct filter *filter, uint32_t cpu)
+{
+	return !filter->has_cpus || cpu_set_has(&filter->cpus, (int)cpu);
+}
+
 bool filter_covers_time(const struct filter *filter, uint64_t time);
-bool filter_passes_slowly(const struct filter *filter, struct worker *worker,
-			  const struct sample_context *context, const struct sample *sample);
 
-/* By time and CPU. A sample that is not covered counts in no total. */
-static inline bool filter_covers(const struct filter *filter, const struct sample *sample)
-{
-	return (!filter->has_cpus || cpu_set_has(&filter->cpus, (int)sample->cpu)) &&
-	       (!filter->times.count || filter_covers_time(filter, sample->time));
-}
-
-/* By its task and state, and by the module and function in which it fell. */
-static inline bool filter_passes(const struct filter *filter, struct worker *worker,
-				 const struct sample_context *context, const struct sample *sample)
-{
-	return !(filter->comms.texts.count | filter->dsos.texts.count |
-		 filter->symbols.texts.count | filter->pids.entries.count |
-		 filter->tids.entries.count | filter->states) ||
-	       filter_passes_slowly(filter, worker, context, sample);
-}
+/*
+ * Adds what is set to a chain, which borrows `filter`. A sample of another time or CPU is not
+ * *covered*, and counts in no total. One of another task, state, module or function does not
+ * *pass*.
+ */
+void filter_link(struct filter *filter, filter_chain *chain);

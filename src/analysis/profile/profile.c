@@ -18,13 +18,6 @@ int sample_key_compare(const struct sample_key *a, const struct sample_key *b)
 		       COMPARE(a->magnitude, b->magnitude);
 }
 
-struct sink profile_sink(struct profile *profile)
-{
-	return (struct sink){ .context = profile,
-			      .take_sample = shard_take_sample,
-			      .wants_stack = shard_wants_stack };
-}
-
 struct profile *profile_new(const struct profile_options *options, const struct header *header)
 {
 	struct profile *profile = NEW(struct profile);
@@ -106,14 +99,6 @@ uint32_t profile_busiest_event(const struct profile *profile)
 		if (events[i].passed.samples > events[busiest].passed.samples)
 			busiest = i;
 	return busiest;
-}
-
-void profile_abandon(const struct replay *replay)
-{
-	struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
-		shard_free(worker);
 }
 
 void profile_free(struct profile *profile)

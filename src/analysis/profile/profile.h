@@ -86,7 +86,7 @@ struct profile_options {
 	bool merges_blocks; /* where `groups` merges kinds of core, though their counters may differ
 			     */
 	size_t max_stack;
-	const struct filter *filter;
+	const struct filter *filter; /* for a profile of sums, which no replay filters */
 	struct warnings *warnings;
 } DESIGNATED;
 
@@ -113,9 +113,8 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 void profile_free(struct profile *profile);
 
 struct sink profile_sink(struct profile *profile);
-/* Call one of these after the replay, which must outlive the profile. */
+/* Call after the replay, which must outlive the profile. */
 void profile_finish(struct profile *profile, const struct replay *replay, unsigned threads);
-void profile_abandon(const struct replay *replay);
 
 /* The event of which the most samples passed the filters; of equals, the first. */
 uint32_t profile_busiest_event(const struct profile *profile);

@@ -190,44 +190,33 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 				 options->timeline, .waits = true });
 }
 
-static inline bool sample_is_covered(const struct profile_options *options, struct worker *worker,
-				     const struct sample_context *context,
-				     const struct sample *sample)
+static inline bool sample_is_hidden(const struct profile_options *options, struct worker *worker,
+				    const struct sample_context *context,
+				    const struct sample *sample)
 {
-	return filter_covers(options->filter, sample) &&
-	       (!options->hides_unnamed || frame_symbol(worker_leaf(worker, context, sample)));
+	return options->hides_unnamed && !frame_symbol(worker_leaf(worker, context, sample));
 }
 
-bool shard_wants_stack(void *self, struct worker *worker, const struct sample_context *context,
-		       const struct sample *sample)
+static bool stack_is_wanted(void *self, struct worker *worker, const struct sample_context *context,
+			    const struct sample *sample)
 {
 	const struct profile_options *options = &((const struct profile *)self)->options;
 
 	return options->stacks && options->weighing != WEIGH_BRANCHES &&
-	       sample_is_covered(options, worker, context, sample) &&
-	       filter_passes(options->filter, worker, context, sample);
+	       !sample_is_hidden(options, worker, context, sample);
 }
 
-void shard_take_sample(void *self, struct worker *worker, const struct sample_context *context,
-		       const struct sample *sample)
+static void sample_weigh(const struct profile *profile, struct worker *worker,
+			 const struct sample_context *context, const struct sample *sample,
+			 bool passes)
 {
-	const struct profile *profile = self;
 	const struct profile_options *options = &profile->options;
 	struct weight weight = { 1, sample->period };
 	struct event_slot slot = groups_slot(options->groups, context->counted->index);
-
-	if (!sample_is_covered(options, worker, context, sample))
-		return;
 	struct profile_shard *shard = worker->state;
 
-	if (UNLIKELY(!shard)) {
-		worker->state = shard = NEW(struct profile_shard);
-		pairs_add(&shard->nodes, 0, INDEX_NONE, 0);
-		shard->timeline.is_exact = options->exact_times;
-	}
-
-	bool passes = filter_passes(options->filter, worker, context, sample);
-
+	if (sample_is_hidden(options, worker, context, sample))
+		return;
 	if (passes)
 		key_note(profile, slot, worker, context, sample);
 	if (options->weighing == WEIGH_LATENCIES)
@@ -247,6 +236,43 @@ void shard_take_sample(void *self, struct worker *worker, const struct sample_co
 		weight_add(&shard->events.items[slot.counted].passed, weight);
 }
 
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
+			const struct sample *sample)
+{
+	sample_weigh(self, worker, context, sample, true);
+}
+
+static void sample_count(void *self, struct worker *worker, const struct sample_context *context,
+			 const struct sample *sample)
+{
+	sample_weigh(self, worker, context, sample, false);
+}
+
+static void *shard_new(void *self)
+{
+	struct profile_shard *shard = NEW(struct profile_shard);
+
+	pairs_add(&shard->nodes, 0, INDEX_NONE, 0);
+	shard->timeline.is_exact = ((const struct profile *)self)->options.exact_times;
+	return shard;
+}
+
+struct sink profile_sink(struct profile *profile)
+{
+	const struct profile_options *options = &profile->options;
+
+	return (struct sink){
+		.context = profile,
+		.needs = (options->dimensions & DIMENSIONS_OF_SAMPLES ? SINK_DATA_MAPS : 0) |
+			 (options->detail.skips_bare_kernel ? 0 : SINK_KERNEL_NAMES),
+		.worker_new = shard_new,
+		.worker_free = shard_free,
+		.take_sample = sample_take,
+		.count_sample = sample_count,
+		.wants_stack = stack_is_wanted,
+	};
+}
+
 void shard_close(struct profile_shard *shard)
 {
 	path_settle(shard);
@@ -260,12 +286,10 @@ void shard_close(struct profile_shard *shard)
 	count_index_free(&shard->count_index);
 }
 
-void shard_free(struct worker *worker)
+void shard_free(void *state)
 {
-	struct profile_shard *shard = worker->state;
+	struct profile_shard *shard = state;
 
-	if (!shard)
-		return;
 	shard_close(shard);
 	pairs_free(&shard->nodes);
 	vector_free(&shard->counts);
@@ -278,5 +302,4 @@ void shard_free(struct worker *worker)
 	vector_free(&shard->events);
 	blocks_free(&shard->blocks);
 	free(shard);
-	worker->state = NULL;
 }

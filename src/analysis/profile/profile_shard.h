@@ -15,7 +15,7 @@ struct known_branch {
 	uint64_t count; /* not yet in the stack count */
 };
 
-/* A worker's part of the profile. Its labels are its own keys, and frames instead of locations. */
+/* A worker's `state`. Its labels are its own keys, and frames instead of locations. */
 struct profile_shard {
 	struct pairs nodes; /* (parent, label) */
 	stack_count_list counts;
@@ -63,12 +63,6 @@ static inline void latest_name_offer(struct latest_name *latest, struct latest_n
 		*latest = other;
 }
 
-/* A sink's `take_sample`, whose context is the profile. The shard is the worker's `state`. */
-void shard_take_sample(void *self, struct worker *worker, const struct sample_context *context,
-		       const struct sample *sample);
-/* Its `wants_stack`. */
-bool shard_wants_stack(void *self, struct worker *worker, const struct sample_context *context,
-		       const struct sample *sample);
 /* After the last sample: completes its stack counts, and frees what only adding needs. */
 void shard_close(struct profile_shard *shard);
-void shard_free(struct worker *worker);
+void shard_free(void *state);

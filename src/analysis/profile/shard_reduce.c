@@ -251,7 +251,8 @@ static void part_finish(const struct merge *merge, struct part *part, struct cou
 	timeline_merge(profile->timeline, &shard->timeline, numbers);
 	events_merge(profile, shard);
 	blocks_merge(&profile->blocks, &shard->blocks);
-	shard_free(part->worker);
+	shard_free(part->shard);
+	part->worker->state = NULL;
 	free(part->key_runs);
 	free(part->frame_runs);
 }

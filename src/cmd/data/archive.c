@@ -116,12 +116,14 @@ static struct error *records_redact(struct archive *archive, const struct input 
 	struct redaction *redaction = &archive->redaction;
 
 	attrs_swap(archive);
-	input->verbatim = true;
 	if (!redaction_open(redaction, first->header)) {
 		TRY(copy_all(&archive->rewrite.copy, NULL, NULL));
 	} else {
-		input->workers = redaction->signatures ? 1 : input->workers;
+		unsigned needs = SINK_DATA_MAPS | SINK_VERBATIM |
+				 (redaction->signatures ? SINK_ONE_WORKER : 0);
+
 		TRY(input_replay(input, &(struct sink){ .context = archive,
+							.needs = needs,
 							.take_sample = sample_take,
 							.take_record = chains_take_record,
 							.emit = records_emit,
@@ -143,7 +145,7 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	if (!rewrite->file.temporary)
 		return error_new("only a file can hold names, and %s is none; name one with -o",
 				 rewrite->file.path);
-	input->names_kernel = input->states_losses = true;
+	input->states_losses = true;
 	TRY(input_replay(input, &hit_set_sink));
 	TRY(input_check_samples(input));
 	progress_set(input->progress, "storing names", -1);

@@ -86,7 +86,6 @@ static struct error *table_write(struct settings *settings, struct atomic_file *
 				 struct warnings *warnings)
 {
 	struct locks *locks = &settings->locks;
-	struct sink sink = locks_sink(locks);
 	AUTO_INPUT struct input input = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
@@ -94,8 +93,9 @@ static struct error *table_write(struct settings *settings, struct atomic_file *
 	if (settings->output)
 		TRY(input_check_output(&input, settings->output));
 	TRY(locks_open(locks, input.header));
-	input.names_kernel = !locks->of_futexes;
 	input.states_losses = true;
+	struct sink sink = locks_sink(locks);
+
 	TRY(input_replay(&input, &sink));
 	uint64_t lost = replay_totals(input.replay)->lost;
 

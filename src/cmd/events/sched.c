@@ -90,7 +90,6 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 	if (schedule->observe == history_observe)
 		history_heading_format(&settings->text);
 	input.hides_progress = schedule->observe && isatty(STDOUT_FILENO);
-	input.workers = 1;
 	input.states_losses = true;
 	struct sink sink = schedule_sink(schedule, input.header);
 

@@ -102,7 +102,6 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	chosen->measure = chosen->measure ? chosen->measure : is_arm ? LOAD_PEER : LOAD_HITM;
 	chosen->coalescing = chosen->coalescing ? chosen->coalescing : COALESCE_CODE;
 	chosen->line_size = line_size_of(input.header) << settings->doubles_lines;
-	chosen->filter = &input.filter;
 	settings->style.full_paths = settings->input.full_paths;
 	struct sink sink = c2c_sink(c2c, input.header);
 

@@ -126,14 +126,11 @@ static struct error *part_stream(struct input *part, struct jsonl *jsonl)
 {
 	struct sink sink = jsonl_sink(jsonl);
 
-	jsonl->filter = &part->filter;
 	jsonl->cores = &part->cores;
-	part->names_kernel = true;
+	if (jsonl->event)
+		vector_push(&part->filters, jsonl_filter(jsonl));
 	part->hides_progress = isatty(jsonl->options->fd);
-	struct error *error = input_replay(part, &sink);
-
-	jsonl_finish(part->replay);
-	return error ?: input_check_samples(part);
+	return input_replay(part, &sink) ?: input_check_samples(part);
 }
 
 /* Fails for an event that the first recording lacks. With `chosen`, finds the part's own. */

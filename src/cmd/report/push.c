@@ -104,18 +104,10 @@ static struct error *finished_check(const char *path)
 
 static struct error *bundle_read(struct bundle *bundle, struct input *input, time_t changed)
 {
-	struct profile_options restricted = {};
-
 	TRY(input_decode_trace(input, NULL));
-	TRY(input_restrict(input, &restricted));
-	input->names_kernel = true;
-	struct sink sink = bundle_begin(bundle, input->header, input->workers, restricted);
-	struct error *error = input_replay(input, &sink);
+	struct sink sink = bundle_begin(bundle, input->header, input->workers, input->max_stack);
 
-	if (error) {
-		profile_abandon(input->replay);
-		return error;
-	}
+	TRY(input_replay(input, &sink));
 	profile_finish(bundle->profile, input->replay, input->workers);
 	return error_prefix(bundle_finish(bundle, changed), "%s", input->name);
 }

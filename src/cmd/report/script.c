@@ -123,17 +123,14 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	chosen->max_stack = input.max_stack;
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
-	input.names_kernel = script_shows(chosen, input.header, FIELD(SYM) | FIELD(BRSTACKSYM));
-	/* A pipe can still announce an event that shows addresses. */
-	input.only_code = !reader_layout(input.reader).is_pipe &&
-			  !script_shows(chosen, input.header, FIELD(ADDR));
+	chosen->is_pipe = reader_layout(input.reader).is_pipe;
 	input.hides_progress = isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);
 	struct sink sink = script_sink(script);
 	struct error *error = input_replay(&input, &sink);
 
-	script_free(script, input.replay);
+	script_free(script);
 	if (!error && !sink.take_record)
 		warnings_absorb(invocation->warnings, input_check_samples(&input));
 	return error;

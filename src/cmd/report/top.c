@@ -60,6 +60,7 @@ static void interval_begin(struct top *top)
 	profile_free(top->input.profile);
 	top->input.profile = profile_new(&top->options, top->input.header);
 	top->sink = profile_sink(top->input.profile);
+	top->sink.needs |= SINK_DATA_MAPS;
 }
 
 /* Code that was generated since the last refresh gets its names. */
@@ -135,7 +136,7 @@ static void refresh_plan(struct top *top)
 static void refresh_take(struct top *top)
 {
 	if (top->browser.is_paused)
-		profile_abandon(top->input.replay);
+		replay_free_states(top->input.replay);
 	else if (!top->error)
 		top->error = top_refresh(top);
 	refresh_plan(top);
@@ -259,10 +260,12 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 						 .prepare = records_prepare,
 						 .context = top };
 	TRY(ring_reader_start(&top->ring_reader));
+	filter_link(&input->filter, &input->filters);
 	input->replay = replay_new(queue_source(top->ring_reader.queue),
 				   &(struct replay_options){ .workers = 1,
 							     .modules = input->modules,
 							     .live = true,
+							     .filters = input->filters,
 							     .tick = top_tick,
 							     .tick_context = top });
 	if (top->is_browsed)
@@ -303,8 +306,6 @@ static struct error *top_run(void *settings, struct invocation *invocation)
 	error = error_first(error, top->error);
 	ring_reader_stop(&top->ring_reader);
 	browser_close(&top->browser);
-	if (top->input.replay)
-		profile_abandon(top->input.replay);
 	profile_free(top->history);
 	input_close(&top->input);
 	queue_free(top->ring_reader.queue);

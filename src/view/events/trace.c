@@ -318,9 +318,7 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	const struct trace_options *options = trace->options;
 
 	if (trace_is_full(trace) || map_find(&options->hidden_ids, sample->pid) ||
-	    map_find(&options->hidden_ids, sample->tid) ||
-	    !filter_covers(options->filter, sample) ||
-	    !filter_passes(options->filter, worker, context, sample))
+	    map_find(&options->hidden_ids, sample->tid))
 		return;
 	trace->first_time = trace->has_begun ? trace->first_time : sample->time;
 	trace->has_begun = true;
@@ -370,6 +368,7 @@ static struct error *batch_emit(void *context, struct buffer *unused)
 struct sink trace_sink(struct trace *trace)
 {
 	return (struct sink){ .context = trace,
+			      .needs = SINK_DATA_MAPS | SINK_ONE_WORKER,
 			      .take_sample = sample_take,
 			      .take_record = record_take,
 			      .emit = batch_emit,

@@ -28,7 +28,6 @@ struct trace_options {
 struct trace *trace_new(const struct trace_options *options, const struct header *header);
 void trace_free(struct trace *trace);
 
-/* For a replay with one worker. */
 struct sink trace_sink(struct trace *trace);
 /* Whether it has reached the line limit. */
 bool trace_is_full(const struct trace *trace);

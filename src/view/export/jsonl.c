@@ -73,8 +73,6 @@ static struct text names_text(const struct jsonl *jsonl, struct worker *worker,
 {
 	struct jsonl_worker *state = worker->state;
 
-	if (UNLIKELY(!state))
-		worker->state = state = NEW(struct jsonl_worker);
 	if (state->event != context->counted || state->comm != context->task.comm) {
 		state->event = context->counted;
 		state->comm = context->task.comm;
@@ -95,10 +93,14 @@ static bool sample_is_wanted(void *self, struct worker *worker,
 {
 	const struct jsonl *jsonl = self;
 
-	return (!jsonl->event || groups_slot(jsonl->cores, context->counted->index).counted ==
-					 jsonl->event->index) &&
-	       filter_covers(jsonl->filter, sample) &&
-	       filter_passes(jsonl->filter, worker, context, sample);
+	(void)worker;
+	(void)sample;
+	return groups_slot(jsonl->cores, context->counted->index).counted == jsonl->event->index;
+}
+
+struct sample_filter jsonl_filter(struct jsonl *jsonl)
+{
+	return (struct sample_filter){ .context = jsonl, .keeps = sample_is_wanted };
 }
 
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -107,8 +109,6 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	const struct jsonl *jsonl = self;
 	struct json_writer json = { .out = worker->out };
 
-	if (!sample_is_wanted(self, worker, context, sample))
-		return;
 	json_open(&json, NULL, '{');
 	number_add(&json, "time", sample->time, sample->time && sample->time <= INT64_MAX);
 	buffer_add_text(json_begin_value(&json, NULL), names_text(jsonl, worker, context));
@@ -138,27 +138,29 @@ static struct error *lines_emit(void *context, struct buffer *out)
 	return file_write(jsonl->options->fd, jsonl->options->name, out->data, out->length);
 }
 
+static void *state_new(void *self)
+{
+	(void)self;
+	return NEW(struct jsonl_worker);
+}
+
+static void state_free(void *untyped)
+{
+	struct jsonl_worker *state = untyped;
+
+	arena_free(&state->texts);
+	buffer_free(&state->scratch);
+	buffer_free(&state->names);
+	free(state);
+}
+
 struct sink jsonl_sink(struct jsonl *jsonl)
 {
 	return (struct sink){ .context = jsonl,
+			      .needs = SINK_DATA_MAPS | SINK_KERNEL_NAMES,
+			      .worker_new = state_new,
+			      .worker_free = state_free,
 			      .take_sample = sample_take,
-			      .emit = lines_emit,
-			      .wants_stack = sample_is_wanted };
-}
-
-void jsonl_finish(const struct replay *replay)
-{
-	struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		struct jsonl_worker *state = worker->state;
-
-		if (!state)
-			continue;
-		arena_free(&state->texts);
-		buffer_free(&state->scratch);
-		buffer_free(&state->names);
-		free(state);
-		worker->state = NULL;
-	}
+			      .wants_stack = sink_wants_every_stack,
+			      .emit = lines_emit };
 }

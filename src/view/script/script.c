@@ -120,8 +120,6 @@ static inline struct script_worker *state_for_event(struct script *script, struc
 {
 	struct script_worker *state = worker->state;
 
-	if (UNLIKELY(!state))
-		worker->state = state = NEW(struct script_worker);
 	if (UNLIKELY(state->event != context->event || state->counted != context->counted)) {
 		state->event = context->event;
 		state->counted = context->counted;
@@ -204,21 +202,13 @@ static void location_add(const struct script *script, struct script_worker *stat
 	script_stack_add(&state->texts, state->style, stack->entries, count, out);
 }
 
-static bool sample_is_shown(const struct script *script, struct worker *worker,
-			    const struct sample_context *context, const struct sample *sample)
-{
-	const struct filter *filter = script->options->filter;
-
-	return filter_covers(filter, sample) && filter_passes(filter, worker, context, sample);
-}
-
 static bool stack_is_shown(void *self, struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample)
 {
 	struct frame_style style = state_for_event(self, worker, context)->style;
 
-	return style.in_stack && style.fields & FIELD(IP) &&
-	       sample_is_shown(self, worker, context, sample);
+	(void)sample;
+	return style.in_stack && style.fields & FIELD(IP);
 }
 
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -226,9 +216,6 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 {
 	struct script *script = self;
 	struct buffer *out = worker->out;
-
-	if (!sample_is_shown(script, worker, context, sample))
-		return;
 	struct script_worker *state = state_for(script, worker, context, sample);
 	uint64_t fields = state->style.fields;
 	struct hardware_line line = { &script->hardware, &state->texts, worker,
@@ -277,8 +264,7 @@ static void record_take(void *self, struct worker *worker, const struct sample_c
 	if (context->event) {
 		uint64_t fields = style_of(script->options, context->event).fields;
 
-		if (options->filter->has_cpus &&
-		    !cpu_set_has(&options->filter->cpus, (int)sample->cpu))
+		if (!filter_covers_cpu(options->filter, sample->cpu))
 			return;
 		task_add(script, fields, context->task.comm, sample, worker->out);
 		moment_add(script, fields, &context->record, sample, worker->out);
@@ -298,25 +284,39 @@ static struct error *text_emit(void *context, struct buffer *out)
 	return spool_print(out);
 }
 
+static void *state_new(void *self)
+{
+	(void)self;
+	return NEW(struct script_worker);
+}
+
+static void state_free(void *untyped)
+{
+	struct script_worker *state = untyped;
+
+	arena_free(&state->texts);
+	buffer_free(&state->name);
+	buffer_free(&state->task);
+	if (state->disassembler)
+		disassembler_free(state->disassembler);
+	free(state);
+}
+
 struct sink script_sink(struct script *script)
 {
 	const uint64_t *shown = script->options->shown_records;
+	bool may_show_data = script->fields & FIELD(ADDR) || script->options->is_pipe;
+	bool shows_names = script->fields & (FIELD(SYM) | FIELD(BRSTACKSYM));
 
 	return (struct sink){ .context = script,
+			      .needs = (may_show_data ? SINK_DATA_MAPS : 0) |
+				       (shows_names ? SINK_KERNEL_NAMES : 0),
+			      .worker_new = state_new,
+			      .worker_free = state_free,
 			      .take_sample = sample_take,
 			      .take_record = shown[0] || shown[1] ? record_take : NULL,
-			      .emit = text_emit,
-			      .wants_stack = stack_is_shown };
-}
-
-bool script_shows(const struct script_options *options, const struct header *header,
-		  uint64_t fields)
-{
-	vector_each(event, &header->events) {
-		if (style_of(options, *event).fields & fields)
-			return true;
-	}
-	return false;
+			      .wants_stack = stack_is_shown,
+			      .emit = text_emit };
 }
 
 struct script *script_new(const struct script_options *options, const struct header *header)
@@ -335,22 +335,8 @@ struct script *script_new(const struct script_options *options, const struct hea
 	return script;
 }
 
-void script_free(struct script *script, const struct replay *replay)
+void script_free(struct script *script)
 {
-	const struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
-		struct script_worker *state = worker->state;
-
-		if (!state)
-			continue;
-		arena_free(&state->texts);
-		buffer_free(&state->name);
-		buffer_free(&state->task);
-		if (state->disassembler)
-			disassembler_free(state->disassembler);
-		free(state);
-	}
 	trace_text_free(script->trace_text);
 	hardware_text_free(&script->hardware);
 	free(script);
