@@ -34,6 +34,7 @@ struct capture {
 	struct counters counters;
 	struct aux_area aux;
 	VECTOR(struct pollfd) polled; /* wait on these between drains */
+	uint64_t drain_interval; /* for a recorder: the longest such wait */
 	size_t ring_size, ring_count; /* of those that take samples */
 	bool unwinds; /* some event has STACKS_UNWOUND */
 	uint64_t dropped; /* samples that capture_drain() had no room for */

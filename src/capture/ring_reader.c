@@ -10,7 +10,7 @@
 
 static void shortfall_publish(struct ring_reader *reader)
 {
-	struct cpu_shortfall shortfall = cpu_check_measure(reader->capture, false);
+	struct cpu_shortfall shortfall = cpu_check_measure(reader->capture);
 
 	AUTO_LOCK(&reader->lock);
 	reader->shortfall = shortfall;

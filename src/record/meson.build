@@ -2,6 +2,7 @@ sources += files(
   'chains.c',
   'names.c',
   'output.c',
+  'recorder.c',
   'store.c',
   'syscall_capture.c',
   'offcpu/offcpu.c',

@@ -38,9 +38,9 @@ static struct error *chains_emit(void *context, struct buffer *out)
 	struct output *output = context;
 	struct text records = buffer_text(out);
 
-	return store_add(&output->store, output->accounting ?
-						 accounting_take(output->accounting, records) :
-						 records);
+	vector_each(rewriter, &output->rewriters)
+		records = rewriter->rewrite(rewriter->state, records);
+	return store_add(&output->store, records);
 }
 
 static struct error *chains_pause(void *context)
@@ -65,8 +65,8 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 						   .pause = chains_pause,
 						   .wants_stack = sink_wants_every_stack });
 
-	if (output->accounting)
-		accounting_explain(output->accounting, output->options.warnings);
+	vector_each(rewriter, &output->rewriters)
+		rewriter->explain(rewriter->state, output->options.warnings);
 	if (measures_names)
 		quality_measure(&output->quality, replay, &output->capture->header);
 	else
@@ -319,17 +319,32 @@ void output_drain(struct output *output)
 	size_t start = output->drained.length;
 
 	capture_drain(output->capture, &output->drained, output_room(output));
-	offcpu_drain(output->options.offcpu, &output->drained, start, output_room(output));
+	vector_each(source, &output->options.sources)
+		if (source->drain)
+			source->drain(source->context, &output->drained, start,
+				      output_room(output));
 	output_feed(output, start);
+}
+
+static void sources_cut(struct output *output)
+{
+	vector_each(source, &output->options.sources)
+		if (source->cut)
+			source->cut(source->context, &output->drained);
 }
 
 void output_drain_last(struct output *output)
 {
-	/* Waits end first: a look proves nothing once switches go unrecorded. */
-	if (output->accounting)
+	bool has_cut = false;
+
+	/* Sources end first: a look at a waiting thread proves nothing once switches go unrecorded.
+	 */
+	vector_each(source, &output->options.sources)
+		has_cut |= !!source->cut;
+	if (has_cut)
 		output_drain(output);
-	offcpu_cut(output->options.offcpu, &output->drained);
-	offcpu_enable(output->options.offcpu, false);
+	sources_cut(output);
+	sources_enable(&output->options.sources, false);
 	size_t start = output->drained.length;
 
 	capture_stop(output->capture, &output->drained, output_room(output));
@@ -387,9 +402,14 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->modules = modules_new(&(struct module_options){
 		.keep_mangled = true, .live = true, .warnings = options->warnings });
 	TRY(capture_describe(capture, true, &output->header));
-	TRY(offcpu_describe(options->offcpu, &output->header));
-	if (options->offcpu->capture)
-		output->accounting = accounting_new(options->offcpu, &output->header);
+	vector_each(source, &options->sources) {
+		struct record_rewriter rewriter = { .state = NULL };
+
+		if (source->describe)
+			TRY(source->describe(source->context, &output->header, &rewriter));
+		if (rewriter.rewrite)
+			vector_push(&output->rewriters, rewriter);
+	}
 	machine_describe_command(&output->header, options->command_line);
 	TRY(writing_begin(output));
 	output->queue = capture->unwinds ? queue_new(&capture->header, capture->ring_count) : NULL;
@@ -407,12 +427,10 @@ void output_end(struct output *output)
 		return;
 	output->is_ended = true;
 	if (output->has_thread) {
-		output->shortfall =
-			cpu_check_measure(output->capture, output->options.offcpu->options.wall);
+		output->shortfall = cpu_check_measure(output->capture);
 		cpu_check_restart(output->capture);
 	}
-	if (output->accounting)
-		offcpu_cut(output->options.offcpu, &output->drained);
+	sources_cut(output);
 	if (output->queue)
 		queue_push(output->queue, &output->drained, true);
 	sem_post(&output->ended);
@@ -438,7 +456,9 @@ void output_free(struct output *output)
 	namer_free(output->namer);
 	writer_free(output->store.writer);
 	store_free(&output->store);
-	accounting_free(output->accounting);
+	vector_each(rewriter, &output->rewriters)
+		rewriter->free(rewriter->state);
+	vector_free(&output->rewriters);
 	queue_free(output->queue);
 	modules_free(output->modules);
 	quality_free(&output->quality);

@@ -10,12 +10,12 @@
 
 #include "analysis/quality.h"
 #include "base/os/file.h"
-#include "record/offcpu/offcpu_accounting.h"
+#include "record/source.h"
 #include "record/store.h"
 
 struct output_options {
 	char *const *command_line;
-	struct offcpu *offcpu;
+	source_list sources; /* borrowed */
 	int compression_level;
 	uint64_t size_limit;
 	size_t window; /* see struct store */
@@ -37,7 +37,7 @@ struct output {
 	struct modules *modules;
 	struct namer *namer; /* NULL for --no-names */
 	struct queue *queue; /* NULL unless it unwinds */
-	struct offcpu_accounting *accounting; /* NULL unless it records waits */
+	VECTOR(struct record_rewriter) rewriters;
 	struct cpu_shortfall shortfall; /* set as it ends, for `quality` */
 	struct buffer drained;
 	uint64_t round_end;

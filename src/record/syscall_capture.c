@@ -172,11 +172,10 @@ static struct error *tracepoints_add(struct syscall_capture *syscalls, struct ev
 	return numbers_filter(syscalls->signatures, list);
 }
 
-struct error *syscall_capture_prepare(struct syscall_capture *syscalls, struct event_list *list,
-				      const struct target *target,
-				      const struct capture_options *options,
-				      struct warnings *warnings)
+struct error *syscall_capture_prepare(void *context, struct event_list *list,
+				      const struct target *target, struct capture_options *options)
 {
+	struct syscall_capture *syscalls = context;
 	struct error *lack = syscalls->avoids_bpf ? error_new("--no-bpf is given") :
 						    program_load(syscalls, target,
 								 options->sampling.inherit &&
@@ -206,7 +205,7 @@ struct error *syscall_capture_prepare(struct syscall_capture *syscalls, struct e
 	if (syscalls->needs_no_details)
 		return NULL;
 	TRY(strings_open(syscalls->signatures, list, &names));
-	warnings_add(warnings,
+	warnings_add(options->warnings,
 		     "%s; calls, flags and results are shown, but no paths of descriptors or "
 		     "socket addresses, and %s%s",
 		     reason, names.length ? "strings only for " : "no strings",
@@ -214,8 +213,9 @@ struct error *syscall_capture_prepare(struct syscall_capture *syscalls, struct e
 	return NULL;
 }
 
-struct error *syscall_capture_attach(struct syscall_capture *syscalls, struct capture *capture)
+struct error *syscall_capture_attach(void *context, struct capture *capture)
 {
+	struct syscall_capture *syscalls = context;
 	struct target *target = capture->target;
 	uint32_t kind = target->is_attached ? TASK_TRACED : TASK_HELD;
 	size_t scans = 0;
@@ -239,8 +239,9 @@ struct error *syscall_capture_attach(struct syscall_capture *syscalls, struct ca
 	return NULL;
 }
 
-void syscall_capture_close(struct syscall_capture *syscalls, struct warnings *warnings)
+void syscall_capture_close(void *context, struct warnings *warnings)
 {
+	struct syscall_capture *syscalls = context;
 	uint64_t misses = 0;
 
 	if (syscalls->bpf.links.count)
@@ -264,4 +265,12 @@ void syscall_capture_close(struct syscall_capture *syscalls, struct warnings *wa
 			     "without it",
 			     misses);
 	bpf_set_close(&syscalls->bpf);
+}
+
+struct record_source syscall_source(struct syscall_capture *syscalls)
+{
+	return (struct record_source){ .context = syscalls,
+				       .prepare = syscall_capture_prepare,
+				       .open = syscall_capture_attach,
+				       .close = syscall_capture_close };
 }

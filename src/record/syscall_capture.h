@@ -9,8 +9,8 @@
 #pragma once
 
 #include "capture/bpf/bpf.h"
-#include "capture/capture.h"
 #include "format/tracepoint/signatures.h"
+#include "record/source.h"
 
 /* Set the first fields, and leave the others zeroed. */
 struct syscall_capture {
@@ -21,13 +21,12 @@ struct syscall_capture {
 	size_t entry_event; /* the BPF program's, in the list; its returns follow */
 };
 
-/* Adds the events, before capture_open(). Warns if they will lack details. */
-MUST_USE struct error *syscall_capture_prepare(struct syscall_capture *syscalls,
-					       struct event_list *list, const struct target *target,
-					       const struct capture_options *options,
-					       struct warnings *warnings);
-/* After capture_open(). */
-MUST_USE struct error *syscall_capture_attach(struct syscall_capture *syscalls,
-					      struct capture *capture);
+/* Borrows `syscalls`. Live `trace` has no recorder, and calls the source's three steps itself. */
+struct record_source syscall_source(struct syscall_capture *syscalls);
+/* Adds the events. Warns if they will lack details. */
+MUST_USE struct error *syscall_capture_prepare(void *context, struct event_list *list,
+					       const struct target *target,
+					       struct capture_options *options);
+MUST_USE struct error *syscall_capture_attach(void *context, struct capture *capture);
 /* Warns if the program may have missed something. */
-void syscall_capture_close(struct syscall_capture *syscalls, struct warnings *warnings);
+void syscall_capture_close(void *context, struct warnings *warnings);

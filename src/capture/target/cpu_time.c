@@ -251,7 +251,7 @@ static void missing_divide(const struct capture *capture, const struct cpu_readi
 	times[LATE] = rest;
 }
 
-struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switches)
+struct cpu_shortfall cpu_check_measure(struct capture *capture)
 {
 	const struct event_spec *first = capture->list->events.items;
 
@@ -266,6 +266,7 @@ struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switche
 	bool is_divided = span.user >= 0 && span.system >= 0 && span.user + span.system;
 	double system = is_divided ? (double)span.system / (double)(span.user + span.system) : 1;
 	bool is_forced = capture->counters.events.items->lost_kernel;
+	bool has_switches = capture->cpu_check.has_switches;
 	bool sees_kernel = has_switches || !(is_forced || first->attr.exclude_kernel);
 	double times[CAUSE_COUNT] = { 0 };
 

@@ -26,6 +26,7 @@ struct cpu_reading {
 /* Zeroed, it is closed. The capture adds to the counts of `now` as it drains. */
 struct cpu_check {
 	bool is_possible, is_paused;
+	bool has_switches; /* their records make up for any sample that the events missed */
 	struct cpu_reading start, at_pause, now;
 	struct map escaped; /* the processes that live on without the events */
 };
@@ -44,9 +45,6 @@ void cpu_check_take_exit(struct cpu_check *check, const struct task_record *task
 /* Call it after each drain: time for which the events are disabled is not missed. */
 void cpu_check_follow_pauses(struct capture *capture);
 
-/*
- * About the time since cpu_check_open() or cpu_check_restart(), up to the latest drain. With
- * `has_switches`, records of context switches make up for any sample that the events missed.
- */
-struct cpu_shortfall cpu_check_measure(struct capture *capture, bool has_switches);
+/* About the time since cpu_check_open() or cpu_check_restart(), up to the latest drain. */
+struct cpu_shortfall cpu_check_measure(struct capture *capture);
 void cpu_check_restart(struct capture *capture);

@@ -297,7 +297,6 @@ static struct error *trace_record(void *context, struct invocation *invocation)
 	struct error *error = record_run(settings, invocation);
 
 	settings->syscalls = NULL;
-	syscall_capture_close(&syscalls, invocation->warnings);
 	signatures_free(syscalls.signatures);
 	return error;
 }

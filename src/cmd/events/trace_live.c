@@ -72,7 +72,7 @@ static struct error *events_choose(struct session *session)
 					  .avoids_bpf = settings->no_bpf };
 	if (!settings->view.hides_calls)
 		TRY(syscall_capture_prepare(&session->syscalls, events, &session->target,
-					    &settings->capture, session->warnings));
+					    &settings->capture));
 	self_exclude(session);
 	vector_each(spec, &events->events)
 		if (settings->verbosity)

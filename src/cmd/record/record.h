@@ -1,37 +1,25 @@
 /* The record command: record_options.c fills these settings, and record.c acts on them. */
 #pragma once
 
-#include "analysis/quality.h"
 #include "cli/command.h"
 #include "cmd/record/event_options.h"
 #include "record/offcpu/offcpu.h"
+#include "record/recorder.h"
 
 struct record_settings {
 	struct event_options requests;
 	struct event_list events;
 	struct target_options target;
 	struct capture_options capture;
+	struct recorder_options recorder;
 	struct offcpu_options offcpu;
 	struct syscall_capture *syscalls; /* borrowed, for `trace record`; or NULL */
 	enum choice no_inherit, mapping_build_ids;
-	uint64_t delay; /* in nanoseconds */
-	const char *control;
 	bool quiet;
 	unsigned verbosity;
 	/* For a command that records on its way to something else. */
-	uint64_t duration; /* in nanoseconds, or 0 */
 	bool is_scratch; /* the file is not worth a mention */
-	bool spares_output; /* the measured command prints to standard error */
 	bool left_children_out; /* set by the run: -p did, which may be why it has no samples */
-
-	const char *output;
-	int compression_level;
-	uint64_t size_limit;
-	bool overwrite, no_names, no_build_ids, no_cache, no_buffering, timestamp_filename;
-	/* Each may be unset. */
-	bool switch_on_signal;
-	uint64_t switch_size, switch_interval;
-	unsigned switch_file_limit;
 
 	bool always; /* takes the flags that ask for what perch does anyway */
 } DESIGNATED;
@@ -49,7 +37,3 @@ MUST_USE struct error *record_prepare(struct record_settings *settings, struct t
 				      const struct invocation *invocation);
 MUST_USE struct error *record_dry_run(struct record_settings *settings, const struct target *target,
 				      struct warnings *warnings);
-/* capture_open(), with a warning if cycles were asked for in vain. */
-MUST_USE struct error *record_open_capture(struct capture *capture, struct event_list *events,
-					   struct target *target,
-					   const struct capture_options *options);

@@ -9,6 +9,7 @@
 
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
 #define SAMPLING_OFFSET offsetof(struct record_settings, capture.sampling)
+#define RECORDER_OF(settings) (&((struct record_settings *)(settings))->recorder)
 #define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
 
 static struct error *clock_parse(void *settings, const char *value)
@@ -71,7 +72,7 @@ static struct error *snapshot_parse(void *settings, const char *value)
 
 static struct error *delay_parse(void *settings, const char *value)
 {
-	return option_delay(value, &((struct record_settings *)settings)->delay);
+	return option_delay(value, &RECORDER_OF(settings)->delay);
 }
 
 static struct error *compression_parse(void *settings, const char *value)
@@ -80,26 +81,26 @@ static struct error *compression_parse(void *settings, const char *value)
 
 	if (strcmp(value, "0") != 0)
 		TRY(option_positive(text_of(value), COMPRESSION_LEVEL_LIMIT, &level));
-	((struct record_settings *)settings)->compression_level = (int)level;
+	RECORDER_OF(settings)->output.compression_level = (int)level;
 	return NULL;
 }
 
 static struct error *size_limit_parse(void *settings, const char *value)
 {
-	return option_size(value, &((struct record_settings *)settings)->size_limit);
+	return option_size(value, &RECORDER_OF(settings)->output.size_limit);
 }
 
-static struct error *switch_parse(void *untyped, const char *value)
+static struct error *switch_parse(void *settings, const char *value)
 {
 	static const char time_units[] = "smhd";
 	static const uint64_t seconds[] = { 1, 60, 3600, 86400 };
-	struct record_settings *settings = untyped;
+	struct recorder_options *options = RECORDER_OF(settings);
 	struct text digits = { value, strspn(value, "0123456789") };
 	const char *unit = value + digits.length;
 	uint64_t number = 0;
 
 	if (!strcmp(value, "signal")) {
-		settings->switch_on_signal = true;
+		options->switch_on_signal = true;
 		return NULL;
 	}
 	if (strlen(unit) != 1 || !strchr("smhdBKMG", *unit) || !text_number(digits, 10, &number) ||
@@ -108,8 +109,8 @@ static struct error *switch_parse(void *untyped, const char *value)
 				 "m, h or d",
 				 value);
 	if (!strchr(time_units, *unit))
-		return option_size(value, &settings->switch_size);
-	settings->switch_interval =
+		return option_size(value, &options->switch_size);
+	options->switch_interval =
 		number * seconds[strchr(time_units, *unit) - time_units] * NS_PER_SECOND;
 	return NULL;
 }
@@ -157,7 +158,7 @@ static const struct option control_options[] = {
 	{ 0, "control", "CHANNEL",
 	  "Obey enable, disable, snapshot, stop, evlist and ping from fd:CTL[,ACK] or "
 	  "fifo:CTL[,ACK].",
-	  FIELD_OF(control) },
+	  FIELD_OF(recorder.control) },
 	{ 'S', "snapshot", "[e]SIZE",
 	  "Keep only the latest SIZE bytes of a trace, at each SIGUSR2 or snapshot command, and "
 	  "with e at the end.",
@@ -225,7 +226,7 @@ static const struct option sample_options[] = {
 
 static const struct option output_options[] = {
 	{ 'o', "output", "FILE", "Write here (default: perf.data); - is standard output.",
-	  FIELD_OF(output) },
+	  FIELD_OF(recorder.path) },
 	{ 'z', "compression-level", "LEVEL", "Compress with zstd, at a level from 1 to 22.",
 	  OPTION_PARSER(compression_parse), .implied = "1" },
 	{ 0, "max-size", "SIZE", "Stop once the records take this much room.",
@@ -235,19 +236,19 @@ static const struct option output_options[] = {
 	  "such as 30s.",
 	  OPTION_PARSER(switch_parse), .implied = "signal" },
 	{ 0, "switch-max-files", "N", "Keep only the latest N files.",
-	  FIELD_OF(switch_file_limit) },
+	  FIELD_OF(recorder.switch_file_limit) },
 	{ 0, "timestamp-filename", NULL, "Add the time at which it ends to the file's name.",
-	  FIELD_OF(timestamp_filename) },
+	  FIELD_OF(recorder.timestamp_filename) },
 	{ 0, "overwrite", NULL, "Keep only the latest samples: for each CPU, as much as -m (512K).",
-	  FIELD_OF(overwrite) },
+	  FIELD_OF(recorder.overwrite) },
 	{ 0, "no-buffering", NULL, "Write records within some milliseconds.",
-	  FIELD_OF(no_buffering) },
+	  FIELD_OF(recorder.output.is_unbuffered) },
 	{ 0, "no-names", NULL, "Leave the names of functions, files and lines out of the file.",
-	  FIELD_OF(no_names) },
+	  FIELD_OF(recorder.output.no_names) },
 	{ 'B', "no-buildid", NULL, "Do not record the build-ids of programs. Implies -N.",
-	  FIELD_OF(no_build_ids) },
+	  FIELD_OF(recorder.output.no_build_ids) },
 	{ 'N', "no-buildid-cache", NULL, "Do not put binaries in the build-id cache.",
-	  FIELD_OF(no_cache) },
+	  FIELD_OF(recorder.output.no_cache) },
 	{ 0, "buildid-mmap", NULL, "Put build-ids in the records of mappings. The default.",
 	  OPTION_AS(OPTION_CHOICE, struct record_settings, mapping_build_ids) },
 	{ 0, "buildid-all", NULL, "List the build-id of all that is mapped, as perch always does.",
@@ -307,7 +308,7 @@ const struct command record_command = {
 		    "perch record -e page-faults -c 1 -d ./program\n"
 		    "perch record -g --overwrite --switch-output -p 1234\n",
 	.settings_size = sizeof(struct record_settings),
-	.defaults = &(const struct record_settings){ .output = "perf.data",
+	.defaults = &(const struct record_settings){ .recorder.path = "perf.data",
 						     .capture.sampling.clock = CLOCK_MONOTONIC },
 	.run = record_start,
 	.release = record_release,

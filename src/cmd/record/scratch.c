@@ -15,8 +15,8 @@ struct error *scratch_record(struct scratch *scratch, struct record_settings *se
 	do
 		vector_push(&words, (char *)*flags);
 	while (*flags++);
-	settings->output = scratch->path = string_format("%s/perf.data", scratch->folder);
-	settings->is_scratch = settings->no_cache = true;
+	settings->recorder.path = scratch->path = string_format("%s/perf.data", scratch->folder);
+	settings->is_scratch = settings->recorder.output.no_cache = true;
 	struct error *error =
 		options_parse(&record_command.syntax, words.items, settings, &wants_help) ?:
 			record_run(settings, invocation);

@@ -264,8 +264,8 @@ static struct error *recording_make(struct job *job, struct scratch *scratch)
 		vector_push(&settings->record_words, settings->event);
 	}
 	vector_push(&settings->record_words, NULL);
-	record.duration = settings->duration;
-	record.spares_output = !strcmp(settings->output, "-");
+	record.recorder.duration = settings->duration;
+	record.recorder.spares_output = !strcmp(settings->output, "-");
 	struct error *error =
 		scratch_record(scratch, &record, settings->record_words.items, job->invocation);
 

@@ -7,6 +7,7 @@
 #include "base/arch.h"
 #include "base/os/file.h"
 #include "format/chain.h"
+#include "record/offcpu/offcpu_accounting.h"
 #include "record/offcpu/sleep_poller.h"
 
 #define OFF_CPU_THRESHOLD_DEFAULT (500 * NS_PER_MS)
@@ -47,16 +48,15 @@ static struct error *wall_prepare(struct event_list *list, const struct target *
 	return event_list_parse(list, "cpu-clock/name=" WALL_NAME "/");
 }
 
-struct error *offcpu_prepare(struct offcpu *offcpu, const struct offcpu_options *options,
-			     struct event_list *list, const struct target *target,
-			     struct capture_options *capture)
+static struct error *offcpu_prepare(void *context, struct event_list *list,
+				    const struct target *target, struct capture_options *capture)
 {
+	struct offcpu *offcpu = context;
+	const struct offcpu_options *options = &offcpu->options;
 	const char *flag = options->wall ? "--wall" : "--off-cpu";
 
 	if (options->has_threshold && !options->off_cpu)
 		return error_new("--off-cpu-thresh is a setting of --off-cpu; add that");
-	if (!options->wall && !options->off_cpu)
-		return NULL;
 	if (options->wall && options->off_cpu)
 		return error_new("--wall holds the waits of --off-cpu too; use one of them");
 	if (target->has_cpu_list)
@@ -69,7 +69,7 @@ struct error *offcpu_prepare(struct offcpu *offcpu, const struct offcpu_options 
 	if (!arch_host())
 		return error_new("%s needs to unwind, which perch cannot on this architecture",
 				 flag);
-	*offcpu = (struct offcpu){ *options, .keeps_switches = capture->sampling.switch_events };
+	offcpu->keeps_switches = capture->sampling.switch_events;
 	if (!options->has_threshold)
 		offcpu->options.threshold = OFF_CPU_THRESHOLD_DEFAULT;
 	capture->sampling.switch_events = true;
@@ -207,7 +207,9 @@ static struct error *wall_open(struct offcpu *offcpu)
 		return error_new("the samples of --wall hold a stack, a time and a CPU; leave out "
 				 "the flags that ask for more");
 	offcpu->options.threshold = period;
-	offcpu->interval = MIN_OF(MAX_OF(period, LOOK_INTERVAL_LEAST), LOOK_INTERVAL_MOST);
+	offcpu->capture->cpu_check.has_switches = true;
+	offcpu->capture->drain_interval =
+		MIN_OF(MAX_OF(period, LOOK_INTERVAL_LEAST), LOOK_INTERVAL_MOST);
 	if (!attr->exclude_kernel &&
 	    warnings_absorb(offcpu->capture->options.warnings,
 			    error_advise(switch_event_open(offcpu),
@@ -216,12 +218,12 @@ static struct error *wall_open(struct offcpu *offcpu)
 	return NULL;
 }
 
-struct error *offcpu_open(struct offcpu *offcpu, struct capture *capture)
+static struct error *offcpu_open(void *context, struct capture *capture)
 {
-	if (!offcpu->options.wall && !offcpu->options.off_cpu)
-		return NULL;
+	struct offcpu *offcpu = context;
+
 	offcpu->capture = capture;
-	offcpu->interval = LOOK_INTERVAL_MOST;
+	capture->drain_interval = LOOK_INTERVAL_MOST;
 	capture->unwinds = true;
 	TRY(offcpu->options.wall ? wall_open(offcpu) : switch_event_open(offcpu));
 	TRY(look_event_add(offcpu));
@@ -229,28 +231,22 @@ struct error *offcpu_open(struct offcpu *offcpu, struct capture *capture)
 	return NULL;
 }
 
-void offcpu_close(struct offcpu *offcpu)
+static void offcpu_close(void *context, struct warnings *warnings)
 {
+	struct offcpu *offcpu = context;
+
+	(void)warnings;
 	poller_free(offcpu->poller);
 	switch_event_close(offcpu);
 	bpf_set_close(&offcpu->bpf);
 	event_list_free(&offcpu->list);
+	free(offcpu);
 }
 
-struct error *offcpu_describe(const struct offcpu *offcpu, struct header *header)
+static struct error *off_cpu_event_add(const struct offcpu *offcpu, struct header *header)
 {
-	struct event *event = header->events.items[0];
-
-	if (!offcpu->capture)
-		return NULL;
-	vector_each(each, &header->events)
-		(*each)->attr.context_switch &= offcpu->keeps_switches;
-	if (offcpu->options.wall) {
-		event->attr.config1 = WALL_MARK;
-		event->attr.sample_type |= PERF_SAMPLE_RAW;
-		return NULL;
-	}
 	struct event_attr attr = attr_derive(offcpu, PERF_COUNT_SW_BPF_OUTPUT, 0);
+	struct event *event;
 
 	attr.sample_max_stack = CHAIN_UNWOUND;
 	attr.size = event_attr_least_size(&attr);
@@ -259,22 +255,38 @@ struct error *offcpu_describe(const struct offcpu *offcpu, struct header *header
 	return header_add_id(header, event, OFF_CPU_ID);
 }
 
-void offcpu_enable(struct offcpu *offcpu, bool enable)
+static struct error *offcpu_describe(void *context, struct header *header,
+				     struct record_rewriter *rewriter)
 {
-	if (!offcpu->poller)
-		return;
+	const struct offcpu *offcpu = context;
+
+	vector_each(each, &header->events)
+		(*each)->attr.context_switch &= offcpu->keeps_switches;
+	if (offcpu->options.wall) {
+		header->events.items[0]->attr.config1 = WALL_MARK;
+		header->events.items[0]->attr.sample_type |= PERF_SAMPLE_RAW;
+	} else {
+		TRY(off_cpu_event_add(offcpu, header));
+	}
+	*rewriter = accounting_new(offcpu, *vector_last(&header->events));
+	return NULL;
+}
+
+static void offcpu_enable(void *context, bool enable)
+{
+	struct offcpu *offcpu = context;
+
 	/* For a command that is held, the exec does it. */
 	if (!offcpu->look_event->attr.enable_on_exec || offcpu->capture->latest_time)
 		counters_enable(&offcpu->counters, enable);
 	poller_enable(offcpu->poller, enable);
 }
 
-void offcpu_drain(struct offcpu *offcpu, struct buffer *out, size_t start, size_t limit)
+static void offcpu_drain(void *context, struct buffer *out, size_t start, size_t limit)
 {
+	struct offcpu *offcpu = context;
 	struct capture *capture = offcpu->capture;
 
-	if (!offcpu->poller)
-		return;
 	/* A stack that finds no room costs a wait its callers, but not its time. */
 	vector_each(ring, &offcpu->rings) {
 		size_t place = offcpu->first_polled + (size_t)(ring - offcpu->rings.items);
@@ -288,8 +300,23 @@ void offcpu_drain(struct offcpu *offcpu, struct buffer *out, size_t start, size_
 	poller_run(offcpu->poller, out, start, limit);
 }
 
-void offcpu_cut(struct offcpu *offcpu, struct buffer *out)
+/* Ends the waits of one output. They start again with the next drain. */
+static void offcpu_cut(void *context, struct buffer *out)
 {
-	if (offcpu->poller)
-		poller_cut(offcpu->poller, out);
+	poller_cut(((struct offcpu *)context)->poller, out);
+}
+
+struct record_source offcpu_source(const struct offcpu_options *options)
+{
+	struct offcpu *offcpu = NEW(struct offcpu);
+
+	offcpu->options = *options;
+	return (struct record_source){ .context = offcpu,
+				       .prepare = offcpu_prepare,
+				       .open = offcpu_open,
+				       .describe = offcpu_describe,
+				       .enable = offcpu_enable,
+				       .drain = offcpu_drain,
+				       .cut = offcpu_cut,
+				       .close = offcpu_close };
 }

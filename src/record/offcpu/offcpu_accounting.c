@@ -236,8 +236,9 @@ static bool record_take(struct offcpu_accounting *accounting, const struct event
 	return true;
 }
 
-struct text accounting_take(struct offcpu_accounting *accounting, struct text records)
+static struct text accounting_take(void *state, struct text records)
 {
+	struct offcpu_accounting *accounting = state;
 	struct cursor in = cursor_of(records.data, records.length);
 
 	accounting->journal.out.length = 0;
@@ -253,8 +254,10 @@ struct text accounting_take(struct offcpu_accounting *accounting, struct text re
 	return buffer_text(&accounting->journal.out);
 }
 
-void accounting_explain(const struct offcpu_accounting *accounting, struct warnings *warnings)
+/* Says how much of the time has no callers, if that matters. */
+static void accounting_explain(const void *state, struct warnings *warnings)
 {
+	const struct offcpu_accounting *accounting = state;
 	double share = (double)accounting->journal.without_callers /
 		       (double)MAX_OF(accounting->journal.total, 1);
 
@@ -269,23 +272,26 @@ void accounting_explain(const struct offcpu_accounting *accounting, struct warni
 			     "to be looked at; a higher -F looks more often");
 }
 
-struct offcpu_accounting *accounting_new(const struct offcpu *offcpu, const struct header *header)
+static void accounting_free(void *state)
 {
-	struct offcpu_accounting *accounting = NEW(struct offcpu_accounting);
+	struct offcpu_accounting *accounting = state;
 
-	accounting->offcpu = offcpu;
-	accounting->journal = (struct journal){ &offcpu->options, *vector_last(&header->events) };
-	return accounting;
-}
-
-void accounting_free(struct offcpu_accounting *accounting)
-{
-	if (!accounting)
-		return;
 	vector_each(entry, &accounting->threads.entries)
 		thread_time_free(entry->pointer);
 	map_free(&accounting->threads);
 	buffer_free(&accounting->journal.out);
 	buffer_free(&accounting->journal.scratch);
 	free(accounting);
+}
+
+struct record_rewriter accounting_new(const struct offcpu *offcpu, const struct event *event)
+{
+	struct offcpu_accounting *accounting = NEW(struct offcpu_accounting);
+
+	accounting->offcpu = offcpu;
+	accounting->journal = (struct journal){ &offcpu->options, event };
+	return (struct record_rewriter){ .state = accounting,
+					 .rewrite = accounting_take,
+					 .explain = accounting_explain,
+					 .free = accounting_free };
 }
