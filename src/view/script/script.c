@@ -1,8 +1,9 @@
 #include "view/script/script.h"
 
+#include "format/auxtrace.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
-#include "view/script/script_trace.h"
+#include "view/script/script_hardware.h"
 #include "view/spool.h"
 
 #define COMM_WIDTH 16
@@ -17,19 +18,6 @@ struct script {
 	struct hardware_text hardware;
 };
 
-struct script_worker {
-	struct arena texts;
-	/* What was worked out for the last sample, which the next one usually shares. */
-	const struct event *event, *counted;
-	struct frame_style style;
-	struct buffer name;
-	const char *comm;
-	uint32_t pid, tid;
-	struct buffer task;
-	bool is_of_branches;
-	struct disassembler *disassembler;
-};
-
 static void id_add(struct buffer *out, uint32_t id, int width, char after)
 {
 	size_t start = out->length;
@@ -39,29 +27,55 @@ static void id_add(struct buffer *out, uint32_t id, int width, char after)
 	buffer_add_char(out, after);
 }
 
-static void task_add(const struct script *script, uint64_t fields, const char *comm,
-		     const struct sample *sample, struct buffer *out)
+static void task_format(const struct script_line *line, struct buffer *out)
 {
-	size_t start = out->length;
+	uint64_t fields = line->fields;
 
 	if (fields & FIELD(COMM)) {
-		if (comm)
-			buffer_add_printable(out, text_of(comm));
+		if (line->comm)
+			buffer_add_printable(out, text_of(line->comm));
 		else
-			buffer_format(out, ":%d", (int)sample->tid);
-		if (!script->shows_stacks || !(fields & FIELD(IP)))
-			buffer_pad(out, start, COMM_WIDTH);
+			buffer_format(out, ":%d", (int)line->tid);
+		if (!line->script->shows_stacks || !(fields & FIELD(IP)))
+			buffer_pad(out, 0, COMM_WIDTH);
 		buffer_add_char(out, ' ');
 	}
 	if (fields & FIELD(PID))
-		id_add(out, sample->pid, ID_WIDTH, fields & FIELD(TID) ? '/' : ' ');
+		id_add(out, line->pid, ID_WIDTH, fields & FIELD(TID) ? '/' : ' ');
 	if (fields & FIELD(TID))
-		id_add(out, sample->tid, fields & FIELD(PID) ? -ID_WIDTH : ID_WIDTH, ' ');
+		id_add(out, line->tid, fields & FIELD(PID) ? -ID_WIDTH : ID_WIDTH, ' ');
 }
 
-static void misc_add(const struct record *record, struct buffer *out)
+void line_add_task(struct script_line *line)
+{
+	const char *comm = line->context->task.comm;
+
+	if (!line->task.length || line->comm != comm || line->pid != line->sample->pid ||
+	    line->tid != line->sample->tid) {
+		line->comm = comm;
+		line->pid = line->sample->pid;
+		line->tid = line->sample->tid;
+		line->task.length = 0;
+		task_format(line, &line->task);
+	}
+	buffer_add_text(line->out, buffer_text(&line->task));
+}
+
+void line_add_cpu(struct script_line *line)
+{
+	buffer_add_char(line->out, '[');
+	if (line->sample->cpu == SAMPLE_UNKNOWN)
+		buffer_add_string(line->out, "-01");
+	else
+		buffer_add_decimal(line->out, line->sample->cpu, 3, '0');
+	buffer_add_string(line->out, "] ");
+}
+
+void line_add_misc(struct script_line *line)
 {
 	static const char modes[PERF_RECORD_MISC_CPUMODE_MASK + 1] = "\0KUHGg";
+	const struct record *record = &line->context->record;
+	struct buffer *out = line->out;
 	size_t start = out->length;
 	uint32_t type = record->type;
 
@@ -81,30 +95,80 @@ static void misc_add(const struct record *record, struct buffer *out)
 	buffer_pad(out, start, -6);
 }
 
-static void moment_add(const struct script *script, uint64_t fields, const struct record *record,
-		       const struct sample *sample, struct buffer *out)
+void line_add_time(struct script_line *line)
 {
-	uint64_t nanoseconds = sample->time % NS_PER_SECOND;
+	uint64_t nanoseconds = line->sample->time % NS_PER_SECOND;
+	struct buffer *out = line->out;
 
-	if (fields & FIELD(CPU)) {
-		buffer_add_char(out, '[');
-		if (sample->cpu == SAMPLE_UNKNOWN)
-			buffer_add_string(out, "-01");
-		else
-			buffer_add_decimal(out, sample->cpu, 3, '0');
-		buffer_add_string(out, "] ");
-	}
-	if (fields & FIELD(MISC))
-		misc_add(record, out);
-	if (!(fields & FIELD(TIME)))
-		return;
-	buffer_add_decimal(out, sample->time / NS_PER_SECOND, 5, ' ');
+	buffer_add_decimal(out, line->sample->time / NS_PER_SECOND, 5, ' ');
 	buffer_add_char(out, '.');
-	if (script->options->nanoseconds)
+	if (line->script->options->nanoseconds)
 		buffer_add_decimal(out, nanoseconds, 9, '0');
 	else
 		buffer_add_decimal(out, nanoseconds / 1000, 6, '0');
 	buffer_add_string(out, ": ");
+}
+
+void line_add_period(struct script_line *line)
+{
+	buffer_add_decimal(line->out, line->sample->period, 10, ' ');
+	buffer_add_char(line->out, ' ');
+}
+
+void line_add_event(struct script_line *line)
+{
+	buffer_add_text(line->out, buffer_text(&line->name));
+}
+
+void line_add_trace(struct script_line *line)
+{
+	trace_text_add(line->script->trace_text, line->worker, line->context, line->sample,
+		       line->out);
+}
+
+/* The address of a page fault is shown with what is mapped there. */
+void line_add_address(struct script_line *line)
+{
+	const struct event_attr *attr = &line->event->attr;
+	uint64_t address = line->sample->address;
+
+	if (line->fields & FIELD(TARGET))
+		return;
+	if (attr->type != PERF_TYPE_SOFTWARE || (attr->config != PERF_COUNT_SW_PAGE_FAULTS &&
+						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MIN &&
+						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MAJ)) {
+		buffer_add_hex(line->out, address, 16, ' ');
+		return;
+	}
+	const struct mapping *mapping =
+		maps_find(line->context->task.maps, (int64_t)address < 0, address);
+	struct stack_entry entry = {
+		frames_get(&line->worker->frames, mapping ? mapping->module : NULL,
+			   mapping ? address - mapping->start + mapping->offset : address,
+			   PERF_RECORD_MISC_CPUMODE_UNKNOWN),
+		address,
+	};
+
+	script_frame_add(&line->frame_texts, (struct frame_style){ line->fields & FIELDS_OF_NAMES },
+			 &entry, line->out);
+}
+
+void line_add_location(struct script_line *line)
+{
+	if (!line->style.in_stack) {
+		struct stack_entry leaf = { worker_leaf(line->worker, line->context, line->sample),
+					    line->sample->ip };
+
+		buffer_add_char(line->out, ' ');
+		script_frame_add(&line->frame_texts, line->style, &leaf, line->out);
+		return;
+	}
+	const struct stack *stack =
+		worker_stack_uncounted(line->worker, line->context, line->sample);
+	size_t count = MIN_OF(stack->count, line->script->options->max_stack);
+
+	buffer_add_char(line->out, '\n');
+	script_stack_add(&line->frame_texts, line->style, stack->entries, count, line->out);
 }
 
 static struct frame_style style_of(const struct script_options *options, const struct event *event)
@@ -115,159 +179,82 @@ static struct frame_style style_of(const struct script_options *options, const s
 				     options->inlines, options->full_paths };
 }
 
-static inline struct script_worker *state_for_event(struct script *script, struct worker *worker,
-						    const struct sample_context *context)
+static void line_change_event(struct script_line *line, const struct sample_context *context)
 {
-	struct script_worker *state = worker->state;
+	const struct script *script = line->script;
 
-	if (UNLIKELY(state->event != context->event || state->counted != context->counted)) {
-		state->event = context->event;
-		state->counted = context->counted;
-		state->style = style_of(script->options, context->event);
-		/* If a pipe announces this event late, nothing would replace its marks. */
-		state->style.fields &= script->fields | ~FIELD(DATA_SRC);
-		state->is_of_branches = event_is_of_branches(context->event);
-		state->name.length = 0;
-		buffer_add_printable(
-			&state->name,
-			text_of(context->counted->name ? context->counted->name : UNKNOWN_NAME));
-		buffer_pad(&state->name, 0, script->name_width);
-		buffer_add_string(&state->name, ": ");
-		state->comm = NULL;
-	}
-	return state;
+	line->event = context->event;
+	line->counted = context->counted;
+	line->style = style_of(script->options, context->event);
+	/* If a pipe announces this event late, nothing would replace its marks. */
+	line->fields = line->style.fields &= script->fields | ~FIELD(DATA_SRC);
+	field_formatters_list(line->fields, line->formatters);
+	line->name.length = line->task.length = 0;
+	buffer_add_printable(&line->name, text_of(context->counted->name ?: UNKNOWN_NAME));
+	buffer_pad(&line->name, 0, script->name_width);
+	buffer_add_string(&line->name, ": ");
 }
 
-static struct script_worker *state_for(struct script *script, struct worker *worker,
-				       const struct sample_context *context,
-				       const struct sample *sample)
+static inline struct script_line *line_begin(struct worker *worker,
+					     const struct sample_context *context,
+					     const struct sample *sample)
 {
-	struct script_worker *state = state_for_event(script, worker, context);
+	struct script_line *line = worker->state;
 
-	if (state->comm != context->task.comm || state->pid != sample->pid ||
-	    state->tid != sample->tid) {
-		state->comm = context->task.comm;
-		state->pid = sample->pid;
-		state->tid = sample->tid;
-		state->task.length = 0;
-		task_add(script, state->style.fields, context->task.comm, sample, &state->task);
-	}
-	return state;
+	line->worker = worker;
+	line->out = worker->out;
+	line->context = context;
+	line->sample = sample;
+	if (UNLIKELY(line->event != context->event || line->counted != context->counted))
+		line_change_event(line, context);
+	return line;
 }
 
-/* The address of a page fault is shown with what is mapped there. */
-static void address_add(struct script_worker *state, struct worker *worker,
-			const struct sample_context *context, const struct sample *sample)
+static inline void line_format(struct script_line *line, field_formatter **formatters)
 {
-	const struct event_attr *attr = &context->event->attr;
-	uint64_t fields =
-		state->style.fields & (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF));
-	uint64_t address = sample->address;
-
-	if (attr->type != PERF_TYPE_SOFTWARE || (attr->config != PERF_COUNT_SW_PAGE_FAULTS &&
-						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MIN &&
-						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MAJ)) {
-		buffer_add_hex(worker->out, address, 16, ' ');
-		return;
-	}
-	const struct mapping *mapping =
-		maps_find(context->task.maps, (int64_t)address < 0, address);
-	struct stack_entry entry = {
-		frames_get(&worker->frames, mapping ? mapping->module : NULL,
-			   mapping ? address - mapping->start + mapping->offset : address,
-			   PERF_RECORD_MISC_CPUMODE_UNKNOWN),
-		address,
-	};
-
-	script_frame_add(&state->texts, (struct frame_style){ fields }, &entry, worker->out);
-}
-
-static void location_add(const struct script *script, struct script_worker *state,
-			 struct worker *worker, const struct sample_context *context,
-			 const struct sample *sample)
-{
-	struct buffer *out = worker->out;
-
-	if (!state->style.in_stack) {
-		struct stack_entry leaf = { worker_leaf(worker, context, sample), sample->ip };
-
-		buffer_add_char(out, ' ');
-		script_frame_add(&state->texts, state->style, &leaf, out);
-		return;
-	}
-	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
-	size_t count = MIN_OF(stack->count, script->options->max_stack);
-
-	buffer_add_char(out, '\n');
-	script_stack_add(&state->texts, state->style, stack->entries, count, out);
+	while (*formatters)
+		(*formatters++)(line);
 }
 
 static bool stack_is_shown(void *self, struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample)
 {
-	struct frame_style style = state_for_event(self, worker, context)->style;
+	const struct script_line *line = line_begin(worker, context, sample);
 
-	(void)sample;
-	return style.in_stack && style.fields & FIELD(IP);
+	(void)self;
+	return line->style.in_stack && line->fields & FIELD(IP);
 }
 
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	struct script *script = self;
-	struct buffer *out = worker->out;
-	struct script_worker *state = state_for(script, worker, context, sample);
-	uint64_t fields = state->style.fields;
-	struct hardware_line line = { &script->hardware, &state->texts, worker,
-				      context,           sample,        fields };
+	const struct script *script = self;
+	struct script_line *line = line_begin(worker, context, sample);
 
-	if (!fields)
+	if (!line->fields)
 		return;
-	if (fields & FIELD(BRCNTR) && fields & FIELDS_OF_PATH)
-		buffer_add_text(out, buffer_text(&script->hardware.legend));
-	buffer_add_text(out, buffer_text(&state->task));
-	moment_add(script, fields, &context->record, sample, out);
-	if (fields & FIELD(PERIOD)) {
-		buffer_add_decimal(out, sample->period, 10, ' ');
-		buffer_add_char(out, ' ');
-	}
-	if (fields & FIELD(EVENT))
-		buffer_add_text(out, buffer_text(&state->name));
-	if (fields & FIELD(TRACE))
-		trace_text_add(script->trace_text, worker, context, sample, out);
-	if (fields >= FIELD(FLAGS))
-		trace_add_kind(&line);
-	if (fields & FIELD(ADDR) && !state->is_of_branches)
-		address_add(state, worker, context, sample);
-	if (fields >= FIELD(DATA_SRC))
-		hardware_add_costs(&line);
-	if (fields & FIELD(IP))
-		location_add(script, state, worker, context, sample);
-	if (fields & FIELD(ADDR) && state->is_of_branches)
-		trace_add_target(&line);
-	if (fields >= FIELD(DATA_SRC))
-		hardware_add_details(&line);
-	if (fields >= FIELD(INSN))
-		trace_add_instruction(&line, &state->disassembler);
-	buffer_add_char(out, '\n');
+	if (line->fields & FIELD(BRCNTR) && line->fields & FIELDS_OF_PATH)
+		buffer_add_text(line->out, buffer_text(&script->hardware.legend));
+	line_format(line, line->formatters);
+	buffer_add_char(line->out, '\n');
 }
 
 static void record_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct script *script = self;
-	const struct script_options *options = script->options;
+	const struct script_options *options = ((const struct script *)self)->options;
 	uint32_t type = context->record.type;
 
 	if (type >= 128 || !(options->shown_records[type / 64] >> type % 64 & 1))
 		return;
 	if (context->event) {
-		uint64_t fields = style_of(script->options, context->event).fields;
+		struct script_line *line = line_begin(worker, context, sample);
+		field_formatter *formatters[FIELD_COUNT + 1];
 
 		if (!filter_covers_cpu(options->filter, sample->cpu))
 			return;
-		task_add(script, fields, context->task.comm, sample, worker->out);
-		moment_add(script, fields, &context->record, sample, worker->out);
+		field_formatters_list(line->fields & FIELDS_OF_RECORDS, formatters);
+		line_format(line, formatters);
 	}
 	if (type == RECORD_AUXTRACE_ERROR)
 		trace_error_format(&context->record, worker->out);
@@ -284,22 +271,25 @@ static struct error *text_emit(void *context, struct buffer *out)
 	return spool_print(out);
 }
 
-static void *state_new(void *self)
+static void *line_new(void *self)
 {
-	(void)self;
-	return NEW(struct script_worker);
+	struct script_line *line = NEW(struct script_line);
+
+	line->script = self;
+	line->text = &line->script->hardware;
+	return line;
 }
 
-static void state_free(void *untyped)
+static void line_free(void *state)
 {
-	struct script_worker *state = untyped;
+	struct script_line *line = state;
 
-	arena_free(&state->texts);
-	buffer_free(&state->name);
-	buffer_free(&state->task);
-	if (state->disassembler)
-		disassembler_free(state->disassembler);
-	free(state);
+	arena_free(&line->frame_texts);
+	buffer_free(&line->name);
+	buffer_free(&line->task);
+	if (line->disassembler)
+		disassembler_free(line->disassembler);
+	free(line);
 }
 
 struct sink script_sink(struct script *script)
@@ -311,8 +301,8 @@ struct sink script_sink(struct script *script)
 	return (struct sink){ .context = script,
 			      .needs = (may_show_data ? SINK_DATA_MAPS : 0) |
 				       (shows_names ? SINK_KERNEL_NAMES : 0),
-			      .worker_new = state_new,
-			      .worker_free = state_free,
+			      .worker_new = line_new,
+			      .worker_free = line_free,
 			      .take_sample = sample_take,
 			      .take_record = shown[0] || shown[1] ? record_take : NULL,
 			      .wants_stack = stack_is_shown,

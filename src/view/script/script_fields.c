@@ -1,6 +1,7 @@
 #include "view/script/script_fields.h"
 
 #include "format/auxtrace.h"
+#include "view/script/script_line.h"
 
 #define FIELDS_OF_LOCATION (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
 #define FIELDS_OF_ACCESS                                                                           \
@@ -9,48 +10,55 @@
 
 static const struct {
 	const char *name;
+	/* Neighbours may share one, which runs once. A field with none changes how others look. */
+	field_formatter *format;
 	uint64_t needs; /* one of these, in the event's sample_type */
 	const char *remedy;
 } fields[FIELD_COUNT] = {
-	[FIELD_COMM] = { "comm" },
-	[FIELD_PID] = { "pid", PERF_SAMPLE_TID },
-	[FIELD_TID] = { "tid", PERF_SAMPLE_TID },
-	[FIELD_CPU] = { "cpu", PERF_SAMPLE_CPU, "--sample-cpu" },
-	[FIELD_MISC] = { "misc" },
-	[FIELD_TIME] = { "time", PERF_SAMPLE_TIME, "-T" },
-	[FIELD_PERIOD] = { "period" },
-	[FIELD_EVENT] = { "event" },
-	[FIELD_TRACE] = { "trace" },
-	[FIELD_ADDR] = { "addr", PERF_SAMPLE_ADDR, "-d" },
-	[FIELD_IP] = { "ip", PERF_SAMPLE_IP },
+	[FIELD_COMM] = { "comm", line_add_task },
+	[FIELD_PID] = { "pid", line_add_task, PERF_SAMPLE_TID },
+	[FIELD_TID] = { "tid", line_add_task, PERF_SAMPLE_TID },
+	[FIELD_CPU] = { "cpu", line_add_cpu, PERF_SAMPLE_CPU, "--sample-cpu" },
+	[FIELD_MISC] = { "misc", line_add_misc },
+	[FIELD_TIME] = { "time", line_add_time, PERF_SAMPLE_TIME, "-T" },
+	[FIELD_PERIOD] = { "period", line_add_period },
+	[FIELD_EVENT] = { "event", line_add_event },
+	[FIELD_TRACE] = { "trace", line_add_trace },
+	[FIELD_FLAGS] = { "flags", trace_add_flags },
+	[FIELD_SYNTH] = { "synth", trace_add_synth },
+	[FIELD_CALLINDENT] = { "callindent", trace_add_call },
+	[FIELD_ADDR] = { "addr", line_add_address, PERF_SAMPLE_ADDR, "-d" },
+	[FIELD_DATA_SRC] = { "data_src", hardware_add_costs, PERF_SAMPLE_DATA_SRC, "-d" },
+	[FIELD_WEIGHT] = { "weight", hardware_add_costs, PERF_SAMPLE_WEIGHT_TYPE, "-W" },
+	[FIELD_INS_LAT] = { "ins_lat", hardware_add_costs, PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_RETIRE_LAT] = { "retire_lat", hardware_add_costs, PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_IP] = { "ip", line_add_location, PERF_SAMPLE_IP },
 	[FIELD_SYM] = { "sym" },
 	[FIELD_SYMOFF] = { "symoff" },
 	[FIELD_DSO] = { "dso" },
 	[FIELD_DSOFF] = { "dsoff" },
 	[FIELD_SRCLINE] = { "srcline" },
-	[FIELD_DATA_SRC] = { "data_src", PERF_SAMPLE_DATA_SRC, "-d" },
-	[FIELD_WEIGHT] = { "weight", PERF_SAMPLE_WEIGHT_TYPE, "-W" },
-	[FIELD_INS_LAT] = { "ins_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
-	[FIELD_RETIRE_LAT] = { "retire_lat", PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
-	[FIELD_IREGS] = { "iregs", PERF_SAMPLE_REGS_INTR, "-I" },
-	[FIELD_UREGS] = { "uregs", PERF_SAMPLE_REGS_USER, "--user-regs" },
-	[FIELD_BRSTACK] = { "brstack", PERF_SAMPLE_BRANCH_STACK, "-b" },
-	[FIELD_BRSTACKSYM] = { "brstacksym", PERF_SAMPLE_BRANCH_STACK, "-b" },
-	[FIELD_BRSTACKOFF] = { "brstackoff", PERF_SAMPLE_BRANCH_STACK, "-b" },
-	[FIELD_BRSTACKINSN] = { "brstackinsn", PERF_SAMPLE_BRANCH_STACK, "-b" },
-	[FIELD_BRSTACKINSNLEN] = { "brstackinsnlen", PERF_SAMPLE_BRANCH_STACK, "-b" },
-	[FIELD_BRCNTR] = { "brcntr", PERF_SAMPLE_BRANCH_STACK, "-j any,counter" },
-	[FIELD_PHYS_ADDR] = { "phys_addr", PERF_SAMPLE_PHYS_ADDR, "--phys-data" },
-	[FIELD_DATA_PAGE_SIZE] = { "data_page_size", PERF_SAMPLE_DATA_PAGE_SIZE,
+	[FIELD_TARGET] = { NULL, trace_add_target },
+	[FIELD_IREGS] = { "iregs", hardware_add_registers, PERF_SAMPLE_REGS_INTR, "-I" },
+	[FIELD_UREGS] = { "uregs", hardware_add_registers, PERF_SAMPLE_REGS_USER, "--user-regs" },
+	[FIELD_BRSTACK] = { "brstack", hardware_add_branches, PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKSYM] = { "brstacksym", hardware_add_branches, PERF_SAMPLE_BRANCH_STACK,
+			       "-b" },
+	[FIELD_BRSTACKOFF] = { "brstackoff", hardware_add_branches, PERF_SAMPLE_BRANCH_STACK,
+			       "-b" },
+	[FIELD_BRSTACKINSN] = { "brstackinsn", hardware_add_path, PERF_SAMPLE_BRANCH_STACK, "-b" },
+	[FIELD_BRSTACKINSNLEN] = { "brstackinsnlen", hardware_add_path, PERF_SAMPLE_BRANCH_STACK,
+				   "-b" },
+	[FIELD_BRCNTR] = { "brcntr", NULL, PERF_SAMPLE_BRANCH_STACK, "-j any,counter" },
+	[FIELD_PHYS_ADDR] = { "phys_addr", hardware_add_pages, PERF_SAMPLE_PHYS_ADDR,
+			      "--phys-data" },
+	[FIELD_DATA_PAGE_SIZE] = { "data_page_size", hardware_add_pages, PERF_SAMPLE_DATA_PAGE_SIZE,
 				   "--data-page-size" },
-	[FIELD_CODE_PAGE_SIZE] = { "code_page_size", PERF_SAMPLE_CODE_PAGE_SIZE,
+	[FIELD_CODE_PAGE_SIZE] = { "code_page_size", hardware_add_pages, PERF_SAMPLE_CODE_PAGE_SIZE,
 				   "--code-page-size" },
-	[FIELD_FLAGS] = { "flags" },
-	[FIELD_SYNTH] = { "synth" },
-	[FIELD_CALLINDENT] = { "callindent" },
-	[FIELD_INSN] = { "insn" },
-	[FIELD_INSNLEN] = { "insnlen" },
-	[FIELD_DISASM] = { "disasm" },
+	[FIELD_INSN] = { "insn", trace_add_instruction },
+	[FIELD_INSNLEN] = { "insnlen", trace_add_instruction },
+	[FIELD_DISASM] = { "disasm", trace_add_instruction },
 };
 
 static const char perf_fields[] =
@@ -68,6 +76,8 @@ static struct error *field_find(struct text name, uint64_t *bit)
 
 	for (unsigned field = 0; field < FIELD_COUNT; field++) {
 		*bit = UINT64_C(1) << field;
+		if (!fields[field].name)
+			continue;
 		if (text_is(name, fields[field].name))
 			return NULL;
 		suggestion_offer(&suggestion, fields[field].name);
@@ -181,7 +191,20 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 	for (unsigned field = 0; field < FIELD_COUNT; field++)
 		if (!event_has_field(event, field))
 			chosen &= ~(UINT64_C(1) << field);
-	return chosen;
+	return chosen | (event_is_of_branches(event) && chosen & FIELD(ADDR) ? FIELD(TARGET) : 0);
+}
+
+void field_formatters_list(uint64_t chosen, field_formatter *list[FIELD_COUNT + 1])
+{
+	field_formatter *last = NULL;
+
+	for (; chosen; chosen &= chosen - 1) {
+		field_formatter *format = fields[__builtin_ctzll(chosen)].format;
+
+		if (format && format != last)
+			*list++ = last = format;
+	}
+	*list = NULL;
 }
 
 struct error *field_choice_check(const struct field_choice *choice, const struct header *header)

@@ -3,6 +3,7 @@
 
 #include "format/header.h"
 
+/* In the order of a line. */
 enum field {
 	FIELD_COMM,
 	FIELD_PID,
@@ -13,17 +14,21 @@ enum field {
 	FIELD_PERIOD,
 	FIELD_EVENT,
 	FIELD_TRACE,
+	FIELD_FLAGS,
+	FIELD_SYNTH,
+	FIELD_CALLINDENT,
 	FIELD_ADDR,
+	FIELD_DATA_SRC,
+	FIELD_WEIGHT,
+	FIELD_INS_LAT,
+	FIELD_RETIRE_LAT,
 	FIELD_IP,
 	FIELD_SYM,
 	FIELD_SYMOFF,
 	FIELD_DSO,
 	FIELD_DSOFF,
 	FIELD_SRCLINE,
-	FIELD_DATA_SRC,
-	FIELD_WEIGHT,
-	FIELD_INS_LAT,
-	FIELD_RETIRE_LAT,
+	FIELD_TARGET, /* where `addr` stands for a branch */
 	FIELD_IREGS,
 	FIELD_UREGS,
 	FIELD_BRSTACK,
@@ -35,9 +40,6 @@ enum field {
 	FIELD_PHYS_ADDR,
 	FIELD_DATA_PAGE_SIZE,
 	FIELD_CODE_PAGE_SIZE,
-	FIELD_FLAGS,
-	FIELD_SYNTH,
-	FIELD_CALLINDENT,
 	FIELD_INSN,
 	FIELD_INSNLEN,
 	FIELD_DISASM,
@@ -45,6 +47,8 @@ enum field {
 };
 
 #define FIELD(name) (UINT64_C(1) << FIELD_##name)
+#define FIELDS_OF_RECORDS (FIELD(PERIOD) - 1) /* what records other than samples show too */
+#define FIELDS_OF_NAMES (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF))
 #define FIELDS_OF_PATH (FIELD(BRSTACKINSN) | FIELD(BRSTACKINSNLEN))
 #define FIELDS_OF_BRANCHES (FIELD(BRSTACK) | FIELD(BRSTACKSYM) | FIELD(BRSTACKOFF))
 /* The kernel's fixed types of event, and one for all others. */
@@ -64,6 +68,12 @@ MUST_USE struct error *field_choice_parse(struct field_choice *choice, const cha
 /* The fields to show for an event, of those that its samples have. */
 uint64_t field_choice_for(const struct field_choice *choice, const struct event *event,
 			  bool shows_stack);
+
+struct script_line;
+typedef void field_formatter(struct script_line *line);
+
+/* What to call, in order, for a line with these fields. NULL ends the list. */
+void field_formatters_list(uint64_t chosen, field_formatter *list[FIELD_COUNT + 1]);
 
 /* Fails if a field was asked for that no event has. */
 MUST_USE struct error *field_choice_check(const struct field_choice *choice,

@@ -89,10 +89,10 @@ void hardware_text_align(struct hardware_text *text, struct buffer *lines)
 	buffer_add_text(lines, buffer_text(&out));
 }
 
-void hardware_add_costs(const struct hardware_line *line)
+void hardware_add_costs(struct script_line *line)
 {
 	const struct sample *sample = line->sample;
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 
 	if (line->fields & FIELD(DATA_SRC))
 		source_add(sample->data_source, out);
@@ -104,10 +104,10 @@ void hardware_add_costs(const struct hardware_line *line)
 		buffer_add_decimal(out, sample->third_weight, NUMBER_WIDTH, ' ');
 }
 
-static void registers_add(const struct hardware_line *line, struct sample_registers registers,
+static void registers_add(struct script_line *line, struct sample_registers registers,
 			  uint64_t mask)
 {
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 
 	if (!registers.abi)
 		return;
@@ -123,14 +123,24 @@ static void registers_add(const struct hardware_line *line, struct sample_regist
 	}
 }
 
-void hardware_add_counters(const struct hardware_line *line, size_t branch, bool as_letters)
+void hardware_add_registers(struct script_line *line)
+{
+	const struct event_attr *attr = &line->event->attr;
+
+	if (line->fields & FIELD(IREGS))
+		registers_add(line, line->sample->interrupt_registers, attr->sample_regs_intr);
+	if (line->fields & FIELD(UREGS))
+		registers_add(line, line->sample->user_registers, attr->sample_regs_user);
+}
+
+void hardware_add_counters(struct script_line *line, size_t branch, bool as_letters)
 {
 	const struct hardware_text *text = line->text;
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 
-	if (line->context->event->index >= text->counters.count)
+	if (line->event->index >= text->counters.count)
 		return;
-	const struct branch_counters *counters = &text->counters.items[line->context->event->index];
+	const struct branch_counters *counters = &text->counters.items[line->event->index];
 
 	for (unsigned i = 0; i < counters->count; i++) {
 		uint64_t count = branch_counter_at(counters, line->sample, branch, i);
@@ -151,7 +161,7 @@ void hardware_add_counters(const struct hardware_line *line, size_t branch, bool
 }
 
 /* As a disassembler knows it. Without its file, the offset in that, or in the kernel. */
-static uint64_t offset_of(const struct hardware_line *line, const struct stack_entry *entry)
+static uint64_t offset_of(struct script_line *line, const struct stack_entry *entry)
 {
 	struct module *module = entry->frame->module;
 
@@ -164,12 +174,12 @@ static uint64_t offset_of(const struct hardware_line *line, const struct stack_e
 }
 
 /* Of the three forms, the first that is asked for counts. */
-static inline void end_add(const struct hardware_line *line, uint64_t address)
+static inline void end_add(struct script_line *line, uint64_t address)
 {
 	uint64_t forms = line->fields & FIELDS_OF_BRANCHES, form = forms & -forms;
 	uint64_t names = (line->fields & (FIELD(DSO) | FIELD(DSOFF))) |
 			 (form == FIELD(BRSTACKSYM) ? FIELD(SYM) | FIELD(SYMOFF) : 0);
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 	struct stack_entry entry = { .address = address };
 
 	if (names || form == FIELD(BRSTACKOFF))
@@ -180,15 +190,15 @@ static inline void end_add(const struct hardware_line *line, uint64_t address)
 			       0, 0);
 	}
 	if (names)
-		script_frame_add(line->frame_texts, (struct frame_style){ names, .is_bare = true },
+		script_frame_add(&line->frame_texts, (struct frame_style){ names, .is_bare = true },
 				 &entry, out);
 }
 
-static void branches_add(const struct hardware_line *line)
+void hardware_add_branches(struct script_line *line)
 {
 	bool is_symbolic =
 		(line->fields & (FIELD(BRSTACK) | FIELD(BRSTACKSYM))) == FIELD(BRSTACKSYM);
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 
 	for (size_t i = 0; i < branch_count(line->sample); i++) {
 		struct branch branch = branch_at(line->sample, i);
@@ -221,20 +231,11 @@ static void page_size_add(uint64_t size, struct buffer *out)
 	page_size_format(size, out);
 }
 
-void hardware_add_details(const struct hardware_line *line)
+void hardware_add_pages(struct script_line *line)
 {
-	const struct event_attr *attr = &line->context->event->attr;
 	const struct sample *sample = line->sample;
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 
-	if (line->fields & FIELD(IREGS))
-		registers_add(line, sample->interrupt_registers, attr->sample_regs_intr);
-	if (line->fields & FIELD(UREGS))
-		registers_add(line, sample->user_registers, attr->sample_regs_user);
-	if (line->fields & FIELDS_OF_BRANCHES)
-		branches_add(line);
-	if (line->fields & FIELDS_OF_PATH && branch_count(sample))
-		hardware_add_path(line);
 	if (line->fields & FIELD(PHYS_ADDR))
 		buffer_add_hex(out, sample->physical_address, NUMBER_WIDTH, ' ');
 	if (line->fields & FIELD(DATA_PAGE_SIZE))

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "format/branch.h"
-#include "replay/replay.h"
-#include "view/script/script_frame.h"
+#include "view/script/script_line.h"
 
 /* What the workers share. */
 struct hardware_text {
@@ -19,24 +18,8 @@ void hardware_text_prepare(struct hardware_text *text, const struct header *head
 			   bool shows_counters, struct warnings *warnings);
 void hardware_text_free(struct hardware_text *text);
 
-/* One sample on its way to `worker->out`. */
-struct hardware_line {
-	const struct hardware_text *text;
-	struct arena *frame_texts;
-	struct worker *worker;
-	const struct sample_context *context;
-	const struct sample *sample;
-	uint64_t fields;
-};
-
-/* The fields before the sample's place, and those after it. */
-void hardware_add_costs(const struct hardware_line *line);
-void hardware_add_details(const struct hardware_line *line);
-/* Among the latter: the instructions that ran from the oldest branch to the sample. */
-void hardware_add_path(const struct hardware_line *line);
-
 /* Adds the events that were counted before a branch: as "EVENT=N ", or as a letter each time. */
-void hardware_add_counters(const struct hardware_line *line, size_t branch, bool as_letters);
+void hardware_add_counters(struct script_line *line, size_t branch, bool as_letters);
 
 /*
  * perf pads each data_src to the widest so far, which no worker knows. So that leaves a mark.

@@ -10,7 +10,7 @@
 #define BYTES_WIDTH 30
 
 struct path {
-	const struct hardware_line *line;
+	struct script_line *line;
 	struct buffer *out;
 	const struct symbol *symbol; /* of the latest label */
 	uint64_t cycles; /* so far */
@@ -147,10 +147,13 @@ static void tail_add(struct path *path, uint64_t start, uint64_t ip)
 	}
 }
 
-void hardware_add_path(const struct hardware_line *line)
+void hardware_add_path(struct script_line *line)
 {
 	const struct sample *sample = line->sample;
-	struct path path = { line, line->worker->out };
+	struct path path = { line, line->out };
+
+	if (!branch_count(sample))
+		return;
 	size_t index = branch_count(sample) - 1;
 	struct branch latest = branch_at(sample, 0);
 

@@ -1,4 +1,6 @@
-#include "view/script/script_trace.h"
+/* The fields of `script` for the samples of an instruction trace, and the trace's errors. */
+#include "format/auxtrace.h"
+#include "view/script/script_hardware.h"
 
 #define FLAGS_WIDTH 21
 #define SYNTH_WIDTH 34
@@ -33,8 +35,10 @@ static const char *kind_name(unsigned flags)
 	return "";
 }
 
-static void flags_add(unsigned flags, struct buffer *out)
+void trace_add_flags(struct script_line *line)
 {
+	struct buffer *out = line->out;
+	unsigned flags = trace_step_of(line->event, &line->context->record).flags;
 	unsigned edge = flags & (STEP_BEGIN | STEP_END);
 	unsigned kind = flags & ~(edge | STEP_IN_TRANSACTION);
 	const char *mark = flags & STEP_IN_TRANSACTION ? kind ? "(x)" : "x" : "";
@@ -53,23 +57,24 @@ static void flags_add(unsigned flags, struct buffer *out)
 	buffer_add_char(out, ' ');
 }
 
-static void synth_add(const struct hardware_line *line, struct buffer *out)
+void trace_add_synth(struct script_line *line)
 {
+	struct buffer *out = line->out;
 	struct cursor in = cursor_of(line->sample->raw, line->sample->raw_size);
 	uint32_t first = cursor_u32(&in), ratio = first & UINT8_MAX, base = first >> 16 & UINT8_MAX;
 	size_t start = out->length;
 
-	if (line->context->event->attr.config == SYNTHESIZED_PSB)
+	if (line->event->attr.config == SYNTHESIZED_PSB)
 		buffer_format(out, " psb offs: %#lx", cursor_u64(&in));
-	else if (line->context->event->attr.config == SYNTHESIZED_CBR)
+	else if (line->event->attr.config == SYNTHESIZED_CBR)
 		buffer_format(out, " cbr: %2u freq: %4u MHz ", ratio,
 			      (cursor_u32(&in) + 500) / 1000);
-	if (line->context->event->attr.config == SYNTHESIZED_CBR && base)
+	if (line->event->attr.config == SYNTHESIZED_CBR && base)
 		buffer_format(out, "(%3u%%) ", (1000 * ratio / base + 5) / 10);
 	buffer_pad(out, start, -SYNTH_WIDTH);
 }
 
-static struct frame *frame_of(const struct hardware_line *line, uint64_t address)
+static struct frame *frame_of(struct script_line *line, uint64_t address)
 {
 	return frames_find(&line->worker->frames, line->context->task.maps,
 			   address >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER,
@@ -77,8 +82,10 @@ static struct frame *frame_of(const struct hardware_line *line, uint64_t address
 }
 
 /* The function that is entered or left, indented by how deep it lies. */
-static void call_add(const struct hardware_line *line, struct trace_step step, struct buffer *out)
+void trace_add_call(struct script_line *line)
 {
+	struct buffer *out = line->out;
+	struct trace_step step = trace_step_of(line->event, &line->context->record);
 	const struct sample *sample = line->sample;
 	bool enters = step.flags & (STEP_CALL | STEP_BEGIN);
 	uint64_t address = enters ? sample->address : sample->ip;
@@ -108,37 +115,23 @@ static void call_add(const struct hardware_line *line, struct trace_step step, s
 	buffer_pad(out, start, -(int)align_up(out->length - start + INDENT_EACH, CALL_COLUMNS));
 }
 
-void trace_add_kind(const struct hardware_line *line)
-{
-	struct trace_step step = trace_step_of(line->context->event, &line->context->record);
-
-	if (line->fields & FIELD(FLAGS))
-		flags_add(step.flags, line->worker->out);
-	if (line->fields & FIELD(SYNTH))
-		synth_add(line, line->worker->out);
-	if (line->fields & FIELD(CALLINDENT))
-		call_add(line, step, line->worker->out);
-}
-
-void trace_add_target(const struct hardware_line *line)
+void trace_add_target(struct script_line *line)
 {
 	uint64_t address = line->sample->address;
-	uint64_t fields = line->fields & (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF));
 
-	buffer_add_string(line->worker->out, " => ");
-	script_frame_add(line->frame_texts, (struct frame_style){ fields },
-			 &(struct stack_entry){ frame_of(line, address), address },
-			 line->worker->out);
+	buffer_add_string(line->out, " => ");
+	script_frame_add(&line->frame_texts, (struct frame_style){ line->fields & FIELDS_OF_NAMES },
+			 &(struct stack_entry){ frame_of(line, address), address }, line->out);
 }
 
-void trace_add_instruction(const struct hardware_line *line, struct disassembler **disassembler)
+void trace_add_instruction(struct script_line *line)
 {
 	const struct sample_context *context = line->context;
 	const struct frame *frame = worker_leaf(line->worker, context, line->sample);
 	struct code code =
 		frame->module ? module_code(frame->module, frame->offset) : (struct code){ 0 };
 	size_t length = trace_step_of(context->event, &context->record).length;
-	struct buffer *out = line->worker->out;
+	struct buffer *out = line->out;
 	struct instruction instruction;
 
 	if (!length && instruction_decode(code, 0, &instruction))
@@ -152,10 +145,11 @@ void trace_add_instruction(const struct hardware_line *line, struct disassembler
 	}
 	if (!(line->fields & FIELD(DISASM)) || !length)
 		return;
-	*disassembler = *disassembler ?: disassembler_new(false);
+	line->disassembler = line->disassembler ?: disassembler_new(false);
 	buffer_add_string(out, "\t\t");
-	if (!warnings_absorb(line->text->warnings, disassembler_prepare(*disassembler, code.set)))
-		disassembler_format(*disassembler, code, line->sample->ip, out);
+	if (!warnings_absorb(line->text->warnings,
+			     disassembler_prepare(line->disassembler, code.set)))
+		disassembler_format(line->disassembler, code, line->sample->ip, out);
 }
 
 void trace_error_format(const struct record *record, struct buffer *out)

@@ -1,0 +1,43 @@
+/* A sample's line in `script`, and the formatters that the rows of script_fields.c name. */
+#pragma once
+
+#include "binary/disasm/instruction.h"
+#include "replay/replay.h"
+#include "view/script/script_frame.h"
+
+/* A worker's state. A formatter adds its part of `sample` to `out`. */
+struct script_line {
+	const struct script *script;
+	const struct hardware_text *text;
+	struct worker *worker;
+	struct buffer *out;
+	const struct sample_context *context;
+	const struct sample *sample;
+	struct arena frame_texts;
+	struct disassembler *disassembler; /* made when it is needed */
+
+	/* What was worked out for the last sample, which the next one usually shares. */
+	const struct event *event, *counted;
+	uint64_t fields;
+	field_formatter *formatters[FIELD_COUNT + 1];
+	struct frame_style style;
+	struct buffer name;
+	const char *comm;
+	uint32_t pid, tid;
+	struct buffer task; /* empty if it is to be made anew */
+};
+
+/* script.c */
+field_formatter line_add_task, line_add_cpu, line_add_misc, line_add_time, line_add_period,
+	line_add_event, line_add_trace, line_add_address, line_add_location;
+/* script_hardware.c */
+field_formatter hardware_add_costs, hardware_add_registers, hardware_add_branches,
+	hardware_add_pages;
+/* script_path.c: the instructions that ran from the oldest branch to the sample. */
+field_formatter hardware_add_path;
+/* script_trace.c */
+field_formatter trace_add_flags, trace_add_synth, trace_add_call, trace_add_target,
+	trace_add_instruction;
+
+/* The line for an AUXTRACE_ERROR record. */
+void trace_error_format(const struct record *record, struct buffer *out);
