@@ -4,29 +4,13 @@
 
 /* Declares `dimension` as each of a set in turn, and `index` as its position. */
 #define dimensions_each(dimension, index, set)                                                     \
-	for (uint32_t rest_ = (uint32_t)(set), index = 0, dimension;                               \
-	     rest_ && (dimension = (uint32_t)__builtin_ctz(rest_)); rest_ &= rest_ - 1, index++)
+	for (uint64_t rest_ = (set), index = 0, dimension;                                         \
+	     rest_ && (dimension = (uint64_t)__builtin_ctzll(rest_)); rest_ &= rest_ - 1, index++)
 
 union dimensions_room {
 	struct dimensions dimensions;
 	uint64_t words[1 + DIMENSION_COUNT];
 };
-
-static const struct branch flag_masks[DIMENSION_COUNT] = {
-	[DIMENSION_PREDICTION] = { .mispredicted = 1, .predicted = 1 },
-	[DIMENSION_ABORTED] = { .aborted = 1 },
-	[DIMENSION_IN_TRANSACTION] = { .in_transaction = 1 },
-	[DIMENSION_CYCLES] = { .cycles = UINT16_MAX },
-};
-
-uint64_t dimensions_flag_mask(uint32_t chosen)
-{
-	uint64_t mask = 0;
-
-	dimensions_each(dimension, index, chosen)
-		mask |= flag_masks[dimension].flags;
-	return mask;
-}
 
 static struct location module_location(const struct module *module)
 {
@@ -39,21 +23,49 @@ static struct location address_location(struct frame *frame)
 				  .mode = frame->mode };
 }
 
-static struct location function_location(struct frame *frame)
+static struct location from_module(const struct dimension_source *source)
 {
-	struct location location = address_location(frame);
+	return module_location(source->from->module);
+}
+
+static struct location from_address(const struct dimension_source *source)
+{
+	return address_location(source->from);
+}
+
+static struct location from_function(const struct dimension_source *source)
+{
+	struct location location = from_address(source);
 
 	location.offset = location.symbol ? 0 : location.offset;
 	return location;
 }
 
-static struct location line_location(struct frame *frame)
+static struct location from_line(const struct dimension_source *source)
 {
-	struct source_chain chain = frame_source(frame, false, true);
+	struct source_chain chain = frame_source(source->from, false, true);
 
 	if (!chain.count || !chain.positions->file)
-		return address_location(frame);
+		return from_address(source);
 	return (struct location){ .file = chain.positions->file, .line = chain.positions->line };
+}
+
+static struct location to_address(const struct dimension_source *source)
+{
+	return address_location(source->to);
+}
+
+static struct location code_address(const struct dimension_source *source)
+{
+	return address_location(worker_leaf(source->worker, source->context, source->sample));
+}
+
+static struct location data_module(const struct dimension_source *source)
+{
+	const struct mapping *mapping =
+		context_data_mapping(source->context, source->sample->address);
+
+	return module_location(mapping ? mapping->module : NULL);
 }
 
 /* A variable, or else the address in the process. */
@@ -67,11 +79,16 @@ static struct location data_location(const struct dimension_source *source, uint
 				  .mode = record_mode(&source->context->record) };
 }
 
+static struct location data_address(const struct dimension_source *source)
+{
+	return data_location(source, source->sample->address);
+}
+
 /*
  * Processes share the lines of a file, wherever they map it. Other user memory is each one's own,
  * so there the location's `line` is the process.
  */
-static struct location cache_line_location(const struct dimension_source *source)
+static struct location cache_line(const struct dimension_source *source)
 {
 	uint64_t address = source->sample->address & ~(uint64_t)(CACHE_LINE - 1);
 	const struct mapping *mapping = context_data_mapping(source->context, address);
@@ -84,51 +101,72 @@ static struct location cache_line_location(const struct dimension_source *source
 	return location;
 }
 
-static struct location location_take(enum dimension dimension,
-				     const struct dimension_source *source)
+static struct location physical_address(const struct dimension_source *source)
 {
-	const struct sample *sample = source->sample;
-	const struct mapping *mapping;
+	return (struct location){ .offset = source->sample->physical_address,
+				  .mode = record_mode(&source->context->record) };
+}
 
-	switch (dimension) {
-	case DIMENSION_FROM_MODULE:
-		return module_location(source->from->module);
-	case DIMENSION_FROM_FUNCTION:
-		return function_location(source->from);
-	case DIMENSION_FROM_LINE:
-		return line_location(source->from);
-	case DIMENSION_FROM_ADDRESS:
-		return address_location(source->from);
-	case DIMENSION_TO_ADDRESS:
-		return address_location(source->to);
-	case DIMENSION_CODE_ADDRESS:
-		return address_location(worker_leaf(source->worker, source->context, sample));
-	case DIMENSION_DATA_MODULE:
-		mapping = context_data_mapping(source->context, sample->address);
-		return module_location(mapping ? mapping->module : NULL);
-	case DIMENSION_DATA_ADDRESS:
-		return data_location(source, sample->address);
-	case DIMENSION_CACHE_LINE:
-		return cache_line_location(source);
-	default:
-		return (struct location){ .offset = sample->physical_address,
-					  .mode = record_mode(&source->context->record) };
-	}
+/* How a dimension is taken: by a function if it is a location, or else from where the row says. */
+struct dimension_row {
+	struct location (*locate)(const struct dimension_source *source);
+	struct branch flags; /* a mask */
+	bool is_of_data_source;
+	size_t offset, size; /* of a number in struct sample */
+};
+
+#define SAMPLE_FIELD(name)                                                                         \
+	.offset = offsetof(struct sample, name), .size = sizeof(((struct sample *)0)->name)
+
+static const struct dimension_row rows[DIMENSION_COUNT] = {
+	[DIMENSION_FROM_MODULE] = { from_module },
+	[DIMENSION_FROM_FUNCTION] = { from_function },
+	[DIMENSION_FROM_LINE] = { from_line },
+	[DIMENSION_FROM_ADDRESS] = { from_address },
+	[DIMENSION_TO_ADDRESS] = { to_address },
+	[DIMENSION_PREDICTION] = { .flags = { .mispredicted = 1, .predicted = 1 } },
+	[DIMENSION_ABORTED] = { .flags.aborted = 1 },
+	[DIMENSION_IN_TRANSACTION] = { .flags.in_transaction = 1 },
+	[DIMENSION_CYCLES] = { .flags.cycles = UINT16_MAX },
+	[DIMENSION_CODE_ADDRESS] = { code_address },
+	[DIMENSION_DATA_MODULE] = { data_module },
+	[DIMENSION_DATA_ADDRESS] = { data_address },
+	[DIMENSION_CACHE_LINE] = { cache_line },
+	[DIMENSION_PHYSICAL_ADDRESS] = { physical_address },
+	[DIMENSION_LEVEL... DIMENSION_BLOCKED] = { .is_of_data_source = true },
+	[DIMENSION_IP] = { SAMPLE_FIELD(ip) },
+	[DIMENSION_DATA_PAGE_SIZE] = { SAMPLE_FIELD(data_page_size) },
+	[DIMENSION_CODE_PAGE_SIZE] = { SAMPLE_FIELD(code_page_size) },
+	[DIMENSION_WEIGHT] = { SAMPLE_FIELD(weight) },
+	[DIMENSION_INSTRUCTION_LATENCY] = { SAMPLE_FIELD(instruction_latency) },
+	[DIMENSION_THIRD_WEIGHT] = { SAMPLE_FIELD(third_weight) },
+};
+
+bool dimension_is_location(enum dimension dimension)
+{
+	return rows[dimension].locate;
+}
+
+uint64_t dimensions_flag_mask(uint64_t chosen)
+{
+	uint64_t mask = 0;
+
+	dimensions_each(dimension, index, chosen)
+		mask |= rows[dimension].flags.flags;
+	return mask;
 }
 
 static uint64_t number_take(enum dimension dimension, const struct dimension_source *source)
 {
-	const struct sample *sample = source->sample;
-	const uint64_t plain[] = {
-		sample->ip,     sample->data_page_size,      sample->code_page_size,
-		sample->weight, sample->instruction_latency, sample->third_weight
-	};
+	const struct dimension_row *row = &rows[dimension];
+	uint64_t number = source->flags & row->flags.flags;
 
-	if (dimension <= DIMENSION_CYCLES)
-		return source->flags & flag_masks[dimension].flags;
-	if (dimension <= DIMENSION_BLOCKED)
-		return sample->data_source & data_source_mask(dimension_source_part(dimension));
-	return plain[dimension - DIMENSION_IP];
+	if (row->is_of_data_source)
+		return source->sample->data_source &
+		       data_source_mask(dimension_source_part(dimension));
+	if (row->size)
+		memcpy(&number, (const char *)source->sample + row->offset, row->size);
+	return number;
 }
 
 static const void *bytes_intern(struct strings *store, const void *bytes, size_t size)
@@ -149,22 +187,22 @@ static const struct dimensions *dimensions_intern(struct strings *store,
 			    8 + 8 * (size_t)__builtin_popcountll(dimensions->chosen));
 }
 
-const struct dimensions *dimensions_take(uint32_t chosen, const struct dimension_source *source,
+const struct dimensions *dimensions_take(uint64_t chosen, const struct dimension_source *source,
 					 struct strings *store)
 {
 	union dimensions_room room = { .words = { chosen } };
 
 	dimensions_each(dimension, index, chosen) {
-		if (DIMENSION_BIT(dimension) & DIMENSIONS_OF_LOCATIONS)
+		if (dimension_is_location(dimension))
 			room.dimensions.values[index].location =
-				location_intern(store, location_take(dimension, source));
+				location_intern(store, rows[dimension].locate(source));
 		else
 			room.dimensions.values[index].number = number_take(dimension, source);
 	}
 	return dimensions_intern(store, &room.dimensions);
 }
 
-const struct dimensions *dimensions_move(const struct dimensions *dimensions, uint32_t chosen,
+const struct dimensions *dimensions_move(const struct dimensions *dimensions, uint64_t chosen,
 					 struct strings *store, struct locations *locations)
 {
 	union dimensions_room room = { .words = { chosen } };
@@ -174,7 +212,7 @@ const struct dimensions *dimensions_move(const struct dimensions *dimensions, ui
 	dimensions_each(dimension, index, chosen) {
 		union dimension_value value = dimensions_get(dimensions, dimension);
 
-		if (DIMENSION_BIT(dimension) & DIMENSIONS_OF_LOCATIONS) {
+		if (dimension_is_location(dimension)) {
 			value.location = location_intern(store, *value.location);
 			if (value.location->symbol)
 				locations_add(locations, value.location);
@@ -192,7 +230,7 @@ int dimensions_compare(const struct dimensions *a, const struct dimensions *b)
 		union dimension_value first = a->values[index], second = b->values[index];
 
 		if (first.number != second.number)
-			return DIMENSION_BIT(dimension) & DIMENSIONS_OF_LOCATIONS ?
+			return dimension_is_location(dimension) ?
 				       location_compare(first.location, second.location) :
 				       COMPARE(first.number, second.number);
 	}

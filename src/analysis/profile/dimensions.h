@@ -8,6 +8,7 @@
 #include "format/data_source.h"
 #include "replay/replay.h"
 
+/* Each has a row in dimensions.c. */
 enum dimension {
 	DIMENSION_NONE,
 	/* Of a branch. Its target's function and line are those of the row's own location. */
@@ -41,14 +42,13 @@ enum dimension {
 };
 
 /* Sets of dimensions have a bit for each. */
-#define DIMENSION_BIT(dimension) (UINT32_C(1) << (dimension))
+#define DIMENSION_BIT(dimension) (UINT64_C(1) << (dimension))
 #define DIMENSIONS_OF_BRANCHES                                                                     \
 	(DIMENSION_BIT(DIMENSION_CODE_ADDRESS) - DIMENSION_BIT(DIMENSION_FROM_MODULE))
 #define DIMENSIONS_OF_SAMPLES                                                                      \
 	(DIMENSION_BIT(DIMENSION_COUNT) - DIMENSION_BIT(DIMENSION_CODE_ADDRESS))
-#define DIMENSIONS_OF_LOCATIONS                                                                    \
-	((DIMENSION_BIT(DIMENSION_PREDICTION) - DIMENSION_BIT(DIMENSION_FROM_MODULE)) |            \
-	 (DIMENSION_BIT(DIMENSION_LEVEL) - DIMENSION_BIT(DIMENSION_CODE_ADDRESS)))
+
+bool dimension_is_location(enum dimension dimension);
 
 /* For the dimensions from DIMENSION_LEVEL to DIMENSION_BLOCKED. */
 static inline enum data_source_part dimension_source_part(enum dimension dimension)
@@ -85,12 +85,12 @@ struct dimension_source {
 };
 
 /* The flags of a branch on which the chosen dimensions depend. */
-uint64_t dimensions_flag_mask(uint32_t chosen);
+uint64_t dimensions_flag_mask(uint64_t chosen);
 /* The result lies in `store`. */
-const struct dimensions *dimensions_take(uint32_t chosen, const struct dimension_source *source,
+const struct dimensions *dimensions_take(uint64_t chosen, const struct dimension_source *source,
 					 struct strings *store);
 /* Interns the chosen ones in another store, and adds their functions to `locations`. */
-const struct dimensions *dimensions_move(const struct dimensions *dimensions, uint32_t chosen,
+const struct dimensions *dimensions_move(const struct dimensions *dimensions, uint64_t chosen,
 					 struct strings *store, struct locations *locations);
 /* By content. Both have the same chosen dimensions, unless they are NULL. */
 int dimensions_compare(const struct dimensions *a, const struct dimensions *b);

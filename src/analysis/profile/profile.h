@@ -73,7 +73,7 @@ struct profile_options {
 	bool stacks;
 	bool timeline;
 	bool exact_times; /* the timeline keeps each sample */
-	uint32_t dimensions;
+	uint64_t dimensions;
 	enum {
 		WEIGH_PERIODS,
 		WEIGH_LATENCIES, /* a sample's weight stands for its period */

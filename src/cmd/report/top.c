@@ -170,8 +170,8 @@ static void top_renew(struct top *top)
 	vector_each(key, &top->history->keys) {
 		for (enum dimension dimension = 0; key->dimensions && dimension < DIMENSION_COUNT;
 		     dimension++)
-			if (key->dimensions->chosen & DIMENSIONS_OF_LOCATIONS &
-			    DIMENSION_BIT(dimension))
+			if (key->dimensions->chosen & DIMENSION_BIT(dimension) &&
+			    dimension_is_location(dimension))
 				module_keep(dimensions_get(key->dimensions, dimension)
 						    .location->module);
 	}

@@ -201,7 +201,7 @@ void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer
 {
 	if (key->dimension)
 		cell.dimension = dimensions_get(cell.key->dimensions, key->dimension);
-	if (DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_LOCATIONS)
+	if (dimension_is_location(key->dimension))
 		cell.location = cell.dimension.location;
 	if (key->add)
 		key->add(&cell, out);

@@ -43,7 +43,7 @@ struct sort_keys {
 	const struct sort_key *keys[SORT_KEY_LIMIT];
 	size_t count;
 	unsigned key_parts, location_parts;
-	uint32_t dimensions;
+	uint64_t dimensions;
 	const char *of_branches, *of_samples; /* a key that only those have, or NULL */
 };
 
