@@ -11,13 +11,7 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	    context->event->attr.config == PERF_COUNT_SW_BPF_OUTPUT &&
 	    !event_has_stacks(context->event))
 		return;
-	worker_stack(worker, context, sample);
-	/* A precise sample's own address need not be in its stack. */
-	worker_leaf(worker, context, sample);
-	for (size_t i = 0; i < branch_count(sample); i++) {
-		worker_branch_end(worker, context, branch_at(sample, i).from);
-		worker_branch_end(worker, context, branch_at(sample, i).to);
-	}
+	worker_visit_code(worker, context, sample, NULL, NULL);
 	worker_data(worker, context, sample->address);
 }
 

@@ -250,7 +250,7 @@ bool answer_take_locations(struct answer *answer, struct text reply, size_t *mis
 		name.offset = cursor_u64(&in);
 		name.kind = cursor_u8(&in);
 		name.mode = cursor_u8(&in);
-		if (name.kind > MODULE_OTHER || name.mode > MODE_TRUNCATED ||
+		if (name.kind >= MODULE_KIND_COUNT || name.mode > MODE_TRUNCATED ||
 		    (name.mode == MODE_TRUNCATED && name.offset > STATE_COUNT))
 			return false;
 		if (number != INDEX_NONE)

@@ -27,21 +27,15 @@ static void record_pass(struct hits *hits, const struct record *record)
 		hits->failure = hits->sink.take_record(hits->sink.context, record);
 }
 
+static void frame_note(void *hits, const struct frame *frame)
+{
+	module_note(hits, frame->module, frame->mode);
+}
+
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct stack *stack = worker_stack(worker, context, sample);
-	const struct frame *frame = worker_leaf(worker, context, sample);
-
-	module_note(self, frame->module, frame->mode);
-	for (size_t i = 0; i < stack->count; i++)
-		module_note(self, stack->entries[i].frame->module, stack->entries[i].frame->mode);
-	for (size_t i = 0; i < 2 * branch_count(sample); i++) {
-		struct branch branch = branch_at(sample, i / 2);
-
-		frame = worker_branch_end(worker, context, i % 2 ? branch.to : branch.from);
-		module_note(self, frame->module, frame->mode);
-	}
+	worker_visit_code(worker, context, sample, frame_note, self);
 	record_pass(self, &context->record);
 }
 

@@ -12,7 +12,7 @@
 #include "replay/replay.h"
 
 /* A frame's `memo`: one for each of its functions, the innermost first. */
-struct named_frame {
+struct frame_functions {
 	size_t count;
 	struct perch_frame functions[];
 };
@@ -35,37 +35,32 @@ struct perch_recording {
 	size_t next_sample, next_frame;
 };
 
-static struct named_frame *frame_name(struct perch_recording *recording, struct frame *frame)
+static struct frame_functions *frame_name(struct perch_recording *recording, struct frame *frame)
 {
-	bool inlines = !(recording->options.flags & PERCH_READ_NO_INLINES);
-	bool lines = recording->options.flags & PERCH_READ_LINES;
-	struct source_chain chain = frame_source(frame, inlines, lines);
-	size_t count = inlines ? MAX_OF(chain.count, 1) : 1;
-	struct named_frame *named = arena_allocate(
-		&recording->arena, sizeof(*named) + count * sizeof(struct perch_frame));
-	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
-				     .mode = frame->mode };
+	uint64_t flags = recording->options.flags;
+	struct resolved_frame resolved = frame_resolve(
+		frame, RESOLVE_SYMBOL | resolve_parts(!(flags & PERCH_READ_NO_INLINES),
+						      flags & PERCH_READ_LINES));
+	struct frame_functions *named = arena_allocate(
+		&recording->arena, sizeof(*named) + resolved.count * sizeof(struct perch_frame));
 	bool is_kernel = frame->mode == PERF_RECORD_MISC_KERNEL ||
 			 frame->mode == PERF_RECORD_MISC_GUEST_KERNEL;
-	bool is_marker = frame->mode == MODE_TRUNCATED;
 
-	named->count = count;
-	for (size_t i = 0; i < count; i++) {
-		struct source_position position = { 0 };
-		bool is_inlined = i + 1 < count;
+	named->count = resolved.count;
+	for (uint32_t i = 0; i < resolved.count; i++) {
+		struct location location = resolved_location(&resolved, i);
 
-		if (chain.count)
-			position = chain.positions[i];
 		named->functions[i] = (struct perch_frame){
 			.size = sizeof(struct perch_frame),
-			.flags = (is_inlined ? PERCH_FRAME_INLINED : 0) |
+			.flags = (location.inlined ? PERCH_FRAME_INLINED : 0) |
 				 (is_kernel ? PERCH_FRAME_KERNEL : 0) |
-				 (is_marker ? PERCH_FRAME_MARKER : 0),
-			.function = is_inlined ? position.function : location_function(&location),
+				 (frame_is_marker(frame) ? PERCH_FRAME_MARKER : 0),
+			.function = location.inlined ? resolved.positions[i].function :
+						       frame_function(frame),
 			.module = frame->module ? frame->module->path : NULL,
-			.address = is_marker ? 0 : frame_address(frame),
-			.file = lines ? position.file : NULL,
-			.line = lines ? position.line : 0,
+			.address = frame_is_marker(frame) ? 0 : frame_address(frame),
+			.file = location.file,
+			.line = location.line,
 		};
 	}
 	return named;
@@ -75,7 +70,7 @@ static void frame_add(struct perch_recording *recording, struct frame *frame)
 {
 	if (UNLIKELY(!frame->memo))
 		frame->memo = frame_name(recording, frame);
-	const struct named_frame *named = frame->memo;
+	const struct frame_functions *named = frame->memo;
 
 	for (size_t i = 0; i < named->count; i++)
 		vector_push(&recording->frames, &named->functions[i]);
@@ -276,7 +271,7 @@ static struct error *recording_end(void *context)
 {
 	struct perch_recording *recording = context;
 
-	recording->sink = (struct sink){ 0 };
+	recording->sink = (struct sink){};
 	if (recording->is_running)
 		error_free(replay_finish(recording->replay));
 	replay_free(recording->replay);

@@ -20,6 +20,27 @@ static inline struct frame *worker_branch_end(struct worker *worker,
 	return other->module ? other : frame;
 }
 
+/* Gives the worker a frame for each address of code in a sample. `visit` may be NULL. */
+static inline void worker_visit_code(struct worker *worker, const struct sample_context *context,
+				     const struct sample *sample,
+				     void (*visit)(void *self, const struct frame *frame),
+				     void *self)
+{
+	const struct stack *stack = worker_stack(worker, context, sample);
+	/* A precise sample's own address need not be in its stack. */
+	const struct frame *frame = worker_leaf(worker, context, sample);
+
+	for (size_t i = 0; visit && i <= stack->count; i++)
+		visit(self, i ? stack->entries[i - 1].frame : frame);
+	for (size_t i = 0; i < 2 * branch_count(sample); i++) {
+		struct branch branch = branch_at(sample, i / 2);
+
+		frame = worker_branch_end(worker, context, i % 2 ? branch.to : branch.from);
+		if (visit)
+			visit(self, frame);
+	}
+}
+
 /* What holds a data address, or NULL. As in perf, the kernel's accesses see only the kernel. */
 static inline const struct mapping *context_data_mapping(const struct sample_context *context,
 							 uint64_t address)
@@ -38,12 +59,12 @@ static inline struct frame *worker_data(struct worker *worker, const struct samp
 	const struct mapping *mapping = address ? context_data_mapping(context, address) : NULL;
 
 	/* Past its first page, a .bss is anonymous memory that follows its binary's data. */
-	if (mapping && mapping->module->kind == MODULE_OTHER) {
+	if (mapping && module_is(mapping->module, TRAIT_MEMORY)) {
 		mapping = context_data_mapping(context, mapping->start - 1);
 		if (mapping && mapping->is_code)
 			return NULL;
 	}
-	if (!mapping || mapping->module->kind == MODULE_OTHER)
+	if (!mapping || module_is(mapping->module, TRAIT_MEMORY))
 		return NULL;
 	return frames_get(&worker->frames, mapping->module,
 			  address - mapping->start + mapping->offset,

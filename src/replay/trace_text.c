@@ -45,7 +45,7 @@ static const char *address_name(void *context, uint64_t address, uint64_t *start
 	if (!symbol)
 		return NULL;
 	*start = address - (frame->offset - symbol->start);
-	return module_symbol_name(frame->module, symbol);
+	return frame_function(frame);
 }
 
 void trace_text_add(struct trace_text *text, struct worker *worker,

@@ -21,7 +21,7 @@ static struct map binaries_note(struct renames *renames, const struct profile *p
 	struct map present = { 0 };
 
 	vector_each(location, &profile->locations.all) {
-		if (!location->module || location->module->kind != MODULE_FILE)
+		if (!module_is(location->module, TRAIT_FILE))
 			continue;
 		uint32_t number = binary_add(renames, location->module);
 

@@ -59,18 +59,15 @@ static bool function_takes_locks(const char *name)
 static void entry_format(const struct stack_entry *entry, bool with_offset, struct buffer *out)
 {
 	struct frame *frame = entry->frame;
-	const struct symbol *symbol = frame_symbol(frame);
+	const char *name = frame_function(frame);
 
-	if (frame->mode == MODE_TRUNCATED) {
-		buffer_add_string(out, TRUNCATED_NAME);
-	} else if (!symbol) {
+	if (name)
+		buffer_add_printable(out, text_of(name));
+	else
 		buffer_format(out, "%#lx", entry->address);
-	} else {
-		buffer_add_printable(out, text_of(module_symbol_name(frame->module, symbol)));
-		if (with_offset)
-			buffer_format(out, "+%#lx",
-				      frame->offset + entry->is_past_frame - symbol->start);
-	}
+	if (with_offset && frame->symbol)
+		buffer_format(out, "+%#lx",
+			      frame->offset + entry->is_past_frame - frame->symbol->start);
 }
 
 /* Adds the caller and the stack. False if the filter's function is not in it. */
@@ -96,11 +93,9 @@ static bool stack_note(const struct locks *locks, const struct stack *stack, str
 	}
 	buffer_add_char(out, 0);
 	for (size_t i = 0; i < stack->count && !passes; i++) {
-		const struct symbol *symbol = frame_symbol(stack->entries[i].frame);
+		struct frame *frame = stack->entries[i].frame;
 
-		passes = symbol &&
-			 strstr(module_symbol_name(stack->entries[i].frame->module, symbol),
-				locks->function);
+		passes = frame_symbol(frame) && strstr(frame_function(frame), locks->function);
 	}
 	return passes;
 }

@@ -29,11 +29,7 @@ static void stack_note(const struct schedule *schedule, const struct stack *stac
 		       struct buffer *out)
 {
 	for (size_t i = 0, shown = 0; i < stack->count && shown < schedule->stack_depth; i++) {
-		struct frame *frame = stack->entries[i].frame;
-		const struct symbol *symbol = frame_symbol(frame);
-		struct text name = text_of(symbol ? module_symbol_name(frame->module, symbol) :
-					   frame->mode == MODE_TRUNCATED ? TRUNCATED_NAME :
-									   UNKNOWN_NAME);
+		struct text name = text_of(frame_function(stack->entries[i].frame) ?: UNKNOWN_NAME);
 
 		if (!shown && text_has_word("perf_trace_sched_switch __traceiter_sched_switch "
 					    "__schedule schedule preempt_schedule",

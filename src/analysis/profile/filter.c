@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "analysis/profile/locations.h"
 #include "base/os/file.h"
 
 #define NAME_FILE_SIZE_LIMIT (64 * MIB)
@@ -229,18 +230,18 @@ static bool symbols_hold(const struct strings *symbols, struct frame *frame)
 	AUTO_BUFFER struct buffer address = { 0 };
 
 	if (symbol)
-		return names_hold(symbols, module_symbol_name(frame->module, symbol)) ||
+		return names_hold(symbols, frame_function(frame)) ||
 		       names_hold(symbols, symbol->raw_name);
 	buffer_format(&address, "%#lx", frame_address(frame));
 	return names_hold(symbols, buffer_string(&address));
 }
 
-static bool symbols_hold_inlined(const struct strings *symbols, const struct frame *frame)
+static bool symbols_hold_inlined(const struct strings *symbols, struct frame *frame)
 {
-	struct source_chain chain = frame_source(frame, true, false);
+	struct resolved_frame resolved = frame_resolve(frame, RESOLVE_INLINES);
 
-	for (uint32_t i = 0; i + 1 < chain.count; i++)
-		if (names_hold(symbols, chain.positions[i].function ?: UNKNOWN_NAME))
+	for (uint32_t i = 0; i + 1 < resolved.count; i++)
+		if (names_hold(symbols, resolved_location(&resolved, i).inlined))
 			return true;
 	return false;
 }

@@ -74,14 +74,39 @@ uint64_t location_address(const struct location *location)
 				  location->offset;
 }
 
-struct lookup {
-	struct frame *frame;
-	const struct symbol *symbol;
-	struct source_chain chain;
-};
+struct resolved_frame frame_resolve(struct frame *frame, unsigned parts)
+{
+	struct source_chain chain = { 0 };
+
+	if (frame->module && parts & (RESOLVE_INLINES | RESOLVE_LINES))
+		chain = module_source(frame->module, frame->offset, parts & RESOLVE_LINES);
+	return (struct resolved_frame){
+		.frame = frame,
+		.symbol = parts & RESOLVE_SYMBOL ? frame_symbol(frame) : NULL,
+		.positions = chain.count ? chain.positions : NULL,
+		.count = parts & RESOLVE_INLINES && chain.count ? chain.count : 1,
+		.has_lines = parts & RESOLVE_LINES && chain.count,
+	};
+}
+
+struct location resolved_location(const struct resolved_frame *resolved, uint32_t number)
+{
+	const struct frame *frame = resolved->frame;
+	struct location location = { frame->module, .offset = frame->offset, .mode = frame->mode };
+
+	if (number + 1 < resolved->count)
+		location.inlined = resolved->positions[number].function ?: UNKNOWN_NAME;
+	else
+		location.symbol = resolved->symbol;
+	if (resolved->has_lines) {
+		location.file = resolved->positions[number].file;
+		location.line = resolved->positions[number].line;
+	}
+	return location;
+}
 
 struct job {
-	struct lookup *lookups;
+	struct resolved_frame *lookups;
 	size_t count, round;
 	bool finds_sources; /* and not symbols */
 };
@@ -89,13 +114,13 @@ struct job {
 struct survey {
 	const struct namer *namer;
 	size_t count;
-	struct lookup *lookups; /* grouped by module */
+	struct resolved_frame *lookups; /* grouped by module */
 	VECTOR(struct job) jobs;
 };
 
 struct visit {
 	uint64_t offset;
-	struct lookup *lookup;
+	struct resolved_frame *lookup;
 };
 
 static int visit_compare(const void *first, const void *second)
@@ -110,13 +135,20 @@ static void sources_find(const struct location_detail *detail, const struct job 
 {
 	AUTO_VECTOR VECTOR(struct visit) visits = { 0 };
 
-	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++)
+	for (struct resolved_frame *lookup = job->lookups; lookup < job->lookups + job->count;
+	     lookup++)
 		vector_push(&visits, (struct visit){ lookup->frame->offset, lookup });
 	vector_sort(&visits, visit_compare);
 	for (size_t i = 0; i < visits.count; i++) {
-		struct lookup *lookup = visits.items[i].lookup;
+		struct resolved_frame *lookup = visits.items[i].lookup;
 
-		lookup->chain = frame_source(lookup->frame, detail->inlines, detail->lines);
+		struct resolved_frame found =
+			frame_resolve(lookup->frame, resolve_parts(detail->inlines, detail->lines));
+
+		/* Another job sets its symbol meanwhile. */
+		lookup->positions = found.positions;
+		lookup->count = found.count;
+		lookup->has_lines = found.has_lines;
 	}
 }
 
@@ -127,14 +159,15 @@ static void job_run(void *context, unsigned worker, void *argument)
 	struct module *module = job->lookups->frame->module;
 
 	(void)worker;
-	if (detail->skips_bare_kernel && module && module->kind == MODULE_KERNEL &&
+	if (detail->skips_bare_kernel && module_is(module, TRAIT_KERNEL) &&
 	    !module_has_binary(module))
 		return;
 	if (job->finds_sources) {
 		sources_find(detail, job);
 		return;
 	}
-	for (struct lookup *lookup = job->lookups; lookup < job->lookups + job->count; lookup++) {
+	for (struct resolved_frame *lookup = job->lookups; lookup < job->lookups + job->count;
+	     lookup++) {
 		if (job->lookups + job->count - lookup > LOOKAHEAD)
 			prefetch(lookup[LOOKAHEAD].frame);
 		lookup->symbol = frame_symbol(lookup->frame);
@@ -169,7 +202,7 @@ static int job_compare(const void *first, const void *second)
 static void survey_plan(struct survey *survey, struct frame *const *frames)
 {
 	const struct location_detail *detail = &survey->namer->detail;
-	struct lookup *lookups = survey->lookups;
+	struct resolved_frame *lookups = survey->lookups;
 	size_t count = survey->count, buckets = 0, start = 0;
 
 	for (size_t i = 0; i < count; i++)
@@ -192,75 +225,70 @@ static void survey_plan(struct survey *survey, struct frame *const *frames)
 		start += size;
 	}
 	for (size_t i = 0; i < count; i++)
-		lookups[next[bucket_of(frames[i])]++].frame = frames[i];
+		lookups[next[bucket_of(frames[i])]++] =
+			(struct resolved_frame){ frames[i], .count = 1 };
 	vector_sort(&survey->jobs, job_compare);
 }
 
-/* With `position` NULL, it has no line. */
-static uint32_t location_make(const struct namer *namer, const struct lookup *lookup,
-			      const struct source_position *position, bool is_inlined)
+/* Leaves out what does not tell locations apart, and returns its number. */
+static uint32_t location_keep(const struct namer *namer, const struct resolved_frame *resolved,
+			      uint32_t number)
 {
-	const struct frame *frame = lookup->frame;
-	struct location location = { frame->module, is_inlined ? NULL : lookup->symbol,
-				     .mode = frame->mode };
+	struct location location = resolved_location(resolved, number);
 
-	if (is_inlined)
-		location.inlined = strings_intern(
-			namer->texts,
-			text_of(position->function ? position->function : UNKNOWN_NAME));
-	if (namer->detail.lines && position && position->file) {
-		location.file = strings_intern(namer->texts, text_of(position->file));
-		location.line = position->line;
-	}
-	if (namer->detail.addresses || (namer->detail.lines && !location.file) ||
-	    (!location.symbol && !is_inlined))
-		location.offset =
-			MAX_OF(frame->offset, location.symbol ? location.symbol->start : 0);
+	if (location.inlined)
+		location.inlined = strings_intern(namer->texts, text_of(location.inlined));
+	if (location.file)
+		location.file = strings_intern(namer->texts, text_of(location.file));
+	else
+		location.line = 0;
+	if (location.symbol)
+		location.offset = MAX_OF(location.offset, location.symbol->start);
+	if (!namer->detail.addresses && (!namer->detail.lines || location.file) &&
+	    (location.symbol || location.inlined))
+		location.offset = 0;
 	return locations_add(namer->locations, &location);
 }
 
-static struct resolved_frame *frame_resolve(const struct namer *namer, const struct lookup *lookup)
+static struct named_frame *frame_name(const struct namer *namer, struct resolved_frame resolved)
 {
-	const struct source_position *positions =
-		lookup->chain.count ? lookup->chain.positions : NULL;
-	uint32_t count = namer->detail.inlines && positions ? lookup->chain.count : 1;
-	struct resolved_frame *resolved = arena_allocate(
-		namer->resolved_frames, sizeof(*resolved) + count * sizeof(uint32_t));
+	struct named_frame *named = arena_allocate(
+		namer->named_frames, sizeof(*named) + resolved.count * sizeof(uint32_t));
 
-	resolved->count = count;
-	for (uint32_t i = 0; i < count; i++)
-		resolved->locations[i] = location_make(
-			namer, lookup, positions ? &positions[i] : NULL, i + 1 < count);
-	resolved->own = count == 1 || namer->detail.credits_inlined ?
-				resolved->locations[0] :
-				location_make(namer, lookup, positions, false);
-	if (positions && namer->detail.credits_inlined)
-		map_insert(&namer->locations->with_source, (uintptr_t)lookup->frame->module);
-	return resolved;
+	named->count = resolved.count;
+	for (uint32_t i = 0; i < resolved.count; i++)
+		named->locations[i] = location_keep(namer, &resolved, i);
+	resolved.count = 1; /* the function that was compiled, at the innermost line */
+	named->own = named->count == 1 || namer->detail.credits_inlined ?
+			     named->locations[0] :
+			     location_keep(namer, &resolved, 0);
+	if (resolved.positions && namer->detail.credits_inlined)
+		map_insert(&namer->locations->with_source, (uintptr_t)resolved.frame->module);
+	return named;
 }
 
-static void frames_resolve(void *argument)
+static void survey_name(void *argument)
 {
 	const struct survey *survey = argument;
-	const struct lookup *lookups = survey->lookups;
+	const struct resolved_frame *lookups = survey->lookups;
 
 	locations_reserve(survey->namer->locations, survey->count / 2);
 	for (size_t i = 0; i < survey->count; i++) {
 		prefetch(lookups[MIN_OF(i + LOOKAHEAD, survey->count - 1)].frame);
-		lookups[i].frame->memo = frame_resolve(survey->namer, &lookups[i]);
+		lookups[i].frame->memo = frame_name(survey->namer, lookups[i]);
 	}
 }
 
 void frames_name(const struct namer *namer, struct frame *const *frames, size_t count)
 {
-	struct survey survey = { namer, count, memory_new(count, sizeof(struct lookup)) };
+	struct survey survey = { namer, count, memory_new(count, sizeof(struct resolved_frame)) };
 
 	survey_plan(&survey, frames);
 	pool_run_each(namer->workers, job_run, (void *)&namer->detail, survey.jobs.items,
 		      survey.jobs.count, sizeof(struct job));
 	pool_run_beside(namer->workers, job_demangle, NULL, survey.jobs.items, survey.jobs.count,
 			sizeof(struct job),
-			(struct async_job){ .run = frames_resolve, .argument = &survey });
+			(struct async_job){ .run = survey_name, .argument = &survey });
 	vector_free(&survey.jobs);
 	free(survey.lookups);
 }

@@ -42,8 +42,40 @@ const char *location_function(const struct location *location);
 /* The address by which a disassembler knows a location without a function. */
 uint64_t location_address(const struct location *location);
 
-/* A frame's locations. `frame->memo` points to this, once the frame is named. */
+/* The frame itself, with its function but no line. */
+static inline struct location frame_location(struct frame *frame)
+{
+	return (struct location){ frame->module, frame_symbol(frame), .offset = frame->offset,
+				  .mode = frame->mode };
+}
+
+enum resolve_part {
+	RESOLVE_SYMBOL = 1 << 0,
+	RESOLVE_INLINES = 1 << 1,
+	RESOLVE_LINES = 1 << 2
+};
+
+/* What a frame's module knows of it, as far as that was asked for. */
 struct resolved_frame {
+	struct frame *frame;
+	const struct symbol *symbol;
+	const struct source_position *positions; /* or NULL */
+	uint32_t count; /* of its locations, at least 1. All but the last are inlined functions. */
+	bool has_lines;
+};
+
+/* Every output names a frame through this. It takes a lock, so keep what is made of it. */
+struct resolved_frame frame_resolve(struct frame *frame, unsigned parts);
+/* The innermost is number 0. Its texts are the module's, and not interned. */
+struct location resolved_location(const struct resolved_frame *resolved, uint32_t number);
+
+static inline unsigned resolve_parts(bool inlines, bool lines)
+{
+	return (inlines ? RESOLVE_INLINES : 0) | (lines ? RESOLVE_LINES : 0);
+}
+
+/* The numbers of a frame's locations. `frame->memo` points to this, once the frame is named. */
+struct named_frame {
 	uint32_t own; /* where a sample in the frame counts: see `credits_inlined` */
 	uint32_t count;
 	uint32_t locations[]; /* for a stack: innermost first */
@@ -54,7 +86,7 @@ struct namer {
 	unsigned workers;
 	struct locations *locations;
 	struct strings *texts; /* for the locations */
-	struct arena *resolved_frames;
+	struct arena *named_frames;
 };
 
 /* Names frames. Modules load side by side. */

@@ -1,11 +1,6 @@
 #include "analysis/profile/profile_derive.h"
 
-struct derivation {
-	struct profile *profile;
-	struct pairs nodes;
-	struct count_index counts;
-	unsigned threads;
-};
+#include "analysis/profile/profile_builder.h"
 
 /* One source on its way in. */
 struct reading {
@@ -82,24 +77,22 @@ static void counts_choose(struct profile *into, struct reading *reading)
 	}
 }
 
-static struct resolved_frame *location_resolve(struct locations *locations,
-					       const struct location *location,
-					       struct arena *resolved_frames)
+static struct named_frame *location_as_frame(struct locations *locations,
+					     const struct location *location,
+					     struct arena *named_frames)
 {
-	struct resolved_frame *resolved =
-		arena_allocate(resolved_frames, sizeof(*resolved) + sizeof(uint32_t));
+	struct named_frame *named = arena_allocate(named_frames, sizeof(*named) + sizeof(uint32_t));
 
-	resolved->locations[0] = resolved->own = locations_add(locations, location);
-	resolved->count = 1;
-	return resolved;
+	named->locations[0] = named->own = locations_add(locations, location);
+	named->count = 1;
+	return named;
 }
 
 /* A JIT's symbols are looked up anew, so those of the source need not exist any more. */
-static void locations_name(const struct derivation *derivation, struct reading *reading,
-			   struct arena *resolved_frames)
+static void locations_name(struct profile *into, struct reading *reading, unsigned threads,
+			   struct arena *named_frames)
 {
 	const struct profile *from = reading->source.profile;
-	struct profile *into = derivation->profile;
 	AUTO_VECTOR VECTOR(struct frame *) needed = { 0 };
 
 	for (size_t i = from->nodes.count - 1; i; i--) {
@@ -117,7 +110,7 @@ static void locations_name(const struct derivation *derivation, struct reading *
 			continue;
 		if (from->is_merged) {
 			reading->frames[i].memo =
-				location_resolve(&into->locations, location, resolved_frames);
+				location_as_frame(&into->locations, location, named_frames);
 			continue;
 		}
 		bool is_named = location->symbol && !module_is_generated(location->module);
@@ -129,8 +122,8 @@ static void locations_name(const struct derivation *derivation, struct reading *
 						     .mode = (uint8_t)location->mode };
 		vector_push(&needed, &reading->frames[i]);
 	}
-	frames_name(&(struct namer){ into->options.detail, derivation->threads, &into->locations,
-				     &into->texts, resolved_frames },
+	frames_name(&(struct namer){ into->options.detail, threads, &into->locations, &into->texts,
+				     named_frames },
 		    needed.items, needed.count);
 }
 
@@ -154,15 +147,10 @@ static uint32_t key_add(struct profile *into, const struct sample_key *from)
 	return profile_add_key(into, key, comm, from->named_at);
 }
 
-static uint32_t node_add(struct derivation *derivation, uint32_t parent, uint32_t label)
-{
-	return pairs_add_child(&derivation->nodes, hash_pair(parent, label), parent, label);
-}
-
-static void stacks_add(struct derivation *derivation, struct reading *reading)
+static void stacks_add(struct profile_builder *builder, struct reading *reading)
 {
 	const struct profile *from = reading->source.profile;
-	struct profile *into = derivation->profile;
+	struct profile *into = builder->profile;
 	uint32_t *numbers = reading->numbers;
 
 	for (size_t i = 1; i < from->nodes.count; i++) {
@@ -170,22 +158,23 @@ static void stacks_add(struct derivation *derivation, struct reading *reading)
 
 		if (!numbers[i])
 			continue;
-		numbers[i] = node->parent ? numbers[node->parent] :
-					    node_add(derivation, 0,
-						     key_add(into, &from->keys.items[node->label]));
+		numbers[i] =
+			node->parent ?
+				numbers[node->parent] :
+				builder_add_node(builder, 0,
+						 key_add(into, &from->keys.items[node->label]));
 		if (!node->parent || !into->options.stacks)
 			continue;
-		const struct resolved_frame *resolved = reading->frames[node->label].memo;
+		const struct named_frame *named = reading->frames[node->label].memo;
 
-		for (uint32_t inner = resolved->count; inner--;)
-			numbers[i] = node_add(derivation, numbers[i], resolved->locations[inner]);
+		for (uint32_t inner = named->count; inner--;)
+			numbers[i] = builder_add_node(builder, numbers[i], named->locations[inner]);
 	}
 	vector_each(count, &reading->counts) {
-		const struct resolved_frame *resolved = reading->frames[count->own].memo;
+		const struct named_frame *named = reading->frames[count->own].memo;
 
-		stack_counts_add(
-			&into->counts, &derivation->counts,
-			(struct stack_count){ numbers[count->node], resolved->own, count->weight });
+		builder_add_count(builder, (struct stack_count){ numbers[count->node], named->own,
+								 count->weight });
 	}
 }
 
@@ -207,38 +196,31 @@ static void blocks_add(struct blocks *into, struct derive_source *source)
 	blocks_merge(into, &decayed);
 }
 
-static void source_add(struct derivation *derivation, const struct derive_source *source)
+static void source_add(struct profile_builder *builder, const struct derive_source *source,
+		       unsigned threads)
 {
 	const struct profile *from = source->profile;
 	AUTO_FREE uint32_t *numbers = memory_new(from->nodes.count, sizeof(*numbers));
 	AUTO_FREE struct frame *frames = memory_new(from->locations.all.count, sizeof(*frames));
-	CLEANUP(arena_free) struct arena resolved_frames = { 0 };
+	CLEANUP(arena_free) struct arena named_frames = { 0 };
 	struct reading reading = { *source, .numbers = numbers, .frames = frames };
 
-	derivation->profile->is_merged |= from->is_merged;
-	counts_choose(derivation->profile, &reading);
-	locations_name(derivation, &reading, &resolved_frames);
-	stacks_add(derivation, &reading);
-	if (derivation->profile->options.blocks)
-		blocks_add(&derivation->profile->blocks, &reading.source);
+	builder->profile->is_merged |= from->is_merged;
+	counts_choose(builder->profile, &reading);
+	locations_name(builder->profile, &reading, threads, &named_frames);
+	stacks_add(builder, &reading);
+	if (builder->profile->options.blocks)
+		blocks_add(&builder->profile->blocks, &reading.source);
 	vector_free(&reading.counts);
 }
 
 struct profile *profile_derive(const struct derive_source *sources, size_t count,
 			       const struct profile_options *options, unsigned threads)
 {
-	struct derivation derivation = { profile_new(&(struct profile_options){}, NULL),
-					 .threads = threads };
+	CLEANUP(builder_free) struct profile_builder builder = builder_start(options, NULL);
 
-	derivation.profile->options = *options;
-	pairs_add(&derivation.nodes, 0, INDEX_NONE, 0);
 	for (size_t i = 0; i < count; i++)
 		if (sources[i].profile)
-			source_add(&derivation, &sources[i]);
-	count_index_free(&derivation.counts);
-	index_free(&derivation.nodes.index);
-	profile_link(derivation.profile, derivation.nodes.all.items, derivation.nodes.all.count);
-	pairs_free(&derivation.nodes);
-	blocks_finish(&derivation.profile->blocks);
-	return derivation.profile;
+			source_add(&builder, &sources[i], threads);
+	return builder_finish(&builder);
 }

@@ -1,5 +1,6 @@
 #include "analysis/profile/profile_merge.h"
 
+#include "analysis/profile/profile_builder.h"
 #include "analysis/profile/timeline.h"
 #include "binary/elf/demangle.h"
 
@@ -7,10 +8,8 @@
 #define JIT_NAME "[JIT]"
 
 struct profile_merge {
-	struct profile *profile;
+	struct profile_builder builder;
 	struct modules *modules;
-	struct pairs nodes;
-	struct count_index counts;
 	/* Each is a struct location_name with interned strings, whose symbol is a function. */
 	struct strings locations;
 	struct strings functions; /* see demangle_identity() */
@@ -48,18 +47,15 @@ struct profile_merge *merge_new(const struct profile_options *options, const str
 {
 	struct profile_merge *merge = NEW(struct profile_merge);
 
-	merge->profile = profile_new(&(struct profile_options){}, header);
-	merge->profile->options = *options;
-	merge->profile->is_merged = true;
+	merge->builder = builder_start(options, header);
+	merge->builder.profile->is_merged = true;
 	merge->modules = modules_new(&(struct module_options){ .keep_mangled = keep_mangled });
-	pairs_add(&merge->nodes, 0, INDEX_NONE, 0);
 	return merge;
 }
 
 static void building_end(struct profile_merge *merge)
 {
-	pairs_free(&merge->nodes);
-	count_index_free(&merge->counts);
+	builder_free(&merge->builder);
 	strings_free(&merge->locations);
 	map_free(&merge->identities);
 	buffer_free(&merge->scratch);
@@ -70,7 +66,7 @@ void merge_free(struct profile_merge *merge)
 	if (!merge)
 		return;
 	building_end(merge);
-	profile_free(merge->profile);
+	profile_free(merge->builder.profile);
 	vector_each(symbol, &merge->symbols) {
 		symbol_clear(symbol);
 		free((char *)symbol->raw_name);
@@ -83,7 +79,7 @@ void merge_free(struct profile_merge *merge)
 
 static const char *text_keep(struct profile_merge *merge, const char *text)
 {
-	return text ? strings_intern(&merge->profile->texts, text_of(text)) : NULL;
+	return text ? strings_intern(&merge->builder.profile->texts, text_of(text)) : NULL;
 }
 
 /* A function with several spellings loses its suffixes, and takes the first in the alphabet. */
@@ -129,12 +125,12 @@ uint32_t merge_add_location(struct profile_merge *merge, struct location_name na
 
 uint32_t merge_add_call(struct profile_merge *merge, uint32_t node, uint32_t location)
 {
-	return pairs_add(&merge->nodes, hash_pair(node, location), node, location);
+	return builder_add_node(&merge->builder, node, location);
 }
 
 uint32_t merge_add_key(struct profile_merge *merge, struct sample_key key)
 {
-	struct profile *profile = merge->profile;
+	struct profile *profile = merge->builder.profile;
 	struct event_slot slot = groups_slot(profile->options.groups, key.event);
 	const char *comm = text_keep(merge, key.comm);
 	uint64_t named_at = key.named_at;
@@ -149,13 +145,12 @@ uint32_t merge_add_key(struct profile_merge *merge, struct sample_key key)
 uint32_t merge_add_count(struct profile_merge *merge, uint32_t node, uint32_t own,
 			 struct weight weight)
 {
-	return stack_counts_add(&merge->profile->counts, &merge->counts,
-				(struct stack_count){ node, own, weight });
+	return builder_add_count(&merge->builder, (struct stack_count){ node, own, weight });
 }
 
 void merge_add_totals(struct profile_merge *merge, uint32_t event, struct event_weights totals)
 {
-	struct profile *profile = merge->profile;
+	struct profile *profile = merge->builder.profile;
 	uint32_t counted = groups_slot(profile->options.groups, event).counted;
 
 	vector_extend(&profile->events, (size_t)counted + 1);
@@ -227,7 +222,7 @@ void merge_add_profile(struct profile_merge *merge, const struct profile *profil
 						    location_translate(&joining, count->own),
 						    count->weight);
 	}
-	timeline_append(merge->profile->timeline, profile->timeline, counts);
+	timeline_append(merge->builder.profile->timeline, profile->timeline, counts);
 	for (size_t i = 0; i < profile->events.count; i++)
 		if (translation->events[i] != INDEX_NONE)
 			merge_add_totals(merge, translation->events[i], profile->events.items[i]);
@@ -281,7 +276,7 @@ static struct location location_make(struct profile_merge *merge, struct locatio
 
 struct profile *merge_finish(struct profile_merge *merge)
 {
-	struct profile *profile = merge->profile;
+	struct profile *profile = merge->builder.profile;
 
 	modules_make(merge);
 	for (size_t i = 0; i < merge->locations.texts.count; i++) {
@@ -289,8 +284,8 @@ struct profile *merge_finish(struct profile_merge *merge)
 
 		locations_add(&profile->locations, &location);
 	}
-	profile_link(profile, merge->nodes.all.items, merge->nodes.all.count);
+	builder_finish(&merge->builder);
 	building_end(merge);
-	merge->profile = NULL;
+	merge->builder.profile = NULL;
 	return profile;
 }

@@ -108,11 +108,11 @@ static void runs_make(struct merge *merge, struct part *part)
 			run_add(merge, &(uint32_t){ key_merge(merge->profile, part->shard, i) }, 1);
 	for (size_t i = 0; i < frames->all.count; i++) {
 		const struct frame *frame = frames->all.items[i];
-		const struct resolved_frame *resolved = frame->memo;
+		const struct named_frame *named = frame->memo;
 
 		if (frame->hits) {
-			vector_push(&merge->runs, resolved->own);
-			part->frame_runs[i] = run_add(merge, resolved->locations, resolved->count);
+			vector_push(&merge->runs, named->own);
+			part->frame_runs[i] = run_add(merge, named->locations, named->count);
 		}
 	}
 }
@@ -121,7 +121,7 @@ static void frames_to_runs(struct merge *merge, unsigned threads)
 {
 	struct profile *profile = merge->profile;
 	AUTO_VECTOR VECTOR(struct frame *) frames = { 0 };
-	CLEANUP(arena_free) struct arena resolved_frames = { 0 };
+	CLEANUP(arena_free) struct arena named_frames = { 0 };
 
 	vector_each(part, &merge->parts) {
 		vector_each(frame, &part->worker->frames.all) {
@@ -130,7 +130,7 @@ static void frames_to_runs(struct merge *merge, unsigned threads)
 		}
 	}
 	frames_name(&(struct namer){ profile->options.detail, threads, &profile->locations,
-				     &profile->texts, &resolved_frames },
+				     &profile->texts, &named_frames },
 		    frames.items, frames.count);
 	vector_each(part, &merge->parts)
 		runs_make(merge, part);

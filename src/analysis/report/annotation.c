@@ -132,7 +132,7 @@ static const struct symbol *target_add(struct maker *maker, const struct instruc
 /* A kernel module's file has zeros where the kernel puts distances. */
 static bool is_unrelocated(const struct maker *maker, const struct annotation_line *line)
 {
-	return maker->annotation->module->kind == MODULE_KERNEL_MODULE &&
+	return module_is(maker->annotation->module, TRAIT_RELOCATABLE) &&
 	       (line->instruction.names_data ||
 		line->instruction.target - line->address <= line->instruction.length);
 }

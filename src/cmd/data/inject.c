@@ -30,17 +30,17 @@ static bool kernel_is_running(const struct header *header)
 
 static struct build_id build_id_find(const struct header *header, struct module *module)
 {
-	if (module->build_id.size || module->kind == MODULE_FILE)
+	if (module->build_id.size || module_is(module, TRAIT_FILE))
 		return module_build_id(module);
 	if (!kernel_is_running(header))
 		return module->build_id;
-	if (module->kind == MODULE_KERNEL_MODULE && module->name[0] == '[') {
+	if (module_is(module, TRAIT_RELOCATABLE) && module->name[0] == '[') {
 		AUTO_FREE char *name = text_copy(
 			(struct text){ module->name + 1, strcspn(module->name + 1, "]") });
 
 		return identify_kernel_module(name);
 	}
-	return module->kind == MODULE_KERNEL ? identify_kernel() : module_build_id(module);
+	return module_is(module, TRAIT_KERNEL) ? identify_kernel() : module_build_id(module);
 }
 
 static void module_announce(void *context, struct module *module, unsigned mode)

@@ -27,7 +27,7 @@ static struct module *generated_dump(const struct generated *generated)
 {
 	struct module *last = generated->jits.count ? vector_last(&generated->jits)->module : NULL;
 
-	return last && last->kind == MODULE_JITDUMP ? last : NULL;
+	return module_is(last, TRAIT_ANNOUNCED) ? last : NULL;
 }
 
 bool generated_has_dump(const struct generated *generated)
@@ -95,7 +95,7 @@ void generated_map_code(struct generated *generated, const struct jit_context *c
 	 */
 	while (!context->live &&
 	       space_next_part(generated->inherited, part.end, mapping.end, &part))
-		if (part.module->kind == MODULE_PERF_MAP)
+		if (module_is(part.module, TRAIT_ANONYMOUS))
 			space_map(user, part);
 }
 

@@ -57,7 +57,7 @@ const struct mapping *maps_find(const struct maps_snapshot *maps, bool in_kernel
 		return space_find(maps->kernel, address);
 	const struct mapping *mapping = space_find(maps->user, address), *generated;
 
-	if (mapping && mapping->module->kind != MODULE_PERF_MAP)
+	if (mapping && !module_is(mapping->module, TRAIT_ANONYMOUS))
 		return mapping;
 	generated = space_find(maps->generated, address);
 	if (generated)
@@ -208,7 +208,7 @@ static void exit_apply(struct tasks *tasks, uint32_t tid)
 
 static void kernel_map(struct tasks *tasks, struct mapping mapping)
 {
-	if (mapping.module && mapping.module->kind == MODULE_KERNEL)
+	if (module_is(mapping.module, TRAIT_KERNEL))
 		tasks->kernel_module = mapping.module;
 	space_map(&tasks->kernel, mapping);
 	tasks->kernel_stamp = ++tasks->last_stamp;
@@ -267,9 +267,9 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 		mapping = mapping_of_generated(tasks->modules, record);
 	process_touch(process);
 	/* A JIT maps its dump only to announce it. */
-	if (mapping.module->kind == MODULE_JITDUMP)
+	if (module_is(mapping.module, TRAIT_ANNOUNCED))
 		generated_map_dump(&process->generated, &tasks->jits, mapping.module, time);
-	else if (mapping.module->kind == MODULE_PERF_MAP)
+	else if (module_is(mapping.module, TRAIT_ANONYMOUS))
 		generated_map_code(&process->generated, &tasks->jits, &process->user, mapping);
 	else
 		space_map(&process->user, mapping);

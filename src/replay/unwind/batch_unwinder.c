@@ -38,7 +38,7 @@ static bool code_find(struct batch_unwinder *unwinder, struct frames *frames, ui
 		struct mapping code;
 
 		if (!space_find_part(unwinder->maps->user, address, &code) || !code.is_code ||
-		    code.module->kind == MODULE_PERF_MAP)
+		    module_is(code.module, TRAIT_ANONYMOUS))
 			return false;
 		*known = (struct known_code){ unwinder->maps->stamp, code };
 	}

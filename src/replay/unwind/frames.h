@@ -101,6 +101,12 @@ struct frame *frames_find_slowly(struct frames *frames, const struct maps_snapsh
 				 unsigned mode, uint64_t address);
 void frames_free(struct frames *frames);
 
+/* Whether it stands for missing callers, or for a thread's state. */
+static inline bool frame_is_marker(const struct frame *frame)
+{
+	return frame->mode == MODE_TRUNCATED;
+}
+
 /* For a sample of "wall-clock". It is the leaf of a wait, and all there is of a lost stack. */
 static inline struct frame *frames_get_state(struct frames *frames, const struct sample *sample)
 {
@@ -159,6 +165,14 @@ static inline const struct symbol *frame_symbol(struct frame *frame)
 	if (UNLIKELY(!frame->has_sought_symbol))
 		frame_seek_symbol(frame);
 	return frame->symbol;
+}
+
+/* The name of that function, not yet escaped, or of the marker. NULL if it has none. */
+static inline const char *frame_function(struct frame *frame)
+{
+	if (frame_symbol(frame))
+		return module_symbol_name(frame->module, frame->symbol);
+	return frame_is_marker(frame) ? marker_name(frame->offset) : NULL;
 }
 
 /* A JIT's names are read once, so a recorder must not ask for them while more may come. */

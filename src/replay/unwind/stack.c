@@ -206,7 +206,7 @@ static enum stack_end copy_unwind(struct stack *stack, const struct stack_input 
 		bool has_gap = false;
 
 		for (size_t i = first; i < stack->count; i++)
-			has_gap |= stack->entries[i].frame->mode == MODE_TRUNCATED;
+			has_gap |= frame_is_marker(stack->entries[i].frame);
 		stack->loss = has_gap ? stack->loss : STACK_AS_RECORDED;
 		return STACK_WHOLE;
 	}
@@ -243,7 +243,7 @@ void stack_build(struct stack *stack, const struct stack_input *input)
 	if (!stack_is_truncated(stack))
 		return;
 	/* A gap that nothing follows is the end itself. */
-	stack->count -= stack->count && stack_last(stack)->frame->mode == MODE_TRUNCATED;
+	stack->count -= stack->count && frame_is_marker(stack_last(stack)->frame);
 	stack_add_gap(stack, input, stack->end, NULL);
 }
 
@@ -255,7 +255,7 @@ size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer 
 		const struct stack_entry *entry = &stack->entries[i];
 
 		/* The frame after a gap brings the second marker. */
-		if (entry->frame->mode == MODE_TRUNCATED) {
+		if (frame_is_marker(entry->frame)) {
 			if (words + 5 > word_limit)
 				break;
 			buffer_add_u64(out, PERF_CONTEXT_USER);
@@ -267,7 +267,7 @@ size_t stack_encode(const struct stack *stack, size_t word_limit, struct buffer 
 				(i + 1 == stack->count && module_has_go(entry->frame->module));
 		size_t markers = !i || is_exact || entry->frame->mode != entry[-1].frame->mode;
 
-		markers += i && is_exact && entry[-1].frame->mode == MODE_TRUNCATED;
+		markers += i && is_exact && frame_is_marker(entry[-1].frame);
 		for (; markers; markers--, words++)
 			buffer_add_u64(out, context_marker(entry->frame->mode));
 		buffer_add_u64(out, entry->address);

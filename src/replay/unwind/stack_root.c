@@ -63,7 +63,7 @@ static bool frame_is_outermost(struct frame *frame, bool is_exact, const struct 
 
 static enum role role_find(struct frame *frame, bool is_exact, const struct arch *arch)
 {
-	if (frame->module->kind != MODULE_FILE)
+	if (!module_is(frame->module, TRAIT_FILE))
 		return ROLE_INNER;
 	const struct symbol *symbol = frame_symbol(frame);
 	bool may_start = !symbol;
@@ -141,9 +141,7 @@ bool stack_is_discarded(const struct stack *stack, size_t first, const struct st
 	for (size_t i = first; i--;) {
 		struct frame *frame = stack->entries[i].frame;
 		const struct symbol *symbol =
-			frame->module && frame->module->kind == MODULE_KERNEL ?
-				frame_symbol(frame) :
-				NULL;
+			module_is(frame->module, TRAIT_KERNEL) ? frame_symbol(frame) : NULL;
 
 		if (symbol && text_has_word("load_elf_binary begin_new_exec exit_mm do_exit",
 					    text_of(symbol->raw_name)))

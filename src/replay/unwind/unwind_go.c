@@ -223,8 +223,7 @@ static enum stack_end chain_fail(const struct go_walk *go)
 			       STACK_GO_NO_CHAIN :
 			       STACK_TOO_DEEP;
 	for (size_t i = walk->first; i < walk->stack->count; i++)
-		if (walk->stack->entries[i].frame->module &&
-		    walk->stack->entries[i].frame->module->kind == MODULE_FILE &&
+		if (module_is(walk->stack->entries[i].frame->module, TRAIT_FILE) &&
 		    !go_frame_of(walk->stack->entries[i].frame).role &&
 		    !frame_has_record(walk->stack->entries[i].frame, i == walk->first, walk->arch))
 			return stack_stop(walk->stack, STACK_GO_C_CODE,

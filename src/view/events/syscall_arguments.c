@@ -379,7 +379,7 @@ static bool field_format(const struct tracing_field *field, const struct value *
 		const struct symbol *symbol = frame_symbol(frame);
 
 		if (symbol)
-			buffer_format(out, "%s+%#lx", module_symbol_name(frame->module, symbol),
+			buffer_format(out, "%s+%#lx", frame_function(frame),
 				      frame->offset - symbol->start);
 		else
 			hex_add(value->number, out);

@@ -1,5 +1,8 @@
 #include "view/events/trace.h"
 
+#include <stdio.h>
+
+#include "analysis/profile/locations.h"
 #include "replay/trace_text.h"
 #include "view/events/syscall_arguments.h"
 #include "view/events/trace_summary.h"
@@ -84,21 +87,7 @@ static void head_add(struct trace *trace, const struct syscall *call)
 	buffer_add_char(out, ' ');
 }
 
-/* Not yet escaped. */
-static void function_add(struct frame *frame, uint64_t address, struct buffer *out)
-{
-	const struct symbol *symbol = frame_symbol(frame);
-
-	if (symbol)
-		buffer_add_string(out, module_symbol_name(frame->module, symbol));
-	else if (frame->mode == MODE_TRUNCATED)
-		buffer_add_string(out, TRUNCATED_NAME);
-	else
-		buffer_format(out, "[%#lx]", address);
-}
-
-/* Takes the function's name from `text`. */
-static void frame_add(struct trace *trace, const char *module, bool is_first)
+static void frame_add(struct trace *trace, const char *function, const char *module, bool is_first)
 {
 	struct buffer *out = &trace->out;
 
@@ -106,13 +95,13 @@ static void frame_add(struct trace *trace, const char *module, bool is_first)
 		if (is_first)
 			json_open(&trace->json, "stack", '[');
 		json_open(&trace->json, NULL, '{');
-		json_add_text(&trace->json, "function", buffer_text(&trace->text));
+		json_add_string(&trace->json, "function", function);
 		json_add_string(&trace->json, "module", module);
 		json_close(&trace->json, "}");
 	} else {
 		buffer_add_char(out, '\n');
 		buffer_fill(out, ' ', STACK_INDENT);
-		buffer_add_printable(out, buffer_text(&trace->text));
+		buffer_add_printable(out, text_of(function));
 		buffer_add_string(out, " (");
 		buffer_add_printable(out, text_of(module));
 		buffer_add_char(out, ')');
@@ -133,17 +122,19 @@ static void tail_add(struct trace *trace, const struct syscall *call)
 		if (count == limit ||
 		    (in_kernel && call->signature && !options->shows_kernel_under_calls))
 			continue;
-		struct source_chain chain = frame_source(frame, !in_kernel, false);
+		struct resolved_frame resolved =
+			frame_resolve(frame, in_kernel ? 0 : RESOLVE_INLINES);
 
-		for (uint32_t i = 0; i + 1 < chain.count && count + 1 < limit; i++) {
-			trace->text.length = 0;
-			buffer_add_string(&trace->text,
-					  chain.positions[i].function ?: UNKNOWN_NAME);
-			frame_add(trace, "inlined", !count++);
-		}
-		trace->text.length = 0;
-		function_add(frame, entry->address, &trace->text);
-		frame_add(trace, frame->module ? frame->module->path : UNKNOWN_NAME, !count++);
+		for (uint32_t i = 0; i + 1 < resolved.count && count + 1 < limit; i++)
+			frame_add(trace, resolved_location(&resolved, i).inlined, "inlined",
+				  !count++);
+		const char *name = frame_is_marker(frame) ? TRUNCATED_NAME : frame_function(frame);
+		char address[32];
+
+		if (!name)
+			snprintf(address, sizeof(address), "[%#lx]", entry->address);
+		frame_add(trace, name ?: address,
+			  frame->module ? frame->module->path : UNKNOWN_NAME, !count++);
 	}
 	if (options->as_json)
 		json_close(&trace->json, count ? "]}\n" : "}\n");
@@ -255,13 +246,13 @@ static void location_add(struct worker *worker, const struct sample_context *con
 
 	buffer_add_char(out, '[');
 	if (frame_symbol(leaf))
-		buffer_format(out, "%s+0x%lx]", module_symbol_name(leaf->module, leaf->symbol),
+		buffer_format(out, "%s+0x%lx]", frame_function(leaf),
 			      leaf->offset - leaf->symbol->start);
 	else
 		buffer_format(out, "%#lx]", sample->ip);
 	if (!fault_name(&context->event->attr))
 		return;
-	if (mapping && mapping->module && mapping->module->kind == MODULE_FILE)
+	if (mapping && module_is(mapping->module, TRAIT_FILE))
 		buffer_format(out, " => %s@0x%lx", mapping->module->path,
 			      sample->address - mapping->start + mapping->offset);
 	else

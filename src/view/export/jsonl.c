@@ -25,29 +25,24 @@ static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct 
 {
 	AUTO_BUFFER struct buffer scratch = { 0 };
 	struct json_writer json = { .out = out };
-	struct source_chain chain = frame_source(frame, jsonl->inlines, jsonl->inlines);
-	size_t count = MAX_OF(chain.count, 1);
-	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
-				     .mode = frame->mode };
+	struct resolved_frame resolved = frame_resolve(
+		frame, RESOLVE_SYMBOL | resolve_parts(jsonl->inlines, jsonl->inlines));
 
-	for (size_t i = 0; i < count; i++) {
-		const struct source_position *position = chain.count ? &chain.positions[i] : NULL;
-		bool is_inlined = position && i + 1 < count;
+	for (uint32_t i = 0; i < resolved.count; i++) {
+		struct location location = resolved_location(&resolved, i);
 
 		json_open(&json, NULL, '{');
 		json_add_string(&json, "function",
-				is_inlined ? position->function ?: UNKNOWN_NAME :
-					     label_stack_name(&(struct label_style){ 0 }, &location,
-							      &scratch));
+				label_stack_name(&(struct label_style){ 0 }, &location, &scratch));
 		if (frame->module)
 			json_add_string(&json, "module", frame->module->name);
-		if (frame->mode != MODE_TRUNCATED)
+		if (!frame_is_marker(frame))
 			json_add_format(&json, "address", "\"0x%lx\"", frame_address(frame));
-		if (position && position->file) {
-			json_add_string(&json, "file", position->file);
-			json_add_number(&json, "line", position->line);
+		if (location.file) {
+			json_add_string(&json, "file", location.file);
+			json_add_number(&json, "line", location.line);
 		}
-		if (is_inlined)
+		if (location.inlined)
 			json_add_bool(&json, "inlined", true);
 		json_close(&json, "}");
 	}

@@ -258,7 +258,7 @@ struct mapping_use {
 
 static bool module_is_program(const struct module *module)
 {
-	return module->kind == MODULE_FILE && !strstr(module->name, ".so");
+	return module_is(module, TRAIT_FILE) && !strstr(module->name, ".so");
 }
 
 /* pprof names a profile after its first mapping: the program that is in the most locations. */

@@ -146,12 +146,10 @@ static void code_cell_add(const struct row *row, enum cell cell, struct buffer *
 {
 	struct frame *frame = row->user->frame;
 	struct label_style style = { .full_paths = row->style->full_paths };
-	struct source_chain source = frame_source(frame, false, cell == CELL_SOURCE);
-	struct location location = { frame->module, frame_symbol(frame), .offset = frame->offset,
-				     .mode = frame->mode };
+	struct resolved_frame resolved =
+		frame_resolve(frame, RESOLVE_SYMBOL | resolve_parts(false, cell == CELL_SOURCE));
+	struct location location = resolved_location(&resolved, 0);
 
-	if (source.count)
-		location.file = source.positions->file, location.line = source.positions->line;
 	if (cell == CELL_SYMBOL) {
 		buffer_add_string(out, frame->mode == PERF_RECORD_MISC_KERNEL ? "[k] " : "[.] ");
 		label_function(&style, &location, 16, out);

@@ -1,5 +1,6 @@
 #include "view/script/script_frame.h"
 
+#include "analysis/profile/locations.h"
 #include "base/hex.h"
 
 /* All the lines of a frame, with the first address that it had. */
@@ -12,23 +13,14 @@ struct frame_text {
 };
 
 struct line {
-	const struct frame *frame;
-	const struct symbol *symbol;
+	struct location location;
+	const struct symbol *symbol; /* of the function that was compiled */
 	uint64_t offset; /* of the address that is shown */
-	const struct source_position *position; /* or NULL */
-	bool is_inlined;
 };
 
 static void symbol_add(const struct line *line, uint64_t fields, struct buffer *out)
 {
-	const char *name = line->frame->mode == MODE_TRUNCATED ? marker_name(line->frame->offset) :
-								 UNKNOWN_NAME;
-
-	if (line->is_inlined && line->position->function)
-		name = line->position->function;
-	else if (line->symbol && !line->is_inlined)
-		name = module_symbol_name(line->frame->module, line->symbol);
-	buffer_add_printable(out, text_of(name));
+	buffer_add_printable(out, text_of(location_function(&line->location) ?: UNKNOWN_NAME));
 	if (fields & FIELD(SYMOFF) && line->symbol) {
 		buffer_add_string(out, "+0x");
 		buffer_add_hex(out, line->offset - line->symbol->start, 0, 0);
@@ -37,34 +29,35 @@ static void symbol_add(const struct line *line, uint64_t fields, struct buffer *
 
 static void module_add(const struct line *line, uint64_t fields, struct buffer *out)
 {
-	const struct module *module = line->frame->module;
+	const struct module *module = line->location.module;
 	const char *name = module ? module->path : UNKNOWN_NAME;
 
 	/* perf knows the paths of the kernel and its modules only from the header. */
 	if (module && module->listed_path)
 		name = module->listed_path;
-	else if (module && module->kind == MODULE_KERNEL_MODULE)
+	else if (module_is(module, TRAIT_RELOCATABLE))
 		name = module->name;
 	buffer_add_string(out, " (");
 	buffer_add_printable(out, text_of(name));
-	if (fields & FIELD(DSOFF) && module && module->kind != MODULE_KERNEL)
+	if (fields & FIELD(DSOFF) && module && !module_is(module, TRAIT_KERNEL))
 		buffer_format(out, "+%#lx", line->offset);
 	buffer_add_char(out, ')');
 }
 
 static void position_add(const struct line *line, bool full_path, struct buffer *out)
 {
-	if (line->position && line->position->file) {
-		struct text file = text_of(line->position->file);
+	if (line->location.file) {
+		struct text file = text_of(line->location.file);
 
 		buffer_add_string(out, "\n  ");
 		buffer_add_printable(out, full_path ? file : text_basename(file));
-		buffer_format(out, ":%u", line->position->line);
-	} else if (line->frame->module) {
+		buffer_format(out, ":%u", line->location.line);
+	} else if (line->location.module) {
 		buffer_add_string(out, "\n  ");
-		buffer_add_printable(out, text_of(line->frame->module->name));
+		buffer_add_printable(out, text_of(line->location.module->name));
 		buffer_format(out, "[%lx]",
-			      frame_address(line->frame) + line->offset - line->frame->offset);
+			      location_address(&line->location) + line->offset -
+				      line->location.offset);
 	}
 }
 
@@ -75,11 +68,11 @@ static void line_add(const struct line *line, struct frame_style style, struct b
 		buffer_fill(out, ' ', !style.is_bare);
 		symbol_add(line, style.fields, out);
 	}
-	if (style.fields & FIELD(DSO) && !line->is_inlined)
+	if (style.fields & FIELD(DSO) && !line->location.inlined)
 		module_add(line, style.fields, out);
 	if (style.fields & FIELD(SRCLINE))
 		position_add(line, style.full_paths, out);
-	if (line->is_inlined)
+	if (line->location.inlined)
 		buffer_add_string(out, " (inlined)");
 	if (style.in_stack)
 		buffer_add_char(out, '\n');
@@ -89,18 +82,16 @@ static void line_add(const struct line *line, struct frame_style style, struct b
 static struct frame_text *frame_text_new(struct arena *arena, struct frame_style style,
 					 const struct stack_entry *entry, struct buffer *scratch)
 {
-	struct frame *frame = entry->frame;
-	bool inlines = style.inlines && style.in_stack;
-	struct source_chain chain = frame_source(frame, inlines, style.fields & FIELD(SRCLINE));
-	uint32_t count = inlines && chain.count ? chain.count : 1;
-
-	struct line line = { frame, style.fields & FIELD(SYM) ? frame_symbol(frame) : NULL,
-			     frame->offset + entry->is_past_frame };
+	unsigned parts =
+		(style.fields & FIELD(SYM) ? RESOLVE_SYMBOL : 0) |
+		resolve_parts(style.inlines && style.in_stack, style.fields & FIELD(SRCLINE));
+	struct resolved_frame resolved = frame_resolve(entry->frame, parts);
 	size_t start = scratch->length;
 
-	for (uint32_t i = 0; i < count; i++) {
-		line.position = chain.count ? &chain.positions[i] : NULL;
-		line.is_inlined = i + 1 < count;
+	for (uint32_t i = 0; i < resolved.count; i++) {
+		struct line line = { resolved_location(&resolved, i), resolved.symbol,
+				     entry->frame->offset + entry->is_past_frame };
+
 		if (style.in_stack)
 			buffer_add_char(scratch, '\t');
 		if (!style.is_bare)
@@ -112,7 +103,7 @@ static struct frame_text *frame_text_new(struct arena *arena, struct frame_style
 
 	*text = (struct frame_text){ .address = entry->address,
 				     .length = (uint32_t)length,
-				     .has_inlined = count > 1 };
+				     .has_inlined = resolved.count > 1 };
 	memcpy(text->text, scratch->data + start, length);
 	scratch->length = start;
 	return text;
