@@ -35,7 +35,7 @@ static void module_add(const struct line *line, uint64_t fields, struct buffer *
 	/* perf knows the paths of the kernel and its modules only from the header. */
 	if (module && module->listed_path)
 		name = module->listed_path;
-	else if (module_is(module, TRAIT_RELOCATABLE))
+	else if (module && module->traits & TRAIT_RELOCATABLE)
 		name = module->name;
 	buffer_add_string(out, " (");
 	buffer_add_printable(out, text_of(name));
