@@ -69,13 +69,21 @@ static struct error *option_store(struct match match, char *settings, const char
 		break;
 	case OPTION_U64:
 		return number_parse(value, UINT64_MAX, field);
+	case OPTION_POSITIVE:
+		return option_positive(text_of(value), match.option->number, field);
+	case OPTION_BITS:
+		*(uint64_t *)field |= match.option->number;
+		break;
+	case OPTION_LIST:
+		vector_push((option_list *)field, value);
+		break;
 	case OPTION_DOUBLE:
 		*(double *)field = strtod(value, &end);
 		if (end == value || *end || !isfinite(*(double *)field) || *(double *)field < 0)
 			return error_new("'%s' is not a number from 0 up", value);
 		break;
 	case OPTION_CALL:
-		return match.option->parse(settings, value);
+		return match.option->parse(field, value);
 	}
 	return NULL;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/containers/vector.h"
 #include "base/error.h"
 
 enum option_type {
@@ -15,9 +16,14 @@ enum option_type {
 	OPTION_STRING, /* const char * */
 	OPTION_UNSIGNED, /* unsigned */
 	OPTION_U64, /* uint64_t */
+	OPTION_POSITIVE, /* uint64_t, from 1 to `number` */
+	OPTION_BITS, /* uint64_t, which gains the bits of `number` */
+	OPTION_LIST, /* option_list: every value that was given */
 	OPTION_DOUBLE, /* double, not negative */
 	OPTION_CALL, /* `parse` */
 };
+
+typedef VECTOR(const char *) option_list;
 
 enum choice {
 	CHOICE_UNSET,
@@ -33,7 +39,8 @@ struct option {
 	const char *help;
 	enum option_type type;
 	size_t offset; /* of the field, in the group's settings */
-	/* Gets the group's settings, and NULL for an option that takes no value. */
+	uint64_t number;
+	/* Gets the field, or without one the group's settings; and NULL if it takes no value. */
 	struct error *(*parse)(void *settings, const char *value);
 	/* Makes the value optional: it is this unless one is attached ("-z3", "--name=3"). */
 	const char *implied;
@@ -48,9 +55,13 @@ _Static_assert(offsetof(struct option, help) == 3 * sizeof(char *), "add new fie
 #define OPTION_FIELD(settings, field)                                                              \
 	.offset = offsetof(settings, field),                                                       \
 	.type = _Generic(((settings *)0)->field, bool: OPTION_SWITCH, const char *: OPTION_STRING, \
-			 unsigned: OPTION_UNSIGNED, uint64_t: OPTION_U64, double: OPTION_DOUBLE)
+			 unsigned: OPTION_UNSIGNED, uint64_t: OPTION_U64, double: OPTION_DOUBLE, option_list: OPTION_LIST)
 #define OPTION_AS(kind, settings, field) .type = (kind), .offset = offsetof(settings, field)
+#define OPTION_UP_TO(limit, settings, field)                                                       \
+	OPTION_AS(OPTION_POSITIVE, settings, field), .number = (limit)
 #define OPTION_PARSER(function) .type = OPTION_CALL, .parse = (function)
+#define OPTION_FIELD_PARSER(function, settings, field)                                             \
+	OPTION_AS(OPTION_CALL, settings, field), .parse = (function)
 
 /* Several commands can share a table. Tables, and lists of groups, end with a zeroed row. */
 struct option_group {

@@ -10,17 +10,6 @@
 
 #define FIELD_OF(field) OPTION_FIELD(struct trace_settings, field)
 
-static struct error *ring_size_parse(void *settings, const char *value)
-{
-	return option_ring_size(value, &((struct trace_settings *)settings)->capture.ring_size);
-}
-
-static struct error *line_limit_parse(void *settings, const char *value)
-{
-	return option_positive(text_of(value), UINT64_MAX,
-			       &((struct trace_settings *)settings)->view.line_limit);
-}
-
 static struct error *faults_parse(void *settings, const char *value)
 {
 	const char **faults = &((struct trace_settings *)settings)->faults;
@@ -69,9 +58,10 @@ static const struct option choice_options[] = {
 	{ 0, "duration", "MS", "Show only calls that took at least this long.",
 	  FIELD_OF(view.least_duration) },
 	{ 0, "failure", NULL, "Show only calls that failed.", FIELD_OF(view.only_failures) },
-	{ 0, "max-events", "N", "Stop after N calls and events.", OPTION_PARSER(line_limit_parse) },
+	{ 0, "max-events", "N", "Stop after N calls and events.",
+	  OPTION_UP_TO(UINT64_MAX, struct trace_settings, view.line_limit) },
 	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
-	  OPTION_PARSER(ring_size_parse) },
+	  OPTION_FIELD_PARSER(option_ring_size, struct trace_settings, capture.ring_size) },
 	{ 0, "no-bpf", NULL, "Use only tracepoints, which carry few strings and no paths.",
 	  FIELD_OF(no_bpf) },
 	{ 0 },

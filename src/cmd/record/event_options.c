@@ -62,9 +62,9 @@ void event_options_free(struct event_options *options)
 	vector_free(&options->requests);
 }
 
-struct error *option_delay(const char *value, uint64_t *delay)
+struct error *option_delay(void *field, const char *value)
 {
-	uint64_t milliseconds;
+	uint64_t *delay = field, milliseconds;
 
 	if (!strcmp(value, "-1"))
 		*delay = DELAY_FOREVER;
@@ -77,8 +77,9 @@ struct error *option_delay(const char *value, uint64_t *delay)
 	return NULL;
 }
 
-struct error *option_ring_size(const char *value, size_t *size)
+struct error *option_ring_size(void *field, const char *value)
 {
+	size_t *size = field;
 	uint64_t page = (uint64_t)getpagesize(), bytes;
 
 	if (text_number(text_of(value), 10, &bytes))

@@ -28,7 +28,7 @@ void event_options_free(struct event_options *options);
 
 #define DELAY_FOREVER UINT64_MAX
 
-/* The value of -D, in nanoseconds. */
-MUST_USE struct error *option_delay(const char *value, uint64_t *delay);
-/* The value of -m, as a power of two of pages, in bytes. */
-MUST_USE struct error *option_ring_size(const char *value, size_t *size);
+/* The value of -D, as a uint64_t of nanoseconds. */
+MUST_USE struct error *option_delay(void *field, const char *value);
+/* The value of -m, as a size_t of bytes that is a power of two of pages. */
+MUST_USE struct error *option_ring_size(void *field, const char *value);

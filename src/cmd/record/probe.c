@@ -11,27 +11,16 @@
 #define EVENT_NAME_LIMIT 50
 
 struct settings {
-	VECTOR(const char *) additions, deletions;
+	option_list additions, deletions;
 	const char *binary, *vmlinux, *list, *functions;
 	bool only_defines, is_dry_run, force, no_inlines, quiet, verbose;
 	uint64_t limit;
 } DESIGNATED;
 
-static struct error *addition_parse(void *settings, const char *value)
-{
-	vector_push(&((struct settings *)settings)->additions, value);
-	return NULL;
-}
-
 static struct error *definition_parse(void *settings, const char *value)
 {
 	((struct settings *)settings)->only_defines = true;
-	return addition_parse(settings, value);
-}
-
-static struct error *deletion_parse(void *settings, const char *value)
-{
-	vector_push(&((struct settings *)settings)->deletions, value);
+	vector_push(&((struct settings *)settings)->additions, value);
 	return NULL;
 }
 
@@ -41,13 +30,12 @@ static const struct option options[] = {
 	{ 'a', "add", "PROBE",
 	  "Add [[GROUP:]EVENT=]PLACE [ARGUMENT...]. A place is "
 	  "FUNCTION[@FILE][:LINES|+BYTES|%return], FILE:LINE or %[PROVIDER:]MARKER.",
-	  OPTION_PARSER(addition_parse) },
+	  FIELD_OF(additions) },
 	{ 'x', "exec", "FILE", "Probe this program or library, and not the kernel.",
 	  FIELD_OF(binary) },
 	{ 'k', "vmlinux", "FILE", "Take the kernel's lines and variables from here.",
 	  FIELD_OF(vmlinux) },
-	{ 'd', "del", "[GROUP:]EVENT", "Remove the probes that match.",
-	  OPTION_PARSER(deletion_parse) },
+	{ 'd', "del", "[GROUP:]EVENT", "Remove the probes that match.", FIELD_OF(deletions) },
 	{ 'l', "list", "[GROUP:]EVENT", "List the probes.", FIELD_OF(list), .implied = "*",
 	  .takes_next_word = true },
 	{ 'F', "funcs", "PATTERN", "List the functions.", FIELD_OF(functions), .implied = "[!_]*",

@@ -8,6 +8,8 @@
 #define COMPRESSION_LEVEL_LIMIT 22
 
 #define FIELD_OF(field) OPTION_FIELD(struct record_settings, field)
+#define SAMPLES(bits)                                                                              \
+	OPTION_AS(OPTION_BITS, struct record_settings, capture.sampling.fields), .number = (bits)
 #define SAMPLING_OFFSET offsetof(struct record_settings, capture.sampling)
 #define RECORDER_OF(settings) (&((struct record_settings *)(settings))->recorder)
 #define SAMPLING_OF(settings) (&((struct record_settings *)(settings))->capture.sampling)
@@ -52,8 +54,8 @@ static struct error *ring_size_parse(void *settings, const char *value)
 	AUTO_FREE char *first = text_copy((struct text){ value, (size_t)(comma - value) });
 
 	if (*first || !*comma)
-		TRY(option_ring_size(first, &capture->ring_size));
-	return *comma ? option_ring_size(comma + 1, &capture->aux.ring_size) : NULL;
+		TRY(option_ring_size(&capture->ring_size, first));
+	return *comma ? option_ring_size(&capture->aux.ring_size, comma + 1) : NULL;
 }
 
 static struct error *snapshot_parse(void *settings, const char *value)
@@ -68,11 +70,6 @@ static struct error *snapshot_parse(void *settings, const char *value)
 		TRY(option_size(value, &size));
 	aux->snapshot_size = size;
 	return size > INT32_MAX ? error_new("a snapshot must be below 2G") : NULL;
-}
-
-static struct error *delay_parse(void *settings, const char *value)
-{
-	return option_delay(value, &RECORDER_OF(settings)->delay);
 }
 
 static struct error *compression_parse(void *settings, const char *value)
@@ -115,25 +112,12 @@ static struct error *switch_parse(void *settings, const char *value)
 	return NULL;
 }
 
-#define DEFINE_FIELDS_PARSER(name, bits)                                                           \
-	static struct error *name##_parse(void *settings, const char *value)                       \
-	{                                                                                          \
-		(void)value;                                                                       \
-		SAMPLING_OF(settings)->fields |= (bits);                                           \
-		return NULL;                                                                       \
-	}
-
-DEFINE_FIELDS_PARSER(data, PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)
-DEFINE_FIELDS_PARSER(weight, sampling_weight_field())
-DEFINE_FIELDS_PARSER(physical, PERF_SAMPLE_PHYS_ADDR)
-DEFINE_FIELDS_PARSER(data_page, PERF_SAMPLE_DATA_PAGE_SIZE)
-DEFINE_FIELDS_PARSER(code_page, PERF_SAMPLE_CODE_PAGE_SIZE)
-DEFINE_FIELDS_PARSER(cpu, PERF_SAMPLE_CPU)
-DEFINE_FIELDS_PARSER(identifier, PERF_SAMPLE_IDENTIFIER)
-DEFINE_FIELDS_PARSER(periods, PERF_SAMPLE_PERIOD)
-DEFINE_FIELDS_PARSER(raw, PERF_SAMPLE_RAW | PERF_SAMPLE_CPU)
-DEFINE_FIELDS_PARSER(cgroups, PERF_SAMPLE_CGROUP)
-DEFINE_FIELDS_PARSER(times, PERF_SAMPLE_TIME)
+static struct error *weight_parse(void *settings, const char *value)
+{
+	(void)value;
+	SAMPLING_OF(settings)->fields |= sampling_weight_field();
+	return NULL;
+}
 
 const struct option record_target_options[] = {
 	{ 'p', "pid", "LIST", "Attach to these processes. Any command then only sets the duration.",
@@ -154,7 +138,7 @@ const struct option record_target_options[] = {
 
 static const struct option control_options[] = {
 	{ 'D', "delay", "MS", "Start sampling this much later; with -1, when --control says so.",
-	  OPTION_PARSER(delay_parse) },
+	  OPTION_FIELD_PARSER(option_delay, struct record_settings, recorder.delay) },
 	{ 0, "control", "CHANNEL",
 	  "Obey enable, disable, snapshot, stop, evlist and ping from fd:CTL[,ACK] or "
 	  "fifo:CTL[,ACK].",
@@ -202,25 +186,26 @@ static const struct option wait_options[] = {
 
 static const struct option sample_options[] = {
 	{ 'd', "data", NULL, "Record data addresses, and the mappings of data.",
-	  OPTION_PARSER(data_parse) },
+	  SAMPLES(PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC) },
 	{ 'W', "weight", NULL, "Record the cost of the event, such as a load's latency.",
 	  OPTION_PARSER(weight_parse) },
-	{ 0, "phys-data", NULL, "Record physical data addresses.", OPTION_PARSER(physical_parse) },
+	{ 0, "phys-data", NULL, "Record physical data addresses.", SAMPLES(PERF_SAMPLE_PHYS_ADDR) },
 	{ 0, "data-page-size", NULL, "Record the size of the data's page.",
-	  OPTION_PARSER(data_page_parse) },
+	  SAMPLES(PERF_SAMPLE_DATA_PAGE_SIZE) },
 	{ 0, "code-page-size", NULL, "Record the size of the code's page.",
-	  OPTION_PARSER(code_page_parse) },
+	  SAMPLES(PERF_SAMPLE_CODE_PAGE_SIZE) },
 	{ 'k', "clockid", "CLOCK",
 	  "The clock: monotonic (the default), monotonic_raw, realtime, boottime, tai or perf.",
 	  OPTION_PARSER(clock_parse) },
-	{ 0, "sample-cpu", NULL, "Record the CPU.", OPTION_PARSER(cpu_parse) },
-	{ 0, "sample-identifier", NULL, "Record the event's id.", OPTION_PARSER(identifier_parse) },
+	{ 0, "sample-cpu", NULL, "Record the CPU.", SAMPLES(PERF_SAMPLE_CPU) },
+	{ 0, "sample-identifier", NULL, "Record the event's id.", SAMPLES(PERF_SAMPLE_IDENTIFIER) },
 	{ 'P', "period", NULL, "Record the period, even if it is fixed.",
-	  OPTION_PARSER(periods_parse) },
-	{ 'R', "raw-samples", NULL, "Record the raw data and the CPU.", OPTION_PARSER(raw_parse) },
+	  SAMPLES(PERF_SAMPLE_PERIOD) },
+	{ 'R', "raw-samples", NULL, "Record the raw data and the CPU.",
+	  SAMPLES(PERF_SAMPLE_RAW | PERF_SAMPLE_CPU) },
 	{ 'T', "timestamp", NULL, "Record the time, as perch always does.",
-	  OPTION_PARSER(times_parse) },
-	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", OPTION_PARSER(cgroups_parse) },
+	  SAMPLES(PERF_SAMPLE_TIME) },
+	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", SAMPLES(PERF_SAMPLE_CGROUP) },
 	{ 0 },
 };
 

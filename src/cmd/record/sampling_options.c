@@ -18,13 +18,6 @@ static struct error *frequency_parse(void *settings, const char *value)
 			    "give samples a second, or max");
 }
 
-static struct error *period_parse(void *settings, const char *value)
-{
-	struct sampling_options *sampling = settings;
-
-	return option_positive(text_of(value), INT64_MAX, &sampling->period);
-}
-
 /* As in perf, it does not undo an earlier --call-graph. */
 static struct error *stacks_parse(void *settings, const char *value)
 {
@@ -79,8 +72,9 @@ static uint64_t register_find(const struct arch *arch, struct text wanted, struc
 	return found;
 }
 
-static struct error *registers_parse(const char *list, uint64_t *mask)
+static struct error *registers_parse(void *field, const char *list)
 {
+	uint64_t *mask = field;
 	const struct arch *arch = arch_host();
 	AUTO_BUFFER struct buffer choices = { 0 };
 
@@ -98,16 +92,6 @@ static struct error *registers_parse(const char *list, uint64_t *mask)
 	return NULL;
 }
 
-static struct error *interrupt_registers_parse(void *settings, const char *value)
-{
-	return registers_parse(value, &((struct sampling_options *)settings)->interrupt_registers);
-}
-
-static struct error *user_registers_parse(void *settings, const char *value)
-{
-	return registers_parse(value, &((struct sampling_options *)settings)->user_registers);
-}
-
 uint64_t sampling_weight_field(void)
 {
 	return arch_host() == arch_by_machine(EM_X86_64) ? PERF_SAMPLE_WEIGHT_STRUCT :
@@ -121,7 +105,8 @@ const struct option sampling_rate_options[] = {
 	  OPTION_PARSER(frequency_parse) },
 	{ 0, "strict-freq", NULL, "Refuse a rate above the kernel's limit, rather than lower it.",
 	  FIELD_OF(strict_frequency) },
-	{ 'c', "count", "N", "Take a sample every N events.", OPTION_PARSER(period_parse) },
+	{ 'c', "count", "N", "Take a sample every N events.",
+	  OPTION_UP_TO(INT64_MAX, struct sampling_options, period) },
 	{ 0, "all-user", NULL, "Sample only user code.", FIELD_OF(only_user) },
 	{ 0, "all-kernel", NULL, "Sample only the kernel.", FIELD_OF(only_kernel) },
 	{ 0 },
@@ -151,8 +136,10 @@ const struct option sampling_branch_options[] = {
 const struct option sampling_register_options[] = {
 	{ 'I', "intr-regs", "LIST",
 	  "Record the registers at the event, or those named; ? lists them.",
-	  OPTION_PARSER(interrupt_registers_parse), .implied = "" },
+	  OPTION_FIELD_PARSER(registers_parse, struct sampling_options, interrupt_registers),
+	  .implied = "" },
 	{ 0, "user-regs", "LIST", "The same for the registers of user code.",
-	  OPTION_PARSER(user_registers_parse), .implied = "" },
+	  OPTION_FIELD_PARSER(registers_parse, struct sampling_options, user_registers),
+	  .implied = "" },
 	{ 0 },
 };

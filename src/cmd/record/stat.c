@@ -218,17 +218,6 @@ static void stat_release(void *untyped)
 	vector_free(&settings->metrics);
 }
 
-static struct error *metrics_parse(void *settings, const char *value)
-{
-	vector_push(&((struct stat_settings *)settings)->metrics, value);
-	return NULL;
-}
-
-static struct error *delay_parse(void *settings, const char *value)
-{
-	return option_delay(value, &((struct stat_settings *)settings)->delay);
-}
-
 static const struct option target_options[] = {
 	{ 'p', "pid", "LIST", "Count these processes. A command then only sets the duration.",
 	  FIELD_OF(target.pids) },
@@ -254,8 +243,7 @@ static const struct option metric_options[] = {
 	{ 0, "cputype", "KIND", "On a hybrid CPU, count only on core or on atom.",
 	  FIELD_OF(core_kind) },
 	{ 'M', "metrics", "LIST",
-	  "Compute these metrics or groups of them. See 'perch list metric'.",
-	  OPTION_PARSER(metrics_parse) },
+	  "Compute these metrics or groups of them. See 'perch list metric'.", FIELD_OF(metrics) },
 	{ 0, "topdown", NULL, "Show what the CPU's issue slots were spent on.",
 	  FIELD_OF(is_topdown) },
 	{ 0, "td-level", "1", "The level of --topdown.", FIELD_OF(topdown_level) },
@@ -275,7 +263,7 @@ static const struct option time_options[] = {
 	  FIELD_OF(repeats) },
 	{ 'S', "sync", NULL, "Write cached data to disk before each run.", FIELD_OF(syncs) },
 	{ 'D', "delay", "MS", "Start counting this much later; with -1, when --control says so.",
-	  OPTION_PARSER(delay_parse) },
+	  OPTION_FIELD_PARSER(option_delay, struct stat_settings, delay) },
 	{ 0, "timeout", "MS", "Stop after counting this long, and end the command.",
 	  FIELD_OF(timeout) },
 	{ 'I', "interval-print", "MS", "Print the counts of each interval.", FIELD_OF(interval) },

@@ -9,7 +9,7 @@
 struct stat_settings {
 	struct event_options events;
 	struct target_options target;
-	VECTOR(const char *) metrics;
+	option_list metrics;
 	unsigned detail, topdown_level, verbosity;
 	const char *core_kind;
 	bool is_topdown, is_null, only_user, only_kernel, no_inherit;

@@ -13,7 +13,7 @@ struct settings {
 	struct input_settings input;
 	struct comparison_style style;
 	struct gate gate;
-	VECTOR(const char *) old, new;
+	option_list old, new;
 	const char *sort, *event;
 	unsigned order;
 	bool is_absolute, children, is_json;
@@ -61,24 +61,12 @@ static struct error *percentage_parse(void *context, const char *value)
 	return report_percentage_parse(&((struct settings *)context)->style.report, value);
 }
 
-static struct error *old_add(void *context, const char *value)
-{
-	vector_push(&((struct settings *)context)->old, value);
-	return NULL;
-}
-
-static struct error *new_add(void *context, const char *value)
-{
-	vector_push(&((struct settings *)context)->new, value);
-	return NULL;
-}
-
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
 static const struct option comparison_options[] = {
 	{ 0, "old", "FILE", "A run of the baseline. Give several to measure their spread.",
-	  OPTION_PARSER(old_add) },
-	{ 0, "new", "FILE", "A run of the other side.", OPTION_PARSER(new_add) },
+	  FIELD_OF(old) },
+	{ 0, "new", "FILE", "A run of the other side.", FIELD_OF(new) },
 	{ 'c', "compute", "MODE",
 	  "delta-abs (the default) or delta: the change of each share, by its size or its value; "
 	  "ratio: of the weights.",

@@ -19,18 +19,6 @@ struct error *itrace_parse(void *settings, const char *value)
 	return value ? itrace_options_parse(value, &options) : NULL;
 }
 
-static struct error *jobs_parse(void *settings, const char *value)
-{
-	return option_positive(text_of(value), POOL_WORKER_LIMIT,
-			       &((struct input_settings *)settings)->jobs);
-}
-
-static struct error *max_stack_parse(void *settings, const char *value)
-{
-	return option_positive(text_of(value), UINT32_MAX,
-			       &((struct input_settings *)settings)->max_stack);
-}
-
 const struct option input_file_options[] = {
 	{ 'i', "input", "FILE",
 	  "The recording: a file, a folder, or - for standard input. The default is perf.data.",
@@ -75,12 +63,12 @@ const struct option input_name_options[] = {
 	  FIELD_OF(full_paths) },
 	{ 0, "max-stack", "N",
 	  "Keep only the innermost N frames of each stack. The default is all.",
-	  OPTION_PARSER(max_stack_parse) },
+	  OPTION_UP_TO(UINT32_MAX, struct input_settings, max_stack) },
 	{ 0, "itrace", "LETTERS", ITRACE_HELP, OPTION_PARSER(itrace_parse), .implied = "" },
 	{ 0, "no-itrace", NULL, "Use only the samples of a recording that holds a hardware trace.",
 	  OPTION_PARSER(itrace_parse) },
 	{ 0, "jobs", "N", "Work on N threads. The default is one for each CPU that perch may use.",
-	  OPTION_PARSER(jobs_parse) },
+	  OPTION_UP_TO(POOL_WORKER_LIMIT, struct input_settings, jobs) },
 	{ 0 },
 };
 
@@ -113,7 +101,8 @@ const struct option input_live_options[] = {
 	{ 0, "kallsyms", "FILE", "As in report.", FIELD_OF(kallsyms) },
 	{ 'k', "vmlinux", "FILE", "As in report.", FIELD_OF(vmlinux) },
 	{ 0, "no-inline", NULL, "As in report.", FIELD_OF(no_inline) },
-	{ 0, "max-stack", "N", "As in report.", OPTION_PARSER(max_stack_parse) },
+	{ 0, "max-stack", "N", "As in report.",
+	  OPTION_UP_TO(UINT32_MAX, struct input_settings, max_stack) },
 	{ 0, "force", NULL, "Read perf maps that another user owns.", FIELD_OF(force) },
 	{ 0 },
 };

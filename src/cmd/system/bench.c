@@ -17,22 +17,8 @@
 
 #define THREAD_LIMIT 32768
 
-#define NUMBER_PARSER(field, limit)                                                                \
-	struct error *bench_##field##_parse(void *settings, const char *value)                     \
-	{                                                                                          \
-		return option_positive(text_of(value), limit,                                      \
-				       &((struct bench_settings *)settings)->field);               \
-	}
-
-/* clang-format off */
-NUMBER_PARSER(loops, INT64_MAX)
-static NUMBER_PARSER(repeats, UINT32_MAX)
-static NUMBER_PARSER(threads, THREAD_LIMIT)
-static NUMBER_PARSER(wakes, THREAD_LIMIT)
-	/* clang-format on */
-
-	static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
-					      const char *what, uint64_t ns)
+static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
+				      const char *what, uint64_t ns)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint64_t seconds = ns / NS_PER_SECOND, ms = ns % NS_PER_SECOND / NS_PER_MS;
@@ -207,7 +193,7 @@ static const struct command pipe_command = {
 	.syntax = { .command = "bench sched pipe",
 		    .groups =
 			    OPTIONS({ 'l', "loop", "N", "The round trips (1,000,000).",
-				      OPTION_PARSER(bench_loops_parse) },
+				      BENCH_NUMBER(loops, INT64_MAX) },
 				    { 'T', "threaded", NULL, "Use two threads, not two processes.",
 				      OPTION_FIELD(struct bench_settings, is_threaded) }),
 		    .lacking = "-G --cgroups" },
@@ -220,7 +206,7 @@ static const struct command pipe_command = {
 static const struct command syscall_command = {
 	.syntax = { .command = "bench syscall basic",
 		    .groups = OPTIONS({ 'l', "loop", "N", "The calls (10,000,000).",
-					OPTION_PARSER(bench_loops_parse) }) },
+					BENCH_NUMBER(loops, INT64_MAX) }) },
 	.summary = "Time the system call getppid().",
 	.examples = "perch bench syscall basic -l 1000000",
 	.settings_size = sizeof(struct bench_settings),
@@ -231,9 +217,9 @@ static const struct command wake_command = {
 	.syntax = { .command = "bench futex wake",
 		    .groups = OPTIONS(
 			    { 't', "threads", "N", "The threads. The default is one for each CPU.",
-			      OPTION_PARSER(bench_threads_parse) },
+			      BENCH_NUMBER(threads, THREAD_LIMIT) },
 			    { 'w', "nwakes", "N", "How many each call wakes (1).",
-			      OPTION_PARSER(bench_wakes_parse) },
+			      BENCH_NUMBER(wakes, THREAD_LIMIT) },
 			    { 'S', "shared", NULL, "Use a shared futex, not a private one.",
 			      OPTION_FIELD(struct bench_settings, is_shared) },
 			    { 's', "silent", NULL, "Show only the mean of the runs.",
@@ -304,7 +290,7 @@ const struct command bench_command = {
 		    .groups = OPTIONS({ 'f', "format", "STYLE", "default, or simple for scripts.",
 					OPTION_PARSER(format_parse) },
 				      { 'r', "repeat", "N", "The runs of futex wake (10).",
-					OPTION_PARSER(bench_repeats_parse) }),
+					BENCH_NUMBER(repeats, UINT32_MAX) }),
 		    .runs_command = true },
 	.summary = "Measure memory, switches, system calls and futexes.",
 	.operands = "COLLECTION BENCHMARK [OPTIONS]",

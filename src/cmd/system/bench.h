@@ -11,6 +11,6 @@ struct bench_settings {
 	bool is_threaded, is_shared, is_silent;
 } DESIGNATED;
 
-MUST_USE struct error *bench_loops_parse(void *settings, const char *value);
+#define BENCH_NUMBER(field, limit) OPTION_UP_TO(limit, struct bench_settings, field)
 
 extern const struct command memcpy_command, memset_command;

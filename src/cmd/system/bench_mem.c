@@ -302,7 +302,7 @@ static const struct option options[] = {
 	{ 'f', "function", "NAME", "One function, or all (the default). help lists them.",
 	  OPTION_FIELD(struct bench_settings, function) },
 	{ 'l', "nr_loops", "N", "The calls to time. The default is as many as move 256MB.",
-	  OPTION_PARSER(bench_loops_parse) },
+	  BENCH_NUMBER(loops, INT64_MAX) },
 	{ 0 },
 };
 static const struct option_group groups[] = { { "Options", options }, { 0 } };
