@@ -1,7 +1,6 @@
 #include "analysis/quality.h"
 
 #include "analysis/truncation.h"
-#include "base/clock.h"
 #include "format/capabilities.h"
 
 #define CPU_TIME_VERSION 1

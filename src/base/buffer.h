@@ -68,6 +68,13 @@ static inline void buffer_add_u64(struct buffer *buffer, uint64_t value)
 	buffer_add(buffer, &value, sizeof(value));
 }
 
+static inline void buffer_add_uleb(struct buffer *buffer, uint64_t value)
+{
+	for (; value >= 0x80; value >>= 7)
+		buffer_add_char(buffer, (char)(value | 0x80));
+	buffer_add_char(buffer, (char)value);
+}
+
 static inline struct text buffer_text(const struct buffer *buffer)
 {
 	return (struct text){ buffer->data ? buffer->data : "", buffer->length };

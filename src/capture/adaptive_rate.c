@@ -3,8 +3,6 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
-#include "base/clock.h"
-
 /* perf's rate, and one that sees a task of a tenth of a millisecond. Primes, to stay out of step.
  */
 #define FREQUENCY_HIGH 4001

@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "capture/synthesis/synthesis.h"
 #include "format/chain.h"
 #include "format/sample.h"

@@ -120,7 +120,7 @@ void bundle_add_stack(const struct bundle *bundle, uint32_t count_id, struct buf
 		out,
 		(char)(event_is_wall(profile->header->events.items[key->event]) ? key->state : 0));
 	buffer_add_u64(out, bundle->locations.items[stack->own].id);
-	row_add_count(out, depth);
+	buffer_add_uleb(out, depth);
 	for (const struct node *node = &nodes[stack->node]; node != top;
 	     node = &nodes[node->parent])
 		buffer_add_u64(out, bundle->locations.items[node->label].id);
@@ -134,12 +134,12 @@ void bundle_add_events(const struct bundle *bundle, struct buffer *out)
 		row_add_text(out, bundle->event_names.texts.items[event->index]);
 		row_add_string(out, event->group_name);
 		row_add_text(out, bundle->event_names.texts.items[event->leader->index]);
-		row_add_count(out, event->attr.type);
-		row_add_count(out, event->attr.config);
-		row_add_count(out, event->attr.config1);
-		row_add_count(out, event->attr.exclude_user);
-		row_add_count(out, event->attr.exclude_kernel);
-		row_add_count(out, event_has_stacks(event));
+		buffer_add_uleb(out, event->attr.type);
+		buffer_add_uleb(out, event->attr.config);
+		buffer_add_uleb(out, event->attr.config1);
+		buffer_add_uleb(out, event->attr.exclude_user);
+		buffer_add_uleb(out, event->attr.exclude_kernel);
+		buffer_add_uleb(out, event_has_stacks(event));
 	}
 }
 

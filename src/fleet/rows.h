@@ -35,16 +35,9 @@ static inline struct text row_text(struct cursor *in)
 	return cursor_padded_text(in, cursor_uleb(in));
 }
 
-static inline void row_add_count(struct buffer *out, uint64_t count)
-{
-	for (; count >= 0x80; count >>= 7)
-		buffer_add_char(out, (char)(count | 0x80));
-	buffer_add_char(out, (char)count);
-}
-
 static inline void row_add_text(struct buffer *out, struct text text)
 {
-	row_add_count(out, text.length);
+	buffer_add_uleb(out, text.length);
 	buffer_add_text(out, text);
 }
 

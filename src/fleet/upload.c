@@ -15,7 +15,7 @@ struct commit {
 
 static void labels_add(const struct upload *upload, struct buffer *out)
 {
-	row_add_count(out, upload->labels->texts.count);
+	buffer_add_uleb(out, upload->labels->texts.count);
 	vector_each(label, &upload->labels->texts)
 		row_add_text(out, *label);
 }
@@ -158,7 +158,7 @@ static void notes_add(const struct upload *upload, struct buffer *out)
 	AUTO_FREE char *missing_time = string_format("%lu", quality->missing_time);
 
 	_Static_assert(COUNT_OF(quality->unnamed_causes) + 1 == NOTE_CPU_TIME, "they come first");
-	row_add_count(out, NOTE_DAMAGED);
+	buffer_add_uleb(out, NOTE_DAMAGED);
 	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++)
 		row_add_string(out, quality->unnamed_causes[i]);
 	row_add_string(out, cpu_time);

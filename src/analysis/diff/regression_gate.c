@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "analysis/stat/running_stats.h"
-#include "base/clock.h"
 #include "format/wall.h"
 
 /* A throttle lasts until the next tick at most, and no kernel ticks more slowly. */

@@ -17,12 +17,6 @@ static struct location module_location(const struct module *module)
 	return (struct location){ .file = module ? module->name : UNKNOWN_NAME };
 }
 
-static struct location address_location(struct frame *frame)
-{
-	return (struct location){ frame->module, frame_symbol(frame), .offset = frame->offset,
-				  .mode = frame->mode };
-}
-
 static struct location from_module(const struct dimension_source *source)
 {
 	return module_location(source->from->module);
@@ -30,7 +24,7 @@ static struct location from_module(const struct dimension_source *source)
 
 static struct location from_address(const struct dimension_source *source)
 {
-	return address_location(source->from);
+	return frame_location(source->from);
 }
 
 static struct location from_function(const struct dimension_source *source)
@@ -52,12 +46,12 @@ static struct location from_line(const struct dimension_source *source)
 
 static struct location to_address(const struct dimension_source *source)
 {
-	return address_location(source->to);
+	return frame_location(source->to);
 }
 
 static struct location code_address(const struct dimension_source *source)
 {
-	return address_location(worker_leaf(source->worker, source->context, source->sample));
+	return frame_location(worker_leaf(source->worker, source->context, source->sample));
 }
 
 static struct location data_module(const struct dimension_source *source)
@@ -74,7 +68,7 @@ static struct location data_location(const struct dimension_source *source, uint
 	struct frame *frame = worker_data(source->worker, source->context, address);
 
 	if (frame && frame_symbol(frame))
-		return address_location(frame);
+		return frame_location(frame);
 	return (struct location){ .offset = address,
 				  .mode = record_mode(&source->context->record) };
 }
@@ -95,7 +89,7 @@ static struct location cache_line(const struct dimension_source *source)
 	struct location location = data_location(source, address);
 
 	if (mapping && mapping->module->kind == MODULE_FILE)
-		return address_location(
+		return frame_location(
 			worker_data(source->worker, source->context, address | !address));
 	location.line = location.mode == PERF_RECORD_MISC_USER ? source->sample->pid : 0;
 	return location;

@@ -21,7 +21,7 @@ struct pool {
 	pool_function *run;
 	void *context;
 	struct helper *helpers;
-	unsigned worker_count, helper_limit, helper_count;
+	unsigned helper_limit, helper_count;
 
 	pthread_mutex_t lock;
 	pthread_cond_t job_waits, job_done;
@@ -118,7 +118,6 @@ struct pool *pool_new(unsigned workers, size_t spare, pool_function *run, void *
 
 	pool->run = run;
 	pool->context = context;
-	pool->worker_count = workers;
 	pool->helper_limit = workers - 1;
 	pool->helpers = memory_new(pool->helper_limit, sizeof(*pool->helpers));
 	pool->slot_count = workers > 1 ? 2 * (size_t)workers + spare : 1;

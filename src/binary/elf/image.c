@@ -11,7 +11,6 @@
 #include "base/cursor.h"
 #include "base/os/file.h"
 #include "base/os/process.h"
-#include "base/warnings.h"
 
 /* The largest kernel modules, and the largest MiniDebugInfo, have some tens of megabytes. */
 #define UNPACKED_SIZE_LIMIT (256 * MIB)

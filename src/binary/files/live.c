@@ -1,7 +1,6 @@
 /* Takes hold of a running process's files, before it ends or they are deleted or replaced. */
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "base/os/file.h"
 #include "binary/jit/jit.h"

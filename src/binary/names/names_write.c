@@ -19,13 +19,6 @@ struct encoder {
 	struct buffer body;
 };
 
-static void uleb_encode(struct buffer *out, uint64_t value)
-{
-	for (; value >= 0x80; value >>= 7)
-		buffer_add_char(out, (char)(value | 0x80));
-	buffer_add_char(out, (char)value);
-}
-
 /* `difference` may have wrapped around. */
 static void sleb_encode(struct buffer *out, uint64_t difference)
 {
@@ -53,7 +46,7 @@ static size_t string_add(struct encoder *encoder, const char *string, bool alway
 
 static void string_encode(struct encoder *encoder, const char *string)
 {
-	uleb_encode(&encoder->body, string ? string_add(encoder, string, false) : 0);
+	buffer_add_uleb(&encoder->body, string ? string_add(encoder, string, false) : 0);
 }
 
 static int offset_compare(const void *a, const void *b)
@@ -114,10 +107,10 @@ static void symbols_encode(struct encoder *encoder)
 {
 	uint64_t end = 0;
 
-	uleb_encode(&encoder->body, encoder->symbols.count);
+	buffer_add_uleb(&encoder->body, encoder->symbols.count);
 	vector_each(symbol, &encoder->symbols) {
 		sleb_encode(&encoder->body, (*symbol)->start - end);
-		uleb_encode(&encoder->body, (*symbol)->size);
+		buffer_add_uleb(&encoder->body, (*symbol)->size);
 		end = (*symbol)->start + (*symbol)->size;
 	}
 }
@@ -137,21 +130,21 @@ static void segments_encode(struct encoder *encoder)
 		else
 			vector_push(&segments, (struct segment){ address, offset, 1 });
 	}
-	uleb_encode(&encoder->body, segments.count);
+	buffer_add_uleb(&encoder->body, segments.count);
 	vector_each(segment, &segments) {
-		uleb_encode(&encoder->body, segment->address);
-		uleb_encode(&encoder->body, segment->offset);
-		uleb_encode(&encoder->body, segment->size);
+		buffer_add_uleb(&encoder->body, segment->address);
+		buffer_add_uleb(&encoder->body, segment->offset);
+		buffer_add_uleb(&encoder->body, segment->size);
 	}
 }
 
 static void chain_encode(struct encoder *encoder, struct source_chain chain)
 {
-	uleb_encode(&encoder->body, chain.count);
+	buffer_add_uleb(&encoder->body, chain.count);
 	for (uint32_t i = 0; i < chain.count; i++) {
 		string_encode(encoder, chain.positions[i].function);
 		string_encode(encoder, chain.positions[i].file);
-		uleb_encode(&encoder->body, chain.positions[i].line);
+		buffer_add_uleb(&encoder->body, chain.positions[i].line);
 	}
 }
 
@@ -164,9 +157,9 @@ static void lines_encode(struct encoder *encoder)
 	for (size_t i = 0; !count && i < encoder->hit_count; i++)
 		if (module_source(encoder->module, offsets[i], true).count)
 			count = encoder->hit_count;
-	uleb_encode(&encoder->body, count);
+	buffer_add_uleb(&encoder->body, count);
 	for (size_t i = 0; i < count; i++) {
-		uleb_encode(&encoder->body, offsets[i] - (i ? offsets[i - 1] : 0));
+		buffer_add_uleb(&encoder->body, offsets[i] - (i ? offsets[i - 1] : 0));
 		chain_encode(encoder, module_source(encoder->module, offsets[i], true));
 	}
 }
@@ -196,12 +189,12 @@ static void loads_encode(struct encoder *encoder)
 
 	if (loads == &own)
 		loads_collect(encoder, &own);
-	uleb_encode(&encoder->body, loads->count);
+	buffer_add_uleb(&encoder->body, loads->count);
 	vector_each(load, loads) {
 		sleb_encode(&encoder->body, load->time - previous.time);
 		sleb_encode(&encoder->body, load->address - previous.address);
 		sleb_encode(&encoder->body, load->offset - previous.offset);
-		uleb_encode(&encoder->body, load->size | (uint64_t)load->pid << 32);
+		buffer_add_uleb(&encoder->body, load->size | (uint64_t)load->pid << 32);
 		previous = *load;
 	}
 }
@@ -218,7 +211,7 @@ static void row_encode(enum row_kind kind, const struct cfi_row *row, struct buf
 			continue;
 		buffer_add(out, (uint8_t[]){ column, rule->how, rule->base }, 3);
 		sleb_encode(out, (uint64_t)rule->offset);
-		uleb_encode(out, size);
+		buffer_add_uleb(out, size);
 		buffer_add(out, rule->expression, size);
 	}
 }
@@ -244,8 +237,8 @@ static void rows_encode(struct encoder *encoder)
 		}
 		if (!rows.length)
 			continue;
-		uleb_encode(&encoder->body, offset - previous);
-		uleb_encode(&encoder->body, rows.length);
+		buffer_add_uleb(&encoder->body, offset - previous);
+		buffer_add_uleb(&encoder->body, rows.length);
 		buffer_add_text(&encoder->body, buffer_text(&rows));
 		previous = offset;
 	}
@@ -259,11 +252,11 @@ static void key_encode(struct module *module, struct buffer *out)
 	buffer_add_char(out, (char)key->kind);
 	buffer_add_char(out, (char)module_key_is_compat_vdso(key));
 	buffer_add(out, module->path, strlen(module->path) + 1);
-	uleb_encode(out, key->device_major);
-	uleb_encode(out, key->device_minor);
-	uleb_encode(out, key->inode);
-	uleb_encode(out, key->inode_generation);
-	uleb_encode(out, id.size);
+	buffer_add_uleb(out, key->device_major);
+	buffer_add_uleb(out, key->device_minor);
+	buffer_add_uleb(out, key->inode);
+	buffer_add_uleb(out, key->inode_generation);
+	buffer_add_uleb(out, id.size);
 	buffer_add(out, id.bytes, id.size);
 }
 
@@ -282,7 +275,7 @@ void names_entry_encode(struct names_entry *entry)
 		rows_encode(encoder);
 
 	key_encode(encoder->module, &entry->out);
-	uleb_encode(&entry->out, encoder->name_count);
+	buffer_add_uleb(&entry->out, encoder->name_count);
 	buffer_add_text(&entry->out, buffer_text(&encoder->names));
 	buffer_add_text(&entry->out, buffer_text(&encoder->body));
 	vector_free(&encoder->symbols);
@@ -325,7 +318,7 @@ void names_entry_join(struct names_entry *entry, size_t room, struct buffer *con
 	struct module *module = entry->hits.module;
 
 	if (contents->length + entry->out.length + 10 <= room) {
-		uleb_encode(contents, entry->out.length);
+		buffer_add_uleb(contents, entry->out.length);
 		buffer_add_text(contents, buffer_text(&entry->out));
 	} else {
 		warnings_add(state_of(module)->set->options.warnings,

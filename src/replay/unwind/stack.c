@@ -1,7 +1,6 @@
 #include "replay/unwind/stack.h"
 
 #include "binary/go/go.h"
-#include "replay/unwind/rule.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/unwind.h"
 
