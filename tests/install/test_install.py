@@ -98,6 +98,9 @@ def test_the_examples_for_contributors_work(bare):
     assert str(Path("truth").absolute()) in perch("report", "-s", "dso_path").stdout
     sizes = re.findall(r"(\d+) bytes ", perch("script", "-F", "+size").stdout)
     assert len(sizes) > 100 and perch("census").stdout == f"truth {len(sizes)}\n"
+    assert "Sample Period" in perch("report", "-s", "sample_period").stdout
+    times = re.findall(r"(\d+)\.(\d+):", perch("script", "-F", "time", "--ns").stdout)
+    assert perch("halve").stdout.split() == [str(int("".join(time))) for time in times[1::2]]
 
 
 def test_installing_leaves_the_build_to_its_owner(bare):
