@@ -49,7 +49,7 @@ static void core_describe(struct header *header, const struct pmu *pmu)
 
 void pmus_describe(struct header *header)
 {
-	struct pmus pmus = { 0 };
+	CLEANUP(pmus_free) struct pmus pmus = { 0 };
 
 	pmus_list(&pmus);
 	vector_each(pmu, &pmus.all) {
@@ -61,5 +61,4 @@ void pmus_describe(struct header *header)
 		if (pmu->is_core && pmus.core_count > 1)
 			core_describe(header, pmu);
 	}
-	pmus_free(&pmus);
 }

@@ -31,13 +31,12 @@ uint64_t cpu_place_key(struct cpu_place place, enum topology_level level)
 
 static unsigned parts_count(const struct cpu_set *cpus, enum topology_level level)
 {
-	struct map parts = { 0 };
+	CLEANUP(map_free) struct map parts = { 0 };
 
 	cpu_set_each(cpu, cpus)
 		map_insert(&parts, cpu_place_key(cpu_place_read(cpu), level));
 	unsigned count = (unsigned)parts.entries.count;
 
-	map_free(&parts);
 	return count;
 }
 

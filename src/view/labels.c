@@ -75,7 +75,7 @@ static void shortened_note(struct label_style *style, const struct location *loc
 
 void label_style_find_overloads(struct label_style *style, const struct locations *locations)
 {
-	struct index index = { 0 };
+	CLEANUP(index_free) struct index index = { 0 };
 
 	for (size_t i = 0; i < locations->all.count; i++) {
 		const struct location *location = &locations->all.items[i];
@@ -100,7 +100,6 @@ void label_style_find_overloads(struct label_style *style, const struct location
 		if (!is_known)
 			index_add(&index, &cursor, i);
 	}
-	index_free(&index);
 	for (size_t i = 0; style->name_width && i < locations->all.count; i++)
 		shortened_note(style, &locations->all.items[i]);
 }

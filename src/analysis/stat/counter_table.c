@@ -109,7 +109,7 @@ static void sources_add(struct counter_table *table, const struct opened_event *
 			size_t series)
 {
 	const struct event_spec *spec = event->spec;
-	struct map packages = { 0 };
+	CLEANUP(map_free) struct map packages = { 0 };
 
 	vector_each(counter, &event->counters) {
 		struct counter_cell *cell =
@@ -123,7 +123,6 @@ static void sources_add(struct counter_table *table, const struct opened_event *
 		cell->is_present = true;
 		vector_push(&table->sources, (struct counter_source){ counter->fd, spec, cell });
 	}
-	map_free(&packages);
 }
 
 static int row_compare(const void *left, const void *right)
@@ -151,7 +150,7 @@ void counter_table_attach(struct counter_table *table, const struct counters *co
 			  const struct target *target)
 {
 	AUTO_VECTOR VECTOR(size_t) positions = { 0 };
-	struct map known = { 0 }, instances = { 0 };
+	CLEANUP(map_free) struct map known = { 0 }, instances = { 0 };
 
 	vector_each(event, &counters->events)
 		map_insert(&instances, event->spec->origin)->number += event->spec->is_system_wide;
@@ -159,8 +158,6 @@ void counter_table_attach(struct counter_table *table, const struct counters *co
 		vector_push(&positions,
 			    series_find(table, &known, event,
 					map_find(&instances, event->spec->origin)->number > 1));
-	map_free(&known);
-	map_free(&instances);
 	if (target->is_system_wide) {
 		cpu_set_each(cpu, &target->cpus)
 			row_of(table, cpu, -1);

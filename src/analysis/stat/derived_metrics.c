@@ -164,7 +164,7 @@ static int derived_compare(const void *left, const void *right)
 void derived_metrics_choose(struct derived_metrics *derived, const struct counter_table *table,
 			    struct metric_plan *plan)
 {
-	struct map metric_origins = { 0 };
+	CLEANUP(map_free) struct map metric_origins = { 0 };
 
 	*derived = (struct derived_metrics){ .table = table, .plan = plan };
 	vector_each(use, &plan->uses) {
@@ -173,7 +173,6 @@ void derived_metrics_choose(struct derived_metrics *derived, const struct counte
 			map_insert(&metric_origins, binding->origin);
 	}
 	ratios_choose(derived, &metric_origins);
-	map_free(&metric_origins);
 	vector_sort(&derived->all, derived_compare);
 }
 

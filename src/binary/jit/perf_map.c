@@ -97,6 +97,7 @@ static void loads_make(struct module_state *state)
 {
 	struct perf_map *map = &jit_of(state)->map;
 	uint64_t offset = FIRST_DATED_OFFSET, time = 0;
+	CLEANUP(map_free)
 	struct map offsets = { 0 }; /* so that a line that comes again is the same function */
 	size_t step = 0;
 
@@ -124,7 +125,6 @@ static void loads_make(struct module_state *state)
 		vector_push(&map->loads,
 			    (struct jit_load){ time, line->start, line->size, *known });
 	}
-	map_free(&offsets);
 	symbols_finish(&map->dated);
 }
 

@@ -186,7 +186,7 @@ static void group_list(struct search *search, const struct tables *tables, const
 static void metrics_list(struct search *search)
 {
 	struct tables *tables = catalog_tables(event_list_catalog(&search->list));
-	struct strings groups = { 0 };
+	CLEANUP(strings_free) struct strings groups = { 0 };
 
 	vector_each(metric, &tables->metrics) {
 		struct text rest = text_of(metric->groups), group;
@@ -202,7 +202,6 @@ static void metrics_list(struct search *search)
 	vector_sort(&groups.texts, text_compare);
 	vector_each(group, &groups.texts)
 		group_list(search, tables, group->data);
-	strings_free(&groups);
 }
 
 static struct error *output_write(const char *path, struct buffer *out)

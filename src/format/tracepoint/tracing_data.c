@@ -208,7 +208,7 @@ static struct error *container_encode(struct buffer *out, const char *tracefs,
 
 struct error *tracing_encode(struct header *header, const char *tracefs)
 {
-	struct map tracepoints = { 0 };
+	CLEANUP(map_free) struct map tracepoints = { 0 };
 	struct error *error = NULL;
 
 	vector_each(event, &header->events)
@@ -219,6 +219,5 @@ struct error *tracing_encode(struct header *header, const char *tracefs)
 	else if (tracepoints.entries.count)
 		error = container_encode(header_set_feature(header, FEATURE_TRACING_DATA), tracefs,
 					 &tracepoints);
-	map_free(&tracepoints);
 	return error;
 }

@@ -126,7 +126,7 @@ static void group_add(struct event_list *list, const struct member *members, siz
 void groups_arrange(struct event_list *list, size_t first)
 {
 	AUTO_VECTOR VECTOR(struct member) members = { 0 };
-	struct map groups = { 0 };
+	CLEANUP(map_free) struct map groups = { 0 };
 
 	for (size_t start = first, size; start < list->events.count; start += size) {
 		size = event_list_group_size(list, start);
@@ -142,7 +142,6 @@ void groups_arrange(struct event_list *list, size_t first)
 				    (struct member){ *event, group->number, rank_of(event, i) });
 		}
 	}
-	map_free(&groups);
 	vector_sort(&members, member_compare);
 	list->events.count = first;
 	for (size_t start = 0, end = 0; start < members.count; start = end) {

@@ -165,10 +165,10 @@ static uint64_t offset_of(struct script_line *line, const struct stack_entry *en
 {
 	struct module *module = entry->frame->module;
 
-	if (module && module->kind == MODULE_KERNEL && module_problem(module))
+	if (module_is(module, TRAIT_KERNEL) && module_problem(module))
 		return entry->address -
 		       maps_find(line->context->task.maps, true, entry->address)->start;
-	return module && module->kind == MODULE_FILE && module_has_binary(module) ?
+	return module_is(module, TRAIT_FILE) && module_has_binary(module) ?
 		       frame_address(entry->frame) :
 		       entry->frame->offset;
 }

@@ -44,7 +44,7 @@ static void label_add(struct path *path, uint64_t address)
 		return;
 	path->symbol = symbol;
 	buffer_add_char(path->out, '\t');
-	buffer_add_printable(path->out, text_of(module_symbol_name(frame->module, symbol)));
+	buffer_add_printable(path->out, text_of(frame_function(frame)));
 	if (frame->offset != symbol->start)
 		buffer_format(path->out, "+%lu", frame->offset - symbol->start);
 	buffer_add_string(path->out, ":\n");

@@ -107,8 +107,7 @@ void trace_add_call(struct script_line *line)
 	if (address && (enters || step.flags & (STEP_RETURN | STEP_END))) {
 		buffer_fill(out, ' ', MIN_OF(INDENT_EACH * depth, INDENT_LIMIT));
 		if (frame_symbol(frame))
-			buffer_add_printable(
-				out, text_of(module_symbol_name(frame->module, frame->symbol)));
+			buffer_add_printable(out, text_of(frame_function(frame)));
 		else
 			buffer_add_hex(out, address, 16, ' ');
 	}
