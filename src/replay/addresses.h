@@ -5,19 +5,25 @@
 #include "replay/replay.h"
 
 /* An entry does not say in which mode it ran, and the top bit tells that only for 64-bit code. */
+static inline struct frame *frames_find_branch_end(struct frames *frames,
+						   const struct maps_snapshot *maps,
+						   uint64_t address)
+{
+	const unsigned both = PERF_RECORD_MISC_KERNEL | PERF_RECORD_MISC_USER;
+	unsigned mode = address_mode(address);
+	struct frame *frame = frames_find(frames, maps, mode, address), *other;
+
+	if (LIKELY(frame->module) || address >> 32)
+		return frame;
+	other = frames_find(frames, maps, mode ^ both, address);
+	return other->module ? other : frame;
+}
+
 static inline struct frame *worker_branch_end(struct worker *worker,
 					      const struct sample_context *context,
 					      uint64_t address)
 {
-	const unsigned both = PERF_RECORD_MISC_KERNEL | PERF_RECORD_MISC_USER;
-	unsigned mode = address_mode(address);
-	struct frame *frame = frames_find(&worker->frames, context->task.maps, mode, address),
-		     *other;
-
-	if (LIKELY(frame->module) || address >> 32)
-		return frame;
-	other = frames_find(&worker->frames, context->task.maps, mode ^ both, address);
-	return other->module ? other : frame;
+	return frames_find_branch_end(&worker->frames, context->task.maps, address);
 }
 
 /* Gives the worker a frame for each address of code in a sample. `visit` may be NULL. */

@@ -36,6 +36,7 @@ static void batch_run(void *context, unsigned index, void *job)
 		replay->workers[index] = worker = NEW(struct worker);
 		worker->index = index;
 		worker->arch = replay->arch;
+		worker->needs = replay->needs;
 		worker->judges_chains = replay->judges_chains;
 	}
 	worker_run(worker, replay->sink, &replay->options.filters, job);
@@ -342,6 +343,7 @@ void replay_free(struct replay *replay)
 		if (!*worker)
 			continue;
 		worker_forget_frames(*worker);
+		vector_free(&(*worker)->plans);
 		free((*worker)->unwinders);
 		free(*worker);
 	}

@@ -27,7 +27,9 @@ struct sample_context {
 struct worker {
 	unsigned index;
 	const struct arch *arch;
-	bool judges_chains; /* see struct stack_input */
+	unsigned needs; /* of the sink */
+	bool judges_chains;
+	VECTOR(struct stack_plan) plans; /* by the index of their events */
 	struct buffer *out; /* for the sink's `emit` */
 	void *state; /* from the sink's `worker_new` */
 	uint64_t malformed;

@@ -32,6 +32,9 @@ enum sink_need {
 	SINK_ONE_WORKER = 1 << 3,
 	/* No filter runs: the sink follows every sample, and filters what it derives from them. */
 	SINK_UNFILTERED = 1 << 4,
+	/* Passes over its stacks: the latest branches come first; frames without symbols go. */
+	SINK_BRANCH_HISTORY = 1 << 5,
+	SINK_NAMED_FRAMES = 1 << 6,
 };
 
 /* `self` is the `context` of the sink or the filter. */

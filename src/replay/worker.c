@@ -19,8 +19,7 @@ static struct stack_input input_of(struct worker *worker, const struct sample_co
 				     sample,
 				     record_mode(&context->record),
 				     context->deferred,
-				     worker->unwinder,
-				     worker->judges_chains };
+				     worker->unwinder };
 }
 
 const struct stack *worker_stack_uncounted(struct worker *worker,
@@ -28,11 +27,15 @@ const struct stack *worker_stack_uncounted(struct worker *worker,
 					   const struct sample *sample)
 {
 	struct stack *stack = &worker->stack;
+	struct stack_input input = input_of(worker, context, sample);
 
-	if (event_has_stacks(context->event)) {
-		struct stack_input input = input_of(worker, context, sample);
+	vector_extend(&worker->plans, (size_t)context->event->index + 1);
+	struct stack_plan *plan = &worker->plans.items[context->event->index];
 
-		stack_build(stack, &input);
+	if (UNLIKELY(plan->event != context->event))
+		*plan = stack_plan_choose(context->event, worker->needs, worker->judges_chains);
+	if (plan->walkers) {
+		stack_build(stack, &input, plan);
 		worker->ends[stack->loss ?: stack->end]++;
 		uint64_t period = context->event->attr.freq ? sample->period : 0;
 
@@ -47,6 +50,8 @@ const struct stack *worker_stack_uncounted(struct worker *worker,
 		stack->count = 1;
 		stack->end = STACK_AS_RECORDED;
 	}
+	if (plan->passes)
+		stack_apply_passes(stack, &input, plan);
 	return stack;
 }
 

@@ -3,7 +3,6 @@
 #include "analysis/diff/significance.h"
 #include "replay/addresses.h"
 #include "replay/trace_text.h"
-#include "replay/unwind/history.h"
 
 /* Finds the rest of the path's nodes, and counts the sample that waits there, if one does. */
 static inline void path_settle(struct profile_shard *shard)
@@ -166,25 +165,12 @@ static void stack_take(const struct profile_options *options, struct worker *wor
 		       struct weight weight)
 {
 	struct profile_shard *shard = worker->state;
-	struct stack *stack = &worker->stack;
-	size_t depth = 0;
-
-	if (options->stacks && options->history)
-		depth = worker_history(worker, context, sample)->count;
-	else if (options->stacks)
-		depth = worker_stack_uncounted(worker, context, sample)->count;
-	if (UNLIKELY(options->hides_unnamed) && !options->history) {
-		size_t all = depth;
-
-		for (size_t i = depth = 0; i < all; i++)
-			if (frame_symbol(stack->entries[i].frame))
-				stack->entries[depth++] = stack->entries[i];
-	}
-	const struct stack_entry *first = stack->entries;
+	size_t depth = options->stacks ? worker_stack_uncounted(worker, context, sample)->count : 0;
+	const struct stack_entry *first = worker->stack.entries;
 	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
 		      first->frame->mode == record_mode(&context->record);
 
-	path_aim(shard, stack->entries, MIN_OF(depth, options->max_stack),
+	path_aim(shard, first, MIN_OF(depth, options->max_stack),
 		 (struct visit){ weight, sample->time,
 				 (is_own ? first->frame : worker_leaf(worker, context, sample))->id,
 				 options->timeline, .waits = true });
@@ -264,7 +250,9 @@ struct sink profile_sink(struct profile *profile)
 	return (struct sink){
 		.context = profile,
 		.needs = (options->dimensions & DIMENSIONS_OF_SAMPLES ? SINK_DATA_MAPS : 0) |
-			 (options->detail.skips_bare_kernel ? 0 : SINK_KERNEL_NAMES),
+			 (options->detail.skips_bare_kernel ? 0 : SINK_KERNEL_NAMES) |
+			 (options->history ? SINK_BRANCH_HISTORY : 0) |
+			 (options->hides_unnamed && !options->history ? SINK_NAMED_FRAMES : 0),
 		.worker_new = shard_new,
 		.worker_free = shard_free,
 		.take_sample = sample_take,

@@ -43,11 +43,10 @@ static size_t frames_covered(const struct stack *stack, const struct sample *sam
 	return covered;
 }
 
-const struct stack *worker_history(struct worker *worker, const struct sample_context *context,
-				   const struct sample *sample)
+void history_add(struct stack *stack, const struct stack_input *input)
 {
-	struct stack *stack = (struct stack *)worker_stack_uncounted(worker, context, sample);
-	struct stack_entry history[3 * BRANCH_LIMIT], *end = history;
+	const struct sample *sample = input->sample;
+	struct frame *history[3 * BRANCH_LIMIT], **end = history;
 	size_t count = MIN_OF(branch_count(sample), BRANCH_LIMIT);
 
 	/* Hardware that has not filled its stack yet leaves zeros. */
@@ -61,20 +60,16 @@ const struct stack *worker_history(struct worker *worker, const struct sample_co
 
 			flags |= branch.to <= branch.from ? HISTORY_BACKWARD : 0;
 			flags |= j == i && rounds > 1 ? rounds << HISTORY_ROUNDS_SHIFT : 0;
-			(end++)->frame = worker_branch_end(worker, context, branch.to);
-			(end++)->frame = worker_branch_end(worker, context, branch.from);
-			(end++)->frame = frames_get(&worker->frames, NULL, flags, MODE_BRANCH);
+			*end++ = frames_find_branch_end(input->frames, input->maps, branch.to);
+			*end++ = frames_find_branch_end(input->frames, input->maps, branch.from);
+			*end++ = frames_get(input->frames, NULL, flags, MODE_BRANCH);
 		}
 	}
 	size_t added = (size_t)(end - history);
-	size_t covered = count ? frames_covered(stack, sample, count) : 0;
-	size_t kept = MIN_OF(stack->count - covered, STACK_DEPTH_LIMIT - added);
 
-	memmove(stack->entries + added, stack->entries + covered, kept * sizeof(*history));
+	stack_splice(stack, count ? frames_covered(stack, sample, count) : 0, added);
 	for (size_t i = 0; i < added; i++)
-		stack->entries[i] = (struct stack_entry){ history[i].frame };
-	stack->count = added + kept;
-	return stack;
+		stack->entries[i] = (struct stack_entry){ history[i] };
 }
 
 void branch_note_add(struct branch_note *note, uint64_t flags, bool is_target, uint64_t samples)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "replay/replay.h"
+#include "replay/unwind/stack.h"
 
 /* In those flags, for the first branch of a loop that is shown once: how often it went round. */
 #define HISTORY_ROUNDS_SHIFT 48
@@ -19,6 +19,5 @@ struct branch_note {
 
 void branch_note_add(struct branch_note *note, uint64_t flags, bool is_target, uint64_t samples);
 
-/* Valid until the worker's next stack. A sample without branches has its usual one. */
-const struct stack *worker_history(struct worker *worker, const struct sample_context *context,
-				   const struct sample *sample);
+/* The pass that does so. A sample without branches keeps its usual stack. */
+void history_add(struct stack *stack, const struct stack_input *input);

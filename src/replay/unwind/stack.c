@@ -1,6 +1,8 @@
 #include "replay/unwind/stack.h"
 
 #include "binary/go/go.h"
+#include "replay/sink.h"
+#include "replay/unwind/history.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/unwind.h"
 
@@ -116,34 +118,50 @@ static struct words chain_add(struct stack *stack, const struct stack_input *inp
 	return (struct words){ i < chain.count ? chain.bytes + 8 * i : NULL, chain.count - i };
 }
 
+/* With `--call-graph lbr`, the branches are the calls in user code that have not returned. */
+static bool event_has_calls(const struct event *event)
+{
+	return event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK;
+}
+
 /* Whether perch has made its call chains, and marked those that stop short. */
 static bool event_was_unwound(const struct event *event)
 {
 	return event->attr.sample_max_stack == CHAIN_UNWOUND || event_is_wall(event) ||
-	       (chain_was_unwound(event, PERF_RECORD_MISC_USER) &&
-		!(event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK));
+	       (chain_was_unwound(event, PERF_RECORD_MISC_USER) && !event_has_calls(event));
 }
 
-/* With `--call-graph lbr`, the branches are the calls in user code that have not returned. */
-static bool branches_are_calls(const struct stack_input *input)
+static bool sample_has_calls(const struct stack_input *input)
 {
-	return input->sample->branches.count &&
-	       input->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK;
+	return input->sample->branches.count && event_has_calls(input->event);
 }
 
 /* The innermost call's target stands for the leaf, as in perf. */
-static void calls_add(struct stack *stack, const struct stack_input *input)
+static enum stack_end calls_walk(struct stack *stack, const struct stack_input *input,
+				 struct words chain)
 {
 	struct frame_finder finder =
 		frame_finder_of(input->frames, input->maps, PERF_RECORD_MISC_USER);
 	struct words branches = input->sample->branches;
 
+	(void)chain;
 	for (size_t i = 0; i <= branches.count / 3 && stack->count < STACK_DEPTH_LIMIT; i++) {
 		uint64_t address = words_at(branches, i ? 3 * (i - 1) : 1);
 
 		stack->entries[stack->count++] =
 			(struct stack_entry){ frame_find(finder, address), address, false, !i };
 	}
+	return STACK_AS_RECORDED;
+}
+
+static enum stack_end chain_walk(struct stack *stack, const struct stack_input *input,
+				 struct words chain)
+{
+	if (chain.count)
+		chain_add(stack, input, chain, PERF_RECORD_MISC_USER, false);
+	if (input->deferred.count)
+		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
+	return stack->end;
 }
 
 /* The entry where its user code starts, or else its count. */
@@ -170,9 +188,9 @@ static struct frame *chain_culprit(struct stack *stack, size_t first, struct fra
 }
 
 /* How a stack ends that the kernel or the CPU has made. Neither of them tells. */
-static enum stack_end chain_judge(struct stack *stack, const struct stack_input *input,
-				  bool has_calls)
+static enum stack_end chain_judge(struct stack *stack, const struct stack_input *input)
 {
+	bool has_calls = sample_has_calls(input);
 	size_t first = stack_find_user(stack);
 
 	if (first == stack->count)
@@ -191,10 +209,17 @@ static enum stack_end chain_judge(struct stack *stack, const struct stack_input 
 				      chain_culprit(stack, first, input->frames));
 }
 
-static enum stack_end copy_unwind(struct stack *stack, const struct stack_input *input,
-				  struct words chain)
+static bool event_has_copies(const struct event *event)
+{
+	return event->attr.sample_type & PERF_SAMPLE_STACK_USER;
+}
+
+static enum stack_end copy_walk(struct stack *stack, const struct stack_input *input,
+				struct words chain)
 {
 	size_t first = stack->count;
+
+	chain = input->deferred.count ? input->deferred : chain;
 	enum stack_end end =
 		unwind(stack, input, chain.count ? chain : sample_stowed_chain(input->sample));
 
@@ -217,28 +242,90 @@ static enum stack_end copy_unwind(struct stack *stack, const struct stack_input 
 	return STACK_WHOLE;
 }
 
-void stack_build(struct stack *stack, const struct stack_input *input)
-{
-	bool unwinds = input->unwinder || unwind_is_possible(input),
-	     has_calls = branches_are_calls(input);
+/* In the order of preference. The last serves every sample. */
+static const struct stack_walker walkers[] = {
+	{ .suits = event_has_copies, .serves = unwind_is_possible, .walk = copy_walk },
+	{ .suits = event_has_calls, .serves = sample_has_calls, .walk = calls_walk },
+	{ .suits = event_has_stacks, .walk = chain_walk },
+};
 
+void stack_splice(struct stack *stack, size_t removed, size_t added)
+{
+	size_t kept = MIN_OF(stack->count - removed, STACK_DEPTH_LIMIT - added);
+
+	memmove(stack->entries + added, stack->entries + removed, kept * sizeof(*stack->entries));
+	stack->count = added + kept;
+}
+
+static bool event_has_waits(const struct event *event)
+{
+	return event_is_wall(event) && event_has_stacks(event);
+}
+
+static void state_add(struct stack *stack, const struct stack_input *input)
+{
+	if (!sample_state(input->sample) && input->sample->ip)
+		return;
+	stack_splice(stack, 0, 1);
+	stack->entries[0] = (struct stack_entry){ frames_get_state(input->frames, input->sample) };
+}
+
+static void unnamed_hide(struct stack *stack, const struct stack_input *input)
+{
+	size_t kept = 0;
+
+	(void)input;
+	for (size_t i = 0; i < stack->count; i++)
+		if (frame_symbol(stack->entries[i].frame))
+			stack->entries[kept++] = stack->entries[i];
+	stack->count = kept;
+}
+
+/* In the order in which they run. */
+static const struct stack_pass passes[] = {
+	{ .suits = event_has_waits, .apply = state_add },
+	{ .need = SINK_BRANCH_HISTORY, .apply = history_add },
+	{ .need = SINK_NAMED_FRAMES, .apply = unnamed_hide },
+};
+
+struct stack_plan stack_plan_choose(const struct event *event, unsigned needs, bool judges_chains)
+{
+	struct stack_plan plan = { .event = event,
+				   .judges_chains = judges_chains && !event_was_unwound(event) };
+
+	for (size_t i = 0; i < COUNT_OF(walkers); i++)
+		if (event_has_stacks(event) && walkers[i].suits(event))
+			plan.walkers |= 1U << i;
+	for (size_t i = 0; i < COUNT_OF(passes); i++)
+		if (!(passes[i].need & ~needs) && (!passes[i].suits || passes[i].suits(event)))
+			plan.passes |= 1U << i;
+	return plan;
+}
+
+void stack_apply_passes(struct stack *stack, const struct stack_input *input,
+			const struct stack_plan *plan)
+{
+	for (unsigned rows = plan->passes; rows; rows &= rows - 1)
+		passes[__builtin_ctz(rows)].apply(stack, input);
+}
+
+void stack_build(struct stack *stack, const struct stack_input *input,
+		 const struct stack_plan *plan)
+{
 	stack->count = 0;
 	stack->end = stack->loss = STACK_AS_RECORDED;
-	if (event_is_wall(input->event) && (sample_state(input->sample) || !input->sample->ip))
-		stack->entries[stack->count++] =
-			(struct stack_entry){ frames_get_state(input->frames, input->sample) };
-	struct words user = chain_add(stack, input, input->sample->callchain, input->mode,
-				      unwinds || has_calls);
+	struct words user = chain_add(stack, input, input->sample->callchain, input->mode, true);
 
-	if (unwinds)
-		stack->end =
-			copy_unwind(stack, input, input->deferred.count ? input->deferred : user);
-	else if (has_calls)
-		calls_add(stack, input);
-	else if (input->deferred.count)
-		chain_add(stack, input, input->deferred, PERF_RECORD_MISC_USER, false);
-	if (!stack->end && input->judges_chains && !event_was_unwound(input->event))
-		stack->end = chain_judge(stack, input, has_calls);
+	for (unsigned rows = plan->walkers; rows; rows &= rows - 1) {
+		const struct stack_walker *walker = &walkers[__builtin_ctz(rows)];
+
+		if (!walker->serves || walker->serves(input)) {
+			stack->end = walker->walk(stack, input, user);
+			break;
+		}
+	}
+	if (!stack->end && plan->judges_chains)
+		stack->end = chain_judge(stack, input);
 	if (!stack_is_truncated(stack))
 		return;
 	/* A gap that nothing follows is the end itself. */

@@ -1,4 +1,16 @@
-/* The call stack of a sample: from its call chain, or by unwinding its copy of the user stack. */
+/*
+ * The call stack of a sample. A walker finds its frames in user code, and passes then edit all of
+ * it. stack.c has the list of each.
+ *
+ * Who calls what, in this order, on any worker:
+ *  1. At an event's first stack, the worker calls stack_plan_choose(), which asks each walker and
+ *     pass whether it suits() the event. The plan holds for all of the event's samples.
+ *  2. For a sample, stack_build() adds the kernel's frames, and calls walk() of the plan's first
+ *     walker that serves() the sample. It then judges the end, and marks missing callers. For an
+ *     event without stacks, the worker takes the sample's leaf instead.
+ *  3. The worker counts how the stack ended, calls apply() of each pass in the plan, and gives the
+ *     stack to the sink.
+ */
 #pragma once
 
 #include "format/chain.h"
@@ -97,10 +109,38 @@ struct stack_input {
 	unsigned mode; /* of the sample */
 	struct words deferred; /* the user part of the call chain, if it came in a later record */
 	const struct batch_unwinder *unwinder; /* that has gone ahead in this sample, or NULL */
+};
+
+struct stack_walker {
+	bool (*suits)(const struct event *event); /* asked only of events that have stacks */
+	bool (*serves)(const struct stack_input *input); /* NULL if it serves every sample */
+	/* Adds the frames. `chain` is the user part of the sample's call chain, which may be empty.
+	 */
+	enum stack_end (*walk)(struct stack *stack, const struct stack_input *input,
+			       struct words chain);
+} DESIGNATED;
+
+struct stack_pass {
+	unsigned need; /* the enum sink_need that asks for it, or 0 if every sink gets it */
+	bool (*suits)(const struct event *event); /* NULL if it suits every event */
+	void (*apply)(struct stack *stack, const struct stack_input *input);
+} DESIGNATED;
+
+struct stack_plan {
+	const struct event *event;
+	unsigned walkers, passes; /* a bit for each row of the lists; no walkers without stacks */
 	bool judges_chains; /* those that the kernel made are marked if they stop short */
 };
 
-void stack_build(struct stack *stack, const struct stack_input *input);
+/* `needs` are the sink's. */
+struct stack_plan stack_plan_choose(const struct event *event, unsigned needs, bool judges_chains);
+void stack_build(struct stack *stack, const struct stack_input *input,
+		 const struct stack_plan *plan);
+void stack_apply_passes(struct stack *stack, const struct stack_input *input,
+			const struct stack_plan *plan);
+
+/* For a pass: puts `added` entries, which it must fill, in place of the `removed` innermost. */
+void stack_splice(struct stack *stack, size_t removed, size_t added);
 /* Does stack_stop(), and adds the frame that stands for the missing callers. */
 void stack_add_gap(struct stack *stack, const struct stack_input *input, enum stack_end cause,
 		   struct frame *culprit);
