@@ -42,9 +42,7 @@ static void frame_add(struct hit_set *hit_set, const struct frame *frame)
 
 void hit_set_gather(struct hit_set *hit_set, const struct replay *replay)
 {
-	const struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	replay_each_worker(worker, replay) {
 		vector_extend(&hit_set->seen, (size_t)worker->index + 1);
 		for (size_t *seen = &hit_set->seen.items[worker->index];
 		     *seen < worker->frames.all.count; ++*seen)

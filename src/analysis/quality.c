@@ -58,10 +58,9 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	bool was_unwound = version == QUALITY_OF_UNWOUND;
 	struct text stored_cause = feature_text_decode(&stored);
 	uint64_t ends[STACK_END_COUNT] = { 0 };
-	const struct worker *worker;
 
 	quality->truncated = quality->period = quality->cut_period = 0;
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	replay_each_worker(worker, replay) {
 		for (size_t end = 0; end < STACK_END_COUNT; end++)
 			ends[end] += worker->ends[end];
 		quality->period += worker->period;
@@ -106,11 +105,10 @@ static char *unnamed_cause(struct module *module)
 
 static void names_measure(struct quality *quality, const struct replay *replay)
 {
-	const struct worker *worker;
 	struct map unnamed = { 0 };
 	struct module *module;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	replay_each_worker(worker, replay) {
 		vector_each(entry, &worker->frames.all) {
 			struct frame *frame = *entry;
 

@@ -69,10 +69,9 @@ static void culprit_find(struct inquiry *inquiry, enum stack_end end, uint64_t c
 {
 	CLEANUP(map_free) struct map modules = { 0 };
 	struct culprit *worst = &inquiry->culprit;
-	const struct worker *worker;
 	uint64_t blamed = 0;
 
-	for (size_t i = 0; (worker = replay_worker(inquiry->replay, i)); i++) {
+	replay_each_worker(worker, inquiry->replay) {
 		vector_each(entry, &worker->culprits[end].entries) {
 			struct frame *frame = (void *)entry->key;
 			struct map_entry *known = map_insert(&modules, (uintptr_t)frame->module);
@@ -99,9 +98,7 @@ static void culprit_find(struct inquiry *inquiry, enum stack_end end, uint64_t c
 static bool frames_have(const struct inquiry *inquiry,
 			bool (*test)(const struct frame *, const struct module *))
 {
-	const struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(inquiry->replay, i)); i++)
+	replay_each_worker(worker, inquiry->replay)
 		vector_each(frame, &worker->frames.all)
 			if ((*frame)->module && test(*frame, inquiry->culprit.module))
 				return true;

@@ -48,6 +48,15 @@ static struct error *chains_pause(void *context)
 	return store_end_round(&((struct output *)context)->store);
 }
 
+static void replay_judge(struct output *output, const struct replay *replay,
+			 const struct header *header, bool has_names)
+{
+	quality_free(&output->quality);
+	output->quality = (struct quality){ 0 };
+	(has_names ? quality_measure : quality_measure_stacks)(&output->quality, replay, header);
+	quality_store(&output->quality, &output->header);
+}
+
 static struct error *output_unwind(struct output *output, bool measures_names)
 {
 	struct replay *replay =
@@ -55,10 +64,10 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 			   &(struct replay_options){ .workers = workers_choose(),
 						     .modules = output->modules,
 						     .warnings = output->options.warnings,
-						     .live = true,
-						     .verbatim = true });
+						     .live = true });
 	struct error *error =
 		replay_run(replay, &(struct sink){ .context = output,
+						   .needs = SINK_VERBATIM | SINK_DATA_MAPS,
 						   .take_sample = chains_take_sample,
 						   .take_record = chains_take_record,
 						   .emit = chains_emit,
@@ -67,11 +76,7 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 
 	vector_each(rewriter, &output->rewriters)
 		rewriter->explain(rewriter->state, output->options.warnings);
-	if (measures_names)
-		quality_measure(&output->quality, replay, &output->capture->header);
-	else
-		quality_measure_stacks(&output->quality, replay, &output->capture->header);
-	quality_store(&output->quality, &output->header);
+	replay_judge(output, replay, &output->capture->header, measures_names);
 	replay_free(replay);
 	/* The queue has left holes all over the heap, which the tables of names would not fit. */
 	malloc_trim(0);
@@ -85,18 +90,6 @@ static bool module_cache(const struct output *output, struct module *module)
 	       !warnings_absorb(output->options.warnings,
 				error_advise(module_add_to_cache(module),
 					     "-N leaves the build-id cache alone"));
-}
-
-/* The live replay has only the addresses of generated code, so it cannot count their names. */
-static void replay_judge(struct output *output, const struct replay *replay, bool has_names)
-{
-	quality_free(&output->quality);
-	output->quality = (struct quality){ 0 };
-	if (has_names)
-		quality_measure(&output->quality, replay, &output->header);
-	else
-		quality_measure_stacks(&output->quality, replay, &output->header);
-	quality_store(&output->quality, &output->header);
 }
 
 static void hits_cache(const struct output *output, const struct replay *replay)
@@ -125,12 +118,11 @@ static struct error *output_name_anew(struct output *output)
 	source.header = &output->header;
 	struct replay *replay =
 		replay_new(source, &(struct replay_options){ .workers = workers_choose(),
-							     .modules = output->modules,
-							     .names_kernel = true });
+							     .modules = output->modules });
 	struct error *error = replay_run(replay, &hit_set_sink);
 
 	error = error_first(error, namer_finish(output->namer, replay));
-	replay_judge(output, replay, true);
+	replay_judge(output, replay, &output->header, true);
 	hits_cache(output, replay);
 	replay_free(replay);
 	reader_close(reader);
@@ -147,9 +139,7 @@ static bool has_module_of(const struct output *output, enum module_kind kind)
 
 static bool hits_generated_code(const struct replay *replay)
 {
-	const struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+	replay_each_worker(worker, replay)
 		vector_each(frame, &worker->frames.all)
 			if (module_is_generated((*frame)->module))
 				return true;
@@ -170,7 +160,8 @@ static struct error *output_name(struct output *output, const struct replay *liv
 			     "samples came faster than they could be named, so some names are not "
 			     "in the pipe; write to a file, or record with a lower -F");
 	TRY(namer_finish(output->namer, live));
-	replay_judge(output, live, !has_dump);
+	/* The live replay has only the addresses of generated code, and not their names. */
+	replay_judge(output, live, &output->header, !has_dump);
 	hits_cache(output, live);
 	return NULL;
 }

@@ -132,9 +132,8 @@ static void problems_warn(struct replay *replay)
 {
 	struct warnings *warnings = replay->options.warnings;
 	uint64_t malformed = replay->sequence.malformed;
-	const struct worker *worker;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+	replay_each_worker(worker, replay)
 		malformed += worker->malformed;
 	replay->sequence.totals.skipped = malformed + replay->sequence.orphans;
 	replay->sequence.totals.late = replay->order.late;
@@ -161,7 +160,7 @@ void replay_start(struct replay *replay, const struct sink *sink)
 
 	replay->sink = sink;
 	replay->worker_free = sink->worker_free;
-	replay->needs = sink->needs | (options->verbatim ? SINK_VERBATIM | SINK_DATA_MAPS : 0);
+	replay->needs = sink->needs;
 	if (sink->needs & SINK_UNFILTERED)
 		options->filters.count = 0;
 	vector_each(filter, &options->filters)
@@ -300,9 +299,8 @@ static void worker_forget_frames(struct worker *worker)
 void replay_forget(struct replay *replay)
 {
 	struct sequence *sequence = &replay->sequence;
-	struct worker *worker;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	replay_each_worker(worker, replay) {
 		worker_forget_frames(worker);
 		memset(&worker->frames, 0, sizeof(worker->frames));
 	}
@@ -313,9 +311,7 @@ void replay_forget(struct replay *replay)
 
 void replay_free_states(struct replay *replay)
 {
-	struct worker *worker;
-
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++) {
+	replay_each_worker(worker, replay) {
 		if (worker->state)
 			replay->worker_free(worker->state);
 		worker->state = NULL;
@@ -358,10 +354,10 @@ const struct replay_totals *replay_totals(const struct replay *replay)
 	return &replay->sequence.totals;
 }
 
-struct worker *replay_worker(const struct replay *replay, size_t index)
+struct worker *replay_next_worker(const struct replay *replay, const struct worker *before)
 {
-	for (unsigned i = 0; i < replay->options.workers; i++)
-		if (replay->workers[i] && !index--)
+	for (size_t i = before ? before->index + 1 : 0; i < replay->options.workers; i++)
+		if (replay->workers[i])
 			return replay->workers[i];
 	return NULL;
 }

@@ -70,7 +70,6 @@ struct replay_options {
 	struct warnings *warnings;
 	bool live; /* see struct tasks_options */
 	filter_chain filters; /* borrowed */
-	bool verbatim, names_kernel; /* for the recorder, whose sinks do not declare them */
 	/* Optional. On the calling thread, every fraction of a megabyte. */
 	void (*tick)(void *context);
 	void *tick_context;
@@ -111,5 +110,7 @@ void replay_forget(struct replay *replay);
 void replay_free_states(struct replay *replay);
 
 const struct replay_totals *replay_totals(const struct replay *replay);
-/* The workers that have run, for after the run. `index` counts from 0; past the last is NULL. */
-struct worker *replay_worker(const struct replay *replay, size_t index);
+/* For after the run: the workers that have run, from the one after `before`, or NULL. */
+struct worker *replay_next_worker(const struct replay *replay, const struct worker *before);
+#define replay_each_worker(each, replay)                                                           \
+	for (struct worker *each = NULL; ((each) = replay_next_worker(replay, each));)

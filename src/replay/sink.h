@@ -10,7 +10,7 @@
  *     may be a few dozen samples ahead of take_sample(). Other records pass no filter.
  *  4. The calling thread gives what each batch wrote to emit(), in time order. It calls pause()
  *     when all is emitted and the source may have to wait.
- *  5. replay_free() calls worker_free() for each `state`. Until then, replay_worker() finds them.
+ *  5. replay_free() calls worker_free() for each `state`. Until then, the workers hold them.
  *
  * Steps 2 and 3 run on several workers at once. Each worker gets its samples in time order.
  */

@@ -40,11 +40,6 @@ void syscall_summary_add(struct syscall_summary *summary, const char *name,
 	figures_add(&summary->all, name, call);
 }
 
-static int key_compare(const void *a, const void *b)
-{
-	return COMPARE(((const struct map_entry *)a)->key, ((const struct map_entry *)b)->key);
-}
-
 static int cost_compare(const void *a, const void *b)
 {
 	const struct syscall_figures *x = ((const struct map_entry *)a)->pointer;
@@ -59,14 +54,14 @@ static void thread_sort(struct thread_figures *thread)
 	vector_each(entry, &thread->calls.entries) {
 		struct syscall_figures *figures = entry->pointer;
 
-		vector_sort(&figures->durations.entries, key_compare);
-		vector_sort(&figures->error_counts.entries, key_compare);
+		vector_sort_by(&figures->durations.entries, key);
+		vector_sort_by(&figures->error_counts.entries, key);
 	}
 }
 
 void syscall_summary_finish(struct syscall_summary *summary)
 {
-	vector_sort(&summary->threads.entries, key_compare);
+	vector_sort_by(&summary->threads.entries, key);
 	vector_each(entry, &summary->threads.entries)
 		thread_sort(entry->pointer);
 	thread_sort(&summary->all);

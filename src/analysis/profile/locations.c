@@ -123,13 +123,6 @@ struct visit {
 	struct resolved_frame *lookup;
 };
 
-static int visit_compare(const void *first, const void *second)
-{
-	const struct visit *a = first, *b = second;
-
-	return COMPARE(a->offset, b->offset);
-}
-
 /* In the order of the code, so that each unit's debug data is used while it is in the cache. */
 static void sources_find(const struct location_detail *detail, const struct job *job)
 {
@@ -138,7 +131,7 @@ static void sources_find(const struct location_detail *detail, const struct job 
 	for (struct resolved_frame *lookup = job->lookups; lookup < job->lookups + job->count;
 	     lookup++)
 		vector_push(&visits, (struct visit){ lookup->frame->offset, lookup });
-	vector_sort(&visits, visit_compare);
+	vector_sort_by(&visits, offset);
 	for (size_t i = 0; i < visits.count; i++) {
 		struct resolved_frame *lookup = visits.items[i].lookup;
 

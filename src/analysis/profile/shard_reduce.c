@@ -267,10 +267,9 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 {
 	struct merge merge = { profile };
 	struct count_index known = { 0 };
-	struct worker *worker;
 	uint32_t twigs = 0;
 
-	for (size_t i = 0; (worker = replay_worker(replay, i)); i++)
+	replay_each_worker(worker, replay)
 		if (worker->state)
 			vector_push(&merge.parts, (struct part){ worker, worker->state });
 	parts_run(&merge, threads, hits_count);

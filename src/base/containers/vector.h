@@ -61,6 +61,18 @@
 				compare, context);                                                 \
 	} while (0)
 
+static inline int u64_field_compare(const void *a, const void *b, void *offset)
+{
+	return COMPARE(*(const uint64_t *)(a + *(size_t *)offset),
+		       *(const uint64_t *)(b + *(size_t *)offset));
+}
+
+/* From the least to the greatest value of a field, which is a uint64_t. */
+#define vector_sort_by(vector, field)                                                              \
+	vector_sort_with(vector, u64_field_compare,                                                \
+			 &(size_t){ _Generic((vector)->items->field, uint64_t                      \
+					     : offsetof(__typeof__(*(vector)->items), field)) })
+
 #define vector_free(vector)                                                                        \
 	do {                                                                                       \
 		free((vector)->items);                                                             \

@@ -72,13 +72,6 @@ struct build_id identify_vdso(void)
 	return image ? image->build_id : (struct build_id){ 0 };
 }
 
-static int loaded_module_compare(const void *first, const void *second)
-{
-	const struct loaded_module *a = first, *b = second;
-
-	return COMPARE(a->start, b->start);
-}
-
 void loaded_modules_parse(struct text list, loaded_modules *out)
 {
 	/* "NAME SIZE USES USERS STATE ADDRESS [TAINTS]" */
@@ -94,7 +87,7 @@ void loaded_modules_parse(struct text list, loaded_modules *out)
 		if (module.start)
 			vector_push(out, module);
 	}
-	vector_sort(out, loaded_module_compare);
+	vector_sort_by(out, start);
 	/* The size includes the module's data, which since Linux 6.4 lies elsewhere. */
 	for (size_t i = 1; i < out->count; i++)
 		out->items[i - 1].size = MIN_OF(out->items[i - 1].size,

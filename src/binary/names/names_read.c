@@ -345,11 +345,6 @@ static struct error *section_decode(struct decoder *decoder, struct cursor *sect
 	return is_whole ? NULL : error_new("is partly damaged");
 }
 
-static int load_time_compare(const void *a, const void *b)
-{
-	return COMPARE(((const struct jit_load *)a)->time, ((const struct jit_load *)b)->time);
-}
-
 static void embedded_settle(struct embedded *embedded)
 {
 	vector_each(entry, &embedded->modules) {
@@ -358,7 +353,7 @@ static void embedded_settle(struct embedded *embedded)
 		if (module->has_new_symbols)
 			symbols_finish(&module->symbols);
 		if (module->has_new_loads)
-			vector_sort(&module->loads, load_time_compare);
+			vector_sort_by(&module->loads, time);
 		module->has_new_symbols = module->has_new_loads = false;
 	}
 }

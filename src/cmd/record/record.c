@@ -179,8 +179,9 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	return error;
 }
 
-struct error *record_run(struct record_settings *settings, struct invocation *invocation)
+struct error *record_run(void *context, struct invocation *invocation)
 {
+	struct record_settings *settings = context;
 	struct session session = {
 		.settings = settings,
 		/* Its own, so that a failure to start is one message, without other remarks. */

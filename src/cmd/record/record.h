@@ -24,7 +24,8 @@ struct record_settings {
 	bool always; /* takes the flags that ask for what perch does anyway */
 } DESIGNATED;
 
-MUST_USE struct error *record_run(struct record_settings *settings, struct invocation *invocation);
+/* `context` is a struct record_settings. */
+MUST_USE struct error *record_run(void *context, struct invocation *invocation);
 
 /* The lines that end a recording. `lacks_children` says that -p left some out. */
 void quality_say(const char *name, const struct quality *quality, bool lacks_children);

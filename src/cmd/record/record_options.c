@@ -246,11 +246,6 @@ static const struct option output_options[] = {
 	{ 0 },
 };
 
-static struct error *record_start(void *settings, struct invocation *invocation)
-{
-	return record_run(settings, invocation);
-}
-
 static void record_release(void *settings)
 {
 	event_options_free(&((struct record_settings *)settings)->requests);
@@ -295,6 +290,6 @@ const struct command record_command = {
 	.settings_size = sizeof(struct record_settings),
 	.defaults = &(const struct record_settings){ .recorder.path = "perf.data",
 						     .capture.sampling.clock = CLOCK_MONOTONIC },
-	.run = record_start,
+	.run = record_run,
 	.release = record_release,
 };

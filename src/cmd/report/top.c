@@ -66,7 +66,7 @@ static void interval_begin(struct top *top)
 /* Code that was generated since the last refresh gets its names. */
 static void perf_maps_reread(struct top *top)
 {
-	struct worker *worker = replay_worker(top->input.replay, 0);
+	struct worker *worker = replay_next_worker(top->input.replay, NULL);
 
 	/* These would be left with symbols that are no more. */
 	if (!worker || top->options.dimensions || top->options.blocks)

@@ -231,18 +231,12 @@ static struct error *snapshots_join(int fd, struct aux_buffer *old, struct aux_b
 	return NULL;
 }
 
-static int buffer_compare(const void *a, const void *b)
-{
-	return COMPARE(((const struct aux_buffer *)a)->position,
-		       ((const struct aux_buffer *)b)->position);
-}
-
 struct error *queue_join_buffers(struct aux_queue *queue)
 {
 	/* The end of a ring may be too short for an entry. */
 	uint64_t slack = trace_kind_of(queue->itrace->decoder->type).entry_size - 1;
 
-	vector_sort(&queue->buffers, buffer_compare);
+	vector_sort_by(&queue->buffers, position);
 	for (size_t i = 1; i < queue->buffers.count; i++) {
 		struct aux_buffer *new = &queue->buffers.items[i], *old = new - 1;
 		uint64_t end = old->offset + old->size;
