@@ -24,7 +24,6 @@ static void recording_try(struct reader *reader, struct signatures *signatures, 
 					 .as_json = as_json,
 					 .line_limit = 2000,
 					 .signatures = signatures,
-					 .filter = &(struct filter){ 0 },
 					 .fd = open("/dev/null", O_WRONLY),
 					 .name = "nothing" };
 	struct modules *modules = modules_new(&(struct module_options){ .symfs = "/nowhere" });

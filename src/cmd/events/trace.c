@@ -253,7 +253,6 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 	if (invocation->operands[0] || settings->target.cgroups || settings->target.trees)
 		return error_new(
 			"-i reads a recording, so it takes no command, no -G and no --tree");
-	settings->input.jobs = 1;
 	settings->input.pids = settings->target.pids;
 	settings->input.tids = settings->target.tids;
 	settings->input.cpus = settings->target.cpus;
@@ -263,7 +262,6 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 		TRY(input_check_output(&input, settings->output));
 	TRY(requests_sort(settings, input.header));
 	TRY(output_open(settings));
-	settings->view.filter = &input.filter;
 	input.states_losses = true;
 	input.hides_progress = isatty(settings->view.fd);
 	struct trace *trace = trace_new(&settings->view, input.header);

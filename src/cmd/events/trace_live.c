@@ -124,7 +124,6 @@ static struct error *session_replay(struct session *session, struct trace *trace
 static struct error *session_run(struct session *session, struct invocation *invocation)
 {
 	struct trace_settings *settings = session->settings;
-	struct filter everything = { 0 };
 
 	TRY(target_resolve(&session->target, &settings->target, invocation->operands[0]));
 	if (session->target.cgroups.count > 1)
@@ -145,7 +144,6 @@ static struct error *session_run(struct session *session, struct invocation *inv
 						     .prepare = mappings_mark,
 						     .context = session };
 	settings->view.is_full = &session->ring_reader.wants_end;
-	settings->view.filter = &everything;
 	struct trace *trace = trace_new(&settings->view, &session->capture.header);
 
 	command_warn(session->warnings);

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "analysis/events/syscalls.h"
-#include "analysis/profile/filter.h"
+#include "replay/replay.h"
 
 struct trace_options {
 	bool shows_lines, shows_summary, as_json;
@@ -15,7 +15,6 @@ struct trace_options {
 
 	struct signatures *signatures;
 	size_t first_call_event; /* see struct syscalls_options */
-	const struct filter *filter;
 	struct map hidden_ids; /* of processes and threads */
 	struct map hidden_events; /* by index */
 	int fd;

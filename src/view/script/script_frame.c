@@ -128,9 +128,8 @@ static inline void frame_text_add(const struct frame_text *text, uint64_t addres
 /* The rest of the style is the same for a whole run. The lowest bit is left for `is_past_frame`. */
 static inline uint32_t style_key(struct frame_style style)
 {
-	_Static_assert(FIELD_SRCLINE < 29, "the key has room for the fields of a frame");
-	return (style.fields & (2 * FIELD(SRCLINE) - 1)) << 3 | style.is_bare << 2 |
-	       style.in_stack << 1;
+	return (style.fields & (FIELDS_OF_NAMES | FIELD(SRCLINE))) >> FIELD_SYM << 3 |
+	       style.is_bare << 2 | style.in_stack << 1;
 }
 
 static inline const struct frame_text *frame_text_get(struct arena *texts, struct frame_style style,
