@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import IS_ROOT, ROOT, WORKLOADS, Program, run
+from perfdata import Event, Recording
 
 
 def files(folder):
@@ -98,6 +99,11 @@ def test_the_examples_for_contributors_work(bare):
     assert str(Path("truth").absolute()) in perch("report", "-s", "dso_path").stdout
     sizes = re.findall(r"(\d+) bytes ", perch("script", "-F", "+size").stdout)
     assert len(sizes) > 100 and perch("census").stdout == f"truth {len(sizes)}\n"
+    made = Recording(Event())
+    made.mmap(1, 0xFFFFFFFFFF600000, 4096, "[vsyscall]")
+    made.sample(ip=0xFFFFFFFFFF600809, time=1)
+    Path("made.data").write_bytes(made.file())
+    assert "getcpu ([vsyscall])" in perch("script", "-i", "made.data").stdout
     assert "Sample Period" in perch("report", "-s", "sample_period").stdout
     times = re.findall(r"(\d+)\.(\d+):", perch("script", "-F", "time", "--ns").stdout)
     assert perch("halve").stdout.split() == [str(int("".join(time))) for time in times[1::2]]

@@ -37,11 +37,12 @@ static struct location from_function(const struct dimension_source *source)
 
 static struct location from_line(const struct dimension_source *source)
 {
-	struct source_chain chain = frame_source(source->from, false, true);
+	struct resolved_frame resolved = frame_resolve(source->from, RESOLVE_LINES);
+	struct location location = resolved_location(&resolved, 0);
 
-	if (!chain.count || !chain.positions->file)
+	if (!location.file)
 		return from_address(source);
-	return (struct location){ .file = chain.positions->file, .line = chain.positions->line };
+	return (struct location){ .file = location.file, .line = location.line };
 }
 
 static struct location to_address(const struct dimension_source *source)
@@ -88,7 +89,7 @@ static struct location cache_line(const struct dimension_source *source)
 	const struct mapping *mapping = context_data_mapping(source->context, address);
 	struct location location = data_location(source, address);
 
-	if (mapping && mapping->module->kind == MODULE_FILE)
+	if (mapping && module_is(mapping->module, TRAIT_FILE))
 		return frame_location(
 			worker_data(source->worker, source->context, address | !address));
 	location.line = location.mode == PERF_RECORD_MISC_USER ? source->sample->pid : 0;

@@ -186,11 +186,3 @@ static inline uint64_t frame_address(const struct frame *frame)
 {
 	return frame->module ? module_address(frame->module, frame->offset) : frame->offset;
 }
-
-/* The frame's source positions, with inlined functions or lines only if those are asked for. */
-static inline struct source_chain frame_source(const struct frame *frame, bool inlines, bool lines)
-{
-	if (!frame->module || !(inlines || lines))
-		return (struct source_chain){ 0 };
-	return module_source(frame->module, frame->offset, lines);
-}
