@@ -129,10 +129,10 @@ static struct error *output_name_anew(struct output *output)
 	return error;
 }
 
-static bool has_module_of(const struct output *output, enum module_kind kind)
+static bool has_jitdump(const struct output *output)
 {
 	for (size_t i = 0; i < modules_count(output->modules); i++)
-		if (modules_at(output->modules, i)->kind == kind)
+		if (module_is(modules_at(output->modules, i), TRAIT_ANNOUNCED))
 			return true;
 	return false;
 }
@@ -150,7 +150,7 @@ static bool hits_generated_code(const struct replay *replay)
 static struct error *output_name(struct output *output, const struct replay *live)
 {
 	bool has_gaps = namer_has_gaps(output->namer);
-	bool has_dump = has_module_of(output, MODULE_JITDUMP);
+	bool has_dump = has_jitdump(output);
 
 	if (!output->is_pipe &&
 	    (has_gaps || !output->store.namer || has_dump || hits_generated_code(live)))
@@ -238,14 +238,13 @@ static bool mapping_identify(struct output *output, const struct record *record,
 	struct module *module =
 		mapping_of_user(output->modules, &output->capture->header, &mapping).module;
 
-	if (output->options.no_build_ids ||
-	    (module->kind != MODULE_FILE && module->kind != MODULE_VDSO) ||
+	if (output->options.no_build_ids || !module_is(module, TRAIT_ELF) ||
 	    strings_find(&output->identified, mapping.path) != INDEX_NONE)
 		return false;
 	*entry = (struct build_id_record){ PERF_RECORD_MISC_USER, UINT32_MAX,
 					   module_build_id(module), mapping.path };
 	/* perf looks for it only in the cache, even if this recorder is killed. */
-	if (module->kind == MODULE_VDSO)
+	if (!module_is(module, TRAIT_FILE))
 		module_cache(output, module);
 	if (entry->build_id.size)
 		strings_add(&output->identified, mapping.path);

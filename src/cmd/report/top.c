@@ -73,7 +73,7 @@ static void perf_maps_reread(struct top *top)
 		return;
 	modules_reread_perf_maps(top->input.modules);
 	vector_each(frame, &worker->frames.all)
-		if ((*frame)->module && (*frame)->module->kind == MODULE_PERF_MAP)
+		if (module_is((*frame)->module, TRAIT_ANONYMOUS))
 			(*frame)->has_sought_symbol = false;
 }
 
