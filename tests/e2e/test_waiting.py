@@ -243,6 +243,12 @@ def wall_recording(*samples):
     Path("perf.data").write_bytes(data.file())
 
 
+def test_trace_names_the_state_of_a_wait(perch):
+    wall_recording((1, 2, 0x1010), (2, 4, 0x1010))
+    shown = perch("trace", "-i", "perf.data").stderr
+    assert re.findall(r"\[(wait:\w+|truncated)\]", shown) == ["wait:sleep", "wait:disk"]
+
+
 def test_states_in_stacks_filters_and_rows(perch):
     wall_recording((0, 1, 0x1010), (1, 2, 0x1010), (2, 4, 0x1010), (3, 8, 0x1010), (0, 16, 0),
                    (1, 32, 0), (200, 37, 0))

@@ -128,7 +128,7 @@ static void tail_add(struct trace *trace, const struct syscall *call)
 		for (uint32_t i = 0; i + 1 < resolved.count && count + 1 < limit; i++)
 			frame_add(trace, resolved_location(&resolved, i).inlined, "inlined",
 				  !count++);
-		const char *name = frame_is_marker(frame) ? TRUNCATED_NAME : frame_function(frame);
+		const char *name = frame_function(frame);
 		char address[32];
 
 		if (!name)
