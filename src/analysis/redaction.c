@@ -46,14 +46,22 @@ void redaction_free(struct redaction *redaction)
 	tracing_free(redaction->tracing);
 }
 
+struct event_attr redaction_stack_attr(struct event_attr attr)
+{
+	if (!(attr.sample_type & PERF_SAMPLE_STACK_USER))
+		return attr;
+	/* See chain_was_unwound() for what the two together mean. */
+	attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+	attr.exclude_callchain_user = true;
+	attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_STACK_USER | PERF_SAMPLE_REGS_USER);
+	attr.sample_regs_user = attr.sample_stack_user = 0;
+	return attr;
+}
+
 struct event_attr redaction_attr(struct event_attr attr)
 {
-	/* See chain_was_unwound() for what the two together mean. */
-	if (attr.sample_type & PERF_SAMPLE_STACK_USER) {
-		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
-		attr.exclude_callchain_user = true;
-	}
-	attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_STACK_USER | REGISTER_FIELDS);
+	attr = redaction_stack_attr(attr);
+	attr.sample_type &= ~(uint64_t)REGISTER_FIELDS;
 	attr.sample_regs_user = attr.sample_regs_intr = attr.sample_stack_user = 0;
 	return attr;
 }
@@ -131,6 +139,12 @@ static void registers_skip(struct copy *copy, struct words values)
 	copy_until(copy, values.bytes - 8, values.bytes + 8 * values.count);
 }
 
+static void stack_skip(struct copy *copy, const struct sample *sample)
+{
+	copy_until(copy, sample->stack - 8,
+		   sample->stack + (sample->stack_room ? sample->stack_room + 8 : 0));
+}
+
 /* Where a sample's call chain starts, or would. */
 static const uint8_t *chain_place(const struct sample_context *context)
 {
@@ -142,10 +156,9 @@ static const uint8_t *chain_place(const struct sample_context *context)
 	       8 * (size_t)__builtin_popcountll(context->event->attr.sample_type & before);
 }
 
-static void chain_replace(struct copy *copy, struct worker *worker,
+static void chain_replace(struct copy *copy, const struct stack *stack,
 			  const struct sample_context *context, const struct sample *sample)
 {
-	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 	const uint8_t *start = chain_place(context) + 8 * sample->read.count;
 	size_t size = sample->callchain.bytes ? 8 + 8 * sample->callchain.count : 0;
 	/* The new chain's count takes the place of the stack's size. */
@@ -183,16 +196,30 @@ void redaction_take_sample(void *self, struct worker *worker, const struct sampl
 	size_t start = worker->out->length;
 
 	if (type & PERF_SAMPLE_STACK_USER)
-		chain_replace(&copy, worker, context, sample);
+		chain_replace(&copy, worker_stack_uncounted(worker, context, sample), context,
+			      sample);
 	if (redaction->signatures && sample->raw)
 		raw_copy(&copy, redaction, context->event, sample);
 	if (type & PERF_SAMPLE_REGS_USER)
 		registers_skip(&copy, sample->user_registers.values);
 	if (type & PERF_SAMPLE_STACK_USER)
-		copy_until(&copy, sample->stack - 8,
-			   sample->stack + (sample->stack_room ? sample->stack_room + 8 : 0));
+		stack_skip(&copy, sample);
 	if (type & PERF_SAMPLE_REGS_INTR)
 		registers_skip(&copy, sample->interrupt_registers.values);
 	copy_until(&copy, sample_end(context->event, &context->record), NULL);
 	record_end(worker->out, start);
+}
+
+void redaction_convert_stack(const struct stack *stack, const struct sample_context *context,
+			     const struct sample *sample, struct buffer *out)
+{
+	struct copy copy = { context->record.bytes, out };
+	size_t start = out->length;
+
+	chain_replace(&copy, stack, context, sample);
+	if (context->event->attr.sample_type & PERF_SAMPLE_REGS_USER)
+		registers_skip(&copy, sample->user_registers.values);
+	stack_skip(&copy, sample);
+	copy_until(&copy, sample_end(context->event, &context->record), NULL);
+	record_end(out, start);
 }

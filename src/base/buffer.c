@@ -159,3 +159,12 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
 		text = text_after(text, plain ? plain : 1);
 	}
 }
+
+void buffer_add_sleb(struct buffer *out, uint64_t difference)
+{
+	int64_t value = (int64_t)difference;
+
+	for (; value < -0x40 || value >= 0x40; value >>= 7)
+		buffer_add_char(out, (char)(value | 0x80));
+	buffer_add_char(out, (char)(value & 0x7f));
+}

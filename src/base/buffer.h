@@ -75,6 +75,9 @@ static inline void buffer_add_uleb(struct buffer *buffer, uint64_t value)
 	buffer_add_char(buffer, (char)value);
 }
 
+/* `difference` is signed, and may have wrapped around. */
+void buffer_add_sleb(struct buffer *out, uint64_t difference);
+
 static inline struct text buffer_text(const struct buffer *buffer)
 {
 	return (struct text){ buffer->data ? buffer->data : "", buffer->length };

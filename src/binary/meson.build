@@ -38,6 +38,7 @@ sources += files(
   'go/go.c',
   'go/go_table.c',
   'jit/jit.c',
+  'jit/jit_image.c',
   'jit/jitdump.c',
   'jit/perf_map.c',
   'names/names_log.c',

@@ -175,6 +175,15 @@ void header_add_build_id(struct header *header, const struct build_id_record *en
 		header->kernel_image = copy;
 }
 
+void header_replace_build_id(struct header *header, const struct build_id_record *entry)
+{
+	header_add_build_id(header, entry);
+	struct build_id_record *listed =
+		map_get(&header->build_ids, strings_find(&header->strings, entry->path));
+
+	listed->build_id = entry->build_id;
+}
+
 const struct build_id *header_build_id(const struct header *header, struct text path)
 {
 	const struct build_id_record *entry =

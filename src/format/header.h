@@ -125,6 +125,8 @@ void feature_text_encode(struct buffer *out, struct text text);
 
 /* Notes a file's build-id. Each entry of `build_ids` points to a struct build_id_record. */
 void header_add_build_id(struct header *header, const struct build_id_record *entry);
+/* The same, even if the path has one already. */
+void header_replace_build_id(struct header *header, const struct build_id_record *entry);
 /* NULL if the recording gives none for the path. */
 const struct build_id *header_build_id(const struct header *header, struct text path);
 /* The header's own copy of a path that has a build-id, or NULL. */

@@ -115,6 +115,36 @@ bool mapping_record_decode(const struct record *record, struct mapping_record *o
 	return !in.overrun;
 }
 
+size_t mapping_record_begin(const struct mapping_record *in, uint32_t type, unsigned mode,
+			    struct buffer *out)
+{
+	bool is_second = type == PERF_RECORD_MMAP2;
+	unsigned misc = mode | (in->protection & PROT_EXEC ? 0 : PERF_RECORD_MISC_MMAP_DATA) |
+			(in->build_id.size ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0);
+	size_t start = record_begin(out, type, (uint16_t)misc);
+
+	buffer_add_u32(out, in->pid);
+	buffer_add_u32(out, in->tid);
+	buffer_add_u64(out, in->start);
+	buffer_add_u64(out, in->length);
+	buffer_add_u64(out, in->file_offset);
+	if (in->build_id.size) {
+		buffer_add_u32(out, in->build_id.size);
+		buffer_add(out, in->build_id.bytes, BUILD_ID_SIZE_LIMIT);
+	} else if (is_second) {
+		buffer_add_u32(out, in->device_major);
+		buffer_add_u32(out, in->device_minor);
+		buffer_add_u64(out, in->inode);
+		buffer_add_u64(out, in->inode_generation);
+	}
+	if (is_second) {
+		buffer_add_u32(out, in->protection);
+		buffer_add_u32(out, in->flags);
+	}
+	record_add_text(out, (struct text){ in->path.data, MIN_OF(in->path.length, PATH_MAX - 1) });
+	return start;
+}
+
 bool comm_record_decode(const struct record *record, struct comm_record *out)
 {
 	struct cursor in = record_body(record);

@@ -161,6 +161,9 @@ bool task_record_decode(const struct record *record, struct task_record *out);
 bool ksymbol_record_decode(const struct record *record, struct ksymbol_record *out);
 bool build_id_record_decode(const struct record *record, struct build_id_record *out);
 
+/* Adds all but the trailer, like record_begin(). Only an MMAP2 may have a build-id. */
+size_t mapping_record_begin(const struct mapping_record *in, uint32_t type, unsigned mode,
+			    struct buffer *out);
 void build_id_record_encode(const struct build_id_record *in, struct buffer *out);
 
 /* In a LOST_SAMPLES record: a filter dropped them on purpose. */

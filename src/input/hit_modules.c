@@ -21,10 +21,11 @@ static void module_note(struct hits *hits, struct module *module, unsigned mode)
 	hits->seen.items[module->id] = true;
 }
 
-static void record_pass(struct hits *hits, const struct record *record)
+static void record_pass(struct hits *hits, struct worker *worker,
+			const struct sample_context *context, const struct sample *sample)
 {
 	if (hits->sink.take_record && !hits->failure)
-		hits->failure = hits->sink.take_record(hits->sink.context, record);
+		hits->failure = hits->sink.take_record(hits->sink.context, worker, context, sample);
 }
 
 static void frame_note(void *hits, const struct frame *frame)
@@ -36,7 +37,7 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 			const struct sample *sample)
 {
 	worker_visit_code(worker, context, sample, frame_note, self);
-	record_pass(self, &context->record);
+	record_pass(self, worker, context, sample);
 }
 
 static void record_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -48,8 +49,6 @@ static void record_take(void *self, struct worker *worker, const struct sample_c
 	struct mapping_record fields;
 	struct hits *hits = self;
 
-	(void)worker;
-	(void)sample;
 	/* The frames of a trace, and of a call chain that comes after its sample, are not seen. */
 	hits->sink.takes_all |= record->type == RECORD_AUXTRACE_INFO ||
 				(context->event && context->event->attr.defer_callchain);
@@ -63,7 +62,7 @@ static void record_take(void *self, struct worker *worker, const struct sample_c
 				    mapping_of_user(hits->modules, hits->header, &fields).module,
 				    mode);
 	}
-	record_pass(hits, record);
+	record_pass(hits, worker, context, sample);
 }
 
 static struct error *failure_take(void *context, struct buffer *out)

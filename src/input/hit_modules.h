@@ -10,8 +10,13 @@ struct hit_sink {
 	bool takes_all;
 	/* Once for each module, before the first record that needs it. */
 	void (*take_module)(void *context, struct module *module, unsigned mode);
-	/* Optional: every record, and the pauses of a pipe. */
-	struct error *(*take_record)(void *context, const struct record *record);
+	/*
+	 * Optional: every record, and the pauses of a pipe. For a sample, the worker holds its
+	 * stack. For another record, `sample` has only the trailer's fields.
+	 */
+	struct error *(*take_record)(void *context, struct worker *worker,
+				     const struct sample_context *record,
+				     const struct sample *sample);
 	struct error *(*pause)(void *context);
 } DESIGNATED;
 

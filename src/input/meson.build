@@ -1,6 +1,8 @@
 sources += files(
   'diff_inputs.c',
   'hit_modules.c',
+  'inject/mapper.c',
+  'inject/sleeps.c',
   'input.c',
   'input_events.c',
   'input_fleet.c',

@@ -6,6 +6,30 @@
 /* In time order, a round may end anywhere. Readers hold two in memory. */
 #define ROUND_SIZE (4 * MIB)
 
+/* The header has the output's attributes only while it is written, since it is the input's too. */
+static struct error *header_write(struct rewrite *rewrite)
+{
+	struct header *header = rewrite->input.header;
+	AUTO_VECTOR VECTOR(struct event_attr) attrs = { 0 };
+	struct writer_options options = { .fd = rewrite->file.fd,
+					  .name = rewrite->file.path,
+					  .as_pipe = rewrite->copy.is_pipe };
+
+	for (size_t i = 0; rewrite->convert && i < header->events.count; i++) {
+		struct event *event = header->events.items[i];
+
+		vector_push(&attrs, event->attr);
+		event->attr = rewrite->convert(rewrite, event);
+	}
+	struct error *error = rewrite->copy.writer ?
+				      writer_finish(rewrite->copy.writer) :
+				      writer_new(&options, header, &rewrite->copy.writer);
+
+	for (size_t i = 0; i < attrs.count; i++)
+		header->events.items[i]->attr = attrs.items[i];
+	return error;
+}
+
 struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings *settings,
 			   const char *output, struct warnings *warnings,
 			   const struct progress_ops *progress)
@@ -27,10 +51,7 @@ struct error *rewrite_open(struct rewrite *rewrite, const struct input_settings 
 	rewrite->copy.reader = rewrite->input.reader;
 	rewrite->copy.is_pipe = !rewrite->file.temporary;
 	rewrite->copy.names_size = header_feature(rewrite->input.header, FEATURE_PERCH_NAMES).left;
-	return writer_new(&(struct writer_options){ .fd = rewrite->file.fd,
-						    .name = rewrite->file.path,
-						    .as_pipe = rewrite->copy.is_pipe },
-			  rewrite->input.header, &rewrite->copy.writer);
+	return header_write(rewrite);
 }
 
 void rewrite_close(struct rewrite *rewrite)
@@ -51,6 +72,6 @@ struct error *rewrite_end_round(struct rewrite *rewrite, bool now)
 
 struct error *rewrite_finish(struct rewrite *rewrite)
 {
-	TRY(writer_finish(rewrite->copy.writer));
+	TRY(header_write(rewrite));
 	return atomic_file_publish(&rewrite->file, rewrite->keeps_old);
 }

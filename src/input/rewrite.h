@@ -11,6 +11,8 @@ struct rewrite {
 	struct atomic_file file;
 	/* Optional. Runs once the input is open, before the header is written. */
 	struct error *(*prepare)(struct rewrite *rewrite);
+	/* Optional: what an event's attribute is in the output. */
+	struct event_attr (*convert)(const struct rewrite *rewrite, const struct event *event);
 	bool keeps_old;
 	uint64_t round_start;
 } DESIGNATED;

@@ -237,7 +237,7 @@ int perf_map_open(struct module_state *state)
 }
 
 /* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
-static struct jitdump *jit_dump(struct module_state *state, bool read_on)
+struct jitdump *jit_dump(struct module_state *state, bool read_on)
 {
 	struct jit_file *file = jit_of(state);
 

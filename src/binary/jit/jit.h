@@ -36,6 +36,8 @@ void jit_attach(struct module_state *state, const char *status);
 bool jit_file_find(const struct module_state *state, struct stat *status);
 /* Returns a descriptor, or -1 after noting why. */
 int perf_map_open(struct module_state *state);
+/* Reads the jitdump at first, and with `read_on` what it has gained. The caller holds `lock`. */
+struct jitdump *jit_dump(struct module_state *state, bool read_on);
 /* See module_jit_loads(). */
 size_t jit_loads_copy(const struct jit_loads *all, size_t first, struct jit_load *loads,
 		      size_t room);

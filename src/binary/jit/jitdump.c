@@ -43,7 +43,7 @@ struct jit_lines {
 struct jit_function {
 	struct symbol symbol;
 	const struct jit_lines *lines; /* or NULL */
-	struct text frames; /* its .eh_frame, which may be empty */
+	struct jit_frames frames;
 	uint64_t address; /* at which it was loaded */
 	const uint8_t *bytes; /* NULL until they are asked for */
 };
@@ -55,7 +55,7 @@ struct jitdump {
 	bool is_cut;
 	uint32_t machine, pid;
 	uint64_t created_at;
-	struct text next_frames; /* an unwind record describes the load that follows it */
+	struct jit_frames next_frames; /* an unwind record describes the load that follows it */
 	struct jit_loads loads;
 	VECTOR(struct jit_function *) functions; /* in the order of the file */
 	struct map functions_by_index, lines_by_address;
@@ -89,15 +89,16 @@ static void load_add(struct jitdump *dump, const struct jit_function *function, 
 {
 	vector_push(&dump->loads,
 		    (struct jit_load){ time, address, function->symbol.size, function->symbol.start,
-				       pid == dump->pid ? 0 : pid, function->frames.length });
+				       pid == dump->pid ? 0 : pid,
+				       function->frames.entries.length });
 }
 
 static void load_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 {
-	struct text frames = dump->next_frames;
+	struct jit_frames frames = dump->next_frames;
 	uint32_t pid = cursor_u32(in);
 
-	dump->next_frames = (struct text){ 0 };
+	dump->next_frames = (struct jit_frames){ 0 };
 	cursor_bytes(in, 12); /* tid and vma */
 	uint64_t address = cursor_u64(in), size = cursor_u64(in), index = cursor_u64(in);
 	struct text name = cursor_text(in);
@@ -142,17 +143,17 @@ static void move_decode(struct jitdump *dump, struct cursor *in, uint64_t time)
 static void frames_decode(struct jitdump *dump, struct cursor in)
 {
 	uint64_t size = cursor_u64(&in), header_size = cursor_u64(&in);
-
-	cursor_u64(&in); /* how much of it is in the process's memory */
+	bool are_mapped = cursor_u64(&in) >= size;
 	const uint8_t *bytes = cursor_bytes(&in, size);
 
-	dump->next_frames = (struct text){ 0 };
+	dump->next_frames = (struct jit_frames){ 0 };
 	if (in.overrun || header_size > size || size - header_size < FRAMES_SIZE_LEAST)
 		return;
 	size -= header_size;
 	/* A CIE comes first, and its second word is 0. */
 	bytes += load_u32(bytes + 4) ? header_size : 0;
-	dump->next_frames = (struct text){ arena_copy(&dump->arena, bytes, size), size };
+	dump->next_frames =
+		(struct jit_frames){ { arena_copy(&dump->arena, bytes, size), size }, are_mapped };
 }
 
 static void header_decode(struct jitdump *dump, const uint8_t *header)
@@ -334,10 +335,10 @@ bool jitdump_row(const struct jitdump *dump, uint64_t offset, struct cfi_row *ro
 {
 	const struct jit_function *function = function_find(dump, offset);
 
-	if (!function || !function->frames.length)
+	if (!function || !function->frames.entries.length)
 		return false;
-	struct cfi_section section = { { (const uint8_t *)function->frames.data,
-					 function->frames.length,
+	struct cfi_section section = { { (const uint8_t *)function->frames.entries.data,
+					 function->frames.entries.length,
 					 function->address + align_up(function->symbol.size, 8) } };
 	uint64_t distance = offset - function->symbol.start, position = 0;
 	struct cfi_entry entry, last = { 0 }, found = { 0 };
@@ -356,6 +357,18 @@ bool jitdump_row(const struct jitdump *dump, uint64_t offset, struct cfi_row *ro
 		return distance < last.size &&
 		       cfi_entry_run(&last, NULL, last.start + distance, row);
 	return found.size && cfi_entry_run(&found, NULL, function->address + distance, row);
+}
+
+struct jit_frames jitdump_frames(const struct jitdump *dump, uint64_t offset)
+{
+	const struct jit_function *function = function_find(dump, offset);
+
+	return function ? function->frames : (struct jit_frames){ 0 };
+}
+
+unsigned jitdump_machine(const struct jitdump *dump)
+{
+	return dump->machine;
 }
 
 struct code jitdump_code(struct jitdump *dump, uint64_t offset, int fd)

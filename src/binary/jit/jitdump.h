@@ -24,3 +24,12 @@ struct source_chain jitdump_source(const struct jitdump *dump, uint64_t offset);
 bool jitdump_row(const struct jitdump *dump, uint64_t offset, struct cfi_row *row);
 /* To the end of the function. Its bytes are read from `fd` once; until then -1 gives none. */
 struct code jitdump_code(struct jitdump *dump, uint64_t offset, int fd);
+
+struct jit_frames {
+	struct text entries; /* a function's .eh_frame, which may be empty */
+	bool are_mapped; /* the process has room for its tables after the code */
+};
+
+struct jit_frames jitdump_frames(const struct jitdump *dump, uint64_t offset);
+/* The ELF machine of the code. */
+unsigned jitdump_machine(const struct jitdump *dump);

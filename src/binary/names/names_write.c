@@ -19,16 +19,6 @@ struct encoder {
 	struct buffer body;
 };
 
-/* `difference` may have wrapped around. */
-static void sleb_encode(struct buffer *out, uint64_t difference)
-{
-	int64_t value = (int64_t)difference;
-
-	for (; value < -0x40 || value >= 0x40; value >>= 7)
-		buffer_add_char(out, (char)(value | 0x80));
-	buffer_add_char(out, (char)(value & 0x7f));
-}
-
 /* The string's number, from 1. With `always`, it is added although it may be there. */
 static size_t string_add(struct encoder *encoder, const char *string, bool always)
 {
@@ -109,7 +99,7 @@ static void symbols_encode(struct encoder *encoder)
 
 	buffer_add_uleb(&encoder->body, encoder->symbols.count);
 	vector_each(symbol, &encoder->symbols) {
-		sleb_encode(&encoder->body, (*symbol)->start - end);
+		buffer_add_sleb(&encoder->body, (*symbol)->start - end);
 		buffer_add_uleb(&encoder->body, (*symbol)->size);
 		end = (*symbol)->start + (*symbol)->size;
 	}
@@ -191,9 +181,9 @@ static void loads_encode(struct encoder *encoder)
 		loads_collect(encoder, &own);
 	buffer_add_uleb(&encoder->body, loads->count);
 	vector_each(load, loads) {
-		sleb_encode(&encoder->body, load->time - previous.time);
-		sleb_encode(&encoder->body, load->address - previous.address);
-		sleb_encode(&encoder->body, load->offset - previous.offset);
+		buffer_add_sleb(&encoder->body, load->time - previous.time);
+		buffer_add_sleb(&encoder->body, load->address - previous.address);
+		buffer_add_sleb(&encoder->body, load->offset - previous.offset);
 		buffer_add_uleb(&encoder->body, load->size | (uint64_t)load->pid << 32);
 		previous = *load;
 	}
@@ -210,7 +200,7 @@ static void row_encode(enum row_kind kind, const struct cfi_row *row, struct buf
 		if (rule->how == CFI_SAME && column != ROW_CFA_COLUMN)
 			continue;
 		buffer_add(out, (uint8_t[]){ column, rule->how, rule->base }, 3);
-		sleb_encode(out, (uint64_t)rule->offset);
+		buffer_add_sleb(out, (uint64_t)rule->offset);
 		buffer_add_uleb(out, size);
 		buffer_add(out, rule->expression, size);
 	}

@@ -25,20 +25,13 @@ struct synthesis {
 	VECTOR(struct build_id) build_ids;
 };
 
-/* Ends a record whose last field is `text`. */
-static void record_finish_at(const struct event *event, size_t start, struct text text,
-			     const struct sample *trailer, struct buffer *out)
-{
-	text.length = MIN_OF(text.length, PATH_MAX - 1);
-	record_add_text(out, text);
-	sample_encode_trailer(event, trailer, out);
-	record_end(out, start);
-}
-
-/* Its time is 0, so that it comes before all others. */
+/* Ends a record whose last field is `text`. Its time is 0, so that it comes before all others. */
 static void record_finish(struct synthesis *synthesis, size_t start, struct text text)
 {
-	record_finish_at(synthesis->event, start, text, &(struct sample){ 0 }, synthesis->out);
+	text.length = MIN_OF(text.length, PATH_MAX - 1);
+	record_add_text(synthesis->out, text);
+	sample_encode_trailer(synthesis->event, &(struct sample){ 0 }, synthesis->out);
+	record_end(synthesis->out, start);
 }
 
 void mapping_record_encode(const struct event *event, const struct mapping_record *mapping,
@@ -48,31 +41,12 @@ void mapping_record_encode(const struct event *event, const struct mapping_recor
 				  .tid = time ? mapping->tid : 0,
 				  .time = time };
 	bool is_user = mapping->pid != NO_PROCESS;
-	unsigned misc = (is_user ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL) |
-			(mapping->protection & PROT_EXEC ? 0 : PERF_RECORD_MISC_MMAP_DATA) |
-			(mapping->build_id.size ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0);
-	size_t start =
-		record_begin(out, is_user ? PERF_RECORD_MMAP2 : PERF_RECORD_MMAP, (uint16_t)misc);
+	size_t start = mapping_record_begin(
+		mapping, is_user ? PERF_RECORD_MMAP2 : PERF_RECORD_MMAP,
+		is_user ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL, out);
 
-	buffer_add_u32(out, mapping->pid);
-	buffer_add_u32(out, mapping->tid);
-	buffer_add_u64(out, mapping->start);
-	buffer_add_u64(out, mapping->length);
-	buffer_add_u64(out, mapping->file_offset);
-	if (mapping->build_id.size) {
-		buffer_add_u32(out, mapping->build_id.size);
-		buffer_add(out, mapping->build_id.bytes, BUILD_ID_SIZE_LIMIT);
-	} else if (is_user) {
-		buffer_add_u32(out, mapping->device_major);
-		buffer_add_u32(out, mapping->device_minor);
-		buffer_add_u64(out, mapping->inode);
-		buffer_add_u64(out, mapping->inode_generation);
-	}
-	if (is_user) {
-		buffer_add_u32(out, mapping->protection);
-		buffer_add_u32(out, mapping->flags);
-	}
-	record_finish_at(event, start, mapping->path, &trailer, out);
+	sample_encode_trailer(event, &trailer, out);
+	record_end(out, start);
 }
 
 void capture_take_mapping(struct capture *capture, const struct mapping_record *mapping,

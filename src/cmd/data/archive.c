@@ -17,15 +17,13 @@ struct settings {
 } DESIGNATED;
 
 struct archive {
-	struct rewrite rewrite; /* first, for header_redact() */
+	struct rewrite rewrite;
 	struct redaction redaction;
-	VECTOR(struct event_attr) attrs; /* see attrs_swap() */
 };
 
 static void archive_close(struct archive *archive)
 {
 	redaction_free(&archive->redaction);
-	vector_free(&archive->attrs);
 	rewrite_close(&archive->rewrite);
 }
 
@@ -69,26 +67,16 @@ static void command_line_cut(struct header *header)
 	buffer_add_text(out, buffer_text(&words));
 }
 
-/* The header has the output's attributes only while it is written, since it is the input's too. */
-static void attrs_swap(struct archive *archive)
+static struct event_attr attr_redact(const struct rewrite *rewrite, const struct event *event)
 {
-	struct header *header = archive->rewrite.input.header;
-
-	while (archive->attrs.count < header->events.count)
-		vector_push(&archive->attrs,
-			    redaction_attr(header->events.items[archive->attrs.count]->attr));
-	vector_each(event, &header->events) {
-		struct event_attr other = archive->attrs.items[(*event)->index];
-
-		archive->attrs.items[(*event)->index] = (*event)->attr;
-		(*event)->attr = other;
-	}
+	(void)rewrite;
+	return redaction_attr(event->attr);
 }
 
 static struct error *header_redact(struct rewrite *rewrite)
 {
 	command_line_cut(rewrite->input.header);
-	attrs_swap((struct archive *)rewrite);
+	rewrite->convert = attr_redact;
 	return NULL;
 }
 
@@ -115,7 +103,6 @@ static struct error *records_redact(struct archive *archive, const struct input 
 	struct input *input = &archive->rewrite.input;
 	struct redaction *redaction = &archive->redaction;
 
-	attrs_swap(archive);
 	if (!redaction_open(redaction, first->header)) {
 		TRY(copy_all(&archive->rewrite.copy, NULL, NULL));
 	} else {
