@@ -70,6 +70,18 @@ struct error *error_advise(struct error *error, const char *format, ...)
 	return error_reword(error, &message);
 }
 
+struct error *error_in_perfs_words(struct error *error, const char *format, ...)
+{
+	struct buffer words = { 0 };
+
+	if (!error)
+		return NULL;
+	BUFFER_ADD_ARGUMENTS(&words, format);
+	free(error->perfs_words);
+	error->perfs_words = buffer_take(&words);
+	return error;
+}
+
 struct error *error_first(struct error *first, struct error *second)
 {
 	if (!first)
@@ -80,7 +92,9 @@ struct error *error_first(struct error *first, struct error *second)
 
 void error_free(struct error *error)
 {
-	if (error)
-		free(error->message);
+	if (!error)
+		return;
+	free(error->message);
+	free(error->perfs_words);
 	free(error);
 }

@@ -10,6 +10,7 @@
 struct error {
 	int code; /* an errno value, or 0 */
 	char *message;
+	char *perfs_words; /* or NULL */
 };
 
 PRINTF(1) MUST_USE struct error *error_new(const char *format, ...);
@@ -21,6 +22,8 @@ PRINTF(1) MUST_USE struct error *error_memory(const char *format, ...);
 PRINTF(2) MUST_USE struct error *error_prefix(struct error *error, const char *format, ...);
 /* "MESSAGE; FORMAT". NULL passes through. */
 PRINTF(2) MUST_USE struct error *error_advise(struct error *error, const char *format, ...);
+/* Adds what perf prints in this case, for programs that look for that. NULL passes through. */
+PRINTF(2) MUST_USE struct error *error_in_perfs_words(struct error *error, const char *format, ...);
 /* Keeps the earlier of two failures, and frees the other. */
 MUST_USE struct error *error_first(struct error *first, struct error *second);
 void error_free(struct error *error);

@@ -467,5 +467,19 @@ struct error *open_failure_explain(const struct open_failure *failure)
 	struct error *error = error_new("cannot open the event %s: %s", spec->name, cause);
 
 	error->code = failure->code;
-	return error;
+	if (failure->code == EACCES || failure->code == EPERM)
+		return error_in_perfs_words(error,
+					    "Error:\nAccess to performance monitoring and "
+					    "observability operations is limited.\n"
+					    "perf_event_paranoid setting is %ld",
+					    paranoia_level());
+	if (!open_failure_means_unsupported(failure))
+		return error;
+	if (spec->attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
+		return error_in_perfs_words(
+			error,
+			"Error:\n%s: PMU Hardware or event type doesn't support "
+			"branch stack sampling.",
+			spec->name);
+	return error_in_perfs_words(error, "Error:\nThe %s event is not supported.", spec->name);
 }

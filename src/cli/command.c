@@ -2,6 +2,7 @@
 
 #include "base/containers/vector.h"
 #include "base/os/rescue.h"
+#include "cli/presets.h"
 #include "cli/usage.h"
 #include "view/spool.h"
 
@@ -65,7 +66,7 @@ static struct error *command_start(const struct command *command, void *settings
 	if (!command->operands && *first != '-')
 		TRY(lacking_refuse(command, first));
 	if (!command->passes_flags_on)
-		TRY(options_parse(&command->syntax, invocation->operands, settings, &wants_help));
+		TRY(presets_parse(command, invocation, settings, &wants_help));
 	if (wants_help) {
 		usage_format(command, &help);
 		return command_print(&help);
@@ -74,7 +75,7 @@ static struct error *command_start(const struct command *command, void *settings
 		return error_new("%s takes only flags, and '%s' is none; see 'perch %s --help'",
 				 command->syntax.command, invocation->operands[0],
 				 command->syntax.command);
-	return command->run(settings, invocation);
+	return presets_explain(command, invocation, command->run(settings, invocation));
 }
 
 const struct command *command_make_whole(const struct command *command, struct whole_command *whole)
@@ -148,19 +149,32 @@ struct error *command_print(struct buffer *out)
 	return spool_print(out);
 }
 
-void command_say(const char *format, ...)
+static void lines_remark(const char *prefix, struct text rest)
 {
-	AUTO_BUFFER struct buffer message = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
-	struct text rest, line;
 
-	BUFFER_ADD_ARGUMENTS(&message, format);
-	buffer_add_string(&out, "perch: ");
-	for (rest = buffer_text(&message); text_split(&rest, '\n', &line);) {
+	buffer_add_string(&out, prefix);
+	for (struct text line; text_split(&rest, '\n', &line);) {
 		buffer_add_printable(&out, line);
 		buffer_add_char(&out, '\n');
 	}
 	spool_remark(&out);
+}
+
+void command_say(const char *format, ...)
+{
+	AUTO_BUFFER struct buffer message = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&message, format);
+	lines_remark("perch: ", buffer_text(&message));
+}
+
+void command_say_as_perf(const char *format, ...)
+{
+	AUTO_BUFFER struct buffer message = { 0 };
+
+	BUFFER_ADD_ARGUMENTS(&message, format);
+	lines_remark("", buffer_text(&message));
 }
 
 struct error *command_rescue(struct atomic_file *file, const char *wanted)

@@ -10,6 +10,8 @@ struct invocation {
 	char **operands; /* the words that are not options; ends with NULL */
 	char *const *command_line; /* all of perch's own arguments; ends with NULL */
 	struct warnings *warnings; /* printed when the command ends, if not before */
+	struct config *config; /* may be NULL */
+	unsigned verbosity; /* of --debug */
 	int status; /* the exit status; an error makes it 1 if it is still 0 */
 	int signal; /* what killed the measured command, and so ends perch too; or 0 */
 };
@@ -22,6 +24,8 @@ struct command {
 	size_t settings_size;
 	const void *defaults; /* the settings before parsing; NULL for zeros */
 	struct error *(*run)(void *settings, struct invocation *invocation);
+	/* Optional. Runs between the configuration's flags and the user's: see cli/presets.h. */
+	void (*take_presets)(void *settings);
 	/* Frees what the options' parsers allocated. Runs even if parsing failed. Optional. */
 	void (*release)(void *settings);
 	/* Ends with NULL. Each is named "COMMAND SUBCOMMAND". With `run`, that chooses one. */
@@ -70,6 +74,8 @@ MUST_USE struct error *command_run_with(const struct command *command, const cha
 MUST_USE struct error *command_print(struct buffer *out);
 /* Writes "perch: ..." to standard error. Control characters, other than new lines, are escaped. */
 PRINTF(1) void command_say(const char *format, ...);
+/* The same without "perch: ". */
+PRINTF(1) void command_say_as_perf(const char *format, ...);
 /* atomic_file_rescue(), which says so if the file could not keep or get its name. */
 MUST_USE struct error *command_rescue(struct atomic_file *file, const char *wanted);
 /* Prints the warnings that have not been printed yet. */

@@ -1,6 +1,8 @@
 sources += files(
   'command.c',
+  'config.c',
   'options.c',
+  'presets.c',
   'progress.c',
   'usage.c',
 )

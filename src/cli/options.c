@@ -7,6 +7,7 @@ struct parser {
 	const struct syntax *syntax;
 	char **next;
 	char *settings;
+	struct buffer *given; /* in place of `settings`: see options_list() */
 };
 
 struct match {
@@ -15,16 +16,17 @@ struct match {
 	bool negated;
 };
 
+/* Programs pass "-F 99" as one word, so a number may have blanks around it. */
 static struct error *number_parse(const char *value, uint64_t limit, uint64_t *number)
 {
-	if (!text_number(text_of(value), 0, number) || *number > limit)
+	if (!text_number(text_trim(text_of(value)), 0, number) || *number > limit)
 		return error_new("'%s' is not a whole number from 0 to %lu", value, limit);
 	return NULL;
 }
 
 struct error *option_positive(struct text value, uint64_t limit, uint64_t *number)
 {
-	if (!text_number(value, 0, number) || !*number || *number > limit)
+	if (!text_number(text_trim(value), 0, number) || !*number || *number > limit)
 		return error_new("'%.*s' is not a whole number from 1 to %lu", TEXT_ARGS(value),
 				 limit);
 	return NULL;
@@ -38,7 +40,7 @@ struct error *option_size(const char *value, uint64_t *bytes)
 	unsigned shift = unit ? 10 * (unsigned)(unit - units) : 0;
 
 	digits.length -= unit != NULL;
-	if (!text_number(digits, 10, bytes) || *bytes > UINT64_MAX >> shift)
+	if (!text_number(text_trim(digits), 10, bytes) || *bytes > UINT64_MAX >> shift)
 		return error_new("'%s' is not a size, such as 512K, 100M or 2G", value);
 	*bytes <<= shift;
 	return NULL;
@@ -105,6 +107,12 @@ static struct error *option_apply(struct parser *parser, struct match match, str
 		else
 			return error_new("%.*s needs a value: %s", TEXT_ARGS(flag), option->value);
 	}
+	if (parser->given && option->name)
+		buffer_format(parser->given, "--%s ", option->name);
+	else if (parser->given)
+		buffer_format(parser->given, "-%c ", option->letter);
+	if (parser->given)
+		return NULL;
 	return error_prefix(option_store(match, parser->settings + match.group->offset, value),
 			    "%.*s", TEXT_ARGS(flag));
 }
@@ -121,7 +129,7 @@ static bool is_lacking(const struct syntax *syntax, struct text flag)
 	return false;
 }
 
-static struct error *option_refuse(const struct syntax *syntax, struct text flag)
+static struct error *refusal_explain(const struct syntax *syntax, struct text flag)
 {
 	struct suggestion suggestion = { .word = text_after(flag, 2) };
 
@@ -139,6 +147,15 @@ static struct error *option_refuse(const struct syntax *syntax, struct text flag
 				 TEXT_ARGS(flag), suggestion.best);
 	return error_new("%s has no flag %.*s; see 'perch %s --help'", syntax->command,
 			 TEXT_ARGS(flag), syntax->command);
+}
+
+static struct error *option_refuse(const struct syntax *syntax, struct text flag)
+{
+	bool is_long = text_starts(flag, "--");
+
+	return error_in_perfs_words(refusal_explain(syntax, flag), "  Error: unknown %s `%.*s'",
+				    is_long ? "option" : "switch",
+				    TEXT_ARGS(text_after(flag, 1 + is_long)));
 }
 
 /* Whether `typed` is the option's name or its opposite, or with `partly` the start of one. */
@@ -216,10 +233,10 @@ static struct error *letters_parse(struct parser *parser, const char *letters)
 	return NULL;
 }
 
-struct error *options_parse(const struct syntax *syntax, char **words, void *settings,
-			    bool *wants_help)
+/* Leaves the operands at `words`. */
+static struct error *words_parse(struct parser parser, char **words, bool *wants_help)
 {
-	struct parser parser = { syntax, words, settings };
+	const struct syntax *syntax = parser.syntax;
 	bool only_operands = false;
 
 	while (*parser.next && !*wants_help) {
@@ -227,8 +244,9 @@ struct error *options_parse(const struct syntax *syntax, char **words, void *set
 
 		if (only_operands || word[0] != '-' || !word[1]) {
 			*words++ = word;
-			only_operands |= syntax->runs_command &&
-					 !(syntax->runs_none && syntax->runs_none(settings));
+			only_operands |=
+				syntax->runs_command && !(syntax->runs_none && parser.settings &&
+							  syntax->runs_none(parser.settings));
 		} else if (!strcmp(word, "--")) {
 			only_operands = true;
 		} else if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
@@ -241,4 +259,26 @@ struct error *options_parse(const struct syntax *syntax, char **words, void *set
 	}
 	*words = NULL;
 	return NULL;
+}
+
+struct error *options_parse(const struct syntax *syntax, char **words, void *settings,
+			    bool *wants_help)
+{
+	return words_parse((struct parser){ syntax, words, settings }, words, wants_help);
+}
+
+bool options_list(const struct syntax *syntax, char **words, struct buffer *out)
+{
+	size_t count = 0;
+	bool wants_help = false;
+
+	while (words[count])
+		count++;
+	AUTO_FREE char **operands = memory_new(count + 1, sizeof(*operands));
+	struct error *error =
+		words_parse((struct parser){ syntax, words, .given = out }, operands, &wants_help);
+	bool is_runnable = !error && !wants_help;
+
+	error_free(error);
+	return is_runnable;
 }

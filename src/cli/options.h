@@ -93,6 +93,12 @@ struct syntax {
 MUST_USE struct error *options_parse(const struct syntax *syntax, char **words, void *settings,
 				     bool *wants_help);
 
+/*
+ * Only adds the options that `words` has, each as "--name " or without a name as "-x ". False if
+ * the words are wrong, or ask for help.
+ */
+bool options_list(const struct syntax *syntax, char **words, struct buffer *out);
+
 /* A whole number from 1 to `limit`. */
 MUST_USE struct error *option_positive(struct text value, uint64_t limit, uint64_t *number);
 /* A count of bytes with an optional B, K, M or G. */

@@ -37,6 +37,15 @@ static void option_format(const struct option *option, struct buffer *out)
 	buffer_add_char(out, '\n');
 }
 
+void usage_format_options(const struct syntax *syntax, struct buffer *out)
+{
+	for (const struct option_group *group = syntax->groups; group && group->options; group++) {
+		buffer_format(out, "\n%s:\n", group->title);
+		for (const struct option *option = group->options; option->type; option++)
+			option_format(option, out);
+	}
+}
+
 void usage_format(const struct command *command, struct buffer *out)
 {
 	struct text rest = text_of(command->examples ? command->examples : ""), line;
@@ -44,12 +53,7 @@ void usage_format(const struct command *command, struct buffer *out)
 	buffer_format(out, "Usage: perch %s [OPTIONS]%s%s\n\n%s\n", command->syntax.command,
 		      command->operands ? " " : "", command->operands ? command->operands : "",
 		      command->summary);
-	for (const struct option_group *group = command->syntax.groups; group && group->options;
-	     group++) {
-		buffer_format(out, "\n%s:\n", group->title);
-		for (const struct option *option = group->options; option->type; option++)
-			option_format(option, out);
-	}
+	usage_format_options(&command->syntax, out);
 	for (const struct command *const *each = command->subcommands; each && *each; each++)
 		buffer_format(out, "%s  %-19s %s\n",
 			      each == command->subcommands ? "\nCommands:\n" : "",

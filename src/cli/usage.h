@@ -5,6 +5,8 @@
 
 /* usage.c: the text of --help. */
 void usage_format(const struct command *command, struct buffer *out);
+/* Only its tables of options. */
+void usage_format_options(const struct syntax *syntax, struct buffer *out);
 /* "-o, --output FILE" */
 void option_spell(const struct option *option, struct buffer *out);
 /* Each long flag, and with `letters` each short one too, followed by a space. */

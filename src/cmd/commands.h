@@ -28,6 +28,7 @@
 	X(buildid_list) \
 	X(inject) \
 	X(repair) \
+	X(config) \
 	X(doctor) \
 	X(test) \
 	X(bench) \

@@ -1,5 +1,6 @@
 #include "cli/usage.h"
 #include "cmd/commands.h"
+#include "cmd/global_options.h"
 
 struct settings {
 	bool wants_manual, wants_lacking, wants_all;
@@ -22,6 +23,7 @@ static void overview_format(struct buffer *out)
 	buffer_add_string(out, "Usage: perch COMMAND [OPTIONS]\n\nCommands:\n");
 	for (const struct command *const *each = all_commands; *each; each++)
 		buffer_format(out, "  %-15s %s\n", (*each)->syntax.command, (*each)->summary);
+	usage_format_options(&global_flags.syntax, out);
 	buffer_add_string(out, "\n'perch COMMAND --help' shows a command's options.\n");
 }
 

@@ -3,39 +3,19 @@
 #include <unistd.h>
 
 #include "base/os/fault.h"
-#include "cli/usage.h"
+#include "cli/config.h"
 #include "cmd/commands.h"
-
-/* Steps over the flags that come before the command. */
-static struct error *flags_take(char ***words)
-{
-	for (char **word = *words; *word; *words = ++word) {
-		struct text flag = text_of(*word), name;
-
-		text_split(&flag, '=', &name);
-		if (text_is(name, "--buildid-dir") && (flag.length || word[1]))
-			setenv("PERF_BUILDID_DIR", flag.length ? flag.data : *++word, true);
-		else if (text_is(name, "--buildid-dir"))
-			return error_new("--buildid-dir needs a value: FOLDER");
-		else if (text_has_word(
-				 "-p --paginate --debug --debug-file --debugfs-dir --exec-path "
-				 "--html-path --list-opts",
-				 name))
-			return error_new("%.*s is a flag of perf that perch does not have",
-					 TEXT_ARGS(name));
-		/* perch never starts a pager, which is all that this flag asks. */
-		else if (!text_is(name, "--no-pager"))
-			break;
-	}
-	return NULL;
-}
+#include "cmd/global_options.h"
+#include "view/pager.h"
 
 static struct error *perch_run(char **words, struct invocation *invocation)
 {
-	AUTO_BUFFER struct buffer names = { 0 };
+	struct global_options options;
 	const struct command *command;
 
-	TRY(flags_take(&words));
+	TRY(global_options_parse(&options, &words, invocation));
+	if (!words)
+		return NULL;
 	if (!words[0]) {
 		invocation->status = 1;
 		return command_run(&help_command, words, invocation);
@@ -49,14 +29,13 @@ static struct error *perch_run(char **words, struct invocation *invocation)
 	if (text_is(first, "-vv"))
 		return command_run(&version_command, (char *[]){ "--build-options", NULL },
 				   invocation);
-	if (text_is(first, "--list-cmds")) {
-		commands_list(all_commands, text_of(""), &names);
-		buffer_add_char(&names, '\n');
-		return command_print(&names);
-	}
 	if (text_starts(first, "-"))
 		return error_new("there is no flag '%s'; see 'perch --help'", first.data);
-	TRY(command_find(first.data, &command));
+	TRY(error_in_perfs_words(command_find(first.data, &command),
+				 "perf: '%s' is not a perf-command. See 'perf --help'.",
+				 first.data));
+	config_read(invocation->config, invocation->warnings);
+	TRY(global_options_apply(&options, command, invocation));
 	return command_run(command, words, invocation);
 }
 
@@ -75,17 +54,23 @@ static void signal_pass_on(int number)
 
 int main(int count, char **words)
 {
-	struct invocation invocation = { .command_line = words, .warnings = warnings_new() };
+	CLEANUP(config_free) struct config config = { 0 };
+	struct invocation invocation = { .command_line = words,
+					 .warnings = warnings_new(),
+					 .config = &config };
 
 	fault_guard_install();
 	struct error *error = perch_run(words + (count > 0), &invocation);
 
+	pager_finish();
 	command_warn(invocation.warnings);
 	warnings_free(invocation.warnings);
 	if (!error && invocation.signal)
 		signal_pass_on(invocation.signal);
 	if (!error)
 		return invocation.status;
+	if (error->perfs_words && invocation_is_as_perf(&invocation))
+		command_say_as_perf("%s", error->perfs_words);
 	command_say("%s", error->message);
 	error_free(error);
 	return invocation.status ? invocation.status : 1;

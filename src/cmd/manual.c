@@ -1,10 +1,13 @@
 #include "cli/usage.h"
 #include "cmd/commands.h"
+#include "cmd/global_options.h"
 #include "config.h"
 
 static const char *const variables[][2] = {
 	{ "PERCH_EVENTS_PATH", "Folders of event tables, between colons." },
 	{ "PERF_BUILDID_DIR", "The cache of binaries. The default is ~/.debug." },
+	{ "PERF_CONFIG", "The file of settings, in place of /etc/perfconfig and ~/.perfconfig." },
+	{ "PERF_PAGER, PAGER", "The pager for text on a terminal. The default is less." },
 	{ "DEBUGINFOD_URLS", "Servers to ask for debug files." },
 	{ "SYSFS_PATH, TRACEFS_PATH, PERF_CPUID", "Stand in for the machine, as in perf." },
 	{ "CLICKHOUSE_PASSWORD", "For push and --from." },
@@ -47,6 +50,20 @@ static void lines_add(const char *heading, const char *lines, struct buffer *out
 	}
 }
 
+static void groups_add(const struct syntax *syntax, struct buffer *out)
+{
+	for (const struct option_group *group = syntax->groups; group && group->options; group++) {
+		buffer_add_string(out, ".SS\n");
+		roff_line(text_of(group->title), out);
+		for (const struct option *option = group->options; option->type; option++) {
+			AUTO_BUFFER struct buffer spelling = { 0 };
+
+			option_spell(option, &spelling);
+			entry_add(text_trim(buffer_text(&spelling)), option->help, out);
+		}
+	}
+}
+
 static void command_add(void *out, const struct command *command)
 {
 	const struct syntax *syntax = &command->syntax;
@@ -60,16 +77,7 @@ static void command_add(void *out, const struct command *command)
 	lines_add(is_subcommand ? ".PP" : ".SH DESCRIPTION", command->summary, out);
 	if (!is_subcommand && syntax->groups)
 		buffer_add_string(out, ".SH OPTIONS\n");
-	for (const struct option_group *group = syntax->groups; group && group->options; group++) {
-		buffer_add_string(out, ".SS\n");
-		roff_line(text_of(group->title), out);
-		for (const struct option *option = group->options; option->type; option++) {
-			AUTO_BUFFER struct buffer spelling = { 0 };
-
-			option_spell(option, &spelling);
-			entry_add(text_trim(buffer_text(&spelling)), option->help, out);
-		}
-	}
+	groups_add(syntax, out);
 	if (syntax->lacking)
 		lines_add(is_subcommand ? ".SS \"Only in perf\"" : ".SH \"ONLY IN PERF\"",
 			  syntax->lacking, out);
@@ -89,6 +97,7 @@ static void overview_add(struct buffer *out)
 
 		entry_add(text_of(page), (*each)->summary, out);
 	}
+	groups_add(&global_flags.syntax, out);
 	lines_add(".SH \"ONLY IN PERF\"", lacking_commands, out);
 	buffer_add_string(out, ".SH ENVIRONMENT\n");
 	for (size_t i = 0; i < COUNT_OF(variables); i++)

@@ -1,10 +1,13 @@
 sources += files(
   'commands.c',
   'completion.c',
+  'config.c',
+  'global_options.c',
   'help.c',
   'manual.c',
   'version.c',
   'data/archive.c',
+  'data/archive_tar.c',
   'data/buildid_cache.c',
   'data/buildid_list.c',
   'data/evlist.c',

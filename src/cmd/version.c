@@ -14,8 +14,8 @@ static struct error *version_run(void *settings, struct invocation *invocation)
 	buffer_add_string(&out, invocation_is_as_perf(invocation) ?
 					"perf version 6.12.0-perch-" PERCH_VERSION "\n" :
 					"perch version " PERCH_VERSION "\n");
-	while (((struct settings *)settings)->build_options && text_word(&rest, &library) &&
-	       text_split(&library, '=', &name))
+	while ((((struct settings *)settings)->build_options || invocation->verbosity) &&
+	       text_word(&rest, &library) && text_split(&library, '=', &name))
 		buffer_format(&out, "%22.*s: [ %s ]%s%.*s\n", TEXT_ARGS(name),
 			      library.length ? "on " : "OFF", library.length ? "  # " : "",
 			      TEXT_ARGS(library));

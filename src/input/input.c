@@ -42,11 +42,13 @@ static struct error *path_open(const struct input_settings *settings, const char
 	} else if (stat(path, &status)) {
 		if (!settings->path)
 			return error_advise(
-				error_system(errno, "cannot open %s", path),
+				reader_open_error(errno, path),
 				"name a recording with -i, or make one with 'perch record'");
 	} else if (!settings->force && status.st_uid && status.st_uid != geteuid()) {
-		return error_new("%s belongs to another user; add -f to read it all the same",
-				 path);
+		return error_in_perfs_words(
+			error_new("%s belongs to another user; add -f to read it all the same",
+				  path),
+			"File %s not owned by current user or root (use -f to override)", path);
 	}
 	return reader_open(path, warnings, reader);
 }
@@ -237,10 +239,12 @@ struct error *input_check_samples(const struct input *input)
 		return error_new(
 			"%s holds no samples, since all were lost; record with a larger -m",
 			input->name);
-	return error_new("%s holds no samples; %s", input->name,
-			 input->header->features[FEATURE_STAT].present ?
-				 "it holds the counts of 'perf stat record'" :
-				 "record for longer, or at a higher rate with -F");
+	return error_in_perfs_words(
+		error_new("%s holds no samples; %s", input->name,
+			  input->header->features[FEATURE_STAT].present ?
+				  "it holds the counts of 'perf stat record'" :
+				  "record for longer, or at a higher rate with -F"),
+		"Error:\nThe %s data has no samples!", input->name);
 }
 
 struct error *input_restrict(struct input *input, struct profile_options *options)

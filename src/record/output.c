@@ -7,6 +7,7 @@
 #include "analysis/hit_set.h"
 #include "base/clock.h"
 #include "base/os/pool.h"
+#include "binary/files/cache.h"
 #include "capture/queue.h"
 #include "capture/target/machine.h"
 #include "format/io/features.h"
@@ -86,7 +87,7 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 /* False once the cache has refused something, since it would refuse the rest too. */
 static bool module_cache(const struct output *output, struct module *module)
 {
-	return !output->options.no_cache &&
+	return !output->options.no_cache && !cache_is_off() &&
 	       !warnings_absorb(output->options.warnings,
 				error_advise(module_add_to_cache(module),
 					     "-N leaves the build-id cache alone"));

@@ -152,6 +152,7 @@ struct error *recorder_loop(struct recorder *recorder)
 			event_loop_wait(&recorder->loop, MIN_OF(deadline, recorder->enable_time),
 					capture->polled.items, capture->polled.count);
 
+		recorder->wakeups++;
 		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED ||
 		    clock_now(CLOCK_MONOTONIC) >= recorder->end_time ||
 		    (event == LOOP_CONTROL && !control_take(recorder)))

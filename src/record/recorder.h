@@ -34,6 +34,7 @@ struct recorder {
 	struct capture capture;
 	struct output *output;
 	uint64_t enable_time, end_time;
+	uint64_t wakeups; /* how often the loop has ended its wait */
 
 	/* For files that are named after the time at which they end. */
 	struct output *ending;

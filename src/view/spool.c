@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "view/pager.h"
+
 struct error *spool_write(int fd, const char *name, struct buffer *out)
 {
 	size_t length = out->length;
@@ -18,7 +20,7 @@ struct error *spool_publish(struct atomic_file *file, struct buffer *out)
 
 struct error *spool_print(struct buffer *out)
 {
-	return spool_write(STDOUT_FILENO, "standard output", out);
+	return out->length ? spool_write(pager_descriptor(), "standard output", out) : NULL;
 }
 
 void spool_remark(struct buffer *out)

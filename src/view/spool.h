@@ -10,7 +10,7 @@
 MUST_USE struct error *spool_write(int fd, const char *name, struct buffer *out);
 /* As the last of an atomic file, which then gets its name. */
 MUST_USE struct error *spool_publish(struct atomic_file *file, struct buffer *out);
-/* To standard output. */
+/* To standard output, or its pager. */
 MUST_USE struct error *spool_print(struct buffer *out);
 /* To standard error, whose failure there is nowhere to report. */
 void spool_remark(struct buffer *out);

@@ -71,6 +71,10 @@ def scratch():
             set.delenv(variable, raising=False)
         for variable in "XDG_DATA_HOME", "PERCH_EVENTS_PATH", "SYSFS_PATH", "PERF_CPUID":
             set.delenv(variable, raising=False)
+        for variable in "PERF_CONFIG", "PERF_CONFIG_NOGLOBAL":
+            set.delenv(variable, raising=False)
+        set.setenv("PERF_CONFIG_NOSYSTEM", "1")
+        set.setenv("PERF_PAGER", "cat")
         set.setenv("HOME", make_home(root))
         set.setenv("DEBUGINFOD_URLS", "")
         set.setenv("LC_ALL", "C.UTF-8")
@@ -104,6 +108,14 @@ def tmp_path(scratch, new_folder, monkeypatch):
 def perch(new_folder):
     """A copy of the program, so that an ordinary user can run it: perch(..., user=True)."""
     return Program(shutil.copy(PERCH, new_folder() / "perch"))
+
+
+@pytest.fixture(scope="session")
+def as_perf(perch, new_folder):
+    """perch, through a link named perf."""
+    link = new_folder() / "perf"
+    link.symlink_to(perch)
+    return Program(link)
 
 
 @pytest.fixture(scope="session")

@@ -109,7 +109,8 @@ def test_a_link_named_perf_serves_a_script(perch, truth):
     Path("perf").symlink_to(perch)
     perf = Program(Path("perf").absolute())
     assert re.match(r"perf version 6\.12\.", perf("--version").stdout)
-    said = perf("--buildid-dir", "cache", "record", "-g", "--", truth(), "deep", 3).stderr
+    said = perf("--buildid-dir", "cache", "record", "-g", "-o", "perf.data", "--", truth(), "deep",
+                3).stderr
     count = re.search(
         r"^\[ perf record: Captured and wrote [\d.]+ MB perf.data \((\d+) samples\) ]",
         said, re.M)

@@ -194,6 +194,7 @@ bool row_is_noise(const struct compared_row *row, size_t side, enum computation 
 struct ranking {
 	size_t side;
 	enum computation computation;
+	bool puts_vanished_last;
 };
 
 static double row_rank(const struct compared_row *row, const struct ranking *ranking)
@@ -201,6 +202,8 @@ static double row_rank(const struct compared_row *row, const struct ranking *ran
 	double old = row->sides->weight.value;
 	double difference = row_difference(row, ranking->side, ranking->computation);
 
+	if (ranking->puts_vanished_last && !row->sides[ranking->side].samples)
+		return -INFINITY;
 	if (!ranking->side)
 		return old;
 	/* As in perf, what has no ratio comes last. */
@@ -219,9 +222,10 @@ static int row_compare(const void *first, const void *second, void *ranking)
 		       sample_key_compare(&a->key, &b->key);
 }
 
-void comparison_sort(struct comparison *comparison, size_t side, enum computation computation)
+void comparison_sort(struct comparison *comparison, size_t side, enum computation computation,
+		     bool puts_vanished_last)
 {
-	struct ranking ranking = { side, computation };
+	struct ranking ranking = { side, computation, puts_vanished_last };
 
 	vector_sort_with(&comparison->rows, row_compare, &ranking);
 }

@@ -74,5 +74,9 @@ static inline struct estimate standing_estimate(const struct standing *standing,
 }
 
 bool row_is_noise(const struct compared_row *row, size_t side, enum computation computation);
-/* By the change of a side, the largest first; or for side 0, by the baseline's weight. */
-void comparison_sort(struct comparison *comparison, size_t side, enum computation computation);
+/*
+ * By the change of a side, the largest first; or for side 0, by the baseline's weight. As in perf,
+ * the rows that the side lacks may come last.
+ */
+void comparison_sort(struct comparison *comparison, size_t side, enum computation computation,
+		     bool puts_vanished_last);

@@ -13,6 +13,7 @@ static void figures_add(struct thread_figures *thread, const char *name, const s
 
 	thread->count++;
 	figures->name = name;
+	figures->is_call = call->signature;
 	figures->count++;
 	if (call_error(call)) {
 		figures->errors++;
@@ -23,6 +24,7 @@ static void figures_add(struct thread_figures *thread, const char *name, const s
 	figures->least = figures->timed++ ? MIN_OF(figures->least, duration) : duration;
 	figures->most = MAX_OF(figures->most, duration);
 	figures->total += duration;
+	running_stats_add(&figures->spread, (double)duration);
 	map_insert(&figures->durations, duration >> dropped << dropped)->number++;
 }
 

@@ -2,11 +2,14 @@
 #pragma once
 
 #include "analysis/events/syscalls.h"
+#include "analysis/stat/running_stats.h"
 
 struct syscall_figures {
 	const char *name;
 	uint64_t count, errors;
 	uint64_t timed, total, least, most; /* of those with an entry; in nanoseconds */
+	struct running_stats spread; /* of their durations */
+	bool is_call; /* and no other event */
 	struct map durations; /* how many had each, rounded down by less than 0.1% */
 	struct map error_counts;
 };

@@ -61,6 +61,31 @@ void functions_collect(struct functions *functions, const struct profile *profil
 	vector_sort(&functions->all, function_compare);
 }
 
+void functions_narrow(struct functions *functions, const struct functions *all,
+		      const struct profile *profile, const uint32_t *events, size_t event_count)
+{
+	vector_each(function, &all->all) {
+		struct function narrowed = { function->location, function->counts,
+					     function->count };
+		uint64_t samples = 0;
+
+		for (const uint32_t *event = events; event < events + event_count; event++) {
+			uint64_t whole = MAX_OF(profile->events.items[*event].covered.period, 1);
+			struct weight sum = { 0 };
+
+			for (size_t i = 0; i < function->count; i++)
+				if (count_event(profile, &function->counts[i]) == *event)
+					weight_add(&sum, function->counts[i].weight);
+			samples += sum.samples;
+			narrowed.percent = MAX_OF(narrowed.percent,
+						  100.0 * (double)sum.period / (double)whole);
+		}
+		if (samples)
+			vector_push(&functions->all, narrowed);
+	}
+	vector_sort(&functions->all, function_compare);
+}
+
 void functions_free(struct functions *functions)
 {
 	vector_free(&functions->all);

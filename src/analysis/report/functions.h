@@ -17,6 +17,9 @@ struct functions {
 };
 
 void functions_collect(struct functions *functions, const struct profile *profile);
+/* Those of `all` that some of the events hit, ranked by these. It borrows their counts. */
+void functions_narrow(struct functions *functions, const struct functions *all,
+		      const struct profile *profile, const uint32_t *events, size_t event_count);
 void functions_free(struct functions *functions);
 
 uint32_t count_event(const struct profile *profile, const struct stack_count *count);

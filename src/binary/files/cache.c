@@ -14,12 +14,17 @@
 
 #define LINK_PREFIX "../.."
 
+bool cache_is_off(void)
+{
+	return !string_compare(getenv("PERF_BUILDID_DIR"), "/dev/null");
+}
+
 char *cache_folder(void)
 {
 	const char *folder = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
 
 	if (folder && *folder)
-		return string_copy(folder);
+		return cache_is_off() ? NULL : string_copy(folder);
 	return home && *home ? string_format("%s/.debug", home) : NULL;
 }
 

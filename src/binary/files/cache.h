@@ -20,6 +20,8 @@ enum cache_purpose {
 	CACHE_REPLACING, /* for the user, in place of a file with the same build-id */
 };
 
+/* Whether the user has asked for no cache, by naming /dev/null as its folder. */
+bool cache_is_off(void);
 /* NULL if there is no cache. */
 char *cache_folder(void);
 

@@ -131,12 +131,16 @@ struct error *launch_release(struct launch *launch)
 	if (!code)
 		return NULL;
 	launch_reap(launch, 0);
-	if (code == ENOENT && !strchr(launch->name, '/'))
-		return error_new("cannot run %s: command not found; check its spelling and PATH",
-				 launch->name);
-	return error_advise(error_system(code, "cannot run %s", launch->name), "%s",
-			    code == ENOENT ? "check its path, and its interpreter's" :
+	struct error *error =
+		code == ENOENT && !strchr(launch->name, '/') ?
+			error_new("cannot run %s: command not found; check its spelling and PATH",
+				  launch->name) :
+			error_advise(error_system(code, "cannot run %s", launch->name), "%s",
+				     code == ENOENT ?
+					     "check its path, and its interpreter's" :
 					     "check that it is a program that you may execute");
+
+	return error_in_perfs_words(error, "Workload failed: %s", strerror(code));
 }
 
 bool launch_has_ended(struct launch *launch)

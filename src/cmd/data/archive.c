@@ -4,6 +4,7 @@
 #include "analysis/quality.h"
 #include "analysis/redaction.h"
 #include "cmd/commands.h"
+#include "cmd/data/archive_tar.h"
 #include "cmd/record/record.h"
 #include "cmd/report/input_options.h"
 #include "input/rewrite.h"
@@ -13,7 +14,7 @@
 struct settings {
 	struct input_settings input;
 	const char *output;
-	bool keeps_data;
+	bool keeps_data, packs_all, unpacks;
 } DESIGNATED;
 
 struct archive {
@@ -158,19 +159,33 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 
 static struct error *archive_run(void *untyped, struct invocation *invocation)
 {
-	const struct settings *settings = untyped;
+	struct settings *settings = untyped;
+	const char *operand = invocation->operands[0];
 	CLEANUP(archive_close)
 	struct archive archive = { .rewrite.prepare = settings->keeps_data ? NULL : header_redact };
 	AUTO_INPUT struct input input = { 0 };
 	struct stat status;
+	bool is_tar = settings->packs_all || settings->unpacks ||
+		      (!settings->output && invocation_is_as_perf(invocation));
 
-	if (!settings->output)
+	if (operand && invocation->operands[1])
+		return error_new("archive takes one file, and '%s' is a second",
+				 invocation->operands[1]);
+	if (settings->packs_all + settings->unpacks + !!settings->output > 1)
+		return error_new("--all, --unpack and -o are different jobs; choose one");
+	if (settings->unpacks)
+		return archive_tar_unpack(operand);
+	settings->input.path = operand ?: settings->input.path;
+	if (!settings->output && !is_tar)
 		return error_new("archive never changes its input, so it needs an output; name one "
 				 "with -o");
 	if (!strcmp(settings->input.path, "-") ||
 	    (!stat(settings->input.path, &status) && S_ISFIFO(status.st_mode)))
 		return error_new("archive reads its input twice, which a pipe does not allow; save "
 				 "it to a file first");
+	if (is_tar)
+		return archive_tar_pack(&settings->input, settings->packs_all,
+					invocation->warnings);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	return archive_write(&input, &archive, settings);
 }
@@ -185,6 +200,12 @@ static const struct option options[] = {
 	  "Keep copied stacks, registers, command lines and the data of system calls, which may "
 	  "hold secrets.",
 	  FIELD_OF(keeps_data) },
+	{ 0, "all", NULL,
+	  "Instead, pack the recording as it is, with its binaries, into "
+	  "perf.all-HOST-TIME.tar.bz2.",
+	  FIELD_OF(packs_all) },
+	{ 0, "unpack", NULL, "Unpack such a file, or another of perf's, into the build-id cache.",
+	  FIELD_OF(unpacks) },
 	{ 0, "symfs", "FOLDER", "Take the binaries from under this folder.",
 	  FIELD_OF(input.symfs) },
 	{ 0, "kallsyms", "FILE", "Name the kernel by this list.", FIELD_OF(input.kallsyms) },
@@ -194,9 +215,9 @@ static const struct option options[] = {
 
 const struct command archive_command = {
 	.syntax = { .command = "archive",
-		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "--all --unpack" },
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Copy a recording for sharing: with its names, and without programs' data.",
+	.operands = "[FILE]",
 	.examples = "perch archive -i perf.data -o portable.data\n",
 	.settings_size = sizeof(struct settings),
 	/* The reader of the names chooses whether to demangle them. */

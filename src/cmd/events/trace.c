@@ -80,6 +80,12 @@ static const struct option output_options[] = {
 	  FIELD_OF(errno_summary) },
 	{ 'T', "time", NULL, "Show times on the clock, not from the first event on.",
 	  FIELD_OF(view.full_times) },
+	{ 0, "hide-times", NULL, "Leave the time out of each line.", FIELD_OF(view.hides_times) },
+	{ 0, "hide-durations", NULL, "Leave its duration out.", FIELD_OF(view.hides_durations) },
+	{ 0, "hide-arg-names", NULL, "Show only the values of arguments.",
+	  FIELD_OF(view.hides_names) },
+	{ 0, "args-alignment", "N", "Pad each call to this width, so that the results line up.",
+	  FIELD_OF(view.alignment) },
 	{ 0, "no-comm", NULL, "Leave the names of threads out.", FIELD_OF(view.hides_comms) },
 	{ 0, "max-stack", "N", "Show the innermost N frames of each stack. Implies -g.",
 	  FIELD_OF(view.max_stack) },
@@ -315,6 +321,8 @@ static struct error *trace_run(void *context, struct invocation *invocation)
 			return error_new(
 				"the flags of 'trace record' are record's; put them after it");
 	}
+	view->is_as_perf = invocation_is_as_perf(invocation);
+	view->names_errors = settings->errno_summary;
 	view->shows_summary =
 		settings->only_summary || settings->with_summary || settings->errno_summary;
 	view->shows_lines = settings->with_summary || !view->shows_summary;

@@ -82,7 +82,7 @@ struct error *option_ring_size(void *field, const char *value)
 	size_t *size = field;
 	uint64_t page = (uint64_t)getpagesize(), bytes;
 
-	if (text_number(text_of(value), 10, &bytes))
+	if (text_number(text_trim(text_of(value)), 10, &bytes))
 		bytes = MIN_OF(bytes, RING_SIZE_LIMIT) * page;
 	else
 		TRY(option_size(value, &bytes));

@@ -1,12 +1,12 @@
 #include "cmd/record/record.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "format/batching.h"
 #include "pmu/events/trace_pmu.h"
 #include "record/syscall_capture.h"
 #include "replay/auxtrace/itrace.h"
-#include "view/spool.h"
 
 /* One run of the command. */
 struct session {
@@ -16,18 +16,40 @@ struct session {
 	struct recorder recorder;
 };
 
-/* perf's last line, in which scripts look for the number of samples. */
-static void capture_say(const char *name, const struct output *output)
+/* perf's lines, in which scripts look for the name of a file and the number of its samples. */
+static void capture_say(const struct recorder *recorder, const char *name,
+			const struct output *output)
 {
+	bool is_last = !recorder->output, is_stamped = recorder->options.timestamp_filename;
 	AUTO_BUFFER struct buffer line = { 0 };
-	struct stat status = { 0 };
+	struct stat status = { .st_size = (off_t)output->store.size };
 
-	fstat(output->file.fd, &status);
-	buffer_format(&line, "[ perf record: Captured and wrote %.3f MB ",
-		      (double)status.st_size / MIB);
-	buffer_add_printable(&line, text_of(name));
-	buffer_format(&line, " (%lu samples) ]\n", output->quality.samples);
-	spool_remark(&line);
+	command_say_as_perf(is_last ? "[ perf record: Woken up %lu times to write data ]" :
+				      "[ perf record: dump data: Woken up %lu times ]",
+			    recorder->wakeups);
+	if (is_stamped)
+		command_say_as_perf("[ perf record: Dump %s ]", name);
+	if (!is_last)
+		return;
+	if (!output->is_pipe)
+		fstat(output->file.fd, &status);
+	buffer_format(&line, "[ perf record: Captured and wrote %.3f MB %s%s",
+		      (double)status.st_size / MIB,
+		      is_stamped || output->is_pipe ? recorder->options.path : name,
+		      is_stamped ? ".<timestamp>" : "");
+	if (!output->is_pipe)
+		buffer_format(&line, " (%lu samples)", output->quality.samples);
+	command_say_as_perf("%s ]", buffer_string(&line));
+}
+
+/* Under perf's name, a pipe on standard output gets the recording. */
+static const char *path_default(bool is_as_perf)
+{
+	struct stat status;
+
+	return is_as_perf && !fstat(STDOUT_FILENO, &status) && S_ISFIFO(status.st_mode) ?
+		       "-" :
+		       "perf.data";
 }
 
 void quality_say(const char *name, const struct quality *quality, bool lacks_children)
@@ -59,9 +81,13 @@ static void written_say(void *context, const char *name, const struct output *ou
 	command_warn(session->warnings);
 	if (session->settings->is_scratch)
 		return;
-	quality_say(name, &output->quality, session->recorder.target.leaves_children_out);
-	if (session->is_as_perf)
-		capture_say(name, output);
+	if (!session->is_as_perf) {
+		quality_say(name, &output->quality, session->recorder.target.leaves_children_out);
+		return;
+	}
+	quality_warn(&output->quality, name, session->warnings);
+	command_warn(session->warnings);
+	capture_say(&session->recorder, name, output);
 }
 
 static struct error *settings_settle(struct record_settings *settings)
@@ -128,9 +154,16 @@ static void batching_say(const struct record_settings *settings)
 struct error *record_prepare(struct record_settings *settings, struct target *target,
 			     const struct invocation *invocation)
 {
+	struct sampling_options *sampling = &settings->capture.sampling;
+
 	settings->events.warnings = invocation->warnings;
 	TRY(event_options_apply(&settings->requests, &settings->events));
 	TRY(settings_settle(settings));
+	/* A script for perf gives -g rings that suit call chains, and may hold no copied stack. */
+	if (invocation_is_as_perf(invocation) && sampling->call_graph == STACKS_UNWOUND &&
+	    settings->capture.ring_size &&
+	    settings->capture.ring_size / 2 <= align_up(STACK_COPY_LIMIT, KIB))
+		sampling->call_graph = STACKS_FRAME_POINTERS;
 	return target_resolve(target, &settings->target, invocation->operands[0]);
 }
 
@@ -159,6 +192,7 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	if (settings->requests.is_dry_run)
 		return record_dry_run(settings, &recorder->target, invocation->warnings);
 	recorder->options = settings->recorder;
+	recorder->options.path = settings->recorder.path ?: path_default(session->is_as_perf);
 	recorder->options.output.command_line = invocation->command_line;
 	TRY(recorder_open(recorder, &settings->events, settings->capture, invocation->operands,
 			  invocation->warnings));

@@ -87,7 +87,7 @@ static struct error *size_limit_parse(void *settings, const char *value)
 	return option_size(value, &RECORDER_OF(settings)->output.size_limit);
 }
 
-static struct error *switch_parse(void *settings, const char *value)
+static struct error *occasion_parse(void *settings, const char *value)
 {
 	static const char time_units[] = "smhd";
 	static const uint64_t seconds[] = { 1, 60, 3600, 86400 };
@@ -109,6 +109,19 @@ static struct error *switch_parse(void *settings, const char *value)
 		return option_size(value, &options->switch_size);
 	options->switch_interval =
 		number * seconds[strchr(time_units, *unit) - time_units] * NS_PER_SECOND;
+	return NULL;
+}
+
+static struct error *switch_parse(void *settings, const char *list)
+{
+	struct text rest = text_of(list), word = rest;
+
+	do {
+		text_split(&rest, ',', &word);
+		AUTO_FREE char *value = text_copy(word);
+
+		TRY(occasion_parse(settings, value));
+	} while (rest.length);
 	return NULL;
 }
 
@@ -218,7 +231,7 @@ static const struct option output_options[] = {
 	  OPTION_PARSER(size_limit_parse) },
 	{ 0, "switch-output", "WHEN",
 	  "Start a new file at each SIGUSR2 (signal), at a size such as 100M, or after a time "
-	  "such as 30s.",
+	  "such as 30s. Commas join them.",
 	  OPTION_PARSER(switch_parse), .implied = "signal" },
 	{ 0, "switch-max-files", "N", "Keep only the latest N files.",
 	  FIELD_OF(recorder.switch_file_limit) },
@@ -288,8 +301,7 @@ const struct command record_command = {
 		    "perch record -e page-faults -c 1 -d ./program\n"
 		    "perch record -g --overwrite --switch-output -p 1234\n",
 	.settings_size = sizeof(struct record_settings),
-	.defaults = &(const struct record_settings){ .recorder.path = "perf.data",
-						     .capture.sampling.clock = CLOCK_MONOTONIC },
+	.defaults = &(const struct record_settings){ .capture.sampling.clock = CLOCK_MONOTONIC },
 	.run = record_run,
 	.release = record_release,
 };

@@ -12,7 +12,7 @@ static struct error *frequency_parse(void *settings, const char *value)
 	struct sampling_options *sampling = settings;
 
 	sampling->frequency = FREQUENCY_MOST;
-	if (text_is_any_case(text_of(value), "max"))
+	if (text_is_any_case(text_trim(text_of(value)), "max"))
 		return NULL;
 	return error_advise(option_positive(text_of(value), UINT32_MAX, &sampling->frequency),
 			    "give samples a second, or max");

@@ -19,7 +19,7 @@ struct settings {
 	enum choice colour, merges_cores;
 	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
 		is_quiet;
-	bool is_browsed;
+	bool is_browsed, groups_events;
 	bool is_default; /* for the flags that ask for what is always done */
 } DESIGNATED;
 
@@ -72,9 +72,10 @@ static const struct option options[] = {
 	{ 0, "skip-missing", NULL, "Do not warn of functions whose code cannot be read.",
 	  FIELD_OF(skips_missing) },
 	{ 'q', "quiet", NULL, "Give no warnings.", FIELD_OF(is_quiet) },
-	{ 'l', "print-line", NULL, "List the hottest lines, as is always done.",
-	  FIELD_OF(is_default) },
-	{ 0, "group", NULL, "Show events side by side, as is always done.", FIELD_OF(is_default) },
+	{ 'l', "print-line", NULL,
+	  "List the hottest lines, as is always done unless perch is named perf.",
+	  FIELD_OF(style.shows_lines) },
+	{ 0, "group", NULL, "Show events side by side, likewise.", FIELD_OF(groups_events) },
 	{ 0, "hybrid-merge", NULL,
 	  "Count one event on all kinds of core as one, which is the default. --no-hybrid-merge "
 	  "gives each kind a column.",
@@ -216,8 +217,9 @@ static struct error *annotation_show(struct settings *settings, const struct inp
 	AUTO_BUFFER struct buffer name = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	annotation_format(annotation, &settings->style, input->header,
-			  label_full_name(&settings->labels, function->location, &name), &out);
+	(settings->style.is_as_perf ? annotation_format_as_perf : annotation_format)(
+		annotation, &settings->style, input->header,
+		label_full_name(&settings->labels, function->location, &name), &out);
 	return command_print(&out);
 }
 
@@ -274,6 +276,31 @@ static struct error *functions_show(struct settings *settings, struct input *inp
 	return error_new("cannot annotate %s: %s",
 			 location_function(functions->all.items[0].location),
 			 problems.texts.items[0].data);
+}
+
+/* perf goes through the functions once for each event, or for each group of them. */
+static struct error *events_show_apart(struct settings *settings, struct input *input,
+				       const struct functions *functions)
+{
+	struct annotation_style *style = &settings->style;
+	struct event *const *events = input->header->events.items;
+	const uint32_t *end = style->events + style->event_count;
+
+	for (; style->events < end; style->events += style->event_count) {
+		CLEANUP(functions_free) struct functions own = { 0 };
+
+		style->event_count = 1;
+		while (style->events + style->event_count < end &&
+		       events[style->events[style->event_count]]->leader ==
+			       events[*style->events]->leader)
+			style->event_count++;
+		functions_narrow(&own, functions, input->profile, style->events,
+				 style->event_count);
+		while (own.all.count && vector_last(&own.all)->percent < settings->least_percent)
+			own.all.count--;
+		TRY(functions_show(settings, input, &own));
+	}
+	return NULL;
 }
 
 static bool locale_is_unicode(void)
@@ -346,6 +373,10 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 	settings->style.events = events.items;
 	settings->style.event_count = events.count;
 	label_style_find_overloads(&settings->labels, &input.profile->locations);
+	settings->style.is_as_perf =
+		settings->input.is_as_perf && !settings->is_browsed && !settings->is_sparse;
+	if (settings->style.is_as_perf && !settings->groups_events)
+		return events_show_apart(settings, &input, &functions);
 	return functions_show(settings, &input, &functions);
 }
 

@@ -157,6 +157,9 @@ static struct error *style_settle(struct settings *settings)
 	if (!style->computation)
 		style->computation =
 			settings->is_absolute || style->gate ? COMPUTE_ABSOLUTE : COMPUTE_DELTA_ABS;
+	/* perf has neither a gate nor that computation, so no program expects its columns there. */
+	style->is_as_perf = settings->input.is_as_perf && !settings->is_json && !style->gate &&
+			    style->computation != COMPUTE_ABSOLUTE;
 	style->report.style.full_paths = settings->input.full_paths;
 	style->report.style.is_bare = settings->is_json;
 	TRY(report_separator_check(&style->report));
@@ -194,10 +197,16 @@ static void verdicts_add(const struct settings *settings, const struct compariso
 	}
 }
 
+static bool has_preface(const struct settings *settings)
+{
+	return !settings->is_json && !settings->style.report.is_quiet &&
+	       !settings->style.is_as_perf;
+}
+
 static void preface_add(const struct settings *settings, const struct diff_inputs *inputs,
 			struct buffer *out)
 {
-	if (settings->is_json || settings->style.report.is_quiet)
+	if (!has_preface(settings))
 		return;
 	for (struct text rest = buffer_text(&inputs->about), line; text_split(&rest, '\n', &line);)
 		buffer_format(out, "# %.*s\n", TEXT_ARGS(line));
@@ -231,7 +240,8 @@ static struct error *sides_compare(struct settings *settings, const struct diff_
 						 style->report.is_relative };
 
 		comparison_build(&comparison);
-		comparison_sort(&comparison, settings->order, style->computation);
+		comparison_sort(&comparison, settings->order, style->computation,
+				style->is_as_perf);
 		if (settings->is_json) {
 			comparison_format_json(style, &comparison, &json);
 		} else {
@@ -280,7 +290,7 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 				     .stacks = settings->children },
 			.event = settings->event,
 			.joins_inlined = true,
-			.states_losses = !settings->is_json && !report->is_quiet,
+			.states_losses = has_preface(settings),
 			.needs_every_event = settings->style.gate && !settings->event,
 			.warnings = invocation->warnings,
 		}));

@@ -22,7 +22,6 @@ static struct error *graph_parse(void *context, const char *value)
 	struct report_settings *settings = context;
 
 	TRY(call_graph_parse(&settings->report.graph, value));
-	settings->history |= settings->report.graph.has_branches;
 	settings->wants_graph = settings->report.graph.form != GRAPH_NONE;
 	return NULL;
 }
@@ -162,6 +161,10 @@ static bool some_event_has(const struct header *header, uint64_t field, uint64_t
 static struct error *mode_choose(struct report_settings *settings, const struct input *input)
 {
 	const struct header *header = input->header;
+
+	/* Editors give -g the word "branch" whatever was recorded. */
+	settings->history |= settings->report.graph.has_branches &&
+			     some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0);
 	const char *flag = settings->blocks                 ? "--total-cycles" :
 			   settings->history                ? "--branch-history" :
 			   settings->branches == CHOICE_YES ? "-b" :
@@ -172,7 +175,10 @@ static struct error *mode_choose(struct report_settings *settings, const struct 
 		return error_new("%s and %s are different reports; choose one", flag,
 				 settings->memory ? "--mem-mode" : "--branch-history");
 	if (flag && !some_event_has(header, PERF_SAMPLE_BRANCH_STACK, 0))
-		return error_new("%s: %s has no branch stacks; record with -b", flag, input->name);
+		return error_in_perfs_words(
+			error_new("%s: %s has no branch stacks; record with -b", flag, input->name),
+			"Error:\nSelected -b but no branch data. Did you call perf record without "
+			"-b?");
 	if (settings->memory && !some_event_has(header, PERF_SAMPLE_DATA_SRC, 0))
 		return error_new(
 			"%s says nothing about accesses to memory; record with 'perch mem record'",
@@ -473,6 +479,16 @@ static void report_release(void *context)
 	buffer_free(&settings->sort_order);
 }
 
+/* The configuration gives defaults, which ask for nothing that a recording may lack. */
+static void presets_take(void *context)
+{
+	struct report_settings *settings = context;
+
+	settings->usual_keys = settings->sort;
+	settings->sort = NULL;
+	settings->wants_graph = false;
+}
+
 #define REPORT_GROUPS                                                                              \
 	{ "Table", report_table_options }, { "Output", options },                                  \
 		{ "Branches and memory", hardware_options },                                       \
@@ -503,6 +519,7 @@ const struct command report_command = {
 	.settings_size = sizeof(struct report_settings),
 	.defaults = &(const struct report_settings){ .report.graph.threshold = 0.5 },
 	.run = report_run,
+	.take_presets = presets_take,
 	.release = report_release,
 };
 

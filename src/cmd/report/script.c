@@ -116,7 +116,7 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	if (is_done)
 		return NULL;
 	TRY(input_decode_trace(&input, settings->letters ?: "cep"));
-	TRY(field_choice_check(&chosen->fields, input.header));
+	TRY(field_choice_check(&chosen->fields, input.header, settings->input.is_as_perf));
 	records_choose(settings, input.itrace);
 	chosen->inlines = !settings->input.no_inline;
 	chosen->full_paths = settings->input.full_paths;

@@ -10,6 +10,7 @@
 #include "cmd/record/sampling_options.h"
 #include "cmd/report/report.h"
 #include "replay/tasks/builds.h"
+#include "view/report/top_heading.h"
 #include "view/tui/browser.h"
 
 /* At each refresh, one older sample in so many is dropped. */
@@ -39,6 +40,7 @@ struct top {
 	struct sink sink;
 	struct profile *history;
 	struct browser browser; /* for text, only its outline is used */
+	struct top_heading heading; /* for text under perf's name */
 	bool is_browsed, is_renewing;
 	uint64_t refreshes, next_refresh, next_renewal;
 	struct error *error;
@@ -85,6 +87,14 @@ static struct error *history_print(struct top *top)
 	outline->source = top->history;
 	outline_count(outline);
 	command_warn(top->input.warnings);
+	if (top->settings->report.input.is_as_perf) {
+		top_heading_format(&top->heading, top->input.header, &top->settings->record.target,
+				   &top->target, replay_totals(top->input.replay)->lost, &out);
+		outline->report.is_quiet = true;
+		return command_print(&out) ?:
+					     report_print(&outline->report, &outline->histogram,
+							  top->input.header);
+	}
 	buffer_format(&out, "# top, refresh %lu\n%s#\n", top->refreshes,
 		      buffer_string(&top->browser.about));
 	if (!outline->histogram.rows.count)
@@ -260,6 +270,9 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 						 .prepare = records_prepare,
 						 .context = top };
 	TRY(ring_reader_start(&top->ring_reader));
+	top->heading.since = clock_now(CLOCK_MONOTONIC);
+	if (settings->report.input.is_as_perf)
+		vector_push(&input->filters, top_heading_counter(&top->heading));
 	filter_link(&input->filter, &input->filters);
 	input->replay = replay_new(queue_source(top->ring_reader.queue),
 				   &(struct replay_options){ .workers = 1,

@@ -164,7 +164,7 @@ static struct error *streams_open(struct reader *reader, const char *path)
 					open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 		if (stream->fd < 0)
 			return error_advise(
-				error_system(errno, "cannot open %s", name),
+				reader_open_error(errno, name),
 				errno == ENOENT ?
 					"name a recording, or make one with 'perch record'" :
 					"name a recording that you can read");
@@ -405,4 +405,10 @@ struct run_source reader_source(struct reader *reader)
 				    .verify = reader_verify,
 				    .context = reader,
 				    .header = &reader->header };
+}
+
+struct error *reader_open_error(int code, const char *path)
+{
+	return error_in_perfs_words(error_system(code, "cannot open %s", path),
+				    "failed to open %s: %s", path, strerror(code));
 }

@@ -54,3 +54,6 @@ bool reader_has_losses(const struct reader *reader);
 
 /* The share of the input that has been read, from 0 to 1, or a negative number for a pipe. */
 double reader_progress(const struct reader *reader);
+
+/* The error for a recording that cannot be opened. */
+MUST_USE struct error *reader_open_error(int code, const char *path);

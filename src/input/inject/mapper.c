@@ -176,8 +176,9 @@ static struct error *function_map(const struct need *need, struct mapping part)
 
 static bool module_is_wanted(const struct mapper *mapper, const struct module *module)
 {
-	return module && (module_is(module, TRAIT_ANNOUNCED) ? mapper->options.maps_jit :
-							   !!map_find(&mapper->held, module->id));
+	return module &&
+	       (module_is(module, TRAIT_ANNOUNCED) ? mapper->options.maps_jit :
+						     !!map_find(&mapper->held, module->id));
 }
 
 static struct error *address_map(const struct need *need, unsigned mode, uint64_t address)

@@ -270,7 +270,9 @@ struct error *event_list_parse(struct event_list *list, const char *text)
 
 	if (error) {
 		list->events.count = first;
-		return list->is_probing ? error : mistake_show(&parser, error);
+		return list->is_probing ? error :
+					  error_in_perfs_words(mistake_show(&parser, error),
+							       "event syntax error: '%s'", text);
 	}
 	groups_arrange(list, first);
 	list->latest = first;

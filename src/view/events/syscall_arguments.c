@@ -247,6 +247,8 @@ static void name_add(const struct argument_writer *writer, size_t start, const c
 		return;
 	}
 	buffer_add_string(out, out->length == start ? "" : ", ");
+	if (writer->hides_names)
+		return;
 	buffer_add_printable(out, text_of(name));
 	buffer_add_string(out, ": ");
 }

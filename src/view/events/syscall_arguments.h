@@ -9,6 +9,7 @@ struct argument_writer {
 	struct signatures *signatures;
 	struct json_writer *json; /* which writes to the `out` that is passed; NULL for text */
 	struct buffer scratch;
+	bool hides_names; /* in text */
 };
 
 /* Adds `dfd: CWD, filename: "/a"`, or `"dfd":"CWD","filename":"/a"`. */

@@ -11,6 +11,7 @@
 #define TIME_WIDTH 6
 #define DURATION_WIDTH 2
 #define STACK_INDENT 39
+#define ALIGNMENT_LIMIT 1000
 #define FIRST_RESTART_ERROR 512
 #define LAST_RESTART_ERROR 516
 
@@ -74,11 +75,16 @@ static void head_add(struct trace *trace, const struct syscall *call)
 		json_add_string(&trace->json, "comm", call->comm ?: "");
 		return;
 	}
-	milliseconds_add(time, TIME_WIDTH, out);
-	buffer_add_string(out, " (");
-	if (is_timed)
-		milliseconds_add(call->end - call->start, DURATION_WIDTH, out);
-	buffer_add_string(out, is_timed ? " ms): " : "         ): ");
+	if (!options->hides_times) {
+		milliseconds_add(time, TIME_WIDTH, out);
+		buffer_add_char(out, ' ');
+	}
+	if (!options->hides_durations) {
+		buffer_add_char(out, '(');
+		if (is_timed)
+			milliseconds_add(call->end - call->start, DURATION_WIDTH, out);
+		buffer_add_string(out, is_timed ? " ms): " : "         ): ");
+	}
 	if (!options->hides_comms) {
 		buffer_add_printable(out, text_of(call->comm ? call->comm : "?"));
 		buffer_add_char(out, '/');
@@ -213,6 +219,8 @@ static void call_take(void *context, const struct syscall *call)
 	    !line_begin(trace))
 		return;
 	head_add(trace, call);
+	size_t start = out->length;
+
 	text_add(trace, "call", "", text_of(call->signature->name));
 	if (call->has_entry) {
 		arguments_open(trace);
@@ -223,6 +231,8 @@ static void call_take(void *context, const struct syscall *call)
 	} else {
 		buffer_add_string(out, "(...)");
 	}
+	if (!options->as_json && options->alignment)
+		buffer_pad(out, start, 1 - (int)MIN_OF(options->alignment, ALIGNMENT_LIMIT));
 	result_add(trace, call, out);
 	tail_add(trace, call);
 }
@@ -368,11 +378,18 @@ struct sink trace_sink(struct trace *trace)
 
 struct error *trace_finish(struct trace *trace, uint64_t time)
 {
+	const struct trace_options *options = trace->options;
+
 	syscalls_abandon(trace->syscalls, time);
 	if (trace->options->shows_summary) {
 		syscall_summary_finish(&trace->summary);
-		trace_summary_format(&trace->summary, trace->options->signatures,
-				     trace->options->as_json, &trace->out);
+		if (options->is_as_perf && !options->as_json)
+			trace_summary_format_as_perf(
+				&trace->summary, options->names_errors ? options->signatures : NULL,
+				&trace->out);
+		else
+			trace_summary_format(&trace->summary, options->signatures, options->as_json,
+					     &trace->out);
 	}
 	return trace_write(trace);
 }
@@ -394,6 +411,7 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 							 .first_event = options->first_call_event,
 							 .take = call_take,
 							 .context = trace });
+	trace->writer.hides_names = options->hides_names;
 	return trace;
 }
 

@@ -9,7 +9,10 @@
 struct trace_options {
 	bool shows_lines, shows_summary, as_json;
 	bool only_failures, full_times, hides_comms, hides_calls, uses_print_formats;
-	bool shows_kernel_under_calls;
+	bool shows_kernel_under_calls, hides_times, hides_durations, hides_names;
+	unsigned alignment; /* the least width of a call, before its result */
+	bool is_as_perf; /* the summary is in its layout */
+	bool names_errors; /* there too */
 	double least_duration; /* in milliseconds */
 	uint64_t line_limit, max_stack; /* 0 for none */
 

@@ -116,3 +116,65 @@ void trace_summary_format(const struct syscall_summary *summary,
 	if (as_json || summary->threads.entries.count > 1)
 		table_add(summary, &summary->all, signatures, as_json, out);
 }
+
+/* perf counts a call's entry and its return. */
+static uint64_t events_count(const struct thread_figures *thread)
+{
+	uint64_t count = thread->count;
+
+	vector_each(entry, &thread->calls.entries)
+		count += ((const struct syscall_figures *)entry->pointer)->timed;
+	return count;
+}
+
+static void row_add_as_perf(const struct syscall_figures *figures,
+			    const struct signatures *signatures, struct buffer *out)
+{
+	buffer_format(out, "   %-15s %8lu %6lu %9.3f %9.3f %9.3f %9.3f %9.2f%%\n", figures->name,
+		      figures->count, figures->errors, (double)figures->total / NS_PER_MS,
+		      (double)figures->least / NS_PER_MS, figures->spread.mean / NS_PER_MS,
+		      (double)figures->most / NS_PER_MS, running_stats_percent(&figures->spread));
+	vector_each(entry, &figures->error_counts.entries) {
+		if (!signatures)
+			break;
+		buffer_add_string(out, "\t\t\t\t");
+		error_name_add(signatures, (int)entry->key, out);
+		buffer_format(out, ": %lu\n", entry->number);
+	}
+}
+
+static void table_add_as_perf(const struct thread_figures *thread, uint64_t whole,
+			      const struct signatures *signatures, struct buffer *out)
+{
+	uint64_t count = events_count(thread);
+
+	buffer_add_char(out, ' ');
+	buffer_add_printable(out, text_of(thread->comm ?: "?"));
+	buffer_format(out, " (%d), %lu events, %.1f%%", (int)thread->tid, count,
+		      100.0 * (double)count / (double)whole);
+	vector_each(entry, &thread->calls.entries) {
+		const struct syscall_figures *figures = entry->pointer;
+
+		if (text_has_word("majfault minfault", text_of(figures->name)))
+			buffer_format(out, ", %lu %ss", figures->count, figures->name);
+	}
+	buffer_add_string(out, "\n\n"
+			       "   syscall            calls  errors  total       min       avg     "
+			       "  max       stddev\n"
+			       "                                     (msec)    (msec)    (msec)    "
+			       "(msec)        (%)\n"
+			       "   --------------- --------  ------ -------- --------- --------- "
+			       "---------     ------\n");
+	vector_each(entry, &thread->calls.entries)
+		if (((const struct syscall_figures *)entry->pointer)->is_call)
+			row_add_as_perf(entry->pointer, signatures, out);
+	buffer_add_string(out, "\n\n");
+}
+
+void trace_summary_format_as_perf(const struct syscall_summary *summary,
+				  const struct signatures *signatures, struct buffer *out)
+{
+	buffer_add_string(out, "\n Summary of events:\n\n");
+	vector_each(entry, &summary->threads.entries)
+		table_add_as_perf(entry->pointer, events_count(&summary->all), signatures, out);
+}

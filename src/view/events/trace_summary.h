@@ -5,3 +5,6 @@
 
 void trace_summary_format(const struct syscall_summary *summary,
 			  const struct signatures *signatures, bool as_json, struct buffer *out);
+/* In perf's layout, which has no table for all threads. With `signatures`, it names errors. */
+void trace_summary_format_as_perf(const struct syscall_summary *summary,
+				  const struct signatures *signatures, struct buffer *out);

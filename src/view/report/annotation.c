@@ -48,7 +48,8 @@ double annotation_percent(const struct annotation *annotation, const struct anno
 
 static int figure_width(const struct annotation_style *style)
 {
-	return 1 + (style->figure == FIGURE_PERIOD ? PERIOD_WIDTH : FIGURE_WIDTH);
+	return 1 +
+	       (style->figure == FIGURE_PERIOD ? PERIOD_WIDTH - style->is_as_perf : FIGURE_WIDTH);
 }
 
 static void figure_add(const struct annotation *annotation, const struct annotation_style *style,
@@ -115,21 +116,34 @@ static void ratio_add(uint64_t part, uint64_t whole, int decimals, struct buffer
 		buffer_fill(out, ' ', 1 + FIGURE_WIDTH);
 }
 
+size_t annotation_counts_width(const struct annotation *annotation,
+			       const struct annotation_style *style)
+{
+	return column_count(annotation, style) * (size_t)figure_width(style);
+}
+
+void annotation_format_counts(const struct annotation *annotation,
+			      const struct annotation_style *style, size_t line, struct buffer *out)
+{
+	if (annotation->lines.items[line].kind != LINE_INSTRUCTION) {
+		buffer_fill(out, ' ', annotation_counts_width(annotation, style));
+		return;
+	}
+	for (size_t i = 0; i < column_count(annotation, style); i++) {
+		size_t event = column_event(style, i);
+
+		figure_add(annotation, style, annotation_weight(annotation, line, event), event,
+			   out);
+	}
+}
+
 void annotation_format_figures(const struct annotation *annotation,
 			       const struct annotation_style *style, size_t line,
 			       struct buffer *out)
 {
 	bool is_instruction = annotation->lines.items[line].kind == LINE_INSTRUCTION;
 
-	for (size_t i = 0; i < column_count(annotation, style); i++) {
-		size_t event = column_event(style, i);
-
-		if (is_instruction)
-			figure_add(annotation, style, annotation_weight(annotation, line, event),
-				   event, out);
-		else
-			buffer_fill(out, ' ', (size_t)figure_width(style));
-	}
+	annotation_format_counts(annotation, style, line, out);
 	if (annotation->timings) {
 		const struct timing *timing = &annotation->timings[line];
 

@@ -14,6 +14,8 @@ struct annotation_style {
 	bool by_samples; /* shares are of the number of samples */
 	bool shows_zeros; /* instead of blanks */
 	bool shows_bytes, is_unicode, is_coloured /* by escape codes */, full_paths;
+	bool is_as_perf; /* see annotation_format_as_perf() */
+	bool shows_lines; /* there: the hottest source lines */
 	/* The events that have a column. With a count of 0, all do. */
 	const uint32_t *events;
 	size_t event_count;
@@ -32,6 +34,12 @@ void annotation_format_heading(const struct annotation *annotation,
 void annotation_format_figures(const struct annotation *annotation,
 			       const struct annotation_style *style, size_t line,
 			       struct buffer *out);
+/* Only the events' figures, without those of branch stacks; and how wide they are. */
+void annotation_format_counts(const struct annotation *annotation,
+			      const struct annotation_style *style, size_t line,
+			      struct buffer *out);
+size_t annotation_counts_width(const struct annotation *annotation,
+			       const struct annotation_style *style);
 /* The address, the arrows of the jumps that pass the line, and its text. */
 void annotation_format_code(const struct annotation *annotation,
 			    const struct annotation_style *style, size_t number,
@@ -44,3 +52,7 @@ void annotation_format_legend(const struct annotation *annotation,
 /* All of it: a title with the function's `name`, the hottest lines, and each row. */
 void annotation_format(const struct annotation *annotation, const struct annotation_style *style,
 		       const struct header *header, const char *name, struct buffer *out);
+/* The same in perf's layout. The style must list its events. */
+void annotation_format_as_perf(const struct annotation *annotation,
+			       const struct annotation_style *style, const struct header *header,
+			       const char *name, struct buffer *out);

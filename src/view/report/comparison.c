@@ -7,6 +7,8 @@
 #include "view/export/export.h"
 
 #define TOTAL_NAME "[total]"
+#define PERF_COLUMN 7
+#define PERF_WIDE_COLUMN 14
 
 struct table {
 	const struct comparison_style *style;
@@ -44,8 +46,8 @@ static void baseline_add(const struct table *table, const struct compared_row *r
 static void period_add(const struct table *table, const struct compared_row *row, size_t side,
 		       struct buffer *out)
 {
-	(void)table;
-	buffer_format(out, "%.0f", row->sides[side].weight.value);
+	if (!table->style->is_as_perf || !side || row->sides[side].samples)
+		buffer_format(out, "%.0f", row->sides[side].weight.value);
 }
 
 static void amount_add(const struct table *table, const struct compared_row *row, size_t side,
@@ -72,6 +74,8 @@ static void change_add(const struct table *table, const struct compared_row *row
 	double old = standing_estimate(row->sides, computation).value;
 	double new = standing_estimate(&row->sides[side], computation).value;
 
+	if (table->style->is_as_perf && !row->sides[side].samples)
+		return;
 	if (computation <= COMPUTE_DELTA)
 		buffer_format(out, "%+.2f%%", 100 * (new - old));
 	else if (old > 0 && computation == COMPUTE_RATIO)
@@ -150,11 +154,18 @@ static void column_add(struct table *table, __typeof__(key_add) *add, const char
 	snprintf(column.heading, sizeof(column.heading),
 		 add != key_add && table->comparison->layout->side_count > 2 ? "%s/%zu" : "%s",
 		 heading, index);
+	if (table->style->is_as_perf && add != key_add)
+		column.width = add == period_add || (add == change_add &&
+						     table->style->computation == COMPUTE_RATIO) ?
+				       PERF_WIDE_COLUMN :
+				       PERF_COLUMN;
 	vector_push(&table->columns, column);
 }
 
 static void noise_columns_add(struct table *table, size_t side)
 {
+	if (table->style->is_as_perf)
+		return;
 	column_add(table, margin_add, "Margin", side);
 	column_add(table, note_add, "Note", side);
 }
@@ -203,11 +214,14 @@ static void line_add(struct table *table, const struct compared_row *row, struct
 		/* The sign of a margin takes two bytes. */
 		size_t spare = row && column->add == margin_add && out->length > start;
 		bool is_last = column == vector_last(&table->columns);
+		bool is_padded =
+			table->style->is_as_perf ? !row || !is_last : !separator && !is_last;
+		bool is_on_left = column->is_on_left || (separator && row);
 
 		column->width = MAX_OF(column->width, out->length - start - spare);
-		if (!separator && !is_last)
+		if (is_padded)
 			buffer_pad(out, start,
-				   (column->is_on_left ? -1 : 1) * (int)(column->width + spare));
+				   (is_on_left ? -1 : 1) * (int)(column->width + spare));
 		buffer_add_string(out, is_last ? "\n" : separator ?: "  ");
 	}
 }
@@ -234,6 +248,18 @@ static void lines_add(struct table *table, struct buffer *out)
 	}
 }
 
+static void sources_add(const struct comparison_style *style, const struct run_layout *layout,
+			struct buffer *out)
+{
+	buffer_add_string(out, "# Data files:\n");
+	for (size_t run = 0; run < layout->run_count; run++) {
+		buffer_format(out, "#  [%u] ", layout->sides[run]);
+		buffer_add_printable(out, text_of(style->sources[run]));
+		buffer_add_string(out, layout->sides[run] ? " \n" : " (Baseline)\n");
+	}
+	buffer_add_string(out, "#\n");
+}
+
 void comparison_format(const struct comparison_style *style, const struct comparison *comparison,
 		       struct buffer *out)
 {
@@ -244,6 +270,8 @@ void comparison_format(const struct comparison_style *style, const struct compar
 		buffer_add_string(out, "# Event '");
 		buffer_add_printable(out, text_of(event->name));
 		buffer_add_string(out, "'\n#\n");
+		if (style->is_as_perf && comparison->layout->side_count > 2)
+			sources_add(style, comparison->layout, out);
 	}
 	size_t start = out->length;
 

@@ -10,6 +10,8 @@ struct comparison_style {
 	struct report_options report;
 	enum computation computation;
 	bool is_baseline_only;
+	bool is_as_perf; /* only its columns, as wide as it has them, and none for a row that a side
+			    lacks */
 	const struct gate *gate; /* or NULL */
 	const char *const *sources; /* of each run */
 	const struct run_losses *losses; /* likewise */

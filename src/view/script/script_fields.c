@@ -1,5 +1,7 @@
 #include "view/script/script_fields.h"
 
+#include <ctype.h>
+
 #include "format/auxtrace.h"
 #include "view/script/script_line.h"
 
@@ -207,7 +209,26 @@ void field_formatters_list(uint64_t chosen, field_formatter *list[FIELD_COUNT + 
 	*list = NULL;
 }
 
-struct error *field_choice_check(const struct field_choice *choice, const struct header *header)
+/* perf names a field's bit of sample_type, which for most is the field's name in capitals. */
+static struct error *absence_explain(enum field field, const struct event *event)
+{
+	const char *remedy = fields[field].remedy;
+	uint64_t needs = fields[field].needs;
+	AUTO_FREE char *bit = string_copy(needs == PERF_SAMPLE_TID           ? "TID" :
+					  needs == PERF_SAMPLE_WEIGHT_STRUCT ? "WEIGHT_STRUCT" :
+									       fields[field].name);
+
+	for (char *letter = bit; *letter; letter++)
+		*letter = (char)toupper(*letter);
+	return error_in_perfs_words(
+		error_new("the samples have no %s field; leave it out of -F%s%s",
+			  fields[field].name, remedy ? ", or record with " : "", remedy ?: ""),
+		"Samples for '%s' event do not have %s attribute set. Cannot print '%s' field.",
+		event->name, bit, fields[field].name);
+}
+
+struct error *field_choice_check(const struct field_choice *choice, const struct header *header,
+				 bool is_as_perf)
 {
 	for (unsigned field = 0; field < FIELD_COUNT; field++) {
 		bool is_asked = false, is_there = false;
@@ -216,11 +237,9 @@ struct error *field_choice_check(const struct field_choice *choice, const struct
 			is_asked |= changes_for(choice, *event)->added >> field & 1;
 			is_there |= event_has_field(*event, field);
 		}
-		if (is_asked && !is_there)
-			return error_new("the samples have no %s field; leave it out of -F%s%s",
-					 fields[field].name,
-					 fields[field].remedy ? ", or record with " : "",
-					 fields[field].remedy ? fields[field].remedy : "");
+		/* Programs ask perf for branches to find out whether there are any. */
+		if (is_asked && !is_there && !(is_as_perf && FIELDS_OF_BRANCHES >> field & 1))
+			return absence_explain(field, header->events.items[0]);
 	}
 	return NULL;
 }

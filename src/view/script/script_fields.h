@@ -77,4 +77,4 @@ void field_formatters_list(uint64_t chosen, field_formatter *list[FIELD_COUNT + 
 
 /* Fails if a field was asked for that no event has. */
 MUST_USE struct error *field_choice_check(const struct field_choice *choice,
-					  const struct header *header);
+					  const struct header *header, bool is_as_perf);
