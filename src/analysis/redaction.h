@@ -23,8 +23,7 @@ void redaction_take_sample(void *self, struct worker *worker, const struct sampl
 /* What an event's attribute is after that. */
 struct event_attr redaction_attr(struct event_attr attr);
 
-/* For a sample with a copied stack: adds it with `stack` in place of that and its user registers.
- */
+/* Adds a sample with `stack` in place of its copied stack and its user registers. */
 void redaction_convert_stack(const struct stack *stack, const struct sample_context *context,
 			     const struct sample *sample, struct buffer *out);
 /* What an event's attribute is after that. */

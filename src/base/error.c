@@ -79,6 +79,13 @@ struct error *error_in_perfs_words(struct error *error, const char *format, ...)
 	BUFFER_ADD_ARGUMENTS(&words, format);
 	free(error->perfs_words);
 	error->perfs_words = buffer_take(&words);
+	return error_with_perfs_status(PERF_FAILURE_STATUS, error);
+}
+
+struct error *error_with_perfs_status(int status, struct error *error)
+{
+	if (error)
+		error->perfs_status = status;
 	return error;
 }
 

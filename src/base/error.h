@@ -11,7 +11,12 @@ struct error {
 	int code; /* an errno value, or 0 */
 	char *message;
 	char *perfs_words; /* or NULL */
+	int perfs_status; /* with those */
 };
+
+/* perf's exit statuses. */
+#define PERF_USAGE_STATUS 129
+#define PERF_FAILURE_STATUS 255
 
 PRINTF(1) MUST_USE struct error *error_new(const char *format, ...);
 /* "FORMAT: No such file or directory" */
@@ -24,6 +29,8 @@ PRINTF(2) MUST_USE struct error *error_prefix(struct error *error, const char *f
 PRINTF(2) MUST_USE struct error *error_advise(struct error *error, const char *format, ...);
 /* Adds what perf prints in this case, for programs that look for that. NULL passes through. */
 PRINTF(2) MUST_USE struct error *error_in_perfs_words(struct error *error, const char *format, ...);
+/* After that, where perf does not end with PERF_FAILURE_STATUS. NULL passes through. */
+MUST_USE struct error *error_with_perfs_status(int status, struct error *error);
 /* Keeps the earlier of two failures, and frees the other. */
 MUST_USE struct error *error_first(struct error *first, struct error *second);
 void error_free(struct error *error);

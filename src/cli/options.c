@@ -153,9 +153,11 @@ static struct error *option_refuse(const struct syntax *syntax, struct text flag
 {
 	bool is_long = text_starts(flag, "--");
 
-	return error_in_perfs_words(refusal_explain(syntax, flag), "  Error: unknown %s `%.*s'",
-				    is_long ? "option" : "switch",
-				    TEXT_ARGS(text_after(flag, 1 + is_long)));
+	return error_with_perfs_status(
+		PERF_USAGE_STATUS,
+		error_in_perfs_words(refusal_explain(syntax, flag), "  Error: unknown %s `%.*s'",
+				     is_long ? "option" : "switch",
+				     TEXT_ARGS(text_after(flag, 1 + is_long))));
 }
 
 /* Whether `typed` is the option's name or its opposite, or with `partly` the start of one. */

@@ -9,8 +9,7 @@ struct preset {
 	const char *if_true, *if_false; /* in place of `flag`; either may be NULL */
 	const char *only_value; /* to which `flag` alone is the answer */
 	const char *next; /* a variable whose value follows too, after a comma, if it is set */
-	const char
-		*unless; /* flags of the user's that take its place, as options_list() has them */
+	const char *unless; /* the user's flags that take its place: see options_list() */
 	const char *with; /* one of those that it changes, and so comes after */
 } DESIGNATED;
 

@@ -31,9 +31,10 @@ static struct error *perch_run(char **words, struct invocation *invocation)
 				   invocation);
 	if (text_starts(first, "-"))
 		return error_new("there is no flag '%s'; see 'perch --help'", first.data);
-	TRY(error_in_perfs_words(command_find(first.data, &command),
-				 "perf: '%s' is not a perf-command. See 'perf --help'.",
-				 first.data));
+	TRY(error_with_perfs_status(
+		1, error_in_perfs_words(command_find(first.data, &command),
+					"perf: '%s' is not a perf-command. See 'perf --help'.",
+					first.data)));
 	config_read(invocation->config, invocation->warnings);
 	TRY(global_options_apply(&options, command, invocation));
 	return command_run(command, words, invocation);
@@ -69,8 +70,10 @@ int main(int count, char **words)
 		signal_pass_on(invocation.signal);
 	if (!error)
 		return invocation.status;
-	if (error->perfs_words && invocation_is_as_perf(&invocation))
+	if (error->perfs_words && invocation_is_as_perf(&invocation)) {
 		command_say_as_perf("%s", error->perfs_words);
+		invocation.status = error->perfs_status;
+	}
 	command_say("%s", error->message);
 	error_free(error);
 	return invocation.status ? invocation.status : 1;

@@ -7,7 +7,6 @@ sources += files(
   'manual.c',
   'version.c',
   'data/archive.c',
-  'data/archive_tar.c',
   'data/buildid_cache.c',
   'data/buildid_list.c',
   'data/evlist.c',

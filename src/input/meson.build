@@ -9,4 +9,5 @@ sources += files(
   'input_merge.c',
   'input_trace.c',
   'rewrite.c',
+  'tarball.c',
 )

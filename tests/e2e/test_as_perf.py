@@ -16,7 +16,7 @@ FAULTS = "-e", "page-faults:u", "-c", "1"
 
 
 def rows(text):
-    """The lines without the blanks that end them or pad a name, which follow rows that are hidden."""
+    """The lines without their padding, whose width depends on the rows that are hidden too."""
     return [re.sub(r"(?<=[a-z.])  +|\.{15,}| +$", " ", line) for line in text.splitlines()]
 
 
@@ -119,8 +119,9 @@ def test_an_error_starts_in_perfs_words(as_perf, perch, perf, faults, line):
     shutil.copy(faults(), "perf.data")
     if "none.data" in line:
         perf("record", "-N", "--no-bpf-event", "-e", "dummy", "-o", "none.data", "true")
-    words, _, message = as_perf.fails(*line.split()).partition("perch: ")
-    assert words and words in perf(*line.split(), status=None).stderr
+    ours, theirs = (program(*line.split(), status=None) for program in (as_perf, perf))
+    words, _, message = ours.stderr.partition("perch: ")
+    assert words and words in theirs.stderr and ours.returncode == (theirs.returncode or 255)
     assert perch.fails(*line.split()) == "perch: " + message
 
 
@@ -140,9 +141,10 @@ def test_branch_in_a_call_graph_needs_no_branch_stacks(as_perf, perf, faults):
     """As perfanno has it."""
     words = ("report -g folded,0,caller,srcline,branch,count --no-children --full-source-path "
              "--stdio -i").split()
-    ours, theirs = (sorted(re.findall(r"^(\d+) .*?(\w+ /\S+/faults\.c:\d+)$", program(
-        *words, faults("-g")).stdout, re.M)) for program in (as_perf, perf))
-    assert ours and ours == theirs
+    for program in as_perf, perf:
+        text = program(*words, faults("-g")).stdout
+        for count, caller in (400, "left"), (150, "recurse"), (80, "worker"):
+            assert re.search(rf"^{count} .*;{caller} /\S+:\d+;touch /.*faults\.c:28$", text, re.M)
 
 
 def test_files_are_switched_by_time_and_by_signal(as_perf, build):
@@ -163,9 +165,10 @@ def test_files_are_switched_by_time_and_by_signal(as_perf, build):
 
 @pytest.fixture
 def shipped(perf, build):
-    """A recording of a program that is to be deleted. It has no libraries, which take long to pack."""
+    """A recording of a program that is to be deleted. It has no libraries, to pack quickly."""
     program = Path(shutil.copy(build(
-        "#include <unistd.h>\nvolatile char a[1 << 16];\nvoid touch(void) { a[9999] = 1; _exit(0); }",
+        "#include <unistd.h>\nvolatile char a[1 << 16];\n"
+        "void touch(void) { a[9999] = 1; _exit(0); }",
         "-static", "-nostartfiles", "-Wl,--build-id,-e,touch"), "shipped")).absolute()
     perf("record", *PAGE_FAULTS, "-c", "1", program)
     Path("there").mkdir()

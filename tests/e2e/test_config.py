@@ -57,7 +57,8 @@ def test_setting_a_variable_keeps_the_rest_of_the_file(perch, perf):
     path = configure(SAVED)
     path.chmod(0o600)
     perch("config", "report.sort_order=comm", "call-graph.threshold=2", "ui.x= a#b\"\\")
-    assert path.read_text() == SAVED.replace('Sort_order = "sym, dso"', "sort_order = comm").replace(
+    changed = SAVED.replace('Sort_order = "sym, dso"', "sort_order = comm")
+    assert path.read_text() == changed.replace(
         "one more", "one more\n\tthreshold = 2") + '[ui]\n\tx = " a#b\\"\\\\"\n'
     assert path.stat().st_mode & 0o777 == 0o600
     assert perf("config", "ui.x").stdout == perch("config", "ui.x").stdout == 'ui.x= a#b"\\\n'
@@ -72,7 +73,8 @@ def test_each_tool_reads_what_the_other_has_set(perch, perf):
         expected[name] = chance.choice(["1", "two words", "a,b", "x=y"])
         chance.choice([perch, perch, perf])("config", f"{name}={expected[name]}")
     for program in perch, perf:
-        assert dict(line.split("=", 1) for line in program("config").stdout.splitlines()) == expected
+        lines = program("config").stdout.splitlines()
+        assert dict(line.split("=", 1) for line in lines) == expected
 
 
 @pytest.mark.parametrize("env", [

@@ -4,10 +4,10 @@
 #include "analysis/quality.h"
 #include "analysis/redaction.h"
 #include "cmd/commands.h"
-#include "cmd/data/archive_tar.h"
 #include "cmd/record/record.h"
 #include "cmd/report/input_options.h"
 #include "input/rewrite.h"
+#include "input/tarball.h"
 #include "record/chains.h"
 #include "record/output.h"
 
@@ -157,6 +157,19 @@ static struct error *archive_write(struct input *input, struct archive *archive,
 	return NULL;
 }
 
+static struct error *binaries_pack(struct input *input, bool adds_recording)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+	AUTO_FREE char *path = NULL;
+
+	TRY(tarball_pack(input, adds_recording, &path));
+	buffer_add_string(&out, "Wrote ");
+	buffer_add_printable(&out, text_of(path));
+	buffer_add_string(&out, ". On the machine that is to read the recording, run:\n\n"
+				"$ perf archive --unpack\n");
+	return command_print(&out);
+}
+
 static struct error *archive_run(void *untyped, struct invocation *invocation)
 {
 	struct settings *settings = untyped;
@@ -174,7 +187,7 @@ static struct error *archive_run(void *untyped, struct invocation *invocation)
 	if (settings->packs_all + settings->unpacks + !!settings->output > 1)
 		return error_new("--all, --unpack and -o are different jobs; choose one");
 	if (settings->unpacks)
-		return archive_tar_unpack(operand);
+		return tarball_unpack(operand);
 	settings->input.path = operand ?: settings->input.path;
 	if (!settings->output && !is_tar)
 		return error_new("archive never changes its input, so it needs an output; name one "
@@ -183,11 +196,9 @@ static struct error *archive_run(void *untyped, struct invocation *invocation)
 	    (!stat(settings->input.path, &status) && S_ISFIFO(status.st_mode)))
 		return error_new("archive reads its input twice, which a pipe does not allow; save "
 				 "it to a file first");
-	if (is_tar)
-		return archive_tar_pack(&settings->input, settings->packs_all,
-					invocation->warnings);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
-	return archive_write(&input, &archive, settings);
+	return is_tar ? binaries_pack(&input, settings->packs_all) :
+			archive_write(&input, &archive, settings);
 }
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)

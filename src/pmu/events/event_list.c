@@ -270,9 +270,11 @@ struct error *event_list_parse(struct event_list *list, const char *text)
 
 	if (error) {
 		list->events.count = first;
-		return list->is_probing ? error :
-					  error_in_perfs_words(mistake_show(&parser, error),
-							       "event syntax error: '%s'", text);
+		if (list->is_probing)
+			return error;
+		error = error_in_perfs_words(mistake_show(&parser, error),
+					     "event syntax error: '%s'", text);
+		return error_with_perfs_status(PERF_USAGE_STATUS, error);
 	}
 	groups_arrange(list, first);
 	list->latest = first;

@@ -10,8 +10,8 @@ struct comparison_style {
 	struct report_options report;
 	enum computation computation;
 	bool is_baseline_only;
-	bool is_as_perf; /* only its columns, as wide as it has them, and none for a row that a side
-			    lacks */
+	/* Only perf's columns, as wide as it has them, and empty for a row that a side lacks. */
+	bool is_as_perf;
 	const struct gate *gate; /* or NULL */
 	const char *const *sources; /* of each run */
 	const struct run_losses *losses; /* likewise */

@@ -1,4 +1,4 @@
-#include "cmd/data/archive_tar.h"
+#include "input/tarball.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -9,8 +9,6 @@
 #include <unistd.h>
 
 #include "binary/files/cache.h"
-#include "cli/command.h"
-#include "cmd/report/input_options.h"
 #include "input/hit_modules.h"
 
 #define SYMBOLS_NAME "perf.symbols.tar.bz2"
@@ -138,33 +136,25 @@ static struct error *all_pack(const struct packing *packing, const char *recordi
 	return error;
 }
 
-struct error *archive_tar_pack(const struct input_settings *settings, bool adds_recording,
-			       struct warnings *warnings)
+struct error *tarball_pack(struct input *input, bool adds_recording, char **path)
 {
-	CLEANUP(packing_free) struct packing packing = { .warnings = warnings };
-	AUTO_INPUT struct input input = { 0 };
-	AUTO_BUFFER struct buffer out = { 0 };
-	AUTO_FREE char *path = NULL;
+	CLEANUP(packing_free) struct packing packing = { .warnings = input->warnings };
 
 	TRY(cache_get(&packing.cache));
-	TRY(input_open(&input, settings, warnings, &terminal_progress));
 	TRY(hit_modules_find(
-		&input, &(struct hit_sink){ .context = &packing, .take_module = module_pack }));
-	if (!packing.members.texts.count)
-		return error_in_perfs_words(
-			error_new("the samples of %s fell in no binary that has a build-id and is "
-				  "still here",
-				  input.name),
-			"perf archive: no build-ids found");
-	if (!adds_recording)
-		path = string_format("%s.tar.bz2", settings->path);
-	TRY(adds_recording ? all_pack(&packing, settings->path, &path) :
-			     symbols_pack(&packing, path));
-	buffer_add_string(&out, "Wrote ");
-	buffer_add_printable(&out, text_of(path));
-	buffer_add_string(&out, ". On the machine that is to read the recording, run:\n\n"
-				"$ perf archive --unpack\n");
-	return command_print(&out);
+		input, &(struct hit_sink){ .context = &packing, .take_module = module_pack }));
+	if (!packing.members.texts.count) {
+		struct error *error = error_new(
+			"the samples of %s fell in no binary that has a build-id and is still here",
+			input->name);
+
+		return error_with_perfs_status(
+			1, error_in_perfs_words(error, "perf archive: no build-ids found"));
+	}
+	if (adds_recording)
+		return all_pack(&packing, input->settings->path, path);
+	*path = string_format("%s.tar.bz2", input->settings->path);
+	return symbols_pack(&packing, *path);
 }
 
 static struct error *archive_find(char **path)
@@ -217,7 +207,7 @@ static bool members_are_all(struct text members)
 	return true;
 }
 
-struct error *archive_tar_unpack(const char *given)
+struct error *tarball_unpack(const char *given)
 {
 	AUTO_FREE char *path = given ? string_copy(given) : NULL;
 	AUTO_BUFFER struct buffer members = { 0 };
