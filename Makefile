@@ -89,10 +89,16 @@ install: all
 	DESTDIR="$(abspath $(DESTDIR))" meson install --quiet -C $(BUILD)
 	@test "$$(id -u)" != 0 || chown -hR --reference=$(BUILD) $(BUILD)
 	@test -n "$(DESTDIR)" || test "$(PREFIX)" != /usr/local || ldconfig || true
+	@# Python does not search the package's folder under /usr/local, but only one for its version.
+	@test -n "$(DESTDIR)" || test "$(PREFIX)" != /usr/local || \
+		for site in /usr/local/lib/python3.*/*-packages; do test ! -d "$$site" || \
+		ln -sfT ../../python3/dist-packages/perch "$$site/perch" || true; done
 
 # Needs no build. Event tables that were added since stay.
 uninstall:
 	cd "$(abspath $(DESTDIR))$(abspath $(PREFIX))" && rm -rf bin/perch include/perch.h lib/libperch.so* \
+		lib/python3/dist-packages/perch \
+		$$(find lib/python3.*/*-packages/perch -maxdepth 0 -type l 2>/dev/null) \
 		lib/pkgconfig/perch.pc share/doc/perch share/man/man1/perch.1 share/man/man1/perch-*.1 \
 		share/bash-completion/completions/perch share/zsh/*/_perch \
 		share/fish/vendor_completions.d/perch.fish && \

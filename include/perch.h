@@ -43,7 +43,8 @@ struct perch_recording;
 enum {
 	PERCH_READ_LINES = 1 << 0, /* find files and lines, which takes more time and memory */
 	PERCH_READ_NO_INLINES = 1 << 1, /* leave inlined functions out of stacks */
-	PERCH_READ_MANGLED = 1 << 2 /* give C++ and Rust names as they are stored */
+	PERCH_READ_MANGLED = 1 << 2, /* give C++ and Rust names as they are stored */
+	PERCH_READ_FIELDS = 1 << 3 /* give the fields of tracepoints */
 };
 
 struct perch_recording_options {
@@ -77,6 +78,24 @@ struct perch_frame {
 };
 
 enum {
+	PERCH_FIELD_SIGNED = 1 << 0, /* cast `number`, or each element, to a signed type */
+	PERCH_FIELD_STRING = 1 << 1, /* it is in `bytes`, which need not end in NUL */
+	PERCH_FIELD_ARRAY = 1 << 2, /* it is in `bytes` too, at any alignment */
+	PERCH_FIELD_BIG_ENDIAN = 1 << 3 /* the order of the bytes in the array's elements */
+};
+
+/* A field of a tracepoint. It lasts as long as its sample; its name, as frames. */
+struct perch_field {
+	size_t size;
+	uint64_t flags; /* PERCH_FIELD_* */
+	const char *name;
+	uint64_t number; /* unless it is a string or an array */
+	const void *bytes; /* or NULL */
+	size_t length; /* of those bytes */
+	size_t element_size; /* 1 where the format does not tell */
+};
+
+enum {
 	PERCH_SAMPLE_TRUNCATED = 1 << 0 /* callers are missing, and the last frame says so */
 };
 
@@ -93,6 +112,9 @@ struct perch_sample {
 	int64_t pid, tid, cpu; /* each -1 if it was not recorded */
 	size_t frame_count; /* at least 1, even without call stacks */
 	const struct perch_frame *const *frames; /* the innermost first */
+	size_t field_count; /* 0 without PERCH_READ_FIELDS, and for an event that is no tracepoint
+			     */
+	const struct perch_field *const *fields; /* in the format's order, without common_* */
 };
 
 /* Opens a file, a folder, a FIFO, or "-" for standard input. Gives 0, or sets NULL and fails. */

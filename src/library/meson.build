@@ -4,6 +4,7 @@ libperch = shared_library(
   'perch',
   'call.c',
   'counters.c',
+  'fields.c',
   'recording.c',
   include_directories: public_includes,
   # The static jansson is not built for shared libraries, so the shared one must come first.
@@ -19,6 +20,9 @@ libperch = shared_library(
   install: true,
 )
 install_headers('../../include/perch.h')
+# The folder that Debian has for all versions of Python 3. The package finds libperch from there.
+install_data('python/perch/__init__.py', 'python/perch/py.typed',
+  install_dir: 'lib/python3/dist-packages/perch')
 import('pkgconfig').generate(
   name: 'perch',
   description: 'Reads perf.data recordings, and counts events around a region of code',

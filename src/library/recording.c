@@ -7,6 +7,7 @@
 #include "analysis/profile/locations.h"
 #include "analysis/quality.h"
 #include "library/call.h"
+#include "library/fields.h"
 #include "replay/auxtrace/itrace.h"
 #include "replay/recorded.h"
 #include "replay/replay.h"
@@ -33,6 +34,7 @@ struct perch_recording {
 	VECTOR(struct perch_sample) samples;
 	VECTOR(const struct perch_frame *) frames; /* of those samples, one after another */
 	size_t next_sample, next_frame;
+	struct field_reader fields;
 };
 
 static struct frame_functions *frame_name(struct perch_recording *recording, struct frame *frame)
@@ -107,6 +109,9 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 		.frame_count = recording->frames.count - first,
 	};
 
+	if (recording->options.flags & PERCH_READ_FIELDS)
+		fields_read(&recording->fields, reader_header(recording->reader), context->counted,
+			    sample, &taken);
 	vector_push(&recording->samples, taken);
 }
 
@@ -159,7 +164,8 @@ static struct error *recording_begin(void *context)
 int perch_recording_open(const char *path, const struct perch_recording_options *options,
 			 struct perch_recording **out)
 {
-	const uint64_t flags = PERCH_READ_LINES | PERCH_READ_NO_INLINES | PERCH_READ_MANGLED;
+	const uint64_t flags =
+		PERCH_READ_LINES | PERCH_READ_NO_INLINES | PERCH_READ_MANGLED | PERCH_READ_FIELDS;
 	struct perch_recording *recording = calloc(1, sizeof(*recording));
 
 	*out = NULL;
@@ -217,6 +223,7 @@ static struct error *queue_fill(void *context)
 
 	recording->samples.count = recording->next_sample = 0;
 	recording->frames.count = recording->next_frame = 0;
+	arena_free(&recording->fields.values);
 	while (recording->is_running && !recording->samples.count) {
 		recording->is_running = replay_step(recording->replay);
 		if (!recording->is_running)
@@ -283,6 +290,7 @@ static struct error *recording_end(void *context)
 	error_free(recording->failure);
 	vector_free(&recording->samples);
 	vector_free(&recording->frames);
+	field_reader_free(&recording->fields);
 	return NULL;
 }
 

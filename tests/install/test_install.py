@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,17 @@ def profiles(perch):
 
 def test_the_installed_program_records_reports_and_draws(perch):
     profiles(perch)
+
+
+def imports(folder):
+    """Python reads the recording of profiles() with the package in that folder."""
+    code = "import perch; print({frame.function for s in perch.open() for frame in s.stack})"
+    return "'heavy'" in run(sys.executable, "-B", "-c", code, env={"PYTHONPATH": folder}).stdout
+
+
+def test_python_finds_the_package_and_that_its_library(perch, installed):
+    profiles(perch)
+    assert imports(installed / "lib/python3/dist-packages")
 
 
 def test_it_finds_event_tables(perch, installed):
@@ -126,3 +138,4 @@ def test_the_package_has_its_dependencies_and_passes_lintian(clone):
     assert {"libdw1", "libzstd1", "libncursesw6", "libbpf1"} < set(re.split("[ ,]", depends))
     run("dpkg-deb", "-x", package, "root")
     profiles(Program("root/usr/bin/perch"))
+    assert imports("root/usr/lib/python3/dist-packages")
