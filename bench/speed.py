@@ -1,17 +1,20 @@
 """How fast perch analyses perf's recordings, and in how much memory."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from . import workloads
-from .measure import (Bench, Command, Cost, Section, check_totals, measure, median_costs, output,
-                      raced, verdict)
+from .measure import (Bench, Command, Cost, Section, check_totals, lines, measure, median_costs,
+                      output, raced, verdict)
 
 FOUR = ["compiler", "interpreter", "processes", "jit"]
 REPORT = "report --stdio --no-inline"
 SCRIPT = "script --no-inline"
 EXPORT = "export --format folded --no-inline"
+STACKCOLLAPSE = Path("/usr/lib/perf-core/scripts/python/stackcollapse.py")
 MEMORY_TARGET = 200
 
 
@@ -74,6 +77,23 @@ def pprof_row(name: str, words: str, bench: Bench) -> list[str]:
     return [f"{name} {words}".strip(), bench.same(sum(map(int, values)), totals.period),
             folded.time, pprof.time, f"**{ratio:.2f}**", pprof.memory,
             verdict(ratio <= 2 and pprof.megabytes <= MEMORY_TARGET)]
+
+
+def python_row(bench: Bench) -> list[str]:
+    """Without --no-inline, perf 6.1 takes minutes. perch gets the Python that perf is linked to."""
+    if not STACKCOLLAPSE.exists():
+        return ["`stackcollapse.py`", "skipped"]
+    path = workloads.recording(bench, "compiler")
+    words: Command = [*SCRIPT.split(), "-i", path, "-s", STACKCOLLAPSE]
+    os.environ["PERCH_PYTHON"] = "/usr/bin/python3"
+    counted = sum(int(line.split()[-1]) for line in lines([bench.perch, *words]))
+    same = bench.same(counted, workloads.totals(bench.perf, path).samples)
+    ours, *peers = against(bench, words, "perf")
+    cells = [f"`{SCRIPT} -s stackcollapse.py`, compiler, against perf; samples {same}", ours.time]
+    if not peers:
+        return [*cells, "skipped"]
+    ratio = peers[0].seconds / ours.seconds
+    return [*cells, peers[0].time, f"**{ratio:.1f}x**", f"3x: {verdict(ratio >= 3)}"]
 
 
 def start_row(bench: Bench) -> list[str]:
@@ -158,6 +178,12 @@ SECTIONS = [
         "speed", "Annotation",
         ["measure", "time", "against", "faster by", "target met"],
         {"annotate": annotate_row},
+        times_perch=True,
+    ),
+    Section(
+        "speed", "Python scripts",
+        ["measure", "time", "against", "faster by", "target met"],
+        {"python": python_row},
         times_perch=True,
     ),
     Section(

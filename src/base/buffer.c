@@ -105,8 +105,7 @@ void buffer_pad(struct buffer *buffer, size_t start, int width)
 	}
 }
 
-/* The length of the printable UTF-8 character of several bytes that starts `text`, or 0. */
-static size_t wide_character_length(struct text text)
+size_t wide_character_length(struct text text)
 {
 	static const uint32_t smallest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
 	uint32_t code = (uint8_t)text.data[0];

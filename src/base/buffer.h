@@ -117,3 +117,5 @@ void buffer_pad(struct buffer *buffer, size_t start, int width);
  * characters, and bytes that are not UTF-8, become "\xNN".
  */
 void buffer_add_printable(struct buffer *buffer, struct text text);
+/* The length of the printable UTF-8 character of several bytes that starts `text`, or 0. */
+size_t wide_character_length(struct text text);

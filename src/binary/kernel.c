@@ -122,7 +122,7 @@ static char line_start_parse(struct text *line, uint64_t *address)
 	return word.data[0];
 }
 
-static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, struct text name)
+static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, char type, struct text name)
 {
 	struct text module = text_of("");
 	size_t number = kallsyms->symbols.candidates.count;
@@ -133,7 +133,11 @@ static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, struct tex
 		module = text_trim(module);
 	}
 	((char *)name.data)[name.length] = '\0';
-	symbols_add(&kallsyms->symbols, address, KERNEL_SYMBOL_SIZE_LIMIT, name.data, RANK_UNSIZED);
+	symbols_add_bound(&kallsyms->symbols, address, KERNEL_SYMBOL_SIZE_LIMIT, name.data,
+			  RANK_UNSIZED,
+			  type == 'W' ? STB_WEAK :
+			  type & 0x20 ? STB_LOCAL :
+					STB_GLOBAL);
 	if (!module.length)
 		return;
 	if (!kallsyms->runs.count || !text_equal(vector_last(&kallsyms->runs)->module, module))
@@ -141,26 +145,28 @@ static void kallsyms_add(struct kallsyms *kallsyms, uint64_t address, struct tex
 	vector_last(&kallsyms->runs)->end = kallsyms->symbols.candidates.count;
 }
 
-/* Takes the next line whose symbol is used, and leaves its name in `name`. */
-static inline bool line_next(struct text *rest, uint64_t *address, struct text *name)
+/* Takes the next line whose symbol is used, and leaves its name in `name`. Gives its type, or 0. */
+static inline char line_next(struct text *rest, uint64_t *address, struct text *name)
 {
 	while (text_line(rest, name)) {
-		int type = line_start_parse(name, address) | 0x20;
+		char letter = line_start_parse(name, address);
+		int type = letter | 0x20;
 
 		if ((type == 't' || type == 'w' || type == 'd' || type == 'b') && *address &&
 		    name->data[0] != '$')
-			return true;
+			return letter;
 	}
-	return false;
+	return 0;
 }
 
 static void kallsyms_parse(struct kallsyms *kallsyms, struct text lines)
 {
 	struct text name;
+	char type;
 
 	vector_reserve(&kallsyms->symbols.candidates, lines.length / 32);
-	for (uint64_t address; line_next(&lines, &address, &name);)
-		kallsyms_add(kallsyms, address, name);
+	for (uint64_t address; (type = line_next(&lines, &address, &name));)
+		kallsyms_add(kallsyms, address, type, name);
 }
 
 static struct error *kallsyms_parse_all(struct kallsyms *kallsyms, const char *path)

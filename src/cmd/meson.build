@@ -37,6 +37,8 @@ sources += files(
   'report/report.c',
   'report/report_browse.c',
   'report/script.c',
+  'report/script_library.c',
+  'report/script_user.c',
   'report/top.c',
   'system/bench.c',
   'system/bench_mem.c',

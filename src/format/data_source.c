@@ -107,6 +107,17 @@ void data_source_format(uint64_t word, enum data_source_part part, struct buffer
 	parts[part].format((union data_source){ word }, out);
 }
 
+void data_source_describe(uint64_t word, struct buffer *out)
+{
+	static const char *const labels[DATA_SOURCE_PARTS] = { "|OP ",  "|LVL ", "|SNP ",
+							       "|TLB ", "|LCK ", "|BLK " };
+
+	for (enum data_source_part part = 0; part < DATA_SOURCE_PARTS; part++) {
+		buffer_add_string(out, labels[part]);
+		data_source_format(word, part, out);
+	}
+}
+
 uint64_t data_source_mask(enum data_source_part part)
 {
 	return parts[part].mask.word;

@@ -25,6 +25,8 @@ enum data_source_part {
 
 /* Adds perf's text for one part. */
 void data_source_format(uint64_t word, enum data_source_part part, struct buffer *out);
+/* Adds all the parts, each after its label: "|OP LOAD|LVL L1 hit|...". */
+void data_source_describe(uint64_t word, struct buffer *out);
 /* The bits of the word on which that text depends, to group or sort by. */
 uint64_t data_source_mask(enum data_source_part part);
 

@@ -47,6 +47,27 @@ static inline void worker_visit_code(struct worker *worker, const struct sample_
 	}
 }
 
+static inline bool event_is_of_faults(const struct event *event)
+{
+	uint64_t config = event->attr.config;
+
+	return event->attr.type == PERF_TYPE_SOFTWARE &&
+	       (config == PERF_COUNT_SW_PAGE_FAULTS || config == PERF_COUNT_SW_PAGE_FAULTS_MIN ||
+		config == PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+}
+
+/* The frame of an address in any mapping, of code or of data. */
+static inline struct frame *worker_address(struct worker *worker,
+					   const struct sample_context *context, uint64_t address)
+{
+	const struct mapping *mapping =
+		maps_find(context->task.maps, (int64_t)address < 0, address);
+
+	return frames_get(&worker->frames, mapping ? mapping->module : NULL,
+			  mapping ? address - mapping->start + mapping->offset : address,
+			  PERF_RECORD_MISC_CPUMODE_UNKNOWN);
+}
+
 /* What holds a data address, or NULL. As in perf, the kernel's accesses see only the kernel. */
 static inline const struct mapping *context_data_mapping(const struct sample_context *context,
 							 uint64_t address)

@@ -60,6 +60,9 @@ static bool batch_retire(struct replay *replay, bool wait)
 		replay->failure = source_verify(replay);
 	if (!replay->failure && replay->sink->emit)
 		replay->failure = replay->sink->emit(replay->sink->context, &batch->out);
+	vector_each(filter, &replay->options.filters)
+		if (!replay->failure && filter->check)
+			replay->failure = filter->check(filter->context);
 	batch_clear(batch);
 	vector_push(&replay->spare, batch);
 	return true;

@@ -48,6 +48,8 @@ struct sample_filter {
 	unsigned needs; /* added to the sink's; SINK_ONE_WORKER if it must see samples in order */
 	sample_test *keeps;
 	bool keeps_totals; /* what it drops goes to the sink's count_sample() */
+	/* Optional, after each emit(): a failure of keeps(), which then ends the run. */
+	struct error *(*check)(void *self);
 } DESIGNATED;
 
 typedef VECTOR(struct sample_filter) filter_chain;

@@ -37,6 +37,12 @@ sources += files(
   'script/script_hardware.c',
   'script/script_path.c',
   'script/script_trace.c',
+  'scripting/dlfilter.c',
+  'scripting/interpreter.c',
+  'scripting/messages.c',
+  'scripting/pickle.c',
+  'scripting/python.c',
+  'scripting/starter.c',
   'tui/browser.c',
   'tui/browser_keys.c',
   'tui/code_view.c',
@@ -66,3 +72,12 @@ configure_file(output: 'flame_page.h', configuration: flame_page)
 ncurses = dependency('ncursesw', static: get_option('bundle'), required: get_option('ncurses'))
 libraries += ncurses
 config.set10('HAVE_NCURSES', ncurses.found())
+
+# The modules that run in Python are built in too, each as its name and its source.
+modules = []
+foreach name : ['host', 'database', 'perf_trace_context', 'Core', 'Util', 'EventClass']
+  source = fs.read('scripting/python' / name + '.py')
+  source = source.replace('\\', '\\\\').replace('\n', '\\n').replace('"', '\\"')
+  modules += '{ "' + name + '", "' + source + '" }'
+endforeach
+configure_file(output: 'python_modules.h', configuration: {'PYTHON_MODULES': ', '.join(modules)})

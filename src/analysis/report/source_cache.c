@@ -70,14 +70,22 @@ void source_cache_free(struct source_cache *cache)
 	strings_free(&cache->names);
 }
 
-void source_text_add_line(const struct source_text *source, uint32_t number, struct buffer *out)
+struct text source_text_line(const struct source_text *source, uint32_t number)
 {
 	if (!number || number > source->line_ends.count)
-		return;
+		return (struct text){ 0 };
 	const uint32_t *end = &source->line_ends.items[number - 1];
-	struct text raw = { source->contents.data, *end }, line = text_of(""), piece;
 
-	raw = text_after(raw, number > 1 ? end[-1] + 1 : 0);
+	return text_after((struct text){ source->contents.data, *end },
+			  number > 1 ? end[-1] + 1 : 0);
+}
+
+void source_text_add_line(const struct source_text *source, uint32_t number, struct buffer *out)
+{
+	struct text raw = source_text_line(source, number), line = text_of(""), piece;
+
+	if (!raw.data)
+		return;
 	text_line(&raw, &line);
 	bool is_cut = line.length > LINE_LENGTH_LIMIT;
 

@@ -27,5 +27,7 @@ const struct source_text *source_cache_get(struct source_cache *cache, const str
 					   const char *name, const char *prefix, unsigned strip);
 void source_cache_free(struct source_cache *cache);
 
+/* A line as it is, without its end. Its `data` is NULL if there is no such line. */
+struct text source_text_line(const struct source_text *source, uint32_t number);
 /* Adds a line, printable, without its indentation and cut if it is long. The first is number 1. */
 void source_text_add_line(const struct source_text *source, uint32_t number, struct buffer *out);

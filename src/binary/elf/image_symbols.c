@@ -142,8 +142,8 @@ void image_add_symbols(const struct image *image, const struct image_table *tabl
 					       MIN_OF(binary->bytes.length, place->offset + place->size),
 					       instruction_set_of(binary->machine) },
 				place->offset + within)) ?: room;
-		symbols_add(symbols, place->offset + within,
-			    entry.st_size ? MIN_OF(entry.st_size, room) : room, name,
-			    entry_rank(&entry));
+		symbols_add_bound(symbols, place->offset + within,
+				  entry.st_size ? MIN_OF(entry.st_size, room) : room, name,
+				  entry_rank(&entry), GELF_ST_BIND(entry.st_info));
 	}
 }

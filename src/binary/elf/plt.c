@@ -122,7 +122,7 @@ static void stubs_decode(struct stubs *stubs, const struct image_section *sectio
 static void stub_name(struct stubs *stubs, struct stub stub, const GElf_Rela *relocation)
 {
 	struct symbol_candidate indirect = { stub.offset, .size = (uint32_t)stub.size,
-					     .rank = RANK_INDIRECT_STUB };
+					     .rank = RANK_INDIRECT_STUB, .binding = STB_GLOBAL };
 	GElf_Sym entry;
 	const char *name =
 		image_table_entry(stubs->dynamic, GELF_R_SYM(relocation->r_info), &entry);

@@ -281,11 +281,14 @@ static struct symbol *symbol_make(const struct symbols *symbols, size_t position
 		stub_name_format(symbols, chosen, &stub_name);
 	struct symbol *symbol = store_allocate(symbols->store, sizeof(*symbol) + stub_name.length);
 
-	*symbol = (struct symbol){ chosen->start, group.size,
+	*symbol = (struct symbol){ chosen->start,
+				   group.size,
 				   stub_name.length ?
 					   memcpy(symbol + 1, stub_name.data, stub_name.length) :
 					   chosen->name,
-				   priority_at(symbols, position), .store = symbols->store };
+				   priority_at(symbols, position),
+				   chosen->binding,
+				   .store = symbols->store };
 	return symbol;
 }
 

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <elf.h>
+
 #include "base/containers/bucket_index.h"
 #include "base/containers/vector.h"
 
@@ -14,6 +16,7 @@ struct symbol {
 	uint64_t size;
 	const char *raw_name; /* not demangled */
 	uint32_t priority; /* where symbols of one table overlap, the higher one wins */
+	uint8_t binding; /* STB_GLOBAL, unless its table says STB_LOCAL or STB_WEAK */
 	_Atomic(char *) shown_name; /* see symbol_name() */
 	struct symbol_store *store; /* for that name; NULL if the symbol is of no table */
 };
@@ -37,7 +40,8 @@ struct symbol_candidate {
 		uint64_t resolver;
 	};
 	uint32_t size;
-	uint32_t rank; /* enum symbol_rank */
+	uint16_t rank; /* enum symbol_rank */
+	uint8_t binding;
 };
 
 /* A zeroed table is empty. */
@@ -56,14 +60,23 @@ struct symbols {
 	struct symbol_store *store; /* holds them */
 };
 
-static inline void symbols_add(struct symbols *symbols, uint64_t start, uint64_t size,
-			       const char *name, enum symbol_rank rank)
+static inline void symbols_add_bound(struct symbols *symbols, uint64_t start, uint64_t size,
+				     const char *name, enum symbol_rank rank, uint8_t binding)
 {
 	size = MIN_OF(size, ~start);
 	if (size && symbols->candidates.count < SYMBOL_COUNT_LIMIT)
 		vector_push(&symbols->candidates,
-			    (struct symbol_candidate){
-				    start, { name }, (uint32_t)MIN_OF(size, UINT32_MAX), rank });
+			    (struct symbol_candidate){ start,
+						       { name },
+						       (uint32_t)MIN_OF(size, UINT32_MAX),
+						       rank,
+						       binding });
+}
+
+static inline void symbols_add(struct symbols *symbols, uint64_t start, uint64_t size,
+			       const char *name, enum symbol_rank rank)
+{
+	symbols_add_bound(symbols, start, size, name, rank, STB_GLOBAL);
 }
 
 /* While no other thread searches it, a table may gain candidates and be finished again. */

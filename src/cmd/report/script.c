@@ -5,10 +5,12 @@
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
+#include "cmd/report/script_user.h"
 
 struct settings {
 	struct input_settings input;
 	struct inspect_settings inspect;
+	struct user_settings user;
 	struct script_options script;
 	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds;
 	const char *letters; /* for a trace, unless --itrace gives others */
@@ -110,11 +112,17 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	AUTO_INPUT struct input input = { 0 };
 	bool is_done = false;
 
+	TRY(user_run_early(&settings->user, false, invocation, &is_done));
+	if (is_done)
+		return NULL;
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
+	if (settings->user.script || settings->user.starter)
+		return user_run_script(&settings->user, settings->letters ?: "cep", &input,
+				       invocation);
 	TRY(input_decode_trace(&input, settings->letters ?: "cep"));
 	TRY(field_choice_check(&chosen->fields, input.header, settings->input.is_as_perf));
 	records_choose(settings, input.itrace);
@@ -128,12 +136,17 @@ static struct error *script_run(void *context, struct invocation *invocation)
 
 	struct script *script = script_new(chosen, input.header);
 	struct sink sink = script_sink(script);
-	struct error *error = input_replay(&input, &sink);
+	struct error *error = user_replay(&settings->user, &input, &sink);
 
 	script_free(script);
 	if (!error && !sink.take_record)
 		warnings_absorb(invocation->warnings, input_check_samples(&input));
 	return error;
+}
+
+static void settings_release(void *settings)
+{
+	user_settings_free(&((struct settings *)settings)->user);
 }
 
 const struct command script_command = {
@@ -142,23 +155,29 @@ const struct command script_command = {
 		.groups = (const struct option_group[]){
 			{ "Output", options },
 			INPUT_GROUPS(struct settings),
+			{ "Scripts and filters", user_options, offsetof(struct settings, user) },
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "record report -a --all-cpus -d --debug-mode -g --gen-script -L "
-			   "--Latency -l --list -s --script -v --verbose --addr-range --addr2line "
-			   "--deltatime --demangle-kernel --dlarg --dlfilter "
+		.lacking = "-a --all-cpus -d --debug-mode -L "
+			   "--Latency -v --verbose --addr-range --addr2line "
+			   "--deltatime --demangle-kernel "
 			   "--dump-unsorted-raw-trace --graph-function --guest-code "
 			   "--guestkallsyms --guestmodules --guestmount --guestvmlinux "
-			   "--list-dlfilters --max-blocks --merge-callchains --per-event-dump "
+			   "--max-blocks --merge-callchains --per-event-dump "
 			   "--reltime --show-bpf-events --show-kernel-path --show-on-off-events "
 			   "--show-text-poke-events --stitch-lbr --stop-bt --switch-off "
 			   "--switch-on --unwind-style --xed",
+		.runs_command = true,
 	},
 	.summary = "Print each sample of a recording, with its stack.",
+	.operands = "[ARGUMENTS | [record | report] NAME [ARGUMENTS]]",
 	.examples = "perch script > out.txt\n"
 		    "perch script -F comm,tid,time,ip,sym --no-inline\n"
-		    "perch script -F +pid,+srcline --comms worker",
+		    "perch script -F +pid,+srcline --comms worker\n"
+		    "perch script -s mine.py\n"
+		    "perch script report stackcollapse",
 	.settings_size = sizeof(struct settings),
 	.run = script_run,
+	.release = settings_release,
 };

@@ -199,6 +199,59 @@ bool tracing_format_field_names(const struct tracing *tracing, const struct even
 	return true;
 }
 
+// NOLINTBEGIN(misc-no-recursion): the format's trial has gone as deep
+
+/* The first field that an expression uses, or NULL. */
+static const char *argument_field(const struct tep_print_arg *argument)
+{
+	if (argument->type == TEP_PRINT_OP)
+		return argument_field(argument->op.left) ?: argument_field(argument->op.right);
+	if (argument->type == TEP_PRINT_TYPE)
+		return argument_field(argument->typecast.item);
+	return argument->type == TEP_PRINT_FIELD ? argument->field.name : NULL;
+}
+
+static void names_add(const struct tep_print_arg *argument, tracing_names *out)
+{
+	bool is_flags = argument->type == TEP_PRINT_FLAGS;
+
+	if (argument->type == TEP_PRINT_OP) {
+		names_add(argument->op.left, out);
+		names_add(argument->op.right, out);
+	} else if (argument->type == TEP_PRINT_TYPE) {
+		names_add(argument->typecast.item, out);
+	}
+	if (!is_flags && argument->type != TEP_PRINT_SYMBOL)
+		return;
+	const char *field =
+		argument_field(is_flags ? argument->flags.field : argument->symbol.field);
+
+	for (const struct tep_print_flag_sym *each = is_flags ? argument->flags.flags :
+								argument->symbol.symbols;
+	     field && each; each = each->next) {
+		char *end;
+		uint64_t value = strtoull(each->value, &end, 0);
+
+		if (!*end)
+			vector_push(out,
+				    (struct tracing_name){
+					    field, each->str,
+					    is_flags ? argument->flags.delim ?: "" : NULL, value });
+	}
+}
+
+// NOLINTEND(misc-no-recursion)
+
+void tracing_list_names(const struct tracing *tracing, const struct event *event,
+			tracing_names *out)
+{
+	const struct tep_event *format = format_find(tracing, event);
+
+	for (const struct tep_print_arg *next = format ? format->print_fmt.args : NULL; next;
+	     next = next->next)
+		names_add(next, out);
+}
+
 const struct tracing_layout *tracing_layout(const struct tracing *tracing,
 					    const struct event *event)
 {

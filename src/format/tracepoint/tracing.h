@@ -28,6 +28,19 @@ void tracing_format(struct tracing *tracing, const struct event *event, const st
 bool tracing_format_field_names(const struct tracing *tracing, const struct event *event,
 				struct buffer *out);
 
+/* A name that a print format gives to a value of a field, or to some of its bits. */
+struct tracing_name {
+	const char *field, *name;
+	const char *separator; /* between the names of bits; NULL for the name of a whole value */
+	uint64_t value;
+};
+
+typedef VECTOR(struct tracing_name) tracing_names;
+
+/* Adds those of an event. The strings belong to `tracing`. */
+void tracing_list_names(const struct tracing *tracing, const struct event *event,
+			tracing_names *out);
+
 struct tracing_field {
 	const char *name, *type; /* the type as C has it: "const char *", "__data_loc char[]" */
 	uint32_t offset, size;

@@ -1,6 +1,7 @@
 #include "view/script/script.h"
 
 #include "format/auxtrace.h"
+#include "replay/addresses.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
 #include "view/script/script_hardware.h"
@@ -129,25 +130,16 @@ void line_add_trace(struct script_line *line)
 /* The address of a page fault is shown with what is mapped there. */
 void line_add_address(struct script_line *line)
 {
-	const struct event_attr *attr = &line->event->attr;
 	uint64_t address = line->sample->address;
 
 	if (line->fields & FIELD(TARGET))
 		return;
-	if (attr->type != PERF_TYPE_SOFTWARE || (attr->config != PERF_COUNT_SW_PAGE_FAULTS &&
-						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MIN &&
-						 attr->config != PERF_COUNT_SW_PAGE_FAULTS_MAJ)) {
+	if (!event_is_of_faults(line->event)) {
 		buffer_add_hex(line->out, address, 16, ' ');
 		return;
 	}
-	const struct mapping *mapping =
-		maps_find(line->context->task.maps, (int64_t)address < 0, address);
-	struct stack_entry entry = {
-		frames_get(&line->worker->frames, mapping ? mapping->module : NULL,
-			   mapping ? address - mapping->start + mapping->offset : address,
-			   PERF_RECORD_MISC_CPUMODE_UNKNOWN),
-		address,
-	};
+	struct stack_entry entry = { worker_address(line->worker, line->context, address),
+				     address };
 
 	script_frame_add(&line->frame_texts, (struct frame_style){ line->fields & FIELDS_OF_NAMES },
 			 &entry, line->out);

@@ -56,15 +56,11 @@ void hardware_text_free(struct hardware_text *text)
 
 static void source_add(uint64_t source, struct buffer *out)
 {
-	static const char *const labels[DATA_SOURCE_PARTS] = { " |OP ", "|LVL ", "|SNP ",
-							       "|TLB ", "|LCK ", "|BLK " };
 	size_t start = out->length;
 
 	buffer_add_hex(out, source, NUMBER_WIDTH, ' ');
-	for (enum data_source_part part = 0; part < DATA_SOURCE_PARTS; part++) {
-		buffer_add_string(out, labels[part]);
-		data_source_format(source, part, out);
-	}
+	buffer_add_char(out, ' ');
+	data_source_describe(source, out);
 	out->length = MIN_OF(out->length, start + SOURCE_WIDTH_LIMIT);
 	buffer_add(out, (char[]){ '\0', (char)(out->length - start) }, 2);
 }
@@ -104,16 +100,11 @@ void hardware_add_costs(struct script_line *line)
 		buffer_add_decimal(out, sample->third_weight, NUMBER_WIDTH, ' ');
 }
 
-static void registers_add(struct script_line *line, struct sample_registers registers,
-			  uint64_t mask)
+void hardware_format_registers(const struct hardware_text *text, struct sample_registers registers,
+			       uint64_t mask, struct buffer *out)
 {
-	struct buffer *out = line->out;
-
-	if (!registers.abi)
-		return;
-	buffer_format(out, " ABI:%lu ", registers.abi);
 	for (size_t i = 0; i < registers.values.count; i++, mask &= mask - 1) {
-		struct text name = line->text->registers[__builtin_ctzll(mask)];
+		struct text name = text->registers[__builtin_ctzll(mask)];
 
 		buffer_fill(out, ' ', 5 - MIN_OF(name.length, 5));
 		buffer_add_text(out, name);
@@ -121,6 +112,15 @@ static void registers_add(struct script_line *line, struct sample_registers regi
 		buffer_add_hex(out, words_at(registers.values, i), 0, 0);
 		buffer_add_char(out, ' ');
 	}
+}
+
+static void registers_add(struct script_line *line, struct sample_registers registers,
+			  uint64_t mask)
+{
+	if (!registers.abi)
+		return;
+	buffer_format(line->out, " ABI:%lu ", registers.abi);
+	hardware_format_registers(line->text, registers, mask, line->out);
 }
 
 void hardware_add_registers(struct script_line *line)

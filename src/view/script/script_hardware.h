@@ -18,6 +18,9 @@ void hardware_text_prepare(struct hardware_text *text, const struct header *head
 			   bool shows_counters, struct warnings *warnings);
 void hardware_text_free(struct hardware_text *text);
 
+/* Adds "NAME:VALUE " for each register of `mask`. */
+void hardware_format_registers(const struct hardware_text *text, struct sample_registers registers,
+			       uint64_t mask, struct buffer *out);
 /* Adds the events that were counted before a branch: as "EVENT=N ", or as a letter each time. */
 void hardware_add_counters(struct script_line *line, size_t branch, bool as_letters);
 

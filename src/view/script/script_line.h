@@ -39,5 +39,7 @@ field_formatter hardware_add_path;
 field_formatter trace_add_flags, trace_add_synth, trace_add_call, trace_add_target,
 	trace_add_instruction;
 
+/* Adds the kind of a branch, such as "call", padded. `flags` are of enum step_flag. */
+void trace_flags_format(unsigned flags, struct buffer *out);
 /* The line for an AUXTRACE_ERROR record. */
 void trace_error_format(const struct record *record, struct buffer *out);

@@ -35,15 +35,11 @@ static const char *kind_name(unsigned flags)
 	return "";
 }
 
-void trace_add_flags(struct script_line *line)
+void trace_flags_format(unsigned flags, struct buffer *out)
 {
-	struct buffer *out = line->out;
-	unsigned flags = trace_step_of(line->event, &line->context->record).flags;
 	unsigned edge = flags & (STEP_BEGIN | STEP_END);
 	unsigned kind = flags & ~(edge | STEP_IN_TRANSACTION);
 	const char *mark = flags & STEP_IN_TRANSACTION ? kind ? "(x)" : "x" : "";
-
-	buffer_add_string(out, "  ");
 	size_t start = out->length;
 
 	if (edge)
@@ -54,7 +50,13 @@ void trace_add_flags(struct script_line *line)
 		buffer_pad(out, start, (int)strlen(mark) - FLAGS_WIDTH);
 	buffer_add_string(out, mark);
 	buffer_pad(out, start, -FLAGS_WIDTH);
-	buffer_add_char(out, ' ');
+}
+
+void trace_add_flags(struct script_line *line)
+{
+	buffer_add_string(line->out, "  ");
+	trace_flags_format(trace_step_of(line->event, &line->context->record).flags, line->out);
+	buffer_add_char(line->out, ' ');
 }
 
 void trace_add_synth(struct script_line *line)
