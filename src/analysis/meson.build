@@ -1,7 +1,9 @@
 sources += files(
+  'event_switch.c',
   'hit_set.c',
   'quality.c',
   'redaction.c',
+  'time_ranges.c',
   'truncation.c',
   'diff/comparison.c',
   'diff/regression_gate.c',

@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-#include "base/macros.h"
+#include "base/buffer.h"
 
 /* Nanoseconds on a clock such as CLOCK_MONOTONIC. */
 static inline uint64_t clock_now(clockid_t clock)
@@ -16,3 +16,18 @@ static inline uint64_t clock_now(clockid_t clock)
 
 /* The same as the kernel's records would give it, which no time namespace shifts. */
 uint64_t clock_now_unshifted(clockid_t clock);
+
+/* A date, a time of day, or both, as people write them. */
+struct calendar_time {
+	struct tm parts;
+	uint32_t nanoseconds;
+	bool has_date, has_zone; /* without a zone, it is local */
+	long zone; /* in seconds east of Greenwich */
+};
+
+/* "2025-03-01", "14:30[:15[.5]]", or both, with a space or T between. Z or +HH:MM may follow. */
+bool calendar_parse(const char *text, struct calendar_time *time);
+/* Its whole seconds since 1970, or those of the same time of day `days` later. It needs a date. */
+int64_t calendar_seconds(const struct calendar_time *time, int days);
+/* Adds "2025-03-01 14:30:15" in local time, for seconds since 1970. */
+void calendar_format(int64_t seconds, struct buffer *out);

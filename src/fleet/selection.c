@@ -1,7 +1,6 @@
 #include "fleet/selection.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "fleet/tables.h"
 
 #define LABEL_LENGTH_LIMIT 1024
@@ -34,34 +33,16 @@ static bool age_parse(struct text text, int64_t now, int64_t *time)
 	return true;
 }
 
-static bool date_parse(const char *text, int64_t *time)
-{
-	struct tm date = { .tm_isdst = -1 }, zone = { 0 };
-	const char *at = strptime(text, "%Y-%m-%d", &date);
-
-	if (at && (*at == ' ' || *at == 'T'))
-		at = strptime(at + 1, "%H:%M", &date);
-	if (at && *at == ':')
-		at = strptime(at + 1, "%S", &date);
-	bool has_zone = at && *at;
-
-	if (has_zone)
-		at = strptime(at, "%z", &zone);
-	if (!at || *at || date.tm_year < 0)
-		return false;
-	int day = date.tm_mday;
-
-	*time = has_zone ? timegm(&date) - zone.tm_gmtoff : mktime(&date);
-	return date.tm_mday == day; /* February 30 has become a day of March */
-}
-
 struct error *selection_parse_time(const char *text, int64_t now, int64_t *time)
 {
+	struct calendar_time date;
 	uint64_t seconds;
 
 	if (*text == '@' && text_number(text_of(text + 1), 10, &seconds))
 		*time = (int64_t)MIN_OF(seconds, INT64_MAX);
-	else if (!age_parse(text_of(text), now, time) && !date_parse(text, time))
+	else if (calendar_parse(text, &date) && date.has_date && !date.nanoseconds)
+		*time = calendar_seconds(&date, 0);
+	else if (!age_parse(text_of(text), now, time))
 		return error_new("'%s' is no time; write an age such as 15m, 2h or 7d, or a date "
 				 "such as '2025-03-01 14:30'",
 				 text);

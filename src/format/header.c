@@ -199,3 +199,15 @@ const char *header_listed_path(const struct header *header, struct text path)
 
 	return entry ? entry->path.data : NULL;
 }
+
+struct error *header_clock_reference(const struct header *header, struct clock_reference *reference)
+{
+	struct cursor in = header_feature(header, FEATURE_CLOCK_DATA);
+
+	cursor_bytes(&in, 8); /* the version and the clock */
+	reference->time_of_day = cursor_u64(&in);
+	reference->time = cursor_u64(&in);
+	return in.overrun ? error_new("the recording does not say at what time of day its samples "
+				      "were taken; record with -k monotonic") :
+			    NULL;
+}

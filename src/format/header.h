@@ -116,6 +116,14 @@ void header_free(struct header *header);
 struct buffer *header_set_feature(struct header *header, enum feature feature);
 /* A cursor that has overrun if the feature is absent. */
 struct cursor header_feature(const struct header *header, enum feature feature);
+/* One moment, on the samples' clock and in nanoseconds since 1970. */
+struct clock_reference {
+	uint64_t time, time_of_day;
+};
+
+/* Fails, with the remedy, if the recording has none. */
+MUST_USE struct error *header_clock_reference(const struct header *header,
+					      struct clock_reference *reference);
 /* A feature that is one string, such as FEATURE_ARCH. Empty if it is absent. */
 struct text header_feature_text(const struct header *header, enum feature feature);
 

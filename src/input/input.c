@@ -75,6 +75,7 @@ static struct error *filter_build(struct input *input)
 		TRY(error_prefix(filter_add_names(&filter->dsos, settings->dsos), "--dsos"));
 	if (settings->symbols)
 		TRY(error_prefix(filter_add_symbols(filter, settings->symbols), "--symbols"));
+	filter->address_range = settings->address_range;
 	if (settings->pids)
 		TRY(error_prefix(filter_add_ids(&filter->pids, settings->pids), "--pid"));
 	if (settings->tids)
@@ -85,7 +86,9 @@ static struct error *filter_build(struct input *input)
 		TRY(error_prefix(filter_set_states(filter, settings->states, input->header),
 				 "--state"));
 	if (settings->times)
-		TRY(error_prefix(filter_set_times(filter, settings->times, input->header),
+		TRY(error_prefix(time_ranges_parse(&filter->times, settings->times,
+						   settings->times_are_relative, input->header,
+						   input->warnings),
 				 "--time"));
 	return NULL;
 }
@@ -195,11 +198,28 @@ static void reading_tick(void *context)
 		input_progress(input, "reading", reader_progress(input->reader));
 }
 
+struct error *input_link_filters(struct input *input)
+{
+	const struct input_settings *settings = input->settings;
+	struct event_switch *state = &input->event_switch;
+
+	filter_link(&input->filter, &input->filters);
+	*state = (struct event_switch){ .shows_switches = settings->shows_switches };
+	if (settings->switch_on)
+		TRY(error_prefix(input_find_event(input, settings->switch_on, &state->on),
+				 "--switch-on"));
+	if (settings->switch_off)
+		TRY(error_prefix(input_find_event(input, settings->switch_off, &state->off),
+				 "--switch-off"));
+	event_switch_link(state, settings->switches_last, &input->filters);
+	return NULL;
+}
+
 struct error *input_replay(struct input *input, const struct sink *sink)
 {
 	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
 
-	filter_link(&input->filter, &input->filters);
+	error = error ?: input_link_filters(input);
 	input->replay =
 		replay_new(input_source(input), &(struct replay_options){
 							.workers = input->workers,

@@ -1,6 +1,7 @@
 /* The settings and the set-up that every command that reads a recording shares. */
 #pragma once
 
+#include "analysis/event_switch.h"
 #include "analysis/profile/profile.h"
 #include "analysis/quality.h"
 #include "base/os/file.h"
@@ -26,6 +27,12 @@ struct input_settings {
 	uint64_t jobs, max_stack;
 	/* input_filter_options */
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
+	/* input_switch_options */
+	const char *switch_on, *switch_off;
+	bool shows_switches;
+	/* Only script sets these. */
+	bool times_are_relative, switches_last;
+	uint64_t address_range;
 } DESIGNATED;
 
 /* Frees what the options' parsers allocated. */
@@ -60,6 +67,7 @@ struct input {
 	struct header *header;
 	struct modules *modules;
 	struct filter filter;
+	struct event_switch event_switch;
 	filter_chain filters; /* input_replay() adds those of `filter` to a command's own */
 	struct replay *replay;
 	struct profile *profile;
@@ -112,6 +120,8 @@ MUST_USE struct error *input_decode_trace(struct input *input, const char *lette
 struct run_source input_source(struct input *input);
 MUST_USE struct error *input_check_trace(const struct input *input);
 
+/* Adds the settings' filters to `filters`. input_replay() does it. */
+MUST_USE struct error *input_link_filters(struct input *input);
 /*
  * Sends the whole recording through the pipeline, and warns of what the recorder lost. Makes
  * `replay`, even if it fails.
@@ -149,8 +159,11 @@ MUST_USE struct error *input_merge_cores(struct input *input, const char *event)
 MUST_USE struct error *input_match_event(const struct input *input, const struct event *event,
 					 const struct input *other, bool on_any_core,
 					 uint32_t *index);
+/* Finds the event of a name, which needs no modifiers. */
+MUST_USE struct error *input_find_event(const struct input *input, const char *name,
+					const struct event **found);
 /*
- * Finds the event of a name, which needs no modifiers. Without one, it is the profile's event with
+ * The same, as an index of the profile. Without a name, it is the profile's event with
  * the most samples, and with `is_only_one` a warning says if others have some too.
  */
 MUST_USE struct error *input_choose_event(const struct input *input, const char *name,

@@ -77,15 +77,23 @@ struct error *input_match_event(const struct input *input, const struct event *e
 	return NULL;
 }
 
+struct error *input_find_event(const struct input *input, const char *name,
+			       const struct event **found)
+{
+	*found = event_find_by_any_name(input->header, name);
+	return *found ? NULL :
+			error_new("%s has no event named %s; 'perch evlist' lists its events",
+				  input->name, name);
+}
+
 struct error *input_choose_event(const struct input *input, const char *name, bool is_only_one,
 				 uint32_t *index)
 {
-	const struct event *found = name ? event_find_by_any_name(input->header, name) : NULL;
+	const struct event *found = NULL;
 	size_t count = 0;
 
-	if (name && !found)
-		return error_new("%s has no event named %s; 'perch evlist' lists its events",
-				 input->name, name);
+	if (name)
+		TRY(input_find_event(input, name, &found));
 	*index = found ? groups_slot(&input->cores, found->index).counted :
 			 profile_busiest_event(input->profile);
 	if (found || !is_only_one)

@@ -29,6 +29,9 @@ static struct error *settings_check(const struct input_settings *settings)
 	if (settings->times)
 		return error_new("--time is by one recording's clock; with --from, use --since and "
 				 "--until");
+	if (settings->switch_on || settings->switch_off)
+		return error_new("a fleet's samples are in no order, which --switch-on and "
+				 "--switch-off need; use --since and --until");
 	if (unstored)
 		return error_new("%s: a fleet's samples have no process ids, CPUs or source files; "
 				 "choose with --comms or --label",

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "format/io/features.h"
 #include "view/attr_text.h"
 
@@ -339,8 +340,7 @@ static void clock_show(struct showing *show)
 					     [CLOCK_MONOTONIC_RAW] = "monotonic_raw",
 					     [CLOCK_BOOTTIME] = "boottime",
 					     [CLOCK_TAI] = "tai" };
-	char date[64] = "";
-	struct tm local;
+	AUTO_BUFFER struct buffer date = { 0 };
 
 	cursor_u32(&show->in); /* the version */
 	uint32_t id = cursor_u32(&show->in);
@@ -349,13 +349,12 @@ static void clock_show(struct showing *show)
 	time_t seconds = (time_t)(wall / NS_PER_SECOND);
 	unsigned microseconds = (unsigned)(wall % NS_PER_SECOND / 1000);
 
-	if (localtime_r(&seconds, &local))
-		(void)strftime(date, sizeof(date), "%F %T", &local);
+	calendar_format(seconds, &date);
 	buffer_format(show->out,
 		      "# clockid: %s (%u)\n# reference time: %s.%06u = %ld.%06u (TOD) = %" PRIu64
 		      ".%09" PRIu64 " (%s)\n",
-		      name, id, date, microseconds, seconds, microseconds, time / NS_PER_SECOND,
-		      time % NS_PER_SECOND, name);
+		      name, id, buffer_string(&date), microseconds, seconds, microseconds,
+		      time / NS_PER_SECOND, time % NS_PER_SECOND, name);
 }
 
 static void hybrid_show(struct showing *show)

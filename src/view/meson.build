@@ -32,6 +32,8 @@ sources += files(
   'report/sort_keys.c',
   'report/top_heading.c',
   'script/script.c',
+  'script/script_dumps.c',
+  'script/script_extras.c',
   'script/script_fields.c',
   'script/script_frame.c',
   'script/script_hardware.c',

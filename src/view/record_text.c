@@ -107,6 +107,29 @@ static void build_id_entry_format(const struct record *record, struct buffer *ou
 	buffer_add_printable(out, entry.path);
 }
 
+static void poked_bytes_format(const char *title, struct cursor *in, size_t count,
+			       struct buffer *out)
+{
+	const uint8_t *bytes = cursor_bytes(in, count);
+
+	for (size_t i = 0; bytes && i < count; i++) {
+		if (i % DUMP_ROW == 0)
+			buffer_format(out, "\n            %s bytes:", title);
+		buffer_format(out, " %02x", bytes[i]);
+	}
+}
+
+static void text_poke_format(const struct record *record, struct buffer *out)
+{
+	struct cursor in = record_body(record);
+	uint64_t address = cursor_u64(&in);
+	unsigned before = cursor_u16(&in), after = cursor_u16(&in);
+
+	buffer_format(out, " %" PRIx64 "  old len %u new len %u", address, before, after);
+	poked_bytes_format("Old", &in, before, out);
+	poked_bytes_format("New", &in, after, out);
+}
+
 /*
  * In a template, "%" takes the record's next field: a size in bytes and then d (signed), u, x, X
  * (with "0x") or _ (not shown); or s for a string.
@@ -133,7 +156,7 @@ static const struct {
 	[PERF_RECORD_KSYMBOL] = { " addr %8x len %4u type %2u flags 0x%2x name %s" },
 	[PERF_RECORD_BPF_EVENT] = { " type %2u, flags %2u, id %4u" },
 	[PERF_RECORD_CGROUP] = { " cgroup: %8u %s" },
-	[PERF_RECORD_TEXT_POKE] = { " %8x old len %2u new len %2u" },
+	[PERF_RECORD_TEXT_POKE] = { .format = text_poke_format },
 	[PERF_RECORD_AUX_OUTPUT_HW_ID] = { " hw_id: %8X" },
 	[RECORD_CALLCHAIN_DEFERRED] = { " cookie: %8X nr: %8u" },
 	[RECORD_ATTR] = { " type: %4u size: %4u config: %8X" },

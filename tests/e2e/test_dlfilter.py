@@ -47,5 +47,8 @@ def test_a_file_that_is_no_filter_is_named(perch, faults, tmp_path):
 def test_filters_are_listed_and_found_in_perfs_folder(perch, perf, faults, keep):
     ours, theirs = (tool("script", "--list-dlfilters").stdout for tool in (perch, perf))
     assert "Keeps one function" in ours and sorted(ours.split("\n")) == sorted(theirs.split("\n"))
+    verbose = [sorted(tool("script", "-v", "--list-dlfilters").stdout.split("\n"))
+               for tool in (perch, perf)]
+    assert verbose[0] == verbose[1] and len(verbose[0]) > ours.count("\n") + 1
     words = "script", "-i", faults("-d"), "-F", "time", "--dlfilter", "dlfilter-show-cycles.so"
     assert perch(*words).stdout == perf(*words).stdout

@@ -100,6 +100,15 @@ def test_script_agrees_with_perf(perch, perf, program, steps, words):
     assert_same(perch, perf, path, *words.split())
 
 
+def test_a_graph_has_the_calls_of_its_functions_and_all_their_returns(perch, perf, program, steps):
+    path = save(recording(program, Encoder().run(steps)).file())
+    words = "--graph-function", "choose,collatz"
+    calls = assert_same(perch, perf, path, "--call-trace", *words)
+    lines = script(perch, path, "--call-ret-trace", *words)
+    kinds = Counter(line.split()[3] for line in lines)
+    assert kinds == {"call": len(calls), "return": len(calls)}
+
+
 def test_call_chains_agree_with_perf(perch, perf, program, steps):
     path = save(recording(program, Encoder().run(steps)).file())
     ours, theirs = (tool.samples(path, "--itrace=i13ig5", "--no-inline") for tool in (perch, perf))

@@ -265,3 +265,65 @@ def test_an_event_that_a_pipe_announces_late_sees_the_data_mapped_before(perch):
     data.sample(faults, ip=0x1000, address=0x3010)
     Path("perf.data").write_bytes(data.pipe())
     assert "3010 (/data)" in script(perch, "perf.data", "-F", "sw:addr,dso")
+
+
+def test_stacks_stop_at_a_function(perch, each_perf, faults, comparable):
+    ours, theirs = (script(tool, faults("-g"), "--no-inline", "--comms", "faults", *OWN,
+                           "--stop-bt", "left,right,recurse") for tool in (perch, each_perf))
+    assert ours.count("recurse+") == 150 and comparable(ours) == comparable(theirs)
+
+
+def test_source_lines_follow_their_samples(perch, perf, faults):
+    ours, theirs = (script(tool, faults(), "-F", "ip,srccode", "-S", "touch,right,main")
+                    for tool in (perch, perf))
+    assert "\n|28       \t\tmemory[i * size] = 1;" in ours and ours == theirs
+
+
+def test_an_address_stands_for_a_symbol(perch, perf, faults):
+    address = int(script(perf, faults(), "-F", "ip", "-S", "touch").split()[0], 16)
+    for start, length, count in (address, 0, 870), (address - 2, 3, 870), (address - 2, 2, 0):
+        words = "-F", "ip", "-S", hex(start), "--addr-range", length
+        ours = script(perch, faults(), *words)
+        assert ours.count("\n") == count and ours == script(perf, faults(), *words)
+
+
+def test_each_event_gets_a_file(perch, new_perf, faults):
+    def dumps(tool, folder):
+        Path(folder).mkdir()
+        Path(folder, "in").write_bytes(faults("-e", "minor-faults:u").read_bytes())
+        result = tool("script", "-i", "in", "-F", "time,period,event,ip", "--per-event-dump",
+                      cwd=folder)
+        return result.stdout, {path.name: path.read_text() for path in Path(folder).glob("*.dump")}
+
+    ours = dumps(perch, "ours")
+    assert len(ours[1]) == 2 and ours == dumps(new_perf, "theirs")
+    data = Recording(Event("../cpu/x/"))
+    data.sample()
+    Path("in").write_bytes(data.file())
+    perch("script", "-i", "in", "--per-event-dump")
+    assert " ../cpu/x/: " in Path("in..._cpu_x_.dump").read_text()
+
+
+def test_the_output_and_the_records_of_bpf(perch, new_perf):
+    data = Recording(Event("bpf-output", 1, 10, USUAL | Field.RAW))
+    for raw in b"hello", bytes(range(20)), b"abcd", b"a whole line of text\n", b"a\0b":
+        data.sample(raw=raw, time=5)
+    data.side_band(Type.KSYMBOL, data.pack("QIHH", 2**64 - 4096, 64, 1, 0) + b"prog\0", time=6)
+    data.side_band(Type.BPF_EVENT, data.pack("HHI8x", 1, 0, 7), time=7)
+    data.side_band(Type.TEXT_POKE, data.pack("QHH", 2**63, 2, 20) + bytes(range(22)), time=8)
+    Path("in").write_bytes(data.file())
+    for flag in "--show-bpf-events", "--show-text-poke-events":
+        ours = script(perch, "in", flag)
+        assert 'BPF string: "hello"' in ours and ours == script(new_perf, "in", flag)
+
+
+def test_the_order_is_checked_or_left_as_it_is(perch, perf):
+    data = Recording()
+    for time in 30, 10, 20:
+        data.sample(time=time)
+    Path("in").write_bytes(data.file())
+    for tool in perch, perf:
+        result = tool("script", "-i", "in", "-d")
+        assert not result.stdout and "Misordered timestamps: 0\n" in result.stderr
+        dump = script(tool, "in", "--dump-unsorted-raw-trace")
+        assert re.findall(r"^(\d+) .*RECORD_SAMPLE", dump, re.M) == ["30", "10", "20"]

@@ -75,6 +75,14 @@ def test_the_path_between_branches(perch, program):
     assert "\tmismatch of LBR data and executable" in lines
 
 
+def test_the_path_is_cut_to_its_last_blocks(perch, new_perf, program):
+    data = hardware.branch_counters(program)
+    whole, ours, theirs = (
+        script(tool, data, "brstackinsn", "--max-blocks", blocks).split("\n\n")[0]
+        for tool, blocks in ((perch, 0), (perch, 1), (new_perf, 1)))
+    assert ours == theirs and ours.count("PRED") == 2 < whole.count("PRED")
+
+
 def test_missing_code_is_said_once(perch):
     Path("perf.data").write_bytes(hardware.branch_counters("/no/such/program").file())
     result = perch("script", "-F", "brstackinsn")

@@ -1,7 +1,5 @@
 #include "analysis/profile/filter.h"
 
-#include <math.h>
-
 #include "analysis/profile/locations.h"
 #include "base/os/file.h"
 
@@ -16,6 +14,7 @@ void filter_free(struct filter *filter)
 	map_free(&filter->pids);
 	map_free(&filter->tids);
 	vector_free(&filter->times);
+	vector_free(&filter->addresses);
 }
 
 static struct error *name_file_add(struct strings *names, struct text path_text)
@@ -72,7 +71,10 @@ struct error *filter_add_symbols(struct filter *filter, const char *list)
 	TRY(filter_add_names(names, list));
 	for (size_t i = 0, count = names->texts.count; i < count; i++) {
 		struct text name = names->texts.items[i];
+		uint64_t address;
 
+		if (text_number(name, 16, &address))
+			vector_push(&filter->addresses, address);
 		if (text_ends(name, INLINED_SUFFIX))
 			strings_add(names, (struct text){ name.data,
 							  name.length - strlen(INLINED_SUFFIX) });
@@ -123,93 +125,6 @@ struct error *filter_set_states(struct filter *filter, const char *list,
 	return header_check_states(header);
 }
 
-/* Leaves `*time` alone if the text is empty. */
-static bool seconds_parse(struct text text, uint64_t *time)
-{
-	uint64_t seconds = 0, fraction = 0;
-	struct text whole;
-
-	if (!text_split(&text, '.', &whole))
-		return true;
-	if ((whole.length && !text_number(whole, 10, &seconds)) ||
-	    (text.length && !text_number(text, 10, &fraction)) || text.length > 9 ||
-	    seconds >= UINT64_MAX / NS_PER_SECOND)
-		return false;
-	for (size_t digits = text.length; digits < 9; digits++)
-		fraction *= 10;
-	*time = seconds * NS_PER_SECOND + fraction;
-	return true;
-}
-
-static bool time_range_parse(struct text text, struct time_range *range)
-{
-	struct text first;
-
-	*range = (struct time_range){ 0, UINT64_MAX };
-	if (!text_split(&text, ',', &first) || !seconds_parse(first, &range->first) ||
-	    !seconds_parse(text, &range->last))
-		return false;
-	range->last = range->last ? range->last : UINT64_MAX;
-	return range->first <= range->last;
-}
-
-/* "10%" is the first tenth, "10%/3" the third, and "20%-30%" the same. */
-static bool share_range_parse(struct text text, struct time_range all, struct time_range *range)
-{
-	AUTO_FREE char *string = text_copy(text);
-	char *end;
-	double from = 0, to = strtod(string, &end);
-	uint64_t slice;
-
-	if (end == string || *end++ != '%')
-		return false;
-	if (*end == '-') {
-		from = to;
-		to = strtod(end + 1, &end);
-		if (strcmp(end, "%") != 0)
-			return false;
-	} else if (*end == '/' && text_number(text_of(end + 1), 10, &slice) && slice) {
-		from = to * (double)(slice - 1);
-		to *= (double)slice;
-	} else if (*end) {
-		return false;
-	}
-	if (!(from >= 0 && from < to && to <= 100 + 1e-9))
-		return false;
-	long double span = (long double)(all.last - all.first);
-
-	/* Neighbouring shares must not both hold a sample on their border. */
-	range->first = all.first + (uint64_t)roundl(span * from / 100);
-	range->last =
-		to >= 100 - 1e-9 ? all.last : all.first + (uint64_t)roundl(span * to / 100) - 1;
-	return true;
-}
-
-struct error *filter_set_times(struct filter *filter, const char *ranges,
-			       const struct header *header)
-{
-	struct cursor in = header_feature(header, FEATURE_SAMPLE_TIME);
-	struct text rest = text_of(ranges), piece;
-	struct time_range all, range;
-	bool in_shares = strchr(ranges, '%');
-
-	all.first = cursor_u64(&in);
-	all.last = cursor_u64(&in);
-	if (in_shares && (!all.last || all.last < all.first))
-		return error_new("the recording does not say when its samples start and end; give "
-				 "the times in seconds, as 'perch script' shows them");
-	while (in_shares ? text_split(&rest, ',', &piece) : text_word(&rest, &piece)) {
-		if (in_shares ? !share_range_parse(piece, all, &range) :
-				!time_range_parse(piece, &range))
-			return error_new(
-				"'%.*s' is no range of time; write START,STOP in seconds, or "
-				"shares such as 10%%/2 or 0%%-25%%",
-				TEXT_ARGS(piece));
-		vector_push(&filter->times, range);
-	}
-	return NULL;
-}
-
 bool filter_covers_time(const struct filter *filter, uint64_t time)
 {
 	vector_each(range, &filter->times) {
@@ -246,6 +161,19 @@ static bool symbols_hold_inlined(const struct strings *symbols, struct frame *fr
 	return false;
 }
 
+bool filter_names_frame(const struct strings *names, struct frame *frame, bool or_inlined)
+{
+	return symbols_hold(names, frame) || (or_inlined && symbols_hold_inlined(names, frame));
+}
+
+static bool addresses_hold(const struct filter *filter, uint64_t ip)
+{
+	vector_each(address, &filter->addresses)
+		if (ip >= *address && ip - *address < MAX_OF(filter->address_range, 1))
+			return true;
+	return false;
+}
+
 static bool sample_is_covered(void *self, struct worker *worker,
 			      const struct sample_context *context, const struct sample *sample)
 {
@@ -273,8 +201,9 @@ static bool sample_passes(void *self, struct worker *worker, const struct sample
 	    !names_hold(&filter->dsos, module ? module->name : UNKNOWN_NAME) &&
 	    !(module && names_hold(&filter->dsos, module->path)))
 		return false;
-	return !filter->symbols.texts.count || symbols_hold(&filter->symbols, leaf) ||
-	       (filter->has_inlined && symbols_hold_inlined(&filter->symbols, leaf));
+	return !filter->symbols.texts.count ||
+	       filter_names_frame(&filter->symbols, leaf, filter->has_inlined) ||
+	       (module && addresses_hold(filter, sample->ip));
 }
 
 void filter_link(struct filter *filter, filter_chain *chain)

@@ -1,6 +1,7 @@
 /* Which samples a command looks at. A zeroed filter passes all. Workers share one. */
 #pragma once
 
+#include "analysis/time_ranges.h"
 #include "pmu/cpu_set.h"
 #include "replay/replay.h"
 
@@ -8,7 +9,10 @@ struct filter {
 	/* Each passes all while it is empty. */
 	struct strings comms, dsos, symbols;
 	struct map pids, tids;
-	VECTOR(struct time_range { uint64_t first, last; }) times;
+	time_ranges times;
+	/* The symbols that are numbers, and for how many bytes each stands; 0 is as 1. */
+	VECTOR(uint64_t) addresses;
+	uint64_t address_range;
 
 	bool has_inlined; /* `symbols` may name inlined functions */
 	struct cpu_set cpus;
@@ -27,9 +31,6 @@ MUST_USE struct error *filter_set_cpus(struct filter *filter, const char *list,
 				       const struct header *header);
 MUST_USE struct error *filter_set_states(struct filter *filter, const char *list,
 					 const struct header *header);
-/* perf's --time: "START,STOP ..." in seconds, or shares such as "10%/2,50%-60%". */
-MUST_USE struct error *filter_set_times(struct filter *filter, const char *ranges,
-					const struct header *header);
 
 static inline bool filter_covers_cpu(const struct filter *filter, uint32_t cpu)
 {
@@ -37,6 +38,9 @@ static inline bool filter_covers_cpu(const struct filter *filter, uint32_t cpu)
 }
 
 bool filter_covers_time(const struct filter *filter, uint64_t time);
+/* Whether one of `names` is the frame's function, or with `or_inlined` one that is inlined there.
+ */
+bool filter_names_frame(const struct strings *names, struct frame *frame, bool or_inlined);
 
 /*
  * Adds what is set to a chain, which borrows `filter`. A sample of another time or CPU is not

@@ -85,12 +85,25 @@ const struct option input_filter_options[] = {
 	{ 0, "tid", "LIST", "Only these threads.", FIELD_OF(tids) },
 	{ 'C', "cpu", "LIST", "Only these CPUs, such as 0,4-7.", FIELD_OF(cpus) },
 	{ 0, "time", "RANGES",
-	  "Only these times: START,STOP in seconds, or shares such as 10%/2 or 0%-25%.",
+	  "Only these times: START,STOP in seconds, as +1.5,+2 from the first sample, or as times "
+	  "of day such as 10:11:19.4,10:11:20, which may have dates; or shares such as 10%/2 or "
+	  "0%-25%.",
 	  FIELD_OF(times) },
 	{ 0, "state", "LIST",
 	  "Of a --wall recording, only running or waiting, or the kinds of waiting: sleep, disk "
 	  "and runnable.",
 	  FIELD_OF(states) },
+	{ 0 },
+};
+
+const struct option input_switch_options[] = {
+	{ 0, "switch-on", "EVENT", "Leave samples out until there is one of this event.",
+	  FIELD_OF(switch_on) },
+	{ 0, "switch-off", "EVENT",
+	  "Leave samples out from one of this event on, until --switch-on's comes again.",
+	  FIELD_OF(switch_off) },
+	{ 0, "show-on-off-events", NULL, "Keep the samples that switch.",
+	  FIELD_OF(shows_switches) },
 	{ 0 },
 };
 

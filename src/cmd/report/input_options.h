@@ -14,6 +14,7 @@
 MUST_USE struct error *itrace_parse(void *settings, const char *value);
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];
+extern const struct option input_switch_options[];
 /* Those of them that top has, without the letters that mean something else there. */
 extern const struct option input_live_options[];
 
@@ -35,6 +36,11 @@ MUST_USE struct error *input_add_label(void *settings, const char *value);
 		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
 	{                                                                                          \
 		"Filters", input_filter_options, offsetof(settings, input)                         \
+	}
+
+#define SWITCH_GROUP(settings)                                                                     \
+	{                                                                                          \
+		"Between two events", input_switch_options, offsetof(settings, input)              \
 	}
 
 /* For input_open(): the line of cli/progress.h. */

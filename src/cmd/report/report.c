@@ -494,6 +494,7 @@ static void presets_take(void *context)
 		{ "Branches and memory", hardware_options },                                       \
 		{ "Annotating in the browser", annotator_options,                                  \
 		  offsetof(struct report_settings, annotator) },                                   \
+		SWITCH_GROUP(struct report_settings),                                              \
 		MERGING_INPUT_GROUPS(struct report_settings),                                      \
 	{                                                                                          \
 		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
@@ -503,9 +504,9 @@ static const char lacking[] =
 	"-H --hierarchy -m --modules -p --parent -T --threads -w --column-widths -x "
 	"--exclude-other --addr2line --asm-raw --demangle-kernel --disable-order --group-sort-idx "
 	"--gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump --percent-type --pretty "
-	"--raw-trace --samples --show-cpu-utilization --showcpuutilization --show-on-off-events "
+	"--raw-trace --samples --show-cpu-utilization --showcpuutilization "
 	"--show-ref-call-graph --skip-empty --socket-filter --stdio-color --stitch-lbr "
-	"--switch-off --switch-on --symbol-filter --tasks --time-quantum --type-profile --latency "
+	"--symbol-filter --tasks --time-quantum --type-profile --latency "
 	"--parallelism --addr2line-style --unwind-style";
 
 const struct command report_command = {

@@ -6,13 +6,15 @@
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
 #include "cmd/report/script_user.h"
+#include "view/spool.h"
 
 struct settings {
 	struct input_settings input;
 	struct inspect_settings inspect;
 	struct user_settings user;
 	struct script_options script;
-	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds;
+	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds, bpf, text_pokes;
+	bool from_first, from_last, dumps_events, checks_order, is_verbose;
 	const char *letters; /* for a trace, unless --itrace gives others */
 } DESIGNATED;
 
@@ -51,23 +53,47 @@ static struct error *instructions_parse(void *settings, const char *value)
 			    "i0nse");
 }
 
+static struct error *names_parse(void *names, const char *value)
+{
+	return filter_add_names(names, value);
+}
+
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
 static const struct option options[] = {
 	{ 'F', "fields", "LIST",
 	  "The fields to show, or with + and - those to add and remove: comm, pid, tid, cpu, misc, "
-	  "time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
+	  "tod, time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
 	  "weight, ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, "
 	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, "
-	  "callindent, synth, insn, insnlen, disasm. A leading hw:, sw:, trace:, raw: or break: "
+	  "callindent, synth, insn, insnlen, disasm, bpf-output, srccode. A leading hw:, sw:, "
+	  "trace:, raw: or break: "
 	  "limits the list to that kind of event.",
 	  OPTION_PARSER(fields_parse) },
 	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
 	  FIELD_OF(script.hides_stacks) },
 	{ 0, "ns", NULL, "Show times in nanoseconds.", FIELD_OF(script.nanoseconds) },
+	{ 0, "reltime", NULL,
+	  "Show times since the first line. The seconds of --time then count from the first "
+	  "sample.",
+	  FIELD_OF(from_first) },
+	{ 0, "deltatime", NULL, "Show times since the line before.", FIELD_OF(from_last) },
+	{ 'L', "Latency", NULL, "Show the thread's name and the CPU in narrow columns.",
+	  FIELD_OF(script.is_narrow) },
+	{ 0, "stop-bt", "LIST", "End each stack at the first of these functions.",
+	  OPTION_FIELD_PARSER(names_parse, struct settings, script.last_functions) },
+	{ 0, "max-blocks", "N", "With brstackinsn, show only the code after the last N+1 branches.",
+	  FIELD_OF(script.max_blocks) },
+	{ 0, "addr-range", "N", "An address in --symbols stands for N bytes, and not for one.",
+	  FIELD_OF(input.address_range) },
+	{ 0, "per-event-dump", NULL, "Write the samples of each event to RECORDING.EVENT.dump.",
+	  FIELD_OF(dumps_events) },
 	{ 0, "call-trace", NULL, "Show the calls of an instruction trace, indented.",
 	  OPTION_PARSER(calls_parse) },
 	{ 0, "call-ret-trace", NULL, "Show its calls and returns.", OPTION_PARSER(returns_parse) },
+	{ 0, "graph-function", "LIST",
+	  "Show only the calls of these functions, and what they call.",
+	  OPTION_FIELD_PARSER(names_parse, struct settings, script.graph_functions) },
 	{ 0, "insn-trace", "raw|disasm", "Show each of its instructions.",
 	  OPTION_PARSER(instructions_parse), .implied = "raw" },
 	{ 0, "show-task-events", NULL, "Show forks, exits and new names too.", FIELD_OF(tasks) },
@@ -77,6 +103,14 @@ static const struct option options[] = {
 	{ 0, "show-namespace-events", NULL, "Show namespaces too.", FIELD_OF(namespaces) },
 	{ 0, "show-cgroup-events", NULL, "Show new cgroups too.", FIELD_OF(cgroups) },
 	{ 0, "show-round-events", NULL, "Show the recorder's rounds too.", FIELD_OF(rounds) },
+	{ 0, "show-bpf-events", NULL, "Show BPF programs as they come and go too.", FIELD_OF(bpf) },
+	{ 0, "show-text-poke-events", NULL, "Show changes to the kernel's code too.",
+	  FIELD_OF(text_pokes) },
+	{ 0, "dump-unsorted-raw-trace", NULL, "The same as -D.", FIELD_OF(inspect.dump) },
+	{ 'd', "debug-mode", NULL, "Show no samples, but how many records are out of order.",
+	  FIELD_OF(checks_order) },
+	{ 'v', "verbose", NULL, "With --list-dlfilters, add the filters' long descriptions.",
+	  FIELD_OF(is_verbose) },
 	{ 0 },
 };
 
@@ -97,12 +131,37 @@ static void records_choose(struct settings *settings, bool has_trace)
 		{ settings->namespaces, PERF_RECORD_NAMESPACES },
 		{ settings->cgroups, PERF_RECORD_CGROUP },
 		{ settings->rounds, RECORD_FINISHED_ROUND },
+		{ settings->bpf || settings->text_pokes, PERF_RECORD_KSYMBOL },
+		{ settings->bpf, PERF_RECORD_BPF_EVENT },
+		{ settings->text_pokes, PERF_RECORD_TEXT_POKE },
 		{ has_trace, RECORD_AUXTRACE_ERROR },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(records); i++)
 		settings->script.shown_records[records[i].type / 64] |=
 			(uint64_t)records[i].is_shown << records[i].type % 64;
+}
+
+static struct error *order_check(struct input *input)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	TRY(input_replay(input, &(struct sink){ .needs = SINK_UNFILTERED }));
+	buffer_format(&out, "Misordered timestamps: %lu\n", replay_totals(input->replay)->late);
+	spool_remark(&out);
+	return NULL;
+}
+
+static struct error *samples_print(struct settings *settings, struct input *input,
+				   struct script *script)
+{
+	struct sink sink = script_sink(script);
+
+	TRY(script_begin(script, input->header));
+	TRY(user_replay(&settings->user, input, &sink));
+	if (!sink.take_record)
+		warnings_absorb(input->warnings, input_check_samples(input));
+	return script_finish(script);
 }
 
 static struct error *script_run(void *context, struct invocation *invocation)
@@ -112,22 +171,39 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	AUTO_INPUT struct input input = { 0 };
 	bool is_done = false;
 
-	TRY(user_run_early(&settings->user, false, invocation, &is_done));
+	TRY(user_run_early(&settings->user, settings->is_verbose, invocation, &is_done));
 	if (is_done)
 		return NULL;
+	if (settings->from_first && settings->from_last)
+		return error_new("give either --reltime or --deltatime");
+	settings->input.times_are_relative = settings->from_first;
+	settings->input.switches_last = true;
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
+	if (settings->checks_order)
+		return order_check(&input);
 	if (settings->user.script || settings->user.starter)
 		return user_run_script(&settings->user, settings->letters ?: "cep", &input,
 				       invocation);
 	TRY(input_decode_trace(&input, settings->letters ?: "cep"));
+	if (chosen->graph_functions.texts.count && !input.itrace)
+		return error_new(
+			"--graph-function needs an instruction trace, and %s has none; for "
+			"samples, use --symbols",
+			input.name);
 	TRY(field_choice_check(&chosen->fields, input.header, settings->input.is_as_perf));
 	records_choose(settings, input.itrace);
 	chosen->inlines = !settings->input.no_inline;
 	chosen->full_paths = settings->input.full_paths;
+	chosen->time_origin = settings->from_first ? FROM_FIRST_LINE :
+			      settings->from_last  ? FROM_LAST_LINE :
+						     FROM_CLOCK;
+	chosen->dump_prefix = !settings->dumps_events ? NULL :
+			      strcmp(input.path, "-") ? input.path :
+							"perf.data";
 	chosen->max_stack = input.max_stack;
 	chosen->filter = &input.filter;
 	chosen->warnings = invocation->warnings;
@@ -135,18 +211,19 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	input.hides_progress = isatty(STDOUT_FILENO);
 
 	struct script *script = script_new(chosen, input.header);
-	struct sink sink = script_sink(script);
-	struct error *error = user_replay(&settings->user, &input, &sink);
+	struct error *error = samples_print(settings, &input, script);
 
 	script_free(script);
-	if (!error && !sink.take_record)
-		warnings_absorb(invocation->warnings, input_check_samples(&input));
 	return error;
 }
 
-static void settings_release(void *settings)
+static void settings_release(void *context)
 {
-	user_settings_free(&((struct settings *)settings)->user);
+	struct settings *settings = context;
+
+	user_settings_free(&settings->user);
+	strings_free(&settings->script.last_functions);
+	strings_free(&settings->script.graph_functions);
 }
 
 const struct command script_command = {
@@ -155,19 +232,14 @@ const struct command script_command = {
 		.groups = (const struct option_group[]){
 			{ "Output", options },
 			INPUT_GROUPS(struct settings),
+			SWITCH_GROUP(struct settings),
 			{ "Scripts and filters", user_options, offsetof(struct settings, user) },
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "-a --all-cpus -d --debug-mode -L "
-			   "--Latency -v --verbose --addr-range --addr2line "
-			   "--deltatime --demangle-kernel "
-			   "--dump-unsorted-raw-trace --graph-function --guest-code "
+		.lacking = "-a --all-cpus --addr2line --demangle-kernel --guest-code "
 			   "--guestkallsyms --guestmodules --guestmount --guestvmlinux "
-			   "--max-blocks --merge-callchains --per-event-dump "
-			   "--reltime --show-bpf-events --show-kernel-path --show-on-off-events "
-			   "--show-text-poke-events --stitch-lbr --stop-bt --switch-off "
-			   "--switch-on --unwind-style --xed",
+			   "--merge-callchains --show-kernel-path --stitch-lbr --unwind-style --xed",
 		.runs_command = true,
 	},
 	.summary = "Print each sample of a recording, with its stack.",

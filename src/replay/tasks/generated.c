@@ -41,15 +41,14 @@ bool generated_has_dump(const struct generated *generated)
  */
 static void process_describe(const struct generated *generated, const struct jit_context *context)
 {
-	struct cursor clock = header_feature(context->header, FEATURE_CLOCK_DATA);
+	struct clock_reference clock;
+	struct error *no_clock = header_clock_reference(context->header, &clock);
 	struct cursor times = header_feature(context->header, FEATURE_SAMPLE_TIME);
 	struct jit_process process = { 0 };
+	uint64_t first = cursor_u64(&times), last = cursor_u64(&times);
+	uint64_t offset = clock.time_of_day - clock.time;
 
-	cursor_bytes(&clock, 8); /* the version and the clock */
-	uint64_t offset = cursor_u64(&clock), first = cursor_u64(&times), last = cursor_u64(&times);
-
-	offset -= cursor_u64(&clock);
-	if (!clock.overrun) {
+	if (!no_clock) {
 		process.born_at = generated->born_at ? generated->born_at + offset : 0;
 		process.recorded_from = first ? first + offset : 0;
 		process.recorded_until = last ? last + offset : 0;
@@ -58,6 +57,7 @@ static void process_describe(const struct generated *generated, const struct jit
 		if (modules_were_recorded_at(context->modules, last + offset, CLOCK_MARGIN))
 			process.born_at = generated->born_at + offset - CLOCK_MARGIN;
 	}
+	error_free(no_clock);
 	/* Where processes are running, a sweep may free these. */
 	process.dump = context->live ? NULL : generated_dump(generated);
 	process.parent_map = context->live ? NULL : generated->parent_map;

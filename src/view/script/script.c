@@ -1,13 +1,16 @@
 #include "view/script/script.h"
 
+#include "base/clock.h"
 #include "format/auxtrace.h"
 #include "replay/addresses.h"
 #include "replay/trace_text.h"
 #include "view/record_text.h"
+#include "view/script/script_dumps.h"
 #include "view/script/script_hardware.h"
 #include "view/spool.h"
 
 #define COMM_WIDTH 16
+#define NARROW_COMM_WIDTH 8
 #define ID_WIDTH 7
 
 struct script {
@@ -17,6 +20,8 @@ struct script {
 	bool shows_stacks; /* for any event */
 	uint64_t fields; /* of any event */
 	struct hardware_text hardware;
+	struct clock_reference clock; /* if the time of day is shown */
+	struct event_dumps dumps;
 };
 
 static void id_add(struct buffer *out, uint32_t id, int width, char after)
@@ -33,11 +38,15 @@ static void task_format(const struct script_line *line, struct buffer *out)
 	uint64_t fields = line->fields;
 
 	if (fields & FIELD(COMM)) {
-		if (line->comm)
-			buffer_add_printable(out, text_of(line->comm));
-		else
-			buffer_format(out, ":%d", (int)line->tid);
-		if (!line->script->shows_stacks || !(fields & FIELD(IP)))
+		AUTO_FREE char *number = line->comm ? NULL : string_format(":%d", (int)line->tid);
+		struct text name = text_of(line->comm ?: number);
+
+		if (line->options->is_narrow)
+			name.length = MIN_OF(name.length, NARROW_COMM_WIDTH);
+		buffer_add_printable(out, name);
+		if (line->options->is_narrow)
+			buffer_pad(out, 0, NARROW_COMM_WIDTH);
+		else if (!line->script->shows_stacks || !(fields & FIELD(IP)))
 			buffer_pad(out, 0, COMM_WIDTH);
 		buffer_add_char(out, ' ');
 	}
@@ -64,6 +73,10 @@ void line_add_task(struct script_line *line)
 
 void line_add_cpu(struct script_line *line)
 {
+	if (line->options->is_narrow) {
+		id_add(line->out, line->sample->cpu, 3, ' ');
+		return;
+	}
 	buffer_add_char(line->out, '[');
 	if (line->sample->cpu == SAMPLE_UNKNOWN)
 		buffer_add_string(line->out, "-01");
@@ -96,17 +109,58 @@ void line_add_misc(struct script_line *line)
 	buffer_pad(out, start, -6);
 }
 
+static inline void fraction_add(struct script_line *line, uint64_t time)
+{
+	buffer_add_char(line->out, '.');
+	if (line->options->nanoseconds)
+		buffer_add_decimal(line->out, time % NS_PER_SECOND, 9, '0');
+	else
+		buffer_add_decimal(line->out, time % NS_PER_SECOND / 1000, 6, '0');
+}
+
+void line_add_time_of_day(struct script_line *line)
+{
+	struct clock_reference clock = line->script->clock;
+	uint64_t time = line->sample->time - clock.time + clock.time_of_day;
+
+	if (!line->date.length || line->second != time / NS_PER_SECOND) {
+		line->second = time / NS_PER_SECOND;
+		line->date.length = 0;
+		calendar_format((int64_t)line->second, &line->date);
+	}
+	buffer_add_text(line->out, buffer_text(&line->date));
+	fraction_add(line, time);
+	buffer_add_char(line->out, ' ');
+}
+
+/* Records about what ran before the recording have the time 0, and are no origin. */
+static uint64_t time_since_origin(struct script_line *line, uint64_t time)
+{
+	uint64_t origin = line->origin ?: time;
+
+	if (!time)
+		return 0;
+	line->origin = line->options->time_origin == FROM_LAST_LINE ? time : origin;
+	return time - origin;
+}
+
 void line_add_time(struct script_line *line)
 {
-	uint64_t nanoseconds = line->sample->time % NS_PER_SECOND;
 	struct buffer *out = line->out;
+	uint64_t time = line->sample->time;
 
-	buffer_add_decimal(out, line->sample->time / NS_PER_SECOND, 5, ' ');
-	buffer_add_char(out, '.');
-	if (line->script->options->nanoseconds)
-		buffer_add_decimal(out, nanoseconds, 9, '0');
-	else
-		buffer_add_decimal(out, nanoseconds / 1000, 6, '0');
+	if (UNLIKELY(line->options->time_origin))
+		time = time_since_origin(line, time);
+	if (UNLIKELY(line->options->time_origin && time >> 63)) {
+		size_t start = out->length;
+
+		time = -time; /* the record was stored too late to be put in order */
+		buffer_format(out, "-%lu", time / NS_PER_SECOND);
+		buffer_pad(out, start, 5);
+	} else {
+		buffer_add_decimal(out, time / NS_PER_SECOND, 5, ' ');
+	}
+	fraction_add(line, time);
 	buffer_add_string(out, ": ");
 }
 
@@ -157,8 +211,12 @@ void line_add_location(struct script_line *line)
 	}
 	const struct stack *stack =
 		worker_stack_uncounted(line->worker, line->context, line->sample);
-	size_t count = MIN_OF(stack->count, line->script->options->max_stack);
+	size_t count = MIN_OF(stack->count, line->options->max_stack);
+	const struct strings *last = &line->options->last_functions;
 
+	for (size_t i = 0; last->texts.count && i < count; i++)
+		if (filter_names_frame(last, stack->entries[i].frame, line->style.inlines))
+			count = i + 1;
 	buffer_add_char(line->out, '\n');
 	script_stack_add(&line->frame_texts, line->style, stack->entries, count, line->out);
 }
@@ -220,15 +278,24 @@ static bool stack_is_shown(void *self, struct worker *worker, const struct sampl
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct script *script = self;
+	struct script *script = self;
 	struct script_line *line = line_begin(worker, context, sample);
 
-	if (!line->fields)
+	if (!line->fields ||
+	    (line->options->graph_functions.texts.count && !trace_is_in_graph(line)))
 		return;
+	if (UNLIKELY(script->dumps.prefix)) {
+		struct event_dump *dump = event_dumps_get(&script->dumps, context->counted);
+
+		dump->samples++;
+		line->out = &dump->text;
+	}
 	if (line->fields & FIELD(BRCNTR) && line->fields & FIELDS_OF_PATH)
 		buffer_add_text(line->out, buffer_text(&script->hardware.legend));
 	line_format(line, line->formatters);
 	buffer_add_char(line->out, '\n');
+	if (UNLIKELY(line->fields & FIELD(SRCCODE)))
+		extras_add_source(line);
 }
 
 static void record_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -258,8 +325,12 @@ static struct error *text_emit(void *context, struct buffer *out)
 {
 	struct script *script = context;
 
-	if (script->fields & FIELD(DATA_SRC))
+	if (script->fields & FIELD(DATA_SRC)) {
 		hardware_text_align(&script->hardware, out);
+		vector_each(dump, &script->dumps.all)
+			hardware_text_align(&script->hardware, &(*dump)->text);
+	}
+	TRY(event_dumps_write(&script->dumps));
 	return spool_print(out);
 }
 
@@ -268,6 +339,7 @@ static void *line_new(void *self)
 	struct script_line *line = NEW(struct script_line);
 
 	line->script = self;
+	line->options = line->script->options;
 	line->text = &line->script->hardware;
 	return line;
 }
@@ -279,6 +351,10 @@ static void line_free(void *state)
 	arena_free(&line->frame_texts);
 	buffer_free(&line->name);
 	buffer_free(&line->task);
+	buffer_free(&line->date);
+	source_cache_free(&line->sources);
+	map_free(&line->positions);
+	map_free(&line->roots);
 	if (line->disassembler)
 		disassembler_free(line->disassembler);
 	free(line);
@@ -289,10 +365,14 @@ struct sink script_sink(struct script *script)
 	const uint64_t *shown = script->options->shown_records;
 	bool may_show_data = script->fields & FIELD(ADDR) || script->options->is_pipe;
 	bool shows_names = script->fields & (FIELD(SYM) | FIELD(BRSTACKSYM));
+	bool needs_order = script->options->time_origin || script->dumps.prefix ||
+			   script->options->graph_functions.texts.count ||
+			   script->fields & FIELD(SRCCODE);
 
 	return (struct sink){ .context = script,
 			      .needs = (may_show_data ? SINK_DATA_MAPS : 0) |
-				       (shows_names ? SINK_KERNEL_NAMES : 0),
+				       (shows_names ? SINK_KERNEL_NAMES : 0) |
+				       (needs_order ? SINK_ONE_WORKER : 0),
 			      .worker_new = line_new,
 			      .worker_free = line_free,
 			      .take_sample = sample_take,
@@ -305,21 +385,37 @@ struct script *script_new(const struct script_options *options, const struct hea
 {
 	struct script *script = NEW(struct script);
 
+	script->dumps.prefix = options->dump_prefix;
 	script->options = options;
 	script->trace_text = trace_text_new(header, options->warnings);
 	vector_each(event, &header->events) {
 		script->name_width = MAX_OF(script->name_width, (int)strlen((*event)->name));
 		script->shows_stacks |= !options->hides_stacks && event_has_stacks(*event);
 		script->fields |= style_of(options, *event).fields;
+		if (options->dump_prefix)
+			event_dumps_get(&script->dumps, *event);
 	}
 	hardware_text_prepare(&script->hardware, header, script->fields & FIELD(BRCNTR),
 			      options->warnings);
 	return script;
 }
 
+struct error *script_begin(struct script *script, const struct header *header)
+{
+	if (script->fields & FIELD(TOD))
+		TRY(error_prefix(header_clock_reference(header, &script->clock), "-F tod"));
+	return event_dumps_write(&script->dumps);
+}
+
+struct error *script_finish(struct script *script)
+{
+	return event_dumps_publish(&script->dumps);
+}
+
 void script_free(struct script *script)
 {
 	trace_text_free(script->trace_text);
 	hardware_text_free(&script->hardware);
+	event_dumps_free(&script->dumps);
 	free(script);
 }

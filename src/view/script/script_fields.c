@@ -22,6 +22,7 @@ static const struct {
 	[FIELD_TID] = { "tid", line_add_task, PERF_SAMPLE_TID },
 	[FIELD_CPU] = { "cpu", line_add_cpu, PERF_SAMPLE_CPU, "--sample-cpu" },
 	[FIELD_MISC] = { "misc", line_add_misc },
+	[FIELD_TOD] = { "tod", line_add_time_of_day, PERF_SAMPLE_TIME, "-T" },
 	[FIELD_TIME] = { "time", line_add_time, PERF_SAMPLE_TIME, "-T" },
 	[FIELD_PERIOD] = { "period", line_add_period },
 	[FIELD_EVENT] = { "event", line_add_event },
@@ -61,10 +62,11 @@ static const struct {
 	[FIELD_INSN] = { "insn", trace_add_instruction },
 	[FIELD_INSNLEN] = { "insnlen", trace_add_instruction },
 	[FIELD_DISASM] = { "disasm", trace_add_instruction },
+	[FIELD_BPF_OUTPUT] = { "bpf-output", extras_add_bpf_output },
+	[FIELD_SRCCODE] = { "srccode", NULL, PERF_SAMPLE_IP },
 };
 
-static const char perf_fields[] =
-	"brstackdisasm bpf-output metric srccode ipc tod machine_pid vcpu cgroup";
+static const char perf_fields[] = "brstackdisasm metric ipc machine_pid vcpu cgroup";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",
@@ -167,7 +169,8 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 {
 	const struct field_changes *changes = changes_for(choice, event);
 	bool is_tracepoint = event->attr.type == PERF_TYPE_TRACEPOINT;
-	uint64_t chosen = FIELD(COMM) | FIELD(TID) | FIELD(CPU) | FIELD(TIME) | FIELD(EVENT);
+	uint64_t chosen = FIELD(COMM) | FIELD(TID) | FIELD(CPU) | FIELD(TIME) | FIELD(EVENT) |
+			  FIELD(BPF_OUTPUT);
 
 	chosen |= is_tracepoint ? FIELD(TRACE) : FIELD(PERIOD);
 	if (!is_tracepoint || shows_stack)
@@ -188,6 +191,9 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 		chosen &= ~FIELD(TRACE);
 	if (event->attr.type != EVENT_TYPE_SYNTHESIZED)
 		chosen &= ~FIELD(SYNTH);
+	if (event->attr.type != PERF_TYPE_SOFTWARE ||
+	    event->attr.config != PERF_COUNT_SW_BPF_OUTPUT)
+		chosen &= ~FIELD(BPF_OUTPUT);
 	if (!event_is_of_branches(event))
 		chosen &= ~FIELD(CALLINDENT);
 	for (unsigned field = 0; field < FIELD_COUNT; field++)

@@ -10,6 +10,7 @@ enum field {
 	FIELD_TID,
 	FIELD_CPU,
 	FIELD_MISC,
+	FIELD_TOD,
 	FIELD_TIME,
 	FIELD_PERIOD,
 	FIELD_EVENT,
@@ -43,6 +44,8 @@ enum field {
 	FIELD_INSN,
 	FIELD_INSNLEN,
 	FIELD_DISASM,
+	FIELD_BPF_OUTPUT,
+	FIELD_SRCCODE, /* it follows the line, and has no formatter */
 	FIELD_COUNT,
 };
 

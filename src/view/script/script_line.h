@@ -1,13 +1,16 @@
 /* A sample's line in `script`, and the formatters that the rows of script_fields.c name. */
 #pragma once
 
+#include "analysis/report/source_cache.h"
 #include "binary/disasm/instruction.h"
 #include "replay/replay.h"
+#include "view/script/script.h"
 #include "view/script/script_frame.h"
 
 /* A worker's state. A formatter adds its part of `sample` to `out`. */
 struct script_line {
 	const struct script *script;
+	const struct script_options *options;
 	const struct hardware_text *text;
 	struct worker *worker;
 	struct buffer *out;
@@ -25,11 +28,21 @@ struct script_line {
 	const char *comm;
 	uint32_t pid, tid;
 	struct buffer task; /* empty if it is to be made anew */
+	uint64_t second; /* since 1970 */
+	struct buffer date; /* of that second */
+
+	/* What depends on the lines before, and so needs one worker. */
+	uint64_t origin; /* of the times that are shown, or 0 */
+	struct map roots; /* from a thread to the level of its function of the graph, plus 1 */
+	struct source_cache sources;
+	struct map positions; /* from a thread to a hash of its last source line */
 };
 
 /* script.c */
-field_formatter line_add_task, line_add_cpu, line_add_misc, line_add_time, line_add_period,
-	line_add_event, line_add_trace, line_add_address, line_add_location;
+field_formatter line_add_task, line_add_cpu, line_add_misc, line_add_time_of_day, line_add_time,
+	line_add_period, line_add_event, line_add_trace, line_add_address, line_add_location;
+/* script_extras.c */
+field_formatter extras_add_bpf_output, extras_add_source;
 /* script_hardware.c */
 field_formatter hardware_add_costs, hardware_add_registers, hardware_add_branches,
 	hardware_add_pages;
@@ -39,6 +52,8 @@ field_formatter hardware_add_path;
 field_formatter trace_add_flags, trace_add_synth, trace_add_call, trace_add_target,
 	trace_add_instruction;
 
+/* Whether the sample is a branch within a call of one of `graph_functions`. */
+bool trace_is_in_graph(struct script_line *line);
 /* Adds the kind of a branch, such as "call", padded. `flags` are of enum step_flag. */
 void trace_flags_format(unsigned flags, struct buffer *out);
 /* The line for an AUXTRACE_ERROR record. */

@@ -14,6 +14,7 @@ struct path {
 	struct buffer *out;
 	const struct symbol *symbol; /* of the latest label */
 	uint64_t cycles; /* so far */
+	size_t oldest; /* of the branches that are shown */
 };
 
 static struct frame *frame_at(const struct path *path, uint64_t address)
@@ -104,7 +105,6 @@ static void outcome_add(struct path *path, size_t index, unsigned count)
 static void block_add(struct path *path, uint64_t start, size_t index)
 {
 	uint64_t end = branch_at(path->line->sample, index).from;
-	bool is_oldest = index + 1 == branch_count(path->line->sample);
 	struct code code = block_code(path, start, end);
 	uint64_t address = start;
 	unsigned count = 0;
@@ -116,7 +116,7 @@ static void block_add(struct path *path, uint64_t start, size_t index)
 		address += instruction_add(path, &code, address, is_taken).length;
 		count++;
 		if (is_taken) {
-			outcome_add(path, index, is_oldest ? 0 : count);
+			outcome_add(path, index, index == path->oldest ? 0 : count);
 			return;
 		}
 	}
@@ -154,7 +154,8 @@ void hardware_add_path(struct script_line *line)
 
 	if (!branch_count(sample))
 		return;
-	size_t index = branch_count(sample) - 1;
+	size_t index = path.oldest =
+		MIN_OF(branch_count(sample) - 1, line->options->max_blocks ?: UINT64_MAX);
 	struct branch latest = branch_at(sample, 0);
 
 	buffer_add_char(path.out, '\n');

@@ -83,6 +83,29 @@ static struct frame *frame_of(struct script_line *line, uint64_t address)
 			   address);
 }
 
+/* How deep the function lies that a branch enters, leaves or stays in. */
+static uint64_t step_level(struct trace_step step)
+{
+	return step.depth + (step.flags & STEP_CALL ? UINT64_C(1) : 0);
+}
+
+bool trace_is_in_graph(struct script_line *line)
+{
+	struct trace_step step = trace_step_of(line->event, &line->context->record);
+	uint64_t *root = &map_insert(&line->roots, line->sample->tid)->number;
+	uint64_t level = step_level(step) + 1;
+
+	if (!step.flags)
+		return false;
+	if (level < *root || (level == *root && step.flags & STEP_CALL))
+		*root = 0;
+	if (!*root && step.flags & (STEP_CALL | STEP_BEGIN) &&
+	    filter_names_frame(&line->options->graph_functions,
+			       frame_of(line, line->sample->address), false))
+		*root = level;
+	return *root;
+}
+
 /* The function that is entered or left, indented by how deep it lies. */
 void trace_add_call(struct script_line *line)
 {
@@ -91,7 +114,6 @@ void trace_add_call(struct script_line *line)
 	const struct sample *sample = line->sample;
 	bool enters = step.flags & (STEP_CALL | STEP_BEGIN);
 	uint64_t address = enters ? sample->address : sample->ip;
-	uint64_t depth = step.depth + (step.flags & STEP_CALL ? UINT64_C(1) : 0);
 	struct frame *frame = frame_of(line, address);
 
 	if (line->fields & FIELD(DSO) && !(line->fields & (FIELD(IP) | FIELD(ADDR)))) {
@@ -107,7 +129,7 @@ void trace_add_call(struct script_line *line)
 	size_t start = out->length;
 
 	if (address && (enters || step.flags & (STEP_RETURN | STEP_END))) {
-		buffer_fill(out, ' ', MIN_OF(INDENT_EACH * depth, INDENT_LIMIT));
+		buffer_fill(out, ' ', MIN_OF(INDENT_EACH * step_level(step), INDENT_LIMIT));
 		if (frame_symbol(frame))
 			buffer_add_printable(out, text_of(frame_function(frame)));
 		else
