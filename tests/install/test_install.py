@@ -115,7 +115,7 @@ def test_the_examples_for_contributors_work(bare):
     made.mmap(1, 0xFFFFFFFFFF600000, 4096, "[vsyscall]")
     made.sample(ip=0xFFFFFFFFFF600809, time=1)
     Path("made.data").write_bytes(made.file())
-    assert "getcpu ([vsyscall])" in perch("script", "-i", "made.data").stdout
+    assert "getcpu+0x9 ([vsyscall])" in perch("script", "-i", "made.data").stdout
     assert "Sample Period" in perch("report", "-s", "sample_period").stdout
     times = re.findall(r"(\d+)\.(\d+):", perch("script", "-F", "time", "--ns").stdout)
     assert perch("halve").stdout.split() == [str(int("".join(time))) for time in times[1::2]]
