@@ -57,7 +57,9 @@ static bool list_can_follow(const struct event_list *list, const struct sampling
 		    attr_is_raised_by_kernel(attr))
 			return false;
 	}
-	return !options->frequency;
+	/* Each level would tell of a thread's counts, and only periods make up for a change. */
+	return !options->frequency && !options->takes_no_samples && !options->counts_threads &&
+	       !options->omits_period;
 }
 
 void rate_plan(struct rate *rate, const struct event_list *list,

@@ -3,6 +3,8 @@
 #include "format/chain.h"
 
 #include <errno.h>
+#include <linux/capability.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -11,6 +13,7 @@
 #include "capture/hardware.h"
 #include "capture/open_fallback.h"
 #include "capture/target/machine.h"
+#include "capture/target/process_tree.h"
 #include "format/tracepoint/tracing.h"
 #include "pmu/events/trace_pmu.h"
 
@@ -110,6 +113,7 @@ static void tracking_copy(struct event_attr *to, const struct event_attr *from)
 	to->build_id = from->build_id;
 	to->ksymbol = from->ksymbol;
 	to->cgroup = from->cgroup;
+	to->namespaces = from->namespaces;
 }
 
 static struct error *trackers_open(struct capture *capture, const struct counters_options *options,
@@ -129,6 +133,8 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 			  .build_id = capture->options.mapping_build_ids,
 			  .ksymbol = !first->exclude_kernel,
 			  .cgroup = !!(first->sample_type & PERF_SAMPLE_CGROUP),
+			  .namespaces = capture->options.namespaces,
+			  .mmap_data = capture->options.adds_data_mappings,
 			  .enable_on_exec = starts_at_exec(target),
 			  .sample_id_all = true,
 			  .use_clockid = first->use_clockid,
@@ -149,6 +155,7 @@ static struct error *trackers_open(struct capture *capture, const struct counter
 		spec.attr.mmap_data |= attr->sample_type & PERF_SAMPLE_ADDR ||
 				       (attr->sample_stack_user && !attr_is_for_unwinding(attr));
 	}
+	spec.attr.mmap_data &= !capture->options.omits_data_mappings;
 	capture->tracking.events.count = 0;
 	vector_push(&capture->tracking.events, spec);
 	/* A task may map its code on one CPU, and run it on another. */
@@ -298,7 +305,9 @@ static struct error *event_describe(const struct capture *capture,
 	if (is_first)
 		tracking_copy(&attr, &capture->tracking.events.items->attr);
 	attr.disabled = opened->leads;
-	attr.read_format &= ~READ_FORMAT_LOST; /* no record has it, and old readers refuse it */
+	/* Old readers refuse it, and only the records of a thread's counts have it. */
+	if (!attr.inherit_stat)
+		attr.read_format &= ~READ_FORMAT_LOST;
 	attr.size = event_attr_least_size(&attr);
 	TRY(header_add_event(header, &attr, &event));
 	header_name_event(header, event, text_of(spec->name));
@@ -328,10 +337,38 @@ struct error *capture_describe(const struct capture *capture, bool as_rewritten,
 	return NULL;
 }
 
+/* Threads and commands that the caller starts do not inherit it. Returns 0, or -1 with errno. */
+static int realtime_enter(unsigned priority)
+{
+	return sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK,
+				  &(struct sched_param){ (int)MIN_OF(priority, INT32_MAX) });
+}
+
+/* Finds out early what the kernel would refuse with a less telling error, or too late. */
+static struct error *rights_check(const struct capture_options *options)
+{
+	int policy = sched_getscheduler(0);
+	struct sched_param usual = { 0 };
+
+	if (options->namespaces && !proc_is_capable(CAP_PERFMON) && !proc_is_capable(CAP_SYS_ADMIN))
+		return error_new("--namespaces needs CAP_PERFMON; run as root");
+	if (!options->realtime_priority)
+		return NULL;
+	sched_getparam(0, &usual);
+	if (realtime_enter(options->realtime_priority))
+		return error_advise(error_system(errno, "cannot take the real-time priority %u",
+						 options->realtime_priority),
+				    "give one from 1 to 99, and run as root or raise 'ulimit -r'");
+	/* Only root may clear that flag again. */
+	sched_setscheduler(0, policy | SCHED_RESET_ON_FORK, &usual);
+	return NULL;
+}
+
 struct error *capture_open(struct capture *capture, struct event_list *list, struct target *target,
 			   const struct capture_options *options)
 {
 	*capture = (struct capture){ .options = *options, .list = list, .target = target };
+	TRY(rights_check(options));
 	TRY(capture_configure(list, target, options));
 	vector_each(spec, &list->events)
 		capture->unwinds |= attr_is_for_unwinding(&spec->attr);
@@ -340,6 +377,8 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 		return error_new("%s", target->is_attached ?
 					       "the target ended before perch could attach to it" :
 					       "no event can run on the CPUs of -C; choose others");
+	if (options->sampling.counts_threads)
+		target_guard_threads(target);
 	TRY(capture_describe(capture, false, &capture->header));
 	machine_describe(&capture->header);
 	if (capture->aux.event)
@@ -356,7 +395,9 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 
 void capture_start(struct capture *capture)
 {
-	if (capture->unwinds)
+	if (capture->options.realtime_priority)
+		realtime_enter(capture->options.realtime_priority);
+	else if (capture->unwinds)
 		capture_hasten(capture);
 	cpu_check_open(capture);
 	if (capture->options.starts_disabled)

@@ -17,12 +17,24 @@
 #include "capture/target/cpu_time.h"
 #include "format/header.h"
 
+/* What capture_synthesize() reads from /proc, beside the kernel. */
+enum synthesis_part {
+	SYNTHESIS_TASKS = 1 << 0,
+	SYNTHESIS_MAPPINGS = 1 << 1,
+	SYNTHESIS_CGROUPS = 1 << 2,
+};
+
 struct capture_options {
 	struct sampling_options sampling;
 	size_t ring_size; /* a power of two of pages; 0 for what suits the events and the user */
 	struct aux_options aux;
 	bool per_thread;
 	bool starts_disabled; /* until counters_enable() */
+	bool adds_data_mappings,
+		omits_data_mappings; /* with neither, where the samples need them */
+	bool namespaces;
+	unsigned unsynthesized; /* enum synthesis_part */
+	unsigned realtime_priority; /* for the thread that calls capture_start(); or 0 */
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
 	struct warnings *warnings;
 } DESIGNATED;

@@ -43,7 +43,11 @@ static struct error *stacks_configure(struct event_spec *spec,
 	if (!call_graph && (spec->call_graph || !(spec->given & GIVEN_MAX_STACK)))
 		return NULL;
 	attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
-	attr->exclude_callchain_kernel = attr->exclude_kernel;
+	attr->exclude_callchain_kernel = attr->exclude_kernel || options->only_user_chains;
+	attr->exclude_callchain_user = options->only_kernel_chains;
+	/* The kernel walks its own stack, which leaves nothing to unwind. */
+	if (options->only_kernel_chains && call_graph == STACKS_UNWOUND)
+		call_graph = STACKS_FRAME_POINTERS;
 	if (!(spec->given & GIVEN_MAX_STACK))
 		attr->sample_max_stack = options->depth;
 	if (call_graph < STACKS_COPY)
@@ -97,6 +101,10 @@ static struct error *event_configure(struct event_list *list, struct event_spec 
 		if (!(spec->given & GIVEN_INHERIT))
 			attr->inherit &= options->inherit_reads;
 	}
+	attr->inherit_stat = options->counts_threads;
+	if (options->counts_threads || options->reads_times)
+		attr->read_format |=
+			PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	event_restrict(spec, options->only_user, options->only_kernel);
 	return stacks_configure(spec, options);
 }
@@ -107,6 +115,9 @@ struct error *sampling_configure(struct event_list *list, const struct sampling_
 		return error_new("-F gives a rate and -c a period; use one of them");
 	if (options->only_user && options->only_kernel)
 		return error_new("--all-user and --all-kernel leave nothing; use one of them");
+	if (options->only_user_chains && options->only_kernel_chains)
+		return error_new(
+			"--user-callchains and --kernel-callchains leave nothing; use one of them");
 	/* A precise sample's registers are older than its copy of the stack. */
 	if (!list->events.count)
 		TRY(event_list_parse(list,
@@ -171,9 +182,14 @@ struct error *sampling_pace(struct event_list *list, const struct sampling_optio
 		/* Asked for the period in each sample, the kernel would sample every one. */
 		if (!attr->freq && attr->sample_period > 1 && attr_is_raised_by_kernel(attr))
 			attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+		if (attr->freq)
+			attr->sample_type |= PERF_SAMPLE_PERIOD;
+		if (options->omits_period)
+			attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+		if (options->takes_no_samples)
+			attr->sample_period = 0;
 		if (!attr->freq)
 			continue;
-		attr->sample_type |= PERF_SAMPLE_PERIOD;
 		if (attr->sample_freq > limit && attr->sample_freq != FREQUENCY_MOST) {
 			struct error *error = error_new(
 				"%lu Hz is above kernel.perf_event_max_sample_rate, which is %lu",

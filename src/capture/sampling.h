@@ -35,6 +35,10 @@ struct sampling_options {
 	bool inherit_reads; /* also for events with :S */
 	bool only_user, only_kernel;
 	bool switch_events;
+	bool only_user_chains, only_kernel_chains;
+	bool counts_threads; /* each thread's counts go in a READ record when it ends */
+	bool reads_times; /* counts come with the times for which they were enabled and running */
+	bool takes_no_samples, omits_period;
 } DESIGNATED;
 
 MUST_USE struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph);

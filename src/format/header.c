@@ -1,6 +1,7 @@
 #include "format/header.h"
 
 #include "format/batching.h"
+#include "format/wall.h"
 
 #define FEATURE_TEXT_ALIGNMENT 64
 
@@ -67,6 +68,16 @@ struct error *header_add_event(struct header *header, const struct event_attr *a
 	return NULL;
 }
 
+void header_remove_times(struct header *header)
+{
+	vector_each(event, &header->events) {
+		(*event)->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_TIME;
+		(*event)->peek_offset = (*event)->trailer_size = 0;
+		event_measure(*event);
+	}
+	header->time_offset = 0;
+}
+
 struct error *header_add_id(struct header *header, struct event *event, uint64_t id)
 {
 	if (header->events_by_id.entries.count == EVENT_ID_LIMIT)
@@ -84,6 +95,9 @@ struct error *header_add_id(struct header *header, struct event *event, uint64_t
 void header_name_event(struct header *header, struct event *event, struct text name)
 {
 	event->name = strings_intern(&header->strings, name);
+	event->has_raw_waits = event_is_off_cpu(event) &&
+			       (event->attr.sample_type &
+				(PERF_SAMPLE_RAW | PERF_SAMPLE_STACK_USER)) == PERF_SAMPLE_RAW;
 }
 
 struct text event_bare_name(const struct event *event)

@@ -70,6 +70,7 @@ struct event {
 	bool is_synthesized; /* its samples are being made from a trace */
 	/* On a leader: some event of its group logs, so all their branch stacks have counters. */
 	bool has_branch_counters;
+	bool has_raw_waits; /* see sample_unpack_wait() */
 
 	/* Where fields lie in a sample, from its start, or 0 if it has none. */
 	uint8_t tid_offset, time_offset, id_offset, cpu_offset;
@@ -104,6 +105,8 @@ struct header {
 /* Adds an event. Its sample layout must not change afterwards. */
 MUST_USE struct error *header_add_event(struct header *header, const struct event_attr *attr,
 					struct event **event);
+/* For a writer that leaves the time out of every record. */
+void header_remove_times(struct header *header);
 MUST_USE struct error *header_add_id(struct header *header, struct event *event, uint64_t id);
 void header_name_event(struct header *header, struct event *event, struct text name);
 /* Its name without modifiers: "cycles" for "cycles:ppp", and "cpu/event=1/" for "cpu/event=1/u". */

@@ -160,6 +160,20 @@ bool sample_decode(const struct event *event, const struct record *record, struc
 	return !fields_decode(event, record, out).overrun;
 }
 
+bool sample_unpack_wait(struct sample *sample)
+{
+	struct cursor in = cursor_of(sample->raw, sample->raw_size);
+
+	sample->pid = cursor_u32(&in);
+	sample->tid = cursor_u32(&in);
+	sample->period = cursor_u64(&in);
+	sample->callchain = words_decode(&in, cursor_u64(&in), 1);
+	sample->cgroup = cursor_u64(&in);
+	/* The first word is the marker of user code. */
+	sample->ip = sample->callchain.count > 1 ? words_at(sample->callchain, 1) : 0;
+	return !in.overrun;
+}
+
 const uint8_t *sample_end(const struct event *event, const struct record *record)
 {
 	struct sample sample;

@@ -46,6 +46,12 @@ struct sample {
 
 /* False for a record that is too short for the event's fields. */
 bool sample_decode(const struct event *event, const struct record *record, struct sample *out);
+/*
+ * Newer versions of perf write a wait of "offcpu-time" from whichever task runs before the waiter,
+ * with the true thread, period, call chain and cgroup in the raw data. This puts those in their
+ * places. False if they are cut short.
+ */
+bool sample_unpack_wait(struct sample *sample);
 /* Where those fields end, or else the record. */
 const uint8_t *sample_end(const struct event *event, const struct record *record);
 

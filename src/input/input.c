@@ -152,7 +152,6 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	input->name = reader_name(input->reader);
 	input->header = reader_header(input->reader);
 	modules_open(input);
-	recorded_events_check(input->header, warnings);
 	return filter_build(input);
 }
 

@@ -150,7 +150,6 @@ static struct error *recording_begin(void *context)
 
 	replay.modules = recording->modules =
 		recorded_modules_new(header, recording->path, modules);
-	recorded_events_check(header, recording->warnings);
 	recording->replay = replay_new(reader_source(recording->reader), &replay);
 	recording->sink = (struct sink){ .context = recording,
 					 .needs = SINK_DATA_MAPS,

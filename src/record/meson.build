@@ -1,10 +1,13 @@
 sources += files(
   'chains.c',
+  'kcore.c',
   'names.c',
   'output.c',
   'recorder.c',
   'store.c',
+  'switch_event.c',
   'syscall_capture.c',
+  'untimed.c',
   'offcpu/offcpu.c',
   'offcpu/offcpu_accounting.c',
   'offcpu/sleep_poller.c',

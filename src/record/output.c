@@ -76,7 +76,8 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 						   .wants_stack = sink_wants_every_stack });
 
 	vector_each(rewriter, &output->rewriters)
-		rewriter->explain(rewriter->state, output->options.warnings);
+		if (rewriter->explain)
+			rewriter->explain(rewriter->state, output->options.warnings);
 	replay_judge(output, replay, &output->capture->header, measures_names);
 	replay_free(replay);
 	/* The queue has left holes all over the heap, which the tables of names would not fit. */
@@ -390,8 +391,10 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->capture = capture;
 	output->store = (struct store){ NULL, &output->header, options->size_limit, options->window,
 					options->is_unbuffered };
-	output->modules = modules_new(&(struct module_options){
-		.keep_mangled = true, .live = true, .warnings = options->warnings });
+	output->modules = modules_new(&(struct module_options){ .vmlinux = options->vmlinux,
+								.keep_mangled = true,
+								.live = true,
+								.warnings = options->warnings });
 	TRY(capture_describe(capture, true, &output->header));
 	vector_each(source, &options->sources) {
 		struct record_rewriter rewriter = { .state = NULL };

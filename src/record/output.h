@@ -18,6 +18,7 @@ struct output_options {
 	source_list sources; /* borrowed */
 	int compression_level;
 	uint64_t size_limit;
+	const char *vmlinux; /* for the names of the kernel's code; or NULL */
 	size_t window; /* see struct store */
 	bool is_unbuffered, no_names, no_build_ids, no_cache;
 	struct warnings *warnings;

@@ -163,7 +163,8 @@ struct error *recorder_loop(struct recorder *recorder)
 			recorder->enable_time = LOOP_FOREVER;
 		}
 		capture->aux.wants_snapshot |= event == LOOP_USER_SIGNAL;
-		recorder->wants_switch |= event == LOOP_USER_SIGNAL && options->switch_on_signal;
+		recorder->wants_switch |= event == LOOP_USER_SIGNAL &&
+					  (options->switch_on_signal || options->switch_events);
 		output_drain(recorder->output);
 		TRY(switch_consider(recorder));
 	}

@@ -15,6 +15,7 @@ struct recorder_options {
 	uint64_t duration;
 	bool spares_output; /* the measured command prints to standard error */
 	bool overwrite, timestamp_filename, switch_on_signal;
+	const char *switch_events; /* for record/switch_event.h, or NULL */
 	uint64_t switch_size, switch_interval;
 	unsigned switch_file_limit;
 } DESIGNATED;
@@ -46,7 +47,8 @@ struct recorder {
 
 static inline bool recorder_switches(const struct recorder_options *options)
 {
-	return options->switch_on_signal || options->switch_size || options->switch_interval;
+	return options->switch_on_signal || options->switch_events || options->switch_size ||
+	       options->switch_interval;
 }
 
 /* Holds the command, if there is one, and opens the events. `warnings` is for the command's. */

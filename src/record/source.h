@@ -27,7 +27,7 @@ struct record_rewriter {
 	 * gives those that belong in the recording. They last until the next call.
 	 */
 	struct text (*rewrite)(void *state, struct text records);
-	/* After the last record. */
+	/* Optional. After the last record. */
 	void (*explain)(const void *state, struct warnings *warnings);
 	void (*free)(void *state);
 } DESIGNATED;

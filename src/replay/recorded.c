@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "binary/names/names.h"
-#include "format/wall.h"
 
 static const char *feature_string(struct header *header, enum feature feature)
 {
@@ -21,6 +20,12 @@ struct modules *recorded_modules_new(struct header *header, const char *path,
 	if (!(strcmp(path, "-") ? stat(path, &status) : fstat(STDIN_FILENO, &status)) &&
 	    S_ISREG(status.st_mode))
 		options.recorded_before = status.st_mtime;
+	/* The folder of `perf record --kcore` has the symbols of the kernel that ran. */
+	AUTO_FREE char *symbols = string_format("%s/kcore_dir/kallsyms", path);
+
+	if (!options.kallsyms && !options.vmlinux &&
+	    !header->features[FEATURE_PERCH_NAMES].present && !access(symbols, R_OK))
+		options.kallsyms = strings_intern(&header->strings, text_of(symbols));
 	options.os_release = feature_string(header, FEATURE_OSRELEASE);
 	options.hostname = feature_string(header, FEATURE_HOSTNAME);
 	struct modules *modules = modules_new(&options);
@@ -34,15 +39,4 @@ struct modules *recorded_modules_new(struct header *header, const char *path,
 		modules_use_simpleperf_names(modules, protobuf.left ? protobuf : plain,
 					     protobuf.left);
 	return modules;
-}
-
-/* Only perf's source says how those fields are laid out, and the outer ones are of another task. */
-void recorded_events_check(const struct header *header, struct warnings *warnings)
-{
-	vector_each(event, &header->events)
-		if (event_is_off_cpu(*event) && (*event)->attr.sample_type & PERF_SAMPLE_RAW)
-			warnings_add(warnings, "perch cannot read the waits that newer "
-					       "versions of perf keep in raw data, so "
-					       "ignore the figures of " OFF_CPU_NAME
-					       "; record with 'perch record --off-cpu'");
 }

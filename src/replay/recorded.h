@@ -10,5 +10,3 @@
  */
 struct modules *recorded_modules_new(struct header *header, const char *path,
 				     struct module_options options);
-/* Warns of events whose samples would mislead. */
-void recorded_events_check(const struct header *header, struct warnings *warnings);

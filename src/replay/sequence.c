@@ -125,6 +125,19 @@ static void deferred_chain_add(struct sequence *sequence, const struct ordered *
 			batch);
 }
 
+/* The pid and tid of the task that waited, which was in user code. See sample_unpack_wait(). */
+static uint64_t waiter_take(struct sample_context *context)
+{
+	struct sample sample;
+
+	if (!sample_decode(context->event, &context->record, &sample) ||
+	    !sample_unpack_wait(&sample))
+		return UINT64_MAX;
+	context->record.misc &= (uint16_t)~PERF_RECORD_MISC_CPUMODE_MASK;
+	context->record.misc |= PERF_RECORD_MISC_USER;
+	return sample.pid | (uint64_t)sample.tid << 32;
+}
+
 static inline void sample_add(struct sequence *sequence, struct sample_context *context,
 			      const struct ordered *next, struct batch *batch)
 {
@@ -134,6 +147,8 @@ static inline void sample_add(struct sequence *sequence, struct sample_context *
 	uint64_t ids = has_task ? load_u64(record->bytes + event->tid_offset) : UINT64_MAX;
 	uint64_t time = event_record_time(event, record);
 
+	if (UNLIKELY(event->has_raw_waits))
+		ids = waiter_take(context);
 	totals_count_sample(&sequence->totals, time);
 	sequence->has_hit_kernel |= record_mode(record) == PERF_RECORD_MISC_KERNEL;
 	context->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,

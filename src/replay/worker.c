@@ -106,7 +106,8 @@ static inline sample_taker *context_route(struct worker *worker, const struct si
 			sample_decode_trailer(context->event, &context->record, sample);
 		return sink->take_record;
 	}
-	if (UNLIKELY(!sample_decode(context->event, &context->record, sample))) {
+	if (UNLIKELY(!sample_decode(context->event, &context->record, sample) ||
+		     (context->event->has_raw_waits && !sample_unpack_wait(sample)))) {
 		worker->malformed++;
 		return NULL;
 	}

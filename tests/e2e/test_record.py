@@ -270,7 +270,7 @@ def test_ctrl_c_on_a_terminal_reaches_the_command_once(perch):
         ("-e no-such-event true", "no-such-event"),
         ("-e duration_time true", "perch stat"),
         ("--no-such-flag true", "--no-such-flag"),
-        ("--threads true", "perch does not have"),
+        ("--setup-filter=pin true", "perch does not have"),
         ("-o /no/such/folder true", "cannot write /no/such/folder"),
         ("-p 2147483647", "no running process"),
         ("-t x", "no thread id"),

@@ -382,11 +382,6 @@ def test_perfs_off_cpu_samples_come_after_all_else(perch, perf):
     ours, theirs = ([(table.event, table.period) for table in tool.report("perf.data")]
                     for tool in (perch, perf))
     assert ours == theirs
-    event.fields ^= Field.CALLCHAIN | Field.RAW
-    data = Recording(event)
-    data.sample(raw=bytes(36))
-    Path("perf.data").write_bytes(data.file())
-    assert "ignore the figures of offcpu-time" in perch("report").stderr
 
 
 @needs_root

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/os/file.h"
 #include "binary/files/identify.h"
@@ -136,6 +137,31 @@ static bool mappings_add(struct synthesis *synthesis, uint32_t pid, uint32_t tid
 	return maps.length;
 }
 
+static void namespaces_add(struct synthesis *synthesis, uint32_t pid, uint32_t tid)
+{
+	static const char *const names[NR_NAMESPACES] = {
+		[NET_NS_INDEX] = "net",       [UTS_NS_INDEX] = "uts",   [IPC_NS_INDEX] = "ipc",
+		[PID_NS_INDEX] = "pid",       [USER_NS_INDEX] = "user", [MNT_NS_INDEX] = "mnt",
+		[CGROUP_NS_INDEX] = "cgroup",
+	};
+	struct buffer *out = synthesis->out;
+	size_t start = record_begin(out, PERF_RECORD_NAMESPACES, 0);
+
+	buffer_add_u32(out, pid);
+	buffer_add_u32(out, tid);
+	buffer_add_u64(out, COUNT_OF(names));
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		AUTO_FREE char *path = string_format("/proc/%u/task/%u/ns/%s", pid, tid, names[i]);
+		struct stat status;
+		bool is_known = !stat(path, &status);
+
+		buffer_add_u64(out, is_known ? status.st_dev : 0);
+		buffer_add_u64(out, is_known ? status.st_ino : 0);
+	}
+	sample_encode_trailer(synthesis->event, &(struct sample){ 0 }, out);
+	record_end(out, start);
+}
+
 /* False if the process is gone. */
 static bool process_add(struct synthesis *synthesis, uint32_t pid, bool with_mappings)
 {
@@ -152,6 +178,8 @@ static bool process_add(struct synthesis *synthesis, uint32_t pid, bool with_map
 		buffer_add_u32(synthesis->out, pid);
 		buffer_add_u32(synthesis->out, *tid);
 		record_finish(synthesis, start, text_of(name));
+		if (synthesis->event->attr.namespaces)
+			namespaces_add(synthesis, pid, *tid);
 	}
 	vector_each(tid, &tids)
 		if (!with_mappings || mappings_add(synthesis, pid, *tid))
@@ -164,6 +192,7 @@ static void processes_add(struct synthesis *synthesis, struct capture *capture)
 	const struct target *target = capture->target;
 	/* Until its exec, a command is a copy of perch. */
 	bool is_held = !target->is_attached && !target->is_system_wide && !capture->latest_time;
+	bool with_mappings = !is_held && !(capture->options.unsynthesized & SYNTHESIS_MAPPINGS);
 	AUTO_VECTOR number_list pids = { 0 };
 
 	vector_each(thread, &target->threads.entries)
@@ -180,7 +209,7 @@ static void processes_add(struct synthesis *synthesis, struct capture *capture)
 		vector_each(process, &capture->processes.entries)
 			vector_push(&pids, (uint32_t)process->key);
 	vector_each(pid, &pids)
-		if (!process_add(synthesis, *pid, !is_held))
+		if (!process_add(synthesis, *pid, with_mappings))
 			map_remove(&capture->processes, *pid);
 }
 
@@ -312,9 +341,10 @@ void capture_synthesize(struct capture *capture, struct buffer *out)
 		has_kernel |= !(*event)->attr.exclude_kernel;
 	if (has_kernel)
 		kernel_add(&synthesis, capture->options.warnings);
-	if (synthesis.event->attr.cgroup)
+	if (synthesis.event->attr.cgroup && !(capture->options.unsynthesized & SYNTHESIS_CGROUPS))
 		cgroups_add(&synthesis);
-	processes_add(&synthesis, capture);
+	if (!(capture->options.unsynthesized & SYNTHESIS_TASKS))
+		processes_add(&synthesis, capture);
 	moved_text_find(capture, 0, out);
 	map_free(&synthesis.known_files);
 	vector_free(&synthesis.build_ids);

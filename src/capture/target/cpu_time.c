@@ -103,8 +103,9 @@ void cpu_check_open(struct capture *capture)
 	check->is_possible = !capture->target->is_system_wide && !capture->target->has_cpu_list &&
 			     !capture->aux.event && !first->is_system_wide &&
 			     !(first->given & GIVEN_SAMPLE_READ) && !first->attr.exclude_user &&
-			     !attr_is_raised_by_kernel(&first->attr) &&
-			     (first->attr.freq || attr_is_clock(&first->attr));
+			     !attr_is_raised_by_kernel(&first->attr) && first->attr.sample_period &&
+			     (first->attr.freq ? first->attr.sample_type & PERF_SAMPLE_PERIOD :
+						 attr_is_clock(&first->attr));
 	cpu_check_restart(capture);
 	cpu_check_follow_pauses(capture);
 }

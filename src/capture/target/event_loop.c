@@ -221,7 +221,8 @@ enum loop_event event_loop_wait(struct event_loop *loop, uint64_t deadline, stru
 {
 	bool checks = loop->target->is_attached;
 
-	target_close_guards(loop->target);
+	if (!loop->target->keeps_guards)
+		target_close_guards(loop->target);
 	for (;;) {
 		if (control_next(&loop->control, &loop->command))
 			return LOOP_CONTROL;

@@ -204,6 +204,13 @@ static int guard_open(struct target *target, pid_t tid)
 	return 0;
 }
 
+void target_guard_threads(struct target *target)
+{
+	target->keeps_guards = true;
+	vector_each(thread, &target->threads.entries)
+		guard_open(target, (pid_t)thread->key);
+}
+
 static struct error *thread_attach(struct tree *tree, pid_t tid, uint32_t pid)
 {
 	int code = guard_open(tree->target, tid);

@@ -23,3 +23,9 @@ struct tree_events {
 /* Sets `is_possible`. If there is no memory to lock for the markers, nothing is opened. */
 MUST_USE struct error *tree_attach(struct target *target, const struct tree_events *events,
 				   struct warnings *warnings, bool *is_possible);
+
+/*
+ * Keeps the kernel from swapping the events of the target's threads with the copies that their
+ * children have. Only a copy tells its count as it ends, so a swap would silence a child.
+ */
+void target_guard_threads(struct target *target);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
@@ -66,10 +68,34 @@ static struct error *cgroups_open(struct target *target, const char *list)
 	return NULL;
 }
 
+/* The kernel shows root as the owner of a process that its user may not measure. */
+static struct error *user_processes_add(struct target *target, const char *user, bool has_command)
+{
+	const struct passwd *entry = getpwnam(user);
+	uint64_t uid = entry ? entry->pw_uid : 0;
+	AUTO_VECTOR number_list pids = { 0 };
+
+	if (!entry && !text_number(text_of(user), 10, &uid))
+		return error_new("-u: there is no user '%s'; give a name or a number", user);
+	folder_numbers(&pids, "", "/proc");
+	vector_each(pid, &pids) {
+		AUTO_FREE char *path = string_format("/proc/%u", *pid);
+		struct stat status;
+
+		if (!stat(path, &status) && status.st_uid == uid && (pid_t)*pid != getpid() &&
+		    !proc_task((pid_t)*pid).process_has_ended)
+			vector_push(&target->pids, *pid);
+	}
+	target->includes_command = has_command && uid == geteuid();
+	if (!target->pids.count && !target->includes_command)
+		return error_new("-u: the user %s has no running process", user);
+	return NULL;
+}
+
 struct error *target_resolve(struct target *target, const struct target_options *options,
 			     bool has_command)
 {
-	bool is_attached = options->pids || options->tids || options->trees;
+	bool is_attached = options->pids || options->tids || options->trees || options->user;
 
 	*target = (struct target){
 		.is_attached = is_attached,
@@ -78,10 +104,13 @@ struct error *target_resolve(struct target *target, const struct target_options 
 						   options->cgroups || !has_command),
 		.has_cpu_list = options->cpus,
 	};
+	if (options->user && (options->pids || options->tids || options->trees || options->cgroups))
+		return error_new(
+			"-u chooses the tasks by their user; leave -p, -t, --tree and -G out");
 	if (options->trees && (options->pids || options->tids))
 		return error_new("--tree takes the place of %s; give it all the processes",
 				 options->pids ? "-p" : "-t");
-	if (is_attached && (options->all_cpus || options->cgroups))
+	if (is_attached && !options->user && (options->all_cpus || options->cgroups))
 		return error_new("%s measures whole CPUs, and %s single tasks; use one of them",
 				 options->all_cpus ? "-a" : "-G",
 				 options->trees ? "--tree" :
@@ -92,6 +121,8 @@ struct error *target_resolve(struct target *target, const struct target_options 
 	TRY(tasks_parse(options->tids, false, &target->tids, &target->skipped));
 	vector_each(pid, &target->roots)
 		vector_push(&target->pids, *pid);
+	if (options->user)
+		TRY(user_processes_add(target, options->user, has_command));
 	target_scan(target);
 	return options->cgroups ? cgroups_open(target, options->cgroups) : NULL;
 }
@@ -125,9 +156,12 @@ void target_free(struct target *target)
 
 void target_set_command(struct target *target, pid_t pid)
 {
-	if (target->is_attached || target->is_system_wide)
+	if (target->includes_command)
+		vector_push(&target->pids, (uint32_t)pid);
+	else if (target->is_attached || target->is_system_wide)
 		return;
-	map_free(&target->threads);
+	else
+		map_free(&target->threads);
 	map_insert(&target->threads, (uint64_t)pid)->number = (uint64_t)pid;
 }
 

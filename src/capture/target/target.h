@@ -12,16 +12,19 @@ struct target_options {
 	const char *pids, *tids, *cpus, *cgroups; /* -p, -t, -C, -G */
 	bool all_cpus; /* -a */
 	const char *trees; /* --tree */
+	const char *user; /* -u: a name or a number */
 } DESIGNATED;
 
 struct target {
 	/* Unless attached: with -a, -C or -G, or for lack of a command. It has no threads. */
 	bool is_system_wide;
-	bool is_attached; /* -p, -t or --tree. A command then only sets the duration. */
+	bool is_attached; /* -p, -t, -u or --tree. A command then only sets the duration. */
 	bool is_tree;
+	bool includes_command; /* -u names the user as whom the command runs */
 	bool has_cpu_list;
 	struct cpu_set cpus; /* of -C, or all that are online */
-	/* Of -p and -t. With --tree, `pids` also has the descendants that the latest scan found. */
+	/* Of -p, -u and -t. With --tree, `pids` also has the descendants that the latest scan
+	 * found. */
 	number_list pids, tids;
 	number_list roots; /* those of `pids` that the user named */
 	number_list skipped; /* named, but they had ended */
@@ -36,6 +39,7 @@ struct target {
 	ring_list lifelines;
 	/* From a tid to a descriptor that process_tree.c keeps open until the start. */
 	struct map guards;
+	bool keeps_guards; /* until the end */
 	struct map threads; /* from each tid to its pid, in `number` */
 	VECTOR(struct target_cgroup {
 		char *name; /* empty, with the descriptor -1, for an event without one */

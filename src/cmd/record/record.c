@@ -1,11 +1,15 @@
 #include "cmd/record/record.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "format/batching.h"
 #include "pmu/events/trace_pmu.h"
+#include "record/kcore.h"
+#include "record/switch_event.h"
 #include "record/syscall_capture.h"
+#include "record/untimed.h"
 #include "replay/auxtrace/itrace.h"
 
 /* One run of the command. */
@@ -14,6 +18,7 @@ struct session {
 	struct warnings *warnings; /* NULL for -q */
 	bool is_as_perf;
 	struct recorder recorder;
+	char *inner_path; /* of the file in the folder of --kcore */
 };
 
 /* perf's lines, in which scripts look for the name of a file and the number of its samples. */
@@ -99,6 +104,18 @@ static struct error *settings_settle(struct record_settings *settings)
 		return error_new(
 			"--switch-max-files counts the files of --switch-output; add that");
 	options->timestamp_filename |= recorder_switches(options);
+	if (settings->copies_kernel && options->timestamp_filename)
+		return error_new("--kcore makes one folder; leave --switch-output and "
+				 "--timestamp-filename out");
+	if (settings->timestamp == CHOICE_NO && (settings->offcpu.wall || settings->offcpu.off_cpu))
+		return error_new("waits are told by their times; leave --no-timestamp out");
+	if (options->output.vmlinux && access(options->output.vmlinux, R_OK))
+		return error_system(errno, "--vmlinux: cannot read %s", options->output.vmlinux);
+	capture->sampling.fields |= settings->period == CHOICE_YES ? PERF_SAMPLE_PERIOD : 0;
+	capture->sampling.switch_events |= settings->latency;
+	capture->sampling.omits_period = settings->period == CHOICE_NO;
+	capture->adds_data_mappings = settings->data_mappings == CHOICE_YES;
+	capture->omits_data_mappings = settings->data_mappings == CHOICE_NO;
 	options->output.no_cache |= options->output.no_build_ids;
 	/* As in perf, -t means those threads alone. */
 	capture->sampling.inherit =
@@ -124,8 +141,9 @@ static struct error *trace_prepare(void *context, struct event_list *list,
 	return aux_prepare(list, target, capture);
 }
 
-static void sources_choose(struct record_settings *settings, source_list *sources)
+static void sources_choose(struct record_settings *settings, struct recorder *recorder)
 {
+	source_list *sources = &recorder->sources;
 	const struct offcpu_options *offcpu = &settings->offcpu;
 
 	if (offcpu->wall || offcpu->off_cpu || offcpu->has_threshold)
@@ -134,6 +152,11 @@ static void sources_choose(struct record_settings *settings, source_list *source
 						     .prepare = trace_prepare });
 	if (settings->syscalls)
 		vector_push(sources, syscall_source(settings->syscalls));
+	if (settings->recorder.switch_events)
+		vector_push(sources, switch_event_source(settings->recorder.switch_events,
+							 &recorder->wants_switch));
+	if (settings->timestamp == CHOICE_NO)
+		vector_push(sources, untimed_source());
 }
 
 static void batching_say(const struct record_settings *settings)
@@ -176,6 +199,17 @@ struct error *record_dry_run(struct record_settings *settings, const struct targ
 	return event_options_dry_run(&settings->events, target);
 }
 
+static struct error *kernel_copy(struct session *session)
+{
+	const char **path = &session->recorder.options.path;
+
+	if (!strcmp(*path, "-"))
+		return error_new("a pipe cannot take a folder; name one with -o");
+	TRY(kcore_folder_make(*path));
+	*path = session->inner_path = string_format("%s/data", *path);
+	return NULL;
+}
+
 static struct error *session_run(struct session *session, struct invocation *invocation)
 {
 	struct record_settings *settings = session->settings;
@@ -183,8 +217,11 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	const struct launch *launch = &recorder->loop.launch;
 
 	TRY(record_prepare(settings, &recorder->target, invocation));
+	if (settings->latency && recorder->target.is_system_wide)
+		return error_new("--latency follows the threads of one program, not whole CPUs; "
+				 "give a command, -p or --tree");
 	settings->capture.warnings = session->warnings;
-	sources_choose(settings, &recorder->sources);
+	sources_choose(settings, recorder);
 	vector_each(source, &recorder->sources)
 		if (source->prepare)
 			TRY(source->prepare(source->context, &settings->events, &recorder->target,
@@ -194,6 +231,8 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	recorder->options = settings->recorder;
 	recorder->options.path = settings->recorder.path ?: path_default(session->is_as_perf);
 	recorder->options.output.command_line = invocation->command_line;
+	if (settings->copies_kernel)
+		TRY(error_prefix(kernel_copy(session), "--kcore"));
 	TRY(recorder_open(recorder, &settings->events, settings->capture, invocation->operands,
 			  invocation->warnings));
 	batching_say(settings);
@@ -232,5 +271,6 @@ struct error *record_run(void *context, struct invocation *invocation)
 	error = error_first(error, recorder_close(&session.recorder, invocation->warnings));
 	if (session.warnings)
 		warnings_free(session.warnings);
+	free(session.inner_path);
 	return error;
 }

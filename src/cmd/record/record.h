@@ -14,14 +14,15 @@ struct record_settings {
 	struct recorder_options recorder;
 	struct offcpu_options offcpu;
 	struct syscall_capture *syscalls; /* borrowed, for `trace record`; or NULL */
-	enum choice no_inherit, mapping_build_ids;
-	bool quiet;
+	enum choice no_inherit, mapping_build_ids, data_mappings, period, timestamp;
+	bool quiet, copies_kernel, latency;
 	unsigned verbosity;
 	/* For a command that records on its way to something else. */
 	bool is_scratch; /* the file is not worth a mention */
 	bool left_children_out; /* set by the run: -p did, which may be why it has no samples */
 
 	bool always; /* takes the flags that ask for what perch does anyway */
+	unsigned tuning; /* takes the numbers that only tune perf's own recorder */
 } DESIGNATED;
 
 /* `context` is a struct record_settings. */
@@ -31,7 +32,7 @@ MUST_USE struct error *record_run(void *context, struct invocation *invocation);
 void quality_say(const char *name, const struct quality *quality, bool lacks_children);
 
 /* What top shares. The tables take a struct record_settings. */
-extern const struct option record_target_options[], record_ring_options[];
+extern const struct option record_target_options[], record_ring_options[], record_task_options[];
 
 /* Parses the events, and finds the target. */
 MUST_USE struct error *record_prepare(struct record_settings *settings, struct target *target,

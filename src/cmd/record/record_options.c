@@ -125,6 +125,57 @@ static struct error *switch_parse(void *settings, const char *list)
 	return NULL;
 }
 
+static struct error *synthesis_parse(void *settings, const char *list)
+{
+	static const struct {
+		const char *name;
+		unsigned parts;
+	} kinds[] = {
+		{ "no", 0 },
+		{ "all", ~0U },
+		{ "task", SYNTHESIS_TASKS },
+		{ "mmap", SYNTHESIS_TASKS | SYNTHESIS_MAPPINGS },
+		{ "cgroup", SYNTHESIS_CGROUPS },
+	};
+	unsigned parts = 0;
+
+	for (struct text rest = text_of(list), name; text_split(&rest, ',', &name);) {
+		size_t i = 0;
+
+		while (i < COUNT_OF(kinds) && !text_is_any_case(name, kinds[i].name))
+			i++;
+		if (i == COUNT_OF(kinds))
+			return error_new("'%.*s' is none of no, all, task, mmap and cgroup",
+					 TEXT_ARGS(name));
+		parts |= kinds[i].parts;
+	}
+	((struct record_settings *)settings)->capture.unsynthesized = ~parts;
+	return NULL;
+}
+
+static struct error *affinity_check(void *settings, const char *value)
+{
+	(void)settings;
+	return !strcasecmp(value, "node") || !strcasecmp(value, "cpu") ?
+		       NULL :
+		       error_new("'%s' is neither node nor cpu", value);
+}
+
+static struct error *threads_check(void *settings, const char *value)
+{
+	(void)settings;
+	if (!value[strspn(value, "0123456789,-/:")] ||
+	    text_has_word("cpu core package numa", text_of(value)))
+		return NULL;
+	return error_new("'%s' is none of cpu, core, package, numa and CPUS/CPUS:...", value);
+}
+
+static struct error *flush_check(void *settings, const char *value)
+{
+	(void)settings;
+	return option_size(value, &(uint64_t){ 0 });
+}
+
 static struct error *weight_parse(void *settings, const char *value)
 {
 	(void)value;
@@ -139,6 +190,8 @@ const struct option record_target_options[] = {
 	  "Attach to these processes and all their descendants, present and future.",
 	  FIELD_OF(target.trees) },
 	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
+	{ 'u', "uid", "USER", "Attach to all the processes of this user, by name or number.",
+	  FIELD_OF(target.user) },
 	{ 'a', "all-cpus", NULL, "Record all that runs. The default without a command.",
 	  FIELD_OF(target.all_cpus) },
 	{ 'C', "cpu", "LIST", "Record only on these CPUs, such as 0,4-7.", FIELD_OF(target.cpus) },
@@ -169,6 +222,66 @@ const struct option record_ring_options[] = {
 	{ 'm', "mmap-pages", "SIZE[,AUX]",
 	  "The size of each ring, and of a trace's: pages, or bytes with B, K, M or G.",
 	  OPTION_PARSER(ring_size_parse) },
+	{ 'r', "realtime", "PRIORITY", "Drain the rings at this SCHED_FIFO priority, from 1 to 99.",
+	  FIELD_OF(capture.realtime_priority) },
+	{ 0 },
+};
+
+const struct option record_task_options[] = {
+	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", SAMPLES(PERF_SAMPLE_CGROUP) },
+	{ 0, "namespaces", NULL, "Record the namespaces of each task. Needs root.",
+	  FIELD_OF(capture.namespaces) },
+	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
+	  FIELD_OF(always) },
+	{ 0, "num-thread-synthesize", "N",
+	  "No effect: one thread describes the tasks that run already.", FIELD_OF(tuning) },
+	{ 0, "proc-map-timeout", "MS",
+	  "No effect: perch always reads all the mappings of a process.", FIELD_OF(tuning) },
+	{ 0 },
+};
+
+static const struct option description_options[] = {
+	{ 0, "data-mmap", NULL, "Record the mappings of data too. The default with -d.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, data_mappings) },
+	{ 0, "synth", "LIST",
+	  "What to describe of all that exists already: all (the default), no, task, mmap or "
+	  "cgroup.",
+	  OPTION_PARSER(synthesis_parse) },
+	{ 0, "kcore", NULL,
+	  "Write a folder, which also has a copy of the kernel's code and symbols. Needs root.",
+	  FIELD_OF(copies_kernel) },
+	{ 0, "vmlinux", "FILE", "Take the kernel's names from this image of it.",
+	  FIELD_OF(recorder.output.vmlinux) },
+	{ 0 },
+};
+
+static const struct option count_options[] = {
+	{ 's', "stat", NULL,
+	  "Record the counts of each thread that the target starts, for 'report -T'.",
+	  FIELD_OF(capture.sampling.counts_threads) },
+	{ 'n', "no-samples", NULL,
+	  "Take no samples. Tasks, mappings and counts are still recorded.",
+	  FIELD_OF(capture.sampling.takes_no_samples) },
+	{ 0, "running-time", NULL,
+	  "With the counts of :S, record how long each event was enabled, and ran.",
+	  FIELD_OF(capture.sampling.reads_times) },
+	{ 0 },
+};
+
+static const struct option tuning_options[] = {
+	{ 0, "aio", "N", "perf writes in the background with this.", FIELD_OF(tuning),
+	  .implied = "1" },
+	{ 0, "threads", "LAYOUT",
+	  "perf writes a folder from several threads with this. perch writes one file.",
+	  OPTION_PARSER(threads_check), .implied = "" },
+	{ 0, "affinity", "node|cpu", "perf moves to each ring's CPU with this.",
+	  OPTION_PARSER(affinity_check) },
+	{ 0, "mmap-flush", "SIZE", "perf lets this much gather in a ring.",
+	  OPTION_PARSER(flush_check) },
+	{ 0, "tail-synthesize", NULL,
+	  "perf describes the tasks at the end with this. perch keeps all their records, even with "
+	  "--overwrite.",
+	  FIELD_OF(always) },
 	{ 0 },
 };
 
@@ -187,6 +300,7 @@ static struct error *threshold_parse(void *settings, const char *value)
 static const struct option wait_options[] = {
 	{ 0, "switch-events", NULL, "Record each switch of a task on or off a CPU.",
 	  FIELD_OF(capture.sampling.switch_events) },
+	{ 0, "latency", NULL, "The same, for 'report --latency'.", FIELD_OF(latency) },
 	{ 0, "wall", NULL, "Record running and waiting as one profile of elapsed time. Implies -g.",
 	  FIELD_OF(offcpu.wall) },
 	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
@@ -200,6 +314,10 @@ static const struct option wait_options[] = {
 static const struct option sample_options[] = {
 	{ 'd', "data", NULL, "Record data addresses, and the mappings of data.",
 	  SAMPLES(PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC) },
+	{ 0, "sample-mem-info", NULL, "Record where the data was found, such as a level of cache.",
+	  SAMPLES(PERF_SAMPLE_DATA_SRC) },
+	{ 0, "transaction", NULL, "Record the flags of hardware transactions.",
+	  SAMPLES(PERF_SAMPLE_TRANSACTION) },
 	{ 'W', "weight", NULL, "Record the cost of the event, such as a load's latency.",
 	  OPTION_PARSER(weight_parse) },
 	{ 0, "phys-data", NULL, "Record physical data addresses.", SAMPLES(PERF_SAMPLE_PHYS_ADDR) },
@@ -212,13 +330,13 @@ static const struct option sample_options[] = {
 	  OPTION_PARSER(clock_parse) },
 	{ 0, "sample-cpu", NULL, "Record the CPU.", SAMPLES(PERF_SAMPLE_CPU) },
 	{ 0, "sample-identifier", NULL, "Record the event's id.", SAMPLES(PERF_SAMPLE_IDENTIFIER) },
-	{ 'P', "period", NULL, "Record the period, even if it is fixed.",
-	  SAMPLES(PERF_SAMPLE_PERIOD) },
+	{ 'P', "period", NULL,
+	  "Record the period, even if it is fixed. With --no-period, all samples weigh the same.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, period) },
 	{ 'R', "raw-samples", NULL, "Record the raw data and the CPU.",
 	  SAMPLES(PERF_SAMPLE_RAW | PERF_SAMPLE_CPU) },
-	{ 'T', "timestamp", NULL, "Record the time, as perch always does.",
-	  SAMPLES(PERF_SAMPLE_TIME) },
-	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", SAMPLES(PERF_SAMPLE_CGROUP) },
+	{ 'T', "timestamp", NULL, "Record the time. The default, which --no-timestamp turns off.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, timestamp) },
 	{ 0 },
 };
 
@@ -233,6 +351,9 @@ static const struct option output_options[] = {
 	  "Start a new file at each SIGUSR2 (signal), at a size such as 100M, or after a time "
 	  "such as 30s. Commas join them.",
 	  OPTION_PARSER(switch_parse), .implied = "signal" },
+	{ 0, "switch-output-event", "EVENTS",
+	  "Start a new file when one of these happens, or at a SIGUSR2. They are not recorded.",
+	  FIELD_OF(recorder.switch_events) },
 	{ 0, "switch-max-files", "N", "Keep only the latest N files.",
 	  FIELD_OF(recorder.switch_file_limit) },
 	{ 0, "timestamp-filename", NULL, "Add the time at which it ends to the file's name.",
@@ -251,7 +372,8 @@ static const struct option output_options[] = {
 	  OPTION_AS(OPTION_CHOICE, struct record_settings, mapping_build_ids) },
 	{ 0, "buildid-all", NULL, "List the build-id of all that is mapped, as perch always does.",
 	  FIELD_OF(always) },
-	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
+	{ 0, "timestamp-boundary", NULL,
+	  "Put the times of the first and last sample in the header, as perch always does.",
 	  FIELD_OF(always) },
 	{ 'v', "verbose", NULL, "Say what keeps the CPU from batching each event's samples.",
 	  OPTION_AS(OPTION_COUNT, struct record_settings, verbosity) },
@@ -280,17 +402,14 @@ const struct command record_command = {
 			{ "Registers", sampling_register_options, SAMPLING_OFFSET },
 			{ "Waiting", wait_options },
 			{ "In each sample", sample_options },
+			{ "Counts", count_options },
+			{ "Tasks", record_task_options },
+			{ "Mappings and the kernel", description_options },
 			{ "Output", output_options },
+			{ "Accepted for perf's sake, since the profile is the same without them", tuning_options },
 			{ 0 },
 		},
-		.lacking = "-n --no-samples -r --realtime -s --stat -u --uid --affinity --aio "
-			   "--aux-sample --clang-opt --clang-path --data-mmap --debuginfod "
-			   "--group --kcore --kernel-callchains --latency --mmap-flush "
-			   "--namespaces --no-period --no-timestamp --num-thread-synthesize "
-			   "--pfm-events --proc-map-timeout --running-time --sample-mem-info "
-			   "--setup-filter --switch-output-event --synth --tail-synthesize "
-			   "--threads --timestamp-boundary --transaction --user-callchains "
-			   "--vmlinux",
+		.lacking = "--aux-sample --clang-opt --clang-path --debuginfod --group --pfm-events --setup-filter",
 		.runs_command = true,
 	},
 	.summary = "Sample a command, running processes or the whole machine into a file.",

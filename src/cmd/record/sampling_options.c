@@ -119,6 +119,10 @@ const struct option sampling_stack_options[] = {
 	  "auto is -g. fp[,DEPTH] follows frame pointers. dwarf[,SIZE] stores SIZE bytes of "
 	  "stack (8192) for unwinding later. lbr takes the calls in the CPU's branch stack.",
 	  OPTION_PARSER(call_graph_option_parse) },
+	{ 0, "user-callchains", NULL, "Leave the kernel's frames out of the stacks.",
+	  FIELD_OF(only_user_chains) },
+	{ 0, "kernel-callchains", NULL, "Leave the frames of user code out of the stacks.",
+	  FIELD_OF(only_kernel_chains) },
 	{ 0 },
 };
 

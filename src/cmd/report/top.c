@@ -54,6 +54,8 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, zeroes) },
 	{ 'E', "entries", "N", "Show this many rows, or with 0 all. The default for text is 20.",
 	  OPTION_FIELD(struct settings, rows) },
+	{ 0, "overwrite", NULL, "No effect: a thread of its own keeps the rings from filling up.",
+	  OPTION_FIELD(struct settings, record.always) },
 	{ 0 },
 };
 
@@ -352,6 +354,7 @@ const struct command top_command = {
 			{ "Events (cycles by default, or without a PMU cpu-clock)", event_option_table, RECORD(requests) },
 			{ "Sampling", sampling_rate_options, RECORD(capture.sampling) },
 			{ "Rings", record_ring_options },
+			{ "Tasks", record_task_options },
 			{ "Call stacks", sampling_stack_options, RECORD(capture.sampling) },
 			{ "Branch stacks", sampling_branch_options, RECORD(capture.sampling) },
 			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
@@ -360,12 +363,12 @@ const struct command top_command = {
 			{ 0 },
 		},
 		.lacking = "-D --dump-symtab -f --count-filter -H --hierarchy -K --hide_kernel_symbols "
-			   "-r --realtime -U --hide_user_symbols -u --uid -v "
-			   "--verbose -w --column-widths --addr2line --all-cgroups --asm-raw "
+			   "-U --hide_user_symbols -v "
+			   "--verbose -w --column-widths --addr2line --asm-raw "
 			   "--branch-history --demangle-kernel --fields --group-sort-idx "
-			   "--ignore-callees --ignore-vmlinux --namespaces --no-bpf-event "
-			   "--num-thread-synthesize --objdump --overwrite --pfm-events "
-			   "--proc-map-timeout --raw-trace --show-on-off-events "
+			   "--ignore-callees --ignore-vmlinux "
+			   "--objdump --pfm-events "
+			   "--raw-trace --show-on-off-events "
 			   "--stitch-lbr --switch-off --switch-on --sym-annotate",
 	},
 	.summary = "Show where the time goes, while it does.",

@@ -65,6 +65,11 @@ static struct error *offcpu_prepare(void *context, struct event_list *list,
 		return error_new("%s follows one cgroup; give -G only one", flag);
 	if (capture->sampling.clock == CLOCK_OF_KERNEL)
 		return error_new("%s needs a clock that perch can read; leave -k perf out", flag);
+	if (capture->sampling.takes_no_samples || capture->sampling.omits_period ||
+	    capture->sampling.only_kernel_chains)
+		return error_new("%s needs samples with periods and whole stacks; leave -n, "
+				 "--no-period and --kernel-callchains out",
+				 flag);
 	capture->sampling.insists_on_clock = true;
 	if (!arch_host())
 		return error_new("%s needs to unwind, which perch cannot on this architecture",

@@ -89,7 +89,7 @@ static inline bool event_has_stacks(const struct event *event)
 {
 	const uint64_t copy = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 
-	return event->attr.sample_type & PERF_SAMPLE_CALLCHAIN ||
+	return event->attr.sample_type & PERF_SAMPLE_CALLCHAIN || event->has_raw_waits ||
 	       (event->attr.sample_type & copy) == copy;
 }
 
