@@ -83,6 +83,67 @@ def test_map_equals_perfs(perch, perf):
     assert ours == theirs and len(ours) > 100
 
 
+@pytest.mark.parametrize("flags", ["-H", "--hist-mode linear", "-H --time 1.05,1.15"])
+def test_the_histogram_of_delays_equals_perfs(perch, new_perf, flags):
+    save(simulate(11)[0])
+    ours, theirs = (tool("sched", "latency", *flags.split()).stdout.partition("CPU Wait")[2]
+                    for tool in (perch, new_perf))
+    assert ours == theirs and ours.count("#\n") > 2
+
+
+def test_the_latencies_of_cpus_and_of_times_add_up(perch):
+    data, tasks = simulate(12)
+    save(data)
+    for parts in [("-C", "0,2"), ("-C", "1")], [("--time", ",1.1"), ("--time", "1.100000001,")]:
+        found = [latencies(perch("sched", "latency", "-p", *part).stdout) for part in parts]
+        for task in tasks:
+            rows = [each[f"{task.name}:{task.tid}"] for each in found]
+            assert sum(row[1] for row in rows) == len(task.delays)
+            assert sum(row[0] for row in rows) == pytest.approx(task.runtime / 1e6, abs=0.002)
+
+
+@pytest.mark.parametrize("flags", ["-I -w", "-P", "--prio 0,110-120", "--prio 100 -w"])
+def test_timehists_newer_flags_equal_perfs(perch, new_perf, flags):
+    save(simulate(13, cpus=5)[0])
+    ours, theirs = (turns(tool("sched", "timehist", *flags.split()).stdout)
+                    for tool in (perch, new_perf))
+    assert ours == theirs and len(ours) > 10
+
+
+def test_idle_time_is_summed_as_by_perf(perch, new_perf):
+    save(simulate(14, cpus=5, stacks=True)[0])
+    ours, theirs = (summaries(re.sub(r"  \S+ <- .*", "", tool("sched", "timehist", "-Is").stdout))
+                    for tool in (perch, new_perf))
+    assert ours == theirs and ["Idle", "stats", "by", "callchain:"] in ours
+
+
+@pytest.mark.parametrize("flags", ["--task-name task1,task3", "--task-name k2 --fuzzy-name"])
+def test_a_map_of_some_names_equals_perfs(perch, new_perf, flags):
+    save(simulate(15, cpus=5)[0])
+    ours, theirs = (tool("sched", "map", "--compact", *flags.split()).stdout.split()
+                    for tool in (perch, new_perf))
+    assert ours == theirs and len(ours) > 100
+
+
+def test_a_map_is_coloured_as_perfs_on_a_terminal(perch, new_perf):
+    save(simulate(16, steps=60)[0])
+    words = "sched map --compact --color-cpus 1 --color-pids 101"
+    ours, theirs = (run("script", "-qec", f"{tool} {words}", "/dev/null",
+                        env={"PERF_PAGER": "cat", "TERM": "xterm"}).stdout
+                    for tool in (perch, new_perf))
+    assert ours.split() == theirs.split() and "\033[41m*" in ours and "\033[34m" in ours
+    assert "\033" not in perch(*words.split()).stdout
+
+
+def test_a_recording_can_be_dumped_and_counted(perch):
+    data, tasks = simulate(17)
+    save(data)
+    assert perch("sched", "timehist", "-SD").stdout == perch("report", "-D").stdout
+    switches = perch("script").stdout.count("sched_switch:")
+    assert f"{switches} switches of {len(tasks)} threads on 3 CPUs" in perch(
+        "sched", "latency", "-v").stderr
+
+
 def test_stacks_start_below_the_scheduler(perch):
     save(simulate(9, stacks=True)[0])
     Path("symbols").write_text(
@@ -142,6 +203,8 @@ def test_real_processes_tell_who_woke_whom(perch, container):
 def test_bad_input_is_explained(perch, faults):
     assert "perch sched record" in perch.fails("sched", "latency", "-i", faults())
     assert "sort key" in perch.fails("sched", "latency", "-s", "age")
+    assert "no list of priorities" in perch.fails("sched", "timehist", "--prio", "high")
+    assert "neither log nor linear" in perch.fails("sched", "latency", "--hist-mode", "cubic")
     assert "replay is a command of perf" in perch.fails("sched", "replay")
     assert "needs a subcommand" in perch.fails("sched")
     data = simulate(1)[0]

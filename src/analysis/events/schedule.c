@@ -148,12 +148,31 @@ static ALWAYS_INLINE void thread_name(struct thread *thread, const struct tracin
 
 static inline void phase_enter(struct thread *thread, unsigned phase, uint64_t time)
 {
-	uint64_t delay = time - MIN_OF(thread->phase_start, time);
-
-	if (phase == PHASE_RUNNING && thread->phase == PHASE_READY)
-		delays_add(&thread->delays, &(struct delays){ 1, delay, delay, time });
 	thread->phase = phase;
 	thread->phase_start = time;
+}
+
+static inline bool sample_is_covered(const struct schedule *schedule, const struct sample *sample)
+{
+	return LIKELY(!schedule->is_bounded) ||
+	       (filter_covers_cpu(schedule->filter, sample->cpu) &&
+		filter_covers_time(schedule->filter, sample->time));
+}
+
+/* Counts the delay of a thread that was ready, and that a switch now runs. */
+static inline void delay_end(struct schedule *schedule, struct thread *thread, uint64_t time)
+{
+	uint64_t delay = time - MIN_OF(thread->phase_start, time);
+
+	delays_add(&thread->delays, &(struct delays){ 1, delay, delay, time });
+	if (LIKELY(!schedule->scale) || !thread->tid)
+		return;
+	uint64_t microseconds = delay / 1000;
+	uint64_t bucket = schedule->scale == SCALE_LINEAR ? microseconds / LINEAR_BUCKET_US :
+			  microseconds ? 64 - (uint64_t)__builtin_clzll(microseconds) :
+					 0;
+
+	schedule->delay_counts[MIN_OF(bucket, DELAY_BUCKETS - 1)]++;
 }
 
 static bool thread_passes(const struct filter *filter, const struct thread *thread)
@@ -178,6 +197,8 @@ static bool turn_measure(const struct filter *filter, uint64_t start, struct sch
 	step->run = start && start < step->time ? step->time - start : 0;
 	step->delay = thread->ready_at && thread->ready_at < start ? start - thread->ready_at : 0;
 	step->wait = thread->left_at && thread->left_at < start ? start - thread->left_at : 0;
+	if (step->delay && thread->ready_at < thread->migrated_at && thread->migrated_at < start)
+		step->before_migration = thread->migrated_at - thread->ready_at;
 	return true;
 }
 
@@ -187,10 +208,8 @@ static void step_show(struct schedule *schedule, const struct schedule_step *ste
 		schedule->failure = schedule->observe(schedule->context, step);
 }
 
-static void turn_count(struct schedule *schedule, const struct schedule_step *step)
+static void turn_count(struct thread *thread, const struct schedule_step *step)
 {
-	struct thread *thread = step->thread;
-
 	thread->shortest_run =
 		thread->turns.count ? MIN_OF(thread->shortest_run, step->run) : step->run;
 	thread->longest_run = MAX_OF(thread->longest_run, step->run);
@@ -200,21 +219,56 @@ static void turn_count(struct schedule *schedule, const struct schedule_step *st
 	thread->asleep += thread->left_as == 'S' ? step->wait : 0;
 	thread->blocked += thread->left_as == 'D' ? step->wait : 0;
 	thread->preempted += thread->left_as == 'R' ? step->wait : 0;
-	schedule->first_switch = schedule->first_switch ?: step->time;
-	schedule->last_switch = step->time;
+}
+
+/* Puts an idle turn down to the thread before it. False for any other turn. */
+static bool idle_attribute(struct schedule *schedule, const struct schedule_step *step)
+{
+	struct schedule_cpu *cpu = &schedule->cpus.items[step->cpu];
+
+	if (step->thread->tid || !cpu->before_idle ||
+	    !thread_passes(schedule->filter, cpu->before_idle))
+		return false;
+	schedule->idle_switches++;
+	turn_count(cpu->before_idle, &(struct schedule_step){ .run = step->run });
+	if (!cpu->stack_before_idle)
+		return true;
+	struct map_entry *entry = map_insert(&cpu->idle_causes, (uintptr_t)cpu->stack_before_idle);
+	struct idle_cause *cause = entry->pointer =
+		entry->pointer ?: ARENA_NEW(&schedule->arena, struct idle_cause);
+
+	*cause = (struct idle_cause){ cpu->stack_before_idle, cause->time + step->run,
+				      cause->count + 1 };
+	return true;
 }
 
 static void turn_end(struct schedule *schedule, const struct payload *payload,
 		     const struct sample *sample, struct schedule_step step)
 {
 	const struct filter *filter = schedule->filter;
+	struct schedule_cpu *cpu = &schedule->cpus.items[step.cpu];
 
 	step.priority = (int16_t)payload_number(payload, 4, sample);
 	step.stack = buffer_text(&schedule->stack);
-	if (!filter_covers_cpu(filter, step.cpu) || !thread_passes(filter, step.thread) ||
-	    !turn_measure(filter, schedule->cpus.items[step.cpu].switched_at, &step))
+	step.thread->is_of_other_priority =
+		schedule->priorities && !cpu_set_has(schedule->priorities, step.priority);
+	if (schedule->only_idle && step.thread->tid) {
+		cpu->before_idle = step.other->tid ? NULL : step.thread;
+		cpu->stack_before_idle = cpu->before_idle && step.stack.length ?
+						 strings_intern(&schedule->stacks, step.stack) :
+						 NULL;
+	}
+	if (!filter_covers_cpu(filter, step.cpu) ||
+	    (schedule->only_idle ? step.thread->tid && step.other->tid :
+				   !thread_passes(filter, step.thread)) ||
+	    step.thread->is_of_other_priority || !turn_measure(filter, cpu->switched_at, &step))
 		return;
-	turn_count(schedule, &step);
+	schedule->first_switch = schedule->first_switch ?: step.time;
+	schedule->last_switch = step.time;
+	schedule->idle_switches += !step.thread->tid;
+	if (schedule->only_idle && !idle_attribute(schedule, &step))
+		return;
+	turn_count(step.thread, &step);
 	step_show(schedule, &step);
 }
 
@@ -241,7 +295,15 @@ static void switch_follow(struct schedule *schedule, const struct payload *paylo
 	thread->left_as = state;
 	thread->ready_at = state == 'R' ? time : 0;
 	phase_enter(thread, state == 'R' ? PHASE_READY : PHASE_ASLEEP, time);
+	if (next->phase == PHASE_READY && sample_is_covered(schedule, sample))
+		delay_end(schedule, next, time);
 	phase_enter(next, PHASE_RUNNING, time);
+}
+
+/* Whether its part in a wakeup or a migration is a reason to show that. */
+static bool move_concerns(const struct filter *filter, const struct thread *thread)
+{
+	return thread_passes(filter, thread) && !(thread->tid && thread->is_of_other_priority);
 }
 
 /* A wakeup or a migration. */
@@ -255,13 +317,16 @@ static void move_follow(struct schedule *schedule, const struct payload *payload
 
 	if (sample_has_tid(sample))
 		thread->pid = sample->pid;
-	if (!migrates) {
+	if (migrates) {
+		subject->migrated_at = sample->time;
+	} else {
 		subject->ready_at = subject->ready_at ?: sample->time;
 		if (subject->phase <= PHASE_ASLEEP)
 			phase_enter(subject, PHASE_READY, sample->time);
 	}
-	if (!schedule->counts_turns || !filter_covers_cpu(filter, sample->cpu) ||
-	    !(thread_passes(filter, thread) || thread_passes(filter, subject)) ||
+	if (!schedule->counts_turns || schedule->only_idle ||
+	    !filter_covers_cpu(filter, sample->cpu) ||
+	    !(move_concerns(filter, thread) || move_concerns(filter, subject)) ||
 	    !filter_covers_time(filter, sample->time))
 		return;
 	subject->migrations += migrates;
@@ -309,7 +374,8 @@ static ALWAYS_INLINE void step_follow(struct schedule *schedule, const struct pa
 	if (!subject->phase)
 		phase_enter(subject, PHASE_READY, sample->time);
 	if (payload->use == USE_RUNTIME) {
-		subject->runtime += payload_number(payload, 2, sample);
+		if (sample_is_covered(schedule, sample))
+			subject->runtime += payload_number(payload, 2, sample);
 		return;
 	}
 	switch_follow(schedule, payload, sample, subject);
@@ -424,9 +490,19 @@ static struct error *failure_take(void *context, struct buffer *out)
 	return failure;
 }
 
+static int cause_compare(const void *a, const void *b)
+{
+	const struct idle_cause *x = ((const struct map_entry *)a)->pointer;
+	const struct idle_cause *y = ((const struct map_entry *)b)->pointer;
+
+	return COMPARE(y->time, x->time) ?: strcmp(x->stack, y->stack);
+}
+
 struct error *schedule_finish(struct schedule *schedule)
 {
 	early_follow(schedule);
+	vector_each(cpu, &schedule->cpus)
+		vector_sort(&cpu->idle_causes.entries, cause_compare);
 	return failure_take(schedule, NULL);
 }
 
@@ -466,6 +542,7 @@ static void state_letters_read(struct schedule *schedule, const struct header *h
 
 struct error *schedule_open(struct schedule *schedule, const struct header *header)
 {
+	schedule->is_bounded = schedule->filter->has_cpus || schedule->filter->times.count;
 	TRY(payloads_bind(&schedule->payloads, header, uses));
 	vector_each(event, &header->events) {
 		const struct payload *payload = payload_of(&schedule->payloads, *event);
@@ -487,6 +564,9 @@ void schedule_free(struct schedule *schedule)
 	buffer_free(&schedule->stack);
 	payloads_free(&schedule->payloads);
 	vector_free(&schedule->threads);
+	strings_free(&schedule->stacks);
+	vector_each(cpu, &schedule->cpus)
+		map_free(&cpu->idle_causes);
 	vector_free(&schedule->cpus);
 	vector_free(&schedule->early);
 	map_free(&schedule->threads_by_tid);

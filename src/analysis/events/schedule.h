@@ -22,6 +22,16 @@ static inline void delays_add(struct delays *sum, const struct delays *more)
 	}
 }
 
+/* How delays are sorted into buckets. The first starts at 0, and the last has no end. */
+enum delay_scale {
+	SCALE_NONE,
+	SCALE_LOG, /* the first ends at 1 µs, and each later one at twice the end of the last */
+	SCALE_LINEAR, /* each is LINEAR_BUCKET_US wide */
+};
+
+#define DELAY_BUCKETS 22
+#define LINEAR_BUCKET_US 100
+
 /*
  * The idle task of each CPU is one too, with the tid 0. Tracepoints' fields have the ids of the
  * root pid namespace, and all else has those of the recorder's.
@@ -50,8 +60,9 @@ struct thread {
 	struct running_stats turns;
 	uint64_t run, shortest_run, longest_run, delay, migrations;
 	uint64_t asleep, blocked, preempted;
-	uint64_t left_at, ready_at;
+	uint64_t left_at, ready_at, migrated_at;
 	char left_as;
+	bool is_of_other_priority; /* than those that count, when it last left a CPU */
 };
 
 struct schedule_step {
@@ -67,16 +78,28 @@ struct schedule_step {
 	/* Of the turn that a switch ends: the time off the CPU before it, the part of that in which
 	 * the thread was ready, and its length. */
 	uint64_t wait, delay, run;
+	uint64_t before_migration; /* the part of the delay that was spent on another CPU's queue */
 	int priority;
 	char state;
 	struct text stack;
 };
 
-/* Start with the first five fields set. */
+/* The times for which a CPU was idle after threads left it at one stack. */
+struct idle_cause {
+	const char *stack;
+	uint64_t time, count;
+};
+
+/* Start with only the first group of fields set. */
 struct schedule {
 	const struct filter *filter;
 	size_t stack_depth;
 	bool counts_turns; /* and makes steps */
+	/* Only the turns of the idle tasks, which also count for the threads that ran before them.
+	 */
+	bool only_idle;
+	const struct cpu_set *priorities; /* of the turns that count; NULL for all */
+	enum delay_scale scale;
 	/* Optional. Gets each step that passes the filter. */
 	struct error *(*observe)(void *context, const struct schedule_step *step);
 	void *context;
@@ -86,9 +109,16 @@ struct schedule {
 	VECTOR(struct schedule_cpu {
 		struct thread *idle, *running;
 		uint64_t switched_at;
+		/* For `only_idle`. */
+		struct thread *before_idle;
+		const char *stack_before_idle; /* or NULL */
+		struct map idle_causes; /* from the pointer to a stack, to its struct idle_cause */
 	}) cpus;
 	uint64_t first_switch, last_switch;
 	uint64_t switches, gaps; /* a switch from another thread than the CPU had is a gap */
+	uint64_t idle_switches; /* for `only_idle`: those that begin and end the idle times */
+	uint64_t delay_counts[DELAY_BUCKETS];
+	bool is_bounded; /* the filter leaves some times or CPUs out */
 	bool has_other_ids; /* in samples than in tracepoints, as in a pid namespace */
 	bool has_compared_ids;
 	/* Until then: the samples, which have only been of idle or ended threads. */
@@ -99,6 +129,7 @@ struct schedule {
 
 	struct error *failure; /* of `observe` */
 	struct buffer stack;
+	struct strings stacks;
 	struct payloads payloads;
 	char state_letters[64];
 	struct map threads_by_tid; /* by `root_tid` */
@@ -112,5 +143,5 @@ MUST_USE struct error *schedule_open(struct schedule *schedule, const struct hea
 void schedule_free(struct schedule *schedule);
 /* For a replay with one worker: each step depends on the last. */
 struct sink schedule_sink(struct schedule *schedule, const struct header *header);
-/* After that replay. */
+/* After that replay. It sorts the idle causes, longest first, which can then only be walked. */
 MUST_USE struct error *schedule_finish(struct schedule *schedule);

@@ -2,6 +2,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
+#include "cmd/report/inspect.h"
 #include "view/events/schedule.h"
 
 #define FLUSH_SIZE (64 * KIB)
@@ -9,18 +10,51 @@
 struct settings {
 	struct input_settings input;
 	struct schedule_text text;
-	const char *keys, *map_cpus;
-	bool by_thread, only_summary, with_summary, shows_stacks;
-	unsigned stack_depth;
+	struct inspect_settings inspect;
+	const char *keys, *map_cpus, *coloured_cpus, *coloured_tids, *priorities;
+	bool by_thread, only_summary, with_summary, shows_stacks, only_idle;
+	enum delay_scale scale;
+	unsigned stack_depth, verbosity;
 } DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+
+static struct error *scale_parse(void *settings, const char *value)
+{
+	enum delay_scale *scale = &((struct settings *)settings)->scale;
+
+	if (!value)
+		*scale = *scale ?: SCALE_LOG;
+	else if (!strcmp(value, "log") || !strcmp(value, "linear"))
+		*scale = strcmp(value, "log") ? SCALE_LINEAR : SCALE_LOG;
+	else
+		return error_new("'%s' is neither log nor linear", value);
+	return NULL;
+}
+
+static const struct option inspection_options[] = {
+	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
+	  FIELD_OF(inspect.dump) },
+	{ 'v', "verbose", NULL, "Say how many switches, threads and CPUs there were.",
+	  OPTION_AS(OPTION_COUNT, struct settings, verbosity) },
+	{ 0 },
+};
 
 static const struct option latency_options[] = {
 	{ 's', "sort", "KEYS",
 	  "Sort by avg, max, switch, runtime or pid. The default is the first four.",
 	  FIELD_OF(keys) },
 	{ 'p', "pids", NULL, "Show each thread, not each name.", FIELD_OF(by_thread) },
+	{ 'H', "histogram", NULL, "Also show how many delays were of each length.",
+	  OPTION_PARSER(scale_parse) },
+	{ 0, "hist-mode", "log|linear",
+	  "Its buckets double from 1 us on (the default), or are 100 us wide. Implies -H.",
+	  OPTION_PARSER(scale_parse) },
+	{ 'C', "CPU", "LIST", "Only the run time on these CPUs, and the delays that end there.",
+	  FIELD_OF(input.cpus) },
+	{ 0, "time", "START,STOP",
+	  "Only the run time and the delays that end in this time, in seconds.",
+	  FIELD_OF(input.times) },
 	{ 0 },
 };
 
@@ -31,6 +65,14 @@ static const struct option history_options[] = {
 	{ 0, "state", NULL, "Show why a thread left its CPU, and sum up waits by that.",
 	  FIELD_OF(text.shows_state) },
 	{ 0, "show-prio", NULL, "Show priorities.", FIELD_OF(text.shows_priority) },
+	{ 'P', "pre-migrations", NULL,
+	  "Show the part of each delay that came before a move to another CPU.",
+	  FIELD_OF(text.shows_queue_moves) },
+	{ 'I', "idle-hist", NULL,
+	  "Show only idle times, and sum them up by the thread and the stack before.",
+	  FIELD_OF(only_idle) },
+	{ 0, "prio", "LIST", "Only turns at these priorities, such as 0,120-129.",
+	  FIELD_OF(priorities) },
 	{ 'V', "cpu-visual", NULL, "Mark each line's CPU in a column.", FIELD_OF(text.shows_cpus) },
 	{ 's', "summary", NULL, "Show only the sums for each thread.", FIELD_OF(only_summary) },
 	{ 'S', "with-summary", NULL, "Show those after the lines.", FIELD_OF(with_summary) },
@@ -50,6 +92,13 @@ static const struct option history_options[] = {
 static const struct option map_options[] = {
 	{ 0, "compact", NULL, "Show only the CPUs that switch.", FIELD_OF(text.is_compact) },
 	{ 0, "cpus", "LIST", "Show only these CPUs.", FIELD_OF(map_cpus) },
+	{ 0, "task-name", "LIST", "Show only where threads of these names come and go.",
+	  FIELD_OF(text.map_names) },
+	{ 0, "fuzzy-name", NULL, "Take those as parts of names.", FIELD_OF(text.matches_parts) },
+	{ 0, "color-cpus", "LIST", "On a terminal, highlight the switches of these CPUs.",
+	  FIELD_OF(coloured_cpus) },
+	{ 0, "color-pids", "LIST", "On a terminal, highlight these threads.",
+	  FIELD_OF(coloured_tids) },
 	{ 0 },
 };
 
@@ -77,6 +126,11 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 	AUTO_INPUT struct input input = { 0 };
 
 	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
+	bool is_done;
+
+	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
+	if (is_done)
+		return NULL;
 	if (input.filter.times.count > 1)
 		return error_new("--time takes one range here");
 	schedule->filter = &input.filter;
@@ -98,6 +152,9 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 	TRY(input_check_samples(&input));
 	uint64_t lost = replay_totals(input.replay)->lost;
 
+	if (settings->verbosity)
+		command_say("%lu switches of %zu threads on %zu CPUs", schedule->switches,
+			    schedule->threads_by_tid.entries.count, schedule->cpus.count);
 	if (schedule->has_other_ids)
 		warnings_add(
 			warnings,
@@ -119,11 +176,15 @@ static struct error *schedule_replay(struct settings *settings, struct schedule 
 static struct error *latency_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
-	CLEANUP(schedule_free) struct schedule schedule = {};
+	CLEANUP(schedule_free) struct schedule schedule = { .scale = settings->scale };
 
 	TRY(error_prefix(latency_format(NULL, settings->keys, false, NULL), "--sort"));
 	TRY(schedule_replay(settings, &schedule, invocation->warnings));
+	if (settings->inspect.dump)
+		return NULL;
 	TRY(latency_format(&schedule, settings->keys, settings->by_thread, &settings->text.out));
+	if (settings->scale)
+		delay_histogram_format(&schedule, &settings->text.out);
 	return command_print(&settings->text.out);
 }
 
@@ -134,15 +195,42 @@ static struct error *history_run(void *context, struct invocation *invocation)
 	CLEANUP(schedule_free)
 	struct schedule schedule = {
 		.counts_turns = true,
+		.only_idle = settings->only_idle,
 		.observe = shows_lines ? history_observe : NULL,
-		.stack_depth = shows_lines && settings->shows_stacks ? settings->stack_depth : 0,
+		.stack_depth = (shows_lines || settings->only_idle) && settings->shows_stacks ?
+				       settings->stack_depth :
+				       0,
 	};
+	struct cpu_set priorities = { 0 };
 
+	if (settings->priorities &&
+	    warnings_absorb(NULL, cpu_set_parse(text_of(settings->priorities), &priorities)))
+		return error_new("--prio: '%s' is no list of priorities, such as 0,120-129",
+				 settings->priorities);
+	schedule.priorities = settings->priorities ? &priorities : NULL;
 	TRY(schedule_replay(settings, &schedule, invocation->warnings));
-	if (settings->only_summary || settings->with_summary)
+	if ((settings->only_summary || settings->with_summary) && !settings->inspect.dump)
 		history_summary_format(&settings->text,
 				       !settings->input.pids && !settings->input.tids);
 	return command_print(&settings->text.out);
+}
+
+static struct error *colours_choose(struct settings *settings)
+{
+	struct schedule_text *text = &settings->text;
+
+	if (settings->coloured_cpus)
+		TRY(error_prefix(
+			cpu_set_parse(text_of(settings->coloured_cpus), &text->coloured_cpus),
+			"--color-cpus"));
+	if (settings->coloured_tids)
+		TRY(error_prefix(filter_add_ids(&text->coloured_tids, settings->coloured_tids),
+				 "--color-pids"));
+	if (!isatty(STDOUT_FILENO)) {
+		text->coloured_cpus = (struct cpu_set){ 0 };
+		map_free(&text->coloured_tids);
+	}
+	return NULL;
 }
 
 static struct error *map_run(void *context, struct invocation *invocation)
@@ -154,6 +242,7 @@ static struct error *map_run(void *context, struct invocation *invocation)
 
 	if (settings->map_cpus)
 		TRY(error_prefix(cpu_set_parse(text_of(settings->map_cpus), &cpus), "--cpus"));
+	TRY(colours_choose(settings));
 	settings->text.map_cpus = settings->map_cpus ? &cpus : NULL;
 	TRY(schedule_replay(settings, &schedule, invocation->warnings));
 	return command_print(&settings->text.out);
@@ -186,14 +275,14 @@ static const struct settings defaults = { .keys = "avg,max,switch,runtime",
 					  .shows_stacks = true,
 					  .stack_depth = 5 };
 
-#define ANALYSIS(name, options, lacks, function, about)                                            \
+#define ANALYSIS(name, options, function, about)                                                   \
 	&(const struct command)                                                                    \
 	{                                                                                          \
 		.syntax = { \
 			.command = "sched " name, \
 			.groups = (const struct option_group[]){ { "Output", options }, \
-				{ "Input", input_file_options, offsetof(struct settings, input) }, { 0 } }, \
-			.lacking = "-D --dump-raw-trace -v --verbose " lacks, \
+				{ "Input", input_file_options, offsetof(struct settings, input) }, \
+				{ "Inspecting", inspection_options }, { 0 } }, \
 		}, \
 		.summary = (about), .settings_size = sizeof(struct settings), .defaults = &defaults, \
 		.run = (function), .release = sched_release,                                                                      \
@@ -216,12 +305,11 @@ const struct command sched_command = {
 				.run = sched_record_run,
 				.passes_flags_on = true,
 			},
-			ANALYSIS("latency", latency_options, "-C --CPU", latency_run,
+			ANALYSIS("latency", latency_options, latency_run,
 				 "Show each task's run time, and its delays before running."),
-			ANALYSIS("timehist", history_options, "-I --idle-hist --prio", history_run,
+			ANALYSIS("timehist", history_options, history_run,
 				 "Show each turn on a CPU, with the wait before it."),
-			ANALYSIS("map", map_options,
-				 "--color-cpus --color-pids --fuzzy-name --task-name", map_run,
+			ANALYSIS("map", map_options, map_run,
 				 "Show what each CPU runs, switch by switch."),
 			&(const struct command){
 				.syntax.command = "sched script",
