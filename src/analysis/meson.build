@@ -34,4 +34,6 @@ sources += files(
   'stat/counter_table.c',
   'stat/derived_metrics.c',
   'stat/running_stats.c',
+  'stat/stat_reader.c',
+  'stat/stat_writer.c',
 )

@@ -24,6 +24,7 @@ sources += files(
   'record/sampling_options.c',
   'record/scratch.c',
   'record/stat.c',
+  'record/stat_report.c',
   'record/stat_session.c',
   'report/annotate.c',
   'report/c2c.c',

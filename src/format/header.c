@@ -123,6 +123,16 @@ void header_group_event(struct header *header, struct event *event, size_t leade
 		header->events.items[leader]->has_branch_counters = true;
 }
 
+bool header_holds_counts(const struct header *header)
+{
+	bool only_counts = header->events.count;
+
+	vector_each(event, &header->events)
+		only_counts &= !(*event)->attr.sample_period && (*event)->attr.read_format &&
+			       (*event)->attr.sample_type == PERF_SAMPLE_IDENTIFIER;
+	return only_counts || header->features[FEATURE_STAT].present;
+}
+
 void header_free(struct header *header)
 {
 	vector_each(event, &header->events) {

@@ -113,6 +113,8 @@ void header_name_event(struct header *header, struct event *event, struct text n
 struct text event_bare_name(const struct event *event);
 /* Puts an event in the group of event number `leader`. */
 void header_group_event(struct header *header, struct event *event, size_t leader);
+/* Whether it is of `stat record`. In a pipe of perf's, only the attributes tell. */
+bool header_holds_counts(const struct header *header);
 void header_free(struct header *header);
 
 /* Marks a feature as present, and returns its contents, emptied, for the caller to fill. */

@@ -260,8 +260,9 @@ struct error *input_check_samples(const struct input *input)
 			input->name);
 	return error_in_perfs_words(
 		error_new("%s holds no samples; %s", input->name,
-			  input->header->features[FEATURE_STAT].present ?
-				  "it holds the counts of 'perf stat record'" :
+			  header_holds_counts(input->header) ?
+				  "it holds the counts of 'perf stat record', which 'perch stat "
+				  "report' shows" :
 				  "record for longer, or at a higher rate with -F"),
 		"Error:\nThe %s data has no samples!", input->name);
 }

@@ -3,11 +3,13 @@ sources += files(
   'cpu_id.c',
   'cpu_set.c',
   'pmu.c',
+  'smi.c',
   'topology.c',
   'tracefs.c',
   'events/catalog.c',
   'events/event_groups.c',
   'events/event_list.c',
+  'events/event_pfm.c',
   'events/event_resolve.c',
   'events/event_terms.c',
   'events/filter_names.c',
@@ -34,7 +36,7 @@ config.set_quoted('PERCH_DATA_FOLDER', get_option('prefix') / get_option('datadi
 
 # The shipped tables are built in, so that a copy of the program has them too.
 built_in = configuration_data()
-foreach table : ['imx8mm', 'topdown']
+foreach table : ['costs', 'imx8mm', 'topdown']
   contents = import('fs').read(meson.project_source_root() / 'data' / table + '.json')
   built_in.set_quoted('TABLE_' + table.to_upper(), contents.replace('\\', '\\\\').replace('\n', '\\n'))
 endforeach

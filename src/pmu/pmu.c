@@ -33,6 +33,20 @@ void pmus_list(struct pmus *pmus)
 	}
 }
 
+struct error *pmus_find_core(const struct pmus *pmus, const char *kind, const struct pmu **core)
+{
+	AUTO_FREE char *name = string_format("cpu_%s", kind);
+
+	vector_each(pmu, &pmus->all) {
+		*core = pmu;
+		if (pmu->is_core && (!strcasecmp(pmu->name, kind) || !strcasecmp(pmu->name, name)))
+			return NULL;
+	}
+	return error_new("--cputype: this machine has no kind of core '%s'; on a hybrid CPU, use "
+			 "core or atom",
+			 kind);
+}
+
 void pmus_free(struct pmus *pmus)
 {
 	vector_each(pmu, &pmus->all) {

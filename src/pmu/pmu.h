@@ -39,6 +39,9 @@ struct pmus {
 
 void pmus_list(struct pmus *pmus);
 void pmus_free(struct pmus *pmus);
+/* The core PMU that --cputype means by a name such as "atom" or "cpu_atom". */
+MUST_USE struct error *pmus_find_core(const struct pmus *pmus, const char *kind,
+				      const struct pmu **core);
 /* Returns its argument. */
 struct pmu *pmu_read(struct pmu *pmu);
 

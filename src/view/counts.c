@@ -18,7 +18,7 @@ struct line {
 	const char *time;
 	struct buffer *out;
 	int unit_width, name_width;
-	bool has_cgroups;
+	bool has_cgroups, is_per_core;
 	size_t field_count;
 };
 
@@ -32,13 +32,15 @@ static const struct {
 	const char *key;
 	int width;
 } aggregations[] = {
-	[BY_SOCKET] = { "socket", -6 }, [BY_DIE] = { "die", -10 },      [BY_CORE] = { "core", -16 },
-	[BY_CPU] = { "cpu", -8 },       [BY_THREAD] = { "thread", 23 },
+	[BY_SOCKET] = { "socket", -6 }, [BY_DIE] = { "die", -10 },
+	[BY_CORE] = { "core", -16 },    [BY_CPU] = { "cpu", -8 },
+	[BY_THREAD] = { "thread", 23 }, [BY_CLUSTER] = { "cluster", -20 },
+	[BY_CACHE] = { "cache", -22 },  [BY_NODE] = { "node", -6 },
 };
 
 static bool is_table(const struct line *line)
 {
-	return !line->style->is_json && !line->style->separator;
+	return counts_style_is_table(line->style);
 }
 
 static void quoted_add(struct buffer *out, const char *separator, const char *value)
@@ -118,14 +120,19 @@ static void line_end(struct line *line)
 static void line_begin(struct line *line, const struct counter_row *row)
 {
 	enum aggregation aggregation = line->table->aggregation;
+	bool hides_summary = line->style->is_json ||
+			     (line->style->separator && line->style->hides_summary_label);
 
 	if (line->style->has_intervals && !row)
 		field_add(line, "", TIME_WIDTH, is_table(line) ? "#           time" : "time");
-	else if (line->style->has_intervals &&
-		 !(line->style->is_json && !strcmp(line->time, "summary")))
+	else if (line->style->has_intervals && !(hides_summary && !strcmp(line->time, "summary")))
 		field_add(line, "#interval", TIME_WIDTH, line->time);
 	if (aggregation == BY_NOTHING)
 		return;
+	if (row && line->is_per_core && row->core_label) {
+		field_add(line, "core", aggregations[BY_CPU].width, row->core_label);
+		return;
+	}
 	const char *key = aggregations[aggregation].key;
 	size_t skipped = aggregation == BY_CPU && line->style->is_json ? strlen("CPU") : 0;
 
@@ -236,6 +243,10 @@ static void event_format(struct line *line, const struct counter_row *row, size_
 	struct measure measure = measure_of(line->table, row, position);
 	struct metric_result result = { 0 };
 
+	if (line->style->hides_zeros && measure.value.state != VALUE_NOT_SUPPORTED &&
+	    measure.value.number == 0 && (metric == end || !metric->use))
+		return;
+	line->is_per_core = series->is_per_core;
 	if (metric != end)
 		result = derived_metric_compute(line->derived, metric, row);
 	line_begin(line, row);
@@ -357,6 +368,22 @@ static bool table_has_starved(const struct counter_table *table)
 				return true;
 	}
 	return false;
+}
+
+void counts_format_runs(const struct running_stats *elapsed, const double *runs, size_t count,
+			struct buffer *out)
+{
+	buffer_format(out, "\n%9s# Table of individual measurements:\n", "");
+	for (size_t i = 0; i < count; i++) {
+		double deviation = runs[i] - elapsed->mean;
+
+		buffer_format(out, "%18.7f (%+.7f) ", runs[i] / NS_PER_SECOND,
+			      deviation / NS_PER_SECOND);
+		/* One more for each 5% of the run's time. */
+		buffer_fill(out, '#', 1 + (size_t)fmin(20 * fabs(deviation) / runs[i], 100));
+		buffer_add_char(out, '\n');
+	}
+	buffer_format(out, "\n%9s# Final result:", "");
 }
 
 void counts_format_times(const struct counter_table *table, const struct running_stats *elapsed,

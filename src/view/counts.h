@@ -9,7 +9,14 @@ struct counts_style {
 	bool is_metric_only;
 	bool has_spread; /* -r */
 	bool has_intervals; /* -I */
-};
+	bool hides_zeros; /* and events that were not counted */
+	bool hides_summary_label; /* so the totals after the intervals have one column fewer */
+} DESIGNATED;
+
+static inline bool counts_style_is_table(const struct counts_style *style)
+{
+	return !style->is_json && !style->separator;
+}
 
 /* Adds the headings of the columns, if the style has any. */
 void counts_format_headings(const struct counts_style *style, const struct derived_metrics *derived,
@@ -21,5 +28,8 @@ void counts_format(const struct counts_style *style, const struct derived_metric
 /* What surrounds the counts in the table of a whole run. */
 void counts_format_title(const struct counter_table *table, const char *subject,
 			 struct buffer *out);
+/* The time of each of `count` runs, in nanoseconds. It goes before the times. */
+void counts_format_runs(const struct running_stats *elapsed, const double *runs, size_t count,
+			struct buffer *out);
 void counts_format_times(const struct counter_table *table, const struct running_stats *elapsed,
 			 bool has_command, struct buffer *out);

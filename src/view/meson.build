@@ -1,6 +1,7 @@
 sources += files(
   'attr_text.c',
   'counts.c',
+  'counts_output.c',
   'dry_run.c',
   'header_text.c',
   'labels.c',
@@ -34,6 +35,7 @@ sources += files(
   'script/script.c',
   'script/script_dumps.c',
   'script/script_extras.c',
+  'script/script_counts.c',
   'script/script_fields.c',
   'script/script_frame.c',
   'script/script_hardware.c',

@@ -45,16 +45,20 @@ static void generic_name(const struct series *series, struct buffer *name)
 static uint64_t kind_of(const struct series *series, const char *name)
 {
 	const struct event_attr *attr = &series->spec->attr;
-	uint64_t place = series->cgroup ? name_hash(text_of(series->cgroup)) : 0;
+	uint64_t place = hash_pair(series->cgroup ? name_hash(text_of(series->cgroup)) : 0,
+				   series->spec->is_per_core);
 
 	/* The clocks run whatever is excluded. */
 	if (!*name || text_ends(text_of(name), "-clock"))
 		return place;
 	uint64_t levels = (uint64_t)(attr->exclude_user | attr->exclude_kernel << 1 |
-				     attr->exclude_host << 2 | attr->exclude_idle << 3);
+				     attr->exclude_host << 2 | attr->exclude_idle << 3 |
+				     series->is_merged << 4);
 
-	return hash_bytes(name, strlen(name),
-			  hash_pair(hash_pair(place, levels), (uintptr_t)series->spec->pmu));
+	return hash_bytes(
+		name, strlen(name),
+		hash_pair(hash_pair(place, levels),
+			  (uintptr_t)series->spec->pmu ?: attr->config >> PERF_PMU_TYPE_SHIFT));
 }
 
 static bool rule_apply(struct choosing *choosing, size_t position, const struct rule *rule)
@@ -148,9 +152,13 @@ static void metric_add(struct derived_metrics *derived, const struct metric_use 
 		string_format("%s%s%s%s%s%s", metric->unit, *metric->unit ? "  " : "", metric->name,
 			      names_pmu ? " [" : "", names_pmu ? pmu : "", names_pmu ? "]" : "");
 	const char *kept = arena_string(&derived->arena, text_of(unit));
+	size_t anchor = metric_anchor(derived->table, use);
+	const char *cgroup = use->is_repeated ? derived->table->series.items[anchor].cgroup : NULL;
+	AUTO_FREE char *title = string_format("%s%s%s", unit, cgroup ? " " : "", cgroup ?: "");
 
-	vector_push(&derived->all, (struct derived_metric){ metric_anchor(derived->table, use),
-							    kept, kept, 2, .use = use });
+	vector_push(&derived->all,
+		    (struct derived_metric){ anchor, arena_string(&derived->arena, text_of(title)),
+					     kept, 2, .use = use });
 }
 
 static int derived_compare(const void *left, const void *right)
@@ -172,7 +180,8 @@ void derived_metrics_choose(struct derived_metrics *derived, const struct counte
 		vector_each(binding, &use->bindings)
 			map_insert(&metric_origins, binding->origin);
 	}
-	ratios_choose(derived, &metric_origins);
+	if (!plan->skips_ratios)
+		ratios_choose(derived, &metric_origins);
 	vector_sort(&derived->all, derived_compare);
 }
 

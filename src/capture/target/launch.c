@@ -148,6 +148,18 @@ bool launch_has_ended(struct launch *launch)
 	return launch->is_left || launch_reap(launch, WNOHANG);
 }
 
+struct error *launch_shell(const char *line, const struct heritage *heritage, bool spares_output)
+{
+	struct launch shell = { 0 };
+
+	TRY(launch_hold(&shell, (char *[]){ "/bin/sh", "-c", (char *)line, NULL }, heritage,
+			spares_output));
+	TRY(launch_release(&shell));
+	launch_reap(&shell, 0);
+	return shell.status ? error_new("'%s' failed with the status %d", line, shell.status) :
+			      NULL;
+}
+
 void launch_cancel(struct launch *launch)
 {
 	if (!launch->is_held)

@@ -33,6 +33,9 @@ bool launch_changes_user(const struct launch *launch);
 MUST_USE struct error *launch_release(struct launch *launch);
 /* Whether the command has ended, or was left. Does not wait. */
 bool launch_has_ended(struct launch *launch);
+/* Runs a line of the shell to its end. Fails unless that succeeds. */
+MUST_USE struct error *launch_shell(const char *line, const struct heritage *heritage,
+				    bool spares_output);
 /* Lets a command that is still held end without having run, and waits for that. */
 void launch_cancel(struct launch *launch);
 /* Gives up on a command that runs on. It then counts as having died by `signal`. */

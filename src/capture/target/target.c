@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <regex.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
+#include "base/os/folder.h"
 
 #define CHILDREN_NAMED 5
 
@@ -46,26 +48,91 @@ static struct error *tasks_parse(const char *list, bool are_processes, number_li
 	return NULL;
 }
 
-static struct error *cgroups_open(struct target *target, const char *list)
+struct cgroup_search {
+	struct target *target;
+	const char *root;
+	struct strings opened;
+	regex_t pattern;
+	size_t matches;
+};
+
+static struct error *cgroup_open(const struct cgroup_search *search, struct text name)
+{
+	AUTO_FREE char *path = string_format("%s/%.*s", search->root, TEXT_ARGS(name));
+	int fd = name.length ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+	if (name.length && fd < 0)
+		return error_advise(error_system(errno, "cannot open the cgroup %s", path),
+				    "name a folder below %s", search->root);
+	vector_push(&search->target->cgroups, (struct target_cgroup){ text_copy(name), fd });
+	return NULL;
+}
+
+static struct error *cgroup_open_once(struct cgroup_search *search, struct text name)
+{
+	search->matches++;
+	if (strings_find(&search->opened, name) != INDEX_NONE)
+		return NULL;
+	strings_add(&search->opened, name);
+	return cgroup_open(search, name);
+}
+
+/* Looks at the cgroup `name`, if that is one, and at all below it. The root's name is empty. */
+static struct error *cgroups_match(struct cgroup_search *search, const char *name)
+{
+	struct names children = { 0 };
+	struct arena arena = { 0 };
+	struct error *error = NULL;
+
+	if (folder_list(&children, &arena, "%s/%s", search->root, name) &&
+	    !regexec(&search->pattern, name, 0, NULL, 0))
+		error = cgroup_open_once(search, text_of(*name ? name : "/"));
+	vector_each(child, &children.all) {
+		AUTO_FREE char *path = string_format("%s%s%s", name, *name ? "/" : "", *child);
+
+		error = error ?: cgroups_match(search, path);
+	}
+	vector_free(&children.all);
+	arena_free(&arena);
+	return error;
+}
+
+static struct error *pattern_open(struct cgroup_search *search, struct text text)
+{
+	AUTO_FREE char *pattern = text_copy(text);
+
+	if (!strpbrk(pattern, "^$*[]|+(){}"))
+		return cgroup_open_once(search, text);
+	if (regcomp(&search->pattern, pattern, REG_NOSUB))
+		return error_new("'%s' is not a basic regular expression, such as '^system'",
+				 pattern);
+	search->matches = 0;
+	struct error *error = cgroups_match(search, "");
+
+	regfree(&search->pattern);
+	if (!error && !search->matches)
+		return error_new("no cgroup below %s matches '%s'", search->root, pattern);
+	return error;
+}
+
+/* With `takes_patterns`, a name may be a basic regular expression, and none is opened twice. */
+static struct error *cgroups_open(struct target *target, const char *list, bool takes_patterns)
 {
 	AUTO_FREE char *root = proc_cgroup_root();
+	struct cgroup_search search = { target, root };
 	struct text rest = text_of(list), name;
+	struct error *error = NULL;
 
 	if (!root)
-		return error_new("cannot use -G: no cgroup file system is mounted; mount cgroup2");
-	while (text_split(&rest, ',', &name)) {
-		AUTO_FREE char *path = string_format("%s/%.*s", root, TEXT_ARGS(name));
-		int fd = name.length ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-
-		if (name.length && fd < 0)
-			return error_advise(error_system(errno, "cannot open the cgroup %s", path),
-					    "name a folder below %s", root);
-		vector_push(&target->cgroups, (struct target_cgroup){ text_copy(name), fd });
-	}
+		return error_new("cannot use %s: no cgroup file system is mounted; mount cgroup2",
+				 takes_patterns ? "--for-each-cgroup" : "-G");
+	while (!error && text_split(&rest, ',', &name))
+		error = takes_patterns ? pattern_open(&search, name) : cgroup_open(&search, name);
+	strings_free(&search.opened);
 	/* "-G a," is a for the first event only. */
-	if (text_ends(text_of(list), ","))
-		vector_push(&target->cgroups, (struct target_cgroup){ string_copy(""), -1 });
-	return NULL;
+	if (!error && (text_ends(text_of(list), ",") || (takes_patterns && !*list)))
+		return cgroup_open(&search, text_of(""));
+	return error;
 }
 
 /* The kernel shows root as the owner of a process that its user may not measure. */
@@ -96,12 +163,13 @@ struct error *target_resolve(struct target *target, const struct target_options 
 			     bool has_command)
 {
 	bool is_attached = options->pids || options->tids || options->trees || options->user;
+	bool has_cgroups = options->cgroups || options->each_cgroup;
 
 	*target = (struct target){
 		.is_attached = is_attached,
 		.is_tree = options->trees,
 		.is_system_wide = !is_attached && (options->all_cpus || options->cpus ||
-						   options->cgroups || !has_command),
+						   has_cgroups || !has_command),
 		.has_cpu_list = options->cpus,
 	};
 	if (options->user && (options->pids || options->tids || options->trees || options->cgroups))
@@ -110,12 +178,17 @@ struct error *target_resolve(struct target *target, const struct target_options 
 	if (options->trees && (options->pids || options->tids))
 		return error_new("--tree takes the place of %s; give it all the processes",
 				 options->pids ? "-p" : "-t");
-	if (is_attached && !options->user && (options->all_cpus || options->cgroups))
+	if (is_attached && !options->user && (options->all_cpus || has_cgroups))
 		return error_new("%s measures whole CPUs, and %s single tasks; use one of them",
-				 options->all_cpus ? "-a" : "-G",
+				 options->all_cpus ? "-a" :
+				 options->cgroups  ? "-G" :
+						     "--for-each-cgroup",
 				 options->trees ? "--tree" :
 				 options->pids  ? "-p" :
 						  "-t");
+	if (options->cgroups && options->each_cgroup)
+		return error_new(
+			"-G and --for-each-cgroup each choose the cgroups; use one of them");
 	TRY(cpu_set_choose(options->cpus, &target->cpus));
 	TRY(tasks_parse(options->trees ?: options->pids, true, &target->roots, &target->skipped));
 	TRY(tasks_parse(options->tids, false, &target->tids, &target->skipped));
@@ -124,7 +197,9 @@ struct error *target_resolve(struct target *target, const struct target_options 
 	if (options->user)
 		TRY(user_processes_add(target, options->user, has_command));
 	target_scan(target);
-	return options->cgroups ? cgroups_open(target, options->cgroups) : NULL;
+	return has_cgroups ? cgroups_open(target, options->cgroups ?: options->each_cgroup,
+					  !options->cgroups) :
+			     NULL;
 }
 
 void target_close_guards(struct target *target)
@@ -295,7 +370,7 @@ void target_explain(struct target *target, struct warnings *warnings)
 
 const struct target_cgroup *target_cgroup(const struct target *target, size_t origin)
 {
-	size_t index = target->cgroups.count == 1 ? 0 : origin;
+	size_t index = target->cgroups.count == 1 ? 0 : origin / (target->origins_per_cgroup ?: 1);
 
 	if (index >= target->cgroups.count || target->cgroups.items[index].fd < 0)
 		return NULL;

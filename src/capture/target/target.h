@@ -13,6 +13,7 @@ struct target_options {
 	bool all_cpus; /* -a */
 	const char *trees; /* --tree */
 	const char *user; /* -u: a name or a number */
+	const char *each_cgroup; /* --for-each-cgroup: names, or regular expressions */
 } DESIGNATED;
 
 struct target {
@@ -45,6 +46,8 @@ struct target {
 		char *name; /* empty, with the descriptor -1, for an event without one */
 		int fd;
 	}) cgroups;
+	/* For --for-each-cgroup: how many of the events that the user named go to each. */
+	size_t origins_per_cgroup;
 };
 
 /* Free the target even if this fails. */

@@ -21,10 +21,20 @@ struct error *filter_note(void *settings, const char *value)
 	return NULL;
 }
 
+static struct error *pfm_note(void *settings, const char *value)
+{
+	vector_push(&((struct event_options *)settings)->requests,
+		    (struct event_request){ value, .is_pfm = true });
+	return NULL;
+}
+
 const struct option event_option_table[] = {
 	{ 'e', "event", "EVENTS",
 	  "The events, with commas between. 'perch list' shows their names.",
 	  OPTION_PARSER(event_note) },
+	{ 0, "pfm-events", "EVENTS",
+	  "More events, by libpfm4's names, such as INST_RETIRED:ANY_P:u.",
+	  OPTION_PARSER(pfm_note) },
 	{ 0, "filter", "FILTER",
 	  "Take the tracepoints of the preceding -e only where this holds. For a trace: "
 	  "filter|start|stop|tracestop START [/ SIZE] [@FILE].",
@@ -45,7 +55,8 @@ struct error *event_options_apply(const struct event_options *options, struct ev
 	vector_each(request, &options->requests)
 		TRY(request->is_filter ?
 			    event_list_filter(list, request->text ? request->text : not_perch) :
-			    event_list_parse(list, request->text));
+		    request->is_pfm ? event_list_parse_pfm(list, request->text) :
+				      event_list_parse(list, request->text));
 	return filters_translate(list);
 }
 

@@ -9,7 +9,7 @@
 struct event_options {
 	VECTOR(struct event_request {
 		const char *text; /* NULL for the filter of --exclude-perf */
-		bool is_filter;
+		bool is_filter, is_pfm;
 	}) requests;
 	bool is_dry_run;
 } DESIGNATED;

@@ -14,13 +14,14 @@
 
 struct settings {
 	struct listing listing;
-	bool shows_deprecated;
-	const char *unit, *output;
+	bool shows_deprecated, explains;
+	const char *unit, *core_kind, *output;
 } DESIGNATED;
 
 struct search {
 	struct settings *settings;
 	struct event_list list;
+	const struct pmu *core; /* of --cputype, or NULL */
 	unsigned kinds;
 	VECTOR(const char *) patterns;
 	VECTOR(struct event_name) found;
@@ -83,6 +84,8 @@ static void name_consider(void *context, const struct event_name *name)
 	bool is_generic = name->kind == NAME_HARDWARE || name->kind == NAME_CACHE;
 
 	if (settings->unit && !(name->pmu && pmu_matches(name->pmu, text_of(settings->unit))))
+		return;
+	if (search->core && name->pmu && name->pmu->is_core && name->pmu != search->core)
 		return;
 	if (name->alias.is_deprecated && !settings->shows_deprecated)
 		return;
@@ -159,8 +162,11 @@ static struct error *events_list(struct search *search)
 
 static bool metric_is_wanted(const struct search *search, const struct metric *metric)
 {
-	const char *unit = search->settings->unit;
+	const char *unit = search->settings->unit, *own = metric->scope.unit;
 
+	if (search->core && own && text_starts(text_of(own), "cpu_") &&
+	    strcasecmp(own, search->core->name))
+		return false;
 	return (!unit || !strcasecmp(unit, metric->scope.unit ? metric->scope.unit : "cpu")) &&
 	       (name_is_wanted(search, metric->name) || name_is_wanted(search, metric->groups));
 }
@@ -215,7 +221,14 @@ static struct error *output_write(const char *path, struct buffer *out)
 static struct error *search_run(struct search *search, char **words)
 {
 	struct listing *listing = &search->settings->listing;
+	struct pmus *pmus = catalog_pmus(event_list_catalog(&search->list));
 
+	if (search->settings->core_kind)
+		TRY(pmus_find_core(pmus, search->settings->core_kind, &search->core));
+	for (size_t i = 0; search->settings->explains && i < pmus->all.count; i++)
+		command_say("the PMU %s has the type %u, and is described in %s",
+			    pmus->all.items[i].name, pmu_read(&pmus->all.items[i])->type,
+			    pmus->all.items[i].path);
 	for (; *words; words++) {
 		size_t i = 0;
 
@@ -262,6 +275,9 @@ static const struct option options[] = {
 	{ 0, "deprecated", NULL, "Include the names that vendors have replaced.",
 	  FIELD_OF(shows_deprecated) },
 	{ 0, "unit", "PMU", "Show only what belongs to this PMU.", FIELD_OF(unit) },
+	{ 0, "cputype", "KIND", "On a hybrid CPU, leave out what only the other kind of core has.",
+	  FIELD_OF(core_kind) },
+	{ 0, "debug", NULL, "Also say which PMUs were found, and where.", FIELD_OF(explains) },
 	{ 'j', "json", NULL, "Print a JSON array.", FIELD_OF(listing.is_json) },
 	{ 0, "raw-dump", NULL, "Print only the names, on one line.", FIELD_OF(listing.is_raw) },
 	{ 'o', "output", "FILE", "Write here, not to standard output.", FIELD_OF(output) },
@@ -270,8 +286,7 @@ static const struct option options[] = {
 
 const struct command list_command = {
 	.syntax = { .command = "list",
-		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "--cputype --debug" },
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "List the events and metrics of this machine.",
 	.operands = "[hw|sw|tool|cache|pmu|tracepoint|metric|metricgroup]... [PATTERN]...",
 	.examples = "perch list sw\nperch list 'sched:*'\nperch list --details metric ddr\n",

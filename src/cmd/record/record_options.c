@@ -409,7 +409,7 @@ const struct command record_command = {
 			{ "Accepted for perf's sake, since the profile is the same without them", tuning_options },
 			{ 0 },
 		},
-		.lacking = "--aux-sample --clang-opt --clang-path --debuginfod --group --pfm-events --setup-filter",
+		.lacking = "--aux-sample --clang-opt --clang-path --debuginfod --group --setup-filter",
 		.runs_command = true,
 	},
 	.summary = "Sample a command, running processes or the whole machine into a file.",

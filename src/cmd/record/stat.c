@@ -4,6 +4,7 @@
 
 #include "cmd/commands.h"
 #include "pmu/events/catalog.h"
+#include "pmu/smi.h"
 #include "pmu/topology.h"
 
 #define FIELD_OF(field) OPTION_FIELD(struct stat_settings, field)
@@ -16,34 +17,19 @@ static const char *const detailed_events[] = {
 	"L1-dcache-prefetches,L1-dcache-prefetch-misses",
 };
 
-static struct error *aggregation_choose(struct stat_settings *settings)
-{
-	settings->aggregation = BY_NOTHING;
-	for (enum aggregation each = 0; each < BY_NOTHING; each++) {
-		if (settings->aggregations[each] && settings->aggregation != BY_NOTHING)
-			return error_new(
-				"-A and the --per flags each choose the rows; use one of them");
-		settings->aggregation = settings->aggregations[each] ? each : settings->aggregation;
-	}
-	return NULL;
-}
-
 static struct error *settings_check(struct stat_settings *settings, struct invocation *invocation)
 {
-	struct counts_style *style = &settings->style;
+	struct counts_style *style = &settings->output.style;
 	bool is_attached = settings->target.pids || settings->target.tids || settings->target.trees;
-	const char *first = invocation->operands[0];
 
-	if (first && (!strcmp(first, "record") || !strcmp(first, "report")))
-		return error_new("stat %s is a command of perf that perch does not have; save "
-				 "counts with -j -o FILE",
-				 first);
-	if (style->separator && style->is_json)
-		return error_new("-x and -j each choose a format; use one of them");
-	if (style->separator && (!*style->separator || strpbrk(style->separator, "\"\n")))
-		return error_new("-x needs a separator without quotes or new lines, such as -x,");
-	if (style->separator && !strcmp(style->separator, "\\t"))
-		style->separator = "\t";
+	TRY(stat_output_settle(settings));
+	if (settings->recording && (settings->repeats != 1 || settings->is_null))
+		return error_new("stat record stores the counts of one run; leave out %s",
+				 settings->is_null ? "-n" : "-r");
+	if (settings->lists_runs && settings->repeats == 1)
+		return error_new("--table lists the runs of -r; give that too");
+	if (settings->output.clears_screen && settings->output.path)
+		return error_new("--interval-clear is for a terminal; leave out either it or -o");
 	if (settings->interval_count && !settings->interval)
 		return error_new("--interval-count counts the intervals of -I; give that too");
 	if (settings->repeats != 1 && (!invocation->operands[0] || settings->interval))
@@ -54,8 +40,6 @@ static struct error *settings_check(struct stat_settings *settings, struct invoc
 	if (settings->topdown_level > 1)
 		return error_new("--topdown has only level 1; for level %u, use -M TopdownL%u",
 				 settings->topdown_level, settings->topdown_level);
-	if (settings->output && settings->log_fd != STDERR_FILENO)
-		return error_new("-o and --log-fd each choose the output; use one of them");
 	if (is_attached && settings->target.cpus) {
 		warnings_add(invocation->warnings,
 			     "-p, -t and --tree count tasks on any CPU, so -C does nothing");
@@ -63,8 +47,14 @@ static struct error *settings_check(struct stat_settings *settings, struct invoc
 	}
 	style->has_intervals = settings->interval;
 	style->has_spread = settings->repeats != 1;
-	style->is_metric_only |= settings->is_topdown;
-	return aggregation_choose(settings);
+	if (settings->metric_only == CHOICE_UNSET)
+		style->is_metric_only = settings->is_topdown || settings->wants_smi_cost;
+	/* Standard output is the recording's, and its reader will print the same. */
+	settings->output.is_quiet =
+		settings->is_quiet ||
+		(!string_compare(settings->recording, "-") && !settings->output.path &&
+		 settings->output.fd == STDERR_FILENO);
+	return NULL;
 }
 
 static bool cores_have_alias(struct event_list *list, const char *name)
@@ -91,26 +81,32 @@ static struct error *defaults_add(struct event_list *list, const struct target *
 static struct error *core_kind_choose(struct event_list *list, const char *kind,
 				      struct table_scope *scope)
 {
-	AUTO_FREE char *name = string_format("cpu_%s", kind);
+	const struct pmu *core;
 
+	TRY(pmus_find_core(catalog_pmus(event_list_catalog(list)), kind, &core));
+	scope->unit = core->name;
+	list->scope = scope;
+	return NULL;
+}
+
+static struct error *pmu_choose(struct event_list *list, const char *name,
+				struct table_scope *scope)
+{
 	vector_each(pmu, &catalog_pmus(event_list_catalog(list))->all) {
-		if (pmu->is_core &&
-		    (!strcasecmp(pmu->name, kind) || !strcasecmp(pmu->name, name))) {
-			scope->unit = pmu->name;
-			list->scope = scope;
-			return NULL;
-		}
+		if (!pmu_matches(pmu, text_of(name)))
+			continue;
+		list->only_pmu = name;
+		return pmu->is_core ? core_kind_choose(list, pmu->name, scope) : NULL;
 	}
-	return error_new("--cputype: this machine has no kind of core '%s'; on a hybrid CPU, use "
-			 "core or atom",
-			 kind);
+	return error_new("--pmu-filter: this machine has no PMU '%s'; see 'perch list pmu'", name);
 }
 
 static struct error *events_choose(const struct stat_settings *settings, struct metric_plan *plan,
 				   const struct target *target)
 {
 	struct event_list *list = plan->list;
-	bool has_metrics = settings->is_topdown || settings->metrics.count;
+	bool has_metrics = settings->is_topdown || settings->metrics.count ||
+			   settings->wants_transactions || settings->wants_smi_cost;
 
 	TRY(event_options_apply(&settings->events, list));
 	if (settings->is_null)
@@ -121,23 +117,29 @@ static struct error *events_choose(const struct stat_settings *settings, struct 
 		TRY(defaults_add(list, target));
 	for (size_t i = 0; i < settings->detail && i < COUNT_OF(detailed_events); i++)
 		TRY(event_list_parse(list, detailed_events[i]));
+	if (settings->groups_all)
+		event_list_group_all(list);
 	if (!has_metrics)
 		return NULL;
-	plan->is_core_wide = target->is_system_wide && settings->aggregation != BY_CPU &&
+	plan->is_core_wide = target->is_system_wide && settings->table.aggregation != BY_CPU &&
 			     topology_is_core_wide(&target->cpus);
 	if (settings->is_topdown)
 		TRY(metric_plan_choose_topdown(plan));
+	if (settings->wants_transactions)
+		TRY(metric_plan_choose_cost(plan, "transaction"));
+	if (settings->wants_smi_cost)
+		TRY(metric_plan_choose_cost(plan, "smi"));
 	vector_each(names, &settings->metrics)
 		TRY(metric_plan_choose(plan, *names));
 	return metric_plan_finish(plan);
 }
 
 /* Events that no task has make the run system-wide, unless there are others. */
-static struct error *target_settle(const struct stat_settings *settings,
-				   const struct event_list *list, struct target *target,
-				   struct warnings *warnings)
+static struct error *target_settle(struct stat_settings *settings, const struct event_list *list,
+				   struct target *target, struct warnings *warnings)
 {
 	const struct event_spec *of_system = NULL, *of_task = NULL;
+	struct counter_table *table = &settings->table;
 
 	vector_each(event, &list->events) {
 		if (!event->tool)
@@ -156,10 +158,21 @@ static struct error *target_settle(const struct stat_settings *settings,
 	if (of_system && target->is_attached)
 		warnings_add(warnings, "%s counts for the whole machine, not only for the tasks",
 			     of_system->name);
-	if (settings->aggregation <= BY_CPU && !target->is_system_wide)
-		return error_new("-A, --per-core, --per-die and --per-socket divide a count of "
+	if (table->splits_pmus && table->aggregation == BY_NOTHING && target->is_system_wide)
+		table->aggregation = BY_CPU;
+	if (table->aggregation <= BY_CPU && !target->is_system_wide)
+		return error_new("-A and the --per flags other than --per-thread divide a count of "
 				 "whole CPUs; add -a or -C");
-	if (settings->aggregation == BY_THREAD && !target->is_attached)
+	if (table->aggregation == BY_CLUSTER || table->aggregation == BY_CACHE) {
+		struct cpu_place place =
+			cpu_place_read_all(cpu_set_next(&target->cpus, 0), table->cache_level);
+
+		if (!aggregation_knows(table->aggregation, &place))
+			return error_new(
+				"the kernel describes no such %s here; use --per-core or --per-die",
+				table->aggregation == BY_CACHE ? "cache" : "part as a cluster");
+	}
+	if (table->aggregation == BY_THREAD && !target->is_attached)
 		return error_new(
 			"--per-thread divides the count of running tasks; add -p, -t or --tree");
 	return NULL;
@@ -178,36 +191,81 @@ static struct error *stat_plan_run(struct stat_settings *settings, struct metric
 {
 	TRY(settings_check(settings, invocation));
 	TRY(target_resolve(target, &settings->target, invocation->operands[0]));
+	plan->skips_thresholds = settings->skips_thresholds || settings->output.style.separator ||
+				 settings->output.style.is_metric_only;
 	TRY(events_choose(settings, plan, target));
-	TRY(target_settle(settings, plan->list, target, invocation->warnings));
+	if (settings->target.each_cgroup) {
+		target->origins_per_cgroup = plan->list->origin_count;
+		TRY(metric_plan_repeat(plan, target->cgroups.count));
+	}
+	TRY(target_settle(settings, plan->list, target, plan->list->warnings));
 	vector_each(event, &plan->list->events)
 		attribute_fill(settings, target, event);
 	if (settings->events.is_dry_run)
 		return event_options_dry_run(plan->list, target);
-	return stat_count(settings, plan, target, invocation);
+	if (!settings->wants_smi_cost)
+		return stat_count(settings, plan, target, invocation);
+	bool was_frozen = false;
+
+	TRY(smi_freeze_set(true, &was_frozen));
+	struct error *error = stat_count(settings, plan, target, invocation);
+
+	return error_first(error, smi_freeze_set(was_frozen, &was_frozen));
 }
 
-static struct error *stat_run(void *untyped, struct invocation *invocation)
+static struct error *counting_run(void *untyped, struct invocation *invocation)
 {
 	struct stat_settings *settings = untyped;
-	struct event_list list = { .warnings = invocation->warnings };
+	struct event_list list = { .warnings = settings->is_quiet ? NULL : invocation->warnings };
 	struct table_scope scope = { 0 };
 	struct target target = { 0 };
 	struct metric_plan plan = {
 		.list = &list,
 		.skips_groups = settings->skips_groups,
 		.skips_sharing = settings->skips_sharing,
-		.skips_thresholds = settings->skips_thresholds || settings->style.separator ||
-				    settings->style.is_metric_only || settings->is_topdown,
 	};
 	struct error *error =
 		settings->core_kind ? core_kind_choose(&list, settings->core_kind, &scope) : NULL;
 
+	if (!error && settings->only_pmu)
+		error = pmu_choose(&list, settings->only_pmu, &scope);
 	error = error ? error : stat_plan_run(settings, &plan, &target, invocation);
 	metric_plan_free(&plan);
 	target_free(&target);
 	event_list_free(&list);
 	return error;
+}
+
+static struct error *record_run(void *untyped, struct invocation *invocation)
+{
+	struct stat_settings *settings = untyped;
+
+	settings->recording = settings->output.path ?: "perf.data";
+	settings->output.path = settings->log;
+	return counting_run(settings, invocation);
+}
+
+static const struct command stat_record_command;
+
+/* The flags before a subcommand hold for it too, so it starts from the settings so far. */
+static struct error *stat_run(void *untyped, struct invocation *invocation)
+{
+	struct stat_settings *settings = untyped, so_far = *settings;
+	bool records = !string_compare(invocation->operands[0], "record");
+	struct command base = stat_command,
+		       chosen = records ? stat_record_command : stat_report_command;
+
+	if (!records && string_compare(invocation->operands[0], "report"))
+		return counting_run(settings, invocation);
+	if (records) {
+		so_far.log = so_far.output.path;
+		so_far.output.path = NULL;
+		chosen.base = &base;
+	}
+	*settings = (struct stat_settings){};
+	base.defaults = chosen.defaults = &so_far;
+	chosen.release = base.release;
+	return command_run(&chosen, invocation->operands + 1, invocation);
 }
 
 static void stat_release(void *untyped)
@@ -230,6 +288,9 @@ static const struct option target_options[] = {
 	  FIELD_OF(target.cpus) },
 	{ 'G', "cgroup", "LIST", "Count in these cgroups: one for each event, or one for all.",
 	  FIELD_OF(target.cgroups) },
+	{ 0, "for-each-cgroup", "LIST",
+	  "Count every event in each of these cgroups. A name may be a regular expression.",
+	  FIELD_OF(target.each_cgroup) },
 	{ 'i', "no-inherit", NULL, "Do not count new threads and children.", FIELD_OF(no_inherit) },
 	{ 0, "all-user", NULL, "Count only in user code.", FIELD_OF(only_user) },
 	{ 0, "all-kernel", NULL, "Count only in the kernel.", FIELD_OF(only_kernel) },
@@ -242,11 +303,19 @@ static const struct option metric_options[] = {
 	{ 'n', "null", NULL, "Count nothing, and only time the command.", FIELD_OF(is_null) },
 	{ 0, "cputype", "KIND", "On a hybrid CPU, count only on core or on atom.",
 	  FIELD_OF(core_kind) },
+	{ 0, "pmu-filter", "PMU", "Of the PMUs that have an event, count only on this one.",
+	  FIELD_OF(only_pmu) },
+	{ 'g', "group", NULL, "Put the events in one group, so that they count at the same times.",
+	  FIELD_OF(groups_all) },
 	{ 'M', "metrics", "LIST",
 	  "Compute these metrics or groups of them. See 'perch list metric'.", FIELD_OF(metrics) },
 	{ 0, "topdown", NULL, "Show what the CPU's issue slots were spent on.",
 	  FIELD_OF(is_topdown) },
 	{ 0, "td-level", "1", "The level of --topdown.", FIELD_OF(topdown_level) },
+	{ 'T', "transaction", NULL, "Show the cycles spent in hardware transactions.",
+	  FIELD_OF(wants_transactions) },
+	{ 0, "smi-cost", NULL, "Show the cycles spent in system management interrupts.",
+	  FIELD_OF(wants_smi_cost) },
 	{ 0, "metric-no-group", NULL, "Do not put a metric's events in a group.",
 	  FIELD_OF(skips_groups) },
 	{ 0, "metric-no-merge", NULL, "Do not share events between metrics.",
@@ -261,6 +330,9 @@ static const struct option time_options[] = {
 	  "Run the command N times, or with 0 until Ctrl-C, and show the mean and its standard "
 	  "error.",
 	  FIELD_OF(repeats) },
+	{ 0, "table", NULL, "With -r, also list the time of each run.", FIELD_OF(lists_runs) },
+	{ 0, "pre", "COMMAND", "Run this in a shell before each run, uncounted.", FIELD_OF(pre) },
+	{ 0, "post", "COMMAND", "Run this in a shell after each run, uncounted.", FIELD_OF(post) },
 	{ 'S', "sync", NULL, "Write cached data to disk before each run.", FIELD_OF(syncs) },
 	{ 'D', "delay", "MS", "Start counting this much later; with -1, when --control says so.",
 	  OPTION_FIELD_PARSER(option_delay, struct stat_settings, delay) },
@@ -268,7 +340,8 @@ static const struct option time_options[] = {
 	  FIELD_OF(timeout) },
 	{ 'I', "interval-print", "MS", "Print the counts of each interval.", FIELD_OF(interval) },
 	{ 0, "interval-count", "N", "Stop after N intervals.", FIELD_OF(interval_count) },
-	{ 0, "summary", NULL, "Print the totals after the intervals.", FIELD_OF(has_summary) },
+	{ 0, "interval-clear", NULL, "Clear the screen before each interval.",
+	  FIELD_OF(output.clears_screen) },
 	{ 0, "control", "CHANNEL",
 	  "Obey enable, disable, stop, evlist and ping from fd:CTL[,ACK] or fifo:CTL[,ACK].",
 	  FIELD_OF(control) },
@@ -276,29 +349,37 @@ static const struct option time_options[] = {
 };
 
 static const struct option output_options[] = {
-	{ 'A', "no-aggr", NULL, "Show each CPU, and each numbered PMU.",
-	  FIELD_OF(aggregations[BY_CPU]) },
-	{ 0, "per-core", NULL, "Show each core.", FIELD_OF(aggregations[BY_CORE]) },
-	{ 0, "per-die", NULL, "Show each die.", FIELD_OF(aggregations[BY_DIE]) },
-	{ 0, "per-socket", NULL, "Show each socket.", FIELD_OF(aggregations[BY_SOCKET]) },
-	{ 0, "per-thread", NULL, "Show each thread of -p, -t or --tree.",
-	  FIELD_OF(aggregations[BY_THREAD]) },
-	{ 'x', "field-separator", "SEP", "Print separated values, in quotes where they need them.",
-	  FIELD_OF(style.separator) },
-	{ 'j', "json-output", NULL, "Print a JSON object on each line.", FIELD_OF(style.is_json) },
-	{ 0, "metric-only", NULL, "Print only the derived figures, side by side.",
-	  FIELD_OF(style.is_metric_only) },
-	{ 0, "no-scale", NULL, "Do not scale up the counts of events that took turns.",
-	  FIELD_OF(no_scale) },
-	{ 'B', "big-num", NULL,
-	  "Group digits as the locale does. The default, but never with -x or -j.",
-	  FIELD_OF(groups_digits) },
-	{ 'o', "output", "FILE", "Write here, not to standard error.", FIELD_OF(output) },
-	{ 0, "append", NULL, "Add to the file of -o.", FIELD_OF(appends) },
-	{ 0, "log-fd", "N", "Write to this descriptor.", FIELD_OF(log_fd) },
+	{ 0, "no-merge", NULL, "Show each numbered PMU, and with -a or -C each CPU.",
+	  FIELD_OF(table.splits_pmus) },
+	{ 0, "hybrid-merge", NULL, "On a hybrid CPU, add up the kinds of core.",
+	  FIELD_OF(table.merges_cores) },
+	{ 0, "percore-show-thread", NULL,
+	  "With -A, show the sum of an event with the term percore on each CPU of its core.",
+	  FIELD_OF(table.repeats_cores) },
+	{ 0, "quiet", NULL, "Print no counts and no warnings, as for stat record.",
+	  FIELD_OF(is_quiet) },
 	{ 'v', "verbose", NULL, "Show each counter before scaling; twice, also what was opened.",
 	  OPTION_AS(OPTION_COUNT, struct stat_settings, verbosity) },
 	{ 0 },
+};
+
+static const struct option perf_options[] = {
+	{ 0, "affinity", NULL, "perf moves to each CPU to read it. perch never does.",
+	  FIELD_OF(moves_between_cpus) },
+	{ 0, "bpf-counters", NULL, "perf shares counters through BPF. perch opens its own.",
+	  FIELD_OF(shares_counters) },
+	{ 0, "bpf-attr-map", "PATH", "Where perf keeps the counters that it shares.",
+	  FIELD_OF(shared_map) },
+	{ 0 },
+};
+
+static const struct command stat_record_command = {
+	.syntax = { .command = "stat record" },
+	.summary = "Count as stat does, and store the counts in perf.data, or in the file of -o.",
+	.examples = "perch stat record -e cycles,instructions -I 1000 -o counts.data -- make\n",
+	.settings_size = sizeof(struct stat_settings),
+	.base = &stat_command,
+	.run = record_run,
 };
 
 const struct command stat_command = {
@@ -309,14 +390,12 @@ const struct command stat_command = {
 			{ "Events", event_option_table, offsetof(struct stat_settings, events) },
 			{ "Sets of events, and metrics", metric_options },
 			{ "When to count", time_options },
-			{ "Output", output_options },
+			{ "Rows", stat_row_options },
+			{ "Format", stat_format_options },
+			{ "Other output", output_options },
+			{ "Accepted for perf's sake, since the counts are the same", perf_options },
 			{ 0 } },
-		.lacking = "record report -b --bpf-prog -g --group -T --transaction --affinity "
-			   "--bpf-attr-map --bpf-counters --for-each-cgroup --hide-zero-events "
-			   "--hybrid-merge --interval-clear --iostat --no-csv-summary --no-merge "
-			   "--per-cache --per-cluster --per-node --percore-show-thread "
-			   "--pfm-events --pmu-filter --post --pre --quiet --record-tpebs "
-			   "--smi-cost --table --tpebs-mode",
+		.lacking = "-b --bpf-prog --iostat --record-tpebs --tpebs-mode",
 		.runs_command = true,
 	},
 	.summary = "Count the events of a command, of running tasks or of whole CPUs.",
@@ -325,7 +404,8 @@ const struct command stat_command = {
 		    "perch stat -e '{cycles,instructions}:u' -p 1234 -I 1000\n"
 		    "perch stat -a -M TopdownL1 -- sleep 10\n",
 	.settings_size = sizeof(struct stat_settings),
-	.defaults = &(const struct stat_settings){ .repeats = 1, .log_fd = STDERR_FILENO, .groups_digits = true },
+	.defaults = &(const struct stat_settings){ .repeats = 1, .output = { .fd = STDERR_FILENO, .groups_digits = true } },
 	.run = stat_run,
 	.release = stat_release,
+	.subcommands = (const struct command *const[]){ &stat_record_command, &stat_report_command, NULL },
 };

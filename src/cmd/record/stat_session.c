@@ -1,16 +1,10 @@
-#include <errno.h>
-#include <fcntl.h>
-#include <locale.h>
 #include <unistd.h>
 
+#include "analysis/stat/stat_writer.h"
 #include "base/clock.h"
-#include "base/os/file.h"
 #include "capture/target/event_loop.h"
 #include "cmd/record/stat.h"
 #include "view/dry_run.h"
-#include "view/spool.h"
-
-#define INTERVALS_PER_HEADING 25
 
 /* By enum event_tool, in nanoseconds, and negative where unknown. */
 struct times {
@@ -24,7 +18,6 @@ struct run {
 	uint64_t enabled_since; /* 0 while the events are disabled */
 	uint64_t enabled_before; /* the length of the earlier spans */
 	struct times first, latest; /* at the start, and at the latest measurement */
-	unsigned intervals;
 };
 
 struct session {
@@ -38,59 +31,26 @@ struct session {
 	struct counter_table table;
 	struct derived_metrics derived;
 	struct running_stats elapsed;
+	VECTOR(double) run_times; /* for --table */
 
-	struct atomic_file output;
-	struct buffer out;
-	locale_t locale; /* of the numbers in a table */
-	bool is_table;
+	struct counts_output output;
+	struct atomic_file recording; /* of `stat record` */
+	struct stat_writer writer;
 };
-
-static struct error *output_open(struct session *session)
-{
-	const struct stat_settings *settings = session->settings;
-	struct atomic_file *output = &session->output;
-
-	session->is_table = !settings->style.separator && !settings->style.is_json;
-	if (session->is_table && settings->groups_digits)
-		session->locale = newlocale(LC_NUMERIC_MASK, "", NULL);
-	if (settings->output && !settings->style.is_json) {
-		char date[64];
-
-		buffer_format(&session->out, "# started on %s\n",
-			      ctime_r(&(time_t){ time(NULL) }, date));
-	}
-	if (settings->output && (!settings->appends || !strcmp(settings->output, "-")))
-		return atomic_file_open(output, settings->output, 0666);
-	output->path = settings->output ? string_copy(settings->output) :
-					  string_format("descriptor %u", settings->log_fd);
-	output->fd = settings->output ?
-			     open(output->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666) :
-			     fcntl((int)settings->log_fd, F_DUPFD_CLOEXEC, 0);
-	return output->fd < 0 ? error_advise(error_system(errno, "cannot write %s", output->path),
-					     "choose another place with -o") :
-				NULL;
-}
-
-static struct error *output_flush(struct session *session)
-{
-	return spool_write(session->output.fd, session->output.path, &session->out);
-}
 
 /* Whether standard error has room for remarks, or must hold only lines that a program can parse. */
 static bool may_remark(const struct session *session)
 {
-	return session->is_table || session->settings->output ||
-	       session->settings->log_fd != STDERR_FILENO;
+	const struct counts_output_options *output = &session->settings->output;
+
+	return !session->settings->is_quiet && (counts_style_is_table(&output->style) ||
+						output->path || output->fd != STDERR_FILENO);
 }
 
-static void counts_add(struct session *session, const char *time, bool has_headings)
+/* Whether standard output holds the recording. */
+static bool records_to_output(const struct session *session)
 {
-	locale_t usual = uselocale(session->locale);
-
-	if (has_headings)
-		counts_format_headings(&session->settings->style, &session->derived, &session->out);
-	counts_format(&session->settings->style, &session->derived, time, &session->out);
-	uselocale(usual);
+	return !string_compare(session->settings->recording, "-");
 }
 
 /* Adds a running task's CPU time, with that of the children that it has waited for. */
@@ -169,8 +129,8 @@ static void measurement_take(struct session *session, uint64_t now, struct times
 	counter_table_measure(&session->table, spent.of);
 	vector_each(source, &session->table.sources) {
 		if (session->settings->verbosity)
-			command_say("%s: %lu %lu %lu", source->spec->name, source->previous[0],
-				    source->previous[1], source->previous[2]);
+			command_say("%s: %lu %lu %lu", source->spec->name, source->latest.count,
+				    source->latest.enabled, source->latest.running);
 	}
 }
 
@@ -178,16 +138,12 @@ static struct error *interval_print(struct session *session, uint64_t now)
 {
 	struct run *run = &session->run;
 	uint64_t offset = run->has_started ? now - run->start : 0;
-	AUTO_FREE char *time =
-		string_format("%lu.%09lu", offset / NS_PER_SECOND, offset % NS_PER_SECOND);
 
 	counter_table_clear(&session->table, false);
 	measurement_take(session, now, run->latest);
-	counts_add(session, time,
-		   session->is_table ? run->intervals % INTERVALS_PER_HEADING == 0 :
-				       !run->intervals);
-	run->intervals++;
-	return output_flush(session);
+	if (session->settings->recording)
+		TRY(stat_writer_add(&session->writer, offset));
+	return counts_output_interval(&session->output, &session->derived, offset);
 }
 
 static void enabling_note(struct run *run, bool is_enabled, uint64_t now)
@@ -253,8 +209,8 @@ static struct error *run_wait(struct session *session, bool *is_cut_short)
 			control_take(session);
 		*is_cut_short = event == LOOP_CONTROL && session->loop.command.verb == CONTROL_STOP;
 		if (event == LOOP_DEADLINE && run->has_started)
-			*is_cut_short =
-				next == stop || run->intervals + 1 == settings->interval_count;
+			*is_cut_short = next == stop ||
+					session->output.intervals + 1 == settings->interval_count;
 		if (*is_cut_short)
 			return NULL;
 		if (event == LOOP_DEADLINE && !run->has_started) {
@@ -267,6 +223,28 @@ static struct error *run_wait(struct session *session, bool *is_cut_short)
 	}
 }
 
+static struct error *recording_start(struct session *session)
+{
+	session->writer = (struct stat_writer){ .table = &session->table,
+						.counters = &session->counters,
+						.target = session->target,
+						.command_line = session->invocation->command_line,
+						.interval = session->settings->interval };
+	return stat_writer_start(
+		&session->writer,
+		&(struct writer_options){ .fd = session->recording.fd,
+					  .name = session->recording.path,
+					  .as_pipe = !session->recording.temporary });
+}
+
+static struct error *hook_run(const struct session *session, const char *flag, const char *line)
+{
+	return line ? error_prefix(launch_shell(line, &session->loop.heritage,
+						records_to_output(session)),
+				   "%s", flag) :
+		      NULL;
+}
+
 static struct error *run_begin(struct session *session)
 {
 	const struct stat_settings *settings = session->settings;
@@ -276,8 +254,8 @@ static struct error *run_begin(struct session *session)
 	options.warnings = may_remark(session) ? session->invocation->warnings : NULL;
 	if (settings->syncs)
 		sync();
-	TRY(event_loop_launch(&session->loop, session->invocation->operands, false,
-			      options.warnings));
+	TRY(event_loop_launch(&session->loop, session->invocation->operands,
+			      records_to_output(session), options.warnings));
 	if (is_first)
 		target_explain(session->target, options.warnings);
 	TRY(counters_open(&session->counters, session->plan->list, session->target, &options));
@@ -285,9 +263,11 @@ static struct error *run_begin(struct session *session)
 	if (is_first)
 		derived_metrics_choose(&session->derived, &session->table, session->plan);
 	if (is_first && settings->verbosity > 1) {
-		dry_run_format(session->plan->list, session->target, &session->out);
-		TRY(output_flush(session));
+		dry_run_format(session->plan->list, session->target, &session->output.out);
+		TRY(counts_output_flush(&session->output));
 	}
+	if (settings->recording)
+		TRY(recording_start(session));
 	command_warn(session->invocation->warnings);
 	session->run = (struct run){ 0 };
 	if (!settings->delay || settings->delay == DELAY_FOREVER)
@@ -297,7 +277,9 @@ static struct error *run_begin(struct session *session)
 	session->invocation->status = session->loop.launch.status;
 	if (!session->run.has_started)
 		session->run.start = clock_now(CLOCK_MONOTONIC);
-	return error ? error : atomic_file_publish(&session->output, false);
+	if (!error && settings->recording)
+		error = atomic_file_publish(&session->recording, true);
+	return error ? error : atomic_file_publish(&session->output.file, false);
 }
 
 static struct error *run_measure(struct session *session)
@@ -321,12 +303,19 @@ static struct error *run_measure(struct session *session)
 	if (session->loop.interruption && session->elapsed.count)
 		return NULL;
 	running_stats_add(&session->elapsed, (double)(end - run->start));
+	if (session->settings->lists_runs)
+		vector_push(&session->run_times, (double)(end - run->start));
 	if (session->settings->interval) {
 		TRY(interval_print(session, end));
 		counter_table_clear(&session->table, true);
 	}
 	measurement_take(session, end, run->first);
-	return NULL;
+	if (!session->settings->recording)
+		return NULL;
+	if (!session->settings->interval)
+		TRY(stat_writer_add(&session->writer, end - run->start));
+	TRY(stat_writer_finish(&session->writer));
+	return command_rescue(&session->recording, NULL);
 }
 
 static void subject_format(const struct session *session, struct buffer *out)
@@ -351,61 +340,59 @@ static void subject_format(const struct session *session, struct buffer *out)
 
 static struct error *totals_print(struct session *session)
 {
-	const struct stat_settings *settings = session->settings;
 	AUTO_BUFFER struct buffer subject = { 0 };
 
-	if (settings->interval && !settings->has_summary)
-		return NULL;
 	subject_format(session, &subject);
-	if (session->is_table)
-		counts_format_title(&session->table, buffer_string(&subject), &session->out);
-	counts_add(session, "summary", !settings->interval);
-	locale_t usual = uselocale(session->locale);
-
-	if (session->is_table)
-		counts_format_times(&session->table, &session->elapsed,
-				    !session->target->is_attached &&
-					    !session->target->is_system_wide,
-				    &session->out);
-	uselocale(usual);
-	return output_flush(session);
+	TRY(counts_output_totals(
+		&session->output, &session->derived,
+		&(struct counts_totals){ .subject = buffer_string(&subject),
+					 .elapsed = session->elapsed,
+					 .runs = session->run_times.items,
+					 .has_command = !session->target->is_attached &&
+							!session->target->is_system_wide }));
+	return command_rescue(&session->output.file, NULL);
 }
 
 static struct error *session_run(struct session *session)
 {
-	unsigned repeats = session->settings->repeats;
+	const struct stat_settings *settings = session->settings;
+	struct error *of_hook;
 
-	TRY(output_open(session));
-	TRY(event_loop_open(&session->loop, session->target, session->settings->control));
+	TRY(counts_output_open(&session->output, &settings->output));
+	if (settings->recording)
+		TRY(atomic_file_open(&session->recording, settings->recording, 0600));
+	if (settings->recording && isatty(session->recording.fd))
+		return error_new("%s is a terminal; pipe the recording, or name a file with -o",
+				 session->recording.path);
+	TRY(event_loop_open(&session->loop, session->target, settings->control));
 	session->loop.say = may_remark(session) ? command_say : NULL;
 	do {
 		counters_close(&session->counters);
+		of_hook = hook_run(session, "--pre", settings->pre);
+		if (of_hook)
+			break;
 		TRY(run_measure(session));
-	} while (!session->loop.interruption && session->loop.command.verb != CONTROL_STOP &&
-		 session->elapsed.count != repeats);
-	TRY(totals_print(session));
-	return command_rescue(&session->output, NULL);
+		of_hook = hook_run(session, "--post", settings->post);
+	} while (!of_hook && !session->loop.interruption &&
+		 session->loop.command.verb != CONTROL_STOP &&
+		 session->elapsed.count != settings->repeats);
+	/* The runs before a hook failed are as good as any. */
+	return error_first(of_hook, session->elapsed.count ? totals_print(session) : NULL);
 }
 
 struct error *stat_count(const struct stat_settings *settings, struct metric_plan *plan,
 			 struct target *target, struct invocation *invocation)
 {
-	struct session session = {
-		settings,
-		invocation,
-		plan,
-		target,
-		.table = { settings->aggregation, settings->no_scale },
-	};
+	struct session session = { settings, invocation, plan, target, .table = settings->table };
 	struct error *error = session_run(&session);
 
 	event_loop_close(&session.loop);
 	counters_close(&session.counters);
 	derived_metrics_free(&session.derived);
 	counter_table_free(&session.table);
-	atomic_file_close(&session.output);
-	buffer_free(&session.out);
-	if (session.locale)
-		freelocale(session.locale);
+	counts_output_close(&session.output);
+	stat_writer_free(&session.writer);
+	atomic_file_close(&session.recording);
+	vector_free(&session.run_times);
 	return error;
 }

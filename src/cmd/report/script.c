@@ -6,6 +6,7 @@
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
 #include "cmd/report/script_user.h"
+#include "view/script/script_counts.h"
 #include "view/spool.h"
 
 struct settings {
@@ -185,9 +186,15 @@ static struct error *script_run(void *context, struct invocation *invocation)
 		return NULL;
 	if (settings->checks_order)
 		return order_check(&input);
+	if (settings->user.script && header_holds_counts(input.header))
+		return error_new("%s holds the counts of 'stat record', which perch gives to no "
+				 "script; read the output of 'perch stat report -j'",
+				 input.name);
 	if (settings->user.script || settings->user.starter)
 		return user_run_script(&settings->user, settings->letters ?: "cep", &input,
 				       invocation);
+	if (header_holds_counts(input.header))
+		return script_print_counts(input.reader, invocation->warnings);
 	TRY(input_decode_trace(&input, settings->letters ?: "cep"));
 	if (chosen->graph_functions.texts.count && !input.itrace)
 		return error_new(

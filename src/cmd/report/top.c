@@ -367,7 +367,7 @@ const struct command top_command = {
 			   "--verbose -w --column-widths --addr2line --asm-raw "
 			   "--branch-history --demangle-kernel --fields --group-sort-idx "
 			   "--ignore-callees --ignore-vmlinux "
-			   "--objdump --pfm-events "
+			   "--objdump "
 			   "--raw-trace --show-on-off-events "
 			   "--stitch-lbr --switch-off --switch-on --sym-annotate",
 	},

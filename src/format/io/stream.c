@@ -183,7 +183,8 @@ static inline struct error *record_take(struct stream *stream, struct feed *feed
 		framer_add(&stream->framer, record, feed->storage,
 			   stream->stored.position + stream->inflated.position, delivery);
 	feed_skip(feed, record->size);
-	if (LIKELY(record->type == PERF_RECORD_SAMPLE) || record->type == RECORD_AUXTRACE)
+	if (LIKELY(record->type == PERF_RECORD_SAMPLE) || record->type == RECORD_AUXTRACE ||
+	    record->type == RECORD_STAT)
 		stream->is_settled = true;
 	else if (record->type > RECORD_CALLCHAIN_DEFERRED)
 		return unusual_record_note(stream, record);

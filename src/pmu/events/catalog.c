@@ -54,13 +54,20 @@ struct tables *catalog_tables(struct catalog *catalog)
 }
 
 /* libpfm describes one kind of core, and does not say which of a hybrid CPU's that is. */
+struct vendor *catalog_any_vendor(struct catalog *catalog)
+{
+	const char *cpu_id = "";
+
+	if (catalog->vendor)
+		return catalog->vendor;
+	vector_each(pmu, &catalog_pmus(catalog)->all)
+		cpu_id = pmu->is_core ? pmu_read(pmu)->cpu_id : cpu_id;
+	return catalog->vendor = vendor_new(cpu_id);
+}
+
 static struct vendor *catalog_vendor(struct catalog *catalog, struct pmu *pmu)
 {
-	if (!pmu->is_core || catalog->pmus.core_count > 1)
-		return NULL;
-	if (!catalog->vendor)
-		catalog->vendor = vendor_new(pmu_read(pmu)->cpu_id);
-	return catalog->vendor;
+	return pmu->is_core && catalog->pmus.core_count <= 1 ? catalog_any_vendor(catalog) : NULL;
 }
 
 bool catalog_find(struct catalog *catalog, enum name_source source, struct pmu *pmu,

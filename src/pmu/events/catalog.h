@@ -18,6 +18,9 @@ void catalog_free(struct catalog *catalog);
 struct pmus *catalog_pmus(struct catalog *catalog);
 struct tables *catalog_tables(struct catalog *catalog);
 
+/* libpfm4, even on a machine for which it gives no names. */
+struct vendor *catalog_any_vendor(struct catalog *catalog);
+
 /* The alias's strings belong to the catalog. */
 bool catalog_find(struct catalog *catalog, enum name_source source, struct pmu *pmu,
 		  struct text name, struct alias *alias);

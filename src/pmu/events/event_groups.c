@@ -152,6 +152,13 @@ void groups_arrange(struct event_list *list, size_t first)
 	}
 }
 
+void event_list_group_all(struct event_list *list)
+{
+	vector_each(event, &list->events)
+		event->leader = 0;
+	groups_arrange(list, 0);
+}
+
 bool event_list_dissolve_group(struct event_list *list, size_t leader)
 {
 	size_t end = leader + event_list_group_size(list, leader), first = leader + 1;

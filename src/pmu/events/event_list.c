@@ -281,6 +281,21 @@ struct error *event_list_parse(struct event_list *list, const char *text)
 	return NULL;
 }
 
+struct error *event_list_repeat(struct event_list *list, size_t times)
+{
+	size_t count = list->events.count;
+
+	if (count * times > EVENT_LIST_LIMIT)
+		return error_new("there are more than %d events; ask for fewer", EVENT_LIST_LIMIT);
+	for (size_t i = 0; i + count < count * times; i++) {
+		vector_push(&list->events, list->events.items[i]);
+		vector_last(&list->events)->leader += (uint32_t)count;
+		vector_last(&list->events)->origin += list->origin_count;
+	}
+	list->origin_count *= (uint32_t)times;
+	return NULL;
+}
+
 struct error *event_list_filter(struct event_list *list, const char *filter)
 {
 	if (!list->events.count)

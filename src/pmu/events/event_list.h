@@ -61,6 +61,7 @@ struct event_spec {
 	const char *unit;
 	double scale;
 	bool is_per_package; /* every CPU of a package reads the same counter */
+	bool is_per_core; /* percore: `stat -A` sums the threads of each core */
 	bool is_snapshot; /* a level, not a running total */
 
 	const char *filter; /* for PERF_EVENT_IOC_SET_FILTER, or NULL */
@@ -84,6 +85,7 @@ struct event_list {
 
 	/* While it is set, names do not mean its rival PMUs, such as other kinds of core. */
 	const struct table_scope *scope;
+	const char *only_pmu; /* if set, names mean no other uncore or system PMU */
 	/* Errors get no mark, and no suggestion, which reads every source of names. */
 	bool is_probing;
 
@@ -95,6 +97,12 @@ struct event_list {
 
 /* Adds the events of one -e. On failure it adds none. */
 MUST_USE struct error *event_list_parse(struct event_list *list, const char *text);
+/* The same for libpfm4's names, such as "INST_RETIRED:ANY_P:u". Braces make groups. */
+MUST_USE struct error *event_list_parse_pfm(struct event_list *list, const char *text);
+/* Makes one group of all events, as far as their PMUs allow. */
+void event_list_group_all(struct event_list *list);
+/* Adds copies of all events, with origins of their own, until each is there so many times. */
+MUST_USE struct error *event_list_repeat(struct event_list *list, size_t times);
 /* Applies --filter to the events of the latest -e. Several filters must all hold. */
 MUST_USE struct error *event_list_filter(struct event_list *list, const char *filter);
 /* Applies --all-user or --all-kernel, unless the event has modifiers of its own. */

@@ -30,6 +30,9 @@ static bool pmu_is_wanted(const struct event_list *list, struct pmu *pmu)
 {
 	const struct table_scope *scope = list->scope;
 
+	if (list->only_pmu && pmu_read(pmu)->is_system_wide &&
+	    !pmu_matches(pmu, text_of(list->only_pmu)))
+		return false;
 	if (!scope || table_scope_has(scope, pmu))
 		return true;
 	if (scope->compat)

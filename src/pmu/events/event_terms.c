@@ -15,6 +15,7 @@ enum term_kind {
 	TERM_TIME,
 	TERM_INHERIT,
 	TERM_NO_INHERIT,
+	TERM_PER_CORE,
 	TERM_NAME,
 	TERM_METRIC_ID,
 	TERM_CALL_GRAPH,
@@ -39,6 +40,7 @@ static const struct {
 	{ "time", 0, 1, GIVEN_TIME },
 	{ "inherit", 0, 1, GIVEN_INHERIT },
 	{ "no-inherit", 0, 1, GIVEN_INHERIT },
+	{ "percore", 0, 1 },
 	{ "name", .given = GIVEN_NAME },
 	{ "metric-id" },
 	{ "call-graph" },
@@ -47,7 +49,7 @@ static const struct {
 
 /* perf's terms that perch lacks. */
 static const char *const lacking_terms[] = {
-	"percore", "overwrite", "no-overwrite", "aux-output", "aux-sample-size", "nr",
+	"overwrite", "no-overwrite", "aux-output", "aux-sample-size", "nr",
 };
 
 bool term_next(struct text *rest, struct term *term)
@@ -180,6 +182,8 @@ static struct error *common_apply(struct arena *arena, enum term_kind kind, cons
 		event->stack_size = (uint32_t)align_up(number, 8);
 	} else if (kind == TERM_TIME) {
 		event->wants_time = number;
+	} else if (kind == TERM_PER_CORE) {
+		event->is_per_core = number;
 	} else {
 		event->attr.inherit = (kind == TERM_INHERIT) == number;
 	}

@@ -17,7 +17,7 @@ static const struct alias fixed_events[] = {
 struct vendor {
 	struct names names;
 	struct arena arena;
-	bool is_intel;
+	bool is_intel, is_ready;
 	struct library *library;
 	VECTOR(struct alias)
 	aliases; /* beside `names`; one with a topic has libpfm's name in `terms` */
@@ -40,6 +40,7 @@ const char *vendor_fixed_terms(struct text name)
 
 #define EACH_FUNCTION(X)                                                                           \
 	X(pfm_initialize)                                                                          \
+	X(pfm_strerror)                                                                            \
 	X(pfm_terminate)                                                                           \
 	X(pfm_get_pmu_info)                                                                        \
 	X(pfm_get_event_info)                                                                      \
@@ -125,19 +126,38 @@ static void library_close(struct library *library)
 		library->pfm_terminate();
 }
 
+struct error *vendor_encode(struct vendor *vendor, const char *name, struct event_attr *attr)
+{
+	struct perf_event_attr encoded = { .size = sizeof(encoded) };
+	pfm_perf_encode_arg_t argument = { .attr = &encoded, .size = sizeof(argument) };
+
+	if (!vendor->is_ready)
+		return error_new("cannot look %s up without libpfm4; install libpfm.so.4", name);
+	int code = vendor->library->pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3,
+							      PFM_OS_PERF_EVENT, &argument);
+
+	if (code != PFM_SUCCESS)
+		return error_new("libpfm4 refuses %s: %s", name,
+				 vendor->library->pfm_strerror(code));
+	*attr = (struct event_attr){ .type = encoded.type,
+				     .config = encoded.config,
+				     .config1 = encoded.config1 };
+	attr->exclude_user = encoded.exclude_user;
+	attr->exclude_kernel = encoded.exclude_kernel;
+	/* On x86, libpfm leaves in the kernel's bits: user, OS, interrupt and enable. */
+	if (vendor->is_intel && attr->type == PERF_TYPE_RAW)
+		attr->config &= ~UINT64_C(0x530000);
+	return NULL;
+}
+
 static const char *library_encode(struct vendor *vendor, const char *name)
 {
-	struct perf_event_attr attr = { .size = sizeof(attr) };
-	pfm_perf_encode_arg_t argument = { .attr = &attr, .size = sizeof(argument) };
 	AUTO_BUFFER struct buffer terms = { 0 };
+	struct event_attr attr = { 0 };
 
-	if (vendor->library->pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT,
-						       &argument) != PFM_SUCCESS ||
-	    attr.type != PERF_TYPE_RAW)
+	if (warnings_absorb(NULL, vendor_encode(vendor, name, &attr)) || attr.type != PERF_TYPE_RAW)
 		return NULL;
-	/* On x86, libpfm leaves in the kernel's bits: user, OS, interrupt and enable. */
-	buffer_format(&terms, "config=%#lx",
-		      vendor->is_intel ? attr.config & ~UINT64_C(0x530000) : attr.config);
+	buffer_format(&terms, "config=%#lx", attr.config);
 	if (attr.config1)
 		buffer_format(&terms, ",config1=%#lx", attr.config1);
 	return arena_string(&vendor->arena, buffer_text(&terms));
@@ -202,7 +222,8 @@ static void names_load(struct vendor *vendor, const char *cpu_id)
 {
 	struct library *library = vendor->library = ARENA_NEW(&vendor->arena, struct library);
 
-	if (!library_open(library, cpu_id))
+	vendor->is_ready = library_open(library, cpu_id);
+	if (!vendor->is_ready)
 		return;
 	for (pfm_pmu_t i = PFM_PMU_NONE; i < PFM_PMU_MAX; i++) {
 		pfm_pmu_info_t pmu = { .size = sizeof(pmu) };
@@ -221,6 +242,12 @@ static void names_load(struct vendor *vendor, const char *cpu_id)
 #define names_load(vendor, cpu_id) ((void)0)
 #define library_close(library) ((void)0)
 #define library_encode(vendor, name) NULL
+
+struct error *vendor_encode(struct vendor *vendor, const char *name, struct event_attr *attr)
+{
+	(void)vendor, (void)attr;
+	return error_new("cannot look %s up, because perch was built without libpfm4", name);
+}
 #endif
 
 struct vendor *vendor_new(const char *cpu_id)

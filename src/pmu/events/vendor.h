@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/abi.h"
 #include "pmu/pmu.h"
 
 /* Without the library, or for a CPU that it does not know, there are no names. */
@@ -14,6 +15,9 @@ void vendor_free(struct vendor *vendor);
 const struct names *vendor_names(const struct vendor *vendor);
 /* False if there is no such event. The alias's strings belong to the vendor. */
 bool vendor_find(struct vendor *vendor, struct text name, struct alias *alias);
+/* Takes any name in libpfm4's own syntax. Gives what selects the event, and its levels. */
+MUST_USE struct error *vendor_encode(struct vendor *vendor, const char *name,
+				     struct event_attr *attr);
 
 /*
  * The terms of an event of Intel's fixed counters, or NULL. Intel gives those no event code, and

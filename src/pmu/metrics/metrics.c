@@ -135,6 +135,24 @@ struct error *metric_plan_choose_topdown(struct metric_plan *plan)
 			 "PERCH_EVENTS_PATH");
 }
 
+struct error *metric_plan_choose_cost(struct metric_plan *plan, const char *group)
+{
+	size_t found = 0, first = plan->uses.count;
+
+	TRY(name_choose(plan, text_of(group), &found));
+	if (!found) {
+		if (first)
+			return error_new(
+				"the metrics of %s cannot be added to others; use them alone",
+				group);
+		tables_parse(catalog_tables(plan->list->catalog),
+			     &(struct table_file){ "costs.json", .is_universal = true },
+			     text_of(TABLE_COSTS));
+		TRY(metric_plan_choose(plan, group));
+	}
+	return NULL;
+}
+
 /* On failure, the metric keeps the bindings that it had. */
 static struct error *formula_bind(struct metric_plan *plan, struct metric_use *use,
 				  const struct expression *formula)
@@ -324,6 +342,27 @@ struct error *metric_plan_finish(struct metric_plan *plan)
 				 "'perch list metric'");
 	plan->uses.count = kept;
 	return events_add(plan);
+}
+
+struct error *metric_plan_repeat(struct metric_plan *plan, size_t times)
+{
+	size_t count = plan->uses.count;
+	uint32_t origins = plan->list->origin_count;
+
+	TRY(event_list_repeat(plan->list, times));
+	vector_each(use, &plan->uses)
+		use->is_repeated = true;
+	for (size_t i = 0; i + count < count * times; i++) {
+		struct metric_use copy = plan->uses.items[i];
+
+		memset(&copy.bindings, 0, sizeof(copy.bindings));
+		vector_each(binding, &plan->uses.items[i].bindings) {
+			vector_push(&copy.bindings, *binding);
+			vector_last(&copy.bindings)->origin += origins;
+		}
+		vector_push(&plan->uses, copy);
+	}
+	return NULL;
 }
 
 void metric_plan_free(struct metric_plan *plan)

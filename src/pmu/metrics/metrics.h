@@ -8,6 +8,7 @@ struct metric_use {
 	const struct metric *metric;
 	bool is_named; /* by the user, and not only by one of its groups */
 	bool has_threshold;
+	bool is_repeated; /* by metric_plan_repeat() */
 	/* The events of its formulas, and the `origin` that each has in the list. */
 	VECTOR(struct binding {
 		const char *name;
@@ -17,11 +18,12 @@ struct metric_use {
 	}) bindings;
 };
 
-/* Set the first five fields, and zero the rest. */
+/* Set the first six fields, and zero the rest. */
 struct metric_plan {
 	struct event_list *list; /* borrowed */
 	bool is_core_wide; /* all threads of each core are counted */
 	bool skips_groups, skips_sharing, skips_thresholds;
+	bool skips_ratios; /* those that `stat` derives from events that are not a metric's */
 
 	VECTOR(struct metric_use) uses;
 	struct strings questions; /* about the machine, which are asked once */
@@ -32,8 +34,12 @@ struct metric_plan {
 MUST_USE struct error *metric_plan_choose(struct metric_plan *plan, const char *names);
 /* Adds the first level of the top-down analysis. Call it before choosing others. */
 MUST_USE struct error *metric_plan_choose_topdown(struct metric_plan *plan);
+/* Adds the group "smi" or "transaction": that of the tables, or else perch's own. */
+MUST_USE struct error *metric_plan_choose_cost(struct metric_plan *plan, const char *group);
 /* Adds the events. A metric that only a group brought in, and that cannot work, costs a warning. */
 MUST_USE struct error *metric_plan_finish(struct metric_plan *plan);
+/* After that: event_list_repeat(), with the metrics of each copy. */
+MUST_USE struct error *metric_plan_repeat(struct metric_plan *plan, size_t times);
 void metric_plan_free(struct metric_plan *plan);
 
 /* The sum of the events of one origin, before their `scale`, and how many they are. */
