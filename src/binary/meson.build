@@ -2,6 +2,7 @@ sources += files(
   'builds.c',
   'code.c',
   'kernel.c',
+  'running_kernel.c',
   'kernel_module.c',
   'module.c',
   'modules.c',
@@ -45,10 +46,14 @@ sources += files(
   'names/names_read.c',
   'names/names_simpleperf.c',
   'names/names_write.c',
+  'probe/name_filter.c',
+  'probe/probe_lines.c',
   'probe/probe_loops.c',
   'probe/probe_markers.c',
   'probe/probe_sites.c',
+  'probe/probe_target.c',
   'probe/probe_values.c',
+  'probe/probe_variables.c',
 )
 libraries += [
   dependency('libelf'),

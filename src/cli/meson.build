@@ -5,4 +5,5 @@ sources += files(
   'presets.c',
   'progress.c',
   'usage.c',
+  'viewer.c',
 )

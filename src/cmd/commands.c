@@ -3,7 +3,7 @@
 #define LIST_COMMAND(name) &name##_command,
 const struct command *const all_commands[] = { EACH_COMMAND(LIST_COMMAND) NULL };
 
-const char lacking_commands[] = "check daemon data ftrace iostat kallsyms kmem kvm kwork timechart";
+const char lacking_commands[] = "daemon ftrace iostat kmem kvm kwork timechart";
 
 struct error *command_find(const char *name, const struct command **command)
 {

@@ -27,9 +27,12 @@
 	X(evlist) \
 	X(buildid_list) \
 	X(inject) \
+	X(data) \
 	X(repair) \
 	X(config) \
 	X(doctor) \
+	X(check) \
+	X(kallsyms) \
 	X(test) \
 	X(bench) \
 	X(version) \

@@ -1,9 +1,10 @@
 #include "cli/usage.h"
+#include "cli/viewer.h"
 #include "cmd/commands.h"
 #include "cmd/global_options.h"
 
 struct settings {
-	bool wants_manual, wants_lacking, wants_all;
+	bool wants_manual, wants_lacking, wants_all, wants_man, wants_browser;
 	const char *shell;
 } DESIGNATED;
 
@@ -11,6 +12,9 @@ struct settings {
 
 static const struct option options[] = {
 	{ 'a', "all", NULL, "List all commands, as without this flag.", FIELD_OF(wants_all) },
+	{ 'm', "man", NULL, "Show the man page, through man.", FIELD_OF(wants_man) },
+	{ 'w', "web", NULL, "Show the help in a web browser, through xdg-open.",
+	  FIELD_OF(wants_browser) },
 	{ 0, "roff", NULL, "Print the source of the man page.", FIELD_OF(wants_manual) },
 	{ 0, "completion", "SHELL", "Print the completion for bash, zsh or fish.",
 	  FIELD_OF(shell) },
@@ -31,6 +35,12 @@ static void lacking_add(void *out, const struct command *command)
 {
 	if (command->syntax.lacking && !command->base)
 		buffer_format(out, "%s: %s\n", command->syntax.command, command->syntax.lacking);
+}
+
+static void usage_add(void *out, const struct command *command)
+{
+	usage_format(command, out);
+	buffer_add_char(out, '\n');
 }
 
 /* The subcommand that the next one or two words name, or else the command. */
@@ -59,6 +69,15 @@ static struct error *help_run(void *context, struct invocation *invocation)
 		TRY(command_find(*words, &command));
 	if (settings->shell) {
 		TRY(completion_format(settings->shell, &out));
+	} else if (settings->wants_man && !settings->wants_all) {
+		manual_format(command, &out);
+		return viewer_show_manual(buffer_text(&out));
+	} else if (settings->wants_browser && !settings->wants_all) {
+		if (command)
+			command_visit(command, usage_add, &out);
+		else
+			overview_format(&out);
+		return viewer_show_page(buffer_text(&out));
 	} else if (settings->wants_manual) {
 		manual_format(command, &out);
 	} else if (settings->wants_lacking && command) {
@@ -78,7 +97,7 @@ static struct error *help_run(void *context, struct invocation *invocation)
 const struct command help_command = {
 	.syntax = { .command = "help",
 		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "-m --man -w --web -i --info" },
+		    .lacking = "-i --info" },
 	.summary = "Show the commands, or the options of one.",
 	.operands = "[COMMAND]",
 	.examples = "perch help record\nperch help --lacking report\n",

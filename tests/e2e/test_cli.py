@@ -25,7 +25,7 @@ def test_a_mistyped_command_gets_a_suggestion(perch):
 
 
 def test_a_command_that_only_perf_has_is_refused_by_name(perch):
-    for command in "kvm", "stat record", "stat report":
+    for command in "daemon", "kwork":
         assert f"{command} is a command of perf" in perch.fails(*command.split())
 
 

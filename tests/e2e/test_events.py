@@ -238,7 +238,7 @@ def test_tracepoints_with_wildcards_and_filters(perch, tmp_path):
     ("cycles:uz", "z", "no modifier"),
     ("cycles:pppp", "p", "three times"),
     ("cs/call-graph=x/", "call-graph=x", "dwarf"),
-    ("cs/percore/", "percore", "perch does not have"),
+    ("cs/overwrite/", "overwrite", "perch does not have"),
     ("mem:0x10:wx", "wx", "not both"),
     ("mem:here", "mem:here", "needs an address"),
     ("L1-icache-stores", "L1-icache-stores", "no event"),

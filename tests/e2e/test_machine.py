@@ -1,5 +1,6 @@
 """perch test, perch doctor and perch bench."""
 
+import contextlib
 import os
 import platform
 import re
@@ -228,6 +229,7 @@ def test_the_doctor_mounts_nothing_and_watches_only_itself(perch):
 @pytest.mark.parametrize("words", [
     "sched pipe -l 500", "sched pipe -T -l 500", "syscall basic -l 900", "futex wake -t 3 -w 2 -S",
     "futex wake -s", "mem memcpy -f default -s 4MB -l 2", "mem memset -f default -s 4MB",
+    "futex wake-parallel -t 4 -w 2", "futex requeue -t 3 -q 2 -S", "futex requeue -t 3 -p -B",
 ])
 def test_the_layout_is_perfs(perch, perf, style, words):
     def shape(tool):
@@ -236,6 +238,27 @@ def test_the_layout_is_perfs(perch, perf, style, words):
         return re.sub(r" *\d+\.(\d+)", lambda number: "#" * len(number[1]), text)
 
     assert shape(perch) == shape(perf)
+
+
+def test_rates_of_futexes_are_in_perfs_layout(perch, perf):
+    with contextlib.ExitStack() as stack:
+        runs = [stack.enter_context(tool.start("bench", "futex", name, "-r1", "-t2"))
+                for name in ("hash", "lock-pi") for tool in (perch, perf)]
+        texts = [each.communicate()[0] for each in runs]
+    shapes = [re.sub(r"0x\w+|[\d.]+", "N", text) for text in texts]
+    assert shapes[0] == shapes[1] and shapes[2] == shapes[3]
+    for text in texts[::2]:
+        first, second, mean = map(int, re.findall(r"(\d+) op", text))
+        assert mean > 0 and abs(first + second - 2 * mean) <= 2
+
+
+def test_memory_in_cycles(perch, build, monkeypatch, tmp_path):
+    """The stand-in's cycles are nanoseconds of CPU time."""
+    env = sysfs.make(tmp_path / "sys", "skx") | sysfs.stand_in(build, monkeypatch)
+    words = "bench", "mem", "memcpy", "-c", "-f", "default", "-s", "1MB", "-l", 20
+    text = perch(*words, env=env | {"TICKING": 1}).stdout
+    assert 0.001 < float(re.search(r"([\d.]+) cycles/byte", text)[1]) < 50
+    assert "got no counter" in perch.fails(*words, env=env)
 
 
 def test_the_figures_agree_with_the_count(perch):
@@ -274,10 +297,11 @@ def test_wrong_bytes_are_noticed(perch, build, name, byte, change):
 
 
 @pytest.mark.parametrize("words, complaint", [
-    ("sched messaging", "bench sched messaging is a benchmark of perf"),
+    ("syscall fork", "bench syscall fork is a benchmark of perf"),
     ("all", "bench all is a benchmark of perf"), ("epoll wait", "is a benchmark of perf"),
     ("memory", "no command 'bench memory'"), ("mem copy", "no command 'bench mem copy'"),
-    ("-f json mem memcpy", "default or simple"), ("mem memcpy -c", "perf"),
+    ("-f json mem memcpy", "default or simple"), ("sched pipe -G a", "two cgroups"),
+    ("futex wake-parallel -t 3 -w 2", "evenly"), ("futex hash -b 3", "power of two"),
     ("mem memcpy -s 0", "not a size"), ("mem memcpy -s 999999GB", "do not fit"),
     ("mem memcpy -f x86-64-unrolled", "-f help"), ("sched pipe -l 0", "-l"),
 ])

@@ -12,6 +12,7 @@
 #define DEBUG_FOLDER "/usr/lib/debug"
 
 struct image;
+struct modules;
 
 /* Who wants a file in the cache. What a recorder adds may be removed again, by cache_trim(). */
 enum cache_purpose {
@@ -39,6 +40,12 @@ MUST_USE struct error *cache_add_file(const char *path, enum cache_purpose purpo
 /* The same for one that is open, and was found at the absolute `path`. */
 MUST_USE struct error *cache_add_image(const struct image *image, const char *path,
 				       enum cache_purpose purpose);
+/*
+ * debuginfod.c: adds the build that a recording had at `path`. With `may_download`, one that is no
+ * longer there is asked of DEBUGINFOD_URLS.
+ */
+MUST_USE struct error *cache_add_build(struct modules *modules, const struct build_id *id,
+				       const char *path, bool may_download);
 /* These add this machine's. The first call for a kernel takes 50 ms. */
 MUST_USE struct error *cache_add_vdso(void);
 MUST_USE struct error *cache_add_kallsyms(void);

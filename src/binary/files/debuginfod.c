@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "base/os/library.h"
+#include "binary/files/cache.h"
+#include "binary/files/identify.h"
 #include "binary/module_private.h"
 
 typedef int client_find(void *client, const unsigned char *id, int size, char **path);
@@ -50,4 +52,28 @@ char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool 
 				error_advise(error_system(-result, "cannot download from %s", urls),
 					     "check DEBUGINFOD_URLS, or unset it"));
 	return NULL;
+}
+
+struct error *cache_add_build(struct modules *modules, const struct build_id *id, const char *path,
+			      bool may_download)
+{
+	struct build_id found = identify_file(path);
+	AUTO_IMAGE struct image *image = NULL;
+
+	if (cache_holds(id, "elf"))
+		return NULL;
+	if (build_id_equal(id, &found))
+		return cache_add_file(path, CACHE_FOR_USER);
+	/* The path becomes that of a folder in the cache. */
+	if (strstr(path, "/../") || text_ends(text_of(path), "/.."))
+		return error_new("%s is left out, because its path has '..'", path);
+	AUTO_FREE char *copy = may_download ? debuginfod_fetch(modules, id, false) : NULL;
+
+	if (!copy)
+		return error_new("the recorded build of %s is not there%s", path,
+				 may_download ? ", nor on a server" : "; try --debuginfod");
+	TRY(image_open_path(copy, &image));
+	if (!build_id_equal(id, &image->build_id))
+		return error_new("the server gave another build for %s", path);
+	return cache_add_image(image, path, CACHE_FOR_USER);
 }

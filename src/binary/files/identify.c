@@ -1,10 +1,14 @@
 #include "binary/files/identify.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <link.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include "base/os/file.h"
 #include "binary/elf/image.h"
+#include "binary/files/access_rights.h"
 #include "binary/module.h"
 
 #define NOTES_SIZE_LIMIT MIB
@@ -92,4 +96,30 @@ void loaded_modules_parse(struct text list, loaded_modules *out)
 	for (size_t i = 1; i < out->count; i++)
 		out->items[i - 1].size = MIN_OF(out->items[i - 1].size,
 						out->items[i].start - out->items[i - 1].start);
+}
+
+struct error *path_resolve_in(const char *root, const char *path, char **resolved)
+{
+	AUTO_FREE char *whole = string_format("%s/%s", root, path + (*path == '/'));
+	char name[PATH_MAX] = "", prefix[PATH_MAX] = "";
+	struct stat opened, named;
+	AUTO_CLOSE int fd = -1;
+
+	if (readlink(root, prefix, sizeof(prefix) - 1) < 0)
+		return error_advise(error_system(errno, "cannot read %s", root),
+				    "give --target-ns a running process that you may trace");
+	TRY(rights_open(&(struct rights){ .root = root }, whole, 0, &fd));
+	AUTO_FREE char *link = string_format(OWN_FILES "/%d", fd);
+
+	if (readlink(link, name, sizeof(name) - 1) < 0 || fstat(fd, &opened))
+		return error_system(errno, "cannot follow %s", whole);
+	/* The kernel names both from the root of their namespace, which a chroot lies below. */
+	const char *inner =
+		prefix[1] && text_starts(text_of(name), prefix) ? name + strlen(prefix) : name;
+	AUTO_FREE char *again = string_format("%s%s", root, inner);
+
+	if (stat(again, &named) || !file_is_same(&opened, &named))
+		return error_new("%s has moved, or is hidden by a mount", whole);
+	*resolved = string_copy(inner);
+	return NULL;
 }

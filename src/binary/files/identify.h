@@ -3,6 +3,7 @@
 
 #include "base/build_id.h"
 #include "base/containers/vector.h"
+#include "base/error.h"
 #include "base/text.h"
 
 struct build_id identify_file(const char *path);
@@ -12,6 +13,12 @@ struct build_id identify_kernel(void);
 /* `name` is as /proc/modules has it. */
 struct build_id identify_kernel_module(const char *name);
 struct build_id identify_vdso(void);
+
+/*
+ * realpath() as a running process would see it. Its root, "/proc/PID/root", and that path lead to
+ * the file from here. The caller frees the path.
+ */
+MUST_USE struct error *path_resolve_in(const char *root, const char *path, char **resolved);
 
 /* The vDSO that is mapped in this process. Empty if there is none. */
 struct text vdso_bytes(void);

@@ -21,6 +21,37 @@ bool die_is_function(Dwarf_Die *die);
 /* Follows the DIE's origin and specification. 0 if none has the attribute. */
 uint64_t die_number(Dwarf_Die *die, unsigned attribute);
 
+/* dwarf_decl_file() aborts on split DWARF. */
+const char *die_file(Dwarf_Die *die);
+/* Whether `wanted` is the end of the path, from a slash on. */
+bool source_path_matches(const char *wanted, const char *path);
+
+struct search {
+	struct probe_target *target;
+	const struct probe_request *request;
+	size_t limit;
+	struct scopes path;
+	struct error *(*visit)(struct search *search, Dwarf_Die *die);
+	struct map starts; /* the names of the symbols that match, until DWARF has them too */
+	/* For a line: where its statements start in the unit. */
+	const char *file;
+	uint64_t line;
+	VECTOR(struct scopes) statements;
+	Dwarf_Die unit; /* which has the lines: of split DWARF, the skeleton */
+	struct probe_lines *lines;
+} DESIGNATED;
+
+/* Calls `step` for each unit, with `path` and `unit` set. */
+MUST_USE struct error *search_units(struct search *search, struct error *(*step)(struct search *));
+/* Calls `visit` for each function and block below the end of `path`. */
+MUST_USE struct error *scopes_walk(struct search *search);
+/* The name by which a function matches the request, or NULL. */
+const char *die_match(const struct search *search, Dwarf_Die *die);
+/* Fails, with the remedy, if the target has none. */
+MUST_USE struct error *probe_need_debug(const struct probe_target *target, const char *what);
+/* The address and the number of a line of the table that starts a statement, or false. */
+bool statement_read(Dwarf_Line *line, uint64_t *address, uint64_t *number);
+
 /* probe_sites.c: `semaphore` is an address, or 0. */
 MUST_USE struct error *probe_site_add(struct probe_target *target, struct probe_site site,
 				      uint64_t address, uint64_t semaphore);
@@ -47,6 +78,22 @@ void probe_inlined_loop_avoid(const struct probe_target *target, const char *nam
 MUST_USE struct error *probe_values_format(struct probe_target *target,
 					   const struct probe_request *request,
 					   struct scopes *scopes, struct buffer *out);
+
+/* Walks the variables in view, innermost first. Start with a zeroed one. */
+struct variables {
+	size_t depth;
+	bool has_started;
+	Dwarf_Die die;
+};
+
+bool variables_next(struct variables *walk, struct scopes *scopes);
+/* Whether the kernel can fetch the variable at the address of `scopes`. */
+bool probe_can_fetch(struct probe_target *target, const struct probe_request *request,
+		     struct scopes *scopes, Dwarf_Die *variable);
+
+/* probe_variables.c: adds those in view to the target's. */
+void probe_variables_list(struct probe_target *target, const struct probe_request *request,
+			  struct scopes *scopes);
 
 /* probe_markers.c */
 MUST_USE struct error *probe_markers_find(struct probe_target *target,

@@ -4,132 +4,22 @@
 #include "binary/disasm/instruction.h"
 #include "binary/dwarf/source_file.h"
 #include "binary/elf/demangle.h"
-#include "binary/elf/image_symbols.h"
-#include "binary/kallsyms.h"
-#include "binary/module_private.h"
 #include "binary/probe/probe_private.h"
 
-static void function_add(struct probe_target *target, struct text name, uint64_t address,
-			 uint64_t size, bool is_indirect)
-{
-	AUTO_BUFFER struct buffer shown = { 0 };
-	const char *raw = strings_intern(&target->texts, name);
-
-	vector_push(&target->functions,
-		    (struct probe_function){
-			    raw,
-			    demangle(raw, false, &shown) ?
-				    strings_intern(&target->texts, buffer_text(&shown)) :
-				    raw,
-			    address, size, is_indirect });
-}
-
-static struct error *image_functions_add(struct probe_target *target, const struct image *image,
-					 unsigned type)
-{
-	struct image_table table;
-	GElf_Sym entry;
-
-	TRY(image_table_open(image, type, &table));
-	for (size_t i = 0; i < table.count; i++) {
-		const char *name = image_table_entry(&table, i, &entry);
-		unsigned kind = name && entry.st_shndx ? GELF_ST_TYPE(entry.st_info) : STT_FILE;
-		struct text bare = { name, name ? strcspn(name, "@") : 0 };
-
-		if (kind == STT_FUNC || kind == STT_GNU_IFUNC)
-			function_add(target, bare, entry.st_value, entry.st_size,
-				     kind == STT_GNU_IFUNC);
-		if (kind == STT_OBJECT && GELF_ST_BIND(entry.st_info) != STB_LOCAL)
-			map_insert(&target->globals,
-				   (uintptr_t)strings_intern(&target->texts, bare))
-				->number = entry.st_value;
-		if (name && !strcmp(name, "_text"))
-			target->text_start = entry.st_value;
-	}
-	return NULL;
-}
-
-static struct error *kernel_functions_add(struct probe_target *target)
-{
-	AUTO_BUFFER struct buffer list = { 0 };
-
-	TRY(kallsyms_read("/proc/kallsyms", false, &list));
-	for (struct text rest = buffer_text(&list), line, address, kind, name;
-	     text_line(&rest, &line);)
-		if (text_word(&line, &address) && text_word(&line, &kind) &&
-		    text_word(&line, &name) && strchr("tTwW", *kind.data) &&
-		    !text_starts(name, "__pfx_"))
-			function_add(target, name, target->functions.count, 0, false);
-	return NULL;
-}
-
-static int function_compare(const void *a, const void *b)
-{
-	const struct probe_function *left = a, *right = b;
-
-	return COMPARE(left->address, right->address) ?: strcmp(left->name, right->name);
-}
-
-struct error *probe_target_open(struct probe_target *target)
-{
-	if (!target->module)
-		return kernel_functions_add(target);
-	struct module_state *state = state_of(target->module);
-
-	module_need(state, PART_DEBUG);
-	if (!state->binary)
-		return error_new("%s", module_problem(target->module));
-	target->binary = state->binary;
-	target->debug =
-		state->debug && !state->binary->has_debug_info ? state->debug : state->binary;
-	const struct arch *arch = arch_by_machine(target->binary->machine);
-
-	if (!arch || arch->word_size != sizeof(uint64_t) || target->binary->type == ET_REL)
-		return error_new("%s is no program or library for x86-64 or aarch64",
-				 target->binary->path);
-	TRY(image_functions_add(target, target->binary, SHT_DYNSYM));
-	TRY(image_functions_add(
-		target, target->binary->has_symbols ? target->binary : target->debug, SHT_SYMTAB));
-	vector_sort(&target->functions, function_compare);
-	if (!target->debug->has_debug_info)
-		return NULL;
-	struct source_input input = module_source_input(state, target->debug);
-
-	input.with_locations = true;
-	warnings_absorb(target->warnings, error_prefix(source_file_open(&input, &target->source),
-						       "cannot use the debug information in %s",
-						       target->debug->path));
-	return NULL;
-}
-
-void probe_target_close(struct probe_target *target)
-{
-	source_file_close(target->source);
-	vector_free(&target->sites);
-	vector_free(&target->functions);
-	map_free(&target->globals);
-	strings_free(&target->texts);
-}
-
-const struct probe_function *probe_function_at(const struct probe_target *target, uint64_t address)
-{
-	vector_each(function, &target->functions)
-		if (address - function->address < function->size)
-			return function;
-	return NULL;
-}
-
 /* The kernel moves at each boot, and takes a function's name only if no other has it. */
-static void kernel_place_add(const struct probe_target *target, uint64_t address,
-			     struct buffer *out)
+static struct error *kernel_place_add(const struct probe_target *target, uint64_t address,
+				      struct buffer *out)
 {
 	const struct probe_function *function = probe_function_at(target, address);
 
 	vector_each(other, &target->functions)
 		if (function && other != function && other->name == function->name)
 			function = NULL;
+	if (!function && target->kernel_module)
+		return error_new("the place is in no function whose name the module has only once");
 	buffer_format(out, "%s+%lu", function ? function->name : "_text",
 		      address - (function ? function->address : target->text_start));
+	return NULL;
 }
 
 struct error *probe_site_add(struct probe_target *target, struct probe_site site, uint64_t address,
@@ -138,12 +28,15 @@ struct error *probe_site_add(struct probe_target *target, struct probe_site site
 	AUTO_BUFFER struct buffer place = { 0 };
 	uint64_t offset;
 
+	if (target->kernel_module)
+		buffer_format(&place, "%s:", target->kernel_module);
 	if (!target->binary)
 		buffer_format(&place, "%s+%lu", site.name, address);
 	else if (target->is_kernel)
-		kernel_place_add(target, address, &place);
+		TRY(kernel_place_add(target, address, &place));
 	else if (segments_offset(&target->binary->segments, address, &offset))
-		buffer_format(&place, "%s:0x%lx", target->module->path, offset);
+		buffer_format(&place, "%s%s:0x%lx", target->root ?: "", target->module->path,
+			      offset);
 	else
 		return error_new("%s is not in the code of %s", site.name, target->binary->path);
 	if (semaphore && segments_offset(&target->binary->segments, semaphore, &offset))
@@ -156,19 +49,6 @@ struct error *probe_site_add(struct probe_target *target, struct probe_site site
 	vector_push(&target->sites, site);
 	return NULL;
 }
-
-struct search {
-	struct probe_target *target;
-	const struct probe_request *request;
-	size_t limit;
-	struct scopes path;
-	struct error *(*visit)(struct search *search, Dwarf_Die *die);
-	struct map starts; /* the names of the symbols that match, until DWARF has them too */
-	/* For a line: where its statements start in the unit. */
-	const char *file;
-	uint64_t line;
-	VECTOR(struct scopes) statements;
-} DESIGNATED;
 
 /* A probe inside an instruction would corrupt it. */
 static struct error *code_check(const struct search *search, const char *name, uint64_t address)
@@ -199,6 +79,10 @@ static struct error *site_add(struct search *search, const char *name, struct sc
 	struct probe_target *target = search->target;
 
 	TRY(code_check(search, name, scopes->address));
+	if (request->lists_variables) {
+		probe_variables_list(target, request, scopes);
+		return NULL;
+	}
 	TRY(error_prefix(probe_values_format(target, request, scopes, &arguments), "in %s", name));
 	vector_push(&addresses, scopes->address);
 	bool is_at_call = target->binary && !request->line && !request->has_offset;
@@ -231,7 +115,7 @@ uint64_t die_number(Dwarf_Die *die, unsigned attribute)
 	return dwarf_formudata(dwarf_attr_integrate(die, attribute, &found), &number) ? 0 : number;
 }
 
-static struct error *scopes_walk(struct search *search)
+struct error *scopes_walk(struct search *search)
 {
 	struct scopes *path = &search->path;
 	Dwarf_Die *die = &path->dies[path->count];
@@ -253,8 +137,7 @@ static struct error *scopes_walk(struct search *search)
 	return NULL;
 }
 
-/* dwarf_decl_file() aborts on split DWARF. */
-static const char *die_file(Dwarf_Die *die)
+const char *die_file(Dwarf_Die *die)
 {
 	Dwarf_Attribute attribute;
 	Dwarf_Files *files;
@@ -267,7 +150,7 @@ static const char *die_file(Dwarf_Die *die)
 	return dwarf_filesrc(files, die_number(die, DW_AT_decl_file), NULL, NULL);
 }
 
-static bool file_matches(const char *wanted, const char *path)
+bool source_path_matches(const char *wanted, const char *path)
 {
 	struct text text = text_of(path ?: "");
 	size_t length = strlen(wanted);
@@ -276,8 +159,7 @@ static bool file_matches(const char *wanted, const char *path)
 	       (text.length == length || text.data[text.length - length - 1] == '/');
 }
 
-/* The name by which a function matches the request, or NULL. */
-static const char *die_match(const struct search *search, Dwarf_Die *die)
+const char *die_match(const struct search *search, Dwarf_Die *die)
 {
 	const struct probe_request *request = search->request;
 	const char *name = die_is_function(die) ? dwarf_diename(die) : NULL;
@@ -293,7 +175,7 @@ static const char *die_match(const struct search *search, Dwarf_Die *die)
 		if (!name || fnmatch(request->function, name, 0))
 			return NULL;
 	}
-	if (request->file && !file_matches(request->file, die_file(die)))
+	if (request->file && !source_path_matches(request->file, die_file(die)))
 		return NULL;
 	return strings_intern(&search->target->texts, text_of(name));
 }
@@ -374,7 +256,7 @@ static struct error *statement_visit(struct search *search, Dwarf_Die *die)
 		function--;
 	uint64_t first_line = die_number(function, DW_AT_decl_line);
 
-	if (first_line > search->line || !file_matches(search->file, die_file(function)))
+	if (first_line > search->line || !source_path_matches(search->file, die_file(function)))
 		return NULL;
 	vector_each(statement, &search->statements) {
 		Dwarf_Die *best = statement->dies + statement->count;
@@ -390,6 +272,18 @@ static struct error *statement_visit(struct search *search, Dwarf_Die *die)
 	return NULL;
 }
 
+bool statement_read(Dwarf_Line *line, uint64_t *address, uint64_t *number)
+{
+	bool is_statement, is_end;
+	int own = 0;
+
+	if (dwarf_lineno(line, &own) || dwarf_linebeginstatement(line, &is_statement) ||
+	    dwarf_lineendsequence(line, &is_end) || dwarf_lineaddr(line, address))
+		return false;
+	*number = (uint64_t)own;
+	return is_statement && !is_end && own > 0;
+}
+
 /* Each copy of the function gets one probe, at the line's first statement. */
 static struct error *line_find(struct search *search, Dwarf_Die *unit)
 {
@@ -401,15 +295,10 @@ static struct error *line_find(struct search *search, Dwarf_Die *unit)
 	dwarf_getsrclines(unit, &lines, &count);
 	for (size_t i = 0; i < count; i++) {
 		Dwarf_Line *line = dwarf_onesrcline(lines, i);
-		bool is_statement, is_end;
-		uint64_t address;
-		int number;
+		uint64_t address, number;
 
-		if (!dwarf_lineno(line, &number) && (uint64_t)number == search->line &&
-		    !dwarf_linebeginstatement(line, &is_statement) && is_statement &&
-		    !dwarf_lineendsequence(line, &is_end) && !is_end &&
-		    !dwarf_lineaddr(line, &address) &&
-		    file_matches(search->file, dwarf_linesrc(line, NULL, NULL)))
+		if (statement_read(line, &address, &number) && number == search->line &&
+		    source_path_matches(search->file, dwarf_linesrc(line, NULL, NULL)))
 			vector_push(&search->statements, (struct scopes){ address });
 	}
 	search->visit = statement_visit;
@@ -431,9 +320,8 @@ static struct error *line_find(struct search *search, Dwarf_Die *unit)
 	return NULL;
 }
 
-static struct error *units_search(struct search *search)
+struct error *search_units(struct search *search, struct error *(*step)(struct search *))
 {
-	const struct probe_request *request = search->request;
 	struct source_file *source = search->target->source;
 	Dwarf_Die unit, split;
 	uint8_t type;
@@ -445,15 +333,32 @@ static struct error *units_search(struct search *search)
 
 		search->path.dies[0] = is_split ? split : unit;
 		search->path.count = 1;
-		search->file = request->function ? NULL : request->file;
-		search->line = request->line;
-		search->visit = request->line ? declaration_visit : function_visit;
-		if (request->function)
-			TRY(scopes_walk(search));
-		if (request->line && search->file)
-			TRY(line_find(search, &unit));
+		search->unit = unit;
+		TRY(step(search));
 	}
 	return NULL;
+}
+
+static struct error *unit_search(struct search *search)
+{
+	const struct probe_request *request = search->request;
+
+	search->file = request->function ? NULL : request->file;
+	search->line = request->line;
+	search->visit = request->line ? declaration_visit : function_visit;
+	if (request->function)
+		TRY(scopes_walk(search));
+	return request->line && search->file ? line_find(search, &search->unit) : NULL;
+}
+
+struct error *probe_need_debug(const struct probe_target *target, const char *what)
+{
+	if (target->source)
+		return NULL;
+	return error_new("%s need debug information; %s", what,
+			 target->binary        ? "build with -g, or install the debug package" :
+			 target->kernel_module ? "name a file of the module that has it with -m" :
+						 "name a vmlinux that has it with -k");
 }
 
 static struct error *symbols_match(struct search *search, struct suggestion *suggestion)
@@ -483,24 +388,28 @@ static struct error *search_run(struct search *search)
 
 	if (request->file && !request->function && !request->line)
 		return error_new("a file needs a line, as in %s:12", request->file);
-	if (!target->source && (request->file || request->line))
-		return error_new("files and lines need debug information; %s",
-				 target->binary ? "build with -g, or install the debug package" :
-						  "name a vmlinux that has it with -k");
+	if (request->file || request->line || request->lists_variables)
+		TRY(probe_need_debug(target,
+				     request->lists_variables ? "variables" : "files and lines"));
 	bool is_by_name = !request->file && !request->line;
 	struct suggestion suggestion = { .word = text_of(request->function ?: "") };
 
 	if (is_by_name)
 		TRY(symbols_match(search, &suggestion));
-	TRY(units_search(search));
+	TRY(search_units(search, unit_search));
 	vector_each(start, &search->starts.entries) {
 		search->path =
 			(struct scopes){ (target->binary ? start->key : 0) + request->offset };
-		TRY(site_add(search, start->pointer, &search->path));
+		TRY(site_add(search,
+			     target->binary ? start->pointer :
+					      target->functions.items[start->key].name,
+			     &search->path));
 	}
-	if (target->sites.count)
+	if (target->sites.count || target->variables.count)
 		return NULL;
-	const char *path = target->binary ? target->binary->path : "the kernel";
+	const char *path = target->binary        ? target->binary->path :
+			   target->kernel_module ?:
+						   "the kernel";
 
 	if (!is_by_name)
 		return error_new(
@@ -516,7 +425,7 @@ struct error *probe_sites_find(struct probe_target *target, const struct probe_r
 {
 	struct search search = { .target = target, .request = request, .limit = limit };
 
-	target->sites.count = 0;
+	target->sites.count = target->variables.count = 0;
 	struct error *error =
 		request->marker ? probe_markers_find(target, request) : search_run(&search);
 

@@ -14,6 +14,7 @@ struct probe_request {
 	uint64_t line; /* with a function, counted from its first */
 	uint64_t offset; /* from the function's start */
 	bool has_offset, is_return, no_inlines;
+	bool lists_variables, lists_globals; /* at each place, instead of making a site there */
 	struct text arguments; /* "[NAME=]VALUE[:TYPE] ..." */
 };
 
@@ -23,13 +24,33 @@ struct probe_site {
 	const char *place, *arguments; /* as the kernel's files of probes take them */
 };
 
-/* Start with the first three fields set. */
+/* A variable that is in scope at a place. One without a name starts the list of each place. */
+struct probe_variable {
+	const char *function; /* the compiled one */
+	int64_t offset; /* of the place, in that */
+	const char *name, *type;
+	bool is_available; /* the kernel can fetch it there */
+	const char *ranges; /* the offsets where it can, as "0-12,40-52"; empty for a global one */
+};
+
+/* The lines of a source file at which a probe can go. */
+struct probe_lines {
+	const char *path;
+	uint64_t first, last; /* of the function, or else 0 */
+	struct map numbers;
+};
+
+/* Start with the first group of fields set. */
 struct probe_target {
 	struct module *module; /* NULL for the running kernel */
 	bool is_kernel;
+	const char *kernel_module; /* its name, if the probes go into one */
+	const char *root; /* goes before the path that the kernel is given; may be NULL */
+	bool keeps_mangled;
 	struct warnings *warnings;
 
 	VECTOR(struct probe_site) sites;
+	VECTOR(struct probe_variable) variables;
 	struct strings texts;
 	struct image *binary, *debug;
 	struct source_file *source; /* NULL without debug data */
@@ -49,3 +70,8 @@ void probe_target_close(struct probe_target *target);
 /* Replaces the target's sites by those of the request. Fails if there is none. */
 MUST_USE struct error *probe_sites_find(struct probe_target *target,
 					const struct probe_request *request, size_t limit);
+
+/* For the request's function, or else for its file. The caller frees `numbers`. */
+MUST_USE struct error *probe_lines_find(struct probe_target *target,
+					const struct probe_request *request,
+					struct probe_lines *lines);

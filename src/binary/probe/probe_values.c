@@ -200,6 +200,9 @@ static bool global_take(const struct fetcher *fetcher, uint64_t address, struct 
 	const struct probe_target *target = fetcher->target;
 	uint64_t offset = fetcher->scopes->address - target->text_start;
 
+	/* Only the kernel knows where it put a module's data. */
+	if (target->kernel_module)
+		return false;
 	buffer_add_string(&value->base, target->is_kernel ? "@_text" : "@");
 	value->kind = VALUE_GLOBAL;
 	if (!target->is_kernel)
@@ -470,14 +473,7 @@ static struct error *value_add(const struct fetcher *fetcher, struct value *valu
 	return NULL;
 }
 
-/* Walks the variables in view, innermost first. Start with a zeroed one. */
-struct variables {
-	size_t depth;
-	bool has_started;
-	Dwarf_Die die;
-};
-
-static bool variables_next(struct variables *walk, struct scopes *scopes)
+bool variables_next(struct variables *walk, struct scopes *scopes)
 {
 	while (walk->depth < scopes->count) {
 		Dwarf_Die *scope = &scopes->dies[scopes->count - 1 - walk->depth];
@@ -525,7 +521,8 @@ static struct error *argument_add(const struct fetcher *fetcher, struct text wor
 
 	/* The kernel knows its own registers and names, and with BTF its functions' parameters. */
 	if ((!is_all && (!rest.length || !(isalpha((uint8_t)*rest.data) || *rest.data == '_'))) ||
-	    !fetcher->target->binary) {
+	    !fetcher->target->binary ||
+	    (fetcher->target->kernel_module && !fetcher->target->source)) {
 		buffer_format(fetcher->out, " %.*s", TEXT_ARGS(is_all ? text_of("$arg*") : word));
 		return NULL;
 	}
@@ -560,11 +557,24 @@ static struct error *argument_add(const struct fetcher *fetcher, struct text wor
 	return value_add(fetcher, &value, label.length ? label : name, type);
 }
 
+static const struct machine *machine_of(const struct probe_target *target)
+{
+	return target->binary && target->binary->machine == EM_AARCH64 ? &aarch64 : &x86_64;
+}
+
+bool probe_can_fetch(struct probe_target *target, const struct probe_request *request,
+		     struct scopes *scopes, Dwarf_Die *variable)
+{
+	CLEANUP(value_free) struct value value = { 0 };
+
+	return variable_locate(&(struct fetcher){ target, request, scopes, machine_of(target) },
+			       variable, &value);
+}
+
 struct error *probe_values_format(struct probe_target *target, const struct probe_request *request,
 				  struct scopes *scopes, struct buffer *out)
 {
-	bool is_arm = target->binary && target->binary->machine == EM_AARCH64;
-	struct fetcher fetcher = { target, request, scopes, is_arm ? &aarch64 : &x86_64, out };
+	struct fetcher fetcher = { target, request, scopes, machine_of(target), out };
 
 	for (struct text rest = request->arguments, word; text_word(&rest, &word);)
 		TRY(argument_add(&fetcher, word));

@@ -47,6 +47,13 @@ void probes_close(struct probes *probes)
 	buffer_free(&probes->lists[1]);
 }
 
+void probe_line_format_for_boot(const struct probe_line *line, bool is_further, struct buffer *out)
+{
+	buffer_format(out, "ftrace.event.kprobes.%.*s.probes %s '%.*s%s%.*s'",
+		      TEXT_ARGS(line->name), is_further ? "+=" : "=", TEXT_ARGS(line->place),
+		      line->is_return ? "%return" : "", TEXT_ARGS(line->arguments));
+}
+
 void probe_line_format(const struct probe_line *line, struct buffer *out)
 {
 	buffer_format(out, "%c:%.*s/%.*s %.*s%.*s", line->is_return ? 'r' : 'p',

@@ -23,6 +23,8 @@ void probes_close(struct probes *probes);
 
 /* Adds the line as the kernel takes it. */
 void probe_line_format(const struct probe_line *line, struct buffer *out);
+/* The same for the kernel's boot configuration. `is_further` adds a place to an earlier line's. */
+void probe_line_format_for_boot(const struct probe_line *line, bool is_further, struct buffer *out);
 MUST_USE struct error *probes_add(const struct probes *probes, const struct probe_line *line);
 /* Removes the whole event of the line. */
 MUST_USE struct error *probes_remove(const struct probes *probes, const struct probe_line *line);

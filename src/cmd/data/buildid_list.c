@@ -1,17 +1,18 @@
-#include "binary/files/identify.h"
+#include "binary/files/cache.h"
+#include "binary/running_kernel.h"
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
 #include "input/hit_modules.h"
 
 struct settings {
 	struct input_settings input;
-	bool with_hits, kernel;
+	bool with_hits, kernel, kernel_parts, is_verbose;
 } DESIGNATED;
 
 struct listing {
 	struct strings lines; /* each once, in the order in which they came */
 	const struct header *header;
-	bool shows_unknown;
+	bool shows_unknown, says_where;
 };
 
 static void line_add(struct listing *listing, const struct build_id *id, struct text path)
@@ -22,7 +23,18 @@ static void line_add(struct listing *listing, const struct build_id *id, struct 
 	buffer_pad(&line, 0, -2 * BUILD_ID_SIZE_LIMIT);
 	buffer_add_char(&line, ' ');
 	buffer_add_printable(&line, path);
-	strings_add(&listing->lines, buffer_text(&line));
+	size_t count = listing->lines.texts.count;
+
+	if (strings_add(&listing->lines, buffer_text(&line)) != count || !listing->says_where ||
+	    !text_starts(path, "/"))
+		return;
+	AUTO_FREE char *name = text_copy(path);
+	struct build_id found = identify_file(name);
+
+	command_say("%s: %s, and it is %sin the cache", name,
+		    id->size && build_id_equal(id, &found) ? "the file is this build" :
+							     "this build is not at that path",
+		    id->size && cache_holds(id, "elf") ? "" : "not ");
 }
 
 static void module_list(void *context, struct module *module, unsigned mode)
@@ -46,7 +58,9 @@ static struct error *recording_list(const struct settings *settings, struct warn
 
 	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
 	const struct header *header = input.header;
-	struct listing listing = { .header = header, .shows_unknown = settings->with_hits };
+	struct listing listing = { .header = header,
+				   .shows_unknown = settings->with_hits,
+				   .says_where = settings->is_verbose };
 
 	/* Without the feature, build-ids can only be among the records. */
 	if (settings->with_hits || !header->features[FEATURE_BUILD_ID].present)
@@ -66,6 +80,22 @@ static struct error *recording_list(const struct settings *settings, struct warn
 	return error;
 }
 
+static struct error *kernel_parts_list(void)
+{
+	CLEANUP(running_kernel_free) struct running_kernel kernel = { 0 };
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	TRY(running_kernel_read(&kernel));
+	vector_each(part, &kernel.parts) {
+		size_t start = out.length;
+
+		build_id_format(&part->build_id, &out);
+		buffer_pad(&out, start, -2 * BUILD_ID_SIZE_LIMIT);
+		buffer_format(&out, " %16lx %16lx %s\n", part->start, part->end, part->path);
+	}
+	return command_print(&out);
+}
+
 static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
 {
 	const struct settings *settings = untyped;
@@ -73,6 +103,8 @@ static struct error *buildid_list_run(void *untyped, struct invocation *invocati
 	struct build_id id = settings->kernel ? identify_kernel() : identify_file(path);
 	AUTO_BUFFER struct buffer out = { 0 };
 
+	if (settings->kernel_parts)
+		return kernel_parts_list();
 	if (settings->kernel && !id.size)
 		return error_new("cannot find the kernel's build-id in /sys/kernel/notes; is sysfs "
 				 "mounted?");
@@ -90,6 +122,11 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, with_hits) },
 	{ 'k', "kernel", NULL, "Show the build-id of the running kernel.",
 	  OPTION_FIELD(struct settings, kernel) },
+	{ 'm', "kernel-maps", NULL,
+	  "List the running kernel and its modules, with their addresses.",
+	  OPTION_FIELD(struct settings, kernel_parts) },
+	{ 'v', "verbose", NULL, "Also say whether each binary is on disk, and in the cache.",
+	  OPTION_FIELD(struct settings, is_verbose) },
 	{ 0 },
 };
 
@@ -100,9 +137,7 @@ static const struct option_group groups[] = {
 };
 
 const struct command buildid_list_command = {
-	.syntax = { .command = "buildid-list",
-		    .groups = groups,
-		    .lacking = "-m --kernel-maps -v --verbose" },
+	.syntax = { .command = "buildid-list", .groups = groups },
 	.summary = "List the build-ids of a recording's binaries, or show that of one binary.",
 	.examples = "perch buildid-list -H -i perf.data\n",
 	.settings_size = sizeof(struct settings),

@@ -1,18 +1,23 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <sys/utsname.h>
 
 #include "binary/files/identify.h"
-#include "binary/probe/probe_sites.h"
+#include "binary/probe/name_filter.h"
+#include "binary/running_kernel.h"
 #include "capture/target/probes.h"
 #include "cmd/commands.h"
+#include "view/probe_listing.h"
 
 /* The kernel allows 63 characters. The rest is for "__return" and a number. */
 #define EVENT_NAME_LIMIT 50
 
 struct settings {
-	option_list additions, deletions;
-	const char *binary, *vmlinux, *list, *functions;
+	option_list additions, deletions, places; /* the last are those of --vars */
+	const char *binary, *vmlinux, *module, *list, *lines, *filter, *source, *symfs;
+	bool functions, with_globals, with_ranges, keeps_mangled, demangles_kernel, for_boot;
+	unsigned target_pid;
 	bool only_defines, is_dry_run, force, no_inlines, quiet, verbose;
 	uint64_t limit;
 } DESIGNATED;
@@ -22,6 +27,18 @@ static struct error *definition_parse(void *settings, const char *value)
 	((struct settings *)settings)->only_defines = true;
 	vector_push(&((struct settings *)settings)->additions, value);
 	return NULL;
+}
+
+static struct error *filter_parse(void *settings, const char *value)
+{
+	((struct settings *)settings)->filter = value;
+	return name_filter_check(value);
+}
+
+static struct error *functions_parse(void *settings, const char *value)
+{
+	((struct settings *)settings)->functions = true;
+	return *value ? filter_parse(settings, value) : NULL;
 }
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
@@ -35,11 +52,35 @@ static const struct option options[] = {
 	  FIELD_OF(binary) },
 	{ 'k', "vmlinux", "FILE", "Take the kernel's lines and variables from here.",
 	  FIELD_OF(vmlinux) },
+	{ 'm', "module", "NAME|FILE",
+	  "Probe this kernel module. One that is not loaded needs its file.", FIELD_OF(module) },
+	{ 's', "source", "FOLDER", "With -L, seek the source here.", FIELD_OF(source) },
+	{ 0, "symfs", "FOLDER", "Seek binaries and debug files below this folder.",
+	  FIELD_OF(symfs) },
+	{ 0, "target-ns", "PID", "Take the path of -x as this process sees it, as in a container.",
+	  FIELD_OF(target_pid) },
 	{ 'd', "del", "[GROUP:]EVENT", "Remove the probes that match.", FIELD_OF(deletions) },
 	{ 'l', "list", "[GROUP:]EVENT", "List the probes.", FIELD_OF(list), .implied = "*",
 	  .takes_next_word = true },
-	{ 'F', "funcs", "PATTERN", "List the functions.", FIELD_OF(functions), .implied = "[!_]*",
-	  .takes_next_word = true },
+	{ 'F', "funcs", "FILTER", "List the functions.", OPTION_PARSER(functions_parse),
+	  .implied = "", .takes_next_word = true },
+	{ 'L', "line", "RANGE",
+	  "Show FUNCTION[@FILE] or FILE, with numbers on the lines that can be probed. Add "
+	  ":FIRST, :FIRST-LAST or :FIRST+COUNT for a part.",
+	  FIELD_OF(lines) },
+	{ 'V', "vars", "PLACE", "List the variables that a probe can fetch there.",
+	  FIELD_OF(places) },
+	{ 0, "externs", NULL, "With -V, list global variables too.", FIELD_OF(with_globals) },
+	{ 0, "range", NULL, "With -V, list all in scope, and where each can be fetched.",
+	  FIELD_OF(with_ranges) },
+	{ 0, "filter", "FILTER", "With -F or -V, list only these names, as in 'tcp_* & !*_v6'.",
+	  OPTION_PARSER(filter_parse) },
+	{ 0, "bootconfig", NULL, "With -D, print the kernel's boot configuration for the probe.",
+	  FIELD_OF(for_boot) },
+	{ 0, "no-demangle", NULL, "Take and show a program's symbols as the linker has them.",
+	  FIELD_OF(keeps_mangled) },
+	{ 0, "demangle-kernel", NULL, "Demangle the kernel's symbols.",
+	  FIELD_OF(demangles_kernel) },
 	{ 'D', "definition", "PROBE", "Only print what --add would tell the kernel.",
 	  OPTION_PARSER(definition_parse) },
 	{ 'n', "dry-run", NULL, "Change nothing.", FIELD_OF(is_dry_run) },
@@ -56,6 +97,7 @@ struct prober {
 	const struct settings *settings;
 	struct modules *modules;
 	struct probe_target target;
+	const char *root; /* of --target-ns, or NULL */
 	struct probes probes;
 	struct strings texts;
 	VECTOR(struct probe_line) planned;
@@ -238,7 +280,10 @@ static void line_describe(struct prober *prober, const struct probe_line *line)
 		path.length = (size_t)(colon - path.data);
 		word = text_after(line->place, path.length + 1);
 		text_split(&word, '(', &number);
-		module = module_at(prober, path);
+		/* With --target-ns, modules are sought below its root anyway. */
+		module = module_at(prober, prober->root && text_starts(path, prober->root) ?
+						   text_after(path, strlen(prober->root)) :
+						   path);
 		symbol = text_number(number, 16, &offset) ? module_symbol(module, offset) : NULL;
 	}
 	number.length -= text_ends(number, "+0") ? 2 : 0;
@@ -264,7 +309,13 @@ static struct error *additions_make(struct prober *prober)
 	vector_each(line, &prober->planned) {
 		AUTO_BUFFER struct buffer command = { 0 };
 
-		probe_line_format(line, &command);
+		if (settings->for_boot)
+			probe_line_format_for_boot(line,
+						   is_among(line, prober->planned.items,
+							    (size_t)(line - prober->planned.items)),
+						   &command);
+		else
+			probe_line_format(line, &command);
 		if (settings->only_defines) {
 			buffer_add_printable(&prober->out, buffer_text(&command));
 			buffer_add_char(&prober->out, '\n');
@@ -348,57 +399,182 @@ static void functions_list(struct prober *prober)
 	vector_sort(&prober->target.functions, name_compare);
 	vector_each(function, &prober->target.functions) {
 		if (function->shown_name == previous ||
-		    fnmatch(prober->settings->functions, function->shown_name, 0))
+		    !name_filter_passes(prober->settings->filter ?: "!_*", function->shown_name))
 			continue;
 		buffer_add_printable(&prober->out, text_of(previous = function->shown_name));
 		buffer_add_char(&prober->out, '\n');
 	}
 }
 
-static struct error *target_open(struct prober *prober)
+/* FUNCTION[@FILE] or FILE, and then [:FIRST[+COUNT|-LAST]] */
+static struct error *lines_list(struct prober *prober, const char *rest)
+{
+	const char *name = part_take(prober, &rest, "@:");
+	struct probe_request request = { .function = name };
+	struct line_range range = { .last = UINT64_MAX, .prefix = prober->settings->source };
+	struct probe_lines lines = { 0 };
+
+	if (*rest == '@') {
+		rest++;
+		request.file = part_take(prober, &rest, ":");
+	} else if (strpbrk(name, "./")) {
+		request = (struct probe_request){ .file = name };
+	}
+	if (*rest++) {
+		size_t length = strcspn(rest, "+-");
+		bool is_good =
+			text_number((struct text){ rest, length }, 10, &range.first) &&
+			(!rest[length] || text_number(text_of(rest + length + 1), 10, &range.last));
+
+		if (!is_good || range.first > INT32_MAX ||
+		    (rest[length] && (range.last > INT32_MAX ||
+				      range.last < (rest[length] == '+' ? 1 : range.first))))
+			return error_new("expected :FIRST, :FIRST-LAST or :FIRST+COUNT after %s",
+					 name);
+		range.last += rest[length] == '+' ? range.first - 1 : 0;
+	}
+	range.function = request.function;
+	struct error *error =
+		probe_lines_find(&prober->target, &request, &lines) ?:
+			probe_lines_format(&prober->target, &lines, &range, &prober->out);
+
+	map_free(&lines.numbers);
+	return error;
+}
+
+static struct error *variables_list(struct prober *prober, const char *place)
 {
 	const struct settings *settings = prober->settings;
-	const char *given = settings->binary ?: settings->vmlinux;
-	AUTO_FREE char *path = given ? realpath(given, NULL) : NULL;
+	struct probe_request request = { .no_inlines = settings->no_inlines,
+					 .lists_variables = true,
+					 .lists_globals = settings->with_globals };
 
-	if (given && !path)
+	TRY(place_parse(prober, place, &request));
+	if (request.marker)
+		return error_new("a marker has arguments of its own, which -D shows");
+	TRY(probe_sites_find(&prober->target, &request, settings->limit));
+	buffer_add_string(&prober->out, "Available variables at ");
+	buffer_add_printable(&prober->out, text_of(place));
+	buffer_add_char(&prober->out, '\n');
+	probe_variables_format(&prober->target, settings->filter ?: "!__k???tab_* & !__crc_*",
+			       settings->with_ranges, &prober->out);
+	return NULL;
+}
+
+static bool changes_kernel(const struct settings *settings)
+{
+	return settings->additions.count && !settings->only_defines;
+}
+
+static struct error *kernel_module_choose(struct prober *prober)
+{
+	struct probe_target *target = &prober->target;
+	const char *given = prober->settings->module;
+	bool is_file = strchr(given, '/') || strstr(given, ".ko");
+	AUTO_FREE char *path = is_file ? realpath(given, NULL) : NULL;
+	AUTO_FREE char *name = kernel_module_name(given);
+
+	if (is_file && !path)
 		return error_system(errno, "cannot probe %s", given);
-	if (settings->binary && strpbrk(path, " \t\n"))
+	target->kernel_module = string_keep(prober, text_of(name));
+	target->module = running_module_get(prober->modules, name, path);
+	struct build_id loaded = identify_kernel_module(name);
+
+	if (changes_kernel(prober->settings) && loaded.size &&
+	    !build_id_equal(&loaded, &target->module->build_id))
+		return error_new("%s is not the loaded module, whose build-id differs", given);
+	return NULL;
+}
+
+static struct error *file_choose(struct prober *prober, const char *given)
+{
+	AUTO_FREE char *path = NULL;
+
+	if (prober->root)
+		TRY(path_resolve_in(prober->root, given, &path));
+	else if (!(path = realpath(given, NULL)))
+		return error_system(errno, "cannot probe %s", given);
+	if (!prober->target.is_kernel && strpbrk(path, " \t\n"))
 		return error_new("the kernel cannot probe %s, whose path has white space; probe a "
 				 "hard link to it",
 				 path);
-	prober->target.is_kernel = !settings->binary;
-	prober->target.module = path ? module_at(prober, text_of(path)) : NULL;
-	if (prober->target.is_kernel && path && !settings->only_defines && !settings->functions) {
-		struct build_id running = identify_kernel(), own = identify_file(path);
+	AUTO_FREE char *whole = string_format("%s%s", prober->root ?: "", path);
+	struct module_key key = { MODULE_FILE, text_of(path), identify_file(whole) };
 
-		if (!build_id_equal(&running, &own))
+	/* A probe at the offset of another build would corrupt the code. */
+	if (prober->settings->symfs && !key.build_id.size)
+		return error_new("%s has no build-id by which to check its copy in --symfs", path);
+	if (prober->target.is_kernel && changes_kernel(prober->settings)) {
+		struct build_id running = identify_kernel();
+
+		if (!build_id_equal(&running, &key.build_id))
 			return error_new("%s is not the running kernel, whose build-id differs",
 					 path);
 	}
+	prober->target.module = modules_get(prober->modules, &key);
+	prober->target.root = prober->root;
+	return NULL;
+}
+
+static struct error *target_open(struct prober *prober)
+{
+	const struct settings *settings = prober->settings;
+
+	prober->target.is_kernel = !settings->binary;
+	prober->target.keeps_mangled =
+		settings->binary ? settings->keeps_mangled : !settings->demangles_kernel;
+	if (settings->module)
+		TRY(kernel_module_choose(prober));
+	else if (settings->binary || settings->vmlinux)
+		TRY(file_choose(prober, settings->binary ?: settings->vmlinux));
 	return probe_target_open(&prober->target);
 }
 
 static struct error *prober_run(struct prober *prober)
 {
 	const struct settings *settings = prober->settings;
+	bool only_reads = settings->functions || settings->lines || settings->places.count;
 
-	if (!settings->only_defines && !settings->functions)
+	if (!settings->only_defines && !only_reads)
 		TRY(probes_open(&prober->probes));
 	vector_each(line, &prober->probes.lines)
 		if (settings->list && line_matches(line, settings->list))
 			line_describe(prober, line);
 	vector_each(pattern, &settings->deletions)
 		TRY(deletion_make(prober, *pattern));
-	if (settings->additions.count || settings->functions)
+	if (settings->additions.count || only_reads)
 		TRY(target_open(prober));
 	if (settings->functions)
 		functions_list(prober);
+	if (settings->lines)
+		TRY(lines_list(prober, settings->lines));
+	vector_each(place, &settings->places)
+		TRY(error_prefix(variables_list(prober, *place), "%s", *place));
 	vector_each(text, &settings->additions)
 		TRY(error_prefix(addition_plan(prober, *text), "%s", *text));
 	if (prober->planned.count)
 		TRY(additions_make(prober));
 	return command_print(&prober->out);
+}
+
+static struct error *settings_check(const struct settings *settings)
+{
+	if ((settings->additions.count || settings->deletions.count) + !!settings->list +
+		    settings->functions + !!settings->lines + !!settings->places.count !=
+	    1)
+		return error_new("give probes to add or remove, or else one of --list, --funcs, "
+				 "--line and --vars; see 'perch probe --help'");
+	if (settings->binary && settings->module)
+		return error_new("-x and -m each choose what is probed; use one of them");
+	if (settings->for_boot && (settings->binary || !settings->only_defines))
+		return error_new("--bootconfig prints probes of the kernel; give -D, and no -x");
+	if (settings->target_pid && !settings->binary)
+		return error_new("--target-ns tells where the file of -x is; give that too");
+	if ((settings->with_globals || settings->with_ranges) && !settings->places.count)
+		return error_new("--externs and --range go with -V; give that too");
+	if (settings->filter && !settings->functions && !settings->places.count)
+		return error_new("--filter goes with -F or -V; give one of them");
+	return NULL;
 }
 
 static struct error *probe_run(void *context, struct invocation *invocation)
@@ -407,19 +583,28 @@ static struct error *probe_run(void *context, struct invocation *invocation)
 	AUTO_BUFFER struct buffer joined = { 0 };
 	char **operand = invocation->operands;
 
-	if (*operand && **operand == '/' && operand[1] && !settings->binary)
-		settings->binary = *operand++;
+	if (*operand && **operand == '/' && operand[1] && !settings->binary && !settings->module) {
+		*(text_ends(text_of(*operand), ".ko") ? &settings->module : &settings->binary) =
+			*operand;
+		operand++;
+	}
 	for (; *operand; operand++)
 		buffer_format(&joined, "%s%s", joined.length ? " " : "", *operand);
 	if (joined.length)
 		vector_push(&settings->additions, buffer_string(&joined));
-	if ((settings->additions.count || settings->deletions.count) + !!settings->list +
-		    !!settings->functions !=
-	    1)
-		return error_new("give probes to add or remove, or else one of --list and --funcs; "
-				 "see 'perch probe --help'");
-	struct prober prober = { settings, modules_new(&(struct module_options){}),
-				 .target.warnings = settings->quiet ? NULL : invocation->warnings };
+	TRY(settings_check(settings));
+	AUTO_FREE char *root =
+		settings->target_pid ? string_format("/proc/%u/root", settings->target_pid) : NULL;
+	struct utsname system = { 0 };
+
+	uname(&system);
+	struct prober prober = {
+		settings,
+		modules_new(&(struct module_options){ .symfs = settings->symfs ?: root,
+						      .os_release = system.release,
+						      .keep_mangled = settings->keeps_mangled }),
+		.root = root, .target.warnings = settings->quiet ? NULL : invocation->warnings
+	};
 	struct error *error = prober_run(&prober);
 
 	probe_target_close(&prober.target);
@@ -435,19 +620,21 @@ static void probe_release(void *context)
 {
 	vector_free(&((struct settings *)context)->additions);
 	vector_free(&((struct settings *)context)->deletions);
+	vector_free(&((struct settings *)context)->places);
 }
 
 const struct command probe_command = {
 	.syntax = {
 		.command = "probe",
 		.groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		.lacking = "-L --line -m --module -s --source -V --vars --bootconfig --cache --demangle "
-			   "--demangle-kernel --externs --filter --range --symfs --target-ns",
+		.lacking = "--cache",
 	},
 	.summary = "Turn a function, a line or a marker into an event.",
 	.operands = "[PLACE [ARGUMENT...]]",
 	.examples = "perch probe -x ./server handle 'request->path:string' size\n"
 		    "perch probe -x ./server 'handle%return $retval'\n"
+		    "perch probe -x ./server -L handle\n"
+		    "perch probe -x ./server -V handle:3\n"
 		    "perch probe -x ./server server.c:120\n"
 		    "perch probe --del 'probe_server:*'",
 	.settings_size = sizeof(struct settings),

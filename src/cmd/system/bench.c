@@ -2,23 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/futex.h>
-#include <math.h>
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/os/file.h"
+#include "capture/target/proc.h"
 #include "cli/usage.h"
 #include "cmd/commands.h"
 
-#define THREAD_LIMIT 32768
-
-static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
-				      const char *what, uint64_t ns)
+struct error *bench_time_print(const struct bench_settings *settings, const char *heading,
+			       uint64_t ns, uint64_t operations)
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 	uint64_t seconds = ns / NS_PER_SECOND, ms = ns % NS_PER_SECOND / NS_PER_MS;
@@ -26,12 +21,20 @@ static struct error *operations_print(const struct bench_settings *settings, uin
 	if (settings->is_simple)
 		buffer_format(&out, "%lu.%03lu\n", seconds, ms);
 	else
-		buffer_format(&out,
-			      "# Executed %lu %s\n     Total time: %lu.%03lu [sec]\n\n"
-			      " %14f usecs/op\n %14.0f ops/sec\n",
-			      count, what, seconds, ms, (double)ns / 1e3 / (double)count,
-			      (double)count * 1e9 / (double)MAX_OF(ns, 1));
+		buffer_format(&out, "%s\n     Total time: %lu.%03lu [sec]\n", heading, seconds, ms);
+	if (!settings->is_simple && operations)
+		buffer_format(&out, "\n %14f usecs/op\n %14.0f ops/sec\n",
+			      (double)ns / 1e3 / (double)operations,
+			      (double)operations * 1e9 / (double)MAX_OF(ns, 1));
 	return command_print(&out);
+}
+
+static struct error *operations_print(const struct bench_settings *settings, uint64_t count,
+				      const char *what, uint64_t ns)
+{
+	AUTO_FREE char *heading = string_format("# Executed %lu %s", count, what);
+
+	return bench_time_print(settings, heading, ns, count);
 }
 
 static struct error *syscall_run(void *opaque, struct invocation *invocation)
@@ -57,6 +60,33 @@ static void *echo_run(void *opaque)
 	return NULL;
 }
 
+/* Moves the calling thread, or its whole process, into the first or the second cgroup of -G. */
+static struct error *cgroup_enter(const struct bench_settings *settings, bool is_second)
+{
+	if (!settings->cgroups)
+		return NULL;
+	struct text second = text_of(settings->cgroups), first = second;
+	AUTO_FREE char *root = proc_cgroup_root();
+
+	text_split(&second, ',', &first);
+	if (!first.length || !second.length || memchr(second.data, ',', second.length))
+		return error_new("-G needs two cgroups, with a comma between");
+	if (!root)
+		return error_new("cannot use -G: no cgroup file system is mounted; mount cgroup2");
+	AUTO_FREE char *old = string_format("%s/tasks", root);
+	AUTO_FREE char *path =
+		string_format("%s/%.*s/%s", root, TEXT_ARGS(is_second ? second : first),
+			      !settings->is_threaded ? "cgroup.procs" :
+			      access(old, F_OK)      ? "cgroup.threads" :
+						       "tasks");
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	/* 0 stands for the writer. */
+	return error_advise(fd < 0 ? error_system(errno, "cannot open %s", path) :
+				     file_write(fd, path, "0", 1),
+			    "-G needs cgroups that you may enter, and with -T threaded ones");
+}
+
 static struct error *pipe_run(void *opaque, struct invocation *invocation)
 {
 	const struct bench_settings *settings = opaque;
@@ -66,6 +96,8 @@ static struct error *pipe_run(void *opaque, struct invocation *invocation)
 	pid_t child = 0;
 
 	(void)invocation;
+	/* The second task inherits its cgroup. */
+	TRY(cgroup_enter(settings, true));
 	if (pipe(there) || pipe(back))
 		return error_system(errno, "cannot make a pipe");
 	int ends[] = { there[0], back[1] };
@@ -82,9 +114,10 @@ static struct error *pipe_run(void *opaque, struct invocation *invocation)
 	}
 	if (code)
 		return error_system(code, "cannot start a second task");
+	struct error *error = cgroup_enter(settings, false);
 	uint64_t start = clock_now(CLOCK_MONOTONIC);
 
-	while (done < count && write(there[1], &ball, sizeof(ball)) > 0 &&
+	while (!error && done < count && write(there[1], &ball, sizeof(ball)) > 0 &&
 	       read(back[0], &ball, sizeof(ball)) > 0)
 		done++;
 	uint64_t ns = clock_now(CLOCK_MONOTONIC) - start;
@@ -94,6 +127,7 @@ static struct error *pipe_run(void *opaque, struct invocation *invocation)
 		waitpid(child, NULL, 0);
 	else
 		pthread_join(thread, NULL);
+	TRY(error);
 	if (done < count)
 		return error_new("the second task ended after %lu operations; run again", done);
 	return operations_print(settings, count,
@@ -102,101 +136,16 @@ static struct error *pipe_run(void *opaque, struct invocation *invocation)
 				ns);
 }
 
-struct sleepers {
-	uint32_t word; /* they sleep only while it is 0 */
-	int flags;
-};
-
-static long futex_call(struct sleepers *sleepers, int operation, uint64_t value, long other)
-{
-	return syscall(SYS_futex, &sleepers->word, operation | sleepers->flags, value, other,
-		       &sleepers->word, 0);
-}
-
-static void *sleeper_run(void *sleepers)
-{
-	TEMP_FAILURE_RETRY(futex_call(sleepers, FUTEX_WAIT, 0, 0));
-	return NULL;
-}
-
-static struct error *wake_time(struct sleepers *sleepers, uint64_t count, uint64_t each, double *ms)
-{
-	AUTO_FREE pthread_t *threads = memory_new(count, sizeof(*threads));
-	uint64_t started = 0, woken = 0;
-	long found = 0;
-	int code = 0;
-
-	sleepers->word = 0;
-	while (started < count &&
-	       !(code = pthread_create(&threads[started], NULL, sleeper_run, sleepers)))
-		started++;
-	/* Moving the sleepers to where they are tells how many there are. */
-	while (!code && (found = futex_call(sleepers, FUTEX_CMP_REQUEUE, 0, INT_MAX)) >= 0 &&
-	       (uint64_t)found < count)
-		usleep(1000);
-	uint64_t start = clock_now(CLOCK_MONOTONIC);
-
-	while (!code && found >= 0 && woken < count)
-		woken += (uint64_t)(found = futex_call(sleepers, FUTEX_WAKE, each, 0));
-	code = found < 0 ? errno : code;
-	*ms = (double)(clock_now(CLOCK_MONOTONIC) - start) / NS_PER_MS;
-	__atomic_store_n(&sleepers->word, 1, __ATOMIC_SEQ_CST);
-	futex_call(sleepers, FUTEX_WAKE, INT_MAX, 0);
-	while (started)
-		pthread_join(threads[--started], NULL);
-	return code ? error_advise(error_system(code, "cannot put %lu threads to sleep", count),
-				   "ask for fewer with -t") :
-		      NULL;
-}
-
-static struct error *wake_run(void *opaque, struct invocation *invocation)
-{
-	const struct bench_settings *settings = opaque;
-	AUTO_BUFFER struct buffer out = { 0 };
-	struct sleepers sleepers = { .flags = settings->is_shared ? 0 : FUTEX_PRIVATE_FLAG };
-	uint64_t count = settings->threads ?: (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
-	uint64_t runs = settings->repeats ?: 10, each = settings->wakes ?: 1;
-	double mean = 0, squares = 0, ms;
-
-	(void)invocation;
-	buffer_format(&out,
-		      "Run summary [PID %d]: blocking on %lu threads (at [%s] futex %p), waking up "
-		      "%lu at a time.\n\n",
-		      getpid(), count, settings->is_shared ? "shared" : "private",
-		      (void *)&sleepers.word, each);
-	for (uint64_t run = 1; run <= runs; run++) {
-		TRY(command_print(&out));
-		TRY(wake_time(&sleepers, count, each, &ms));
-		squares += (ms - mean) * (ms - mean) * (double)(run - 1) / (double)run;
-		mean += (ms - mean) / (double)run;
-		if (!settings->is_silent)
-			buffer_format(&out, "[Run %lu]: Wokeup %lu of %lu threads in %.4f ms\n",
-				      run, count, count, ms);
-	}
-	double error = runs > 1 ? sqrt(squares / (double)(runs - 1) / (double)runs) : 0;
-
-	buffer_format(&out, "Wokeup %lu of %lu threads in %.4f ms (+-%.2f%%)\n", count, count, mean,
-		      mean ? 100 * error / mean : 0);
-	return command_print(&out);
-}
-
-#define OPTIONS(...)                                                                               \
-	(const struct option_group[])                                                              \
-	{                                                                                          \
-		{ "Options", (const struct option[]){ __VA_ARGS__, { 0 } } },                      \
-		{                                                                                  \
-			0                                                                          \
-		}                                                                                  \
-	}
-
 static const struct command pipe_command = {
 	.syntax = { .command = "bench sched pipe",
-		    .groups =
-			    OPTIONS({ 'l', "loop", "N", "The round trips (1,000,000).",
-				      BENCH_NUMBER(loops, INT64_MAX) },
-				    { 'T', "threaded", NULL, "Use two threads, not two processes.",
-				      OPTION_FIELD(struct bench_settings, is_threaded) }),
-		    .lacking = "-G --cgroups" },
+		    .groups = BENCH_OPTIONS(
+			    { 'l', "loop", "N", "The round trips (1,000,000).",
+			      BENCH_NUMBER(loops, INT64_MAX) },
+			    { 'T', "threaded", NULL, "Use two threads, not two processes.",
+			      OPTION_FIELD(struct bench_settings, is_threaded) },
+			    { 'G', "cgroups", "FIRST,SECOND",
+			      "Put the two tasks in these cgroups, which must exist.",
+			      BENCH_FIELD(cgroups) }) },
 	.summary = "Time round trips between two tasks, through pipes.",
 	.examples = "perch bench sched pipe -l 100000",
 	.settings_size = sizeof(struct bench_settings),
@@ -205,40 +154,49 @@ static const struct command pipe_command = {
 
 static const struct command syscall_command = {
 	.syntax = { .command = "bench syscall basic",
-		    .groups = OPTIONS({ 'l', "loop", "N", "The calls (10,000,000).",
-					BENCH_NUMBER(loops, INT64_MAX) }) },
+		    .groups = BENCH_OPTIONS({ 'l', "loop", "N", "The calls (10,000,000).",
+					      BENCH_NUMBER(loops, INT64_MAX) }) },
 	.summary = "Time the system call getppid().",
 	.examples = "perch bench syscall basic -l 1000000",
 	.settings_size = sizeof(struct bench_settings),
 	.run = syscall_run,
 };
 
-static const struct command wake_command = {
-	.syntax = { .command = "bench futex wake",
-		    .groups = OPTIONS(
-			    { 't', "threads", "N", "The threads. The default is one for each CPU.",
-			      BENCH_NUMBER(threads, THREAD_LIMIT) },
-			    { 'w', "nwakes", "N", "How many each call wakes (1).",
-			      BENCH_NUMBER(wakes, THREAD_LIMIT) },
-			    { 'S', "shared", NULL, "Use a shared futex, not a private one.",
-			      OPTION_FIELD(struct bench_settings, is_shared) },
-			    { 's', "silent", NULL, "Show only the mean of the runs.",
-			      OPTION_FIELD(struct bench_settings, is_silent) }),
-		    .lacking = "-m --mlockall" },
-	.summary = "Time the waking of threads that sleep on a futex.",
-	.examples = "perch bench -r 20 futex wake -t 64 -w 8",
-	.settings_size = sizeof(struct bench_settings),
-	.run = wake_run,
-};
-
-static const struct command *const benchmarks[] = { &memcpy_command, &memset_command,
-						    &pipe_command,   &syscall_command,
-						    &wake_command,   NULL };
+static const struct command *const benchmarks[] = { &memcpy_command,
+						    &memset_command,
+						    &messaging_command,
+						    &pipe_command,
+						    &syscall_command,
+						    &futex_hash_command,
+						    &futex_wake_command,
+						    &futex_parallel_command,
+						    &futex_requeue_command,
+						    &futex_lock_command,
+						    NULL };
 
 static const char lacking_benchmarks[] =
-	"all numa epoll internals breakpoint uprobe mem/all mem/find_bit sched/all sched/messaging "
-	"sched/seccomp-notify syscall/all syscall/getpgid syscall/fork syscall/execve futex/all "
-	"futex/hash futex/wake-parallel futex/requeue futex/lock-pi";
+	"all numa epoll internals breakpoint uprobe mem/find_bit mem/mmap sched/seccomp-notify "
+	"syscall/getpgid syscall/fork syscall/execve";
+
+static struct error *benchmark_run(const struct bench_settings *settings,
+				   const struct command *benchmark, char **words,
+				   bool is_one_of_all, struct invocation *invocation)
+{
+	AUTO_BUFFER struct buffer out = { 0 };
+	AUTO_FREE char *path = string_copy(benchmark->syntax.command + strlen("bench "));
+	struct command chosen = *benchmark;
+
+	*strchr(path, ' ') = '/';
+	if (is_one_of_all)
+		buffer_format(&out, "# Running %s benchmark...\n", path);
+	else if (!settings->is_simple && !text_has_word("-h --help", text_of(*words ?: "")))
+		buffer_format(&out, "# Running '%s' benchmark:\n", path);
+	TRY(command_print(&out));
+	chosen.defaults = settings;
+	TRY(command_run(&chosen, words, invocation));
+	buffer_fill(&out, '\n', is_one_of_all);
+	return command_print(&out);
+}
 
 static struct error *bench_run(void *opaque, struct invocation *invocation)
 {
@@ -251,22 +209,21 @@ static struct error *bench_run(void *opaque, struct invocation *invocation)
 	if (!words[0] || (text_has_word(buffer_string(&out), text_of(words[0])) &&
 			  (!words[1] || !strcmp(words[1], "--help"))))
 		return command_run(&bench_command, (char *[]){ "--help", NULL }, invocation);
-	out.length = 0;
 	AUTO_FREE char *name =
 		string_format("bench %s%s%s", words[0], words[1] ? " " : "", words[1] ?: "");
 	AUTO_FREE char *path = string_format("%s/%s", words[0], words[1] ?: "");
+	AUTO_FREE char *collection = string_format("bench %s ", words[0]);
+	bool wants_all = !string_compare(words[1], "all") && !words[2], has_run = false;
 
 	for (const struct command *const *each = benchmarks; *each; each++) {
-		struct command chosen = **each;
-
-		if (strcmp(name, chosen.syntax.command))
+		if (wants_all ? !text_starts(text_of((*each)->syntax.command), collection) :
+				strcmp(name, (*each)->syntax.command) != 0)
 			continue;
-		if (!settings->is_simple && !text_has_word("-h --help", text_of(words[2] ?: "")))
-			buffer_format(&out, "# Running '%s' benchmark:\n", path);
-		TRY(command_print(&out));
-		chosen.defaults = settings;
-		return command_run(&chosen, words + 2, invocation);
+		TRY(benchmark_run(settings, *each, words + 2, wants_all, invocation));
+		has_run = true;
 	}
+	if (has_run)
+		return NULL;
 	if (text_has_word(lacking_benchmarks, text_of(words[0])) ||
 	    text_has_word(lacking_benchmarks, text_of(path)))
 		return error_new("%s is a benchmark of perf that perch does not have; see 'perch "
@@ -287,10 +244,12 @@ static struct error *format_parse(void *opaque, const char *value)
 
 const struct command bench_command = {
 	.syntax = { .command = "bench",
-		    .groups = OPTIONS({ 'f', "format", "STYLE", "default, or simple for scripts.",
-					OPTION_PARSER(format_parse) },
-				      { 'r', "repeat", "N", "The runs of futex wake (10).",
-					BENCH_NUMBER(repeats, UINT32_MAX) }),
+		    .groups = BENCH_OPTIONS(
+			    { 'f', "format", "STYLE", "default, or simple for scripts.",
+			      OPTION_PARSER(format_parse) },
+			    { 'r', "repeat", "N",
+			      "The runs of futex wake, wake-parallel and requeue (10).",
+			      BENCH_NUMBER(repeats, UINT32_MAX) }),
 		    .runs_command = true },
 	.summary = "Measure memory, switches, system calls and futexes.",
 	.operands = "COLLECTION BENCHMARK [OPTIONS]",

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/os/file.h"
+#include "capture/dummy.h"
 #include "capture/target/proc.h"
 #include "cmd/system/bench.h"
 
@@ -141,9 +142,20 @@ struct job {
 	enum operation operation;
 	uint8_t *from, *to;
 	uint64_t loops; /* or 0 */
+	int cycles; /* a counter that takes the place of the clock, or -1 */
 };
 
-/* Gives bytes a second, after one pass that is not timed. */
+/* Cycles, or else nanoseconds. */
+static uint64_t job_now(const struct job *job)
+{
+	uint64_t count = 0;
+
+	if (job->cycles < 0)
+		return clock_now(CLOCK_MONOTONIC);
+	return read(job->cycles, &count, sizeof(count)) == sizeof(count) ? count : 0;
+}
+
+/* Gives bytes a second or cycles a byte, after one pass that is not timed. */
 static struct error *form_measure(const struct form *form, const struct job *job, size_t size,
 				  double *speed)
 {
@@ -152,13 +164,17 @@ static struct error *form_measure(const struct form *form, const struct job *job
 
 	memset(job->to, UNTOUCHED, size + GUARD);
 	move(job->to, job->from, size);
-	uint64_t start = clock_now(CLOCK_MONOTONIC);
+	uint64_t start = job_now(job);
 
 	for (uint64_t i = 0; i < loops; i++)
 		move(job->to, job->from, size);
-	uint64_t ns = clock_now(CLOCK_MONOTONIC) - start;
+	uint64_t end = job_now(job);
+	double bytes = (double)size * (double)loops;
 
-	*speed = (double)size * (double)loops * 1e9 / (double)MAX_OF(ns, 1);
+	if (job->cycles >= 0 && end <= start)
+		return error_new("the cycles got no counter; free one, or leave -c out");
+	*speed = job->cycles < 0 ? bytes * 1e9 / (double)MAX_OF(end - start, 1) :
+				   (double)(end - start) / bytes;
 	/* Bytes are all alike if each is like the next. */
 	bool is_right = job->operation == COPY ?
 				!memcmp(job->to, job->from, size) :
@@ -178,7 +194,7 @@ static struct error *form_run(const struct form *form, const struct job *job, co
 {
 	AUTO_BUFFER struct buffer out = { 0 };
 	const char *name = form->names[job->operation];
-	double speed, giga = 1 << 30;
+	double speed = 0, giga = job->cycles < 0 ? 1 << 30 : 1;
 
 	if (sizes[1])
 		buffer_format(&out, "%-18s", name);
@@ -193,7 +209,8 @@ static struct error *form_run(const struct form *form, const struct job *job, co
 		} else {
 			buffer_add_string(&out, "# Copying ");
 			size_format(*size, &out);
-			buffer_format(&out, " bytes ...\n\n %14f GB/sec", speed / giga);
+			buffer_format(&out, " bytes ...\n\n %14f %s", speed / giga,
+				      job->cycles < 0 ? "GB/sec" : "cycles/byte");
 		}
 	}
 	buffer_add_char(&out, '\n');
@@ -207,7 +224,9 @@ static struct error *forms_run(const struct bench_settings *settings, struct job
 
 	for (const uint64_t *size = sizes; sizes[1] && *size; size++) {
 		buffer_format(&out, "%-*s", size == sizes ? 18 : 0,
-			      size == sizes ? "# GB/sec" : "");
+			      size != sizes   ? "" :
+			      job->cycles < 0 ? "# GB/sec" :
+						"# cycles/byte");
 		size_t start = out.length;
 
 		size_format(*size, &out);
@@ -253,6 +272,16 @@ static struct error *mem_run(const struct bench_settings *settings, enum operati
 			"two buffers of %lu bytes do not fit in the %lu MiB that are free; "
 			"ask for less with -s",
 			most, room / MIB);
+	struct event_attr attr = dummy_attr;
+
+	attr.type = PERF_TYPE_HARDWARE;
+	attr.config = PERF_COUNT_HW_CPU_CYCLES;
+	attr.pinned = true; /* so it counts all the time, or else not at all */
+	AUTO_CLOSE int cycles = settings->counts_cycles ? dummy_open(attr, 0, -1) : -1;
+
+	if (settings->counts_cycles && cycles < 0)
+		return error_advise(error_system(errno, "cannot count cycles"),
+				    "virtual machines often hide the counters, so leave -c out");
 	size_t each = align_up(most + GUARD, (size_t)getpagesize());
 	uint8_t *memory =
 		mmap(NULL, 2 * each, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -261,7 +290,7 @@ static struct error *mem_run(const struct bench_settings *settings, enum operati
 		return error_advise(
 			error_system(errno, "cannot map two buffers of %lu bytes", most),
 			"ask for less with -s");
-	struct job job = { operation, memory, memory + each, settings->loops };
+	struct job job = { operation, memory, memory + each, settings->loops, cycles };
 
 	/* Its period is a prime, so that a byte from the wrong place shows. */
 	for (size_t i = 0; i < (operation == COPY ? most : 1); i++)
@@ -303,12 +332,14 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct bench_settings, function) },
 	{ 'l', "nr_loops", "N", "The calls to time. The default is as many as move 256MB.",
 	  BENCH_NUMBER(loops, INT64_MAX) },
+	{ 'c', "cycles", NULL, "Give cycles a byte, from the CPU's counter.",
+	  BENCH_FIELD(counts_cycles) },
 	{ 0 },
 };
 static const struct option_group groups[] = { { "Options", options }, { 0 } };
 
 const struct command memcpy_command = {
-	.syntax = { .command = "bench mem memcpy", .groups = groups, .lacking = "-c --cycles" },
+	.syntax = { .command = "bench mem memcpy", .groups = groups },
 	.summary = "Compare ways to copy memory, and check the bytes.",
 	.examples = "perch bench mem memcpy\n"
 		    "perch bench mem memcpy -s 4KB -l 100000 -f default",
@@ -317,7 +348,7 @@ const struct command memcpy_command = {
 };
 
 const struct command memset_command = {
-	.syntax = { .command = "bench mem memset", .groups = groups, .lacking = "-c --cycles" },
+	.syntax = { .command = "bench mem memset", .groups = groups },
 	.summary = "Compare ways to fill memory, and check the bytes.",
 	.examples = "perch bench mem memset -s 64MB",
 	.settings_size = sizeof(struct bench_settings),

@@ -17,7 +17,8 @@
 
 struct settings {
 	const char *skipped, *workload;
-	bool is_verbose, is_sequential;
+	bool is_verbose;
+	bool is_sequential, is_parallel, stays_in_process; /* these change no result */
 } DESIGNATED;
 
 /* These wait until the folder is gone. */
@@ -241,6 +242,10 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, is_verbose) },
 	{ 'S', "sequential", NULL, "Run one check after another, as perch always does.",
 	  OPTION_FIELD(struct settings, is_sequential) },
+	{ 'p', "parallel", NULL, "Accepted as in perf; perch's checks would disturb each other.",
+	  OPTION_FIELD(struct settings, is_parallel) },
+	{ 'F', "dont-fork", NULL, "Run the checks from one process, as perch always does.",
+	  OPTION_FIELD(struct settings, stays_in_process) },
 	{ 'w', "workload", "NAME",
 	  "Only run a workload, with the operand as its amount: faults PAGES, split MS, nap MS or "
 	  "loop ROUNDS.",
@@ -251,7 +256,7 @@ static const struct option options[] = {
 const struct command test_command = {
 	.syntax = { .command = "test",
 		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "-F --dont-fork -p --parallel --dso --objdump" },
+		    .lacking = "--dso --objdump" },
 	.summary = "Check perch on this machine, against known answers.",
 	.operands = "[list] [PATTERN...]",
 	.examples = "perch test\n"
