@@ -45,9 +45,9 @@ def variables(text):
 def test_lines_are_perfs(perch, perf, plain, lines):
     ours, theirs = (tool("probe", "-x", plain, "-L", lines).stdout.split("\n")
                     for tool in (perch, perf))
-    # Its opening brace has a statement, which perf takes for the line before.
-    differing = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
-    assert all(a[9:] == b[9:] == "{" or "tally(int" in a for a, b in differing)
+    # perf takes the statement of an opening brace for one of the line before.
+    for mine, other in zip(ours, theirs, strict=True):
+        assert mine == other or (mine[9:] == other[9:] and re.search(r"^\{$|\(.*\)$", mine[9:]))
 
 
 @pytest.mark.parametrize("flags, compiler", [([], "gcc"), (["-O0", "-gsplit-dwarf"], "gcc"),

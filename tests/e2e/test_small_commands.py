@@ -89,6 +89,7 @@ def test_a_recordings_binaries_are_cached_or_downloaded(perch, build):
     identity = perch("buildid-list", "-i", program).stdout.strip()
     data = Recording()
     data.build_id(str(program), bytes.fromhex(identity))
+    data.sample()
     Path("perf.data").write_bytes(data.file())
     assert "the file is this build, and it is not in" in perch("buildid-list", "-v").stderr
     served = Path(f"site/buildid/{identity}/executable")

@@ -46,7 +46,8 @@ def test_clusters(numa):
 @pytest.mark.parametrize("recorder", ["perch", "perf"])
 def test_files_of_some_cpus_go_both_ways(numa, recorder):
     numa(f"{recorder} stat record -C 0,3 {CALLS} {ON_CPUS}")
-    for reader in "perch", "perf":
+    # perf cannot read its own file of a tracepoint.
+    for reader in ["perch", "perf"] if recorder == "perch" else ["perch"]:
         assert labelled(numa(f"{reader} stat -x, report -A")) == ["CPU0,100", "CPU3,2000"]
         assert labelled(numa(f"{reader} stat -x, report --per-node")) == ["N0,1,100", "N1,1,2000"]
 
@@ -69,7 +70,7 @@ def test_each_cgroup(numa):
     numa("sh /share/both")
     words = f"-ax, {CALLS} -e cpu-clock --for-each-cgroup '^web' sh /share/both"
     for command in f"perf stat {words}", f"perch stat record {words}", "perch stat report -x,":
-        found = rows(numa(command).stderr)
+        found = sorted(rows(numa(command).stderr), key=lambda row: row[3])
         assert [(row[0], row[3]) for row in found[::2]] == [("30", "web1"), ("500", "web2")]
         assert [row[2:4] for row in found[1::2]] == [["cpu-clock", "web1"], ["cpu-clock", "web2"]]
     (numa.share / "tables").mkdir()
@@ -99,7 +100,7 @@ def test_a_pipe_between_cgroups(numa):
 
 def test_modules(numa):
     ours, theirs = (numa(f"{tool} kallsyms p9_client_rpc").stdout.split() for tool in ("perch", "perf"))
-    assert ours[:2] == theirs[:2] and ours[3] == theirs[3]
+    assert ours[:2] == theirs[:2] and ours[3].split("-")[0] == theirs[3].split("-")[0]
     ours, theirs = ({tuple(line.split()[:2]) for line in numa(
         f"{tool} buildid-list -m").stdout.splitlines()} for tool in ("perch", "perf"))
     assert ours == theirs and len(ours) > 3

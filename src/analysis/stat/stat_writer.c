@@ -3,6 +3,7 @@
 #include "analysis/stat/stat_format.h"
 #include "base/os/file.h"
 #include "capture/target/machine.h"
+#include "format/tracepoint/tracing.h"
 
 #define THREAD_LIMIT ((RECORD_SIZE_LIMIT - 2 * RECORD_HEADER_SIZE) / (8 + THREAD_NAME_SIZE))
 
@@ -71,8 +72,10 @@ static struct error *event_describe(struct header *header, const struct opened_e
 
 static void thread_note(struct map *threads, pid_t tid)
 {
+	size_t position = threads->entries.count;
+
 	if (!map_find(threads, (uint64_t)tid))
-		map_insert(threads, (uint64_t)tid)->number = threads->entries.count - 1;
+		map_insert(threads, (uint64_t)tid)->number = position;
 }
 
 static struct error *threads_encode(struct stat_writer *writer, struct buffer *out)
@@ -147,6 +150,9 @@ struct error *stat_writer_start(struct stat_writer *out, const struct writer_opt
 	machine_describe(&out->header);
 	machine_describe_command(&out->header, out->command_line);
 	header_set_feature(&out->header, FEATURE_STAT);
+	/* perf refuses a file that lacks the formats of its tracepoints. */
+	if (!options->as_pipe)
+		TRY(tracing_encode(&out->header, out->tracefs));
 	vector_extend(&out->levels, out->table->sources.count);
 	TRY(writer_new(options, &out->header, &out->writer));
 	TRY(writer_add(out->writer, records.data, records.length));

@@ -10,6 +10,7 @@ struct stat_writer {
 	const struct counters *counters;
 	const struct target *target;
 	char *const *command_line;
+	const char *tracefs; /* its folder, if there are tracepoints */
 	unsigned interval; /* in milliseconds, or 0 */
 
 	struct header header;

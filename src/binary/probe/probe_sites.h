@@ -45,7 +45,7 @@ struct probe_target {
 	struct module *module; /* NULL for the running kernel */
 	bool is_kernel;
 	const char *kernel_module; /* its name, if the probes go into one */
-	const char *root; /* goes before the path that the kernel is given; may be NULL */
+	const char *root; /* of another mount namespace, in which the module's path is; or NULL */
 	bool keeps_mangled;
 	struct warnings *warnings;
 

@@ -115,6 +115,7 @@ struct error *probe_target_open(struct probe_target *target)
 		return kernel_functions_add(target);
 	struct module_state *state = state_of(target->module);
 
+	state->root = target->root;
 	module_need(state, PART_DEBUG);
 	target->binary = target->kernel_module ? state->binary ?: state->debug : state->binary;
 	if (!target->binary && target->kernel_module && *target->module->path == '[')

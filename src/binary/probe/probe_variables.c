@@ -9,7 +9,7 @@ struct span {
 	uint64_t start, end;
 };
 
-/* As perf spells it: without qualifiers, and an array as a pointer. */
+/* As perf spells it: without qualifiers, and an array without its sizes. */
 static void type_format(Dwarf_Die *owner, unsigned depth, struct buffer *out)
 {
 	Dwarf_Attribute attribute;
@@ -33,8 +33,8 @@ static void type_format(Dwarf_Die *owner, unsigned depth, struct buffer *out)
 		buffer_add_string(out, "(function_type)");
 	} else {
 		type_format(&type, depth + 1, out);
-		buffer_add_string(out, tag == DW_TAG_pointer_type || tag == DW_TAG_array_type ?
-					       "*" :
+		buffer_add_string(out, tag == DW_TAG_pointer_type          ? "*" :
+				       tag == DW_TAG_array_type            ? "[]" :
 				       tag == DW_TAG_reference_type        ? "&" :
 				       tag == DW_TAG_rvalue_reference_type ? "&&" :
 									     "");

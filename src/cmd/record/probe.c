@@ -258,8 +258,11 @@ static struct error *addition_plan(struct prober *prober, const char *text)
 	return NULL;
 }
 
+/* NULL for a path in another mount namespace, unless that is the target's. */
 static struct module *module_at(struct prober *prober, struct text path)
 {
+	if (text_starts(path, "/proc/"))
+		return prober->root ? prober->target.module : NULL;
 	return modules_get(prober->modules, &(struct module_key){ MODULE_FILE, path });
 }
 
@@ -280,11 +283,10 @@ static void line_describe(struct prober *prober, const struct probe_line *line)
 		path.length = (size_t)(colon - path.data);
 		word = text_after(line->place, path.length + 1);
 		text_split(&word, '(', &number);
-		/* With --target-ns, modules are sought below its root anyway. */
-		module = module_at(prober, prober->root && text_starts(path, prober->root) ?
-						   text_after(path, strlen(prober->root)) :
-						   path);
-		symbol = text_number(number, 16, &offset) ? module_symbol(module, offset) : NULL;
+		module = module_at(prober, path);
+		symbol = module && text_number(number, 16, &offset) ?
+				 module_symbol(module, offset) :
+				 NULL;
 	}
 	number.length -= text_ends(number, "+0") ? 2 : 0;
 	buffer_add_text(&text, symbol ? text_of(module_symbol_name(module, symbol)) : number);
@@ -568,8 +570,9 @@ static struct error *settings_check(const struct settings *settings)
 		return error_new("-x and -m each choose what is probed; use one of them");
 	if (settings->for_boot && (settings->binary || !settings->only_defines))
 		return error_new("--bootconfig prints probes of the kernel; give -D, and no -x");
-	if (settings->target_pid && !settings->binary)
-		return error_new("--target-ns tells where the file of -x is; give that too");
+	if (settings->target_pid && (!settings->binary || settings->symfs))
+		return error_new(
+			"--target-ns tells where the file of -x is; give -x, and no --symfs");
 	if ((settings->with_globals || settings->with_ranges) && !settings->places.count)
 		return error_new("--externs and --range go with -V; give that too");
 	if (settings->filter && !settings->functions && !settings->places.count)
@@ -600,7 +603,7 @@ static struct error *probe_run(void *context, struct invocation *invocation)
 	uname(&system);
 	struct prober prober = {
 		settings,
-		modules_new(&(struct module_options){ .symfs = settings->symfs ?: root,
+		modules_new(&(struct module_options){ .symfs = settings->symfs,
 						      .os_release = system.release,
 						      .keep_mangled = settings->keeps_mangled }),
 		.root = root, .target.warnings = settings->quiet ? NULL : invocation->warnings

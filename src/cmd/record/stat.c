@@ -1,5 +1,6 @@
 #include "cmd/record/stat.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cmd/commands.h"
@@ -239,8 +240,10 @@ static struct error *counting_run(void *untyped, struct invocation *invocation)
 static struct error *record_run(void *untyped, struct invocation *invocation)
 {
 	struct stat_settings *settings = untyped;
+	struct stat status;
+	bool is_piped = !fstat(STDOUT_FILENO, &status) && S_ISFIFO(status.st_mode);
 
-	settings->recording = settings->output.path ?: "perf.data";
+	settings->recording = settings->output.path ?: is_piped && invocation_is_as_perf(invocation) ? "-" : "perf.data";
 	settings->output.path = settings->log;
 	return counting_run(settings, invocation);
 }

@@ -228,7 +228,8 @@ static struct error *recording_start(struct session *session)
 	session->writer = (struct stat_writer){ .table = &session->table,
 						.counters = &session->counters,
 						.target = session->target,
-						.command_line = session->invocation->command_line,
+						.tracefs = session->plan->list->tracefs.path,
+.command_line = session->invocation->command_line,
 						.interval = session->settings->interval };
 	return stat_writer_start(
 		&session->writer,
