@@ -129,7 +129,7 @@ bool header_holds_counts(const struct header *header)
 
 	vector_each(event, &header->events)
 		only_counts &= !(*event)->attr.sample_period && (*event)->attr.read_format &&
-!((*event)->attr.sample_type & ~(uint64_t)PERF_SAMPLE_IDENTIFIER);
+			       !((*event)->attr.sample_type & ~(uint64_t)PERF_SAMPLE_IDENTIFIER);
 	return only_counts || header->features[FEATURE_STAT].present;
 }
 

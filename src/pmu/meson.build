@@ -36,7 +36,7 @@ config.set_quoted('PERCH_DATA_FOLDER', get_option('prefix') / get_option('datadi
 
 # The shipped tables are built in, so that a copy of the program has them too.
 built_in = configuration_data()
-foreach table : ['costs', 'imx8mm', 'topdown']
+foreach table : ['common', 'costs', 'imx8mm', 'topdown']
   contents = import('fs').read(meson.project_source_root() / 'data' / table + '.json')
   built_in.set_quoted('TABLE_' + table.to_upper(), contents.replace('\\', '\\\\').replace('\n', '\\n'))
 endforeach

@@ -138,7 +138,8 @@ static void line_begin(struct line *line, const struct counter_row *row)
 
 	field_add(line, key, aggregations[aggregation].width, row ? row->label + skipped : key);
 	if (aggregation < BY_CPU && row)
-		field_format(line, "#aggregate-number", 4, "%u", row->cpu_count);
+		field_format(line, line->style->is_as_perf ? "#counters" : "#aggregate-number", 4,
+			     "%u", row->cpu_count);
 	else if (aggregation < BY_CPU)
 		field_add(line, "", 4, "cpus");
 }
@@ -155,7 +156,8 @@ static int figure_decimals(const struct line *line, const struct derived_metric 
 static void derived_add(struct line *line, const struct derived_metric *metric,
 			struct metric_result result)
 {
-	const char *multiples = metric->is_rate ? " KMG" : " ";
+	const char *name = line->style->is_as_perf && is_table(line) ? metric->name : NULL;
+	const char *multiples = metric->is_rate && !name ? " KMG" : " ";
 	size_t start = line->out->length;
 
 	for (; multiples[1] && result.value.number >= 1000; multiples++)
@@ -166,7 +168,11 @@ static void derived_add(struct line *line, const struct derived_metric *metric,
 		  figure_decimals(line, metric, result.value.number));
 	if (is_table(line) && metric->is_percentage && !result.value.state)
 		buffer_add_char(line->out, '%');
-	field_format(line, "metric-unit", 0, "%.*s%s", *multiples != ' ', multiples, metric->unit);
+	if (!name || !metric->is_rate)
+		field_format(line, "metric-unit", 0, "%.*s%s", *multiples != ' ', multiples,
+			     metric->unit);
+	if (name)
+		field_format(line, "", 0, "%s%s", metric->is_rate ? "" : " ", name);
 	if (!result.is_over.state && line->style->is_json)
 		field_add(line, "metric-threshold", 0, result.is_over.number != 0 ? "bad" : "good");
 	if (!result.is_over.state && result.is_over.number != 0 && is_table(line))
@@ -300,6 +306,8 @@ static void columns_format(struct line *line, const struct counter_row *row)
 		else
 			field_add(line, "", width, metric->title);
 	}
+	if (line->style->is_as_perf && line->style->separator)
+		field_add(line, "", 0, "");
 	line_end(line);
 }
 

@@ -9,6 +9,7 @@ struct counts_style {
 	bool is_metric_only;
 	bool has_spread; /* -r */
 	bool has_intervals; /* -I */
+	bool is_as_perf; /* with the words and the separators that perf's clients look for */
 	bool hides_zeros; /* and events that were not counted */
 	bool hides_summary_label; /* so the totals after the intervals have one column fewer */
 } DESIGNATED;

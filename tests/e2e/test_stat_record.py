@@ -9,6 +9,7 @@ import pytest
 
 import sysfs
 from counting import counts, dry_run, objects, rows
+from harness import Program
 from perfdata import Event, Feature, Field, Recording, Tool
 
 EVENTS = "-e", "task-clock:u,faults:u,duration_time"
@@ -184,6 +185,29 @@ def test_zeros_can_be_hidden(perch, new_perf):
 def test_flags_that_change_nothing_for_a_task(perch, flags):
     assert dry_run(perch, *flags.split()) == dry_run(perch)
     assert counts(perch("stat", "-x,", "-efaults:u", *flags.split(), "true").stderr)["faults:u"] > 9
+
+
+def test_under_perfs_name_the_words_are_perf_7s(perch, new_perf):
+    Path("perf").symlink_to(perch)
+    linked = Program(Path("perf").absolute())
+    words = "stat", "-x,", "--metric-only", "-M", "page_faults_per_second", "true"
+    ours, theirs = (rows(tool(*words).stderr)[-2:] for tool in (linked, new_perf))
+    assert ours[0] == theirs[0] and ours[1][1:] == theirs[1][1:] == [""]
+    table = linked("stat", "-e", "task-clock,faults", "true").stderr
+    clock, faults, rate = map(float, re.search(
+        r"([\d.]+) msec.*CPUs utilized  CPUs_utilized\n *(\d+) .*# *([\d.]+) faults/sec", table).groups())
+    assert rate == pytest.approx(1000 * faults / clock, rel=0.1)
+    assert linked("stat", "record", "true", text=False).stdout.startswith(b"PERFILE2")
+    machine_file(LIST)
+    assert objects(linked("stat", "report", "-j", "--per-node").stderr)[0]["counters"] == 2
+
+
+def test_the_default_metrics_need_no_tables(perch):
+    lines = objects(perch("stat", "-jM", "page_faults_per_second", "true").stderr)
+    found = {line["event"].split(":")[0]: line for line in lines}
+    faults, clock = (float(found[name]["counter-value"]) for name in ("page-faults", "task-clock"))
+    assert max(float(line["metric-value"]) for line in lines) == pytest.approx(
+        1000 * faults / clock, rel=1e-4)
 
 
 def test_one_group_of_all(perch, perf):

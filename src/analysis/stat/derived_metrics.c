@@ -9,15 +9,18 @@ static const struct rule {
 	const char *event, *base, *unit;
 	double factor;
 	int decimals;
+	const char *name; /* in perf 7 */
 } rules[] = {
-	{ "task-clock", NULL, "CPUs utilized", 1, 3 },
-	{ "cpu-clock", NULL, "CPUs utilized", 1, 3 },
-	{ "cycles", "", "GHz", 1, 3 },
-	{ "instructions", "cycles", "insn per cycle", 1, 2 },
-	{ "branch-misses", "branches", "of all branches", 100, 2 },
+	{ "task-clock", NULL, "CPUs utilized", 1, 3, "CPUs_utilized" },
+	{ "cpu-clock", NULL, "CPUs utilized", 1, 3, "CPUs_utilized" },
+	{ "cycles", "", "GHz", 1, 3, "cycles_frequency" },
+	{ "instructions", "cycles", "insn per cycle", 1, 2, "insn_per_cycle" },
+	{ "branch-misses", "branches", "of all branches", 100, 2, "branch_miss_rate" },
 	{ "cache-misses", "cache-references", "of all cache refs", 100, 2 },
-	{ "stalled-cycles-frontend", "cycles", "frontend cycles idle", 100, 2 },
-	{ "stalled-cycles-backend", "cycles", "backend cycles idle", 100, 2 },
+	{ "stalled-cycles-frontend", "cycles", "frontend cycles idle", 100, 2,
+	  "frontend_cycles_idle" },
+	{ "stalled-cycles-backend", "cycles", "backend cycles idle", 100, 2,
+	  "backend_cycles_idle" },
 	{ "L1-dcache-load-misses", "L1-dcache-loads", "of all L1-dcache accesses", 100, 2 },
 	{ "L1-icache-load-misses", "L1-icache-loads", "of all L1-icache accesses", 100, 2 },
 	{ "LLC-load-misses", "LLC-loads", "of all LL-cache accesses", 100, 2 },
@@ -25,6 +28,15 @@ static const struct rule {
 	{ "iTLB-load-misses", "iTLB-loads", "of all iTLB cache accesses", 100, 2 },
 };
 static const struct rule rate_rule = { NULL, "", "/sec", NS_PER_SECOND, 3 };
+
+/* What perf 7 calls the rates of these events. */
+static const struct {
+	const char *event, *words;
+} rate_names[] = {
+	{ "context-switches", "cs/sec  cs_per_second" },
+	{ "cpu-migrations", "migrations/sec  migrations_per_second" },
+	{ "page-faults", "faults/sec  page_faults_per_second" },
+};
 
 struct choosing {
 	struct derived_metrics *derived;
@@ -83,6 +95,7 @@ static bool rule_apply(struct choosing *choosing, size_t position, const struct 
 					   .series = position,
 					   .title = arena_string(&derived->arena, text_of(title)),
 					   .unit = rule->unit,
+					   .name = rule->name,
 					   .decimals = rule->decimals,
 					   .is_percentage = is_percentage,
 					   .is_rate = !rule->event,
@@ -103,8 +116,14 @@ static void ratio_choose(struct choosing *choosing, size_t position)
 		    rule_apply(choosing, position, &rules[i]))
 			return;
 	/* A rate of something that has a unit would have another. */
-	if (!series->is_unsupported && !*series->spec->unit && series->spec->scale == 1)
-		rule_apply(choosing, position, &rate_rule);
+	if (series->is_unsupported || *series->spec->unit || series->spec->scale != 1)
+		return;
+	struct rule rate = rate_rule;
+
+	for (size_t i = 0; i < COUNT_OF(rate_names); i++)
+		rate.name = text_is(buffer_text(&name), rate_names[i].event) ? rate_names[i].words :
+									       rate.name;
+	rule_apply(choosing, position, &rate);
 }
 
 static void ratios_choose(struct derived_metrics *derived, const struct map *metric_origins)
@@ -158,7 +177,7 @@ static void metric_add(struct derived_metrics *derived, const struct metric_use 
 
 	vector_push(&derived->all,
 		    (struct derived_metric){ anchor, arena_string(&derived->arena, text_of(title)),
-					     kept, 2, .use = use });
+					     kept, .decimals = 2, .use = use });
 }
 
 static int derived_compare(const void *left, const void *right)

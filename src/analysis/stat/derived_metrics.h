@@ -8,6 +8,7 @@ struct derived_metric {
 	size_t series; /* the event that it is shown beside */
 	const char *title; /* unique, for a column of its own */
 	const char *unit; /* what follows the number */
+	const char *name; /* perf 7's for a ratio, or NULL. A rate's starts with its unit. */
 	int decimals;
 	bool is_percentage; /* so "%" comes before the unit */
 	bool is_rate; /* so K, M or G may */

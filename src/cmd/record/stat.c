@@ -23,7 +23,7 @@ static struct error *settings_check(struct stat_settings *settings, struct invoc
 	struct counts_style *style = &settings->output.style;
 	bool is_attached = settings->target.pids || settings->target.tids || settings->target.trees;
 
-	TRY(stat_output_settle(settings));
+	TRY(stat_output_settle(settings, invocation));
 	if (settings->recording && (settings->repeats != 1 || settings->is_null))
 		return error_new("stat record stores the counts of one run; leave out %s",
 				 settings->is_null ? "-n" : "-r");
@@ -243,7 +243,9 @@ static struct error *record_run(void *untyped, struct invocation *invocation)
 	struct stat status;
 	bool is_piped = !fstat(STDOUT_FILENO, &status) && S_ISFIFO(status.st_mode);
 
-	settings->recording = settings->output.path ?: is_piped && invocation_is_as_perf(invocation) ? "-" : "perf.data";
+	settings->recording = settings->output.path                                 ?:
+				      is_piped && invocation_is_as_perf(invocation) ? "-" :
+										      "perf.data";
 	settings->output.path = settings->log;
 	return counting_run(settings, invocation);
 }

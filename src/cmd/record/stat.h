@@ -42,7 +42,8 @@ extern const struct option stat_row_options[], stat_format_options[];
 extern const struct command stat_report_command;
 
 /* Checks the flags of those two tables, and fills in what follows from them. */
-MUST_USE struct error *stat_output_settle(struct stat_settings *settings);
+MUST_USE struct error *stat_output_settle(struct stat_settings *settings,
+					  const struct invocation *invocation);
 
 /* Counts the plan's events, which are ready to be opened, and prints the results. */
 MUST_USE struct error *stat_count(const struct stat_settings *settings, struct metric_plan *plan,

@@ -7,7 +7,8 @@
 
 #define FIELD_OF(field) OPTION_FIELD(struct stat_settings, field)
 
-struct error *stat_output_settle(struct stat_settings *settings)
+struct error *stat_output_settle(struct stat_settings *settings,
+				 const struct invocation *invocation)
 {
 	struct counts_style *style = &settings->output.style;
 	enum aggregation *chosen = &settings->table.aggregation;
@@ -21,6 +22,7 @@ struct error *stat_output_settle(struct stat_settings *settings)
 	if (settings->output.path && settings->output.fd != STDERR_FILENO)
 		return error_new("-o and --log-fd each choose the output; use one of them");
 	style->is_metric_only = settings->metric_only == CHOICE_YES;
+	style->is_as_perf = invocation_is_as_perf(invocation);
 	*chosen = BY_NOTHING;
 	for (enum aggregation each = 0; each < BY_NOTHING; each++) {
 		if (settings->aggregations[each] && *chosen != BY_NOTHING)
@@ -111,7 +113,7 @@ static struct error *report_run(void *untyped, struct invocation *invocation)
 	    input_is_at(&(struct input){ .settings = &input, .path = input.path ?: "perf.data" },
 			settings->output.path))
 		return error_new("-o would replace the recording; choose another file");
-	TRY(stat_output_settle(settings));
+	TRY(stat_output_settle(settings, invocation));
 	TRY(input_reader_open(&input, invocation->warnings, &report.counts.reader));
 	struct error *error = report_print(&report);
 

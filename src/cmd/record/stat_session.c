@@ -229,7 +229,7 @@ static struct error *recording_start(struct session *session)
 						.counters = &session->counters,
 						.target = session->target,
 						.tracefs = session->plan->list->tracefs.path,
-.command_line = session->invocation->command_line,
+						.command_line = session->invocation->command_line,
 						.interval = session->settings->interval };
 	return stat_writer_start(
 		&session->writer,

@@ -261,6 +261,8 @@ struct tables *tables_load(struct pmus *pmus, struct warnings *warnings)
 	}
 	roots_load(&walk);
 	tables_parse(tables, &(struct table_file){ "imx8mm.json" }, text_of(TABLE_IMX8MM));
+	tables_parse(tables, &(struct table_file){ "common.json", .is_universal = true },
+		     text_of(TABLE_COMMON));
 	tables_forget_standards(tables);
 	vector_free(&walk.cpu_ids.all);
 	strings_free(&walk.models);
