@@ -6,8 +6,8 @@
 /* For a function, the numbers count from its first line. */
 struct line_range {
 	const char *function; /* or NULL */
-	uint64_t first,
-		last; /* the latter is UINT64_MAX for the rest of the function or the file */
+	uint64_t first;
+	uint64_t last; /* UINT64_MAX for the rest of the function or the file */
 	const char *prefix; /* a folder that holds the source, or NULL */
 };
 

@@ -32,6 +32,9 @@ def check_scope(words):
     if words[2:] in (["--list-cmds"], ["--list-opts"]):
         return
     flags = words[1:words.index("--")] if "--" in words[:-1] else words[1:]
+    assert "--help" in words or "help" in words or not re.search(
+        r" bench .*\b(all|messaging)\b", " ".join(words)
+    ), f"{words} would swamp the machine with hundreds of tasks"
     if flags[:2] == ["sched", "record"]:
         assert "--no-all-cpus" in flags, f"{words} would record the whole machine"
     if flags[:1] == ["trace"] or flags[:2] in (["sched", "record"], ["lock", "record"]):

@@ -13,7 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # What these need is tested in guests, on made-up machines and with servers of the tests' own.
 NOT_HERE = re.compile(r"hardware\.md|fleet\.md|msr|-e \S*cycles|^(test|bench)\b")
 MEASURES = {"record", "stat", "top", "trace", "lock", "mem", "c2c"}
-NEEDS_ROOT = re.compile(r"^(trace|probe|lock)|syscalls:|probe_|--off-cpu")
+NEEDS_ROOT = re.compile(r"^(trace|probe|lock|kallsyms)|syscalls:|probe_|--off-cpu")
 PROGRAMS = "./program", "./app", "./server", "make", "sleep"
 
 

@@ -298,7 +298,7 @@ def test_wrong_bytes_are_noticed(perch, build, name, byte, change):
 
 @pytest.mark.parametrize("words, complaint", [
     ("syscall fork", "bench syscall fork is a benchmark of perf"),
-    ("all", "bench all is a benchmark of perf"), ("epoll wait", "is a benchmark of perf"),
+    ("numa mem", "bench numa mem is a benchmark of perf"), ("epoll wait", "is a benchmark of perf"),
     ("memory", "no command 'bench memory'"), ("mem copy", "no command 'bench mem copy'"),
     ("-f json mem memcpy", "default or simple"), ("sched pipe -G a", "two cgroups"),
     ("futex wake-parallel -t 3 -w 2", "evenly"), ("futex hash -b 3", "power of two"),

@@ -9,15 +9,15 @@ from guest import X86_64, boot, prepare
 
 GETPPID = "syscalls:sys_enter_getppid"
 CALLS = f"-e {GETPPID} --filter 'comm == \"truth\"'"
-ON_CPUS = "sh -c 'taskset -c 0 truth calls 100; taskset -c 3 truth calls 2000'"
+ON_CPUS = "sh -c 'taskset -c 0 truth calls 100; taskset -c 1 truth calls 2000'"
 NODES = " ".join(f"-object memory-backend-ram,id=m{node},size=384M "
-                 f"-numa node,memdev=m{node},cpus={2 * node}-{2 * node + 1}" for node in (0, 1))
+                 f"-numa node,memdev=m{node},cpus={node}" for node in (0, 1))
 
 
 @pytest.fixture(scope="module")
 def numa():
-    """Two sockets. Each is a node with one core of two threads."""
-    with boot(X86_64, prepare(X86_64), f"-smp 4,sockets=2,cores=1,threads=2 {NODES}") as guest:
+    """Two sockets. Each is a node with one CPU."""
+    with boot(X86_64, prepare(X86_64), f"-smp 2,sockets=2 {NODES}") as guest:
         yield guest
 
 
@@ -25,13 +25,27 @@ def labelled(result):
     return [",".join(row[:row.index(GETPPID) - 1]) for row in rows(result.stderr)]
 
 
+def test_the_threads_of_a_core_are_summed():
+    """It comes first, so that its guest has ended before the other one boots."""
+    with boot(X86_64, prepare(X86_64), "-smp 2,threads=2") as guest:
+        for flag in "--per-core", "--per-cache", "--per-cluster", "--per-node":
+            [row] = labelled(guest(f"perch stat -ax, {flag} {CALLS} {ON_CPUS}"))
+            assert row.endswith(",2,2100")
+        for flag in "", "--percore-show-thread":
+            ours, theirs = (rows(guest(
+                f"{tool} stat -aAx, {flag} -e software/config=0,percore,name=clock/ sleep 1"
+            ).stderr) for tool in ("perch", "perf"))
+            assert [row[0] for row in ours] == [row[0] for row in theirs]
+            [(count, ran)] = {(float(row[1]), int(row[4])) for row in ours}
+            assert count == pytest.approx(ran, 0.01) and count > 2e9
+
+
 @pytest.mark.parametrize("flag, expected", [
-    ("--per-node", "N0,2,100 N1,2,2000"),
-    ("--per-cache", "S0-D0-L3-ID0,2,100 S1-D1-L3-ID2,2,2000"),
-    ("--per-cache=L1",
-     "S0-D0-L1-ID0,1,100 S0-D0-L1-ID1,1,0 S1-D1-L1-ID2,1,0 S1-D1-L1-ID3,1,2000"),
-    ("--no-merge", "CPU0,100 CPU1,0 CPU2,0 CPU3,2000"),
-    ("--per-core", "S0-D0-C0,2,100 S1-D1-C0,2,2000"),
+    ("--per-node", "N0,1,100 N1,1,2000"),
+    ("--per-cache", "S0-D0-L3-ID0,1,100 S1-D1-L3-ID1,1,2000"),
+    ("--per-cache=L1", "S0-D0-L1-ID0,1,100 S1-D1-L1-ID1,1,2000"),
+    ("--no-merge", "CPU0,100 CPU1,2000"),
+    ("--per-core", "S0-D0-C0,1,100 S1-D1-C0,1,2000"),
 ])
 def test_rows_live_and_from_the_file(numa, flag, expected):
     assert labelled(numa(f"perch stat record -ax, {flag} {CALLS} {ON_CPUS}")) == expected.split()
@@ -39,27 +53,17 @@ def test_rows_live_and_from_the_file(numa, flag, expected):
 
 
 def test_clusters(numa):
-    assert re.fullmatch(r"S0-D0-CLS\d+,2,100 S1-D1-CLS\d+,2,2000", " ".join(
+    assert re.fullmatch(r"S0-D0-CLS\d+,1,100 S1-D1-CLS\d+,1,2000", " ".join(
         labelled(numa(f"perch stat -ax, --per-cluster {CALLS} {ON_CPUS}"))))
 
 
 @pytest.mark.parametrize("recorder", ["perch", "perf"])
 def test_files_of_some_cpus_go_both_ways(numa, recorder):
-    numa(f"{recorder} stat record -C 0,3 {CALLS} {ON_CPUS}")
+    numa(f"{recorder} stat record -C 1 {CALLS} {ON_CPUS}")
     # perf cannot read its own file of a tracepoint.
     for reader in ["perch", "perf"] if recorder == "perch" else ["perch"]:
-        assert labelled(numa(f"{reader} stat -x, report -A")) == ["CPU0,100", "CPU3,2000"]
-        assert labelled(numa(f"{reader} stat -x, report --per-node")) == ["N0,1,100", "N1,1,2000"]
-
-
-@pytest.mark.parametrize("flag", ["", "--percore-show-thread"])
-def test_an_event_per_core(numa, flag):
-    ours, theirs = (rows(numa(
-        f"{tool} stat -aAx, {flag} -e software/config=0,percore,name=clock/ sleep 1").stderr)
-        for tool in ("perch", "perf"))
-    assert [row[0] for row in ours] == [row[0] for row in theirs]
-    assert [float(row[1]) / int(row[4]) for row in ours] == pytest.approx([1] * len(ours), 0.01)
-    assert min(float(row[1]) for row in ours) > 2e9 and len({row[1] for row in ours}) == 2
+        assert labelled(numa(f"{reader} stat -x, report -A")) == ["CPU1,2000"]
+        assert labelled(numa(f"{reader} stat -x, report --per-node")) == ["N1,1,2000"]
 
 
 def test_each_cgroup(numa):

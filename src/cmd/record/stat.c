@@ -242,10 +242,9 @@ static struct error *record_run(void *untyped, struct invocation *invocation)
 	struct stat_settings *settings = untyped;
 	struct stat status;
 	bool is_piped = !fstat(STDOUT_FILENO, &status) && S_ISFIFO(status.st_mode);
+	const char *usual = is_piped && invocation_is_as_perf(invocation) ? "-" : "perf.data";
 
-	settings->recording = settings->output.path                                 ?:
-				      is_piped && invocation_is_as_perf(invocation) ? "-" :
-										      "perf.data";
+	settings->recording = settings->output.path ?: usual;
 	settings->output.path = settings->log;
 	return counting_run(settings, invocation);
 }

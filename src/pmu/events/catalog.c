@@ -53,7 +53,6 @@ struct tables *catalog_tables(struct catalog *catalog)
 	return catalog->tables;
 }
 
-/* libpfm describes one kind of core, and does not say which of a hybrid CPU's that is. */
 struct vendor *catalog_any_vendor(struct catalog *catalog)
 {
 	const char *cpu_id = "";
@@ -65,6 +64,7 @@ struct vendor *catalog_any_vendor(struct catalog *catalog)
 	return catalog->vendor = vendor_new(cpu_id);
 }
 
+/* libpfm describes one kind of core, and does not say which of a hybrid CPU's that is. */
 static struct vendor *catalog_vendor(struct catalog *catalog, struct pmu *pmu)
 {
 	return pmu->is_core && catalog->pmus.core_count <= 1 ? catalog_any_vendor(catalog) : NULL;
