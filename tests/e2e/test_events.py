@@ -394,7 +394,7 @@ def test_metrics_share_events(perch, machines, tmp_path):
         ["r1", "r2", "r3", "r4"], ["cs"], ["r5", "r1"]]
     assert len(groups(dry_run(perch, "-M", "mine", "--metric-no-group", env=env))) == 6
     assert len(dry_run(perch, "-M", "mine", "--metric-no-merge", env=env)) == 11
-    assert perch("list", "metricgroup", env=env).stdout.split()[2:] == ["Mine", "x"]
+    assert perch("list", "metricgroup", env=env).stdout.split()[2:] == ["Default", "Mine", "x"]
 
 
 def test_list_has_categories_patterns_and_details(perch, machines):

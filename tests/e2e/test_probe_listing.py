@@ -14,8 +14,8 @@ TYPES = """
 typedef unsigned long count; enum colour { RED }; union both { int a; };
 int main(void) {
     const char *text = ""; int grid[2][3] = { 0 }; count n = 0; enum colour hue = RED;
-    union both both = { 0 }; void *any = 0; int (*call)(void) = main; struct { int a; } bare = { 0 };
-    return 0;
+    union both both = { 0 }; void *any = 0; int (*call)(void) = main;
+    struct { int a; } bare = { 0 }; return 0;
 }
 """
 MODULE = """
@@ -117,7 +117,7 @@ def test_functions_by_filter_and_by_their_linkers_names(perch, perf, build):
 
 def test_a_module_that_is_not_loaded(perch):
     Path("disk.c").write_text(MODULE)
-    run("gcc", "-O2", "-g", "-c", "disk.c", "-o", "my-disk.ko")
+    run("gcc", "-O2", "-g", "-c", Path("disk.c").absolute(), "-o", "my-disk.ko")
     words = "probe", "-m", "my-disk.ko"
     assert perch(*words, "-F").stdout.split() == ["disk_init", "disk_other", "disk_read"]
     assert perch(*words, "-D", "disk_read disk->size count", "-D", "disk_init flags").stdout == (
@@ -150,8 +150,9 @@ def test_a_path_in_another_namespace(perch, plain):
         assert process.stdout.readline() == "\n"
         words = "probe", "-x", inside / "link", "-D", "weigh bonus"
         assert "No such file" in perch.fails(*words)
-        assert re.fullmatch(rf"p:probe_app/weigh /proc/{process.pid}/root{inside}/app:0x\w+ bonus=.*\n",
-                            perch(*words, "--target-ns", process.pid).stdout)
+        assert re.fullmatch(
+            rf"p:probe_app/weigh /proc/{process.pid}/root{inside}/app:0x\w+ bonus=.*\n",
+            perch(*words, "--target-ns", process.pid).stdout)
         for flag, count in ("-a", 1), ("-r", 0), ("-u", 1), ("-p", 0):
             perch("buildid-cache", "--target-ns", process.pid, flag, inside / "link")
             assert perch("buildid-cache", "-l").stdout.count(f" {inside}/app\n") == count

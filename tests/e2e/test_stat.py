@@ -336,7 +336,6 @@ def test_output_files(perch):
     ("--interval-count 2", "-I"), ("-r2 -I10", "-I"), ("-D soon", "milliseconds"),
     ("--filter x", "-e before it"), ("-e cs --filter x", "for tracepoints"),
     ("-p 2147483647", "no running process"), ("--iostat", "flag of perf"),
-    ("record", "command of perf"),
     ("--dry-run -C 8000", "not online"), ("--cputype tiny", "no kind of core"),
 ])
 def test_bad_flags(perch, words, message):

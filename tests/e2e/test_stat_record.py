@@ -195,7 +195,8 @@ def test_under_perfs_name_the_words_are_perf_7s(perch, new_perf):
     assert ours[0] == theirs[0] and ours[1][1:] == theirs[1][1:] == [""]
     table = linked("stat", "-e", "task-clock,faults", "true").stderr
     clock, faults, rate = map(float, re.search(
-        r"([\d.]+) msec.*CPUs utilized  CPUs_utilized\n *(\d+) .*# *([\d.]+) faults/sec", table).groups())
+        r"([\d.]+) msec.*CPUs utilized  CPUs_utilized\n *(\d+) .*# *([\d.]+) faults/sec",
+        table).groups())
     assert rate == pytest.approx(1000 * faults / clock, rel=0.1)
     assert linked("stat", "record", "true", text=False).stdout.startswith(b"PERFILE2")
     machine_file(LIST)

@@ -103,7 +103,8 @@ def test_a_pipe_between_cgroups(numa):
 
 
 def test_modules(numa):
-    ours, theirs = (numa(f"{tool} kallsyms p9_client_rpc").stdout.split() for tool in ("perch", "perf"))
+    ours, theirs = (numa(f"{tool} kallsyms p9_client_rpc").stdout.split()
+                    for tool in ("perch", "perf"))
     assert ours[:2] == theirs[:2] and ours[3].split("-")[0] == theirs[3].split("-")[0]
     ours, theirs = ({tuple(line.split()[:2]) for line in numa(
         f"{tool} buildid-list -m").stdout.splitlines()} for tool in ("perch", "perf"))

@@ -256,17 +256,20 @@ void counter_table_attach(struct counter_table *table, const struct counters *co
 			  const struct target *target)
 {
 	AUTO_VECTOR VECTOR(size_t) positions = { 0 };
-	AUTO_VECTOR VECTOR(struct twins) twins = { 0 };
 	CLEANUP(map_free) struct map known = { 0 }, tasks = { 0 };
+	size_t last_origin = 0;
+
+	vector_each(event, &counters->events)
+		last_origin = MAX_OF(last_origin, event->spec->origin);
+	AUTO_FREE struct twins *twins = memory_new(last_origin + 1, sizeof(*twins));
 
 	vector_each(event, &counters->events) {
-		vector_extend(&twins, event->spec->origin + 1);
-		twins.items[event->spec->origin].instances += event->spec->is_system_wide;
-		twins.items[event->spec->origin].kinds += is_of_one_kind(event->spec);
+		twins[event->spec->origin].instances += event->spec->is_system_wide;
+		twins[event->spec->origin].kinds += is_of_one_kind(event->spec);
 	}
 	vector_each(event, &counters->events)
 		vector_push(&positions,
-			    series_find(table, &known, event, twins.items[event->spec->origin]));
+			    series_find(table, &known, event, twins[event->spec->origin]));
 	if (target->is_system_wide) {
 		cpu_set_each(cpu, &target->cpus)
 			row_of(table, cpu, -1);

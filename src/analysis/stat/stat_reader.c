@@ -177,6 +177,7 @@ static void cpus_settle(struct stat_reader *reader, bool is_first)
 struct error *stat_reader_next(struct stat_reader *in)
 {
 	bool is_first = !in->has_round;
+	size_t whole = in->readings.count;
 	struct record record;
 	uint64_t position;
 
@@ -187,7 +188,8 @@ struct error *stat_reader_next(struct stat_reader *in)
 			break;
 		TRY(error_prefix(record_apply(in, &record), "%s", reader_name(in->reader)));
 	}
-	if (!in->has_round && in->readings.count && !is_first)
+	/* After its last interval, perf stores every counter once more, and ends no round. */
+	if (!in->has_round && in->readings.count && in->readings.count < whole)
 		warnings_add(in->warnings, "%s ends within an interval, which is left out",
 			     reader_name(in->reader));
 	cpus_settle(in, is_first);
