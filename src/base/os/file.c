@@ -204,7 +204,8 @@ int atomic_file_create(struct atomic_file *file, unsigned mode)
 	for (unsigned attempt = 0; !file->temporary || !lstat(file->temporary, &status);
 	     attempt++) {
 		free(file->temporary);
-		file->temporary = string_format("%s.%d-%u.tmp", file->path, getpid(), attempt);
+		/* Not PATH.*, which programs take for a complete file of --switch-output. */
+		file->temporary = string_format("%s-%d-%u.tmp", file->path, getpid(), attempt);
 	}
 	if (errno == ENOENT && !access(OWN_FILES, X_OK))
 		fd = open(dirname(copy), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);

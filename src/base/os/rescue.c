@@ -52,7 +52,7 @@ static struct error *atomic_file_move(struct atomic_file *file, const char *from
 
 void atomic_file_set_aside(struct atomic_file *file)
 {
-	AUTO_FREE char *aside = string_format("%s.%d-part.tmp", file->path, getpid());
+	AUTO_FREE char *aside = string_format("%s-%d-part.tmp", file->path, getpid());
 
 	if (atomic_file_is_at(file, file->path))
 		error_free(atomic_file_move(file, file->path, aside));
