@@ -96,15 +96,23 @@ static bool precision_lower(const struct open_failure *failure)
 	return true;
 }
 
+static bool machine_lacks_cycles(void)
+{
+	return is_absence(event_try((struct event_attr){ .type = PERF_TYPE_HARDWARE,
+							 .config = PERF_COUNT_HW_CPU_CYCLES,
+							 .exclude_kernel = true }));
+}
+
 /* A timer samples much as cycles do. It is no way to count them. */
 static bool cycles_replace(const struct open_failure *failure)
 {
 	struct event_spec *spec = refused_event(failure);
 	struct event_attr *attr = &spec->attr;
 
-	if (!is_absence(failure->code) || !attr->sample_period || attr->precise_ip ||
-	    attr->branch_sample_type || attr->type != PERF_TYPE_HARDWARE ||
-	    (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
+	if (!is_absence(failure->code) || !attr->sample_period || attr->branch_sample_type ||
+	    attr->type != PERF_TYPE_HARDWARE || (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
+		return false;
+	if (attr->precise_ip && !(failure->list->replaces_precise_cycles && machine_lacks_cycles()))
 		return false;
 	/* Only its CPUs keep a timer to one kind of core. */
 	if (spec->cpus && failure->place.cpu < 0)
@@ -118,6 +126,7 @@ static bool cycles_replace(const struct open_failure *failure)
 				     "has no such event, or the kernel cannot reach it");
 	attr->type = PERF_TYPE_SOFTWARE;
 	attr->config = PERF_COUNT_SW_CPU_CLOCK;
+	attr->precise_ip = 0;
 	const char *level = attr->exclude_kernel ? "u" : attr->exclude_user ? "k" : "";
 	AUTO_FREE char *name = spec->cpus ?
 				       string_format("%s/cpu-clock/%s", spec->pmu_name, level) :

@@ -1,5 +1,7 @@
 """Under the name perf, what programs parse is perf's. These are their command lines."""
 
+import ctypes
+import os
 import platform
 import re
 import shutil
@@ -10,9 +12,13 @@ from pathlib import Path
 
 import pytest
 
+import hardware
+from examples import save
 from harness import IS_ROOT, PAGE_FAULTS, run, start
+from perfdata import BRANCH_ANY, USUAL, Event, Field, Recording
 
 FAULTS = "-e", "page-faults:u", "-c", "1"
+PERF2BOLT = Path("/usr/lib/llvm-16/bin/perf2bolt")
 
 
 def rows(text):
@@ -130,6 +136,49 @@ def test_asking_for_branches_that_are_not_there_gives_none(as_perf, perf, faults
     assert as_perf(*words).stdout.split() == perf(*words).stdout.split()
 
 
+def bolt_profile(reader, program, *flags):
+    """The lines that perf2bolt makes of perf.data, with `reader` as its perf."""
+    if not PERF2BOLT.exists():
+        pytest.skip("perf2bolt is not installed")
+    run(PERF2BOLT, *flags, "-p", "perf.data", "-o", "out.fdata", program,
+        env={"PATH": f"{reader.path.parent}:{os.environ['PATH']}"})
+    return sorted(Path("out.fdata").read_text().splitlines())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_bolt_reads_samples(as_perf, perf, faults):
+    as_perf("record", "-N", *FAULTS, "-o", "perf.data", faults.program)
+    ours = bolt_profile(as_perf, faults.program, "-nl")
+    assert ours == bolt_profile(perf, faults.program, "-nl")
+    touches = sum(sample.symbols == ["touch"] for sample in perf.samples("perf.data"))
+    assert sum(int(line.split()[3]) for line in ours if " touch" in line) == touches > 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_bolt_reads_branches(as_perf, perf, build):
+    program = build(hardware.PROGRAM, "-nostdlib", "-static", "-g0", "-Wl,--build-id=none",
+                    suffix=".s")
+    data = Recording(Event("cycles", fields=USUAL | Field.BRANCH_STACK, branch_type=BRANCH_ANY))
+    data.comm(1, "program")
+    data.mmap2(1, hardware.BASE, 0x1000, str(program), 0x1000)
+    branches = [hardware.branch("loop", mispredicted=1), *map(hardware.branch, ["return", "call"])]
+    for when in range(1, 8):
+        data.sample(ip=hardware.BASE + 5, time=when, branches=branches)
+    save(data.file(), "perf.data")
+    ours = bolt_profile(as_perf, program)
+    assert {"1 _start 6 1 work/1 0 0 7", "1 _start d 1 _start 5 7 7"} <= set(ours)
+    assert ours == bolt_profile(perf, program)
+
+
+def test_a_timer_stands_in_for_precise_cycles_without_a_pmu(as_perf, perf):
+    if list(Path("/sys/bus/event_source/devices").glob("cpu*")):
+        pytest.skip("this machine has a PMU")
+    for program in perf, as_perf:
+        said = program("record", "-N", "-e", "cycles:up", "-o", "perf.data", "true").stderr
+        assert perf("evlist", "-i", "perf.data").stdout.startswith("cpu-clock:u")
+    assert "samples cpu-clock instead" in said
+
+
 def test_a_number_may_be_in_one_word_with_its_flag(as_perf, perf):
     """As 0x has it."""
     for flags, expected in (["-F 99"], "}: 99,"), (["-c", " 100000", "-m 16"], "}: 100000,"):
@@ -147,8 +196,17 @@ def test_branch_in_a_call_graph_needs_no_branch_stacks(as_perf, perf, faults):
             assert re.search(rf"^{count} .*;{caller} /\S+:\d+;touch /.*faults\.c:28$", text, re.M)
 
 
-def test_files_are_switched_by_time_and_by_signal(as_perf, build):
-    """As gProfiler has it."""
+@pytest.fixture
+def new_names():
+    """Gives each name gp.data* that a file has had since the test began, however briefly."""
+    libc, created_or_moved_to = ctypes.CDLL(None), 0x180
+    with open(libc.inotify_init(), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), b".", created_or_moved_to) >= 0
+        yield lambda: {name.decode() for name in re.findall(rb"gp\.data[^\0]*", events.read(65536))}
+
+
+def test_files_are_switched_by_time_and_by_signal(as_perf, build, new_names):
+    """As gProfiler has it. It takes the first gp.data.* that appears, so that must be whole."""
     with start(build("int main(void) { for (;;); }")) as target, as_perf.start(
         "record", "-F", "11", "-g", "-o", "gp.data", "--switch-output=60s,signal",
         "--switch-max-files=1", "-m", "129", "-k", "1", "-p", target.pid,
@@ -159,6 +217,7 @@ def test_files_are_switched_by_time_and_by_signal(as_perf, build):
         recorder.send_signal(signal.SIGUSR2)
         line = next(line for line in recorder.stderr if "Dump" in line)
         name = re.fullmatch(r"\[ perf record: Dump (gp\.data\.\d{16}) ]\n", line)[1]
+        assert [each for each in new_names() if each.startswith("gp.data.")] == [name]
         as_perf("inject", "--jit", "-o", "j.data", "-i", name)
         as_perf("script", "-F", "+pid", "-i", "j.data")
 

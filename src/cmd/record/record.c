@@ -180,6 +180,7 @@ struct error *record_prepare(struct record_settings *settings, struct target *ta
 	struct sampling_options *sampling = &settings->capture.sampling;
 
 	settings->events.warnings = invocation->warnings;
+	settings->events.replaces_precise_cycles = invocation_is_as_perf(invocation);
 	TRY(event_options_apply(&settings->requests, &settings->events));
 	TRY(settings_settle(settings));
 	/* A script for perf gives -g rings that suit call chains, and may hold no copied stack. */

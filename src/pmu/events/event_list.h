@@ -88,6 +88,8 @@ struct event_list {
 	const char *only_pmu; /* if set, names mean no other uncore or system PMU */
 	/* Errors get no mark, and no suggestion, which reads every source of names. */
 	bool is_probing;
+	/* As in perf, a timer may stand in for precise cycles too, on a machine that has none. */
+	bool replaces_precise_cycles;
 
 	struct catalog *catalog;
 	struct arena arena;
