@@ -245,6 +245,12 @@ def test_perchs_own_modules_serve_where_perf_is_not_installed(perch, without_per
         "1 3.5 1000000005 1 5     1.000000005 read 9999 ENOENT D IRQS_OFF | HARDIRQ None\n")
 
 
+def test_a_script_reads_the_configuration(perch, newer, made, monkeypatch):
+    monkeypatch.setenv("PERF_CONFIG", write("[mine]\nword = two words\n", name="config"))
+    script = write(IMPORTS, "print(perf_config_get('mine.word'), perf_config_get('mine.other'))")
+    assert both(perch, newer, made, "-s", script) == "two words None\n"
+
+
 @pytest.mark.parametrize("words", [(), ("--", "--include-pid", "--include-tid")])
 def test_stackcollapse(perch, perf, made, words):
     output = both(perch, perf, made, "--no-inline", "-s", SCRIPTS / "stackcollapse.py", *words)

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/config.h"
 #include "cmd/report/script_library.h"
 #include "view/scripting/dlfilter.h"
 #include "view/scripting/python.h"
@@ -189,6 +190,13 @@ static struct error *status_pass_on(int status, const char *path, struct invocat
 	return NULL;
 }
 
+static const char *variable_find(const void *config, struct text name)
+{
+	const struct variable *variable = config_find(config, name);
+
+	return variable ? variable->value : NULL;
+}
+
 struct error *user_run_script(const struct user_settings *settings, const char *letters,
 			      struct input *input, struct invocation *invocation)
 {
@@ -215,7 +223,9 @@ struct error *user_run_script(const struct user_settings *settings, const char *
 					  .shares_input = strcmp(input->path, "-") != 0,
 					  .inlines = !input->settings->no_inline,
 					  .max_stack = input->max_stack,
-					  .warnings = input->warnings };
+					  .warnings = input->warnings,
+					  .variable_find = variable_find,
+					  .config = invocation->config };
 	struct python *python;
 	struct error *error = python_start(&options, input->header, &python);
 

@@ -9,6 +9,7 @@
 #define SOURCE_LINE_LIMIT 4096
 
 struct python {
+	const struct python_options *options;
 	struct interpreter interpreter;
 	struct messages messages;
 	char *itrace_letters;
@@ -88,16 +89,20 @@ static void itrace_answer(struct python *python, struct text rest, struct buffer
 	python->itrace_letters = python->itrace_letters ?: text_copy(rest);
 }
 
+static void config_answer(struct python *python, struct text rest, struct buffer *out)
+{
+	pickle_string(out, python->options->variable_find(python->options->config, rest));
+}
+
 static void question_answer(void *context, struct text question, struct buffer *out)
 {
 	static const struct {
 		const char *word;
 		void (*answer)(struct python *python, struct text rest, struct buffer *out);
 	} kinds[] = {
-		{ "instruction", instruction_answer },
-		{ "source", source_answer },
-		{ "syscall", syscall_answer },
-		{ "itrace", itrace_answer },
+		{ "instruction", instruction_answer }, { "source", source_answer },
+		{ "syscall", syscall_answer },         { "itrace", itrace_answer },
+		{ "config", config_answer },
 	};
 	struct text word = { 0 };
 
@@ -116,6 +121,7 @@ struct error *python_start(const struct python_options *options, const struct he
 {
 	struct python *python = *out = NEW(struct python);
 
+	python->options = options;
 	python->interpreter = (struct interpreter){ .answer = question_answer, .context = python };
 	python->messages = (struct messages){ .header = header,
 					      .warnings = options->warnings,

@@ -11,9 +11,12 @@ struct python_options {
 	bool inlines;
 	size_t max_stack;
 	struct warnings *warnings;
+	/* The value of a variable of the configuration, or NULL. */
+	const char *(*variable_find)(const void *config, struct text name);
+	const void *config;
 } DESIGNATED;
 
-/* Runs the script up to the end of its trace_begin(). Sets `*python` even if it fails. */
+/* Runs the script through trace_begin(). Borrows the options. Sets `*python` even if it fails. */
 MUST_USE struct error *python_start(const struct python_options *options,
 				    const struct header *header, struct python **python);
 /* False once the script has ended: by an error, or by sys.exit(). */
