@@ -93,8 +93,14 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 			string_copy("only a file that the recorder has finished keeps the cause");
 }
 
+/* Stands for the programs in virtual machines, which have no modules. */
+static const struct module guest_programs;
+
 static char *unnamed_cause(struct module *module)
 {
+	if (module == &guest_programs)
+		return string_copy("they are in a guest's programs, which only a profile inside it "
+				   "can name");
 	if (!module)
 		return string_copy("they lie outside all mapped code, as the false callers of code "
 				   "without frame pointers do; record with 'perch record -g'");
@@ -118,7 +124,11 @@ static void names_measure(struct quality *quality, const struct replay *replay)
 			if (frame_symbol(frame))
 				continue;
 			quality->unnamed += frame->hits;
-			map_insert(&unnamed, (uintptr_t)frame->module)->number += frame->hits;
+			const struct module *owner = frame->module;
+
+			if (!owner && mode_is_guest(frame->mode))
+				owner = &guest_programs;
+			map_insert(&unnamed, (uintptr_t)owner)->number += frame->hits;
 		}
 	}
 	for (size_t i = 0; i < COUNT_OF(quality->unnamed_causes); i++) {

@@ -529,12 +529,11 @@ static uint64_t kernel_module_base(const struct module_state *state)
 	return 0;
 }
 
-static void kernel_module_load_symbols(struct module_state *state)
+/* Adds the module's own symbols, from the address `base` on. */
+static void module_symbols_take(struct module_state *state, const struct kallsyms *all,
+				uint64_t base)
 {
-	uint64_t base = state->set->options.kallsyms ? state->key.start : kernel_module_base(state);
-	const struct kallsyms *all = base ? kallsyms_shared(state->set) : NULL;
-
-	for (size_t number = 0; all && number < all->runs.count; number++) {
+	for (size_t number = 0; number < all->runs.count; number++) {
 		const struct kallsyms_run *run = &all->runs.items[number];
 
 		for (size_t i = run->first;
@@ -543,6 +542,14 @@ static void kernel_module_load_symbols(struct module_state *state)
 				vector_push(&state->symbols.candidates,
 					    all->symbols.candidates.items[i]);
 	}
+}
+
+static void kernel_module_load_symbols(struct module_state *state)
+{
+	uint64_t base = state->set->options.kallsyms ? state->key.start : kernel_module_base(state);
+
+	if (base)
+		module_symbols_take(state, kallsyms_shared(state->set), base);
 	symbols_move(&state->symbols, -base);
 	if (!state->symbols.candidates.count)
 		module_load_image_symbols(state);
@@ -569,5 +576,53 @@ const struct module_ops kernel_module_ops = {
 	.name = kernel_module_name,
 	.locate = locate_file,
 	.load_symbols = kernel_module_load_symbols,
+	.source = module_image_source,
+};
+
+/* A module takes only its own lines. The kernel takes all, unless they are of another boot. */
+static void guest_use_kallsyms(struct module_state *state, const char *path)
+{
+	CLEANUP(kallsyms_clear) struct kallsyms all = { 0 };
+	bool is_kernel = text_starts(state->key.path, GUEST_KERNEL_PREFIX);
+	struct error *error = kallsyms_read(path, false, &all.text);
+
+	if (!error && warnings_absorb(NULL, kallsyms_parse_all(&all, path)))
+		error = error_new(
+			"%s has no kernel symbols; copy the guest's /proc/kallsyms as its root",
+			path);
+	module_fault(state, error);
+	uint64_t distance = anchor_distance(&state->key, &all.symbols);
+
+	if (is_kernel) {
+		if (distance && all.runs.count)
+			all.symbols.candidates.count = all.runs.items[0].first;
+		state->symbols = all.symbols;
+		all.symbols = (struct symbols){ 0 };
+	} else {
+		module_symbols_take(state, &all, state->key.start);
+	}
+	symbols_move(&state->symbols, distance);
+	state->text = all.text;
+	all.text = (struct buffer){ 0 };
+}
+
+static void guest_load_symbols(struct module_state *state)
+{
+	const struct guest_files *files = &state->set->options.guests;
+	AUTO_FREE char *path = guest_proc_path(files, state->key.pid, "kallsyms");
+
+	if (path)
+		guest_use_kallsyms(state, path);
+	else if (!files->vmlinux || !kernel_use_vmlinux(state))
+		module_lack(state,
+			    error_new("a guest's symbols are not known: give --guestkallsyms, "
+				      "--guestmount or --guestvmlinux"));
+}
+
+const struct module_ops guest_ops = {
+	.traits = TRAIT_GUEST,
+	.name = kernel_module_name,
+	.locate = locate_guest_vmlinux,
+	.load_symbols = guest_load_symbols,
 	.source = module_image_source,
 };

@@ -16,6 +16,7 @@
 #include "binary/cfi/cfi.h"
 #include "binary/dwarf/source.h"
 #include "binary/elf/symbols.h"
+#include "binary/guest_files.h"
 
 #define KERNEL_NAME "[kernel.kallsyms]"
 #define VDSO_NAME "[vdso]"
@@ -30,6 +31,7 @@ enum module_kind {
 	MODULE_JITDUMP = 5, /* offsets are those of the code in the jitdump file */
 	MODULE_FUNCTION = 6, /* one function that `path` names, such as a BPF program */
 	MODULE_OTHER = 7, /* [heap], [stack] and the like, which have no names */
+	MODULE_GUEST = 8, /* a virtual machine's kernel, or a module of it; offsets are addresses */
 	MODULE_KIND_COUNT
 };
 
@@ -44,6 +46,7 @@ enum module_trait {
 	TRAIT_ANNOUNCED = 1 << 6, /* it is mapped only to announce it; its loads place the code */
 	TRAIT_SELF_NAMED = 1 << 7, /* it has no file, and `path` is all there is to know */
 	TRAIT_MEMORY = 1 << 8, /* it is part of no binary */
+	TRAIT_GUEST = 1 << 9, /* it runs in a virtual machine, and struct guest_files names it */
 };
 
 /* What a recording says about a module. Fields that it does not give are zero. */
@@ -93,6 +96,7 @@ static inline bool module_is_generated(const struct module *module)
 /* The strings are borrowed, and may be NULL. */
 struct module_options {
 	const char *symfs, *kallsyms, *vmlinux;
+	struct guest_files guests;
 	/* Of the recorded machine. They judge its kernel and files, where build-ids are lacking. */
 	const char *os_release, *hostname;
 	int64_t recorded_before; /* a time of day in seconds, such as the file's; 0 if unknown */
@@ -140,6 +144,7 @@ void modules_sweep(struct modules *modules);
 void module_keep(struct module *module); /* may be NULL */
 /* For such a set too, and more often: see source_rest(). */
 void modules_rest(struct modules *modules);
+const struct guest_files *modules_guest_files(const struct modules *modules);
 size_t modules_count(const struct modules *modules);
 struct module *modules_at(const struct modules *modules, size_t id);
 

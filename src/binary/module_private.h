@@ -194,6 +194,7 @@ void locate_vdso(struct module_state *state);
 void locate_compat_vdso(struct module_state *state);
 void module_load_entry(struct module_state *state);
 void locate_vmlinux(struct module_state *state);
+void locate_guest_vmlinux(struct module_state *state);
 void locate_debug_file(struct module_state *state);
 /* False where looking for DWARF would only cost time. */
 bool kernel_module_may_have_lines(const struct module_state *state);

@@ -25,6 +25,7 @@ static const struct module_ops *const kinds[MODULE_KIND_COUNT] = {
 	[MODULE_KERNEL] = &kernel_ops,     [MODULE_KERNEL_MODULE] = &kernel_module_ops,
 	[MODULE_PERF_MAP] = &perf_map_ops, [MODULE_JITDUMP] = &jitdump_ops,
 	[MODULE_FUNCTION] = &function_ops, [MODULE_OTHER] = &other_ops,
+	[MODULE_GUEST] = &guest_ops,
 };
 
 unsigned module_kind_traits(enum module_kind kind)
@@ -203,6 +204,11 @@ void modules_rest(struct modules *modules)
 		source_rest((*state)->source);
 		module_binary(*state); /* which notices if it has been overwritten */
 	}
+}
+
+const struct guest_files *modules_guest_files(const struct modules *modules)
+{
+	return &modules->options.guests;
 }
 
 size_t modules_count(const struct modules *modules)

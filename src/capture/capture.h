@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "binary/guest_files.h"
 #include "capture/adaptive_rate.h"
 #include "capture/auxtrace/aux_area.h"
 #include "capture/counters.h"
@@ -28,6 +29,7 @@ struct capture_options {
 	struct sampling_options sampling;
 	size_t ring_size; /* a power of two of pages; 0 for what suits the events and the user */
 	struct aux_options aux;
+	struct guest_files guests; /* whose kernels get mappings */
 	bool per_thread;
 	bool starts_disabled; /* until counters_enable() */
 	bool adds_data_mappings,

@@ -68,6 +68,8 @@ static struct error *filter_build(struct input *input)
 	vector_each(event, &input->header->events)
 		input->credits_inlined |=
 			event_has_stacks(*event) && !settings->no_inline && !settings->is_as_perf;
+	filter->hides_host = settings->hides_host;
+	filter->hides_guests = settings->hides_guests;
 	filter->has_inlined = input->credits_inlined;
 	if (settings->comms)
 		TRY(error_prefix(filter_add_names(&filter->comms, settings->comms), "--comms"));
@@ -100,6 +102,14 @@ static struct error *path_check(const char *flag, const char *path)
 	return NULL;
 }
 
+struct error *guest_files_check(const struct guest_files *files)
+{
+	TRY(path_check("--guestmount", files->mount));
+	TRY(path_check("--guestkallsyms", files->kallsyms));
+	TRY(path_check("--guestmodules", files->modules));
+	return path_check("--guestvmlinux", files->vmlinux);
+}
+
 /* For "-", that of the descriptor `standard`. Zeros if there is no such file. */
 static struct stat status_of(const char *path, int standard)
 {
@@ -119,6 +129,7 @@ static void modules_open(struct input *input)
 						      .symfs = settings->symfs,
 						      .kallsyms = settings->kallsyms,
 						      .vmlinux = settings->vmlinux,
+						      .guests = settings->guests,
 						      .force = settings->force,
 						      .keep_mangled = settings->keep_mangled,
 						      .has_helper = input->workers > 1,
@@ -133,6 +144,7 @@ static struct error *input_begin(struct input *input, const struct input_setting
 	input->warnings = warnings;
 	input->workers = settings->jobs ? (unsigned)settings->jobs : pool_default_workers();
 	input->max_stack = settings->max_stack ? settings->max_stack : SIZE_MAX;
+	TRY(guest_files_check(&settings->guests));
 	TRY(path_check("--symfs", settings->symfs));
 	TRY(path_check("--kallsyms", settings->kallsyms));
 	return path_check("--vmlinux", settings->vmlinux);

@@ -21,6 +21,7 @@ struct input_settings {
 	VECTOR(const char *) labels; /* each KEY=VALUE */
 	/* input_name_options */
 	const char *symfs, *kallsyms, *vmlinux;
+	struct guest_files guests;
 	bool keep_mangled, no_inline, full_paths;
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
 	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
@@ -33,6 +34,8 @@ struct input_settings {
 	/* Only script sets these. */
 	bool times_are_relative, switches_last;
 	uint64_t address_range;
+	/* Only `kvm report` sets these. */
+	bool hides_host, hides_guests;
 } DESIGNATED;
 
 /* Frees what the options' parsers allocated. */
@@ -42,6 +45,9 @@ static inline bool input_settings_merge(const struct input_settings *settings)
 {
 	return settings->more_paths.count || settings->from;
 }
+
+/* Fails if one cannot be read. */
+MUST_USE struct error *guest_files_check(const struct guest_files *files);
 
 /* Opens only the reader. Without -i it is a pipe on standard input, or else perf.data. */
 MUST_USE struct error *input_reader_open(const struct input_settings *settings,

@@ -392,6 +392,7 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->store = (struct store){ NULL, &output->header, options->size_limit, options->window,
 					options->is_unbuffered };
 	output->modules = modules_new(&(struct module_options){ .vmlinux = options->vmlinux,
+								.guests = capture->options.guests,
 								.keep_mangled = true,
 								.live = true,
 								.warnings = options->warnings });

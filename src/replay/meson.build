@@ -14,6 +14,7 @@ sources += files(
   'auxtrace/itrace_survey.c',
   'tasks/builds.c',
   'tasks/generated.c',
+  'tasks/guests.c',
   'tasks/mappings.c',
   'tasks/space.c',
   'tasks/tasks.c',

@@ -20,6 +20,7 @@ Test(stored_numbers, kinds_of_module)
 	cr_assert_eq(MODULE_JITDUMP, 5);
 	cr_assert_eq(MODULE_FUNCTION, 6);
 	cr_assert_eq(MODULE_OTHER, 7);
+	cr_assert_eq(MODULE_GUEST, 8);
 }
 
 Test(stored_numbers, states_of_threads)

@@ -206,8 +206,22 @@ static bool sample_passes(void *self, struct worker *worker, const struct sample
 	       (module && addresses_hold(filter, sample->ip));
 }
 
+static bool side_is_shown(void *self, struct worker *worker, const struct sample_context *context,
+			  const struct sample *sample)
+{
+	const struct filter *filter = self;
+
+	(void)worker;
+	(void)sample;
+	return !(mode_is_guest(record_mode(&context->record)) ? filter->hides_guests :
+								filter->hides_host);
+}
+
 void filter_link(struct filter *filter, filter_chain *chain)
 {
+	if (filter->hides_host || filter->hides_guests)
+		vector_push(chain,
+			    (struct sample_filter){ .context = filter, .keeps = side_is_shown });
 	if (filter->has_cpus || filter->times.count)
 		vector_push(chain, (struct sample_filter){ .context = filter,
 							   .keeps = sample_is_covered });

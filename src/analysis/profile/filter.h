@@ -17,6 +17,7 @@ struct filter {
 	bool has_inlined; /* `symbols` may name inlined functions */
 	struct cpu_set cpus;
 	bool has_cpus;
+	bool hides_host, hides_guests;
 	unsigned states; /* a bit for each enum thread_state that passes; 0 for all */
 };
 

@@ -282,6 +282,19 @@ void locate_vmlinux(struct module_state *state)
 		kernel_place_vmlinux(state);
 }
 
+void locate_guest_vmlinux(struct module_state *state)
+{
+	const char *given = state->set->options.guests.vmlinux;
+	struct search search = { state };
+
+	if (!given || !text_starts(state->key.path, GUEST_KERNEL_PREFIX))
+		return;
+	binary_try(&search, string_copy(given));
+	module_fault(state, error_advise(search.error, "give --guestvmlinux the guest's ELF file"));
+	if (state->binary)
+		kernel_place_vmlinux(state);
+}
+
 static bool debug_matches(const struct image *binary, const struct image *debug, bool is_linked)
 {
 	if (binary->build_id.size && debug->build_id.size)

@@ -409,7 +409,9 @@ void embedded_attach(struct module_state *state)
 	const struct module_key *key = &state->key;
 
 	/* What the user names comes first. */
-	if (!embedded || (key->kind == MODULE_KERNEL && (options->kallsyms || options->vmlinux)))
+	if (!embedded || (key->kind == MODULE_KERNEL && (options->kallsyms || options->vmlinux)) ||
+	    (module_is(&state->module, TRAIT_GUEST) &&
+	     (options->guests.mount || options->guests.kallsyms || options->guests.vmlinux)))
 		return;
 	for (enum identity identity = key->inode ? BY_INODE : BY_BUILD_ID;
 	     identity < IDENTITY_COUNT; identity++) {

@@ -226,9 +226,9 @@ static void kernel_part_add(struct synthesis *synthesis, struct mapping_record m
 }
 
 /* The kernel takes 50 ms to list all its symbols, but the first of its code come early. */
-static uint64_t kernel_find_start(const char **anchor)
+static uint64_t kernel_find_start(const char *path, const char **anchor)
 {
-	FILE *symbols = fopen("/proc/kallsyms", "re");
+	FILE *symbols = fopen(path, "re");
 	uint64_t address = 0;
 	char line[1024];
 
@@ -285,7 +285,7 @@ static void kernel_modules_add(struct synthesis *synthesis)
 static void kernel_add(struct synthesis *synthesis, struct warnings *warnings)
 {
 	const char *anchor;
-	uint64_t start = kernel_find_start(&anchor);
+	uint64_t start = kernel_find_start("/proc/kallsyms", &anchor);
 	AUTO_FREE char *path = string_format("[kernel.kallsyms]%s", anchor ? anchor : "_text");
 	struct mapping_record mapping = { .start = start ? start : KERNEL_HALF,
 					  .length = start ? kernel_find_size() : KERNEL_HALF - 1,
@@ -298,6 +298,51 @@ static void kernel_add(struct synthesis *synthesis, struct warnings *warnings)
 	kernel_part_add(synthesis, mapping, "[kernel.kallsyms]", identify_kernel());
 	if (start)
 		kernel_modules_add(synthesis);
+}
+
+static void guest_part_add(struct synthesis *synthesis, uint32_t pid, uint64_t start, uint64_t size,
+			   uint64_t anchor_address, const char *path)
+{
+	size_t record =
+		record_begin(synthesis->out, PERF_RECORD_MMAP, PERF_RECORD_MISC_GUEST_KERNEL);
+
+	buffer_add_u32(synthesis->out, pid);
+	buffer_add_u32(synthesis->out, 0);
+	buffer_add(synthesis->out, (uint64_t[]){ start, size, anchor_address },
+		   3 * sizeof(uint64_t));
+	record_finish(synthesis, record, text_of(path));
+}
+
+static void guest_add(struct synthesis *synthesis, const struct guest_files *files, uint32_t pid)
+{
+	AUTO_FREE char *symbols = guest_proc_path(files, pid, "kallsyms");
+	AUTO_FREE char *list_path = guest_proc_path(files, pid, "modules");
+	AUTO_FREE char *list = list_path ? file_read_value("%s", list_path) : NULL;
+	AUTO_FREE char *name = guest_kernel_name(pid);
+	AUTO_VECTOR loaded_modules modules = { 0 };
+	const char *anchor = NULL;
+	uint64_t start = symbols ? kernel_find_start(symbols, &anchor) : 0;
+	AUTO_FREE char *path = string_format("%s%s", name, anchor ?: "");
+
+	loaded_modules_parse(text_of(list ?: ""), &modules);
+	vector_each(module, &modules) {
+		AUTO_FREE char *shown = string_format("[%.*s]", TEXT_ARGS(module->name));
+
+		guest_part_add(synthesis, pid, module->start, module->size, 0, shown);
+	}
+	if (start)
+		guest_part_add(synthesis, pid, start, KERNEL_SIZE_GUESS, start, path);
+}
+
+static void guests_add(struct synthesis *synthesis, const struct guest_files *files)
+{
+	AUTO_VECTOR number_list pids = { 0 };
+
+	if (files->mount)
+		folder_numbers(&pids, "", "%s", files->mount);
+	vector_push(&pids, USUAL_GUEST);
+	vector_each(pid, &pids)
+		guest_add(synthesis, files, *pid);
 }
 
 static void cgroup_add(struct synthesis *synthesis, const char *path, const char *name)
@@ -341,6 +386,7 @@ void capture_synthesize(struct capture *capture, struct buffer *out)
 		has_kernel |= !(*event)->attr.exclude_kernel;
 	if (has_kernel)
 		kernel_add(&synthesis, capture->options.warnings);
+	guests_add(&synthesis, &capture->options.guests);
 	if (synthesis.event->attr.cgroup && !(capture->options.unsynthesized & SYNTHESIS_CGROUPS))
 		cgroups_add(&synthesis);
 	if (!(capture->options.unsynthesized & SYNTHESIS_TASKS))

@@ -72,6 +72,22 @@ const struct option input_name_options[] = {
 	{ 0 },
 };
 
+#define GUEST_FIELD(field) OPTION_FIELD(struct guest_files, field)
+
+const struct option guest_file_options[] = {
+	{ 0, "guestkallsyms", "FILE", "A copy of a virtual machine's /proc/kallsyms.",
+	  GUEST_FIELD(kallsyms) },
+	{ 0, "guestmodules", "FILE", "A copy of its /proc/modules.", GUEST_FIELD(modules) },
+	{ 0, "guestvmlinux", "FILE", "Its kernel's image, in place of --guestkallsyms.",
+	  GUEST_FIELD(vmlinux) },
+	{ 0, "guestmount", "FOLDER",
+	  "For several: FOLDER/PID is the root of the one that process PID runs.",
+	  GUEST_FIELD(mount) },
+	{ 0, "guest-code", NULL, "A guest runs code of its host process, at the same addresses.",
+	  GUEST_FIELD(code_is_in_host) },
+	{ 0 },
+};
+
 const struct option input_filter_options[] = {
 	{ 'c', "comms", "LIST",
 	  "Only threads with these names. In a list of names, "

@@ -15,6 +15,8 @@ MUST_USE struct error *itrace_parse(void *settings, const char *value);
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];
 extern const struct option input_switch_options[];
+/* This table fills a struct guest_files. */
+extern const struct option guest_file_options[];
 /* Those of them that top has, without the letters that mean something else there. */
 extern const struct option input_live_options[];
 
@@ -34,6 +36,7 @@ MUST_USE struct error *input_add_label(void *settings, const char *value);
 #define INPUT_GROUPS_WITH(source_options, settings)                                                \
 	{ "Input", source_options, offsetof(settings, input) },                                    \
 		{ "Names and stacks", input_name_options, offsetof(settings, input) },             \
+		{ "Guests' names", guest_file_options, offsetof(settings, input.guests) },         \
 	{                                                                                          \
 		"Filters", input_filter_options, offsetof(settings, input)                         \
 	}

@@ -244,8 +244,7 @@ const struct command script_command = {
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "-a --all-cpus --addr2line --demangle-kernel --guest-code "
-			   "--guestkallsyms --guestmodules --guestmount --guestvmlinux "
+		.lacking = "-a --all-cpus --addr2line --demangle-kernel "
 			   "--merge-callchains --show-kernel-path --stitch-lbr --unwind-style --xed",
 		.runs_command = true,
 	},

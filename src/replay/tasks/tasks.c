@@ -2,6 +2,7 @@
 
 #include "format/wall.h"
 #include "replay/tasks/generated.h"
+#include "replay/tasks/guests.h"
 #include "replay/tasks/mappings.h"
 
 /* Samples can follow a thread's EXIT record, so it is forgotten only this many exits later. */
@@ -10,6 +11,7 @@
 
 struct process {
 	uint32_t pid, threads;
+	bool runs_guest;
 	struct space user, former;
 	struct generated generated;
 	struct maps_snapshot *maps; /* NULL after a change, until it is needed */
@@ -35,6 +37,7 @@ struct tasks {
 	struct strings names;
 	struct space kernel;
 	struct module *kernel_module;
+	struct guests guests;
 	uint64_t kernel_stamp, last_stamp;
 	uint32_t exited[EXITS_REMEMBERED];
 	size_t exit_count;
@@ -48,6 +51,8 @@ void maps_drop(struct maps_snapshot *maps)
 	space_free(&maps->kernel);
 	space_free(&maps->generated);
 	space_free(&maps->former);
+	space_free(&maps->guest_kernel);
+	space_free(&maps->guest_user);
 	free(maps);
 }
 
@@ -251,6 +256,10 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 {
 	if (mode == PERF_RECORD_MISC_KERNEL)
 		kernel_map(tasks, mapping_of_kernel(tasks->modules, tasks->header, record));
+	if (mode == PERF_RECORD_MISC_GUEST_KERNEL) {
+		guests_map(&tasks->guests, record);
+		tasks->kernel_stamp = ++tasks->last_stamp;
+	}
 	if (mode == PERF_RECORD_MISC_KERNEL || mode == PERF_RECORD_MISC_GUEST_KERNEL)
 		return;
 	struct process *process = thread_get(tasks, record->pid, record->tid)->process;
@@ -318,6 +327,17 @@ bool tasks_apply(struct tasks *tasks, const struct record *record, uint64_t time
 	}
 }
 
+static void snapshot_add_guest(struct tasks *tasks, struct process *process)
+{
+	if (modules_guest_files(tasks->modules)->code_is_in_host) {
+		process->maps->guest_user = space_copy(process->user);
+		process->maps->guest_kernel = space_copy(process->user);
+	} else {
+		process->maps->guest_kernel =
+			space_copy(guests_space(&tasks->guests, process->pid));
+	}
+}
+
 struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t time,
 		       unsigned mode)
 {
@@ -333,6 +353,8 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 	process_advance(tasks, process, time);
 	if (UNLIKELY(process->former.top) && mode == PERF_RECORD_MISC_USER)
 		space_free(&process_touch(process)->former);
+	if (UNLIKELY(mode_is_guest(mode)) && !process->runs_guest)
+		process_touch(process)->runs_guest = true;
 	if (UNLIKELY(!process->maps || process->maps->kernel_stamp != tasks->kernel_stamp)) {
 		process_touch(process)->maps = memory_resize(NULL, 1, sizeof(struct maps_snapshot));
 		*process->maps = (struct maps_snapshot){
@@ -344,6 +366,8 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 			tasks->kernel_stamp,
 			1,
 		};
+		if (process->runs_guest)
+			snapshot_add_guest(tasks, process);
 	}
 	return (struct task){ thread->comm, process->maps };
 }
@@ -374,7 +398,7 @@ struct tasks *tasks_new(const struct header *header, struct modules *modules,
 	struct tasks *tasks = NEW(struct tasks);
 
 	tasks->header = header;
-	tasks->modules = modules;
+	tasks->modules = tasks->guests.modules = modules;
 	tasks->options = options;
 	tasks->jits = (struct jit_context){ header, modules, &tasks->processes, options.live };
 	tasks->kernel_stamp = tasks->last_stamp = 1;
@@ -394,5 +418,6 @@ void tasks_free(struct tasks *tasks)
 	map_free(&tasks->processes);
 	strings_free(&tasks->names);
 	space_free(&tasks->kernel);
+	guests_free(&tasks->guests);
 	free(tasks);
 }

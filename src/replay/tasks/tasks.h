@@ -12,6 +12,8 @@ struct maps_snapshot {
 	uint64_t stamp; /* no other snapshot has it */
 	uint64_t kernel_stamp; /* shared by the snapshots with the same kernel */
 	size_t references;
+	/* Of the virtual machine that the process runs, once a sample has fallen in that. */
+	struct space guest_kernel, guest_user;
 };
 
 static inline struct maps_snapshot *maps_hold(struct maps_snapshot *maps)

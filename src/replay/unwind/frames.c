@@ -34,6 +34,10 @@ struct frame *frames_find_slowly(struct frames *frames, const struct maps_snapsh
 						maps_find(maps, in_kernel, address) :
 						NULL;
 
+	if (mode_is_guest(mode))
+		mapping = space_find(mode == PERF_RECORD_MISC_GUEST_USER ? maps->guest_user :
+									   maps->guest_kernel,
+				     address);
 	if (!mapping || !mapping->is_code)
 		return frames_get(frames, NULL, address, mode);
 	return frames_get(frames, mapping->module, address - mapping->start + mapping->offset,
