@@ -17,6 +17,7 @@ sources += files(
   'events/sched.c',
   'events/trace.c',
   'events/trace_live.c',
+  'events/tracepoints.c',
   'record/event_options.c',
   'record/list.c',
   'record/probe.c',

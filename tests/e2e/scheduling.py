@@ -45,9 +45,13 @@ FUNCTIONS = (
 
 
 class Tracepoints(Recording):
-    """A recording of `layouts`: for each tracepoint, its fields' types, names and packing."""
+    """A recording of `layouts`: for each tracepoint, its fields' types, names and packing.
 
-    def __init__(self, system, layouts, fields=0, **options):
+    `texts` has the print formats of some.
+    """
+
+    def __init__(self, system, layouts, fields=0, texts=None, **options):
+        self.texts = {"sched_switch": STATES} | (texts or {})
         self.layouts = {name: COMMON + own for name, own in layouts.items()}
         self.named = {
             name: Event(
@@ -67,7 +71,7 @@ class Tracepoints(Recording):
                 f"\tsigned:{int(packing in 'iq')};\n" + "\n" * (member == "common_pid")
             )
             offset += size
-        return text + f"\nprint fmt: {STATES if name == 'sched_switch' else chr(34) * 2}\n"
+        return text + f"\nprint fmt: {self.texts.get(name, chr(34) * 2)}\n"
 
     def fire(self, name, *values, root_tid=None, **sample):
         event = self.named[name]
@@ -153,7 +157,7 @@ def simulate(
     return data, tasks
 
 
-def nested_waits():
+def nested_waits(fields=0):
     """Two threads wait for a mutex, for 900 and 2,000 ns. One takes a spinlock meanwhile."""
     data = Tracepoints(
         "lock",
@@ -161,7 +165,7 @@ def nested_waits():
             "contention_begin": [("void *", "lock_addr", "Q"), ("unsigned int", "flags", "I")],
             "contention_end": [("void *", "lock_addr", "Q"), ("int", "ret", "i")],
         },
-        Field.CALLCHAIN,
+        Field.CALLCHAIN | fields,
     )
     data.mmap(-1, KERNEL_START, 1 << 20, "[kernel.kallsyms]_text", KERNEL_START, KERNEL)
     data.comm(5, "writer")
@@ -183,6 +187,7 @@ def nested_waits():
             lock,
             value,
             pid=tid,
+            cgroup=tid,
             time=time,
             ip=KERNEL_START,
             chain=[CONTEXT_KERNEL, *chain],

@@ -1,4 +1,4 @@
-"""lock contention, on programs and recordings whose contention is known."""
+"""lock, on programs and recordings whose contention is known."""
 
 import os
 import re
@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS
+from kernel_events import acquisitions
+from perfdata import Field, Type
 from recording import needs_root, wait_for
 from scheduling import FUNCTIONS, KERNEL_START, futex_waits, nested_waits
 
@@ -116,3 +118,46 @@ def test_bad_input_is_explained(perch, nested):
     assert "wait_total" in perch.fails(*nested, "-k", "total")
     message = perch.fails("lock", "contention", "--", "true", user=True)
     assert "root" in message and "--wall" in message
+
+
+@pytest.mark.parametrize("flags", ["", "-t", "-c", "-k wait_total -F acquired,wait_max -E 2"])
+def test_report_equals_perfs(perch, new_perf, flags):
+    Path("perf.data").write_bytes(acquisitions().file())
+    ours, theirs = (tool("lock", "report", *flags.split()).stderr for tool in (perch, new_perf))
+    assert len(ours.splitlines()) > 3 and ours == theirs
+
+
+def test_a_reader_that_waits_is_counted_once(perch):
+    waits = 6, 0xE0, "reader", 2, "acquire contended acquired release"
+    Path("perf.data").write_bytes(acquisitions(waits).file())
+    assert re.search(r"reader +1 +1 +100 ns", perch("lock", "report").stderr)
+
+
+def test_report_and_info_need_no_lockdep(perch, new_perf, nested):
+    ours, theirs = (tool("lock", "report").stderr for tool in (perch, new_perf))
+    figures = [[line[20:] for line in text.splitlines() if line.endswith("s ")]
+               for text in (ours, theirs)]
+    assert len(figures[0]) == 2 and figures[0] == figures[1] and " 0xa0 " in ours
+    for flags in (), ("-t",), ("-m",):
+        ours, theirs = (tool("lock", "info", *flags).stderr for tool in (perch, new_perf))
+        listed = ours.partition("perch: warning")[0]
+        assert theirs.endswith(listed) and listed.count("\n") > 2
+    assert perch("lock", "script").stdout == perch("script").stdout
+    assert perch("lock", "report", "-D").stdout == perch("report", "-D").stdout
+
+
+def test_frames_are_skipped(perch, nested):
+    result = perch(*nested, "-x;", "-q", "-Y", "mutex", "--stack-skip", "3", "-M", "64")
+    assert result.stderr == "; ".join([*MUTEX[:5], "vfs_write+0x10\n"])
+
+
+def test_waits_are_summed_and_filtered_by_cgroup(perch, nested):
+    assert "--all-cgroups" in perch.fails(*nested, "--lock-cgroup")
+    data = nested_waits(Field.CGROUP)
+    for tid, path in (6, b"/jobs/batch\0"), (5, b"/\0"):
+        data.side_band(Type.CGROUP, data.words([tid]) + path)
+    data.records = data.records[-2:] + data.records[:-2]
+    Path("perf.data").write_bytes(data.file())
+    flags = *nested, "-x;", "-F", "wait_total"
+    assert table(perch(*flags, "--lock-cgroup")) == [["2000", "/jobs/batch"], ["950", "/"]]
+    assert table(perch(*flags, "-G", "jobs/batch,other")) == [["2000", *MUTEX[4:]]]

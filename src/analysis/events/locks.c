@@ -3,16 +3,24 @@
 #include <errno.h>
 #include <linux/futex.h>
 
+#include "binary/kallsyms.h"
 #include "replay/addresses.h"
 
 enum {
 	USE_BEGIN,
-	USE_END
+	USE_END,
+	USE_ACQUIRE, /* only lockdep has it */
+	USE_CGROUP, /* no tracepoint: a record that names one */
 };
 
 static const struct payload_use kernel_uses[] = {
 	{ "lock:contention_begin", "lock_addr flags" },
 	{ "lock:contention_end", "lock_addr ret" },
+	{ 0 },
+}, lockdep_uses[] = {
+	{ "lock:lock_contended", "lockdep_addr ?flags name" },
+	{ "lock:lock_acquired", "lockdep_addr ?flags name" },
+	{ "lock:lock_acquire", "lockdep_addr ?flags name" },
 	{ 0 },
 }, futex_uses[] = {
 	{ "syscalls:sys_enter_futex", "uaddr op" },
@@ -39,22 +47,16 @@ static const char lock_functions[] =
 	"do_raw_ queued_ native_queued_ pv_queued_ resilient_queued_ mutex_ ww_mutex_ down rwsem_ "
 	"rwbase_ rt_mutex_ rt_spin_ rt_read_ rt_write_ rtlock_ percpu_down_ percpu_rwsem_";
 
-/* What a worker hands on. After a start come four strings: comm, symbol, caller and stack. */
+/*
+ * What a worker hands on. Four strings follow, unless it is an end: comm, symbol, caller and stack.
+ * For a cgroup, only its path does.
+ */
 struct note {
 	uint64_t time, address;
 	int64_t value;
 	uint32_t pid, tid, cpu, use;
-	uint64_t root_tid;
+	uint64_t root_tid, cgroup;
 };
-
-static bool function_takes_locks(const char *name)
-{
-	name += strspn(name, "_");
-	for (struct text rest = text_of(lock_functions), start; text_word(&rest, &start);)
-		if (!strncmp(name, start.data, start.length))
-			return true;
-	return false;
-}
 
 static void entry_format(const struct stack_entry *entry, bool with_offset, struct buffer *out)
 {
@@ -74,14 +76,15 @@ static void entry_format(const struct stack_entry *entry, bool with_offset, stru
 static bool stack_note(const struct locks *locks, const struct stack *stack, struct buffer *out)
 {
 	bool passes = !locks->function;
-	size_t first = 0;
+	size_t first = MIN_OF(locks->stack_skip, stack->count - !!stack->count);
 
 	for (; first + 1 < stack->count; first++) {
 		struct frame *frame = stack->entries[first].frame;
 		const struct symbol *symbol = frame_symbol(frame);
 
 		if (frame->mode != PERF_RECORD_MISC_KERNEL ||
-		    !(locks->of_futexes || (symbol && function_takes_locks(symbol->raw_name))))
+		    !(locks->of_futexes ||
+		      (symbol && kernel_function_is_among(symbol->raw_name, lock_functions))))
 			break;
 	}
 	if (stack->count)
@@ -126,7 +129,8 @@ static void sample_note(void *self, struct worker *worker, const struct sample_c
 			     sample->tid,
 			     sample->cpu,
 			     (uint32_t)payload->use,
-			     payload_root_tid(payload, sample) };
+			     payload_root_tid(payload, sample),
+			     sample->cgroup };
 
 	if (note.use == USE_BEGIN && locks->of_futexes && !futex_waits(note.value))
 		return;
@@ -135,6 +139,11 @@ static void sample_note(void *self, struct worker *worker, const struct sample_c
 		return;
 	buffer_add_printable(out, text_of(context->task.comm));
 	buffer_add_char(out, 0);
+	if (locks->is_lockdep) {
+		buffer_add_printable(out, tracing_field_bytes(payload->fields[2], sample));
+		buffer_fill(out, 0, 3);
+		return;
+	}
 	if (locks->key >= LOCKS_BY_ADDRESS || locks->locks) {
 		struct sample_context owner = *context;
 
@@ -149,6 +158,30 @@ static void sample_note(void *self, struct worker *worker, const struct sample_c
 	buffer_add_char(out, 0);
 	if (!stack_note(locks, worker_stack(worker, context, sample), out))
 		out->length = start;
+}
+
+static void cgroup_note(void *self, struct worker *worker, const struct sample_context *context,
+			const struct sample *sample)
+{
+	struct cursor in = record_body(&context->record);
+
+	(void)self;
+	(void)sample;
+	if (context->record.type != PERF_RECORD_CGROUP)
+		return;
+	struct note note = { .use = USE_CGROUP, .cgroup = cursor_u64(&in) };
+
+	buffer_add(worker->out, &note, sizeof(note));
+	buffer_add_printable(worker->out, cursor_text(&in));
+	buffer_add_char(worker->out, 0);
+}
+
+/* Without the slashes at its ends. */
+static struct text cgroup_bare(struct text path)
+{
+	path = text_after(path, text_starts(path, "/"));
+	path.length -= text_ends(path, "/");
+	return path;
 }
 
 /* "rwsem" stands for "rwsem:R" and "rwsem:W". */
@@ -175,7 +208,7 @@ struct error *locks_check_types(const char *types)
 
 static bool wait_passes(const struct locks *locks, const struct locks_row *wait)
 {
-	bool has_type = !locks->types, has_lock = !locks->locks;
+	bool has_type = !locks->types, has_lock = !locks->locks, has_cgroup = !locks->cgroups;
 	struct text rest, wanted;
 	uint64_t address;
 
@@ -184,14 +217,18 @@ static bool wait_passes(const struct locks *locks, const struct locks_row *wait)
 	for (rest = text_of(locks->locks ?: ""); text_split(&rest, ',', &wanted);)
 		has_lock |= text_is(wanted, wait->symbol) ||
 			    (text_number(wanted, 16, &address) && address == wait->address);
-	return has_type && has_lock;
+	for (rest = text_of(locks->cgroups ?: ""); text_split(&rest, ',', &wanted);)
+		has_cgroup |= text_equal(cgroup_bare(wanted), cgroup_bare(text_of(wait->cgroup)));
+	return has_type && has_lock && has_cgroup;
 }
 
-static void wait_count(struct locks *locks, const struct locks_row *wait, uint64_t span)
+static struct locks_row *row_get(struct locks *locks, const struct locks_row *wait)
 {
 	const uint64_t keys[][3] = {
 		[LOCKS_BY_CALLER] = { (uintptr_t)wait->caller, (uintptr_t)wait->type },
 		[LOCKS_BY_THREAD] = { wait->tid },
+		[LOCKS_BY_CGROUP] = { (uintptr_t)wait->cgroup },
+		[LOCKS_BY_NAME] = { (uintptr_t)wait->symbol, *wait->symbol ? 0 : wait->address },
 		[LOCKS_BY_ADDRESS] = { wait->address, locks->of_futexes ? wait->pid : 0 },
 		[LOCKS_BY_STACK] = { wait->address, wait->pid, (uintptr_t)wait->stack },
 	};
@@ -200,59 +237,91 @@ static void wait_count(struct locks *locks, const struct locks_row *wait, uint64
 
 	if (number == locks->rows.count)
 		vector_push(&locks->rows, *wait);
-	struct locks_row *row = &locks->rows.items[number];
-
-	row->shortest = row->count++ ? MIN_OF(row->shortest, span) : span;
-	row->longest = MAX_OF(row->longest, span);
-	row->total += span;
+	return &locks->rows.items[number];
 }
 
+/* With lockdep, it is an attempt to take a lock, which need not wait. */
 struct wait {
 	uint64_t start;
+	bool has_started, is_counted; /* the latter as an acquisition */
 	struct locks_row row;
 };
+
+static void wait_end(struct locks *locks, const struct wait *wait, const struct note *end)
+{
+	locks->unfinished -= wait->has_started;
+	/* With EAGAIN, the futex had changed, and there was no wait. */
+	if ((locks->of_futexes && end->value == -EAGAIN) || !wait_passes(locks, &wait->row))
+		return;
+	struct locks_row *row = row_get(locks, &wait->row);
+	uint64_t span = end->time - MIN_OF(wait->start, end->time);
+
+	row->acquired += !wait->is_counted;
+	if (wait->has_started)
+		time_sum_add(&row->waits, span);
+}
+
+static struct locks_row row_decode(struct locks *locks, const struct note *note, struct cursor *in)
+{
+	struct locks_row row = { .address = note->address, .pid = note->pid, .tid = note->tid };
+	const char **texts[] = { &row.comm, &row.symbol, &row.caller, &row.stack };
+
+	for (size_t i = 0; i < COUNT_OF(texts); i++)
+		*texts[i] = strings_intern(&locks->texts, cursor_text(in));
+	row.type = locks->of_futexes ? "futex" : type_name((uint64_t)note->value);
+	row.cgroup = map_get(&locks->cgroup_paths, note->cgroup) ?: "unknown";
+	map_insert(&locks->comms, row.tid)->pointer = (char *)row.comm;
+	map_insert(&locks->symbols, row.address)->pointer = (char *)row.symbol;
+	return row;
+}
+
+/* `wait` is what the thread has going on with the lock, and may be new and zeroed. */
+static void wait_begin(struct locks *locks, struct wait *wait, const struct note *note,
+		       struct locks_row row)
+{
+	/* A mutex starts twice: when it spins, and when it sleeps. */
+	if (note->use == USE_BEGIN && wait->has_started && !locks->of_futexes)
+		return;
+	locks->unfinished += (note->use == USE_BEGIN) - wait->has_started;
+	wait->start = note->time;
+	wait->has_started = note->use == USE_BEGIN;
+	wait->row = row;
+	if (note->use != USE_ACQUIRE)
+		return;
+	/* No end need follow a successful try, or a reader. */
+	wait->is_counted = note->value;
+	if (wait->is_counted)
+		row_get(locks, &row)->acquired++;
+}
 
 static struct error *notes_follow(void *context, struct buffer *out)
 {
 	struct locks *locks = context;
-	bool is_futex = locks->of_futexes;
 
 	for (struct cursor in = cursor_of(out->data, out->length); in.left;) {
 		struct note note;
 
 		memcpy(&note, cursor_bytes(&in, sizeof(note)), sizeof(note));
-		/* One wait in the kernel can hold another. All idle tasks have the tid 0. */
-		uint64_t key = hash_pair(note.root_tid ?: ~(uint64_t)note.cpu,
-					 is_futex ? 0 : note.address);
-		struct wait *wait = map_get(&locks->waits, key);
-
-		if (note.use == USE_END) {
-			/* With EAGAIN, the futex had changed, and there was no wait. */
-			if (wait && !(is_futex && note.value == -EAGAIN) &&
-			    wait_passes(locks, &wait->row))
-				wait_count(locks, &wait->row,
-					   note.time - MIN_OF(wait->start, note.time));
-			map_remove(&locks->waits, key);
-			free(wait);
+		if (note.use == USE_CGROUP) {
+			map_insert(&locks->cgroup_paths, note.cgroup)->pointer =
+				(char *)strings_intern(&locks->texts, cursor_text(&in));
 			continue;
 		}
-		struct wait next = {
-			note.time, { .address = note.address, .pid = note.pid, .tid = note.tid }
-		};
-		const char **texts[] = { &next.row.comm, &next.row.symbol, &next.row.caller,
-					 &next.row.stack };
+		/* One wait in the kernel can hold another. All idle tasks have the tid 0. */
+		uint64_t key = hash_pair(note.root_tid ?: ~(uint64_t)note.cpu,
+					 locks->of_futexes ? 0 : note.address);
+		struct wait *wait = map_get(&locks->waits, key);
 
-		for (size_t i = 0; i < COUNT_OF(texts); i++)
-			*texts[i] = strings_intern(&locks->texts, cursor_text(&in));
-		next.row.type = is_futex ? "futex" : type_name((uint64_t)note.value);
-		/* A mutex starts twice: when it spins, and when it sleeps. */
-		if (wait && !is_futex)
-			continue;
-		if (!wait)
-			map_insert(&locks->waits, key)->pointer = wait = NEW(struct wait);
-		*wait = next;
+		if (note.use != USE_END) {
+			if (!wait)
+				map_insert(&locks->waits, key)->pointer = wait = NEW(struct wait);
+			wait_begin(locks, wait, &note, row_decode(locks, &note, &in));
+		} else if (wait) {
+			wait_end(locks, wait, &note);
+			map_remove(&locks->waits, key);
+			free(wait);
+		}
 	}
-	locks->unfinished = locks->waits.entries.count;
 	return NULL;
 }
 
@@ -261,6 +330,7 @@ struct sink locks_sink(struct locks *locks)
 	return (struct sink){ .context = locks,
 			      .needs = SINK_DATA_MAPS | (locks->of_futexes ? 0 : SINK_KERNEL_NAMES),
 			      .take_sample = sample_note,
+			      .take_record = cgroup_note,
 			      .emit = notes_follow };
 }
 
@@ -268,7 +338,21 @@ struct error *locks_open(struct locks *locks, const struct header *header)
 {
 	const struct payload_use *uses = locks->of_futexes ? futex_uses : kernel_uses;
 
+	if (locks->prefers_lockdep) {
+		TRY(payloads_bind(&locks->payloads, header, lockdep_uses));
+		locks->is_lockdep = locks->payloads.present & 1 << USE_ACQUIRE;
+		if (locks->is_lockdep)
+			return NULL;
+		payloads_free(&locks->payloads);
+		locks->payloads = (struct payloads){ 0 };
+	}
 	TRY(payloads_bind(&locks->payloads, header, uses));
+	vector_each(event, &header->events)
+		if ((locks->cgroups || locks->key == LOCKS_BY_CGROUP) &&
+		    payload_of(&locks->payloads, *event) &&
+		    !((*event)->attr.sample_type & PERF_SAMPLE_CGROUP))
+			return error_new("the recording has no cgroups; make one with 'perch lock "
+					 "record --all-cgroups'");
 	if (locks->payloads.present != (1 << USE_BEGIN | 1 << USE_END))
 		return error_new(
 			"the recording lacks %s or %s; make one with 'perch lock record%s'",
@@ -281,6 +365,9 @@ void locks_free(struct locks *locks)
 	vector_each(entry, &locks->waits.entries)
 		free(entry->pointer);
 	map_free(&locks->waits);
+	map_free(&locks->comms);
+	map_free(&locks->symbols);
+	map_free(&locks->cgroup_paths);
 	vector_free(&locks->rows);
 	payloads_free(&locks->payloads);
 	strings_free(&locks->texts);

@@ -2,8 +2,10 @@
 
 #include "base/os/file.h"
 #include "cmd/commands.h"
+#include "cmd/events/tracepoints.h"
 #include "cmd/record/scratch.h"
 #include "cmd/report/input_options.h"
+#include "cmd/report/inspect.h"
 #include "view/events/locks.h"
 #include "view/spool.h"
 
@@ -37,8 +39,11 @@ struct settings {
 	struct locks_style style;
 	struct target_options target;
 	const char *output;
-	bool is_live, by_thread, by_address;
-	uint64_t stack_depth;
+	struct inspect_settings inspect;
+	bool is_live, by_thread, by_address, by_cgroup, by_name;
+	bool lists_threads, lists_instances; /* of `lock info` */
+	bool always; /* takes the flags that change nothing */
+	uint64_t stack_depth, map_size;
 } DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
@@ -48,6 +53,7 @@ static const struct option output_options[] = {
 	  FIELD_OF(locks.of_futexes) },
 	{ 't', "threads", NULL, "Sum up by thread.", FIELD_OF(by_thread) },
 	{ 'l', "lock-addr", NULL, "Sum up by lock.", FIELD_OF(by_address) },
+	{ 0, "lock-cgroup", NULL, "Sum up by cgroup.", FIELD_OF(by_cgroup) },
 	{ 'k', "key", "FIELD",
 	  "Sort by contended, wait_total (the default), wait_max, wait_min or avg_wait.",
 	  FIELD_OF(style.sort) },
@@ -56,15 +62,45 @@ static const struct option output_options[] = {
 	{ 'v', "verbose", NULL, "Show a stack under each row.", FIELD_OF(style.shows_stacks) },
 	{ 0, "max-stack", "N", "Show this many frames (8, and 32 with --user).",
 	  FIELD_OF(stack_depth) },
+	{ 0, "stack-skip", "N", "Never take one of the first N frames for the caller.",
+	  FIELD_OF(locks.stack_skip) },
 	{ 'Y', "type-filter", "LIST", "Only these types, such as spinlock, mutex or rwsem:W.",
 	  FIELD_OF(locks.types) },
 	{ 'L', "lock-filter", "LIST", "Only the locks with these addresses or names.",
 	  FIELD_OF(locks.locks) },
 	{ 'S', "callstack-filter", "TEXT", "Only the waits under a function whose name holds this.",
 	  FIELD_OF(locks.function) },
+	{ 'G', "cgroup-filter", "LIST", "Only the waits in these cgroups.",
+	  FIELD_OF(locks.cgroups) },
 	{ 'x', "field-separator", "TEXT",
 	  "Put this between columns, and give times in nanoseconds.", FIELD_OF(style.separator) },
-	{ 'q', "quiet", NULL, "Leave out the headings.", FIELD_OF(style.is_quiet) },
+	{ 0 },
+};
+
+static const struct option report_options[] = {
+	{ 'k', "key", "FIELD",
+	  "Sort by acquired (the default), contended, avg_wait, wait_total, wait_max or wait_min.",
+	  FIELD_OF(style.sort) },
+	{ 'F', "field", "LIST", "Show these of them.", FIELD_OF(style.fields) },
+	{ 't', "threads", NULL, "Sum up by thread.", FIELD_OF(by_thread) },
+	{ 'c', "combine-locks", NULL, "Sum up the locks that have the same name.",
+	  FIELD_OF(by_name) },
+	{ 'E', "entries", "N", "Show only the first N rows.", FIELD_OF(style.entries) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(always) },
+	{ 0 },
+};
+
+static const struct option info_options[] = {
+	{ 't', "threads", NULL, "List only the threads.", FIELD_OF(lists_threads) },
+	{ 'm', "map", NULL, "List only the locks.", FIELD_OF(lists_instances) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(always) },
+	{ 0 },
+};
+
+static const struct option shared_options[] = {
+	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
+	  FIELD_OF(inspect.dump) },
+	{ 'q', "quiet", NULL, "Leave out the headings and remarks.", FIELD_OF(style.is_quiet) },
 	{ 0, "output", "FILE", "Write here, and not to standard error.", FIELD_OF(output) },
 	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
 	{ 0, "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
@@ -79,8 +115,22 @@ static const struct option live_options[] = {
 	{ 'C', "cpu", "LIST", "Measure these CPUs.", FIELD_OF(target.cpus) },
 	{ 'p', "pid", "LIST", "Measure these processes.", FIELD_OF(target.pids) },
 	{ 0, "tid", "LIST", "Measure these threads.", FIELD_OF(target.tids) },
+	{ 'M', "map-nr-entries", "N", "Accepted, as by perf. perch's tables grow as needed.",
+	  FIELD_OF(map_size) },
 	{ 0 },
 };
+
+static void text_format(struct settings *settings, struct buffer *out)
+{
+	if (!settings->lists_threads && !settings->lists_instances)
+		locks_format(&settings->locks, &settings->style, out);
+	if (settings->lists_threads)
+		locks_format_threads(&settings->locks, out);
+	if (settings->lists_threads && settings->lists_instances)
+		buffer_add_char(out, '\n');
+	if (settings->lists_instances)
+		locks_format_instances(&settings->locks, out);
+}
 
 static struct error *table_write(struct settings *settings, struct atomic_file *file,
 				 struct warnings *warnings)
@@ -88,8 +138,12 @@ static struct error *table_write(struct settings *settings, struct atomic_file *
 	struct locks *locks = &settings->locks;
 	AUTO_INPUT struct input input = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
+	bool is_done = false;
 
 	TRY(input_open(&input, &settings->input, warnings, &terminal_progress));
+	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
+	if (is_done)
+		return NULL;
 	if (settings->output)
 		TRY(input_check_output(&input, settings->output));
 	TRY(locks_open(locks, input.header));
@@ -104,6 +158,7 @@ static struct error *table_write(struct settings *settings, struct atomic_file *
 			     "%lu events were lost, so waits are missing, or too long; use 'perch "
 			     "lock record' with a larger -m",
 			     lost);
+	warnings = settings->style.is_quiet ? NULL : warnings;
 	if (locks->unfinished)
 		warnings_add(warnings,
 			     "%lu waits had not ended when the recording did, and are left out",
@@ -111,7 +166,7 @@ static struct error *table_write(struct settings *settings, struct atomic_file *
 	if (!locks->rows.count)
 		warnings_add(warnings, "no wait for a %s was found",
 			     locks->of_futexes ? "futex" : "lock of the kernel's");
-	locks_format(locks, &settings->style, &out);
+	text_format(settings, &out);
 	if (!settings->output)
 		return spool_write(STDERR_FILENO, "standard error", &out);
 	return spool_publish(file, &out);
@@ -127,8 +182,8 @@ static struct error *contention_run(void *context, struct invocation *invocation
 	bool is_live = settings->is_live || *invocation->operands || target->all_cpus ||
 		       target->cpus || target->pids || target->tids;
 
-	if (settings->by_thread && settings->by_address)
-		return error_new("-t and -l each choose the rows; give one of them");
+	if (settings->by_thread + settings->by_address + settings->by_cgroup > 1)
+		return error_new("-t, -l and --lock-cgroup each choose the rows; give one of them");
 	if (is_live && settings->input.path)
 		return error_new("-i reads a recording, so there is nothing to measure; leave one "
 				 "of them out");
@@ -136,6 +191,7 @@ static struct error *contention_run(void *context, struct invocation *invocation
 	TRY(locks_check_types(locks->types ?: ""));
 	locks->key = settings->by_thread  ? LOCKS_BY_THREAD :
 		     settings->by_address ? LOCKS_BY_ADDRESS :
+		     settings->by_cgroup  ? LOCKS_BY_CGROUP :
 		     locks->of_futexes    ? LOCKS_BY_STACK :
 					    LOCKS_BY_CALLER;
 	settings->style.shows_stacks |= locks->key == LOCKS_BY_STACK;
@@ -148,6 +204,8 @@ static struct error *contention_run(void *context, struct invocation *invocation
 			*(const struct record_settings *)record_command.defaults;
 
 		record.target = *target;
+		if (settings->by_cgroup || locks->cgroups)
+			record.capture.sampling.fields |= PERF_SAMPLE_CGROUP;
 		TRY(scratch_record(&scratch, &record,
 				   locks->of_futexes ? futex_words : kernel_words, invocation));
 		settings->input.path = scratch.path;
@@ -155,7 +213,32 @@ static struct error *contention_run(void *context, struct invocation *invocation
 	return table_write(settings, &file, invocation->warnings);
 }
 
-static void contention_release(void *settings)
+static struct error *report_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
+
+	if (settings->by_thread && settings->by_name)
+		return error_new("-t and -c each choose the rows; give one of them");
+	TRY(locks_style_check(&settings->style));
+	settings->locks.key = settings->by_thread ? LOCKS_BY_THREAD :
+			      settings->by_name   ? LOCKS_BY_NAME :
+						    LOCKS_BY_ADDRESS;
+	if (settings->output)
+		TRY(atomic_file_open(&file, settings->output, 0666));
+	return table_write(settings, &file, invocation->warnings);
+}
+
+static struct error *info_run(void *context, struct invocation *invocation)
+{
+	struct settings *settings = context;
+
+	if (!settings->lists_threads && !settings->lists_instances)
+		settings->lists_threads = settings->lists_instances = true;
+	return report_run(settings, invocation);
+}
+
+static void lock_release(void *settings)
 {
 	locks_free(&((struct settings *)settings)->locks);
 }
@@ -182,12 +265,13 @@ static const struct command contention_command = {
 	.syntax = {
 		.command = "lock contention",
 		.groups = (const struct option_group[]){
-			{ "Output", output_options },
+			{ "Table", output_options },
+			{ "Output and names", shared_options },
 			{ "Input", input_file_options, offsetof(struct settings, input) },
 			{ "Without a recording", live_options },
 			{ 0 },
 		},
-		.lacking = "-D --dump-raw-trace -G --cgroup-filter -M --map-nr-entries -o --lock-owner --lock-cgroup --stack-skip",
+		.lacking = "-J --inject-delay -o --lock-owner",
 		.runs_command = true,
 	},
 	.summary = "Show who waited for which lock, and for how long.",
@@ -195,15 +279,43 @@ static const struct command contention_command = {
 	.settings_size = sizeof(struct settings),
 	.defaults = &(const struct settings){ .style = { "wait_total", "contended,wait_total,wait_max,avg_wait" } },
 	.run = contention_run,
-	.release = contention_release,
+	.release = lock_release,
 };
 
+static const struct settings report_defaults = {
+	.locks.prefers_lockdep = true,
+	.style = { "acquired", "acquired,contended,avg_wait,wait_total,wait_max,wait_min",
+		   .is_report = true },
+};
+
+#define LISTING(name, about)                                                                       \
+	&(const struct command)                                                                    \
+	{                                                                                          \
+		.syntax = { .command = "lock " #name,                                              \
+			    .groups =                                                              \
+				    (const struct option_group[]){                                 \
+					    { "Table", name##_options },                           \
+					    { "Output and names", shared_options },                \
+					    { "Input", input_file_options,                         \
+					      offsetof(struct settings, input) },                  \
+					    { 0 } } },                                             \
+		.summary = (about), .settings_size = sizeof(struct settings),                      \
+		.defaults = &report_defaults, .run = name##_run, .release = lock_release,          \
+	}
+
 const struct command lock_command = {
-	.syntax = { .command = "lock", .lacking = "info report script" },
+	.syntax.command = "lock",
 	.summary = "Show waits for the kernel's locks, or for a program's.",
 	.operands = "COMMAND",
 	.examples = "perch lock contention -- make -j8\n"
 		    "perch lock contention --user -p 1234 -- sleep 10",
 	.subcommands =
-		(const struct command *const[]){ &lock_record_command, &contention_command, NULL },
+		(const struct command *const[]){
+			&lock_record_command,
+			&contention_command,
+			LISTING(report, "Show how often each lock was taken, and waited for."),
+			LISTING(info, "List the recording's threads and locks."),
+			SCRIPT_ALIAS("lock"),
+			NULL,
+		},
 };

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "cmd/commands.h"
+#include "cmd/events/tracepoints.h"
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
 #include "view/events/schedule.h"
@@ -260,12 +261,6 @@ static struct error *sched_record_run(void *settings, struct invocation *invocat
 				invocation);
 }
 
-static struct error *sched_script_run(void *settings, struct invocation *invocation)
-{
-	(void)settings;
-	return command_run(&script_command, invocation->operands, invocation);
-}
-
 static void sched_release(void *settings)
 {
 	schedule_text_free(&((struct settings *)settings)->text);
@@ -311,13 +306,7 @@ const struct command sched_command = {
 				 "Show each turn on a CPU, with the wait before it."),
 			ANALYSIS("map", map_options, map_run,
 				 "Show what each CPU runs, switch by switch."),
-			&(const struct command){
-				.syntax.command = "sched script",
-				.summary = "The same as 'perch script'.",
-				.run = sched_script_run,
-				.operands = "",
-				.passes_flags_on = true,
-			},
+			SCRIPT_ALIAS("sched"),
 			NULL,
 		},
 };

@@ -5,13 +5,17 @@
 
 #define PAYLOAD_FIELD_LIMIT 8
 
-/* A tracepoint, as "system:name", and the fields that are wanted of it, between spaces. */
+/*
+ * A tracepoint, as "system:name", and the fields that are wanted of it, between spaces.
+ * One that starts with "?" may be missing, and is then NULL.
+ */
 struct payload_use {
 	const char *event, *fields;
 };
 
 struct payload {
 	int use; /* its place among the uses, or -1 */
+	bool is_big_endian;
 	const struct tracing_field *fields[PAYLOAD_FIELD_LIMIT];
 };
 
@@ -27,6 +31,14 @@ struct payloads {
 MUST_USE struct error *payloads_bind(struct payloads *payloads, const struct header *header,
 				     const struct payload_use *uses);
 void payloads_free(struct payloads *payloads);
+
+/*
+ * The text of a sample from after `label` until `end` or its own end, for a value that only the
+ * tracepoint's print format can name. It is printable, and the caller frees it. NULL if there is
+ * none. This is slow, and for one thread.
+ */
+char *payload_text_between(struct payloads *payloads, const struct event *event,
+			   const struct sample *sample, const char *label, const char *end);
 
 /* NULL for an event that is not used. */
 static inline const struct payload *payload_of(const struct payloads *payloads,
@@ -52,7 +64,7 @@ static inline uint32_t payload_root_tid(const struct payload *payload, const str
 {
 	struct tracing_field field = { .offset = 4,
 				       .size = 4,
-				       .is_big_endian = payload->fields[0]->is_big_endian };
+				       .is_big_endian = payload->is_big_endian };
 
 	return (uint32_t)tracing_field_number(&field, sample);
 }

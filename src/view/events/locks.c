@@ -1,6 +1,9 @@
 #include "view/events/locks.h"
 
+#define NAME_WIDTH 20
+
 enum figure {
+	FIGURE_ACQUIRED,
 	FIGURE_COUNT,
 	FIGURE_TOTAL,
 	FIGURE_LONGEST,
@@ -12,8 +15,8 @@ enum figure {
 static const struct {
 	const char *name, *heading;
 } figures[] = {
-	{ "contended", "contended" }, { "wait_total", "total wait" }, { "wait_max", "max wait" },
-	{ "wait_min", "min wait" },   { "avg_wait", "avg wait" },
+	{ "acquired", "acquired" }, { "contended", "contended" }, { "wait_total", "total wait" },
+	{ "wait_max", "max wait" }, { "wait_min", "min wait" },   { "avg_wait", "avg wait" },
 };
 
 static enum figure figure_find(struct text name)
@@ -31,9 +34,10 @@ struct error *locks_style_check(const struct locks_style *style)
 
 	do {
 		if (figure_find(name) == FIGURE_NONE)
-			return error_new("'%.*s' is not one of contended, wait_total, wait_max, "
-					 "wait_min and avg_wait",
-					 TEXT_ARGS(name));
+			return error_new(
+				"'%.*s' is not one of acquired, contended, wait_total, wait_max, "
+				"wait_min and avg_wait",
+				TEXT_ARGS(name));
 	} while (text_split(&rest, ',', &name));
 	if (style->separator && (!*style->separator || strpbrk(style->separator, ":+._")))
 		return error_new("-x: a separator cannot be empty, or hold what names do: ':', "
@@ -43,9 +47,13 @@ struct error *locks_style_check(const struct locks_style *style)
 
 static uint64_t figure_of(const struct locks_row *row, enum figure figure)
 {
-	return (uint64_t[]){
-		row->count, row->total, row->longest, row->shortest, row->total / row->count, 0
-	}[figure];
+	return (uint64_t[]){ row->acquired,
+			     row->waits.count,
+			     row->waits.total,
+			     row->waits.longest,
+			     row->waits.shortest,
+			     row->waits.total / (row->waits.count ?: 1),
+			     0 }[figure];
 }
 
 static int row_compare(const void *a, const void *b, void *figure)
@@ -53,9 +61,9 @@ static int row_compare(const void *a, const void *b, void *figure)
 	const struct locks_row *left = a, *right = b;
 
 	return COMPARE(figure_of(right, *(enum figure *)figure), figure_of(left, *(enum figure *)figure)) ?:
-		       COMPARE(right->total, left->total)     ?:
-		       COMPARE(left->address, right->address) ?:
-								strcmp(left->stack, right->stack);
+		       COMPARE(right->waits.total, left->waits.total) ?:
+		       COMPARE(left->address, right->address)         ?:
+		       strcmp(left->stack, right->stack);
 }
 
 static void span_format(uint64_t span, struct buffer *out)
@@ -104,21 +112,55 @@ static void cell_add(const struct locks_style *style, int width, struct buffer *
 	cell_end(style, start, width, out);
 }
 
-/* Without a row, the headings. */
-static void row_format(const struct locks *locks, const struct locks_style *style,
-		       const struct locks_row *row, struct buffer *out)
+/* Without a row, these give the headings. */
+static void figures_format(const struct locks_style *style, int count_width,
+			   const struct locks_row *row, struct buffer *out)
 {
-	for (struct text rest = text_of(style->fields), name; text_split(&rest, ',', &name);) {
+	/* As in perf, a report always shows what it is sorted by. No name holds another. */
+	AUTO_FREE char *fields = style->is_report && !strstr(style->fields, style->sort) ?
+					 string_format("%s,%s", style->fields, style->sort) :
+					 string_copy(style->fields);
+
+	for (struct text rest = text_of(fields), name; text_split(&rest, ',', &name);) {
 		enum figure figure = figure_find(name);
 		size_t start = out->length;
 
 		if (!row)
 			buffer_add_string(out, figures[figure].heading);
-		else if (figure == FIGURE_COUNT || style->separator)
+		else if (figure <= FIGURE_COUNT || style->separator)
 			buffer_format(out, "%lu", figure_of(row, figure));
 		else
 			span_format(figure_of(row, figure), out);
-		cell_end(style, start, figure == FIGURE_COUNT ? 10 : 13, out);
+		cell_end(style, start, figure <= FIGURE_COUNT ? count_width : 13, out);
+	}
+}
+
+static void report_row_format(const struct locks *locks, const struct locks_style *style,
+			      const struct locks_row *row, struct buffer *out)
+{
+	const char *name = !row ? "Name" : locks->key == LOCKS_BY_THREAD ? row->comm : row->symbol;
+
+	if (!*name)
+		buffer_format(out, "%#*lx", NAME_WIDTH, row->address);
+	else if (strlen(name) < NAME_WIDTH)
+		buffer_format(out, "%*s", NAME_WIDTH, name);
+	else
+		buffer_format(out, " %.*s...", NAME_WIDTH - 4, name);
+	figures_format(style, 11, row, out);
+	buffer_add_char(out, ' ');
+}
+
+static void row_format(const struct locks *locks, const struct locks_style *style,
+		       const struct locks_row *row, struct buffer *out)
+{
+	if (style->is_report) {
+		report_row_format(locks, style, row, out);
+		return;
+	}
+	figures_format(style, 10, row, out);
+	if (locks->key == LOCKS_BY_CGROUP) {
+		cell_add(style, 0, out, "%s", row ? row->cgroup : "cgroup");
+		return;
 	}
 	if (locks->key == LOCKS_BY_CALLER) {
 		cell_add(style, 13, out, "%s", row ? row->type : "type");
@@ -171,4 +213,22 @@ void locks_format(struct locks *locks, const struct locks_style *style, struct b
 		}
 		buffer_add_char(out, '\n');
 	}
+}
+
+void locks_format_threads(const struct locks *locks, struct buffer *out)
+{
+	AUTO_FREE struct map_entry *threads = map_sorted(&locks->comms);
+
+	buffer_add_string(out, " Thread ID: comm\n");
+	for (size_t i = 0; i < locks->comms.entries.count; i++)
+		buffer_format(out, "%10d: %s\n", (int)threads[i].key, (char *)threads[i].pointer);
+}
+
+void locks_format_instances(const struct locks *locks, struct buffer *out)
+{
+	AUTO_FREE struct map_entry *all = map_sorted(&locks->symbols);
+
+	buffer_add_string(out, "Address of instance: name of class\n");
+	for (size_t i = 0; i < locks->symbols.entries.count; i++)
+		buffer_format(out, " %#lx: %s\n", all[i].key, (char *)all[i].pointer);
 }
