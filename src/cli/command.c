@@ -7,7 +7,10 @@
 #include "view/spool.h"
 
 /* Before a subcommand, these are followed by their value. */
-#define VALUED_FLAGS "-i --input -t --type -C --cpu -x --field-separator"
+#define VALUED_FLAGS                                                                               \
+	"-i --input -o --output -t --type -C --cpu -x --field-separator -s --sort -l "             \
+	"--line --time --kallsyms --vmlinux --guestmount --guestkallsyms --guestmodules "          \
+	"--guestvmlinux"
 
 static bool is_help(const char *word)
 {
@@ -22,14 +25,19 @@ static struct error *lacking_refuse(const struct command *command, const char *w
 			 command->syntax.command, word);
 }
 
+char **words_skip_flags(char **word)
+{
+	while (*word && **word == '-')
+		word += word[1] && text_has_word(VALUED_FLAGS, text_of(*word)) ? 2 : 1;
+	return word;
+}
+
 /* As in perf, flags may come before a subcommand, and three letters of its name are enough. */
 static struct error *subcommand_run(const struct command *command, struct invocation *invocation)
 {
 	const char *name = command->syntax.command;
-	char **words = invocation->operands, **word = words;
+	char **words = invocation->operands, **word = words_skip_flags(words);
 
-	while (*word && **word == '-')
-		word += word[1] && text_has_word(VALUED_FLAGS, text_of(*word)) ? 2 : 1;
 	if (!*word)
 		return error_new("%s needs a subcommand%s%s; see 'perch %s --help'", name,
 				 *words ? " to go with " : "", *words ?: "", name);

@@ -66,6 +66,9 @@ static inline bool invocation_is_as_perf(const struct invocation *invocation)
 MUST_USE struct error *command_run(const struct command *command, char **words,
 				   struct invocation *invocation);
 
+/* The word that would name a subcommand, or the NULL that ends them. */
+char **words_skip_flags(char **words);
+
 /* Runs a command on the invocation's operands, with `presets` before them. Both end with NULL. */
 MUST_USE struct error *command_run_with(const struct command *command, const char *const *presets,
 					struct invocation *invocation);

@@ -3,7 +3,7 @@
 #define LIST_COMMAND(name) &name##_command,
 const struct command *const all_commands[] = { EACH_COMMAND(LIST_COMMAND) NULL };
 
-const char lacking_commands[] = "daemon ftrace iostat kmem kvm kwork timechart";
+const char lacking_commands[] = "daemon iostat kwork";
 
 struct error *command_find(const char *name, const struct command **command)
 {
@@ -35,7 +35,7 @@ void command_visit(const struct command *command, command_visitor *visitor, void
 {
 	visit(command, visitor, context);
 	for (const struct command *const *each = command->subcommands; each && *each; each++)
-		visit(*each, visitor, context);
+		command_visit(*each, visitor, context);
 }
 
 void commands_visit(command_visitor *visitor, void *context)

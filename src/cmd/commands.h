@@ -20,7 +20,10 @@
 	X(export) \
 	X(push) \
 	X(sched) \
+	X(timechart) \
 	X(lock) \
+	X(kmem) \
+	X(kvm) \
 	X(probe) \
 	X(archive) \
 	X(buildid_cache) \

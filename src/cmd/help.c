@@ -53,7 +53,7 @@ static const struct command *part_find(const struct command *command, char **wor
 		buffer_format(&name, " %s", *words);
 		for (const struct command *const *each = command->subcommands; *each; each++)
 			if (text_is(buffer_text(&name), (*each)->syntax.command))
-				return *each;
+				return part_find(*each, words + 1);
 	}
 	return command;
 }

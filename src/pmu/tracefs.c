@@ -73,13 +73,18 @@ void tracefs_close(struct tracefs *tracefs)
 	*tracefs = (struct tracefs){ 0 };
 }
 
-/* common_pid is of the root pid namespace, and inside another nothing tells a process that id. */
-char *tracefs_filter_not_self(void)
+bool tracefs_knows_own_pids(void)
 {
 	struct stat namespace;
+
+	return stat("/proc/self/ns/pid", &namespace) || namespace.st_ino == ROOT_PID_NAMESPACE;
+}
+
+char *tracefs_filter_not_self(void)
+{
 	char name[16] = "";
 
-	if (stat("/proc/self/ns/pid", &namespace) || namespace.st_ino == ROOT_PID_NAMESPACE)
+	if (tracefs_knows_own_pids())
 		return string_format("common_pid != %d", getpid());
 	prctl(PR_GET_NAME, name);
 	return string_format("comm != \"%s\"", name);

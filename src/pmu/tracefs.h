@@ -17,5 +17,7 @@ struct tracefs {
 MUST_USE struct error *tracefs_find(struct tracefs *tracefs);
 void tracefs_close(struct tracefs *tracefs);
 
+/* Its ids are of the root pid namespace, and inside another nothing tells a process those. */
+bool tracefs_knows_own_pids(void);
 /* A tracepoint filter that leaves this process out. The caller frees it. */
 char *tracefs_filter_not_self(void);

@@ -10,6 +10,8 @@ sources += files(
   'probe_listing.c',
   'record_text.c',
   'spool.c',
+  'events/kmem.c',
+  'events/kvm_exits.c',
   'events/locks.c',
   'events/schedule.c',
   'events/syscall_arguments.c',
@@ -58,6 +60,8 @@ sources += files(
   'web/flame.c',
   'web/flame_page.c',
   'web/flame_svg.c',
+  'web/timechart.c',
+  'web/xml.c',
 )
 
 # flame's page is built in: the frame, with its style and scripts in place of their marks.

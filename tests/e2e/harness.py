@@ -37,6 +37,8 @@ def check_scope(words):
     ), f"{words} would swamp the machine with hundreds of tasks"
     if flags[:2] == ["sched", "record"]:
         assert "--no-all-cpus" in flags, f"{words} would record the whole machine"
+    if flags[:1] == ["ftrace"] or ("record" in flags and flags[0] in ("kmem", "kvm", "timechart")):
+        assert {"--help", "--no-such-flag"} & set(flags), f"{words} could watch the whole machine"
     if flags[:1] == ["trace"] or flags[:2] in (["sched", "record"], ["lock", "record"]):
         assert not {"-a", "--all-cpus", "-C", "-G"} & set(flags) and (
             flags != words[1:] or

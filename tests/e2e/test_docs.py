@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # What these need is tested in guests, on made-up machines and with servers of the tests' own.
 NOT_HERE = re.compile(r"hardware\.md|fleet\.md|msr|-e \S*cycles|^(test|bench)\b")
 MEASURES = {"record", "stat", "top", "trace", "lock", "mem", "c2c"}
+GUEST_ONLY = {"sched", "timechart", "kmem", "ftrace", "kvm"}
 NEEDS_ROOT = re.compile(r"^(trace|probe|lock|kallsyms)|syscalls:|probe_|--off-cpu")
 PROGRAMS = "./program", "./app", "./server", "make", "sleep"
 
@@ -38,7 +40,7 @@ def watches_machine(words):
     if {"-a", "-C", "-G", "--all-cpus"} & set(words) and words[0] != "buildid-cache":
         return True
     has_target = {"-p", "-i", *PROGRAMS} & set(words)
-    return words[0] == "sched" or (words[0] in MEASURES and not has_target)
+    return words[0] in GUEST_ONLY or (words[0] in MEASURES and not has_target)
 
 
 def listed_flags(perch, *command):
@@ -51,8 +53,8 @@ def listed_flags(perch, *command):
 
 
 def unknown_flags(perch, words):
-    is_nested = words[1:2] and words[1] in perch(words[0], "--list-cmds").stdout.split()
-    known = listed_flags(perch, *words[: 1 + bool(is_nested)])
+    # help takes as many of these words as name a command.
+    known = listed_flags(perch, words[0], *takewhile(str.isalpha, words[1:3]))
     used = []
     for word in words[: words.index("--")] if "--" in words else words:
         if word.startswith("--"):

@@ -115,4 +115,4 @@ def test_a_link_named_perf_serves_a_script(perch, truth):
         r"^\[ perf record: Captured and wrote [\d.]+ MB perf.data \((\d+) samples\) ]",
         said, re.M)
     assert int(count[1]) == len(perf.samples("perf.data")) and Path("cache/.build-id").is_dir()
-    assert "kvm is a command of perf" in perf.fails("kvm")
+    assert "kwork is a command of perf" in perf.fails("kwork")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import examples
+import kernel_events
 import scheduling
 from perfdata import USUAL, Event, Feature, Field, Recording
 
@@ -65,6 +66,10 @@ for is_swapped, order in enumerate("<>"):
         Path(f"sched-{is_swapped}").write_bytes(data.file())
         Path("locks").write_bytes(scheduling.nested_waits().file())
         Path("futexes").write_bytes(scheduling.futex_waits().file())
+        for name in "allocations", "guest_exits", "acquisitions", "power_states", "transfers":
+            data = getattr(kernel_events, name)()
+            del data.records[30:]
+            Path(name).write_bytes(data.file())
         continue
     if sys.argv[1] == "features":
         for number, contents in examples.every_feature(order).features.items():

@@ -2,6 +2,7 @@
 
 #include "format/data_source.h"
 #include "replay/addresses.h"
+#include "replay/recorded.h"
 
 /* A line with a smaller share of the contended loads is left out. */
 #define SHARE_LEAST 0.0005
@@ -237,18 +238,9 @@ static struct error *accesses_emit(void *context, struct buffer *out)
 
 static void nodes_decode(struct c2c *c2c, const struct header *header)
 {
-	struct cursor in = header_feature(header, FEATURE_NUMA_TOPOLOGY);
+	struct cursor in = header_feature(header, FEATURE_MEM_TOPOLOGY);
 
-	for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--) {
-		uint32_t node = cursor_u32(&in);
-
-		cursor_array(&in, 2, 8); /* its memory, and how much was free */
-		struct text cpus = feature_text_decode(&in);
-
-		if (node < NODE_LIMIT)
-			error_free(cpu_set_parse(cpus, &c2c->node_cpus[node]));
-	}
-	in = header_feature(header, FEATURE_MEM_TOPOLOGY);
+	recorded_node_cpus(header, c2c->node_cpus, NODE_LIMIT);
 	cursor_u64(&in); /* the version */
 	c2c->block_size = cursor_u64(&in);
 	for (uint64_t left = cursor_u64(&in); left && !in.overrun; left--) {

@@ -217,7 +217,8 @@ static struct error *stat_plan_run(struct stat_settings *settings, struct metric
 static struct error *counting_run(void *untyped, struct invocation *invocation)
 {
 	struct stat_settings *settings = untyped;
-	struct event_list list = { .warnings = settings->is_quiet ? NULL : invocation->warnings };
+	struct event_list list = { .warnings = settings->is_quiet ? NULL : invocation->warnings,
+				   .sides = settings->sides };
 	struct table_scope scope = { 0 };
 	struct target target = { 0 };
 	struct metric_plan plan = {

@@ -11,6 +11,7 @@
 
 struct stat_settings {
 	struct event_options events;
+	enum event_sides sides; /* no flag: `kvm stat` sets it */
 	struct target_options target;
 	option_list metrics;
 	unsigned detail, topdown_level, verbosity;

@@ -60,7 +60,7 @@ bool tracing_data_decode(const struct header *header, struct tracing_data *out)
 	cursor_text(&in); /* the version */
 	out->is_big_endian = cursor_u8(&in);
 	out->long_size = cursor_u8(&in) == 4 ? 4 : 8;
-	cursor_u32(&in); /* the page size */
+	out->page_size = count_decode(&in, out);
 	for (int i = 0; i < 2; i++) { /* the layouts of ftrace's own buffer */
 		cursor_text(&in);
 		file_decode(&in, out);

@@ -13,6 +13,7 @@ struct tracepoint_format {
 struct tracing_data {
 	bool is_big_endian;
 	uint8_t long_size;
+	uint32_t page_size;
 	VECTOR(struct tracepoint_format) formats;
 	struct map formats_by_id; /* to places in `formats` */
 	struct text kernel_strings; /* the `printk_formats` file */

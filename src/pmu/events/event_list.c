@@ -262,6 +262,20 @@ static struct error *mistake_show(const struct event_parser *parser, struct erro
 	return error;
 }
 
+static void sides_apply(struct event_spec *event, enum event_sides sides)
+{
+	if (event->given & GIVEN_HOST || event->is_system_wide)
+		return;
+	event->given |= GIVEN_HOST;
+	event->attr.exclude_host = sides == SIDES_GUESTS;
+	event->attr.exclude_guest = sides == SIDES_HOST;
+	/* The CPU takes no precise samples for the host while a guest runs. */
+	if (sides != SIDES_HOST && event->given & GIVEN_MOST_PRECISE) {
+		event->given &= ~(unsigned)GIVEN_MOST_PRECISE;
+		event->attr.precise_ip = 0;
+	}
+}
+
 struct error *event_list_parse(struct event_list *list, const char *text)
 {
 	struct event_parser parser = { list, text_of(text), text_of(text), text_of(text) };
@@ -276,6 +290,8 @@ struct error *event_list_parse(struct event_list *list, const char *text)
 					     "event syntax error: '%s'", text);
 		return error_with_perfs_status(PERF_USAGE_STATUS, error);
 	}
+	for (size_t i = first; list->sides && i < list->events.count; i++)
+		sides_apply(&list->events.items[i], list->sides);
 	groups_arrange(list, first);
 	list->latest = first;
 	return NULL;

@@ -77,6 +77,14 @@ struct event_spec {
 	uint64_t suggested_period; /* by its vendor, or 0 */
 };
 
+/* Whose code an event counts in, unless it has the modifier G or H. */
+enum event_sides {
+	SIDES_USUAL, /* as perf's rules for its other modifiers have it */
+	SIDES_HOST,
+	SIDES_GUESTS,
+	SIDES_BOTH,
+};
+
 struct event_list {
 	VECTOR(struct event_spec) events;
 	struct warnings
@@ -90,6 +98,7 @@ struct event_list {
 	bool is_probing;
 	/* As in perf, a timer may stand in for precise cycles too, on a machine that has none. */
 	bool replaces_precise_cycles;
+	enum event_sides sides;
 
 	struct catalog *catalog;
 	struct arena arena;

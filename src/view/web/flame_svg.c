@@ -4,6 +4,7 @@
 #include "analysis/diff/significance.h"
 #include "view/labels.h"
 #include "view/web/flame.h"
+#include "view/web/xml.h"
 
 /* In pixels. */
 #define WIDTH 1200
@@ -26,33 +27,6 @@ struct box {
 	uint64_t left, used; /* periods: before it, and in the callees placed so far */
 	size_t depth;
 };
-
-/* Adds text that takes at most `columns`. A character of three or more bytes may take two. */
-static void xml_add(struct buffer *out, struct text text, size_t columns)
-{
-	AUTO_BUFFER struct buffer printable = { 0 };
-
-	buffer_add_printable(&printable, text);
-	for (const char *at = buffer_string(&printable); *at; at++) {
-		uint8_t byte = (uint8_t)*at;
-		size_t width = (byte & 0xc0) == 0x80 ? 0 : 1 + (byte >= 0xe0);
-
-		if (width && width + !!at[1] > columns) {
-			buffer_add_string(out, "…");
-			return;
-		}
-		columns -= width;
-		/* XML has no U+FFFE and U+FFFF. */
-		if (!strncmp(at, "\xef\xbf\xbe", 3) || !strncmp(at, "\xef\xbf\xbf", 3)) {
-			buffer_add_char(out, '?');
-			at += 2;
-		} else if (strchr("<>&", *at)) {
-			buffer_format(out, "&#%d;", *at);
-		} else {
-			buffer_add_char(out, *at);
-		}
-	}
-}
 
 static double pixels(const struct box *boxes, uint64_t period)
 {
