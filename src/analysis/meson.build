@@ -10,6 +10,7 @@ sources += files(
   'diff/renames.c',
   'diff/significance.c',
   'events/c2c.c',
+  'events/call_times.c',
   'events/kmem.c',
   'events/kvm_exits.c',
   'events/locks.c',

@@ -23,6 +23,7 @@
 	X(timechart) \
 	X(lock) \
 	X(kmem) \
+	X(ftrace) \
 	X(kvm) \
 	X(probe) \
 	X(archive) \

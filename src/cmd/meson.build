@@ -13,6 +13,7 @@ sources += files(
   'data/evlist.c',
   'data/inject.c',
   'data/repair.c',
+  'events/ftrace.c',
   'events/kmem.c',
   'events/kvm.c',
   'events/lock.c',

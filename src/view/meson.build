@@ -10,6 +10,7 @@ sources += files(
   'probe_listing.c',
   'record_text.c',
   'spool.c',
+  'events/call_times.c',
   'events/kmem.c',
   'events/kvm_exits.c',
   'events/locks.c',

@@ -2,6 +2,7 @@
 unit_sources = files(
   'aux_ring.c',
   'base.c',
+  'call_times.c',
   'cfi.c',
   'demangle.c',
   'many_cpus.c',
