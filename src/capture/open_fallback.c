@@ -108,8 +108,11 @@ static bool cycles_replace(const struct open_failure *failure)
 {
 	struct event_spec *spec = refused_event(failure);
 	struct event_attr *attr = &spec->attr;
+	/* With record -n, it has no period. */
+	bool is_recorded = attr->sample_period ||
+			   (spec->leader == failure->index && attr->sample_type & PERF_SAMPLE_IP);
 
-	if (!is_absence(failure->code) || !attr->sample_period || attr->branch_sample_type ||
+	if (!is_absence(failure->code) || !is_recorded || attr->branch_sample_type ||
 	    attr->type != PERF_TYPE_HARDWARE || (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
 		return false;
 	if (attr->precise_ip && !(failure->list->replaces_precise_cycles && machine_lacks_cycles()))

@@ -179,6 +179,12 @@ def test_a_timer_stands_in_for_precise_cycles_without_a_pmu(as_perf, perf):
     assert "samples cpu-clock instead" in said
 
 
+def test_the_default_event_serves_a_recording_without_samples(as_perf, perf):
+    as_perf("record", "-n", "-o", "perf.data", "true")
+    counts = perf("report", "--stats", "-i", "perf.data").stdout
+    assert "COMM events" in counts and "SAMPLE events" not in counts
+
+
 def test_a_number_may_be_in_one_word_with_its_flag(as_perf, perf):
     """As 0x has it."""
     for flags, expected in (["-F 99"], "}: 99,"), (["-c", " 100000", "-m 16"], "}: 100000,"):
