@@ -1,16 +1,19 @@
 #include "analysis/event_switch.h"
 
-static bool sample_is_between(void *self, struct worker *worker,
-			      const struct sample_context *context, const struct sample *sample)
+bool event_switch_passes(struct event_switch *state, const struct event *event)
 {
-	struct event_switch *state = self;
-
-	(void)worker;
-	(void)sample;
-	if (context->counted != (state->is_off ? state->on : state->off))
+	if (event != (state->is_off ? state->on : state->off))
 		return !state->is_off;
 	state->is_off = !state->is_off;
 	return state->shows_switches;
+}
+
+static bool sample_is_between(void *self, struct worker *worker,
+			      const struct sample_context *context, const struct sample *sample)
+{
+	(void)worker;
+	(void)sample;
+	return event_switch_passes(self, context->counted);
 }
 
 void event_switch_link(struct event_switch *state, bool is_last, filter_chain *chain)

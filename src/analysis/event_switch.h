@@ -14,3 +14,5 @@ struct event_switch {
  * keep totals, so that any task can switch, or else with `is_last` after all.
  */
 void event_switch_link(struct event_switch *state, bool is_last, filter_chain *chain);
+/* For a sink that switches by itself: takes the event of each sample in turn. */
+bool event_switch_passes(struct event_switch *state, const struct event *event);

@@ -48,6 +48,8 @@ static void *ring_reader_run(void *context)
 	struct capture *capture = reader->capture;
 	struct buffer records = { 0 };
 	uint64_t round_end = 0, check_time = 0;
+	uint64_t enable_time =
+		reader->delay ? clock_now(CLOCK_MONOTONIC) + reader->delay : LOOP_FOREVER;
 	bool is_paused = false;
 
 	tasks_describe(reader, &records);
@@ -55,12 +57,17 @@ static void *ring_reader_run(void *context)
 	capture_start(capture);
 	while (!reader->wants_end) {
 		/* The trackers' rings would wake it for each record. */
-		enum loop_event event = event_loop_wait(
-			reader->loop, round_end, capture->polled.items + capture->tracking_count,
-			capture->polled.count - capture->tracking_count);
+		enum loop_event event =
+			event_loop_wait(reader->loop, MIN_OF(round_end, enable_time),
+					capture->polled.items + capture->tracking_count,
+					capture->polled.count - capture->tracking_count);
 
 		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED)
 			break;
+		if (clock_now(CLOCK_MONOTONIC) >= enable_time) {
+			counters_enable(&capture->counters, true);
+			enable_time = LOOP_FOREVER;
+		}
 		if (is_paused != reader->is_paused)
 			counters_enable(&capture->counters, !(is_paused = !is_paused));
 		records_drain(reader, &records);

@@ -11,13 +11,14 @@
 #include "capture/queue.h"
 #include "capture/target/event_loop.h"
 
-/* Start with the first two fields set, and perhaps the next two. */
+/* Start with the first two fields set, and perhaps the next three. */
 struct ring_reader {
 	struct capture *capture;
 	struct event_loop *loop;
 	/* On the pump's thread: sees the records from `start` on as soon as they are drained. */
 	void (*prepare)(void *context, struct buffer *records, size_t start);
 	void *context;
+	uint64_t delay; /* until it enables a capture that starts disabled; or 0 */
 	struct queue *queue; /* gets a round many times a second, even an empty one */
 
 	/* For the thread that replays to set. */

@@ -175,6 +175,9 @@ MUST_USE struct error *input_find_event(const struct input *input, const char *n
 MUST_USE struct error *input_choose_event(const struct input *input, const char *name,
 					  bool is_only_one, uint32_t *index);
 
+/* The event of a name, which needs no modifiers; or NULL. */
+const struct event *event_find_by_any_name(const struct header *header, const char *name);
+
 /* Whether writing to `output`, which may be "-", would change a recording or its folder. */
 bool input_is_at(const struct input *input, const char *output);
 /* Fails if so. */

@@ -33,7 +33,7 @@ static const struct event *event_find_on_any_core(const struct header *header,
 }
 
 /* "cpu_atom/cycles/" also finds the "cpu_atom/cycles:ppp/" of older versions of perf. */
-static const struct event *event_find_by_any_name(const struct header *header, const char *name)
+const struct event *event_find_by_any_name(const struct header *header, const char *name)
 {
 	const struct event *found = event_find(header, name, text_of(name));
 	AUTO_FREE char *common = event_name_on_any_core(&(struct event){ .name = name });

@@ -92,6 +92,18 @@ def test_with_zeroing_each_sample_is_shown_once(perch, puppet, target):
     assert re.search(r"80\d\d samples, 0.0% lost", seen[-1])
 
 
+def test_an_event_switches_the_samples_on(perch, puppet):
+    """The first fault is counted as one before it is known to be minor, and so is left out."""
+    with perch.start("top", *FAULTS, "-e", "minor-faults:u", "--switch-on", "minor-faults:u", "-z",
+                     "-p", puppet.pid) as top:
+        texts = refreshes(top)
+        next(texts)
+        puppet.obey("a")
+        puppet.stdin.close()
+        assert sum(row["Samples"] for text in texts for table in parse_report(text)
+                   for row in table.rows if row["Symbol"] == "[.] apple") == 2 * 299
+
+
 def test_samples_fade_by_an_eighth_and_keep_their_shares(perch, puppet):
     with perch.start("top", *FAULTS, "-p", puppet.pid, "-E", "2") as top:
         texts = refreshes(top)

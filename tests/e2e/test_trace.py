@@ -261,7 +261,7 @@ def test_stat_takes_those_names_too(perch, truth):
     ("-e signal:signal_generate --filter sig==(", "rejects the filter"),
     ("--no-syscalls", "nothing to trace"),
     ("-F some", "all, min and maj"),
-    ("--sched", "a flag of perf"),
+    ("--map-dump", "a flag of perf"),
     ("-s record", "put them after it"),
     ("-i perf.data", "takes no command"),
 ])

@@ -27,6 +27,8 @@ def test_a_users_processes_are_the_target(x86, tmp_path):
         shown = x86(f"{CALLERS} {tool} record -q -N -e cpu-clock -F 99 -u mine -o u sleep 2\n"
                     "perch script -i u").stdout
         assert {sample.comm for sample in parse_script(shown)} == {"mine"}
+    shown = x86(f"{CALLERS} perch trace -u 4321 -e getppid --max-events 50").stderr
+    assert re.findall(r"(\w+)/\d+ getppid", shown) == ["mine"] * 50
     shown = x86(f"{CALLERS} timeout 6 perch top --stdio -d 1 -u 4321 -s comm || true").stdout
     assert "mine" in shown and "roots" not in shown
     assert "has no running process" in x86("perch record -u 4321 true", status=1).stderr
@@ -47,7 +49,16 @@ def test_kcore_has_the_code_that_perf_copies(x86):
     x86("cp perch.kc/kcore_dir/kcore /share/ours; cp perf.kc/kcore_dir/kcore /share/theirs")
     ours, theirs = ((x86.share / name).read_bytes() for name in ("ours", "theirs"))
     assert ours[:4] == b"\x7fELF" and theirs[0x10000:0x20000] in ours
+    assert "perch.kc/kcore_dir/kcore for kernel" in x86("perf script -vv -i perch.kc").stderr
     # Only the copies can name the code once the kernel's own list is gone.
     hidden = "unshare -m sh -c 'mount --bind /dev/null /proc/kallsyms; {}'"
     for command in "perf script -i perch.kc", "perch script -i perf.kc", "perch script -i perch.kc":
         assert re.search(r"(idle|halt)\w*\+0x", x86(hidden.format(command)).stdout)
+
+
+def test_calls_are_summed_by_cgroup(x86):
+    (x86.share / "both").write_text("".join(
+        f"sh -c 'mkdir /sys/fs/cgroup/{name}; echo $$ > /sys/fs/cgroup/{name}/cgroup.procs; "
+        f"exec truth calls {count}'\n" for name, count in [("a", 30), ("b", 500)]))
+    shown = x86("perch trace -as --summary-mode cgroup -e getppid sh /share/both").stderr
+    assert {("/a", "30"), ("/b", "500")} <= {*re.findall(r"cgroup (\S+), (\d+) events", shown)}

@@ -1,5 +1,7 @@
 #include "analysis/events/syscall_summary.h"
 
+#include "pmu/cpu_set.h"
+
 /* So that memory does not grow with the number of calls. */
 #define DURATION_BITS 11
 
@@ -28,18 +30,49 @@ static void figures_add(struct thread_figures *thread, const char *name, const s
 	map_insert(&figures->durations, duration >> dropped << dropped)->number++;
 }
 
+static struct thread_figures *figures_get(struct map *all, uint64_t key)
+{
+	struct map_entry *entry = map_insert(all, key);
+
+	return entry->pointer = entry->pointer ?: NEW(struct thread_figures);
+}
+
 void syscall_summary_add(struct syscall_summary *summary, const char *name,
 			 const struct syscall *call)
 {
-	struct map_entry *entry = map_insert(&summary->threads, call->tid);
-	struct thread_figures *thread = entry->pointer =
-		entry->pointer ?: NEW(struct thread_figures);
+	struct thread_figures *thread = figures_get(&summary->threads, call->tid);
 
 	thread->comm = call->comm;
 	thread->pid = call->pid;
 	thread->tid = call->tid;
 	figures_add(thread, name, call);
 	figures_add(&summary->all, name, call);
+	if (summary->options.mode != SUMMARY_BY_CGROUP)
+		return;
+	struct thread_figures *group = figures_get(&summary->cgroups, call->cgroup);
+
+	group->cgroup = map_get(&summary->cgroup_paths, call->cgroup) ?: UNKNOWN_NAME;
+	figures_add(group, name, call);
+}
+
+void syscall_summary_name_cgroup(struct syscall_summary *summary, const struct record *record)
+{
+	struct cursor in = record_body(record);
+	struct map_entry *entry = map_insert(&summary->cgroup_paths, cursor_u64(&in));
+
+	entry->pointer = (void *)strings_intern(&summary->paths, cursor_text(&in));
+}
+
+void syscall_summary_run(struct syscall_summary *summary, uint32_t cpu, uint32_t tid, uint64_t time)
+{
+	if (cpu >= CPU_LIMIT)
+		return;
+	vector_extend(&summary->turns, (size_t)cpu + 1);
+	struct cpu_turn *turn = &summary->turns.items[cpu];
+
+	if (turn->tid && turn->start < time)
+		map_insert(&summary->run_times, turn->tid)->number += time - turn->start;
+	*turn = (struct cpu_turn){ tid, time };
 }
 
 static int cost_compare(const void *a, const void *b)
@@ -61,10 +94,28 @@ static void thread_sort(struct thread_figures *thread)
 	}
 }
 
-void syscall_summary_finish(struct syscall_summary *summary)
+static int path_compare(const void *a, const void *b)
 {
+	const struct thread_figures *x = ((const struct map_entry *)a)->pointer;
+	const struct thread_figures *y = ((const struct map_entry *)b)->pointer;
+
+	return strcmp(x->cgroup, y->cgroup);
+}
+
+void syscall_summary_finish(struct syscall_summary *summary, uint64_t time)
+{
+	for (uint32_t cpu = 0; cpu < summary->turns.count; cpu++)
+		syscall_summary_run(summary, cpu, 0, time);
 	vector_sort_by(&summary->threads.entries, key);
-	vector_each(entry, &summary->threads.entries)
+	vector_each(entry, &summary->threads.entries) {
+		struct thread_figures *thread = entry->pointer;
+
+		thread->run_time = map_insert(&summary->run_times, thread->tid)->number;
+		summary->all.run_time += thread->run_time;
+		thread_sort(thread);
+	}
+	vector_sort(&summary->cgroups.entries, path_compare);
+	vector_each(entry, &summary->cgroups.entries)
 		thread_sort(entry->pointer);
 	thread_sort(&summary->all);
 }
@@ -81,13 +132,23 @@ static void thread_clear(struct thread_figures *thread)
 	map_free(&thread->calls);
 }
 
-void syscall_summary_free(struct syscall_summary *summary)
+static void figures_free(struct map *all)
 {
-	vector_each(entry, &summary->threads.entries) {
+	vector_each(entry, &all->entries) {
 		thread_clear(entry->pointer);
 		free(entry->pointer);
 	}
-	map_free(&summary->threads);
+	map_free(all);
+}
+
+void syscall_summary_free(struct syscall_summary *summary)
+{
+	figures_free(&summary->threads);
+	figures_free(&summary->cgroups);
+	map_free(&summary->cgroup_paths);
+	strings_free(&summary->paths);
+	map_free(&summary->run_times);
+	vector_free(&summary->turns);
 	thread_clear(&summary->all);
 }
 

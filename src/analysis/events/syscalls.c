@@ -110,6 +110,7 @@ void syscall_place(struct syscall *call, struct worker *worker,
 		   const struct sample_context *context, const struct sample *sample)
 {
 	call->comm = context->task.comm;
+	call->cgroup = sample->cgroup;
 	call->pid = sample->pid;
 	call->tid = sample->tid;
 	call->cpu = sample->cpu;

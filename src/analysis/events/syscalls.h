@@ -11,6 +11,7 @@
 struct syscall {
 	const struct signature *signature;
 	const char *comm; /* or NULL */
+	uint64_t cgroup; /* its id, if the samples have one */
 	uint32_t pid, tid, cpu;
 	/* A call may have begun before the tracing, and may never return. */
 	bool has_entry, has_return;

@@ -21,6 +21,22 @@ static struct error *faults_parse(void *settings, const char *value)
 	return NULL;
 }
 
+static struct error *summary_mode_parse(void *field, const char *value)
+{
+	static const char *const names[] = {
+		[SUMMARY_BY_THREAD] = "thread",
+		[SUMMARY_TOTAL] = "total",
+		[SUMMARY_BY_CGROUP] = "cgroup",
+	};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		*(enum summary_mode *)field = (enum summary_mode)i;
+		if (!strcmp(value, names[i]))
+			return NULL;
+	}
+	return error_new("'%s' is none of thread, total and cgroup", value);
+}
+
 static const struct option target_options[] = {
 	{ 'p', "pid", "LIST", "Attach to these processes. A command then only sets the duration.",
 	  FIELD_OF(target.pids) },
@@ -28,6 +44,8 @@ static const struct option target_options[] = {
 	  "Attach to these processes and all their descendants, present and future.",
 	  FIELD_OF(target.trees) },
 	{ 't', "tid", "LIST", "Attach to these threads.", FIELD_OF(target.tids) },
+	{ 'u', "uid", "USER", "Attach to all the processes of this user, by name or number.",
+	  FIELD_OF(target.user) },
 	{ 'a', "all-cpus", NULL, "Trace all that runs. The default without a command.",
 	  FIELD_OF(target.all_cpus) },
 	{ 'C', "cpu", "LIST", "Trace only on these CPUs, such as 0,4-7.", FIELD_OF(target.cpus) },
@@ -35,6 +53,9 @@ static const struct option target_options[] = {
 	{ 0, "no-inherit", NULL, "Do not follow new threads and children.", FIELD_OF(no_inherit) },
 	{ 0, "filter-pids", "LIST", "Leave these processes or threads out, such as your terminal.",
 	  FIELD_OF(hidden_ids) },
+	{ 'D', "delay", "MS", "Start tracing this much later.", FIELD_OF(delay) },
+	{ 0, "proc-map-timeout", "MS",
+	  "No effect: perch always reads all the mappings of a process.", FIELD_OF(tuning) },
 	{ 'i', "input", "FILE", "Read a recording, such as one of 'trace record'.",
 	  FIELD_OF(input.path) },
 	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
@@ -58,12 +79,27 @@ static const struct option choice_options[] = {
 	{ 0, "duration", "MS", "Show only calls that took at least this long.",
 	  FIELD_OF(view.least_duration) },
 	{ 0, "failure", NULL, "Show only calls that failed.", FIELD_OF(view.only_failures) },
+	{ 0, "min-stack", "N", "Show only calls and events with at least N frames. Implies -g.",
+	  FIELD_OF(view.min_stack) },
 	{ 0, "max-events", "N", "Stop after N calls and events.",
 	  OPTION_UP_TO(UINT64_MAX, struct trace_settings, view.line_limit) },
 	{ 'm', "mmap-pages", "SIZE", "The size of each ring: pages, or bytes with B, K, M or G.",
 	  OPTION_FIELD_PARSER(option_ring_size, struct trace_settings, capture.ring_size) },
 	{ 0, "no-bpf", NULL, "Use only tracepoints, which carry few strings and no paths.",
 	  FIELD_OF(no_bpf) },
+	{ 0 },
+};
+
+static const struct option summary_options[] = {
+	{ 0, "summary-mode", "thread|total|cgroup",
+	  "Make a table for each thread (the default), only one for all, or one for each cgroup.",
+	  OPTION_FIELD_PARSER(summary_mode_parse, struct trace_settings, view.summary.mode) },
+	{ 0, "max-summary", "N", "Show only the N calls of each table that took longest.",
+	  FIELD_OF(view.summary.row_limit) },
+	{ 0, "sched", NULL, "Also show for how long each thread was on a CPU.",
+	  FIELD_OF(view.summary.has_run_times) },
+	{ 0, "bpf-summary", NULL, "No effect: perf counts the calls in the kernel with this.",
+	  FIELD_OF(always) },
 	{ 0 },
 };
 
@@ -86,6 +122,8 @@ static const struct option output_options[] = {
 	  FIELD_OF(view.hides_names) },
 	{ 0, "args-alignment", "N", "Pad each call to this width, so that the results line up.",
 	  FIELD_OF(view.alignment) },
+	{ 0, "show-cpu", NULL, "Show the CPU on which each call began.",
+	  FIELD_OF(view.shows_cpus) },
 	{ 0, "no-comm", NULL, "Leave the names of threads out.", FIELD_OF(view.hides_comms) },
 	{ 0, "max-stack", "N", "Show the innermost N frames of each stack. Implies -g.",
 	  FIELD_OF(view.max_stack) },
@@ -233,6 +271,27 @@ void trace_losses_warn(const struct replay *replay, const char *advice, struct w
 			replay_totals(replay)->lost, advice);
 }
 
+static struct error *switching_event_take(const struct header *header, const char **name,
+					  const struct event **event)
+{
+	*event = *name ? event_find_by_any_name(header, *name) : NULL;
+	if (*name && !*event)
+		return error_new("%s cannot switch, since it is not traced; name it with -e too",
+				 *name);
+	*name = NULL;
+	return NULL;
+}
+
+struct error *trace_switch_open(struct trace_settings *settings, const struct header *header)
+{
+	struct event_switch *toggle = &settings->view.toggle;
+
+	*toggle = (struct event_switch){ .shows_switches = settings->input.shows_switches,
+					 .is_off = settings->input.switch_on };
+	TRY(switching_event_take(header, &settings->input.switch_on, &toggle->on));
+	return switching_event_take(header, &settings->input.switch_off, &toggle->off);
+}
+
 static struct error *input_check_events(const struct input *input)
 {
 	vector_each(event, &input->header->events)
@@ -241,6 +300,25 @@ static struct error *input_check_events(const struct input *input)
 	return error_new("%s holds no system calls, tracepoints or page faults; record it with "
 			 "'perch trace record', or read it with 'perch script'",
 			 reader_name(input->reader));
+}
+
+static struct error *input_check_summary(const struct input *input,
+					 const struct summary_options *options)
+{
+	bool has_switches = false, has_cgroups = false;
+
+	vector_each(event, &input->header->events) {
+		has_switches |= (*event)->attr.context_switch &&
+				(*event)->attr.sample_type & PERF_SAMPLE_CPU;
+		has_cgroups |= (*event)->attr.sample_type & PERF_SAMPLE_CGROUP;
+	}
+	if (options->has_run_times && !has_switches)
+		return error_new("--sched: %s has no context switches; record with --switch-events",
+				 input->name);
+	if (options->mode == SUMMARY_BY_CGROUP && !has_cgroups)
+		return error_new("--summary-mode: %s has no cgroups; record with --all-cgroups",
+				 input->name);
+	return NULL;
 }
 
 static struct error *output_open(struct trace_settings *settings)
@@ -256,14 +334,18 @@ static struct error *trace_file(struct trace_settings *settings, struct invocati
 {
 	AUTO_INPUT struct input input = { 0 };
 
-	if (invocation->operands[0] || settings->target.cgroups || settings->target.trees)
+	if (invocation->operands[0] || settings->target.cgroups || settings->target.trees ||
+	    settings->target.user || settings->delay)
 		return error_new(
-			"-i reads a recording, so it takes no command, no -G and no --tree");
+			"-i reads a recording, so it takes no command, and none of -G, -u, "
+			"-D and --tree");
 	settings->input.pids = settings->target.pids;
 	settings->input.tids = settings->target.tids;
 	settings->input.cpus = settings->target.cpus;
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(input_check_events(&input));
+	TRY(input_check_summary(&input, &settings->view.summary));
+	TRY(trace_switch_open(settings, input.header));
 	if (settings->output)
 		TRY(input_check_output(&input, settings->output));
 	TRY(requests_sort(settings, input.header));
@@ -357,13 +439,12 @@ const struct command trace_command = {
 			{ "Calls and events", choice_options },
 			{ "Call stacks", sampling_stack_options,
 			  offsetof(struct trace_settings, capture.sampling) },
+			SWITCH_GROUP(struct trace_settings),
 			{ "Output", output_options },
+			{ "The summary of -s and -S", summary_options },
 			{ 0 },
 		},
-		.lacking = "-D --delay -u --uid --bitmask-list --bpf-summary --force-btf "
-			   "--map-dump --max-summary --min-stack --print-sample "
-			   "--proc-map-timeout --sched --show-cpu --show-on-off-events "
-			   "--summary-mode --switch-off --switch-on --tool_stats",
+		.lacking = "--bitmask-list --force-btf --map-dump --print-sample --tool_stats",
 		.runs_command = true,
 	},
 	.summary = "Print system calls, page faults and tracepoints as they happen.",

@@ -16,12 +16,16 @@ struct trace_settings {
 	const char *output, *faults, *hidden_ids;
 	enum choice calls;
 	bool no_inherit, no_bpf, only_summary, with_summary, errno_summary, always;
-	unsigned verbosity;
+	unsigned verbosity, delay; /* in milliseconds */
+	unsigned tuning; /* takes the numbers that only tune perf */
 
 	struct atomic_file file; /* zeroed for standard error */
 	struct arena arena;
 } DESIGNATED;
 
 MUST_USE struct error *trace_live(struct trace_settings *settings, struct invocation *invocation);
+/* Moves --switch-on and --switch-off from the input to the view, which must see every sample. */
+MUST_USE struct error *trace_switch_open(struct trace_settings *settings,
+					 const struct header *header);
 /* After the replay: says how much was lost, if any. */
 void trace_losses_warn(const struct replay *replay, const char *advice, struct warnings *warnings);

@@ -44,13 +44,16 @@ static struct error *events_choose(struct session *session)
 {
 	struct trace_settings *settings = session->settings;
 	struct sampling_options *sampling = &settings->capture.sampling;
+	const struct summary_options *summary = &settings->view.summary;
 	struct event_list *events = &session->events;
 
 	settings->capture.warnings = events->warnings = session->warnings;
 	sampling->inherit = !settings->no_inherit;
 	sampling->fields = PERF_SAMPLE_CPU | (settings->faults ? PERF_SAMPLE_ADDR : 0);
-	if (!sampling->call_graph &&
-	    (settings->view.max_stack || settings->view.shows_kernel_under_calls))
+	sampling->fields |= summary->mode == SUMMARY_BY_CGROUP ? PERF_SAMPLE_CGROUP : 0;
+	settings->capture.starts_disabled = settings->delay;
+	if (!sampling->call_graph && (settings->view.max_stack || settings->view.min_stack ||
+				      settings->view.shows_kernel_under_calls))
 		sampling->call_graph = STACKS_UNWOUND;
 	if (sampling->call_graph >= STACKS_COPY && !settings->capture.ring_size && !geteuid()) {
 		size_t *size = &settings->capture.ring_size;
@@ -73,6 +76,11 @@ static struct error *events_choose(struct session *session)
 	if (!settings->view.hides_calls)
 		TRY(syscall_capture_prepare(&session->syscalls, events, &session->target,
 					    &settings->capture));
+	if (summary->has_run_times && settings->view.shows_summary) {
+		TRY(event_list_parse(events, "dummy"));
+		vector_last(&events->events)->tells_switches = true;
+		vector_last(&events->events)->call_graph = "no";
+	}
 	self_exclude(session);
 	vector_each(spec, &events->events)
 		if (settings->verbosity)
@@ -136,13 +144,15 @@ static struct error *session_run(struct session *session, struct invocation *inv
 	target_explain(&session->target, session->warnings);
 	TRY(capture_open(&session->capture, &session->events, &session->target,
 			 &settings->capture));
+	TRY(trace_switch_open(settings, &session->capture.header));
 	TRY(syscall_capture_attach(&session->syscalls, &session->capture));
 	session->modules = modules_new(&(struct module_options){
 		.live = session_names_code(session), .warnings = session->warnings });
 	session->ring_reader = (struct ring_reader){ .capture = &session->capture,
 						     .loop = &session->loop,
 						     .prepare = mappings_mark,
-						     .context = session };
+						     .context = session,
+						     .delay = settings->delay * NS_PER_MS };
 	settings->view.is_full = &session->ring_reader.wants_end;
 	struct trace *trace = trace_new(&settings->view, &session->capture.header);
 

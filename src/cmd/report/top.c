@@ -256,6 +256,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	TRY(report_plan(&settings->report, input, &browser->outline, &top->options));
 	outline_widen(&top->options, input->header);
 	TRY(input_restrict(input, &top->options));
+	TRY(input_link_filters(input));
 	browser->outline.row_limit = settings->rows != UINT32_MAX ? settings->rows :
 				     top->is_browsed              ? 0 :
 								    TEXT_ROWS;
@@ -275,7 +276,6 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	top->heading.since = clock_now(CLOCK_MONOTONIC);
 	if (settings->report.input.is_as_perf)
 		vector_push(&input->filters, top_heading_counter(&top->heading));
-	filter_link(&input->filter, &input->filters);
 	input->replay = replay_new(queue_source(top->ring_reader.queue),
 				   &(struct replay_options){ .workers = 1,
 							     .modules = input->modules,
@@ -360,6 +360,7 @@ const struct command top_command = {
 			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
 			{ "Annotating in the browser", annotator_options, offsetof(struct settings, report.annotator) },
 			{ "Names and filters", input_live_options, offsetof(struct settings, report.input) },
+			{ "Between two events", input_switch_options, offsetof(struct settings, report.input) },
 			{ 0 },
 		},
 		.lacking = "-D --dump-symtab -f --count-filter -H --hierarchy -K --hide_kernel_symbols "
@@ -368,8 +369,8 @@ const struct command top_command = {
 			   "--branch-history --demangle-kernel --fields --group-sort-idx "
 			   "--ignore-callees --ignore-vmlinux "
 			   "--objdump "
-			   "--raw-trace --show-on-off-events "
-			   "--stitch-lbr --switch-off --switch-on --sym-annotate",
+			   "--raw-trace "
+			   "--stitch-lbr --sym-annotate",
 	},
 	.summary = "Show where the time goes, while it does.",
 	.examples = "perch top\n"

@@ -22,6 +22,7 @@ struct trace {
 	struct syscalls *syscalls;
 	struct argument_writer writer;
 	struct syscall_summary summary;
+	struct event_switch toggle;
 	struct strings event_names;
 	struct syscall event; /* the latest that is no call */
 	struct buffer out, text;
@@ -79,6 +80,8 @@ static void head_add(struct trace *trace, const struct syscall *call)
 		milliseconds_add(time, TIME_WIDTH, out);
 		buffer_add_char(out, ' ');
 	}
+	if (options->shows_cpus && call->cpu != SAMPLE_UNKNOWN)
+		buffer_format(out, "[%03u] ", call->cpu);
 	if (!options->hides_durations) {
 		buffer_add_char(out, '(');
 		if (is_timed)
@@ -114,6 +117,29 @@ static void frame_add(struct trace *trace, const char *function, const char *mod
 	}
 }
 
+/* Under a call, the kernel's part is only the way to the tracepoint. */
+static bool frame_is_shown(const struct trace_options *options, const struct syscall *call,
+			   const struct frame *frame)
+{
+	return frame->mode != PERF_RECORD_MISC_KERNEL || !call->signature ||
+	       options->shows_kernel_under_calls;
+}
+
+/* For --min-stack, which counts inlined functions too. */
+static bool stack_is_deep(const struct trace_options *options, const struct syscall *call)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < call->stack.count && count < options->min_stack; i++) {
+		struct frame *frame = call->stack.items[i].frame;
+		bool in_kernel = frame->mode == PERF_RECORD_MISC_KERNEL;
+
+		if (frame_is_shown(options, call, frame) && !frame_is_marker(frame))
+			count += frame_resolve(frame, in_kernel ? 0 : RESOLVE_INLINES).count;
+	}
+	return count >= options->min_stack;
+}
+
 /* Adds the stack, and ends the line. */
 static void tail_add(struct trace *trace, const struct syscall *call)
 {
@@ -124,9 +150,7 @@ static void tail_add(struct trace *trace, const struct syscall *call)
 		struct frame *frame = entry->frame;
 		bool in_kernel = frame->mode == PERF_RECORD_MISC_KERNEL;
 
-		/* Under a call, the kernel's part is only the way to the tracepoint. */
-		if (count == limit ||
-		    (in_kernel && call->signature && !options->shows_kernel_under_calls))
+		if (count == limit || !frame_is_shown(options, call, frame))
 			continue;
 		struct resolved_frame resolved =
 			frame_resolve(frame, in_kernel ? 0 : RESOLVE_INLINES);
@@ -210,13 +234,13 @@ static void call_take(void *context, const struct syscall *call)
 	const struct trace_options *options = trace->options;
 	struct buffer *out = &trace->out;
 
-	if (trace_is_full(trace) || options->hides_calls)
+	if (trace_is_full(trace) || options->hides_calls || trace->toggle.is_off)
 		return;
 	if (options->shows_summary && call->has_return)
 		syscall_summary_add(&trace->summary, call->signature->name, call);
 	if ((options->only_failures && !call_error(call)) ||
 	    (double)(call->end - call->start) < options->least_duration * NS_PER_MS ||
-	    !line_begin(trace))
+	    !stack_is_deep(options, call) || !line_begin(trace))
 		return;
 	head_add(trace, call);
 	size_t start = out->length;
@@ -293,7 +317,7 @@ static void event_take(struct trace *trace, struct worker *worker,
 		syscall_summary_add(&trace->summary,
 				    strings_intern(&trace->event_names, buffer_text(text)),
 				    &trace->event);
-	if (!line_begin(trace))
+	if (!stack_is_deep(options, &trace->event) || !line_begin(trace))
 		return;
 	head_add(trace, &trace->event);
 	text_add(trace, "event", "", buffer_text(text));
@@ -321,12 +345,28 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	if (trace_is_full(trace) || map_find(&options->hidden_ids, sample->pid) ||
 	    map_find(&options->hidden_ids, sample->tid))
 		return;
+	bool passes = event_switch_passes(&trace->toggle, context->event);
+
 	trace->first_time = trace->has_begun ? trace->first_time : sample->time;
-	trace->has_begun = true;
+	trace->has_begun |= !trace->toggle.is_off;
+	if (options->summary.has_run_times)
+		syscall_summary_run(&trace->summary, sample->cpu, sample->tid, sample->time);
+	/* Calls are followed while they are switched off too, so that each return has its entry. */
 	if (syscalls_use_event(trace->syscalls, context->event))
 		syscalls_add_sample(trace->syscalls, worker, context, sample);
-	else if (!map_find(&options->hidden_events, context->event->index))
+	else if (passes && !map_find(&options->hidden_events, context->event->index))
 		event_take(trace, worker, context, sample);
+}
+
+static void switch_take(struct trace *trace, const struct record *record,
+			const struct sample *sample)
+{
+	bool arrives = record_is_switch(record) && !(record->misc & PERF_RECORD_MISC_SWITCH_OUT);
+
+	/* A thread's own events end with it, so they do not tell of its last switch. */
+	if (record_is_switch(record) || record->type == PERF_RECORD_EXIT)
+		syscall_summary_run(&trace->summary, sample->cpu, arrives ? sample->tid : 0,
+				    sample->time);
 }
 
 static void record_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -337,6 +377,10 @@ static void record_take(void *self, struct worker *worker, const struct sample_c
 
 	(void)worker;
 	syscalls_add_record(trace->syscalls, context, sample->time);
+	if (options->summary.has_run_times)
+		switch_take(trace, &context->record, sample);
+	if (context->record.type == PERF_RECORD_CGROUP)
+		syscall_summary_name_cgroup(&trace->summary, &context->record);
 	if (context->record.type != PERF_RECORD_LOST)
 		return;
 	/* The next return of a thread may be that of another call. */
@@ -382,7 +426,7 @@ struct error *trace_finish(struct trace *trace, uint64_t time)
 
 	syscalls_abandon(trace->syscalls, time);
 	if (trace->options->shows_summary) {
-		syscall_summary_finish(&trace->summary);
+		syscall_summary_finish(&trace->summary, time);
 		if (options->is_as_perf && !options->as_json)
 			trace_summary_format_as_perf(
 				&trace->summary, options->names_errors ? options->signatures : NULL,
@@ -399,6 +443,8 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 	struct trace *trace = NEW(struct trace);
 
 	trace->options = options;
+	trace->summary.options = options->summary;
+	trace->toggle = options->toggle;
 	trace->tracing = tracing_new(header, options->warnings);
 	trace->trace_text = options->uses_print_formats ? trace_text_new(header, NULL) : NULL;
 	trace->json.out = &trace->out;

@@ -3,7 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "analysis/events/syscalls.h"
+#include "analysis/event_switch.h"
+#include "analysis/events/syscall_summary.h"
 #include "replay/replay.h"
 
 struct trace_options {
@@ -14,7 +15,10 @@ struct trace_options {
 	bool is_as_perf; /* the summary is in its layout */
 	bool names_errors; /* there too */
 	double least_duration; /* in milliseconds */
-	uint64_t line_limit, max_stack; /* 0 for none */
+	uint64_t line_limit, min_stack, max_stack; /* 0 for none */
+	bool shows_cpus;
+	struct summary_options summary;
+	struct event_switch toggle; /* as it starts */
 
 	struct signatures *signatures;
 	size_t first_call_event; /* see struct syscalls_options */

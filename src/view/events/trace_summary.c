@@ -50,20 +50,27 @@ static void row_add(const struct syscall_figures *figures, const struct signatur
 	buffer_add_char(out, '\n');
 }
 
-/* `thread` is NULL for the sum of all. */
-static void row_add_json(const struct syscall_figures *figures, const struct thread_figures *thread,
-			 const struct signatures *signatures, struct buffer *out)
+static void row_add_json(const struct syscall_summary *summary, const struct thread_figures *thread,
+			 const struct syscall_figures *figures, const struct signatures *signatures,
+			 struct buffer *out)
 {
 	struct json_writer json = { .out = out };
 	AUTO_BUFFER struct buffer name = { 0 };
 
 	json_open(&json, NULL, '{');
-	json_add_string(&json, "summary", thread ? "thread" : "all");
-	if (thread) {
+	if (thread == &summary->all) {
+		json_add_string(&json, "summary", "all");
+	} else if (thread->cgroup) {
+		json_add_string(&json, "summary", "cgroup");
+		json_add_string(&json, "cgroup", thread->cgroup);
+	} else {
+		json_add_string(&json, "summary", "thread");
 		json_add_signed(&json, "pid", (int)thread->pid);
 		json_add_signed(&json, "tid", (int)thread->tid);
 		json_add_string(&json, "comm", thread->comm ?: "?");
 	}
+	if (summary->options.has_run_times && !thread->cgroup)
+		json_add_number(&json, "run_ns", thread->run_time);
 	json_add_string(&json, "call", figures->name);
 	json_add_number(&json, "calls", figures->count);
 	json_add_number(&json, "errors", figures->errors);
@@ -79,29 +86,56 @@ static void row_add_json(const struct syscall_figures *figures, const struct thr
 	json_close(&json, "}}\n");
 }
 
+/* The figures that get a table each, beside the sum of all. */
+static const struct map *parts_of(const struct syscall_summary *summary)
+{
+	return summary->options.mode == SUMMARY_BY_THREAD ? &summary->threads : &summary->cgroups;
+}
+
+static void part_name_add(const struct thread_figures *thread, struct buffer *out)
+{
+	buffer_add_string(out, thread->cgroup ? "cgroup " : "");
+	buffer_add_printable(out, text_of(thread->cgroup ?: thread->comm ?: "?"));
+	if (!thread->cgroup)
+		buffer_format(out, " (%d)", (int)thread->tid);
+}
+
+static void run_time_add(const struct syscall_summary *summary, const struct thread_figures *thread,
+			 struct buffer *out)
+{
+	if (summary->options.has_run_times && !thread->cgroup)
+		buffer_format(out, ", %.3f msec", (double)thread->run_time / NS_PER_MS);
+}
+
+static size_t rows_count(const struct syscall_summary *summary, const struct thread_figures *thread)
+{
+	return MIN_OF(thread->calls.entries.count, summary->options.row_limit ?: UINT64_MAX);
+}
+
 static void table_add(const struct syscall_summary *summary, const struct thread_figures *thread,
 		      const struct signatures *signatures, bool as_json, struct buffer *out)
 {
-	struct text comm = text_of(thread->comm ? thread->comm : "?");
-	bool is_all = thread == &summary->all;
-
 	if (!as_json) {
 		buffer_add_string(out, "\n ");
-		buffer_add_printable(out, is_all ? text_of("all threads") : comm);
-		buffer_format(out, " (%ld), %lu events, %.1f%%\n\n%-*s %9s %7s",
-			      is_all ? (long)summary->threads.entries.count : (int)thread->tid,
-			      thread->count,
-			      100.0 * (double)thread->count / (double)summary->all.count,
-			      NAME_WIDTH, "   syscall", "calls", "errors");
+		if (thread == &summary->all)
+			buffer_format(out, "all threads (%zu)", summary->threads.entries.count);
+		else
+			part_name_add(thread, out);
+		buffer_format(out, ", %lu events, %.1f%%", thread->count,
+			      100.0 * (double)thread->count / (double)summary->all.count);
+		run_time_add(summary, thread, out);
+		buffer_format(out, "\n\n%-*s %9s %7s", NAME_WIDTH, "   syscall", "calls", "errors");
 		for (size_t i = 0; i < TIME_COLUMNS; i++)
 			buffer_format(out, " %9s", columns[i]);
 		buffer_add_char(out, '\n');
 	}
-	vector_each(entry, &thread->calls.entries) {
+	for (size_t i = 0; i < rows_count(summary, thread); i++) {
+		const struct syscall_figures *figures = thread->calls.entries.items[i].pointer;
+
 		if (as_json)
-			row_add_json(entry->pointer, is_all ? NULL : thread, signatures, out);
+			row_add_json(summary, thread, figures, signatures, out);
 		else
-			row_add(entry->pointer, signatures, out);
+			row_add(figures, signatures, out);
 	}
 }
 
@@ -111,9 +145,9 @@ void trace_summary_format(const struct syscall_summary *summary,
 	if (!as_json)
 		buffer_format(out, "\n Summary of events, with times in milliseconds:%s\n",
 			      summary->all.count ? "" : " none");
-	vector_each(entry, &summary->threads.entries)
+	vector_each(entry, &parts_of(summary)->entries)
 		table_add(summary, entry->pointer, signatures, as_json, out);
-	if (as_json || summary->threads.entries.count > 1)
+	if (summary->all.count && (as_json || parts_of(summary)->entries.count != 1))
 		table_add(summary, &summary->all, signatures, as_json, out);
 }
 
@@ -143,21 +177,28 @@ static void row_add_as_perf(const struct syscall_figures *figures,
 	}
 }
 
-static void table_add_as_perf(const struct thread_figures *thread, uint64_t whole,
+static void table_add_as_perf(const struct syscall_summary *summary,
+			      const struct thread_figures *thread,
 			      const struct signatures *signatures, struct buffer *out)
 {
 	uint64_t count = events_count(thread);
 
 	buffer_add_char(out, ' ');
-	buffer_add_printable(out, text_of(thread->comm ?: "?"));
-	buffer_format(out, " (%d), %lu events, %.1f%%", (int)thread->tid, count,
-		      100.0 * (double)count / (double)whole);
+	if (thread == &summary->all)
+		buffer_add_string(out, "total");
+	else
+		part_name_add(thread, out);
+	buffer_format(out, ", %lu events", count);
+	if (thread != &summary->all)
+		buffer_format(out, ", %.1f%%",
+			      100.0 * (double)count / (double)events_count(&summary->all));
 	vector_each(entry, &thread->calls.entries) {
 		const struct syscall_figures *figures = entry->pointer;
 
 		if (text_has_word("majfault minfault", text_of(figures->name)))
 			buffer_format(out, ", %lu %ss", figures->count, figures->name);
 	}
+	run_time_add(summary, thread, out);
 	buffer_add_string(out, "\n\n"
 			       "   syscall            calls  errors  total       min       avg     "
 			       "  max       stddev\n"
@@ -165,9 +206,12 @@ static void table_add_as_perf(const struct thread_figures *thread, uint64_t whol
 			       "(msec)        (%)\n"
 			       "   --------------- --------  ------ -------- --------- --------- "
 			       "---------     ------\n");
-	vector_each(entry, &thread->calls.entries)
-		if (((const struct syscall_figures *)entry->pointer)->is_call)
-			row_add_as_perf(entry->pointer, signatures, out);
+	for (size_t i = 0; i < rows_count(summary, thread); i++) {
+		const struct syscall_figures *figures = thread->calls.entries.items[i].pointer;
+
+		if (figures->is_call)
+			row_add_as_perf(figures, signatures, out);
+	}
 	buffer_add_string(out, "\n\n");
 }
 
@@ -175,6 +219,8 @@ void trace_summary_format_as_perf(const struct syscall_summary *summary,
 				  const struct signatures *signatures, struct buffer *out)
 {
 	buffer_add_string(out, "\n Summary of events:\n\n");
-	vector_each(entry, &summary->threads.entries)
-		table_add_as_perf(entry->pointer, events_count(&summary->all), signatures, out);
+	vector_each(entry, &parts_of(summary)->entries)
+		table_add_as_perf(summary, entry->pointer, signatures, out);
+	if (summary->options.mode == SUMMARY_TOTAL)
+		table_add_as_perf(summary, &summary->all, signatures, out);
 }
