@@ -3,6 +3,8 @@ sources += files(
   'hit_set.c',
   'quality.c',
   'redaction.c',
+  'stack_patterns.c',
+  'task_tree.c',
   'time_ranges.c',
   'truncation.c',
   'diff/comparison.c',

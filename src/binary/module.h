@@ -102,6 +102,7 @@ struct module_options {
 	int64_t recorded_before; /* a time of day in seconds, such as the file's; 0 if unknown */
 	bool force; /* read perf maps and jitdumps whoever owns them */
 	bool keep_mangled;
+	bool ignores_vmlinux; /* none is sought */
 	bool lists_symbols; /* module_symbol_table() will be called */
 	bool has_helper; /* a thread may be started to open debug data */
 	/* The processes are running now: files are opened at first mention, through their roots. */

@@ -43,6 +43,7 @@ sources += files(
   'report/push.c',
   'report/report.c',
   'report/report_browse.c',
+  'report/report_options.c',
   'report/script.c',
   'report/script_library.c',
   'report/script_user.c',

@@ -162,6 +162,36 @@ struct cursor header_feature(const struct header *header, enum feature feature)
 				!section->present };
 }
 
+struct cursor header_cpu_places(const struct header *header)
+{
+	struct cursor in = header_feature(header, FEATURE_CPU_TOPOLOGY);
+	struct cursor cpus = header_feature(header, FEATURE_NRCPUS);
+
+	/* The lists of sibling cores and threads come first. */
+	for (int list = 0; list < 2; list++)
+		for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--)
+			feature_text_decode(&in);
+	return cursor_part(&in, 8 * (size_t)cursor_u32(&cpus));
+}
+
+uint32_t cpu_places_socket(struct cursor places, uint32_t cpu)
+{
+	return cpu < places.left / 8 ? load_u32(places.at + 8 * (size_t)cpu + 4) : UINT32_MAX;
+}
+
+bool header_has_flag(const struct header *header, const char *flag)
+{
+	struct cursor in = header_feature(header, FEATURE_CMDLINE);
+
+	for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--) {
+		struct text word = feature_text_decode(&in);
+
+		if (text_is(word, flag) || text_is(word, "--"))
+			return text_is(word, flag);
+	}
+	return false;
+}
+
 struct text header_feature_text(const struct header *header, enum feature feature)
 {
 	struct cursor in = header_feature(header, feature);

@@ -132,6 +132,13 @@ MUST_USE struct error *header_clock_reference(const struct header *header,
 /* A feature that is one string, such as FEATURE_ARCH. Empty if it is absent. */
 struct text header_feature_text(const struct header *header, enum feature feature);
 
+/* The socket of a CPU is the second of the two 32-bit numbers that it has here. May be empty. */
+struct cursor header_cpu_places(const struct header *header);
+/* From those; UINT32_MAX if they do not tell. */
+uint32_t cpu_places_socket(struct cursor places, uint32_t cpu);
+/* Whether a word of the recorder's command line, before any "--", is `flag`. */
+bool header_has_flag(const struct header *header, const char *flag);
+
 /* Strings in features have a 32-bit length, and are padded with zeros. */
 struct text feature_text_decode(struct cursor *in);
 void feature_text_encode(struct buffer *out, struct text text);

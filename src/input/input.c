@@ -84,6 +84,15 @@ static struct error *filter_build(struct input *input)
 		TRY(error_prefix(filter_add_ids(&filter->tids, settings->tids), "--tid"));
 	if (settings->cpus)
 		TRY(error_prefix(filter_set_cpus(filter, settings->cpus, input->header), "--cpu"));
+	filter->hides_kernel = settings->hides_kernel;
+	filter->hides_user = settings->hides_user;
+	if (settings->socket)
+		TRY(error_prefix(filter_set_socket(filter, settings->socket, input->header),
+				 "--socket-filter"));
+	if (settings->parallelism)
+		TRY(error_prefix(
+			filter_set_parallelism(filter, settings->parallelism, input->header),
+			"--parallelism"));
 	if (settings->states)
 		TRY(error_prefix(filter_set_states(filter, settings->states, input->header),
 				 "--state"));
@@ -132,6 +141,7 @@ static void modules_open(struct input *input)
 						      .guests = settings->guests,
 						      .force = settings->force,
 						      .keep_mangled = settings->keep_mangled,
+						      .ignores_vmlinux = settings->ignores_vmlinux,
 						      .has_helper = input->workers > 1,
 						      .warnings = input->warnings,
 					      });

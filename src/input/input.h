@@ -23,9 +23,13 @@ struct input_settings {
 	const char *symfs, *kallsyms, *vmlinux;
 	struct guest_files guests;
 	bool keep_mangled, no_inline, full_paths;
+	bool ignores_vmlinux; /* input_helper_options */
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
 	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
 	uint64_t jobs, max_stack;
+	/* Filters that only report or top has. */
+	const char *socket, *parallelism;
+	bool hides_kernel, hides_user;
 	/* input_filter_options */
 	const char *comms, *dsos, *symbols, *pids, *tids, *cpus, *times, *states;
 	/* input_switch_options */

@@ -105,7 +105,7 @@ static struct error *options_check(const struct profile_options *options)
 			   options->detail.lines     ? "srcline and srcfile" :
 			   options->dimensions || options->blocks || options->history ||
 					   options->weighing != WEIGH_PERIODS ?
-						   "addr, symoff, branches and memory" :
+						   "addr, symoff, branches, memory and the like" :
 						   NULL;
 
 	if (keys)

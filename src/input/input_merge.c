@@ -33,8 +33,9 @@ struct error *input_profile_merged(struct input *input, struct profile_options o
 
 	if (options.dimensions || options.blocks || options.history ||
 	    options.weighing == WEIGH_BRANCHES)
-		return error_new("branches and memory accesses cannot be merged by name; give one "
-				 "recording, or add --no-branch-stack and sort by other keys");
+		return error_new("branches, memory accesses and keys such as time, parent and "
+				 "cgroup cannot be merged by name; give one recording, or add "
+				 "--no-branch-stack and sort by other keys");
 	TRY(input_restrict(input, &options));
 	input->merge = merge_new(&options, input->header, input->settings->keep_mangled);
 	TRY(part_join(input, input, alone));

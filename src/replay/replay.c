@@ -174,6 +174,7 @@ void replay_start(struct replay *replay, const struct sink *sink)
 		replay->pool = pool_new(options->workers, POOL_SPARE_EVEN, batch_run, replay);
 	sequence->passes_records = sink->take_record;
 	sequence->is_verbatim = replay->needs & SINK_VERBATIM;
+	sequence->has_surroundings = replay->needs & SINK_SURROUNDINGS;
 	sequence->tasks =
 		tasks_new(sequence->header, options->modules,
 			  (struct tasks_options){ .live = options->live,
@@ -350,6 +351,11 @@ void replay_free(struct replay *replay)
 	order_free(&replay->order);
 	sequence_free(&replay->sequence);
 	free(replay);
+}
+
+const struct thread_counts *replay_thread_counts(const struct replay *replay)
+{
+	return &replay->sequence.thread_counts;
 }
 
 const struct replay_totals *replay_totals(const struct replay *replay)

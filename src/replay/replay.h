@@ -7,6 +7,8 @@
 
 #include "format/io/run.h"
 #include "replay/sink.h"
+#include "replay/tasks/surroundings.h"
+#include "replay/tasks/thread_counts.h"
 #include "replay/unwind/stack.h"
 
 /* A record, with its task as it was then. */
@@ -21,6 +23,7 @@ struct sample_context {
 	const struct event *counted;
 	uint64_t period;
 	struct words deferred;
+	const struct surroundings *surroundings; /* NULL without SINK_SURROUNDINGS */
 };
 
 /* What one thread keeps from sample to sample. */
@@ -110,6 +113,7 @@ void replay_forget(struct replay *replay);
 void replay_free_states(struct replay *replay);
 
 const struct replay_totals *replay_totals(const struct replay *replay);
+const struct thread_counts *replay_thread_counts(const struct replay *replay);
 /* For after the run: the workers that have run, from the one after `before`, or NULL. */
 struct worker *replay_next_worker(const struct replay *replay, const struct worker *before);
 #define replay_each_worker(each, replay)                                                           \

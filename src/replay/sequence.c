@@ -153,6 +153,9 @@ static inline void sample_add(struct sequence *sequence, struct sample_context *
 	sequence->has_hit_kernel |= record_mode(record) == PERF_RECORD_MISC_KERNEL;
 	context->task = tasks_find(sequence->tasks, (uint32_t)ids, (uint32_t)(ids >> 32), time,
 				   record_mode(record));
+	if (UNLIKELY(sequence->has_surroundings))
+		context->surroundings = surroundings_find(&sequence->surroundings, sequence->header,
+							  sequence->tasks, event, record);
 	if (sequence->is_verbatim)
 		batch_add(batch, context, next->storage);
 	else if (LIKELY(!event->attr.defer_callchain) || !waiting_add(sequence, context))
@@ -189,10 +192,15 @@ static void record_add(struct sequence *sequence, struct sample_context *context
 	if (context->event)
 		sample_decode_trailer(context->event, record, &trailer);
 	sequence->malformed += !tasks_apply(sequence->tasks, record, trailer.time);
+	if (sequence->has_surroundings)
+		surroundings_apply(&sequence->surroundings, record, &trailer);
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
 		losses_count(sequence, record, trailer.time);
 	else if (record->type == PERF_RECORD_THROTTLE)
 		sequence->totals.throttles++;
+	else if (record->type == PERF_RECORD_READ && context->event)
+		sequence->malformed += !thread_counts_add(&sequence->thread_counts,
+							  sequence->header, context->event, record);
 	else if (record->type == RECORD_AUXTRACE_INFO)
 		sequence->totals.trace_type = cursor_u32(&body);
 	else if (record->type == RECORD_CALLCHAIN_DEFERRED)
@@ -235,4 +243,6 @@ void sequence_free(struct sequence *sequence)
 	vector_free(&sequence->counter_values);
 	map_free(&sequence->waiting);
 	map_free(&sequence->missing_code);
+	surroundings_free(&sequence->surroundings);
+	thread_counts_free(&sequence->thread_counts);
 }

@@ -9,6 +9,7 @@ struct sequence {
 	struct tasks *tasks;
 	bool passes_records; /* those that are no samples */
 	bool is_verbatim; /* samples are neither split by counter nor held back */
+	bool has_surroundings;
 
 	struct replay_totals totals;
 	uint64_t lost_in_rings, lost_by_counters, lost_by_hardware;
@@ -20,6 +21,8 @@ struct sequence {
 	struct map waiting; /* by thread: samples whose user call chain is yet to come */
 	size_t waiting_count;
 	struct map missing_code; /* the modules that an error of the trace has named */
+	struct surroundings_tracker surroundings;
+	struct thread_counts thread_counts;
 };
 
 static inline void totals_count_sample(struct replay_totals *totals, uint64_t time)

@@ -35,6 +35,8 @@ enum sink_need {
 	/* Passes over its stacks: the latest branches come first; frames without symbols go. */
 	SINK_BRANCH_HISTORY = 1 << 5,
 	SINK_NAMED_FRAMES = 1 << 6,
+	/* Each sample's context has its `surroundings`. */
+	SINK_SURROUNDINGS = 1 << 7,
 };
 
 /* `self` is the `context` of the sink or the filter. */

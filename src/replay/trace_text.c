@@ -35,6 +35,12 @@ void trace_text_free(struct trace_text *text)
 	free(text);
 }
 
+void trace_text_show_raw(struct trace_text *text)
+{
+	if (text)
+		tracing_show_raw(text->tracing);
+}
+
 static const char *address_name(void *context, uint64_t address, uint64_t *start)
 {
 	const struct naming *naming = context;

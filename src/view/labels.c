@@ -177,6 +177,21 @@ void label_branch_note(const struct branch_note *note, struct buffer *out)
 	buffer_pad(out, start, (int)(out->length - start) + 1);
 }
 
+void label_colour(const struct label_style *style, uint64_t part, uint64_t whole, size_t start,
+		  struct buffer *out)
+{
+	const char *colour = style->is_coloured && whole ?
+				     colour_of_percent(100.0 * (double)part / (double)whole) :
+				     NULL;
+
+	if (!colour)
+		return;
+	AUTO_FREE char *text = text_copy(text_after(buffer_text(out), start));
+
+	out->length = start;
+	buffer_format(out, "%s%s" COLOUR_END, colour, text);
+}
+
 void label_percent(uint64_t part, uint64_t whole, struct buffer *out)
 {
 	double percent = whole ? 100.0 * (double)part / (double)whole : 0;

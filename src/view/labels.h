@@ -9,6 +9,9 @@ struct label_style {
 	size_t name_width; /* longer names lose their template arguments; 0 for no limit */
 	bool full_paths;
 	bool is_bare; /* for programs: no padding, and no "[.] " before a function */
+	bool is_verbose; /* in a table, binaries have their paths, and functions their addresses */
+	bool has_nanoseconds;
+	bool is_coloured; /* by escape codes */
 	struct map overloads; /* the symbols that are shown with their parameters */
 	struct map shortened; /* from the hash of a short name to that of the full one */
 };
@@ -35,6 +38,18 @@ void label_line(const struct label_style *style, const struct location *location
 
 /* " (CALL predicted:75.0%)" for a target, " (cycles:12 iter:3)" for a source, or nothing. */
 void label_branch_note(const struct branch_note *note, struct buffer *out);
+
+#define COLOUR_END "\033[m"
+
+/* The escape code for red from 5% on, and for green from 0.5%, as in perf. Below that, NULL. */
+static inline const char *colour_of_percent(double percent)
+{
+	return percent >= 5 ? "\033[31m" : percent >= 0.5 ? "\033[32m" : NULL;
+}
+
+/* If the style has colours, gives that of a share to what was added from `start` on. */
+void label_colour(const struct label_style *style, uint64_t part, uint64_t whole, size_t start,
+		  struct buffer *out);
 
 /* What "%.2f%%" gives for part / whole. */
 void label_percent(uint64_t part, uint64_t whole, struct buffer *out);

@@ -495,7 +495,7 @@ def test_branch_counters(perch, loop):
     (["--prefix-strip", "1"], "needs --prefix"),
     (["--tui"], "terminal"),
     (["--dsos", "other"], "passes the filters"),
-    (["--objdump", "objdump"], "a flag of perf annotate"),
+    (["--data-type"], "a flag of perf annotate"),
 ])
 def test_bad_words_get_one_message(perch, program, work, words, message):
     assert message in perch.fails("annotate", "-i", hit(program, work), *words)

@@ -189,7 +189,7 @@ def test_colons_separate_the_times_of_the_recordings(perch, release):
 
 @pytest.mark.parametrize("words, message", [
     ("missing", "No such file"), ("--fail-above fast", "not a percentage"),
-    ("--no-such-flag", "no flag"), ("-c wdiff:1,2", "mode of perf"), ("--stream", "flag of perf"),
+    ("--no-such-flag", "no flag"), ("-c cycles", "mode of perf"), ("--stream", "flag of perf"),
     ("-c ratio --absolute", "choose one"), ("--old x", "--old or --new"), ("-o 2", "no file 2"),
     ("-s symbol_from", "cannot match"), ("-e cycles", "no event named"),
 ])

@@ -68,7 +68,7 @@ def unknown_flags(perch, words):
 
 
 @pytest.mark.parametrize("line, unknown", [
-    ("report -a", ["-a"]), ("report --graph -nx", ["--graph", "-x"]), ("record --all", ["--all"]),
+    ("report -a", ["-a"]), ("report --graph -ny", ["--graph", "-y"]), ("record --all", ["--all"]),
     ("report -nsdso --children --no-group", []), ("sched record -m64 -- ls -l", []),
     ("sched latency -m", ["-m"]),
 ])

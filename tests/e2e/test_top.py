@@ -4,13 +4,14 @@ import itertools
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import probes
 import sysfs
-from harness import WORKLOADS, parse_report, run, start
+from harness import IS_ROOT, WORKLOADS, Program, parse_report, run, start
 from perfdata import BRANCH_ANY, BRANCH_COUNTERS, USUAL, Branch, Event, Field, Recording
 from tmux import terminal
 
@@ -118,6 +119,52 @@ def test_samples_fade_by_an_eighth_and_keep_their_shares(perch, puppet):
         assert list(after) == ["apple", "berry"]
         assert after["apple"] == pytest.approx(before["apple"] * 7 / 8, abs=1)
         assert after["apple"] / after["berry"] == pytest.approx(3, rel=0.1)
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="sampling the kernel needs root")
+@pytest.mark.parametrize("flag, kept", [("-K", "."), ("-U", "k")])
+def test_the_kernel_or_user_code_is_hidden(perch: Program, flag: str, kept: str) -> None:
+    with start("dd", "if=/dev/zero", "of=/dev/null", "bs=1") as copier, perch.start(
+        "top", "-e", "cpu-clock", "-d", "0.1", "-E", "0", "-n", flag, "-p", copier.pid
+    ) as top:
+        rows = next(table.rows for text in refreshes(top) for table in parse_report(text)
+                    if sum(row["Samples"] for row in table.rows) > 100)
+    assert {row["Symbol"][1] for row in rows} == {kept}
+    assert sum(row["Overhead"] for row in rows) == pytest.approx(100, abs=1)
+
+
+@pytest.mark.parametrize("words, expected", [
+    ("-f 150", r"% +300 +puppet +\[\.\] apple\n\n"),
+    ("-H -w 0,0,3", r"% +40\d +pup\n +7[\d.]+% +300 +\[\.\] apple\n +2[\d.]+% +100 +\[\.\] berry"),
+    ("--fields sample,sym", r"\n +300  \[\.\] apple\n +100  \[\.\] berry"),
+    ("-v", r"300 +/\S+/puppet +0x\w+ +\[\.\] apple"),
+    ("-g --no-children --ignore-callees both", r"% +40\d +puppet +\[\.\] both"),
+    ("--sym-annotate berry", r"berry in puppet[\s\S]*100\.00 .* (movb|strb)"),
+])
+def test_flags_that_shape_the_table(perch: Program, puppet: subprocess.Popen, words: str,
+                                    expected: str) -> None:
+    with perch.start("top", *FAULTS, "-z", "-m", "64M", *words.split(), "-p", puppet.pid) as top:
+        texts = refreshes(top)
+        next(texts)
+        # A refresh may cut a round of faults in two, and then the next round counts.
+        for _ in range(20):
+            puppet.obey("2")
+            if any(re.search(expected, text) for text in itertools.islice(texts, 4)):
+                return
+    pytest.fail(f"no refresh matches {expected}")
+
+
+@pytest.mark.parametrize("flag, expected", [("--switch-on", 0), ("--switch-off", 300)])
+def test_an_event_that_never_comes_switches_nothing(perch: Program, puppet: subprocess.Popen,
+                                                    flag: str, expected: int) -> None:
+    with perch.start("top", *FAULTS, "-e", "alignment-faults:u", "-z", flag, "alignment-faults:u",
+                     "-p", puppet.pid) as top:
+        texts = refreshes(top)
+        next(texts)
+        puppet.obey("a")
+        puppet.stdin.close()
+        assert sum(samples(text).get("apple", 0) for text in texts) == expected
+        assert top.wait() == 0
 
 
 def test_stacks_are_unwound_and_a_closed_pipe_ends_it(perch, truth):
@@ -277,7 +324,7 @@ def test_branch_counters_on_a_hybrid_cpu(perch, build, puppet, tmp_path, has_cou
 
 @pytest.mark.parametrize("words, cause", [
     (["-d", "0"], "-d"), (["-s", "nothing"], "no sort key"), (["-e", "nothing"], "nothing"),
-    (["--tui"], "needs a terminal"), (["-K"], "flag of perf top"),
+    (["--tui"], "needs a terminal"), (["--dump-symtab"], "flag of perf top"),
 ])
 def test_bad_flags_get_one_message(perch, puppet, words, cause):
     assert cause in perch.fails("top", "-p", puppet.pid, *words)

@@ -192,6 +192,7 @@ bool row_is_noise(const struct compared_row *row, size_t side, enum computation 
 }
 
 struct ranking {
+	const double *factors;
 	size_t side;
 	enum computation computation;
 	bool puts_vanished_last;
@@ -209,6 +210,8 @@ static double row_rank(const struct compared_row *row, const struct ranking *ran
 	/* As in perf, what has no ratio comes last. */
 	if (ranking->computation == COMPUTE_RATIO)
 		return old > 0 ? row->sides[ranking->side].weight.value / old : -1;
+	if (ranking->computation == COMPUTE_WEIGHTED)
+		return row_weighted_difference(row, ranking->side, ranking->factors);
 	return ranking->computation == COMPUTE_DELTA ? difference : fabs(difference);
 }
 
@@ -225,7 +228,7 @@ static int row_compare(const void *first, const void *second, void *ranking)
 void comparison_sort(struct comparison *comparison, size_t side, enum computation computation,
 		     bool puts_vanished_last)
 {
-	struct ranking ranking = { side, computation, puts_vanished_last };
+	struct ranking ranking = { comparison->factors, side, computation, puts_vanished_last };
 
 	vector_sort_with(&comparison->rows, row_compare, &ranking);
 }

@@ -36,12 +36,13 @@ struct compared_row {
 	struct standing *sides;
 };
 
-/* Start with the first four fields set. */
+/* Start with the first five fields set. */
 struct comparison {
 	const struct histogram *histogram;
 	const struct run_layout *layout;
 	uint32_t event;
 	bool is_relative; /* shares are of what passed the filters */
+	const double *factors; /* for COMPUTE_WEIGHTED: the baseline's, and the other sides' */
 
 	struct compared_row total; /* of what passed the filters */
 	VECTOR(struct compared_row) rows;
@@ -63,6 +64,7 @@ enum computation {
 	COMPUTE_DELTA_ABS = 1,
 	COMPUTE_DELTA,
 	COMPUTE_RATIO,
+	COMPUTE_WEIGHTED,
 	COMPUTE_ABSOLUTE,
 };
 
@@ -71,6 +73,12 @@ static inline struct estimate standing_estimate(const struct standing *standing,
 						enum computation computation)
 {
 	return computation <= COMPUTE_DELTA ? standing->share : standing->weight;
+}
+
+static inline double row_weighted_difference(const struct compared_row *row, size_t side,
+					     const double *factors)
+{
+	return row->sides[side].weight.value * factors[1] - row->sides->weight.value * factors[0];
 }
 
 bool row_is_noise(const struct compared_row *row, size_t side, enum computation computation);

@@ -102,9 +102,65 @@ static struct location physical_address(const struct dimension_source *source)
 				  .mode = record_mode(&source->context->record) };
 }
 
-/* How a dimension is taken: by a function if it is a location, or else from where the row says. */
+static struct location parent_function(const struct dimension_source *source)
+{
+	return (struct location){ .file = source->parent ? frame_function(source->parent) :
+							   "[other]" };
+}
+
+static struct location name_pattern(const struct dimension_source *source)
+{
+	source->scratch->length = 0;
+	for (const char *at = source->context->task.comm; *at;) {
+		size_t digits = strspn(at, "0123456789");
+
+		buffer_add_text(source->scratch, digits ? text_of("<N>") : (struct text){ at, 1 });
+		at += digits ?: 1;
+	}
+	return (struct location){ .file = buffer_string(source->scratch) };
+}
+
+static struct location cgroup_path(const struct dimension_source *source)
+{
+	const char *path = source->context->surroundings->cgroup;
+
+	return (struct location){ .file = path ?: source->sample->cgroup ? "unknown" : "N/A" };
+}
+
+static struct location cgroup_namespace(const struct dimension_source *source)
+{
+	struct cgroup_namespace namespace = source->context->surroundings->namespace;
+
+	source->scratch->length = 0;
+	buffer_format(source->scratch, "%lu/0x%lx", namespace.device, namespace.inode);
+	return (struct location){ .file = buffer_string(source->scratch) };
+}
+
+static struct location process_name(const struct dimension_source *source)
+{
+	return (struct location){ .file = source->context->surroundings->process_name ?:
+						  source->context->task.comm };
+}
+
+static uint64_t time_slice(const struct dimension_source *source)
+{
+	return source->sample->time - source->sample->time % source->time_quantum;
+}
+
+static uint64_t cpu_socket(const struct dimension_source *source)
+{
+	return cpu_places_socket(source->cpu_places, source->sample->cpu);
+}
+
+static uint64_t parallelism(const struct dimension_source *source)
+{
+	return source->context->surroundings->parallelism;
+}
+
+/* How a dimension is taken: by one of the functions, or else from where the row says. */
 struct dimension_row {
 	struct location (*locate)(const struct dimension_source *source);
+	uint64_t (*compute)(const struct dimension_source *source);
 	struct branch flags; /* a mask */
 	bool is_of_data_source;
 	size_t offset, size; /* of a number in struct sample */
@@ -135,6 +191,15 @@ static const struct dimension_row rows[DIMENSION_COUNT] = {
 	[DIMENSION_WEIGHT] = { SAMPLE_FIELD(weight) },
 	[DIMENSION_INSTRUCTION_LATENCY] = { SAMPLE_FIELD(instruction_latency) },
 	[DIMENSION_THIRD_WEIGHT] = { SAMPLE_FIELD(third_weight) },
+	[DIMENSION_TRANSACTION] = { SAMPLE_FIELD(transaction) },
+	[DIMENSION_TIME] = { .compute = time_slice },
+	[DIMENSION_SOCKET] = { .compute = cpu_socket },
+	[DIMENSION_PARENT] = { parent_function },
+	[DIMENSION_NAME_PATTERN] = { name_pattern },
+	[DIMENSION_PARALLELISM] = { .compute = parallelism },
+	[DIMENSION_CGROUP] = { cgroup_path },
+	[DIMENSION_CGROUP_NAMESPACE] = { cgroup_namespace },
+	[DIMENSION_PROCESS_NAME] = { process_name },
 };
 
 bool dimension_is_location(enum dimension dimension)
@@ -156,6 +221,8 @@ static uint64_t number_take(enum dimension dimension, const struct dimension_sou
 	const struct dimension_row *row = &rows[dimension];
 	uint64_t number = source->flags & row->flags.flags;
 
+	if (row->compute)
+		return row->compute(source);
 	if (row->is_of_data_source)
 		return source->sample->data_source &
 		       data_source_mask(dimension_source_part(dimension));

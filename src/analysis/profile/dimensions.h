@@ -1,6 +1,6 @@
 /*
- * A dimension is something that the hardware says about a sample or a branch, by which rows can be
- * told apart. A sample's key holds only the dimensions that were chosen.
+ * A dimension is a further property of a sample or a branch, by which rows can be told apart. A
+ * sample's key holds only the dimensions that were chosen.
  */
 #pragma once
 
@@ -38,6 +38,16 @@ enum dimension {
 	DIMENSION_WEIGHT,
 	DIMENSION_INSTRUCTION_LATENCY,
 	DIMENSION_THIRD_WEIGHT,
+	DIMENSION_TRANSACTION,
+	DIMENSION_TIME,
+	DIMENSION_SOCKET,
+	DIMENSION_PARENT,
+	DIMENSION_NAME_PATTERN, /* its thread's name, without the numbers */
+	/* Of its surroundings. */
+	DIMENSION_PARALLELISM,
+	DIMENSION_CGROUP,
+	DIMENSION_CGROUP_NAMESPACE,
+	DIMENSION_PROCESS_NAME,
 	DIMENSION_COUNT,
 };
 
@@ -47,6 +57,9 @@ enum dimension {
 	(DIMENSION_BIT(DIMENSION_CODE_ADDRESS) - DIMENSION_BIT(DIMENSION_FROM_MODULE))
 #define DIMENSIONS_OF_SAMPLES                                                                      \
 	(DIMENSION_BIT(DIMENSION_COUNT) - DIMENSION_BIT(DIMENSION_CODE_ADDRESS))
+
+#define DIMENSIONS_OF_SURROUNDINGS                                                                 \
+	(DIMENSION_BIT(DIMENSION_PROCESS_NAME + 1) - DIMENSION_BIT(DIMENSION_PARALLELISM))
 
 bool dimension_is_location(enum dimension dimension);
 
@@ -58,7 +71,7 @@ static inline enum data_source_part dimension_source_part(enum dimension dimensi
 
 union dimension_value {
 	uint64_t number; /* a branch's flags and a data source keep their layout */
-	const struct location *location; /* a module is a location whose `file` is its name */
+	const struct location *location; /* a module or a text is one with that as `file` */
 };
 
 /* Interned, as are their locations: equal dimensions are equal pointers. */
@@ -75,13 +88,17 @@ static inline union dimension_value dimensions_get(const struct dimensions *dime
 		->values[__builtin_popcountll(dimensions->chosen & (DIMENSION_BIT(dimension) - 1))];
 }
 
-/* What dimensions are taken from. The last three are only for those of a branch. */
+/* What dimensions are taken from. `from`, `to` and `flags` are only for a branch. */
 struct dimension_source {
 	struct worker *worker;
 	const struct sample_context *context;
 	const struct sample *sample;
 	struct frame *from, *to;
 	uint64_t flags;
+	uint64_t time_quantum;
+	struct cursor cpu_places; /* see header_cpu_places() */
+	struct frame *parent; /* or NULL */
+	struct buffer *scratch;
 };
 
 /* The flags of a branch on which the chosen dimensions depend. */

@@ -95,15 +95,47 @@ struct error *filter_add_ids(struct map *ids, const char *list)
 	return ids->entries.count ? NULL : error_new("the list of ids is empty");
 }
 
+static struct error *cpus_check(const struct header *header)
+{
+	vector_each(event, &header->events)
+		if ((*event)->attr.sample_type & PERF_SAMPLE_CPU)
+			return NULL;
+	return error_new("the samples do not say which CPU ran them; record with --sample-cpu");
+}
+
+struct error *filter_set_socket(struct filter *filter, const char *number,
+				const struct header *header)
+{
+	struct cursor places = header_cpu_places(header);
+	uint64_t socket;
+
+	if (!text_number(text_of(number), 10, &socket) || socket > INT32_MAX)
+		return error_new("'%s' is not the number of a socket", number);
+	TRY(cpus_check(header));
+	if (!places.left)
+		return error_new("the recording does not say which socket holds a CPU; use --cpu");
+	for (uint32_t cpu = 0; cpu < CPU_LIMIT; cpu++)
+		if (cpu_places_socket(places, cpu) == socket)
+			cpu_set_add(&filter->socket_cpus, (int)cpu);
+	filter->has_socket = true;
+	return NULL;
+}
+
+struct error *filter_set_parallelism(struct filter *filter, const char *list,
+				     const struct header *header)
+{
+	struct error *error = cpu_set_parse(text_of(list), &filter->levels);
+
+	filter->has_levels = !error && cpu_set_next(&filter->levels, 0) > 0;
+	error_free(error);
+	if (!filter->has_levels)
+		return error_new("'%s' is no list of numbers of threads, such as 1,4-8", list);
+	return header_check_switches(header);
+}
+
 struct error *filter_set_cpus(struct filter *filter, const char *list, const struct header *header)
 {
-	bool is_sampled = false;
-
-	vector_each(event, &header->events)
-		is_sampled |= (*event)->attr.sample_type & PERF_SAMPLE_CPU;
-	if (!is_sampled)
-		return error_new(
-			"the samples do not say which CPU ran them; record with --sample-cpu");
+	TRY(cpus_check(header));
 	filter->has_cpus = true;
 	return cpu_set_parse(text_of(list), &filter->cpus);
 }
@@ -206,25 +238,45 @@ static bool sample_passes(void *self, struct worker *worker, const struct sample
 	       (module && addresses_hold(filter, sample->ip));
 }
 
-static bool side_is_shown(void *self, struct worker *worker, const struct sample_context *context,
+static bool mode_is_shown(void *self, struct worker *worker, const struct sample_context *context,
 			  const struct sample *sample)
+{
+	const struct filter *filter = self;
+	unsigned mode = record_mode(&context->record);
+
+	(void)worker;
+	(void)sample;
+	return !(mode_is_guest(mode) ? filter->hides_guests : filter->hides_host) &&
+	       !(mode == PERF_RECORD_MISC_KERNEL && filter->hides_kernel) &&
+	       !(mode == PERF_RECORD_MISC_USER && filter->hides_user);
+}
+
+static bool machine_passes(void *self, struct worker *worker, const struct sample_context *context,
+			   const struct sample *sample)
 {
 	const struct filter *filter = self;
 
 	(void)worker;
-	(void)sample;
-	return !(mode_is_guest(record_mode(&context->record)) ? filter->hides_guests :
-								filter->hides_host);
+	return (!filter->has_socket || cpu_set_has(&filter->socket_cpus, (int)sample->cpu)) &&
+	       (!filter->has_levels ||
+		cpu_set_has(&filter->levels, (int)context->surroundings->parallelism));
 }
 
 void filter_link(struct filter *filter, filter_chain *chain)
 {
-	if (filter->hides_host || filter->hides_guests)
+	if (filter->hides_host || filter->hides_guests || filter->hides_kernel ||
+	    filter->hides_user)
 		vector_push(chain,
-			    (struct sample_filter){ .context = filter, .keeps = side_is_shown });
+			    (struct sample_filter){ .context = filter, .keeps = mode_is_shown });
 	if (filter->has_cpus || filter->times.count)
 		vector_push(chain, (struct sample_filter){ .context = filter,
 							   .keeps = sample_is_covered });
+	if (filter->has_socket || filter->has_levels)
+		vector_push(chain, (struct sample_filter){
+					   .context = filter,
+					   .needs = filter->has_levels ? SINK_SURROUNDINGS : 0,
+					   .keeps = machine_passes,
+					   .keeps_totals = true });
 	if (filter->comms.texts.count || filter->dsos.texts.count || filter->symbols.texts.count ||
 	    filter->pids.entries.count || filter->tids.entries.count || filter->states)
 		vector_push(chain, (struct sample_filter){ .context = filter,

@@ -19,6 +19,9 @@ struct filter {
 	bool has_cpus;
 	bool hides_host, hides_guests;
 	unsigned states; /* a bit for each enum thread_state that passes; 0 for all */
+	bool hides_kernel, hides_user; /* what fell there is not covered */
+	struct cpu_set socket_cpus, levels; /* of parallelism */
+	bool has_socket, has_levels;
 };
 
 void filter_free(struct filter *filter);
@@ -32,6 +35,11 @@ MUST_USE struct error *filter_set_cpus(struct filter *filter, const char *list,
 				       const struct header *header);
 MUST_USE struct error *filter_set_states(struct filter *filter, const char *list,
 					 const struct header *header);
+MUST_USE struct error *filter_set_socket(struct filter *filter, const char *number,
+					 const struct header *header);
+/* A list such as "1,64-128". */
+MUST_USE struct error *filter_set_parallelism(struct filter *filter, const char *list,
+					      const struct header *header);
 
 static inline bool filter_covers_cpu(const struct filter *filter, uint32_t cpu)
 {

@@ -28,6 +28,16 @@ struct profile *profile_new(const struct profile_options *options, const struct 
 	profile->header = header;
 	if (options->key_parts & KEY_TRACE)
 		profile->trace_text = trace_text_new(header, options->warnings);
+	if (options->has_raw_traces)
+		trace_text_show_raw(profile->trace_text);
+	if (options->dimensions & DIMENSION_BIT(DIMENSION_SOCKET)) {
+		/* A pipe may replace the feature while the workers run. */
+		struct cursor places = header_cpu_places(header);
+		struct text bytes = { places.left ? (const char *)places.at : "", places.left };
+
+		profile->cpu_places =
+			cursor_of(strings_intern(&profile->texts, bytes), bytes.length);
+	}
 	return profile;
 }
 
@@ -107,6 +117,7 @@ void profile_free(struct profile *profile)
 		return;
 	vector_free(&profile->nodes);
 	vector_free(&profile->counts);
+	vector_free(&profile->others);
 	vector_free(&profile->keys);
 	locations_free(&profile->locations);
 	timeline_free(profile->timeline);

@@ -12,6 +12,7 @@
 #include "analysis/profile/filter.h"
 #include "analysis/profile/groups.h"
 #include "analysis/profile/weight.h"
+#include "analysis/stack_patterns.h"
 #include "base/containers/pairs.h"
 
 /* What tells samples apart, beyond their events and stacks. */
@@ -79,6 +80,21 @@ struct profile_options {
 		WEIGH_LATENCIES, /* a sample's weight stands for its period */
 		WEIGH_BRANCHES, /* each counts as a sample of period 1 that fell on its target */
 	} weighing;
+	/*
+	 * A sample's latency is its period divided by its parallelism. With it, a profile has two
+	 * sums: its weights hold one, and its `others` the other.
+	 */
+	enum latency_use {
+		LATENCY_UNUSED,
+		LATENCY_AS_OTHER,
+		LATENCY_AS_WEIGHT,
+	} latency;
+	uint64_t time_quantum; /* for DIMENSION_TIME */
+	/* For --parent and --ignore-callees. Each may be NULL, and needs `stacks`. */
+	const struct function_pattern *parent, *ignores_callees;
+	bool takes_outermost_parent;
+	bool needs_parent; /* a sample without one does not pass */
+	bool has_raw_traces; /* for KEY_TRACE: no print format is used */
 	bool history; /* stacks are those of replay/unwind/history.h */
 	bool hides_unnamed; /* code without a symbol counts in no total */
 	const struct groups *groups; /* may be NULL */
@@ -93,19 +109,24 @@ struct profile_options {
 struct profile {
 	VECTOR(struct node) nodes;
 	stack_count_list counts;
+	VECTOR(uint64_t) others; /* of each stack count; see `latency` */
 	VECTOR(struct sample_key) keys;
 	struct locations locations;
 	/* See analysis/profile/timeline.h; empty unless it was asked for. */
 	struct timeline *timeline;
 	struct blocks blocks;
 	/* For each event: all that the filter covers, and what also passes it. */
-	VECTOR(struct event_weights { struct weight covered, passed; }) events;
+	VECTOR(struct event_weights {
+		struct weight covered, passed;
+		uint64_t other_covered, other_passed;
+	}) events;
 
 	bool is_merged; /* its locations are only names; see analysis/profile/profile_merge.h */
 
 	struct profile_options options;
 	const struct header *header;
 	struct trace_text *trace_text;
+	struct cursor cpu_places; /* for DIMENSION_SOCKET */
 	struct strings texts, key_numbers;
 };
 
@@ -120,6 +141,12 @@ void profile_finish(struct profile *profile, const struct replay *replay, unsign
 uint32_t profile_busiest_event(const struct profile *profile);
 
 /* For those that fill a profile. */
+
+static inline void profile_add_other(struct profile *profile, uint32_t count, uint64_t other)
+{
+	vector_extend(&profile->others, (size_t)count + 1);
+	profile->others.items[count] += other;
+}
 
 /* Finds or adds a key, and offers it the name of a sample, which is borrowed. */
 uint32_t profile_add_key(struct profile *profile, struct sample_key key, const char *comm,

@@ -6,6 +6,7 @@
 struct reading {
 	struct derive_source source;
 	stack_count_list counts; /* those that are kept */
+	VECTOR(uint64_t) others; /* of those; they do not decay */
 	uint32_t *numbers; /* for each node: 1 if it is needed, and then its number in the result */
 	struct frame *frames; /* for each location; those that are needed have hits */
 };
@@ -55,10 +56,12 @@ static void counts_choose(struct profile *into, struct reading *reading)
 	AUTO_FREE uint32_t *keys = memory_new(from->nodes.count, sizeof(*keys));
 
 	vector_extend(&into->events, from->events.count);
-	for (size_t i = 0; i < from->events.count; i++)
+	for (size_t i = 0; i < from->events.count; i++) {
+		into->events.items[i].other_covered += from->events.items[i].other_covered;
 		weight_add(&into->events.items[i].covered,
 			   weight_decay(source, weight_less(from->events.items[i].covered,
 							    from->events.items[i].passed)));
+	}
 	for (size_t i = 1; i < from->nodes.count; i++)
 		keys[i] = nodes[i].parent ? keys[nodes[i].parent] : nodes[i].label;
 	vector_each(count, &from->counts) {
@@ -73,6 +76,11 @@ static void counts_choose(struct profile *into, struct reading *reading)
 			continue;
 		weight_add(&totals->passed, kept.weight);
 		vector_push(&reading->counts, kept);
+		if (into->options.latency) {
+			vector_push(&reading->others,
+				    from->others.items[count - from->counts.items]);
+			totals->other_passed += *vector_last(&reading->others);
+		}
 		reading->numbers[kept.node] = reading->frames[kept.own].hits = 1;
 	}
 }
@@ -172,9 +180,13 @@ static void stacks_add(struct profile_builder *builder, struct reading *reading)
 	}
 	vector_each(count, &reading->counts) {
 		const struct named_frame *named = reading->frames[count->own].memo;
+		uint32_t number = builder_add_count(
+			builder,
+			(struct stack_count){ numbers[count->node], named->own, count->weight });
 
-		builder_add_count(builder, (struct stack_count){ numbers[count->node], named->own,
-								 count->weight });
+		if (into->options.latency)
+			profile_add_other(into, number,
+					  reading->others.items[count - reading->counts.items]);
 	}
 }
 
@@ -212,6 +224,7 @@ static void source_add(struct profile_builder *builder, const struct derive_sour
 	if (builder->profile->options.blocks)
 		blocks_add(&builder->profile->blocks, &reading.source);
 	vector_free(&reading.counts);
+	vector_free(&reading.others);
 }
 
 struct profile *profile_derive(const struct derive_source *sources, size_t count,

@@ -20,6 +20,10 @@ static inline void path_settle(struct profile_shard *shard)
 
 	if (visit->is_timed)
 		timeline_add(&shard->timeline, count_id, visit->time, visit->weight);
+	if (UNLIKELY(visit->has_other)) {
+		vector_extend(&shard->others, (size_t)count_id + 1);
+		shard->others.items[count_id] += visit->other;
+	}
 	visit->waits = false;
 }
 
@@ -39,7 +43,8 @@ static inline void key_enter(struct profile_shard *shard, const struct sample_ke
 }
 
 static void key_note(const struct profile *profile, struct event_slot slot, struct worker *worker,
-		     const struct sample_context *context, const struct sample *sample)
+		     const struct sample_context *context, const struct sample *sample,
+		     struct frame *parent)
 {
 	unsigned parts = profile->options.key_parts;
 	struct profile_shard *shard = worker->state;
@@ -56,14 +61,18 @@ static void key_note(const struct profile *profile, struct event_slot slot, stru
 	};
 
 	if (parts & KEY_TRACE) {
-		shard->trace.length = 0;
-		trace_text_add(profile->trace_text, worker, context, sample, &shard->trace);
-		key.trace = strings_intern(&shard->traces, buffer_text(&shard->trace));
+		shard->scratch.length = 0;
+		trace_text_add(profile->trace_text, worker, context, sample, &shard->scratch);
+		key.trace = strings_intern(&shard->traces, buffer_text(&shard->scratch));
 	}
 	if (profile->options.dimensions && profile->options.weighing != WEIGH_BRANCHES)
 		key.dimensions = dimensions_take(
 			profile->options.dimensions,
-			&(struct dimension_source){ worker, context, sample }, &shard->dimensions);
+			&(struct dimension_source){ worker, context, sample,
+						    .time_quantum = profile->options.time_quantum,
+						    .cpu_places = profile->cpu_places,
+						    .parent = parent, .scratch = &shard->scratch },
+			&shard->dimensions);
 	key_enter(shard, &key);
 	latest_name_offer(&shard->names.items[shard->path[0].label],
 			  (struct latest_name){ sample->time, context->task.comm });
@@ -160,20 +169,62 @@ static struct weight branches_take(const struct profile *profile, struct dimensi
 	return (struct weight){ count, count };
 }
 
-static void stack_take(const struct profile_options *options, struct worker *worker,
-		       const struct sample_context *context, const struct sample *sample,
-		       struct weight weight)
+/* What a profile takes of a sample's stack. */
+struct cut_stack {
+	const struct stack_entry *entries;
+	size_t depth;
+	struct frame *own, *parent;
+};
+
+static void patterns_apply(const struct profile_options *options, struct profile_shard *shard,
+			   struct cut_stack *stack)
 {
-	struct profile_shard *shard = worker->state;
+	size_t at = options->ignores_callees ?
+			    function_pattern_find(options->ignores_callees, &shard->last_callers,
+						  stack->entries, stack->depth, true) :
+			    stack->depth;
+
+	if (at < stack->depth)
+		*stack = (struct cut_stack){ stack->entries + at, stack->depth - at,
+					     stack->entries[at].frame };
+	if (!options->parent)
+		return;
+	at = function_pattern_find(options->parent, &shard->parents, stack->entries, stack->depth,
+				   options->takes_outermost_parent);
+	stack->parent = at < stack->depth ? stack->entries[at].frame : NULL;
+}
+
+static inline struct cut_stack stack_cut(const struct profile_options *options,
+					 struct worker *worker,
+					 const struct sample_context *context,
+					 const struct sample *sample)
+{
 	size_t depth = options->stacks ? worker_stack_uncounted(worker, context, sample)->count : 0;
 	const struct stack_entry *first = worker->stack.entries;
 	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
 		      first->frame->mode == record_mode(&context->record);
+	struct cut_stack stack = { first, MIN_OF(depth, options->max_stack),
+				   is_own ? first->frame : worker_leaf(worker, context, sample) };
 
-	path_aim(shard, first, MIN_OF(depth, options->max_stack),
-		 (struct visit){ weight, sample->time,
-				 (is_own ? first->frame : worker_leaf(worker, context, sample))->id,
-				 options->timeline, .waits = true });
+	if (UNLIKELY(options->parent || options->ignores_callees))
+		patterns_apply(options, worker->state, &stack);
+	return stack;
+}
+
+/* Returns the sum that the weight does not hold. */
+static uint64_t latency_weigh(const struct profile_options *options,
+			      const struct sample_context *context, const struct sample *sample,
+			      struct weight *weight)
+{
+	uint64_t threads = context->surroundings->parallelism, period = weight->period;
+	/* Rounding down would make nothing of small periods. This is right on average. */
+	uint64_t latency = period / threads +
+			   (hash_pair(sample->time, sample->tid) % threads < period % threads);
+
+	if (options->latency == LATENCY_AS_OTHER)
+		return latency;
+	weight->period = latency;
+	return period;
 }
 
 static inline bool sample_is_hidden(const struct profile_options *options, struct worker *worker,
@@ -203,23 +254,39 @@ static void sample_weigh(const struct profile *profile, struct worker *worker,
 
 	if (sample_is_hidden(options, worker, context, sample))
 		return;
+	struct cut_stack stack = { 0 };
+	uint64_t other = 0;
+
+	if (passes && options->weighing != WEIGH_BRANCHES)
+		stack = stack_cut(options, worker, context, sample);
+	passes &= !options->needs_parent || stack.parent;
 	if (passes)
-		key_note(profile, slot, worker, context, sample);
+		key_note(profile, slot, worker, context, sample, stack.parent);
+	if (UNLIKELY(options->latency))
+		other = latency_weigh(options, context, sample, &weight);
 	if (options->weighing == WEIGH_LATENCIES)
 		weight.period = MAX_OF(sample->weight, 1);
 	if (options->weighing == WEIGH_BRANCHES)
 		weight = branches_take(
 			profile, (struct dimension_source){ worker, context, sample }, passes);
 	else if (passes)
-		stack_take(options, worker, context, sample, weight);
+		path_aim(shard, stack.entries, stack.depth,
+			 (struct visit){ weight, sample->time, stack.own->id, options->timeline,
+					 .waits = true, .has_other = options->latency,
+					 .other = other });
 	if (options->blocks && passes)
 		blocks_add_sample(&shard->blocks, profile->header,
 				  options->merges_blocks ? slot.counted : context->counted->index,
 				  worker, context, sample);
 	vector_extend(&shard->events, (size_t)slot.counted + 1);
-	weight_add(&shard->events.items[slot.counted].covered, weight);
-	if (passes)
-		weight_add(&shard->events.items[slot.counted].passed, weight);
+	struct event_weights *totals = &shard->events.items[slot.counted];
+
+	weight_add(&totals->covered, weight);
+	totals->other_covered += other;
+	if (passes) {
+		weight_add(&totals->passed, weight);
+		totals->other_passed += other;
+	}
 }
 
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
@@ -251,6 +318,9 @@ struct sink profile_sink(struct profile *profile)
 		.context = profile,
 		.needs = (options->dimensions & DIMENSIONS_OF_SAMPLES ? SINK_DATA_MAPS : 0) |
 			 (options->detail.skips_bare_kernel ? 0 : SINK_KERNEL_NAMES) |
+			 (options->latency || options->dimensions & DIMENSIONS_OF_SURROUNDINGS ?
+				  SINK_SURROUNDINGS :
+				  0) |
 			 (options->history ? SINK_BRANCH_HISTORY : 0) |
 			 (options->hides_unnamed && !options->history ? SINK_NAMED_FRAMES : 0),
 		.worker_new = shard_new,
@@ -281,12 +351,15 @@ void shard_free(void *state)
 	shard_close(shard);
 	pairs_free(&shard->nodes);
 	vector_free(&shard->counts);
+	vector_free(&shard->others);
+	vector_free(&shard->parents);
+	vector_free(&shard->last_callers);
 	timeline_free(&shard->timeline);
 	strings_free(&shard->keys);
 	vector_free(&shard->names);
 	strings_free(&shard->traces);
 	strings_free(&shard->dimensions);
-	buffer_free(&shard->trace);
+	buffer_free(&shard->scratch);
 	vector_free(&shard->events);
 	blocks_free(&shard->blocks);
 	free(shard);

@@ -20,11 +20,13 @@ struct profile_shard {
 	struct pairs nodes; /* (parent, label) */
 	stack_count_list counts;
 	struct count_index count_index;
+	VECTOR(uint64_t) others; /* of each stack count */
+	frame_matches parents, last_callers;
 	struct timeline timeline;
 	struct strings keys; /* the bytes of each */
 	VECTOR(struct latest_name) names; /* of each key */
 	struct strings traces, dimensions;
-	struct buffer trace;
+	struct buffer scratch;
 	VECTOR(struct event_weights) events;
 	VECTOR(struct known_branch) branches;
 	struct index branch_index;
@@ -42,7 +44,8 @@ struct profile_shard {
 		struct weight weight;
 		uint64_t time;
 		uint32_t own;
-		bool is_timed, waits;
+		bool is_timed, waits, has_other;
+		uint64_t other;
 	} visit;
 	struct step {
 		const struct frame *frame;

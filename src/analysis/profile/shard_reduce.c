@@ -232,6 +232,8 @@ static void events_merge(struct profile *profile, const struct profile_shard *sh
 	for (size_t i = 0; i < shard->events.count; i++) {
 		weight_add(&profile->events.items[i].covered, shard->events.items[i].covered);
 		weight_add(&profile->events.items[i].passed, shard->events.items[i].passed);
+		profile->events.items[i].other_covered += shard->events.items[i].other_covered;
+		profile->events.items[i].other_passed += shard->events.items[i].other_passed;
 	}
 }
 
@@ -248,6 +250,8 @@ static void part_finish(const struct merge *merge, struct part *part, struct cou
 		count.own = merge->runs.items[part->frame_runs[count.own] - 1];
 		numbers[i] = stack_counts_add(&profile->counts, known, count);
 	}
+	for (size_t i = 0; i < shard->others.count; i++)
+		profile_add_other(profile, numbers[i], shard->others.items[i]);
 	timeline_merge(profile->timeline, &shard->timeline, numbers);
 	events_merge(profile, shard);
 	blocks_merge(&profile->blocks, &shard->blocks);

@@ -23,6 +23,7 @@ struct walk {
 	 * plus 1.
 	 */
 	uint32_t *of_nodes, *of_counts;
+	uint64_t *others; /* of each node, if the profile has any */
 };
 
 /* The first of the modules that make one row. */
@@ -39,8 +40,8 @@ struct namesakes {
 static struct module *module_standing_for(struct namesakes *namesakes,
 					  const struct location *location)
 {
-	unsigned parts =
-		namesakes->histogram->location_parts & (LOCATION_MODULE | LOCATION_FUNCTION);
+	unsigned parts = namesakes->histogram->location_parts &
+			 (LOCATION_MODULE | LOCATION_FUNCTION | LOCATION_PATH);
 	struct module *module = location->module;
 	uint64_t key = 0;
 
@@ -70,6 +71,8 @@ struct location location_reduce(struct location location, unsigned parts)
 		if (needs_address || (!location.symbol && !location.inlined))
 			reduced.offset = location.offset;
 	}
+	if (parts & LOCATION_SIZE && !reduced.mode)
+		reduced.offset = location.symbol ? location.symbol->size : 0;
 	if (parts & (LOCATION_FILE | LOCATION_LINE))
 		reduced.file = location.file;
 	if (parts & LOCATION_LINE)
@@ -105,10 +108,43 @@ static struct row *row_find(struct walk *walk, uint32_t location)
 
 	if (sighting->row <= walk->first_row) {
 		vector_push(&histogram->rows,
-			    (struct row){ walk->key, location, .depth = UINT32_MAX });
+			    (struct row){ walk->key, location, .depth = UINT16_MAX });
 		sighting->row = (uint32_t)histogram->rows.count;
 	}
 	return &histogram->rows.items[sighting->row - 1];
+}
+
+/* Valid until another row gets its extra. */
+static struct row_extra *extra_get(struct histogram *histogram, struct row *row)
+{
+	if (!row->extra) {
+		vector_push(&histogram->extras, (struct row_extra){ 0 });
+		row->extra = (uint32_t)histogram->extras.count;
+	}
+	return &histogram->extras.items[row->extra - 1];
+}
+
+const struct row_extra *histogram_extra(const struct histogram *histogram, const struct row *row)
+{
+	static const struct row_extra none;
+
+	return row->extra ? &histogram->extras.items[row->extra - 1] : &none;
+}
+
+static void extra_count(struct histogram *histogram, struct row *row, uint32_t number, bool is_held)
+{
+	const struct profile *profile = histogram->profile;
+	const struct stack_count *count = &profile->counts.items[number];
+	uint64_t other = profile->others.count ? profile->others.items[number] : 0;
+	uint32_t mode = profile->locations.all.items[count->own].mode;
+	struct row_extra *extra = extra_get(histogram, row);
+
+	extra->own_other += other;
+	extra->total_other += is_held ? 0 : other;
+	if (mode < COUNT_OF(extra->periods)) {
+		extra->periods[mode] += count->weight.period;
+		extra->others[mode] += other;
+	}
 }
 
 static void counts_link(struct walk *walk, uint32_t first)
@@ -127,6 +163,8 @@ static void counts_link(struct walk *walk, uint32_t first)
 		else if (histogram->innermost)
 			histogram->innermost[held] =
 				weight_less(histogram->innermost[held], count->weight);
+		if (UNLIKELY(histogram->has_extras))
+			extra_count(histogram, row, number - 1, held);
 		next = walk->of_counts[number];
 		walk->of_counts[number] = walk->sightings[location].row;
 		row->stack_count++;
@@ -142,12 +180,14 @@ static void node_enter(struct walk *walk, uint32_t number)
 		 outer = walk->sightings[location].node;
 	struct row *row = row_find(walk, location);
 
-	row->depth = MIN_OF(row->depth, (uint32_t)walk->shadowed.count);
+	row->depth = (uint16_t)MIN_OF((size_t)row->depth, walk->shadowed.count);
 	vector_push(&walk->shadowed, outer);
 	walk->sightings[location].node = number;
 	/* A recursive function counts once for each stack. */
 	if (!outer)
 		weight_add(&row->total, node->weight);
+	if (UNLIKELY(walk->others) && !outer)
+		extra_get(histogram, row)->total_other += walk->others[number];
 	if (histogram->innermost) {
 		histogram->innermost[number] = node->weight;
 		histogram->innermost[outer] =
@@ -227,6 +267,17 @@ static void contents_fill(const struct walk *walk)
 	contents_add(histogram, ends, walk->of_nodes, histogram->profile->nodes.count);
 }
 
+static uint64_t *others_sum(const struct profile *profile)
+{
+	uint64_t *sums = memory_new(profile->nodes.count, sizeof(*sums));
+
+	for (size_t i = 0; i < profile->others.count; i++)
+		sums[profile->counts.items[i].node] += profile->others.items[i];
+	for (size_t i = profile->nodes.count - 1; i; i--)
+		sums[profile->nodes.items[i].parent] += sums[i];
+	return sums;
+}
+
 static void rows_count(struct histogram *histogram)
 {
 	const struct profile *profile = histogram->profile;
@@ -236,6 +287,7 @@ static void rows_count(struct histogram *histogram)
 		.sightings = memory_new(histogram->locations.all.count, sizeof(struct sighting)),
 		.of_nodes = memory_new(profile->nodes.count + WALK_LOOKAHEAD, sizeof(uint32_t)),
 		.of_counts = memory_new(profile->counts.count + 1, sizeof(uint32_t)),
+		.others = profile->others.count ? others_sum(profile) : NULL,
 	};
 
 	vector_reserve(&histogram->rows, histogram->locations.all.count);
@@ -251,6 +303,7 @@ static void rows_count(struct histogram *histogram)
 		key_walk(&walk, top);
 	contents_fill(&walk);
 	free(walk.sightings);
+	free(walk.others);
 	free(walk.of_nodes);
 	free(walk.of_counts);
 	vector_free(&walk.shadowed);
@@ -274,6 +327,48 @@ const struct row *histogram_member(const struct histogram *histogram, const stru
 	while (member && (row = member_next(histogram, row)) && row_member(histogram, row) < member)
 		continue;
 	return !member || (row && row_member(histogram, row) == member) ? row : &none;
+}
+
+static void weights_add(struct histogram *histogram, struct row *sum, const struct row *row)
+{
+	struct row_extra more = *histogram_extra(histogram, row);
+
+	weight_add(&sum->own, row->own);
+	weight_add(&sum->total, row->total);
+	if (!row->extra)
+		return;
+	struct row_extra *extra = extra_get(histogram, sum);
+
+	extra->own_other += more.own_other;
+	extra->total_other += more.total_other;
+	for (size_t mode = 0; mode < COUNT_OF(more.periods); mode++) {
+		extra->periods[mode] += more.periods[mode];
+		extra->others[mode] += more.others[mode];
+	}
+}
+
+void histogram_add_row(struct histogram *histogram, struct row *sum, const struct row *row)
+{
+	weights_add(histogram, sum, row);
+	for (uint32_t number = row->next_member; number;) {
+		/* After this, adding a member moves none. */
+		vector_reserve(&histogram->members, 1);
+		const struct row *member = &histogram->members.items[number - 1], *next;
+		struct row *before = sum;
+
+		while ((next = member_next(histogram, before)) &&
+		       row_member(histogram, next) < row_member(histogram, member))
+			before = &histogram->members.items[before->next_member - 1];
+		if (!next || row_member(histogram, next) != row_member(histogram, member)) {
+			vector_push(&histogram->members,
+				    (struct row){ member->key, member->location,
+						  .height = sum->height,
+						  .next_member = before->next_member });
+			before->next_member = (uint32_t)histogram->members.count;
+		}
+		weights_add(histogram, &histogram->members.items[before->next_member - 1], member);
+		number = member->next_member;
+	}
 }
 
 static int member_compare(const void *a, const void *b, void *histogram)
@@ -351,8 +446,7 @@ static struct rank rank_of(const struct histogram *histogram, const struct row *
 	uint32_t offset = (uint32_t)(location->symbol ? location->symbol->start : location->offset);
 
 	return (struct rank){ { histogram->profile->keys.items[row->key].event, ~row->total.period,
-				~row->own.period, MIN_OF(row->depth, UINT16_MAX),
-				module << 32 | offset } };
+				~row->own.period, row->depth, module << 32 | offset } };
 }
 
 /* For rows of one event that have the same weights. */
@@ -406,10 +500,26 @@ void histogram_settle(struct histogram *histogram)
 	histogram->ranked = NULL;
 }
 
+static void rows_filter(struct histogram *histogram)
+{
+	size_t kept = 0;
+
+	vector_each(row, &histogram->rows) {
+		const char *name =
+			location_function(&histogram->locations.all.items[row->location]);
+
+		if (name && strstr(name, histogram->function_part))
+			histogram->rows.items[kept++] = *row;
+	}
+	histogram->rows.count = kept;
+}
+
 void histogram_count(struct histogram *histogram)
 {
 	locations_reduce(histogram);
 	rows_count(histogram);
+	if (histogram->function_part)
+		rows_filter(histogram);
 	vector_each(key, &histogram->profile->keys) {
 		if (key->member) {
 			members_join(histogram);
@@ -429,6 +539,7 @@ void histogram_free(struct histogram *histogram)
 {
 	vector_free(&histogram->rows);
 	vector_free(&histogram->members);
+	vector_free(&histogram->extras);
 	locations_free(&histogram->locations);
 	free(histogram->location_numbers);
 	free(histogram->contents);

@@ -273,7 +273,7 @@ void locate_vmlinux(struct module_state *state)
 		binary_try(&search, string_copy(options->vmlinux));
 		module_fault(state, error_advise(search.error,
 						 "give --vmlinux the recorded kernel's ELF file"));
-	} else if (state->expected.size && !options->live) {
+	} else if (state->expected.size && !options->live && !options->ignores_vmlinux) {
 		/* A recorder does not look: the kernel's DWARF takes seconds to read. */
 		vmlinux_search(&search);
 		error_free(search.error);

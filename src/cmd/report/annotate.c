@@ -1,6 +1,5 @@
 #include <langinfo.h>
 #include <locale.h>
-#include <unistd.h>
 
 #include "analysis/report/functions.h"
 #include "binary/elf/demangle.h"
@@ -16,34 +15,14 @@ struct settings {
 	struct label_style labels;
 	const char *symbol;
 	double least_percent;
-	enum choice colour, merges_cores;
+	const char *colour;
+	enum choice merges_cores;
+	struct inspect_settings inspect;
 	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
 		is_quiet;
 	bool is_browsed, groups_events;
 	bool is_default; /* for the flags that ask for what is always done */
 } DESIGNATED;
-
-static struct error *percent_type_parse(void *settings, const char *value)
-{
-	struct annotation_style *style = &((struct settings *)settings)->style;
-	static const char types[] = "local-period local-hits global-period global-hits";
-
-	if (!text_has_word(types, text_of(value)))
-		return error_new("'%s' is not one of: %s", value, types);
-	style->is_global = text_starts(text_of(value), "global");
-	style->by_samples = text_ends(text_of(value), "hits");
-	return NULL;
-}
-
-static struct error *colour_parse(void *settings, const char *value)
-{
-	((struct settings *)settings)->colour = !strcmp(value, "always") ? CHOICE_YES :
-						!strcmp(value, "never")  ? CHOICE_NO :
-									   CHOICE_UNSET;
-	if (!text_has_word("always never auto", text_of(value)))
-		return error_new("'%s' is not always, never or auto", value);
-	return NULL;
-}
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
@@ -55,18 +34,14 @@ static const struct option options[] = {
 	{ 0, "tui", NULL, "Open the browser, which is the default on a terminal.",
 	  FIELD_OF(wants_terminal) },
 	{ 0, "stdio-color", "WHEN", "Colour plain text always, never, or on a terminal (auto).",
-	  OPTION_PARSER(colour_parse), .implied = "always", .takes_next_word = true },
-	{ 0, "asm-raw", NULL, "Show each instruction's bytes.", FIELD_OF(style.shows_bytes) },
+	  FIELD_OF(colour), .implied = "always", .takes_next_word = true },
 	{ 'P', "full-paths", NULL, "Show source files and binaries with their folders.",
 	  FIELD_OF(input.full_paths) },
+	{ 'v', "verbose", NULL, "The same as -P.", FIELD_OF(input.full_paths) },
 	{ 'n', "show-nr-samples", NULL, "Show numbers of samples instead of shares.",
 	  FIELD_OF(shows_samples) },
 	{ 0, "show-total-period", NULL, "Show the sums of their periods instead.",
 	  FIELD_OF(shows_period) },
-	{ 0, "percent-type", "TYPE",
-	  "local-period (the default), local-hits, global-period or global-hits: shares of the "
-	  "function or of the profile, by period or by samples.",
-	  OPTION_PARSER(percent_type_parse) },
 	{ 0, "percent-limit", "PERCENT", "Leave out the functions below this share of the profile.",
 	  FIELD_OF(least_percent) },
 	{ 0, "skip-missing", NULL, "Do not warn of functions whose code cannot be read.",
@@ -82,6 +57,8 @@ static const struct option options[] = {
 	  OPTION_AS(OPTION_CHOICE, struct settings, merges_cores) },
 	{ 0, "skip-empty", NULL, "Leave out events without samples, as is always done.",
 	  FIELD_OF(is_default) },
+	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
+	  FIELD_OF(inspect.dump) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
 	{ 0 },
 };
@@ -316,7 +293,6 @@ static bool locale_is_unicode(void)
 static struct error *settings_finish(struct settings *settings, char **operands)
 {
 	struct annotation_style *style = &settings->style;
-	const char *terminal = getenv("TERM") ?: "dumb", *no_colour = getenv("NO_COLOR") ?: "";
 
 	if (operands[0] && (operands[1] || settings->symbol))
 		return error_new("annotate takes one function; put a name with spaces in quotes");
@@ -330,10 +306,8 @@ static struct error *settings_finish(struct settings *settings, char **operands)
 						  FIGURE_PERCENT;
 	style->shows_zeros = !settings->is_sparse;
 	style->is_unicode = locale_is_unicode();
-	style->is_coloured = settings->colour ? settings->colour == CHOICE_YES :
-						isatty(STDOUT_FILENO) && !*no_colour &&
-							strcmp(terminal, "dumb") != 0;
-	return NULL;
+	return error_prefix(colour_parse(&style->is_coloured, settings->colour ?: "auto"),
+			    "--stdio-color");
 }
 
 static struct error *annotate_run(void *context, struct invocation *invocation)
@@ -353,6 +327,8 @@ static struct error *annotate_run(void *context, struct invocation *invocation)
 		settings->is_quiet && !settings->is_browsed ? NULL : invocation->warnings;
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, settings->annotator.warnings, &terminal_progress));
+	if (settings->inspect.dump)
+		return inspect_run(&settings->inspect, input.reader, &(bool){ false });
 	struct profile_options profile = { .detail.addresses = true,
 					   .detail.skips_bare_kernel = settings->symbol,
 					   .blocks = true };
@@ -394,12 +370,12 @@ const struct command annotate_command = {
 		.groups = (const struct option_group[]){
 			{ "Output", options },
 			{ "Code", annotator_options, offsetof(struct settings, annotator) },
+			{ "Figures", annotation_style_options, offsetof(struct settings, style) },
 			INPUT_GROUPS(struct settings),
+			HELPER_GROUP(struct settings, input),
 			{ 0 },
 		},
-		.lacking = "-D --dump-raw-trace -m --modules -v --verbose --addr2line "
-			   "--code-with-type --data-type --demangle-kernel --gtk --ignore-vmlinux "
-			   "--insn-stat --objdump --type-stat",
+		.lacking = "--code-with-type --data-type --gtk --insn-stat --type-stat",
 	},
 	.summary = "Show the time of each instruction and source line of a function.",
 	.operands = "[FUNCTION]",

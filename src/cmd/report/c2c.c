@@ -65,6 +65,8 @@ static const struct option options[] = {
 	{ 0, "no-source", NULL, "Leave source lines out.", FIELD_OF(style.hides_source) },
 	{ 0, "stdio", NULL, "Print text, as perch always does.", FIELD_OF(always) },
 	{ 0, "full-symbols", NULL, "Show whole names, as perch always does.", FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Give the cause of each problem, as perch always does.",
+	  FIELD_OF(always) },
 	{ 0 },
 };
 
@@ -123,8 +125,8 @@ static void report_release(void *settings)
 static const struct command c2c_report_command = {
 	.syntax = {
 		.command = "c2c report",
-		.groups = (const struct option_group[]){ { "Output", options }, INPUT_GROUPS(struct settings), { 0 } },
-		.lacking = "-g --call-graph -v --verbose --stitch-lbr",
+		.groups = (const struct option_group[]){ { "Output", options }, INPUT_GROUPS(struct settings), HELPER_GROUP(struct settings, input), { 0 } },
+		.lacking = "-g --call-graph --stitch-lbr",
 	},
 	.summary = "Rank the cache lines that CPUs contend for, with their offsets, code and threads.",
 	.examples = "perch c2c report\n"

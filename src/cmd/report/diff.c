@@ -2,6 +2,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
+#include "cmd/report/inspect.h"
 #include "input/diff_inputs.h"
 #include "view/report/comparison.h"
 
@@ -13,11 +14,26 @@ struct settings {
 	struct input_settings input;
 	struct comparison_style style;
 	struct gate gate;
+	struct inspect_settings inspect;
 	option_list old, new;
 	const char *sort, *event;
 	unsigned order;
 	bool is_absolute, children, is_json;
 } DESIGNATED;
+
+static struct error *factors_parse(struct comparison_style *style, const char *value)
+{
+	struct text rest = text_after(text_of(value), strlen("wdiff")), word;
+	uint64_t first, second;
+
+	if (!text_split(&rest, ':', &word) || word.length || !text_split(&rest, ',', &word) ||
+	    !text_number(word, 10, &first) || !text_number(rest, 10, &second))
+		return error_new("'%s' needs two whole factors, as in wdiff:1,2", value);
+	style->factors[0] = (double)first;
+	style->factors[1] = (double)second;
+	style->computation = COMPUTE_WEIGHTED;
+	return NULL;
+}
 
 static struct error *computation_parse(void *context, const char *value)
 {
@@ -29,9 +45,11 @@ static struct error *computation_parse(void *context, const char *value)
 			return NULL;
 		}
 	}
-	if (text_starts(text_of(value), "wdiff") || !strcmp(value, "cycles"))
+	if (text_starts(text_of(value), "wdiff"))
+		return factors_parse(&((struct settings *)context)->style, value);
+	if (!strcmp(value, "cycles"))
 		return error_new("%s is a mode of perf diff that perch does not have", value);
-	return error_new("'%s' is not delta, delta-abs or ratio", value);
+	return error_new("'%s' is not delta, delta-abs, ratio or wdiff:A,B", value);
 }
 
 static struct error *gate_parse(void *context, const char *value)
@@ -69,7 +87,7 @@ static const struct option comparison_options[] = {
 	{ 0, "new", "FILE", "A run of the other side.", FIELD_OF(new) },
 	{ 'c', "compute", "MODE",
 	  "delta-abs (the default) or delta: the change of each share, by its size or its value; "
-	  "ratio: of the weights.",
+	  "ratio: of the weights; wdiff:A,B: B times the weight, less A times the baseline's.",
 	  OPTION_PARSER(computation_parse) },
 	{ 0, "absolute", NULL, "Compare time or events, not shares.", FIELD_OF(is_absolute) },
 	{ 0, "children", NULL, "Compare functions with their callees.", FIELD_OF(children) },
@@ -97,6 +115,8 @@ static const struct option output_options[] = {
 	  FIELD_OF(style.is_baseline_only) },
 	{ 'p', "period", NULL, "Add columns with the sums of the periods.",
 	  FIELD_OF(style.report.shows_period) },
+	{ 'F', "formula", NULL, "Add a column that shows how each change is computed.",
+	  FIELD_OF(style.shows_formula) },
 	{ 'o', "order", "N", "Sort by the change in file N (1), or for 0 by the baseline.",
 	  FIELD_OF(order) },
 	{ 't', "field-separator", "TEXT", "Put this between columns.",
@@ -104,6 +124,8 @@ static const struct option output_options[] = {
 	{ 'q', "quiet", NULL, "Leave out the lines that start with #.",
 	  FIELD_OF(style.report.is_quiet) },
 	{ 0, "json", NULL, "Print one JSON document.", FIELD_OF(is_json) },
+	{ 'D', "dump-raw-trace", NULL, "Show every record of each recording, and nothing else.",
+	  FIELD_OF(inspect.dump) },
 	{ 0 },
 };
 
@@ -237,7 +259,7 @@ static struct error *sides_compare(struct settings *settings, const struct diff_
 	vector_each(event, &inputs->events) {
 		CLEANUP(comparison_free)
 		struct comparison comparison = { &histogram, &inputs->layout, *event,
-						 style->report.is_relative };
+						 style->report.is_relative, style->factors };
 
 		comparison_build(&comparison);
 		comparison_sort(&comparison, settings->order, style->computation,
@@ -268,6 +290,21 @@ static struct error *sides_compare(struct settings *settings, const struct diff_
 	return NULL;
 }
 
+static struct error *sources_dump(const struct settings *settings, const struct diff_inputs *inputs,
+				  struct warnings *warnings)
+{
+	if (settings->input.from || settings->style.gate)
+		return error_new("-D only lists records; leave out --from and --fail-above");
+	vector_each(source, &inputs->sources) {
+		struct input_settings one = { .path = *source, .force = settings->input.force };
+		AUTO_INPUT struct input input = { 0 };
+
+		TRY(input_open(&input, &one, warnings, &terminal_progress));
+		TRY(inspect_run(&settings->inspect, input.reader, &(bool){ false }));
+	}
+	return NULL;
+}
+
 static struct error *diff_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
@@ -277,6 +314,8 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(style_settle(settings));
 	TRY(sides_choose(settings, invocation->operands, &inputs));
+	if (settings->inspect.dump)
+		return sources_dump(settings, &inputs, invocation->warnings);
 	TRY(diff_inputs_read(
 		&inputs,
 		&(struct diff_input_options){
@@ -317,10 +356,10 @@ const struct command diff_command = {
 			{ "Names and stacks", input_name_options, offsetof(struct settings, input) },
 			{ "A fleet, where labels stand for the recordings", input_fleet_options,
 			  offsetof(struct settings, input) },
+			HELPER_GROUP(struct settings, input),
 			{ 0 },
 		},
-		.lacking = "-D --dump-raw-trace -F --formula -m --modules -v --verbose "
-			   "--cycles-hist --stream",
+		.lacking = "-v --verbose --cycles-hist --stream",
 	},
 	.summary = "Compare recordings, and tell changes from noise.",
 	.operands = "[OLD [NEW...]]",

@@ -17,6 +17,10 @@ extern const struct option input_file_options[], input_name_options[], input_fil
 extern const struct option input_switch_options[];
 /* This table fills a struct guest_files. */
 extern const struct option guest_file_options[];
+/* perf's choices among its helper programs and ways, which perch does without. */
+extern const struct option input_helper_options[];
+/* For a flag that asks for what is always done. Its opposite is refused. */
+MUST_USE struct error *option_accept(void *settings, const char *value);
 /* Those of them that top has, without the letters that mean something else there. */
 extern const struct option input_live_options[];
 
@@ -44,6 +48,11 @@ MUST_USE struct error *input_add_label(void *settings, const char *value);
 #define SWITCH_GROUP(settings)                                                                     \
 	{                                                                                          \
 		"Between two events", input_switch_options, offsetof(settings, input)              \
+	}
+
+#define HELPER_GROUP(settings, field)                                                              \
+	{                                                                                          \
+		"For perf's command lines", input_helper_options, offsetof(settings, field)        \
 	}
 
 /* For input_open(): the line of cli/progress.h. */

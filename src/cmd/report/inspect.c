@@ -8,6 +8,7 @@
 #include "view/spool.h"
 
 struct totals {
+	bool keeps_empty;
 	uint64_t total, by_type[RECORD_TYPE_LIMIT], others;
 	VECTOR(struct event_totals { uint64_t samples, lost; }) by_event;
 };
@@ -41,9 +42,10 @@ static void totals_add(struct totals *totals, const struct header *header,
 }
 
 /* With a `total`, the count's share of it follows. */
-static void count_format(const char *name, uint64_t count, uint64_t total, struct buffer *out)
+static void count_format(const char *name, uint64_t count, uint64_t total, bool even_zero,
+			 struct buffer *out)
 {
-	if (!count)
+	if (!count && !even_zero)
 		return;
 	buffer_format(out, "%20s events: %10" PRIu64, name, count);
 	if (total)
@@ -57,17 +59,18 @@ static void totals_format(const struct totals *totals, const struct header *head
 	buffer_format(out, "\nAggregated stats:\n%20s events: %10" PRIu64 "\n", "TOTAL",
 		      totals->total);
 	for (uint32_t type = 0; type < RECORD_TYPE_LIMIT; type++)
-		count_format(record_type_name(type), totals->by_type[type], totals->total, out);
-	count_format("OTHER", totals->others, totals->total, out);
+		count_format(record_type_name(type), totals->by_type[type], totals->total,
+			     totals->keeps_empty && type && record_type_name(type), out);
+	count_format("OTHER", totals->others, totals->total, false, out);
 	for (size_t i = 0; i < totals->by_event.count; i++) {
 		const struct event_totals *counts = &totals->by_event.items[i];
 
-		if (!counts->samples && !counts->lost)
+		if (!counts->samples && !counts->lost && !totals->keeps_empty)
 			continue;
 		buffer_add_printable(out, text_of(header->events.items[i]->name));
 		buffer_add_string(out, " stats:\n");
-		count_format("SAMPLE", counts->samples, 0, out);
-		count_format("LOST_SAMPLES", counts->lost, 0, out);
+		count_format("SAMPLE", counts->samples, 0, totals->keeps_empty, out);
+		count_format("LOST_SAMPLES", counts->lost, 0, false, out);
 	}
 }
 
@@ -89,27 +92,18 @@ static struct error *records_inspect(struct reader *reader, bool dumps, struct t
 	}
 	totals->total += reader_compressed_count(reader);
 	totals->by_type[RECORD_COMPRESSED] += reader_compressed_count(reader);
+	vector_extend(&totals->by_event, header->events.count);
 	totals_format(totals, header, &out);
 	return command_print(&out);
 }
 
-static struct error *inspect(struct reader *reader, bool dumps)
+static struct error *inspect(const struct inspect_settings *settings, struct reader *reader)
 {
-	struct totals totals = { 0 };
-	struct error *error = records_inspect(reader, dumps, &totals);
+	struct totals totals = { .keeps_empty = settings->keeps_empty };
+	struct error *error = records_inspect(reader, settings->dump, &totals);
 
 	vector_free(&totals.by_event);
 	return error;
-}
-
-static struct error *inspect_dump(struct reader *reader)
-{
-	return inspect(reader, true);
-}
-
-static struct error *inspect_stats(struct reader *reader)
-{
-	return inspect(reader, false);
 }
 
 #define FIELD_OF(field) OPTION_FIELD(struct inspect_settings, field)
@@ -131,7 +125,5 @@ struct error *inspect_run(const struct inspect_settings *settings, struct reader
 		TRY(inspect_header(reader, settings->full_header));
 	if (settings->header_only)
 		return NULL;
-	if (settings->dump)
-		return inspect_dump(reader);
-	return settings->stats ? inspect_stats(reader) : NULL;
+	return *is_done ? inspect(settings, reader) : NULL;
 }

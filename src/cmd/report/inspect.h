@@ -6,7 +6,8 @@
 
 struct inspect_settings {
 	bool header, header_only, full_header, dump;
-	bool stats; /* only report has a flag for it */
+	/* Only report has flags for these. */
+	bool stats, keeps_empty;
 } DESIGNATED;
 
 extern const struct option inspect_options[];

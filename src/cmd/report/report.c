@@ -6,6 +6,7 @@
 #include "base/os/pool.h"
 #include "cmd/commands.h"
 #include "view/report/block_report.h"
+#include "view/report/tasks.h"
 
 #define DEFAULT_KEYS "comm,dso,symbol"
 #define BRANCH_KEYS "comm,dso_from,symbol_from,symbol_to,cycles"
@@ -65,8 +66,11 @@ const struct option report_table_options[] = {
 	{ 0, "tui", NULL, "Open the browser, or fail.", FIELD_OF(wants_browser) },
 	{ 's', "sort", "KEYS",
 	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, trace, "
-	  "state, addr, symoff, or a key of branches or memory. The default is " DEFAULT_KEYS
-	  ", and a leading + adds to it.",
+	  "state, addr, symoff, parent, time, socket, symbol_size, cgroup, cgroup_id, "
+	  "comm_nodigit, parallelism, transaction, or a key of branches or memory. The default "
+	  "is " DEFAULT_KEYS
+	  ", and a leading + adds to it. A column of shares among them orders the rows, after the "
+	  "keys before it.",
 	  FIELD_OF(sort) },
 	{ 0, "group", NULL,
 	  "Show all events side by side, if the recording has no groups. --no-group gives each "
@@ -97,8 +101,8 @@ const struct option report_table_options[] = {
 
 static const struct option options[] = {
 	{ 'F', "fields", "LIST",
-	  "The columns: overhead, overhead_children, sample, period and sort keys. A leading + "
-	  "adds to the usual ones.",
+	  "The columns: overhead, overhead_children, overhead_sys, overhead_us, latency, "
+	  "latency_children, sample, period and sort keys. A leading + adds to the usual ones.",
 	  FIELD_OF(fields) },
 	{ 'U', "hide-unresolved", NULL, "Leave out all code that has no symbol.",
 	  FIELD_OF(hides_unnamed) },
@@ -127,8 +131,6 @@ static const struct option hardware_options[] = {
 	{ 0, "branch-history", NULL, "Show the branches that led to each row, newest first.",
 	  FIELD_OF(history) },
 	{ 0, "total-cycles", NULL, "Rank basic blocks by their cycles.", FIELD_OF(blocks) },
-	{ 'v', "verbose", NULL, "With --total-cycles, show branch counters as numbers.",
-	  FIELD_OF(report.shows_counter_numbers) },
 	{ 0, "mem-mode", NULL,
 	  "Weigh samples by their latencies. The sort keys of memory are mem, snoop, tlb, locked, "
 	  "blocked, symbol_daddr, dso_daddr, dcacheline, phys_daddr, symbol_iaddr, data_page_size, "
@@ -183,9 +185,10 @@ static struct error *mode_choose(struct report_settings *settings, const struct 
 		return error_new(
 			"%s says nothing about accesses to memory; record with 'perch mem record'",
 			input->name);
-	if (settings->report.shows_counter_numbers && !settings->blocks)
+	if (settings->blocks && settings->report.is_hierarchy)
 		return error_new(
-			"-v is a flag of perf report that perch has only with --total-cycles");
+			"--total-cycles and --hierarchy are different reports; choose one");
+	settings->report.shows_counter_numbers = settings->report.style.is_verbose;
 	if (settings->blocks || settings->history || settings->memory)
 		settings->branches = settings->blocks ? CHOICE_YES : CHOICE_NO;
 	/* perf decides this before a pipe has told it, so a pipe needs -b. */
@@ -241,13 +244,23 @@ static struct error *keys_choose(struct report_settings *settings, const struct 
 		buffer_format(order, "%s%s", order->length ? "," : "", sort + (*sort == '+'));
 	buffer_add_string(order, settings->shows_physical ? ",phys_daddr" : "");
 	buffer_add_string(order, settings->shows_page_size ? ",data_page_size" : "");
+	if (settings->parent.is_set && !strstr(buffer_string(order), "parent"))
+		buffer_format(order, "%sparent", order->length ? "," : "");
 	report->sort_order = buffer_string(order);
 	if (sort || order->length)
-		TRY(error_prefix(sort_keys_add(&report->keys, report->sort_order), "--sort"));
+		TRY(error_prefix(sort_fields_add(&report->order, &report->keys, report->sort_order),
+				 "--sort"));
 	if (fields)
 		TRY(error_prefix(
 			sort_fields_add(&report->fields, &report->keys, fields + (*fields == '+')),
 			"--fields"));
+	report->is_hierarchy &= report->keys.count > 0;
+	if (settings->input.is_as_perf && settings->branches != CHOICE_YES &&
+	    !input_settings_merge(&settings->input)) {
+		sort_keys_name_processes(&report->keys);
+		sort_keys_name_processes(&report->fields);
+		sort_keys_name_processes(&report->order);
+	}
 	if (settings->branches == CHOICE_YES && report->keys.of_samples)
 		return error_new("%s is a key of samples, and this report counts branches; add "
 				 "--no-branch-stack",
@@ -285,6 +298,8 @@ static struct error *graph_choose(struct report_settings *settings, const struct
 		has_stacks && !settings->no_children && !settings->history && !settings->memory;
 	outline->callers_first = settings->is_inverted || graph->order == ORDER_CALLER ||
 				 (graph->order == ORDER_DEFAULT && outline->children);
+	/* A sample counts for several functions in Children, so the levels would not add up. */
+	outline->children &= !settings->report.is_hierarchy;
 	return NULL;
 }
 
@@ -303,7 +318,7 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 {
 	size_t count = report->keys.count;
 
-	if (values->texts.count == 1)
+	if (values->texts.count == 1 && !report->is_hierarchy)
 		sort_keys_hide(&report->keys, key);
 	if (report->keys.count == count)
 		return;
@@ -350,12 +365,13 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 	bool has_stacks = report->graph.form != GRAPH_NONE || outline->children;
 
 	report->workers = input->workers;
-	report->credits_inlined =
-		input->credits_inlined && !settings->history && settings->branches != CHOICE_YES;
+	report->credits_inlined = input->credits_inlined && !settings->history &&
+				  settings->branches != CHOICE_YES &&
+				  !settings->ignores_callees.is_set;
 	report->time_ranges = settings->input.times;
+	report->socket = settings->input.socket;
 	report->style.name_width = name_width(settings);
 	report->style.full_paths = settings->input.full_paths;
-	outline->report = *report;
 	outline->header = input->header;
 	outline->inlines = has_stacks && !settings->input.no_inline && !settings->history;
 	*profile = (struct profile_options){
@@ -372,7 +388,14 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 		.blocks = settings->blocks,
 		.merges_blocks = settings->blocks,
 	};
+	TRY(report_plan_analysis(settings, input, outline, profile));
+	outline->report = *report;
 	return NULL;
+}
+
+static bool lists_threads(const struct report_settings *settings)
+{
+	return settings->shows_threads || settings->shows_tasks || settings->shows_mappings;
 }
 
 /* For --json and --csv. */
@@ -385,6 +408,8 @@ static struct error *data_plan(struct report_settings *settings)
 			    settings->blocks                            ? "--total-cycles" :
 			    settings->wants_graph                       ? "-g" :
 			    report->separator                           ? "-t" :
+			    report->is_hierarchy                        ? "--hierarchy" :
+			    lists_threads(settings)                     ? "-T, --tasks or --mmaps" :
 			    inspect_is_wanted(&settings->inspect) ? "--header, --stats or -D" :
 								    NULL;
 
@@ -415,6 +440,27 @@ static void rows_count(void *histogram)
 	histogram_count(histogram);
 }
 
+static struct error *tasks_show(const struct report_settings *settings, struct input *input)
+{
+	CLEANUP(task_tree_free) struct task_tree tree = { input->modules };
+	struct sink sink = task_tree_sink(&tree);
+
+	TRY(input_replay(input, &sink));
+	task_tree_finish(&tree);
+	return task_tree_print(&tree, settings->shows_mappings);
+}
+
+static struct error *threads_show(const struct report_settings *settings, const struct input *input)
+{
+	const struct thread_counts *counts = replay_thread_counts(input->replay);
+
+	if (counts->all.count)
+		return thread_counts_print(counts, settings->has_raw_threads);
+	warnings_add(input->warnings, "-T: %s has no counts of threads; record with -s",
+		     input->name);
+	return NULL;
+}
+
 static struct error *report_run(void *context, struct invocation *invocation)
 {
 	struct report_settings *settings = context;
@@ -430,19 +476,24 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	TRY(report_separator_check(report));
 	if (input_settings_merge(&settings->input) && inspect_is_wanted(&settings->inspect))
 		return error_new("--header, --stats and -D describe one recording; give one -i");
+	if (input_settings_merge(&settings->input) && lists_threads(settings))
+		return error_new("--tasks, --mmaps and -T describe one recording; give one -i");
 	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
+	if (settings->shows_tasks || settings->shows_mappings)
+		return tasks_show(settings, &input);
 	TRY(input_decode_trace(&input, PROFILE_LETTERS "p"));
 	TRY(report_wants_browser(settings, invocation->warnings, &is_browsed));
 	if (is_browsed && !settings->merges_cores)
 		settings->merges_cores = CHOICE_YES;
+	report->style.is_coloured &= !is_browsed && !is_data;
 	TRY(report_plan(settings, &input, &plan, &profile));
 	input.states_losses = is_browsed || !(is_data || report->is_quiet);
 	if (is_browsed)
-		return report_browse(&input, &plan, &settings->annotator, profile);
+		return report_browse(&input, &plan, settings, profile);
 	TRY(input_profile(&input, profile));
 	if (settings->blocks && !input.profile->blocks.cycles.count && input.profile->counts.count)
 		return error_new("--total-cycles: the branches of %s have no cycle counts, which "
@@ -450,14 +501,14 @@ static struct error *report_run(void *context, struct invocation *invocation)
 				 input.name);
 	if (settings->blocks && !input.profile->blocks.all.count)
 		warnings_add(input.warnings, "only code that has symbols is divided into blocks");
-	histogram = (struct histogram){ input.profile, report->keys.location_parts, plan.children,
-					plan.callers_first };
+	histogram = report_histogram(report, input.profile, plan.children, plan.callers_first);
 	progress_set(input.progress, "sorting", -1);
 	pool_run_beside(input.workers, names_survey, report, &input, 1, sizeof(input),
 			(struct async_job){ .run = rows_count, .argument = &histogram });
 	if (is_data) {
 		histogram_rank(&histogram);
 		histogram_settle(&histogram);
+		report_arrange(report, &histogram);
 	}
 	progress_set_writing(input.progress, STDOUT_FILENO);
 	if (is_data)
@@ -466,7 +517,8 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	TRY(preface_print(settings, &input, histogram.children));
 	if (settings->blocks)
 		return block_report_print(report, input.profile, input.header);
-	return report_print(report, &histogram, input.header);
+	TRY(report_print(report, &histogram, input.header));
+	return settings->shows_threads ? threads_show(settings, &input) : NULL;
 }
 
 static void report_release(void *context)
@@ -477,6 +529,8 @@ static void report_release(void *context)
 	label_style_free(&settings->report.style);
 	vector_free(&settings->groups.slots);
 	buffer_free(&settings->sort_order);
+	function_pattern_free(&settings->parent);
+	function_pattern_free(&settings->ignores_callees);
 }
 
 /* The configuration gives defaults, which ask for nothing that a recording may lack. */
@@ -490,24 +544,23 @@ static void presets_take(void *context)
 }
 
 #define REPORT_GROUPS                                                                              \
-	{ "Table", report_table_options }, { "Output", options },                                  \
+	{ "Table", report_table_options }, { "Layout", report_layout_options },                    \
+		{ "Output", options },                                                             \
+		{ "Dividing the samples further", report_analysis_options },                       \
 		{ "Branches and memory", hardware_options },                                       \
 		{ "Annotating in the browser", annotator_options,                                  \
 		  offsetof(struct report_settings, annotator) },                                   \
+		{ "Figures in the browser's annotation", annotation_style_options,                 \
+		  offsetof(struct report_settings, code_style) },                                  \
 		SWITCH_GROUP(struct report_settings),                                              \
 		MERGING_INPUT_GROUPS(struct report_settings),                                      \
+		HELPER_GROUP(struct report_settings, input),                                       \
+		{ "Threads and records", report_task_options },                                    \
 	{                                                                                          \
 		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
 	}
 
-static const char lacking[] =
-	"-H --hierarchy -m --modules -p --parent -T --threads -w --column-widths -x "
-	"--exclude-other --addr2line --asm-raw --demangle-kernel --disable-order --group-sort-idx "
-	"--gtk --ignore-callees --ignore-vmlinux --mmaps --ns --objdump --percent-type --pretty "
-	"--raw-trace --samples --show-cpu-utilization --showcpuutilization "
-	"--show-ref-call-graph --skip-empty --socket-filter --stdio-color --stitch-lbr "
-	"--symbol-filter --tasks --time-quantum --type-profile --latency "
-	"--parallelism --addr2line-style --unwind-style";
+static const char lacking[] = "--gtk --samples --stitch-lbr --type-profile";
 
 const struct command report_command = {
 	.syntax = { .command = "report",

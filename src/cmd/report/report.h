@@ -10,6 +10,7 @@ struct report_settings {
 	struct inspect_settings inspect;
 	struct report_options report;
 	struct annotator annotator; /* only its options */
+	struct annotation_style code_style; /* likewise */
 	const char *sort, *fields;
 	const char *usual_keys; /* NULL for report's own */
 	bool wants_browser, wants_json, wants_csv;
@@ -17,6 +18,10 @@ struct report_settings {
 	enum choice branches, group, merges_cores;
 	bool history, blocks, memory;
 	bool only_stores, shows_physical, shows_page_size; /* of mem report */
+	bool wants_latency, needs_parent, has_raw_traces;
+	bool shows_tasks, shows_mappings, shows_threads, has_raw_threads;
+	struct function_pattern parent, ignores_callees;
+	uint64_t time_quantum; /* 0 for the default */
 
 	struct groups groups;
 	struct buffer sort_order;
@@ -26,6 +31,14 @@ struct report_settings {
 extern const struct command mem_report_command;
 /* The flags that shape a table, and that mean the same in top. */
 extern const struct option report_table_options[];
+/* More of those, and more that only report has. They are in report_options.c. */
+extern const struct option report_layout_options[], report_analysis_options[],
+	report_task_options[];
+/* For --stdio-color: sets a bool. */
+MUST_USE struct error *colour_parse(void *is_coloured, const char *value);
+
+/* The flags of a struct annotation_style. */
+extern const struct option annotation_style_options[];
 
 /* The flags of a struct annotator, which every browser has. Settle it once they are parsed. */
 extern const struct option annotator_options[];
@@ -36,12 +49,18 @@ MUST_USE struct error *annotator_settle(struct annotator *annotator,
 MUST_USE struct error *report_plan(struct report_settings *settings, const struct input *input,
 				   struct outline *outline, struct profile_options *options);
 
+/* Its part for those flags, once the keys are known. */
+MUST_USE struct error *report_plan_analysis(struct report_settings *settings,
+					    const struct input *input,
+					    const struct outline *outline,
+					    struct profile_options *options);
+
 /* Without --stdio or --tui, a terminal that cannot show the browser gets a warning. */
 MUST_USE struct error *report_wants_browser(const struct report_settings *settings,
 					    struct warnings *warnings, bool *is_wanted);
 /* Reads the input, and shows it until the user quits. */
 MUST_USE struct error *report_browse(struct input *input, const struct outline *outline,
-				     const struct annotator *annotator,
+				     const struct report_settings *settings,
 				     struct profile_options options);
 /* The same for an input that has its profile. With `first`, it starts in that function's code. */
 MUST_USE struct error *report_browse_profile(struct input *input, struct browser *browser,

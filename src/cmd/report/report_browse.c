@@ -26,6 +26,28 @@ const struct option annotator_options[] = {
 	{ 0 },
 };
 
+static struct error *percent_type_parse(void *context, const char *value)
+{
+	static const char types[] = "local-period local-hits global-period global-hits";
+	struct annotation_style *style = context;
+
+	if (!text_has_word(types, text_of(value)))
+		return error_new("'%s' is not one of: %s", value, types);
+	style->is_global = text_starts(text_of(value), "global");
+	style->by_samples = text_ends(text_of(value), "hits");
+	return NULL;
+}
+
+const struct option annotation_style_options[] = {
+	{ 0, "asm-raw", NULL, "Show each instruction's bytes.",
+	  OPTION_FIELD(struct annotation_style, shows_bytes) },
+	{ 0, "percent-type", "TYPE",
+	  "local-period (the default), local-hits, global-period or global-hits: shares of the "
+	  "function or of the profile, by period or by samples.",
+	  OPTION_PARSER(percent_type_parse) },
+	{ 0 },
+};
+
 struct error *annotator_settle(struct annotator *annotator, const struct input_settings *input)
 {
 	annotator->hides_inlines = input->no_inline;
@@ -41,6 +63,7 @@ struct error *report_wants_browser(const struct report_settings *settings,
 	int form = settings->report.graph.form;
 	const char *text_flag = settings->is_plain         ? "--stdio" :
 				settings->blocks           ? "--total-cycles" :
+				settings->shows_threads    ? "-T" :
 				settings->inspect.header   ? "--header" :
 				settings->report.separator ? "-t" :
 				form == GRAPH_FLAT         ? "-g flat" :
@@ -83,11 +106,12 @@ struct error *report_browse_profile(struct input *input, struct browser *browser
 }
 
 struct error *report_browse(struct input *input, const struct outline *outline,
-			    const struct annotator *annotator, struct profile_options options)
+			    const struct report_settings *settings, struct profile_options options)
 {
 	CLEANUP(browser_close)
 	struct browser browser = { input->warnings, .outline = *outline,
-				   .code.annotator = *annotator };
+				   .code = { .annotator = settings->annotator,
+					     .style = settings->code_style } };
 	struct profile_options planned = options;
 
 	outline_widen(&options, input->header);

@@ -27,6 +27,7 @@ struct settings {
 	double delay;
 	unsigned rows;
 	bool zeroes;
+	const char *annotated;
 } DESIGNATED;
 
 struct top {
@@ -56,6 +57,20 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, rows) },
 	{ 0, "overwrite", NULL, "No effect: a thread of its own keeps the rings from filling up.",
 	  OPTION_FIELD(struct settings, record.always) },
+	{ 'f', "count-filter", "N", "Leave out the rows that have fewer samples.",
+	  OPTION_FIELD(struct settings, report.report.least_samples) },
+	{ 'K', "hide_kernel_symbols", NULL, "Leave out the samples that fall in the kernel.",
+	  OPTION_FIELD(struct settings, report.input.hides_kernel) },
+	{ 'U', "hide_user_symbols", NULL, "Leave out those that fall in user code.",
+	  OPTION_FIELD(struct settings, report.input.hides_user) },
+	{ 0, "fields", "LIST", "The columns, as in report.",
+	  OPTION_FIELD(struct settings, report.fields) },
+	{ 0, "branch-history", NULL, "With -b, show the branches that led to each row.",
+	  OPTION_FIELD(struct settings, report.history) },
+	{ 0, "sym-annotate", "NAME",
+	  "Print text, with the instructions of this function in place of the table once it has "
+	  "samples.",
+	  OPTION_FIELD(struct settings, annotated) },
 	{ 0 },
 };
 
@@ -81,6 +96,32 @@ static void perf_maps_reread(struct top *top)
 			(*frame)->has_sought_symbol = false;
 }
 
+/* Prints the function of --sym-annotate if it has samples, and otherwise the table. */
+static struct error *body_print(struct top *top)
+{
+	struct outline *outline = &top->browser.outline;
+	struct code_view *code = &top->browser.code;
+	AUTO_BUFFER struct buffer out = { 0 };
+
+	vector_each(row, &outline->histogram.rows) {
+		const struct location *location =
+			&outline->histogram.locations.all.items[row->location];
+
+		if (!top->settings->annotated || !location->symbol || !row->own.samples ||
+		    strcmp(location_function(location), top->settings->annotated) != 0)
+			continue;
+		warnings_absorb(top->input.warnings, code_view_open(code, outline, location));
+		if (!code->annotation.module)
+			break;
+		code->style.shows_zeros = true;
+		annotation_format(&code->annotation, &code->style, top->input.header,
+				  top->settings->annotated, &out);
+		code_view_close(code);
+		return command_print(&out);
+	}
+	return report_print(&outline->report, &outline->histogram, top->input.header);
+}
+
 static struct error *history_print(struct top *top)
 {
 	struct outline *outline = &top->browser.outline;
@@ -93,16 +134,14 @@ static struct error *history_print(struct top *top)
 		top_heading_format(&top->heading, top->input.header, &top->settings->record.target,
 				   &top->target, replay_totals(top->input.replay)->lost, &out);
 		outline->report.is_quiet = true;
-		return command_print(&out) ?:
-					     report_print(&outline->report, &outline->histogram,
-							  top->input.header);
+		return command_print(&out) ?: body_print(top);
 	}
 	buffer_format(&out, "# top, refresh %lu\n%s#\n", top->refreshes,
 		      buffer_string(&top->browser.about));
 	if (!outline->histogram.rows.count)
 		buffer_add_string(&out, "# No samples lately.\n\n\n");
 	TRY(command_print(&out));
-	return report_print(&outline->report, &outline->histogram, top->input.header);
+	return body_print(top);
 }
 
 static struct error *top_refresh(struct top *top)
@@ -262,6 +301,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 								    TEXT_ROWS;
 	browser->warnings = warnings;
 	browser->code.annotator = settings->report.annotator;
+	browser->code.style = settings->report.code_style;
 	browser->is_live = true;
 	browser->zeroes = settings->zeroes;
 	top->history = profile_derive(NULL, 0, &top->options, 1);
@@ -303,6 +343,7 @@ static struct error *top_work(struct top *top, struct invocation *invocation)
 				 traced->name);
 	if (record->requests.is_dry_run)
 		return record_dry_run(record, &top->target, invocation->warnings);
+	settings->report.is_plain |= settings->annotated != NULL;
 	TRY(report_wants_browser(&settings->report, invocation->warnings, &top->is_browsed));
 	settings->report.input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(top_open(top, invocation->warnings));
@@ -358,19 +399,15 @@ const struct command top_command = {
 			{ "Call stacks", sampling_stack_options, RECORD(capture.sampling) },
 			{ "Branch stacks", sampling_branch_options, RECORD(capture.sampling) },
 			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
+			{ "Layout", report_layout_options, offsetof(struct settings, report) },
 			{ "Annotating in the browser", annotator_options, offsetof(struct settings, report.annotator) },
+			{ "Figures in the annotation", annotation_style_options, offsetof(struct settings, report.code_style) },
+			HELPER_GROUP(struct settings, report.input),
 			{ "Names and filters", input_live_options, offsetof(struct settings, report.input) },
 			{ "Between two events", input_switch_options, offsetof(struct settings, report.input) },
 			{ 0 },
 		},
-		.lacking = "-D --dump-symtab -f --count-filter -H --hierarchy -K --hide_kernel_symbols "
-			   "-U --hide_user_symbols -v "
-			   "--verbose -w --column-widths --addr2line --asm-raw "
-			   "--branch-history --demangle-kernel --fields --group-sort-idx "
-			   "--ignore-callees --ignore-vmlinux "
-			   "--objdump "
-			   "--raw-trace "
-			   "--stitch-lbr --sym-annotate",
+		.lacking = "-D --dump-symtab --stitch-lbr",
 	},
 	.summary = "Show where the time goes, while it does.",
 	.examples = "perch top\n"

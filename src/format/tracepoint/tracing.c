@@ -13,6 +13,7 @@ struct tracing {
 	struct arena arena;
 	struct trace_seq text;
 	uint8_t *room; /* zeros, between samples */
+	bool is_raw;
 	tracing_namer *namer;
 	void *namer_context;
 } DESIGNATED;
@@ -153,6 +154,11 @@ static int size_extend(int size, const struct tep_format_field *field)
 	return size;
 }
 
+void tracing_show_raw(struct tracing *tracing)
+{
+	tracing->is_raw = true;
+}
+
 void tracing_format(struct tracing *tracing, const struct event *event, const struct sample *sample,
 		    tracing_namer *namer, void *context, struct buffer *out)
 {
@@ -163,7 +169,7 @@ void tracing_format(struct tracing *tracing, const struct event *event, const st
 	size_t size = MIN_OF(sample->raw_size, RECORD_SIZE_LIMIT);
 	struct tep_record record = { .data = memcpy(tracing->room, sample->raw, size),
 				     .size = (int)size };
-	bool has_text = !(format->flags & TEP_EVENT_FL_PRINTRAW) &&
+	bool has_text = !tracing->is_raw && !(format->flags & TEP_EVENT_FL_PRINTRAW) &&
 			tep_find_event_by_record(tracing->parser, &record) == format;
 
 	record.size = size_extend(record.size, format->format.common_fields);

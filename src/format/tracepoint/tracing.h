@@ -13,6 +13,8 @@ MUST_USE struct error *tracing_encode(struct header *header, const char *tracefs
 /* Parses the header's formats. NULL if it has none. Each thread needs its own. */
 struct tracing *tracing_new(const struct header *header, struct warnings *warnings);
 void tracing_free(struct tracing *tracing);
+/* From now on, tracing_format() uses no print format. */
+void tracing_show_raw(struct tracing *tracing);
 
 /* Turns a kernel address into a name for "%pS", or gives NULL. */
 typedef const char *tracing_namer(void *context, uint64_t address, uint64_t *start);

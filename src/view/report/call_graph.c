@@ -106,6 +106,15 @@ void call_graph_value(const struct call_graph_options *options, struct weight we
 			out, options->value == VALUE_PERIOD ? weight.period : weight.samples, 0, 0);
 }
 
+static void value_add(const struct printer *printer, struct weight weight, uint64_t whole)
+{
+	size_t start = printer->out->length;
+
+	call_graph_value(printer->graph->options, weight, whole, printer->out);
+	if (printer->graph->options->value == VALUE_PERCENT)
+		label_colour(printer->graph->style, weight.period, whole, start, printer->out);
+}
+
 /* A branch's frames from `index` on, one a line. */
 static void frames_add(const struct printer *printer, const struct tree_branch *branch,
 		       size_t index, struct text margin)
@@ -129,8 +138,7 @@ static void fork_add(const struct printer *printer, const struct tree_branch *pa
 	bool is_relative = printer->graph->options->form == GRAPH_FRACTAL;
 
 	buffer_add_string(printer->out, is_last ? " --" : "|--");
-	call_graph_value(printer->graph->options, weight,
-			 is_relative ? parent->below.period : printer->whole, printer->out);
+	value_add(printer, weight, is_relative ? parent->below.period : printer->whole);
 	buffer_add_string(printer->out, "--");
 }
 
@@ -225,8 +233,7 @@ static void stack_add(const struct printer *printer, const struct tree_branch *l
 	     branch = &printer->tree->branches.items[branch->parent])
 		vector_push(&path, branch);
 	buffer_add_string(printer->out, is_flat ? NO_BAR : "");
-	call_graph_value(printer->graph->options, branch_ending(last), printer->whole,
-			 printer->out);
+	value_add(printer, branch_ending(last), printer->whole);
 	while (path.count--) {
 		for (size_t i = 0; i < path.items[path.count]->length; i++) {
 			buffer_add_string(printer->out, before);

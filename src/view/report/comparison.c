@@ -9,6 +9,7 @@
 #define TOTAL_NAME "[total]"
 #define PERF_COLUMN 7
 #define PERF_WIDE_COLUMN 14
+#define PERF_FORMULA_COLUMN 70
 
 struct table {
 	const struct comparison_style *style;
@@ -78,10 +79,42 @@ static void change_add(const struct table *table, const struct compared_row *row
 		return;
 	if (computation <= COMPUTE_DELTA)
 		buffer_format(out, "%+.2f%%", 100 * (new - old));
+	else if (computation == COMPUTE_WEIGHTED)
+		buffer_format(out, "%.0f",
+			      row_weighted_difference(row, side, table->style->factors));
 	else if (old > 0 && computation == COMPUTE_RATIO)
 		buffer_format(out, "%f", new / old);
 	else if (old > 0)
 		growth_add(new < old ? "-" : "+", new - old, old, out);
+}
+
+/* A share's whole; for a side of several runs, the one that gives their mean share. */
+static double whole_of(const struct table *table, const struct compared_row *row, size_t side)
+{
+	const struct standing *standing = row->sides[side].samples ?
+						  &row->sides[side] :
+						  &table->comparison->total.sides[side];
+
+	return standing->share.value > 0 ? standing->weight.value / standing->share.value : 0;
+}
+
+static void formula_add(const struct table *table, const struct compared_row *row, size_t side,
+			struct buffer *out)
+{
+	const struct comparison_style *style = table->style;
+	double old = row->sides->weight.value, new = row->sides[side].weight.value;
+
+	if (style->is_as_perf && !row->sides[side].samples)
+		return;
+	if (style->computation <= COMPUTE_DELTA)
+		buffer_format(out, "(%.0f * 100 / %.0f) - (%.0f * 100 / %.0f)", new,
+			      whole_of(table, row, side), old, whole_of(table, row, 0));
+	else if (style->computation == COMPUTE_WEIGHTED)
+		buffer_format(out, "(%.0f * %.0f) - (%.0f * %.0f)", new, style->factors[1], old,
+			      style->factors[0]);
+	else
+		buffer_format(out, "%.0f / %.0f%s", new, old,
+			      style->computation == COMPUTE_ABSOLUTE ? " - 1" : "");
 }
 
 static void margin_add(const struct table *table, const struct compared_row *row, size_t side,
@@ -155,16 +188,18 @@ static void column_add(struct table *table, __typeof__(key_add) *add, const char
 		 add != key_add && table->comparison->layout->side_count > 2 ? "%s/%zu" : "%s",
 		 heading, index);
 	if (table->style->is_as_perf && add != key_add)
-		column.width = add == period_add || (add == change_add &&
-						     table->style->computation == COMPUTE_RATIO) ?
-				       PERF_WIDE_COLUMN :
-				       PERF_COLUMN;
+		column.width = add == formula_add ? PERF_FORMULA_COLUMN :
+			       add == period_add || (add == change_add &&
+						     table->style->computation >= COMPUTE_RATIO) ?
+						    PERF_WIDE_COLUMN :
+						    PERF_COLUMN;
 	vector_push(&table->columns, column);
 }
 
 static void noise_columns_add(struct table *table, size_t side)
 {
-	if (table->style->is_as_perf)
+	/* The margins are those of plain differences. */
+	if (table->style->is_as_perf || table->style->computation == COMPUTE_WEIGHTED)
 		return;
 	column_add(table, margin_add, "Margin", side);
 	column_add(table, note_add, "Note", side);
@@ -174,7 +209,7 @@ static void noise_columns_add(struct table *table, size_t side)
 static void columns_choose(struct table *table)
 {
 	static const char *const headings[] = {
-		[COMPUTE_DELTA_ABS] = "Delta Abs", "Delta", "Ratio", "Change"
+		[COMPUTE_DELTA_ABS] = "Delta Abs", "Delta", "Ratio", "Weighted diff", "Change"
 	};
 	const struct report_options *report = &table->style->report;
 	bool is_absolute = table->style->computation == COMPUTE_ABSOLUTE;
@@ -187,6 +222,8 @@ static void columns_choose(struct table *table)
 		if (is_absolute)
 			column_add(table, amount_add, "Compared", side);
 		column_add(table, change_add, headings[table->style->computation], side);
+		if (table->style->shows_formula)
+			column_add(table, formula_add, "Formula", side);
 		if (report->shows_period)
 			column_add(table, period_add, "Period", side);
 		if (!report->separator)

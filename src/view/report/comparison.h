@@ -9,7 +9,8 @@ struct comparison_style {
 	/* Its keys, labels, separator, least percentage, `shows_period` and `is_quiet` apply. */
 	struct report_options report;
 	enum computation computation;
-	bool is_baseline_only;
+	double factors[2]; /* see struct comparison */
+	bool is_baseline_only, shows_formula;
 	/* Only perf's columns, as wide as it has them, and empty for a row that a side lacks. */
 	bool is_as_perf;
 	const struct gate *gate; /* or NULL */

@@ -51,15 +51,13 @@ static void line_begin(struct sheet *sheet, const char *key, uint32_t event)
 	cell_move(sheet, key, true);
 }
 
-static void measure_add(enum measure measure, const struct row *row, uint64_t whole,
-			struct buffer *out)
+static void measure_add(enum measure measure, struct figure figure, struct buffer *out)
 {
-	uint64_t part = measure == MEASURE_CHILDREN ? row->total.period : row->own.period;
-
-	if (measure <= MEASURE_OVERHEAD)
-		buffer_format(out, "%.4f", whole ? 100 * (double)part / (double)whole : 0);
+	if (measure_is_share(measure))
+		buffer_format(out, "%.4f",
+			      figure.whole ? 100 * (double)figure.part / (double)figure.whole : 0);
 	else
-		buffer_add_decimal(out, measure == MEASURE_PERIOD ? part : row->own.samples, 0, 0);
+		buffer_add_decimal(out, figure.part, 0, 0);
 }
 
 static void row_add(struct sheet *sheet, const struct row *head, uint32_t event,
@@ -76,7 +74,9 @@ static void row_add(struct sheet *sheet, const struct row *head, uint32_t event,
 
 		buffer_fill(&sheet->out, ',', !sheet->is_json);
 		if (key->measure)
-			measure_add(key->measure, row, member.whole, &sheet->cell);
+			measure_add(key->measure,
+				    report_figure(table->histogram, row, member, key->measure),
+				    &sheet->cell);
 		else
 			report_cell_add(table, head, i, &sheet->cell);
 		cell_move(sheet, key->name, !key->measure);
@@ -109,7 +109,8 @@ static void json_begin(struct sheet *sheet, const struct quality *quality)
 				"branches" :
 				export_unit(event_counts_time(profile->header->events.items[i])));
 		json_add_number(json, "samples", whole.samples);
-		json_add_number(json, "period", whole.period);
+		json_add_number(json, "period",
+				report_event_period(sheet->table.options, profile, i));
 		json_close(json, "}");
 	}
 	json_close(json, "]");

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/clock.h"
 #include "format/branch.h"
 
 static void comm_format(const struct cell *cell, struct buffer *out)
@@ -39,7 +40,9 @@ static void module_format(const struct cell *cell, struct buffer *out)
 {
 	const struct module *module = cell->location->module;
 
-	buffer_add_printable(out, text_of(module ? module->name : UNKNOWN_NAME));
+	buffer_add_printable(out, text_of(!module                 ? UNKNOWN_NAME :
+					  cell->style->is_verbose ? module->path :
+								    module->name));
 }
 
 static void symbol_format(const struct cell *cell, struct buffer *out)
@@ -51,6 +54,17 @@ static void symbol_format(const struct cell *cell, struct buffer *out)
 
 	buffer_add(out, mode, cell->style->is_bare ? 0 : sizeof(mode));
 	label_function(cell->style, cell->location, 16, out);
+}
+
+static void function_format(const struct cell *cell, struct buffer *out)
+{
+	struct location start = *cell->location;
+
+	if (cell->style->is_verbose && !cell->style->is_bare) {
+		start.offset = start.symbol ? start.symbol->start : start.offset;
+		buffer_format(out, "%#-18lx ", start.inlined ? 0 : location_address(&start));
+	}
+	symbol_format(cell, out);
 }
 
 static void offset_add(const struct cell *cell, bool even_zero, struct buffer *out)
@@ -73,7 +87,7 @@ static void variable_format(const struct cell *cell, struct buffer *out)
 	offset_add(cell, true, out);
 }
 
-static void module_name_format(const struct cell *cell, struct buffer *out)
+static void name_format(const struct cell *cell, struct buffer *out)
 {
 	buffer_add_printable(out, text_of(cell->location->file));
 }
@@ -132,6 +146,62 @@ static void file_format(const struct cell *cell, struct buffer *out)
 	label_file(cell->style, cell->location, out);
 }
 
+static void size_format(const struct cell *cell, struct buffer *out)
+{
+	const struct location *location = cell->location;
+	uint64_t size = location->symbol ? location->symbol->size :
+			location->mode   ? 0 :
+					   location->offset;
+
+	if (size)
+		buffer_add_decimal(out, size, 0, 0);
+	else
+		buffer_add_string(out, "unknown");
+}
+
+static void time_format(const struct cell *cell, struct buffer *out)
+{
+	bool is_exact = cell->style->has_nanoseconds;
+
+	buffer_format(out, "%lu.%0*lu", cell->dimension.number / NS_PER_SECOND, is_exact ? 9 : 6,
+		      cell->dimension.number % NS_PER_SECOND / (is_exact ? 1 : 1000));
+}
+
+static void socket_format(const struct cell *cell, struct buffer *out)
+{
+	buffer_format(out, "%.*d", cell->style->is_bare ? 1 : 3, (int)cell->dimension.number);
+}
+
+static void abort_format(const struct cell *cell, struct buffer *out)
+{
+	static const char *const flags[] = { "EL",    "TX",  "SYNC",      "ASYNC",
+					     "RETRY", "CON", "CAP-WRITE", "CAP-READ" };
+	uint64_t transaction = cell->dimension.number;
+	size_t start = out->length;
+
+	for (size_t i = 0; i < COUNT_OF(flags); i++)
+		if (transaction >> i & 1)
+			buffer_format(out, "%s ", flags[i]);
+	if (transaction && !(transaction & (PERF_TXN_SYNC | PERF_TXN_ASYNC)))
+		buffer_add_string(out, "NEITHER ");
+	if (transaction >> PERF_TXN_ABORT_SHIFT)
+		buffer_format(out, ":%lx ", transaction >> PERF_TXN_ABORT_SHIFT);
+	out->length -= out->length > start;
+}
+
+static void named_process_format(const struct cell *cell, struct buffer *out)
+{
+	process_format(cell, out);
+	buffer_add_char(out, ':');
+	name_format(cell, out);
+}
+
+static void no_rate_format(const struct cell *cell, struct buffer *out)
+{
+	(void)cell;
+	buffer_add_string(out, "-      -");
+}
+
 #define SHOWS(function, name) .add = (function), .dimension = DIMENSION_##name
 
 static const struct sort_key all_keys[] = {
@@ -139,7 +209,7 @@ static const struct sort_key all_keys[] = {
 	{ "pid", "Pid:Command", KEY_TID, 0, thread_format, .heading_on_right = true },
 	{ "comm", "Command", KEY_COMM, 0, comm_format },
 	{ "dso", "Shared Object", 0, LOCATION_MODULE, module_format },
-	{ "symbol", "Symbol", 0, LOCATION_FUNCTION, symbol_format },
+	{ "symbol", "Symbol", 0, LOCATION_FUNCTION, function_format },
 	{ "cpu", "CPU", KEY_CPU, 0, cpu_format },
 	{ "srcline", "Source:Line", 0, LOCATION_LINE, line_format },
 	{ "srcfile", "Source File", 0, LOCATION_FILE, file_format },
@@ -148,7 +218,7 @@ static const struct sort_key all_keys[] = {
 	{ "tgid", "Tgid", KEY_PID, 0, process_format, .heading_on_right = true },
 	{ "state", "State", KEY_STATE, 0, state_format },
 
-	{ "dso_from", "Source Shared Object", SHOWS(module_name_format, FROM_MODULE) },
+	{ "dso_from", "Source Shared Object", SHOWS(name_format, FROM_MODULE) },
 	{ "dso_to", "Target Shared Object", 0, LOCATION_MODULE, module_format, .is_target = true },
 	{ "symbol_from", "Source Symbol", SHOWS(symbol_format, FROM_FUNCTION) },
 	{ "symbol_to", "Target Symbol", 0, LOCATION_FUNCTION, symbol_format, .is_target = true },
@@ -170,7 +240,7 @@ static const struct sort_key all_keys[] = {
 	{ "symoff", "Symbol Offset", SHOWS(variable_format, CODE_ADDRESS) },
 	{ "symbol_iaddr", "Code Symbol", SHOWS(symbol_format, CODE_ADDRESS) },
 	{ "symbol_daddr", "Data Symbol", SHOWS(variable_format, DATA_ADDRESS) },
-	{ "dso_daddr", "Data Object", SHOWS(module_name_format, DATA_MODULE) },
+	{ "dso_daddr", "Data Object", SHOWS(name_format, DATA_MODULE) },
 	{ "dcacheline", "Data Cacheline", SHOWS(variable_format, CACHE_LINE) },
 	{ "phys_daddr", "Data Physical Address", SHOWS(symbol_format, PHYSICAL_ADDRESS) },
 	{ "data_page_size", "Data Page Size", SHOWS(page_format, DATA_PAGE_SIZE) },
@@ -183,19 +253,43 @@ static const struct sort_key all_keys[] = {
 	{ "p_stage_cyc", "Retire Latency", SHOWS(sum_format, THIRD_WEIGHT) },
 	{ "local_retire_lat", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
 	{ "local_p_stage_cyc", "Local Retire Latency", SHOWS(number_format, THIRD_WEIGHT) },
+
+	{ "parent", "Parent symbol", SHOWS(name_format, PARENT) },
+	{ "time", "Time", SHOWS(time_format, TIME) },
+	{ "socket", "Socket", SHOWS(socket_format, SOCKET), .is_on_right = true },
+	{ "symbol_size", "Symbol size", 0, LOCATION_SIZE, size_format, .is_on_right = true },
+	{ "cgroup", "Cgroup", SHOWS(name_format, CGROUP) },
+	{ "cgroup_id", "cgroup id (dev/inode)", SHOWS(name_format, CGROUP_NAMESPACE) },
+	{ "comm_nodigit", "CommandNoDigit", SHOWS(name_format, NAME_PATTERN) },
+	{ "parallelism", "Parallelism", SHOWS(number_format, PARALLELISM), .is_on_right = true },
+	{ "transaction", "Transaction", SHOWS(abort_format, TRANSACTION) },
+	{ "ipc_null", "IPC   [IPC Coverage]", 0, 0, no_rate_format },
 };
 
+static const struct sort_key named_process = { "tgid", "Tgid:Command", KEY_PID,
+					       SHOWS(named_process_format, PROCESS_NAME),
+					       .heading_on_right = true };
+
+#define MEASURES(name) .heading_on_right = true, .measure = MEASURE_##name
+
+/* In the order of enum measure. */
 static const struct sort_key measures[] = {
-	{ "overhead_children", "Children", .heading_on_right = true, .measure = MEASURE_CHILDREN },
-	{ "overhead", "Overhead", .heading_on_right = true, .measure = MEASURE_OVERHEAD },
-	{ "sample", "Samples", .heading_on_right = true, .measure = MEASURE_SAMPLES },
-	{ "period", "Period", .heading_on_right = true, .measure = MEASURE_PERIOD },
+	{ "latency_children", "Latency", MEASURES(LATENCY_CHILDREN) },
+	{ "overhead_children", "Children", MEASURES(CHILDREN) },
+	{ "overhead", "Overhead", MEASURES(OVERHEAD) },
+	{ "latency", "Latency", MEASURES(LATENCY) },
+	{ "overhead_sys", "sys", MEASURES(KERNEL) },
+	{ "overhead_us", "usr", MEASURES(USER) },
+	{ "overhead_guest_sys", "guest sys", MEASURES(GUEST_KERNEL) },
+	{ "overhead_guest_us", "guest usr", MEASURES(GUEST_USER) },
+	{ "sample", "Samples", MEASURES(SAMPLES) },
+	{ "period", "Period", MEASURES(PERIOD) },
 };
 
 static const char perf_keys[] =
 	"overhead overhead_sys overhead_us overhead_guest_sys overhead_guest_us overhead_children "
-	"sample period weight1 weight2 weight3 parent socket transaction symbol_size dso_size "
-	"cgroup cgroup_id ipc_null time simd type typeoff typecln ipc_lbr";
+	"sample period weight1 weight2 weight3 dso_size simd type typeoff typecln "
+	"ipc_lbr";
 
 void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)
 {
@@ -212,7 +306,7 @@ void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer
 
 const struct sort_key *sort_key_of_measure(enum measure measure)
 {
-	return &measures[measure - MEASURE_CHILDREN];
+	return &measures[measure - 1];
 }
 
 static struct error *key_find(struct text name, const struct sort_key **found)
@@ -233,37 +327,63 @@ static struct error *key_find(struct text name, const struct sort_key **found)
 	return error_new("there is no sort key '%.*s'; see 'perch report --help'", TEXT_ARGS(name));
 }
 
-void sort_keys_include(struct sort_keys *keys, const struct sort_key *key)
+bool sort_keys_hold(const struct sort_keys *keys, const struct sort_key *key)
 {
-	_Static_assert(COUNT_OF(all_keys) + COUNT_OF(measures) <= SORT_KEY_LIMIT,
-		       "each key is kept once");
-
 	for (size_t i = 0; i < keys->count; i++)
 		if (keys->keys[i] == key)
-			return;
+			return true;
+	return false;
+}
+
+void sort_keys_include(struct sort_keys *keys, const struct sort_key *key)
+{
+	_Static_assert(COUNT_OF(all_keys) + COUNT_OF(measures) < SORT_KEY_LIMIT,
+		       "each key is kept once");
+
+	if (sort_keys_hold(keys, key))
+		return;
+	keys->levels[keys->count] = keys->count ? keys->levels[keys->count - 1] + 1 : 0;
 	keys->keys[keys->count++] = key;
+	keys->measures |= key->measure ? MEASURE_BIT(key->measure) : 0;
 	keys->key_parts |= key->key_parts;
 	keys->location_parts |= key->location_parts;
 	keys->dimensions |= key->dimension ? DIMENSION_BIT(key->dimension) : 0;
 	if (key->is_target || DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_BRANCHES)
 		keys->of_branches = key->name;
-	if (DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_SAMPLES)
+	if (DIMENSION_BIT(key->dimension) & DIMENSIONS_OF_SAMPLES ||
+	    key->location_parts & LOCATION_SIZE)
 		keys->of_samples = key->name;
+}
+
+static struct error *field_add(struct sort_keys *fields, struct sort_keys *keys, struct text name)
+{
+	const struct sort_key *key = NULL;
+
+	for (size_t i = 0; fields != keys && i < COUNT_OF(measures); i++)
+		key = text_is_any_case(name, measures[i].name) ? &measures[i] : key;
+	if (!key) {
+		TRY(key_find(name, &key));
+		sort_keys_include(keys, key);
+	}
+	sort_keys_include(fields, key);
+	return NULL;
 }
 
 struct error *sort_fields_add(struct sort_keys *fields, struct sort_keys *keys, const char *list)
 {
+	size_t opened = SIZE_MAX; /* the first key within the braces that are open */
+
 	for (struct text rest = text_of(list), piece, name; text_split(&rest, ',', &piece);) {
 		while (text_word(&piece, &name)) {
-			const struct sort_key *key = NULL;
+			bool opens = text_starts(name, "{"), closes = text_ends(name, "}");
 
-			for (size_t i = 0; fields != keys && i < COUNT_OF(measures); i++)
-				key = text_is_any_case(name, measures[i].name) ? &measures[i] : key;
-			if (!key) {
-				TRY(key_find(name, &key));
-				sort_keys_include(keys, key);
-			}
-			sort_keys_include(fields, key);
+			opened = opens ? keys->count : opened;
+			name = (struct text){ name.data + opens, name.length - opens - closes };
+			if (name.length)
+				TRY(field_add(fields, keys, name));
+			if (opened < keys->count)
+				keys->levels[keys->count - 1] = keys->levels[opened];
+			opened = closes ? SIZE_MAX : opened;
 		}
 	}
 	return fields->count ? NULL : error_new("the list of sort keys is empty");
@@ -272,6 +392,24 @@ struct error *sort_fields_add(struct sort_keys *fields, struct sort_keys *keys, 
 struct error *sort_keys_add(struct sort_keys *keys, const char *list)
 {
 	return sort_fields_add(keys, keys, list);
+}
+
+enum measure sort_keys_first_measure(const struct sort_keys *keys)
+{
+	for (size_t i = 0; i < keys->count; i++)
+		if (keys->keys[i]->measure)
+			return keys->keys[i]->measure;
+	return MEASURE_NONE;
+}
+
+void sort_keys_name_processes(struct sort_keys *keys)
+{
+	for (size_t i = 0; i < keys->count; i++) {
+		if (keys->keys[i]->add != process_format)
+			continue;
+		keys->keys[i] = &named_process;
+		keys->dimensions |= DIMENSION_BIT(named_process.dimension);
+	}
 }
 
 void sort_keys_hide(struct sort_keys *keys, const char *name)

@@ -164,8 +164,10 @@ static void status_format(struct browser *browser, struct buffer *out)
 			out, "? help  Enter follow  Tab next hottest  s source  / search  q back");
 	} else {
 		buffer_format(out, "? help  %sa annotate  / search  s sort  t,d zoom  %sq quit",
-			      browser->outline.report.graph.form != GRAPH_NONE ? "Enter expand  " :
-										 "Enter menu  ",
+			      browser->outline.report.graph.form != GRAPH_NONE ||
+					      browser->outline.report.is_hierarchy ?
+				      "Enter expand  " :
+				      "Enter menu  ",
 			      browser->is_live ? "f pause  " : "");
 	}
 }

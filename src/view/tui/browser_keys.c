@@ -122,8 +122,11 @@ static struct error *sort_take(struct browser *browser, const char *answer)
 		return error_new("the samples were not kept apart by that; start perch with "
 				 "--sort %s",
 				 answer);
+	if (outline->report.function_part && !(keys.location_parts & LOCATION_FUNCTION))
+		return error_new("--symbol-filter needs the key symbol");
 	outline->report.keys = keys;
-	outline->report.fields = (struct sort_keys){ 0 };
+	outline->report.fields = outline->report.order = (struct sort_keys){ 0 };
+	memset(outline->report.widths, 0, sizeof(outline->report.widths));
 	outline->report.has_only_fields = false;
 	return table_restart(browser);
 }
@@ -396,7 +399,10 @@ static struct error *table_press(struct browser *browser, int press)
 {
 	if (press == PRESS_LEFT && !browser->table.shift && zoom_out(browser, 0))
 		return NULL;
-	if (is_among(press, "+eECco") && browser->outline.report.graph.form == GRAPH_NONE)
+	if (is_among(press, "co") && browser->outline.report.is_hierarchy)
+		return error_new("a hierarchy has no Children; start perch without --hierarchy");
+	if (is_among(press, "+eECco") && browser->outline.report.graph.form == GRAPH_NONE &&
+	    !browser->outline.report.is_hierarchy)
 		return error_new("this table has no stacks; they take sampling with -g");
 	if (is_among(press, "co") && browser->outline.source->options.history)
 		return error_new("a history of branches leads only backwards");

@@ -78,11 +78,12 @@ void outline_count(struct outline *outline)
 		source.zoom = (struct zoom){ source.zoom.key_parts, source.zoom.key };
 	counts_free(outline);
 	outline->profile = profile_derive(&source, 1, &options, report->workers);
-	outline->histogram = (struct histogram){ outline->profile, report->keys.location_parts,
-						 outline->children, outline->callers_first };
+	outline->histogram = report_histogram(report, outline->profile, outline->children,
+					      outline->callers_first);
 	histogram_build(&outline->histogram);
-	rows_keep(outline, zooms_rows ? &outline->zoom : &(struct zoom){ 0 });
 	label_style_find_overloads(&report->style, &outline->profile->locations);
+	report_arrange(report, &outline->histogram);
+	rows_keep(outline, zooms_rows ? &outline->zoom : &(struct zoom){ 0 });
 }
 
 bool outline_has_event(const struct outline *outline, uint32_t event)
@@ -188,13 +189,24 @@ static void tree_add(struct outline *outline, struct outline_line head)
 
 static void lines_make(struct outline *outline)
 {
+	/* In a hierarchy: the latest line of each height. */
+	struct outline_line above[SORT_KEY_LIMIT + 1] = { 0 };
+
 	outline->lines.count = outline->labels.length = 0;
 	vector_each(row, &outline->rows) {
-		row->is_deep =
-			outline->opens_all && report_row_has_graph(&outline->table, row->row);
-		struct outline_line line = line_add(outline, *row);
+		unsigned height = row->row->height;
+		const struct outline_line *parent =
+			above[height + 1].row ? &above[height + 1] : NULL;
 
-		if (line.fold == '-')
+		if (parent && parent->fold != '-') {
+			above[height] = *parent;
+			continue;
+		}
+		row->is_deep = (parent ? parent->is_deep : outline->opens_all) &&
+			       (height || report_row_has_graph(&outline->table, row->row));
+		struct outline_line line = above[height] = line_add(outline, *row);
+
+		if (line.fold == '-' && !height)
 			tree_add(outline, line);
 	}
 }
@@ -219,13 +231,15 @@ static void row_consider(struct outline *outline, const struct row *row, struct 
 	for (size_t i = 0; i < table->columns.count; i++) {
 		size_t start = text->length;
 
-		if (!table->columns.keys[i]->measure)
+		if (!table->columns.keys[i]->measure &&
+		    (!row->height ||
+		     report_column_level(table, i) <= report_row_level(&outline->report, row)))
 			report_cell_add(table, row, i, text);
-		if (outline->rows.count < MEASURED_ROWS)
+		if (outline->rows.count < MEASURED_ROWS && !outline->report.widths[i])
 			widths[i] = terminal_width(text_after(buffer_text(text), start));
 		buffer_add_char(text, '\n');
 	}
-	if (!strcasestr(buffer_string(text), buffer_string(&outline->search)))
+	if (!row->height && !strcasestr(buffer_string(text), buffer_string(&outline->search)))
 		return;
 	for (size_t i = 0; i < table->columns.count; i++)
 		table->widths[i] = MAX_OF(table->widths[i], widths[i]);
@@ -234,8 +248,10 @@ static void row_consider(struct outline *outline, const struct row *row, struct 
 		(struct outline_line){
 			row, location,
 			hash_bytes(text->data, text->length,
-				   location->symbol ? location->symbol->start : 0),
-			.fold = row_has_tree(outline, report_row_first(table, row)) ? '+' : ' ' });
+				   location->symbol && !row->height ? location->symbol->start : 0),
+			.fold = row->height || row_has_tree(outline, report_row_first(table, row)) ?
+					'+' :
+					' ' });
 }
 
 void outline_choose(struct outline *outline)
@@ -312,21 +328,32 @@ void outline_format(const struct outline *outline, const struct outline_line *li
 	const struct report_table *table = &outline->table;
 
 	if (line && line->is_frame) {
+		if (outline->report.is_hierarchy)
+			buffer_fill(out, ' ',
+				    (size_t)LEVEL_INDENT *
+					    report_row_level(&outline->report, line->row));
 		buffer_add_string(out, outline->labels.data + line->label);
 		return;
 	}
+	if (line && outline->report.is_hierarchy)
+		buffer_fill(out, ' ',
+			    (size_t)LEVEL_INDENT * report_row_level(&outline->report, line->row));
 	buffer_format(out, line ? "%c " : INK_BOLD "%c ", line ? line->fold : ' ');
 	for (size_t i = 0; i < table->columns.count; i++) {
 		const struct sort_key *key = table->columns.keys[i];
 		size_t start = out->length;
 
+		if (outline->report.is_hierarchy && !key->measure) {
+			report_level_add(table, line ? line->row : NULL, out);
+			break;
+		}
 		if (line)
 			report_cell_add(table, line->row, i, out);
 		else
 			buffer_format(out, "%*s",
 				      key->heading_on_right ? (int)outline->widths[i] : 0,
 				      report_heading(table, i));
-		if (line && key->measure && key->measure <= MEASURE_OVERHEAD) {
+		if (line && measure_is_share(key->measure)) {
 			AUTO_FREE char *shares = text_copy(text_after(buffer_text(out), start));
 
 			out->length = start;
