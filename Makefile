@@ -5,7 +5,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export BUILD
 
-.PHONY: all demo test test-go test-guest test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
+.PHONY: all demo test test-go test-guest test-perf test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
 .NOTPARALLEL:
 
 all:
@@ -41,6 +41,11 @@ test-go: all
 test-guest: all
 	@scripts/packages build test guest
 	/usr/bin/python3 -B -m pytest -q tests/guest $(PYTEST_FLAGS)
+
+# The shell tests of Debian's newest perf, on it and on perch, in QEMU. TESTS names some of them.
+test-perf: all
+	@scripts/packages build guest
+	/usr/bin/python3 -B tests/guest/perf_suite.py $(PERF_SUITE_FLAGS) $(TESTS)
 
 # Installs from a fresh clone, and builds without the optional libraries and as a package.
 test-install:

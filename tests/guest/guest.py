@@ -33,6 +33,7 @@ class Architecture:
     console: str
     bus: str  # the kind of virtio device, and the kernel's module for it
     bus_module: str
+    suite: str = ""  # the release of Debian, where it is not this machine's
 
     @property
     def triplet(self) -> str:
@@ -71,6 +72,14 @@ def libraries(architecture: Architecture) -> list[str]:
             and (name != "libipt-dev" or architecture is X86_64)]  # Debian has it only there
 
 
+def sources(suite: str) -> str:
+    """Names a release and its backports on this machine's own Debian mirror."""
+    mirror = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
+                 "Label: Debian").split()[0]
+    return "".join(f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} "
+                   f"{each} main\n" for each in (suite, f"{suite}-backports"))
+
+
 def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[Path]:
     """Downloads with an apt state of its own, which leaves the host's alone."""
     for folder in "lists/partial", "archives/partial":
@@ -80,6 +89,10 @@ def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[
         "APT::Architecture": architecture.debian, "APT::Architectures": architecture.debian,
         "Dir::State": state, "Dir::State::status": state / "status", "Dir::Cache": state,
     }
+    if architecture.suite:
+        (state / "sources.list").write_text(sources(architecture.suite))
+        settings |= {"Dir::Etc::SourceList": state / "sources.list",
+                     "Dir::Etc::SourceParts": "/dev/null"}
     options = [f"-o{name}={value}" for name, value in settings.items()]
     # One unreachable source fails the update, and the packages may well come from another.
     subprocess.run(["apt-get", *options, "-qq", "update"], capture_output=True)
@@ -92,9 +105,8 @@ def fetch(architecture: Architecture, state: Path, packages: list[str]) -> list[
     return sorted((state / "archives").glob("*.deb"))
 
 
-def make_root(architecture: Architecture, folder: Path) -> Path:
+def make_root(architecture: Architecture, folder: Path, packages: list[str]) -> Path:
     root, stamp = folder / "root", folder / "packages"
-    packages = ["busybox-static", "linux-perf", *libraries(architecture)]
     if stamp.exists() and set(stamp.read_text().split()) >= set(packages):
         return root
     for stale in root, folder / "apt":
@@ -166,7 +178,8 @@ def build(architecture: Architecture, root: Path, folder: Path) -> None:
 
 def prepare(architecture: Architecture) -> Path:
     folder = BUILD / "guest" / architecture.debian
-    root = make_root(architecture, folder)
+    root = make_root(architecture, folder,
+                     ["busybox-static", "linux-perf", *libraries(architecture)])
     make_initramfs(architecture, root, folder / "initramfs")
     build(architecture, root, folder)
     return folder
@@ -212,7 +225,7 @@ def boot(architecture: Architecture, folder: Path, options: str) -> Iterator[Gue
     """`folder` is from prepare(), and `options` are further ones for QEMU."""
     with tempfile.TemporaryDirectory() as share:
         command: list[str | Path] = [
-            *shlex.split(f"{architecture.qemu} {options}"), "-m", "768", "-nic", "none",
+            *shlex.split(f"{architecture.qemu} -m 768 {options}"), "-nic", "none",
             "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot",
             "-kernel", next(folder.glob("root/boot/vmlinuz-*")), "-initrd", folder / "initramfs",
             "-append", f"console={architecture.console} quiet panic=-1 cryptomgr.notests",
