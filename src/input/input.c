@@ -172,6 +172,11 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 	input->path = path_of(settings);
 	TRY(path_open(settings, input->path, warnings, &input->reader));
 	input->name = reader_name(input->reader);
+	/* A script that was written for perf learns of it only from the status. */
+	if (settings->is_as_perf && reader_is_cut(input->reader))
+		return error_new("%s is cut short; copy it again, or run perch under its own name "
+				 "to read what is left",
+				 input->name);
 	input->header = reader_header(input->reader);
 	modules_open(input);
 	return filter_build(input);

@@ -13,7 +13,7 @@ import pytest
 
 import examples
 from examples import save
-from harness import CORPUS
+from harness import CORPUS, Program
 from perfdata import (
     BRANCH_CALL_STACK, CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USER, USUAL, Branch,
     Event, Feature, Field, Recording, Tool,
@@ -180,6 +180,27 @@ def test_a_damaged_size_costs_only_its_own_record(perch, form, swallowed):
     numbers, [warning] = read(perch, save(getattr(data, form)()))
     assert numbers == NUMBERS[:10] + NUMBERS[11:]
     assert f"skipped {len(record)} bytes" in warning
+
+
+@pytest.mark.parametrize("form", ["file", "pipe"])
+def test_a_record_that_is_too_short_is_named_with_its_place(perch, form):
+    data = examples.counting()
+    short = data.frame(10, b"\xfe" * 8)
+    data.records.insert(12, short)
+    contents = getattr(data, form)()
+    numbers, warnings = read(perch, save(contents))
+    assert numbers == NUMBERS
+    assert f"at offset {contents.index(short):#x}: a record of type MMAP2 (10)" in warnings[0]
+
+
+def test_under_the_name_perf_a_cut_file_fails_and_an_unfinished_one_is_read(perch, each_perf):
+    os.symlink(perch, "perf")
+    linked, data = Program(Path("perf").absolute()), examples.counting()
+    save(data.file()[:data.data_offset + 1000])
+    assert each_perf("script", "-i", "in.data", status=None).returncode
+    for command in "script", "report":
+        assert "cut short" in linked.fails(command, "-i", "in.data")
+    assert read(linked, save(data.file(finished=False)))[0] == NUMBERS
 
 
 @pytest.mark.parametrize("place, change", [(40, 200), (40, 2**50), (48, -500), (48, 2**50)])

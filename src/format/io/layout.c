@@ -271,6 +271,7 @@ static struct error *data_measure(struct layout *layout, bool has_preamble)
 			"was not finished by its recorder, so the last moments and the "
 			"closing header features are missing";
 	} else if (fields->data.size > stream->size) {
+		stream->is_cut = true;
 		stream->unfinished = "is cut short, so its later records and the closing header "
 				     "features are missing";
 	} else {

@@ -282,6 +282,13 @@ uint64_t reader_compressed_count(const struct reader *reader)
 	return count;
 }
 
+bool reader_is_cut(const struct reader *reader)
+{
+	const struct stream *first = reader->streams.items[0];
+
+	return first->is_cut || first->losses.features;
+}
+
 bool reader_has_losses(const struct reader *reader)
 {
 	vector_each(stream, &reader->streams) {

@@ -49,6 +49,8 @@ struct run_source reader_source(struct reader *reader);
 /* How many COMPRESSED and COMPRESSED2 records have been replaced by their contents. */
 uint64_t reader_compressed_count(const struct reader *reader);
 
+/* Whether a file that its recorder finished has since lost its end. */
+bool reader_is_cut(const struct reader *reader);
 /* Whether what has been read so far was damaged or cut short. */
 bool reader_has_losses(const struct reader *reader);
 

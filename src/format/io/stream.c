@@ -166,6 +166,21 @@ static struct error *unusual_record_note(struct stream *stream, const struct rec
 			    stream->name);
 }
 
+/* Damage to a size shows only at the next record, so this is where to look for its cause. */
+static void shortness_note(struct stream *stream, const struct record *record, uint64_t position)
+{
+	static const uint8_t least_sizes[RECORD_CALLCHAIN_DEFERRED + 1] = {
+		[PERF_RECORD_MMAP] = 40, [PERF_RECORD_MMAP2] = 72, [PERF_RECORD_COMM] = 16,
+		[PERF_RECORD_FORK] = 32, [PERF_RECORD_EXIT] = 32,  [PERF_RECORD_KSYMBOL] = 24,
+	};
+
+	if (LIKELY(record->size >= least_sizes[record->type]) || stream->losses.short_type)
+		return;
+	stream->losses.short_type = record->type;
+	stream->losses.short_size = record->size;
+	stream->losses.short_position = position;
+}
+
 /* Passes on the record that starts `feed`. */
 static inline struct error *record_take(struct stream *stream, struct feed *feed,
 					const struct record *record, struct run_delivery *delivery)
@@ -188,6 +203,9 @@ static inline struct error *record_take(struct stream *stream, struct feed *feed
 		stream->is_settled = true;
 	else if (record->type > RECORD_CALLCHAIN_DEFERRED)
 		return unusual_record_note(stream, record);
+	else
+		shortness_note(stream, record,
+			       stream->stored.position + stream->inflated.position - record->size);
 	return NULL;
 }
 
@@ -420,6 +438,12 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 	if (text.length)
 		warnings_add(warnings, "%s%s; %s", stream->name, buffer_string(&text),
 			     losses->places ? "the rest was read" : "every whole record was read");
+	if (losses->short_type)
+		warnings_add(
+			warnings,
+			"%s: at offset %#lx: a record of type %s (%u) is too short, with %lu bytes",
+			stream->name, losses->short_position, record_type_name(losses->short_type),
+			losses->short_type, losses->short_size);
 	if (losses->unknown_records)
 		warnings_add(warnings,
 			     "%s: skipped %lu record%s of unknown type, the first of type %u; a "

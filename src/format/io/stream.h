@@ -17,6 +17,7 @@ struct stream {
 	bool is_swapped, is_pipe;
 	bool may_be_cut; /* nothing says how long it should be */
 	uint64_t offset, size; /* of the records, unless it is a pipe */
+	bool is_cut; /* its header says that it is longer */
 	const char *unfinished; /* why the records may stop short, if that is known */
 
 	struct framer framer;
@@ -40,6 +41,9 @@ struct stream {
 		uint64_t cut_bytes;
 		uint64_t unknown_records;
 		uint32_t first_unknown_type;
+		/* The first record that is too short for its fields; its type is 0 if none is. */
+		uint32_t short_type;
+		uint64_t short_size, short_position;
 		uint32_t features; /* that lie beyond the end of the file */
 	} losses;
 };
