@@ -19,6 +19,7 @@ sources += files(
   'events/lock.c',
   'events/sched.c',
   'events/timechart.c',
+  'events/sched_stats.c',
   'events/trace.c',
   'events/trace_live.c',
   'events/tracepoints.c',

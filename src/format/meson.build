@@ -9,6 +9,7 @@ sources += files(
   'header.c',
   'record.c',
   'sample.c',
+  'schedstat.c',
   'io/copy.c',
   'io/damage.c',
   'io/features.c',

@@ -50,7 +50,7 @@ static struct error *path_open(const struct input_settings *settings, const char
 				  path),
 			"File %s not owned by current user or root (use -f to override)", path);
 	}
-	return reader_open(path, warnings, reader);
+	return (settings->needs_no_events ? reader_open_any : reader_open)(path, warnings, reader);
 }
 
 struct error *input_reader_open(const struct input_settings *settings, struct warnings *warnings,

@@ -25,6 +25,7 @@ struct input_settings {
 	bool keep_mangled, no_inline, full_paths;
 	bool ignores_vmlinux; /* input_helper_options */
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
+	bool needs_no_events; /* no flag: for input_reader_open() */
 	const char *itrace; /* its letters, which may be none; NO_ITRACE; or NULL */
 	uint64_t jobs, max_stack;
 	/* Filters that only report or top has. */

@@ -14,6 +14,7 @@ sources += files(
   'events/kmem.c',
   'events/kvm_exits.c',
   'events/locks.c',
+  'events/schedstat.c',
   'events/schedule.c',
   'events/syscall_arguments.c',
   'events/trace.c',

@@ -80,3 +80,16 @@ def test_the_interrupts_registers_fit_beside_a_whole_stack(x86, words):
         "sh -c 'i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done'")
     ours, theirs = (x86(f"{tool} script -G -F tid,iregs").stdout for tool in ("perch", "perf"))
     assert ours.split() == theirs.split() and ours.count("R15:") > 10
+
+
+def test_the_schedulers_counters_are_the_kernels(x86):
+    """Those of perch's two snapshots lie between those of the ones around and within them."""
+    def switches(name):
+        return int((x86.share / name).read_text().split("cpu1")[1].split()[2])
+
+    x86("cat /proc/schedstat >/share/a; perch sched stats record -C 1 -- sh -c "
+        "'cat /proc/schedstat >/share/b; for i in $(seq 50); do taskset -c 1 true; done; "
+        "cat /proc/schedstat >/share/c'; cat /proc/schedstat >/share/d")
+    count = int(re.search(r"sched_count +: +(\d+)", x86("perch sched stats report").stdout)[1])
+    assert 50 <= switches("c") - switches("b") <= count <= switches("d") - switches("a")
+    assert x86("cat /proc/sys/kernel/sched_schedstats").stdout == "0\n"

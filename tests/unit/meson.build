@@ -9,6 +9,7 @@ unit_sources = files(
   'names.c',
   'pmu.c',
   'replay.c',
+  'schedstat.c',
   'significance.c',
   'stored_numbers.c',
   'symbols.c',

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "cmd/commands.h"
+#include "cmd/events/sched_stats.h"
 #include "cmd/events/tracepoints.h"
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
@@ -284,7 +285,7 @@ static const struct settings defaults = { .keys = "avg,max,switch,runtime",
 	}
 
 const struct command sched_command = {
-	.syntax = { .command = "sched", .lacking = "replay stats" },
+	.syntax = { .command = "sched", .lacking = "replay" },
 	.summary = "Show when threads ran, and how long they waited for a CPU.",
 	.operands = "COMMAND",
 	.examples = "perch sched record -- make\n"
@@ -307,6 +308,7 @@ const struct command sched_command = {
 			ANALYSIS("map", map_options, map_run,
 				 "Show what each CPU runs, switch by switch."),
 			SCRIPT_ALIAS("sched"),
+			&sched_stats_command,
 			NULL,
 		},
 };

@@ -145,6 +145,9 @@ static struct error *events_read(struct layout *layout)
 	if (size < PERF_ATTR_SIZE_VER0 + sizeof(struct file_section) || size > ATTR_SIZE_LIMIT)
 		return layout_refuse(layout, "its header gives an impossible size for events");
 	TRY(section_read(layout, layout->fields.attrs, &bytes, &in));
+	/* A recording of the scheduler's counters has no events. */
+	if (!layout->fields.attrs.size && layout->fields.features[0] >> FEATURE_CPU_DOMAIN_INFO & 1)
+		return NULL;
 	if (in.left < size)
 		return layout_refuse(layout, "its list of events is missing or cut short");
 	for (size_t at = 0; at + size <= bytes.length; at += size)

@@ -179,7 +179,7 @@ static struct error *streams_open(struct reader *reader, const char *path)
 	return NULL;
 }
 
-static struct error *reader_start(struct reader *reader, const char *path)
+static struct error *reader_start(struct reader *reader, const char *path, bool needs_events)
 {
 	TRY(streams_open(reader, path));
 	vector_each(stream, &reader->streams)
@@ -196,7 +196,12 @@ static struct error *reader_start(struct reader *reader, const char *path)
 	       reader->resident < DESCRIPTION_SIZE_LIMIT)
 		TRY(stream_read(first, DELIVERY_SIZE, &reader->early));
 	first->is_settled = true;
-	if (!reader->header.events.count)
+	if (!reader->header.events.count && needs_events &&
+	    reader->header.features[FEATURE_CPU_DOMAIN_INFO].present)
+		return error_new("%s has no events; if it holds the scheduler's counters, read it "
+				 "with 'perch sched stats report'",
+				 reader->name);
+	if (!reader->header.events.count && needs_events)
 		return error_new("%s ends before it describes any event; did its recorder fail?",
 				 reader->name);
 	/* Names may follow their samples. A pipe that has any says so at its start. */
@@ -211,18 +216,29 @@ static struct error *reader_start(struct reader *reader, const char *path)
 	return NULL;
 }
 
-struct error *reader_open(const char *path, struct warnings *warnings, struct reader **out)
+static struct error *reader_new(const char *path, bool needs_events, struct warnings *warnings,
+				struct reader **out)
 {
 	struct reader *reader = NEW(struct reader);
 
 	reader->warnings = warnings;
 	reader->name = string_copy(strcmp(path, "-") ? path : "standard input");
-	struct error *error = reader_start(reader, path);
+	struct error *error = reader_start(reader, path, needs_events);
 
 	if (error)
 		reader_close(reader);
 	*out = error ? NULL : reader;
 	return error;
+}
+
+struct error *reader_open(const char *path, struct warnings *warnings, struct reader **out)
+{
+	return reader_new(path, true, warnings, out);
+}
+
+struct error *reader_open_any(const char *path, struct warnings *warnings, struct reader **out)
+{
+	return reader_new(path, false, warnings, out);
 }
 
 void reader_close(struct reader *reader)

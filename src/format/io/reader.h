@@ -15,6 +15,9 @@ struct reader;
 /* Opens `path`, or standard input for "-", and reads the header. */
 MUST_USE struct error *reader_open(const char *path, struct warnings *warnings,
 				   struct reader **reader);
+/* The same, but a recording without events will do. */
+MUST_USE struct error *reader_open_any(const char *path, struct warnings *warnings,
+				       struct reader **reader);
 void reader_close(struct reader *reader);
 
 /*
