@@ -48,7 +48,8 @@ def measurement(path, version, seed):
     def gain(cpu, level, place):
         return 7 + rng.choice([0, rng.randrange(999)]) + (3000 if place % step == 0 else 0)
 
-    write(path, snapshot(50, lambda *_: 7, version) + snapshot(2050 + 24 * seed, gain, version), version)
+    write(path, snapshot(50, lambda *_: 7, version) + snapshot(2050 + 24 * seed, gain, version),
+          version)
 
 
 def tables(result):

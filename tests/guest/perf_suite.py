@@ -141,10 +141,10 @@ def show(test: str) -> None:
     print(f"{test:44}{cells[0]:20}{cells[1]}", flush=True)
 
 
-def run_tests(tests: list[str], tools: list[str], again: bool) -> None:
+def run_tests(tests: list[str], tools: list[str], again: bool, cpus: int) -> None:
     """perch runs only the tests that perf passes."""
     perf = digest("perf")
-    with boot(MACHINE, FOLDER, "-smp 4 -m 2048") as guest:  # some tests skip with fewer CPUs
+    with boot(MACHINE, FOLDER, f"-smp {cpus} -m 2048") as guest:
         guest(START)
         for test in tests:
             known = kept("perf", test)
@@ -177,6 +177,7 @@ def main() -> None:
     parser.add_argument("--only", choices=list(PATHS), help="run the tests on this program alone")
     parser.add_argument("--again", action="store_true", help="run perf even if its outcome is kept")
     parser.add_argument("--kept", action="store_true", help="run nothing; print the kept outcomes")
+    parser.add_argument("--cpus", type=int, default=4, help="of the guest; some tests need 4")
     options = parser.parse_args()
     if not options.kept:
         prepare()
@@ -190,7 +191,8 @@ def main() -> None:
     else:
         if options.only != "perf":
             install_perch()
-        run_tests(tests, [options.only] if options.only else list(PATHS), options.again)
+        run_tests(tests, [options.only] if options.only else list(PATHS), options.again,
+                  options.cpus)
     sys.exit(0 if score(tests) or options.only == "perf" else 1)
 
 
