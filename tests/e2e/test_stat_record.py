@@ -33,10 +33,10 @@ def test_each_tool_reports_what_the_other_counted(perch, perf, flags):
 
 
 def test_a_report_repeats_the_run_and_names_it(perch, perf):
-    live = perch("stat", "record", "-o", "s.data", "-e", "task-clock,faults,cycles", "true").stderr
+    live = perch("stat", "record", "-os.data", "-etask-clock:u,faults:u,cycles:u", "true").stderr
     ours, theirs = (tool("stat", "report", "-i", "s.data").stderr.split("\n")
                     for tool in (perch, perf))
-    assert ours[1] == theirs[1] and "stat record -o s.data" in ours[1]
+    assert ours[1] == theirs[1] and "stat record -os.data" in ours[1]
     assert ours[3:8] == live.split("\n")[3:8] and "elapsed" in ours[7]
 
 
@@ -47,7 +47,7 @@ def test_pipes(perch, each_perf):
         table = perch("script", "-i", "-", input=piped.stdout, text=False).stdout.decode()
         assert "stats for 'pipe':" in text
         assert re.search(r"(\d+) +faults:u", text)[1] == table.split("\n")[1].split()[2] != "0"
-    noisy = perch("stat", "record", "-o", "-", "echo", "noise", text=False)
+    noisy = perch("stat", "record", "-efaults:u", "-o", "-", "echo", "noise", text=False)
     assert noisy.stderr == b"noise\n" and b"noise\n" not in noisy.stdout
 
 
@@ -66,7 +66,7 @@ def test_the_summary_of_a_report_is_that_of_the_run(perch):
 def test_a_failed_start_keeps_the_earlier_file(perch):
     perch("stat", "-o", "log", "record", "--quiet", "true")
     before = Path("perf.data").read_bytes()
-    perch.fails("stat", "record", "no-such-program")
+    perch.fails("stat", "record", "-efaults:u", "no-such-program")
     assert "replace the recording" in perch.fails("stat", "report", "-o", "perf.data")
     assert Path("perf.data").read_bytes() == before and Path("log").read_text() == ""
     assert "perch stat report" in perch.fails("report")
@@ -157,7 +157,7 @@ def test_hooks_surround_each_run_and_are_not_counted(perch, perf):
     assert counts(ours.stderr)["faults:u"] == pytest.approx(counts(theirs.stderr)["faults:u"], 0.3)
     assert "--pre: 'exit 3' failed" in perch.fails("stat", "--pre", "exit 3", "touch", "ran")
     assert not Path("ran").exists()
-    assert "elapsed" in perch.fails("stat", "--post", "false", "true")
+    assert "elapsed" in perch.fails("stat", "-efaults:u", "--post", "false", "true")
 
 
 def test_quiet_and_clear(perch, perf):
