@@ -17,6 +17,7 @@ sources += files(
   'events/kvm_exits.c',
   'events/locks.c',
   'events/schedstat.c',
+  'events/schedstat_format.c',
   'events/schedule.c',
   'events/syscall_summary.c',
   'events/syscalls.c',

@@ -9,7 +9,6 @@ sources += files(
   'header.c',
   'record.c',
   'sample.c',
-  'schedstat.c',
   'io/copy.c',
   'io/damage.c',
   'io/features.c',

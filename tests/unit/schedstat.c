@@ -1,4 +1,4 @@
-#include "format/schedstat.h"
+#include "analysis/events/schedstat_format.h"
 
 #include <criterion/criterion.h>
 

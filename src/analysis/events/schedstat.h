@@ -1,7 +1,7 @@
 /* What the scheduler's counters gained between two snapshots. */
 #pragma once
 
-#include "format/schedstat.h"
+#include "analysis/events/schedstat_format.h"
 #include "pmu/cpu_set.h"
 
 /* Each line's `jiffies` is the time between the snapshots. */

@@ -1,4 +1,4 @@
-#include "format/schedstat.h"
+#include "analysis/events/schedstat_format.h"
 
 #define CPU_COUNTERS 9
 #define FIRST_WIDE_COUNTER 6 /* of a CPU: its last three have 64 bits */
