@@ -52,6 +52,11 @@ def test_transactions_are_asked_for(perch):
     assert "TRANSACTION" in perch("evlist", "-v").stdout
 
 
+def test_all_events_can_form_one_group(perch, perf):
+    perch(*RECORD, "--group", *FAULTS, "-e", "minor-faults:u", "true")
+    assert "{page-faults:u,minor-faults:u}" in perf("evlist", "-g").stdout
+
+
 def test_the_counts_of_threads_are_their_faults(perch, perf, faulter):
     """On one CPU, where the kernel would swap the events of the shell and its child."""
     perch(*RECORD, "-s", *FAULTS, "taskset", "-c", max(os.sched_getaffinity(0)), "sh", "-c",

@@ -182,6 +182,8 @@ struct error *record_prepare(struct record_settings *settings, struct target *ta
 	settings->events.warnings = invocation->warnings;
 	settings->events.replaces_precise_cycles = invocation_is_as_perf(invocation);
 	TRY(event_options_apply(&settings->requests, &settings->events));
+	if (settings->groups_all)
+		event_list_group_all(&settings->events);
 	TRY(settings_settle(settings));
 	/* A script for perf gives -g rings that suit call chains, and may hold no copied stack. */
 	if (invocation_is_as_perf(invocation) && sampling->call_graph == STACKS_UNWOUND &&

@@ -15,7 +15,7 @@ struct record_settings {
 	struct offcpu_options offcpu;
 	struct syscall_capture *syscalls; /* borrowed, for `trace record`; or NULL */
 	enum choice no_inherit, mapping_build_ids, data_mappings, period, timestamp;
-	bool quiet, copies_kernel, latency;
+	bool quiet, copies_kernel, latency, groups_all;
 	unsigned verbosity;
 	/* For a command that records on its way to something else. */
 	bool is_scratch; /* the file is not worth a mention */
