@@ -192,7 +192,7 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 	if (event->attr.type != EVENT_TYPE_SYNTHESIZED)
 		chosen &= ~FIELD(SYNTH);
 	if (event->attr.type != PERF_TYPE_SOFTWARE ||
-	    event->attr.config != PERF_COUNT_SW_BPF_OUTPUT)
+	    event->attr.config != PERF_COUNT_SW_BPF_OUTPUT || event->has_raw_waits)
 		chosen &= ~FIELD(BPF_OUTPUT);
 	if (!event_is_of_branches(event))
 		chosen &= ~FIELD(CALLINDENT);
