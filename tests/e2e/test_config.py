@@ -133,12 +133,21 @@ def test_a_flag_comes_before_a_variable(perch, faults):
       "annotate__show_nr_samples": 1}, "annotate touch -i", "--no-source -M intel -n"),
     ({"annotate__show_total_period": "yes"}, "annotate touch -i", "--show-total-period"),
     ({"diff__compute": "ratio", "diff__order": 0}, "diff {}", "-c ratio -o 0"),
+    ({"report__skip-empty": "false"}, "report --stats -i", "--no-skip-empty"),
 ])
 def test_a_variable_of_another_command_stands_for_its_flag(perch, faults, values, words, flags):
     words = *words.format(faults("-g")).split(), faults()
     plain, expected = perch(*words).stdout, perch(*words, *flags.split()).stdout
     variables(**values)
     assert perch(*words).stdout == expected != plain
+
+
+def test_a_variable_takes_the_label_off_the_summary_of_stat(perch, perf):
+    for value in "false", "true":
+        variables(**{"stat__no-csv-summary": value})
+        for program in perch, perf:
+            said = program("stat", "-x,", "-efaults:u", "-I1000", "--summary", "true").stderr
+            assert ("summary," in said) == (value == "false")
 
 
 def test_the_way_to_record_stacks_holds_only_for_g(perch):
