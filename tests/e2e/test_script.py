@@ -327,3 +327,14 @@ def test_the_order_is_checked_or_left_as_it_is(perch, perf):
         assert not result.stdout and "Misordered timestamps: 0\n" in result.stderr
         dump = script(tool, "in", "--dump-unsorted-raw-trace")
         assert re.findall(r"^(\d+) .*RECORD_SAMPLE", dump, re.M) == ["30", "10", "20"]
+
+
+def test_the_cgroup_and_flags_that_change_nothing(perch, new_perf):
+    data = Recording(Event("cycles", 0, 0, USUAL | Field.CGROUP | Field.WEIGHT))
+    data.side_band(Type.CGROUP, data.words([5]) + b"/my/group\0", time=1)
+    for cgroup in 5, 6:
+        data.sample(cgroup=cgroup, time=2, weight=3)
+    Path("in").write_bytes(data.file())
+    words = "-F", "+cgroup,+weight", "--merge-callchains", "--demangle-kernel", "--addr2line", "x"
+    ours = script(perch, "in", *words)
+    assert " /my/group " in ours and ours == script(new_perf, "in", *words)

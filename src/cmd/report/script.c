@@ -67,7 +67,8 @@ static const struct option options[] = {
 	  "tod, time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
 	  "weight, ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, "
 	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, "
-	  "callindent, synth, insn, insnlen, disasm, bpf-output, srccode. A leading hw:, sw:, "
+	  "callindent, synth, insn, insnlen, disasm, cgroup, bpf-output, srccode. A leading hw:, "
+	  "sw:, "
 	  "trace:, raw: or break: "
 	  "limits the list to that kind of event.",
 	  OPTION_PARSER(fields_parse) },
@@ -83,6 +84,9 @@ static const struct option options[] = {
 	  FIELD_OF(script.is_narrow) },
 	{ 0, "stop-bt", "LIST", "End each stack at the first of these functions.",
 	  OPTION_FIELD_PARSER(names_parse, struct settings, script.last_functions) },
+	{ 0, "merge-callchains", NULL,
+	  "Join deferred call chains to their samples, as is always done.",
+	  OPTION_PARSER(option_accept) },
 	{ 0, "max-blocks", "N", "With brstackinsn, show only the code after the last N+1 branches.",
 	  FIELD_OF(script.max_blocks) },
 	{ 0, "addr-range", "N", "An address in --symbols stands for N bytes, and not for one.",
@@ -240,12 +244,12 @@ const struct command script_command = {
 			{ "Output", options },
 			INPUT_GROUPS(struct settings),
 			SWITCH_GROUP(struct settings),
+			HELPER_GROUP(struct settings, input),
 			{ "Scripts and filters", user_options, offsetof(struct settings, user) },
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "-a --all-cpus --addr2line --demangle-kernel "
-			   "--merge-callchains --show-kernel-path --stitch-lbr --unwind-style --xed",
+		.lacking = "-a --all-cpus --show-kernel-path --stitch-lbr --xed",
 		.runs_command = true,
 	},
 	.summary = "Print each sample of a recording, with its stack.",

@@ -199,6 +199,15 @@ void line_add_address(struct script_line *line)
 			 &entry, line->out);
 }
 
+void line_add_cgroup(struct script_line *line)
+{
+	const struct surroundings *around = line->context->surroundings;
+
+	buffer_add_char(line->out, ' ');
+	buffer_add_printable(line->out,
+			     text_of(around && around->cgroup ? around->cgroup : "unknown"));
+}
+
 void line_add_location(struct script_line *line)
 {
 	if (!line->style.in_stack) {
@@ -372,7 +381,8 @@ struct sink script_sink(struct script *script)
 	return (struct sink){ .context = script,
 			      .needs = (may_show_data ? SINK_DATA_MAPS : 0) |
 				       (shows_names ? SINK_KERNEL_NAMES : 0) |
-				       (needs_order ? SINK_ONE_WORKER : 0),
+				       (needs_order ? SINK_ONE_WORKER : 0) |
+				       (script->fields & FIELD(CGROUP) ? SINK_SURROUNDINGS : 0),
 			      .worker_new = line_new,
 			      .worker_free = line_free,
 			      .take_sample = sample_take,

@@ -35,6 +35,7 @@ static const struct {
 	[FIELD_WEIGHT] = { "weight", hardware_add_costs, PERF_SAMPLE_WEIGHT_TYPE, "-W" },
 	[FIELD_INS_LAT] = { "ins_lat", hardware_add_costs, PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
 	[FIELD_RETIRE_LAT] = { "retire_lat", hardware_add_costs, PERF_SAMPLE_WEIGHT_STRUCT, "-W" },
+	[FIELD_CGROUP] = { "cgroup", line_add_cgroup, PERF_SAMPLE_CGROUP, "--all-cgroups" },
 	[FIELD_IP] = { "ip", line_add_location, PERF_SAMPLE_IP },
 	[FIELD_SYM] = { "sym" },
 	[FIELD_SYMOFF] = { "symoff" },
@@ -66,7 +67,7 @@ static const struct {
 	[FIELD_SRCCODE] = { "srccode", NULL, PERF_SAMPLE_IP },
 };
 
-static const char perf_fields[] = "brstackdisasm metric ipc machine_pid vcpu cgroup";
+static const char perf_fields[] = "brstackdisasm metric ipc machine_pid vcpu";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",

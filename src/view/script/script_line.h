@@ -40,7 +40,8 @@ struct script_line {
 
 /* script.c */
 field_formatter line_add_task, line_add_cpu, line_add_misc, line_add_time_of_day, line_add_time,
-	line_add_period, line_add_event, line_add_trace, line_add_address, line_add_location;
+	line_add_period, line_add_event, line_add_trace, line_add_address, line_add_cgroup,
+	line_add_location;
 /* script_extras.c */
 field_formatter extras_add_bpf_output, extras_add_source;
 /* script_hardware.c */
