@@ -42,9 +42,9 @@ static inline void key_enter(struct profile_shard *shard, const struct sample_ke
 	vector_extend(&shard->names, (size_t)top->label + 1);
 }
 
-static void key_note(const struct profile *profile, struct event_slot slot, struct worker *worker,
-		     const struct sample_context *context, const struct sample *sample,
-		     struct frame *parent)
+static ALWAYS_INLINE void key_note(const struct profile *profile, struct event_slot slot,
+				   struct worker *worker, const struct sample_context *context,
+				   const struct sample *sample, struct frame *parent)
 {
 	unsigned parts = profile->options.key_parts;
 	struct profile_shard *shard = worker->state;
@@ -194,21 +194,18 @@ static void patterns_apply(const struct profile_options *options, struct profile
 	stack->parent = at < stack->depth ? stack->entries[at].frame : NULL;
 }
 
-static inline struct cut_stack stack_cut(const struct profile_options *options,
-					 struct worker *worker,
-					 const struct sample_context *context,
-					 const struct sample *sample)
+static ALWAYS_INLINE struct cut_stack stack_cut(const struct profile_options *options,
+						struct worker *worker,
+						const struct sample_context *context,
+						const struct sample *sample)
 {
 	size_t depth = options->stacks ? worker_stack_uncounted(worker, context, sample)->count : 0;
 	const struct stack_entry *first = worker->stack.entries;
 	bool is_own = depth && first->is_exact && first->address == sample->ip && sample->ip &&
 		      first->frame->mode == record_mode(&context->record);
-	struct cut_stack stack = { first, MIN_OF(depth, options->max_stack),
-				   is_own ? first->frame : worker_leaf(worker, context, sample) };
 
-	if (UNLIKELY(options->parent || options->ignores_callees))
-		patterns_apply(options, worker->state, &stack);
-	return stack;
+	return (struct cut_stack){ first, MIN_OF(depth, options->max_stack),
+				   is_own ? first->frame : worker_leaf(worker, context, sample) };
 }
 
 /* Returns the sum that the weight does not hold. */
@@ -243,37 +240,49 @@ static bool stack_is_wanted(void *self, struct worker *worker, const struct samp
 	       !sample_is_hidden(options, worker, context, sample);
 }
 
-static void sample_weigh(const struct profile *profile, struct worker *worker,
-			 const struct sample_context *context, const struct sample *sample,
-			 bool passes)
+static bool options_are_plain(const struct profile_options *options)
+{
+	return options->weighing == WEIGH_PERIODS && !options->latency && !options->parent &&
+	       !options->ignores_callees && !options->hides_unnamed;
+}
+
+/* The usual profile has a copy of its own, with `is_plain` set, which tests none of those options.
+ */
+static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct worker *worker,
+				       const struct sample_context *context,
+				       const struct sample *sample, bool passes, bool is_plain)
 {
 	const struct profile_options *options = &profile->options;
+	unsigned weighing = is_plain ? WEIGH_PERIODS : options->weighing;
+	bool has_latency = !is_plain && options->latency;
 	struct weight weight = { 1, sample->period };
 	struct event_slot slot = groups_slot(options->groups, context->counted->index);
 	struct profile_shard *shard = worker->state;
 
-	if (sample_is_hidden(options, worker, context, sample))
+	if (!is_plain && sample_is_hidden(options, worker, context, sample))
 		return;
 	struct cut_stack stack = { 0 };
 	uint64_t other = 0;
 
-	if (passes && options->weighing != WEIGH_BRANCHES)
+	if (passes && weighing != WEIGH_BRANCHES)
 		stack = stack_cut(options, worker, context, sample);
-	passes &= !options->needs_parent || stack.parent;
+	if (passes && !is_plain) {
+		patterns_apply(options, shard, &stack);
+		passes = !options->needs_parent || stack.parent;
+	}
 	if (passes)
 		key_note(profile, slot, worker, context, sample, stack.parent);
-	if (UNLIKELY(options->latency))
+	if (has_latency)
 		other = latency_weigh(options, context, sample, &weight);
-	if (options->weighing == WEIGH_LATENCIES)
+	if (weighing == WEIGH_LATENCIES)
 		weight.period = MAX_OF(sample->weight, 1);
-	if (options->weighing == WEIGH_BRANCHES)
+	if (weighing == WEIGH_BRANCHES)
 		weight = branches_take(
 			profile, (struct dimension_source){ worker, context, sample }, passes);
 	else if (passes)
 		path_aim(shard, stack.entries, stack.depth,
 			 (struct visit){ weight, sample->time, stack.own->id, options->timeline,
-					 .waits = true, .has_other = options->latency,
-					 .other = other });
+					 .waits = true, .has_other = has_latency, .other = other });
 	if (options->blocks && passes)
 		blocks_add_sample(&shard->blocks, profile->header,
 				  options->merges_blocks ? slot.counted : context->counted->index,
@@ -292,13 +301,19 @@ static void sample_weigh(const struct profile *profile, struct worker *worker,
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	sample_weigh(self, worker, context, sample, true);
+	sample_weigh(self, worker, context, sample, true, false);
+}
+
+static void plain_sample_take(void *self, struct worker *worker,
+			      const struct sample_context *context, const struct sample *sample)
+{
+	sample_weigh(self, worker, context, sample, true, true);
 }
 
 static void sample_count(void *self, struct worker *worker, const struct sample_context *context,
 			 const struct sample *sample)
 {
-	sample_weigh(self, worker, context, sample, false);
+	sample_weigh(self, worker, context, sample, false, false);
 }
 
 static void *shard_new(void *self)
@@ -325,7 +340,7 @@ struct sink profile_sink(struct profile *profile)
 			 (options->hides_unnamed && !options->history ? SINK_NAMED_FRAMES : 0),
 		.worker_new = shard_new,
 		.worker_free = shard_free,
-		.take_sample = sample_take,
+		.take_sample = options_are_plain(options) ? plain_sample_take : sample_take,
 		.count_sample = sample_count,
 		.wants_stack = stack_is_wanted,
 	};
