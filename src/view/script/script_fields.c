@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "format/auxtrace.h"
+#include "format/wall.h"
 #include "view/script/script_line.h"
 
 #define FIELDS_OF_LOCATION (FIELD(IP) | FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO))
@@ -193,7 +194,7 @@ uint64_t field_choice_for(const struct field_choice *choice, const struct event 
 	if (event->attr.type != EVENT_TYPE_SYNTHESIZED)
 		chosen &= ~FIELD(SYNTH);
 	if (event->attr.type != PERF_TYPE_SOFTWARE ||
-	    event->attr.config != PERF_COUNT_SW_BPF_OUTPUT || event->has_raw_waits)
+	    event->attr.config != PERF_COUNT_SW_BPF_OUTPUT || event_is_off_cpu(event))
 		chosen &= ~FIELD(BPF_OUTPUT);
 	if (!event_is_of_branches(event))
 		chosen &= ~FIELD(CALLINDENT);
