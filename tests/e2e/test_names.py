@@ -254,7 +254,8 @@ def test_the_cache_lists_what_it_lacks_and_names_what_it_refuses(perch, truth):
     assert "absent" in perch.fails("buildid-cache", "-a", f"absent,{truth()}", env=environment)
     assert entry not in perch("buildid-cache", "-M", "perf.data", env=environment).stdout
     assert perch("buildid-cache", "-l", env=environment).stdout == entry
-    assert "not an ELF file" in perch.fails("buildid-cache", "-a", "perf.data")
+    Path("notes").write_text("neither a binary nor a recording\n" * 9)
+    assert "not an ELF file" in perch.fails("buildid-cache", "-a", "notes")
     assert "not in the build-id cache" in perch.fails("buildid-cache", "-r", truth())
 
 

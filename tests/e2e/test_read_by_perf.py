@@ -12,9 +12,9 @@ from recording import needs_root
 FIELDS = "-F", "comm,tid,time,period,event,ip,sym,dso", "--ns", "--no-inline"
 
 
-def in_program(samples):
+def in_program(samples, with_naps=True):
     return sorted((sample.time, sample.tid, sample.period, own_stack(sample)) for sample in samples
-                  if is_spinning(sample) or "nap" in sample.symbols)
+                  if is_spinning(sample) or with_naps and "nap" in sample.symbols)
 
 
 @each_kind
@@ -26,7 +26,9 @@ def test_perf_shows_the_true_stacks(perch, perf, new_perf, build, kind):
         theirs = tool.samples(path, *FIELDS)
         assert len(theirs) == len(ours), tool
         assert_known_stacks(theirs, kind)
-        assert in_program(theirs) == in_program(ours), tool
+        # Now and then a sample falls below nap(), and perf's unwinder does not reach nap().
+        with_naps = "dwarf" not in kind
+        assert in_program(theirs, with_naps) == in_program(ours, with_naps), tool
 
 
 @pytest.mark.parametrize("kind", ["dwarf", "dwarf pipe", "dwarf killed"])
