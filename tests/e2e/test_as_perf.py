@@ -36,6 +36,15 @@ def test_diff_has_perfs_columns(as_perf, new_perf, release, flags):
     assert expected.count("[.]") == 3 and rows(as_perf(*words).stdout) == rows(expected)
 
 
+def test_the_header_of_a_pipe_has_perfs_date(as_perf, perch, new_perf):
+    Path("piped").write_bytes(perch("record", *FAULTS, "-o", "-", "true", text=False).stdout)
+    os.utime("piped", (1e9, 1e9))
+    theirs, ours, own = (re.findall("# captured on.*", tool("report", "--header-only", "-i",
+                                                            "piped").stdout)
+                         for tool in (new_perf, as_perf, perch))
+    assert theirs and ours == theirs and not own
+
+
 def test_the_gate_keeps_its_margins(as_perf, release):
     words = "diff", "--fail-above", "5", release(50, 200, 90), release(300, 0, 120)
     assert "Margin" in as_perf(*words, status=1).stdout

@@ -13,11 +13,15 @@ struct totals {
 	VECTOR(struct event_totals { uint64_t samples, lost; }) by_event;
 };
 
-static struct error *inspect_header(struct reader *reader, bool full)
+static struct error *inspect_header(const struct inspect_settings *settings, struct reader *reader)
 {
+	struct reader_layout layout = reader_layout(reader);
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	header_format(reader_header(reader), reader_layout(reader), full, &out);
+	/* A pipe's date need not be that of its recording, but perf always shows one. */
+	if (layout.is_pipe && !settings->is_as_perf)
+		layout.modified = 0;
+	header_format(reader_header(reader), layout, settings->full_header, &out);
 	return command_print(&out);
 }
 
@@ -122,7 +126,7 @@ struct error *inspect_run(const struct inspect_settings *settings, struct reader
 {
 	*is_done = settings->header_only || settings->dump || settings->stats;
 	if (settings->header || settings->header_only || settings->full_header)
-		TRY(inspect_header(reader, settings->full_header));
+		TRY(inspect_header(settings, reader));
 	if (settings->header_only)
 		return NULL;
 	return *is_done ? inspect(settings, reader) : NULL;

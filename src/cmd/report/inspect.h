@@ -8,6 +8,7 @@ struct inspect_settings {
 	bool header, header_only, full_header, dump;
 	/* Only report has flags for these. */
 	bool stats, keeps_empty;
+	bool is_as_perf; /* no flag: the command sets it */
 } DESIGNATED;
 
 extern const struct option inspect_options[];

@@ -183,7 +183,8 @@ static struct error *script_run(void *context, struct invocation *invocation)
 		return error_new("give either --reltime or --deltatime");
 	settings->input.times_are_relative = settings->from_first;
 	settings->input.switches_last = true;
-	settings->input.is_as_perf = invocation_is_as_perf(invocation);
+	settings->input.is_as_perf = settings->inspect.is_as_perf =
+		invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)

@@ -274,9 +274,9 @@ struct reader_layout reader_layout(const struct reader *reader)
 	const struct stream *first = reader->streams.items[0];
 	struct stat status = { 0 };
 
-	if (reader->is_pipe_format)
-		return (struct reader_layout){ .is_pipe = true };
 	fstat(first->fd, &status);
+	if (reader->is_pipe_format)
+		return (struct reader_layout){ .is_pipe = true, .modified = status.st_mtime };
 	return (struct reader_layout){ false, first->offset, first->size, status.st_mtime };
 }
 
