@@ -15,7 +15,7 @@ import sysfs
 from hardware import capabilities
 from harness import IS_ROOT, WORKLOADS, Program, run
 from perfdata import BRANCH_ANY, BRANCH_COUNTERS, USUAL, Branch, Event, Feature, Field, Recording
-from recording import HAS_BPF, either_user, needs_bpf, wait_for
+from recording import HAS_BPF, PARANOIA, either_user, needs_bpf, wait_for
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="knows the x86-64 loop")
 
@@ -144,7 +144,10 @@ def test_branch_stacks_are_judged(perch, judged, lap, pattern, order, counters, 
 
 
 @on_x86
-@pytest.mark.parametrize("pattern", ["Intel BTS", "Intel PT"])
+@pytest.mark.parametrize("pattern", [
+    pytest.param("Intel BTS", marks=pytest.mark.skipif(
+        not IS_ROOT and PARANOIA > 1, reason="that check needs the right to see kernel code")),
+    "Intel PT"])
 @pytest.mark.parametrize("rounds, verdict", [(500, "Ok"), (499, "1499 branches in the loop")])
 def test_traces_are_judged(perch, judged, lap, pattern, rounds, verdict):
     end = lap[-1].ip + len(lap[-1].code)
