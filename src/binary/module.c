@@ -50,7 +50,7 @@ struct image *module_binary(struct module_state *state)
 	return NULL;
 }
 
-static struct image *module_debug_file(struct module_state *state)
+struct image *module_debug_file(struct module_state *state)
 {
 	module_need(state, PART_DEBUG);
 	return state->debug;
@@ -292,6 +292,11 @@ bool module_has_binary(struct module *module)
 {
 	module_need(state_of(module), PART_BINARY);
 	return state_of(module)->binary;
+}
+
+const char *module_binary_path(struct module *module)
+{
+	return module_has_binary(module) ? state_of(module)->binary->path : NULL;
 }
 
 struct build_id module_build_id(struct module *module)

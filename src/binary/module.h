@@ -155,6 +155,8 @@ void module_preload(struct module *module);
 const char *module_problem(struct module *module);
 /* Whether the file that holds its code was found. */
 bool module_has_binary(struct module *module);
+/* The path of that file, or NULL. */
+const char *module_binary_path(struct module *module);
 /* The build-id as recorded, or else that of the file that is used. Its size is 0 if unknown. */
 struct build_id module_build_id(struct module *module);
 
@@ -191,6 +193,8 @@ bool module_frame_size(struct module *module, uint64_t offset, uint64_t *size);
  * thread at a time. The cache is then trimmed when the set is freed.
  */
 MUST_USE struct error *module_add_to_cache(struct module *module);
+/* After that: adds its debug file from DEBUGINFOD_URLS, if this machine has none. */
+MUST_USE struct error *module_download_debug_file(struct module *module);
 
 /* From `time` on, `size` bytes at `address` hold the code at `offset` of a JIT's module. */
 struct jit_load {

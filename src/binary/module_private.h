@@ -183,6 +183,8 @@ void module_clear(struct module_state *state);
 bool module_may_read_files(struct module_state *state);
 /* The binary, or NULL if there is none that can still be read. */
 struct image *module_binary(struct module_state *state);
+/* Its separate debug file, or NULL. */
+struct image *module_debug_file(struct module_state *state);
 
 /* code.c */
 void module_load_code(struct module_state *state);

@@ -88,10 +88,14 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 /* False once the cache has refused something, since it would refuse the rest too. */
 static bool module_cache(const struct output *output, struct module *module)
 {
-	return !output->options.no_cache && !cache_is_off() &&
-	       !warnings_absorb(output->options.warnings,
-				error_advise(module_add_to_cache(module),
-					     "-N leaves the build-id cache alone"));
+	if (output->options.no_cache || cache_is_off() ||
+	    warnings_absorb(output->options.warnings,
+			    error_advise(module_add_to_cache(module),
+					 "-N leaves the build-id cache alone")))
+		return false;
+	if (output->options.servers)
+		warnings_absorb(output->options.warnings, module_download_debug_file(module));
+	return true;
 }
 
 static void hits_cache(const struct output *output, const struct replay *replay)

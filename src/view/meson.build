@@ -37,6 +37,7 @@ sources += files(
   'report/report.c',
   'report/report_data.c',
   'report/report_order.c',
+  'report/report_parse.c',
   'report/sort_keys.c',
   'report/tasks.c',
   'report/top_heading.c',

@@ -157,7 +157,8 @@ def test_mappings_get_build_ids(perch, new_perf, faults, flag):
         assert stacks(program, "ours.data") == stacks(program, faults("-g"))
 
 
-@pytest.mark.parametrize("flags", [["--convert-callchain"], ["-B"], ["--convert-callchain", "-B"]])
+@pytest.mark.parametrize("flags", [["--convert-callchain"], ["-B"],
+                                   ["--convert-callchain", "-B", "--unwind-style=libdw"]])
 def test_copied_stacks_keep_their_frames(perch, perf, faults, flags):
     source = faults("--call-graph", "dwarf,2048", "-c", "20", "-I")
     perch("inject", *flags, "-i", source, "-o", "out.data")

@@ -254,7 +254,7 @@ def test_kallsyms_names_another_machines_kernel(perch, perf, corpus):
 
 
 @pytest.mark.parametrize("words, culprit", [
-    ("--sort comm,symbl", "symbl"), ("--sort dso_size", "dso_size"), ("-g grahp", "grahp"),
+    ("--sort comm,symbl", "symbl"), ("--sort typeoff", "typeoff"), ("-g grahp", "grahp"),
     ("--percent-limit much", "much"), ("--percent-limit -1", "-1"),
 ])
 def test_bad_values_are_refused_by_name(perch, faults, words, culprit):

@@ -325,6 +325,7 @@ def test_branch_counters_on_a_hybrid_cpu(perch, build, puppet, tmp_path, has_cou
 @pytest.mark.parametrize("words, cause", [
     (["-d", "0"], "-d"), (["-s", "nothing"], "no sort key"), (["-e", "nothing"], "nothing"),
     (["--tui"], "needs a terminal"), (["--dump-symtab"], "flag of perf top"),
+    (["-s", "symbol,weight1"], "no weight1"),
 ])
 def test_bad_flags_get_one_message(perch, puppet, words, cause):
     assert cause in perch.fails("top", "-p", puppet.pid, *words)

@@ -142,6 +142,13 @@ static struct location process_name(const struct dimension_source *source)
 						  source->context->task.comm };
 }
 
+static uint64_t mapping_size(const struct dimension_source *source)
+{
+	const struct mapping *mapping = context_data_mapping(source->context, source->sample->ip);
+
+	return mapping ? mapping->end - mapping->start : 0;
+}
+
 static uint64_t time_slice(const struct dimension_source *source)
 {
 	return source->sample->time - source->sample->time % source->time_quantum;
@@ -186,6 +193,7 @@ static const struct dimension_row rows[DIMENSION_COUNT] = {
 	[DIMENSION_PHYSICAL_ADDRESS] = { physical_address },
 	[DIMENSION_LEVEL... DIMENSION_BLOCKED] = { .is_of_data_source = true },
 	[DIMENSION_IP] = { SAMPLE_FIELD(ip) },
+	[DIMENSION_MAPPING_SIZE] = { .compute = mapping_size },
 	[DIMENSION_DATA_PAGE_SIZE] = { SAMPLE_FIELD(data_page_size) },
 	[DIMENSION_CODE_PAGE_SIZE] = { SAMPLE_FIELD(code_page_size) },
 	[DIMENSION_WEIGHT] = { SAMPLE_FIELD(weight) },

@@ -89,6 +89,7 @@ struct profile_options {
 		LATENCY_AS_OTHER,
 		LATENCY_AS_WEIGHT,
 	} latency;
+	bool sums_weights; /* its `others` have the sums of the weights that samples carry */
 	uint64_t time_quantum; /* for DIMENSION_TIME */
 	/* For --parent and --ignore-callees. Each may be NULL, and needs `stacks`. */
 	const struct function_pattern *parent, *ignores_callees;
@@ -109,7 +110,8 @@ struct profile_options {
 struct profile {
 	VECTOR(struct node) nodes;
 	stack_count_list counts;
-	VECTOR(uint64_t) others; /* of each stack count; see `latency` */
+	VECTOR(struct other_sums)
+	others; /* of each stack count; see `latency` and `sums_weights` */
 	VECTOR(struct sample_key) keys;
 	struct locations locations;
 	/* See analysis/profile/timeline.h; empty unless it was asked for. */
@@ -142,10 +144,11 @@ uint32_t profile_busiest_event(const struct profile *profile);
 
 /* For those that fill a profile. */
 
-static inline void profile_add_other(struct profile *profile, uint32_t count, uint64_t other)
+static inline void profile_add_other(struct profile *profile, uint32_t count,
+				     const struct other_sums *other)
 {
 	vector_extend(&profile->others, (size_t)count + 1);
-	profile->others.items[count] += other;
+	other_sums_add(&profile->others.items[count], other);
 }
 
 /* Finds or adds a key, and offers it the name of a sample, which is borrowed. */

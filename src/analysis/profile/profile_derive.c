@@ -6,7 +6,7 @@
 struct reading {
 	struct derive_source source;
 	stack_count_list counts; /* those that are kept */
-	VECTOR(uint64_t) others; /* of those; they do not decay */
+	VECTOR(struct other_sums) others; /* of those; they do not decay */
 	uint32_t *numbers; /* for each node: 1 if it is needed, and then its number in the result */
 	struct frame *frames; /* for each location; those that are needed have hits */
 };
@@ -76,10 +76,10 @@ static void counts_choose(struct profile *into, struct reading *reading)
 			continue;
 		weight_add(&totals->passed, kept.weight);
 		vector_push(&reading->counts, kept);
-		if (into->options.latency) {
+		if (from->others.count) {
 			vector_push(&reading->others,
 				    from->others.items[count - from->counts.items]);
-			totals->other_passed += *vector_last(&reading->others);
+			totals->other_passed += vector_last(&reading->others)->period;
 		}
 		reading->numbers[kept.node] = reading->frames[kept.own].hits = 1;
 	}
@@ -184,9 +184,9 @@ static void stacks_add(struct profile_builder *builder, struct reading *reading)
 			builder,
 			(struct stack_count){ numbers[count->node], named->own, count->weight });
 
-		if (into->options.latency)
+		if (reading->others.count)
 			profile_add_other(into, number,
-					  reading->others.items[count - reading->counts.items]);
+					  &reading->others.items[count - reading->counts.items]);
 	}
 }
 

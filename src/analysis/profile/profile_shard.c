@@ -22,7 +22,7 @@ static inline void path_settle(struct profile_shard *shard)
 		timeline_add(&shard->timeline, count_id, visit->time, visit->weight);
 	if (UNLIKELY(visit->has_other)) {
 		vector_extend(&shard->others, (size_t)count_id + 1);
-		shard->others.items[count_id] += visit->other;
+		other_sums_add(&shard->others.items[count_id], &shard->visit_other);
 	}
 	visit->waits = false;
 }
@@ -242,8 +242,8 @@ static bool stack_is_wanted(void *self, struct worker *worker, const struct samp
 
 static bool options_are_plain(const struct profile_options *options)
 {
-	return options->weighing == WEIGH_PERIODS && !options->latency && !options->parent &&
-	       !options->ignores_callees && !options->hides_unnamed;
+	return options->weighing == WEIGH_PERIODS && !options->latency && !options->sums_weights &&
+	       !options->parent && !options->ignores_callees && !options->hides_unnamed;
 }
 
 /* The usual profile has a copy of its own, with `is_plain` set, which tests none of those options.
@@ -255,6 +255,7 @@ static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct wor
 	const struct profile_options *options = &profile->options;
 	unsigned weighing = is_plain ? WEIGH_PERIODS : options->weighing;
 	bool has_latency = !is_plain && options->latency;
+	bool has_other = has_latency || (!is_plain && options->sums_weights);
 	struct weight weight = { 1, sample->period };
 	struct event_slot slot = groups_slot(options->groups, context->counted->index);
 	struct profile_shard *shard = worker->state;
@@ -282,7 +283,11 @@ static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct wor
 	else if (passes)
 		path_aim(shard, stack.entries, stack.depth,
 			 (struct visit){ weight, sample->time, stack.own->id, options->timeline,
-					 .waits = true, .has_other = has_latency, .other = other });
+					 .waits = true, .has_other = has_other });
+	if (has_other && passes)
+		shard->visit_other = (struct other_sums){
+			other, { sample->weight, sample->instruction_latency, sample->third_weight }
+		};
 	if (options->blocks && passes)
 		blocks_add_sample(&shard->blocks, profile->header,
 				  options->merges_blocks ? slot.counted : context->counted->index,

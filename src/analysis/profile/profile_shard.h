@@ -20,7 +20,7 @@ struct profile_shard {
 	struct pairs nodes; /* (parent, label) */
 	stack_count_list counts;
 	struct count_index count_index;
-	VECTOR(uint64_t) others; /* of each stack count */
+	VECTOR(struct other_sums) others; /* of each stack count */
 	frame_matches parents, last_callers;
 	struct timeline timeline;
 	struct strings keys; /* the bytes of each */
@@ -45,8 +45,8 @@ struct profile_shard {
 		uint64_t time;
 		uint32_t own;
 		bool is_timed, waits, has_other;
-		uint64_t other;
 	} visit;
+	struct other_sums visit_other;
 	struct step {
 		const struct frame *frame;
 		uint64_t hash;

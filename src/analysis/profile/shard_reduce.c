@@ -251,7 +251,7 @@ static void part_finish(const struct merge *merge, struct part *part, struct cou
 		numbers[i] = stack_counts_add(&profile->counts, known, count);
 	}
 	for (size_t i = 0; i < shard->others.count; i++)
-		profile_add_other(profile, numbers[i], shard->others.items[i]);
+		profile_add_other(profile, numbers[i], &shard->others.items[i]);
 	timeline_merge(profile->timeline, &shard->timeline, numbers);
 	events_merge(profile, shard);
 	blocks_merge(&profile->blocks, &shard->blocks);

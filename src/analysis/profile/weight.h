@@ -18,6 +18,21 @@ static inline struct weight weight_less(struct weight whole, struct weight part)
 	return (struct weight){ whole.samples - part.samples, whole.period - part.period };
 }
 
+#define SAMPLE_WEIGHT_COUNT 3
+
+/* The sums that few profiles keep; see `latency` and `sums_weights` in struct profile_options. */
+struct other_sums {
+	uint64_t period;
+	uint64_t weights[SAMPLE_WEIGHT_COUNT];
+};
+
+static inline void other_sums_add(struct other_sums *sums, const struct other_sums *more)
+{
+	sums->period += more->period;
+	for (size_t i = 0; i < SAMPLE_WEIGHT_COUNT; i++)
+		sums->weights[i] += more->weights[i];
+}
+
 /* The samples that have one stack, and fell in one location. */
 struct stack_count {
 	uint32_t node; /* the stack's leaf, or the key's node if it has no frames */

@@ -135,12 +135,16 @@ static void extra_count(struct histogram *histogram, struct row *row, uint32_t n
 {
 	const struct profile *profile = histogram->profile;
 	const struct stack_count *count = &profile->counts.items[number];
-	uint64_t other = profile->others.count ? profile->others.items[number] : 0;
+	struct other_sums sums =
+		profile->others.count ? profile->others.items[number] : (struct other_sums){ 0 };
+	uint64_t other = sums.period;
 	uint32_t mode = profile->locations.all.items[count->own].mode;
 	struct row_extra *extra = extra_get(histogram, row);
 
 	extra->own_other += other;
 	extra->total_other += is_held ? 0 : other;
+	for (size_t i = 0; i < SAMPLE_WEIGHT_COUNT; i++)
+		extra->weights[i] += sums.weights[i];
 	if (mode < COUNT_OF(extra->periods)) {
 		extra->periods[mode] += count->weight.period;
 		extra->others[mode] += other;
@@ -272,7 +276,7 @@ static uint64_t *others_sum(const struct profile *profile)
 	uint64_t *sums = memory_new(profile->nodes.count, sizeof(*sums));
 
 	for (size_t i = 0; i < profile->others.count; i++)
-		sums[profile->counts.items[i].node] += profile->others.items[i];
+		sums[profile->counts.items[i].node] += profile->others.items[i].period;
 	for (size_t i = profile->nodes.count - 1; i; i--)
 		sums[profile->nodes.items[i].parent] += sums[i];
 	return sums;
@@ -341,6 +345,8 @@ static void weights_add(struct histogram *histogram, struct row *sum, const stru
 
 	extra->own_other += more.own_other;
 	extra->total_other += more.total_other;
+	for (size_t i = 0; i < SAMPLE_WEIGHT_COUNT; i++)
+		extra->weights[i] += more.weights[i];
 	for (size_t mode = 0; mode < COUNT_OF(more.periods); mode++) {
 		extra->periods[mode] += more.periods[mode];
 		extra->others[mode] += more.others[mode];

@@ -32,6 +32,7 @@ struct row {
 /* The sums that few reports show. */
 struct row_extra {
 	uint64_t own_other, total_other; /* see `latency` in struct profile_options */
+	uint64_t weights[SAMPLE_WEIGHT_COUNT]; /* of the samples that fell in it */
 	/* The parts of `own.period` and of `own_other`, by the CPU's mode. */
 	uint64_t periods[PERF_RECORD_MISC_GUEST_USER + 1], others[PERF_RECORD_MISC_GUEST_USER + 1];
 };

@@ -176,15 +176,26 @@ static struct error *cache_add(const struct addition *addition)
 	return NULL;
 }
 
-struct error *cache_add_image(const struct image *image, const char *path,
-			      enum cache_purpose purpose)
+static struct error *image_add(const struct image *image, const char *path, const char *file,
+			       enum cache_purpose purpose)
 {
 	if (path[0] != '/' || strstr(path, "/../"))
 		return error_new("cannot add %s to the build-id cache: the path is not plain",
 				 path);
-	return cache_add(&(struct addition){
-		&image->build_id, path, image->has_code ? "elf" : "debug", image->bytes,
-		image->status.st_mode & 0755, image->status.st_uid, purpose });
+	return cache_add(&(struct addition){ &image->build_id, path, file, image->bytes,
+					     image->status.st_mode & 0755, image->status.st_uid,
+					     purpose });
+}
+
+struct error *cache_add_image(const struct image *image, const char *path,
+			      enum cache_purpose purpose)
+{
+	return image_add(image, path, image->has_code ? "elf" : "debug", purpose);
+}
+
+struct error *cache_add_debug_file(const struct image *image, const char *path)
+{
+	return image_add(image, path, "debug", CACHE_FOR_RECORDING);
 }
 
 struct error *cache_add_file(const char *path, enum cache_purpose purpose)

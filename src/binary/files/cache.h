@@ -40,6 +40,8 @@ MUST_USE struct error *cache_add_file(const char *path, enum cache_purpose purpo
 /* The same for one that is open, and was found at the absolute `path`. */
 MUST_USE struct error *cache_add_image(const struct image *image, const char *path,
 				       enum cache_purpose purpose);
+/* For a recording: puts it beside the binary from `path`, even if it has code too. */
+MUST_USE struct error *cache_add_debug_file(const struct image *image, const char *path);
 /*
  * debuginfod.c: adds the build that a recording had at `path`. With `may_download`, one that is no
  * longer there is asked of DEBUGINFOD_URLS.

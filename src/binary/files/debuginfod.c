@@ -18,14 +18,12 @@ struct library {
 	void (*end)(void *client);
 } DESIGNATED;
 
-char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file)
+static char *file_download(struct modules *modules, const struct build_id *id, bool debug_file)
 {
 	const char *urls = getenv("DEBUGINFOD_URLS");
 	char *path = NULL;
 
-	/* A recorder must not wait for the network. The report can still ask. */
-	if (!urls || !text_trim(text_of(urls)).length || !id->size || modules->options.live ||
-	    modules->is_server_down)
+	if (!urls || !text_trim(text_of(urls)).length || !id->size || modules->is_server_down)
 		return NULL;
 	struct library library;
 
@@ -52,6 +50,32 @@ char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool 
 				error_advise(error_system(-result, "cannot download from %s", urls),
 					     "check DEBUGINFOD_URLS, or unset it"));
 	return NULL;
+}
+
+char *debuginfod_fetch(struct modules *modules, const struct build_id *id, bool debug_file)
+{
+	/* A recorder must not wait for the network. The report can still ask. */
+	return modules->options.live ? NULL : file_download(modules, id, debug_file);
+}
+
+struct error *module_download_debug_file(struct module *module)
+{
+	struct module_state *state = state_of(module);
+	AUTO_IMAGE struct image *image = NULL;
+
+	if (!module_is(module, TRAIT_FILE) || !module_binary(state) ||
+	    state->binary->has_debug_info ||
+	    (module_debug_file(state) && state->debug->has_debug_info))
+		return NULL;
+	AUTO_FREE char *copy = file_download(state->set, &state->binary->build_id, true);
+	AUTO_FREE char *path = text_copy(module_file_path(state));
+
+	if (!copy)
+		return NULL;
+	TRY(image_open_path(copy, &image));
+	if (!build_id_equal(&state->binary->build_id, &image->build_id))
+		return error_new("the server gave the debug file of another build for %s", path);
+	return cache_add_debug_file(image, path);
 }
 
 struct error *cache_add_build(struct modules *modules, const struct build_id *id, const char *path,

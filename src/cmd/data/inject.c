@@ -331,6 +331,8 @@ static const struct option options[] = {
 	  OPTION_FIELD(struct settings, ignores_vmlinux) },
 	{ 0, "kallsyms", "FILE", "Name the kernel by this list.",
 	  OPTION_FIELD(struct settings, input.kallsyms) },
+	{ 0, "unwind-style", "STYLE", "No effect: perch has its own unwinder.",
+	  OPTION_PARSER(option_accept) },
 	{ 'j', "jit", NULL,
 	  "Write each sampled function of a jitdump as an ELF file, so that perf can name it.",
 	  OPTION_FIELD(struct settings, maps_jit) },
@@ -353,8 +355,7 @@ static const struct option options[] = {
 const struct command inject_command = {
 	.syntax = { .command = "inject",
 		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "--aslr --guest-data --guestmount --unwind-style "
-			       "--vm-time-correlation" },
+		    .lacking = "--aslr --guest-data --guestmount --vm-time-correlation" },
 	.summary = "Copy a recording, adding build-ids or JIT code, or decoding its trace.",
 	.examples = "perch record -o - -- make | perch inject -b -o perf.data\n"
 		    "perch inject --jit -i perf.data -o jit.data\n"

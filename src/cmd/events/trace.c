@@ -131,6 +131,10 @@ static const struct option output_options[] = {
 	  FIELD_OF(view.shows_kernel_under_calls) },
 	{ 0, "libtraceevent_print", NULL, "Show tracepoints as the kernel would print them.",
 	  FIELD_OF(view.uses_print_formats) },
+	{ 0, "bitmask-list", NULL, "Show a tracepoint's mask of CPUs as a list, such as 0,2-5.",
+	  FIELD_OF(view.lists_bitmasks) },
+	{ 0, "print-sample", NULL, "Add a line for the sample of each entry and each return.",
+	  FIELD_OF(view.shows_samples) },
 	{ 0, "sort-events", NULL, "Put events in time order, as perch always does.",
 	  FIELD_OF(always) },
 	{ 'v', "verbose", NULL,
@@ -403,6 +407,8 @@ static struct error *trace_run(void *context, struct invocation *invocation)
 			return error_new(
 				"the flags of 'trace record' are record's; put them after it");
 	}
+	if (view->shows_samples && view->as_json)
+		return error_new("--print-sample adds lines of text; leave --json out");
 	view->is_as_perf = invocation_is_as_perf(invocation);
 	view->names_errors = settings->errno_summary;
 	view->shows_summary =
@@ -444,7 +450,7 @@ const struct command trace_command = {
 			{ "The summary of -s and -S", summary_options },
 			{ 0 },
 		},
-		.lacking = "--bitmask-list --force-btf --map-dump --print-sample --tool_stats",
+		.lacking = "--force-btf --map-dump --tool_stats",
 		.runs_command = true,
 	},
 	.summary = "Print system calls, page faults and tracepoints as they happen.",

@@ -111,6 +111,8 @@ static struct error *settings_settle(struct record_settings *settings)
 		return error_new("waits are told by their times; leave --no-timestamp out");
 	if (options->output.vmlinux && access(options->output.vmlinux, R_OK))
 		return error_system(errno, "--vmlinux: cannot read %s", options->output.vmlinux);
+	if (options->output.servers && *options->output.servers)
+		setenv("DEBUGINFOD_URLS", options->output.servers, true);
 	capture->sampling.fields |= settings->period == CHOICE_YES ? PERF_SAMPLE_PERIOD : 0;
 	capture->sampling.switch_events |= settings->latency;
 	capture->sampling.omits_period = settings->period == CHOICE_NO;

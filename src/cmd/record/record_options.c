@@ -252,6 +252,10 @@ static const struct option description_options[] = {
 	  FIELD_OF(copies_kernel) },
 	{ 0, "vmlinux", "FILE", "Take the kernel's names from this image of it.",
 	  FIELD_OF(recorder.output.vmlinux) },
+	{ 0, "debuginfod", "URLS",
+	  "At the end, download the missing debug files into the build-id cache, from here or from "
+	  "DEBUGINFOD_URLS.",
+	  FIELD_OF(recorder.output.servers), .implied = "" },
 	{ 0 },
 };
 
@@ -411,7 +415,7 @@ const struct command record_command = {
 			{ "Accepted for perf's sake, since the profile is the same without them", tuning_options },
 			{ 0 },
 		},
-		.lacking = "--aux-sample --clang-opt --clang-path --debuginfod --setup-filter",
+		.lacking = "--aux-sample --clang-opt --clang-path --setup-filter",
 		.runs_command = true,
 	},
 	.summary = "Sample a command, running processes or the whole machine into a file.",

@@ -66,9 +66,9 @@ const struct option report_table_options[] = {
 	{ 0, "tui", NULL, "Open the browser, or fail.", FIELD_OF(wants_browser) },
 	{ 's', "sort", "KEYS",
 	  "What makes a row: comm, pid, tid, tgid, dso, symbol, cpu, srcline, srcfile, trace, "
-	  "state, addr, symoff, parent, time, socket, symbol_size, cgroup, cgroup_id, "
-	  "comm_nodigit, parallelism, transaction, or a key of branches or memory. The default "
-	  "is " DEFAULT_KEYS
+	  "state, addr, symoff, parent, time, socket, symbol_size, dso_size, cgroup, "
+	  "cgroup_id, comm_nodigit, parallelism, transaction, or a key of branches or memory. The "
+	  "default is " DEFAULT_KEYS
 	  ", and a leading + adds to it. A column of shares among them orders the rows, after the "
 	  "keys before it.",
 	  FIELD_OF(sort) },

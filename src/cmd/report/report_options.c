@@ -213,6 +213,12 @@ struct error *report_plan_analysis(struct report_settings *settings, const struc
 		return error_new("%s: functions that are merged by name have no size and no "
 				 "address; give one -i",
 				 report->style.is_verbose ? "-v" : "symbol_size");
+	profile->sums_weights =
+		(report->order.measures | report->fields.measures) & MEASURES_OF_WEIGHTS;
+	if (profile->sums_weights &&
+	    (profile->weighing == WEIGH_BRANCHES || input_settings_merge(input->settings)))
+		return error_new("weight1 to weight3 are means of the samples of one recording; "
+				 "give one -i, and add --no-branch-stack");
 	profile->time_quantum = settings->time_quantum ?: DEFAULT_QUANTUM;
 	profile->has_raw_traces = settings->has_raw_traces;
 	report->style.has_nanoseconds |= profile->time_quantum % 1000 != 0;

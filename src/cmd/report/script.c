@@ -67,10 +67,8 @@ static const struct option options[] = {
 	  "tod, time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
 	  "weight, ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, "
 	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, "
-	  "callindent, synth, insn, insnlen, disasm, cgroup, bpf-output, srccode. A leading hw:, "
-	  "sw:, "
-	  "trace:, raw: or break: "
-	  "limits the list to that kind of event.",
+	  "callindent, synth, insn, insnlen, disasm, cgroup, bpf-output, srccode, machine_pid, "
+	  "vcpu. A leading hw:, sw:, trace:, raw: or break: limits the list to that kind of event.",
 	  OPTION_PARSER(fields_parse) },
 	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
 	  FIELD_OF(script.hides_stacks) },
@@ -82,6 +80,8 @@ static const struct option options[] = {
 	{ 0, "deltatime", NULL, "Show times since the line before.", FIELD_OF(from_last) },
 	{ 'L', "Latency", NULL, "Show the thread's name and the CPU in narrow columns.",
 	  FIELD_OF(script.is_narrow) },
+	{ 0, "show-kernel-path", NULL, "Show the path of the kernel's image, if one is found.",
+	  FIELD_OF(script.shows_kernel_path) },
 	{ 0, "stop-bt", "LIST", "End each stack at the first of these functions.",
 	  OPTION_FIELD_PARSER(names_parse, struct settings, script.last_functions) },
 	{ 0, "merge-callchains", NULL,
@@ -250,7 +250,7 @@ const struct command script_command = {
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "-a --all-cpus --show-kernel-path --stitch-lbr --xed",
+		.lacking = "--stitch-lbr --xed",
 		.runs_command = true,
 	},
 	.summary = "Print each sample of a recording, with its stack.",

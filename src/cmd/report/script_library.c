@@ -120,6 +120,14 @@ struct words_range {
 	char *const *first, *const *end;
 };
 
+typedef VECTOR(char *) word_list;
+
+static struct words_range words_range_of(const word_list *words)
+{
+	return (struct words_range){ words->items,
+				     words->count ? words->items + words->count : words->items };
+}
+
 static void words_quote(struct words_range words, struct buffer *out)
 {
 	for (char *const *word = words.first; word < words.end; word++)
@@ -180,9 +188,22 @@ static struct error *half_add(const char *name, const char *half, const char *pr
 	return NULL;
 }
 
+static struct error *recorder_add(const char *name, bool all_cpus, const char *presets,
+				  struct words_range arguments, struct buffer *out)
+{
+	AUTO_VECTOR word_list words = { 0 };
+
+	if (all_cpus)
+		vector_push(&words, (char *)"-a");
+	for (char *const *word = arguments.first; word < arguments.end; word++)
+		vector_push(&words, *word);
+	return half_add(name, "record", presets, (struct words_range){ 0 }, words_range_of(&words),
+			out);
+}
+
 /* Records into a pipe, from which it reports. The report's own arguments come first. */
-static struct error *live_add(const char *name, struct words_range flags, struct words_range rest,
-			      struct buffer *out)
+static struct error *live_add(const char *name, bool all_cpus, struct words_range flags,
+			      struct words_range rest, struct buffer *out)
 {
 	AUTO_FREE char *usage = comment_read(name, "args:");
 	struct words_range own = { rest.first,
@@ -191,15 +212,17 @@ static struct error *live_add(const char *name, struct words_range flags, struct
 	for (const char *at = usage; (at = strchr(at, '<')) && own.end < rest.end; at++)
 		own.end++;
 	rest.first = own.end;
-	TRY(half_add(name, "record", "-q -o -", (struct words_range){ 0 }, rest, out));
+	TRY(recorder_add(name, all_cpus, "-q -o -", rest, out));
 	buffer_add_string(out, " | ");
 	return half_add(name, "report", "-i -", flags, own, out);
 }
 
-struct error *script_library_run(struct invocation *invocation)
+struct error *script_library_run(struct invocation *invocation, bool all_cpus)
 {
 	char *const *operands = invocation->operands;
-	struct words_range flags = { invocation->command_line + 1 }, rest = { operands, operands };
+	char *const *word = invocation->command_line + 1;
+	struct words_range rest = { operands, operands };
+	AUTO_VECTOR word_list kept = { 0 };
 	AUTO_BUFFER struct buffer commands = { 0 };
 	struct text first = text_of(operands[0]);
 	const char *half = first.length < 3                           ? NULL :
@@ -207,22 +230,27 @@ struct error *script_library_run(struct invocation *invocation)
 			   text_starts(text_of("report"), first.data) ? "report" :
 									NULL;
 
-	/* The flags between "script" and the operands go to the report. */
-	while (*flags.first && strcmp(*flags.first++, "script") != 0)
+	/* The flags between "script" and the operands go to the report, except for -a. */
+	while (*word && strcmp(*word++, "script") != 0)
 		continue;
-	for (flags.end = flags.first; *flags.end && *flags.end != operands[0];)
-		flags.end++;
+	for (; *word && *word != operands[0]; word++)
+		if (!all_cpus || !text_has_word("-a --all-cpus", text_of(*word)))
+			vector_push(&kept, *word);
+	struct words_range flags = words_range_of(&kept);
+	bool records = half && !strcmp(half, "record");
+
 	while (*rest.end)
 		rest.end++;
 	if (half && !operands[1])
 		return error_new(
 			"script %s needs the name of a script; 'perch script -l' lists them", half);
-	if (half && !strcmp(half, "record") && flags.first < flags.end)
+	if (records && kept.count)
 		return error_new("put the flags of 'script record' after the name of the script");
 	rest.first += half ? 2 : 1;
 	buffer_add_string(&commands, "trap : INT; ");
-	TRY(half ? half_add(operands[1], half, "", flags, rest, &commands) :
-		   live_add(operands[0], flags, rest, &commands));
+	TRY(records ? recorder_add(operands[1], all_cpus, "", rest, &commands) :
+	    half    ? half_add(operands[1], half, "", flags, rest, &commands) :
+		      live_add(operands[0], all_cpus, flags, rest, &commands));
 	execl("/bin/sh", "sh", "-c", buffer_string(&commands), NULL);
 	return error_system(errno, "cannot run /bin/sh");
 }

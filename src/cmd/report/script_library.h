@@ -12,7 +12,7 @@ const char *exec_path_find(void);
 /* The text of `script -l`. */
 void script_library_list(struct buffer *out);
 /* Runs the operands: "record NAME ...", "report NAME ...", or "NAME ..." for both at once. */
-MUST_USE struct error *script_library_run(struct invocation *invocation);
+MUST_USE struct error *script_library_run(struct invocation *invocation, bool all_cpus);
 
 /* For a script, or a language, that is Perl's. */
 MUST_USE struct error *perl_refuse(const char *name);

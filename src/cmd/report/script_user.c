@@ -23,6 +23,8 @@ const struct option user_options[] = {
 	  FIELD_OF(starter) },
 	{ 'l', "list", NULL, "List the scripts that 'record' and 'report' know by name.",
 	  FIELD_OF(lists_scripts) },
+	{ 'a', "all-cpus", NULL, "Have a script that is run by name record the whole machine.",
+	  FIELD_OF(all_cpus) },
 	{ 0, "dlfilter", "FILE", "Keep the samples that this shared object, built for perf, keeps.",
 	  FIELD_OF(dlfilter) },
 	{ 0, "dlarg", "TEXT", "An argument for that filter. Give it once for each.",
@@ -97,7 +99,7 @@ struct error *user_run_early(const struct user_settings *settings, bool is_verbo
 	} else if (settings->script || settings->starter) {
 		return file_choose(settings->starter ?: settings->script, &file);
 	} else if (invocation->operands[0]) {
-		return script_library_run(invocation);
+		return script_library_run(invocation, settings->all_cpus);
 	}
 	*is_done = out.length;
 	return command_print(&out);

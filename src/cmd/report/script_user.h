@@ -7,7 +7,7 @@
 struct user_settings {
 	const char *script, *starter, *dlfilter;
 	option_list dlfilter_arguments;
-	bool lists_scripts, lists_dlfilters;
+	bool lists_scripts, lists_dlfilters, all_cpus;
 } DESIGNATED;
 
 extern const struct option user_options[];

@@ -293,6 +293,8 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	TRY(input_open_live(input, &settings->report.input, &top->capture.header, warnings));
 	settings->report.merges_cores = settings->report.merges_cores ?: CHOICE_YES;
 	TRY(report_plan(&settings->report, input, &browser->outline, &top->options));
+	if (top->options.sums_weights)
+		return error_new("top has no weight1 to weight3; use 'record -W' and 'report'");
 	outline_widen(&top->options, input->header);
 	TRY(input_restrict(input, &top->options));
 	TRY(input_link_filters(input));

@@ -6,6 +6,8 @@
 #include <linux/magic.h>
 #include <sys/wait.h>
 
+#include "pmu/cpu_set.h"
+
 #define PID_FS_MAGIC_NUMBER 0x50494446
 /* O_CREAT and __O_TMPFILE, on every architecture that has names here. */
 #define CREATING_FLAGS 020000100
@@ -390,6 +392,22 @@ static bool field_format(const struct tracing_field *field, const struct value *
 	return out->length;
 }
 
+/* False for a field that is no mask of CPUs. */
+static bool cpu_mask_format(const struct tracing_field *field, struct text bytes,
+			    struct buffer *out)
+{
+	if (!field->is_dynamic || !strstr(field->type, "cpumask") || bytes.length > CPU_LIMIT / 8)
+		return false;
+	struct cpu_set cpus = { 0 };
+
+	if (bytes.length)
+		memcpy(cpus.words, bytes.data, bytes.length);
+	for (size_t i = 0; field->is_big_endian && i < COUNT_OF(cpus.words); i++)
+		cpus.words[i] = __builtin_bswap64(cpus.words[i]);
+	cpu_set_format(&cpus, out);
+	return true;
+}
+
 void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_layout *layout,
 			   struct worker *worker, const struct sample_context *context,
 			   const struct sample *sample, struct buffer *out)
@@ -427,7 +445,8 @@ void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_
 			value.bytes = tracing_field_bytes(&whole, sample);
 		}
 		scratch->length = 0;
-		if (!field_format(field, &value, worker, context, scratch)) {
+		if (!(writer->lists_bitmasks && cpu_mask_format(field, value.bytes, scratch)) &&
+		    !field_format(field, &value, worker, context, scratch)) {
 			value_add(writer, start, &value, out);
 			continue;
 		}

@@ -10,6 +10,7 @@ struct argument_writer {
 	struct json_writer *json; /* which writes to the `out` that is passed; NULL for text */
 	struct buffer scratch;
 	bool hides_names; /* in text */
+	bool lists_bitmasks; /* a mask of CPUs is "0,2-5" */
 };
 
 /* Adds `dfd: CWD, filename: "/a"`, or `"dfd":"CWD","filename":"/a"`. */

@@ -10,6 +10,7 @@
 
 #define TIME_WIDTH 6
 #define DURATION_WIDTH 2
+#define EVENT_WIDTH 22
 #define STACK_INDENT 39
 #define ALIGNMENT_LIMIT 1000
 #define FIRST_RESTART_ERROR 512
@@ -336,6 +337,20 @@ static void event_take(struct trace *trace, struct worker *worker,
 	tail_add(trace, &trace->event);
 }
 
+/* The line for a sample that tells of a call. */
+static void sample_describe(const struct sample_context *context, const struct sample *sample,
+			    struct buffer *out)
+{
+	size_t start = out->length;
+
+	buffer_add_printable(out, text_of(context->event->name ?: UNKNOWN_NAME));
+	buffer_pad(out, start, EVENT_WIDTH);
+	buffer_format(out, " %10.3f ", (double)sample->time / NS_PER_MS);
+	buffer_add_printable(out, text_of(context->task.comm ?: "?"));
+	buffer_format(out, " %d/%d [%d]\n", (int32_t)sample->pid, (int32_t)sample->tid,
+		      (int32_t)sample->cpu);
+}
+
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
@@ -351,6 +366,8 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 	trace->has_begun |= !trace->toggle.is_off;
 	if (options->summary.has_run_times)
 		syscall_summary_run(&trace->summary, sample->cpu, sample->tid, sample->time);
+	if (options->shows_samples && syscalls_use_event(trace->syscalls, context->event))
+		sample_describe(context, sample, &trace->out);
 	/* Calls are followed while they are switched off too, so that each return has its entry. */
 	if (syscalls_use_event(trace->syscalls, context->event))
 		syscalls_add_sample(trace->syscalls, worker, context, sample);
@@ -457,6 +474,7 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 							 .first_event = options->first_call_event,
 							 .take = call_take,
 							 .context = trace });
+	trace->writer.lists_bitmasks = options->lists_bitmasks;
 	trace->writer.hides_names = options->hides_names;
 	return trace;
 }

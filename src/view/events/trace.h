@@ -16,7 +16,7 @@ struct trace_options {
 	bool names_errors; /* there too */
 	double least_duration; /* in milliseconds */
 	uint64_t line_limit, min_stack, max_stack; /* 0 for none */
-	bool shows_cpus;
+	bool shows_cpus, shows_samples, lists_bitmasks;
 	struct summary_options summary;
 	struct event_switch toggle; /* as it starts */
 

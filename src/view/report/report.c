@@ -6,7 +6,6 @@
 
 #define PERCENT_WIDTH 8
 #define NUMBER_WIDTH 12
-#define WIDTH_LIMIT 4096
 /* A job takes rows until they and the stacks of their graphs come to this many. */
 #define JOB_SIZE 1024
 #define GRAPH_SIZE 32
@@ -145,7 +144,7 @@ static const char *gap_of(const struct report_table *table)
 
 static size_t measure_width(enum measure measure)
 {
-	return measure_is_share(measure) ? PERCENT_WIDTH : NUMBER_WIDTH;
+	return measure_is_share(measure) || measure_is_mean(measure) ? PERCENT_WIDTH : NUMBER_WIDTH;
 }
 
 struct figure report_figure(const struct histogram *histogram, const struct row *row,
@@ -162,6 +161,9 @@ struct figure report_figure(const struct histogram *histogram, const struct row 
 
 	if (measure == MEASURE_SAMPLES)
 		return (struct figure){ row->own.samples };
+	if (measure_is_mean(measure))
+		return (struct figure){ extra->weights[measure - MEASURE_WEIGHT1],
+					row->own.samples };
 	if (measure == MEASURE_CHILDREN || measure == MEASURE_LATENCY_CHILDREN)
 		return (struct figure){ is_other ? extra->total_other : row->total.period, whole };
 	if (MEASURE_BIT(measure) & MEASURES_OF_MODES)
@@ -185,6 +187,8 @@ static void numbers_add(const struct report_table *table, const struct row *head
 
 		if (measure_is_share(measure))
 			label_percent(figure.part, figure.whole, out);
+		else if (measure_is_mean(measure))
+			buffer_format(out, "%.1f", figure_ratio(figure));
 		else
 			buffer_add_decimal(out, figure.part, 0, 0);
 		if (table->options->separator || member != table->members.items)
@@ -614,7 +618,7 @@ struct histogram report_histogram(const struct report_options *options,
 		.children = children,
 		.callers_first = callers_first,
 		.has_extras = profile->options.latency || options->shows_modes ||
-			      measures & MEASURES_OF_MODES,
+			      measures & (MEASURES_OF_MODES | MEASURES_OF_WEIGHTS),
 		.function_part = options->function_part,
 	};
 }
@@ -631,49 +635,6 @@ struct location_detail report_detail(const struct report_options *options, bool 
 			(has_graph && options->graph.detail != BY_FUNCTION),
 		has_graph && options->graph.detail == BY_ADDRESS, credits_inlined
 	};
-}
-
-struct error *report_limit_parse(struct report_options *options, const char *value)
-{
-	char *end;
-	double percent = strtod(value, &end);
-
-	if (end == value || *end || !(percent >= 0 && percent <= 100))
-		return error_new("'%s' is not a number from 0 to 100", value);
-	options->graph.threshold = options->least_percent = percent;
-	return NULL;
-}
-
-struct error *report_percentage_parse(struct report_options *options, const char *value)
-{
-	options->is_relative = !strcmp(value, "relative");
-	if (!options->is_relative && strcmp(value, "absolute") != 0)
-		return error_new("'%s' is neither relative nor absolute", value);
-	return NULL;
-}
-
-struct error *report_widths_parse(struct report_options *options, const char *value)
-{
-	size_t count = 0;
-
-	memset(options->widths, 0, sizeof(options->widths));
-	for (struct text rest = text_of(value), word; text_split(&rest, ',', &word); count++) {
-		uint64_t width;
-
-		if (!text_number(text_trim(word), 10, &width) || width > WIDTH_LIMIT)
-			return error_new("'%.*s' is not a width from 0 to %d", TEXT_ARGS(word),
-					 WIDTH_LIMIT);
-		if (count < SORT_KEY_LIMIT)
-			options->widths[count] = width;
-	}
-	return NULL;
-}
-
-struct error *report_separator_check(const struct report_options *options)
-{
-	if (options->separator && (!*options->separator || *options->separator == '.'))
-		return error_new("-t: a separator cannot be empty or start with a dot");
-	return NULL;
 }
 
 struct error *report_print(const struct report_options *options, struct histogram *histogram,

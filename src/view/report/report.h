@@ -73,8 +73,13 @@ uint64_t report_event_period(const struct report_options *options, const struct 
 			     uint32_t event);
 
 struct figure {
-	uint64_t part, whole; /* the latter matters only for a share */
+	uint64_t part, whole; /* the latter matters only for a share or a mean */
 };
+
+static inline double figure_ratio(struct figure figure)
+{
+	return figure.whole ? (double)figure.part / (double)figure.whole : 0;
+}
 
 /* `row` is that of the member. */
 struct figure report_figure(const struct histogram *histogram, const struct row *row,

@@ -56,6 +56,8 @@ static void measure_add(enum measure measure, struct figure figure, struct buffe
 	if (measure_is_share(measure))
 		buffer_format(out, "%.4f",
 			      figure.whole ? 100 * (double)figure.part / (double)figure.whole : 0);
+	else if (measure_is_mean(measure))
+		buffer_format(out, "%.4f", figure_ratio(figure));
 	else
 		buffer_add_decimal(out, figure.part, 0, 0);
 }

@@ -146,6 +146,19 @@ static void file_format(const struct cell *cell, struct buffer *out)
 	label_file(cell->style, cell->location, out);
 }
 
+static void size_add(uint64_t size, struct buffer *out)
+{
+	if (size)
+		buffer_add_decimal(out, size, 0, 0);
+	else
+		buffer_add_string(out, "unknown");
+}
+
+static void mapping_size_format(const struct cell *cell, struct buffer *out)
+{
+	size_add(cell->dimension.number, out);
+}
+
 static void size_format(const struct cell *cell, struct buffer *out)
 {
 	const struct location *location = cell->location;
@@ -153,10 +166,7 @@ static void size_format(const struct cell *cell, struct buffer *out)
 			location->mode   ? 0 :
 					   location->offset;
 
-	if (size)
-		buffer_add_decimal(out, size, 0, 0);
-	else
-		buffer_add_string(out, "unknown");
+	size_add(size, out);
 }
 
 static void time_format(const struct cell *cell, struct buffer *out)
@@ -258,6 +268,7 @@ static const struct sort_key all_keys[] = {
 	{ "time", "Time", SHOWS(time_format, TIME) },
 	{ "socket", "Socket", SHOWS(socket_format, SOCKET), .is_on_right = true },
 	{ "symbol_size", "Symbol size", 0, LOCATION_SIZE, size_format, .is_on_right = true },
+	{ "dso_size", "DSO size", SHOWS(mapping_size_format, MAPPING_SIZE), .is_on_right = true },
 	{ "cgroup", "Cgroup", SHOWS(name_format, CGROUP) },
 	{ "cgroup_id", "cgroup id (dev/inode)", SHOWS(name_format, CGROUP_NAMESPACE) },
 	{ "comm_nodigit", "CommandNoDigit", SHOWS(name_format, NAME_PATTERN) },
@@ -284,11 +295,14 @@ static const struct sort_key measures[] = {
 	{ "overhead_guest_us", "guest usr", MEASURES(GUEST_USER) },
 	{ "sample", "Samples", MEASURES(SAMPLES) },
 	{ "period", "Period", MEASURES(PERIOD) },
+	{ "weight1", "Weight1", MEASURES(WEIGHT1) },
+	{ "weight2", "Weight2", MEASURES(WEIGHT2) },
+	{ "weight3", "Weight3", MEASURES(WEIGHT3) },
 };
 
 static const char perf_keys[] =
 	"overhead overhead_sys overhead_us overhead_guest_sys overhead_guest_us overhead_children "
-	"sample period weight1 weight2 weight3 dso_size simd type typeoff typecln "
+	"sample period weight1 weight2 weight3 simd type typeoff typecln "
 	"ipc_lbr";
 
 void sort_key_format(const struct sort_key *key, struct cell cell, struct buffer *out)

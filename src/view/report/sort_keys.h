@@ -25,11 +25,20 @@ enum measure {
 	MEASURE_GUEST_USER,
 	MEASURE_SAMPLES,
 	MEASURE_PERIOD,
+	MEASURE_WEIGHT1,
+	MEASURE_WEIGHT2,
+	MEASURE_WEIGHT3,
 };
 
 #define MEASURE_BIT(measure) (1U << (measure))
 #define MEASURES_OF_LATENCY (MEASURE_BIT(MEASURE_LATENCY) | MEASURE_BIT(MEASURE_LATENCY_CHILDREN))
 #define MEASURES_OF_MODES (MEASURE_BIT(MEASURE_SAMPLES) - MEASURE_BIT(MEASURE_KERNEL))
+#define MEASURES_OF_WEIGHTS (MEASURE_BIT(MEASURE_WEIGHT3 + 1) - MEASURE_BIT(MEASURE_WEIGHT1))
+
+static inline bool measure_is_mean(enum measure measure)
+{
+	return MEASURE_BIT(measure) & MEASURES_OF_WEIGHTS;
+}
 
 static inline bool measure_is_share(enum measure measure)
 {

@@ -22,6 +22,7 @@ struct script {
 	struct hardware_text hardware;
 	struct clock_reference clock; /* if the time of day is shown */
 	struct event_dumps dumps;
+	struct map guests; /* if they are shown; see guests_note() */
 };
 
 static void id_add(struct buffer *out, uint32_t id, int width, char after)
@@ -54,6 +55,16 @@ static void task_format(const struct script_line *line, struct buffer *out)
 		id_add(out, line->pid, ID_WIDTH, fields & FIELD(TID) ? '/' : ' ');
 	if (fields & FIELD(TID))
 		id_add(out, line->tid, fields & FIELD(PID) ? -ID_WIDTH : ID_WIDTH, ' ');
+}
+
+void line_add_guest(struct script_line *line)
+{
+	const struct map_entry *guest = map_find(&line->script->guests, line->sample->id);
+
+	if (guest && line->fields & FIELD(MACHINE_PID))
+		buffer_format(line->out, "VM:%5d ", (int32_t)(guest->number >> 32));
+	if (guest && line->fields & FIELD(VCPU))
+		buffer_format(line->out, "VCPU:%03d ", (int32_t)guest->number);
 }
 
 void line_add_task(struct script_line *line)
@@ -195,8 +206,7 @@ void line_add_address(struct script_line *line)
 	struct stack_entry entry = { worker_address(line->worker, line->context, address),
 				     address };
 
-	script_frame_add(&line->frame_texts, (struct frame_style){ line->fields & FIELDS_OF_NAMES },
-			 &entry, line->out);
+	script_frame_add(&line->frame_texts, line_name_style(line), &entry, line->out);
 }
 
 void line_add_cgroup(struct script_line *line)
@@ -235,7 +245,8 @@ static struct frame_style style_of(const struct script_options *options, const s
 	bool in_stack = !options->hides_stacks && event_has_stacks(event);
 
 	return (struct frame_style){ field_choice_for(&options->fields, event, in_stack), in_stack,
-				     options->inlines, options->full_paths };
+				     options->inlines, options->full_paths,
+				     options->shows_kernel_path };
 }
 
 static void line_change_event(struct script_line *line, const struct sample_context *context)
@@ -307,12 +318,35 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 		extras_add_source(line);
 }
 
+/*
+ * Maps each id of a guest's event to its machine's pid, in the upper half, and its virtual CPU.
+ * Those follow the entries of an ID_INDEX, where a guest's recording was injected.
+ */
+static void guests_note(struct map *guests, const struct record *record)
+{
+	struct cursor in = record_body(record);
+	uint64_t count = cursor_u64(&in);
+	struct cursor entries = in;
+
+	cursor_array(&in, count, 4 * sizeof(uint64_t));
+	for (; count && !in.overrun; count--) {
+		uint64_t id = cursor_u64(&entries), pid = cursor_u64(&in), vcpu = cursor_u64(&in);
+
+		cursor_array(&entries, 3, sizeof(uint64_t));
+		if (id && pid && !in.overrun)
+			map_insert(guests, id)->number = pid << 32 | (uint32_t)vcpu;
+	}
+}
+
 static void record_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct script_options *options = ((const struct script *)self)->options;
+	struct script *script = self;
+	const struct script_options *options = script->options;
 	uint32_t type = context->record.type;
 
+	if (type == RECORD_ID_INDEX && script->fields & FIELDS_OF_GUESTS)
+		guests_note(&script->guests, &context->record);
 	if (type >= 128 || !(options->shown_records[type / 64] >> type % 64 & 1))
 		return;
 	if (context->event) {
@@ -376,7 +410,7 @@ struct sink script_sink(struct script *script)
 	bool shows_names = script->fields & (FIELD(SYM) | FIELD(BRSTACKSYM));
 	bool needs_order = script->options->time_origin || script->dumps.prefix ||
 			   script->options->graph_functions.texts.count ||
-			   script->fields & FIELD(SRCCODE);
+			   script->fields & (FIELD(SRCCODE) | FIELDS_OF_GUESTS);
 
 	return (struct sink){ .context = script,
 			      .needs = (may_show_data ? SINK_DATA_MAPS : 0) |
@@ -386,7 +420,10 @@ struct sink script_sink(struct script *script)
 			      .worker_new = line_new,
 			      .worker_free = line_free,
 			      .take_sample = sample_take,
-			      .take_record = shown[0] || shown[1] ? record_take : NULL,
+			      .take_record =
+				      shown[0] || shown[1] || script->fields & FIELDS_OF_GUESTS ?
+					      record_take :
+					      NULL,
 			      .wants_stack = stack_is_shown,
 			      .emit = text_emit };
 }
@@ -426,6 +463,7 @@ void script_free(struct script *script)
 {
 	trace_text_free(script->trace_text);
 	hardware_text_free(&script->hardware);
+	map_free(&script->guests);
 	event_dumps_free(&script->dumps);
 	free(script);
 }

@@ -6,7 +6,7 @@
 
 struct script_options {
 	struct field_choice fields;
-	bool hides_stacks, nanoseconds, inlines, full_paths;
+	bool hides_stacks, nanoseconds, inlines, full_paths, shows_kernel_path;
 	bool is_narrow; /* the layout of -L */
 	enum time_origin {
 		FROM_CLOCK,

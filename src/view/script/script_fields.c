@@ -18,6 +18,8 @@ static const struct {
 	uint64_t needs; /* one of these, in the event's sample_type */
 	const char *remedy;
 } fields[FIELD_COUNT] = {
+	[FIELD_MACHINE_PID] = { "machine_pid", line_add_guest },
+	[FIELD_VCPU] = { "vcpu", line_add_guest },
 	[FIELD_COMM] = { "comm", line_add_task },
 	[FIELD_PID] = { "pid", line_add_task, PERF_SAMPLE_TID },
 	[FIELD_TID] = { "tid", line_add_task, PERF_SAMPLE_TID },
@@ -68,7 +70,7 @@ static const struct {
 	[FIELD_SRCCODE] = { "srccode", NULL, PERF_SAMPLE_IP },
 };
 
-static const char perf_fields[] = "brstackdisasm metric ipc machine_pid vcpu";
+static const char perf_fields[] = "brstackdisasm metric ipc";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",

@@ -5,6 +5,8 @@
 
 /* In the order of a line. */
 enum field {
+	FIELD_MACHINE_PID,
+	FIELD_VCPU,
 	FIELD_COMM,
 	FIELD_PID,
 	FIELD_TID,
@@ -52,6 +54,7 @@ enum field {
 
 #define FIELD(name) (UINT64_C(1) << FIELD_##name)
 #define FIELDS_OF_RECORDS (FIELD(PERIOD) - 1) /* what records other than samples show too */
+#define FIELDS_OF_GUESTS (FIELD(MACHINE_PID) | FIELD(VCPU))
 #define FIELDS_OF_NAMES (FIELD(SYM) | FIELD(SYMOFF) | FIELD(DSO) | FIELD(DSOFF))
 #define FIELDS_OF_PATH (FIELD(BRSTACKINSN) | FIELD(BRSTACKINSNLEN))
 #define FIELDS_OF_BRANCHES (FIELD(BRSTACK) | FIELD(BRSTACKSYM) | FIELD(BRSTACKOFF))

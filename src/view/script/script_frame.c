@@ -27,9 +27,9 @@ static void symbol_add(const struct line *line, uint64_t fields, struct buffer *
 	}
 }
 
-static void module_add(const struct line *line, uint64_t fields, struct buffer *out)
+static void module_add(const struct line *line, struct frame_style style, struct buffer *out)
 {
-	const struct module *module = line->location.module;
+	struct module *module = line->location.module;
 	const char *name = module ? module->path : UNKNOWN_NAME;
 
 	/* perf knows the paths of the kernel and its modules only from the header. */
@@ -37,9 +37,11 @@ static void module_add(const struct line *line, uint64_t fields, struct buffer *
 		name = module->listed_path;
 	else if (module && module->traits & TRAIT_RELOCATABLE)
 		name = module->name;
+	if (style.shows_kernel_path && module_is(module, TRAIT_KERNEL | TRAIT_RELOCATABLE))
+		name = module_binary_path(module) ?: name;
 	buffer_add_string(out, " (");
 	buffer_add_printable(out, text_of(name));
-	if (fields & FIELD(DSOFF) && module && !module_is(module, TRAIT_KERNEL))
+	if (style.fields & FIELD(DSOFF) && module && !module_is(module, TRAIT_KERNEL))
 		buffer_format(out, "+%#lx", line->offset);
 	buffer_add_char(out, ')');
 }
@@ -69,7 +71,7 @@ static void line_add(const struct line *line, struct frame_style style, struct b
 		symbol_add(line, style.fields, out);
 	}
 	if (style.fields & FIELD(DSO) && !line->location.inlined)
-		module_add(line, style.fields, out);
+		module_add(line, style, out);
 	if (style.fields & FIELD(SRCLINE))
 		position_add(line, style.full_paths, out);
 	if (line->location.inlined)

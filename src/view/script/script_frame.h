@@ -9,6 +9,7 @@ struct frame_style {
 	bool in_stack; /* lines of a call stack, not the end of a sample's own line */
 	bool inlines;
 	bool full_paths;
+	bool shows_kernel_path;
 	bool is_bare; /* only the names, for the end of a branch */
 };
 

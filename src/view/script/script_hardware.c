@@ -190,8 +190,12 @@ static inline void end_add(struct script_line *line, uint64_t address)
 			       0, 0);
 	}
 	if (names)
-		script_frame_add(&line->frame_texts, (struct frame_style){ names, .is_bare = true },
-				 &entry, out);
+		script_frame_add(
+			&line->frame_texts,
+			(struct frame_style){ names,
+					      .shows_kernel_path = line->options->shows_kernel_path,
+					      .is_bare = true },
+			&entry, out);
 }
 
 void hardware_add_branches(struct script_line *line)

@@ -38,10 +38,17 @@ struct script_line {
 	struct map positions; /* from a thread to a hash of its last source line */
 };
 
+/* For an address other than the sample's own. */
+static inline struct frame_style line_name_style(const struct script_line *line)
+{
+	return (struct frame_style){ line->fields & FIELDS_OF_NAMES,
+				     .shows_kernel_path = line->options->shows_kernel_path };
+}
+
 /* script.c */
-field_formatter line_add_task, line_add_cpu, line_add_misc, line_add_time_of_day, line_add_time,
-	line_add_period, line_add_event, line_add_trace, line_add_address, line_add_cgroup,
-	line_add_location;
+field_formatter line_add_guest, line_add_task, line_add_cpu, line_add_misc, line_add_time_of_day,
+	line_add_time, line_add_period, line_add_event, line_add_trace, line_add_address,
+	line_add_cgroup, line_add_location;
 /* script_extras.c */
 field_formatter extras_add_bpf_output, extras_add_source;
 /* script_hardware.c */

@@ -143,7 +143,7 @@ void trace_add_target(struct script_line *line)
 	uint64_t address = line->sample->address;
 
 	buffer_add_string(line->out, " => ");
-	script_frame_add(&line->frame_texts, (struct frame_style){ line->fields & FIELDS_OF_NAMES },
+	script_frame_add(&line->frame_texts, line_name_style(line),
 			 &(struct stack_entry){ frame_of(line, address), address }, line->out);
 }
 
