@@ -166,3 +166,14 @@ def test_bad_input_is_explained(perch, samples):
     assert "as its root" in perch("kvm", "--guestkallsyms=hidden", "report").stderr
     assert "vmexit" in perch.fails("kvm", "stat", "report", "--event", "exit")
     assert "does not have" in perch.fails("kvm", "stat", "live")
+
+
+def test_build_ids_are_listed_as_by_perf(perch, new_perf):
+    for flags, name in ([], "guest"), (["--host"], "kvm"):
+        data = Recording()
+        data.build_id(f"/bin/{name}", bytes([1] * 20))
+        data.build_id("[guest.kernel.kallsyms]", bytes([2] * 20), GUEST_KERNEL)
+        data.sample()
+        Path(f"perf.data.{name}").write_bytes(data.file())
+        ours, theirs = (tool("kvm", *flags, "buildid-list").stdout for tool in (perch, new_perf))
+        assert ours == theirs and f" /bin/{name}\n" in ours and "[guest." in ours

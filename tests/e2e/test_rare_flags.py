@@ -136,7 +136,7 @@ def test_masks_of_cpus_are_listed_as_by_perf(perch: Program, new_perf: Program) 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can trace system calls")
 def test_the_samples_of_calls_are_printed_as_by_perf(perch: Program, new_perf: Program) -> None:
-    new_perf("trace", "record", "-N", "-o", "perf.data", "--", "true")
+    perch("record", "-N", "--no-names", "--sample-cpu", "-e", "raw_syscalls:*", "--", "true")
     ours, theirs = (re.findall("^ *raw_syscalls:.*", tool("trace", "-i", "perf.data",
                                                           "--print-sample").stderr, re.M)
                     for tool in (perch, new_perf))

@@ -1,13 +1,10 @@
+#include "cmd/data/buildid_list.h"
+
 #include "binary/files/cache.h"
 #include "binary/running_kernel.h"
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
 #include "input/hit_modules.h"
-
-struct settings {
-	struct input_settings input;
-	bool with_hits, kernel, kernel_parts, is_verbose;
-} DESIGNATED;
 
 struct listing {
 	struct strings lines; /* each once, in the order in which they came */
@@ -50,8 +47,8 @@ static void module_list(void *context, struct module *module, unsigned mode)
 		line_add(listing, id, text_of(module->path));
 }
 
-static struct error *recording_list(const struct settings *settings, struct warnings *warnings,
-				    struct buffer *out)
+static struct error *recording_list(const struct buildid_list_settings *settings,
+				    struct warnings *warnings, struct buffer *out)
 {
 	AUTO_INPUT struct input input = { 0 };
 	struct error *error = NULL;
@@ -98,7 +95,7 @@ static struct error *kernel_parts_list(void)
 
 static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
 {
-	const struct settings *settings = untyped;
+	const struct buildid_list_settings *settings = untyped;
 	const char *path = settings->input.path ? settings->input.path : "";
 	struct build_id id = settings->kernel ? identify_kernel() : identify_file(path);
 	AUTO_BUFFER struct buffer out = { 0 };
@@ -119,19 +116,19 @@ static struct error *buildid_list_run(void *untyped, struct invocation *invocati
 
 static const struct option options[] = {
 	{ 'H', "with-hits", NULL, "List only the binaries that a sample's stack is in.",
-	  OPTION_FIELD(struct settings, with_hits) },
+	  OPTION_FIELD(struct buildid_list_settings, with_hits) },
 	{ 'k', "kernel", NULL, "Show the build-id of the running kernel.",
-	  OPTION_FIELD(struct settings, kernel) },
+	  OPTION_FIELD(struct buildid_list_settings, kernel) },
 	{ 'm', "kernel-maps", NULL,
 	  "List the running kernel and its modules, with their addresses.",
-	  OPTION_FIELD(struct settings, kernel_parts) },
+	  OPTION_FIELD(struct buildid_list_settings, kernel_parts) },
 	{ 'v', "verbose", NULL, "Also say whether each binary is on disk, and in the cache.",
-	  OPTION_FIELD(struct settings, is_verbose) },
+	  OPTION_FIELD(struct buildid_list_settings, is_verbose) },
 	{ 0 },
 };
 
 static const struct option_group groups[] = {
-	{ "Input", input_file_options, offsetof(struct settings, input) },
+	{ "Input", input_file_options, offsetof(struct buildid_list_settings, input) },
 	{ "Options", options },
 	{ 0 },
 };
@@ -140,6 +137,6 @@ const struct command buildid_list_command = {
 	.syntax = { .command = "buildid-list", .groups = groups },
 	.summary = "List the build-ids of a recording's binaries, or show that of one binary.",
 	.examples = "perch buildid-list -H -i perf.data\n",
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct buildid_list_settings),
 	.run = buildid_list_run,
 };

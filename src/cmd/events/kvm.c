@@ -1,4 +1,5 @@
 #include "cmd/commands.h"
+#include "cmd/data/buildid_list.h"
 #include "cmd/events/tracepoints.h"
 #include "cmd/record/stat.h"
 #include "cmd/report/report.h"
@@ -119,6 +120,31 @@ static const struct command kvm_report_command = {
 	.settings_size = sizeof(struct reporter_settings),
 	.run = kvm_report_run,
 	.base = &report_command,
+};
+
+struct list_settings {
+	struct buildid_list_settings list;
+	struct sides sides;
+} DESIGNATED;
+
+static struct error *kvm_list_run(void *context, struct invocation *invocation)
+{
+	struct list_settings *settings = context;
+
+	settings->list.input.path = settings->list.input.path ?: usual_path(&settings->sides);
+	return buildid_list_command.run(&settings->list, invocation);
+}
+
+static const struct command kvm_list_command = {
+	.syntax = { .command = "kvm buildid-list",
+		    .groups = (const struct option_group[]){ { SIDES_TITLE, side_options,
+							       offsetof(struct list_settings,
+									sides) },
+							     { 0 } } },
+	.summary = "List the build-ids in a recording of guests.",
+	.settings_size = sizeof(struct list_settings),
+	.run = kvm_list_run,
+	.base = &buildid_list_command,
 };
 
 struct exits_settings {
@@ -242,13 +268,14 @@ static const struct command kvm_stat_command = {
 };
 
 const struct command kvm_command = {
-	.syntax = { .command = "kvm", .lacking = "buildid-list diff top" },
+	.syntax = { .command = "kvm", .lacking = "diff top" },
 	.summary = "Profile virtual machines from their host.",
 	.operands = "COMMAND",
 	.examples = "perch kvm record --guestkallsyms guest.kallsyms -p 1234 -- sleep 10\n"
 		    "perch kvm report\n"
 		    "perch kvm stat record -p 1234 -- sleep 10\n"
 		    "perch kvm stat report --event ioport",
-	.subcommands = (const struct command *const[]){ &kvm_record_command, &kvm_report_command,
-							&kvm_stat_command, NULL },
+	.subcommands =
+		(const struct command *const[]){ &kvm_record_command, &kvm_report_command,
+						 &kvm_stat_command, &kvm_list_command, NULL },
 };
