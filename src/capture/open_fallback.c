@@ -115,7 +115,7 @@ static bool cycles_replace(const struct open_failure *failure)
 	if (!is_absence(failure->code) || !is_recorded || attr->branch_sample_type ||
 	    attr->type != PERF_TYPE_HARDWARE || (uint32_t)attr->config != PERF_COUNT_HW_CPU_CYCLES)
 		return false;
-	if (attr->precise_ip && !(failure->list->replaces_precise_cycles && machine_lacks_cycles()))
+	if (attr->precise_ip && !(failure->list->is_as_perf && machine_lacks_cycles()))
 		return false;
 	/* Only its CPUs keep a timer to one kind of core. */
 	if (spec->cpus && failure->place.cpu < 0)

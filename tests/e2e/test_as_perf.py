@@ -45,6 +45,15 @@ def test_the_header_of_a_pipe_has_perfs_date(as_perf, perch, new_perf):
     assert theirs and ours == theirs and not own
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="tracepoints need root")
+@pytest.mark.parametrize("suffix", ["/call-graph=fp/", ":k"])
+def test_a_tracepoint_is_named_without_its_terms(as_perf, perf, suffix):
+    for tool, path in (as_perf, "ours"), (perf, "theirs"):
+        tool("record", "-N", "-e", f"sched:sched_process_exec{suffix}", "-o", path, "/bin/true")
+    ours, theirs = (perf("evlist", "-i", path).stdout.split()[0] for path in ("ours", "theirs"))
+    assert ours == theirs == "sched:sched_process_exec"
+
+
 def test_the_gate_keeps_its_margins(as_perf, release):
     words = "diff", "--fail-above", "5", release(50, 200, 90), release(300, 0, 120)
     assert "Margin" in as_perf(*words, status=1).stdout

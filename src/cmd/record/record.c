@@ -182,7 +182,7 @@ struct error *record_prepare(struct record_settings *settings, struct target *ta
 	struct sampling_options *sampling = &settings->capture.sampling;
 
 	settings->events.warnings = invocation->warnings;
-	settings->events.replaces_precise_cycles = invocation_is_as_perf(invocation);
+	settings->events.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(event_options_apply(&settings->requests, &settings->events));
 	if (settings->groups_all)
 		event_list_group_all(&settings->events);

@@ -96,8 +96,11 @@ struct event_list {
 	const char *only_pmu; /* if set, names mean no other uncore or system PMU */
 	/* Errors get no mark, and no suggestion, which reads every source of names. */
 	bool is_probing;
-	/* As in perf, a timer may stand in for precise cycles too, on a machine that has none. */
-	bool replaces_precise_cycles;
+	/*
+	 * As in perf, a tracepoint's name loses its terms and modifiers, and a timer may stand in
+	 * for precise cycles too, on a machine that has none.
+	 */
+	bool is_as_perf;
 	enum event_sides sides;
 
 	struct catalog *catalog;

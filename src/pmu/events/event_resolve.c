@@ -277,8 +277,10 @@ static void tracepoint_add(void *context, const struct event_name *name)
 	const struct phrase *phrase = search->phrase;
 	struct meaning meaning = { event_spec_blank() };
 	size_t pattern_length = phrase->name.length + 1 + phrase->detail.length;
-	AUTO_FREE char *full = string_format("%s%.*s", name->alias.name,
-					     TEXT_ARGS(text_after(phrase->whole, pattern_length)));
+	struct text suffix = search->parser->list->is_as_perf ?
+				     text_of("") :
+				     text_after(phrase->whole, pattern_length);
+	AUTO_FREE char *full = string_format("%s%.*s", name->alias.name, TEXT_ARGS(suffix));
 
 	meaning.event.attr.type = name->type;
 	meaning.event.attr.config = name->config;
