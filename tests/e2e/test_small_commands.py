@@ -74,7 +74,7 @@ def test_the_running_kernel(perch, perf, new_perf):
 
 
 def test_features_by_perfs_names(perch, new_perf):
-    for names, status in ("libtraceevent,ZSTD,HAVE_LIBDW_SUPPORT", 0), ("libelf,libbfd", 1):
+    for names, status in ("libtraceevent,ZSTD,HAVE_LIBDW_SUPPORT", 0), ("libpython,libbfd", 1):
         ours, theirs = (tool("check", "feature", names, status=status).stdout
                         for tool in (perch, new_perf))
         assert ours == re.sub(r" \( tip.*", "", theirs)

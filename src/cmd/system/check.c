@@ -32,7 +32,7 @@ static const struct feature_name {
 	{ "libopencsd", "HAVE_CSTRACE_SUPPORT", "opencsd" },
 	{ "libperl", "HAVE_LIBPERL_SUPPORT" },
 	{ "libpfm4", "HAVE_LIBPFM", "libpfm4" },
-	{ "libpython", "HAVE_LIBPYTHON_SUPPORT", "python" },
+	{ "libpython", "HAVE_LIBPYTHON_SUPPORT", ALWAYS },
 	{ "libslang", "HAVE_SLANG_SUPPORT", "ncurses" },
 	{ "libtraceevent", "HAVE_LIBTRACEEVENT", "libtraceevent" },
 	{ "libunwind", "HAVE_LIBUNWIND_SUPPORT" },
