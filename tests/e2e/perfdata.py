@@ -52,6 +52,7 @@ ATTR_FLAGS = (
 ).split()
 
 USUAL = Field.IP | Field.TID | Field.TIME | Field.PERIOD | Field.IDENTIFIER
+SWITCH_OUT = 1 << 13
 KERNEL, USER = 1, 2  # a record's `misc`
 CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_DEFERRED = (2**64 - n for n in (128, 512, 640))
 UNWOUND = 0xFFFF  # as max_stack: the chains are perch's, and whole unless they are marked

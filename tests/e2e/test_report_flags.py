@@ -14,8 +14,8 @@ import pytest
 
 from harness import Program, run
 from perfdata import (
-    CONTEXT_KERNEL, CONTEXT_USER, KERNEL, USER, USUAL, Event, Feature, Field, Read, Recording, Type,
-    c_string,
+    CONTEXT_KERNEL, CONTEXT_USER, KERNEL, SWITCH_OUT, USER, USUAL, Event, Feature, Field, Read,
+    Recording, Type, c_string,
 )
 from tmux import terminal
 
@@ -26,7 +26,6 @@ STACKS = ["leaf work_a main", "leaf work_b main", "work_a main", "leaf work_b wo
 # The process and the name of each thread.
 THREADS = {100: (100, "server"), 101: (100, "pool-1"), 102: (100, "pool-22"), 200: (200, "client")}
 CGROUPS = {11: "/", 12: "/web"}
-SWITCH_OUT = 1 << 13
 
 
 @dataclass

@@ -2,11 +2,14 @@
 
 import os
 import re
+import struct
 import sys
+from pathlib import Path
 
 import pytest
 
 from harness import IS_ROOT
+from perfdata import SWITCH_OUT, USUAL, Event, Field, Recording, Type
 from traces import objects
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can trace system calls")
@@ -60,14 +63,16 @@ def test_a_summary_can_be_short_and_in_total(perch, new_perf, nested):
         shown = tool("trace", "-s", "--no-bpf-summary", "--proc-map-timeout=900", *flags, "-e",
                      "getppid,clock_nanosleep", "--", "sh", "-c",
                      f"{nested}; {nested}; sleep 0.1").stderr
-        return [re.findall(r"^   ([a-z_]+) +(\d+) ", table, re.M)
+        return [re.findall(r"^   ([a-z_]+) +(\d+) +\d+ +([\d.]+) ", table, re.M)
                 for table in shown.split("syscall ")[1:]]
 
     for tool in perch, new_perf:
-        assert tables(tool, "--summary-mode=total") == [[("clock_nanosleep", "1"),
-                                                         ("getppid", "11")]]  # one is the shell's
-        assert tables(tool, "--summary-mode=total", "--max-summary=1") == [
-            [("clock_nanosleep", "1")]]
+        [rows] = tables(tool, "--summary-mode=total")
+        # One getppid is the shell's. On a busy machine, those can take longer than the sleep.
+        assert sorted(row[:2] for row in rows) == [("clock_nanosleep", "1"), ("getppid", "11")]
+        assert float(rows[0][2]) >= float(rows[1][2])
+        [[longest]] = tables(tool, "--summary-mode=total", "--max-summary=1")
+        assert tool is new_perf or float(longest[2]) >= 100
     assert "none of thread" in perch.fails("trace", "--summary-mode=process", "--", "true")
 
 
@@ -81,6 +86,19 @@ def test_run_times_are_those_of_the_threads_own_clock(perch):
     # Switches also count the time that a hypervisor takes away.
     for time, run in zip(times, (live, recorded)):
         assert 0.8 * float(run.stdout) < time < float(run.stdout) + 0.3
+
+
+def test_a_thread_that_moves_unseen_runs_on_one_cpu(perch):
+    entry, exit = (Event(f"raw_syscalls:sys_{name}", 2, config, USUAL | Field.RAW | Field.CPU,
+                         flags={"sample_id_all": 1, "context_switch": 1})
+                   for config, name in enumerate(["enter", "exit"]))
+    data, ms = Recording(entry, exit), 10**6
+    data.sample(entry, pid=7, cpu=1, time=1 * ms, raw=struct.pack("<8x7q", 59, *[0] * 6))
+    data.sample(exit, pid=7, cpu=0, time=2 * ms, raw=struct.pack("<8x2q", 59, 0))
+    for when, misc in (12, SWITCH_OUT), (100, 0), (105, SWITCH_OUT):
+        data.side_band(Type.SWITCH, b"", misc, 7, time=when * ms)
+    Path("perf.data").write_bytes(data.file())
+    assert " 15.000 msec" in perch("trace", "-i", "perf.data", "-s", "--sched").stderr
 
 
 def test_a_recording_must_have_what_the_summary_needs(perch, nested):

@@ -70,6 +70,11 @@ void syscall_summary_run(struct syscall_summary *summary, uint32_t cpu, uint32_t
 	vector_extend(&summary->turns, (size_t)cpu + 1);
 	struct cpu_turn *turn = &summary->turns.items[cpu];
 
+	/* A thread can move unseen, as inside the execve() that enables its events. */
+	if (tid && tid != turn->tid)
+		vector_each(other, &summary->turns)
+			if (other->tid == tid)
+				other->tid = 0;
 	if (turn->tid && turn->start < time)
 		map_insert(&summary->run_times, turn->tid)->number += time - turn->start;
 	*turn = (struct cpu_turn){ tid, time };
