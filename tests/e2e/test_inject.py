@@ -149,7 +149,8 @@ def test_mappings_get_build_ids(perch, new_perf, faults, flag):
     new_perf("inject", flag, "-i", faults("-g"), "-o", "theirs.data")
     ours = mappings(new_perf, "ours.data")
     assert ours[str(faults.program)] == build_id_of(faults.program)
-    assert ("[vdso]" in ours) == (flag != "-B")
+    is_sampled = "[vdso]" in new_perf("script", "-i", faults("-g")).stdout
+    assert ("[vdso]" in ours) == (flag != "-B" or is_sampled)
     theirs = mappings(new_perf, "theirs.data")
     assert {path: ours[path] for path in ours if path[0] == "/"} == {
         path: theirs[path] for path in theirs if path[0] == "/"}
