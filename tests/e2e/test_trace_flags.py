@@ -88,13 +88,18 @@ def test_run_times_are_those_of_the_threads_own_clock(perch):
         assert 0.8 * float(run.stdout) < time < float(run.stdout) + 0.3
 
 
-def test_a_thread_that_moves_unseen_runs_on_one_cpu(perch):
+@pytest.mark.parametrize("start", ["a call on another CPU", "an exec"])
+def test_a_first_turn_counts_once(perch, start):
     entry, exit = (Event(f"raw_syscalls:sys_{name}", 2, config, USUAL | Field.RAW | Field.CPU,
                          flags={"sample_id_all": 1, "context_switch": 1})
                    for config, name in enumerate(["enter", "exit"]))
     data, ms = Recording(entry, exit), 10**6
-    data.sample(entry, pid=7, cpu=1, time=1 * ms, raw=struct.pack("<8x7q", 59, *[0] * 6))
-    data.sample(exit, pid=7, cpu=0, time=2 * ms, raw=struct.pack("<8x2q", 59, 0))
+    if start == "an exec":
+        data.comm(7, "demo", is_exec=True, time=2 * ms)
+    else:
+        data.sample(entry, pid=7, cpu=1, time=1 * ms, raw=struct.pack("<8x7q", 59, *[0] * 6))
+        data.sample(exit, pid=7, time=2 * ms, raw=struct.pack("<8x2q", 59, 0))
+    data.sample(entry, pid=7, time=10 * ms, raw=struct.pack("<8x7q", 35, *[0] * 6))
     for when, misc in (12, SWITCH_OUT), (100, 0), (105, SWITCH_OUT):
         data.side_band(Type.SWITCH, b"", misc, 7, time=when * ms)
     Path("perf.data").write_bytes(data.file())

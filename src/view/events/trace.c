@@ -378,10 +378,12 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 static void switch_take(struct trace *trace, const struct record *record,
 			const struct sample *sample)
 {
-	bool arrives = record_is_switch(record) && !(record->misc & PERF_RECORD_MISC_SWITCH_OUT);
+	bool execs = record->type == PERF_RECORD_COMM && record->misc & PERF_RECORD_MISC_COMM_EXEC;
+	bool arrives = execs ||
+		       (record_is_switch(record) && !(record->misc & PERF_RECORD_MISC_SWITCH_OUT));
 
-	/* A thread's own events end with it, so they do not tell of its last switch. */
-	if (record_is_switch(record) || record->type == PERF_RECORD_EXIT)
+	/* A command's events start and end with it, so they miss its first and last switches. */
+	if (execs || record_is_switch(record) || record->type == PERF_RECORD_EXIT)
 		syscall_summary_run(&trace->summary, sample->cpu, arrives ? sample->tid : 0,
 				    sample->time);
 }
