@@ -100,6 +100,7 @@ def test_a_first_turn_counts_once(perch, start):
         data.sample(entry, pid=7, cpu=1, time=1 * ms, raw=struct.pack("<8x7q", 59, *[0] * 6))
         data.sample(exit, pid=7, time=2 * ms, raw=struct.pack("<8x2q", 59, 0))
     data.sample(entry, pid=7, time=10 * ms, raw=struct.pack("<8x7q", 35, *[0] * 6))
+    data.sample(exit, pid=7, time=11 * ms, raw=struct.pack("<8x2q", 35, 0))
     for when, misc in (12, SWITCH_OUT), (100, 0), (105, SWITCH_OUT):
         data.side_band(Type.SWITCH, b"", misc, 7, time=when * ms)
     Path("perf.data").write_bytes(data.file())
