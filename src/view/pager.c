@@ -45,8 +45,7 @@ void pager_finish(void)
 
 	pager.fd = -1; /* after a signal, another thread may still be printing */
 	close(fd);
-	while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
-		continue;
+	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 	pager.pid = 0;
 	if (pager.signal)
 		kill(getpid(), pager.signal);

@@ -115,19 +115,14 @@ void map_remove(struct map *map, uint64_t key)
 	map->entries.count--;
 }
 
-static int entry_compare(const void *a, const void *b)
-{
-	return COMPARE(((const struct map_entry *)a)->key, ((const struct map_entry *)b)->key);
-}
-
 struct map_entry *map_sorted(const struct map *map)
 {
-	struct map_entry *copy = memory_new(map->entries.count + 1, sizeof(*copy));
+	VECTOR(struct map_entry) copy = { 0 };
 
-	for (size_t i = 0; i < map->entries.count; i++)
-		copy[i] = map->entries.items[i];
-	qsort(copy, map->entries.count, sizeof(*copy), entry_compare);
-	return copy;
+	vector_each(entry, &map->entries)
+		vector_push(&copy, *entry);
+	vector_sort_by(&copy, key);
+	return copy.items;
 }
 
 void map_free(struct map *map)

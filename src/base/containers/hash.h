@@ -110,7 +110,7 @@ static inline void *map_get(const struct map *map, uint64_t key)
 /* Finds the entry, or adds it with the value 0. */
 struct map_entry *map_insert(struct map *map, uint64_t key);
 void map_remove(struct map *map, uint64_t key);
-/* A copy of the entries by rising key, which the caller frees. */
+/* A copy of the entries by rising key, which the caller frees. NULL if there are none. */
 struct map_entry *map_sorted(const struct map *map);
 void map_free(struct map *map);
 

@@ -390,8 +390,7 @@ struct error *ftrace_close(struct ftrace *ftrace)
 		close(ftrace->pipe);
 	if (ftrace->keeper) {
 		close(ftrace->lifeline);
-		while (waitpid(ftrace->keeper, &status, 0) < 0 && errno == EINTR)
-			;
+		TEMP_FAILURE_RETRY(waitpid(ftrace->keeper, &status, 0));
 	}
 	tracefs_close(&ftrace->tracefs);
 	free(ftrace->instance);
