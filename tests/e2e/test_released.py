@@ -3,6 +3,7 @@
 scripts/build-release builds that release from git's history.
 """
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -10,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from fleet import Fleet, servers  # noqa: F401
-from harness import ROOT, Program
+from harness import ROOT, WORKLOADS, Program
 from kinds import FILE, KINDS, assert_known_stacks, each_kind, killed, nested
-from recording import WORK, has_feature, needs_root
+from recording import WORK, has_feature, inside, needs_root
 
 BUILT = ROOT / "build" / "released" / "perch"
 NAMES, UNWINDING = 240, 241
@@ -101,6 +102,20 @@ def test_a_killed_recording_has_its_formats_in_the_preamble(perch, released, bui
     assert b"PERCHPRE" in Path(FILE).read_bytes() and not has_feature(FILE, 1)
     assert "sys_enter_clock_nanosleep: which_clock: 0x0" in perch("script").stdout
     assert_read_alike(perch, released, FILE)
+
+
+@needs_root
+@pytest.mark.parametrize("flags, root", [("-e page-faults:u -c 1", "_dl_start_user"),
+                                         ("-e cpu-clock -F 9000", "ret_from_fork")])
+def test_the_first_steps_of_a_task_are_whole_in_a_pipe(perch, released, build, flags, root):
+    """Nothing in such a pipe says that its chains were unwound, so they are judged anew."""
+    program = build(WORKLOADS / "requests.c", "-pthread", name="requests")
+    # Only on its maker's CPU does a new thread take over a timer that is about to end.
+    with open(FILE, "wb") as pipe:
+        released("record", "-g", *flags.split(), "-o", "-", "taskset", "-c",
+                 min(os.sched_getaffinity(0)), program, 2000, 50, 10, stdout=pipe)
+    now, then = (inside(tool.samples(FILE), root) for tool in (perch, released))
+    assert then and now == then
 
 
 @pytest.mark.parametrize("kind", ["-g", "-g --wall"])

@@ -204,6 +204,8 @@ static enum stack_end chain_judge(struct stack *stack, const struct stack_input 
 		return STACK_CHAIN_LIMIT;
 	if (role == ROLE_UNKNOWN)
 		return STACK_AS_RECORDED;
+	if (stack->count == first + 1 && stack_may_be_new(stack, first))
+		return first ? STACK_WHOLE : STACK_AS_RECORDED;
 	return has_calls ? STACK_CALLS_LIMIT :
 			   stack_stop(stack, STACK_NO_RECORD,
 				      chain_culprit(stack, first, input->frames));

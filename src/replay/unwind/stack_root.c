@@ -1,5 +1,6 @@
 #include "replay/unwind/stack_root.h"
 
+#include "binary/disasm/call_site.h"
 #include "replay/unwind/rule.h"
 #include "replay/unwind/unwind.h"
 
@@ -12,7 +13,7 @@
 #define START_NAMES                                                                                \
 	"main _start start_thread __libc_start_main __libc_start_main_impl "                       \
 	"__libc_start_call_main libc_start_main_stage2 __libc_init __pthread_start "               \
-	"__start_thread "                                                                          \
+	"__start_thread _dl_start_user "                                                           \
 	"_ZL15__pthread_startPv " GO_START_NAMES
 /* mcall gives its goroutine up, and starts the scheduler on an empty stack. */
 #define GO_START_NAMES "runtime.goexit runtime.mstart runtime.mcall"
@@ -120,6 +121,28 @@ static bool may_be_in_system_call(const struct stack_input *input, uint64_t pc)
 	       !sampled_register(input, X86_SAMPLED_RCX, &rcx) || rcx == pc;
 }
 
+static bool kernel_frames_have(const struct stack *stack, size_t first, const char *names)
+{
+	for (size_t i = first; i--;) {
+		struct frame *frame = stack->entries[i].frame;
+		const struct symbol *symbol =
+			module_is(frame->module, TRAIT_KERNEL) ? frame_symbol(frame) : NULL;
+
+		if (symbol && text_has_word(names, text_of(symbol->raw_name)))
+			return true;
+	}
+	return false;
+}
+
+bool stack_may_be_new(const struct stack *stack, size_t first)
+{
+	const struct frame *leaf = stack->entries[first].frame;
+
+	return module_is(leaf->module, TRAIT_FILE) && module_holds_c_library(leaf->module) &&
+	       module_is_after_clone(leaf->module, leaf->offset) &&
+	       (!first || kernel_frames_have(stack, first, "ret_from_fork ret_from_fork_asm"));
+}
+
 /* Where the sample's user part can tell, that spares the wait for the kernel's names. */
 bool stack_is_discarded(const struct stack *stack, size_t first, const struct stack_input *input)
 {
@@ -138,14 +161,5 @@ bool stack_is_discarded(const struct stack *stack, size_t first, const struct st
 	if (!is_in_exec && !may_exec &&
 	    !(has_no_stack && may_be_in_system_call(input, leaf->address)))
 		return false;
-	for (size_t i = first; i--;) {
-		struct frame *frame = stack->entries[i].frame;
-		const struct symbol *symbol =
-			module_is(frame->module, TRAIT_KERNEL) ? frame_symbol(frame) : NULL;
-
-		if (symbol && text_has_word("load_elf_binary begin_new_exec exit_mm do_exit",
-					    text_of(symbol->raw_name)))
-			return true;
-	}
-	return false;
+	return kernel_frames_have(stack, first, "load_elf_binary begin_new_exec exit_mm do_exit");
 }

@@ -15,6 +15,12 @@ enum role frame_role(struct frame *frame, bool is_exact, const struct arch *arch
 enum role stack_role(const struct stack *stack, size_t first, const struct arch *arch);
 
 /*
+ * Whether the sample may have caught a thread on its way out of the clone() that made it. Without
+ * registers, only kernel frames tell that thread from its maker.
+ */
+bool stack_may_be_new(const struct stack *stack, size_t first);
+
+/*
  * Whether the sample fell in exec() or exit(), after the kernel had discarded the program. The
  * thread then has its old registers, but no callers.
  */
