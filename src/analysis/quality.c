@@ -234,11 +234,6 @@ void quality_store(const struct quality *quality, struct header *header)
 	buffer_add_u64(out, quality->cut_period);
 }
 
-static double share_of(uint64_t part, uint64_t whole)
-{
-	return whole ? (double)part / (double)whole : 0;
-}
-
 /* A share that is not nothing never reads as 0. */
 static void share_format(double share, const char *what, struct buffer *out)
 {

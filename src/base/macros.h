@@ -45,6 +45,12 @@ static inline uint64_t align_up(uint64_t value, uint64_t alignment)
 	return (value + alignment - 1) & ~(alignment - 1);
 }
 
+/* From 0 to 1, and 0 if there is nothing to share. */
+static inline double share_of(uint64_t part, uint64_t whole)
+{
+	return whole ? (double)part / (double)whole : 0;
+}
+
 /* Loads from addresses of any alignment, in this machine's byte order. */
 #define DEFINE_LOAD(bits)                                                                          \
 	static inline uint##bits##_t load_u##bits(const void *from)                                \

@@ -86,6 +86,11 @@ static struct error *option_store(struct match match, char *settings, const char
 		break;
 	case OPTION_CALL:
 		return match.option->parse(field, value);
+	case OPTION_IGNORED:
+		return match.option->number ? number_parse(value, match.option->number, &number) :
+					      NULL;
+	case OPTION_ALWAYS:
+		break;
 	}
 	return NULL;
 }
@@ -165,7 +170,7 @@ static bool name_matches(struct match *match, struct text typed, bool partly)
 {
 	struct text name = text_of(match->option->name);
 
-	if (match->option->type <= OPTION_COUNT) {
+	if (match->option->type <= OPTION_IGNORED && !match->option->value) {
 		bool typed_no = text_starts(typed, "no-"), named_no = text_starts(name, "no-");
 
 		match->negated = typed_no != named_no;

@@ -13,6 +13,7 @@ enum option_type {
 	OPTION_SWITCH = 1, /* bool */
 	OPTION_CHOICE, /* enum choice: a switch that remembers whether it was given */
 	OPTION_COUNT, /* unsigned: how often it was given */
+	OPTION_IGNORED, /* no field: it changes nothing. A `number` limits its value */
 	OPTION_STRING, /* const char * */
 	OPTION_UNSIGNED, /* unsigned */
 	OPTION_U64, /* uint64_t */
@@ -21,6 +22,7 @@ enum option_type {
 	OPTION_LIST, /* option_list: every value that was given */
 	OPTION_DOUBLE, /* double, not negative */
 	OPTION_CALL, /* `parse` */
+	OPTION_ALWAYS, /* no field: it asks for what is always done, so its "--no-" is refused */
 };
 
 typedef VECTOR(const char *) option_list;
@@ -59,6 +61,7 @@ _Static_assert(offsetof(struct option, help) == 3 * sizeof(char *), "add new fie
 #define OPTION_AS(kind, settings, field) .type = (kind), .offset = offsetof(settings, field)
 #define OPTION_UP_TO(limit, settings, field)                                                       \
 	OPTION_AS(OPTION_POSITIVE, settings, field), .number = (limit)
+#define OPTION_IGNORED_NUMBER .type = OPTION_IGNORED, .number = UINT64_MAX
 #define OPTION_PARSER(function) .type = OPTION_CALL, .parse = (function)
 #define OPTION_FIELD_PARSER(function, settings, field)                                             \
 	OPTION_AS(OPTION_CALL, settings, field), .parse = (function)

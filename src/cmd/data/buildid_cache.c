@@ -8,7 +8,7 @@
 struct settings {
 	const char *add, *update, *remove, *purge, *missing, *servers;
 	unsigned target_pid;
-	bool list, purge_all, force, verbose;
+	bool list, purge_all, verbose;
 } DESIGNATED;
 
 #define FIELD(name) OPTION_FIELD(struct settings, name)
@@ -32,7 +32,7 @@ static const struct option options[] = {
 	  "Download the binaries of a recording that are gone, from here or from DEBUGINFOD_URLS.",
 	  FIELD(servers), .implied = "" },
 	{ 'f', "force", NULL, "Accepted as in perf; perch reads a recording whoever owns it.",
-	  FIELD(force) },
+	  .type = OPTION_IGNORED },
 	{ 'v', "verbose", NULL, "Say what is added and removed.", FIELD(verbose) },
 	{ 0 },
 };

@@ -332,7 +332,7 @@ static const struct option options[] = {
 	{ 0, "kallsyms", "FILE", "Name the kernel by this list.",
 	  OPTION_FIELD(struct settings, input.kallsyms) },
 	{ 0, "unwind-style", "STYLE", "No effect: perch has its own unwinder.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_IGNORED },
 	{ 'j', "jit", NULL,
 	  "Write each sampled function of a jitdump as an ELF file, so that perf can name it.",
 	  OPTION_FIELD(struct settings, maps_jit) },

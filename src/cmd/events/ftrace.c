@@ -15,7 +15,6 @@ struct settings {
 	const char *pattern, *sort;
 	unsigned delay; /* in milliseconds */
 	bool sums_calls; /* and does not print them */
-	bool always; /* takes the flags that change nothing */
 } DESIGNATED;
 
 /* Any other colon would start one of ftrace's commands, such as "traceoff". */
@@ -124,7 +123,7 @@ static const struct option target_options[] = {
 	  FIELD_OF(ftrace.inherits) },
 	{ 'm', "buffer-size", "SIZE", "Give each CPU a buffer of this size, such as 16M.",
 	  OPTION_PARSER(buffer_size_parse) },
-	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 
@@ -169,7 +168,7 @@ static const struct option latency_options[] = {
 	  FIELD_OF(histogram.greatest) },
 	{ 0, "hide-empty", NULL, "Leave out empty buckets.", FIELD_OF(histogram.hides_empty) },
 	{ 'b', "use-bpf", NULL, "Accepted, as by perf. perch needs no BPF for it.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 

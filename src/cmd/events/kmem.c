@@ -46,7 +46,6 @@ struct settings {
 	struct kmem_style style;
 	/* A bit for the latest of --slab and --page, and of --caller and --alloc; or 0. */
 	unsigned allocators, groupings;
-	bool is_verbose;
 } DESIGNATED;
 
 #define DEFINE_CHOOSER(name, wanted, latest, which)                                                \
@@ -113,7 +112,7 @@ static const struct option stat_options[] = {
 	{ 0, "time", "RANGES", "Only these times, as in report.", FIELD_OF(input.times) },
 	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
 	{ 0, "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
-	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(is_verbose) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 

@@ -12,7 +12,6 @@
 struct sides {
 	bool has_host;
 	enum choice has_guests;
-	bool always; /* takes the flags that change nothing */
 } DESIGNATED;
 
 static const struct option side_options[] = {
@@ -170,8 +169,8 @@ static const struct option exits_options[] = {
 	  "Sort by sample (the default), percent_sample, time, percent_time, max_t, min_t or "
 	  "mean_t.",
 	  FIELD_OF(key) },
-	{ 0, "stdio", NULL, "Print the table, as perch always does.", FIELD_OF(sides.always) },
-	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(sides.always) },
+	{ 0, "stdio", NULL, "Print the table, as perch always does.", .type = OPTION_IGNORED },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 

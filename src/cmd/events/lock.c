@@ -42,8 +42,7 @@ struct settings {
 	struct inspect_settings inspect;
 	bool is_live, by_thread, by_address, by_cgroup, by_name;
 	bool lists_threads, lists_instances; /* of `lock info` */
-	bool always; /* takes the flags that change nothing */
-	uint64_t stack_depth, map_size;
+	uint64_t stack_depth;
 } DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
@@ -86,14 +85,14 @@ static const struct option report_options[] = {
 	{ 'c', "combine-locks", NULL, "Sum up the locks that have the same name.",
 	  FIELD_OF(by_name) },
 	{ 'E', "entries", "N", "Show only the first N rows.", FIELD_OF(style.entries) },
-	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 
 static const struct option info_options[] = {
 	{ 't', "threads", NULL, "List only the threads.", FIELD_OF(lists_threads) },
 	{ 'm', "map", NULL, "List only the locks.", FIELD_OF(lists_instances) },
-	{ 'v', "verbose", NULL, "Accepted, as by perf.", FIELD_OF(always) },
+	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 
@@ -116,7 +115,7 @@ static const struct option live_options[] = {
 	{ 'p', "pid", "LIST", "Measure these processes.", FIELD_OF(target.pids) },
 	{ 0, "tid", "LIST", "Measure these threads.", FIELD_OF(target.tids) },
 	{ 'M', "map-nr-entries", "N", "Accepted, as by perf. perch's tables grow as needed.",
-	  FIELD_OF(map_size) },
+	  OPTION_IGNORED_NUMBER },
 	{ 0 },
 };
 

@@ -55,7 +55,7 @@ static const struct option target_options[] = {
 	  FIELD_OF(hidden_ids) },
 	{ 'D', "delay", "MS", "Start tracing this much later.", FIELD_OF(delay) },
 	{ 0, "proc-map-timeout", "MS",
-	  "No effect: perch always reads all the mappings of a process.", FIELD_OF(tuning) },
+	  "No effect: perch always reads all the mappings of a process.", OPTION_IGNORED_NUMBER },
 	{ 'i', "input", "FILE", "Read a recording, such as one of 'trace record'.",
 	  FIELD_OF(input.path) },
 	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
@@ -99,7 +99,7 @@ static const struct option summary_options[] = {
 	{ 0, "sched", NULL, "Also show for how long each thread was on a CPU.",
 	  FIELD_OF(view.summary.has_run_times) },
 	{ 0, "bpf-summary", NULL, "No effect: perf counts the calls in the kernel with this.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 
@@ -136,7 +136,7 @@ static const struct option output_options[] = {
 	{ 0, "print-sample", NULL, "Add a line for the sample of each entry and each return.",
 	  FIELD_OF(view.shows_samples) },
 	{ 0, "sort-events", NULL, "Put events in time order, as perch always does.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 'v', "verbose", NULL,
 	  "Show the events that are opened, and the filters that the kernel gets.",
 	  OPTION_AS(OPTION_COUNT, struct trace_settings, verbosity) },

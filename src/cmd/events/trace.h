@@ -15,9 +15,8 @@ struct trace_settings {
 	struct trace_options view;
 	const char *output, *faults, *hidden_ids;
 	enum choice calls;
-	bool no_inherit, no_bpf, only_summary, with_summary, errno_summary, always;
+	bool no_inherit, no_bpf, only_summary, with_summary, errno_summary;
 	unsigned verbosity, delay; /* in milliseconds */
-	unsigned tuning; /* takes the numbers that only tune perf */
 
 	struct atomic_file file; /* zeroed for standard error */
 	struct arena arena;

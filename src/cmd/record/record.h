@@ -20,9 +20,6 @@ struct record_settings {
 	/* For a command that records on its way to something else. */
 	bool is_scratch; /* the file is not worth a mention */
 	bool left_children_out; /* set by the run: -p did, which may be why it has no samples */
-
-	bool always; /* takes the flags that ask for what perch does anyway */
-	unsigned tuning; /* takes the numbers that only tune perf's own recorder */
 } DESIGNATED;
 
 /* `context` is a struct record_settings. */

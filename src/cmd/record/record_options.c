@@ -232,11 +232,11 @@ const struct option record_task_options[] = {
 	{ 0, "namespaces", NULL, "Record the namespaces of each task. Needs root.",
 	  FIELD_OF(capture.namespaces) },
 	{ 0, "no-bpf-event", NULL, "Do not describe BPF programs, as perch never does.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0, "num-thread-synthesize", "N",
-	  "No effect: one thread describes the tasks that run already.", FIELD_OF(tuning) },
+	  "No effect: one thread describes the tasks that run already.", OPTION_IGNORED_NUMBER },
 	{ 0, "proc-map-timeout", "MS",
-	  "No effect: perch always reads all the mappings of a process.", FIELD_OF(tuning) },
+	  "No effect: perch always reads all the mappings of a process.", OPTION_IGNORED_NUMBER },
 	{ 0 },
 };
 
@@ -275,7 +275,7 @@ static const struct option count_options[] = {
 };
 
 static const struct option tuning_options[] = {
-	{ 0, "aio", "N", "perf writes in the background with this.", FIELD_OF(tuning),
+	{ 0, "aio", "N", "perf writes in the background with this.", OPTION_IGNORED_NUMBER,
 	  .implied = "1" },
 	{ 0, "threads", "LAYOUT",
 	  "perf writes a folder from several threads with this. perch writes one file.",
@@ -287,7 +287,7 @@ static const struct option tuning_options[] = {
 	{ 0, "tail-synthesize", NULL,
 	  "perf describes the tasks at the end with this. perch keeps all their records, even with "
 	  "--overwrite.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 
@@ -377,10 +377,10 @@ static const struct option output_options[] = {
 	{ 0, "buildid-mmap", NULL, "Put build-ids in the records of mappings. The default.",
 	  OPTION_AS(OPTION_CHOICE, struct record_settings, mapping_build_ids) },
 	{ 0, "buildid-all", NULL, "List the build-id of all that is mapped, as perch always does.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0, "timestamp-boundary", NULL,
 	  "Put the times of the first and last sample in the header, as perch always does.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 'v', "verbose", NULL, "Say what keeps the CPU from batching each event's samples.",
 	  OPTION_AS(OPTION_COUNT, struct record_settings, verbosity) },
 	{ 'q', "quiet", NULL, "Print nothing but errors.", FIELD_OF(quiet) },

@@ -370,11 +370,11 @@ static const struct option output_options[] = {
 
 static const struct option perf_options[] = {
 	{ 0, "affinity", NULL, "perf moves to each CPU to read it. perch never does.",
-	  FIELD_OF(moves_between_cpus) },
+	  .type = OPTION_IGNORED },
 	{ 0, "bpf-counters", NULL, "perf shares counters through BPF. perch opens its own.",
-	  FIELD_OF(shares_counters) },
+	  .type = OPTION_IGNORED },
 	{ 0, "bpf-attr-map", "PATH", "Where perf keeps the counters that it shares.",
-	  FIELD_OF(shared_map) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 

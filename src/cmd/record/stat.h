@@ -19,9 +19,6 @@ struct stat_settings {
 	bool is_topdown, is_null, only_user, only_kernel, no_inherit, groups_all;
 	bool wants_transactions, wants_smi_cost;
 	bool skips_groups, skips_sharing, skips_thresholds;
-	/* These choose among perf's ways to read the same counts. */
-	bool moves_between_cpus, shares_counters;
-	const char *shared_map;
 
 	unsigned repeats, interval, interval_count, timeout; /* times are in milliseconds */
 	uint64_t delay; /* in nanoseconds, or DELAY_FOREVER */

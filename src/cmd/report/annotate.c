@@ -21,7 +21,6 @@ struct settings {
 	bool is_plain, is_sparse, wants_terminal, shows_samples, shows_period, skips_missing,
 		is_quiet;
 	bool is_browsed, groups_events;
-	bool is_default; /* for the flags that ask for what is always done */
 } DESIGNATED;
 
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
@@ -56,7 +55,7 @@ static const struct option options[] = {
 	  "gives each kind a column.",
 	  OPTION_AS(OPTION_CHOICE, struct settings, merges_cores) },
 	{ 0, "skip-empty", NULL, "Leave out events without samples, as is always done.",
-	  FIELD_OF(is_default) },
+	  .type = OPTION_ALWAYS },
 	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
 	  FIELD_OF(inspect.dump) },
 	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },

@@ -10,7 +10,7 @@ struct settings {
 	struct input_settings input;
 	struct c2c c2c;
 	struct c2c_style style;
-	bool doubles_lines, always;
+	bool doubles_lines;
 } DESIGNATED;
 
 static struct error *display_parse(void *settings, const char *value)
@@ -63,10 +63,11 @@ static const struct option options[] = {
 	  FIELD_OF(c2c.options.keeps_all) },
 	{ 0, "stats", NULL, "Show only the totals.", FIELD_OF(style.only_totals) },
 	{ 0, "no-source", NULL, "Leave source lines out.", FIELD_OF(style.hides_source) },
-	{ 0, "stdio", NULL, "Print text, as perch always does.", FIELD_OF(always) },
-	{ 0, "full-symbols", NULL, "Show whole names, as perch always does.", FIELD_OF(always) },
+	{ 0, "stdio", NULL, "Print text, as perch always does.", .type = OPTION_IGNORED },
+	{ 0, "full-symbols", NULL, "Show whole names, as perch always does.",
+	  .type = OPTION_IGNORED },
 	{ 'v', "verbose", NULL, "Give the cause of each problem, as perch always does.",
-	  FIELD_OF(always) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 

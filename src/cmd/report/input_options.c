@@ -88,28 +88,21 @@ const struct option guest_file_options[] = {
 	{ 0 },
 };
 
-struct error *option_accept(void *settings, const char *value)
-{
-	(void)settings;
-	(void)value;
-	return NULL;
-}
-
 const struct option input_helper_options[] = {
 	{ 0, "ignore-vmlinux", NULL, "Do not look for the kernel's image.",
 	  FIELD_OF(ignores_vmlinux) },
 	{ 'm', "modules", NULL, "Name the code of the kernel's modules, as is always done.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_ALWAYS },
 	{ 0, "demangle-kernel", NULL, "Demangle the kernel's symbols, as is always done.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_ALWAYS },
 	{ 0, "objdump", "PATH", "Not run: perch has its own disassembler.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_IGNORED },
 	{ 0, "addr2line", "PATH", "Not run: perch reads the debug information itself.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_IGNORED },
 	{ 0, "addr2line-style", "STYLE", "No effect, for the same reason.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_IGNORED },
 	{ 0, "unwind-style", "STYLE", "No effect: perch has its own unwinder.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_IGNORED },
 	{ 0 },
 };
 

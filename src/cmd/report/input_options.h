@@ -19,8 +19,6 @@ extern const struct option input_switch_options[];
 extern const struct option guest_file_options[];
 /* perf's choices among its helper programs and ways, which perch does without. */
 extern const struct option input_helper_options[];
-/* For a flag that asks for what is always done. Its opposite is refused. */
-MUST_USE struct error *option_accept(void *settings, const char *value);
 /* Those of them that top has, without the letters that mean something else there. */
 extern const struct option input_live_options[];
 

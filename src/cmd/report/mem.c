@@ -71,7 +71,7 @@ static const struct option mem_options[] = {
 	SHARED_OPTIONS(0, 'U', 'K'),
 	{ 't', "type", "TYPE", "load, store, or both (the default).", OPTION_PARSER(type_parse) },
 	{ 'p', "phys-data", NULL, "Record physical data addresses.", FIELD_OF(wants_physical) },
-	{ 'f', "force", NULL, "Accepted, as by perf.", FIELD_OF(record.always) },
+	{ 'f', "force", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };
 

@@ -116,7 +116,7 @@ const struct option report_analysis_options[] = {
 	  .takes_next_word = true },
 	{ 0, "show-ref-call-graph", NULL,
 	  "Show the call graphs of the events that have stacks, as is always done.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_ALWAYS },
 	{ 0 },
 };
 
@@ -134,7 +134,7 @@ const struct option report_task_options[] = {
 	  FIELD_OF(inspect.keeps_empty) },
 	{ 0, "disable-order", NULL,
 	  "With -D, leave the records in the file's order, as is always done.",
-	  OPTION_PARSER(option_accept) },
+	  .type = OPTION_ALWAYS },
 	{ 0 },
 };
 

@@ -56,7 +56,7 @@ static const struct option options[] = {
 	{ 'E', "entries", "N", "Show this many rows, or with 0 all. The default for text is 20.",
 	  OPTION_FIELD(struct settings, rows) },
 	{ 0, "overwrite", NULL, "No effect: a thread of its own keeps the rings from filling up.",
-	  OPTION_FIELD(struct settings, record.always) },
+	  .type = OPTION_IGNORED },
 	{ 'f', "count-filter", "N", "Leave out the rows that have fewer samples.",
 	  OPTION_FIELD(struct settings, report.report.least_samples) },
 	{ 'K', "hide_kernel_symbols", NULL, "Leave out the samples that fall in the kernel.",

@@ -18,7 +18,6 @@
 struct settings {
 	const char *skipped, *workload;
 	bool is_verbose;
-	bool is_sequential, is_parallel, stays_in_process; /* these change no result */
 } DESIGNATED;
 
 /* These wait until the folder is gone. */
@@ -241,11 +240,11 @@ static const struct option options[] = {
 	{ 'v', "verbose", NULL, "Show each command that a check runs, and its messages.",
 	  OPTION_FIELD(struct settings, is_verbose) },
 	{ 'S', "sequential", NULL, "Run one check after another, as perch always does.",
-	  OPTION_FIELD(struct settings, is_sequential) },
+	  .type = OPTION_IGNORED },
 	{ 'p', "parallel", NULL, "Accepted as in perf; perch's checks would disturb each other.",
-	  OPTION_FIELD(struct settings, is_parallel) },
+	  .type = OPTION_IGNORED },
 	{ 'F', "dont-fork", NULL, "Run the checks from one process, as perch always does.",
-	  OPTION_FIELD(struct settings, stays_in_process) },
+	  .type = OPTION_IGNORED },
 	{ 'w', "workload", "NAME",
 	  "Only run a workload, with the operand as its amount: faults PAGES, split MS, nap MS or "
 	  "loop ROUNDS.",

@@ -53,11 +53,6 @@ static int row_compare(const void *a, const void *b, void *key)
 		       strcmp(left->name, right->name);
 }
 
-static double percent_of(uint64_t part, uint64_t whole)
-{
-	return whole ? (double)part / (double)whole * 100 : 0;
-}
-
 void kvm_exits_format(struct kvm_exits *exits, const char *key, const char *pids,
 		      struct buffer *out)
 {
@@ -82,15 +77,16 @@ void kvm_exits_format(struct kvm_exits *exits, const char *key, const char *pids
 		subjects[exits->subject].heading);
 	vector_each(row, &exits->rows)
 		if (row->times.count)
-			buffer_format(
-				out,
-				"%40s %10lu %8.2f%% %8.2f%% %9.2fus %9.2fus %9.2fus ( "
-				"+-%7.2f%% )\n",
-				row->name, row->times.count, percent_of(row->times.count, count),
-				percent_of(row->times.total, total),
-				(double)row->times.shortest / 1e3, (double)row->times.longest / 1e3,
-				(double)row->times.total / (double)row->times.count / 1e3,
-				running_stats_percent(&row->spread));
+			buffer_format(out,
+				      "%40s %10lu %8.2f%% %8.2f%% %9.2fus %9.2fus %9.2fus ( "
+				      "+-%7.2f%% )\n",
+				      row->name, row->times.count,
+				      100 * share_of(row->times.count, count),
+				      100 * share_of(row->times.total, total),
+				      (double)row->times.shortest / 1e3,
+				      (double)row->times.longest / 1e3,
+				      (double)row->times.total / (double)row->times.count / 1e3,
+				      running_stats_percent(&row->spread));
 	buffer_format(out, "\nTotal Samples:%lu, Total events handled time:%.2fus.\n\n", count,
 		      (double)total / 1e3);
 }

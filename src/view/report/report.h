@@ -78,7 +78,7 @@ struct figure {
 
 static inline double figure_ratio(struct figure figure)
 {
-	return figure.whole ? (double)figure.part / (double)figure.whole : 0;
+	return share_of(figure.part, figure.whole);
 }
 
 /* `row` is that of the member. */
