@@ -3,6 +3,9 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
+#include "base/os/file.h"
+#include "capture/dummy.h"
+
 /* perf's rate, and one that sees a task of a tenth of a millisecond. Primes, to stay out of step.
  */
 #define FREQUENCY_HIGH 4001
@@ -27,6 +30,10 @@
 #define DEMAND_LEAST (40 * NS_PER_MS)
 /* So few unfinished periods hide too little time to raise the rate for. */
 #define UNFINISHED_FEW 4
+/* A parent gets a guard if it had under so many periods while so many short children ended. */
+#define GUARD_PERIODS 32
+#define GUARD_CHILDREN 16
+#define GUARD_LIMIT 64 /* each takes a descriptor */
 
 /* A level that keeps losing over a tenth of its samples is given up for a while. */
 #define STRAIN_OF_LOSS 10
@@ -40,6 +47,9 @@ struct rate_task {
 	uint64_t sampled;
 	uint64_t rings; /* a bit for each that it has had a sample in */
 	uint64_t advance; /* what a first sample's period was given, and the last one's owes */
+	uint32_t parent, short_children;
+	uint64_t sampled_before; /* those children */
+	int guard;
 	/* Of its latest sample. */
 	uint64_t time, drain;
 	size_t period_offset;
@@ -165,6 +175,13 @@ struct error *rate_open(struct rate *rate, struct counters *live, struct event_l
 	return NULL;
 }
 
+static void task_free(struct rate *rate, struct rate_task *task)
+{
+	rate->guard_count -= task->guard >= 0;
+	file_close(&task->guard);
+	free(task);
+}
+
 void rate_close(struct rate *rate)
 {
 	for (size_t i = 0; i < rate->count; i++) {
@@ -172,7 +189,7 @@ void rate_close(struct rate *rate)
 		vector_free(&rate->levels[i].list.events);
 	}
 	vector_each(entry, &rate->tasks.entries)
-		free(entry->pointer);
+		task_free(rate, entry->pointer);
 	map_free(&rate->tasks);
 	vector_free(&rate->exits);
 	*rate = (struct rate){ 0 };
@@ -181,9 +198,13 @@ void rate_close(struct rate *rate)
 static struct rate_task *task_get(struct rate *rate, uint32_t tid)
 {
 	struct map_entry *entry = map_insert(&rate->tasks, tid);
+	struct rate_task *task = entry->pointer;
 
-	entry->pointer = entry->pointer ?: NEW(struct rate_task);
-	return entry->pointer;
+	if (!task) {
+		entry->pointer = task = NEW(struct rate_task);
+		task->guard = -1;
+	}
+	return task;
 }
 
 /*
@@ -264,11 +285,38 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
 		vector_push(&rate->exits, ((struct rate_exit){ task->tid, task->time }));
 		return;
 	}
-	task_get(rate, task->tid)->start = task->time;
+	struct rate_task *child = task_get(rate, task->tid);
+
+	child->start = task->time;
+	child->parent = task->parent_tid;
+	/* The parent may never have been sampled. */
+	task_get(rate, child->parent);
 	rate->unfinished++;
 	/* Its end may come too late to tell, so it counts now for what any task loses. */
 	for (size_t i = 1; i < rate->count; i++)
 		level_demand(rate, i, DEMAND_SHORT * rate->levels[i - 1].period / 2);
+}
+
+/*
+ * When a parent and its child follow each other on a CPU, the kernel swaps their events. The child
+ * then ends with the parent's unfinished period, and the parent starts a whole new one. A loop that
+ * runs for less than a period between one child and the next would never be sampled. A guard, which
+ * is an event that is not inherited, keeps the two apart. It makes their switches slower, so only
+ * such a parent gets one.
+ */
+static void parent_guard(struct rate *rate, uint32_t tid)
+{
+	struct map_entry *entry = map_find(&rate->tasks, tid);
+	struct rate_task *parent = entry ? entry->pointer : NULL;
+
+	if (!parent || parent->guard >= 0 || ++parent->short_children < GUARD_CHILDREN)
+		return;
+	if (parent->sampled - parent->sampled_before < GUARD_PERIODS * rate_period(rate) &&
+	    rate->guard_count < GUARD_LIMIT)
+		parent->guard = dummy_open(dummy_attr, (pid_t)tid, -1);
+	rate->guard_count += parent->guard >= 0;
+	parent->short_children = 0;
+	parent->sampled_before = parent->sampled;
 }
 
 /*
@@ -297,9 +345,11 @@ static int64_t task_end(struct rate *rate, const struct rate_exit *exit, struct 
 		if (periods < SHORT_PERIODS)
 			level_demand(rate, i, ran * (periods ? DEMAND_SHORT : DEMAND_UNSEEN));
 	}
+	if (task->start && ran < SHORT_PERIODS * rate->levels[rate->usual].period)
+		parent_guard(rate, task->parent);
 	rate->unfinished -= MAX_OF(__builtin_popcountll(task->rings), 1);
 	map_remove(&rate->tasks, exit->tid);
-	free(task);
+	task_free(rate, task);
 	return added;
 }
 

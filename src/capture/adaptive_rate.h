@@ -42,6 +42,7 @@ struct rate {
 		uint64_t time;
 	}) exits; /* of this drain */
 	uint64_t drain; /* counts them */
+	size_t guard_count;
 	uint64_t sampled; /* CPU time, in all */
 	int64_t unfinished; /* periods: one for each living task, and for each other CPU it was seen
 			       on */

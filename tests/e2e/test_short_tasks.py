@@ -47,10 +47,14 @@ def times(samples):
     return sums
 
 
-def check_shares(found, result):
+def lost_share(result):
     """A loaded machine may lose samples, which then have to be declared."""
+    return max(map(float, re.findall(r"([\d.]+)% lost", result.stderr)), default=0) / 100
+
+
+def check_shares(found, result):
     request, accepting = map(int, result.stdout.split()[-2:])
-    lost = max(map(float, re.findall(r"([\d.]+)% lost", result.stderr)), default=0) / 100
+    lost = lost_share(result)
     assert 0.9 - lost < found["request"] / request < 1.1
     assert 100 * found["request"] / (found["request"] + found["accepting"]) == pytest.approx(
         100 * request / (request + accepting), abs=5 + 100 * lost)
@@ -98,6 +102,43 @@ def test_on_one_cpu(perch, requests):
     result = perch("record", "-N", "-g", "taskset", "-c", min(os.sched_getaffinity(0)), requests,
                    400, 900, 300)
     check_shares(times(perch.samples("perf.data")), result)
+
+
+@needs_root
+@pytest.mark.accuracy
+@twice_more
+def test_a_loop_that_only_starts_threads_is_not_missed(perch, build):
+    """It runs for less than a period at a time, and on one CPU each child would take its timer."""
+    source = """
+    #include <pthread.h>
+    #include <stdio.h>
+    #include <time.h>
+    static long now(clockid_t clock) {
+        struct timespec time;
+        clock_gettime(clock, &time);
+        return time.tv_sec * 1000000000 + time.tv_nsec;
+    }
+    static void *serve(void *none) {
+        while (now(CLOCK_THREAD_CPUTIME_ID) < 400000) continue;
+        return none;
+    }
+    int main(void) {
+        for (int i = 0; i < 1000; i++) {
+            pthread_t thread;
+            pthread_create(&thread, NULL, serve, NULL);
+            pthread_join(thread, NULL);
+        }
+        printf("%ld %ld", now(CLOCK_THREAD_CPUTIME_ID), now(CLOCK_PROCESS_CPUTIME_ID));
+    }
+    """
+    result = perch("record", "-N", "-g", "taskset", "-c", min(os.sched_getaffinity(0)), "sh", "-c",
+                   f"{build(source, '-pthread')}; true")
+    loop, process = map(int, result.stdout.split())
+    found = Counter()
+    for sample in perch.samples("perf.data", "-F", "+pid"):
+        found[sample.pid == sample.tid] += sample.period
+    assert found[True] > (0.85 - lost_share(result)) * loop
+    assert 100 * found[True] / found.total() == pytest.approx(100 * loop / process, abs=5)
 
 
 @needs_root
