@@ -159,6 +159,16 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
 	}
 }
 
+void buffer_format_printable(struct buffer *buffer, const char *format, ...)
+{
+	AUTO_BUFFER struct buffer raw = { 0 };
+	bool ends_line = text_ends(text_of(format), "\n");
+
+	BUFFER_ADD_ARGUMENTS(&raw, format);
+	buffer_add_printable(buffer, (struct text){ raw.data, raw.length - ends_line });
+	buffer_fill(buffer, '\n', ends_line);
+}
+
 void buffer_add_sleb(struct buffer *out, uint64_t difference)
 {
 	int64_t value = (int64_t)difference;

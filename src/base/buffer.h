@@ -70,9 +70,12 @@ static inline void buffer_add_u64(struct buffer *buffer, uint64_t value)
 
 static inline void buffer_add_uleb(struct buffer *buffer, uint64_t value)
 {
+	char *at = buffer_room(buffer, 10);
+
 	for (; value >= 0x80; value >>= 7)
-		buffer_add_char(buffer, (char)(value | 0x80));
-	buffer_add_char(buffer, (char)value);
+		*at++ = (char)(value | 0x80);
+	*at++ = (char)value;
+	buffer->length = (size_t)(at - buffer->data);
 }
 
 /* `difference` is signed, and may have wrapped around. */
@@ -117,5 +120,7 @@ void buffer_pad(struct buffer *buffer, size_t start, int width);
  * characters, and bytes that are not UTF-8, become "\xNN".
  */
 void buffer_add_printable(struct buffer *buffer, struct text text);
+/* The same for all that a format gives, but for a new line that ends the format itself. */
+PRINTF(2) void buffer_format_printable(struct buffer *buffer, const char *format, ...);
 /* The length of the printable UTF-8 character of several bytes that starts `text`, or 0. */
 size_t wide_character_length(struct text text);

@@ -6,12 +6,12 @@
 #include "base/clock.h"
 #include "format/io/features.h"
 #include "view/attr_text.h"
+#include "view/record_text.h"
 
 /* One feature that is being shown. Every loop over a count from it also ends when it does. */
 struct showing {
 	const struct header *header;
 	struct cursor in;
-	const char *label;
 	struct buffer *out;
 };
 
@@ -20,26 +20,16 @@ static void string_show(struct showing *show)
 	buffer_add_printable(show->out, feature_text_decode(&show->in));
 }
 
-static void line_show(struct showing *show, const char *label)
-{
-	buffer_format(show->out, "# %s : ", label);
-	string_show(show);
-	buffer_add_char(show->out, '\n');
-}
-
-static void text_show(struct showing *show)
-{
-	line_show(show, show->label);
-}
-
-static void flag_show(struct showing *show)
-{
-	buffer_format(show->out, "# %s\n", show->label);
-}
-
 /* Counts down the 32-bit count that starts a list. */
 #define each_entry(left, in)                                                                       \
 	for (uint32_t left = cursor_u32(in); (left) && !(in)->overrun; (left)--)
+
+/* Adds a line, or the like, for each entry of a list. */
+static void entries_format(const char *template, struct cursor *in, struct buffer *out)
+{
+	each_entry(left, in)
+		template_format(template, in, out);
+}
 
 static void cpu_count_show(struct showing *show)
 {
@@ -48,18 +38,10 @@ static void cpu_count_show(struct showing *show)
 	buffer_format(show->out, "# nrcpus online : %u\n# nrcpus avail : %u\n", online, available);
 }
 
-static void memory_show(struct showing *show)
-{
-	buffer_format(show->out, "# total memory : %" PRIu64 " kB\n", cursor_u64(&show->in));
-}
-
 static void command_line_show(struct showing *show)
 {
 	buffer_add_string(show->out, "# cmdline : ");
-	each_entry(left, &show->in) {
-		string_show(show);
-		buffer_add_char(show->out, ' ');
-	}
+	entries_format("%t ", &show->in, show->out);
 	buffer_add_char(show->out, '\n');
 }
 
@@ -70,9 +52,7 @@ static void events_show(struct showing *show)
 	vector_each(slot, &show->header->events) {
 		const struct event *event = *slot;
 
-		buffer_add_string(out, "# event : name = ");
-		buffer_add_printable(out, text_of(event->name));
-		buffer_add_string(out, ", , ");
+		buffer_format_printable(out, "# event : name = %s, , ", event->name);
 		vector_each(id, &event->ids)
 			buffer_format(out, "%s%" PRIu64, id == event->ids.items ? "id = { " : ", ",
 				      *id);
@@ -80,12 +60,6 @@ static void events_show(struct showing *show)
 		attr_format(&event->attr, " = ", ", ", out);
 		buffer_add_char(out, '\n');
 	}
-}
-
-static void lines_show(struct showing *show, const char *label)
-{
-	each_entry(left, &show->in)
-		line_show(show, label);
 }
 
 /* Later versions of perf each added to the end: first the ids of each CPU, then dies. */
@@ -97,14 +71,12 @@ static void topology_show(struct showing *show)
 	struct cursor ids = { 0 }, dies = { 0 };
 	struct buffer *out = show->out;
 
-	lines_show(show, "sibling sockets");
-	show->out = &threads;
-	lines_show(show, "sibling threads");
-	show->out = out;
+	entries_format("# sibling sockets : %t\n", &show->in, out);
+	entries_format("# sibling threads : %t\n", &show->in, &threads);
 	if (show->in.left >= 8)
 		ids = cursor_part(&show->in, 8 * cpus);
 	if (ids.left && show->in.left >= 8) {
-		lines_show(show, "sibling dies   ");
+		entries_format("# sibling dies    : %t\n", &show->in, out);
 		dies = cursor_part(&show->in, 4 * cpus);
 	}
 	buffer_add_text(out, buffer_text(&threads));
@@ -122,14 +94,11 @@ static void nodes_show(struct showing *show)
 {
 	each_entry(left, &show->in) {
 		uint32_t node = cursor_u32(&show->in);
-		uint64_t total = cursor_u64(&show->in), unused = cursor_u64(&show->in);
 
-		buffer_format(show->out,
-			      "# node%u meminfo  : total = %" PRIu64 " kB, free = %" PRIu64
-			      " kB\n# node%u cpu list : ",
-			      node, total, unused, node);
-		string_show(show);
-		buffer_add_char(show->out, '\n');
+		buffer_format(show->out, "# node%u meminfo  : ", node);
+		template_format("total = %8u kB, free = %8u kB\n", &show->in, show->out);
+		buffer_format(show->out, "# node%u cpu list : ", node);
+		template_format("%t\n", &show->in, show->out);
 	}
 }
 
@@ -149,14 +118,11 @@ void group_format(const struct header *header, const struct event *leader, struc
 {
 	size_t count = event_group_size(header, leader);
 
-	if (count > 1) {
-		buffer_add_printable(out, text_of(leader->group_name ? leader->group_name : ""));
-		buffer_add_char(out, '{');
-	}
-	for (size_t i = 0; i < count; i++) {
-		buffer_add_string(out, i ? "," : "");
-		buffer_add_printable(out, text_of(header->events.items[leader->index + i]->name));
-	}
+	if (count > 1)
+		buffer_format_printable(out, "%s{", leader->group_name ?: "");
+	for (size_t i = 0; i < count; i++)
+		buffer_format_printable(out, "%s%s", i ? "," : "",
+					header->events.items[leader->index + i]->name);
 	buffer_add_string(out, count > 1 ? "}" : "");
 }
 
@@ -178,8 +144,8 @@ static void caches_show(struct showing *show)
 	buffer_add_string(out, "# CPU cache info:\n");
 	cursor_u32(&show->in); /* the version */
 	each_entry(left, &show->in) {
-		buffer_format(out, "#  L%u ", cursor_u32(&show->in));
-		cursor_bytes(&show->in, 12); /* line size, sets and ways */
+		/* Line size, sets and ways follow the level. */
+		template_format("#  L%4u %4_%4_%4_", &show->in, out);
 		for (int i = 0; i < 2; i++) { /* type and size */
 			size_t start = out->length;
 
@@ -187,8 +153,7 @@ static void caches_show(struct showing *show)
 			buffer_pad(out, start, i ? 8 : -15);
 			buffer_add_string(out, i ? " [" : " ");
 		}
-		string_show(show);
-		buffer_add_string(out, "]\n");
+		template_format("%t]\n", &show->in, out);
 	}
 }
 
@@ -256,11 +221,6 @@ static void clock_rate_show(struct showing *show)
 		      resolution ? 1000 / (double)resolution : 0);
 }
 
-static void folder_show(struct showing *show)
-{
-	buffer_format(show->out, "# directory data version : %" PRIu64 "\n", cursor_u64(&show->in));
-}
-
 /* Each has two sizes, a mask, the kernel's struct bpf_prog_info, and the arrays that it names. */
 static void programs_show(struct showing *show)
 {
@@ -298,38 +258,29 @@ static void compression_show(struct showing *show)
 		      type == 1 ? "Zstd" : "Unknown", (int)level, cursor_u32(&show->in));
 }
 
-static void capabilities_show(struct showing *show)
+static void capabilities_format(struct cursor *in, struct buffer *out)
 {
-	size_t start = show->out->length;
+	size_t start = out->length;
 
-	each_entry(left, &show->in) {
-		string_show(show);
-		buffer_add_char(show->out, '=');
-		string_show(show);
-		buffer_add_string(show->out, left > 1 ? ", " : "");
-	}
-	buffer_add_string(show->out, show->out->length > start ? "\n" : "not available\n");
+	each_entry(left, in)
+		template_format(left > 1 ? "%t=%t, " : "%t=%t", in, out);
+	buffer_add_string(out, out->length > start ? "\n" : "not available\n");
 }
 
 static void cpu_capabilities_show(struct showing *show)
 {
 	buffer_add_string(show->out, "# cpu pmu capabilities: ");
-	capabilities_show(show);
+	capabilities_format(&show->in, show->out);
 }
 
 static void pmu_capabilities_show(struct showing *show)
 {
-	struct buffer *out = show->out;
-
 	each_entry(left, &show->in) {
 		AUTO_BUFFER struct buffer capabilities = { 0 };
 
-		show->out = &capabilities;
-		capabilities_show(show);
-		show->out = out;
-		buffer_add_string(out, "# ");
-		string_show(show);
-		buffer_format(out, " pmu capabilities: %s", buffer_string(&capabilities));
+		capabilities_format(&show->in, &capabilities);
+		template_format("# %t pmu capabilities: ", &show->in, show->out);
+		buffer_add_text(show->out, buffer_text(&capabilities));
 	}
 }
 
@@ -357,90 +308,71 @@ static void clock_show(struct showing *show)
 		      time / NS_PER_SECOND, time % NS_PER_SECOND, name);
 }
 
-static void hybrid_show(struct showing *show)
-{
-	buffer_add_string(show->out, "# hybrid cpu system:\n");
-	each_entry(left, &show->in) {
-		buffer_add_string(show->out, "# ");
-		string_show(show);
-		buffer_add_string(show->out, " cpu list : ");
-		string_show(show);
-		buffer_add_char(show->out, '\n');
-	}
-}
-
-static void machine_show(struct showing *show)
-{
-	uint32_t machine = cursor_u32(&show->in), flags = cursor_u32(&show->in);
-
-	buffer_format(show->out, "# e_machine : %u\n#   e_flags : %u\n", machine, flags);
-}
-
-static void cache_line_show(struct showing *show)
-{
-	buffer_format(show->out, "# cacheline size: %u\n", cursor_u32(&show->in));
-}
-
 #define ROW(name, ...) [FEATURE_##name] = { #name, __VA_ARGS__ }
 
 static const struct feature_row {
 	const char *name;
 	void (*show)(struct showing *show);
-	const char *label;
+	const char *template, *entry_template; /* in place of `show`: the second for a list */
 	bool is_long;
 } rows[] = {
 	ROW(TRACING_DATA, NULL),
 	ROW(BUILD_ID, NULL),
-	ROW(HOSTNAME, text_show, "hostname"),
-	ROW(OSRELEASE, text_show, "os release"),
-	ROW(VERSION, text_show, "perf version"),
-	ROW(ARCH, text_show, "arch"),
+	ROW(HOSTNAME, .template = "# hostname : %t\n"),
+	ROW(OSRELEASE, .template = "# os release : %t\n"),
+	ROW(VERSION, .template = "# perf version : %t\n"),
+	ROW(ARCH, .template = "# arch : %t\n"),
 	ROW(NRCPUS, cpu_count_show),
-	ROW(CPUDESC, text_show, "cpudesc"),
-	ROW(CPUID, text_show, "cpuid"),
-	ROW(TOTAL_MEM, memory_show),
+	ROW(CPUDESC, .template = "# cpudesc : %t\n"),
+	ROW(CPUID, .template = "# cpuid : %t\n"),
+	ROW(TOTAL_MEM, .template = "# total memory : %8u kB\n"),
 	ROW(CMDLINE, command_line_show),
 	ROW(EVENT_DESC, events_show),
 	ROW(CPU_TOPOLOGY, topology_show, .is_long = true),
 	ROW(NUMA_TOPOLOGY, nodes_show, .is_long = true),
-	ROW(BRANCH_STACK, flag_show, "contains samples with branch stack"),
+	ROW(BRANCH_STACK, .template = "# contains samples with branch stack\n"),
 	ROW(PMU_MAPPINGS, pmus_show),
 	ROW(GROUP_DESC, groups_show),
-	ROW(AUXTRACE, flag_show, "contains AUX area data (e.g. instruction trace)"),
-	ROW(STAT, flag_show, "contains stat data"),
+	ROW(AUXTRACE, .template = "# contains AUX area data (e.g. instruction trace)\n"),
+	ROW(STAT, .template = "# contains stat data\n"),
 	ROW(CACHE, caches_show, .is_long = true),
 	ROW(SAMPLE_TIME, sample_times_show),
 	ROW(MEM_TOPOLOGY, memory_nodes_show, .is_long = true),
 	ROW(CLOCKID, clock_rate_show),
-	ROW(DIR_FORMAT, folder_show),
+	ROW(DIR_FORMAT, .template = "# directory data version : %8u\n"),
 	ROW(BPF_PROG_INFO, programs_show, .is_long = true),
 	ROW(BPF_BTF, types_show, .is_long = true),
 	ROW(COMPRESSED, compression_show),
 	ROW(CPU_PMU_CAPS, cpu_capabilities_show),
 	ROW(CLOCK_DATA, clock_show),
-	ROW(HYBRID_TOPOLOGY, hybrid_show, .is_long = true),
+	ROW(HYBRID_TOPOLOGY, .template = "# hybrid cpu system:\n",
+	    .entry_template = "# %t cpu list : %t\n", .is_long = true),
 	ROW(PMU_CAPS, pmu_capabilities_show),
 	ROW(CPU_DOMAIN_INFO, NULL),
-	ROW(E_MACHINE, machine_show),
-	ROW(CLN_SIZE, cache_line_show),
+	ROW(E_MACHINE, .template = "# e_machine : %4u\n#   e_flags : %4u\n"),
+	ROW(CLN_SIZE, .template = "# cacheline size: %4u\n"),
 };
 
 static void feature_format(const struct header *header, enum feature feature, bool full,
 			   struct buffer *out)
 {
 	const struct feature_row *row = &rows[feature];
-	struct showing show = { header, header_feature(header, feature), row->label, out };
+	struct showing show = { header, header_feature(header, feature), out };
 	size_t start = out->length;
 
 	/* The events are known even where the feature that names them is missing. */
 	if (feature == FEATURE_EVENT_DESC)
 		show.in.overrun = false;
-	if (show.in.overrun || !row->show)
+	if (show.in.overrun || !(row->show || row->template))
 		return;
 	if (row->is_long && !full)
 		buffer_format(out, "# %s info available, use -I to display\n", row->name);
-	else
+	else if (row->show)
 		row->show(&show);
+	else
+		template_format(row->template, &show.in, out);
+	if (row->entry_template && full)
+		entries_format(row->entry_template, &show.in, out);
 	if (!show.in.overrun)
 		return;
 	out->length = start;

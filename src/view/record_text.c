@@ -130,10 +130,6 @@ static void text_poke_format(const struct record *record, struct buffer *out)
 	poked_bytes_format("New", &in, after, out);
 }
 
-/*
- * In a template, "%" takes the record's next field: a size in bytes and then d (signed), u, x, X
- * (with "0x") or _ (not shown); or s for a string.
- */
 static const struct {
 	const char *template;
 	void (*format)(const struct record *record, struct buffer *out);
@@ -190,15 +186,17 @@ static void number_format(struct cursor *in, size_t size, char style, struct buf
 		buffer_format(out, style == 'x' ? "%" PRIx64 : "%#" PRIx64, value);
 }
 
-static void template_format(const char *template, struct cursor in, struct buffer *out)
+void template_format(const char *template, struct cursor *in, struct buffer *out)
 {
 	for (const char *at = template; *at; at++) {
 		if (*at != '%') {
 			buffer_add_char(out, *at);
 		} else if (*++at == 's') {
-			buffer_add_printable(out, cursor_text(&in));
+			buffer_add_printable(out, cursor_text(in));
+		} else if (*at == 't') {
+			buffer_add_printable(out, feature_text_decode(in));
 		} else {
-			number_format(&in, (size_t)(at[0] - '0'), at[1], out);
+			number_format(in, (size_t)(at[0] - '0'), at[1], out);
 			at++;
 		}
 	}
@@ -207,6 +205,7 @@ static void template_format(const char *template, struct cursor in, struct buffe
 void record_format_line(const struct record *record, struct buffer *out)
 {
 	const char *name = record_type_name(record->type);
+	struct cursor body = record_body(record);
 
 	buffer_format(out, "PERF_RECORD_%s", name ? name : "UNKNOWN");
 	if (record->type >= RECORD_TYPE_LIMIT || !name)
@@ -214,7 +213,7 @@ void record_format_line(const struct record *record, struct buffer *out)
 	else if (kinds[record->type].format)
 		kinds[record->type].format(record, out);
 	else if (kinds[record->type].template)
-		template_format(kinds[record->type].template, record_body(record), out);
+		template_format(kinds[record->type].template, &body, out);
 	buffer_add_char(out, '\n');
 }
 
@@ -339,9 +338,7 @@ static void sample_format(const struct event *event, const struct record *record
 	registers_format("intr", &sample->interrupt_registers, attr->sample_regs_intr, out);
 	single_fields_format(attr->sample_type, sample, out);
 	counters_format(attr, sample->read, out);
-	buffer_add_string(out, " ... event: ");
-	buffer_add_printable(out, text_of(event->name));
-	buffer_add_char(out, '\n');
+	buffer_format_printable(out, " ... event: %s\n", event->name);
 }
 
 void record_format_dump(const struct header *header, const struct record *record, uint64_t position,
