@@ -53,13 +53,8 @@ void hit_set_gather(struct hit_set *hit_set, const struct replay *replay)
 
 void hit_set_collect(struct hit_set *hit_set, const struct replay *replay)
 {
-	size_t kept = 0;
-
 	hit_set_gather(hit_set, replay);
-	vector_each(hits, &hit_set->modules)
-		if (hits->count)
-			hit_set->modules.items[kept++] = *hits;
-	hit_set->modules.count = kept;
+	vector_keep(hits, &hit_set->modules, hits->count);
 }
 
 void hit_set_free(struct hit_set *hit_set)

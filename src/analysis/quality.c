@@ -248,9 +248,7 @@ static void cause_format(const char *prefix, const char *what, const char *cause
 {
 	if (!cause)
 		return;
-	buffer_format(out, "%s  %s: ", prefix, what);
-	buffer_add_printable(out, text_of(cause));
-	buffer_add_char(out, '\n');
+	buffer_format_printable(out, "%s  %s: %s\n", prefix, what, cause);
 }
 
 static void throttles_format(const struct quality *quality, const char *prefix, struct buffer *out)

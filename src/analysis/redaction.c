@@ -41,8 +41,7 @@ bool redaction_open(struct redaction *redaction, const struct header *header)
 
 void redaction_free(struct redaction *redaction)
 {
-	if (redaction->signatures)
-		signatures_free(redaction->signatures);
+	signatures_free(redaction->signatures);
 	tracing_free(redaction->tracing);
 }
 

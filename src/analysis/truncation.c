@@ -67,16 +67,15 @@ static bool culprit_is_worse(const struct culprit *a, const struct culprit *b)
 /* Finds none unless most of the `count` stacks that have that end have one. */
 static void culprit_find(struct inquiry *inquiry, enum stack_end end, uint64_t count)
 {
-	CLEANUP(map_free) struct map modules = { 0 };
+	CLEANUP(map_free_pointers) struct map modules = { 0 };
 	struct culprit *worst = &inquiry->culprit;
 	uint64_t blamed = 0;
 
 	replay_each_worker(worker, inquiry->replay) {
 		vector_each(entry, &worker->culprits[end].entries) {
 			struct frame *frame = (void *)entry->key;
-			struct map_entry *known = map_insert(&modules, (uintptr_t)frame->module);
-			struct culprit *culprit = known->pointer =
-				known->pointer ?: NEW(struct culprit);
+			struct culprit *culprit = map_get_or_new(&modules, (uintptr_t)frame->module,
+								 sizeof(*culprit));
 
 			culprit->module = frame->module;
 			culprit->count += entry->number;
@@ -84,11 +83,9 @@ static void culprit_find(struct inquiry *inquiry, enum stack_end end, uint64_t c
 			blamed += entry->number;
 		}
 	}
-	vector_each(entry, &modules.entries) {
+	vector_each(entry, &modules.entries)
 		if (2 * blamed > count && culprit_is_worse(entry->pointer, worst))
 			*worst = *(struct culprit *)entry->pointer;
-		free(entry->pointer);
-	}
 	for (enum language each = 0; each < LANGUAGE_COUNT; each++)
 		if (worst->languages[each] > worst->languages[inquiry->language])
 			inquiry->language = each;
@@ -126,31 +123,25 @@ static char *generated_cause(const struct inquiry *inquiry)
 			"ask its runtime for them, or for a jitdump with unwind records");
 }
 
-static char *go_pointer_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy(
-		"Go changed stacks in or under code that has no frame pointer, such as assembly, "
-		"a small leaf function or any 32-bit code; Go's own profiler, runtime/pprof, can "
-		"see those callers");
-}
-
-static char *go_aarch64_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy(
+/* The causes that depend on nothing else. */
+static const char *const fixed_causes[STACK_END_COUNT] = {
+	[STACK_NO_REGISTER] = "they need registers of a waiting thread that only the kernel knows; "
+			      "record as root",
+	[STACK_CALLS_LIMIT] = "the CPU keeps only the latest calls; record with 'perch record -g'",
+	[STACK_GO_NO_CHAIN] =
+		"Go had changed stacks, and the kernel copies only the one in use; record "
+		"with 'perch record -g', which also follows frame pointers",
+	[STACK_GO_GROWING] = "Go hides a goroutine's frames while it grows its stack; Go's own "
+			     "profiler, runtime/pprof, can see them",
+	[STACK_GO_AARCH64] =
 		"Go had changed stacks; on aarch64 the kernel follows frame pointers only to "
 		"higher addresses, and Go before 1.25 does not keep them all; Go's own "
-		"profiler, runtime/pprof, can see those callers");
-}
-
-static char *go_chain_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy(
-		"Go had changed stacks, and the kernel copies only the one in use; record "
-		"with 'perch record -g', which also follows frame pointers");
-}
+		"profiler, runtime/pprof, can see those callers",
+	[STACK_GO_NO_POINTER] =
+		"Go changed stacks in or under code that has no frame pointer, such as assembly, "
+		"a small leaf function or any 32-bit code; Go's own profiler, runtime/pprof, can "
+		"see those callers",
+};
 
 static char *go_c_cause(const struct inquiry *inquiry)
 {
@@ -161,14 +152,6 @@ static char *go_c_cause(const struct inquiry *inquiry)
 		"none; build with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer', and "
 		"libraries with that flag",
 		module ? " in " : "", module ? module->name : "");
-}
-
-static char *go_growth_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy(
-		"Go hides a goroutine's frames while it grows its stack; Go's own profiler, "
-		"runtime/pprof, can see them");
 }
 
 static char *rule_cause(const struct inquiry *inquiry)
@@ -184,7 +167,7 @@ static char *rule_cause(const struct inquiry *inquiry)
 	if (!module_has_binary(module) && module_problem(module))
 		return string_copy(module_problem(module));
 	if (inquiry->language == LANGUAGE_GO)
-		return go_pointer_cause(inquiry);
+		return string_copy(fixed_causes[STACK_GO_NO_POINTER]);
 	if (!flag || frames_have(inquiry, has_tables))
 		return string_format(
 			"%s has code that its unwind tables miss or get wrong, such as "
@@ -242,13 +225,6 @@ static char *signal_cause(const struct inquiry *inquiry)
 				     "copies only the stack in use"));
 }
 
-static char *register_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy("they need registers of a waiting thread that only the kernel knows; "
-			   "record as root");
-}
-
 static char *record_cause(const struct inquiry *inquiry)
 {
 	struct module *module = inquiry->culprit.module;
@@ -279,20 +255,11 @@ static char *limit_cause(const struct inquiry *inquiry)
 			"");
 }
 
-static char *calls_cause(const struct inquiry *inquiry)
-{
-	(void)inquiry;
-	return string_copy("the CPU keeps only the latest calls; record with 'perch record -g'");
-}
-
 static char *(*const causes[STACK_END_COUNT])(const struct inquiry *) = {
-	[STACK_TOO_DEEP] = depth_cause,           [STACK_NOT_COPIED] = page_cause,
-	[STACK_LEFT_BY_SIGNAL] = signal_cause,    [STACK_NO_RULE] = rule_cause,
-	[STACK_NO_REGISTER] = register_cause,     [STACK_NO_RECORD] = record_cause,
-	[STACK_CHAIN_LIMIT] = limit_cause,        [STACK_CALLS_LIMIT] = calls_cause,
-	[STACK_GO_NO_CHAIN] = go_chain_cause,     [STACK_GO_C_CODE] = go_c_cause,
-	[STACK_GO_GROWING] = go_growth_cause,     [STACK_GO_AARCH64] = go_aarch64_cause,
-	[STACK_GO_NO_POINTER] = go_pointer_cause,
+	[STACK_TOO_DEEP] = depth_cause,        [STACK_NOT_COPIED] = page_cause,
+	[STACK_LEFT_BY_SIGNAL] = signal_cause, [STACK_NO_RULE] = rule_cause,
+	[STACK_NO_RECORD] = record_cause,      [STACK_CHAIN_LIMIT] = limit_cause,
+	[STACK_GO_C_CODE] = go_c_cause,
 };
 
 char *truncation_explain(const struct replay *replay, const struct header *header,
@@ -311,7 +278,7 @@ char *truncation_explain(const struct replay *replay, const struct header *heade
 	if (is_precise && !(worst == STACK_TOO_DEEP && copy_is_small(&inquiry)))
 		return string_copy(PRECISE_UNWINDING_CAUSE);
 	if (!causes[worst])
-		return NULL;
+		return fixed_causes[worst] ? string_copy(fixed_causes[worst]) : NULL;
 	culprit_find(&inquiry, worst, ends[worst]);
 	return causes[worst](&inquiry);
 }

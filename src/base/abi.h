@@ -82,6 +82,11 @@ static inline uint32_t event_attr_least_size(const struct event_attr *attr)
 	return (uint32_t)align_up(used, 8);
 }
 
+static inline bool attr_is_dummy(const struct event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY;
+}
+
 /* cpu-clock or task-clock, whose periods are nanoseconds. */
 static inline bool attr_is_clock(const struct event_attr *attr)
 {

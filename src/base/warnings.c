@@ -14,17 +14,13 @@ struct warnings {
 
 struct warnings *warnings_new(void)
 {
-	struct warnings *warnings = NEW(struct warnings);
-
-	pthread_mutex_init(&warnings->lock, NULL);
-	return warnings;
+	return NEW(struct warnings);
 }
 
 void warnings_free(struct warnings *warnings)
 {
 	if (!warnings)
 		return;
-	pthread_mutex_destroy(&warnings->lock);
 	strings_free(&warnings->seen);
 	vector_free(&warnings->waiting);
 	free(warnings);
@@ -52,20 +48,12 @@ bool warnings_absorb(struct warnings *warnings, struct error *error)
 	return true;
 }
 
-static int message_compare(const void *a, const void *b)
-{
-	return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 void warnings_drain(struct warnings *warnings, const char *prefix, struct buffer *out)
 {
 	AUTO_LOCK(&warnings->lock);
-	vector_sort(&warnings->waiting, message_compare);
-	vector_each(message, &warnings->waiting) {
-		buffer_add_string(out, prefix);
-		buffer_add_printable(out, text_of(*message));
-		buffer_add_char(out, '\n');
-	}
+	vector_sort_values(&warnings->waiting);
+	vector_each(message, &warnings->waiting)
+		buffer_format_printable(out, "%s%s\n", prefix, *message);
 	warnings->waiting.count = 0;
 	if (warnings->seen.texts.count > REMEMBERED_LIMIT)
 		strings_free(&warnings->seen);

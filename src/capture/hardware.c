@@ -133,8 +133,7 @@ struct error *hardware_configure(struct event_list *list, const struct sampling_
 
 	vector_each(spec, &list->events) {
 		/* These take no samples, and the kernel would refuse them a branch stack. */
-		if (event_trace_type(spec) || (spec->attr.type == PERF_TYPE_SOFTWARE &&
-					       spec->attr.config == PERF_COUNT_SW_DUMMY))
+		if (event_trace_type(spec) || attr_is_dummy(&spec->attr))
 			continue;
 		branches_configure(spec, options, &machine, warnings);
 		TRY(registers_configure(&spec->attr, options));

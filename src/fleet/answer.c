@@ -104,8 +104,7 @@ static bool events_take(struct answer *answer, struct cursor list, struct warnin
 		struct event *known = answer->header.events.items[index];
 
 		known->attr.sample_type |= event.attr.sample_type;
-		if (event.attr.type == PERF_TYPE_SOFTWARE &&
-		    event.attr.config == PERF_COUNT_SW_DUMMY)
+		if (attr_is_dummy(&event.attr))
 			continue;
 		if (known->attr.exclude_kernel != event.attr.exclude_kernel ||
 		    known->attr.exclude_user != event.attr.exclude_user)

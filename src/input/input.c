@@ -65,9 +65,8 @@ static struct error *filter_build(struct input *input)
 	struct filter *filter = &input->filter;
 
 	/* Without stacks nothing shows inlined functions, and no debug information is read. */
-	vector_each(event, &input->header->events)
-		input->credits_inlined |=
-			event_has_stacks(*event) && !settings->no_inline && !settings->is_as_perf;
+	input->credits_inlined =
+		header_has_stacks(input->header) && !settings->no_inline && !settings->is_as_perf;
 	filter->hides_host = settings->hides_host;
 	filter->hides_guests = settings->hides_guests;
 	filter->has_inlined = input->credits_inlined;
@@ -129,24 +128,6 @@ static struct stat status_of(const char *path, int standard)
 	return status;
 }
 
-static void modules_open(struct input *input)
-{
-	const struct input_settings *settings = input->settings;
-
-	input->modules = recorded_modules_new(input->header, input->path,
-					      (struct module_options){
-						      .symfs = settings->symfs,
-						      .kallsyms = settings->kallsyms,
-						      .vmlinux = settings->vmlinux,
-						      .guests = settings->guests,
-						      .force = settings->force,
-						      .keep_mangled = settings->keep_mangled,
-						      .ignores_vmlinux = settings->ignores_vmlinux,
-						      .has_helper = input->workers > 1,
-						      .warnings = input->warnings,
-					      });
-}
-
 static struct error *input_begin(struct input *input, const struct input_settings *settings,
 				 struct warnings *warnings)
 {
@@ -178,7 +159,18 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 				 "to read what is left",
 				 input->name);
 	input->header = reader_header(input->reader);
-	modules_open(input);
+	input->modules = recorded_modules_new(input->header, input->path,
+					      (struct module_options){
+						      .symfs = settings->symfs,
+						      .kallsyms = settings->kallsyms,
+						      .vmlinux = settings->vmlinux,
+						      .guests = settings->guests,
+						      .force = settings->force,
+						      .keep_mangled = settings->keep_mangled,
+						      .ignores_vmlinux = settings->ignores_vmlinux,
+						      .has_helper = input->workers > 1,
+						      .warnings = warnings,
+					      });
 	return filter_build(input);
 }
 
@@ -208,8 +200,7 @@ void input_close(struct input *input)
 	replay_free(input->replay);
 	itrace_free(input->itrace);
 	reader_close(input->trace_copy);
-	if (input->modules)
-		modules_free(input->modules);
+	modules_free(input->modules);
 	filter_free(&input->filter);
 	vector_free(&input->filters);
 	reader_close(input->reader);

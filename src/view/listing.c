@@ -42,14 +42,12 @@ static void heading_add(struct listing *listing, const char *topic)
 {
 	struct buffer *out = &listing->out;
 
-	if (listing->is_raw || !strcmp(topic ? topic : "", listing->topic ? listing->topic : ""))
+	if (listing->is_raw || !string_compare(topic, listing->topic))
 		return;
 	listing->topic = topic;
 	buffer_add_string(out, out->length ? "\n" : "");
-	if (topic) {
-		buffer_add_printable(out, text_of(topic));
-		buffer_add_string(out, ":\n");
-	}
+	if (topic)
+		buffer_format_printable(out, "%s:\n", topic);
 }
 
 /* A name, with a tag in a column of its own. */
@@ -57,24 +55,17 @@ static void entry_add(struct listing *listing, const char *name, const char *syn
 		      const char *tag)
 {
 	struct buffer *out = &listing->out;
-	AUTO_FREE char *names =
-		string_format("  %s%s%s", name, synonym ? " OR " : "", synonym ? synonym : "");
 	size_t start = out->length;
 
 	listing->count++;
 	if (listing->is_raw) {
-		buffer_add_printable(out, text_of(name));
-		buffer_add_char(out, ' ');
-		buffer_add_printable(out, text_of(synonym ?: ""));
-		buffer_add_string(out, synonym ? " " : "");
+		buffer_format_printable(out, "%s %s%s", name, synonym ?: "", synonym ? " " : "");
 		return;
 	}
-	buffer_add_printable(out, text_of(names));
+	buffer_format_printable(out, "  %s%s%s", name, synonym ? " OR " : "", synonym ?: "");
 	if (tag) {
 		buffer_pad(out, start, 1 - NAME_COLUMN);
-		buffer_add_string(out, " [");
-		buffer_add_printable(out, text_of(tag));
-		buffer_add_char(out, ']');
+		buffer_format_printable(out, " [%s]", tag);
 	}
 	buffer_add_char(out, '\n');
 }

@@ -288,9 +288,7 @@ void kmem_free(struct kmem *kmem)
 			strings_free(&kmem->tables[allocator][i].keys);
 		}
 	}
-	vector_each(entry, &kmem->flag_names.entries)
-		free(entry->pointer);
-	map_free(&kmem->flag_names);
+	map_free_pointers(&kmem->flag_names);
 	vector_free(&kmem->holdings);
 	free(kmem->node_cpus);
 	payloads_free(&kmem->payloads);

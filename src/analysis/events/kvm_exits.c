@@ -154,9 +154,7 @@ struct error *kvm_exits_open(struct kvm_exits *exits, const struct header *heade
 
 void kvm_exits_free(struct kvm_exits *exits)
 {
-	vector_each(entry, &exits->threads.entries)
-		free(entry->pointer);
-	map_free(&exits->threads);
+	map_free_pointers(&exits->threads);
 	vector_free(&exits->rows);
 	vector_free(&exits->key_rows);
 	strings_free(&exits->names);

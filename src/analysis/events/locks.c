@@ -310,13 +310,12 @@ static struct error *notes_follow(void *context, struct buffer *out)
 		/* One wait in the kernel can hold another. All idle tasks have the tid 0. */
 		uint64_t key = hash_pair(note.root_tid ?: ~(uint64_t)note.cpu,
 					 locks->of_futexes ? 0 : note.address);
-		struct wait *wait = map_get(&locks->waits, key);
+		struct wait *wait;
 
 		if (note.use != USE_END) {
-			if (!wait)
-				map_insert(&locks->waits, key)->pointer = wait = NEW(struct wait);
+			wait = map_get_or_new(&locks->waits, key, sizeof(*wait));
 			wait_begin(locks, wait, &note, row_decode(locks, &note, &in));
-		} else if (wait) {
+		} else if ((wait = map_get(&locks->waits, key))) {
 			wait_end(locks, wait, &note);
 			map_remove(&locks->waits, key);
 			free(wait);
@@ -362,9 +361,7 @@ struct error *locks_open(struct locks *locks, const struct header *header)
 
 void locks_free(struct locks *locks)
 {
-	vector_each(entry, &locks->waits.entries)
-		free(entry->pointer);
-	map_free(&locks->waits);
+	map_free_pointers(&locks->waits);
 	map_free(&locks->comms);
 	map_free(&locks->symbols);
 	map_free(&locks->cgroup_paths);

@@ -398,11 +398,7 @@ static bool ids_compare(struct schedule *schedule, const struct payload *payload
 	if (!root_tid || sample->tid == SAMPLE_UNKNOWN) {
 		struct early_sample early = { payload, *sample };
 
-		early.sample.raw =
-			sample->raw_size ?
-				memcpy(arena_allocate(&schedule->arena, sample->raw_size),
-				       sample->raw, sample->raw_size) :
-				NULL;
+		early.sample.raw = arena_copy(&schedule->arena, sample->raw, sample->raw_size);
 		vector_push(&schedule->early, early);
 		return false;
 	}
@@ -508,16 +504,12 @@ struct error *schedule_finish(struct schedule *schedule)
 
 struct sink schedule_sink(struct schedule *schedule, const struct header *header)
 {
-	bool is_inline = true;
-
-	vector_each(event, &header->events)
-		is_inline &= !schedule->stack_depth || !event_has_stacks(*event);
 	return (struct sink){ .context = schedule,
 			      .needs = SINK_DATA_MAPS | SINK_ONE_WORKER | SINK_UNFILTERED,
 			      .take_sample = sample_follow,
 			      .take_record = record_follow,
 			      .emit = failure_take,
-			      .is_inline = is_inline };
+			      .is_inline = !schedule->stack_depth || !header_has_stacks(header) };
 }
 
 /* The bits of a state have changed over the years. The print format lists them: { 0x2, "D" }. */

@@ -7,9 +7,8 @@
 
 static void figures_add(struct thread_figures *thread, const char *name, const struct syscall *call)
 {
-	struct map_entry *entry = map_insert(&thread->calls, (uintptr_t)name);
-	struct syscall_figures *figures = entry->pointer =
-		entry->pointer ?: NEW(struct syscall_figures);
+	struct syscall_figures *figures =
+		map_get_or_new(&thread->calls, (uintptr_t)name, sizeof(*figures));
 	uint64_t duration = call->end - call->start;
 	int dropped = MAX_OF(64 - __builtin_clzll(duration | 1) - DURATION_BITS, 0);
 
@@ -30,17 +29,11 @@ static void figures_add(struct thread_figures *thread, const char *name, const s
 	map_insert(&figures->durations, duration >> dropped << dropped)->number++;
 }
 
-static struct thread_figures *figures_get(struct map *all, uint64_t key)
-{
-	struct map_entry *entry = map_insert(all, key);
-
-	return entry->pointer = entry->pointer ?: NEW(struct thread_figures);
-}
-
 void syscall_summary_add(struct syscall_summary *summary, const char *name,
 			 const struct syscall *call)
 {
-	struct thread_figures *thread = figures_get(&summary->threads, call->tid);
+	struct thread_figures *thread =
+		map_get_or_new(&summary->threads, call->tid, sizeof(struct thread_figures));
 
 	thread->comm = call->comm;
 	thread->pid = call->pid;
@@ -49,7 +42,8 @@ void syscall_summary_add(struct syscall_summary *summary, const char *name,
 	figures_add(&summary->all, name, call);
 	if (summary->options.mode != SUMMARY_BY_CGROUP)
 		return;
-	struct thread_figures *group = figures_get(&summary->cgroups, call->cgroup);
+	struct thread_figures *group =
+		map_get_or_new(&summary->cgroups, call->cgroup, sizeof(struct thread_figures));
 
 	group->cgroup = map_get(&summary->cgroup_paths, call->cgroup) ?: UNKNOWN_NAME;
 	figures_add(group, name, call);
@@ -132,18 +126,15 @@ static void thread_clear(struct thread_figures *thread)
 
 		map_free(&figures->durations);
 		map_free(&figures->error_counts);
-		free(figures);
 	}
-	map_free(&thread->calls);
+	map_free_pointers(&thread->calls);
 }
 
 static void figures_free(struct map *all)
 {
-	vector_each(entry, &all->entries) {
+	vector_each(entry, &all->entries)
 		thread_clear(entry->pointer);
-		free(entry->pointer);
-	}
-	map_free(all);
+	map_free_pointers(all);
 }
 
 void syscall_summary_free(struct syscall_summary *summary)

@@ -247,8 +247,7 @@ void syscalls_add_sample(struct syscalls *syscalls, struct worker *worker,
 		return;
 	const struct role *role = &syscalls->roles.items[context->event->index];
 	struct report report = report_decode(syscalls, role, sample);
-	struct map_entry *entry = map_insert(&syscalls->threads, sample->tid);
-	struct thread *thread = entry->pointer = entry->pointer ?: NEW(struct thread);
+	struct thread *thread = map_get_or_new(&syscalls->threads, sample->tid, sizeof(*thread));
 	struct syscall *call = &thread->call;
 
 	if (!role->is_return) {

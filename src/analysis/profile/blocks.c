@@ -117,7 +117,5 @@ void blocks_free(struct blocks *blocks)
 	vector_free(&blocks->all);
 	vector_free(&blocks->cycles);
 	index_free(&blocks->index);
-	vector_each(entry, &blocks->counters.entries)
-		free(entry->pointer);
-	map_free(&blocks->counters);
+	map_free_pointers(&blocks->counters);
 }

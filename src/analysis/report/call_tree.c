@@ -230,14 +230,10 @@ static void forks_keep(const struct builder *builder, double least)
 {
 	struct call_tree *tree = builder->tree;
 	uint32_t *slots = tree->fork_of_location.items;
-	size_t kept = 0;
 
-	vector_each(fork, &tree->forks) {
+	vector_each(fork, &tree->forks)
 		slots[fork->location] = 0;
-		if ((double)fork->weight.period >= least)
-			tree->forks.items[kept++] = *fork;
-	}
-	tree->forks.count = kept;
+	vector_keep(fork, &tree->forks, (double)fork->weight.period >= least);
 	vector_sort_with(&tree->forks, fork_compare,
 			 builder->histogram->profile->locations.all.items);
 	vector_reserve(&tree->strands, tree->successors.count);

@@ -506,18 +506,11 @@ void histogram_settle(struct histogram *histogram)
 	histogram->ranked = NULL;
 }
 
-static void rows_filter(struct histogram *histogram)
+static bool row_has_function_part(const struct histogram *histogram, const struct row *row)
 {
-	size_t kept = 0;
+	const char *name = location_function(&histogram->locations.all.items[row->location]);
 
-	vector_each(row, &histogram->rows) {
-		const char *name =
-			location_function(&histogram->locations.all.items[row->location]);
-
-		if (name && strstr(name, histogram->function_part))
-			histogram->rows.items[kept++] = *row;
-	}
-	histogram->rows.count = kept;
+	return name && strstr(name, histogram->function_part);
 }
 
 void histogram_count(struct histogram *histogram)
@@ -525,7 +518,7 @@ void histogram_count(struct histogram *histogram)
 	locations_reduce(histogram);
 	rows_count(histogram);
 	if (histogram->function_part)
-		rows_filter(histogram);
+		vector_keep(row, &histogram->rows, row_has_function_part(histogram, row));
 	vector_each(key, &histogram->profile->keys) {
 		if (key->member) {
 			members_join(histogram);

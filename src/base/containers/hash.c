@@ -98,6 +98,13 @@ struct map_entry *map_insert(struct map *map, uint64_t key)
 	return vector_last(&map->entries);
 }
 
+void *map_get_or_new(struct map *map, uint64_t key, size_t size)
+{
+	struct map_entry *entry = map_insert(map, key);
+
+	return entry->pointer = entry->pointer ?: memory_new(1, size);
+}
+
 void map_remove(struct map *map, uint64_t key)
 {
 	struct map_entry *entry = map_find(map, key);
@@ -129,6 +136,13 @@ void map_free(struct map *map)
 {
 	index_free(&map->index);
 	vector_free(&map->entries);
+}
+
+void map_free_pointers(struct map *map)
+{
+	vector_each(entry, &map->entries)
+		free(entry->pointer);
+	map_free(map);
 }
 
 static uint32_t strings_search(const struct strings *strings, struct hash_cursor cursor,

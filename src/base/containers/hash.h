@@ -109,10 +109,14 @@ static inline void *map_get(const struct map *map, uint64_t key)
 
 /* Finds the entry, or adds it with the value 0. */
 struct map_entry *map_insert(struct map *map, uint64_t key);
+/* The pointer under `key`, which for a new key is to `size` zeroed bytes. */
+void *map_get_or_new(struct map *map, uint64_t key, size_t size);
 void map_remove(struct map *map, uint64_t key);
 /* A copy of the entries by rising key, which the caller frees. NULL if there are none. */
 struct map_entry *map_sorted(const struct map *map);
 void map_free(struct map *map);
+/* Also frees what each entry points to. */
+void map_free_pointers(struct map *map);
 
 /* Keeps one copy of each distinct string, and numbers them from 0. */
 struct strings {

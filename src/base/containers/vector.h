@@ -46,6 +46,16 @@
 	for (__typeof__(*(vector)->items) *item = (vector)->items;                                 \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
+/* Drops the items for which `condition`, in which `item` points to one, is false. */
+#define vector_keep(item, vector, condition)                                                       \
+	do {                                                                                       \
+		size_t kept_ = 0;                                                                  \
+		vector_each(item, vector)                                                          \
+			if (condition)                                                             \
+				(vector)->items[kept_++] = *(item);                                \
+		(vector)->count = kept_;                                                           \
+	} while (0)
+
 #define vector_sort(vector, compare)                                                               \
 	do {                                                                                       \
 		if ((vector)->count > 1)                                                           \
@@ -67,11 +77,21 @@ static inline int u64_field_compare(const void *a, const void *b, void *offset)
 		       *(const uint64_t *)(b + *(size_t *)offset));
 }
 
-/* From the least to the greatest value of a field, which is a uint64_t. */
+static inline int string_field_compare(const void *a, const void *b, void *offset)
+{
+	return strcmp(*(char *const *)(a + *(size_t *)offset),
+		      *(char *const *)(b + *(size_t *)offset));
+}
+
+#define FIELD_COMPARISON(field)                                                                    \
+	_Generic(field, uint64_t : u64_field_compare, const char * : string_field_compare)
+
+/* These sort from the least to the greatest uint64_t or string: a field, or the item itself. */
 #define vector_sort_by(vector, field)                                                              \
-	vector_sort_with(vector, u64_field_compare,                                                \
-			 &(size_t){ _Generic((vector)->items->field, uint64_t                      \
-					     : offsetof(__typeof__(*(vector)->items), field)) })
+	vector_sort_with(vector, FIELD_COMPARISON((vector)->items->field),                         \
+			 &(size_t){ offsetof(__typeof__(*(vector)->items), field) })
+#define vector_sort_values(vector)                                                                 \
+	vector_sort_with(vector, FIELD_COMPARISON(*(vector)->items), &(size_t){ 0 })
 
 #define vector_free(vector)                                                                        \
 	do {                                                                                       \

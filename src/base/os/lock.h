@@ -1,4 +1,5 @@
-/* Holding a mutex for the rest of a scope. */
+/* Holding a mutex for the rest of a scope. With glibc, a zeroed one is ready, and holds no memory.
+ */
 #pragma once
 
 #include <pthread.h>

@@ -176,9 +176,7 @@ static const struct cfi_checkpoints *checkpoints_get(struct cfi *cfi, struct tab
 		known->pointer = cfi_entry_checkpoint(entry);
 		cfi->marked_size += entry->program.left;
 	}
-	const struct cfi_checkpoints *checkpoints = known->pointer;
-
-	return checkpoints;
+	return known->pointer;
 }
 
 static bool table_find(struct cfi *cfi, struct table *table, uint64_t address, struct cfi_row *row)
@@ -199,7 +197,6 @@ struct cfi *cfi_new(Elf *elf)
 		return NULL;
 	cfi = NEW(struct cfi);
 	cfi->arch = arch_by_machine(header.e_machine);
-	pthread_mutex_init(&cfi->lock, NULL);
 	cfi->entry_point = header.e_entry;
 	cfi->eh_frame.section.is_narrow = cfi->debug_frame.section.is_narrow =
 		header.e_ident[EI_CLASS] == ELFCLASS32;
@@ -219,9 +216,7 @@ static void table_free(struct table *table)
 	section_free(&table->section.data);
 	vector_free(&table->places);
 	free(table->buckets.firsts);
-	vector_each(entry, &table->checkpoints.entries)
-		free(entry->pointer);
-	map_free(&table->checkpoints);
+	map_free_pointers(&table->checkpoints);
 }
 
 void cfi_free(struct cfi *cfi)
@@ -231,7 +226,6 @@ void cfi_free(struct cfi *cfi)
 	table_free(&cfi->eh_frame);
 	table_free(&cfi->debug_frame);
 	sframe_free(cfi->sframe);
-	pthread_mutex_destroy(&cfi->lock);
 	free(cfi);
 }
 

@@ -41,11 +41,6 @@ static void type_format(Dwarf_Die *owner, unsigned depth, struct buffer *out)
 	}
 }
 
-static int span_compare(const void *left, const void *right)
-{
-	return COMPARE(((const struct span *)left)->start, ((const struct span *)right)->start);
-}
-
 /* Those of its list of locations, or with one location all of its scope. */
 static void ranges_format(struct probe_target *target, struct scopes scopes, Dwarf_Die *variable,
 			  Dwarf_Die *scope, uint64_t origin, struct buffer *out)
@@ -69,7 +64,7 @@ static void ranges_format(struct probe_target *target, struct scopes scopes, Dwa
 		    probe_can_fetch(target, &(struct probe_request){ 0 }, &scopes, variable))
 			vector_push(&spans, span);
 	}
-	vector_sort(&spans, span_compare);
+	vector_sort_by(&spans, start);
 	for (size_t i = 0; i < spans.count;) {
 		for (span = spans.items[i++]; i < spans.count && spans.items[i].start <= span.end;
 		     i++)

@@ -163,8 +163,7 @@ static struct error *binaries_pack(struct input *input, bool adds_recording)
 	AUTO_FREE char *path = NULL;
 
 	TRY(tarball_pack(input, adds_recording, &path));
-	buffer_add_string(&out, "Wrote ");
-	buffer_add_printable(&out, text_of(path));
+	buffer_format_printable(&out, "Wrote %s", path);
 	buffer_add_string(&out, ". On the machine that is to read the recording, run:\n\n"
 				"$ perf archive --unpack\n");
 	return command_print(&out);

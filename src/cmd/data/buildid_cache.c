@@ -40,9 +40,7 @@ static const struct option options[] = {
 static struct error *entry_list(void *out, const struct build_id *id, const char *path)
 {
 	build_id_format(id, out);
-	buffer_add_char(out, ' ');
-	buffer_add_printable(out, text_of(path));
-	buffer_add_char(out, '\n');
+	buffer_format_printable(out, " %s\n", path);
 	return NULL;
 }
 

@@ -100,12 +100,8 @@ static struct error *measure(const struct settings *settings, struct invocation 
 
 	if (!loop.launch.is_held && !event_loop_end_command(&loop))
 		invocation->status = loop.launch.status;
-	size_t kept = 0;
 
-	vector_each(line, &measurement->snapshots)
-		if (cpu_set_has(&target.cpus, (int)line->cpu))
-			measurement->snapshots.items[kept++] = *line;
-	measurement->snapshots.count = kept;
+	vector_keep(line, &measurement->snapshots, cpu_set_has(&target.cpus, (int)line->cpu));
 	return error ?:
 		       schedstat_subtract(&measurement->snapshots, &measurement->header, NULL,
 					  &measurement->gains);

@@ -99,11 +99,10 @@ static void name_consider(void *context, const struct event_name *name)
 static int name_compare(const void *left, const void *right)
 {
 	const struct event_name *a = left, *b = right;
-	int order =
-		strcmp(a->alias.topic ? a->alias.topic : "", b->alias.topic ? b->alias.topic : "");
 
-	order = order ? order : strcmp(a->alias.name, b->alias.name);
-	return order ? order : COMPARE(a->pmu, b->pmu);
+	return string_compare(a->alias.topic, b->alias.topic) ?:
+		       strcmp(a->alias.name, b->alias.name)   ?:
+								COMPARE(a->pmu, b->pmu);
 }
 
 /* The PMU's name without its number. */

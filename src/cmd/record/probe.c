@@ -299,8 +299,7 @@ static void line_describe(struct prober *prober, const struct probe_line *line)
 	for (struct text rest = line->arguments; text_word(&rest, &word);)
 		if (text_split(&word, '=', &name))
 			buffer_format(&text, " %.*s", TEXT_ARGS(name));
-	buffer_add_printable(&prober->out, buffer_text(&text));
-	buffer_add_string(&prober->out, ")\n");
+	buffer_format_printable(&prober->out, "%s)\n", buffer_string(&text));
 }
 
 /* All of them, or none. */
@@ -319,8 +318,7 @@ static struct error *additions_make(struct prober *prober)
 		else
 			probe_line_format(line, &command);
 		if (settings->only_defines) {
-			buffer_add_printable(&prober->out, buffer_text(&command));
-			buffer_add_char(&prober->out, '\n');
+			buffer_format_printable(&prober->out, "%s\n", buffer_string(&command));
 			continue;
 		}
 		if (settings->verbose)
@@ -363,7 +361,7 @@ static bool line_matches(const struct probe_line *line, const char *patterns)
 static struct error *deletion_make(struct prober *prober, const char *pattern)
 {
 	struct probes *probes = &prober->probes;
-	size_t count = probes->lines.count, kept = 0;
+	size_t count = probes->lines.count;
 	struct error *error = NULL;
 
 	for (size_t i = 0; i < count; i++) {
@@ -380,31 +378,22 @@ static struct error *deletion_make(struct prober *prober, const char *pattern)
 				    TEXT_ARGS(line->group), TEXT_ARGS(line->name));
 		error = error_first(error, failure);
 	}
-	vector_each(line, &probes->lines)
-		if (!line_matches(line, pattern))
-			probes->lines.items[kept++] = *line;
-	probes->lines.count = kept;
-	return kept == count ? error_new("no probe matches '%s'; --list shows them", pattern) :
-			       error;
-}
-
-static int name_compare(const void *a, const void *b)
-{
-	return strcmp(((const struct probe_function *)a)->shown_name,
-		      ((const struct probe_function *)b)->shown_name);
+	vector_keep(line, &probes->lines, !line_matches(line, pattern));
+	if (probes->lines.count == count)
+		return error_new("no probe matches '%s'; --list shows them", pattern);
+	return error;
 }
 
 static void functions_list(struct prober *prober)
 {
 	const char *previous = NULL;
 
-	vector_sort(&prober->target.functions, name_compare);
+	vector_sort_by(&prober->target.functions, shown_name);
 	vector_each(function, &prober->target.functions) {
 		if (function->shown_name == previous ||
 		    !name_filter_passes(prober->settings->filter ?: "!_*", function->shown_name))
 			continue;
-		buffer_add_printable(&prober->out, text_of(previous = function->shown_name));
-		buffer_add_char(&prober->out, '\n');
+		buffer_format_printable(&prober->out, "%s\n", previous = function->shown_name);
 	}
 }
 
@@ -455,9 +444,7 @@ static struct error *variables_list(struct prober *prober, const char *place)
 	if (request.marker)
 		return error_new("a marker has arguments of its own, which -D shows");
 	TRY(probe_sites_find(&prober->target, &request, settings->limit));
-	buffer_add_string(&prober->out, "Available variables at ");
-	buffer_add_printable(&prober->out, text_of(place));
-	buffer_add_char(&prober->out, '\n');
+	buffer_format_printable(&prober->out, "Available variables at %s\n", place);
 	probe_variables_format(&prober->target, settings->filter ?: "!__k???tab_* & !__crc_*",
 			       settings->with_ranges, &prober->out);
 	return NULL;

@@ -274,8 +274,7 @@ struct error *record_run(void *context, struct invocation *invocation)
 
 	settings->left_children_out = session.recorder.target.leaves_children_out;
 	error = error_first(error, recorder_close(&session.recorder, invocation->warnings));
-	if (session.warnings)
-		warnings_free(session.warnings);
+	warnings_free(session.warnings);
 	free(session.inner_path);
 	return error;
 }

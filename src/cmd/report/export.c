@@ -139,10 +139,9 @@ static struct error *events_match(const struct input *first, const struct input 
 {
 	*own = NULL;
 	vector_each(event, &part->header->events) {
-		const struct event_attr *attr = &(*event)->attr;
 		uint32_t index;
 
-		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
+		if (attr_is_dummy(&(*event)->attr))
 			continue;
 		TRY(input_match_event(part, *event, first, first->cores.merges_cores, &index));
 		if (chosen && index == chosen->index &&

@@ -71,8 +71,7 @@ static void totals_format(const struct totals *totals, const struct header *head
 
 		if (!counts->samples && !counts->lost && !totals->keeps_empty)
 			continue;
-		buffer_add_printable(out, text_of(header->events.items[i]->name));
-		buffer_add_string(out, " stats:\n");
+		buffer_format_printable(out, "%s stats:\n", header->events.items[i]->name);
 		count_format("SAMPLE", counts->samples, 0, totals->keeps_empty, out);
 		count_format("LOST_SAMPLES", counts->lost, 0, false, out);
 	}

@@ -50,15 +50,10 @@ static const struct option options[] = {
 
 _Static_assert(!offsetof(struct settings, input), "input_add_label() gets the settings");
 
-static int label_compare(const void *a, const void *b)
-{
-	return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* Sorts them too. */
 static struct error *labels_check(struct input_settings *settings)
 {
-	vector_sort(&settings->labels, label_compare);
+	vector_sort_values(&settings->labels);
 	for (size_t i = 1; i < settings->labels.count; i++) {
 		const char *a = settings->labels.items[i - 1], *b = settings->labels.items[i];
 

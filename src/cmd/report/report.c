@@ -212,13 +212,9 @@ static const char *keys_default(const struct report_settings *settings, const st
 {
 	bool only_tracepoints = header->features[FEATURE_TRACING_DATA].present;
 
-	vector_each(event, &header->events) {
-		const struct event_attr *attr = &(*event)->attr;
-
-		only_tracepoints &=
-			attr->type == PERF_TYPE_TRACEPOINT ||
-			(attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY);
-	}
+	vector_each(event, &header->events)
+		only_tracepoints &= (*event)->attr.type == PERF_TYPE_TRACEPOINT ||
+				    attr_is_dummy(&(*event)->attr);
 	if (settings->memory)
 		return settings->only_stores ? STORE_KEYS :
 		       settings->shows_physical || settings->shows_page_size ?
@@ -275,10 +271,7 @@ static struct error *graph_choose(struct report_settings *settings, const struct
 				  struct outline *outline)
 {
 	struct call_graph_options *graph = &settings->report.graph;
-	bool has_stacks = settings->history;
-
-	vector_each(event, &input->header->events)
-		has_stacks |= event_has_stacks(*event);
+	bool has_stacks = settings->history || header_has_stacks(input->header);
 	if (settings->wants_graph && !has_stacks)
 		return error_new("-g: %s has no stacks; record with -g", input->name);
 	if (settings->history && (settings->is_inverted || graph->order == ORDER_CALLER))
@@ -320,11 +313,8 @@ static void key_hoist(struct report_options *report, const char *key, const stru
 
 	if (values->texts.count == 1 && !report->is_hierarchy)
 		sort_keys_hide(&report->keys, key);
-	if (report->keys.count == count)
-		return;
-	buffer_format(out, "# %s: ", key);
-	buffer_add_printable(out, values->texts.items[0]);
-	buffer_add_char(out, '\n');
+	if (report->keys.count != count)
+		buffer_format_printable(out, "# %s: %s\n", key, values->texts.items[0].data);
 }
 
 static bool has_inlined_rows(const struct profile *profile)

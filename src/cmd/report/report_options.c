@@ -172,16 +172,13 @@ static struct error *patterns_plan(struct report_settings *settings, const struc
 {
 	bool has_parents =
 		settings->needs_parent || profile->dimensions & DIMENSION_BIT(DIMENSION_PARENT);
-	bool has_stacks = false;
 
 	if (!has_parents && !settings->ignores_callees.is_set)
 		return NULL;
-	vector_each(event, &input->header->events)
-		has_stacks |= event_has_stacks(*event);
 	if (input->query || profile->weighing == WEIGH_BRANCHES || profile->history)
 		return error_new("parents and --ignore-callees need the stacks of a recording; "
 				 "leave out --from, -b and --branch-history");
-	if (!has_stacks)
+	if (!header_has_stacks(input->header))
 		warnings_add(input->warnings,
 			     "%s has no stacks, so only the function in which a sample fell can "
 			     "match; record with -g",

@@ -11,9 +11,9 @@ static struct error *doctor_run(void *settings, struct invocation *invocation)
 		CLEANUP(finding_free) struct finding finding;
 
 		feature_probe(feature, &finding);
-		buffer_format(&out, "%-18s %-4s ", finding.name, finding.is_able ? "yes" : "no");
-		buffer_add_printable(&out, buffer_text(&finding.reason));
-		buffer_add_char(&out, '\n');
+		buffer_format_printable(&out, "%-18s %-4s %s\n", finding.name,
+					finding.is_able ? "yes" : "no",
+					buffer_string(&finding.reason));
 		if (!finding.is_able)
 			buffer_format(&out, "%24s%s%s\n", "", *finding.remedy == '#' ? "" : "$ ",
 				      finding.remedy);

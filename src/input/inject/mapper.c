@@ -66,9 +66,7 @@ void mapper_free(struct mapper *mapper)
 
 static struct space *space_of(struct mapper *mapper, uint32_t pid)
 {
-	struct map_entry *entry = map_insert(&mapper->spaces, pid);
-
-	return entry->pointer = entry->pointer ?: NEW(struct space);
+	return map_get_or_new(&mapper->spaces, pid, sizeof(struct space));
 }
 
 static bool space_has(struct space space, const struct mapping *mapping, uint64_t address)

@@ -73,9 +73,7 @@ struct text sleeps_take(struct sleeps *sleeps, const struct event *event,
 
 	if (text_is(name, SWITCH_EVENT) && event->time_offset &&
 	    event->attr.sample_type & PERF_SAMPLE_PERIOD) {
-		struct map_entry *entry = map_insert(&sleeps->switches, sample->tid);
-
-		last = entry->pointer = entry->pointer ?: NEW(struct last_switch);
+		last = map_get_or_new(&sleeps->switches, sample->tid, sizeof(*last));
 		last->event = event;
 		last->record.length = 0;
 		buffer_add_text(&last->record, record);

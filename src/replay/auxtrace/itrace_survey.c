@@ -20,8 +20,7 @@ struct survey {
 
 static void history_add(struct map *histories, uint32_t key, struct change change)
 {
-	struct map_entry *entry = map_insert(histories, key);
-	struct history *history = entry->pointer ?: (entry->pointer = NEW(struct history));
+	struct history *history = map_get_or_new(histories, key, sizeof(*history));
 
 	if (history->changes.count && vector_last(&history->changes)->time >= change.time) {
 		change.time = vector_last(&history->changes)->time;

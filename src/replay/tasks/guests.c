@@ -14,13 +14,10 @@ struct guest {
 
 static struct guest *guest_get(struct guests *guests, uint32_t pid)
 {
-	struct map_entry *entry = map_insert(&guests->all, pid);
+	struct guest *guest = map_get_or_new(&guests->all, pid, sizeof(*guest));
 
-	if (!entry->pointer) {
-		entry->pointer = NEW(struct guest);
-		((struct guest *)entry->pointer)->pid = pid;
-	}
-	return entry->pointer;
+	guest->pid = pid;
+	return guest;
 }
 
 /* The inode keeps apart the modules of one name in several guests. */

@@ -93,6 +93,14 @@ static inline bool event_has_stacks(const struct event *event)
 	       (event->attr.sample_type & copy) == copy;
 }
 
+static inline bool header_has_stacks(const struct header *header)
+{
+	vector_each(event, &header->events)
+		if (event_has_stacks(*event))
+			return true;
+	return false;
+}
+
 /* The most frames in one of the event's call chains, unless its machine had another default. */
 static inline unsigned event_chain_limit(const struct event *event)
 {

@@ -153,18 +153,14 @@ uint32_t export_function(struct export *export, uint32_t location)
 	return number;
 }
 
-static void out_write(struct export *export)
-{
-	if (!export->error)
-		export->error = file_write(export->options->fd, export->options->name,
-					   export->out.data, export->out.length);
-	export->out.length = 0;
-}
-
 void export_flush(struct export *export)
 {
-	if (export->out.length >= SPOOL_CHUNK_SIZE)
-		out_write(export);
+	if (export->out.length < SPOOL_CHUNK_SIZE)
+		return;
+	export->error =
+		export->error ?:
+				spool_write(export->options->fd, export->options->name, &export->out);
+	export->out.length = 0;
 }
 
 void losses_format_json(const struct quality *quality, struct json_writer *json)
@@ -197,7 +193,7 @@ struct error *export_write(export_format *format, const struct profile *profile,
 	export.is_time = !options->counts_samples && event_counts_time(export.event);
 	label_style_find_overloads(&export.style, &profile->locations);
 	format(&export);
-	out_write(&export);
+	export.error = export.error ?: spool_write(options->fd, options->name, &export.out);
 	label_style_free(&export.style);
 	buffer_free(&export.out);
 	vector_free(&export.samples);

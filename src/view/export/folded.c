@@ -47,11 +47,6 @@ static uint32_t location_name_add(struct folder *folder, const struct location *
 	return name_add(folder, label_stack_name(&folder->export->style, location, &scratch));
 }
 
-static int name_compare(const void *a, const void *b)
-{
-	return strcmp(((const struct text *)a)->data, ((const struct text *)b)->data);
-}
-
 static void names_rank(struct folder *folder)
 {
 	const struct profile *profile = folder->profile;
@@ -64,7 +59,7 @@ static void names_rank(struct folder *folder)
 							  &profile->locations.all.items[i - keys]);
 	vector_each(name, &folder->names.texts)
 		vector_push(&folder->ranked, *name);
-	vector_sort(&folder->ranked, name_compare);
+	vector_sort_by(&folder->ranked, data);
 	AUTO_FREE uint32_t *ranks = memory_new(folder->ranked.count, sizeof(*ranks));
 
 	for (uint32_t i = 0; i < folder->ranked.count; i++)

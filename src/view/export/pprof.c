@@ -73,28 +73,18 @@ struct encoder {
 	struct buffer outer, inner; /* messages on their way into another */
 };
 
-static inline void varint_add(struct buffer *out, uint64_t value)
-{
-	char *at = buffer_room(out, 10);
-
-	for (; value >= 0x80; value >>= 7)
-		*at++ = (char)(value | 0x80);
-	*at++ = (char)value;
-	out->length = (size_t)(at - out->data);
-}
-
 static void number_add(struct buffer *out, unsigned field, uint64_t value)
 {
 	if (!value)
 		return;
-	varint_add(out, field << 3 | WIRE_NUMBER);
-	varint_add(out, value);
+	buffer_add_uleb(out, field << 3 | WIRE_NUMBER);
+	buffer_add_uleb(out, value);
 }
 
 static void bytes_add(struct buffer *out, unsigned field, struct text bytes)
 {
-	varint_add(out, field << 3 | WIRE_BYTES);
-	varint_add(out, bytes.length);
+	buffer_add_uleb(out, field << 3 | WIRE_BYTES);
+	buffer_add_uleb(out, bytes.length);
 	buffer_add_text(out, bytes);
 }
 
@@ -176,10 +166,10 @@ static void sample_add(struct encoder *encoder, const struct moment *sample)
 {
 	stack_make(encoder, sample);
 	for (size_t i = encoder->stack.count; i--;)
-		varint_add(&encoder->inner, encoder->stack.items[i]);
+		buffer_add_uleb(&encoder->inner, encoder->stack.items[i]);
 	message_move(&encoder->outer, SAMPLE_LOCATIONS, &encoder->inner);
-	varint_add(&encoder->inner, sample->weight.samples);
-	varint_add(&encoder->inner, sample->weight.period);
+	buffer_add_uleb(&encoder->inner, sample->weight.samples);
+	buffer_add_uleb(&encoder->inner, sample->weight.period);
 	message_move(&encoder->outer, SAMPLE_VALUES, &encoder->inner);
 	buffer_add_text(&encoder->outer, buffer_text(&encoder->labels));
 	message_move(&encoder->profile, PROFILE_SAMPLE, &encoder->outer);

@@ -1,19 +1,13 @@
 #include "view/report/annotation.h"
 
 #include "base/hex.h"
+#include "view/labels.h"
 
 #define FIGURE_WIDTH 7
 #define PERIOD_WIDTH 12
 #define BYTES_WIDTH 30
 #define HOTTEST_LIMIT 10
-/* Percentages from which perf shows a line in green, and in red. */
-#define WARM 0.5
-#define HOT 5.0
-
-#define RED "\033[31m"
-#define GREEN "\033[32m"
 #define BLUE "\033[34m"
-#define PLAIN "\033[m"
 
 static size_t column_count(const struct annotation *annotation,
 			   const struct annotation_style *style)
@@ -56,10 +50,11 @@ static void figure_add(const struct annotation *annotation, const struct annotat
 		       struct weight weight, size_t event, struct buffer *out)
 {
 	double percent = percent_of(annotation, style, weight, event);
-	bool is_coloured = style->is_coloured && percent >= WARM;
+	const char *colour = style->is_coloured ? colour_of_percent(percent) : NULL;
 	int width = figure_width(style) - 1;
 
-	buffer_add_string(out, !is_coloured ? " " : percent >= HOT ? " " RED : " " GREEN);
+	buffer_add_char(out, ' ');
+	buffer_add_string(out, colour ?: "");
 	if (!weight.samples && !style->shows_zeros)
 		buffer_fill(out, ' ', (size_t)width);
 	else if (!weight.samples && style->figure == FIGURE_PERCENT)
@@ -69,7 +64,7 @@ static void figure_add(const struct annotation *annotation, const struct annotat
 	else
 		buffer_format(out, "%*lu", width,
 			      style->figure == FIGURE_PERIOD ? weight.period : weight.samples);
-	buffer_add_string(out, is_coloured ? PLAIN : "");
+	buffer_add_string(out, colour ? COLOUR_END : "");
 }
 
 /* Event names are too long for headings, so several are numbered, and logged ones lettered. */
@@ -210,7 +205,7 @@ void annotation_format_code(const struct annotation *annotation,
 	lanes_add(annotation, style, line, out);
 	if (!is_instruction) {
 		buffer_fill(out, ' ', 2 * (size_t)line->depth);
-		buffer_format(out, style->is_coloured ? BLUE "%s" PLAIN : "%s", line->text);
+		buffer_format(out, style->is_coloured ? BLUE "%s" COLOUR_END : "%s", line->text);
 		return;
 	}
 	buffer_add_string(out, "  ");
@@ -326,11 +321,6 @@ static void hottest_add(const struct annotation *annotation, const struct annota
 		spot_add(annotation, style, &spots.items[i], out);
 }
 
-static void event_name_add(const struct event *event, struct buffer *out)
-{
-	buffer_add_printable(out, text_of(event->name ?: UNKNOWN_NAME));
-}
-
 void annotation_format_legend(const struct annotation *annotation,
 			      const struct annotation_style *style, const struct header *header,
 			      struct buffer *out)
@@ -344,17 +334,15 @@ void annotation_format_legend(const struct annotation *annotation,
 		buffer_format(out, count > 1 ? "# [%zu] " : "# ", i + 1);
 		AUTO_FREE char *name = groups_event_name(style->groups, header, (uint32_t)event);
 
-		buffer_add_printable(out, text_of(name));
-		buffer_format(out, ": %lu sample%s, %.2f%% of the profile\n", total.samples,
-			      total.samples == 1 ? "" : "s",
-			      share(style, total, annotation->wholes[event]));
+		buffer_format_printable(out, "%s: %lu sample%s, %.2f%% of the profile\n", name,
+					total.samples, total.samples == 1 ? "" : "s",
+					share(style, total, annotation->wholes[event]));
 	}
-	for (size_t i = 0; i < annotation->logged.count; i++) {
-		buffer_format(out, "# [%c] ", logged_letter(i));
-		event_name_add(annotation->logged.items[i].event, out);
-		buffer_add_string(out,
-				  ": mean count in a block; + where the counter was saturated\n");
-	}
+	for (size_t i = 0; i < annotation->logged.count; i++)
+		buffer_format_printable(
+			out,
+			"# [%c] %s: mean count in a block; + where the counter was saturated\n",
+			logged_letter(i), annotation->logged.items[i].event->name ?: UNKNOWN_NAME);
 }
 
 void annotation_format(const struct annotation *annotation, const struct annotation_style *style,
@@ -362,13 +350,10 @@ void annotation_format(const struct annotation *annotation, const struct annotat
 {
 	size_t line = 0;
 
-	buffer_add_string(out, "# ");
-	buffer_add_printable(out, text_of(name));
-	buffer_add_string(out, " in ");
-	buffer_add_printable(out, text_of(style->full_paths ? annotation->module->path :
-							      annotation->module->name));
-	buffer_format(out, " (percent: %s %s)\n", style->is_global ? "global" : "local",
-		      style->by_samples ? "hits" : "period");
+	buffer_format_printable(
+		out, "# %s in %s (percent: %s %s)\n", name,
+		style->full_paths ? annotation->module->path : annotation->module->name,
+		style->is_global ? "global" : "local", style->by_samples ? "hits" : "period");
 	annotation_format_legend(annotation, style, header, out);
 	for (; annotation->lines.items[line].kind == LINE_NOTE; line++)
 		buffer_format(out, "# %s\n", annotation->lines.items[line].text);

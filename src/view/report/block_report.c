@@ -167,9 +167,8 @@ static void legend_add(const struct branch_counters *counters, struct buffer *ou
 {
 	buffer_add_string(out, "# Branch counter abbr list:\n");
 	for (unsigned i = 0; i < counters->count; i++) {
-		buffer_add_string(out, "# ");
-		buffer_add_printable(out, text_of(counters->events[i]->name ?: UNKNOWN_NAME));
-		buffer_format(out, " = %c\n", 'A' + i);
+		buffer_format_printable(out, "# %s = %c\n",
+					counters->events[i]->name ?: UNKNOWN_NAME, 'A' + i);
 	}
 	buffer_add_string(out,
 			  "# '-' No event occurs\n"

@@ -172,8 +172,7 @@ static void user_cell_add(const struct row *row, const struct column *column, st
 	} else if (column->cell == CELL_PID) {
 		buffer_format(out, "%d", (int)user->pid);
 	} else if (column->cell == CELL_TID) {
-		buffer_format(out, "%d:", (int)user->tid);
-		buffer_add_printable(out, text_of(user->comm ? user->comm : ""));
+		buffer_format_printable(out, "%d:%s", (int)user->tid, user->comm ? user->comm : "");
 	} else if (column->cell == CELL_IP) {
 		buffer_format(out, "0x%lx", user->ip);
 	} else if (column->cell == CELL_CPU_NODES) {
@@ -391,9 +390,8 @@ void c2c_format(const struct c2c *c2c, const struct header *header, const struct
 	totals_add(shared_totals, c2c->shared.counts, out);
 	title_add("c2c details", out);
 	vector_each(event, &header->events) {
-		buffer_format(out, "  %-34s: ", (*event)->index ? "" : "Events");
-		buffer_add_printable(out, text_of((*event)->name ? (*event)->name : UNKNOWN_NAME));
-		buffer_add_char(out, '\n');
+		buffer_format_printable(out, "  %-34s: %s\n", (*event)->index ? "" : "Events",
+					(*event)->name ? (*event)->name : UNKNOWN_NAME);
 	}
 	buffer_format(out, "  %-34s: %s\n", "Cachelines sort on",
 		      measure == LOAD_PEER       ? "Peer Snoop" :

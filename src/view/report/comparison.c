@@ -290,8 +290,7 @@ static void sources_add(const struct comparison_style *style, const struct run_l
 {
 	buffer_add_string(out, "# Data files:\n");
 	for (size_t run = 0; run < layout->run_count; run++) {
-		buffer_format(out, "#  [%u] ", layout->sides[run]);
-		buffer_add_printable(out, text_of(style->sources[run]));
+		buffer_format_printable(out, "#  [%u] %s", layout->sides[run], style->sources[run]);
 		buffer_add_string(out, layout->sides[run] ? " \n" : " (Baseline)\n");
 	}
 	buffer_add_string(out, "#\n");
@@ -304,8 +303,7 @@ void comparison_format(const struct comparison_style *style, const struct compar
 	struct table table = { style, comparison, event_counts_time(event) };
 
 	if (!style->report.is_quiet) {
-		buffer_add_string(out, "# Event '");
-		buffer_add_printable(out, text_of(event->name));
+		buffer_format_printable(out, "# Event '%s", event->name);
 		buffer_add_string(out, "'\n#\n");
 		if (style->is_as_perf && comparison->layout->side_count > 2)
 			sources_add(style, comparison->layout, out);

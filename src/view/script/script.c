@@ -398,8 +398,7 @@ static void line_free(void *state)
 	source_cache_free(&line->sources);
 	map_free(&line->positions);
 	map_free(&line->roots);
-	if (line->disassembler)
-		disassembler_free(line->disassembler);
+	disassembler_free(line->disassembler);
 	free(line);
 }
 

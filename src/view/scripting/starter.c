@@ -132,8 +132,7 @@ void starter_format(const struct header *header, struct warnings *warnings, stru
 		const struct tracing_layout *layout = tracing_layout(tracing, *event);
 
 		has_others |= !layout && (*event)->attr.type != PERF_TYPE_TRACEPOINT &&
-			      ((*event)->attr.type != PERF_TYPE_SOFTWARE ||
-			       (*event)->attr.config != PERF_COUNT_SW_DUMMY);
+			      !attr_is_dummy(&(*event)->attr);
 		if (!layout)
 			continue;
 		AUTO_FREE char *name = string_format("%s__%s", layout->system, layout->name);

@@ -92,10 +92,8 @@ static void warnings_take(struct browser *browser)
 
 static void name_add(struct buffer *out, const char *before, const char *name)
 {
-	if (!name)
-		return;
-	buffer_add_string(out, before);
-	buffer_add_printable(out, text_of(name));
+	if (name)
+		buffer_format_printable(out, "%s%s", before, name);
 }
 
 static void events_format(const struct browser *browser, struct buffer *out)
@@ -154,8 +152,7 @@ static void status_format(struct browser *browser, struct buffer *out)
 		buffer_format(out, "%s\n", buffer_string(&browser->message));
 	if (browser->prompt.question) {
 		buffer_format(out, INK_BOLD "%s: " INK_PLAIN, browser->prompt.question);
-		buffer_add_printable(out, buffer_text(&browser->prompt.answer));
-		buffer_add_char(out, '_');
+		buffer_format_printable(out, "%s_", buffer_string(&browser->prompt.answer));
 	} else if (browser->panel.title) {
 		buffer_add_string(out,
 				  browser->panel.choose ? "Enter choose  Esc close" : "Esc close");

@@ -29,8 +29,7 @@ PRINTF(3) static void menu_add(struct browser *browser, uint64_t value, const ch
 	AUTO_BUFFER struct buffer text = { 0 };
 
 	BUFFER_ADD_ARGUMENTS(&text, format);
-	buffer_add_printable(&browser->panel.text, buffer_text(&text));
-	buffer_add_char(&browser->panel.text, '\n');
+	buffer_format_printable(&browser->panel.text, "%s\n", buffer_string(&text));
 	vector_push(&browser->panel.values, value);
 }
 
