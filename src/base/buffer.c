@@ -155,7 +155,7 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
 			buffer_add(buffer, text.data, plain);
 		else
 			buffer_format(buffer, "\\x%02x", (uint8_t)text.data[0]);
-		text = text_after(text, plain ? plain : 1);
+		text = text_after(text, plain ?: 1);
 	}
 }
 

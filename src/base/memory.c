@@ -69,13 +69,12 @@ static void *memory_advise(void *memory, size_t size)
 
 void *memory_new(size_t count, size_t size)
 {
-	return memory_advise(memory_check(calloc(count ? count : 1, size)), count * size);
+	return memory_advise(memory_check(calloc(count ?: 1, size)), count * size);
 }
 
 void *memory_resize(void *memory, size_t count, size_t size)
 {
-	return memory_advise(memory_check(reallocarray(memory, count ? count : 1, size)),
-			     count * size);
+	return memory_advise(memory_check(reallocarray(memory, count ?: 1, size)), count * size);
 }
 
 char *string_copy(const char *string)

@@ -51,7 +51,7 @@ static inline struct text text_after(struct text text, size_t count)
 /* NULL counts as empty. */
 static inline int string_compare(const char *a, const char *b)
 {
-	return a == b ? 0 : strcmp(a ? a : "", b ? b : "");
+	return a == b ? 0 : strcmp(a ?: "", b ?: "");
 }
 
 bool text_equal_any_case(struct text a, struct text b);

@@ -133,7 +133,7 @@ static void slot_add(struct module_state *state, const struct image_table *dynam
 
 	if (name || (own && own->start == offset))
 		map_insert(&state->slots, relocation->r_offset)->pointer =
-			(void *)(name ? name : own->raw_name);
+			(void *)(name ?: own->raw_name);
 }
 
 void module_load_slots(struct module_state *state)

@@ -521,7 +521,7 @@ static uint64_t kernel_module_base(const struct module_state *state)
 	AUTO_FREE char *list = file_read_value("/proc/modules");
 	AUTO_VECTOR loaded_modules modules = { 0 };
 
-	loaded_modules_parse(text_of(list ? list : ""), &modules);
+	loaded_modules_parse(text_of(list ?: ""), &modules);
 	vector_each(module, &modules) {
 		if (text_is(module->name, bare))
 			return module->start;

@@ -285,7 +285,7 @@ const char *module_problem(struct module *module)
 	if (state->embedded)
 		return state->embedded->problem;
 	module_symbol(module, 0);
-	return state->fault ? state->fault : state->lack;
+	return state->fault ?: state->lack;
 }
 
 bool module_has_binary(struct module *module)

@@ -132,7 +132,7 @@ static inline struct module_state *state_of(struct module *module)
 /* What goes before the module's paths. */
 static inline const char *module_root(const struct module_state *state)
 {
-	return state->root ? state->root : state->set->options.symfs;
+	return state->root ?: state->set->options.symfs;
 }
 
 /* For the files that the module's process or binary names. */

@@ -8,8 +8,8 @@
 
 static void function_load_symbols(struct module_state *state)
 {
-	symbols_add(&state->symbols, 0, state->key.length ? state->key.length : UINT32_MAX,
-		    state->module.path, RANK_GLOBAL);
+	symbols_add(&state->symbols, 0, state->key.length ?: UINT32_MAX, state->module.path,
+		    RANK_GLOBAL);
 }
 
 static const struct module_ops function_ops = {

@@ -125,9 +125,9 @@ static bool place_open(struct opening *opening, size_t first, size_t end, struct
 		bool is_of_filter = !code && filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, filter);
 
 		if (code || is_of_filter) {
-			opening->failure = (struct open_failure){
-				opening->list, i, place, code ? code : errno, is_of_filter, cgroup
-			};
+			opening->failure =
+				(struct open_failure){ opening->list, i,     place, code ?: errno,
+						       is_of_filter,  cgroup };
 			return false;
 		}
 		leader_fd = leader_fd < 0 ? fd : leader_fd;

@@ -62,7 +62,7 @@ static struct error *stacks_configure(struct event_spec *spec,
 	if (arch_host_has_sve())
 		attr->sample_regs_user |= UINT64_C(1) << ARCH_VG;
 	attr->sample_stack_user =
-		(uint32_t)MIN_OF(align_up(size ? size : STACK_COPY_DEFAULT, 8), STACK_COPY_LIMIT);
+		(uint32_t)MIN_OF(align_up(size ?: STACK_COPY_DEFAULT, 8), STACK_COPY_LIMIT);
 	attr->exclude_callchain_user = call_graph == STACKS_COPY;
 	return NULL;
 }
@@ -148,9 +148,9 @@ static void rate_choose(struct event_spec *spec, const struct sampling_options *
 
 	attr->freq = options->frequency || (!options->period && !own_period);
 	if (attr->freq)
-		attr->sample_freq = options->frequency ? options->frequency : frequency;
+		attr->sample_freq = options->frequency ?: frequency;
 	else
-		attr->sample_period = options->period ? options->period : own_period;
+		attr->sample_period = options->period ?: own_period;
 }
 
 uint64_t sampling_frequency_limit(void)

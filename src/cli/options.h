@@ -58,6 +58,8 @@ _Static_assert(offsetof(struct option, help) == 3 * sizeof(char *), "add new fie
 	.offset = offsetof(settings, field),                                                       \
 	.type = _Generic(((settings *)0)->field, bool: OPTION_SWITCH, const char *: OPTION_STRING, \
 			 unsigned: OPTION_UNSIGNED, uint64_t: OPTION_U64, double: OPTION_DOUBLE, option_list: OPTION_LIST)
+/* The same for a command's own `struct settings`. */
+#define SETTING(field) OPTION_FIELD(struct settings, field)
 #define OPTION_AS(kind, settings, field) .type = (kind), .offset = offsetof(settings, field)
 #define OPTION_UP_TO(limit, settings, field)                                                       \
 	OPTION_AS(OPTION_POSITIVE, settings, field), .number = (limit)

@@ -48,11 +48,10 @@ void usage_format_options(const struct syntax *syntax, struct buffer *out)
 
 void usage_format(const struct command *command, struct buffer *out)
 {
-	struct text rest = text_of(command->examples ? command->examples : ""), line;
+	struct text rest = text_of(command->examples ?: ""), line;
 
 	buffer_format(out, "Usage: perch %s [OPTIONS]%s%s\n\n%s\n", command->syntax.command,
-		      command->operands ? " " : "", command->operands ? command->operands : "",
-		      command->summary);
+		      command->operands ? " " : "", command->operands ?: "", command->summary);
 	usage_format_options(&command->syntax, out);
 	for (const struct command *const *each = command->subcommands; each && *each; each++)
 		buffer_format(out, "%s  %-19s %s\n",

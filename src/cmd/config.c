@@ -84,11 +84,10 @@ static struct error *config_run(void *context, struct invocation *invocation)
 
 static const struct option options[] = {
 	{ 'l', "list", NULL, "List every variable that is set, as without operands.",
-	  OPTION_FIELD(struct settings, lists) },
+	  SETTING(lists) },
 	{ 0, "user", NULL, "Read only ~/.perfconfig, which is also the default for writing.",
-	  OPTION_FIELD(struct settings, is_user) },
-	{ 0, "system", NULL, "Read and write only " SYSTEM_CONFIG ".",
-	  OPTION_FIELD(struct settings, is_system) },
+	  SETTING(is_user) },
+	{ 0, "system", NULL, "Read and write only " SYSTEM_CONFIG ".", SETTING(is_system) },
 	{ 0 },
 };
 

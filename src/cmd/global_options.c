@@ -34,22 +34,20 @@ static struct error *debug_parse(void *context, const char *list)
 	return NULL;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 'p', "paginate", NULL, "On a terminal, page the output of any command.",
 	  OPTION_AS(OPTION_CHOICE, struct settings, global.pages) },
-	{ 0, "no-pager", NULL, "Never page it.", FIELD_OF(never_pages) },
+	{ 0, "no-pager", NULL, "Never page it.", SETTING(never_pages) },
 	{ 0, "buildid-dir", "FOLDER", "The build-id cache. The default is ~/.debug.",
-	  FIELD_OF(global.cache_folder) },
+	  SETTING(global.cache_folder) },
 	{ 0, "debugfs-dir", "FOLDER", "Where debugfs is mounted, with tracefs in it.",
-	  FIELD_OF(debugfs) },
+	  SETTING(debugfs) },
 	{ 0, "exec-path", "FOLDER", "Set the folder of perf's scripts, or without one show it.",
-	  FIELD_OF(exec_path), .implied = "" },
+	  SETTING(exec_path), .implied = "" },
 	{ 0, "debug", "verbose[=N]", "Give the command -v, N times, if it has that flag.",
 	  OPTION_PARSER(debug_parse) },
-	{ 0, "list-cmds", NULL, "List the commands on one line.", FIELD_OF(lists_commands) },
-	{ 0, "list-opts", NULL, "List these flags on one line.", FIELD_OF(lists_options) },
+	{ 0, "list-cmds", NULL, "List the commands on one line.", SETTING(lists_commands) },
+	{ 0, "list-opts", NULL, "List these flags on one line.", SETTING(lists_options) },
 	{ 0 },
 };
 

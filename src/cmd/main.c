@@ -76,5 +76,5 @@ int main(int count, char **words)
 	}
 	command_say("%s", error->message);
 	error_free(error);
-	return invocation.status ? invocation.status : 1;
+	return invocation.status ?: 1;
 }

@@ -24,7 +24,7 @@ static struct error *version_run(void *settings, struct invocation *invocation)
 
 static const struct option options[] = {
 	{ 0, "build-options", NULL, "Also list the libraries that perch was built with.",
-	  OPTION_FIELD(struct settings, build_options) },
+	  SETTING(build_options) },
 	{ 0 },
 };
 

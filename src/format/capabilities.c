@@ -37,7 +37,7 @@ static struct text pmu_name_of(const struct header *header, const struct event_a
 	struct text core = text_of("cpu");
 
 	/* The kernel gives a generic event that names no PMU to the one with the raw type. */
-	type = type ? type : PERF_TYPE_RAW;
+	type = type ?: PERF_TYPE_RAW;
 	for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--) {
 		uint32_t other = cursor_u32(&in);
 		struct text name = feature_text_decode(&in);

@@ -48,7 +48,7 @@ static void level_format(union data_source source, struct buffer *out)
 
 	if (numbered[source.level_number]) {
 		buffer_add_string(out, source.remote ? "Remote " : "");
-		buffer_add_string(out, hops[source.hops] ? hops[source.hops] : "");
+		buffer_add_string(out, hops[source.hops] ?: "");
 		buffer_add_string(out, numbered[source.level_number]);
 	} else {
 		bits_format(levels, bits, " or ", out);

@@ -32,7 +32,7 @@ static void capabilities_describe(struct header *header, const struct pmu *pmu)
 		AUTO_FREE char *value = file_read_value("%s/caps/%s", pmu->path, *name);
 
 		feature_text_encode(out, text_of(*name));
-		feature_text_encode(out, text_of(value ? value : ""));
+		feature_text_encode(out, text_of(value ?: ""));
 	}
 	if (!is_cpu)
 		feature_text_encode(out, text_of(pmu->name));
@@ -44,7 +44,7 @@ static void core_describe(struct header *header, const struct pmu *pmu)
 	struct buffer *out = entry_begin(header, FEATURE_HYBRID_TOPOLOGY);
 
 	feature_text_encode(out, text_of(pmu->name));
-	feature_text_encode(out, text_of(cpus ? cpus : ""));
+	feature_text_encode(out, text_of(cpus ?: ""));
 }
 
 void pmus_describe(struct header *header)

@@ -66,7 +66,7 @@ char *cpu_id_read(const struct cpu_set *among)
 	char *midr = file_read_value("%s/devices/system/cpu/cpu%d/regs/identification/midr_el1",
 				     sysfs_root(), cpu_set_next(&cpus, 0));
 
-	return midr ? midr : instruction_id();
+	return midr ?: instruction_id();
 }
 
 /* regcomp() copies what is repeated, so nested or large repeats take exponential memory. */

@@ -153,7 +153,7 @@ struct error *pmu_format_read(const struct pmu *pmu, const char *name, struct pm
 	static const char *const fields[] = { "config", "config1", "config2", "config3",
 					      "config4" };
 	AUTO_FREE char *contents = file_read_value("%s/format/%s", pmu->path, name);
-	struct text ranges = text_of(contents ? contents : ""), field = ranges;
+	struct text ranges = text_of(contents ?: ""), field = ranges;
 	struct cpu_set bits; /* they are listed as CPUs are */
 
 	text_split(&ranges, ':', &field);
@@ -179,7 +179,7 @@ void pmu_alias_read(const struct pmu *pmu, const char *name, struct alias *alias
 
 	*alias = (struct alias){
 		.name = name,
-		.terms = terms ? terms : "unreadable",
+		.terms = terms ?: "unreadable",
 		.unit = value_keep(pmu, file_read_value("%s.unit", path)),
 		.scale = scale ? strtod(scale, NULL) : 0,
 		.is_per_package = file_read_integer(0, "%s.per-pkg", path),

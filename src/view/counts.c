@@ -221,7 +221,7 @@ static void count_add(struct line *line, const struct series *series, const stru
 	field_add(line, "unit", -line->unit_width, series->spec->unit);
 	field_add(line, "event", -line->name_width, series->name);
 	if (line->has_cgroups)
-		field_add(line, "cgroup", -16, series->cgroup ? series->cgroup : "");
+		field_add(line, "cgroup", -16, series->cgroup ?: "");
 	if (is_table(line))
 		return;
 	if (line->style->has_spread)
@@ -282,7 +282,7 @@ static void events_format(struct line *line, const struct counter_row *row, size
 
 	vector_each(metric, &line->derived->all) {
 		if (metric->series == position) {
-			first = first ? first : metric;
+			first = first ?: metric;
 			end = metric + 1;
 		}
 	}

@@ -24,7 +24,7 @@ const char *label_stack_name(const struct label_style *style, const struct locat
 	const char *name = label_full_name(style, location, scratch);
 
 	if (name || !location->module)
-		return name ? name : UNKNOWN_NAME;
+		return name ?: UNKNOWN_NAME;
 	if (location->module->name[0] == '[')
 		return location->module->name;
 	buffer_format(scratch, "[%s]", location->module->name);
@@ -129,7 +129,7 @@ void label_function(const struct label_style *style, const struct location *loca
 void label_file(const struct label_style *style, const struct location *location,
 		struct buffer *out)
 {
-	struct text file = text_of(location->file ? location->file : "??");
+	struct text file = text_of(location->file ?: "??");
 
 	buffer_add_printable(out, style->full_paths ? file : text_basename(file));
 }

@@ -25,7 +25,7 @@ static void object_add(struct listing *listing, const char *const (*pairs)[2], s
 	json_open(&json, NULL, '{');
 	for (size_t i = 0; i < count; i++) {
 		AUTO_BUFFER struct buffer words = { 0 };
-		struct text rest = text_of(pairs[i][1] ? pairs[i][1] : ""), word;
+		struct text rest = text_of(pairs[i][1] ?: ""), word;
 
 		while (text_word(&rest, &word))
 			buffer_format(&words, "%s%.*s", words.length ? " " : "", TEXT_ARGS(word));
@@ -118,7 +118,7 @@ void listing_add_event(struct listing *listing, const struct event_name *name, c
 			   NULL :
 			   string_format("type=%u,config=%#lx", name->type, name->config);
 	AUTO_FREE char *scale = scale_format(alias->scale, alias->unit);
-	const char *synonym = long_name ? long_name : name->synonym;
+	const char *synonym = long_name ?: name->synonym;
 	const char *const pairs[][2] = {
 		{ "Unit", pmu_name },
 		{ "Topic", alias->topic },

@@ -207,7 +207,7 @@ void record_format_line(const struct record *record, struct buffer *out)
 	const char *name = record_type_name(record->type);
 	struct cursor body = record_body(record);
 
-	buffer_format(out, "PERF_RECORD_%s", name ? name : "UNKNOWN");
+	buffer_format(out, "PERF_RECORD_%s", name ?: "UNKNOWN");
 	if (record->type >= RECORD_TYPE_LIMIT || !name)
 		buffer_format(out, " type: %u", record->type);
 	else if (kinds[record->type].format)

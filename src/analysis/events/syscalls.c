@@ -39,7 +39,7 @@ static struct role role_of(const struct syscalls_options *options, const struct 
 {
 	const struct tracing_layout *layout = tracing_layout(options->tracing, event);
 	AUTO_FREE char *full = layout ? string_format("%s:%s", layout->system, layout->name) : NULL;
-	struct text name = text_of(full ? full : event->name ? event->name : "");
+	struct text name = text_of(full ?: event->name ? event->name : "");
 	uint32_t word = options->signatures->is_32bit ? 4 : 8;
 	struct role role = { .layout = layout,
 			     .number = { .offset = 8, .size = word, .is_signed = true },

@@ -160,7 +160,7 @@ static struct counter_row *row_of(struct counter_table *table, int cpu, pid_t ti
 	if (table->aggregation == BY_THREAD) {
 		struct counter_row *row = map_get(&table->rows_by_key, (uint64_t)tid);
 		AUTO_FREE char *name = row || tid < 0 ? NULL : thread_name(table, tid);
-		AUTO_FREE char *label = string_format("%s-%d", name ? name : "", tid);
+		AUTO_FREE char *label = string_format("%s-%d", name ?: "", tid);
 
 		return row_find(table, (uint64_t)tid, tid < 0 ? "system" : label);
 	}

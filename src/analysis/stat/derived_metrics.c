@@ -86,10 +86,9 @@ static bool rule_apply(struct choosing *choosing, size_t position, const struct 
 	bool is_percentage = rule->factor == 100;
 	bool is_plain =
 		rule->event && !is_percentage && !strpbrk(series->name, ":/") && !series->cgroup;
-	AUTO_FREE char *title =
-		string_format("%s%s%s%s%s%s", is_plain ? "" : series->name,
-			      series->cgroup ? " " : "", series->cgroup ? series->cgroup : "",
-			      is_plain ? "" : " ", is_percentage ? "% " : "", rule->unit);
+	AUTO_FREE char *title = string_format(
+		"%s%s%s%s%s%s", is_plain ? "" : series->name, series->cgroup ? " " : "",
+		series->cgroup ?: "", is_plain ? "" : " ", is_percentage ? "% " : "", rule->unit);
 
 	vector_push(&derived->all, (struct derived_metric){
 					   .series = position,

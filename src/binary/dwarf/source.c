@@ -207,9 +207,8 @@ static struct scope *function_find(struct source *source, struct scope *unit, ui
 	die = unit->split ? *unit->split : unit->die;
 	/* Few functions are defined within others or within types, so those are searched last. */
 	function = child_find(source, unit, &die, DW_TAG_subprogram, SEARCH_QUICK, address);
-	return function ?
-		       function :
-		       child_find(source, unit, &die, DW_TAG_subprogram, SEARCH_THOROUGH, address);
+	return function ?:
+			  child_find(source, unit, &die, DW_TAG_subprogram, SEARCH_THOROUGH, address);
 }
 
 /*

@@ -378,8 +378,7 @@ bool source_file_split_unit(struct source_file *file, Dwarf_Die *skeleton, Dwarf
 
 	if (!name)
 		return false;
-	in_folder =
-		string_format("%s%s%s", folder ? folder : "", folder && *folder ? "/" : "", name);
+	in_folder = string_format("%s%s%s", folder ?: "", folder && *folder ? "/" : "", name);
 	/* Only libdw can tie the two units together. These are the places where it will look. */
 	if (!split_path_check(file, name) || !split_path_check(file, in_folder) ||
 	    (package && !split_path_check(file, package)))

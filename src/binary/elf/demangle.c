@@ -190,7 +190,7 @@ static size_t arguments_cut(struct text name, size_t kept, struct buffer *out)
 	for (size_t at = 0, length; at < name.length; at += length) {
 		size_t symbol = operator_length(text_after(name, at));
 
-		length = symbol ? symbol : 1;
+		length = symbol ?: 1;
 		if (!symbol && name.data[at] == '>' && depth && depth-- == cut_depth)
 			cut_depth = 0;
 		if (!cut_depth)

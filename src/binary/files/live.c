@@ -143,8 +143,8 @@ void live_take_binary(struct module_state *state)
 		return;
 	/* A path through /proc ends with the process, and dwz files are sought beside this one. */
 	free(image->path);
-	image->path = string_format("%s%.*s", state->root ? state->root : "",
-				    TEXT_ARGS(module_file_path(state)));
+	image->path =
+		string_format("%s%.*s", state->root ?: "", TEXT_ARGS(module_file_path(state)));
 	state->is_copy = image->copy;
 	state->set->copied_size += state->is_copy ? image->bytes.length : 0;
 }

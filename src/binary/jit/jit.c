@@ -61,7 +61,7 @@ void jit_attach(struct module_state *state, const char *status)
 	AUTO_FREE char *own_map = string_format("/tmp/perf-%u.map", pid);
 	AUTO_BUFFER struct buffer path = { 0 };
 
-	buffer_add_string(&path, state->root ? state->root : "");
+	buffer_add_string(&path, state->root ?: "");
 	if (strcmp(own_map, state->module.path) != 0)
 		buffer_add_string(&path, state->module.path);
 	else

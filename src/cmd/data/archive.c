@@ -200,26 +200,23 @@ static struct error *archive_run(void *untyped, struct invocation *invocation)
 			archive_write(&input, &archive, settings);
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
-	{ 'i', "input", "FILE", "Read this recording (default: perf.data).", FIELD_OF(input.path) },
-	{ 'o', "output", "FILE", "Write the copy here.", FIELD_OF(output) },
-	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
+	{ 'i', "input", "FILE", "Read this recording (default: perf.data).", SETTING(input.path) },
+	{ 'o', "output", "FILE", "Write the copy here.", SETTING(output) },
+	{ 'f', "force", NULL, "Read files that another user owns.", SETTING(input.force) },
 	{ 0, "keep-data", NULL,
 	  "Keep copied stacks, registers, command lines and the data of system calls, which may "
 	  "hold secrets.",
-	  FIELD_OF(keeps_data) },
+	  SETTING(keeps_data) },
 	{ 0, "all", NULL,
 	  "Instead, pack the recording as it is, with its binaries, into "
 	  "perf.all-HOST-TIME.tar.bz2.",
-	  FIELD_OF(packs_all) },
+	  SETTING(packs_all) },
 	{ 0, "unpack", NULL, "Unpack such a file, or another of perf's, into the build-id cache.",
-	  FIELD_OF(unpacks) },
-	{ 0, "symfs", "FOLDER", "Take the binaries from under this folder.",
-	  FIELD_OF(input.symfs) },
-	{ 0, "kallsyms", "FILE", "Name the kernel by this list.", FIELD_OF(input.kallsyms) },
-	{ 'k', "vmlinux", "FILE", "Name the kernel by this image.", FIELD_OF(input.vmlinux) },
+	  SETTING(unpacks) },
+	{ 0, "symfs", "FOLDER", "Take the binaries from under this folder.", SETTING(input.symfs) },
+	{ 0, "kallsyms", "FILE", "Name the kernel by this list.", SETTING(input.kallsyms) },
+	{ 'k', "vmlinux", "FILE", "Name the kernel by this image.", SETTING(input.vmlinux) },
 	{ 0 },
 };
 

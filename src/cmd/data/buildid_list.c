@@ -96,7 +96,7 @@ static struct error *kernel_parts_list(void)
 static struct error *buildid_list_run(void *untyped, struct invocation *invocation)
 {
 	const struct buildid_list_settings *settings = untyped;
-	const char *path = settings->input.path ? settings->input.path : "";
+	const char *path = settings->input.path ?: "";
 	struct build_id id = settings->kernel ? identify_kernel() : identify_file(path);
 	AUTO_BUFFER struct buffer out = { 0 };
 

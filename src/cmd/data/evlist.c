@@ -65,14 +65,10 @@ static struct error *evlist_run(void *untyped, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'v', "verbose", NULL, "Show each event's attribute.",
-	  OPTION_FIELD(struct settings, verbose) },
-	{ 'F', "freq", NULL, "Show each event's frequency or period.",
-	  OPTION_FIELD(struct settings, frequency) },
-	{ 'g', "group", NULL, "Show the events in their groups.",
-	  OPTION_FIELD(struct settings, groups) },
-	{ 0, "trace-fields", NULL, "Show each tracepoint's fields.",
-	  OPTION_FIELD(struct settings, trace_fields) },
+	{ 'v', "verbose", NULL, "Show each event's attribute.", SETTING(verbose) },
+	{ 'F', "freq", NULL, "Show each event's frequency or period.", SETTING(frequency) },
+	{ 'g', "group", NULL, "Show the events in their groups.", SETTING(groups) },
+	{ 0, "trace-fields", NULL, "Show each tracepoint's fields.", SETTING(trace_fields) },
 	{ 0 },
 };
 

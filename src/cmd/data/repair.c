@@ -101,8 +101,7 @@ static struct error *repair_run(void *untyped, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'o', "output", "FILE", "Write the result here; - is standard output.",
-	  OPTION_FIELD(struct settings, output) },
+	{ 'o', "output", "FILE", "Write the result here; - is standard output.", SETTING(output) },
 	{ 0 },
 };
 

@@ -19,8 +19,6 @@ struct settings {
 	unsigned stack_depth, verbosity;
 } DESIGNATED;
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static struct error *scale_parse(void *settings, const char *value)
 {
 	enum delay_scale *scale = &((struct settings *)settings)->scale;
@@ -36,7 +34,7 @@ static struct error *scale_parse(void *settings, const char *value)
 
 static const struct option inspection_options[] = {
 	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
-	  FIELD_OF(inspect.dump) },
+	  SETTING(inspect.dump) },
 	{ 'v', "verbose", NULL, "Say how many switches, threads and CPUs there were.",
 	  OPTION_AS(OPTION_COUNT, struct settings, verbosity) },
 	{ 0 },
@@ -45,62 +43,62 @@ static const struct option inspection_options[] = {
 static const struct option latency_options[] = {
 	{ 's', "sort", "KEYS",
 	  "Sort by avg, max, switch, runtime or pid. The default is the first four.",
-	  FIELD_OF(keys) },
-	{ 'p', "pids", NULL, "Show each thread, not each name.", FIELD_OF(by_thread) },
+	  SETTING(keys) },
+	{ 'p', "pids", NULL, "Show each thread, not each name.", SETTING(by_thread) },
 	{ 'H', "histogram", NULL, "Also show how many delays were of each length.",
 	  OPTION_PARSER(scale_parse) },
 	{ 0, "hist-mode", "log|linear",
 	  "Its buckets double from 1 us on (the default), or are 100 us wide. Implies -H.",
 	  OPTION_PARSER(scale_parse) },
 	{ 'C', "CPU", "LIST", "Only the run time on these CPUs, and the delays that end there.",
-	  FIELD_OF(input.cpus) },
+	  SETTING(input.cpus) },
 	{ 0, "time", "START,STOP",
 	  "Only the run time and the delays that end in this time, in seconds.",
-	  FIELD_OF(input.times) },
+	  SETTING(input.times) },
 	{ 0 },
 };
 
 static const struct option history_options[] = {
-	{ 'w', "wakeups", NULL, "Show who woke whom.", FIELD_OF(text.shows_wakings) },
-	{ 'M', "migrations", NULL, "Show moves between CPUs.", FIELD_OF(text.shows_migrations) },
-	{ 'n', "next", NULL, "Show the thread that runs next.", FIELD_OF(text.shows_next) },
+	{ 'w', "wakeups", NULL, "Show who woke whom.", SETTING(text.shows_wakings) },
+	{ 'M', "migrations", NULL, "Show moves between CPUs.", SETTING(text.shows_migrations) },
+	{ 'n', "next", NULL, "Show the thread that runs next.", SETTING(text.shows_next) },
 	{ 0, "state", NULL, "Show why a thread left its CPU, and sum up waits by that.",
-	  FIELD_OF(text.shows_state) },
-	{ 0, "show-prio", NULL, "Show priorities.", FIELD_OF(text.shows_priority) },
+	  SETTING(text.shows_state) },
+	{ 0, "show-prio", NULL, "Show priorities.", SETTING(text.shows_priority) },
 	{ 'P', "pre-migrations", NULL,
 	  "Show the part of each delay that came before a move to another CPU.",
-	  FIELD_OF(text.shows_queue_moves) },
+	  SETTING(text.shows_queue_moves) },
 	{ 'I', "idle-hist", NULL,
 	  "Show only idle times, and sum them up by the thread and the stack before.",
-	  FIELD_OF(only_idle) },
+	  SETTING(only_idle) },
 	{ 0, "prio", "LIST", "Only turns at these priorities, such as 0,120-129.",
-	  FIELD_OF(priorities) },
-	{ 'V', "cpu-visual", NULL, "Mark each line's CPU in a column.", FIELD_OF(text.shows_cpus) },
-	{ 's', "summary", NULL, "Show only the sums for each thread.", FIELD_OF(only_summary) },
-	{ 'S', "with-summary", NULL, "Show those after the lines.", FIELD_OF(with_summary) },
+	  SETTING(priorities) },
+	{ 'V', "cpu-visual", NULL, "Mark each line's CPU in a column.", SETTING(text.shows_cpus) },
+	{ 's', "summary", NULL, "Show only the sums for each thread.", SETTING(only_summary) },
+	{ 'S', "with-summary", NULL, "Show those after the lines.", SETTING(with_summary) },
 	{ 'g', "call-graph", NULL, "Show stacks, if they were recorded. The default.",
-	  FIELD_OF(shows_stacks) },
-	{ 0, "max-stack", "N", "Show this many frames of each (5).", FIELD_OF(stack_depth) },
-	{ 'p', "pid", "LIST", "Only these processes.", FIELD_OF(input.pids) },
-	{ 't', "tid", "LIST", "Only these threads.", FIELD_OF(input.tids) },
-	{ 'C', "cpu", "LIST", "Only these CPUs.", FIELD_OF(input.cpus) },
-	{ 0, "time", "START,STOP", "Only this time, in seconds.", FIELD_OF(input.times) },
-	{ 0, "symfs", "FOLDER", "Look for binaries below this folder.", FIELD_OF(input.symfs) },
-	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
-	{ 'k', "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
+	  SETTING(shows_stacks) },
+	{ 0, "max-stack", "N", "Show this many frames of each (5).", SETTING(stack_depth) },
+	{ 'p', "pid", "LIST", "Only these processes.", SETTING(input.pids) },
+	{ 't', "tid", "LIST", "Only these threads.", SETTING(input.tids) },
+	{ 'C', "cpu", "LIST", "Only these CPUs.", SETTING(input.cpus) },
+	{ 0, "time", "START,STOP", "Only this time, in seconds.", SETTING(input.times) },
+	{ 0, "symfs", "FOLDER", "Look for binaries below this folder.", SETTING(input.symfs) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", SETTING(input.kallsyms) },
+	{ 'k', "vmlinux", "FILE", "The same, from the kernel's image.", SETTING(input.vmlinux) },
 	{ 0 },
 };
 
 static const struct option map_options[] = {
-	{ 0, "compact", NULL, "Show only the CPUs that switch.", FIELD_OF(text.is_compact) },
-	{ 0, "cpus", "LIST", "Show only these CPUs.", FIELD_OF(map_cpus) },
+	{ 0, "compact", NULL, "Show only the CPUs that switch.", SETTING(text.is_compact) },
+	{ 0, "cpus", "LIST", "Show only these CPUs.", SETTING(map_cpus) },
 	{ 0, "task-name", "LIST", "Show only where threads of these names come and go.",
-	  FIELD_OF(text.map_names) },
-	{ 0, "fuzzy-name", NULL, "Take those as parts of names.", FIELD_OF(text.matches_parts) },
+	  SETTING(text.map_names) },
+	{ 0, "fuzzy-name", NULL, "Take those as parts of names.", SETTING(text.matches_parts) },
 	{ 0, "color-cpus", "LIST", "On a terminal, highlight the switches of these CPUs.",
-	  FIELD_OF(coloured_cpus) },
+	  SETTING(coloured_cpus) },
 	{ 0, "color-pids", "LIST", "On a terminal, highlight these threads.",
-	  FIELD_OF(coloured_tids) },
+	  SETTING(coloured_tids) },
 	{ 0 },
 };
 

@@ -236,17 +236,15 @@ static struct error *stats_run(void *context, struct invocation *invocation)
 	return stats_report(settings, is_live, invocation);
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
-	{ 'C', "cpu", "LIST", "Only these CPUs.", FIELD_OF(cpus) },
+	{ 'C', "cpu", "LIST", "Only these CPUs.", SETTING(cpus) },
 	{ 'o', "output", "FILE", "Where record writes. The default is perf.data.",
-	  FIELD_OF(output) },
+	  SETTING(output) },
 	{ 'i', "input", "FILE", "What report reads. The default is perf.data.",
-	  FIELD_OF(input.path) },
-	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
+	  SETTING(input.path) },
+	{ 'f', "force", NULL, "Read files that another user owns.", SETTING(input.force) },
 	{ 'v', "verbose", NULL, "Describe each counter, in the place of its name.",
-	  FIELD_OF(explains) },
+	  SETTING(explains) },
 	{ 0 },
 };
 

@@ -109,31 +109,29 @@ static struct error *highlight_parse(void *settings, const char *value)
 	return NULL;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
-	{ 'o', "output", "FILE", "Write here, and not to output.svg.", FIELD_OF(output) },
+	{ 'o', "output", "FILE", "Write here, and not to output.svg.", SETTING(output) },
 	{ 'w', "width", "PIXELS", "The default is 1000, or 200 for each second if that is more.",
-	  FIELD_OF(style.width) },
-	{ 'P', "power-only", NULL, "Draw only the CPUs.", FIELD_OF(style.only_power) },
+	  SETTING(style.width) },
+	{ 'P', "power-only", NULL, "Draw only the CPUs.", SETTING(style.only_power) },
 	{ 'T', "tasks-only", NULL, "Leave out the CPUs' idle states and frequencies.",
-	  FIELD_OF(style.only_tasks) },
+	  SETTING(style.only_tasks) },
 	{ 'p', "process", "NAME", "Draw only the threads with this name or id. It may be repeated.",
 	  OPTION_PARSER(process_add) },
 	{ 'n', "proc-num", "N", "Draw at least the N busiest threads (15), or with 0 none.",
-	  FIELD_OF(style.least_threads) },
+	  SETTING(style.least_threads) },
 	{ 't', "topology", NULL, "Order the CPUs by socket and core.",
-	  FIELD_OF(style.follows_topology) },
+	  SETTING(style.follows_topology) },
 	{ 0, "highlight", "TIME|NAME", "Colour the turns that last longer, or that have this name.",
 	  OPTION_PARSER(highlight_parse) },
 	{ 0, "io-skip-eagain", NULL, "Leave out the calls that failed with EAGAIN.",
-	  FIELD_OF(chart.skips_eagain) },
+	  SETTING(chart.skips_eagain) },
 	{ 0, "io-min-time", "TIME", "Draw each call at least this long (1ms), if there is room.",
 	  OPTION_FIELD_PARSER(time_parse, struct settings, style.least_call_time) },
 	{ 0, "io-merge-dist", "TIME", "Join like calls that are no further apart (1us).",
 	  OPTION_FIELD_PARSER(time_parse, struct settings, chart.merge_distance) },
-	{ 0, "symfs", "FOLDER", "Look for binaries below this folder.", FIELD_OF(input.symfs) },
-	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
+	{ 0, "symfs", "FOLDER", "Look for binaries below this folder.", SETTING(input.symfs) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", SETTING(input.kallsyms) },
 	{ 0 },
 };
 

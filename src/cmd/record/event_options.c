@@ -53,10 +53,9 @@ struct error *event_options_apply(const struct event_options *options, struct ev
 	AUTO_FREE char *not_perch = tracefs_filter_not_self();
 
 	vector_each(request, &options->requests)
-		TRY(request->is_filter ?
-			    event_list_filter(list, request->text ? request->text : not_perch) :
-		    request->is_pfm ? event_list_parse_pfm(list, request->text) :
-				      event_list_parse(list, request->text));
+		TRY(request->is_filter ? event_list_filter(list, request->text ?: not_perch) :
+		    request->is_pfm    ? event_list_parse_pfm(list, request->text) :
+					 event_list_parse(list, request->text));
 	return filters_translate(list);
 }
 

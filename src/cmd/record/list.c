@@ -166,7 +166,7 @@ static bool metric_is_wanted(const struct search *search, const struct metric *m
 	if (search->core && own && text_starts(text_of(own), "cpu_") &&
 	    strcasecmp(own, search->core->name))
 		return false;
-	return (!unit || !strcasecmp(unit, metric->scope.unit ? metric->scope.unit : "cpu")) &&
+	return (!unit || !strcasecmp(unit, metric->scope.unit ?: "cpu")) &&
 	       (name_is_wanted(search, metric->name) || name_is_wanted(search, metric->groups));
 }
 
@@ -238,7 +238,7 @@ static struct error *search_run(struct search *search, char **words)
 		else
 			vector_push(&search->patterns, *words);
 	}
-	search->kinds = search->kinds ? search->kinds : ~0U;
+	search->kinds = search->kinds ?: ~0U;
 	TRY(events_list(search));
 	if (search->kinds & (METRICS | GROUPS))
 		metrics_list(search);
@@ -262,24 +262,22 @@ static struct error *list_run(void *settings, struct invocation *invocation)
 	return error;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 'd', "desc", NULL, "Describe events and metrics. The default; --no-desc does not.",
-	  FIELD_OF(listing.has_descriptions) },
+	  SETTING(listing.has_descriptions) },
 	{ 'v', "long-desc", NULL, "Describe them at length.",
-	  FIELD_OF(listing.has_long_descriptions) },
+	  SETTING(listing.has_long_descriptions) },
 	{ 0, "details", NULL, "Show each event's encoding, and each metric's formulas.",
-	  FIELD_OF(listing.has_details) },
+	  SETTING(listing.has_details) },
 	{ 0, "deprecated", NULL, "Include the names that vendors have replaced.",
-	  FIELD_OF(shows_deprecated) },
-	{ 0, "unit", "PMU", "Show only what belongs to this PMU.", FIELD_OF(unit) },
+	  SETTING(shows_deprecated) },
+	{ 0, "unit", "PMU", "Show only what belongs to this PMU.", SETTING(unit) },
 	{ 0, "cputype", "KIND", "On a hybrid CPU, leave out what only the other kind of core has.",
-	  FIELD_OF(core_kind) },
-	{ 0, "debug", NULL, "Also say which PMUs were found, and where.", FIELD_OF(explains) },
-	{ 'j', "json", NULL, "Print a JSON array.", FIELD_OF(listing.is_json) },
-	{ 0, "raw-dump", NULL, "Print only the names, on one line.", FIELD_OF(listing.is_raw) },
-	{ 'o', "output", "FILE", "Write here, not to standard output.", FIELD_OF(output) },
+	  SETTING(core_kind) },
+	{ 0, "debug", NULL, "Also say which PMUs were found, and where.", SETTING(explains) },
+	{ 'j', "json", NULL, "Print a JSON array.", SETTING(listing.is_json) },
+	{ 0, "raw-dump", NULL, "Print only the names, on one line.", SETTING(listing.is_raw) },
+	{ 'o', "output", "FILE", "Write here, not to standard output.", SETTING(output) },
 	{ 0 },
 };
 

@@ -49,7 +49,7 @@ static struct error *call_graph_option_parse(void *settings, const char *value)
 
 static struct error *branches_parse(void *settings, const char *value)
 {
-	return branch_filter_parse(text_of(value ? value : "any"),
+	return branch_filter_parse(text_of(value ?: "any"),
 				   &((struct sampling_options *)settings)->branch_type);
 }
 

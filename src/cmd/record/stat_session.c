@@ -280,7 +280,7 @@ static struct error *run_begin(struct session *session)
 		session->run.start = clock_now(CLOCK_MONOTONIC);
 	if (!error && settings->recording)
 		error = atomic_file_publish(&session->recording, true);
-	return error ? error : atomic_file_publish(&session->output.file, false);
+	return error ?: atomic_file_publish(&session->output.file, false);
 }
 
 static struct error *run_measure(struct session *session)
@@ -327,7 +327,7 @@ static void subject_format(const struct session *session, struct buffer *out)
 		buffer_format(out, "process tree '%s'", options->trees);
 	} else if (options->pids || options->tids) {
 		buffer_format(out, "%s id '%s'", options->pids ? "process" : "thread",
-			      options->pids ? options->pids : options->tids);
+			      options->pids ?: options->tids);
 	} else if (options->cpus) {
 		buffer_format(out, "'CPU(s) %s'", options->cpus);
 	} else if (session->target->is_system_wide) {

@@ -45,26 +45,24 @@ static struct error *format_parse(void *settings, const char *value)
 	return error_new("there is no format '%s'; choose " FORMAT_NAMES, value);
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option output_options[] = {
 	{ 0, "format", "FORMAT",
 	  "folded: a line for each stack; pprof; jsonl: a line of JSON for each sample; "
 	  "speedscope; firefox: for the Firefox Profiler; or chrome: trace events, for Perfetto.",
 	  OPTION_PARSER(format_parse) },
 	{ 'o', "output", "FILE", "Where to write. The default is standard output.",
-	  FIELD_OF(output) },
+	  SETTING(output) },
 	{ 0, "count", NULL, "Weigh a stack by its samples, not by the sum of their periods.",
-	  FIELD_OF(counts_samples) },
+	  SETTING(counts_samples) },
 	{ 'e', "event", "NAME",
 	  "The event to export: cycles on all kinds of core, or cpu_core/cycles/ on one. The "
 	  "default is the one with the most samples, and for jsonl all.",
-	  FIELD_OF(event) },
+	  SETTING(event) },
 	{ 0, "title", "TEXT",
 	  "The profile's name, in all formats but folded and jsonl. The default names the event "
 	  "and the recording.",
-	  FIELD_OF(title) },
-	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
+	  SETTING(title) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", SETTING(input.dsos) },
 	{ 0 },
 };
 
@@ -187,7 +185,7 @@ static struct error *export_run(void *context, struct invocation *invocation)
 {
 	const struct settings *settings = context;
 	const struct format *format = settings->format;
-	const char *path = settings->output ? settings->output : "-";
+	const char *path = settings->output ?: "-";
 	AUTO_INPUT struct input input = { 0 };
 	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 

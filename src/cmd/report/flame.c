@@ -84,17 +84,17 @@ static const struct option output_options[] = {
 	{ 'e', "event", "NAME",
 	  "The events to record, or the one of a recording to draw. The default is the one "
 	  "with the most samples, on all kinds of core. A page has them all.",
-	  OPTION_FIELD(struct settings, event) },
+	  SETTING(event) },
 	{ 0, "title", "TEXT",
 	  "The heading. The default is the name of the program, without its arguments, or of the "
 	  "recording.",
-	  OPTION_FIELD(struct settings, title) },
+	  SETTING(title) },
 	{ 0, "diff", NULL,
 	  "Compare the two recordings, or with --from the two labels, that follow.",
-	  OPTION_FIELD(struct settings, compares) },
+	  SETTING(compares) },
 	{ 0, "by-share", NULL, "With --diff, compare shares, not time or events.",
-	  OPTION_FIELD(struct settings, by_share) },
-	{ 'd', NULL, "LIST", "The same as --dsos.", OPTION_FIELD(struct settings, input.dsos) },
+	  SETTING(by_share) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", SETTING(input.dsos) },
 	{ 0 },
 };
 

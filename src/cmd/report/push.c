@@ -23,28 +23,26 @@ struct settings {
 	unsigned retries;
 } DESIGNATED;
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 0, "to", "URL",
 	  "ClickHouse's HTTP interface, such as https://HOST:8443/?database=NAME. The user and "
 	  "password are in CLICKHOUSE_USER, and CLICKHOUSE_PASSWORD or CLICKHOUSE_PASSWORD_FILE.",
-	  FIELD_OF(url) },
+	  SETTING(url) },
 	{ 0, "label", "KEY=VALUE",
 	  "A label to choose the samples by. host is the recording's own unless it is given.",
 	  OPTION_PARSER(input_add_label) },
 	{ 0, "remove", NULL, "Delete each file once the server has confirmed it.",
-	  FIELD_OF(removes) },
+	  SETTING(removes) },
 	{ 0, "retries", "N",
 	  "Try again N times, after about 1, 2, 4... seconds, if the server fails. The default is "
 	  "3.",
-	  FIELD_OF(retries) },
-	{ 0, "init", NULL, "Make the tables that are missing.", FIELD_OF(creates_tables) },
+	  SETTING(retries) },
+	{ 0, "init", NULL, "Make the tables that are missing.", SETTING(creates_tables) },
 	{ 0, "cluster", "NAME",
 	  "With --init: make them as a shard of this cluster. Do it on each of its servers.",
-	  FIELD_OF(cluster) },
-	{ 'f', "force", NULL, "Read files that another user owns.", FIELD_OF(input.force) },
-	{ 'q', "quiet", NULL, "Print only warnings and errors.", FIELD_OF(is_quiet) },
+	  SETTING(cluster) },
+	{ 'f', "force", NULL, "Read files that another user owns.", SETTING(input.force) },
+	{ 'q', "quiet", NULL, "Print only warnings and errors.", SETTING(is_quiet) },
 	{ 0 },
 };
 

@@ -88,8 +88,7 @@ static struct error *feature_run(void *settings, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'q', "quiet", NULL, "Print nothing, and only give the status.",
-	  OPTION_FIELD(struct settings, is_quiet) },
+	{ 'q', "quiet", NULL, "Print nothing, and only give the status.", SETTING(is_quiet) },
 	{ 0 },
 };
 

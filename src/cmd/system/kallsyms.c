@@ -50,8 +50,7 @@ static struct error *kallsyms_run(void *settings, struct invocation *invocation)
 }
 
 static const struct option options[] = {
-	{ 'v', "verbose", NULL, "Also say how many symbols were read.",
-	  OPTION_FIELD(struct settings, is_verbose) },
+	{ 'v', "verbose", NULL, "Also say how many symbols were read.", SETTING(is_verbose) },
 	{ 0 },
 };
 

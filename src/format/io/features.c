@@ -11,7 +11,7 @@ void event_attr_decode(struct cursor *in, size_t size, struct event_attr *attr)
 	if (!size && in->left >= 8)
 		size = load_u32(in->at + offsetof(struct event_attr, size));
 	/* The oldest files leave it 0. */
-	struct cursor stored = cursor_part(in, size ? size : PERF_ATTR_SIZE_VER0);
+	struct cursor stored = cursor_part(in, size ?: PERF_ATTR_SIZE_VER0);
 
 	*attr = (struct event_attr){ 0 };
 	if (stored.left)
@@ -233,8 +233,7 @@ static void groups_encode(struct header *header)
 
 		if (members < 2)
 			continue;
-		feature_text_encode(
-			out, text_of(event->group_name ? event->group_name : ANONYMOUS_GROUP));
+		feature_text_encode(out, text_of(event->group_name ?: ANONYMOUS_GROUP));
 		buffer_add_u32(out, event->index);
 		buffer_add_u32(out, (uint32_t)members);
 		count++;

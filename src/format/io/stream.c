@@ -428,7 +428,7 @@ void stream_warn(const struct stream *stream, struct warnings *warnings)
 			losses->first_position);
 	if (stream->unfinished || losses->cut_bytes)
 		buffer_format(&text, "%s %s", text.length ? "; it also" : "",
-			      stream->unfinished ? stream->unfinished : "is cut short");
+			      stream->unfinished ?: "is cut short");
 	else if (losses->features)
 		buffer_format(&text, "%s is cut short or damaged, so %u header feature%s missing",
 			      text.length ? "; it also" : "", losses->features,

@@ -319,7 +319,7 @@ static const struct event *event_find(const struct header *header, const struct 
 
 		event = map_get(&header->events_by_id, __builtin_bswap64(id));
 	}
-	return event ? event : first;
+	return event ?: first;
 }
 
 /* A list of CPUs, a mask in words of 4 or 8 bytes, or a range. */
@@ -341,7 +341,7 @@ static void swap_tool_record(const struct header *header, struct cursor *in, uin
 	if (type == RECORD_ATTR && in->left >= 8) {
 		uint32_t size = __builtin_bswap32(load_u32(in->at + 4));
 
-		swap_attr_part(in, size ? size : PERF_ATTR_SIZE_VER0);
+		swap_attr_part(in, size ?: PERF_ATTR_SIZE_VER0);
 		swap_words(in, UINT64_MAX);
 	} else if (type == RECORD_FEATURE) {
 		uint64_t feature = swap_number(in, 8);

@@ -120,7 +120,7 @@ bool constants_suggest(const struct constant_set *set, struct text name, struct 
 			holder = !holder && strcasestr(constant->name, part) ? constant->name :
 									       holder;
 		}
-		nearest[count] = suggestion.best ? suggestion.best : holder;
+		nearest[count] = suggestion.best ?: holder;
 		if (!nearest[count])
 			break;
 	}

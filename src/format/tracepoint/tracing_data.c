@@ -111,7 +111,7 @@ static bool folder_has_id(const char *folder, uint64_t id)
 /* A tracepoint's folder, which the caller frees, or NULL. A true name saves a search. */
 static char *folder_find(const char *tracefs, const struct event *event)
 {
-	struct text rest = text_of(event->name ? event->name : ""), system, name;
+	struct text rest = text_of(event->name ?: ""), system, name;
 	AUTO_FREE char *pattern = string_format("%s/events/*/*", tracefs);
 	char *found = NULL;
 	glob_t folders = { 0 };

@@ -46,7 +46,7 @@ static const struct pmu *counters_shared(const struct event_spec *events, size_t
 
 		if (pmu && shared && pmu != shared)
 			return NULL;
-		shared = pmu ? pmu : shared;
+		shared = pmu ?: shared;
 	}
 	return shared;
 }
@@ -55,7 +55,7 @@ static const struct pmu *counters_shared(const struct event_spec *events, size_t
 static uint64_t group_key(const struct event_spec *event, size_t index, size_t size,
 			  const struct pmu *shared)
 {
-	const struct pmu *pmu = shared ? shared : counters_of(event);
+	const struct pmu *pmu = shared ?: counters_of(event);
 
 	if (event->tool)
 		return hash_pair(index, 1);
@@ -137,7 +137,7 @@ void groups_arrange(struct event_list *list, size_t first)
 			struct map_entry *group =
 				map_insert(&groups, group_key(event, i, size, shared));
 
-			group->number = group->number ? group->number : i + 1;
+			group->number = group->number ?: i + 1;
 			vector_push(&members,
 				    (struct member){ *event, group->number, rank_of(event, i) });
 		}

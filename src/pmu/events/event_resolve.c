@@ -262,7 +262,7 @@ static struct error *name_refuse(struct event_list *list, const struct phrase *p
 					    "machines often hide");
 	else if (!event && !suggestion.best)
 		error = tables_advise(catalog_tables(list->catalog), error);
-	return suggestion_advise(error, suggestion.best ? suggestion.best : event, "");
+	return suggestion_advise(error, suggestion.best ?: event, "");
 }
 
 struct tracepoint_search {
@@ -333,7 +333,7 @@ static struct error *breakpoint_resolve(struct event_parser *parser, const struc
 			parser, access,
 			error_new("a breakpoint is for code (x) or for data (r, w), not both"));
 	attr->type = PERF_TYPE_BREAKPOINT;
-	attr->bp_type = attr->bp_type ? attr->bp_type : HW_BREAKPOINT_RW;
+	attr->bp_type = attr->bp_type ?: HW_BREAKPOINT_RW;
 	attr->bp_len = HW_BREAKPOINT_LEN_4;
 #ifdef __x86_64__
 	if (attr->bp_type == HW_BREAKPOINT_X)

@@ -260,7 +260,7 @@ static struct error *alias_apply(struct event_parser *parser, const struct alias
 	}
 	TRY(error_prefix(list_apply(parser, buffer_text(&fixed), NULL, event), "%s is %s/%s/",
 			 alias->name, event->pmu->name, alias->terms));
-	event->unit = alias->unit ? alias->unit : "";
+	event->unit = alias->unit ?: "";
 	event->scale = alias->scale != 0 ? alias->scale : 1;
 	event->is_per_package = alias->is_per_package;
 	event->is_snapshot = alias->is_snapshot;

@@ -79,7 +79,7 @@ static json_t *field_find(const struct entry *entry, const char *key)
 {
 	json_t *value = member_find(entry->fields, key);
 
-	value = value ? value : member_find(entry->standard, key);
+	value = value ?: member_find(entry->standard, key);
 	return json_is_null(value) ? NULL : value;
 }
 
@@ -246,7 +246,7 @@ static void metric_add(struct entry *entry, const char *name)
 		.name = name,
 		.source = arena_string(&tables->arena, text_of(source)),
 		.scope = scope_read(entry),
-		.groups = groups ? groups : "",
+		.groups = groups ?: "",
 		.description = field_string(entry, "BriefDescription"),
 		.long_description = field_string(entry, "PublicDescription"),
 		.constraint = field_string(entry, "MetricConstraint"),
@@ -294,7 +294,7 @@ static void entry_add(struct entry *entry)
 	if (standard && standards)
 		entry->standard = json_object_get(standards->by_name, text_lower(standard).data);
 	char *event = field_string(entry, "EventName"), *metric = field_string(entry, "MetricName");
-	char *name = event ? event : metric;
+	char *name = event ?: metric;
 
 	if (!json_is_object(entry->fields))
 		entry_fail(entry, error_new("it is not an object"));
@@ -310,7 +310,7 @@ static void entry_add(struct entry *entry)
 		metric_add(entry, metric);
 	warnings_absorb(entry->tables->warnings,
 			error_prefix(entry->error, "%s:%zu: %s is left out", entry->file->path,
-				     entry->line, name ? name : "an entry"));
+				     entry->line, name ?: "an entry"));
 }
 
 /* Reads one entry at a time, because jansson does not say where a value was. */

@@ -76,9 +76,9 @@ const struct metric *tables_find_metric(const struct tables *tables, const struc
 
 bool table_scope_equal(const struct table_scope *a, const struct table_scope *b)
 {
-	return !strcasecmp(a->unit ? a->unit : "", b->unit ? b->unit : "") &&
-	       !strcasecmp(a->compat ? a->compat : "", b->compat ? b->compat : "") &&
-	       !strcmp(a->cpu_id ? a->cpu_id : "", b->cpu_id ? b->cpu_id : "");
+	return !strcasecmp(a->unit ?: "", b->unit ?: "") &&
+	       !strcasecmp(a->compat ?: "", b->compat ?: "") &&
+	       !strcmp(a->cpu_id ?: "", b->cpu_id ?: "");
 }
 
 static void file_load(struct walk *walk, const struct table_file *file)
@@ -234,7 +234,7 @@ static void roots_load(struct walk *walk)
 {
 	const char *named = getenv("PERCH_EVENTS_PATH"), *home = getenv("HOME");
 	const char *data_home = getenv("XDG_DATA_HOME");
-	struct text rest = text_of(named ? named : ""), path;
+	struct text rest = text_of(named ?: ""), path;
 
 	while (text_split(&rest, ':', &path))
 		if (path.length)

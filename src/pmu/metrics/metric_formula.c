@@ -131,8 +131,7 @@ static struct value machine_read(struct evaluation *evaluation, enum question qu
 	if (question == QUESTION_CPU_ID) {
 		AUTO_FREE char *first_id = cpu_id_read(NULL);
 
-		return (struct value){ cpu_id_matches(
-			name, metric->scope.cpu_id ? metric->scope.cpu_id : first_id) };
+		return (struct value){ cpu_id_matches(name, metric->scope.cpu_id ?: first_id) };
 	}
 	struct error *error =
 		metric_probe_event(evaluation->plan, metric, &(struct binding){ name });

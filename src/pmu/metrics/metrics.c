@@ -308,7 +308,7 @@ static struct error *events_add(struct metric_plan *plan)
 		placement->bundles[0] = bundle_choose(plan, &bundles, placement->use, false);
 	}
 	vector_each(bundle, &bundles)
-		error = error ? error : bundle_add(plan->list, bundle);
+		error = error ?: bundle_add(plan->list, bundle);
 	vector_each(placement, &placements) {
 		vector_each(binding, &placement->use->bindings)
 			binding->origin =

@@ -67,7 +67,7 @@ const struct mapping *maps_find(const struct maps_snapshot *maps, bool in_kernel
 	generated = space_find(maps->generated, address);
 	if (generated)
 		return generated;
-	return mapping ? mapping : space_find(maps->former, address);
+	return mapping ?: space_find(maps->former, address);
 }
 
 /* Call before changing a process, whose snapshot is then out of date. */

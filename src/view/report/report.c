@@ -139,7 +139,7 @@ static void rows_sort_and_measure(struct histogram *histogram, struct report_tab
 
 static const char *gap_of(const struct report_table *table)
 {
-	return table->options->separator ? table->options->separator : "  ";
+	return table->options->separator ?: "  ";
 }
 
 static size_t measure_width(enum measure measure)
@@ -582,8 +582,7 @@ void report_table_start(struct report_table *table, const struct report_options 
 	*table = (struct report_table){
 		options,
 		histogram,
-		{ &options->graph, &options->style, histogram,
-		  options->separator ? options->separator : ";",
+		{ &options->graph, &options->style, histogram, options->separator ?: ";",
 		  options->keys.count &&
 			  options->keys.keys[0]->location_parts == LOCATION_FUNCTION },
 	};

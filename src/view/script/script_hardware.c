@@ -222,7 +222,7 @@ void hardware_add_branches(struct script_line *line)
 		buffer_add_char(out, '/');
 		buffer_add_string(out, branch_type_name(branch));
 		buffer_add_char(out, '/');
-		buffer_add_string(out, speculation ? speculation : "-");
+		buffer_add_string(out, speculation ?: "-");
 		buffer_add_char(out, ' ');
 		if (line->fields & FIELD(BRCNTR))
 			hardware_add_counters(line, i, false);
