@@ -118,11 +118,13 @@ void listing_add_event(struct listing *listing, const struct event_name *name, c
 			   NULL :
 			   string_format("type=%u,config=%#lx", name->type, name->config);
 	AUTO_FREE char *scale = scale_format(alias->scale, alias->unit);
-	const char *synonym = long_name ?: name->synonym;
+	bool is_only_long = long_name && listing->is_as_perf && !name->pmu->is_core;
+	const char *shown = is_only_long ? long_name : alias->name;
+	const char *synonym = is_only_long ? NULL : long_name ?: name->synonym;
 	const char *const pairs[][2] = {
 		{ "Unit", pmu_name },
 		{ "Topic", alias->topic },
-		{ "EventName", alias->name },
+		{ "EventName", shown },
 		{ "EventAlias", synonym },
 		{ "ScaleUnit", scale },
 		{ "EventType", kind_names[name->kind] },
@@ -137,7 +139,7 @@ void listing_add_event(struct listing *listing, const struct event_name *name, c
 		return;
 	}
 	heading_add(listing, alias->topic);
-	entry_add(listing, alias->name, synonym, alias->topic ? pmu_name : kind_names[name->kind]);
+	entry_add(listing, shown, synonym, alias->topic ? pmu_name : kind_names[name->kind]);
 	description_add(listing, alias->description, alias->long_description);
 	if (listing->has_details)
 		remark_add(listing, " ", encoding, "");

@@ -3,9 +3,10 @@
 
 #include "pmu/events/catalog.h"
 
-/* Set the first five fields, and zero the rest. */
+/* Set the first six fields, and zero the rest. */
 struct listing {
 	bool is_json, is_raw, has_descriptions, has_long_descriptions, has_details;
+	bool is_as_perf; /* an event of sysfs outside the cores has only its long name */
 
 	struct buffer out;
 	size_t count;

@@ -408,6 +408,18 @@ def test_list_has_categories_patterns_and_details(perch, machines):
     assert "critical" not in perch("list", "--no-desc", "pmu", "retired.dsb_miss", env=env).stdout
 
 
+def test_under_perfs_name_only_a_cores_events_have_short_names(as_perf, new_perf, tmp_path):
+    """PerfSpect looks for "power/" and "cstate_core/" at the start of each EventName."""
+    power = {"type": 20, "cpumask": 0, "format": {"event": "config:0-7"},
+             "events": {"energy-pkg": "event=0x02"}}
+    env = sysfs.make(tmp_path / "sys", "skx", {"power": power})
+    for tool in as_perf, new_perf:
+        names = {each.get("EventName"): each.get("EventAlias")
+                 for each in listed(tool, "pmu", env=env)}
+        assert names["power/energy-pkg/"] is None and names["mem-stores"] == "cpu/mem-stores/"
+        assert re.search(r"^  power/energy-pkg/ +\[", tool("list", "pmu", env=env).stdout, re.M)
+
+
 def test_all_that_is_listed_can_be_parsed(perch, machines):
     env = machines["skx"]
     names = [each["EventName"] for each in listed(perch, "hw", "sw", "cache", "pmu", env=env)]

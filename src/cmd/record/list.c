@@ -253,6 +253,8 @@ static struct error *search_run(struct search *search, char **words)
 static struct error *list_run(void *settings, struct invocation *invocation)
 {
 	struct search search = { settings, { .warnings = invocation->warnings } };
+
+	search.settings->listing.is_as_perf = invocation_is_as_perf(invocation);
 	struct error *error = search_run(&search, invocation->operands);
 
 	buffer_free(&search.settings->listing.out);
