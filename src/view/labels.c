@@ -110,8 +110,8 @@ void label_style_free(struct label_style *style)
 	map_free(&style->shortened);
 }
 
-void label_function(const struct label_style *style, const struct location *location, size_t digits,
-		    struct buffer *out)
+void label_unmarked_function(const struct label_style *style, const struct location *location,
+			     size_t digits, struct buffer *out)
 {
 	AUTO_BUFFER struct buffer full = { 0 };
 	const char *name = label_full_name(style, location, &full);
@@ -122,8 +122,18 @@ void label_function(const struct label_style *style, const struct location *loca
 		return;
 	}
 	name_add(style, name, out);
-	if (location->inlined)
-		buffer_add_string(out, " (inlined)");
+}
+
+void label_inlined_mark(const struct location *location, struct buffer *out)
+{
+	buffer_add_string(out, location->inlined ? " (inlined)" : "");
+}
+
+void label_function(const struct label_style *style, const struct location *location, size_t digits,
+		    struct buffer *out)
+{
+	label_unmarked_function(style, location, digits, out);
+	label_inlined_mark(location, out);
 }
 
 void label_file(const struct label_style *style, const struct location *location,

@@ -29,6 +29,10 @@ const char *label_stack_name(const struct label_style *style, const struct locat
 /* "main", "helper (inlined)", or an address of at least `digits` digits. */
 void label_function(const struct label_style *style, const struct location *location, size_t digits,
 		    struct buffer *out);
+/* Its two parts: the name, and " (inlined)" if that is due. */
+void label_unmarked_function(const struct label_style *style, const struct location *location,
+			     size_t digits, struct buffer *out);
+void label_inlined_mark(const struct location *location, struct buffer *out);
 /* "main.c", or "??". */
 void label_file(const struct label_style *style, const struct location *location,
 		struct buffer *out);

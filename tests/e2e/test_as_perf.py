@@ -217,7 +217,10 @@ def test_branch_in_a_call_graph_needs_no_branch_stacks(as_perf, perf, faults):
     for program in as_perf, perf:
         text = program(*words, faults("-g")).stdout
         for count, caller in (400, "left"), (150, "recurse"), (80, "worker"):
-            assert re.search(rf"^{count} .*;{caller} /\S+:\d+;touch /.*faults\.c:28$", text, re.M)
+            assert re.search(rf"^{count} .*;{caller} /\S+:\d+;touch /.*faults\.c:28\b", text, re.M)
+        # It takes all that stands before the path for the function's name.
+        text = program(*words, faults("--call-graph", "dwarf,512")).stdout
+        assert re.search(r"[ ;]right /\S+:\d+;poke /\S+:28 \(inlined\)$", text, re.M)
 
 
 @pytest.fixture

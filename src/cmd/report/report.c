@@ -468,7 +468,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 		return error_new("--header, --stats and -D describe one recording; give one -i");
 	if (input_settings_merge(&settings->input) && lists_threads(settings))
 		return error_new("--tasks, --mmaps and -T describe one recording; give one -i");
-	settings->input.is_as_perf = settings->inspect.is_as_perf =
+	settings->input.is_as_perf = settings->inspect.is_as_perf = report->graph.is_as_perf =
 		invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));

@@ -77,8 +77,9 @@ void call_graph_frame(const struct call_graph *graph, const struct call_tree *tr
 {
 	const struct location *location =
 		&graph->histogram->profile->locations.all.items[tree->locations.items[position]];
+	bool marks_last = graph->options->is_as_perf && graph->options->detail != BY_FUNCTION;
 
-	label_function(graph->style, location, 0, out);
+	(marks_last ? label_unmarked_function : label_function)(graph->style, location, 0, out);
 	if (graph->options->detail == BY_FUNCTION)
 		return;
 	if (location->file) {
@@ -87,6 +88,8 @@ void call_graph_frame(const struct call_graph *graph, const struct call_tree *tr
 	} else if (location->symbol) {
 		buffer_format(out, " +%lu", location->offset - location->symbol->start);
 	}
+	if (marks_last)
+		label_inlined_mark(location, out);
 	if (tree->notes.count)
 		label_branch_note(&tree->notes.items[position], out);
 }

@@ -19,6 +19,7 @@ struct call_graph_options {
 		ORDER_CALLER,
 		ORDER_CALLEE
 	} order;
+	bool is_as_perf; /* "(inlined)" follows a frame's line, and not its function */
 	enum {
 		BY_FUNCTION,
 		BY_LINE,
