@@ -196,6 +196,20 @@ static struct error *calendar_resolve(const struct reading *reading, struct text
 	return NULL;
 }
 
+/* For a range in seconds. Those of the recording's clock are easily taken for relative ones. */
+static void seconds_check(const struct reading *reading, struct text text, struct time_range range)
+{
+	struct time_range all = reading->samples;
+
+	if (all.last >= all.first && all.last && (range.first > all.last || range.last < all.first))
+		warnings_add(reading->warnings,
+			     "--time: '%.*s' lies outside the recording, which runs from %.6f to "
+			     "%.6f, or from +0 to +%.6f",
+			     TEXT_ARGS(text), (double)all.first / NS_PER_SECOND,
+			     (double)all.last / NS_PER_SECOND,
+			     (double)(all.last - all.first) / NS_PER_SECOND);
+}
+
 static struct error *range_parse(const struct reading *reading, struct text text,
 				 struct time_range *range)
 {
@@ -225,7 +239,11 @@ static struct error *range_parse(const struct reading *reading, struct text text
 		ends[1].kind == MOMENT_OPEN || (ends[1].kind == MOMENT_SECONDS && !ends[1].time);
 
 	*range = (struct time_range){ ends[0].time, is_open ? UINT64_MAX : ends[1].time };
-	return range->first <= range->last ? NULL : syntax_error(text);
+	if (range->first > range->last)
+		return syntax_error(text);
+	if (ends[0].kind != MOMENT_CALENDAR && ends[1].kind != MOMENT_CALENDAR)
+		seconds_check(reading, text, *range);
+	return NULL;
 }
 
 /* Ranges stand between spaces, but a space between a date and its time of day is none of those. */

@@ -54,6 +54,7 @@ def kept(perch, data, times, **options):
     ("01:59:52+02:00,02:00+02:00", range(1, 6)), ("2025-03-01T19:00-05:00,00:00:02Z", [5, 6]),
     ("+0,+1 2025-03-02 00:00,00:00:01 5026,", [0, 5, 13]), ("5022,00:00:14", [11, 12]),
     ("12:00,13:00", []), ("2024-03-02,2024-03-03", []), (",1900-01-01", []), ("9999-01-01,", []),
+    ("2,6", []), ("5027,", []), ("+27,+28", []), ("2,5000", [0]),
 ])
 def test_the_ways_to_write_a_time(perch, times, numbers):
     assert kept(perch, made(), times) == list(numbers)
@@ -141,3 +142,8 @@ def test_the_switch_and_the_times_hold_across_batches(perch):
     output = perch("script", "-i", save(data.file()), "--jobs", "4", "-F", "time", "--deltatime",
                    *SWITCHES.split()).stdout
     assert output.split() == ["0.000000:"] + ["0.000001:"] * 3298
+
+
+def test_seconds_that_miss_the_recording_get_its_span(perch):
+    said = perch("script", "-i", save(made().file()), "--time", "2,6").stderr
+    assert "from 5000.000000 to 5026.000000, or from +0 to +26.000000" in said
