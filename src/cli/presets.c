@@ -142,7 +142,7 @@ static struct error *preset_apply(const struct parsing *parsing, const struct pr
 		return flag ? word_apply(parsing, flag) : NULL;
 	}
 	/* Of the ways to record stacks, only this one copies them, and so has a size. */
-	if (preset->with && strcmp(variable->value, "dwarf") != 0)
+	if (preset->with && !text_is_any_case(text_of(variable->value), "dwarf"))
 		next = NULL;
 	AUTO_FREE char *word = string_format("%s%s%s%s", preset->flag, variable->value,
 					     next ? "," : "", next ? next->value : "");

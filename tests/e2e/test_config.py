@@ -155,8 +155,9 @@ def test_the_way_to_record_stacks_holds_only_for_g(perch):
         return json.loads(perch("record", "--dry-run", "-e", "cs", *flags, "true").stdout)
 
     plain, dwarf, chains = attr(), attr("--call-graph", "dwarf,512"), attr("--call-graph", "fp")
-    variables(**{"call_graph__record-mode": "dwarf", "call_graph__dump-size": 512})
-    assert [attr(), attr("-qg"), attr("-g", "--call-graph", "fp")] == [plain, dwarf, chains]
+    for mode in "dwarf", "DWARF":
+        variables(**{"call_graph__record-mode": mode, "call_graph__dump-size": 512})
+        assert [attr(), attr("-qg"), attr("-g", "--call-graph", "fp")] == [plain, dwarf, chains]
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can trace")
