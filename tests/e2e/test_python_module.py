@@ -15,6 +15,7 @@ import pytest
 from conftest import PERCH
 from examples import save
 from harness import ROOT, run
+from perfdata import USUAL, Event, Recording
 from scheduling import Tracepoints, simulate
 
 
@@ -79,6 +80,14 @@ def test_numpy_and_pandas_take_the_columns(python, perf, faults):
     assert heaviest[0].endswith(";main;left;touch;poke") and heaviest[1] == 400
     assert kinds == ["int64", "uint64", "int64"]
     assert 0 < turns == perf("script", "-i", path, "-F", "trace").stdout.split().count("D")
+
+
+def test_columns_hold_the_far_future_of_perfs_waits(python):
+    data = Recording(Event("offcpu-time", 1, 10, USUAL))
+    times = [5, 2**64 - 2**32]
+    for time in times:
+        data.sample(pid=7, time=time)
+    assert python("print(list(perch.columns(sys.argv[1])['time']))", save(data.file())) == times
 
 
 def test_problems_are_exceptions_and_warnings(python, faults):

@@ -254,7 +254,7 @@ def columns(path: _Path = "perf.data", *, event: str | None = None,
     field of a tracepoint is a column too, with "field_" before its name. For the other options,
     see open().
     """
-    numbers = {name: array.array("Q" if name in ("ip", "data_address", "period") else "q")
+    numbers = {name: array.array("q" if name in ("pid", "tid", "cpu") else "Q")
                for name in Sample._fields[2:9]}
     texts: dict[str, list[Any]] = {
         name: [] for name in ("event", "comm", "function", "module", "stack")}
@@ -278,6 +278,9 @@ def columns(path: _Path = "perf.data", *, event: str | None = None,
                 fields.append(sample.fields)
     if others and not fields:
         raise ValueError(f"no sample is of {event}; the recording has {', '.join(sorted(others))}")
+    # Signed times can be subtracted, but perf dates the waits of --off-cpu in the far future.
+    if not max(numbers["time"], default=0) >> 63:
+        numbers["time"] = array.array("q", numbers["time"].tobytes())
     return {**texts, **numbers, **{
         f"field_{name}": _column_of([each.get(name) for each in fields])
         for name in (fields[0] if fields else ())}}
