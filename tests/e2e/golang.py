@@ -14,7 +14,8 @@ GO = os.environ.get("GO", "go")
 STRIP = "-ldflags=-s -w"
 MAIN = r"^;runtime\.goexit;runtime\.main;main\.main;"
 ROOTS = {"runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.rt0_go", "runtime.morestack",
-         "runtime.clone", "runtime.gogo", "gogo", "_rt0_amd64_linux", "_rt0_arm64_linux"}
+         "runtime.clone", "runtime.gogo", "gogo", "_rt0_amd64_linux", "_rt0_amd64",
+         "_rt0_arm64_linux"}
 # A signal handler makes these look called by whatever instruction it interrupted.
 INJECTED = {"runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0", "runtime.sigreturn",
             "runtime.sigreturn__sigaction"}

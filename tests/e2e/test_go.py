@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from go_table import BASE, MODULE, TABLE, TEXT, tiny_program
-from golang import GO, MAIN, ROOTS, STRIP, Code, go_builder, go_version, share_of, user_frames
+from golang import (GO, MAIN, ROOTS, STRIP, Code, go_builder, go_version, path_of, share_of,
+                    user_frames)
 from harness import IS_ROOT, run, share
 from perfdata import USUAL, Event, Field, Recording
 
@@ -214,9 +215,11 @@ def test_real_programs_have_whole_stacks(perch, go_build, name, user):
     command = real_command(name, go_build)
     samples = [sample for sample in record(perch, *command, user=user)[0]
                if user_frames(sample)[0].dso in ("[vdso]", str(Path(command[0]).resolve()))]
-    # Newer versions leave no way to a goroutine's frames while they grow its stack.
-    reachable = [sample for sample in samples
-                 if go_version() < (1, 21) or "runtime.morestack" not in sample.symbols]
+    # Newer versions leave no way to a goroutine's frames while they grow its stack. The write
+    # barrier's stubs keep no frame record, so on the system stack nothing tells their callers.
+    lost = r";\[truncated\];runtime\.gcWriteBarrier\w+;.*;runtime\.systemstack;"
+    reachable = [sample for sample in samples if not re.search(lost, path_of(sample))
+                 and (go_version() < (1, 21) or "runtime.morestack" not in sample.symbols)]
     assert share(reachable, lambda sample: is_whole(sample) and sample.symbols[-1] in ROOTS) >= 99
 
 
