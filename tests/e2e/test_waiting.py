@@ -68,6 +68,12 @@ def weights_and_lives(perf, path):
     return weights, lives
 
 
+def slept_in_fgets(perch):
+    """By what a recorder has written so far."""
+    result = perch("export", "--format", "folded", "-f", status=None).stdout
+    return sum(map(int, re.findall(r"main;.*fgets;.*\[wait:sleep\] (\d+)", result)))
+
+
 def sleeps(pid):
     return Path(f"/proc/{pid}/stat").read_text().rsplit(") ")[-1][0] == "S"
 
@@ -159,6 +165,8 @@ def test_exec_from_a_thread(perch, perf, recorded, waits):
 @either_user
 def test_attaching_to_a_sleeper(perch, build, user):
     """It is asleep at the start and at the end, and only the enabled time counts."""
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    is_hidden = yama.exists() and int(yama.read_text()) > (2 if IS_ROOT and not user else 0)
     control = Control()
     with start(build(SERVANT, "-pthread"), stdin=subprocess.PIPE, user=user) as servant:
         pid = int(servant.stdout.readline())
@@ -168,6 +176,7 @@ def test_attaching_to_a_sleeper(perch, build, user):
             control("ping")
             order(servant, "1")
             times = [time.monotonic_ns(), control("enable"), control("ping"), time.monotonic_ns()]
+            wait_for(lambda: is_hidden or slept_in_fgets(perch))
             order(servant, "t")
             wait_for(lambda: sleeps(pid))
             times += [time.monotonic_ns(), control("disable"), control("ping"), time.monotonic_ns()]
@@ -180,8 +189,7 @@ def test_attaching_to_a_sleeper(perch, build, user):
     assert times[4] - times[3] <= under(stacks, "") <= times[7] - times[0]
     assert not under(stacks, "first|third")
     assert under(folded(perch), "thread_run;threaded") > 40 * MS
-    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-    if yama.exists() and int(yama.read_text()) > (2 if IS_ROOT and not user else 0):
+    if is_hidden:
         assert "may not read the stacks" in errors
     else:
         assert under(stacks, rf"main;.*fgets;{ASLEEP}")
@@ -190,18 +198,14 @@ def test_attaching_to_a_sleeper(perch, build, user):
 
 @either_user
 def test_a_killed_recorder_keeps_a_wait_that_has_not_ended(perch, build, user):
-    def slept():
-        result = perch("export", "--format", "folded", "-f", status=None).stdout
-        return sum(map(int, re.findall(r"main;.*fgets;.*\[wait:sleep\] (\d+)", result)))
-
     with perch.start("record", "-N", "--wall", build(SERVANT, "-pthread"), user=user,
                      stdin=subprocess.PIPE) as recorder:
         recorder.stdout.readline()
-        wait_for(lambda: slept() > 150 * MS)
+        wait_for(lambda: slept_in_fgets(perch) > 150 * MS)
         recorder.kill()
         recorder.wait()
         order(recorder, "1")
-    assert slept() > 150 * MS
+    assert slept_in_fgets(perch) > 150 * MS
 
 
 def test_switched_files_each_hold_their_part_of_a_wait(perch, build):
