@@ -149,7 +149,8 @@ def test_a_copy_without_a_chain_ends_at_a_switch(perch, perf, go_build):
     perf("record", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "--call-graph", "dwarf,4096", "-o",
          "perf.data", "--", go_build("runtime", STRIP), "clock", "inlined", 100)
     samples = perch.samples("perf.data", "--no-inline")
-    assert share_of(samples, r";main\.leaf;", MAIN) == 100
+    # The signal that preempts leaf() is handled on a stack of its own, which is one more switch.
+    assert share_of(samples, r";main\.leaf;$", MAIN) == 100
     assert share_of(samples, r";time\.now;.", r"^;\[truncated\];time\.now;") >= 95
     assert "Go had changed stacks" in perch("report", "--stdio").stdout
 
