@@ -12,6 +12,7 @@ sources += files(
   'auxtrace/aux_area.c',
   'auxtrace/aux_ring.c',
   'bpf/bpf.c',
+  'bpf/kernel_types.c',
   'ftrace/ftrace.c',
   'synthesis/moved_text.c',
   'synthesis/synthesis.c',

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import IS_ROOT
+from harness import IS_ROOT, Program
 from perfdata import SWITCH_OUT, USUAL, Event, Field, Recording, Type
 from traces import objects
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can trace system calls")
 
+BTF = Path("/sys/kernel/btf/vmlinux")
 PYTHON = ("--", sys.executable, "-IS", "-c")
 
 
@@ -111,3 +112,48 @@ def test_a_recording_must_have_what_the_summary_needs(perch, nested):
     perch("trace", "record", "-N", "--no-names", "--", nested)
     for flag, advice in ("--sched", "--switch-events"), ("--summary-mode=cgroup", "--all-cgroups"):
         assert advice in perch.fails("trace", "-s", "-i", "perf.data", flag)
+
+
+@pytest.fixture(scope="module")
+def landlock(build) -> Path:
+    """Its second argument is an enum, which has a name for 1 and none for 77."""
+    if not BTF.exists() or b"landlock_rule_type" not in BTF.read_bytes():
+        pytest.skip("the kernel has no Landlock, or no BTF")
+    return build("#include <unistd.h>\nint main(void) { syscall(445, 11, 1, 16, 45); "
+                 "syscall(445, 11, 77, 16, 0); }", "-w", name="landlock")
+
+
+@pytest.mark.parametrize("flags", [
+    "-e syscalls:sys_enter_landlock_add_rule,syscalls:sys_enter_exit_group",
+    "--no-comm -e syscalls:sys_enter_exit_group", "--max-events 1 -e landlock_add_rule",
+    "--libtraceevent_print -e sched:sched_process_exit",
+])
+def test_lines_are_perfs_under_its_name(as_perf: Program, new_perf: Program, landlock: Path,
+                                        flags: str) -> None:
+    ours, theirs = (re.sub(r" *\d+\.\d+|\d+ (?=[slp])|= -1.*", "#",
+                           tool("trace", *flags.split(), "--", landlock).stderr)
+                    for tool in (as_perf, new_perf))
+    assert ours == theirs and "(" in ours
+
+
+def test_enums_have_names_but_not_in_json(perch: Program, landlock: Path) -> None:
+    words = "trace", "-e", "landlock_add_rule,syscalls:sys_enter_landlock_add_rule"
+    assert re.findall(r"rule_type: (\w+)", perch(*words, "--", landlock).stderr) == [
+        *["LANDLOCK_RULE_PATH_BENEATH"] * 2, "77", "77"]
+    assert [line["args"]["rule_type"] for line in objects(perch(*words, "--json", "--", landlock))
+            ] == [1, 1, 77, 77]
+
+
+@pytest.mark.parametrize("flags, variables", [
+    ("--hide-times --hide-arg-names", "show_timestamp=no show_arg_names=no args_alignment=0"),
+    ("--hide-durations --args-alignment=50", "show_duration=no args_alignment=50"),
+])
+def test_flags_do_what_perfs_variables_do(perch: Program, new_perf: Program, flags: str,
+                                          variables: str) -> None:
+    Path("config").write_text("\n".join(["[trace]", *variables.split(), ""]))
+    words = "--no-comm", "-e", "exit_group", "--", "false"
+    ours, theirs = (re.sub(r"\d+(\.\d+| exit)", "#", shown.stderr) for shown in (
+        perch("trace", *flags.split(), *words, status=None),
+        new_perf("trace", *words, env={"PERF_CONFIG": Path("config").absolute()}, status=None)))
+    assert ours.split() == theirs.split() and "1)" in ours
+    assert ("    =" in ours) == ("    =" in theirs) == ("align" in flags)

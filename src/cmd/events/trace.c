@@ -420,6 +420,7 @@ static struct error *trace_run(void *context, struct invocation *invocation)
 				 "--filter-pids"));
 	if (settings->input.path)
 		return trace_file(settings, invocation);
+	view->is_live = true;
 	TRY(requests_sort(settings, NULL));
 	TRY(output_open(settings));
 	return trace_live(settings, invocation);

@@ -7,7 +7,7 @@
 
 /*
  * What C's types do not say. A line has the letter of a kind, with the name of a set of constants
- * attached, and then the arguments that are of that kind:
+ * or of an enum attached, and then the arguments that are of that kind:
  *
  *	.NAME			in every call
  *	CALL.NAME		in one; "CALL.=" is its result
@@ -42,6 +42,7 @@ static const char rules[] =
 	"hopen openat2.how\n"
 	"F pipe.fildes pipe2.fildes .usockvec\n"
 	"W .stat_addr\n"
+	"Elandlock_rule_type landlock_add_rule.rule_type\n"
 	"Iioctls ioctl.cmd\n"
 	"eerrors .ret raw_syscalls:ret\n"
 	"ncalls .__syscall_nr raw_syscalls:id\n"
@@ -117,9 +118,10 @@ static void rules_load(struct signatures *signatures)
 					 constants_find(&signatures->constants, text_after(word, 1),
 							signatures->arch) };
 
-		/* Without its names, as on an unknown architecture, it is only a number. */
-		if (word.length > 1 && !rule.names)
-			rule.kind = ARGUMENT_HEX;
+		if (rule.kind == ARGUMENT_ENUM)
+			rule.enum_name = text_after(word, 1);
+		else if (word.length > 1 && !rule.names)
+			rule.kind = ARGUMENT_HEX; /* as on an unknown architecture */
 		while (text_word(&line, &word)) {
 			strings_add(&signatures->rule_keys, word);
 			vector_push(&signatures->rules, rule);
@@ -143,6 +145,7 @@ static bool rule_apply(const struct signatures *signatures, struct argument *arg
 		return false;
 	argument->kind = signatures->rules.items[index].kind;
 	argument->names = signatures->rules.items[index].names;
+	argument->enum_name = signatures->rules.items[index].enum_name;
 	return true;
 }
 

@@ -17,6 +17,7 @@ enum argument_kind {
 	ARGUMENT_OCTAL = 'o',
 	ARGUMENT_NEW_MODE = 'c', /* counts only if the flags before it create a file */
 	ARGUMENT_NAMED = 'n', /* of 32 bits */
+	ARGUMENT_ENUM = 'E', /* of the kernel's, whose BTF has the names */
 	ARGUMENT_IOCTL = 'I',
 	ARGUMENT_RESULT = 'e',
 	ARGUMENT_FILE = 'f',
@@ -40,6 +41,7 @@ struct argument {
 	const char *name;
 	enum argument_kind kind;
 	const struct constant_set *names; /* or NULL */
+	struct text enum_name;
 };
 
 struct signature {

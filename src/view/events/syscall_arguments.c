@@ -193,14 +193,28 @@ static bool structure_add(const struct signatures *signatures, const struct valu
 	return true;
 }
 
+static void enum_add(struct kernel_types *types, struct text enum_name, uint32_t value,
+		     struct buffer *out)
+{
+	const char *name = types ? kernel_enum_name(types, enum_name, value) : NULL;
+
+	if (name)
+		buffer_add_printable(out, text_of(name));
+	else
+		buffer_add_signed(out, (int32_t)value);
+}
+
 /* Printable. */
-static void plain_add(const struct signatures *signatures, const struct value *value,
+static void plain_add(const struct argument_writer *writer, const struct value *value,
 		      struct buffer *out)
 {
+	const struct signatures *signatures = writer->signatures;
 	const struct constant_set *names = value->argument.names;
 	uint32_t low = (uint32_t)value->number;
 
 	switch (value->argument.kind) {
+	case ARGUMENT_ENUM:
+		return enum_add(writer->types, value->argument.enum_name, low, out);
 	case ARGUMENT_FILE:
 	case ARGUMENT_INT:
 		if (value->argument.kind == ARGUMENT_FILE && (int)low == AT_FDCWD)
@@ -219,6 +233,8 @@ static void plain_add(const struct signatures *signatures, const struct value *v
 	case ARGUMENT_SIZE:
 		return buffer_add_decimal(out, value->number, 0, 0);
 	case ARGUMENT_HEX:
+		if (writer->is_as_perf)
+			return buffer_add_signed(out, (int64_t)value->number);
 		return hex_add(value->number, out);
 	case ARGUMENT_OCTAL:
 	case ARGUMENT_NEW_MODE:
@@ -307,7 +323,7 @@ static void value_add(struct argument_writer *writer, size_t start, const struct
 		return;
 	}
 	scratch->length = 0;
-	plain_add(writer->signatures, value, writer->json ? scratch : out);
+	plain_add(writer, value, writer->json ? scratch : out);
 	const char *text = buffer_string(scratch), *digits = text + (*text == '-');
 
 	/* Only what is decimal is a number in JSON. */
@@ -363,6 +379,14 @@ static enum argument_kind field_kind(const struct tracing_field *field, bool is_
 	if (is_argument && text_has_word("int pid_t", text_of(field->type)))
 		return ARGUMENT_INT;
 	return field->is_signed ? ARGUMENT_LONG : ARGUMENT_SIZE;
+}
+
+/* The NAME of a type such as "const enum NAME"; otherwise empty. */
+static struct text enum_name_of(const struct tracing_field *field)
+{
+	const char *found = strstr(field->type, "enum ");
+
+	return text_of(found ? found + strlen("enum ") : "");
 }
 
 /* Arrays of numbers become a list, and an address of the kernel's code its function. */
@@ -435,9 +459,16 @@ void tracepoint_fields_add(struct argument_writer *writer, const struct tracing_
 		} else {
 			holder = NULL;
 		}
+		if (!value.argument.kind && writer->types && enum_name_of(field).length &&
+		    kind != ARGUMENT_POINTER)
+			value.argument = (struct argument){ field->name, ARGUMENT_ENUM,
+							    .enum_name = enum_name_of(field) };
 		if (!value.argument.kind)
 			value.argument.kind =
 				strcmp(field->name, "__probe_ip") ? kind : ARGUMENT_HEX;
+		if (writer->is_as_perf && !value.number && holder != field &&
+		    value.argument.kind != ARGUMENT_ENUM)
+			continue;
 		if (holder && (holder == field || tracing_field_number(holder, sample) >> 16)) {
 			struct tracing_field whole = *holder;
 

@@ -3,6 +3,7 @@
 
 #include "analysis/events/syscalls.h"
 #include "base/json_writer.h"
+#include "capture/bpf/kernel_types.h"
 
 /* Keep one for all lines. */
 struct argument_writer {
@@ -11,6 +12,8 @@ struct argument_writer {
 	struct buffer scratch;
 	bool hides_names; /* in text */
 	bool lists_bitmasks; /* a mask of CPUs is "0,2-5" */
+	bool is_as_perf; /* flags without names are decimal, and fields that are 0 are left out */
+	struct kernel_types *types; /* NULL if enums stay numbers */
 };
 
 /* Adds `dfd: CWD, filename: "/a"`, or `"dfd":"CWD","filename":"/a"`. */

@@ -22,6 +22,7 @@ struct trace {
 	struct trace_text *trace_text;
 	struct syscalls *syscalls;
 	struct argument_writer writer;
+	struct kernel_types types;
 	struct syscall_summary summary;
 	struct event_switch toggle;
 	struct strings event_names;
@@ -56,7 +57,7 @@ static void milliseconds_add(uint64_t nanoseconds, size_t width, struct buffer *
 }
 
 /* The time and the thread. */
-static void head_add(struct trace *trace, const struct syscall *call)
+static void head_add(struct trace *trace, const struct syscall *call, bool has_duration)
 {
 	const struct trace_options *options = trace->options;
 	uint64_t time =
@@ -83,7 +84,7 @@ static void head_add(struct trace *trace, const struct syscall *call)
 	}
 	if (options->shows_cpus && call->cpu != SAMPLE_UNKNOWN)
 		buffer_format(out, "[%03u] ", call->cpu);
-	if (!options->hides_durations) {
+	if (has_duration && !options->hides_durations) {
 		buffer_add_char(out, '(');
 		if (is_timed)
 			milliseconds_add(call->end - call->start, DURATION_WIDTH, out);
@@ -243,7 +244,7 @@ static void call_take(void *context, const struct syscall *call)
 	    (double)(call->end - call->start) < options->least_duration * NS_PER_MS ||
 	    !stack_is_deep(options, call) || !line_begin(trace))
 		return;
-	head_add(trace, call);
+	head_add(trace, call, true);
 	size_t start = out->length;
 
 	text_add(trace, "call", "", text_of(call->signature->name));
@@ -320,7 +321,8 @@ static void event_take(struct trace *trace, struct worker *worker,
 				    &trace->event);
 	if (!stack_is_deep(options, &trace->event) || !line_begin(trace))
 		return;
-	head_add(trace, &trace->event);
+	head_add(trace, &trace->event,
+		 !(layout && trace->writer.is_as_perf && options->hides_calls));
 	text_add(trace, "event", "", buffer_text(text));
 	text->length = 0;
 	if (layout && !options->uses_print_formats) {
@@ -332,7 +334,10 @@ static void event_take(struct trace *trace, struct worker *worker,
 			trace_text_add(trace->trace_text, worker, context, sample, text);
 		else
 			location_add(worker, context, sample, text);
-		text_add(trace, "text", " ", buffer_text(text));
+		bool is_enclosed = layout && trace->writer.is_as_perf;
+
+		text_add(trace, "text", is_enclosed ? "(" : " ", buffer_text(text));
+		buffer_fill(out, ')', is_enclosed);
 	}
 	tail_add(trace, &trace->event);
 }
@@ -478,6 +483,8 @@ struct trace *trace_new(const struct trace_options *options, const struct header
 							 .context = trace });
 	trace->writer.lists_bitmasks = options->lists_bitmasks;
 	trace->writer.hides_names = options->hides_names;
+	trace->writer.is_as_perf = options->is_as_perf && !options->as_json;
+	trace->writer.types = options->is_live && !options->as_json ? &trace->types : NULL;
 	return trace;
 }
 
@@ -492,6 +499,7 @@ void trace_free(struct trace *trace)
 	strings_free(&trace->event_names);
 	vector_free(&trace->event.stack);
 	buffer_free(&trace->writer.scratch);
+	kernel_types_free(&trace->types);
 	buffer_free(&trace->out);
 	buffer_free(&trace->text);
 	free(trace);

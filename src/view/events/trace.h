@@ -12,8 +12,9 @@ struct trace_options {
 	bool only_failures, full_times, hides_comms, hides_calls, uses_print_formats;
 	bool shows_kernel_under_calls, hides_times, hides_durations, hides_names;
 	unsigned alignment; /* the least width of a call, before its result */
-	bool is_as_perf; /* the summary is in its layout */
-	bool names_errors; /* there too */
+	bool is_as_perf; /* the summary and the lines of tracepoints are in its layout */
+	bool names_errors; /* in that summary */
+	bool is_live; /* so the running kernel's types hold */
 	double least_duration; /* in milliseconds */
 	uint64_t line_limit, min_stack, max_stack; /* 0 for none */
 	bool shows_cpus, shows_samples, lists_bitmasks;
