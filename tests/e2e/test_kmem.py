@@ -40,6 +40,12 @@ def test_tables_equal_perfs(perch, new_perf, recording, flags, is_ordered):
     assert len(ours) > 8
 
 
+def test_verbose_changes_no_table(perch, new_perf, recording):
+    ours, theirs = (tool("kmem", "-v", "-i", recording, "--slab", "stat").stdout
+                    for tool in (perch, new_perf))
+    assert ours == theirs and "SUMMARY" in ours
+
+
 def test_pages_have_their_callers_and_the_kernels_types(perch):
     data = allocator()
     chain = [CONTEXT_KERNEL, *(KERNEL_START + 0x100 * depth + 8 for depth in range(1, 5))]

@@ -231,7 +231,8 @@ def test_the_doctor_mounts_nothing_and_watches_only_itself(perch):
 @pytest.mark.parametrize("style", ["default", "simple"])
 @pytest.mark.parametrize("words", [
     "sched pipe -l 500", "sched pipe -T -l 500", "syscall basic -l 900", "futex wake -t 3 -w 2 -S",
-    "futex wake -s", "mem memcpy -f default -s 4MB -l 2", "mem memset -f default -s 4MB",
+    "futex wake -m -t 2", "futex wake -s",
+    "mem memcpy -f default -s 4MB -l 2", "mem memset -f default -s 4MB",
     "futex wake-parallel -t 4 -w 2", "futex requeue -t 3 -q 2 -S", "futex requeue -t 3 -p -B",
 ])
 def test_the_layout_is_perfs(perch, perf, style, words):

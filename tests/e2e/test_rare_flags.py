@@ -172,3 +172,27 @@ def test_a_recorder_caches_debug_files_as_perf_does(perch: Program, new_perf: Pr
             assert not cached(perch, "unasked", DEBUGINFOD_URLS=url)
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize("words, flag", [
+    ("report --stdio -q -i {} -s comm,dso -g none", "-m"), ("config", "--system"),
+    ("stat -x, -e page-faults:u --log-fd 1 -- true", "--no-merge"),
+])
+def test_a_flag_changes_what_it_changes_in_perf(perch: Program, perf: Program, faults,
+                                                words: str, flag: str) -> None:
+    (Path.home() / ".perfconfig").write_text("[ui]\nonly-mine = 1\n")
+    command, *rest = words.format(faults()).split()
+    for tool in perch, perf:
+        plain, flagged = (re.sub(r"(?<=,)[\d.]+|^\d+(?=,)|\S?/sec", "",
+                                 tool(command, *flags, *rest, status=None).stdout)
+                          for flags in ([], [flag]))
+        assert plain and flagged == ("" if flag == "--system" else plain)
+
+
+def test_transactions_are_sampled_as_by_perf(perch: Program, new_perf: Program) -> None:
+    def fields(tool: Program) -> set[str]:
+        tool("record", "-N", "-e", "page-faults:u", "-c", 1, "--transaction", "-o", "out", "true")
+        return set(re.search(r"sample_type: (\S+),", perch("evlist", "-vi", "out").stdout)[1]
+                   .split("|"))
+
+    assert "TRANSACTION" in fields(perch) & fields(new_perf)

@@ -55,6 +55,15 @@ def test_threads_are_chosen(perch, tasks, flags, tids):
     assert sorted(int(re.search(r":(\d+)", label)[1]) for label in shown[3:]) == list(tids)
 
 
+@pytest.mark.parametrize("flags", ["-p task1", "-p 101", "-P", "-n 0", "--highlight task2"])
+def test_threads_are_chosen_and_marked_as_by_perf(perch, new_perf, tasks, flags):
+    new_perf("timechart", "-o", "theirs.svg", *flags.split())
+    chart, theirs = draw(perch, *flags.split()), Path("theirs.svg").read_text()
+    assert {re.search(r":(\d+)", label)[1] for label in labels(chart)[3:]} == set(
+        re.findall(r">[^<]*:(\d+) \([^<]*</text>", theirs))
+    assert bool(titles(chart, "highlight")) == ('class="sample_hi"' in theirs)
+
+
 def test_turns_are_highlighted_by_name_or_length(perch, tasks):
     assert {title.split()[1] for title in titles(draw(perch, "--highlight", "task2"), "highlight")
             } == {"task2"}

@@ -1,8 +1,11 @@
 """perch top, on processes that the tests start. The whole machine is for tests/guest."""
 
+import contextlib
 import itertools
 import os
+import pty
 import re
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -152,6 +155,44 @@ def test_flags_that_shape_the_table(perch: Program, puppet: subprocess.Popen, wo
             if any(re.search(expected, text) for text in itertools.islice(texts, 4)):
                 return
     pytest.fail(f"no refresh matches {expected}")
+
+
+FAULTER = PUPPET.split("int main")[0].replace(
+    "] = 1;", "] = 1; munmap((void *)at, pages * getpagesize());", 1) + """
+int main(void) {
+    for (char *page;; usleep(50000), munmap(page, 4096)) {
+        both();
+        getcwd(page = mmap(0, 4096, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+    }
+}
+"""
+SHARE = r" +[\d.]+% +"
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="sampling the kernel needs root")
+def test_whole_refreshes_are_perfs(as_perf: Program, new_perf: Program, build) -> None:
+    """perf refreshes once a second, and only to a terminal, so all of these run together."""
+    refreshes = {
+        "-K": rf"{SHARE}puppet +\[\.] apple\n{SHARE}puppet +\[\.] berry\n",
+        "-U": rf"({SHARE}\S+ +\[k] \S+\n)+",
+        "-K --fields sample,sym": r" +\d+  \[\.] apple\n +\d+  \[\.] berry\n",
+        "-K -H": rf"{SHARE}puppet *\n   {SHARE}\[\.] apple\n   {SHARE}\[\.] berry\n",
+    }
+    with contextlib.ExitStack() as stack:
+        target = stack.enter_context(start(build(FAULTER, "-w", "-Wl,-z,now", name="puppet")))
+        runs = []
+        for tool, (flags, rows) in itertools.product((as_perf, new_perf), refreshes.items()):
+            ends = [stack.enter_context(open(end, "r+b", 0)) for end in pty.openpty()]
+            stack.enter_context(tool.start(
+                "top", "--stdio", "-d", 1, "-z", "-e", "page-faults", "-c", 1, "-p", target.pid,
+                *flags.split(), stdin=ends[1], stdout=ends[1], env={"PERF_PAGER": "cat"}))
+            runs.append((ends[0], rf"-{{79}}\n\n{rows}\n*\033\[H"))
+        for screen, expected in runs:
+            shown = ""
+            while not re.search(expected, re.sub(r"\033\[\d*m|\r", "", shown)):
+                assert shown.count("PerfTop") < 60, shown
+                assert select.select([screen], [], [], 120)[0], shown
+                shown += screen.read(65536).decode()
 
 
 @pytest.mark.parametrize("flag, expected", [("--switch-on", 0), ("--switch-off", 300)])
