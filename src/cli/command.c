@@ -104,6 +104,7 @@ const struct command *command_make_whole(const struct command *command, struct w
 	whole->command.syntax.runs_command = base->syntax.runs_command;
 	whole->command.operands = base->operands;
 	whole->command.release = base->release;
+	whole->command.error_status = base->error_status;
 	return &whole->command;
 }
 

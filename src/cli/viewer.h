@@ -5,5 +5,6 @@
 #include "base/text.h"
 
 MUST_USE struct error *viewer_show_manual(struct text roff);
-/* The page stays in a temporary folder, since the browser reads it later. */
+/* For these two, the text stays in a temporary folder. `nodes` is a manual in the Info format. */
+MUST_USE struct error *viewer_show_info(struct text nodes, const char *first);
 MUST_USE struct error *viewer_show_page(struct text help);

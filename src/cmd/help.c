@@ -4,7 +4,7 @@
 #include "cmd/global_options.h"
 
 struct settings {
-	bool wants_manual, wants_lacking, wants_all, wants_man, wants_browser;
+	bool wants_manual, wants_lacking, wants_all, wants_man, wants_info, wants_browser;
 	const char *shell;
 } DESIGNATED;
 
@@ -13,6 +13,7 @@ struct settings {
 static const struct option options[] = {
 	{ 'a', "all", NULL, "List all commands, as without this flag.", FIELD_OF(wants_all) },
 	{ 'm', "man", NULL, "Show the man page, through man.", FIELD_OF(wants_man) },
+	{ 'i', "info", NULL, "Show the help through info.", FIELD_OF(wants_info) },
 	{ 'w', "web", NULL, "Show the help in a web browser, through xdg-open.",
 	  FIELD_OF(wants_browser) },
 	{ 0, "roff", NULL, "Print the source of the man page.", FIELD_OF(wants_manual) },
@@ -41,6 +42,19 @@ static void usage_add(void *out, const struct command *command)
 {
 	usage_format(command, out);
 	buffer_add_char(out, '\n');
+}
+
+/* A menu of the commands, and a node for each. */
+static void info_format(struct buffer *out)
+{
+	buffer_add_string(out, "\037\nFile: perch.info,  Node: Top\n\n* Menu:\n\n");
+	for (const struct command *const *each = all_commands; *each; each++)
+		buffer_format(out, "* %s::  %s\n", (*each)->syntax.command, (*each)->summary);
+	for (const struct command *const *each = all_commands; *each; each++) {
+		buffer_format(out, "\n\037\nFile: perch.info,  Node: %s,  Up: Top\n\n",
+			      (*each)->syntax.command);
+		command_visit(*each, usage_add, out);
+	}
 }
 
 /* The subcommand that the next one or two words name, or else the command. */
@@ -72,6 +86,10 @@ static struct error *help_run(void *context, struct invocation *invocation)
 	} else if (settings->wants_man && !settings->wants_all) {
 		manual_format(command, &out);
 		return viewer_show_manual(buffer_text(&out));
+	} else if (settings->wants_info && !settings->wants_all) {
+		info_format(&out);
+		return viewer_show_info(buffer_text(&out),
+					command ? command->syntax.command : "Top");
 	} else if (settings->wants_browser && !settings->wants_all) {
 		if (command)
 			command_visit(command, usage_add, &out);
@@ -96,8 +114,7 @@ static struct error *help_run(void *context, struct invocation *invocation)
 
 const struct command help_command = {
 	.syntax = { .command = "help",
-		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "-i --info" },
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Show the commands, or the options of one.",
 	.operands = "[COMMAND]",
 	.examples = "perch help record\nperch help --lacking report\n",

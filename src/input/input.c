@@ -183,6 +183,7 @@ struct error *input_open_live(struct input *input, const struct input_settings *
 	input->header = header;
 	input->modules = modules_new(&(struct module_options){ .kallsyms = settings->kallsyms,
 							       .vmlinux = settings->vmlinux,
+							       .guests = settings->guests,
 							       .force = settings->force,
 							       .live = true,
 							       .warnings = warnings });
@@ -198,6 +199,7 @@ void input_close(struct input *input)
 	quality_free(&input->quality);
 	vector_free(&input->cores.slots);
 	replay_free(input->replay);
+	lbr_stitcher_free(&input->stitcher);
 	itrace_free(input->itrace);
 	reader_close(input->trace_copy);
 	modules_free(input->modules);
@@ -213,6 +215,20 @@ static void reading_tick(void *context)
 
 	if (input->progress && !input->hides_progress)
 		input_progress(input, "reading", reader_progress(input->reader));
+}
+
+struct lbr_stitcher *input_stitcher(struct input *input)
+{
+	if (!input->settings->stitches_calls)
+		return NULL;
+	input->stitcher.header = input->header;
+	if (lbr_stitcher_prepare(&input->stitcher))
+		return &input->stitcher;
+	warnings_add(input->warnings,
+		     "--stitch-lbr has no effect on %s: it needs --call-graph lbr, on Linux 5.7 or "
+		     "later",
+		     input->name);
+	return NULL;
 }
 
 struct error *input_link_filters(struct input *input)
@@ -246,6 +262,7 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 							.tick = reading_tick,
 							.tick_context = input,
 							.keeps_chains = input->settings->is_as_perf,
+							.stitcher = input_stitcher(input),
 						});
 	error = error ?: replay_run(input->replay, sink);
 	input_progress(input, NULL, 0);
@@ -330,7 +347,8 @@ struct error *input_profile(struct input *input, struct profile_options options)
 		options.weighing == WEIGH_BRANCHES ? "has branches and " : "");
 	if (input->needs_matches)
 		return error_advise(error, "'perch report' shows the names that they can take");
-	warnings_absorb(input->warnings, error);
+	/* Scripts for perf take any text on standard error for a failure. */
+	warnings_absorb(input->settings->is_as_perf ? NULL : input->warnings, error);
 	return NULL;
 }
 

@@ -6,6 +6,7 @@
 #include "analysis/quality.h"
 #include "base/os/file.h"
 #include "replay/auxtrace/itrace.h"
+#include "replay/unwind/lbr_stitch.h"
 
 #define NO_ITRACE "-"
 #define PROFILE_LETTERS "i100usge"
@@ -23,6 +24,7 @@ struct input_settings {
 	const char *symfs, *kallsyms, *vmlinux;
 	struct guest_files guests;
 	bool keep_mangled, no_inline, full_paths;
+	bool stitches_calls; /* input_stitch_options */
 	bool ignores_vmlinux; /* input_helper_options */
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
 	bool needs_no_events; /* no flag: for input_reader_open() */
@@ -39,7 +41,7 @@ struct input_settings {
 	/* Only script sets these. */
 	bool times_are_relative, switches_last;
 	uint64_t address_range;
-	/* Only `kvm report` sets these. */
+	/* Only kvm sets these. */
 	bool hides_host, hides_guests;
 } DESIGNATED;
 
@@ -80,6 +82,7 @@ struct input {
 	struct filter filter;
 	struct event_switch event_switch;
 	filter_chain filters; /* input_replay() adds those of `filter` to a command's own */
+	struct lbr_stitcher stitcher;
 	struct replay *replay;
 	struct profile *profile;
 	/* If several recordings make the profile; the above are the first's. */
@@ -131,6 +134,8 @@ MUST_USE struct error *input_decode_trace(struct input *input, const char *lette
 struct run_source input_source(struct input *input);
 MUST_USE struct error *input_check_trace(const struct input *input);
 
+/* For the options of a replay: NULL without --stitch-lbr, or with a warning if that cannot work. */
+struct lbr_stitcher *input_stitcher(struct input *input);
 /* Adds the settings' filters to `filters`. input_replay() does it. */
 MUST_USE struct error *input_link_filters(struct input *input);
 /*

@@ -6,13 +6,17 @@
 #include <link.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/os/file.h"
+#include "base/os/folder.h"
+#include "base/warnings.h"
+#include "binary/files/cache.h"
 #include "binary/files/identify.h"
 #include "binary/kallsyms.h"
 
-#define KCORE "/proc/kcore"
 #define MODULES_SIZE_LIMIT (16 * MIB)
 #define CODE_SIZE_LIMIT (2048 * MIB)
 
@@ -85,8 +89,9 @@ static struct error *code_choose(const struct kernel_copy *copy, const segment_l
 }
 
 /* An ELF core file of the kernel's code and that of its modules. */
-static struct error *core_read(struct kernel_copy *copy)
+static struct error *core_read(struct kernel_copy *copy, const char *folder)
 {
+	AUTO_FREE char *path = string_format("%s/kcore", folder);
 	AUTO_VECTOR segment_list all = { 0 };
 	AUTO_VECTOR segment_list chosen = { 0 };
 	AUTO_CLOSE int fd = -1;
@@ -94,18 +99,21 @@ static struct error *core_read(struct kernel_copy *copy)
 	size_t page = (size_t)getpagesize();
 	ElfW(Ehdr) header;
 
-	TRY(error_advise(file_open_regular(KCORE, &fd),
+	TRY(error_advise(file_open_regular(path, &fd),
 			 "it needs root, and a kernel with CONFIG_PROC_KCORE"));
-	TRY(file_read_at(fd, KCORE, 0, &header, sizeof(header)));
+	TRY(file_read_at(fd, path, 0, &header, sizeof(header)));
+	if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+	    header.e_phentsize != sizeof(*all.items))
+		return error_new("%s is no core file of a kernel like this machine's", path);
 	vector_extend(&all, header.e_phnum);
-	TRY(file_read_at(fd, KCORE, header.e_phoff, all.items, all.count * sizeof(*all.items)));
+	TRY(file_read_at(fd, path, header.e_phoff, all.items, all.count * sizeof(*all.items)));
 	TRY(code_choose(copy, &all, &chosen));
 	buffer_fill(out, 0, page);
 	vector_each(segment, &chosen) {
 		if (segment->p_filesz > CODE_SIZE_LIMIT)
 			return error_new("the kernel's modules are spread over more than %zu MiB",
 					 CODE_SIZE_LIMIT / MIB);
-		TRY(file_read_at(fd, KCORE, segment->p_offset, buffer_room(out, segment->p_filesz),
+		TRY(file_read_at(fd, path, segment->p_offset, buffer_room(out, segment->p_filesz),
 				 segment->p_filesz));
 		segment->p_offset = out->length;
 		out->length += segment->p_filesz;
@@ -156,19 +164,106 @@ static struct error *part_write(const char *folder, const char *name, const stru
 	return atomic_file_publish(&file, false);
 }
 
+static struct error *lists_read(struct kernel_copy *copy, const char *folder)
+{
+	AUTO_FREE char *symbols = string_format("%s/kallsyms", folder);
+	AUTO_FREE char *modules = string_format("%s/modules", folder);
+
+	/* A kernel without modules has no such file. */
+	error_free(file_read(modules, MODULES_SIZE_LIMIT, &copy->modules));
+	return kallsyms_read(symbols, false, &copy->symbols);
+}
+
+static struct error *kernel_copy_write(const struct kernel_copy *copy, const char *folder)
+{
+	if (mkdir(folder, 0700))
+		return error_system(errno, "cannot make the folder %s", folder);
+	TRY(part_write(folder, "kallsyms", &copy->symbols));
+	TRY(part_write(folder, "modules", &copy->modules));
+	return part_write(folder, "kcore", &copy->core);
+}
+
 struct error *kcore_folder_make(const char *path)
 {
 	CLEANUP(kernel_copy_free) struct kernel_copy copy = { 0 };
 	AUTO_FREE char *folder = string_format("%s/kcore_dir", path);
 
-	TRY(kallsyms_read("/proc/kallsyms", false, &copy.symbols));
-	/* A kernel without modules has no such file. */
-	error_free(file_read("/proc/modules", MODULES_SIZE_LIMIT, &copy.modules));
-	TRY(core_read(&copy));
+	TRY(lists_read(&copy, "/proc"));
+	TRY(core_read(&copy, "/proc"));
 	TRY(place_clear(path));
-	if (mkdir(path, 0700) || mkdir(folder, 0700))
-		return error_system(errno, "cannot make the folder %s", folder);
-	TRY(part_write(folder, "kallsyms", &copy.symbols));
-	TRY(part_write(folder, "modules", &copy.modules));
-	return part_write(folder, "kcore", &copy.core);
+	if (mkdir(path, 0700))
+		return error_system(errno, "cannot make the folder %s", path);
+	return kernel_copy_write(&copy, folder);
+}
+
+/* Adds where the kernel and each of its modules lie. */
+static void places_format(const struct kernel_copy *copy, struct buffer *out)
+{
+	AUTO_VECTOR loaded_modules modules = { 0 };
+
+	buffer_format(out, "%lx", symbol_address(buffer_text(&copy->symbols), "_stext"));
+	loaded_modules_parse(buffer_text(&copy->modules), &modules);
+	vector_each(module, &modules)
+		buffer_format(out, " %.*s %lx", TEXT_ARGS(module->name), module->start);
+}
+
+/* The folder in `entry` of a whole copy with the same places, or NULL. */
+static char *equal_find(const struct kernel_copy *copy, const char *entry)
+{
+	CLEANUP(arena_free) struct arena arena = { 0 };
+	AUTO_BUFFER struct buffer places = { 0 };
+	struct names names = { 0 };
+	char *found = NULL;
+
+	places_format(copy, &places);
+	folder_list(&names, &arena, "%s", entry);
+	vector_each(name, &names.all) {
+		CLEANUP(kernel_copy_free) struct kernel_copy other = { 0 };
+		AUTO_FREE char *folder = string_format("%s/%s", entry, *name);
+		AUTO_FREE char *core = string_format("%s/kcore", folder);
+		AUTO_BUFFER struct buffer others = { 0 };
+
+		if (found || access(core, R_OK) ||
+		    warnings_absorb(NULL, lists_read(&other, folder)))
+			continue;
+		places_format(&other, &others);
+		found = text_equal(buffer_text(&places), buffer_text(&others)) ?
+				string_copy(folder) :
+				NULL;
+	}
+	vector_free(&names.all);
+	return found;
+}
+
+struct error *kcore_cache_add(const char *path, bool force, char **folder)
+{
+	CLEANUP(kernel_copy_free) struct kernel_copy copy = { 0 };
+	struct text name = text_basename(text_of(path));
+	AUTO_FREE char *source = string_format("%.*s.", (int)(name.data - path), path);
+	AUTO_FREE char *notes = string_format("%s/../sys/kernel/notes", source);
+	AUTO_FREE char *cache = cache_folder();
+	AUTO_BUFFER struct buffer entry = { 0 };
+	struct build_id id = identify_notes(notes);
+	uint64_t now = clock_now(CLOCK_REALTIME);
+	char stamp[32];
+
+	if (!text_is(name, "kcore") || !id.size)
+		return error_new("%s is no ROOT/proc/kcore with the kernel's build-id in "
+				 "ROOT/sys/kernel/notes",
+				 path);
+	if (!cache)
+		return error_new("there is no build-id cache; set PERF_BUILDID_DIR to a folder");
+	TRY(lists_read(&copy, source));
+	buffer_format(&entry, "%s/[kernel.kcore]/", cache);
+	build_id_format(&id, &entry);
+	*folder = force ? NULL : equal_find(&copy, buffer_string(&entry));
+	if (*folder)
+		return NULL;
+	TRY(core_read(&copy, source));
+	strftime(stamp, sizeof(stamp), "%Y%m%d%H%M%S",
+		 localtime_r(&(time_t){ (time_t)(now / NS_PER_SECOND) }, &(struct tm){ 0 }));
+	*folder = string_format("%s/%s%02lu", buffer_string(&entry), stamp,
+				now % NS_PER_SECOND / (NS_PER_SECOND / 100));
+	TRY(cache_make_folders(*folder));
+	return kernel_copy_write(&copy, *folder);
 }

@@ -11,3 +11,9 @@
  * becomes PATH.old. The recording belongs in PATH/data.
  */
 MUST_USE struct error *kcore_folder_make(const char *path);
+/*
+ * Puts the same three files in the build-id cache, from `path`, which is ROOT/proc/kcore. Unless
+ * `force` is set, it adds nothing if there is a copy with that kernel and its modules in the same
+ * places. The caller frees `folder`, which holds the copy.
+ */
+MUST_USE struct error *kcore_cache_add(const char *path, bool force, char **folder);

@@ -23,6 +23,7 @@ sources += files(
   'unwind/batch_unwinder.c',
   'unwind/frames.c',
   'unwind/history.c',
+  'unwind/lbr_stitch.c',
   'unwind/rule.c',
   'unwind/stack.c',
   'unwind/stack_root.c',

@@ -38,6 +38,7 @@ static void batch_run(void *context, unsigned index, void *job)
 		worker->arch = replay->arch;
 		worker->needs = replay->needs;
 		worker->judges_chains = replay->judges_chains;
+		worker->stitcher = replay->options.stitcher;
 	}
 	worker_run(worker, replay->sink, &replay->options.filters, job);
 }
@@ -283,6 +284,7 @@ struct replay *replay_new(struct run_source source, const struct replay_options 
 	struct text arch = header_feature_text(source.header, FEATURE_ARCH);
 
 	replay->options = *options;
+	replay->options.workers = options->stitcher ? 1 : options->workers;
 	replay->arch = arch.length ? arch_by_name(arch) : arch_host();
 	address_mask_take(replay, source.header);
 	replay->judges_chains = !options->keeps_chains && !header_has_own_chains(source.header);

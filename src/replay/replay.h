@@ -32,6 +32,7 @@ struct worker {
 	const struct arch *arch;
 	unsigned needs; /* of the sink */
 	bool judges_chains;
+	struct lbr_stitcher *stitcher; /* or NULL */
 	VECTOR(struct stack_plan) plans; /* by the index of their events */
 	struct buffer *out; /* for the sink's `emit` */
 	void *state; /* from the sink's `worker_new` */
@@ -77,6 +78,7 @@ struct replay_options {
 	void (*tick)(void *context);
 	void *tick_context;
 	bool keeps_chains; /* as in perf, the kernel's call chains never end in a mark */
+	struct lbr_stitcher *stitcher; /* optional and borrowed; there is then only one worker */
 } DESIGNATED;
 
 /* What went by. */

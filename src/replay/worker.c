@@ -19,7 +19,8 @@ static struct stack_input input_of(struct worker *worker, const struct sample_co
 				     sample,
 				     record_mode(&context->record),
 				     context->deferred,
-				     worker->unwinder };
+				     worker->unwinder,
+				     worker->stitcher };
 }
 
 const struct stack *worker_stack_uncounted(struct worker *worker,

@@ -32,6 +32,7 @@ sources += files(
   'report/annotation_perf.c',
   'report/block_report.c',
   'report/c2c.c',
+  'report/c2c_graphs.c',
   'report/call_graph.c',
   'report/comparison.c',
   'report/report.c',

@@ -94,11 +94,27 @@ static void pager_start(const char *command)
 				  NULL);
 }
 
-int pager_descriptor(void)
+/* Only the first call can give one. */
+static const char *pager_take(void)
 {
 	const char *command = pager.is_allowed && isatty(STDOUT_FILENO) ? pager_choose() : NULL;
 
 	pager.is_allowed = false;
+	return command;
+}
+
+void pager_filter(const char *command)
+{
+	const char *after = pager_take();
+	AUTO_FREE char *line = string_format("%s%s%s", command, after ? " | " : "", after ?: "");
+
+	pager_start(line);
+}
+
+int pager_descriptor(void)
+{
+	const char *command = pager_take();
+
 	if (command)
 		pager_start(command);
 	return pager.fd;

@@ -6,6 +6,8 @@
 
 /* Lets text for a terminal go through $PERF_PAGER, $PAGER or less. */
 void pager_allow(void);
+/* Before any text: sends it all through a line for the shell first, even without a terminal. */
+void pager_filter(const char *command);
 /* Where text for standard output is to be written. */
 int pager_descriptor(void);
 /* Waits until the user has left the pager, if there is one. */

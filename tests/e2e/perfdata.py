@@ -226,8 +226,8 @@ class Recording:
         members = [[value, *tail(member)] for value, member in zip(values, self.events)]
         return self.words([len(members), *times, *sum(members, [])])
 
-    def branches(self, event, branches):
-        data = self.words([len(branches)] + [0] * bool(event.branch_type & BRANCH_HW_INDEX))
+    def branches(self, event, branches, index=0):
+        data = self.words([len(branches)] + [index] * bool(event.branch_type & BRANCH_HW_INDEX))
         for branch in branches:
             data += self.words([branch.source, branch.target]) + self.bit_fields(
                 [(1, branch.mispredicted), (1, 1 - branch.mispredicted), (2, 0),
@@ -241,7 +241,7 @@ class Recording:
         self, event=None, *, misc=USER, ip=0, pid=1, tid=None, time=0, address=0, cpu=0, period=1,
         counts=(0,), chain=(), raw=b"", branches=(), registers=(), stack=b"", weight=0,
         latencies=(0, 0), data_source=0, transaction=0, interrupt_registers=(), physical=0,
-        cgroup=0, page_sizes=(0, 0), aux=b"", abi=2,
+        cgroup=0, page_sizes=(0, 0), aux=b"", abi=2, branch_index=0,
     ):
         event = event or self.events[0]
         identity = self.words(event.ids[:1] or [0])
@@ -260,7 +260,7 @@ class Recording:
             (Field.READ, self.counters(event, counts)),
             (Field.CALLCHAIN, self.words([len(chain), *chain])),
             (Field.RAW, self.pack("I", len(raw)) + raw),
-            (Field.BRANCH_STACK, self.branches(event, branches)),
+            (Field.BRANCH_STACK, self.branches(event, branches, branch_index)),
             (Field.REGS_USER, self.words([abi * bool(registers), *registers])),
             (Field.STACK_USER, self.words([len(room)]) + room
              + self.words([len(stack)] * bool(room))),

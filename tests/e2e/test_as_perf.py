@@ -14,7 +14,7 @@ import pytest
 
 import hardware
 from examples import save
-from harness import IS_ROOT, PAGE_FAULTS, run, start
+from harness import IS_ROOT, PAGE_FAULTS, Program, run, start
 from perfdata import BRANCH_ANY, USUAL, Event, Field, Recording
 
 FAULTS = "-e", "page-faults:u", "-c", "1"
@@ -121,6 +121,37 @@ def test_record_prints_perfs_lines(as_perf, perf, flags):
     ours, theirs = (program("record", "-N", "--no-bpf-event", *FAULTS, *flags.split(), "true",
                             text=False).stderr.decode() for program in (as_perf, perf))
     assert shape(ours) == shape(theirs)
+
+
+def test_record_tells_of_compression(as_perf: Program, new_perf: Program) -> None:
+    ours, theirs = (tool("record", "-N", "--no-bpf-event", "-z", *FAULTS, "-o", "x.data", "true")
+                    .stderr.partition(", compressed")[2] for tool in (as_perf, new_perf))
+    assert shape(ours) == shape(theirs) and float(re.search(r"ratio is ([\d.]+)", ours)[1]) > 1
+
+
+@pytest.mark.parametrize("flags", ["", "--time 0,0.000000004"])
+def test_data_convert_prints_perfs_lines(as_perf: Program, new_perf: Program, flags: str) -> None:
+    data = Recording()
+    for when in range(1, 10):
+        data.sample(time=when)
+    Path("perf.data").write_bytes(data.file())
+    ours, theirs = (re.sub(r"[\d.]+ MB|WARNING.*\n", "", tool(
+        "data", "convert", "-f", "-i", "perf.data", "--to-json", "out.json", *flags.split()).stderr)
+        for tool in (as_perf, new_perf))
+    assert ours == theirs and f"({4 if flags else 9} samples)" in ours
+
+
+@pytest.mark.parametrize("flags", ["-s symbol", "-s sym", "-H -s dso,symbol", "-s sym --pid 1"])
+def test_report_has_perfs_empty_column_and_silence(as_perf: Program, new_perf: Program, release,
+                                                   flags: str) -> None:
+    words = ("report", "--stdio", "--no-children", "-g", "none", "-i", release(50, 2000, 900),
+             "--percent-limit", 20, *flags.split())
+    ours, theirs = (tool(*words) for tool in (as_perf, new_perf))
+    tables = [re.findall(r"^(?:#.*Overhead| +[\d.]+%).*", each.stdout, re.M)
+              for each in (ours, theirs)]
+    assert [re.sub(r"(?<=[^#]) +", " ", line).rstrip() for line in tables[0]] == [
+        re.sub(r"(?<=[^#]) +", " ", line).rstrip() for line in tables[1]]
+    assert tables[0][0].index("Overhead") == tables[1][0].index("Overhead") and not ours.stderr
 
 
 def test_record_goes_into_a_pipe(as_perf, perch):

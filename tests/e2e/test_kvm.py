@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import parse_report, parse_script, run
+from harness import Program, parse_report, parse_script, run
 from kernel_events import guest_exits, names
 from kernel_tables import kvm_rows
 from perfdata import KERNEL, USER, Feature, Recording
@@ -177,3 +177,15 @@ def test_build_ids_are_listed_as_by_perf(perch, new_perf):
         Path(f"perf.data.{name}").write_bytes(data.file())
         ours, theirs = (tool("kvm", *flags, "buildid-list").stdout for tool in (perch, new_perf))
         assert ours == theirs and f" /bin/{name}\n" in ours and "[guest." in ours
+
+
+@pytest.mark.parametrize("flags", ["", "perf.data.host perf.data.kvm"])
+def test_diff_compares_the_guests_as_perf_does(as_perf: Program, new_perf: Program,
+                                               samples: Recording, flags: str) -> None:
+    for time in range(1, 11):
+        samples.sample(pid=10, misc=GUEST_KERNEL, ip=MODULE + 8, time=time)
+    Path("perf.data.kvm" if flags else "perf.data.guest").write_bytes(samples.file())
+    ours, theirs = (sorted(line.split() for line in tool(
+        "kvm", *ONE_GUEST.split(), "diff", "--percentage", "relative", *flags.split()
+    ).stdout.splitlines() if "[g]" in line) for tool in (as_perf, new_perf))
+    assert ours == theirs and ["25.00%", "+25.00%", "[disk]", "[g]", "first_of_disk"] in ours

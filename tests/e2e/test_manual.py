@@ -52,6 +52,19 @@ def test_the_page_for_users_of_perf_lists_what_is_lacking(perch):
     assert [": ".join(row) for row in rows] == perch("help", "--lacking").stdout.splitlines()
 
 
+def test_at_most_fifty_commands_flags_keys_and_fields_are_lacking(perch, faults):
+    """A flag counts once for each command that lacks it, with its letter."""
+    words = [word for line in perch("help", "--lacking").stdout.splitlines()
+             for word in line.split(": ")[1].split() if not re.fullmatch(r"-\w", word)]
+    page = (ROOT / "docs" / "from-perf.md").read_text()
+    for kind, command, flag in ("sort keys", "report", "-s"), ("fields", "script", "-F"):
+        names = re.findall(r"`(\w+)`", re.search(rf"^- the {kind} (.*?)(?: of |;)", page, re.M)[1])
+        for name in names:
+            assert "perch does not have" in perch.fails(command, "-i", faults(), flag, name)
+        words += names
+    assert len(words) <= 50
+
+
 def complete_in_bash(line):
     words = re.findall(r"[:=]|[^ :=]+", line) + [""] * line.endswith(" ")
     script = (f"source ./script; COMP_WORDS=({shlex.join(words)}) COMP_CWORD={len(words) - 1}; "

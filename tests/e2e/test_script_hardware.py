@@ -1,6 +1,7 @@
 """script's fields for memory accesses, registers and branches, and c2c report, against perf."""
 
 import hashlib
+import os
 import platform
 import re
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import hardware
-from perfdata import USUAL, Event, Feature, Field, Recording
+from harness import Program, run
+from perfdata import CONTEXT_USER, USUAL, Event, Feature, Field, Recording
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +75,30 @@ def test_the_path_between_branches(perch, program):
     assert "\t... not reaching sample ..." in lines
     assert lines[-4:-2] == ["\t0000000000401021\tinsn: 0f 05 ", "\t... not reaching sample ..."]
     assert "\tmismatch of LBR data and executable" in lines
+
+
+def test_the_path_can_be_disassembled(perch: Program, new_perf: Program, program: Path) -> None:
+    """Debian's perf has no disassembler, and shows the bytes, so the words are objdump's."""
+    data = hardware.branch_counters(program)
+    ours, theirs = (script(tool, data, "brstackdisasm", "--max-blocks", 3).split("\n\n")[0]
+                    for tool in (perch, new_perf))
+    without = re.compile(r"^(\t0\w+)\t[^\t\n]*", re.M)
+    assert without.sub(r"\1", ours) == without.sub(r"\1", theirs)
+    listing = run("objdump", "-d", "--no-show-raw-insn", program).stdout
+    true = re.findall(r"^ +(\w+):\t(mov|\w+)", listing, re.M)
+    shown = re.findall(r"^\t0+(\w+)\t(\w+)", ours, re.M)
+    assert len(shown) > 8 and set(shown) <= set(true)
+
+
+def test_xed_gets_what_perf_gives_it(perch: Program, new_perf: Program, program: Path) -> None:
+    Path("perf.data").write_bytes(hardware.branch_counters(program).file())
+    Path("xed").write_text('#!/bin/sh\necho "$@"; sed s/insn:/text:/\n')
+    Path("xed").chmod(0o755)
+    env = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    ours, theirs = (tool("script", "-F", "ip,insn", "--xed", env=env).stdout
+                    for tool in (perch, new_perf))
+    assert ours == theirs and ours.startswith("-F insn: -A -64\n") and " text: 90" in ours
+    assert "no program xed" in perch.fails("script", "--xed", env={"PATH": "/no/where"})
 
 
 def test_the_path_is_cut_to_its_last_blocks(perch, new_perf, program):
@@ -167,7 +193,7 @@ def c2c(tool, *words):
 
 @pytest.mark.parametrize("any_source, words", [
     (False, "-c iaddr"), (False, "-c pid,tid,iaddr,dso -N"), (False, "-c iaddr -d lcl -NN"),
-    (False, "-c pid -d peer"), (True, "-c iaddr -d rmt"), (True, "-c iaddr --show-all"),
+    (False, "-c pid -d peer -v"), (True, "-c iaddr -d rmt"), (True, "-c iaddr --show-all"),
 ])
 def test_false_sharing_has_the_figures_of_perf(perch, perf, program, any_source, words):
     Path("perf.data").write_bytes(hardware.false_sharing(program, 700, any_source).file())
@@ -196,3 +222,43 @@ def test_the_worst_line_shows_its_offsets_code_and_threads(perch, program):
 def test_c2c_needs_data_sources(perch, faults):
     assert "perch c2c record" in perch.fails("c2c", "report", "-i", faults())
     assert "needs a subcommand" in perch.fails("c2c")
+
+
+def save_contended_stacks(program: Path) -> None:
+    """Two lines with two users each, whose three stacks have different weights."""
+    data = Recording(*(Event(name, type=4, fields=hardware.ACCESS | Field.CALLCHAIN)
+                       for name in ("loads", "stores")))
+    data.features = hardware.false_sharing("", 0).features | data.features
+    data.mmap2(1, hardware.BASE, 0x1000, str(program), 0x1000)
+    data.mmap2(1, 0x500000, 0x1000, "//anon")
+    for time in range(1, 101):
+        is_store, is_other = time % 5 == 0, time % 4 == 0
+        chain = [hardware.BASE + each for each in (
+            5 if is_other else 0x1B, *[[0xB], [0x1F, 0xB], [0xB, 0x1F]][time % 3])]
+        data.sample(data.events[is_store], time=time, cpu=time % 4, ip=chain[0], period=time**2,
+                    address=0x500000 + 64 * (time > 70) + 8 * is_other, weight=50,
+                    data_source=4 | 10 << 5 if is_store else hardware.LOCAL_HITM,
+                    chain=[CONTEXT_USER, *chain])
+    Path("perf.data").write_bytes(data.file())
+
+
+@pytest.mark.parametrize("flags", [
+    "", "-g none", "-g fractal", "-g caller", "-g graph,0,callee,function,period",
+])
+def test_the_stacks_of_false_sharing_are_perfs(as_perf: Program, new_perf: Program, program: Path,
+                                               flags: str) -> None:
+    save_contended_stacks(program)
+    ours, theirs = (
+        [re.sub(r".*%  .*", "row", line.rstrip()) for line in tool(
+            "c2c", "report", "--stdio", *flags.split()).stdout.split("Pareto")[1].splitlines()
+         if line.strip() and not line.startswith("#")] for tool in (as_perf, new_perf))
+    assert ours == theirs and ours.count("row") == 4
+    assert ("work" in "".join(ours)) == (flags != "-g none")
+
+
+def test_c2c_shows_stacks_only_if_asked(perch: Program, program: Path) -> None:
+    save_contended_stacks(program)
+    plain, graphs = (perch("c2c", "report", *flags).stdout for flags in ([], ["-g", "folded"]))
+    assert plain != graphs and plain == re.sub(r"^[\d.]+% .*\n", "", graphs, flags=re.M)
+    Path("perf.data").write_bytes(hardware.false_sharing(program, 9).file())
+    assert "has no stacks" in perch.fails("c2c", "report", "-g")

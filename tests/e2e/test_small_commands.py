@@ -5,15 +5,18 @@ import html
 import http.server
 import json
 import os
+import platform
+import random
 import re
 import shutil
+import struct
 import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import IS_ROOT, PAGE_FAULTS, run
+from harness import IS_ROOT, PAGE_FAULTS, Program, run
 from perfdata import Recording
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root may see into the kernel")
@@ -118,3 +121,48 @@ def test_help_in_other_programs(perch):
     page = perch("help", "-w", "probe", env={"PATH": Path.cwd(), "TMPDIR": Path.cwd()}).stdout
     assert perch("help", "probe").stdout in html.unescape(page) and "->" not in page
     assert "cannot run man" in perch.fails("help", "-m", env={"PATH": "/no/where"})
+
+
+def test_help_in_info(perch: Program) -> None:
+    env = {"TMPDIR": Path.cwd()}
+    assert perch("help", "probe").stdout in perch("help", "-i", "probe", env=env).stdout
+    assert re.findall(r"^\* ([a-z].*?)::", perch("help", "-i", env=env).stdout, re.M) == perch(
+        "--list-cmds").stdout.split()
+
+
+def kernel_root(module: int) -> bytes:
+    """Makes the files of a kernel with one module, and gives the kernel's code."""
+    start, code = 0xFFFFFFFF81000000, random.Random(1).randbytes(0x10000)
+    for folder in "root/proc", "root/sys/kernel":
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    Path("root/sys/kernel/notes").write_bytes(struct.pack("III4s", 4, 20, 3, b"GNU") + b"\xab" * 20)
+    Path("root/proc/modules").write_text(f"disk 4096 0 - Live {start + module:#x}\n")
+    Path("root/proc/kallsyms").write_text(
+        f"{start:x} T _text\n{start:x} T _stext\n{start + 0x3000:x} T _etext\n"
+        f"{start + module:x} t disk_read\t[disk]\n")
+    header = b"\x7fELF\2\1\1" + struct.pack("<9xHHIQQQIHHH6x", 4, 62, 1, 0, 64, 0, 0, 64, 56, 1)
+    segment = struct.pack("II6Q", 1, 7, 0x1000, start, 0, len(code), len(code), 0x1000)
+    Path("root/proc/kcore").write_bytes((header + segment).ljust(0x1000, b"\0") + code)
+    return code[:0x3000]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the made kernel is of x86-64")
+def test_a_kernels_code_is_cached_as_by_perf(perch: Program, new_perf: Program) -> None:
+    for tool, cache in (perch, "ours"), (new_perf, "theirs"):
+        for module, flags, count in (0x8000, "", 1), (0x8000, "", 1), (0x9000, "", 2), (
+                0x9000, "-f", 3):
+            code = kernel_root(module)
+            time.sleep(0.01)  # the names of the copies count hundredths of a second
+            tool("--buildid-dir", Path(cache).absolute(), "buildid-cache", "-k", "root/proc/kcore",
+                 *flags.split())
+            copies = sorted(Path(cache, "[kernel.kcore]", "ab" * 20).iterdir())
+            assert len(copies) == count and re.fullmatch(r"\d{16}", copies[-1].name), cache
+            for name in "kallsyms", "modules":
+                assert (copies[-1] / name).read_text() == Path("root/proc", name).read_text()
+            core = copies[-1] / "kcore"
+            segments = run("readelf", "-lW", core).stdout
+            offset = re.search(r"LOAD +(\w+) 0xffffffff81000000", segments)
+            assert core.read_bytes()[int(offset[1], 16):].startswith(code)
+    assert "is no ROOT/proc/kcore" in perch.fails("buildid-cache", "-k", "root/proc/modules")
+    Path("root/proc/kcore").write_bytes(bytes(100))
+    assert "no core file" in perch.fails("buildid-cache", "-f", "-k", "root/proc/kcore")

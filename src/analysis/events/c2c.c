@@ -16,7 +16,7 @@ struct access {
 		uint64_t module, offset, mode, sharing, pid;
 	} key;
 	uint64_t counts; /* a bit for each enum access_count */
-	uint64_t address, physical, ip, latency;
+	uint64_t address, physical, ip, latency, period;
 	struct frame *frame;
 	const char *comm;
 	uint32_t pid, tid, cpu;
@@ -81,10 +81,9 @@ static uint64_t access_classify(const struct sample *sample, bool is_mapped)
 	       (is_load ? load_classify(source) : store_classify(source));
 }
 
-static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
-			const struct sample *sample)
+static struct access access_of(const struct c2c_options *options, struct worker *worker,
+			       const struct sample_context *context, const struct sample *sample)
 {
-	const struct c2c_options *options = &((struct c2c *)self)->options;
 	const struct mapping *mapping = context_data_mapping(context, sample->address);
 	struct frame *frame = worker_leaf(worker, context, sample);
 	struct access access = {
@@ -95,6 +94,7 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 		sample->physical_address,
 		sample->ip,
 		sample->weight,
+		sample->period,
 		frame,
 		context->task.comm,
 		sample->pid,
@@ -111,6 +111,14 @@ static void sample_take(void *self, struct worker *worker, const struct sample_c
 					 0 :
 					 sample->pid;
 	}
+	return access;
+}
+
+static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
+			const struct sample *sample)
+{
+	struct access access = access_of(&((struct c2c *)self)->options, worker, context, sample);
+
 	buffer_add(worker->out, &access, sizeof(access));
 }
 
@@ -144,6 +152,7 @@ static void accesses_add(struct accesses *accesses, const struct access *access,
 
 	if (!counts[ACCESS_RECORDS])
 		accesses->address = access->address;
+	accesses->period += access->period;
 	for (uint64_t bits = access->counts; bits; bits &= bits - 1)
 		counts[__builtin_ctzll(bits)]++;
 	for (size_t i = 0; i < COUNT_OF(sums); i++)
@@ -194,7 +203,8 @@ static void user_add(struct line_user *user, const struct access *access, enum a
 	user->cpus.items[cpu].stores += access->counts >> STORE_ANY & 1;
 }
 
-static void access_add(struct c2c *c2c, const struct access *access)
+/* Returns the id of its user. */
+static uint32_t access_add(struct c2c *c2c, const struct access *access)
 {
 	const struct c2c_options *options = &c2c->options;
 	const struct map_entry *node =
@@ -218,7 +228,8 @@ static void access_add(struct c2c *c2c, const struct access *access)
 	if (line == c2c->lines.count)
 		vector_push(&c2c->lines, (struct cache_line){ .id = line });
 	if (user == c2c->users.count)
-		vector_push(&c2c->users, (struct line_user){ .line = line,
+		vector_push(&c2c->users, (struct line_user){ .id = user,
+							     .line = line,
 							     .pid = access->pid,
 							     .tid = access->tid,
 							     .comm = access->comm,
@@ -227,6 +238,28 @@ static void access_add(struct c2c *c2c, const struct access *access)
 	accesses_add(&c2c->all, access, NULL);
 	accesses_add(&c2c->lines.items[line].accesses, access, node);
 	user_add(&c2c->users.items[user], access, options->measure, node);
+	return user;
+}
+
+/* On the only worker. Loads and stores count as one event. */
+static void stack_take(void *self, struct worker *worker, const struct sample_context *context,
+		       const struct sample *sample)
+{
+	struct c2c *c2c = self;
+	struct access access = access_of(&c2c->options, worker, context, sample);
+	struct sample_context merged = *context;
+	struct sample keyed = *sample;
+
+	merged.counted = c2c->options.stacks->header->events.items[0];
+	keyed.cpu = access_add(c2c, &access);
+	c2c->stack_sink.take_sample(c2c->stack_sink.context, worker, &merged, &keyed);
+}
+
+static void *stack_worker_new(void *self)
+{
+	const struct sink *sink = &((struct c2c *)self)->stack_sink;
+
+	return sink->worker_new(sink->context);
 }
 
 static struct error *accesses_emit(void *context, struct buffer *out)
@@ -260,10 +293,17 @@ static void nodes_decode(struct c2c *c2c, const struct header *header)
 struct sink c2c_sink(struct c2c *c2c, const struct header *header)
 {
 	nodes_decode(c2c, header);
+	if (!c2c->options.stacks)
+		return (struct sink){ .context = c2c,
+				      .needs = SINK_DATA_MAPS,
+				      .take_sample = sample_take,
+				      .emit = accesses_emit };
+	c2c->stack_sink = profile_sink(c2c->options.stacks);
 	return (struct sink){ .context = c2c,
-			      .needs = SINK_DATA_MAPS,
-			      .take_sample = sample_take,
-			      .emit = accesses_emit };
+			      .needs = c2c->stack_sink.needs | SINK_DATA_MAPS | SINK_ONE_WORKER,
+			      .worker_new = stack_worker_new,
+			      .worker_free = c2c->stack_sink.worker_free,
+			      .take_sample = stack_take };
 }
 
 /* The most contended first. */

@@ -1,8 +1,8 @@
 /* Cache lines that CPUs take from each other, from samples of loads and stores. */
 #pragma once
 
+#include "analysis/profile/profile.h"
 #include "pmu/cpu_set.h"
-#include "replay/replay.h"
 
 /* Later NUMA nodes count as unknown. */
 #define NODE_LIMIT 64
@@ -64,10 +64,13 @@ struct c2c_options {
 	unsigned coalescing;
 	uint64_t line_size;
 	bool keeps_all; /* even lines with a tiny share */
+	/* Optional. It gets each sample's stack, with its user's `id` as the CPU of its key. */
+	struct profile *stacks;
 } DESIGNATED;
 
 struct accesses {
 	uint32_t counts[ACCESS_COUNTS];
+	uint64_t period;
 	uint64_t address; /* of the first */
 	uint64_t nodes; /* a bit for each that holds the memory */
 	uint64_t physical; /* the latest */
@@ -77,7 +80,7 @@ struct accesses {
 /* The accesses to one offset of a line, by one piece of code or one thread. */
 struct line_user {
 	struct accesses accesses;
-	uint32_t line, pid, tid;
+	uint32_t id, line, pid, tid;
 	const char *comm;
 	uint64_t ip;
 	struct frame *frame;
@@ -106,6 +109,7 @@ struct c2c {
 	VECTOR(struct line_user) users;
 	struct cpu_set node_cpus[NODE_LIMIT];
 
+	struct sink stack_sink;
 	struct strings line_keys, user_keys;
 	struct map block_nodes; /* from each block of physical memory */
 	uint64_t block_size;

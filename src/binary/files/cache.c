@@ -67,8 +67,7 @@ char *cache_find(const struct build_id *id, const char *file)
 	return errno == ENOTDIR ? string_copy(entry) : NULL;
 }
 
-/* Makes the folders that lead to `path`. */
-static struct error *folders_make(char *path)
+struct error *cache_make_folders(char *path)
 {
 	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
@@ -122,9 +121,9 @@ static struct error *entry_write(const struct addition *addition, const char *fo
 		"%s%s/%s", folder, buffer_string(&target) + strlen(LINK_PREFIX), addition->file);
 
 	*is_ours = access(path, F_OK);
-	TRY(folders_make(path));
+	TRY(cache_make_folders(path));
 	TRY(addition_store(addition, path));
-	TRY(folders_make(entry));
+	TRY(cache_make_folders(entry));
 	unlink(entry);
 	if (symlink(buffer_string(&target), entry) && errno != EEXIST)
 		return error_system(errno, "cannot write %s", entry);
@@ -161,7 +160,7 @@ static struct error *cache_add(const struct addition *addition)
 		return error_new("there is no build-id cache: set HOME or PERF_BUILDID_DIR");
 	AUTO_FREE char *inside = string_format("%s/", folder);
 
-	TRY(folders_make(inside));
+	TRY(cache_make_folders(inside));
 	__attribute__((unused)) AUTO_CLOSE int lock = cache_lock(folder);
 
 	if (is_for_user)

@@ -25,6 +25,8 @@ enum cache_purpose {
 bool cache_is_off(void);
 /* NULL if there is no cache. */
 char *cache_folder(void);
+/* Makes the folders in it that lead to `path`. */
+MUST_USE struct error *cache_make_folders(char *path);
 
 /* The path of "elf", "debug", "vdso" or "kallsyms" in an entry. NULL if there is no such file. */
 char *cache_find(const struct build_id *id, const char *file);

@@ -36,7 +36,7 @@ struct build_id identify_mapped(uint32_t pid, struct text path)
 	return image ? image->build_id : (struct build_id){ 0 };
 }
 
-static struct build_id identify_notes(const char *path)
+struct build_id identify_notes(const char *path)
 {
 	AUTO_BUFFER struct buffer notes = { 0 };
 

@@ -10,6 +10,8 @@ struct build_id identify_file(const char *path);
 /* Of the file that a running process has mapped from `path`. */
 struct build_id identify_mapped(uint32_t pid, struct text path);
 struct build_id identify_kernel(void);
+/* From a file of ELF notes, such as a copy of /sys/kernel/notes. */
+struct build_id identify_notes(const char *path);
 /* `name` is as /proc/modules has it. */
 struct build_id identify_kernel_module(const char *name);
 struct build_id identify_vdso(void);

@@ -58,8 +58,7 @@ struct error *launch_hold(struct launch *launch, char *const *words,
 	return error;
 }
 
-/* The file that execvp() will run, for the caller to free, or NULL. */
-static char *program_find(const char *name)
+char *program_find(const char *name)
 {
 	struct text rest = text_of(getenv("PATH") ?: "/bin:/usr/bin"), folder;
 	struct stat status;

@@ -27,6 +27,8 @@ struct launch {
 /* `words` ends with NULL, and is borrowed. With `spares_output`, it prints to standard error. */
 MUST_USE struct error *launch_hold(struct launch *launch, char *const *words,
 				   const struct heritage *heritage, bool spares_output);
+/* The file that execvp() will run, for the caller to free, or NULL. */
+char *program_find(const char *name);
 /* Whether its program is set-user-ID or set-group-ID, to someone else. */
 bool launch_changes_user(const struct launch *launch);
 /* Returns once the exec is certain. If it fails, `status` is 127 or 126, as in a shell. */

@@ -4,11 +4,12 @@
 #include "binary/module.h"
 #include "cmd/commands.h"
 #include "format/io/reader.h"
+#include "record/kcore.h"
 
 struct settings {
-	const char *add, *update, *remove, *purge, *missing, *servers;
+	const char *add, *update, *remove, *purge, *missing, *servers, *core;
 	unsigned target_pid;
-	bool list, purge_all, verbose;
+	bool list, purge_all, force, verbose;
 } DESIGNATED;
 
 #define FIELD(name) OPTION_FIELD(struct settings, name)
@@ -18,6 +19,8 @@ static const struct option options[] = {
 	  FIELD(add) },
 	{ 'u', "update", "FILE,...", "Add files in place of those with the same build-ids.",
 	  FIELD(update) },
+	{ 'k', "kcore", "FILE",
+	  "Add a kernel's code and symbols as they are now, from /proc/kcore.", FIELD(core) },
 	{ 'r', "remove", "FILE,...", "Remove the entries with these files' build-ids.",
 	  FIELD(remove) },
 	{ 'p', "purge", "FILE,...", "Remove every build that was added from these paths.",
@@ -31,8 +34,8 @@ static const struct option options[] = {
 	{ 0, "debuginfod", "URLS",
 	  "Download the binaries of a recording that are gone, from here or from DEBUGINFOD_URLS.",
 	  FIELD(servers), .implied = "" },
-	{ 'f', "force", NULL, "Accepted as in perf; perch reads a recording whoever owns it.",
-	  .type = OPTION_IGNORED },
+	{ 'f', "force", NULL, "With -k, add a copy even if the cache has one like it.",
+	  FIELD(force) },
 	{ 'v', "verbose", NULL, "Say what is added and removed.", FIELD(verbose) },
 	{ 0 },
 };
@@ -197,6 +200,16 @@ static struct error *missing_list(const char *recording, struct warnings *warnin
 	return NULL;
 }
 
+static struct error *core_add(const struct settings *settings)
+{
+	AUTO_FREE char *folder = NULL;
+
+	TRY(error_prefix(kcore_cache_add(settings->core, settings->force, &folder), "--kcore"));
+	if (settings->verbose)
+		command_say("the kernel's code is in %s", folder);
+	return NULL;
+}
+
 static struct error *buildid_cache_run(void *untyped, struct invocation *invocation)
 {
 	const struct settings *settings = untyped;
@@ -208,15 +221,17 @@ static struct error *buildid_cache_run(void *untyped, struct invocation *invocat
 	if (settings->servers && *settings->servers)
 		setenv("DEBUGINFOD_URLS", settings->servers, true);
 	if (!settings->add && !settings->update && !settings->remove && !settings->purge &&
-	    !settings->missing && !settings->list && !settings->purge_all)
+	    !settings->missing && !settings->list && !settings->purge_all && !settings->core)
 		return error_new(
-			"buildid-cache has nothing to do: give -a, -u, -r, -p, -P, -l or -M");
+			"buildid-cache has nothing to do: give -a, -u, -k, -r, -p, -P, -l or -M");
 	files_apply(&job, settings->add, file_add, "added");
 	files_apply(&job, settings->remove, file_remove, "removed");
 	files_apply(&job, settings->purge, file_purge, "purged");
 	if (settings->purge_all)
 		TRY(cache_each(entry_purge, &(struct purge){ 0 }));
 	files_apply(&job, settings->update, file_update, "updated");
+	if (settings->core)
+		TRY(core_add(settings));
 	if (settings->missing)
 		TRY(missing_list(settings->missing, invocation->warnings, &out));
 	if (settings->list)
@@ -226,8 +241,7 @@ static struct error *buildid_cache_run(void *untyped, struct invocation *invocat
 
 const struct command buildid_cache_command = {
 	.syntax = { .command = "buildid-cache",
-		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } },
-		    .lacking = "-k --kcore" },
+		    .groups = (const struct option_group[]){ { "Options", options }, { 0 } } },
 	.summary = "Keep copies of binaries, by build-id, for later reports.",
 	.examples = "perch buildid-cache -a ./server,./server.debug\n"
 		    "perch buildid-cache -M perf.data\n",

@@ -24,6 +24,18 @@ static struct error *time_offset_find(const struct input *input, uint64_t *offse
 			    NULL;
 }
 
+static void totals_say_as_perf(const struct input *input, const struct perf_json *json)
+{
+	uint64_t read = replay_totals(input->replay)->samples, written = json->samples;
+
+	command_say_as_perf("[ perf data convert: Converted '%s' into JSON data '%s' ]",
+			    input->path, json->name);
+	command_say_as_perf("[ perf data convert: Converted and wrote %.3f MB (%lu samples) ]",
+			    (double)json->size / MIB, written);
+	if (read > written)
+		command_say_as_perf("[ perf data convert: Skipped %lu samples ]", read - written);
+}
+
 static struct error *convert_run(void *untyped, struct invocation *invocation)
 {
 	const struct settings *settings = untyped;
@@ -54,7 +66,9 @@ static struct error *convert_run(void *untyped, struct invocation *invocation)
 	TRY(perf_json_end(&json));
 	TRY(atomic_file_publish(&file, false));
 	warnings_absorb(invocation->warnings, input_check_samples(&input));
-	if (settings->is_verbose)
+	if (invocation_is_as_perf(invocation))
+		totals_say_as_perf(&input, &json);
+	else if (settings->is_verbose)
 		command_say("read %lu samples from %s, and wrote %lu bytes to %s",
 			    replay_totals(input.replay)->samples, input.name, json.size, file.path);
 	return NULL;

@@ -2,7 +2,8 @@
 #include "cmd/data/buildid_list.h"
 #include "cmd/events/tracepoints.h"
 #include "cmd/record/stat.h"
-#include "cmd/report/report.h"
+#include "cmd/report/diff.h"
+#include "cmd/report/top.h"
 #include "view/events/kvm_exits.h"
 #include "view/spool.h"
 
@@ -73,17 +74,22 @@ static struct error *exits_record_run(void *context, struct invocation *invocati
 	return tracepoints_record(&settings->record, buffer_string(&list), invocation);
 }
 
+/* For a command that has no flags for guests' names. `names` is its struct guest_files. */
+#define GUEST_GROUPS(settings, names)                                                              \
+	(const struct option_group[])                                                              \
+	{                                                                                          \
+		{ SIDES_TITLE, side_options, offsetof(settings, sides) },                          \
+			{ "Guests' names", guest_file_options, offsetof(settings, names) },        \
+		{                                                                                  \
+			0                                                                          \
+		}                                                                                  \
+	}
+
 #define RECORDER(name, function, about)                                                            \
 	{                                                                                          \
 		.syntax = { .command = (name),                                                     \
-			    .groups =                                                              \
-				    (const struct option_group[]){                                 \
-					    { SIDES_TITLE, side_options,                           \
-					      offsetof(struct recorder_settings, sides) },         \
-					    { "Guests' names", guest_file_options,                 \
-					      offsetof(struct recorder_settings,                   \
-						       record.capture.guests) },                   \
-					    { 0 } } },                                             \
+			    .groups = GUEST_GROUPS(struct recorder_settings,                       \
+						   record.capture.guests) },                       \
 		.summary = (about), .settings_size = sizeof(struct recorder_settings),             \
 		.run = (function), .base = &record_command,                                        \
 	}
@@ -92,6 +98,12 @@ static const struct command kvm_record_command =
 	RECORDER("kvm record", kvm_record_run, "Sample the code of guests, from their host.");
 static const struct command exits_record_command =
 	RECORDER("kvm stat record", exits_record_run, "Record each exit from a guest.");
+
+static void sides_filter(const struct sides *sides, struct input_settings *input)
+{
+	input->hides_host = sides_of(sides) == SIDES_GUESTS;
+	input->hides_guests = sides_of(sides) == SIDES_HOST;
+}
 
 struct reporter_settings {
 	struct report_settings report;
@@ -104,8 +116,7 @@ static struct error *kvm_report_run(void *context, struct invocation *invocation
 	struct input_settings *input = &settings->report.input;
 
 	input->path = input->path ?: usual_path(&settings->sides);
-	input->hides_host = sides_of(&settings->sides) == SIDES_GUESTS;
-	input->hides_guests = sides_of(&settings->sides) == SIDES_HOST;
+	sides_filter(&settings->sides, input);
 	return report_command.run(&settings->report, invocation);
 }
 
@@ -119,6 +130,58 @@ static const struct command kvm_report_command = {
 	.settings_size = sizeof(struct reporter_settings),
 	.run = kvm_report_run,
 	.base = &report_command,
+};
+
+struct watcher_settings {
+	struct top_settings top;
+	struct sides sides;
+} DESIGNATED;
+
+static struct error *kvm_top_run(void *context, struct invocation *invocation)
+{
+	struct watcher_settings *settings = context;
+	struct top_settings *top = &settings->top;
+
+	top->record.events.sides = sides_of(&settings->sides);
+	top->record.capture.guests = top->report.input.guests;
+	sides_filter(&settings->sides, &top->report.input);
+	return top_command.run(top, invocation);
+}
+
+static const struct command kvm_top_command = {
+	.syntax = { .command = "kvm top",
+		    .groups = GUEST_GROUPS(struct watcher_settings, top.report.input.guests) },
+	.summary = "Show where the guests' time goes, while it does.",
+	.settings_size = sizeof(struct watcher_settings),
+	.run = kvm_top_run,
+	.base = &top_command,
+};
+
+struct comparer_settings {
+	struct diff_settings diff;
+	struct sides sides;
+} DESIGNATED;
+
+static struct error *kvm_diff_run(void *context, struct invocation *invocation)
+{
+	struct comparer_settings *settings = context;
+	struct diff_settings *diff = &settings->diff;
+
+	if (sides_of(&settings->sides) != SIDES_HOST) {
+		diff->usual_paths[0] = "perf.data.host";
+		diff->usual_paths[1] = "perf.data.guest";
+	}
+	sides_filter(&settings->sides, &diff->input);
+	return diff_command.run(diff, invocation);
+}
+
+static const struct command kvm_diff_command = {
+	.syntax = { .command = "kvm diff",
+		    .groups = GUEST_GROUPS(struct comparer_settings, diff.input.guests) },
+	.summary = "Compare recordings of guests.",
+	.settings_size = sizeof(struct comparer_settings),
+	.run = kvm_diff_run,
+	.base = &diff_command,
 };
 
 struct list_settings {
@@ -267,7 +330,7 @@ static const struct command kvm_stat_command = {
 };
 
 const struct command kvm_command = {
-	.syntax = { .command = "kvm", .lacking = "diff top" },
+	.syntax = { .command = "kvm" },
 	.summary = "Profile virtual machines from their host.",
 	.operands = "COMMAND",
 	.examples = "perch kvm record --guestkallsyms guest.kallsyms -p 1234 -- sleep 10\n"
@@ -276,5 +339,6 @@ const struct command kvm_command = {
 		    "perch kvm stat report --event ioport",
 	.subcommands =
 		(const struct command *const[]){ &kvm_record_command, &kvm_report_command,
+						 &kvm_top_command, &kvm_diff_command,
 						 &kvm_stat_command, &kvm_list_command, NULL },
 };

@@ -28,6 +28,7 @@ static void capture_say(const struct recorder *recorder, const char *name,
 	bool is_last = !recorder->output, is_stamped = recorder->options.timestamp_filename;
 	AUTO_BUFFER struct buffer line = { 0 };
 	struct stat status = { .st_size = (off_t)output->store.size };
+	uint64_t plain, compressed;
 
 	command_say_as_perf(is_last ? "[ perf record: Woken up %lu times to write data ]" :
 				      "[ perf record: dump data: Woken up %lu times ]",
@@ -44,6 +45,10 @@ static void capture_say(const struct recorder *recorder, const char *name,
 		      is_stamped ? ".<timestamp>" : "");
 	if (!output->is_pipe)
 		buffer_format(&line, " (%lu samples)", output->quality.samples);
+	writer_compression(output->store.writer, &plain, &compressed);
+	if (compressed)
+		buffer_format(&line, ", compressed (original %.3f MB, ratio is %.3f)",
+			      (double)plain / MIB, (double)plain / (double)compressed);
 	command_say_as_perf("%s ]", buffer_string(&line));
 }
 

@@ -10,7 +10,8 @@ struct settings {
 	struct input_settings input;
 	struct c2c c2c;
 	struct c2c_style style;
-	bool doubles_lines;
+	struct c2c_graphs graphs;
+	bool doubles_lines, wants_graphs;
 } DESIGNATED;
 
 static struct error *display_parse(void *settings, const char *value)
@@ -45,6 +46,14 @@ static struct error *coalesce_parse(void *settings, const char *value)
 	return NULL;
 }
 
+static struct error *graph_parse(void *context, const char *value)
+{
+	struct settings *settings = context;
+
+	settings->wants_graphs = true;
+	return call_graph_parse(&settings->graphs.options, value);
+}
+
 #define FIELD_OF(field) OPTION_FIELD(struct settings, field)
 
 static const struct option options[] = {
@@ -55,6 +64,10 @@ static const struct option options[] = {
 	{ 'c', "coalesce", "LIST",
 	  "What gets a row at each offset: tid, pid, iaddr (the default), dso.",
 	  OPTION_PARSER(coalesce_parse) },
+	{ 'g', "call-graph", "HOW",
+	  "Show the stacks of each offset's accesses, in the words of report's -g. Callees come "
+	  "first.",
+	  OPTION_PARSER(graph_parse), .implied = "graph", .takes_next_word = true },
 	{ 'N', "node-info", NULL, "Show each node's shares, or given twice, its CPUs.",
 	  OPTION_AS(OPTION_COUNT, struct settings, style.node_detail) },
 	{ 0, "double-cl", NULL, "Take two adjacent lines for one, as some prefetchers do.",
@@ -82,6 +95,30 @@ static uint64_t line_size_of(const struct header *header)
 	return size >= 16 && size <= KIB && !(size & (size - 1)) ? size : CACHE_LINE;
 }
 
+/* Makes the input's profile, if there are to be graphs. perf shows them unasked. */
+static struct error *stacks_plan(struct settings *settings, struct input *input)
+{
+	const struct call_graph_options *graph = &settings->graphs.options;
+	struct profile_options stacks = {
+		.key_parts = KEY_CPU,
+		.detail = { !settings->input.no_inline, graph->detail != BY_FUNCTION,
+			    graph->detail == BY_ADDRESS },
+		.stacks = true,
+	};
+	bool has_stacks = header_has_stacks(input->header);
+
+	if (graph->form == GRAPH_NONE ||
+	    !(settings->wants_graphs || (settings->input.is_as_perf && has_stacks)))
+		return NULL;
+	if (!has_stacks)
+		return error_new("-g: %s has no stacks; record with -g", input->name);
+	TRY(input_restrict(input, &stacks));
+	settings->c2c.options.stacks = input->profile = profile_new(&stacks, input->header);
+	settings->graphs.style.full_paths = settings->input.full_paths;
+	settings->style.graphs = &settings->graphs;
+	return NULL;
+}
+
 static struct error *report_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
@@ -91,6 +128,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	AUTO_BUFFER struct buffer out = { 0 };
 	bool has_sources = false;
 
+	settings->input.is_as_perf = invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	vector_each(event, &input.header->events)
 		has_sources |= !!((*event)->attr.sample_type & PERF_SAMPLE_DATA_SRC);
@@ -106,11 +144,16 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	chosen->coalescing = chosen->coalescing ? chosen->coalescing : COALESCE_CODE;
 	chosen->line_size = line_size_of(input.header) << settings->doubles_lines;
 	settings->style.full_paths = settings->input.full_paths;
+	TRY(stacks_plan(settings, &input));
 	struct sink sink = c2c_sink(c2c, input.header);
 
 	TRY(input_replay(&input, &sink));
 	TRY(input_check_samples(&input));
 	c2c_finish(c2c);
+	if (input.profile) {
+		profile_finish(input.profile, input.replay, input.workers);
+		c2c_graphs_build(&settings->graphs, input.profile);
+	}
 	if (c2c->all.counts[ACCESS_UNKNOWN] == c2c->all.counts[ACCESS_RECORDS])
 		warnings_add(invocation->warnings,
 			     "no sample is of a load or a store; record with 'perch c2c record'");
@@ -121,18 +164,19 @@ static struct error *report_run(void *context, struct invocation *invocation)
 static void report_release(void *settings)
 {
 	c2c_free(&((struct settings *)settings)->c2c);
+	c2c_graphs_free(&((struct settings *)settings)->graphs);
 }
 
 static const struct command c2c_report_command = {
 	.syntax = {
 		.command = "c2c report",
-		.groups = (const struct option_group[]){ { "Output", options }, INPUT_GROUPS(struct settings), HELPER_GROUP(struct settings, input), { 0 } },
-		.lacking = "-g --call-graph --stitch-lbr",
+		.groups = (const struct option_group[]){ { "Output", options }, INPUT_GROUPS(struct settings), STITCH_GROUP(struct settings, input), HELPER_GROUP(struct settings, input), { 0 } },
 	},
 	.summary = "Rank the cache lines that CPUs contend for, with their offsets, code and threads.",
 	.examples = "perch c2c report\n"
 		    "perch c2c report -c tid,iaddr -d lcl\n",
 	.settings_size = sizeof(struct settings),
+	.defaults = &(const struct settings){ .graphs.options.threshold = 0.5 },
 	.run = report_run,
 	.release = report_release,
 };

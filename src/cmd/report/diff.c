@@ -1,25 +1,12 @@
+#include "cmd/report/diff.h"
+
 #include <math.h>
 
 #include "cmd/commands.h"
-#include "cmd/report/input_options.h"
-#include "cmd/report/inspect.h"
-#include "input/diff_inputs.h"
-#include "view/report/comparison.h"
 
 #define DEFAULT_KEYS "dso,symbol"
 #define STATUS_REGRESSION 1
 #define STATUS_ERROR 2
-
-struct settings {
-	struct input_settings input;
-	struct comparison_style style;
-	struct gate gate;
-	struct inspect_settings inspect;
-	option_list old, new;
-	const char *sort, *event;
-	unsigned order;
-	bool is_absolute, children, is_json;
-} DESIGNATED;
 
 static struct error *factors_parse(struct comparison_style *style, const char *value)
 {
@@ -41,12 +28,12 @@ static struct error *computation_parse(void *context, const char *value)
 
 	for (unsigned i = COMPUTE_DELTA_ABS; i < COUNT_OF(names); i++) {
 		if (!strcmp(value, names[i])) {
-			((struct settings *)context)->style.computation = i;
+			((struct diff_settings *)context)->style.computation = i;
 			return NULL;
 		}
 	}
 	if (text_starts(text_of(value), "wdiff"))
-		return factors_parse(&((struct settings *)context)->style, value);
+		return factors_parse(&((struct diff_settings *)context)->style, value);
 	if (!strcmp(value, "cycles"))
 		return error_new("%s is a mode of perf diff that perch does not have", value);
 	return error_new("'%s' is not delta, delta-abs, ratio or wdiff:A,B", value);
@@ -54,7 +41,7 @@ static struct error *computation_parse(void *context, const char *value)
 
 static struct error *gate_parse(void *context, const char *value)
 {
-	struct settings *settings = context;
+	struct diff_settings *settings = context;
 	char *end;
 	double percent = strtod(value, &end);
 
@@ -67,7 +54,7 @@ static struct error *gate_parse(void *context, const char *value)
 
 static struct error *limit_parse(void *context, const char *value)
 {
-	struct settings *settings = context;
+	struct diff_settings *settings = context;
 
 	TRY(report_limit_parse(&settings->style.report, value));
 	settings->gate.least = settings->style.report.least_percent / 100;
@@ -76,10 +63,10 @@ static struct error *limit_parse(void *context, const char *value)
 
 static struct error *percentage_parse(void *context, const char *value)
 {
-	return report_percentage_parse(&((struct settings *)context)->style.report, value);
+	return report_percentage_parse(&((struct diff_settings *)context)->style.report, value);
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+#define FIELD_OF(field) OPTION_FIELD(struct diff_settings, field)
 
 static const struct option comparison_options[] = {
 	{ 0, "old", "FILE", "A run of the baseline. Give several to measure their spread.",
@@ -143,7 +130,7 @@ static const struct option filter_options[] = {
 	{ 0 },
 };
 
-static struct error *sides_choose(const struct settings *settings, char **operands,
+static struct error *sides_choose(const struct diff_settings *settings, char **operands,
 				  struct diff_inputs *inputs)
 {
 	if ((settings->old.count || settings->new.count) &&
@@ -157,18 +144,17 @@ static struct error *sides_choose(const struct settings *settings, char **operan
 		diff_inputs_add(inputs, side, operands[side]);
 	if (settings->input.from && inputs->sources.count < 2)
 		return error_new("--from compares two labels; add them, as in version=1 version=2");
-	/* perf's defaults. */
 	if (!inputs->sources.count)
-		diff_inputs_add(inputs, 0, "perf.data.old");
+		diff_inputs_add(inputs, 0, settings->usual_paths[0]);
 	if (inputs->sources.count == 1)
-		diff_inputs_add(inputs, 1, "perf.data");
+		diff_inputs_add(inputs, 1, settings->usual_paths[1]);
 	if (settings->order > *vector_last(&inputs->numbers))
 		return error_new("--order: there is no file %u; the baseline is 0",
 				 settings->order);
 	return NULL;
 }
 
-static struct error *style_settle(struct settings *settings)
+static struct error *style_settle(struct diff_settings *settings)
 {
 	struct comparison_style *style = &settings->style;
 	struct sort_keys *keys = &style->report.keys;
@@ -195,7 +181,7 @@ static struct error *style_settle(struct settings *settings)
 }
 
 /* Adds a line for each row that fails the gate, and one to `doubts` for each inconclusive side. */
-static void verdicts_add(const struct settings *settings, const struct comparison *comparison,
+static void verdicts_add(const struct diff_settings *settings, const struct comparison *comparison,
 			 struct buffer *out, struct buffer *doubts)
 {
 	for (size_t side = 1; side < comparison->layout->side_count; side++) {
@@ -219,13 +205,13 @@ static void verdicts_add(const struct settings *settings, const struct compariso
 	}
 }
 
-static bool has_preface(const struct settings *settings)
+static bool has_preface(const struct diff_settings *settings)
 {
 	return !settings->is_json && !settings->style.report.is_quiet &&
 	       !settings->style.is_as_perf;
 }
 
-static void preface_add(const struct settings *settings, const struct diff_inputs *inputs,
+static void preface_add(const struct diff_settings *settings, const struct diff_inputs *inputs,
 			struct buffer *out)
 {
 	if (!has_preface(settings))
@@ -235,7 +221,7 @@ static void preface_add(const struct settings *settings, const struct diff_input
 	buffer_add_string(out, "#\n");
 }
 
-static struct error *sides_compare(struct settings *settings, const struct diff_inputs *inputs,
+static struct error *sides_compare(struct diff_settings *settings, const struct diff_inputs *inputs,
 				   struct invocation *invocation)
 {
 	struct comparison_style *style = &settings->style;
@@ -290,8 +276,8 @@ static struct error *sides_compare(struct settings *settings, const struct diff_
 	return NULL;
 }
 
-static struct error *sources_dump(const struct settings *settings, const struct diff_inputs *inputs,
-				  struct warnings *warnings)
+static struct error *sources_dump(const struct diff_settings *settings,
+				  const struct diff_inputs *inputs, struct warnings *warnings)
 {
 	if (settings->input.from || settings->style.gate)
 		return error_new("-D only lists records; leave out --from and --fail-above");
@@ -307,7 +293,7 @@ static struct error *sources_dump(const struct settings *settings, const struct 
 
 static struct error *diff_run(void *context, struct invocation *invocation)
 {
-	struct settings *settings = context;
+	struct diff_settings *settings = context;
 	const struct report_options *report = &settings->style.report;
 	CLEANUP(diff_inputs_free) struct diff_inputs inputs = { 0 };
 
@@ -338,7 +324,7 @@ static struct error *diff_run(void *context, struct invocation *invocation)
 
 static void diff_release(void *context)
 {
-	struct settings *settings = context;
+	struct diff_settings *settings = context;
 
 	input_settings_free(&settings->input);
 	label_style_free(&settings->style.report.style);
@@ -353,10 +339,10 @@ const struct command diff_command = {
 			{ "Comparison", comparison_options },
 			{ "Output", output_options },
 			{ "Filters", filter_options },
-			{ "Names and stacks", input_name_options, offsetof(struct settings, input) },
+			{ "Names and stacks", input_name_options, offsetof(struct diff_settings, input) },
 			{ "A fleet, where labels stand for the recordings", input_fleet_options,
-			  offsetof(struct settings, input) },
-			HELPER_GROUP(struct settings, input),
+			  offsetof(struct diff_settings, input) },
+			HELPER_GROUP(struct diff_settings, input),
 			{ 0 },
 		},
 		.lacking = "-v --verbose --cycles-hist --stream",
@@ -366,8 +352,8 @@ const struct command diff_command = {
 	.examples = "perch diff --absolute old.data new.data\n"
 		    "perch diff --fail-above 20% --children old.data new.data\n"
 		    "perch diff --absolute --old=a1.data --old=a2.data --new=b1.data --new=b2.data",
-	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){ .order = 1, .gate.least = SHARE_OF_NOTE },
+	.settings_size = sizeof(struct diff_settings),
+	.defaults = &(const struct diff_settings){ .usual_paths = { "perf.data.old", "perf.data" }, .order = 1, .gate.least = SHARE_OF_NOTE },
 	.run = diff_run,
 	.release = diff_release,
 	.error_status = STATUS_ERROR,

@@ -141,6 +141,14 @@ const struct option input_switch_options[] = {
 	{ 0 },
 };
 
+const struct option input_stitch_options[] = {
+	{ 0, "stitch-lbr", NULL,
+	  "Extend a stack that is too deep for the CPU with the callers in the thread's earlier "
+	  "samples. They can be wrong.",
+	  FIELD_OF(stitches_calls) },
+	{ 0 },
+};
+
 const struct option input_live_options[] = {
 	{ 0, "comms", "LIST", "Only threads with these names.", FIELD_OF(comms) },
 	{ 0, "dsos", "LIST", "Only samples that fall in these binaries.", FIELD_OF(dsos) },

@@ -14,7 +14,7 @@
 MUST_USE struct error *itrace_parse(void *settings, const char *value);
 
 extern const struct option input_file_options[], input_name_options[], input_filter_options[];
-extern const struct option input_switch_options[];
+extern const struct option input_switch_options[], input_stitch_options[];
 /* This table fills a struct guest_files. */
 extern const struct option guest_file_options[];
 /* perf's choices among its helper programs and ways, which perch does without. */
@@ -46,6 +46,11 @@ MUST_USE struct error *input_add_label(void *settings, const char *value);
 #define SWITCH_GROUP(settings)                                                                     \
 	{                                                                                          \
 		"Between two events", input_switch_options, offsetof(settings, input)              \
+	}
+
+#define STITCH_GROUP(settings, field)                                                              \
+	{                                                                                          \
+		"Stacks of --call-graph lbr", input_stitch_options, offsetof(settings, field)      \
 	}
 
 #define HELPER_GROUP(settings, field)                                                              \

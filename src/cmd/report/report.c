@@ -242,6 +242,10 @@ static struct error *keys_choose(struct report_settings *settings, const struct 
 	buffer_add_string(order, settings->shows_page_size ? ",data_page_size" : "");
 	if (settings->parent.is_set && !strstr(buffer_string(order), "parent"))
 		buffer_format(order, "%sparent", order->length ? "," : "");
+	/* perf adds an empty column to a sort by "symbol", but not to one by "sym". */
+	if (settings->has_perfs_columns && sort && strstr(sort, "symbol") &&
+	    settings->branches != CHOICE_YES)
+		buffer_add_string(order, ",ipc_null");
 	report->sort_order = buffer_string(order);
 	if (sort || order->length)
 		TRY(error_prefix(sort_fields_add(&report->order, &report->keys, report->sort_order),
@@ -272,6 +276,7 @@ static struct error *graph_choose(struct report_settings *settings, const struct
 {
 	struct call_graph_options *graph = &settings->report.graph;
 	bool has_stacks = settings->history || header_has_stacks(input->header);
+
 	if (settings->wants_graph && !has_stacks)
 		return error_new("-g: %s has no stacks; record with -g", input->name);
 	if (settings->history && (settings->is_inverted || graph->order == ORDER_CALLER))
@@ -480,6 +485,7 @@ static struct error *report_run(void *context, struct invocation *invocation)
 	TRY(report_wants_browser(settings, invocation->warnings, &is_browsed));
 	if (is_browsed && !settings->merges_cores)
 		settings->merges_cores = CHOICE_YES;
+	settings->has_perfs_columns = settings->input.is_as_perf && !is_browsed && !is_data;
 	report->style.is_coloured &= !is_browsed && !is_data;
 	TRY(report_plan(settings, &input, &plan, &profile));
 	input.states_losses = is_browsed || !(is_data || report->is_quiet);
@@ -543,7 +549,7 @@ static void presets_take(void *context)
 		  offsetof(struct report_settings, annotator) },                                   \
 		{ "Figures in the browser's annotation", annotation_style_options,                 \
 		  offsetof(struct report_settings, code_style) },                                  \
-		SWITCH_GROUP(struct report_settings),                                              \
+		SWITCH_GROUP(struct report_settings), STITCH_GROUP(struct report_settings, input), \
 		MERGING_INPUT_GROUPS(struct report_settings),                                      \
 		HELPER_GROUP(struct report_settings, input),                                       \
 		{ "Threads and records", report_task_options },                                    \
@@ -551,12 +557,10 @@ static void presets_take(void *context)
 		"About the recording", inspect_options, offsetof(struct report_settings, inspect)  \
 	}
 
-static const char lacking[] = "--gtk --samples --stitch-lbr --type-profile";
-
 const struct command report_command = {
 	.syntax = { .command = "report",
 		    .groups = (const struct option_group[]){ REPORT_GROUPS, { 0 } },
-		    .lacking = lacking },
+		    .lacking = "--gtk --samples" },
 	.summary = "Show where a recording's time went.",
 	.examples = "perch report --stdio\n"
 		    "perch report --no-children -g callee --percent-limit 1\n"
@@ -575,7 +579,7 @@ const struct command mem_report_command = {
 				    { "Memory (these letters go before report's)", memory_options },
 				    REPORT_GROUPS,
 				    { 0 } },
-		    .lacking = lacking },
+		    .lacking = "--gtk --samples --type-profile" },
 	.summary = "Show where a recording's loads and stores found their data, and how slowly.",
 	.examples = "perch mem report --sort mem\n"
 		    "perch mem report --sort symbol_daddr,symbol,snoop",

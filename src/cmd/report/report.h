@@ -21,6 +21,7 @@ struct report_settings {
 	bool wants_latency, needs_parent, has_raw_traces;
 	bool shows_tasks, shows_mappings, shows_threads, has_raw_threads;
 	struct function_pattern parent, ignores_callees;
+	bool has_perfs_columns; /* no flag: text of report's, under the name perf */
 	uint64_t time_quantum; /* 0 for the default */
 
 	struct groups groups;

@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include "capture/target/launch.h"
 #include "cmd/commands.h"
 #include "cmd/report/input_options.h"
 #include "cmd/report/inspect.h"
 #include "cmd/report/script_user.h"
+#include "view/pager.h"
 #include "view/script/script_counts.h"
 #include "view/spool.h"
 
@@ -15,7 +17,7 @@ struct settings {
 	struct user_settings user;
 	struct script_options script;
 	bool tasks, mappings, switches, losses, namespaces, cgroups, rounds, bpf, text_pokes;
-	bool from_first, from_last, dumps_events, checks_order, is_verbose;
+	bool from_first, from_last, dumps_events, checks_order, is_verbose, uses_xed;
 	const char *letters; /* for a trace, unless --itrace gives others */
 } DESIGNATED;
 
@@ -66,9 +68,10 @@ static const struct option options[] = {
 	  "The fields to show, or with + and - those to add and remove: comm, pid, tid, cpu, misc, "
 	  "tod, time, period, event, trace, addr, ip, sym, symoff, dso, dsoff, srcline, data_src, "
 	  "weight, ins_lat, retire_lat, phys_addr, data_page_size, code_page_size, iregs, uregs, "
-	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brcntr, flags, "
-	  "callindent, synth, insn, insnlen, disasm, cgroup, bpf-output, srccode, machine_pid, "
-	  "vcpu. A leading hw:, sw:, trace:, raw: or break: limits the list to that kind of event.",
+	  "brstack, brstacksym, brstackoff, brstackinsn, brstackinsnlen, brstackdisasm, brcntr, "
+	  "flags, callindent, synth, insn, insnlen, disasm, cgroup, bpf-output, srccode, "
+	  "machine_pid, vcpu. A leading hw:, sw:, trace:, raw: or break: limits the list to that "
+	  "kind of event.",
 	  OPTION_PARSER(fields_parse) },
 	{ 'G', "hide-call-graph", NULL, "Show where each sample fell, and not its stack.",
 	  FIELD_OF(script.hides_stacks) },
@@ -100,6 +103,8 @@ static const struct option options[] = {
 	  OPTION_FIELD_PARSER(names_parse, struct settings, script.graph_functions) },
 	{ 0, "insn-trace", "raw|disasm", "Show each of its instructions.",
 	  OPTION_PARSER(instructions_parse), .implied = "raw" },
+	{ 0, "xed", NULL, "Pass the output through Intel's xed, which disassembles the field insn.",
+	  FIELD_OF(uses_xed) },
 	{ 0, "show-task-events", NULL, "Show forks, exits and new names too.", FIELD_OF(tasks) },
 	{ 0, "show-mmap-events", NULL, "Show mappings too.", FIELD_OF(mappings) },
 	{ 0, "show-switch-events", NULL, "Show context switches too.", FIELD_OF(switches) },
@@ -168,6 +173,18 @@ static struct error *samples_print(struct settings *settings, struct input *inpu
 	return script_finish(script);
 }
 
+static struct error *xed_start(const struct settings *settings)
+{
+	AUTO_FREE char *path = program_find("xed");
+
+	if (settings->user.script)
+		return error_new("--xed does not get a script's output; pipe that into xed");
+	if (!path)
+		return error_new("--xed: there is no program xed; install it, or use -F +disasm");
+	pager_filter("xed -F insn: -A -64");
+	return NULL;
+}
+
 static struct error *script_run(void *context, struct invocation *invocation)
 {
 	struct settings *settings = context;
@@ -185,6 +202,8 @@ static struct error *script_run(void *context, struct invocation *invocation)
 	settings->input.is_as_perf = settings->inspect.is_as_perf =
 		invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
+	if (settings->uses_xed)
+		TRY(xed_start(settings));
 	TRY(inspect_run(&settings->inspect, input.reader, &is_done));
 	if (is_done)
 		return NULL;
@@ -244,12 +263,12 @@ const struct command script_command = {
 			{ "Output", options },
 			INPUT_GROUPS(struct settings),
 			SWITCH_GROUP(struct settings),
+			STITCH_GROUP(struct settings, input),
 			HELPER_GROUP(struct settings, input),
 			{ "Scripts and filters", user_options, offsetof(struct settings, user) },
 			{ "About the recording", inspect_options, offsetof(struct settings, inspect) },
 			{ 0 },
 		},
-		.lacking = "--stitch-lbr --xed",
 		.runs_command = true,
 	},
 	.summary = "Print each sample of a recording, with its stack.",

@@ -1,3 +1,5 @@
+#include "cmd/report/top.h"
+
 #include <errno.h>
 #include <math.h>
 #include <unistd.h>
@@ -6,9 +8,7 @@
 #include "base/clock.h"
 #include "capture/ring_reader.h"
 #include "cmd/commands.h"
-#include "cmd/record/record.h"
 #include "cmd/record/sampling_options.h"
-#include "cmd/report/report.h"
 #include "replay/tasks/builds.h"
 #include "view/report/top_heading.h"
 #include "view/tui/browser.h"
@@ -21,17 +21,8 @@
 #define RENEWAL_REFRESHES 16
 #define RENEWAL_TIME (30 * NS_PER_SECOND)
 
-struct settings {
-	struct record_settings record;
-	struct report_settings report;
-	double delay;
-	unsigned rows;
-	bool zeroes;
-	const char *annotated;
-} DESIGNATED;
-
 struct top {
-	struct settings *settings;
+	struct top_settings *settings;
 	struct target target;
 	struct event_loop loop;
 	struct capture capture;
@@ -49,28 +40,28 @@ struct top {
 
 static const struct option options[] = {
 	{ 'd', "delay", "SECONDS", "The time between refreshes. The default is 2.",
-	  OPTION_FIELD(struct settings, delay) },
+	  OPTION_FIELD(struct top_settings, delay) },
 	{ 'z', "zero", NULL,
 	  "Show only the samples since the last refresh. Otherwise older ones fade.",
-	  OPTION_FIELD(struct settings, zeroes) },
+	  OPTION_FIELD(struct top_settings, zeroes) },
 	{ 'E', "entries", "N", "Show this many rows, or with 0 all. The default for text is 20.",
-	  OPTION_FIELD(struct settings, rows) },
+	  OPTION_FIELD(struct top_settings, rows) },
 	{ 0, "overwrite", NULL, "No effect: a thread of its own keeps the rings from filling up.",
 	  .type = OPTION_IGNORED },
 	{ 'f', "count-filter", "N", "Leave out the rows that have fewer samples.",
-	  OPTION_FIELD(struct settings, report.report.least_samples) },
+	  OPTION_FIELD(struct top_settings, report.report.least_samples) },
 	{ 'K', "hide_kernel_symbols", NULL, "Leave out the samples that fall in the kernel.",
-	  OPTION_FIELD(struct settings, report.input.hides_kernel) },
+	  OPTION_FIELD(struct top_settings, report.input.hides_kernel) },
 	{ 'U', "hide_user_symbols", NULL, "Leave out those that fall in user code.",
-	  OPTION_FIELD(struct settings, report.input.hides_user) },
+	  OPTION_FIELD(struct top_settings, report.input.hides_user) },
 	{ 0, "fields", "LIST", "The columns, as in report.",
-	  OPTION_FIELD(struct settings, report.fields) },
+	  OPTION_FIELD(struct top_settings, report.fields) },
 	{ 0, "branch-history", NULL, "With -b, show the branches that led to each row.",
-	  OPTION_FIELD(struct settings, report.history) },
+	  OPTION_FIELD(struct top_settings, report.history) },
 	{ 0, "sym-annotate", "NAME",
 	  "Print text, with the instructions of this function in place of the table once it has "
 	  "samples.",
-	  OPTION_FIELD(struct settings, annotated) },
+	  OPTION_FIELD(struct top_settings, annotated) },
 	{ 0 },
 };
 
@@ -216,6 +207,7 @@ static void top_tick(void *context)
 static void top_renew(struct top *top)
 {
 	replay_forget(top->input.replay);
+	lbr_stitcher_forget_threads(&top->input.stitcher);
 	vector_each(location, &top->history->locations.all)
 		module_keep(location->module);
 	vector_each(key, &top->history->keys) {
@@ -282,7 +274,7 @@ static void records_prepare(void *context, struct buffer *records, size_t start)
 
 static struct error *top_open(struct top *top, struct warnings *warnings)
 {
-	struct settings *settings = top->settings;
+	struct top_settings *settings = top->settings;
 	struct browser *browser = &top->browser;
 	struct input *input = &top->input;
 
@@ -323,6 +315,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 							     .modules = input->modules,
 							     .live = true,
 							     .filters = input->filters,
+							     .stitcher = input_stitcher(input),
 							     .tick = top_tick,
 							     .tick_context = top });
 	if (top->is_browsed)
@@ -332,7 +325,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 
 static struct error *top_work(struct top *top, struct invocation *invocation)
 {
-	struct settings *settings = top->settings;
+	struct top_settings *settings = top->settings;
 	struct record_settings *record = &settings->record;
 
 	if (settings->delay < 0.01 || settings->delay > 86400)
@@ -380,13 +373,13 @@ static struct error *top_run(void *settings, struct invocation *invocation)
 
 static void top_release(void *context)
 {
-	struct settings *settings = context;
+	struct top_settings *settings = context;
 
 	record_command.release(&settings->record);
 	report_command.release(&settings->report);
 }
 
-#define RECORD(field) offsetof(struct settings, record.field)
+#define RECORD(field) offsetof(struct top_settings, record.field)
 
 const struct command top_command = {
 	.syntax = {
@@ -400,23 +393,24 @@ const struct command top_command = {
 			{ "Tasks", record_task_options },
 			{ "Call stacks", sampling_stack_options, RECORD(capture.sampling) },
 			{ "Branch stacks", sampling_branch_options, RECORD(capture.sampling) },
-			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct settings, report) },
-			{ "Layout", report_layout_options, offsetof(struct settings, report) },
-			{ "Annotating in the browser", annotator_options, offsetof(struct settings, report.annotator) },
-			{ "Figures in the annotation", annotation_style_options, offsetof(struct settings, report.code_style) },
-			HELPER_GROUP(struct settings, report.input),
-			{ "Names and filters", input_live_options, offsetof(struct settings, report.input) },
-			{ "Between two events", input_switch_options, offsetof(struct settings, report.input) },
+			{ "Output (the default sort is dso,symbol)", report_table_options, offsetof(struct top_settings, report) },
+			{ "Layout", report_layout_options, offsetof(struct top_settings, report) },
+			{ "Annotating in the browser", annotator_options, offsetof(struct top_settings, report.annotator) },
+			{ "Figures in the annotation", annotation_style_options, offsetof(struct top_settings, report.code_style) },
+			STITCH_GROUP(struct top_settings, report.input),
+			HELPER_GROUP(struct top_settings, report.input),
+			{ "Names and filters", input_live_options, offsetof(struct top_settings, report.input) },
+			{ "Between two events", input_switch_options, offsetof(struct top_settings, report.input) },
 			{ 0 },
 		},
-		.lacking = "-D --dump-symtab --stitch-lbr",
+		.lacking = "-D --dump-symtab",
 	},
 	.summary = "Show where the time goes, while it does.",
 	.examples = "perch top\n"
 		    "perch top -g -p 1234\n"
 		    "perch top --stdio -z -d 5 -E 10 --sort comm\n",
-	.settings_size = sizeof(struct settings),
-	.defaults = &(const struct settings){
+	.settings_size = sizeof(struct top_settings),
+	.defaults = &(const struct top_settings){
 		.record.capture.sampling.clock = CLOCK_MONOTONIC,
 		.report = { .report.graph.threshold = 0.5, .usual_keys = "dso,symbol" },
 		.delay = 2,

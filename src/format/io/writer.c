@@ -544,3 +544,9 @@ uint64_t writer_size(const struct writer *writer)
 {
 	return writer->written + writer->pending.length - writer->held_start;
 }
+
+void writer_compression(const struct writer *writer, uint64_t *plain, uint64_t *compressed)
+{
+	*plain = writer->plain_total;
+	*compressed = writer->compressed_total;
+}

@@ -50,5 +50,7 @@ MUST_USE struct error *writer_release(struct writer *writer, uint64_t mark);
  */
 MUST_USE struct error *writer_finish(struct writer *writer);
 
+/* Of the records that were compressed: their size before that, and after. */
+void writer_compression(const struct writer *writer, uint64_t *plain, uint64_t *compressed);
 /* The size of the output, with what is not yet flushed. */
 uint64_t writer_size(const struct writer *writer);

@@ -3,6 +3,7 @@
 #include "binary/go/go.h"
 #include "replay/sink.h"
 #include "replay/unwind/history.h"
+#include "replay/unwind/lbr_stitch.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/unwind.h"
 
@@ -143,10 +144,14 @@ static enum stack_end calls_walk(struct stack *stack, const struct stack_input *
 	struct frame_finder finder =
 		frame_finder_of(input->frames, input->maps, PERF_RECORD_MISC_USER);
 	struct words branches = input->sample->branches;
+	const call_list *stitched =
+		input->stitcher ? lbr_stitch(input->stitcher, input->event, input->sample) : NULL;
+	size_t count = stitched ? stitched->count : branch_count(input->sample);
 
 	(void)chain;
-	for (size_t i = 0; i <= branches.count / 3 && stack->count < STACK_DEPTH_LIMIT; i++) {
-		uint64_t address = words_at(branches, i ? 3 * (i - 1) : 1);
+	for (size_t i = 0; i <= count && stack->count < STACK_DEPTH_LIMIT; i++) {
+		uint64_t address = stitched && i ? stitched->items[count - i].from :
+						   words_at(branches, i ? 3 * (i - 1) : 1);
 
 		stack->entries[stack->count++] =
 			(struct stack_entry){ frame_find(finder, address), address, false, !i };

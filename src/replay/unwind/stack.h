@@ -117,6 +117,7 @@ struct stack_input {
 	unsigned mode; /* of the sample */
 	struct words deferred; /* the user part of the call chain, if it came in a later record */
 	const struct batch_unwinder *unwinder; /* that has gone ahead in this sample, or NULL */
+	struct lbr_stitcher *stitcher; /* or NULL */
 };
 
 struct stack_walker {

@@ -102,12 +102,13 @@ static void field_add(struct json_writer *out, const struct tracing_field *field
 static void sample_take(void *self, struct worker *worker, const struct sample_context *context,
 			const struct sample *sample)
 {
-	const struct perf_json *json = self;
+	struct perf_json *json = self;
 	const struct stack *stack = worker_stack_uncounted(worker, context, sample);
 	const struct tracing_layout *layout =
 		json->tracing ? tracing_layout(json->tracing, context->event) : NULL;
 	struct json_writer out = { .out = worker->out, .colon = ": ", .needs_comma = true };
 
+	json->samples++;
 	json_break_line(&out);
 	json_open(&out, NULL, '{');
 	json_add_number(&out, "timestamp", sample->time + json->time_offset);

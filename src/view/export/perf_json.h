@@ -14,6 +14,7 @@ struct perf_json {
 
 	struct tracing *tracing;
 	uint64_t size; /* written so far */
+	_Atomic uint64_t samples;
 	bool has_samples;
 };
 

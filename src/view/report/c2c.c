@@ -78,7 +78,7 @@ struct column {
 	bool is_hidden;
 };
 
-struct row {
+struct table_row {
 	const struct c2c *c2c;
 	const struct c2c_style *style;
 	const struct accesses *accesses, *whole; /* the second for shares */
@@ -112,7 +112,7 @@ static void node_share_add(uint32_t part, uint32_t whole, struct buffer *out)
 		buffer_add_string(out, "    n/a");
 }
 
-static void cpu_nodes_add(const struct row *row, struct buffer *out)
+static void cpu_nodes_add(const struct table_row *row, struct buffer *out)
 {
 	const uint32_t *counts = row->accesses->counts;
 	size_t start = out->length;
@@ -142,7 +142,7 @@ static void cpu_nodes_add(const struct row *row, struct buffer *out)
 	}
 }
 
-static void code_cell_add(const struct row *row, enum cell cell, struct buffer *out)
+static void code_cell_add(const struct table_row *row, enum cell cell, struct buffer *out)
 {
 	struct frame *frame = row->user->frame;
 	struct label_style style = { .full_paths = row->style->full_paths };
@@ -161,7 +161,8 @@ static void code_cell_add(const struct row *row, enum cell cell, struct buffer *
 	}
 }
 
-static void user_cell_add(const struct row *row, const struct column *column, struct buffer *out)
+static void user_cell_add(const struct table_row *row, const struct column *column,
+			  struct buffer *out)
 {
 	const struct line_user *user = row->user;
 
@@ -186,7 +187,7 @@ static void user_cell_add(const struct row *row, const struct column *column, st
 	}
 }
 
-static void cell_add(const struct row *row, const struct column *column, struct buffer *out)
+static void cell_add(const struct table_row *row, const struct column *column, struct buffer *out)
 {
 	const struct accesses *accesses = row->accesses;
 	uint64_t offset = accesses->address % row->c2c->options.line_size;
@@ -219,7 +220,7 @@ static void line_end(struct buffer *out)
 }
 
 /* Adds the columns before `end`, or all. It widens those that are too narrow. */
-static void row_add(const struct row *row, struct column *column, const struct column *end,
+static void row_add(const struct table_row *row, struct column *column, const struct column *end,
 		    struct buffer *out)
 {
 	for (; column != end && column->name; column++) {
@@ -259,7 +260,7 @@ static void headings_add(const struct column *columns, struct buffer *out)
 	buffer_add_string(out, "#\n");
 }
 
-static void lines_add(struct row row, struct buffer *out)
+static void lines_add(struct table_row row, struct buffer *out)
 {
 	enum access_count measure = row.c2c->options.measure;
 	bool is_peer = measure == LOAD_PEER;
@@ -306,7 +307,9 @@ static void lines_add(struct row row, struct buffer *out)
 	}
 }
 
-static void users_add(struct row row, struct column *columns, struct buffer *out)
+/* `graphs` may be NULL. */
+static void users_add(struct table_row row, struct column *columns, struct c2c_graphs *graphs,
+		      struct buffer *out)
 {
 	const struct column *after_offset = columns;
 
@@ -314,8 +317,8 @@ static void users_add(struct row row, struct column *columns, struct buffer *out
 		continue;
 	headings_add(columns, out);
 	vector_each(line, &row.c2c->lines) {
-		row = (struct row){ row.c2c, row.style, &line->accesses,
-				    .index = (size_t)(line - row.c2c->lines.items) };
+		row = (struct table_row){ row.c2c, row.style, &line->accesses,
+					  .index = (size_t)(line - row.c2c->lines.items) };
 		buffer_add_string(out, DOTTED);
 		row_add(&row, columns, after_offset, out);
 		buffer_add_string(out, DOTTED);
@@ -324,12 +327,14 @@ static void users_add(struct row row, struct column *columns, struct buffer *out
 			row.user = &row.c2c->users.items[line->first_user + i];
 			row.accesses = &row.user->accesses;
 			row_add(&row, columns, NULL, out);
+			if (graphs)
+				c2c_graphs_add(graphs, row.user, line, out);
 		}
 		buffer_add_char(out, '\n');
 	}
 }
 
-static void offsets_add(struct row row, struct buffer *out)
+static void offsets_add(struct table_row row, struct buffer *out)
 {
 	static const char *const node_names[] = { "Node", "Node{cpus %hitms %stores}",
 						  "Node{cpu list}" };
@@ -372,9 +377,9 @@ static void offsets_add(struct row row, struct buffer *out)
 	size_t start = out->length;
 
 	/* The first time only finds the widths. */
-	users_add(row, columns, out);
+	users_add(row, columns, NULL, out);
 	out->length = start;
-	users_add(row, columns, out);
+	users_add(row, columns, row.style->graphs, out);
 }
 
 void c2c_format(const struct c2c *c2c, const struct header *header, const struct c2c_style *style,
@@ -403,6 +408,6 @@ void c2c_format(const struct c2c *c2c, const struct header *header, const struct
 		      by & COALESCE_CODE ? ",iaddr" : "", by & COALESCE_MODULE ? ",dso" : "");
 	if (style->only_totals)
 		return;
-	lines_add((struct row){ c2c, style }, out);
-	offsets_add((struct row){ c2c, style }, out);
+	lines_add((struct table_row){ c2c, style }, out);
+	offsets_add((struct table_row){ c2c, style }, out);
 }

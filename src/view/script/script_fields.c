@@ -56,6 +56,8 @@ static const struct {
 	[FIELD_BRSTACKINSN] = { "brstackinsn", hardware_add_path, PERF_SAMPLE_BRANCH_STACK, "-b" },
 	[FIELD_BRSTACKINSNLEN] = { "brstackinsnlen", hardware_add_path, PERF_SAMPLE_BRANCH_STACK,
 				   "-b" },
+	[FIELD_BRSTACKDISASM] = { "brstackdisasm", hardware_add_path, PERF_SAMPLE_BRANCH_STACK,
+				  "-b" },
 	[FIELD_BRCNTR] = { "brcntr", NULL, PERF_SAMPLE_BRANCH_STACK, "-j any,counter" },
 	[FIELD_PHYS_ADDR] = { "phys_addr", hardware_add_pages, PERF_SAMPLE_PHYS_ADDR,
 			      "--phys-data" },
@@ -70,7 +72,7 @@ static const struct {
 	[FIELD_SRCCODE] = { "srccode", NULL, PERF_SAMPLE_IP },
 };
 
-static const char perf_fields[] = "brstackdisasm metric ipc";
+static const char perf_fields[] = "metric ipc";
 
 static const char *const kind_names[] = {
 	[PERF_TYPE_HARDWARE] = "hw",      [PERF_TYPE_SOFTWARE] = "sw",

@@ -66,3 +66,5 @@ bool trace_is_in_graph(struct script_line *line);
 void trace_flags_format(unsigned flags, struct buffer *out);
 /* The line for an AUXTRACE_ERROR record. */
 void trace_error_format(const struct record *record, struct buffer *out);
+/* Adds the text of the first instruction. False, with a warning, if it has no disassembler. */
+bool line_disassemble(struct script_line *line, struct code code, uint64_t address);

@@ -63,10 +63,12 @@ static struct instruction instruction_add(struct path *path, struct code *code, 
 	buffer_add_hex(out, address, 16, '0');
 	buffer_add_char(out, '\t');
 	size_t start = out->length;
+	bool is_text = is_valid && path->line->fields & FIELD(BRSTACKDISASM) &&
+		       line_disassemble(path->line, *code, address);
 
-	buffer_add_string(out, is_valid ? "insn: " : "<bad>");
+	buffer_add_string(out, is_text ? "" : is_valid ? "insn: " : "<bad>");
 	instruction.length = is_valid ? instruction.length : 0;
-	for (size_t i = 0; i < instruction.length; i++) {
+	for (size_t i = 0; !is_text && i < instruction.length; i++) {
 		buffer_add_hex(out, code->bytes[i], 2, '0');
 		buffer_add_char(out, ' ');
 	}

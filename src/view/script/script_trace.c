@@ -147,6 +147,16 @@ void trace_add_target(struct script_line *line)
 			 &(struct stack_entry){ frame_of(line, address), address }, line->out);
 }
 
+bool line_disassemble(struct script_line *line, struct code code, uint64_t address)
+{
+	line->disassembler = line->disassembler ?: disassembler_new(false);
+	if (warnings_absorb(line->text->warnings,
+			    disassembler_prepare(line->disassembler, code.set)))
+		return false;
+	disassembler_format(line->disassembler, code, address, line->out);
+	return true;
+}
+
 void trace_add_instruction(struct script_line *line)
 {
 	const struct sample_context *context = line->context;
@@ -168,11 +178,8 @@ void trace_add_instruction(struct script_line *line)
 	}
 	if (!(line->fields & FIELD(DISASM)) || !length)
 		return;
-	line->disassembler = line->disassembler ?: disassembler_new(false);
 	buffer_add_string(out, "\t\t");
-	if (!warnings_absorb(line->text->warnings,
-			     disassembler_prepare(line->disassembler, code.set)))
-		disassembler_format(line->disassembler, code, line->sample->ip, out);
+	line_disassemble(line, code, line->sample->ip);
 }
 
 void trace_error_format(const struct record *record, struct buffer *out)
