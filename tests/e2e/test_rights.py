@@ -10,7 +10,7 @@ from subprocess import PIPE
 import pytest
 
 import probes
-from harness import NOBODY, run, start
+from harness import NOBODY, TIMEOUT, run, start
 from recording import needs_root, wait_for
 
 pytestmark = needs_root
@@ -18,7 +18,7 @@ needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86
 RECORD = "record", "-e", "cpu-clock:u", "-F", "2000", "-o", "perf.data"
 DROP = "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"
 LINE = "10000000 10 ROOT_ONLY\n"
-# Spins in anonymous memory, and lives on until the recorder has surely seen it.
+# Spins in anonymous memory, and lives on for a while and until its input ends.
 JIT = r"""
 #include <string.h>
 #include <sys/mman.h>
@@ -28,6 +28,7 @@ int main(void) {
     memcpy(code, "\x48\xff\xcf\x75\xfb\xc3", 6);
     ((void (*)(long))code)(50000000);
     usleep(300000);
+    return read(0, code, 1);
 }
 """
 BUSY = """
@@ -53,12 +54,19 @@ def acl(*entries):
     return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
-def record_with_map(perch, build, as_root="true", as_user="true", drop=DROP):
-    """The script of a program whose perf map, $MAP, these commands have made."""
-    script = f'export MAP=/tmp/perf-$$.map; echo $MAP >name; {as_root}; exec "$@"'
+def record_with_map(perch, build, as_root="true", as_user="true", drop=DROP, until=lambda: True):
+    """The script of a program whose perf map, $MAP, these commands have made.
+
+    A map that is older than its process names nothing, so the files are touched first.
+    """
+    script = (f'export MAP=/tmp/perf-$$.map; echo $MAP >name; touch -c * */*; {as_root};'
+              'exec "$@"')
     try:
-        perch(*RECORD, "-N", "--", "sh", "-c", script, "sh", *drop,
-              "sh", "-c", f"{as_user}; exec {build(JIT)}")
+        with perch.start(*RECORD, "-N", "--", "sh", "-c", script, "sh", *drop, "sh", "-c",
+                         f"{as_user}; exec {build(JIT)}", stdin=PIPE) as recorder:
+            wait_for(until)
+            said = recorder.communicate(timeout=TIMEOUT)[1]
+        assert recorder.returncode == 0, said
         return perch("script", "-f").stdout
     finally:
         Path(Path("name").read_text().strip()).unlink(missing_ok=True)
@@ -87,9 +95,14 @@ def test_a_perf_map_is_read_with_the_programs_rights(perch, build, as_root, as_u
 @needs_x86
 @pytest.mark.parametrize("as_user", ['cp public $MAP', 'ln -s "$PWD/public" $MAP'])
 def test_a_perf_map_that_the_program_may_read_is_used(perch, build, as_user):
+    """Only a living process tells its groups."""
+    def is_stored():
+        return " shared+" in perch("script", "--symfs", ".", status=None).stdout
+
     os.chown(private("public", "10000000 10 shared\n", 0o640), 0, 4242)
     drop = *DROP[:-1], "--groups=4242"
-    assert " shared+" in record_with_map(perch, build, as_user="umask 77; " + as_user, drop=drop)
+    assert " shared+" in record_with_map(perch, build, as_user="umask 77; " + as_user, drop=drop,
+                                         until=is_stored)
 
 
 @needs_x86
@@ -99,6 +112,7 @@ def test_top_reads_a_perf_map_with_the_programs_rights(perch, build, mode):
     secret = private("secret", LINE, mode)
     with start(*DROP, "sh", "-c", f"ln -s {secret} /tmp/perf-$$.map; read x; exec {build(JIT)}",
                stdin=PIPE) as target:
+        secret.touch()
         try:
             with perch.start("top", "--stdio", "-e", "cpu-clock:u", "-d", 60,
                              "-p", target.pid) as top:
