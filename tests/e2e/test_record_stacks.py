@@ -164,8 +164,13 @@ def test_node(perch, flag):
 
 
 def test_a_stalled_reader_costs_counted_samples_and_no_memory(perch, build):
-    """Nothing reads the pipe until the program has made 180 MB of stacks."""
+    """Nothing reads the pipe until the program has made 180 MB of stacks.
+
+    The program lets the recorder empty its rings, or the kernel would drop the samples first.
+    """
     flood = r"""
+    #define _GNU_SOURCE
+    #include <fcntl.h>
     #include <stdio.h>
     #include <string.h>
     #include <sys/mman.h>
@@ -173,11 +178,16 @@ def test_a_stalled_reader_costs_counted_samples_and_no_memory(perch, build):
     int main(void) {
         volatile char deep[60000];
         char *page = mmap(0, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        char text[64];
+        sprintf(text, "/proc/%d/stat", getppid());
+        int recorder = open(text, O_RDONLY);
         memset((char *)deep, 1, sizeof(deep));
         for (int i = 0; i < 3000; i++) {
             *page = deep[i];
             madvise(page, 1, MADV_DONTNEED);
-            if (i % 16 == 0) usleep(2000);
+            if (i % 16) continue;
+            do usleep(2000);
+            while (pread(recorder, text, sizeof(text), 0) > 0 && memmem(text, 32, ") R", 3));
         }
         fputs("done\n", stderr);
     }"""
