@@ -84,7 +84,8 @@ void quality_measure_stacks(struct quality *quality, const struct replay *replay
 	quality->is_precise = unwinds_precise_samples(header, was_unwound);
 	if (!quality->truncated)
 		return;
-	char *cause = truncation_explain(replay, header, ends, quality->is_precise);
+	char *cause = truncation_explain(replay, header, ends, quality->is_precise,
+					 quality->runtimes_advice);
 
 	quality->truncation_cause =
 		cause ?:

@@ -20,6 +20,8 @@ struct quality {
 	bool is_unwound; /* by perch, and not by the kernel alone */
 	bool is_precise; /* some were unwound from precise samples, so whole ones can be wrong */
 	uint64_t frames, unnamed;
+	/* Set before measuring, by whoever has the capture: see struct runtimes. Borrowed. */
+	const char *runtimes_advice;
 	/* Each says "cause; remedy", or is NULL. */
 	char *truncation_cause, *missing_cause;
 	char *unnamed_causes[3];

@@ -36,6 +36,7 @@ struct inquiry {
 	const struct replay *replay;
 	const struct event
 		*event; /* with the largest copy of the stack, or else the first with stacks */
+	const char *runtimes_advice;
 	struct culprit culprit;
 	enum language language;
 };
@@ -131,8 +132,6 @@ static const char *const fixed_causes[STACK_END_COUNT] = {
 	[STACK_GO_NO_CHAIN] =
 		"Go had changed stacks, and the kernel copies only the one in use; record "
 		"with 'perch record -g', which also follows frame pointers",
-	[STACK_GO_GROWING] = "Go hides a goroutine's frames while it grows its stack; Go's own "
-			     "profiler, runtime/pprof, can see them",
 	[STACK_GO_AARCH64] =
 		"Go had changed stacks; on aarch64 the kernel follows frame pointers only to "
 		"higher addresses, and Go before 1.25 does not keep them all; Go's own "
@@ -152,6 +151,14 @@ static char *go_c_cause(const struct inquiry *inquiry)
 		"none; build with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer', and "
 		"libraries with that flag",
 		module ? " in " : "", module ? module->name : "");
+}
+
+static char *go_growth_cause(const struct inquiry *inquiry)
+{
+	return string_format(
+		"Go hides a goroutine's frames while it grows its stack, and %s",
+		inquiry->runtimes_advice ?:
+			"only BPF can read them; record with 'perch record -g' as root");
 }
 
 static char *rule_cause(const struct inquiry *inquiry)
@@ -259,13 +266,14 @@ static char *(*const causes[STACK_END_COUNT])(const struct inquiry *) = {
 	[STACK_TOO_DEEP] = depth_cause,        [STACK_NOT_COPIED] = page_cause,
 	[STACK_LEFT_BY_SIGNAL] = signal_cause, [STACK_NO_RULE] = rule_cause,
 	[STACK_NO_RECORD] = record_cause,      [STACK_CHAIN_LIMIT] = limit_cause,
-	[STACK_GO_C_CODE] = go_c_cause,
+	[STACK_GO_C_CODE] = go_c_cause,        [STACK_GO_GROWING] = go_growth_cause,
 };
 
 char *truncation_explain(const struct replay *replay, const struct header *header,
-			 const uint64_t ends[STACK_END_COUNT], bool is_precise)
+			 const uint64_t ends[STACK_END_COUNT], bool is_precise,
+			 const char *runtimes_advice)
 {
-	struct inquiry inquiry = { replay, header->events.items[0] };
+	struct inquiry inquiry = { replay, header->events.items[0], runtimes_advice };
 	enum stack_end worst = STACK_TRUNCATED;
 
 	vector_each(event, &header->events)

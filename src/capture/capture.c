@@ -377,6 +377,7 @@ struct error *capture_open(struct capture *capture, struct event_list *list, str
 		return error_new("%s", target->is_attached ?
 					       "the target ended before perch could attach to it" :
 					       "no event can run on the CPUs of -C; choose others");
+	runtimes_open(capture);
 	if (options->sampling.counts_threads)
 		target_guard_threads(target);
 	TRY(capture_describe(capture, false, &capture->header));
@@ -414,6 +415,7 @@ void capture_close(struct capture *capture)
 	rings_close(&capture->rings);
 	vector_free(&capture->polled);
 	cpu_check_close(&capture->cpu_check);
+	runtimes_close(&capture->runtimes);
 	rate_close(&capture->rate);
 	counters_close(&capture->trackers);
 	counters_close(&capture->counters);

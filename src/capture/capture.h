@@ -12,6 +12,7 @@
 #include "capture/auxtrace/aux_area.h"
 #include "capture/counters.h"
 #include "capture/ring.h"
+#include "capture/runtimes.h"
 #include "capture/sampling.h"
 #include "capture/synthesis/moved_text.h"
 #include "capture/synthesis/ticks.h"
@@ -38,6 +39,8 @@ struct capture_options {
 	unsigned unsynthesized; /* enum synthesis_part */
 	unsigned realtime_priority; /* for the thread that calls capture_start(); or 0 */
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
+	enum runtimes_mode runtimes;
+	char *const *command; /* the words of the one that is held, or NULL */
 	struct warnings *warnings;
 } DESIGNATED;
 
@@ -59,6 +62,7 @@ struct capture {
 	struct rate rate;
 	struct cpu_check cpu_check;
 	struct moved_text moved;
+	struct runtimes runtimes;
 	struct ticks ticks;
 	struct event_list tracking;
 	struct counters trackers;
@@ -111,9 +115,9 @@ void capture_hasten(struct capture *capture);
  * `out` is `limit` bytes long, samples give way to a LOST record.
  */
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit);
-/* Copies a sample, with only the filled part of its stack. */
+/* Copies a sample, with only the filled part of its stack, and any reading in `runtimes`. */
 void sample_copy_trimmed(const struct event *event, const struct record *record,
-			 struct buffer *out);
+			 struct runtimes *runtimes, struct buffer *out);
 /* The sums over all descriptors, at all rates: of every event, or of the first that was named. */
 struct sample_counter capture_read_events(const struct capture *capture, bool only_first);
 struct sample_counter capture_read_trackers(const struct capture *capture);

@@ -61,10 +61,12 @@ static struct words chain_split(struct words *chain)
 }
 
 /* The kernel keeps room for the largest stack in every sample, and fills what there is. */
-void sample_copy_trimmed(const struct event *event, const struct record *record, struct buffer *out)
+void sample_copy_trimmed(const struct event *event, const struct record *record,
+			 struct runtimes *runtimes, struct buffer *out)
 {
 	const uint8_t *at = record->bytes, *end = at + record->size;
 	struct words stowed = { 0 };
+	uint64_t mark = CHAIN_STOWED;
 	struct sample sample;
 	size_t start = out->length;
 
@@ -80,18 +82,29 @@ void sample_copy_trimmed(const struct event *event, const struct record *record,
 		buffer_add_u64(out, kept.count);
 		buffer_add(out, kept.bytes, 8 * kept.count);
 		at = kept.bytes + 8 * sample.callchain.count;
+	} else if (runtimes) {
+		stowed = runtimes_take_sample(runtimes, event, &sample);
+		mark = READING_STOWED;
+		/* A record can grow no larger. What the copy gives up lies beyond Go's own stack.
+		 */
+		stowed.count = 8 * stowed.count < sample.stack_room / 2 ? stowed.count : 0;
+		if (stowed.count)
+			sample.stack_size = MIN_OF(sample.stack_size,
+						   sample.stack_room - 8 * (stowed.count + 1));
 	}
 	uint64_t filled = align_up(sample.stack_size, 8);
 	uint64_t room = filled + (stowed.count ? 8 * (stowed.count + 1) : 0);
-	const uint8_t *rest = sample.stack + sample.stack_room + (room ? 0 : 8);
+	const uint8_t *rest = sample.stack + sample.stack_room + 8;
 
 	buffer_add(out, at, (size_t)(sample.stack - 8 - at));
 	buffer_add_u64(out, room);
 	buffer_add(out, sample.stack, filled);
 	if (stowed.count) {
 		buffer_add(out, stowed.bytes, 8 * stowed.count);
-		buffer_add_u64(out, CHAIN_STOWED | stowed.count);
+		buffer_add_u64(out, mark | stowed.count);
 	}
+	if (room)
+		buffer_add_u64(out, sample.stack_size);
 	buffer_add(out, rest, (size_t)(end - rest));
 	record_end(out, start);
 }
@@ -157,7 +170,7 @@ static void sample_copy(struct capture *capture, const struct ring *ring, const 
 	struct sample sample;
 
 	if (event && event->attr.sample_stack_user)
-		sample_copy_trimmed(event, record, out);
+		sample_copy_trimmed(event, record, &capture->runtimes, out);
 	else
 		buffer_add(out, record->bytes, record->size);
 	if (event && !attr_is_raised_by_kernel(&event->attr) &&
@@ -195,6 +208,7 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 	struct record record;
 
 	ring_refresh(ring);
+	runtimes_receive(&capture->runtimes);
 	while (ring_next(ring, &capture->scratch, &record)) {
 		const struct event *event = header_event_of(&capture->header, &record);
 		bool is_sample = record.type == PERF_RECORD_SAMPLE;
@@ -238,6 +252,7 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 		ring_drain(capture, &capture->rings.items[i], out, limit);
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
+	runtimes_end_drain(&capture->runtimes);
 	moved_text_find(capture, earlier_time, out);
 	ticks_renew(capture, out);
 	dropped = capture->dropped - dropped;

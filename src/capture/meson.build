@@ -8,6 +8,7 @@ sources += files(
   'queue.c',
   'ring.c',
   'ring_reader.c',
+  'runtimes.c',
   'sampling.c',
   'auxtrace/aux_area.c',
   'auxtrace/aux_ring.c',
@@ -34,6 +35,7 @@ sources += files(
 # The names of the programs in bpf/.
 bpf_programs = [
   'off_cpu',
+  'runtimes',
   'syscalls',
 ]
 

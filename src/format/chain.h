@@ -16,12 +16,13 @@
  * filled, and is followed by a word of this mark and its count.
  */
 #define CHAIN_STOWED UINT64_C(0x6e69616863700000) /* "pchain" */
+/* On its way to the recorder's unwinder, a sample has its reading there: see format/reading.h. */
+#define READING_STOWED UINT64_C(0x6461657270000000) /* "pread" */
 
-static inline struct words sample_stowed_chain(const struct sample *sample)
+static inline struct words sample_stowed(const struct sample *sample, uint64_t mark)
 {
 	uint64_t spare = (sample->stack_room - sample->stack_size) / 8;
-	uint64_t count =
-		spare ? load_u64(sample->stack + sample->stack_room - 8) ^ CHAIN_STOWED : 0;
+	uint64_t count = spare ? load_u64(sample->stack + sample->stack_room - 8) ^ mark : 0;
 
 	if (!count || count >= spare)
 		return (struct words){ 0 };

@@ -104,3 +104,12 @@ static inline bool sample_peek(const struct event *event, const struct record *r
 	out->cpu = (uint32_t)load_u64(record->bytes + event->cpu_offset);
 	return true;
 }
+
+/* The event must sample the register of that bit, and the sample must have registers. */
+static inline uint64_t sample_user_register(const struct event *event, const struct sample *sample,
+					    unsigned bit)
+{
+	uint64_t before = event->attr.sample_regs_user & ((UINT64_C(1) << bit) - 1);
+
+	return words_at(sample->user_registers.values, (size_t)__builtin_popcountll(before));
+}

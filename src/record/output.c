@@ -53,7 +53,7 @@ static void replay_judge(struct output *output, const struct replay *replay,
 			 const struct header *header, bool has_names)
 {
 	quality_free(&output->quality);
-	output->quality = (struct quality){ 0 };
+	output->quality = (struct quality){ .runtimes_advice = output->capture->runtimes.advice };
 	(has_names ? quality_measure : quality_measure_stacks)(&output->quality, replay, header);
 	quality_store(&output->quality, &output->header);
 }

@@ -217,6 +217,7 @@ struct error *recorder_open(struct recorder *recorder, struct event_list *events
 	TRY(event_loop_launch(&recorder->loop, command,
 			      own->spares_output || is_standard_output(output->file.fd), warnings));
 	options.ring_size = window ? 0 : options.ring_size;
+	options.command = command;
 	TRY(record_open_capture(&recorder->capture, events, &recorder->target, &options));
 	own->output.window = window * recorder->capture.ring_count;
 	own->output.warnings = options.warnings;

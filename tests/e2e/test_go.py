@@ -7,6 +7,8 @@ import platform
 import random
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,12 +16,21 @@ import pytest
 from go_table import BASE, MODULE, TABLE, TEXT, tiny_program
 from golang import (GO, MAIN, ROOTS, STRIP, Code, go_builder, go_version, path_of, share_of,
                     user_frames)
-from harness import IS_ROOT, run, share
+from harness import IS_ROOT, run, share, start
 from perfdata import USUAL, Event, Field, Recording
+from recording import HAS_BPF, Control, bpf_programs, either_user, wait_for
 
 NATIVE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 FRAME_POINTERS = dict(CGO_CFLAGS="-O2 -g -fno-omit-frame-pointer")
 MODES = "inlined allocate clock grow signal fault yield large preempt".split()
+READS_GROWTH = HAS_BPF and NATIVE == "amd64"
+# Each goroutine starts with a small stack.
+SMALL_STACKS = dict(GODEBUG="adaptivestackstart=0")
+GROWING = r";runtime\.morestack;.*runtime\.copystack;"
+GROWERS = re.compile(r"^;runtime\.goexit;[^;]*;(main\.often;main\.middle|main\.seldom);"
+                     r"(main\.descend;)+runtime\.morestack;")
+
+reads_growth = pytest.mark.skipif(not READS_GROWTH, reason="needs root, BTF and x86-64")
 
 
 @pytest.fixture(scope="module")
@@ -119,18 +130,102 @@ def test_a_signal_handler_has_the_interrupted_goroutine_s_callers(perch, go_buil
                     MAIN + r"main\.(signal|used);") >= 95
 
 
-def test_a_growing_stack_has_its_callers_or_says_why_not(perch, go_build):
-    samples, result = record(perch, go_build("runtime", STRIP), "grow", 200,
-                             GODEBUG="adaptivestackstart=0")
+@either_user
+def test_a_growing_stack_has_its_callers_or_says_why_not(perch, go_build, user):
+    samples, result = record(perch, go_build("runtime", STRIP), "grow", 200, user=user,
+                             flags=("-g", "--no-runtimes"), **SMALL_STACKS)
     within = r";runtime\.copystack;"
     near = r"main\.(descend|grower);main\.descend;runtime\.morestack;"
     assert share_of(samples, within, near) >= 90
     if share_of(samples, within, r"^;\[truncated\];") > 50:
         assert go_version() >= (1, 21) or platform.machine() == "aarch64"
         assert "Go hides a goroutine's frames while it grows" in result.stderr
+        remedy = "leave --no-runtimes out" if IS_ROOT and not user else "record as root"
+        assert remedy in result.stderr or NATIVE != "amd64"
     else:
         assert share_of(samples, within,
                         r"^;runtime\.goexit;[^;]*;main\.grower;main\.descend;") >= 90
+
+
+def growing_paths(perch):
+    """As path_of() gives them, with the kernel's frames. These stacks are too deep for `script`."""
+    folded = perch("export", "--format", "folded", "--count", "--no-inline").stdout
+    return [path for stack, count in re.findall(r"^[^;]*(.*) (\d+)$", folded, re.M)
+            for path in [f"{stack};"] * int(count) if re.search(GROWING, path)]
+
+
+def assert_growth_is_whole(perch):
+    """Most of it is deeper than the kernel's chain goes, which matters before Go 1.21."""
+    paths = growing_paths(perch)
+    assert len(paths) > 30 and share(paths, GROWERS.search) >= 90
+    assert share(paths, lambda path: path.count(";main.descend") > 140) > 20
+    return [path for path in paths if GROWERS.search(path)]
+
+
+@reads_growth
+def test_growth_is_under_the_callers_that_cause_it(perch, go_build):
+    perch("record", "-g", "-F", 2999, "--", go_build("growth", STRIP), 600, 600, env=SMALL_STACKS)
+    paths = assert_growth_is_whole(perch)
+    # Six standard deviations.
+    assert share(paths, lambda path: ";main.often;" in path) == pytest.approx(
+        75, abs=260 / len(paths) ** 0.5)
+    # A stack doubles, so the program grows it at only a few depths. A lost frame would add more.
+    assert len({path.count(";main.descend") for path in paths if ";main.seldom;" in path}) <= 12
+
+
+@reads_growth
+@pytest.mark.parametrize("words", [
+    ("--", "./growth"), ("--", "env", "A=1", "./growth"), ("--", "sh", "-c", './growth "$@"', "sh"),
+    ("--runtimes", "--", "sh", "script"),
+], ids=["alone", "wrapped", "shell", "insisted"])
+def test_growth_is_read_at_the_adaptive_rate(perch, go_build, words):
+    shutil.copy(go_build("growth", STRIP), "growth")
+    Path("script").write_text('./growth "$@"')
+    perch("record", "-g", *words, 600, 300, env=SMALL_STACKS)
+    assert_growth_is_whole(perch)
+
+
+@reads_growth
+def test_growth_is_read_in_a_running_process(perch, go_build):
+    growth = go_build("growth", STRIP)
+    with start(growth, 600, 60000, env=SMALL_STACKS) as program:
+        # By then it has all its threads.
+        wait_for(lambda: int(Path(f"/proc/{program.pid}/stat").read_text().split()[13]) > 5)
+        perch("record", "-g", "-F", 2999, "-p", program.pid, "--", growth, 600, 300,
+              env=SMALL_STACKS)
+    assert_growth_is_whole(perch)
+
+
+@reads_growth
+def test_bpf_is_loaded_only_once_go_is_seen_and_serves_later_processes(perch, go_build):
+    """The kernel swaps events between related tasks, so no child may be older than the program."""
+    shutil.copy(go_build("growth", STRIP), "growth")
+    Path("script").write_text("""
+import mmap, os
+input("\\n")
+mmap.mmap(os.open("growth", os.O_RDONLY), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC)
+input()
+os.system("for a in 1 2 3 4 5 6; do ./growth 600 50; done")""")
+    control = Control()
+    with perch.start("record", "-g", control.flag, "--", sys.executable, "script",
+                     stdin=subprocess.PIPE, env=SMALL_STACKS) as recorder:
+        recorder.stdout.readline()
+        control("ping")
+        assert not bpf_programs(recorder.pid)
+        print(file=recorder.stdin, flush=True)
+        wait_for(lambda: bpf_programs(recorder.pid))
+        control("ping")
+        recorder.communicate("\n")
+    assert_growth_is_whole(perch)
+
+
+@reads_growth
+def test_growth_beyond_a_reading_is_marked(perch, go_build):
+    result = perch("record", "-g", "-F", 999, "--", go_build("growth", STRIP), 9000, 300,
+                   env=SMALL_STACKS)
+    deep = [path for path in growing_paths(perch) if path.count(";main.descend") >= 2047]
+    assert len(deep) > 10 and all(path.startswith(";[truncated];") for path in deep)
+    assert "perch reads at most 2,047" in result.stderr
 
 
 def test_each_frame_is_at_a_call_of_the_next(switching, go_build):
@@ -216,11 +311,13 @@ def test_real_programs_have_whole_stacks(perch, go_build, name, user):
     command = real_command(name, go_build)
     samples = [sample for sample in record(perch, *command, user=user)[0]
                if user_frames(sample)[0].dso in ("[vdso]", str(Path(command[0]).resolve()))]
-    # Newer versions leave no way to a goroutine's frames while they grow its stack. The write
-    # barrier's stubs keep no frame record, so on the system stack nothing tells their callers.
+    # Newer versions leave only BPF a way to a goroutine's frames while they grow its stack. The
+    # write barrier's stubs keep no frame record, so on the system stack nothing tells their
+    # callers.
+    sees_growth = go_version() < (1, 21) or (READS_GROWTH and not user)
     lost = r";\[truncated\];runtime\.gcWriteBarrier\w+;.*;runtime\.systemstack;"
     reachable = [sample for sample in samples if not re.search(lost, path_of(sample))
-                 and (go_version() < (1, 21) or "runtime.morestack" not in sample.symbols)]
+                 and (sees_growth or "runtime.morestack" not in sample.symbols)]
     assert share(reachable, lambda sample: is_whole(sample) and sample.symbols[-1] in ROOTS) >= 99
 
 
@@ -233,8 +330,8 @@ def test_a_damaged_table_is_survived(perch, is_1_20):
     chance = random.Random(1)
     for _ in range(25):
         damaged = bytearray(image)
-        for start, size in (TABLE, 450), (TABLE, 450), (MODULE, 330):
-            damaged[start + chance.randrange(size)] = chance.choice([0, 1, 0x7F, 0x80, 0xFF])
+        for first, size in (TABLE, 450), (TABLE, 450), (MODULE, 330):
+            damaged[first + chance.randrange(size)] = chance.choice([0, 1, 0x7F, 0x80, 0xFF])
         program.write_bytes(damaged)
         assert len(places_of(perch, program, addresses, BASE)) == 1
     # Without the data that leads to it, the table could be that of an embedded program.

@@ -67,6 +67,8 @@ void bpf_set_close(struct bpf_set *set)
 	vector_each(link, &set->links)
 		bpf_link__destroy(*link);
 	vector_free(&set->links);
+	ring_buffer__free(set->ring);
+	set->ring = NULL;
 	bpf_object__close(set->object);
 	set->object = NULL;
 }
@@ -79,6 +81,19 @@ int bpf_set_map(const struct bpf_set *set, const char *name)
 int bpf_set_program(const struct bpf_set *set, const char *name)
 {
 	return bpf_program__fd(bpf_object__find_program_by_name(set->object, name));
+}
+
+struct error *bpf_set_listen(struct bpf_set *set, const char *name, bpf_listener *listener,
+			     void *context)
+{
+	set->ring = ring_buffer__new(bpf_set_map(set, name), listener, context, NULL);
+	return set->ring ? NULL : error_system(errno, "cannot map a BPF ring buffer");
+}
+
+void bpf_set_receive(struct bpf_set *set)
+{
+	if (set->ring)
+		ring_buffer__consume(set->ring);
 }
 
 struct error *bpf_map_put(int map, const void *key, const void *value)
@@ -94,7 +109,7 @@ bool bpf_map_get(int map, const void *key, void *value)
 }
 
 #else
-/* No set opens, so of the others only bpf_set_close() is ever called. */
+/* No set opens, so of the others only bpf_set_receive() and bpf_set_close() are ever called. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* clang-format off */
 struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size)
@@ -109,6 +124,9 @@ struct error *bpf_set_attach(struct bpf_set *set) { return NULL; }
 void bpf_set_close(struct bpf_set *set) {}
 int bpf_set_map(const struct bpf_set *set, const char *name) { return -1; }
 int bpf_set_program(const struct bpf_set *set, const char *name) { return -1; }
+struct error *bpf_set_listen(struct bpf_set *set, const char *name, bpf_listener *listener,
+			     void *context) { return NULL; }
+void bpf_set_receive(struct bpf_set *set) {}
 struct error *bpf_map_put(int map, const void *key, const void *value) { return NULL; }
 bool bpf_map_get(int map, const void *key, void *value) { return false; }
 /* clang-format on */

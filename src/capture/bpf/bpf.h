@@ -19,7 +19,11 @@
 struct bpf_set {
 	struct bpf_object *object;
 	VECTOR(struct bpf_link *) links;
+	struct ring_buffer *ring; /* of bpf_set_listen(), or NULL */
 };
+
+/* Takes one message, and returns 0. */
+typedef int bpf_listener(void *context, void *bytes, size_t size);
 
 /* Only reads the image. Close the set even if this fails. */
 MUST_USE struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size);
@@ -37,5 +41,10 @@ void bpf_set_close(struct bpf_set *set);
 int bpf_set_map(const struct bpf_set *set, const char *name);
 /* The same for a program, to attach it to events. */
 int bpf_set_program(const struct bpf_set *set, const char *name);
+/* After loading, for one of its ring buffers: bpf_set_receive() gives `listener` what has come. */
+MUST_USE struct error *bpf_set_listen(struct bpf_set *set, const char *name, bpf_listener *listener,
+				      void *context);
+/* Does not wait. Without a listener, it does nothing. */
+void bpf_set_receive(struct bpf_set *set);
 MUST_USE struct error *bpf_map_put(int map, const void *key, const void *value);
 bool bpf_map_get(int map, const void *key, void *value);

@@ -53,6 +53,7 @@ void mapping_record_encode(const struct event *event, const struct mapping_recor
 void capture_take_mapping(struct capture *capture, const struct mapping_record *mapping,
 			  uint64_t time)
 {
+	runtimes_take_mapping(capture, mapping, time);
 	if (text_ends(mapping->path, ".dump"))
 		capture->ticks.has_dump = true;
 	else

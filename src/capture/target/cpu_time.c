@@ -161,6 +161,7 @@ enum cause_kind {
 	UNFOLLOWED,
 	TOO_SHORT,
 	LATE,
+	LATE_OR_IN_BPF,
 	CAUSE_COUNT
 };
 
@@ -175,6 +176,9 @@ static const char *const cause_texts[CAUSE_COUNT] = {
 	[TOO_SHORT] = "short tasks ran for less than a period; a higher -F shows more",
 	[LATE] = "the samples came late, as when interrupts are off or a virtual machine's host is "
 		 "busy",
+	[LATE_OR_IN_BPF] = "the samples came late, as when a virtual machine's host is busy, or "
+			   "fell in the kernel's BPF code, where perch's own BPF program costs "
+			   "them; --no-runtimes keeps those",
 };
 
 struct cause {
@@ -249,7 +253,8 @@ static void missing_divide(const struct capture *capture, const struct cpu_readi
 	times[UNFOLLOWED] = rest_take(&rest, in_kernel < 0 ? unfollowed - times[ESCAPED] : 0);
 	times[THROTTLED] = rest_take(&rest, span->throttles ? rest : 0);
 	times[TOO_SHORT] = rest_take(&rest, tasks * longest);
-	times[LATE] = rest;
+	times[capture->runtimes.is_attached && !attr->exclude_kernel ? LATE_OR_IN_BPF : LATE] =
+		rest;
 }
 
 struct cpu_shortfall cpu_check_measure(struct capture *capture)

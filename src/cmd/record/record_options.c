@@ -227,7 +227,14 @@ const struct option record_ring_options[] = {
 	{ 0 },
 };
 
+_Static_assert((int)RUNTIMES_ALWAYS == CHOICE_YES && (int)RUNTIMES_NEVER == CHOICE_NO,
+	       "--runtimes is parsed as a choice");
+
 const struct option record_task_options[] = {
+	{ 0, "runtimes", NULL,
+	  "With -g, let BPF read the callers that Go hides while a stack grows. The default once a "
+	  "Go program is seen, except on whole CPUs.",
+	  OPTION_AS(OPTION_CHOICE, struct record_settings, capture.runtimes) },
 	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", SAMPLES(PERF_SAMPLE_CGROUP) },
 	{ 0, "namespaces", NULL, "Record the namespaces of each task. Needs root.",
 	  FIELD_OF(capture.namespaces) },

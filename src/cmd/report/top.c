@@ -154,6 +154,7 @@ static struct error *top_refresh(struct top *top)
 	interval_begin(top);
 	struct cpu_shortfall shortfall = ring_reader_shortfall(&top->ring_reader);
 
+	quality.runtimes_advice = top->capture.runtimes.advice;
 	quality_measure(&quality, input->replay, input->header);
 	quality_take_shortfall(&quality, &shortfall);
 	browser->about.length = 0;

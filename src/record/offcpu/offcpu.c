@@ -299,7 +299,7 @@ static void offcpu_drain(void *context, struct buffer *out, size_t start, size_t
 		ring_refresh(ring);
 		for (struct record record; ring_next(ring, &capture->scratch, &record);)
 			if (record.type == PERF_RECORD_SAMPLE && out->length < limit / 2)
-				sample_copy_trimmed(offcpu->switch_event, &record, out);
+				sample_copy_trimmed(offcpu->switch_event, &record, NULL, out);
 		ring_prepare_poll(ring, &capture->polled.items[place]);
 	}
 	poller_run(offcpu->poller, out, start, limit);

@@ -66,7 +66,7 @@ bool chain_is_at_limit(const struct stack_input *input)
 	size_t count = 0;
 
 	if (input->sample->stack && input->event->attr.exclude_callchain_user)
-		count = sample_stowed_chain(input->sample).count;
+		count = sample_stowed(input->sample, CHAIN_STOWED).count;
 	if (LIKELY(count + chain.count < event_chain_limit(input->event)))
 		return false;
 	for (size_t i = 0; i < chain.count; i++)
@@ -227,8 +227,8 @@ static enum stack_end copy_walk(struct stack *stack, const struct stack_input *i
 	size_t first = stack->count;
 
 	chain = input->deferred.count ? input->deferred : chain;
-	enum stack_end end =
-		unwind(stack, input, chain.count ? chain : sample_stowed_chain(input->sample));
+	enum stack_end end = unwind(
+		stack, input, chain.count ? chain : sample_stowed(input->sample, CHAIN_STOWED));
 
 	if (LIKELY(end == STACK_WHOLE) || stack->count == first)
 		return end;

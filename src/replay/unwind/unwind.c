@@ -13,12 +13,9 @@
 
 bool sampled_register(const struct stack_input *input, unsigned bit, uint64_t *value)
 {
-	uint64_t mask = input->event->attr.sample_regs_user;
-	size_t index = (size_t)__builtin_popcountll(mask & ((UINT64_C(1) << bit) - 1));
-
-	if (!(mask >> bit & 1))
+	if (!(input->event->attr.sample_regs_user >> bit & 1))
 		return false;
-	*value = words_at(input->sample->user_registers.values, index);
+	*value = sample_user_register(input->event, input->sample, bit);
 	return true;
 }
 

@@ -1,8 +1,10 @@
 /*
  * Go's runtime moves a thread between stacks: a goroutine's, the thread's own, and one for signals.
  * The kernel copies only the one in use, so its chain of frame pointers leads on to the others.
+ * morestack breaks that chain, and then only a reading of the goroutine does.
  */
 #include "binary/go/go.h"
+#include "format/reading.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/walk.h"
 
@@ -17,6 +19,7 @@ struct go_walk {
 	/* The entries before `matched` account for the words of the chain before `next`. */
 	size_t matched, next;
 	bool has_left_growing; /* a frame of morestack is on the stack */
+	bool is_read; /* the chain is no longer the kernel's, but that of a reading */
 };
 
 static struct stack_entry *entry_back(const struct walk *walk, size_t distance)
@@ -140,6 +143,12 @@ static void chain_match(struct go_walk *go)
 		entry_match(go, &stack->entries[go->matched]);
 }
 
+static bool chain_is_cut(const struct go_walk *go)
+{
+	return go->is_read ? go->walk->chain.count + 1 >= READING_WORD_LIMIT :
+			     chain_is_at_limit(go->walk->input);
+}
+
 /*
  * C code may hold anything in the frame pointer, but hardly what leads to a thread's start, or to a
  * function of Go's and then a call of just that function.
@@ -162,7 +171,7 @@ static bool chain_is_sound(const struct go_walk *go)
 		entry = own.entry;
 		i += own.has_second_record;
 	}
-	return chain_is_at_limit(walk->input);
+	return chain_is_cut(go);
 }
 
 /* Whether morestack, the last frame, has given its goroutine up, and so is the root. */
@@ -216,8 +225,8 @@ static enum stack_end chain_fail(const struct go_walk *go)
 {
 	const struct walk *walk = go->walk;
 
-	if (go->next >= walk->chain.count && chain_is_at_limit(walk->input))
-		return STACK_CHAIN_LIMIT;
+	if (go->next >= walk->chain.count && chain_is_cut(go))
+		return go->is_read ? STACK_GO_GROWING : STACK_CHAIN_LIMIT;
 	if (!walk->chain.count)
 		return go_frame_back(walk, 0).role > GO_SCHEDULES || walk->has_left_stack ?
 			       STACK_GO_NO_CHAIN :
@@ -228,9 +237,61 @@ static enum stack_end chain_fail(const struct go_walk *go)
 		    !frame_has_record(walk->stack->entries[i].frame, i == walk->first, walk->arch))
 			return stack_stop(walk->stack, STACK_GO_C_CODE,
 					  walk->stack->entries[i].frame);
-	if (go->has_left_growing)
+	if (go->has_left_growing && !go->is_read)
 		return STACK_GO_GROWING;
 	return walk->arch->has_link_register ? STACK_GO_AARCH64 : STACK_GO_NO_POINTER;
+}
+
+/* The return addresses of the goroutine that has called morestack, the last frame, or none. */
+static struct words goroutine_chain(const struct go_walk *go)
+{
+	const struct walk *walk = go->walk;
+	const struct stack_entry *last = entry_back(walk, 0);
+	struct words reading = sample_stowed(walk->input->sample, READING_STOWED);
+
+	/* Under a signal's handler, morestack may not have saved the goroutine's state yet. */
+	if (go->is_read || reading.count < 3 || words_at(reading, 0) != READING_GOROUTINE ||
+	    (last->is_exact && walk->stack->count != walk->first + 1))
+		return (struct words){ 0 };
+	uint64_t returned = words_at(reading, 1), callee = callee_before(walk, returned);
+	struct go_frame caller = go_frame_of(walk_find(walk, returned - 1));
+
+	/* A plugin calls it through a stub. */
+	if (!caller.role || caller.size ||
+	    (callee && module_go_frame(last->frame->module, callee).role != GO_MORESTACK))
+		return (struct words){ 0 };
+	return (struct words){ reading.bytes + GO_WORD, reading.count - 1 };
+}
+
+/* Adds the function that needs more stack, whose own return address is next in the new chain. */
+static bool goroutine_enter(struct go_walk *go)
+{
+	struct words chain = goroutine_chain(go);
+
+	if (!chain.count || !frame_add(go->walk, words_at(chain, 0), false))
+		return false;
+	go->walk->chain = chain;
+	go->is_read = true;
+	go->next = 1;
+	go->matched = go->walk->stack->count;
+	return true;
+}
+
+/* Adds cgocallback's callers on C's stack, as far as the chain can be trusted. */
+static void c_callers_add(struct go_walk *go)
+{
+	struct walk *walk = go->walk;
+	bool is_in_c = false;
+
+	chain_match(go);
+	for (bool is_sound = chain_is_sound(go);
+	     go->next < walk->chain.count && (is_sound || last_has_record(walk));) {
+		bool is_go = go_frame_of(walk_find(walk, chain_at(walk, go->next) - 1)).role;
+
+		if ((is_in_c && is_go) || !chain_step(go, last_has_record(walk)))
+			break;
+		is_in_c |= !is_go;
+	}
 }
 
 static enum stack_end chain_finish(struct go_walk *go, bool has_record)
@@ -252,6 +313,15 @@ static enum stack_end chain_finish(struct go_walk *go, bool has_record)
 		     stack_role(walk->stack, walk->first, walk->arch) == ROLE_START))
 			return STACK_WHOLE;
 		go->has_left_growing |= role == GO_MORESTACK;
+		has_record |= role == GO_MORESTACK && goroutine_enter(go);
+		/* The frame pointers that C has saved lead to where the stack was before it moved.
+		 */
+		if (role == GO_CALLBACK && go->is_read) {
+			c_callers_add(go);
+			return stack_role(walk->stack, walk->first, walk->arch) == ROLE_START ?
+				       STACK_WHOLE :
+				       STACK_GO_GROWING;
+		}
 		if (!role && !has_record && !is_sound && !(is_sound = chain_is_sound(go)))
 			return chain_fail(go);
 		if (!chain_step(go, has_record))
@@ -352,7 +422,7 @@ static enum step morestack_step(struct go_walk *go)
 		return STEP_OUTERMOST;
 	go->has_left_growing = true;
 	/* In its first instructions, they are those of an earlier call. */
-	if (!go_frame_back(walk, 2).role)
+	if (goroutine_chain(go).count || !go_frame_back(walk, 2).role)
 		return STEP_BEYOND_COPY;
 	uint64_t size = MIN_OF((uint64_t)go_frame_back(walk, 1).size, walk->copy.size);
 
@@ -367,23 +437,6 @@ static enum step morestack_step(struct go_walk *go)
 	offset_add(walk, *entry_back(walk, 0), callee_before(walk, found.pc));
 	walk->state = found;
 	return STEP_TAKEN;
-}
-
-/* Adds cgocallback's callers on C's stack, as far as the chain can be trusted. */
-static void c_callers_add(struct go_walk *go)
-{
-	struct walk *walk = go->walk;
-	bool is_in_c = false;
-
-	chain_match(go);
-	for (bool is_sound = chain_is_sound(go);
-	     go->next < walk->chain.count && (is_sound || last_has_record(walk));) {
-		bool is_go = go_frame_of(walk_find(walk, chain_at(walk, go->next) - 1)).role;
-
-		if ((is_in_c && is_go) || !chain_step(go, last_has_record(walk)))
-			break;
-		is_in_c |= !is_go;
-	}
 }
 
 /* On a goroutine, cgocallback lies on top of the call that went to C, and the C frames elsewhere.

@@ -1,0 +1,38 @@
+/*
+ * A reading is what a BPF program has read from a thread's memory at one of its samples: words, of
+ * which the first says their kind. capture/runtimes.h stows it in the sample, for the unwinder.
+ * The BPF programs include this file too.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+#define READING_WORD_LIMIT 2048
+
+enum reading_kind {
+	/*
+	 * The return addresses of the goroutine for which the thread has left its stack: that of
+	 * the call which left, the one on top of the stack, and then those of its frame pointers.
+	 */
+	READING_GOROUTINE = 1,
+};
+
+/* As a program sends it, with only the words that it has filled. */
+struct reading {
+	__u64 time; /* on CLOCK_MONOTONIC */
+	__u64 registers; /* see reading_mix() */
+	__u64 words[READING_WORD_LIMIT];
+};
+
+/*
+ * Nothing names a sample, so a reading is matched to it by the time and by a digest of the user
+ * registers. Starting from 0, mix in each of these. The kernel samples no others reliably.
+ */
+#define READING_REGISTERS(X)                                                                       \
+	X(rax, 0) X(rcx, 2) X(rdx, 3) X(rsi, 4) X(rdi, 5) X(rsp, 7) X(rip, 8) X(r8, 16) X(r9, 17)
+
+static inline __u64 reading_mix(__u64 digest, __u64 value)
+{
+	digest = (digest ^ value) * 0x9e3779b97f4a7c15;
+	return digest ^ digest >> 32;
+}
