@@ -50,11 +50,12 @@ def check_scope(words):
 def start(*command, user=False, env=None, **options):
     """A Popen with text pipes. Whatever is left of its process group ends with the block.
 
-    `user` drops root, if the tests have it. `env` adds to the environment.
+    `user` drops root, if the tests have it: to nobody for True, or else to that uid. `env` adds to
+    the environment.
     """
     environment = dict(os.environ)
     if user and IS_ROOT:
-        options.update(user=NOBODY, group=NOBODY, extra_groups=[])
+        options.update(user=NOBODY if user is True else user, group=NOBODY, extra_groups=[])
         environment["HOME"] += "-user"
     environment.update({name: str(value) for name, value in (env or {}).items()})
     defaults = dict(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

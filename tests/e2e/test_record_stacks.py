@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import WORKLOADS, run, share
+from harness import NOBODY, WORKLOADS, run, share
 from recording import (
     WORK, busy_program, either_user, functions, has_feature, inside, needs_root,
     needs_user, reaches_main,
@@ -51,10 +51,13 @@ def test_the_default_rate_follows_the_cost_of_a_sample(perch, perf, flags, rate)
 
 @needs_user
 def test_a_deep_stack_is_whole_without_locked_memory(perch, truth):
+    """A user's rings share one allowance, so this is a user that no other test can be."""
     def forbid_locking():
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
 
-    perch(*RECORD, "--no-names", truth(), "deep", 200, user=True, preexec_fn=forbid_locking)
+    os.chmod(".", 0o775)
+    perch(*RECORD, "--no-names", truth(), "deep", 200, user=NOBODY - 1 - os.getpid() % 4000,
+          preexec_fn=forbid_locking)
     samples = inside(perch.samples("perf.data", "--no-inline"), "spin")
     assert reaches_main(samples, "spin")
     assert share(samples, lambda sample: sample.symbols.count("descend") == 200) > 98
