@@ -89,6 +89,13 @@ struct error *error_with_perfs_status(int status, struct error *error)
 	return error;
 }
 
+struct error *error_coded(struct error *error, int code)
+{
+	if (error && !error->code)
+		error->code = code;
+	return error;
+}
+
 struct error *error_first(struct error *first, struct error *second)
 {
 	if (!first)

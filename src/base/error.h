@@ -31,6 +31,8 @@ PRINTF(2) MUST_USE struct error *error_advise(struct error *error, const char *f
 PRINTF(2) MUST_USE struct error *error_in_perfs_words(struct error *error, const char *format, ...);
 /* After that, where perf does not end with PERF_FAILURE_STATUS. NULL passes through. */
 MUST_USE struct error *error_with_perfs_status(int status, struct error *error);
+/* Gives it a code, unless it has one. NULL passes through. */
+MUST_USE struct error *error_coded(struct error *error, int code);
 /* Keeps the earlier of two failures, and frees the other. */
 MUST_USE struct error *error_first(struct error *first, struct error *second);
 void error_free(struct error *error);

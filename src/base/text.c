@@ -92,6 +92,15 @@ bool text_has_word(const char *words, struct text word)
 	return false;
 }
 
+size_t table_row_find(const void *rows, size_t count, size_t size, struct text name)
+{
+	size_t i = 0;
+
+	while (i < count && !text_is_any_case(name, *(const char *const *)(rows + i * size)))
+		i++;
+	return i;
+}
+
 /* 16 or more for a character that is no digit. */
 static unsigned digit_value(char character)
 {

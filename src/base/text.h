@@ -48,6 +48,15 @@ static inline struct text text_after(struct text text, size_t count)
 	return count ? (struct text){ text.data + count, text.length - count } : text;
 }
 
+/* Moves the first `count` characters, which it must have, out of `rest`. */
+static inline struct text text_take(struct text *rest, size_t count)
+{
+	struct text taken = { rest->data, count };
+
+	*rest = text_after(*rest, count);
+	return taken;
+}
+
 /* NULL counts as empty. */
 static inline int string_compare(const char *a, const char *b)
 {
@@ -79,6 +88,13 @@ bool text_has_word(const char *words, struct text word);
  * "0x", and base 0 means 16 with that prefix and 10 without. False on anything else, or overflow.
  */
 bool text_number(struct text text, unsigned base, uint64_t *number);
+
+/*
+ * The position of a name, in any letter case, in an array of strings or of rows that start with
+ * one. The count of the array if it is not there.
+ */
+#define TABLE_FIND(table, name) table_row_find(table, COUNT_OF(table), sizeof(*(table)), name)
+size_t table_row_find(const void *rows, size_t count, size_t size, struct text name);
 
 /* Tracks the candidate that a mistyped word most likely means. Start with only `word` set. */
 struct suggestion {

@@ -208,15 +208,11 @@ static void groups_close(void *context, pid_t tid)
 
 	for (size_t i = 0; i < opening->list->events.count; i++) {
 		struct opened_event *event = &opening->events[i];
-		size_t kept = 0;
 
-		vector_each(counter, &event->counters) {
+		vector_each(counter, &event->counters)
 			if (counter->tid == tid)
 				close(counter->fd);
-			else
-				event->counters.items[kept++] = *counter;
-		}
-		event->counters.count = kept;
+		vector_keep(counter, &event->counters, counter->tid != tid);
 	}
 }
 

@@ -479,7 +479,7 @@ struct error *open_failure_explain(const struct open_failure *failure)
 	struct error *error = error_new("cannot open the event %s: %s", spec->name, cause);
 
 	error->code = failure->code;
-	if (failure->code == EACCES || failure->code == EPERM)
+	if (is_denial(failure->code))
 		return error_in_perfs_words(error,
 					    "Error:\nAccess to performance monitoring and "
 					    "observability operations is limited.\n"

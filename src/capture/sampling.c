@@ -20,12 +20,9 @@ struct error *stack_mode_parse(struct text name, enum stack_mode *call_graph)
 		[STACKS_COPY] = "dwarf", [STACKS_UNWOUND] = "auto",
 	};
 
-	for (size_t i = 0; i < COUNT_OF(names); i++) {
-		if (text_is_any_case(name, names[i])) {
-			*call_graph = (enum stack_mode)i;
-			return NULL;
-		}
-	}
+	*call_graph = (enum stack_mode)TABLE_FIND(names, name);
+	if (*call_graph < COUNT_OF(names))
+		return NULL;
 	return error_new("'%.*s' is no kind of call graph; use auto, fp, dwarf, lbr or no",
 			 TEXT_ARGS(name));
 }

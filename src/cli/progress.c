@@ -74,7 +74,6 @@ struct progress *progress_new(void)
 		return NULL;
 	struct progress *progress = NEW(struct progress);
 
-	pthread_cond_init(&progress->closes, NULL);
 	if (!pthread_create(&progress->thread, NULL, progress_main, progress))
 		return progress;
 	free(progress);
@@ -109,6 +108,5 @@ void progress_free(struct progress *progress)
 	pthread_cond_signal(&progress->closes);
 	pthread_mutex_unlock(&progress->lock);
 	pthread_join(progress->thread, NULL);
-	pthread_cond_destroy(&progress->closes);
 	free(progress);
 }

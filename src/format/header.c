@@ -168,9 +168,8 @@ struct cursor header_cpu_places(const struct header *header)
 	struct cursor cpus = header_feature(header, FEATURE_NRCPUS);
 
 	/* The lists of sibling cores and threads come first. */
-	for (int list = 0; list < 2; list++)
-		for (uint32_t left = cursor_u32(&in); left && !in.overrun; left--)
-			feature_text_decode(&in);
+	feature_texts_skip(&in);
+	feature_texts_skip(&in);
 	return cursor_part(&in, 8 * (size_t)cursor_u32(&cpus));
 }
 
@@ -202,6 +201,12 @@ struct text header_feature_text(const struct header *header, enum feature featur
 struct text feature_text_decode(struct cursor *in)
 {
 	return cursor_padded_text(in, cursor_u32(in));
+}
+
+void feature_texts_skip(struct cursor *in)
+{
+	for (uint32_t left = cursor_u32(in); left && !in->overrun; left--)
+		feature_text_decode(in);
 }
 
 void feature_text_encode(struct buffer *out, struct text text)

@@ -141,6 +141,8 @@ bool header_has_flag(const struct header *header, const char *flag);
 
 /* Strings in features have a 32-bit length, and are padded with zeros. */
 struct text feature_text_decode(struct cursor *in);
+/* Passes over a list of those. */
+void feature_texts_skip(struct cursor *in);
 void feature_text_encode(struct buffer *out, struct text text);
 
 /* Notes a file's build-id. Each entry of `build_ids` points to a struct build_id_record. */

@@ -53,13 +53,6 @@ int call_fail_for_memory(void)
 	return call_fail(ENOMEM, "out of memory");
 }
 
-struct error *error_coded(struct error *error, int code)
-{
-	if (error && !error->code)
-		error->code = code;
-	return error;
-}
-
 static int call_try(call_function *function, void *context, bool *is_broken)
 {
 	jmp_buf here;

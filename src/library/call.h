@@ -16,8 +16,5 @@ int call_run(call_function *function, void *context, bool *is_broken);
 PRINTF(2) int call_fail(int code, const char *format, ...);
 int call_fail_for_memory(void);
 
-/* Gives an error an errno value, unless it has one. NULL passes through. */
-MUST_USE struct error *error_coded(struct error *error, int code);
-
 /* Copies a caller's options, or NULL, from any release. Each kind starts with size and flags. */
 int call_take_options(void *options, size_t size, const void *given, uint64_t known_flags);

@@ -43,8 +43,8 @@ struct cpu_place cpu_place_read_all(int cpu, unsigned cache_level)
 {
 	AUTO_FREE char *folder = string_format("%s/devices/system/cpu/cpu%d", sysfs_root(), cpu);
 	struct cpu_place place = cpu_place_read(cpu);
-	struct names names = { 0 };
-	struct arena arena = { 0 };
+	AUTO_VECTOR struct names names = { 0 };
+	CLEANUP(arena_free) struct arena arena = { 0 };
 	uint64_t node;
 
 	place.cluster = (int)file_read_integer(-1, "%s/topology/cluster_id", folder);
@@ -55,8 +55,6 @@ struct cpu_place cpu_place_read_all(int cpu, unsigned cache_level)
 		    text_number(text_of(*name + 4), 10, &node))
 			place.node = (int)node;
 	}
-	vector_free(&names.all);
-	arena_free(&arena);
 	for (unsigned i = 0;; i++) {
 		AUTO_FREE char *list =
 			file_read_value("%s/cache/index%u/shared_cpu_list", folder, i);
@@ -69,12 +67,6 @@ struct cpu_place cpu_place_read_all(int cpu, unsigned cache_level)
 			    file_read_integer(0, "%s/cache/index%u/level", folder, i),
 			    cpu_set_next(&sharers, 0));
 	}
-}
-
-static void texts_skip(struct cursor *in)
-{
-	for (uint32_t left = cursor_u32(in); left && !in->overrun; left--)
-		feature_text_decode(in);
 }
 
 static int number_decode(struct cursor *in)
@@ -90,11 +82,11 @@ static void cores_decode(const struct header *header, struct cpu_place *places)
 	struct cursor in = header_feature(header, FEATURE_CPU_TOPOLOGY);
 	uint64_t count = cursor_u32(&counts);
 
-	texts_skip(&in); /* the CPUs of each socket */
-	texts_skip(&in); /* and of each core */
+	feature_texts_skip(&in); /* the CPUs of each socket */
+	feature_texts_skip(&in); /* and of each core */
 	struct cursor cores = cursor_part(&in, 8 * count);
 
-	texts_skip(&in); /* and of each die, which an old recording lacks */
+	feature_texts_skip(&in); /* and of each die, which an old recording lacks */
 	for (size_t cpu = 0; cores.left && cpu < CPU_LIMIT; cpu++) {
 		places[cpu].numbers[LEVEL_CORE] = number_decode(&cores);
 		places[cpu].numbers[LEVEL_SOCKET] = number_decode(&cores);

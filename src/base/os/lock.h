@@ -1,4 +1,6 @@
-/* Holding a mutex for the rest of a scope. With glibc, a zeroed one is ready, and holds no memory.
+/*
+ * Holding a mutex for the rest of a scope. With glibc, a zeroed mutex or condition variable is
+ * ready for use, and has nothing to free.
  */
 #pragma once
 

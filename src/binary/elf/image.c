@@ -294,12 +294,8 @@ struct error *image_open(int fd, const char *path, size_t copy_limit, struct ima
 	*image = NULL;
 	if (text_starts(start, ELFMAG))
 		return image_finish(NEW(struct image), fd, copy_limit, path, image);
-	if (!unpacker_find(start) || !strstr(path, ".ko.")) {
-		struct error *error = error_new("%s is not an ELF file", path);
-
-		error->code = ENOEXEC;
-		return error;
-	}
+	if (!unpacker_find(start) || !strstr(path, ".ko."))
+		return error_coded(error_new("%s is not an ELF file", path), ENOEXEC);
 	TRY(file_read_open(fd, path, UNPACKED_SIZE_LIMIT, &packed));
 	return image_open_bytes(buffer_text(&packed), path, image);
 }

@@ -229,10 +229,7 @@ static struct error *search_run(struct search *search, char **words)
 			    pmus->all.items[i].name, pmu_read(&pmus->all.items[i])->type,
 			    pmus->all.items[i].path);
 	for (; *words; words++) {
-		size_t i = 0;
-
-		while (i < COUNT_OF(categories) && strcasecmp(*words, categories[i].name) != 0)
-			i++;
+		size_t i = TABLE_FIND(categories, text_of(*words));
 		if (i < COUNT_OF(categories))
 			search->kinds |= categories[i].kinds;
 		else

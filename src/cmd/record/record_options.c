@@ -140,10 +140,7 @@ static struct error *synthesis_parse(void *settings, const char *list)
 	unsigned parts = 0;
 
 	for (struct text rest = text_of(list), name; text_split(&rest, ',', &name);) {
-		size_t i = 0;
-
-		while (i < COUNT_OF(kinds) && !text_is_any_case(name, kinds[i].name))
-			i++;
+		size_t i = TABLE_FIND(kinds, name);
 		if (i == COUNT_OF(kinds))
 			return error_new("'%.*s' is none of no, all, task, mmap and cgroup",
 					 TEXT_ARGS(name));

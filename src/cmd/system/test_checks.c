@@ -41,10 +41,7 @@ struct error *check_skip(const char *format, ...)
 	AUTO_BUFFER struct buffer reason = { 0 };
 
 	BUFFER_ADD_ARGUMENTS(&reason, format);
-	struct error *error = error_new("%s", buffer_string(&reason));
-
-	error->code = CHECK_SKIPPED;
-	return error;
+	return error_coded(error_new("%s", buffer_string(&reason)), CHECK_SKIPPED);
 }
 
 static bool has(struct text text, const char *part)

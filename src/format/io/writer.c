@@ -72,13 +72,11 @@ static struct error *length_check(struct writer *writer)
 	if (writer->options.as_pipe || fstat(writer->options.fd, &status) ||
 	    !S_ISREG(status.st_mode) || (uint64_t)status.st_size == writer->written)
 		return NULL;
-	struct error *error = error_new("another program has overwritten %s, so the recording is "
-					"lost; choose a path of its own with -o",
-					writer->options.name);
-
 	writer->has_failed = true;
-	error->code = ESTALE;
-	return error;
+	return error_coded(error_new("another program has overwritten %s, so the recording is "
+				     "lost; choose a path of its own with -o",
+				     writer->options.name),
+			   ESTALE);
 }
 
 /* Writes whole records. After a failure, a file ends with the last that fitted. */

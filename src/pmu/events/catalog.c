@@ -48,9 +48,7 @@ struct pmus *catalog_pmus(struct catalog *catalog)
 
 struct tables *catalog_tables(struct catalog *catalog)
 {
-	if (!catalog->tables)
-		catalog->tables = tables_load(&catalog->pmus, catalog->warnings);
-	return catalog->tables;
+	return catalog->tables = catalog->tables ?: tables_load(&catalog->pmus, catalog->warnings);
 }
 
 struct vendor *catalog_any_vendor(struct catalog *catalog)

@@ -74,7 +74,7 @@ static int member_compare(const void *left, const void *right)
 {
 	const struct member *a = left, *b = right;
 
-	return a->group != b->group ? COMPARE(a->group, b->group) : COMPARE(a->rank, b->rank);
+	return COMPARE(a->group, b->group) ?: COMPARE(a->rank, b->rank);
 }
 
 static void slots_add(struct event_list *list, const struct event_spec *topdown)

@@ -25,22 +25,14 @@ static struct error *parser_fail(struct event_parser *parser, const char *messag
 			    error_new("%s", message));
 }
 
-static struct text parser_take(struct event_parser *parser, size_t length)
-{
-	struct text taken = { parser->rest.data, length };
-
-	parser->rest = text_after(parser->rest, length);
-	return taken;
-}
-
 static bool mark_take(struct event_parser *parser, char mark)
 {
-	return parser->rest.data[0] == mark && parser_take(parser, 1).length;
+	return parser->rest.data[0] == mark && text_take(&parser->rest, 1).length;
 }
 
 static void spaces_skip(struct event_parser *parser)
 {
-	parser_take(parser, strspn(parser->rest.data, " \t\r\n"));
+	text_take(&parser->rest, strspn(parser->rest.data, " \t\r\n"));
 }
 
 static size_t word_length(const char *start)
@@ -62,7 +54,7 @@ static struct text breakpoint_take(struct event_parser *parser)
 		end += 1 + word_length(end + 1);
 	if (end[0] == ':' && word_is_of(end + 1, "rwx"))
 		end += 1 + word_length(end + 1);
-	return parser_take(parser, (size_t)(end - start));
+	return text_take(&parser->rest, (size_t)(end - start));
 }
 
 /* Whether the colon that comes next is that of "SYSTEM:TRACEPOINT", not of "EVENT:MODIFIERS". */
@@ -86,7 +78,7 @@ static struct error *terms_take(struct event_parser *parser, struct text *terms)
 
 	for (bool is_quoted = false; start[length] && (is_quoted || start[length] != '/'); length++)
 		is_quoted ^= start[length] == '\'';
-	*terms = parser_take(parser, length);
+	*terms = text_take(&parser->rest, length);
 	return mark_take(parser, '/') ?
 		       NULL :
 		       parser_fail(parser, "the terms lack their closing '/' or quote");
@@ -97,8 +89,8 @@ static struct error *modifiers_take(struct event_parser *parser, bool needs_colo
 {
 	bool has_colon = mark_take(parser, ':');
 
-	*modifiers =
-		parser_take(parser, has_colon || !needs_colon ? word_length(parser->rest.data) : 0);
+	*modifiers = text_take(&parser->rest,
+			       has_colon || !needs_colon ? word_length(parser->rest.data) : 0);
 	if (has_colon && !modifiers->length)
 		return parser_fail(parser,
 				   "a modifier or a tracepoint's name is missing after ':'");
@@ -107,7 +99,8 @@ static struct error *modifiers_take(struct event_parser *parser, bool needs_colo
 
 static struct error *phrase_take(struct event_parser *parser, struct phrase *phrase)
 {
-	*phrase = (struct phrase){ .name = parser_take(parser, word_length(parser->rest.data)) };
+	*phrase =
+		(struct phrase){ .name = text_take(&parser->rest, word_length(parser->rest.data)) };
 	if (!phrase->name.length)
 		return parser_fail(parser, parser->rest.data[0] == '{' ?
 						   "a group cannot hold another group" :
@@ -115,7 +108,7 @@ static struct error *phrase_take(struct event_parser *parser, struct phrase *phr
 	if (text_is_any_case(phrase->name, "mem") && mark_take(parser, ':'))
 		phrase->detail = breakpoint_take(parser);
 	else if (is_tracepoint(parser, phrase->name) && mark_take(parser, ':'))
-		phrase->detail = parser_take(parser, word_length(parser->rest.data));
+		phrase->detail = text_take(&parser->rest, word_length(parser->rest.data));
 	if (mark_take(parser, '/'))
 		TRY(terms_take(parser, &phrase->terms));
 	TRY(modifiers_take(parser, !phrase->terms.data, &phrase->modifiers));
@@ -210,7 +203,7 @@ static struct error *item_parse(struct event_parser *parser)
 	spaces_skip(parser);
 	if (parser->rest.data[word_length(parser->rest.data)] != '{')
 		return event_parse(parser);
-	name = parser_take(parser, word_length(parser->rest.data));
+	name = text_take(&parser->rest, word_length(parser->rest.data));
 	mark_take(parser, '{');
 	do
 		TRY(event_parse(parser));
@@ -255,9 +248,8 @@ static struct error *mistake_show(const struct event_parser *parser, struct erro
 	buffer_add_string(&out, after.length > marked + CONTEXT_LENGTH ? "...\n" : "\n");
 	buffer_fill(&out, ' ', column);
 	buffer_fill(&out, '^', MAX_OF(marked, 1));
-	struct error *error = error_new("%s\n%s", cause->message, buffer_string(&out));
-
-	error->code = cause->code;
+	struct error *error =
+		error_coded(error_new("%s\n%s", cause->message, buffer_string(&out)), cause->code);
 	error_free(cause);
 	return error;
 }

@@ -74,29 +74,21 @@ bool term_next(struct text *rest, struct term *term)
 	return true;
 }
 
-static enum term_kind kind_find(struct text name)
-{
-	enum term_kind kind = 0;
-
-	while (kind < TERM_COUNT && !text_is_any_case(name, common_terms[kind].name))
-		kind++;
-	return kind;
-}
-
 bool term_is_known(const struct pmu *pmu, struct text name)
 {
-	return kind_find(name) < TERM_COUNT || (pmu && names_find(&pmu->formats, name));
+	return TABLE_FIND(common_terms, name) < TERM_COUNT ||
+	       (pmu && names_find(&pmu->formats, name));
 }
 
 struct error *term_refuse(const struct pmu *pmu, struct text name)
 {
 	struct suggestion suggestion = { .word = name };
 	AUTO_BUFFER struct buffer choices = { 0 };
+	size_t lacking = TABLE_FIND(lacking_terms, name);
 
-	for (size_t i = 0; i < COUNT_OF(lacking_terms); i++)
-		if (text_is_any_case(name, lacking_terms[i]))
-			return error_new("%s is a term of perf that perch does not have",
-					 lacking_terms[i]);
+	if (lacking < COUNT_OF(lacking_terms))
+		return error_new("%s is a term of perf that perch does not have",
+				 lacking_terms[lacking]);
 	for (size_t i = 0; pmu && i < pmu->formats.all.count; i++) {
 		suggestion_offer(&suggestion, pmu->formats.all.items[i]);
 		buffer_format(&choices, "%s, ", pmu->formats.all.items[i]);
@@ -153,13 +145,12 @@ static struct error *word_apply(struct arena *arena, enum term_kind kind, struct
 		*(kind == TERM_NAME ? &event->name : &event->metric_id) = arena_string(arena, word);
 		return NULL;
 	}
-	for (size_t i = 0; i < COUNT_OF(methods); i++) {
-		if (text_is_any_case(word, methods[i])) {
-			event->call_graph = methods[i];
-			return NULL;
-		}
-	}
-	return error_new("call-graph is one of auto, fp, dwarf, lbr and no");
+	size_t method = TABLE_FIND(methods, word);
+
+	if (method == COUNT_OF(methods))
+		return error_new("call-graph is one of auto, fp, dwarf, lbr and no");
+	event->call_graph = methods[method];
+	return NULL;
 }
 
 static struct error *common_apply(struct arena *arena, enum term_kind kind, const struct term *term,
@@ -217,7 +208,7 @@ static struct error *list_apply(struct event_parser *parser, struct text terms, 
 
 	for (int pass = 0; pass < 2; pass++) {
 		for (struct text rest = terms; term_next(&rest, &term);) {
-			enum term_kind kind = kind_find(term.name);
+			enum term_kind kind = TABLE_FIND(common_terms, term.name);
 			bool is_format =
 				kind == TERM_COUNT ||
 				(event->pmu && names_find(&event->pmu->formats, term.name));

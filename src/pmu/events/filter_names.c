@@ -6,14 +6,6 @@
 /* The kernel takes these for every tracepoint. */
 #define GENERAL_FIELDS "CPU cpu COMM comm stacktrace STACKTRACE"
 
-static struct text span_take(struct text *rest, size_t length)
-{
-	struct text taken = { rest->data, length };
-
-	*rest = text_after(*rest, length);
-	return taken;
-}
-
 static struct error *field_check(const struct tracing_layout *layout, const char *field)
 {
 	struct suggestion suggestion = { .word = text_of(field) };
@@ -36,11 +28,11 @@ static struct error *field_check(const struct tracing_layout *layout, const char
 /* Takes "NAME|NAME|4", or "-NAME". */
 static struct error *names_take(struct argument field, struct text *rest, struct buffer *out)
 {
-	bool is_negative = span_take(rest, rest->data[0] == '-').length;
+	bool is_negative = text_take(rest, rest->data[0] == '-').length;
 	uint64_t all = 0, number;
 
 	do {
-		struct text word = span_take(rest, strspn(rest->data, WORD_LETTERS));
+		struct text word = text_take(rest, strspn(rest->data, WORD_LETTERS));
 		const struct constant *constant = constant_of_name(field.names, word);
 		AUTO_BUFFER struct buffer nearest = { 0 };
 
@@ -53,7 +45,7 @@ static struct error *names_take(struct argument field, struct text *rest, struct
 			return error_new(
 				"'%.*s' is no name for %s; give a number, or a name such as %s",
 				TEXT_ARGS(word), field.name, field.names->all.items->name);
-	} while (rest->data[0] == '|' && rest->data[1] != '|' && span_take(rest, 1).length);
+	} while (rest->data[0] == '|' && rest->data[1] != '|' && text_take(rest, 1).length);
 	if (is_negative || (field.kind == ARGUMENT_RESULT && all < 4096))
 		buffer_format(out, "-%lu", all);
 	else
@@ -68,16 +60,16 @@ struct error *filter_translate(struct signatures *signatures, const struct traci
 	struct text rest = text_of(filter);
 
 	while (rest.length) {
-		buffer_add_text(out, span_take(&rest, strcspn(rest.data, WORD_LETTERS)));
-		AUTO_FREE char *name = text_copy(span_take(&rest, strspn(rest.data, WORD_LETTERS)));
+		buffer_add_text(out, text_take(&rest, strcspn(rest.data, WORD_LETTERS)));
+		AUTO_FREE char *name = text_copy(text_take(&rest, strspn(rest.data, WORD_LETTERS)));
 		struct argument field = signatures_field(signatures, layout, name);
 
 		buffer_add_string(out, name);
 		buffer_add_text(out,
-				span_take(&rest, rest.data[0] == '.' ?
+				text_take(&rest, rest.data[0] == '.' ?
 							 1 + strspn(rest.data + 1, WORD_LETTERS) :
 							 0));
-		struct text comparison = span_take(&rest, strspn(rest.data, " \t\n=!<>~&"));
+		struct text comparison = text_take(&rest, strspn(rest.data, " \t\n=!<>~&"));
 		char first = rest.data[0];
 
 		buffer_add_text(out, comparison);
@@ -88,11 +80,11 @@ struct error *filter_translate(struct signatures *signatures, const struct traci
 		else if (first == '"' || first == '\'')
 			buffer_add_text(
 				out,
-				span_take(&rest, MIN_OF(rest.length,
+				text_take(&rest, MIN_OF(rest.length,
 							(size_t)(strchrnul(rest.data + 1, first) +
 								 1 - rest.data))));
 		else
-			buffer_add_text(out, span_take(&rest, strcspn(rest.data, ")&|")));
+			buffer_add_text(out, text_take(&rest, strcspn(rest.data, ")&|")));
 	}
 	return NULL;
 }

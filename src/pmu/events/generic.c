@@ -56,17 +56,16 @@ static bool cache_parse(struct text name, uint64_t *config)
 
 static bool tool_parse(struct text name, struct event_spec *event)
 {
-	for (enum event_tool tool = TOOL_DURATION; tool <= TOOL_SYSTEM_TIME; tool++) {
-		if (text_is_any_case(name, tool_names[tool])) {
-			event->attr.type = PERF_TYPE_SOFTWARE;
-			event->attr.config = PERF_COUNT_SW_DUMMY;
-			event->tool = tool;
-			event->pmu_name = "tool";
-			event->unit = "ns";
-			return true;
-		}
-	}
-	return false;
+	size_t tool = TABLE_FIND(tool_names, name);
+
+	if (!tool || tool == COUNT_OF(tool_names))
+		return false;
+	event->attr.type = PERF_TYPE_SOFTWARE;
+	event->attr.config = PERF_COUNT_SW_DUMMY;
+	event->tool = (enum event_tool)tool;
+	event->pmu_name = "tool";
+	event->unit = "ns";
+	return true;
 }
 
 bool generic_event_parse(struct text name, struct event_spec *event)
