@@ -47,6 +47,13 @@ static inline const uint8_t *cursor_array(struct cursor *in, uint64_t count, uin
 	return cursor_bytes(in, __builtin_mul_overflow(count, size, &total) ? UINT64_MAX : total);
 }
 
+/* What follows the next `size` bytes. */
+static inline struct cursor cursor_after(struct cursor in, uint64_t size)
+{
+	cursor_bytes(&in, size);
+	return in;
+}
+
 /* Splits the next `size` bytes off as a cursor of their own. */
 static inline struct cursor cursor_part(struct cursor *in, uint64_t size)
 {

@@ -98,16 +98,11 @@ static struct error *slices_choose(struct query *query)
 
 	if (answer->quality.samples > SUM_LIMIT) {
 		AUTO_BUFFER struct buffer sql = { 0 };
+		uint64_t stacks;
 
 		buffer_add_string(&sql, SELECT_ROWS "uniq(stack)");
 		samples_add_sql(query, &sql);
-		TRY(reply_get(query, &sql));
-		struct cursor in = cursor_of(query->reply.data, query->reply.length);
-
-		row_begin(&in);
-		uint64_t stacks = cursor_u64(&in);
-
-		TRY(reply_check(query, rows_are_done(&in)));
+		TRY(server_ask_number(query->server, buffer_string(&sql), &stacks));
 		slices = MIN_OF(slices, MAX_OF(2, SUM_LIMIT / MAX_OF(stacks, 1)));
 	}
 	while (first < last && (last >> answer->shift) - (first >> answer->shift) >= slices)

@@ -6,6 +6,7 @@
 #include "base/os/file.h"
 #include "base/os/library.h"
 #include "config.h"
+#include "fleet/rows.h"
 
 #define REPLY_SIZE_LIMIT (2048 * MIB)
 #define PASSWORD_SIZE_LIMIT (4 * KIB)
@@ -337,4 +338,16 @@ struct error *server_ask(struct server *server, const char *sql, struct text ids
 	AUTO_FREE char *query = string_format("%s FORMAT RowBinary", sql);
 
 	return request_run(server, (struct request){ query, .ids = ids, .reply = reply });
+}
+
+struct error *server_ask_number(struct server *server, const char *sql, uint64_t *number)
+{
+	AUTO_BUFFER struct buffer reply = { 0 };
+
+	TRY(server_ask(server, sql, text_of(""), &reply));
+	struct cursor in = cursor_of(reply.data, reply.length);
+
+	row_begin(&in);
+	*number = cursor_u64(&in);
+	return rows_are_done(&in) ? NULL : server_blame(server, buffer_text(&reply));
 }

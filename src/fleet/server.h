@@ -28,5 +28,7 @@ MUST_USE struct error *server_tell(struct server *server, const char *sql, struc
  */
 MUST_USE struct error *server_ask(struct server *server, const char *sql, struct text ids,
 				  struct buffer *reply);
+/* For a query that gives one row of one UInt64. */
+MUST_USE struct error *server_ask_number(struct server *server, const char *sql, uint64_t *number);
 /* The error for a reply that makes no sense: ClickHouse's own, if the reply ends in one. */
 MUST_USE struct error *server_blame(const struct server *server, struct text reply);

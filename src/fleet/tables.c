@@ -89,21 +89,14 @@ static struct error *table_create(struct server *server, enum table table, const
 /* CREATE passes over a table that is there, whatever its kind. */
 static struct error *layout_check(struct server *server, bool has_shards)
 {
-	AUTO_BUFFER struct buffer reply = { 0 };
+	uint64_t misfits;
 	AUTO_FREE char *sql = string_format(
 		SELECT_ROWS
 		"count() FROM system.tables WHERE database = currentDatabase() AND name "
 		"= 'perch_samples' AND engine %s 'Distributed'",
 		has_shards ? "!=" : "=");
 
-	TRY(server_ask(server, sql, text_of(""), &reply));
-	struct cursor in = cursor_of(reply.data, reply.length);
-
-	row_begin(&in);
-	uint64_t misfits = cursor_u64(&in);
-
-	if (!rows_are_done(&in))
-		return server_blame(server, buffer_text(&reply));
+	TRY(server_ask_number(server, sql, &misfits));
 	if (misfits)
 		return error_new("%s has perch's tables already, made %s --cluster; choose another "
 				 "database with ?database=NAME",

@@ -27,18 +27,15 @@ static void day_add(const struct commit *commit, struct buffer *out)
 
 static struct error *samples_count(const struct upload *upload, struct commit *commit)
 {
-	AUTO_BUFFER struct buffer reply = { 0 };
+	uint64_t samples;
 	AUTO_FREE char *sql =
 		string_format(SELECT_ROWS "sum(samples) FROM perch_samples WHERE start = "
 					  "toDateTime(%u) AND push = %lu",
 			      commit->start, commit->push);
 
-	TRY(server_ask(upload->server, sql, text_of(""), &reply));
-	struct cursor in = cursor_of(reply.data, reply.length);
-
-	row_begin(&in);
-	commit->is_whole = cursor_u64(&in) == upload->bundle->samples;
-	return rows_are_done(&in) ? NULL : server_blame(upload->server, buffer_text(&reply));
+	TRY(server_ask_number(upload->server, sql, &samples));
+	commit->is_whole = samples == upload->bundle->samples;
+	return NULL;
 }
 
 /* Finds the one that counts. Its `generation` is 0 if there is none. */

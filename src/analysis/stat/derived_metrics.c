@@ -183,8 +183,7 @@ static int derived_compare(const void *left, const void *right)
 {
 	const struct derived_metric *a = left, *b = right;
 
-	return a->series != b->series ? COMPARE(a->series, b->series) :
-					COMPARE((uintptr_t)a->use, (uintptr_t)b->use);
+	return COMPARE(a->series, b->series) ?: COMPARE((uintptr_t)a->use, (uintptr_t)b->use);
 }
 
 void derived_metrics_choose(struct derived_metrics *derived, const struct counter_table *table,

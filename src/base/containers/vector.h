@@ -93,6 +93,26 @@ static inline int string_field_compare(const void *a, const void *b, void *offse
 #define vector_sort_values(vector)                                                                 \
 	vector_sort_with(vector, FIELD_COMPARISON(*(vector)->items), &(size_t){ 0 })
 
+/* How many of the rising keys, which lie `stride` bytes apart, are no more than `key`. */
+static inline size_t keys_count_to(const uint64_t *keys, size_t count, size_t stride, uint64_t key)
+{
+	size_t low = 0;
+
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+
+		if (*(const uint64_t *)((const char *)keys + middle * stride) <= key)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+/* The same for an array that is sorted by a field. */
+#define array_count_to(items, count, field, key)                                                   \
+	((count) ? keys_count_to(&(items)->field, count, sizeof(*(items)), key) : 0)
+
 #define vector_free(vector)                                                                        \
 	do {                                                                                       \
 		free((vector)->items);                                                             \

@@ -59,11 +59,9 @@ struct entry_head {
 
 static struct cursor body_read(const struct section *section, uint64_t offset, bool *is_wide)
 {
-	struct cursor in = cursor_of(section->bytes, section->size);
-	uint64_t length;
-
-	cursor_bytes(&in, offset);
-	length = cursor_u32(&in);
+	struct cursor in = cursor_after(cursor_of(section->bytes, section->size), offset);
+	uint64_t length = cursor_u32(&in);
+	// BLANK
 	*is_wide = length == UINT32_MAX;
 	return cursor_part(&in, *is_wide ? cursor_u64(&in) : length);
 }

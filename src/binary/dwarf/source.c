@@ -70,9 +70,8 @@ static int span_compare(const void *left, const void *right)
 {
 	const struct span *a = left, *b = right;
 
-	if (a->start != b->start)
-		return COMPARE(a->start, b->start);
-	return COMPARE((uintptr_t)b->scope->die.addr, (uintptr_t)a->scope->die.addr);
+	return COMPARE(a->start, b->start) ?:
+		       COMPARE((uintptr_t)b->scope->die.addr, (uintptr_t)a->scope->die.addr);
 }
 
 static void scope_take_found(struct source *source, struct scope *scope, enum search searched)
@@ -282,9 +281,8 @@ static struct naming naming_read(Dwarf_Die die)
 	size_t count = 0;
 
 	do {
-		naming.linkage_name = die_string(&die, DW_AT_linkage_name);
-		if (!naming.linkage_name)
-			naming.linkage_name = die_string(&die, DW_AT_MIPS_linkage_name);
+		naming.linkage_name = die_string(&die, DW_AT_linkage_name) ?:
+					      die_string(&die, DW_AT_MIPS_linkage_name);
 		if (!naming.name)
 			naming.name = die_string(&die, DW_AT_name);
 	} while (!naming.linkage_name && count++ < REFERENCE_LIMIT && origin_follow(&die));

@@ -255,10 +255,8 @@ static struct line_table *table_read(struct line_tables *tables, const struct so
 				     uint64_t offset)
 {
 	struct decoder decoder = { file, &tables->arena, .offset_size = 4 };
-	struct cursor in = cursor_of(file->lines->bytes, file->lines->size);
+	struct cursor in = cursor_after(cursor_of(file->lines->bytes, file->lines->size), offset);
 	struct line_table *table = ARENA_NEW(&tables->arena, struct line_table);
-
-	cursor_bytes(&in, offset);
 	uint64_t size = source_number(file, &in, 4);
 
 	if (size == UINT32_MAX)
@@ -311,32 +309,16 @@ struct line_file *line_table_file(const struct line_table *table, uint64_t numbe
 									 NULL;
 }
 
-static int sequence_locate(const void *key, const void *element)
-{
-	const struct line_sequence *sequence = element;
-	uint64_t address = *(const uint64_t *)key;
-
-	return address < sequence->start ? -1 : address >= sequence->end;
-}
-
-static int row_locate(const void *key, const void *element)
-{
-	const struct line_row *row = element;
-	uint64_t address = *(const uint64_t *)key;
-
-	return address < row[0].address ? -1 : address >= row[1].address;
-}
-
 struct line_file *line_table_find(const struct line_table *table, uint64_t address, uint32_t *line)
 {
-	const struct line_sequence *sequence =
-		bsearch(&address, table->sequences, table->sequence_count, sizeof(*sequence),
-			sequence_locate);
+	size_t begun = array_count_to(table->sequences, table->sequence_count, start, address);
 
-	if (!sequence)
+	if (!begun || address >= table->sequences[begun - 1].end)
 		return NULL;
+	const struct line_sequence *sequence = &table->sequences[begun - 1];
 	const struct line_row *row =
-		bsearch(&address, sequence->rows, sequence->count, sizeof(*row), row_locate);
+		sequence->rows + array_count_to(sequence->rows, sequence->count, address, address) -
+		1;
 
 	*line = row->line;
 	return line_table_file(table, row->file);

@@ -5,6 +5,7 @@
 #include "base/containers/hash.h"
 #include "base/cursor.h"
 #include "binary/elf/image_symbols.h"
+#include "binary/elf/section.h"
 
 #define X86_ENDBR64 0xfa1e0ff3
 #define X86_BND 0xf2
@@ -135,19 +136,6 @@ static void stub_name(struct stubs *stubs, struct stub stub, const GElf_Rela *re
 		vector_push(&stubs->symbols->candidates, indirect);
 }
 
-/* 32-bit x86 has relocations without addends. */
-static bool relocation_read(Elf_Data *relocations, size_t index, GElf_Rela *out)
-{
-	GElf_Rel plain;
-
-	if (relocations->d_type != ELF_T_REL)
-		return gelf_getrela(relocations, (int)index, out);
-	if (!gelf_getrel(relocations, (int)index, &plain))
-		return false;
-	*out = (GElf_Rela){ plain.r_offset, plain.r_info, -1 };
-	return true;
-}
-
 /* Backwards, because the relative relocations come first, and there can be millions. */
 static void stubs_name(struct stubs *stubs, Elf_Data *relocations)
 {
@@ -158,7 +146,7 @@ static void stubs_name(struct stubs *stubs, Elf_Data *relocations)
 	GElf_Rela relocation;
 
 	while (stubs->unnamed.entries.count && count &&
-	       relocation_read(relocations, --count, &relocation)) {
+	       relocation_read(relocations, (int)--count, -1, &relocation)) {
 		const struct map_entry *entry = map_find(&stubs->unnamed, relocation.r_offset);
 
 		if (entry) {

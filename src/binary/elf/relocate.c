@@ -82,19 +82,6 @@ static size_t relocation_size(uint16_t machine, uint64_t type)
 	return type == R_386_32 ? 4 : 0;
 }
 
-/* Without addends in the table, they are in the places themselves. */
-static bool relocation_read(Elf_Data *table, int index, GElf_Rela *relocation)
-{
-	GElf_Rel bare;
-
-	if (table->d_type == ELF_T_RELA)
-		return gelf_getrela(table, index, relocation);
-	if (!gelf_getrel(table, index, &bare))
-		return false;
-	*relocation = (GElf_Rela){ bare.r_offset, bare.r_info };
-	return true;
-}
-
 static bool section_relocate(const struct linker *linker, Elf_Data *table, struct section *section)
 {
 	GElf_Rela relocation;
@@ -103,7 +90,7 @@ static bool section_relocate(const struct linker *linker, Elf_Data *table, struc
 	if (!section->inflated)
 		section->bytes = section->inflated = memcpy(memory_resize(NULL, section->size, 1),
 							    section->bytes, section->size);
-	for (int i = 0; table && relocation_read(table, i, &relocation); i++) {
+	for (int i = 0; table && relocation_read(table, i, 0, &relocation); i++) {
 		size_t size = relocation_size(linker->machine, GELF_R_TYPE(relocation.r_info));
 		uint64_t value = (uint64_t)relocation.r_addend;
 
@@ -114,6 +101,7 @@ static bool section_relocate(const struct linker *linker, Elf_Data *table, struc
 			return false;
 		uint8_t *place = (uint8_t *)section->inflated + relocation.r_offset;
 
+		/* Without addends in the table, they are in the places themselves. */
 		if (table->d_type == ELF_T_REL)
 			memcpy(&value, place, size);
 		value += symbol.st_value;

@@ -14,9 +14,8 @@ struct cursor section_file_part(Elf *elf, uint64_t offset, uint64_t size)
 {
 	size_t file_size = 0;
 	const char *bytes = elf_rawfile(elf, &file_size);
-	struct cursor file = cursor_of(bytes, bytes ? file_size : 0);
+	struct cursor file = cursor_after(cursor_of(bytes, bytes ? file_size : 0), offset);
 
-	cursor_bytes(&file, offset);
 	return cursor_part(&file, size);
 }
 
@@ -103,6 +102,18 @@ struct error *section_load(Elf *elf, const char *name, struct section *section)
 	if (lacks_memory)
 		return error_memory("its section %s, of %lu MiB", name, size / MIB + 1);
 	return error_new("its compressed section %s is damaged", name);
+}
+
+bool relocation_read(Elf_Data *table, int index, int64_t no_addend, GElf_Rela *relocation)
+{
+	GElf_Rel bare;
+
+	if (table->d_type != ELF_T_REL)
+		return gelf_getrela(table, index, relocation);
+	if (!gelf_getrel(table, index, &bare))
+		return false;
+	*relocation = (GElf_Rela){ bare.r_offset, bare.r_info, no_addend };
+	return true;
 }
 
 void section_free(struct section *section)

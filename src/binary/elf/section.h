@@ -39,10 +39,7 @@ struct section {
 /* From `address` to the end of the section. The cursor has overrun if that is outside it. */
 static inline struct cursor section_cursor(const struct section *section, uint64_t address)
 {
-	struct cursor in = cursor_of(section->bytes, section->size);
-
-	cursor_bytes(&in, address - section->address);
-	return in;
+	return cursor_after(cursor_of(section->bytes, section->size), address - section->address);
 }
 
 /* `size` bytes at `offset` of the file. The cursor has overrun if the file is shorter. */
@@ -52,3 +49,5 @@ bool section_find(Elf *elf, const char *name, GElf_Shdr *header);
 /* A section that is absent is empty, and no error. */
 MUST_USE struct error *section_load(Elf *elf, const char *name, struct section *section);
 void section_free(struct section *section);
+/* 32-bit x86 has tables without addends, and then `no_addend` is given. */
+bool relocation_read(Elf_Data *table, int index, int64_t no_addend, GElf_Rela *relocation);

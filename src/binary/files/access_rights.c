@@ -24,10 +24,9 @@
 #define ANYBODY ((uid_t)-1)
 #define READS_ANYTHING (1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH)
 
-/* What follows a label of /proc/PID/status, on its line. */
-static struct text status_line(const char *status, const char *label)
+struct text status_line(const char *status, const char *label)
 {
-	const char *start = strstr(status, label);
+	const char *start = strstr(status ?: "", label);
 
 	start = start ? start + strlen(label) : "";
 	return (struct text){ start, strcspn(start, "\n") };
@@ -191,8 +190,7 @@ static struct error *walk_refuse(const struct walk *walk, uid_t uid)
 			error_new("%s is not used, because user %u named it and may not read it",
 				  walk->path, uid);
 
-	error->code = EPERM;
-	return error;
+	return error_coded(error, EPERM);
 }
 
 static struct error *node_open(const struct walk *walk, int folder, const char *name, int flags,

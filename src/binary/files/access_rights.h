@@ -26,6 +26,8 @@ struct rights {
 
 /* From the text of /proc/PID/status, which may be NULL. See `process`. */
 const struct user *user_of_process(const char *status, struct arena *arena);
+/* What follows a label of /proc/PID/status, on its line. Empty if `status` is NULL. */
+struct text status_line(const char *status, const char *label);
 
 /*
  * Opens a regular file. `rights` may be NULL for a path of perch's or its user's own. The first

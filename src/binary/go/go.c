@@ -25,7 +25,7 @@ void go_load(struct module_state *state)
 
 void go_clear(struct go_code *go)
 {
-	go_table_free(go->table);
+	free(go->table);
 	map_free(&go->chains);
 	map_free(&go->callers);
 	arena_free(&go->arena);

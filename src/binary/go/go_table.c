@@ -49,17 +49,11 @@ struct search {
 	bool has_relocated;
 };
 
-static struct cursor cursor_from(struct cursor in, uint64_t offset)
-{
-	cursor_bytes(&in, offset);
-	return in;
-}
-
 static struct cursor segment_cursor(const struct image *image, const struct segment *segment)
 {
-	struct cursor file = cursor_of(image->bytes.data, image->bytes.length);
+	struct cursor file =
+		cursor_after(cursor_of(image->bytes.data, image->bytes.length), segment->offset);
 
-	cursor_bytes(&file, segment->offset);
 	return cursor_part(&file, segment->size);
 }
 
@@ -68,8 +62,8 @@ static struct cursor image_cursor(const struct image *image, uint64_t address)
 {
 	vector_each(segment, &image->segments)
 		if (address - segment->address < segment->size)
-			return cursor_from(segment_cursor(image, segment),
-					   address - segment->address);
+			return cursor_after(segment_cursor(image, segment),
+					    address - segment->address);
 	return (struct cursor){ .overrun = true };
 }
 
@@ -208,11 +202,6 @@ struct go_table *go_table_new(const struct image *image)
 	return is_found ? memcpy(NEW(struct go_table), &table, sizeof(table)) : NULL;
 }
 
-void go_table_free(struct go_table *table)
-{
-	free(table);
-}
-
 /* NULL unless a string starts at `offset`. */
 static const char *string_at(struct cursor strings, uint32_t offset)
 {
@@ -235,7 +224,7 @@ bool go_function_at(const struct go_table *table, uint32_t number, struct go_fun
 		return false;
 	uint64_t entry = index_entry(table, number), end = index_entry(table, number + 1);
 	struct cursor in =
-		cursor_from(table->records, load_u32(table->index.at + (size_t)8 * number + 4));
+		cursor_after(table->records, load_u32(table->index.at + (size_t)8 * number + 4));
 	bool is_in_place = table->text + cursor_u32(&in) == entry && end >= entry;
 
 	*function = (struct go_function){ entry, end - entry,
@@ -270,7 +259,7 @@ struct cursor go_function_code(const struct go_table *table, const struct go_fun
 {
 	struct cursor in = image_cursor(table->image, function->entry);
 
-	return cursor_from(cursor_part(&in, function->size), address - function->entry);
+	return cursor_after(cursor_part(&in, function->size), address - function->entry);
 }
 
 /*
@@ -281,7 +270,7 @@ struct cursor go_function_code(const struct go_table *table, const struct go_fun
 static int32_t value_find(const struct go_table *table, const struct go_function *function,
 			  uint32_t place, uint64_t address)
 {
-	struct cursor in = cursor_from(table->values, place);
+	struct cursor in = cursor_after(table->values, place);
 	uint64_t left = (address - function->entry) / table->quantum;
 	uint32_t value = NONE;
 
@@ -313,7 +302,7 @@ static struct source_position position_find(const struct go_table *table,
 	int32_t file = value_find(table, function, function->files, address);
 	int32_t line = value_find(table, function, function->lines, address);
 	struct cursor in =
-		cursor_from(table->units, 4 * ((uint64_t)function->unit + (uint32_t)file));
+		cursor_after(table->units, 4 * ((uint64_t)function->unit + (uint32_t)file));
 	const char *path = string_at(table->files, cursor_u32(&in));
 
 	if (file < 0 || line < 0 || in.overrun)
@@ -334,8 +323,8 @@ uint32_t go_function_source(const struct go_table *table, const struct go_functi
 		*position = position_find(table, function, address);
 		if (call < 0 || function->inlined_calls == NONE)
 			return count > 1 || position->file ? count : 0;
-		struct cursor in = cursor_from(table->data, function->inlined_calls + name_place +
-								    call_size * (uint32_t)call);
+		struct cursor in = cursor_after(table->data, function->inlined_calls + name_place +
+								     call_size * (uint32_t)call);
 
 		position->function = string_at(table->names, cursor_u32(&in));
 		address = function->entry + cursor_u32(&in);

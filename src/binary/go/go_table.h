@@ -24,9 +24,8 @@ struct go_function {
 	uint32_t inlined_calls;
 };
 
-/* NULL if the image has no table that can be read. Borrows the image. */
+/* NULL if the image has no table that can be read. Borrows the image. The caller frees it. */
 struct go_table *go_table_new(const struct image *image);
-void go_table_free(struct go_table *table);
 
 /* They are numbered from 0 by address. False past the last, and for one that is damaged. */
 bool go_function_at(const struct go_table *table, uint32_t number, struct go_function *function);

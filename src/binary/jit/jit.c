@@ -25,14 +25,7 @@
 /* The last number on a line of /proc/PID/status, or `fallback`. */
 static uint64_t status_number(const char *status, const char *label, uint64_t fallback)
 {
-	const char *start = status ? strstr(status, label) : NULL;
-
-	if (!start)
-		return fallback;
-	start += strlen(label);
-	struct text rest = { start, strcspn(start, "\n") };
-
-	for (struct text word; text_word(&rest, &word);)
+	for (struct text rest = status_line(status, label), word; text_word(&rest, &word);)
 		text_number(word, 10, &fallback);
 	return fallback;
 }

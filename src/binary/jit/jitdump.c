@@ -231,10 +231,9 @@ static int load_compare(const void *left, const void *right)
 {
 	const struct jit_load *a = left, *b = right;
 
-	if (a->time != b->time)
-		return COMPARE(a->time, b->time);
-	return a->offset != b->offset ? COMPARE(a->offset, b->offset) :
-					COMPARE(a->address, b->address);
+	return COMPARE(a->time, b->time)             ?:
+		       COMPARE(a->offset, b->offset) ?:
+						       COMPARE(a->address, b->address);
 }
 
 struct error *jitdump_read(struct jitdump *dump, int fd, const char *path)

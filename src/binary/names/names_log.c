@@ -148,17 +148,7 @@ static void hits_encode(struct names_log *log, struct module_hits *hits, size_t 
 /* The location of the first that is not below `offset`. */
 static size_t offsets_search(const offsets *sorted, uint64_t offset)
 {
-	size_t low = 0;
-
-	for (size_t high = sorted->count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (sorted->items[middle] < offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return offset ? keys_count_to(sorted->items, sorted->count, sizeof(offset), offset - 1) : 0;
 }
 
 static void loads_read(struct module *module, struct jit_loads *loads)

@@ -61,8 +61,7 @@ static int symbol_compare(const void *left, const void *right)
 	const struct symbol *a = *(const struct symbol *const *)left;
 	const struct symbol *b = *(const struct symbol *const *)right;
 
-	return a->priority != b->priority ? COMPARE(a->priority, b->priority) :
-					    COMPARE(a->start, b->start);
+	return COMPARE(a->priority, b->priority) ?: COMPARE(a->start, b->start);
 }
 
 static bool symbol_is_new(struct map *known, const struct symbol *symbol)

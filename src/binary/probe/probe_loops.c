@@ -90,18 +90,25 @@ static void node_decode(struct graph *graph, size_t number)
 	graph->nodes.items[number] = node;
 }
 
+/* Adds all that a new address leads to. Returns how many of those nodes are indirect jumps. */
+static size_t graph_explore(struct graph *graph, uint64_t address)
+{
+	size_t indirect_count = 0;
+
+	for (size_t i = node_get(graph, address); i < graph->nodes.count; i++) {
+		node_decode(graph, i);
+		indirect_count += graph->nodes.items[i].is_indirect;
+	}
+	return indirect_count;
+}
+
 /* A switch shows in code that no direct jump leads to, other than padding. */
 static void graph_build(struct graph *graph)
 {
 	const struct probe_function *function = graph->function;
-	size_t indirect_count = 0, decoded = 0;
+	size_t indirect_count = graph_explore(graph, function->address);
 	struct instruction instruction;
 
-	node_get(graph, function->address);
-	for (; decoded < graph->nodes.count; decoded++) {
-		node_decode(graph, decoded);
-		indirect_count += graph->nodes.items[decoded].is_indirect;
-	}
 	for (uint64_t at = function->address;
 	     indirect_count && at - function->address < function->size &&
 	     instruction_decode(probe_code_at(graph->target, at), at, &instruction);
@@ -109,10 +116,7 @@ static void graph_build(struct graph *graph)
 		if (instruction.flow == FLOW_NEXT || map_find(&graph->numbers, at))
 			continue;
 		graph->has_switch = true;
-		for (node_get(graph, at); decoded < graph->nodes.count; decoded++) {
-			node_decode(graph, decoded);
-			indirect_count += graph->nodes.items[decoded].is_indirect;
-		}
+		indirect_count += graph_explore(graph, at);
 	}
 	/* Of several, some may be tail calls. */
 	graph->is_unclear |= graph->has_switch && indirect_count > 1;

@@ -247,22 +247,27 @@ static struct error *declaration_visit(struct search *search, Dwarf_Die *die)
 	return NULL;
 }
 
+/* The innermost function, or else the unit. */
+static Dwarf_Die *scopes_function(struct scopes *scopes)
+{
+	Dwarf_Die *die = scopes->dies + scopes->count;
+
+	while (die > scopes->dies && !die_is_function(--die))
+		continue;
+	return die;
+}
+
 /* Of the functions around a statement, its own is the last that starts before it in its file. */
 static struct error *statement_visit(struct search *search, Dwarf_Die *die)
 {
-	Dwarf_Die *function = die;
-
-	while (function > search->path.dies && !die_is_function(function))
-		function--;
+	Dwarf_Die *function = scopes_function(&search->path);
 	uint64_t first_line = die_number(function, DW_AT_decl_line);
 
 	if (first_line > search->line || !source_path_matches(search->file, die_file(function)))
 		return NULL;
 	vector_each(statement, &search->statements) {
-		Dwarf_Die *best = statement->dies + statement->count;
-
-		while (best > statement->dies && !die_is_function(--best))
-			continue;
+		Dwarf_Die *best = scopes_function(statement);
+		// BLANK
 		if (dwarf_haspc(die, statement->address) <= 0 ||
 		    (statement->count && die_number(best, DW_AT_decl_line) > first_line))
 			continue;
@@ -305,11 +310,9 @@ static struct error *line_find(struct search *search, Dwarf_Die *unit)
 	if (search->statements.count)
 		TRY(scopes_walk(search));
 	vector_each(statement, &search->statements) {
-		Dwarf_Die *function = statement->dies + statement->count;
+		Dwarf_Die *function = scopes_function(statement);
 		uint64_t entry;
-
-		while (function > statement->dies && !die_is_function(--function))
-			continue;
+		// BLANK
 		if (!statement->count || map_insert(&copies, (uintptr_t)function->addr)->number++ ||
 		    (search->request->function && !die_match(search, function)))
 			continue;

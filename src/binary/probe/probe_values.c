@@ -363,12 +363,11 @@ static bool member_take(struct value *value, Dwarf_Die type, struct text name, u
 
 static struct text name_take(struct text *rest)
 {
-	struct text name = { rest->data, 0 };
+	size_t length = 0;
 
-	while (name.length < rest->length && strchr(NAME_LETTERS, rest->data[name.length]))
-		name.length++;
-	*rest = text_after(*rest, name.length);
-	return name;
+	while (length < rest->length && strchr(NAME_LETTERS, rest->data[length]))
+		length++;
+	return text_take(rest, length);
 }
 
 /* The size of an array's elements, whose type it then has. 0 if that is not known. */

@@ -52,17 +52,9 @@ void queue_cross_gap(struct aux_queue *queue)
 /* How many of the changes have happened by `time`. */
 static size_t history_count(const struct history *history, uint64_t time)
 {
-	size_t low = 0, high = history ? history->changes.count : 0;
-
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (history->changes.items[middle].time <= time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return history ?
+		       array_count_to(history->changes.items, history->changes.count, time, time) :
+		       0;
 }
 
 static const struct maps_snapshot *maps_choose(struct aux_queue *queue, uint32_t pid)

@@ -23,16 +23,11 @@ struct jit {
 	uint64_t next_time;
 };
 
-static struct module *generated_dump(const struct generated *generated)
+struct module *generated_dump(const struct generated *generated)
 {
 	struct module *last = generated->jits.count ? vector_last(&generated->jits)->module : NULL;
 
 	return module_is(last, TRAIT_ANNOUNCED) ? last : NULL;
-}
-
-bool generated_has_dump(const struct generated *generated)
-{
-	return generated_dump(generated);
 }
 
 /*

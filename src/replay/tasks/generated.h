@@ -34,7 +34,8 @@ static inline bool generated_is_active(const struct generated *generated)
 	return generated->jits.count || generated->code.top;
 }
 
-bool generated_has_dump(const struct generated *generated);
+/* The process's last jitdump, or NULL. */
+struct module *generated_dump(const struct generated *generated);
 /* Each takes note of a mapping. The first also puts it in `user`, the process's mappings. */
 void generated_map_code(struct generated *generated, const struct jit_context *context,
 			struct space *user, struct mapping mapping);

@@ -246,7 +246,7 @@ static bool process_names_code(const struct tasks *tasks, const struct process *
 {
 	bool is_memfd = holder == HOLDER_MEMFD, is_live = tasks->options.live;
 
-	return generated_has_dump(&process->generated) || (is_memfd && is_live) ||
+	return generated_dump(&process->generated) || (is_memfd && is_live) ||
 	       ((is_memfd || is_live) &&
 		module_has_perf_map(perf_map_of_process(tasks->modules, process->pid)));
 }
