@@ -112,7 +112,7 @@ static char *unnamed_cause(struct module *module)
 
 static void names_measure(struct quality *quality, const struct replay *replay)
 {
-	struct map unnamed = { 0 };
+	CLEANUP(map_free) struct map unnamed = { 0 };
 	struct module *module;
 
 	replay_each_worker(worker, replay) {
@@ -138,7 +138,6 @@ static void names_measure(struct quality *quality, const struct replay *replay)
 		if (count && (!i || (double)count >= SHARE_THAT_MATTERS * (double)quality->frames))
 			quality->unnamed_causes[i] = unnamed_cause(module);
 	}
-	map_free(&unnamed);
 }
 
 void quality_measure_totals(struct quality *quality, const struct replay *replay,

@@ -358,10 +358,7 @@ static bool path_is_at(const char *recording, const char *output)
 	struct stat target = status_of(output, STDOUT_FILENO);
 
 	if (S_ISDIR(source.st_mode) && strcmp(output, "-")) {
-		AUTO_FREE char *path = realpath(output, NULL);
-
-		if (!path)
-			path = string_copy(output);
+		AUTO_FREE char *path = realpath(output, NULL) ?: string_copy(output);
 		target = status_of(dirname(path), STDOUT_FILENO);
 	}
 	return (S_ISREG(source.st_mode) || S_ISDIR(source.st_mode)) &&

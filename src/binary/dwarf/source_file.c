@@ -302,9 +302,7 @@ struct error *source_file_open(const struct source_input *input, struct source_f
 	file = NEW(struct opened_file);
 	file->input = *input;
 	file->public.code_start = code_start_find(elf);
-	error = view_open(file, elf, input);
-	if (!error)
-		error = supplement_open(file, elf, input);
+	error = view_open(file, elf, input) ?: supplement_open(file, elf, input);
 	if (error)
 		source_file_close(&file->public);
 	else

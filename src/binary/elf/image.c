@@ -58,11 +58,10 @@ bool image_next_section(const struct image *image, struct image_section *section
 	section->handle = elf_nextscn(elf, section->handle);
 	if (!section->handle || !gelf_getshdr(section->handle, &section->header))
 		return false;
-	section->name = NULL;
-	if (!elf_getshdrstrndx(elf, &names))
-		section->name = elf_strptr(elf, names, section->header.sh_name);
-	if (!section->name)
+	if (elf_getshdrstrndx(elf, &names))
 		section->name = "";
+	else
+		section->name = elf_strptr(elf, names, section->header.sh_name) ?: "";
 	return true;
 }
 

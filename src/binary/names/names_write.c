@@ -76,7 +76,7 @@ static bool symbol_is_new(struct map *known, const struct symbol *symbol)
 /* In rising priority, so that each hit goes to the same symbol when the later one wins. */
 static void symbols_collect(struct encoder *encoder)
 {
-	struct map seen = { 0 };
+	CLEANUP(map_free) struct map seen = { 0 };
 
 	for (size_t i = 0; i < encoder->hit_count; i++) {
 		const struct symbol *symbol =
@@ -86,7 +86,6 @@ static void symbols_collect(struct encoder *encoder)
 		    symbol_is_new(encoder->entry->known_symbols, symbol))
 			vector_push(&encoder->symbols, symbol);
 	}
-	map_free(&seen);
 	vector_sort(&encoder->symbols, symbol_compare);
 	vector_each(symbol, &encoder->symbols)
 		string_add(encoder, (*symbol)->raw_name, true);
@@ -157,7 +156,7 @@ static void lines_encode(struct encoder *encoder)
 static void loads_collect(const struct encoder *encoder, struct jit_loads *loads)
 {
 	struct jit_load batch[256];
-	struct map starts = { 0 };
+	CLEANUP(map_free) struct map starts = { 0 };
 
 	vector_each(symbol, &encoder->symbols)
 		map_insert(&starts, (*symbol)->start);
@@ -167,7 +166,6 @@ static void loads_collect(const struct encoder *encoder, struct jit_loads *loads
 		for (size_t i = 0; i < count; i++)
 			if (first + i == 0 || map_find(&starts, batch[i].offset))
 				vector_push(loads, batch[i]);
-	map_free(&starts);
 }
 
 static void loads_encode(struct encoder *encoder)
