@@ -13,6 +13,8 @@
 /* Where `curg` may be in Go's "m", in words. From Go 1.18 to 1.26 it is at 23 or 24. */
 #define CURRENT_FIRST 22
 #define CURRENT_PLACES 5
+/* One read serves many frames. Blocks are aligned, so none has a part in another page. */
+#define BLOCK_WORDS 128
 #define HEAD_WORDS 3 /* of a reading, before those from frame pointers */
 
 /* The start of what the kernel saves as a thread enters it, in the order of ptrace's ABI. */
@@ -30,8 +32,9 @@ struct goroutine {
 };
 
 struct chain {
-	struct reading *reading;
+	struct reading reading;
 	__u64 fp, count;
+	__u64 block_start, block[BLOCK_WORDS]; /* what was last read of the stack */
 };
 
 /* The kernel never runs this program within itself. */
@@ -39,7 +42,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(struct reading));
+	__uint(value_size, sizeof(struct chain));
 } scratch SEC(".maps");
 
 /* It has room for more readings of an ordinary depth than the rings have for samples. */
@@ -68,19 +71,31 @@ static bool current_find(__u64 running, struct goroutine *current)
 	return false;
 }
 
+static bool word_read(struct chain *chain, __u64 address, __u64 *word)
+{
+	__u64 start = address - address % sizeof(chain->block);
+
+	if (!start || address % sizeof(*word) ||
+	    (start != chain->block_start && !FETCH(chain->block, start)))
+		return false;
+	chain->block_start = start;
+	*word = chain->block[address / sizeof(*word) % BLOCK_WORDS];
+	return true;
+}
+
 /*
  * While Go moves a stack, some frame pointers lead into the old one and some into the new. Both
  * hold the same return addresses, and the old one is freed only when none leads there any more.
  */
-static long chain_extend(__u32 index, struct chain *chain)
+static long chain_extend(__u32 index, struct chain **context)
 {
-	/* With a count of its own, the verifier would follow every turn of the loop. */
-	__u64 record[2], count = HEAD_WORDS + (__u64)index;
+	struct chain *chain = *context;
+	__u64 fp = chain->fp, count = chain->count;
 
-	if (count >= READING_WORD_LIMIT || !chain->fp || !FETCH(record, chain->fp))
+	(void)index;
+	if (count >= READING_WORD_LIMIT || !word_read(chain, fp, &chain->fp) ||
+	    !word_read(chain, fp + sizeof(fp), &chain->reading.words[count]))
 		return 1;
-	chain->fp = record[0];
-	chain->reading->words[count] = record[1];
 	chain->count = count + 1;
 	return 0;
 }
@@ -96,9 +111,14 @@ static void goroutine_send(const struct registers *user)
 	    user->rsp - current.stack_start <= current.stack_end - current.stack_start ||
 	    !FETCH(opcode, current.pc - X86_CALL_SIZE) || opcode != X86_CALL)
 		return;
-	struct reading *reading = bpf_map_lookup_elem(&scratch, &zero);
+	struct chain *chain = bpf_map_lookup_elem(&scratch, &zero);
 
-	if (!reading || !FETCH(reading->words[2], current.sp))
+	if (!chain)
+		return;
+	struct reading *reading = &chain->reading;
+
+	chain->block_start = 0;
+	if (!word_read(chain, current.sp, &reading->words[2]))
 		return;
 	reading->time = bpf_ktime_get_ns();
 	reading->registers = 0;
@@ -106,10 +126,10 @@ static void goroutine_send(const struct registers *user)
 	READING_REGISTERS(MIX)
 	reading->words[0] = READING_GOROUTINE;
 	reading->words[1] = current.pc;
-	struct chain chain = { reading, current.fp[0] ?: current.fp[1], HEAD_WORDS };
-
+	chain->fp = current.fp[0] ?: current.fp[1];
+	chain->count = HEAD_WORDS;
 	bpf_loop(READING_WORD_LIMIT, chain_extend, &chain, 0);
-	__u64 count = chain.count;
+	__u64 count = chain->count;
 
 	if (count <= READING_WORD_LIMIT)
 		bpf_ringbuf_output(&readings, reading,
