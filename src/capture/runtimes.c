@@ -118,15 +118,31 @@ static void program_attach(struct capture *capture, bool is_late)
 				   "and none while a thread waits for a CPU";
 }
 
-static bool file_is_go(int fd)
+/*
+ * Whether it is a Go program to attach for. One that uses BPF itself would lose samples, which is
+ * worse than stacks that are marked as cut, so that ends the watch.
+ */
+static bool file_is_go(struct runtimes *runtimes, int fd)
 {
+	static const char *const libraries[] = { "/ebpf.", "/libbpfgo.", "/gobpf/" };
 	AUTO_IMAGE struct image *image = NULL;
 
 	error_free(image_open(fd, "", 0, &image));
-	return image && image->may_have_go;
+	if (!runtimes->is_watching || !image || !image->may_have_go)
+		return false;
+	for (size_t i = 0; i < COUNT_OF(libraries); i++)
+		if (memmem(image->bytes.data, image->bytes.length, libraries[i],
+			   strlen(libraries[i]))) {
+			runtimes->is_watching = false;
+			runtimes->advice =
+				"this program uses BPF, and reading them would cost its "
+				"samples in BPF maps; --runtimes reads them all the same";
+			return false;
+		}
+	return true;
 }
 
-static bool word_names_go(struct text word)
+static bool word_names_go(struct runtimes *runtimes, struct text word)
 {
 	AUTO_FREE char *name = text_copy(word);
 	AUTO_FREE char *path = program_find(name);
@@ -134,11 +150,11 @@ static bool word_names_go(struct text word)
 
 	if (path)
 		error_free(file_open_regular(path, &fd));
-	return fd >= 0 && file_is_go(fd);
+	return fd >= 0 && file_is_go(runtimes, fd);
 }
 
 /* A Go program has started its threads before the record of its mapping can be acted on. */
-static bool command_names_go(char *const *command)
+static bool command_names_go(struct runtimes *runtimes, char *const *command)
 {
 	unsigned left = COMMAND_WORD_LIMIT;
 
@@ -146,10 +162,10 @@ static bool command_names_go(char *const *command)
 		struct text rest = text_of(*command), word;
 
 		/* It is a path with spaces, or else perhaps a line for a shell. */
-		if (strchr(*command, ' ') && word_names_go(rest))
+		if (strchr(*command, ' ') && word_names_go(runtimes, rest))
 			return true;
 		for (; left && text_word(&rest, &word); left--)
-			if (word.data[0] != '-' && word_names_go(word))
+			if (word.data[0] != '-' && word_names_go(runtimes, word))
 				return true;
 	}
 	return false;
@@ -165,12 +181,12 @@ void runtimes_open(struct capture *capture)
 	runtimes->advice = "their threads started before perch saw a Go program; add --runtimes";
 	runtimes->is_watching = true;
 	if (capture->options.runtimes == RUNTIMES_ALWAYS ||
-	    (!capture->target->is_attached && command_names_go(capture->options.command)))
+	    (!capture->target->is_attached && command_names_go(runtimes, capture->options.command)))
 		program_attach(capture, false);
 }
 
 /* The process may have ended, and others of its kind may follow. */
-static bool mapping_is_go(const struct mapping_record *mapping)
+static bool mapping_is_go(struct runtimes *runtimes, const struct mapping_record *mapping)
 {
 	AUTO_FREE char *link = string_format("/proc/%u/map_files/%lx-%lx", mapping->pid,
 					     mapping->start, mapping->start + mapping->length);
@@ -180,7 +196,7 @@ static bool mapping_is_go(const struct mapping_record *mapping)
 	error_free(file_open_regular(link, &fd));
 	if (fd < 0)
 		error_free(file_open_regular(path, &fd));
-	return fd >= 0 && file_is_go(fd);
+	return fd >= 0 && file_is_go(runtimes, fd);
 }
 
 void runtimes_take_mapping(struct capture *capture, const struct mapping_record *mapping,
@@ -193,7 +209,7 @@ void runtimes_take_mapping(struct capture *capture, const struct mapping_record 
 		return;
 	uint64_t key = hash_bytes(mapping->path.data, mapping->path.length, mapping->inode);
 
-	if (!map_insert(&runtimes->files, key)->number++ && mapping_is_go(mapping))
+	if (!map_insert(&runtimes->files, key)->number++ && mapping_is_go(runtimes, mapping))
 		program_attach(capture, time);
 }
 
