@@ -204,6 +204,27 @@ def test_kvm_record_names_a_guests_code(x86, hypervisor):
     assert int(re.search(r"(\d+) +\[g\] guest_code", theirs)[1]) == count
 
 
+def test_kvm_top_shows_only_a_guests_code(x86, hypervisor):
+    shown = x86(f"""printf '0000000000000001 T _text\\n0000000000000002 T guest_code\\n' >symbols
+        perch kvm --guestkallsyms symbols top -e cpu-clock -F 200 >out &
+        for i in $(seq 100); do grep -q guest_code out || {hypervisor} spin; done
+        kill $!; cat out""").stdout
+    assert re.search(r"\[guest.kernel.kallsyms\] +\[g\] guest_code", shown)
+    assert not re.search(r"\[[k.]\]", shown)
+
+
+def test_ftrace_takes_its_rarer_flags_as_perf_does(x86):
+    def outputs(flags):
+        return [x86(f"{tool} ftrace {flags}").stdout for tool in ("perch", "perf")]
+
+    for flags, count in ("-v -m 2M --inherit", 25), ("", 0):
+        ours, theirs = outputs(f"-t function -T read_zero {flags} sh -c '{READS}; true'")
+        assert ours.count(": read_zero <-") == theirs.count(": read_zero <-") == count
+    ours, theirs = ([line.split("|")[0].split() for line in output.splitlines()[1:22]]
+                    for output in outputs(f"latency -n -T read_zero {READS}"))
+    assert ours == theirs and ours[0][-1] == "ns"
+
+
 def test_kvm_events_count_on_the_chosen_sides(x86):
     for command in "record", "stat":
         for flags, excluded in ("", ["host"]), ("--host", []), ("--host --no-guest", ["guest"]):
