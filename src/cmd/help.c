@@ -8,18 +8,15 @@ struct settings {
 	const char *shell;
 } DESIGNATED;
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
-	{ 'a', "all", NULL, "List all commands, as without this flag.", FIELD_OF(wants_all) },
-	{ 'm', "man", NULL, "Show the man page, through man.", FIELD_OF(wants_man) },
-	{ 'i', "info", NULL, "Show the help through info.", FIELD_OF(wants_info) },
+	{ 'a', "all", NULL, "List all commands, as without this flag.", SETTING(wants_all) },
+	{ 'm', "man", NULL, "Show the man page, through man.", SETTING(wants_man) },
+	{ 'i', "info", NULL, "Show the help through info.", SETTING(wants_info) },
 	{ 'w', "web", NULL, "Show the help in a web browser, through xdg-open.",
-	  FIELD_OF(wants_browser) },
-	{ 0, "roff", NULL, "Print the source of the man page.", FIELD_OF(wants_manual) },
-	{ 0, "completion", "SHELL", "Print the completion for bash, zsh or fish.",
-	  FIELD_OF(shell) },
-	{ 0, "lacking", NULL, "List what perf has and perch refuses.", FIELD_OF(wants_lacking) },
+	  SETTING(wants_browser) },
+	{ 0, "roff", NULL, "Print the source of the man page.", SETTING(wants_manual) },
+	{ 0, "completion", "SHELL", "Print the completion for bash, zsh or fish.", SETTING(shell) },
+	{ 0, "lacking", NULL, "List what perf has and perch refuses.", SETTING(wants_lacking) },
 	{ 0 },
 };
 

@@ -61,7 +61,7 @@ static struct cursor body_read(const struct section *section, uint64_t offset, b
 {
 	struct cursor in = cursor_after(cursor_of(section->bytes, section->size), offset);
 	uint64_t length = cursor_u32(&in);
-	// BLANK
+
 	*is_wide = length == UINT32_MAX;
 	return cursor_part(&in, *is_wide ? cursor_u64(&in) : length);
 }

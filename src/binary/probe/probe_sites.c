@@ -267,7 +267,7 @@ static struct error *statement_visit(struct search *search, Dwarf_Die *die)
 		return NULL;
 	vector_each(statement, &search->statements) {
 		Dwarf_Die *best = scopes_function(statement);
-		// BLANK
+
 		if (dwarf_haspc(die, statement->address) <= 0 ||
 		    (statement->count && die_number(best, DW_AT_decl_line) > first_line))
 			continue;
@@ -312,7 +312,7 @@ static struct error *line_find(struct search *search, Dwarf_Die *unit)
 	vector_each(statement, &search->statements) {
 		Dwarf_Die *function = scopes_function(statement);
 		uint64_t entry;
-		// BLANK
+
 		if (!statement->count || map_insert(&copies, (uintptr_t)function->addr)->number++ ||
 		    (search->request->function && !die_match(search, function)))
 			continue;

@@ -12,31 +12,29 @@ struct settings {
 	bool list, purge_all, force, verbose;
 } DESIGNATED;
 
-#define FIELD(name) OPTION_FIELD(struct settings, name)
-
 static const struct option options[] = {
 	{ 'a', "add", "FILE,...", "Add binaries or debug files, or the binaries of a recording.",
-	  FIELD(add) },
+	  SETTING(add) },
 	{ 'u', "update", "FILE,...", "Add files in place of those with the same build-ids.",
-	  FIELD(update) },
+	  SETTING(update) },
 	{ 'k', "kcore", "FILE",
-	  "Add a kernel's code and symbols as they are now, from /proc/kcore.", FIELD(core) },
+	  "Add a kernel's code and symbols as they are now, from /proc/kcore.", SETTING(core) },
 	{ 'r', "remove", "FILE,...", "Remove the entries with these files' build-ids.",
-	  FIELD(remove) },
+	  SETTING(remove) },
 	{ 'p', "purge", "FILE,...", "Remove every build that was added from these paths.",
-	  FIELD(purge) },
-	{ 'P', "purge-all", NULL, "Remove every entry.", FIELD(purge_all) },
-	{ 'l', "list", NULL, "List the entries.", FIELD(list) },
+	  SETTING(purge) },
+	{ 'P', "purge-all", NULL, "Remove every entry.", SETTING(purge_all) },
+	{ 'l', "list", NULL, "List the entries.", SETTING(list) },
 	{ 'M', "missing", "RECORDING", "List the recording's binaries that the cache lacks.",
-	  FIELD(missing) },
+	  SETTING(missing) },
 	{ 0, "target-ns", "PID", "Take the paths as this process sees them, as in a container.",
-	  FIELD(target_pid) },
+	  SETTING(target_pid) },
 	{ 0, "debuginfod", "URLS",
 	  "Download the binaries of a recording that are gone, from here or from DEBUGINFOD_URLS.",
-	  FIELD(servers), .implied = "" },
+	  SETTING(servers), .implied = "" },
 	{ 'f', "force", NULL, "With -k, add a copy even if the cache has one like it.",
-	  FIELD(force) },
-	{ 'v', "verbose", NULL, "Say what is added and removed.", FIELD(verbose) },
+	  SETTING(force) },
+	{ 'v', "verbose", NULL, "Say what is added and removed.", SETTING(verbose) },
 	{ 0 },
 };
 

@@ -74,13 +74,11 @@ static struct error *convert_run(void *untyped, struct invocation *invocation)
 	return NULL;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 0, "to-json", "FILE", "Write here, or with - to standard output. -f replaces a file.",
-	  FIELD_OF(output) },
-	{ 0, "tod", NULL, "Give times in nanoseconds since 1970.", FIELD_OF(has_time_of_day) },
-	{ 'v', "verbose", NULL, "Say how much was read and written.", FIELD_OF(is_verbose) },
+	  SETTING(output) },
+	{ 0, "tod", NULL, "Give times in nanoseconds since 1970.", SETTING(has_time_of_day) },
+	{ 'v', "verbose", NULL, "Say how much was read and written.", SETTING(is_verbose) },
 	{ 0 },
 };
 

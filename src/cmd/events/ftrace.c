@@ -110,17 +110,17 @@ static struct error *function_words_parse(void *settings, const char *value)
 			   COUNT_OF(function_words));
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+#define SETTING(field) OPTION_FIELD(struct settings, field)
 #define PATTERNS_OF(list) OPTION_FIELD_PARSER(pattern_add, struct settings, ftrace.list)
 
 static const struct option target_options[] = {
 	{ 'a', "all-cpus", NULL, "Trace all that runs, as is done without a command.",
-	  FIELD_OF(target.all_cpus) },
-	{ 'C', "cpu", "LIST", "Trace these CPUs.", FIELD_OF(target.cpus) },
-	{ 'p', "pid", "LIST", "Trace these processes.", FIELD_OF(target.pids) },
-	{ 0, "tid", "LIST", "Trace these threads.", FIELD_OF(target.tids) },
+	  SETTING(target.all_cpus) },
+	{ 'C', "cpu", "LIST", "Trace these CPUs.", SETTING(target.cpus) },
+	{ 'p', "pid", "LIST", "Trace these processes.", SETTING(target.pids) },
+	{ 0, "tid", "LIST", "Trace these threads.", SETTING(target.tids) },
 	{ 0, "inherit", NULL, "Also trace the threads and processes that they start.",
-	  FIELD_OF(ftrace.inherits) },
+	  SETTING(ftrace.inherits) },
 	{ 'm', "buffer-size", "SIZE", "Give each CPU a buffer of this size, such as 16M.",
 	  OPTION_PARSER(buffer_size_parse) },
 	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
@@ -150,8 +150,8 @@ static const struct option trace_options[] = {
 	  OPTION_PARSER(graph_words_parse) },
 	{ 0, "func-opts", "LIST", "For function: call-graph or irq-info.",
 	  OPTION_PARSER(function_words_parse) },
-	{ 'D', "delay", "MS", "Start to trace after this many milliseconds.", FIELD_OF(delay) },
-	{ 'F', "funcs", "PATTERN", "Only list the functions that can be traced.", FIELD_OF(pattern),
+	{ 'D', "delay", "MS", "Start to trace after this many milliseconds.", SETTING(delay) },
+	{ 'F', "funcs", "PATTERN", "Only list the functions that can be traced.", SETTING(pattern),
 	  .implied = "*", .takes_next_word = true },
 	{ 0 },
 };
@@ -159,14 +159,14 @@ static const struct option trace_options[] = {
 static const struct option latency_options[] = {
 	{ 'T', "trace-funcs", "NAME", "Time this function.", PATTERNS_OF(traced) },
 	{ 'n', "use-nsec", NULL, "Count in nanoseconds, and not in microseconds.",
-	  FIELD_OF(histogram.in_nanoseconds) },
+	  SETTING(histogram.in_nanoseconds) },
 	{ 0, "bucket-range", "N", "Make all buckets this wide, and not each twice the last.",
-	  FIELD_OF(histogram.range) },
+	  SETTING(histogram.range) },
 	{ 0, "min-latency", "N", "With that, end the first bucket here.",
-	  FIELD_OF(histogram.least) },
+	  SETTING(histogram.least) },
 	{ 0, "max-latency", "N", "With that, start the last bucket here, or just before.",
-	  FIELD_OF(histogram.greatest) },
-	{ 0, "hide-empty", NULL, "Leave out empty buckets.", FIELD_OF(histogram.hides_empty) },
+	  SETTING(histogram.greatest) },
+	{ 0, "hide-empty", NULL, "Leave out empty buckets.", SETTING(histogram.hides_empty) },
 	{ 'b', "use-bpf", NULL, "Accepted, as by perf. perch needs no BPF for it.",
 	  .type = OPTION_IGNORED },
 	{ 0 },
@@ -174,7 +174,7 @@ static const struct option latency_options[] = {
 
 static const struct option profile_options[] = {
 	{ 's', "sort", "KEY", "Sort by total (the default), avg, max, count or name.",
-	  FIELD_OF(sort) },
+	  SETTING(sort) },
 	{ 0, "graph-opts", "LIST", "depth=N, thresh=MICROSECONDS, nosleep-time or noirqs.",
 	  OPTION_PARSER(graph_words_parse) },
 	{ 0 },

@@ -91,8 +91,6 @@ static struct error *lines_parse(void *context, const char *value)
 	return NULL;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option stat_options[] = {
 	{ 0, "slab", NULL, "Show the slab allocator, as is done without --page.",
 	  OPTION_PARSER(slab_choose) },
@@ -107,11 +105,11 @@ static const struct option stat_options[] = {
 	  "migtype and gfp.",
 	  OPTION_PARSER(sort_parse) },
 	{ 'l', "line", "N", "Show only the first N rows of it.", OPTION_PARSER(lines_parse) },
-	{ 0, "live", NULL, "Show only the pages that were never freed.", FIELD_OF(kmem.is_live) },
-	{ 0, "raw-ip", NULL, "Show call sites as addresses.", FIELD_OF(style.shows_addresses) },
-	{ 0, "time", "RANGES", "Only these times, as in report.", FIELD_OF(input.times) },
-	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", FIELD_OF(input.kallsyms) },
-	{ 0, "vmlinux", "FILE", "The same, from the kernel's image.", FIELD_OF(input.vmlinux) },
+	{ 0, "live", NULL, "Show only the pages that were never freed.", SETTING(kmem.is_live) },
+	{ 0, "raw-ip", NULL, "Show call sites as addresses.", SETTING(style.shows_addresses) },
+	{ 0, "time", "RANGES", "Only these times, as in report.", SETTING(input.times) },
+	{ 0, "kallsyms", "FILE", "Take the kernel's symbols from here.", SETTING(input.kallsyms) },
+	{ 0, "vmlinux", "FILE", "The same, from the kernel's image.", SETTING(input.vmlinux) },
 	{ 'v', "verbose", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };

@@ -23,33 +23,31 @@ struct settings {
 	bool is_browsed, groups_events;
 } DESIGNATED;
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 's', "symbol", "NAME",
-	  "The function. The default is all that have samples, hottest first.", FIELD_OF(symbol) },
-	{ 0, "stdio", NULL, "Print plain text.", FIELD_OF(is_plain) },
-	{ 0, "stdio2", NULL, "The same, with blanks for zeros.", FIELD_OF(is_sparse) },
+	  "The function. The default is all that have samples, hottest first.", SETTING(symbol) },
+	{ 0, "stdio", NULL, "Print plain text.", SETTING(is_plain) },
+	{ 0, "stdio2", NULL, "The same, with blanks for zeros.", SETTING(is_sparse) },
 	{ 0, "tui", NULL, "Open the browser, which is the default on a terminal.",
-	  FIELD_OF(wants_terminal) },
+	  SETTING(wants_terminal) },
 	{ 0, "stdio-color", "WHEN", "Colour plain text always, never, or on a terminal (auto).",
-	  FIELD_OF(colour), .implied = "always", .takes_next_word = true },
+	  SETTING(colour), .implied = "always", .takes_next_word = true },
 	{ 'P', "full-paths", NULL, "Show source files and binaries with their folders.",
-	  FIELD_OF(input.full_paths) },
-	{ 'v', "verbose", NULL, "The same as -P.", FIELD_OF(input.full_paths) },
+	  SETTING(input.full_paths) },
+	{ 'v', "verbose", NULL, "The same as -P.", SETTING(input.full_paths) },
 	{ 'n', "show-nr-samples", NULL, "Show numbers of samples instead of shares.",
-	  FIELD_OF(shows_samples) },
+	  SETTING(shows_samples) },
 	{ 0, "show-total-period", NULL, "Show the sums of their periods instead.",
-	  FIELD_OF(shows_period) },
+	  SETTING(shows_period) },
 	{ 0, "percent-limit", "PERCENT", "Leave out the functions below this share of the profile.",
-	  FIELD_OF(least_percent) },
+	  SETTING(least_percent) },
 	{ 0, "skip-missing", NULL, "Do not warn of functions whose code cannot be read.",
-	  FIELD_OF(skips_missing) },
-	{ 'q', "quiet", NULL, "Give no warnings.", FIELD_OF(is_quiet) },
+	  SETTING(skips_missing) },
+	{ 'q', "quiet", NULL, "Give no warnings.", SETTING(is_quiet) },
 	{ 'l', "print-line", NULL,
 	  "List the hottest lines, as is always done unless perch is named perf.",
-	  FIELD_OF(style.shows_lines) },
-	{ 0, "group", NULL, "Show events side by side, likewise.", FIELD_OF(groups_events) },
+	  SETTING(style.shows_lines) },
+	{ 0, "group", NULL, "Show events side by side, likewise.", SETTING(groups_events) },
 	{ 0, "hybrid-merge", NULL,
 	  "Count one event on all kinds of core as one, which is the default. --no-hybrid-merge "
 	  "gives each kind a column.",
@@ -57,8 +55,8 @@ static const struct option options[] = {
 	{ 0, "skip-empty", NULL, "Leave out events without samples, as is always done.",
 	  .type = OPTION_ALWAYS },
 	{ 'D', "dump-raw-trace", NULL, "Show every record as it is stored, and nothing else.",
-	  FIELD_OF(inspect.dump) },
-	{ 'd', NULL, "LIST", "The same as --dsos.", FIELD_OF(input.dsos) },
+	  SETTING(inspect.dump) },
+	{ 'd', NULL, "LIST", "The same as --dsos.", SETTING(input.dsos) },
 	{ 0 },
 };
 

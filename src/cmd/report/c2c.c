@@ -54,8 +54,6 @@ static struct error *graph_parse(void *context, const char *value)
 	return call_graph_parse(&settings->graphs.options, value);
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
-
 static const struct option options[] = {
 	{ 'd', "display", "KIND",
 	  "Rank by the loads of modified lines: tot for all, lcl from the same node, rmt from "
@@ -71,11 +69,11 @@ static const struct option options[] = {
 	{ 'N', "node-info", NULL, "Show each node's shares, or given twice, its CPUs.",
 	  OPTION_AS(OPTION_COUNT, struct settings, style.node_detail) },
 	{ 0, "double-cl", NULL, "Take two adjacent lines for one, as some prefetchers do.",
-	  FIELD_OF(doubles_lines) },
+	  SETTING(doubles_lines) },
 	{ 0, "show-all", NULL, "Keep the lines with less than 0.05% of those loads.",
-	  FIELD_OF(c2c.options.keeps_all) },
-	{ 0, "stats", NULL, "Show only the totals.", FIELD_OF(style.only_totals) },
-	{ 0, "no-source", NULL, "Leave source lines out.", FIELD_OF(style.hides_source) },
+	  SETTING(c2c.options.keeps_all) },
+	{ 0, "stats", NULL, "Show only the totals.", SETTING(style.only_totals) },
+	{ 0, "no-source", NULL, "Leave source lines out.", SETTING(style.hides_source) },
 	{ 0, "stdio", NULL, "Print text, as perch always does.", .type = OPTION_IGNORED },
 	{ 0, "full-symbols", NULL, "Show whole names, as perch always does.",
 	  .type = OPTION_IGNORED },

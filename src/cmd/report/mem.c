@@ -53,24 +53,24 @@ static struct error *event_parse(void *untyped, const char *value)
 	return NULL;
 }
 
-#define FIELD_OF(field) OPTION_FIELD(struct settings, field)
+#define SETTING(field) OPTION_FIELD(struct settings, field)
 #define SHARED_OPTIONS(latency_letter, user_letter, kernel_letter)                                 \
 	{ 'e', "event", "EVENT",                                                                   \
 	  "ldlat-loads, ldlat-stores, or any event. list shows this CPU's.",                       \
 	  OPTION_PARSER(event_parse) },                                                            \
 		{ latency_letter, "ldlat", "CYCLES",                                               \
-		  "Sample only loads that take longer (30), on Intel.", FIELD_OF(latency) },       \
+		  "Sample only loads that take longer (30), on Intel.", SETTING(latency) },        \
 		{ user_letter, "all-user", NULL, "Sample only user code.",                         \
-		  FIELD_OF(record.capture.sampling.only_user) },                                   \
+		  SETTING(record.capture.sampling.only_user) },                                    \
 	{                                                                                          \
 		kernel_letter, "all-kernel", NULL, "Sample only the kernel.",                      \
-			FIELD_OF(record.capture.sampling.only_kernel)                              \
+			SETTING(record.capture.sampling.only_kernel)                               \
 	}
 
 static const struct option mem_options[] = {
 	SHARED_OPTIONS(0, 'U', 'K'),
 	{ 't', "type", "TYPE", "load, store, or both (the default).", OPTION_PARSER(type_parse) },
-	{ 'p', "phys-data", NULL, "Record physical data addresses.", FIELD_OF(wants_physical) },
+	{ 'p', "phys-data", NULL, "Record physical data addresses.", SETTING(wants_physical) },
 	{ 'f', "force", NULL, "Accepted, as by perf.", .type = OPTION_IGNORED },
 	{ 0 },
 };

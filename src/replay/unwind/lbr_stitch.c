@@ -37,8 +37,8 @@ static size_t callers_count(const struct thread_calls *last, const struct sample
 const call_list *lbr_stitch(struct lbr_stitcher *stitcher, const struct event *event,
 			    const struct sample *sample)
 {
-	struct map_entry *entry = map_insert(&stitcher->threads, sample->tid);
-	struct thread_calls *calls = entry->pointer = entry->pointer ?: NEW(struct thread_calls);
+	struct thread_calls *calls =
+		map_get_or_new(&stitcher->threads, sample->tid, sizeof(*calls));
 	bool is_known = event->index < stitcher->ring_sizes.count;
 
 	calls->all.count = callers_count(calls, sample,
@@ -67,11 +67,9 @@ bool lbr_stitcher_prepare(struct lbr_stitcher *stitcher)
 
 void lbr_stitcher_forget_threads(struct lbr_stitcher *stitcher)
 {
-	vector_each(entry, &stitcher->threads.entries) {
+	vector_each(entry, &stitcher->threads.entries)
 		vector_free(&((struct thread_calls *)entry->pointer)->all);
-		free(entry->pointer);
-	}
-	map_free(&stitcher->threads);
+	map_free_pointers(&stitcher->threads);
 }
 
 void lbr_stitcher_free(struct lbr_stitcher *stitcher)
