@@ -14,13 +14,17 @@ struct warnings {
 
 struct warnings *warnings_new(void)
 {
-	return NEW(struct warnings);
+	struct warnings *warnings = NEW(struct warnings);
+
+	pthread_mutex_init(&warnings->lock, NULL);
+	return warnings;
 }
 
 void warnings_free(struct warnings *warnings)
 {
 	if (!warnings)
 		return;
+	pthread_mutex_destroy(&warnings->lock);
 	strings_free(&warnings->seen);
 	vector_free(&warnings->waiting);
 	free(warnings);

@@ -33,6 +33,8 @@ struct queue *queue_new(const struct header *header, size_t ring_count)
 {
 	struct queue *queue = NEW(struct queue);
 
+	pthread_mutex_init(&queue->lock, NULL);
+	pthread_cond_init(&queue->filled, NULL);
 	queue->size_limit =
 		MIN_OF(MAX_OF(ring_count * QUEUE_SIZE_PER_RING, QUEUE_SIZE_LEAST), QUEUE_SIZE_MOST);
 	queue->end = &queue->first;

@@ -96,6 +96,7 @@ static void *ring_reader_run(void *context)
 struct error *ring_reader_start(struct ring_reader *reader)
 {
 	reader->queue = queue_new(&reader->capture->header, reader->capture->ring_count);
+	pthread_mutex_init(&reader->lock, NULL);
 	int code = thread_start(&reader->thread, ring_reader_run, reader);
 
 	reader->is_running = !code;

@@ -74,6 +74,8 @@ struct progress *progress_new(void)
 		return NULL;
 	struct progress *progress = NEW(struct progress);
 
+	pthread_mutex_init(&progress->lock, NULL);
+	pthread_cond_init(&progress->closes, NULL);
 	if (!pthread_create(&progress->thread, NULL, progress_main, progress))
 		return progress;
 	free(progress);
@@ -108,5 +110,7 @@ void progress_free(struct progress *progress)
 	pthread_cond_signal(&progress->closes);
 	pthread_mutex_unlock(&progress->lock);
 	pthread_join(progress->thread, NULL);
+	pthread_mutex_destroy(&progress->lock);
+	pthread_cond_destroy(&progress->closes);
 	free(progress);
 }

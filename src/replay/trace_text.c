@@ -21,6 +21,7 @@ struct trace_text *trace_text_new(const struct header *header, struct warnings *
 		return NULL;
 	struct trace_text *text = NEW(struct trace_text);
 
+	pthread_mutex_init(&text->lock, NULL);
 	text->tracing = tracing;
 	return text;
 }
@@ -29,6 +30,7 @@ void trace_text_free(struct trace_text *text)
 {
 	if (!text)
 		return;
+	pthread_mutex_destroy(&text->lock);
 	tracing_free(text->tracing);
 	free(text);
 }

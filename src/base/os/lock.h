@@ -1,7 +1,4 @@
-/*
- * Holding a mutex for the rest of a scope. With glibc, a zeroed mutex or condition variable is
- * ready for use, and has nothing to free.
- */
+/* Holding a mutex for the rest of a scope. */
 #pragma once
 
 #include <pthread.h>

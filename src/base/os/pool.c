@@ -122,6 +122,9 @@ struct pool *pool_new(unsigned workers, size_t spare, pool_function *run, void *
 	pool->helpers = memory_new(pool->helper_limit, sizeof(*pool->helpers));
 	pool->slot_count = workers > 1 ? 2 * (size_t)workers + spare : 1;
 	pool->slots = memory_new(pool->slot_count, sizeof(*pool->slots));
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->job_waits, NULL);
+	pthread_cond_init(&pool->job_done, NULL);
 	return pool;
 }
 
@@ -135,6 +138,9 @@ void pool_free(struct pool *pool)
 	pthread_mutex_unlock(&pool->lock);
 	for (unsigned i = 0; i < pool->helper_count; i++)
 		pthread_join(pool->helpers[i].thread, NULL);
+	pthread_mutex_destroy(&pool->lock);
+	pthread_cond_destroy(&pool->job_waits);
+	pthread_cond_destroy(&pool->job_done);
 	free(pool->helpers);
 	free(pool->slots);
 	free(pool);

@@ -197,6 +197,7 @@ struct cfi *cfi_new(Elf *elf)
 		return NULL;
 	cfi = NEW(struct cfi);
 	cfi->arch = arch_by_machine(header.e_machine);
+	pthread_mutex_init(&cfi->lock, NULL);
 	cfi->entry_point = header.e_entry;
 	cfi->eh_frame.section.is_narrow = cfi->debug_frame.section.is_narrow =
 		header.e_ident[EI_CLASS] == ELFCLASS32;
@@ -226,6 +227,7 @@ void cfi_free(struct cfi *cfi)
 	table_free(&cfi->eh_frame);
 	table_free(&cfi->debug_frame);
 	sframe_free(cfi->sframe);
+	pthread_mutex_destroy(&cfi->lock);
 	free(cfi);
 }
 

@@ -136,6 +136,7 @@ struct sframe *sframe_new(Elf *elf, const struct arch *arch)
 	struct sframe *sframe = NEW(struct sframe);
 
 	sframe->arch = arch;
+	pthread_mutex_init(&sframe->lock, NULL);
 	/* A linker that does not know the format joins its objects' tables, with zeros between. */
 	while (table_read(sframe, &section, &in))
 		while (in.left && !*in.at)
@@ -150,6 +151,7 @@ void sframe_free(struct sframe *sframe)
 		return;
 	vector_free(&sframe->functions);
 	strings_free(&sframe->expressions);
+	pthread_mutex_destroy(&sframe->lock);
 	free(sframe);
 }
 
