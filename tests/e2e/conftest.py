@@ -23,8 +23,9 @@ PERF = shutil.which(os.environ.get("PERF", "perf"))
 PERF = PERF and Path(PERF).absolute()
 PERF_NEW = shutil.which(os.environ.get("PERF_NEW") or ROOT / "build" / "perf-new" / "perf")
 PERF_NEW = PERF_NEW and Path(PERF_NEW).absolute()
-# A script's background job ignores SIGINT, and the programs under test would inherit that.
+# A background job ignores SIGINT, and nohup SIGHUP. The programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_assertrepr_compare(op, left, right):
