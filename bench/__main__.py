@@ -28,7 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench",
         description=__doc__,
-        epilog="PERF names perf 6.1 (default: perf), and PERF_NEW perf 6.12. samply is on PATH.",
+        epilog="PERF names perf 6.1 (default: perf), and PERF_NEW a newer one. samply is on PATH.",
     )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN",
@@ -64,7 +64,7 @@ def print_setting(bench: Bench) -> None:
     print(f"- Hardware: {cpu[1] if cpu else platform.machine()}, {len(os.sched_getaffinity(0))} "
           f"CPUs, {memory:.0f} GiB, Linux {platform.release()}")
     print(f"- {output([bench.perch, 'version']).strip()}: {bench.runs} runs at a time")
-    for name, missing in [("perf", "not installed"), ("perf 6.12", "PERF_NEW is not set"),
+    for name, missing in [("perf", "not installed"), ("new perf", "PERF_NEW is not set"),
                           ("samply", "not on PATH")]:
         if path := bench.peers.get(name):
             print(f"- {output([path, '--version']).strip()}")
@@ -89,7 +89,7 @@ def main() -> int:
         return 0
 
     perf = os.environ.get("PERF", "perf")
-    peers = {"perf": perf, "perf 6.12": os.environ.get("PERF_NEW", ""), "samply": "samply"}
+    peers = {"perf": perf, "new perf": os.environ.get("PERF_NEW", ""), "samply": "samply"}
     found = {name: os.path.abspath(path) for name, program in peers.items()
              if (path := shutil.which(program))}
     perch = options.perch.resolve()

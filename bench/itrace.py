@@ -28,7 +28,7 @@ def row(letters: str, rings: int, bench: Bench) -> list[str]:
     ours = measure([bench.perch, *words], bench.runs)
     cells = [f"`report --itrace={letters}`", f"{path.stat().st_size / 1e6:.0f} MB in {rings} rings",
              ours.time, ours.memory, verdict(ours.megabytes <= MEMORY_TARGET)]
-    peer = bench.peers.get("perf 6.12") or bench.peers.get("perf")
+    peer = bench.peers.get("new perf") or bench.peers.get("perf")
     if not peer:
         return [*cells, f"{count:,}", "skipped"]
     same = bench.same(count, instructions([peer, *words]))

@@ -10,7 +10,7 @@ EVENTS = ",".join(
     for name in ("switch", "wakeup", "stat_runtime", "migrate_task", "process_fork")
 )
 TARGET = 5
-PEERS = "perf", "perf 6.12"
+PEERS = "perf", "new perf"
 
 
 def latency_row(bench: Bench) -> list[str]:
@@ -49,7 +49,7 @@ SECTION = Section(
         "memory",
         "total run time, against perf",
         f"perf; {TARGET}x",
-        f"perf 6.12; {TARGET}x",
+        f"new perf; {TARGET}x",
     ],
     {"latency": latency_row},
     times_perch=True,

@@ -31,7 +31,7 @@ RACES = [
     Race("report", REPORT, FOUR, "perf", 30),
     Race("script", SCRIPT, FOUR, "perf", 20),
     Race("inline", "script --inline", ["interpreter"], "perf", 20),
-    Race("inline-new", "script --inline", ["interpreter"], "perf 6.12", 1),
+    Race("inline-new", "script --inline", ["interpreter"], "new perf", 1),
     Race("report", "report --stdio", ["flat"], "perf", 3),
     Race("export", EXPORT, FOUR, "samply", 3),
 ]

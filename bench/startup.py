@@ -19,14 +19,14 @@ def stat_row(bench: Bench) -> list[str]:
     theirs = {name: milliseconds([path, "stat", "true"], runs)
               for name, path in bench.peers.items() if name.startswith("perf")}
     cells = [f"{theirs[name]:.1f} ms, {theirs[name] / ours:.1f}x" if name in theirs else "skipped"
-             for name in ("perf", "perf 6.12")]
+             for name in ("perf", "new perf")]
     return ["`stat true`", f"{milliseconds(['true'], runs):.1f} ms", f"{ours:.1f} ms", *cells,
             verdict(min(theirs.values()) >= TARGET * ours) if theirs else ""]
 
 
 SECTION = Section(
     "startup", "Counting a command that does nothing",
-    ["command", "`true` alone", "perch", "perf", "perf 6.12", f"{TARGET} times faster"],
+    ["command", "`true` alone", "perch", "perf", "new perf", f"{TARGET} times faster"],
     {"stat": stat_row},
     times_perch=True,
 )

@@ -24,7 +24,7 @@ def burst_row(bench: Bench) -> list[str]:
         peers["strace"] = ["strace", "-f"]
     theirs = {name: run(tracer, 1) for name, tracer in peers.items()}
     cells = [f"{theirs[name][0]:.2f} s, {theirs[name][0] / ours:.1f}x, {theirs[name][1]:,} lines"
-             if name in theirs else "skipped" for name in ("strace", "perf", "perf 6.12")]
+             if name in theirs else "skipped" for name in ("strace", "perf", "new perf")]
     return [f"`truth calls {count}`", measure([truth, "calls", str(count)], bench.runs).time,
             f"{ours:.3f} s", bench.same(lines, count), *cells,
             verdict(theirs["strace"][0] >= TARGET * ours) if "strace" in theirs else ""]
@@ -32,7 +32,7 @@ def burst_row(bench: Bench) -> list[str]:
 
 SECTION = Section(
     "trace", "Tracing a burst of system calls into a file",
-    ["command", "untraced", "perch", "lines and calls", "strace", "perf", "perf 6.12",
+    ["command", "untraced", "perch", "lines and calls", "strace", "perf", "new perf",
      f"{TARGET} times faster than strace"],
     {"burst": burst_row},
     times_perch=True,
