@@ -30,10 +30,9 @@
 #define DEMAND_LEAST (40 * NS_PER_MS)
 /* So few unfinished periods hide too little time to raise the rate for. */
 #define UNFINISHED_FEW 4
-/* A parent gets a guard if it had under so many periods while so many short children ended. */
-#define GUARD_PERIODS 32
-#define GUARD_CHILDREN 16
-#define GUARD_LIMIT 64 /* each takes a descriptor */
+/* A parent gets a guard once so many short children have ended. Each takes a descriptor. */
+#define GUARD_CHILDREN 8
+#define GUARD_LIMIT 64
 
 /* A level that keeps losing over a tenth of its samples is given up for a while. */
 #define STRAIN_OF_LOSS 10
@@ -48,7 +47,6 @@ struct rate_task {
 	uint64_t rings; /* a bit for each that it has had a sample in */
 	uint64_t advance; /* what a first sample's period was given, and the last one's owes */
 	uint32_t parent, short_children;
-	uint64_t sampled_before; /* those children */
 	int guard;
 	/* Of its latest sample. */
 	uint64_t time, drain;
@@ -299,24 +297,21 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
 
 /*
  * When a parent and its child follow each other on a CPU, the kernel swaps their events. The child
- * then ends with the parent's unfinished period, and the parent starts a whole new one. A loop that
- * runs for less than a period between one child and the next would never be sampled. A guard, which
- * is an event that is not inherited, keeps the two apart. It makes their switches slower, so only
- * such a parent gets one.
+ * then gets the parent's unfinished period, and the parent starts a whole new one. That moves time
+ * to each child, and a loop that runs for less than a period between two is never sampled. A guard,
+ * which is an event that is not inherited, keeps them apart. It also makes the switches among later
+ * children slower, so only a parent of short tasks gets one.
  */
 static void parent_guard(struct rate *rate, uint32_t tid)
 {
 	struct map_entry *entry = map_find(&rate->tasks, tid);
 	struct rate_task *parent = entry ? entry->pointer : NULL;
 
-	if (!parent || parent->guard >= 0 || ++parent->short_children < GUARD_CHILDREN)
+	if (!parent || parent->guard >= 0 || ++parent->short_children % GUARD_CHILDREN ||
+	    rate->guard_count == GUARD_LIMIT)
 		return;
-	if (parent->sampled - parent->sampled_before < GUARD_PERIODS * rate_period(rate) &&
-	    rate->guard_count < GUARD_LIMIT)
-		parent->guard = dummy_open(dummy_attr, (pid_t)tid, -1);
+	parent->guard = dummy_open(dummy_attr, (pid_t)tid, -1);
 	rate->guard_count += parent->guard >= 0;
-	parent->short_children = 0;
-	parent->sampled_before = parent->sampled;
 }
 
 /*

@@ -96,11 +96,12 @@ def test_the_threads_of_a_pool_that_each_do_little(perch, requests, flag, shape)
 
 
 @pytest.mark.accuracy
+@pytest.mark.parametrize("shape", ["400 900 300", "400 400 400"])
 @twice_more
-def test_on_one_cpu(perch, requests):
-    """There the kernel hands a running timer from one thread to the next."""
+def test_on_one_cpu(perch, requests, shape):
+    """There the kernel would hand a running timer from one thread to the next."""
     result = perch("record", "-N", "-g", "taskset", "-c", min(os.sched_getaffinity(0)), requests,
-                   400, 900, 300)
+                   *shape.split())
     check_shares(times(perch.samples("perf.data")), result)
 
 
