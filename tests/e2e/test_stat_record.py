@@ -161,8 +161,9 @@ def test_hooks_surround_each_run_and_are_not_counted(perch, perf):
 
 
 def test_quiet_and_clear(perch, perf):
-    for tool in perch, perf:
-        assert tool("stat", "--quiet", "false", status=1).stderr == ""
+    # perf loses the status of a command that ends before perf has begun to wait for it.
+    for tool, status in (perch, 1), (perf, None):
+        assert tool("stat", "--quiet", "false", status=status).stderr == ""
         result = tool("stat", "-efaults", "-I10", "--interval-clear", "sleep", 0.05)
         clears = (result.stdout + result.stderr).count("\033[H\033[2J")
         assert result.stderr.count("counts unit events") == clears > 0
