@@ -17,7 +17,7 @@ def stat_row(bench: Bench) -> list[str]:
     runs = RUNS_FACTOR * bench.runs
     ours = milliseconds([bench.perch, "stat", "true"], runs)
     theirs = {name: milliseconds([path, "stat", "true"], runs)
-              for name, path in bench.peers.items() if name.startswith("perf")}
+              for name, path in bench.peers.items() if "perf" in name}
     cells = [f"{theirs[name]:.1f} ms, {theirs[name] / ours:.1f}x" if name in theirs else "skipped"
              for name in ("perf", "new perf")]
     return ["`stat true`", f"{milliseconds(['true'], runs):.1f} ms", f"{ours:.1f} ms", *cells,

@@ -19,7 +19,7 @@ def burst_row(bench: Bench) -> list[str]:
 
     ours, lines = run([bench.perch, "trace"], bench.runs)
     peers: dict[str, Command] = {name: [path, "trace"] for name, path in bench.peers.items()
-                                 if name.startswith("perf")}
+                                 if "perf" in name}
     if bench.wants_peers and shutil.which("strace"):
         peers["strace"] = ["strace", "-f"]
     theirs = {name: run(tracer, 1) for name, tracer in peers.items()}
