@@ -304,8 +304,7 @@ void rate_take_task(struct rate *rate, uint32_t type, const struct task_record *
  */
 static void parent_guard(struct rate *rate, uint32_t tid)
 {
-	struct map_entry *entry = map_find(&rate->tasks, tid);
-	struct rate_task *parent = entry ? entry->pointer : NULL;
+	struct rate_task *parent = map_get(&rate->tasks, tid);
 
 	if (!parent || parent->guard >= 0 || ++parent->short_children % GUARD_CHILDREN ||
 	    rate->guard_count == GUARD_LIMIT)
