@@ -1,5 +1,6 @@
 #include "base/buffer.h"
 
+#include <iconv.h>
 #include <stdio.h>
 
 #include "base/hex.h"
@@ -176,4 +177,18 @@ void buffer_add_sleb(struct buffer *out, uint64_t difference)
 	for (; value < -0x40 || value >= 0x40; value >>= 7)
 		buffer_add_char(out, (char)(value | 0x80));
 	buffer_add_char(out, (char)(value & 0x7f));
+}
+
+bool buffer_add_decoded(struct buffer *buffer, struct text text, const char *encoding)
+{
+	iconv_t converter = iconv_open("UTF-8//IGNORE", encoding);
+	size_t room = 2 * text.length;
+	char *in = (char *)text.data, *out = buffer_room(buffer, room);
+
+	if ((intptr_t)converter == -1)
+		return false;
+	iconv(converter, &in, &text.length, &out, &room);
+	iconv_close(converter);
+	buffer->length = (size_t)(out - buffer->data);
+	return true;
 }

@@ -91,6 +91,9 @@ const char *buffer_string(struct buffer *buffer);
 /* The contents as a C string that the caller frees. The buffer is left empty. */
 char *buffer_take(struct buffer *buffer);
 
+/* Adds text in an encoding that iconv knows, as UTF-8. What is no character there is left out. */
+bool buffer_add_decoded(struct buffer *buffer, struct text text, const char *encoding);
+
 PRINTF(2) void buffer_format(struct buffer *buffer, const char *format, ...);
 void buffer_format_list(struct buffer *buffer, const char *format, va_list arguments)
 	__attribute__((format(printf, 2, 0)));

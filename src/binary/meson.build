@@ -6,6 +6,7 @@ sources += files(
   'kernel_module.c',
   'module.c',
   'modules.c',
+  'runtime/places.c',
   'cfi/cfi.c',
   'cfi/cfi_entry.c',
   'cfi/cfi_infer_aarch64.c',

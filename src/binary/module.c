@@ -338,7 +338,8 @@ const struct symbols *module_symbol_table(struct module *module)
 
 const char *module_symbol_name(struct module *module, const struct symbol *symbol)
 {
-	if (state_of(module)->set->options.keep_mangled || module_is(module, TRAIT_ANONYMOUS))
+	if (state_of(module)->set->options.keep_mangled ||
+	    module_is(module, TRAIT_ANONYMOUS | TRAIT_RUNTIME))
 		return symbol->raw_name;
 	return symbol_name(symbol);
 }

@@ -32,6 +32,8 @@ enum module_kind {
 	MODULE_FUNCTION = 6, /* one function that `path` names, such as a BPF program */
 	MODULE_OTHER = 7, /* [heap], [stack] and the like, which have no names */
 	MODULE_GUEST = 8, /* a virtual machine's kernel, or a module of it; offsets are addresses */
+	MODULE_RUNTIME =
+		9, /* a language's functions; offsets are places: binary/runtime/places.h */
 	MODULE_KIND_COUNT
 };
 
@@ -47,6 +49,7 @@ enum module_trait {
 	TRAIT_SELF_NAMED = 1 << 7, /* it has no file, and `path` is all there is to know */
 	TRAIT_MEMORY = 1 << 8, /* it is part of no binary */
 	TRAIT_GUEST = 1 << 9, /* it runs in a virtual machine, and struct guest_files names it */
+	TRAIT_RUNTIME = 1 << 10, /* its functions are a language's, and have no machine code */
 };
 
 /* What a recording says about a module. Fields that it does not give are zero. */
@@ -107,6 +110,7 @@ struct module_options {
 	bool has_helper; /* a thread may be started to open debug data */
 	/* The processes are running now: files are opened at first mention, through their roots. */
 	bool live;
+	struct places *places; /* for a `live` set: the names of languages' frames; or NULL */
 	struct warnings *warnings;
 } DESIGNATED;
 

@@ -42,7 +42,7 @@ struct module_ops {
 } DESIGNATED;
 
 extern const struct module_ops file_ops, vdso_ops, kernel_ops, kernel_module_ops, perf_map_ops,
-	jitdump_ops, guest_ops;
+	jitdump_ops, guest_ops, runtime_code_ops;
 
 /* 0 for a number that is no kind. */
 unsigned module_kind_traits(enum module_kind kind);

@@ -25,7 +25,7 @@ static const struct module_ops *const kinds[MODULE_KIND_COUNT] = {
 	[MODULE_KERNEL] = &kernel_ops,     [MODULE_KERNEL_MODULE] = &kernel_module_ops,
 	[MODULE_PERF_MAP] = &perf_map_ops, [MODULE_JITDUMP] = &jitdump_ops,
 	[MODULE_FUNCTION] = &function_ops, [MODULE_OTHER] = &other_ops,
-	[MODULE_GUEST] = &guest_ops,
+	[MODULE_GUEST] = &guest_ops,       [MODULE_RUNTIME] = &runtime_code_ops,
 };
 
 unsigned module_kind_traits(enum module_kind kind)

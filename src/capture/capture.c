@@ -424,6 +424,7 @@ void capture_close(struct capture *capture)
 void capture_free(struct capture *capture)
 {
 	capture_close(capture);
+	runtimes_free(&capture->runtimes);
 	vector_free(&capture->tracking.events);
 	header_free(&capture->header);
 	map_free(&capture->processes);

@@ -12,7 +12,7 @@
 #include "capture/auxtrace/aux_area.h"
 #include "capture/counters.h"
 #include "capture/ring.h"
-#include "capture/runtimes.h"
+#include "capture/runtimes/runtimes.h"
 #include "capture/sampling.h"
 #include "capture/synthesis/moved_text.h"
 #include "capture/synthesis/ticks.h"

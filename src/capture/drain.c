@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "capture/synthesis/synthesis.h"
 #include "format/chain.h"
 #include "format/sample.h"
@@ -85,8 +86,7 @@ void sample_copy_trimmed(const struct event *event, const struct record *record,
 	} else if (runtimes) {
 		stowed = runtimes_take_sample(runtimes, event, &sample);
 		mark = READING_STOWED;
-		/* A record can grow no larger. What the copy gives up lies beyond Go's own stack.
-		 */
+		/* A record can grow no larger, so a full copy gives up its outermost part. */
 		stowed.count = 8 * stowed.count < sample.stack_room / 2 ? stowed.count : 0;
 		if (stowed.count)
 			sample.stack_size = MIN_OF(sample.stack_size,
@@ -132,13 +132,13 @@ static void process_follow(struct capture *capture, const struct record *record)
 }
 
 static void mapping_follow(struct capture *capture, const struct event *event,
-			   const struct record *record)
+			   const struct record *record, struct buffer *out)
 {
 	struct mapping_record mapping;
 
 	if (event && record_mode(record) == PERF_RECORD_MISC_USER &&
 	    mapping_record_decode(record, &mapping))
-		capture_take_mapping(capture, &mapping, event_record_time(event, record));
+		capture_take_mapping(capture, &mapping, event_record_time(event, record), out);
 }
 
 static bool event_is_of_first_name(const struct capture *capture, size_t index)
@@ -208,7 +208,7 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 	struct record record;
 
 	ring_refresh(ring);
-	runtimes_receive(&capture->runtimes);
+	program_receive(&capture->runtimes.program);
 	while (ring_next(ring, &capture->scratch, &record)) {
 		const struct event *event = header_event_of(&capture->header, &record);
 		bool is_sample = record.type == PERF_RECORD_SAMPLE;
@@ -223,7 +223,10 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 		if (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)
 			process_follow(capture, &record);
 		if (record.type == PERF_RECORD_MMAP2)
-			mapping_follow(capture, event, &record);
+			mapping_follow(capture, event, &record, out);
+		else if (event && !is_sample)
+			runtimes_take_task(&capture->runtimes, &record,
+					   event_record_time(event, &record));
 		if (record.type == PERF_RECORD_AUX && trace_is_truncated(&record))
 			warnings_add(capture->options.warnings,
 				     "the trace has gaps, since its ring was full; record with a "
@@ -243,16 +246,27 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 	}
 }
 
+/* The time that a record would get now, or UINT64_MAX on a clock that cannot be read. */
+static uint64_t capture_now(const struct capture *capture)
+{
+	const struct event_attr *attr = &capture->header.events.items[0]->attr;
+
+	return attr->use_clockid ? clock_now_unshifted(attr->clockid) : UINT64_MAX;
+}
+
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 {
 	uint64_t dropped = capture->dropped, lost = capture->lost;
-	uint64_t earlier_time = capture->latest_time;
+	uint64_t earlier_time = capture->latest_time, start_time = capture_now(capture);
 
 	for (size_t i = 0; i < capture->rings.count; i++) {
+		if (i == capture->tracking_count)
+			runtimes_update(capture, start_time, out);
 		ring_drain(capture, &capture->rings.items[i], out, limit);
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
-	runtimes_end_drain(&capture->runtimes);
+	runtimes_update(capture, start_time, out);
+	program_end_drain(&capture->runtimes.program);
 	moved_text_find(capture, earlier_time, out);
 	ticks_renew(capture, out);
 	dropped = capture->dropped - dropped;

@@ -1,13 +1,13 @@
 /*
- * A reading is what a BPF program has read from a thread's memory at one of its samples: words, of
- * which the first says their kind. capture/runtimes.h stows it in the sample, for the unwinder.
+ * A reading is what has been read from a thread's memory at one of its samples: words, of
+ * which the first says their kind. capture/runtimes/ stows it in the sample, for the unwinder.
  * The BPF programs include this file too.
  */
 #pragma once
 
 #include <linux/types.h>
 
-#define READING_WORD_LIMIT 2048
+#define GOROUTINE_FRAME_LIMIT 2047
 
 enum reading_kind {
 	/*
@@ -15,13 +15,27 @@ enum reading_kind {
 	 * the call which left, the one on top of the stack, and then those of its frame pointers.
 	 */
 	READING_GOROUTINE = 1,
+	/* An interpreter's frames, as struct heap_frame. They are named before they are stowed. */
+	READING_HEAP,
+	/*
+	 * The same once they are named, the innermost first. Each word is the address of a place
+	 * (binary/runtime/places.h), one of enum reading_mark, or a boundary that has an address.
+	 */
+	READING_FRAMES,
 };
 
-/* As a program sends it, with only the words that it has filled. */
+/* See enum heap_mark. */
+enum reading_mark {
+	READING_BOUNDARY,
+	READING_GAP,
+	READING_COLLECTING,
+};
+
+/* As a BPF program sends it. The words follow, of which `kind` is the first. */
 struct reading {
 	__u64 time; /* on CLOCK_MONOTONIC */
 	__u64 registers; /* see reading_mix() */
-	__u64 words[READING_WORD_LIMIT];
+	__u64 kind;
 };
 
 /*

@@ -175,18 +175,20 @@ struct error *input_open(struct input *input, const struct input_settings *setti
 }
 
 struct error *input_open_live(struct input *input, const struct input_settings *settings,
-			      struct header *header, struct warnings *warnings)
+			      struct capture *capture, struct warnings *warnings)
 {
 	TRY(input_begin(input, settings, warnings));
 	input->workers = 1;
 	input->name = "the profile";
-	input->header = header;
-	input->modules = modules_new(&(struct module_options){ .kallsyms = settings->kallsyms,
-							       .vmlinux = settings->vmlinux,
-							       .guests = settings->guests,
-							       .force = settings->force,
-							       .live = true,
-							       .warnings = warnings });
+	input->header = &capture->header;
+	input->modules = modules_new(
+		&(struct module_options){ .kallsyms = settings->kallsyms,
+					  .vmlinux = settings->vmlinux,
+					  .guests = settings->guests,
+					  .force = settings->force,
+					  .live = true,
+					  .places = runtime_set_places(capture->runtimes.set),
+					  .warnings = warnings });
 	return filter_build(input);
 }
 
@@ -255,6 +257,7 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 	error = error ?: input_link_filters(input);
 	input->replay =
 		replay_new(input_source(input), &(struct replay_options){
+							.folds_runtimes = true,
 							.workers = input->workers,
 							.modules = input->modules,
 							.warnings = input->warnings,

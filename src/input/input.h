@@ -5,6 +5,7 @@
 #include "analysis/profile/profile.h"
 #include "analysis/quality.h"
 #include "base/os/file.h"
+#include "capture/capture.h"
 #include "replay/auxtrace/itrace.h"
 #include "replay/unwind/lbr_stitch.h"
 
@@ -109,7 +110,7 @@ MUST_USE struct error *input_open(struct input *input, const struct input_settin
 				  struct warnings *warnings, const struct progress_ops *progress);
 /* For records that come from rings. It has no reader, and the caller makes the replay. */
 MUST_USE struct error *input_open_live(struct input *input, const struct input_settings *settings,
-				       struct header *header, struct warnings *warnings);
+				       struct capture *capture, struct warnings *warnings);
 /* Safe after a failure to open. */
 void input_close(struct input *input);
 

@@ -53,7 +53,8 @@ static void replay_judge(struct output *output, const struct replay *replay,
 			 const struct header *header, bool has_names)
 {
 	quality_free(&output->quality);
-	output->quality = (struct quality){ .runtimes_advice = output->capture->runtimes.advice };
+	output->quality =
+		(struct quality){ .runtimes_advice = output->capture->runtimes.program.advice };
 	(has_names ? quality_measure : quality_measure_stacks)(&output->quality, replay, header);
 	quality_store(&output->quality, &output->header);
 }
@@ -65,6 +66,7 @@ static struct error *output_unwind(struct output *output, bool measures_names)
 			   &(struct replay_options){ .workers = workers_choose(),
 						     .modules = output->modules,
 						     .warnings = output->options.warnings,
+						     .runtimes = output->capture->runtimes.set,
 						     .live = true });
 	struct error *error =
 		replay_run(replay, &(struct sink){ .context = output,
@@ -395,11 +397,13 @@ struct error *output_begin(struct output *output, struct capture *capture,
 	output->capture = capture;
 	output->store = (struct store){ NULL, &output->header, options->size_limit, options->window,
 					options->is_unbuffered };
-	output->modules = modules_new(&(struct module_options){ .vmlinux = options->vmlinux,
-								.guests = capture->options.guests,
-								.keep_mangled = true,
-								.live = true,
-								.warnings = options->warnings });
+	output->modules = modules_new(
+		&(struct module_options){ .vmlinux = options->vmlinux,
+					  .guests = capture->options.guests,
+					  .keep_mangled = true,
+					  .live = true,
+					  .places = runtime_set_places(capture->runtimes.set),
+					  .warnings = options->warnings });
 	TRY(capture_describe(capture, true, &output->header));
 	vector_each(source, &options->sources) {
 		struct record_rewriter rewriter = { .state = NULL };

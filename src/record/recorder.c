@@ -145,7 +145,8 @@ struct error *recorder_loop(struct recorder *recorder)
 		bool hurries = recorder->output->wants_drains || capture->moved.suspects.count;
 		uint64_t interval = MIN_OF(capture->drain_interval,
 					   hurries ? DRAIN_INTERVAL_SHORT : DRAIN_INTERVAL);
-		uint64_t deadline = clock_now(CLOCK_MONOTONIC) + interval;
+		uint64_t deadline = clock_now(CLOCK_MONOTONIC) +
+				    MIN_OF(interval, runtimes_drain_interval(&capture->runtimes));
 
 		deadline = MIN_OF(deadline, recorder->end_time);
 		enum loop_event event =

@@ -23,6 +23,7 @@ sources += files(
   'unwind/batch_unwinder.c',
   'unwind/frames.c',
   'unwind/history.c',
+  'unwind/language.c',
   'unwind/lbr_stitch.c',
   'unwind/rule.c',
   'unwind/stack.c',
@@ -30,6 +31,7 @@ sources += files(
   'unwind/unwind.c',
   'unwind/unwind_fp.c',
   'unwind/unwind_go.c',
+  'unwind/unwind_runtime.c',
   'unwind/unwind_sve.c',
 )
 

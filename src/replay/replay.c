@@ -39,6 +39,7 @@ static void batch_run(void *context, unsigned index, void *job)
 		worker->needs = replay->needs;
 		worker->judges_chains = replay->judges_chains;
 		worker->stitcher = replay->options.stitcher;
+		worker->runtimes = replay->options.runtimes;
 	}
 	worker_run(worker, replay->sink, &replay->options.filters, job);
 }
@@ -165,6 +166,8 @@ void replay_start(struct replay *replay, const struct sink *sink)
 	replay->sink = sink;
 	replay->worker_free = sink->worker_free;
 	replay->needs = sink->needs;
+	if (replay->options.folds_runtimes && !(sink->needs & SINK_VERBATIM))
+		replay->needs |= SINK_FOLDED;
 	if (sink->needs & SINK_UNFILTERED)
 		options->filters.count = 0;
 	vector_each(filter, &options->filters)

@@ -33,6 +33,7 @@ struct worker {
 	unsigned needs; /* of the sink */
 	bool judges_chains;
 	struct lbr_stitcher *stitcher; /* or NULL */
+	struct runtime_set *runtimes; /* or NULL */
 	VECTOR(struct stack_plan) plans; /* by the index of their events */
 	struct buffer *out; /* for the sink's `emit` */
 	void *state; /* from the sink's `worker_new` */
@@ -79,6 +80,8 @@ struct replay_options {
 	void *tick_context;
 	bool keeps_chains; /* as in perf, the kernel's call chains never end in a mark */
 	struct lbr_stitcher *stitcher; /* optional and borrowed; there is then only one worker */
+	struct runtime_set *runtimes; /* optional and borrowed: those of the running processes */
+	bool folds_runtimes; /* adds SINK_FOLDED to the needs of a sink that writes no records */
 } DESIGNATED;
 
 /* What went by. */

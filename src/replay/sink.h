@@ -37,6 +37,8 @@ enum sink_need {
 	SINK_NAMED_FRAMES = 1 << 6,
 	/* Each sample's context has its `surroundings`. */
 	SINK_SURROUNDINGS = 1 << 7,
+	/* A pass: a runtime's own native frames go from a stack that has a language's. */
+	SINK_FOLDED = 1 << 8,
 };
 
 /* `self` is the `context` of the sink or the filter. */

@@ -20,7 +20,8 @@ static struct stack_input input_of(struct worker *worker, const struct sample_co
 				     record_mode(&context->record),
 				     context->deferred,
 				     worker->unwinder,
-				     worker->stitcher };
+				     worker->stitcher,
+				     worker->runtimes };
 }
 
 const struct stack *worker_stack_uncounted(struct worker *worker,

@@ -21,6 +21,7 @@ Test(stored_numbers, kinds_of_module)
 	cr_assert_eq(MODULE_FUNCTION, 6);
 	cr_assert_eq(MODULE_OTHER, 7);
 	cr_assert_eq(MODULE_GUEST, 8);
+	cr_assert_eq(MODULE_RUNTIME, 9);
 }
 
 Test(stored_numbers, states_of_threads)

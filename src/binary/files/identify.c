@@ -21,18 +21,37 @@ struct build_id identify_file(const char *path)
 	return image ? image->build_id : (struct build_id){ 0 };
 }
 
-struct build_id identify_mapped(uint32_t pid, struct text path)
+/* A program that was deleted or replaced can still be opened as that of its process. */
+static bool path_is_deleted_program(const char *link, struct text path)
+{
+	char target[PATH_MAX];
+	ssize_t size = text_ends(path, " (deleted)") ? readlink(link, target, sizeof(target)) : -1;
+
+	return size > 0 && text_equal(path, (struct text){ target, (size_t)size });
+}
+
+struct image *image_of_process(uint32_t pid, struct text path)
 {
 	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
 	AUTO_FREE char *whole = string_format("%s%.*s", root, TEXT_ARGS(path));
+	AUTO_FREE char *program = string_format("/proc/%u/exe", pid);
 	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
 	CLEANUP(arena_free) struct arena arena = { 0 };
-	AUTO_IMAGE struct image *image = NULL;
+	struct rights rights = { root, user_of_process(status, &arena) };
+	struct image *image = NULL;
 	AUTO_CLOSE int fd = -1;
+	struct error *error = path_is_deleted_program(program, path) ?
+				      file_open_regular(program, &fd) :
+				      rights_open_mapped(&rights, whole, &fd);
 
-	error_free(
-		rights_open_mapped(&(struct rights){ root, user_of_process(status, &arena) }, whole, &fd) ?:
-			image_open(fd, whole, 0, &image));
+	error_free(error ?: image_open(fd, whole, 0, &image));
+	return image;
+}
+
+struct build_id identify_mapped(uint32_t pid, struct text path)
+{
+	AUTO_IMAGE struct image *image = image_of_process(pid, path);
+
 	return image ? image->build_id : (struct build_id){ 0 };
 }
 

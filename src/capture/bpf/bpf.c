@@ -24,6 +24,12 @@ void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size)
 				   settings, size);
 }
 
+void bpf_set_size_for_cpus(struct bpf_set *set, const char *name)
+{
+	bpf_map__set_max_entries(bpf_object__find_map_by_name(set->object, name),
+				 (uint32_t)libbpf_num_possible_cpus());
+}
+
 void bpf_set_omit(struct bpf_set *set, const char *program)
 {
 	bpf_program__set_autoload(bpf_object__find_program_by_name(set->object, program), false);
@@ -118,6 +124,7 @@ struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t siz
 }
 
 void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size) {}
+void bpf_set_size_for_cpus(struct bpf_set *set, const char *name) {}
 void bpf_set_omit(struct bpf_set *set, const char *program) {}
 struct error *bpf_set_load(struct bpf_set *set) { return NULL; }
 struct error *bpf_set_attach(struct bpf_set *set) { return NULL; }

@@ -29,6 +29,8 @@ typedef int bpf_listener(void *context, void *bytes, size_t size);
 MUST_USE struct error *bpf_set_open(struct bpf_set *set, const uint8_t *image, size_t size);
 /* Before loading: fills the image's only constant, the struct in SEC(".rodata.set"). */
 void bpf_set_configure(struct bpf_set *set, const void *settings, size_t size);
+/* Before loading: gives an array an entry for each CPU that the machine may have. */
+void bpf_set_size_for_cpus(struct bpf_set *set, const char *name);
 /* Before loading: leaves a program out. */
 void bpf_set_omit(struct bpf_set *set, const char *program);
 /* Gives it to the kernel. The error tells whether privilege, BTF or a hook is missing. */

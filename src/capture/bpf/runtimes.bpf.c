@@ -1,12 +1,24 @@
 /*
- * Runs at each sample of the profiled tasks, and sends what the sample cannot hold: the callers of
- * a goroutine whose stack Go is growing. It does nothing but on x86-64.
+ * Runs at each sample of the profiled tasks, and sends what the sample cannot hold: the frames of
+ * an interpreter, or the callers of a goroutine whose stack Go is growing. It serves only x86-64.
  *
- * It is told nothing about the program, so that it serves a new process from its first sample.
- * Instead it checks that the structures point to each other as only those of Go's runtime do.
+ * It is told nothing about Go programs, so that it serves a new one from its first sample. Instead
+ * it checks that the structures point to each other as only those of Go's runtime do.
  */
 #include "capture/bpf/common.h"
-#include "format/reading.h"
+#include "runtime/python/python_walk.h"
+
+/* clang-format off */
+struct thread_struct { unsigned long fsbase; } KERNEL_TYPE;
+struct task_struct {
+	struct task_struct *group_leader, *real_parent; __u64 self_exec_id;
+	struct thread_struct thread;
+} KERNEL_TYPE;
+/* clang-format on */
+
+#define HINT_COUNT 256
+#define SEEN_COUNT 16384
+#define READINGS_SIZE (4 << 20)
 
 #define X86_CALL 0xe8
 #define X86_CALL_SIZE 5
@@ -15,7 +27,7 @@
 #define CURRENT_PLACES 5
 /* One read serves many frames. Blocks are aligned, so none has a part in another page. */
 #define BLOCK_WORDS 128
-#define HEAD_WORDS 3 /* of a reading, before those from frame pointers */
+#define HEAD_WORDS 2 /* of a chain, before those from frame pointers */
 
 /* The start of what the kernel saves as a thread enters it, in the order of ptrace's ABI. */
 struct registers {
@@ -32,24 +44,46 @@ struct goroutine {
 };
 
 struct chain {
-	struct reading reading;
+	struct reading head;
+	__u64 words[GOROUTINE_FRAME_LIMIT];
 	__u64 fp, count;
 	__u64 block_start, block[BLOCK_WORDS]; /* what was last read of the stack */
 };
 
-/* The kernel never runs this program within itself. */
+struct scratch {
+	union {
+		struct chain chain;
+		struct heap_walk walk;
+	};
+	__u64 hints[HINT_COUNT]; /* by thread */
+	__u64 process;
+	bool has_news;
+};
+
+/* One for each CPU, but too large for a per-CPU map. The program never runs within itself. */
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(struct chain));
+	__uint(value_size, sizeof(struct scratch));
 } scratch SEC(".maps");
+
+/* Of each process that holds an interpreter, kept with its first thread. */
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct heap_target);
+} targets SEC(".maps");
 
 /* It has room for more readings of an ordinary depth than the rings have for samples. */
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 21);
+	__uint(max_entries, READINGS_SIZE);
 } readings SEC(".maps");
+
+/* Digests of frames that were sent before. */
+__u32 seen[SEEN_COUNT];
 
 #define FETCH(object, address) (!bpf_probe_read_user(&(object), sizeof(object), (void *)(address)))
 
@@ -93,17 +127,23 @@ static long chain_extend(__u32 index, struct chain **context)
 	__u64 fp = chain->fp, count = chain->count;
 
 	(void)index;
-	if (count >= READING_WORD_LIMIT || !word_read(chain, fp, &chain->fp) ||
-	    !word_read(chain, fp + sizeof(fp), &chain->reading.words[count]))
+	if (count >= GOROUTINE_FRAME_LIMIT || !word_read(chain, fp, &chain->fp) ||
+	    !word_read(chain, fp + sizeof(fp), &chain->words[count]))
 		return 1;
 	chain->count = count + 1;
 	return 0;
 }
 
-static void goroutine_send(const struct registers *user)
+static void head_fill(struct reading *head, const struct registers *user, enum reading_kind kind)
+{
+	*head = (struct reading){ bpf_ktime_get_ns(), 0, kind };
+#define MIX(name, bit) head->registers = reading_mix(head->registers, user->name);
+	READING_REGISTERS(MIX)
+}
+
+static void goroutine_send(struct chain *chain, const struct registers *user)
 {
 	struct goroutine current;
-	__u32 zero = 0;
 	__u8 opcode;
 
 	/* The other switches keep the frame pointer, and leave a pc that follows no call. */
@@ -111,39 +151,106 @@ static void goroutine_send(const struct registers *user)
 	    user->rsp - current.stack_start <= current.stack_end - current.stack_start ||
 	    !FETCH(opcode, current.pc - X86_CALL_SIZE) || opcode != X86_CALL)
 		return;
-	struct chain *chain = bpf_map_lookup_elem(&scratch, &zero);
-
-	if (!chain)
-		return;
-	struct reading *reading = &chain->reading;
-
 	chain->block_start = 0;
-	if (!word_read(chain, current.sp, &reading->words[2]))
+	if (!word_read(chain, current.sp, &chain->words[1]))
 		return;
-	reading->time = bpf_ktime_get_ns();
-	reading->registers = 0;
-#define MIX(name, bit) reading->registers = reading_mix(reading->registers, user->name);
-	READING_REGISTERS(MIX)
-	reading->words[0] = READING_GOROUTINE;
-	reading->words[1] = current.pc;
+	head_fill(&chain->head, user, READING_GOROUTINE);
+	chain->words[0] = current.pc;
 	chain->fp = current.fp[0] ?: current.fp[1];
 	chain->count = HEAD_WORDS;
-	bpf_loop(READING_WORD_LIMIT, chain_extend, &chain, 0);
+	bpf_loop(GOROUTINE_FRAME_LIMIT, chain_extend, &chain, 0);
 	__u64 count = chain->count;
 
-	if (count <= READING_WORD_LIMIT)
-		bpf_ringbuf_output(&readings, reading,
-				   offsetof(struct reading, words) + count * sizeof(__u64),
-				   BPF_RB_NO_WAKEUP);
+	if (count <= GOROUTINE_FRAME_LIMIT)
+		bpf_ringbuf_output(&readings, &chain->head,
+				   sizeof(chain->head) + count * sizeof(__u64), BPF_RB_NO_WAKEUP);
+}
+
+static long walk_step(__u32 index, struct scratch **context)
+{
+	struct heap_walk *walk = &(*context)->walk;
+
+	if (index == HEAP_STEP_LIMIT)
+		return !heap_cut(walk);
+	switch (walk->target.kind) {
+	case RUNTIME_PYTHON:
+		return !python_step(walk);
+	default:
+		return 1;
+	}
+}
+
+/* Code may be freed at any moment, so the recorder is woken to name a frame that is new to it. */
+static long frame_note(__u32 index, struct scratch **context)
+{
+	struct scratch *own = *context;
+	__u64 at = index;
+
+	barrier_var(at);
+	if (at >= HEAP_FRAME_LIMIT)
+		return 1;
+	const struct heap_frame *frame = &own->walk.frames[at];
+	__u64 digest =
+		reading_mix(reading_mix(own->process + frame->code, frame->check), frame->position);
+
+	if (frame->code != HEAP_BOUNDARY && seen[digest % SEEN_COUNT] != digest >> 32) {
+		seen[digest % SEEN_COUNT] = digest >> 32;
+		own->has_news = true;
+	}
+	return 0;
+}
+
+/* Even a walk without frames is sent, which shows that the thread has this program. */
+static void frames_send(struct scratch *own, const struct heap_target *target,
+			const struct registers *user)
+{
+	struct heap_walk *walk = &own->walk;
+	__u64 ids = bpf_get_current_pid_tgid(), *hint = &own->hints[ids % HINT_COUNT];
+
+	head_fill(&walk->head, user, READING_HEAP);
+	walk->target = *target;
+	walk->thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+	walk->hint = *hint;
+	walk->count = 0;
+	__builtin_memset(walk->state, 0, sizeof(walk->state));
+	bpf_loop(HEAP_STEP_LIMIT + 1, walk_step, &own, 0);
+	*hint = walk->hint;
+	own->process = ids >> 32 << 32;
+	own->has_news = bpf_ringbuf_query(&readings, BPF_RB_AVAIL_DATA) > READINGS_SIZE / 8;
+	bpf_loop(walk->count, frame_note, &own, 0);
+	__u64 count = walk->count;
+
+	if (count <= HEAP_FRAME_LIMIT)
+		bpf_ringbuf_output(&readings, &walk->head,
+				   sizeof(walk->head) + count * sizeof(*walk->frames),
+				   own->has_news ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+/* Until the recorder has seen a fork, the child is served as its parent is. */
+static const struct heap_target *target_find(struct task_struct *task)
+{
+	struct task_struct *first = task->group_leader, *parent = first->real_parent;
+	const struct heap_target *target = bpf_task_storage_get(&targets, first, NULL, 0);
+
+	if (target || first->self_exec_id != parent->self_exec_id)
+		return target;
+	return bpf_task_storage_get(&targets, parent->group_leader, NULL, 0);
 }
 
 SEC("perf_event")
 int perch_runtimes(void)
 {
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct heap_target *target = target_find(task);
+	__u32 cpu = bpf_get_smp_processor_id();
+	struct scratch *own = bpf_map_lookup_elem(&scratch, &cpu);
 	struct registers user;
 
-	if (!bpf_probe_read_kernel(&user, sizeof(user),
-				   (void *)bpf_task_pt_regs(bpf_get_current_task_btf())))
-		goroutine_send(&user);
+	if (!own || bpf_probe_read_kernel(&user, sizeof(user), (void *)bpf_task_pt_regs(task)))
+		return 1;
+	if (target && target->kind)
+		frames_send(own, target, &user);
+	else
+		goroutine_send(&own->chain, &user);
 	return 1; /* keeps the sample */
 }

@@ -51,9 +51,9 @@ void mapping_record_encode(const struct event *event, const struct mapping_recor
 }
 
 void capture_take_mapping(struct capture *capture, const struct mapping_record *mapping,
-			  uint64_t time)
+			  uint64_t time, struct buffer *out)
 {
-	runtimes_take_mapping(capture, mapping, time);
+	runtimes_take_mapping(capture, mapping, time, out);
 	if (text_ends(mapping->path, ".dump"))
 		capture->ticks.has_dump = true;
 	else
@@ -133,7 +133,7 @@ static bool mappings_add(struct synthesis *synthesis, uint32_t pid, uint32_t tid
 			mapping.build_id = mapping_identify(synthesis, &mapping);
 		mapping_record_encode(synthesis->event, &mapping, 0, synthesis->out);
 		mapping.tid = tid;
-		capture_take_mapping(synthesis->capture, &mapping, 0);
+		capture_take_mapping(synthesis->capture, &mapping, 0, synthesis->out);
 	}
 	return maps.length;
 }

@@ -253,8 +253,8 @@ static void missing_divide(const struct capture *capture, const struct cpu_readi
 	times[UNFOLLOWED] = rest_take(&rest, in_kernel < 0 ? unfollowed - times[ESCAPED] : 0);
 	times[THROTTLED] = rest_take(&rest, span->throttles ? rest : 0);
 	times[TOO_SHORT] = rest_take(&rest, tasks * longest);
-	times[capture->runtimes.is_attached && !attr->exclude_kernel ? LATE_OR_IN_BPF : LATE] =
-		rest;
+	times[capture->runtimes.program.is_attached && !attr->exclude_kernel ? LATE_OR_IN_BPF :
+									       LATE] = rest;
 }
 
 struct cpu_shortfall cpu_check_measure(struct capture *capture)

@@ -154,7 +154,7 @@ static struct error *top_refresh(struct top *top)
 	interval_begin(top);
 	struct cpu_shortfall shortfall = ring_reader_shortfall(&top->ring_reader);
 
-	quality.runtimes_advice = top->capture.runtimes.advice;
+	quality.runtimes_advice = top->capture.runtimes.program.advice;
 	quality_measure(&quality, input->replay, input->header);
 	quality_take_shortfall(&quality, &shortfall);
 	browser->about.length = 0;
@@ -283,7 +283,7 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	settings->record.capture.warnings = warnings;
 	TRY(record_open_capture(&top->capture, &settings->record.events, &top->target,
 				&settings->record.capture));
-	TRY(input_open_live(input, &settings->report.input, &top->capture.header, warnings));
+	TRY(input_open_live(input, &settings->report.input, &top->capture, warnings));
 	settings->report.merges_cores = settings->report.merges_cores ?: CHOICE_YES;
 	TRY(report_plan(&settings->report, input, &browser->outline, &top->options));
 	if (top->options.sums_weights)
@@ -315,6 +315,8 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 				   &(struct replay_options){ .workers = 1,
 							     .modules = input->modules,
 							     .live = true,
+							     .runtimes = top->capture.runtimes.set,
+							     .folds_runtimes = true,
 							     .filters = input->filters,
 							     .stitcher = input_stitcher(input),
 							     .tick = top_tick,

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "binary/runtime/places.h"
+
 #define JITDUMP_SUFFIX ".dump"
 #define MEMFD_PREFIX "/memfd:"
 
@@ -69,6 +71,8 @@ static enum module_kind user_kind(const struct mapping_record *record, bool is_c
 	if (path_is_anonymous(path))
 		return is_code && !(is_android && text_starts(path, "[anon:")) ? MODULE_PERF_MAP :
 										 MODULE_OTHER;
+	if (address_is_place(record->start) && text_starts(path, "["))
+		return MODULE_RUNTIME;
 	if (text_is(path, VDSO_NAME))
 		return MODULE_VDSO;
 	if (text_starts(path, "[") || !path.length)

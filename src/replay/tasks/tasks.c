@@ -11,7 +11,7 @@
 
 struct process {
 	uint32_t pid, threads;
-	bool runs_guest;
+	bool runs_guest, has_runtime;
 	struct space user, former;
 	struct generated generated;
 	struct maps_snapshot *maps; /* NULL after a change, until it is needed */
@@ -153,6 +153,7 @@ static void comm_apply(struct tasks *tasks, const struct comm_record *comm, uint
 	space_free(&process->former);
 	process->former = process->user;
 	process->user = (struct space){ 0 };
+	process->has_runtime = false;
 }
 
 static inline void process_advance(const struct tasks *tasks, struct process *process,
@@ -173,6 +174,7 @@ static void fork_apply(struct tasks *tasks, const struct task_record *fork, bool
 	bool copies = fork->pid == fork->tid && parent && !is_made_up;
 	struct space user = copies ? space_copy(parent->user) : (struct space){ 0 };
 	struct generated generated = { fork->pid, fork->time };
+	bool has_runtime = copies && parent->has_runtime;
 
 	if (copies) {
 		process_advance(tasks, parent, fork->time);
@@ -191,6 +193,7 @@ static void fork_apply(struct tasks *tasks, const struct task_record *fork, bool
 	if (fork->pid == fork->tid && !is_made_up) {
 		thread->process->user = user;
 		thread->process->generated = generated;
+		thread->process->has_runtime = has_runtime;
 	}
 }
 
@@ -274,7 +277,7 @@ static void mapping_apply(struct tasks *tasks, const struct mapping_record *reco
 
 	if (holder && process_names_code(tasks, process, holder))
 		mapping = mapping_of_generated(tasks->modules, record);
-	process_touch(process);
+	process_touch(process)->has_runtime |= module_is(mapping.module, TRAIT_RUNTIME);
 	/* A JIT maps its dump only to announce it. */
 	if (module_is(mapping.module, TRAIT_ANNOUNCED))
 		generated_map_dump(&process->generated, &tasks->jits, mapping.module, time);
@@ -365,6 +368,7 @@ struct task tasks_find(struct tasks *tasks, uint32_t pid, uint32_t tid, uint64_t
 			++tasks->last_stamp,
 			tasks->kernel_stamp,
 			1,
+			.has_runtime = process->has_runtime,
 		};
 		if (process->runs_guest)
 			snapshot_add_guest(tasks, process);

@@ -14,6 +14,7 @@ struct maps_snapshot {
 	size_t references;
 	/* Of the virtual machine that the process runs, once a sample has fallen in that. */
 	struct space guest_kernel, guest_user;
+	bool has_runtime; /* its stacks may have a language's frames */
 };
 
 static inline struct maps_snapshot *maps_hold(struct maps_snapshot *maps)

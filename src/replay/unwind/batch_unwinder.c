@@ -11,7 +11,7 @@ bool batch_unwinder_start(struct batch_unwinder *unwinder, const struct stack_in
 	const struct arch *arch = input->arch;
 
 	if (input->sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_64 ||
-	    !unwind_is_possible(input) ||
+	    !unwind_is_possible(input) || (input->maps->has_runtime && input->runtimes) ||
 	    !sampled_register(input, arch->sampled[arch->frame_pointer], &unwinder->fp))
 		return false;
 	sampled_register(input, arch->sampled_pc, &unwinder->pc);

@@ -56,7 +56,8 @@ struct frame {
 	const struct symbol *symbol; /* see frame_symbol() */
 	uint32_t id; /* in `frames.all` */
 	uint8_t mode;
-	bool has_sought_symbol;
+	bool has_sought_symbol : 1;
+	uint8_t native_role : 7; /* 1 more than its enum native_role; 0 until that is sought */
 	uint8_t site, roles; /* see frame_site() and frame_role(); 0 until they are sought */
 };
 

@@ -3,6 +3,7 @@
 #include "binary/go/go.h"
 #include "replay/sink.h"
 #include "replay/unwind/history.h"
+#include "replay/unwind/language.h"
 #include "replay/unwind/lbr_stitch.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/unwind.h"
@@ -221,8 +222,8 @@ static bool event_has_copies(const struct event *event)
 	return event->attr.sample_type & PERF_SAMPLE_STACK_USER;
 }
 
-static enum stack_end copy_walk(struct stack *stack, const struct stack_input *input,
-				struct words chain)
+static enum stack_end native_walk(struct stack *stack, const struct stack_input *input,
+				  struct words chain)
 {
 	size_t first = stack->count;
 
@@ -247,6 +248,17 @@ static enum stack_end copy_walk(struct stack *stack, const struct stack_input *i
 	stack->count = first + (stack->entries[first].frame->module || !first);
 	stack->loss = STACK_AS_RECORDED;
 	return STACK_WHOLE;
+}
+
+static enum stack_end copy_walk(struct stack *stack, const struct stack_input *input,
+				struct words chain)
+{
+	size_t first = stack->count;
+	enum stack_end end = native_walk(stack, input, chain);
+
+	return UNLIKELY(input->maps->has_runtime) && input->runtimes ?
+		       language_merge(stack, input, first, end) :
+		       end;
 }
 
 /* In the order of preference. The last serves every sample. */
@@ -290,6 +302,7 @@ static void unnamed_hide(struct stack *stack, const struct stack_input *input)
 
 /* In the order in which they run. */
 static const struct stack_pass passes[] = {
+	{ .need = SINK_FOLDED, .suits = event_has_stacks, .apply = language_fold },
 	{ .suits = event_has_waits, .apply = state_add },
 	{ .need = SINK_BRANCH_HISTORY, .apply = history_add },
 	{ .need = SINK_NAMED_FRAMES, .apply = unnamed_hide },

@@ -28,6 +28,8 @@ struct stack_entry {
 	uint64_t address;
 	bool is_past_frame;
 	bool is_exact; /* a leaf, or the frame that a signal interrupted: it is making no call */
+	/* 1 more than where its stack pointer lies in the copy; 0 if the walker does not tell. */
+	uint32_t height;
 };
 
 enum stack_end {
@@ -47,6 +49,7 @@ enum stack_end {
 	STACK_GO_GROWING, /* Go has cleared the frame pointer to grow a goroutine's stack */
 	STACK_GO_AARCH64, /* there, the kernel's chain does not always cross a switch */
 	STACK_GO_NO_POINTER, /* other Go code has no frame pointer where one is needed */
+	STACK_RUNTIME_UNREAD, /* a runtime's frames were too many, or could not be read or named */
 	STACK_END_COUNT,
 };
 
@@ -118,6 +121,7 @@ struct stack_input {
 	struct words deferred; /* the user part of the call chain, if it came in a later record */
 	const struct batch_unwinder *unwinder; /* that has gone ahead in this sample, or NULL */
 	struct lbr_stitcher *stitcher; /* or NULL */
+	struct runtime_set *runtimes; /* of the processes, if they are running; or NULL */
 };
 
 struct stack_walker {

@@ -4,6 +4,7 @@
 #include "replay/unwind/batch_unwinder.h"
 #include "replay/unwind/stack_root.h"
 #include "replay/unwind/walk.h"
+#include "runtime/processes.h"
 
 /* Chosen only to bound the search: arguments beyond it just leave the stack marked as truncated. */
 #define ARGUMENT_LIMIT 4096
@@ -286,6 +287,13 @@ static enum step stuck_step(struct walk *walk, bool is_astray)
 	return leaf_retry(walk) ? STEP_TAKEN : gap_step(walk);
 }
 
+static uint32_t walk_height(const struct walk *walk)
+{
+	uint64_t offset = walk->state.registers[walk->arch->stack_pointer] - walk->copy.start;
+
+	return offset < UINT32_MAX ? (uint32_t)offset + 1 : 0;
+}
+
 static enum step walk_run(struct walk *walk)
 {
 	const struct batch_unwinder *unwinder = walk->tracked_count ? NULL : walk->input->unwinder;
@@ -309,7 +317,12 @@ static enum step walk_run(struct walk *walk)
 	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact || leaf_retry(walk))) {
 		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
 
-		step = frame ? walk_step(walk, frame) : STEP_STUCK;
+		if (frame)
+			stack_last(stack)->height = walk_height(walk);
+		if (!frame)
+			step = STEP_STUCK;
+		else if (LIKELY(!walk->runtime) || !runtime_frame_step(walk, &step))
+			step = walk_step(walk, frame);
 		if (UNLIKELY(step == STEP_STUCK) && stack->count > walk->first)
 			step = stuck_step(walk, !frame);
 	}
@@ -319,7 +332,16 @@ static enum step walk_run(struct walk *walk)
 
 enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain)
 {
-	struct walk walk = { input, sample_arch(input), stack, stack->count, chain };
+	AUTO_RUNTIME struct runtime_instance *runtime =
+		UNLIKELY(input->maps->has_runtime) && input->runtimes ?
+			runtime_take(input->runtimes, input->sample->pid, input->sample->time,
+				     FRAMES_ON_STACK) :
+			NULL;
+	struct walk walk = { input, sample_arch(input), stack, stack->count,
+			     chain, .runtime = runtime };
+
+	if (runtime)
+		runtime_enter(runtime, input->sample->tid);
 	enum step step = walk_run(&walk);
 
 	/* Seldom does a second frame need them all. */
@@ -329,6 +351,8 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 		stack->loss = STACK_AS_RECORDED;
 		step = walk_run(&walk);
 	}
+	if (runtime)
+		runtime_leave(runtime);
 	if (step == STEP_OUTERMOST)
 		return STACK_WHOLE;
 	if (stack->count == walk.first)

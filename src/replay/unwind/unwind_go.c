@@ -145,7 +145,7 @@ static void chain_match(struct go_walk *go)
 
 static bool chain_is_cut(const struct go_walk *go)
 {
-	return go->is_read ? go->walk->chain.count + 1 >= READING_WORD_LIMIT :
+	return go->is_read ? go->walk->chain.count >= GOROUTINE_FRAME_LIMIT :
 			     chain_is_at_limit(go->walk->input);
 }
 

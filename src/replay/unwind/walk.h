@@ -21,6 +21,7 @@ struct walk {
 	bool stack_pointer_is_unsure; /* it comes from a frame record, in a frame that may be
 					 realigned */
 	bool has_left_stack; /* a signal's handler ran on a stack of its own */
+	struct runtime_instance *runtime; /* one that keeps its frames on the stack, or NULL */
 };
 
 enum step {
@@ -77,5 +78,7 @@ enum step record_step(struct walk *walk, struct frame *frame);
 enum step gap_step(struct walk *walk);
 /* Goes on from the end of the copy by the kernel's chain, if that passed through the same frame. */
 enum stack_end chain_follow(struct walk *walk);
+/* Leaves the frame that was added last, if it is of the walk's runtime. False if it is not. */
+bool runtime_frame_step(struct walk *walk, enum step *step);
 /* Finishes a walk that `step` has ended in Go code. For any other, it returns 0. */
 enum stack_end unwind_go(struct walk *walk, enum step step);

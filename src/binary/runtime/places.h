@@ -1,0 +1,33 @@
+/*
+ * The names of a language's frames, while they are being recorded. A *place* is a line of a
+ * function, with any functions that are inlined there. Each gets a number, which is its offset in a
+ * module of the kind MODULE_RUNTIME, so that it is named and stored as native code is.
+ *
+ * Any thread may use the table, and what it gives lasts as long as it does.
+ */
+#pragma once
+
+#include "binary/dwarf/source.h"
+
+/*
+ * In a call chain, a place has an address that no processor accepts. Each runtime has one range of
+ * them, which a record maps to its module.
+ */
+#define PLACES_START UINT64_C(0x7000000000000000)
+#define PLACES_SIZE (UINT64_C(1) << 44)
+
+static inline bool address_is_place(uint64_t address)
+{
+	return address >> 56 == PLACES_START >> 56;
+}
+
+struct places *places_new(void);
+void places_free(struct places *places);
+
+/*
+ * The offset of a place, or 0 if the table is full. The strings are copied. Each position must have
+ * a function, and functions differ by their names and files.
+ */
+uint64_t places_add(struct places *places, struct source_chain chain);
+/* The place that has only the function of `offset`, and no line. */
+uint64_t places_function(struct places *places, uint64_t offset);

@@ -1,0 +1,313 @@
+#include "capture/runtimes/program.h"
+
+#include <linux/capability.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/arch.h"
+#include "base/clock.h"
+#include "base/os/file.h"
+#include "capture/capture.h"
+#include "capture/target/launch.h"
+#include "format/reading.h"
+
+/* One interrupt takes a sample and its reading, but a hypervisor may stop the CPU in between. */
+#define READING_DISTANCE_LIMIT NS_PER_MS
+/* Enough to get past wrappers such as env, taskset and timeout. */
+#define COMMAND_WORD_LIMIT 16
+
+#define PPROF_CAN "; Go's own profiler, runtime/pprof, can see them"
+
+struct pending_reading {
+	uint64_t time, registers;
+	struct buffer words;
+	bool is_old; /* the next drain is the last that can bring its sample */
+};
+
+static const uint8_t program_image[] = {
+#include "capture/runtimes.inc"
+};
+
+/* A tracepoint takes no such program, and a precise sample is older than the memory. */
+static bool attr_suits(const struct event_attr *attr)
+{
+	return attr_is_for_unwinding(attr) && !attr->precise_ip &&
+	       attr->type != PERF_TYPE_TRACEPOINT && attr->use_clockid &&
+	       attr->clockid == CLOCK_MONOTONIC;
+}
+
+/* NULL if there is none. */
+static const char *obstacle_find(const struct capture *capture)
+{
+	bool suits = false;
+
+	vector_each(spec, &capture->list->events)
+		suits |= attr_suits(&spec->attr);
+	if (!arch_host() || arch_host()->elf_machine != EM_X86_64)
+		return "perch can read them only on x86-64" PPROF_CAN;
+	if (!HAVE_BPF)
+		return "only BPF can read them; build perch with libbpf and clang";
+	if (!suits)
+		return "perch reads them only for -g, with no other clock than the default, and "
+		       "for events that are neither tracepoints nor precise" PPROF_CAN;
+	if (!proc_is_capable(CAP_SYS_ADMIN) &&
+	    !(proc_is_capable(CAP_BPF) && proc_is_capable(CAP_PERFMON)))
+		return "only BPF can read them; record as root, or with CAP_BPF and CAP_PERFMON";
+	if (capture->options.runtimes == RUNTIMES_NEVER)
+		return "only BPF can read them; leave --no-runtimes out";
+	return NULL;
+}
+
+static int reading_add(void *context, void *bytes, size_t size)
+{
+	const struct reading *reading = bytes;
+	struct pending_reading pending = { reading->time, reading->registers };
+
+	buffer_add(&pending.words, &reading->kind, size - offsetof(struct reading, kind));
+	vector_push(&((struct runtime_program *)context)->pending, pending);
+	return 0;
+}
+
+static bool counters_attach(const struct counters *counters, int program)
+{
+	bool is_done = true;
+
+	vector_each(event, &counters->events)
+		vector_each(counter, &event->counters)
+			if (attr_suits(&event->spec->attr))
+				is_done &= !ioctl(counter->fd, PERF_EVENT_IOC_SET_BPF, program);
+	return is_done;
+}
+
+static struct error *program_load(struct runtime_program *program)
+{
+	TRY(bpf_set_open(&program->bpf, program_image, sizeof(program_image)));
+	bpf_set_size_for_cpus(&program->bpf, "scratch");
+	TRY(bpf_set_load(&program->bpf));
+	return bpf_set_listen(&program->bpf, "readings", reading_add, program);
+}
+
+/* `is_late` if the threads of the binary that asks for it may have started already. */
+static void program_attach(struct capture *capture, bool is_late)
+{
+	struct runtime_program *program = &capture->runtimes.program;
+	struct error *error = program_load(program);
+
+	program->seeks_go = false;
+	if (error) {
+		error_free(error);
+		program->is_possible = false;
+		program->advice = "the kernel refuses the BPF program that reads them, which needs "
+				  "Linux 5.17 with BTF; PERCH_BPF_LOG=1 shows the details";
+		return;
+	}
+	int fd = bpf_set_program(&program->bpf, "perch_runtimes");
+	bool is_done = counters_attach(&capture->counters, fd);
+
+	for (size_t i = 0; i < capture->rate.count; i++)
+		is_done &= counters_attach(&capture->rate.levels[i].counters, fd);
+	program->is_attached = true;
+	vector_push(&capture->polled,
+		    (struct pollfd){ bpf_set_map(&program->bpf, "readings"), POLLIN });
+	if (!is_done)
+		program->advice =
+			"the kernel lets no BPF program read them for this event" PPROF_CAN;
+	else if (!is_late)
+		program->advice = "perch reads at most 2,047 of them, none beyond a call from C, "
+				  "and none while a thread waits for a CPU";
+}
+
+/*
+ * Whether it is a Go program to attach for. One that uses BPF itself would lose samples, which is
+ * worse than stacks that are marked as cut, so that ends the search.
+ */
+static bool image_is_go(struct runtime_program *program, const struct image *image)
+{
+	static const char *const libraries[] = { "/ebpf.", "/libbpfgo.", "/gobpf/" };
+
+	if (!program->seeks_go || !image || !image->may_have_go)
+		return false;
+	for (size_t i = 0; i < COUNT_OF(libraries); i++)
+		if (memmem(image->bytes.data, image->bytes.length, libraries[i],
+			   strlen(libraries[i]))) {
+			program->seeks_go = false;
+			program->advice = "this program uses BPF, and reading them would cost its "
+					  "samples in BPF maps; --runtimes reads them all the same";
+			return false;
+		}
+	return true;
+}
+
+/* Its name tells, since the interpreter itself may be in a library. */
+static bool name_is_interpreter(struct text path)
+{
+	AUTO_FREE char *name = text_copy(text_basename(path));
+
+	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++)
+		if ((*ops)->walk && (*ops)->role(name, NULL))
+			return true;
+	return false;
+}
+
+/* A script is in an interpreted language, or may well start a program that is. */
+static bool file_is_script(int fd)
+{
+	char start[2];
+
+	return pread(fd, start, sizeof(start), 0) == sizeof(start) && !memcmp(start, "#!", 2);
+}
+
+static bool word_needs_program(struct runtime_program *program, struct text word)
+{
+	AUTO_FREE char *name = text_copy(word);
+	AUTO_FREE char *path = program_find(name);
+	AUTO_IMAGE struct image *image = NULL;
+	AUTO_CLOSE int fd = -1;
+
+	if (path)
+		error_free(file_open_regular(path, &fd));
+	if (fd < 0)
+		return false;
+	if (name_is_interpreter(word) || file_is_script(fd))
+		return true;
+	error_free(image_open(fd, "", 0, &image));
+	return image_is_go(program, image);
+}
+
+/* A program has started its threads and children before the record of a mapping is acted on. */
+static bool command_needs_program(struct runtime_program *program, char *const *command)
+{
+	unsigned left = COMMAND_WORD_LIMIT;
+
+	for (; command && *command && left; command++) {
+		struct text rest = text_of(*command), word;
+
+		/* It is a path with spaces, or else perhaps a line for a shell. */
+		if (strchr(*command, ' ') && word_needs_program(program, rest))
+			return true;
+		for (; left && text_word(&rest, &word); left--)
+			if (word.data[0] != '-' && word_needs_program(program, word))
+				return true;
+	}
+	return false;
+}
+
+void program_open(struct capture *capture)
+{
+	struct runtime_program *program = &capture->runtimes.program;
+	const struct target *target = capture->target;
+
+	program->advice = obstacle_find(capture);
+	if (program->advice)
+		return;
+	program->is_possible = true;
+	program->seeks_go = !target->is_system_wide;
+	program->advice =
+		target->is_system_wide ?
+			"on whole CPUs perch reads them only if asked to; add --runtimes" :
+			"their threads started before perch saw a Go program; add --runtimes";
+	if (capture->options.runtimes == RUNTIMES_ALWAYS ||
+	    (!target->is_attached && !target->is_system_wide &&
+	     command_needs_program(program, capture->options.command)))
+		program_attach(capture, false);
+}
+
+void program_take_binary(struct capture *capture, struct text path, const struct image *image,
+			 uint64_t time)
+{
+	struct runtime_program *program = &capture->runtimes.program;
+	AUTO_IMAGE struct image *own = NULL;
+
+	/* The process has ended, but others of its kind may follow. */
+	if (!image && program->seeks_go) {
+		AUTO_FREE char *name = text_copy(path);
+
+		error_free(image_open_path(name, &own));
+	}
+	if (image_is_go(program, image ?: own))
+		program_attach(capture, time);
+}
+
+bool program_set_target(struct capture *capture, uint32_t pid, const struct heap_target *target)
+{
+	struct runtime_program *program = &capture->runtimes.program;
+
+	if (program->is_possible && !program->is_attached)
+		program_attach(capture, !capture->target->is_system_wide);
+	if (!program->is_attached)
+		return false;
+	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, pid, 0);
+	struct error *error = bpf_map_put(bpf_set_map(&program->bpf, "targets"), &process, target);
+
+	return !warnings_absorb(NULL, error);
+}
+
+void program_receive(struct runtime_program *program)
+{
+	bpf_set_receive(&program->bpf);
+}
+
+static uint64_t sample_digest(const struct event *event, const struct sample *sample)
+{
+	uint64_t digest = 0;
+
+#define MIX(name, bit) digest = reading_mix(digest, sample_user_register(event, sample, bit));
+	READING_REGISTERS(MIX)
+	return digest;
+}
+
+struct words program_take_sample(struct runtime_program *program, const struct event *event,
+				 const struct sample *sample)
+{
+	struct pending_reading *nearest = NULL;
+	uint64_t least = READING_DISTANCE_LIMIT;
+
+	if (LIKELY(!program->pending.count) || !attr_suits(&event->attr) ||
+	    sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_64)
+		return (struct words){ 0 };
+	uint64_t digest = sample_digest(event, sample);
+
+	vector_each(each, &program->pending) {
+		uint64_t distance = MIN_OF(each->time - sample->time, sample->time - each->time);
+
+		if (each->registers == digest && distance < least) {
+			nearest = each;
+			least = distance;
+		}
+	}
+	if (!nearest)
+		return (struct words){ 0 };
+	buffer_free(&program->taken);
+	program->taken = nearest->words;
+	*nearest = *vector_last(&program->pending);
+	program->pending.count--;
+	return (struct words){ (const uint8_t *)program->taken.data, program->taken.length / 8 };
+}
+
+void program_end_drain(struct runtime_program *program)
+{
+	uint64_t now = program->pending.count ? clock_now_unshifted(CLOCK_MONOTONIC) : 0;
+	size_t kept = 0;
+
+	/* A sample is in its ring soon after its reading, and the next drain finds it. */
+	vector_each(each, &program->pending) {
+		if (each->is_old) {
+			buffer_free(&each->words);
+			continue;
+		}
+		each->is_old = now > each->time + READING_DISTANCE_LIMIT;
+		program->pending.items[kept++] = *each;
+	}
+	program->pending.count = kept;
+}
+
+void program_close(struct runtime_program *program)
+{
+	program->is_possible = program->seeks_go = false;
+	bpf_set_close(&program->bpf);
+	vector_each(each, &program->pending)
+		buffer_free(&each->words);
+	vector_free(&program->pending);
+	buffer_free(&program->taken);
+}

@@ -1,0 +1,46 @@
+/*
+ * The BPF program that runs at each sample, and reads what a runtime keeps outside the thread's
+ * stack: an interpreter's frames, or those of a goroutine whose stack grows.
+ *
+ * The kernel gives an event with such a program no sample while a CPU runs a BPF program of a
+ * kprobe or a tracepoint, or reads or changes a BPF map for a system call. So the program is
+ * attached only for a command that may need it, or once a binary that does is seen. A thread has it
+ * only if perch opened that thread's events, or if it starts afterwards.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "binary/elf/image.h"
+#include "capture/bpf/bpf.h"
+#include "format/sample.h"
+#include "runtime/heap_walk.h"
+
+struct capture;
+
+/* Zeroed, it reads nothing. */
+struct runtime_program {
+	/* For any thread, also once it is closed: why Go may have no reading, and the remedy. */
+	const char *_Atomic advice;
+
+	bool is_possible, is_attached;
+	bool seeks_go;
+	struct bpf_set bpf;
+	VECTOR(struct pending_reading) pending;
+	struct buffer taken;
+};
+
+void program_open(struct capture *capture);
+/* For each file when it is first mapped. `image` is NULL if it could not be opened. */
+void program_take_binary(struct capture *capture, struct text path, const struct image *image,
+			 uint64_t time);
+/* Tells it how to walk the threads of a process, and attaches it if need be. False if it cannot. */
+bool program_set_target(struct capture *capture, uint32_t pid, const struct heap_target *target);
+/* A reading is sent before its sample, so call this after each ring_refresh(). */
+void program_receive(struct runtime_program *program);
+/* The sample's reading, which lasts until the next call, or no words. */
+struct words program_take_sample(struct runtime_program *program, const struct event *event,
+				 const struct sample *sample);
+/* Forgets the readings whose samples were lost. */
+void program_end_drain(struct runtime_program *program);
+void program_close(struct runtime_program *program);

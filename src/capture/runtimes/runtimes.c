@@ -1,0 +1,164 @@
+#include "capture/runtimes/runtimes.h"
+
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "binary/files/identify.h"
+#include "capture/synthesis/synthesis.h"
+
+#define DRAIN_INTERVAL (10 * NS_PER_MS)
+#define DRAIN_INTERVAL_HASTY (NS_PER_MS / 2)
+
+/* Rings are drained one by one, and a task may fork, call exec() and map on three CPUs. */
+struct task_change {
+	uint64_t time;
+	uint32_t type;
+	struct task_record task;
+	struct mapping_record mapping; /* it owns the path */
+};
+
+static void instance_start(void *context, struct runtime_instance *instance)
+{
+	struct capture *capture = context;
+
+	capture->runtimes.has_processes = true;
+	if (instance->process.ops->walk)
+		program_set_target(capture, instance->pid, &instance->process.target);
+}
+
+static void instance_end(void *context, struct runtime_instance *instance)
+{
+	if (instance->process.ops->walk)
+		program_set_target(context, instance->pid, &(struct heap_target){ 0 });
+}
+
+void runtimes_open(struct capture *capture)
+{
+	if (capture->unwinds && capture->options.runtimes != RUNTIMES_NEVER)
+		capture->runtimes.set = runtime_set_new(
+			(struct runtime_observer){
+				.context = capture, .start = instance_start, .end = instance_end },
+			capture->options.warnings);
+	program_open(capture);
+}
+
+static void mapping_apply(struct capture *capture, const struct mapping_record *mapping,
+			  uint64_t time, struct buffer *out)
+{
+	struct runtime_set *set = capture->runtimes.set;
+	AUTO_IMAGE struct image *image = NULL;
+
+	if (!runtime_set_knows(set, mapping)) {
+		image = image_of_process(mapping->pid, mapping->path);
+		program_take_binary(capture, mapping->path, image, time);
+		if (!image)
+			return;
+	}
+	const struct runtime_ops *ops = runtime_set_map(set, mapping, image, time);
+
+	if (ops)
+		mapping_record_encode(capture->header.events.items[0],
+				      &(struct mapping_record){
+					      mapping->pid, mapping->pid, runtime_base(ops),
+					      PLACES_SIZE, .protection = PROT_READ | PROT_EXEC,
+					      .flags = MAP_PRIVATE, .path = text_of(ops->module) },
+				      time, out);
+}
+
+void runtimes_take_mapping(struct capture *capture, const struct mapping_record *mapping,
+			   uint64_t time, struct buffer *out)
+{
+	struct task_change change = { time, PERF_RECORD_MMAP2, .mapping = *mapping };
+
+	if (!capture->runtimes.set || !(mapping->protection & PROT_EXEC) ||
+	    !(mapping->inode || mapping->build_id.size))
+		return;
+	if (!time) {
+		mapping_apply(capture, mapping, 0, out);
+		return;
+	}
+	change.mapping.path.data = text_copy(mapping->path);
+	vector_push(&capture->runtimes.changes, change);
+}
+
+void runtimes_take_task(struct runtimes *runtimes, const struct record *record, uint64_t time)
+{
+	struct task_change change = { time, record->type };
+	struct comm_record comm;
+
+	if (!runtimes->set)
+		return;
+	if (record->type == PERF_RECORD_COMM && comm_record_decode(record, &comm) && comm.is_exec)
+		change.task.pid = comm.pid;
+	else if (record->type != PERF_RECORD_FORK || !task_record_decode(record, &change.task))
+		return;
+	change.task.time = time;
+	vector_push(&runtimes->changes, change);
+}
+
+void runtimes_update(struct capture *capture, uint64_t time, struct buffer *out)
+{
+	struct runtimes *runtimes = &capture->runtimes;
+	size_t kept = 0;
+
+	vector_sort_by(&runtimes->changes, time);
+	vector_each(change, &runtimes->changes) {
+		if (change->time > time) {
+			runtimes->changes.items[kept++] = *change;
+			continue;
+		}
+		if (change->type == PERF_RECORD_FORK)
+			runtime_set_fork(runtimes->set, &change->task);
+		else if (change->type == PERF_RECORD_COMM)
+			runtime_set_exec(runtimes->set, change->task.pid, change->time);
+		else
+			mapping_apply(capture, &change->mapping, change->time, out);
+		free((void *)change->mapping.path.data);
+	}
+	runtimes->changes.count = kept;
+	if (runtimes->has_processes && clock_now(CLOCK_MONOTONIC) >= runtimes->next_sweep) {
+		runtimes->has_processes = runtime_set_sweep(runtimes->set);
+		runtimes->next_sweep = clock_now(CLOCK_MONOTONIC) + NS_PER_SECOND;
+	}
+}
+
+struct words runtimes_take_sample(struct runtimes *runtimes, const struct event *event,
+				  const struct sample *sample)
+{
+	struct words words = program_take_sample(&runtimes->program, event, sample);
+
+	if (LIKELY(!words.count) || words_at(words, 0) != READING_HEAP)
+		return words;
+	AUTO_RUNTIME struct runtime_instance *instance =
+		runtime_take(runtimes->set, sample->pid, sample->time, FRAMES_ON_HEAP);
+
+	runtimes->reading.length = 0;
+	if (instance)
+		runtime_name_frames(instance, sample->tid, (const void *)(words.bytes + 8),
+				    8 * (words.count - 1) / sizeof(struct heap_frame),
+				    &runtimes->reading);
+	return (struct words){ (const uint8_t *)runtimes->reading.data,
+			       runtimes->reading.length / 8 };
+}
+
+uint64_t runtimes_drain_interval(const struct runtimes *runtimes)
+{
+	return runtimes->changes.count ? DRAIN_INTERVAL_HASTY :
+	       runtimes->has_processes ? DRAIN_INTERVAL :
+					 UINT64_MAX;
+}
+
+void runtimes_close(struct runtimes *runtimes)
+{
+	program_close(&runtimes->program);
+	vector_each(change, &runtimes->changes)
+		free((void *)change->mapping.path.data);
+	vector_free(&runtimes->changes);
+	buffer_free(&runtimes->reading);
+}
+
+void runtimes_free(struct runtimes *runtimes)
+{
+	runtime_set_free(runtimes->set);
+	runtimes->set = NULL;
+}

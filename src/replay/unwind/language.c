@@ -1,0 +1,227 @@
+#include "replay/unwind/language.h"
+
+#include "replay/unwind/unwind.h"
+#include "runtime/processes.h"
+
+static enum native_role frame_native_role(struct frame *frame)
+{
+	if (UNLIKELY(!frame->native_role)) {
+		bool is_file = module_is(frame->module, TRAIT_FILE);
+		const struct symbol *symbol = is_file ? frame_symbol(frame) : NULL;
+
+		frame->native_role = 1 + (is_file ? native_role(frame->module->name,
+								symbol ? symbol->raw_name : NULL) :
+						    NATIVE_OTHER);
+	}
+	return frame->native_role - 1;
+}
+
+static bool frame_is_of_language(const struct frame *frame)
+{
+	return module_is(frame->module, TRAIT_RUNTIME);
+}
+
+void language_fold(struct stack *stack, const struct stack_input *input)
+{
+	size_t kept = 0, i = 0;
+
+	if (LIKELY(!input->maps->has_runtime))
+		return;
+	while (i < stack->count && !frame_is_of_language(stack->entries[i].frame))
+		i++;
+	if (i == stack->count)
+		return;
+	for (i = 0; i < stack->count; i++)
+		if (!frame_native_role(stack->entries[i].frame))
+			stack->entries[kept++] = stack->entries[i];
+	stack->count = kept;
+}
+
+/*
+ * The native frames are first moved up by the length of the reading, and then back one by one.
+ * After each come the runs that it has made, where a *run* is the frames before a boundary.
+ */
+struct merge {
+	struct stack *stack;
+	const struct stack_input *input;
+	struct words words;
+	size_t next_word, next_boundary;
+	uint64_t copy_start;
+	ptrdiff_t excess; /* of evaluators over runs that have no address */
+};
+
+static struct stack_entry place_entry(const struct stack_input *input, uint64_t address)
+{
+	return (struct stack_entry){
+		frames_find(input->frames, input->maps, PERF_RECORD_MISC_USER, address), address
+	};
+}
+
+static bool word_is_boundary(uint64_t word)
+{
+	return !address_is_place(word) && word != READING_GAP && word != READING_COLLECTING;
+}
+
+static void boundary_seek(struct merge *merge)
+{
+	merge->next_boundary = merge->next_word;
+	while (merge->next_boundary < merge->words.count &&
+	       !word_is_boundary(words_at(merge->words, merge->next_boundary)))
+		merge->next_boundary++;
+}
+
+static void gap_add(struct merge *merge)
+{
+	if (!merge->stack->count || !frame_is_marker(stack_last(merge->stack)->frame))
+		stack_add_gap(merge->stack, merge->input, STACK_RUNTIME_UNREAD, NULL);
+}
+
+static void run_add(struct merge *merge)
+{
+	struct stack *stack = merge->stack;
+
+	for (size_t i = merge->next_word; i < merge->next_boundary; i++) {
+		uint64_t word = words_at(merge->words, i);
+
+		if (word == READING_GAP)
+			gap_add(merge);
+		else if (word != READING_COLLECTING)
+			stack->entries[stack->count++] = place_entry(merge->input, word);
+	}
+	merge->next_word = merge->next_boundary + 1;
+	boundary_seek(merge);
+}
+
+/* `caller` is the next native frame, or NULL. */
+static void runs_add(struct merge *merge, struct frame *frame, const struct stack_entry *caller)
+{
+	enum native_role role = frame_native_role(frame);
+
+	while (merge->next_boundary < merge->words.count) {
+		uint64_t anchor = words_at(merge->words, merge->next_boundary);
+
+		if (anchor && caller && caller->height) {
+			if (anchor >= merge->copy_start + caller->height - 1)
+				return;
+		} else if (role == NATIVE_EVALUATOR) {
+			role = NATIVE_OTHER;
+			/* The innermost call has not yet linked its frame in, or no longer has. */
+			if (merge->excess > 0) {
+				merge->excess--;
+				return;
+			}
+		} else if (role && merge->excess < 0) {
+			/* A stripped binary has no name for the cold part of its evaluator. */
+			merge->excess++;
+		} else {
+			return;
+		}
+		run_add(merge);
+	}
+}
+
+/* Counting from the outermost is right, but needs all of both. */
+static ptrdiff_t excess_count(const struct merge *merge, size_t first, enum stack_end end)
+{
+	const struct stack *stack = merge->stack;
+	ptrdiff_t excess = 0;
+
+	if (end != STACK_WHOLE || stack->loss ||
+	    words_at(merge->words, merge->words.count - 1) != READING_BOUNDARY)
+		return 0;
+	for (size_t i = first; i < stack->count; i++)
+		excess += frame_native_role(stack->entries[i].frame) == NATIVE_EVALUATOR;
+	for (size_t i = 1; i < merge->words.count; i++)
+		excess -= word_is_boundary(words_at(merge->words, i));
+	return excess;
+}
+
+static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
+{
+	struct stack *stack = merge->stack;
+	const struct stack_input *input = merge->input;
+	size_t count = stack->count - first;
+	struct stack_entry *natives = stack->entries + first + merge->words.count;
+
+	merge->excess = excess_count(merge, first, end);
+	sampled_register(input, input->arch->sampled[input->arch->stack_pointer],
+			 &merge->copy_start);
+	memmove(natives, stack->entries + first, count * sizeof(*natives));
+	stack->count = first;
+	boundary_seek(merge);
+	for (size_t i = 0; i < count; i++) {
+		stack->entries[stack->count++] = natives[i];
+		runs_add(merge, natives[i].frame, i + 1 < count ? &natives[i + 1] : NULL);
+		/* A walk that was cut has no last boundary, and belongs to the next evaluator. */
+		if (merge->next_word < merge->words.count &&
+		    merge->next_boundary == merge->words.count &&
+		    frame_native_role(natives[i].frame) == NATIVE_EVALUATOR)
+			run_add(merge);
+	}
+	/*
+	 * Beyond a native stack that stops short, the language's frames go on alone. In a whole one
+	 * they have no place, so it may not pass for whole.
+	 */
+	if (merge->next_word < merge->words.count && end == STACK_WHOLE) {
+		gap_add(merge);
+		return;
+	}
+	while (merge->next_word < merge->words.count)
+		run_add(merge);
+}
+
+/* The entry after which a frame for the collector or the compiler belongs, or `stack->count`. */
+static size_t service_find(const struct stack *stack, size_t first, bool is_collecting,
+			   enum native_role *role)
+{
+	size_t found = stack->count, i = first;
+
+	for (; i < stack->count && !frame_is_of_language(stack->entries[i].frame); i++)
+		if (frame_native_role(stack->entries[i].frame) >= NATIVE_COLLECTOR)
+			found = i;
+	*role = found < stack->count ? frame_native_role(stack->entries[found].frame) :
+				       NATIVE_COLLECTOR;
+	return found == stack->count && is_collecting && i > first ? i - 1 : found;
+}
+
+static void service_add(struct stack *stack, const struct stack_input *input, size_t first,
+			bool is_collecting)
+{
+	enum native_role role;
+	size_t at = service_find(stack, first, is_collecting, &role) + 1;
+
+	if (at > stack->count || stack->count >= STACK_DEPTH_LIMIT)
+		return;
+	struct source_position position = { role == NATIVE_COLLECTOR ? "[gc]" : "[jit]" };
+	uint64_t place = places_add(runtime_set_places(input->runtimes),
+				    (struct source_chain){ &position, 1 });
+
+	for (const struct runtime_ops *const *ops = runtime_list; *ops && place; ops++) {
+		uint64_t address = runtime_base(*ops) + place;
+
+		if (!maps_find(input->maps, false, address))
+			continue;
+		memmove(stack->entries + at + 1, stack->entries + at,
+			(stack->count++ - at) * sizeof(*stack->entries));
+		stack->entries[at] = place_entry(input, address);
+		return;
+	}
+}
+
+enum stack_end language_merge(struct stack *stack, const struct stack_input *input, size_t first,
+			      enum stack_end end)
+{
+	struct merge merge = { stack, input, sample_stowed(input->sample, READING_STOWED), 1 };
+	bool has_frames = merge.words.count > 1 && words_at(merge.words, 0) == READING_FRAMES &&
+			  stack->count > first &&
+			  stack->count + merge.words.count < STACK_DEPTH_LIMIT;
+
+	if (has_frames)
+		reading_merge(&merge, first, end);
+	service_add(stack, input, first,
+		    has_frames && words_at(merge.words, 1) == READING_COLLECTING);
+	/* A gap that nothing follows is the end itself. */
+	return end == STACK_WHOLE && stack->count && frame_is_marker(stack_last(stack)->frame) ?
+		       STACK_RUNTIME_UNREAD :
+		       end;
+}

@@ -1,0 +1,14 @@
+/* A language's frames among the native ones. A recorder merges them in, and a reader folds. */
+#pragma once
+
+#include "replay/unwind/stack.h"
+
+/*
+ * Adds the frames of the sample's reading to those of user code, which start at `first` and have
+ * come to `end`. Also marks where garbage is collected or code compiled. Returns the new end.
+ */
+enum stack_end language_merge(struct stack *stack, const struct stack_input *input, size_t first,
+			      enum stack_end end);
+
+/* A pass: removes a runtime's own native frames, if the stack has any of a language's. */
+void language_fold(struct stack *stack, const struct stack_input *input);

@@ -1,0 +1,63 @@
+/* Unwinding through the frames that a runtime keeps on the native stack. */
+#include "replay/unwind/walk.h"
+#include "runtime/processes.h"
+
+static bool frame_may_be_of_runtime(struct frame *frame)
+{
+	return module_is_generated(frame->module) ||
+	       (module_is(frame->module, TRAIT_FILE) && native_role(frame->module->name, NULL));
+}
+
+static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *registers)
+{
+	const struct arch *arch = walk->arch;
+	bool is_leaf = walk->stack->count == walk->first + 1;
+
+	for (unsigned number = 0; is_leaf && number < arch->register_count; number++)
+		sampled_register(walk->input, arch->sampled[number], &registers[number]);
+	return (struct stack_cursor){
+		arch,
+		&walk->copy,
+		walk->state.pc,
+		walk->state.registers[arch->stack_pointer],
+		register_is_known(walk, arch->frame_pointer) ?
+			walk->state.registers[arch->frame_pointer] :
+			0,
+		walk->is_exact,
+		is_leaf ? registers : NULL,
+	};
+}
+
+bool runtime_frame_step(struct walk *walk, enum step *step)
+{
+	struct runtime_process *process = &walk->runtime->process;
+	struct stack_entry *entry = stack_last(walk->stack);
+	const struct arch *arch = walk->arch;
+	uint64_t registers[ARCH_REGISTER_LIMIT] = { 0 }, place = 0;
+
+	if (!frame_may_be_of_runtime(entry->frame))
+		return false;
+	struct stack_cursor cursor = cursor_make(walk, registers);
+	uint64_t least_sp = cursor.sp + !cursor.is_exact;
+	enum runtime_step result = process->ops->step(process, &cursor, &place);
+
+	if (result == RUNTIME_PASSES)
+		*step = walk_step(walk, entry->frame);
+	if (place) {
+		entry->address = runtime_base(process->ops) + place;
+		entry->frame = walk_find(walk, entry->address);
+	}
+	if (result == RUNTIME_PASSES)
+		return true;
+	if (result != RUNTIME_STEPPED || cursor.sp < least_sp) {
+		*step = result == RUNTIME_BEYOND_COPY ? STEP_BEYOND_COPY : STEP_STUCK;
+		return true;
+	}
+	walk->state.pc = cursor.pc & arch->address_mask;
+	walk->state.registers[arch->stack_pointer] = cursor.sp;
+	walk->state.registers[arch->frame_pointer] = cursor.fp;
+	walk->state.known = 1U << arch->stack_pointer | 1U << arch->frame_pointer;
+	walk->is_exact = false;
+	*step = STEP_TAKEN;
+	return true;
+}

@@ -1,0 +1,7 @@
+sources += files(
+  'processes.c',
+  'remote.c',
+  'runtime.c',
+  'python/python.c',
+  'python/python_code.c',
+)

@@ -1,0 +1,358 @@
+#include "runtime/processes.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "base/arch.h"
+#include "base/os/lock.h"
+
+/* Samples wait in the recorder's queue for far fewer seconds than this. */
+#define DEAD_SWEEPS 5
+#define IDLE_SWEEPS 2
+/* Of all processes together. Past it, the process that asks forgets its own. */
+#define KNOWN_LIMIT (512 * KIB)
+
+struct runtime_binary {
+	const struct runtime_ops *ops;
+	uint64_t layout[LAYOUT_WORDS];
+	struct segments segments;
+};
+
+struct runtime_set {
+	struct runtime_observer observer;
+	struct warnings *warnings;
+	struct places *places;
+	struct map binaries; /* each file that was looked at; NULL unless it can be read */
+	atomic_size_t known_count;
+	pthread_mutex_t lock;
+	struct map instances; /* by pid, the latest of each */
+};
+
+struct runtime_set *runtime_set_new(struct runtime_observer observer, struct warnings *warnings)
+{
+	struct runtime_set *set = NEW(struct runtime_set);
+
+	set->observer = observer;
+	set->warnings = warnings;
+	set->places = places_new();
+	pthread_mutex_init(&set->lock, NULL);
+	return set;
+}
+
+struct places *runtime_set_places(const struct runtime_set *set)
+{
+	return set ? set->places : NULL;
+}
+
+static void known_forget(struct runtime_instance *instance)
+{
+	instance->set->known_count -= instance->known.entries.count;
+	map_free(&instance->known);
+}
+
+void runtime_give_back(struct runtime_instance **held)
+{
+	struct runtime_instance *instance = *held;
+
+	*held = NULL;
+	if (!instance || --instance->references)
+		return;
+	if (instance->process.ops->clear)
+		instance->process.ops->clear(&instance->process);
+	free(instance->process.own);
+	remote_rest(&instance->process.remote);
+	known_forget(instance);
+	free(instance);
+}
+
+static void instance_unlink(struct runtime_instance **link)
+{
+	struct runtime_instance *instance = *link;
+
+	*link = instance->earlier;
+	runtime_give_back(&instance);
+}
+
+void runtime_set_free(struct runtime_set *set)
+{
+	if (!set)
+		return;
+	vector_each(entry, &set->instances.entries)
+		for (struct runtime_instance *first = entry->pointer; first;)
+			instance_unlink(&first);
+	vector_each(entry, &set->binaries.entries)
+		if (entry->pointer)
+			vector_free(&((struct runtime_binary *)entry->pointer)->segments);
+	map_free_pointers(&set->binaries);
+	map_free(&set->instances);
+	places_free(set->places);
+	free(set);
+}
+
+static uint64_t mapping_hash(const struct mapping_record *mapping)
+{
+	uint64_t device = (uint64_t)mapping->device_major << 32 | mapping->device_minor;
+
+	return hash_bytes(mapping->build_id.bytes, mapping->build_id.size,
+			  hash_bytes(mapping->path.data, mapping->path.length,
+				     hash_pair(mapping->inode, device)));
+}
+
+bool runtime_set_knows(const struct runtime_set *set, const struct mapping_record *mapping)
+{
+	return map_find(&set->binaries, mapping_hash(mapping));
+}
+
+static struct runtime_binary *binary_new(struct runtime_set *set, const struct image *image,
+					 struct text path)
+{
+	const struct runtime_ops *ops = runtime_of_image(image);
+
+	if (!ops)
+		return NULL;
+	struct runtime_binary *binary = NEW(struct runtime_binary);
+	struct error *error = image->machine == arch_host()->elf_machine ?
+				      ops->inspect(image, binary->layout) :
+				      error_new("it is a 32-bit build of %s", ops->name);
+
+	if (warnings_absorb(set->warnings,
+			    error_prefix(error, "%.*s has only native frames", TEXT_ARGS(path)))) {
+		free(binary);
+		return NULL;
+	}
+	binary->ops = ops;
+	vector_each(segment, &image->segments)
+		vector_push(&binary->segments, *segment);
+	return binary;
+}
+
+/* False for a mapping that is not of the binary's code. It may start before that, in its page. */
+static bool bias_find(const struct runtime_binary *binary, const struct mapping_record *mapping,
+		      uint64_t *bias)
+{
+	vector_each(segment, &binary->segments) {
+		*bias = mapping->start - mapping->file_offset + segment->offset - segment->address;
+		if (segment->is_executable &&
+		    mapping->file_offset < segment->offset + segment->size &&
+		    segment->offset < mapping->file_offset + mapping->length)
+			return true;
+	}
+	return false;
+}
+
+static bool instance_holds(const struct runtime_instance *instance, uint64_t time)
+{
+	return instance->start_time <= time && time < instance->end_time;
+}
+
+static void instance_add(struct runtime_set *set, uint32_t pid, const struct runtime_binary *binary,
+			 uint64_t bias, uint64_t time)
+{
+	struct runtime_instance *instance = NEW(struct runtime_instance);
+
+	instance->process = (struct runtime_process){ binary->ops,
+						      { binary->ops->kind, bias },
+						      { (pid_t)pid },
+						      set->places,
+						      memory_new(1, binary->ops->own_size + 1) };
+	memcpy(instance->process.target.layout, binary->layout, sizeof(binary->layout));
+	instance->pid = pid;
+	instance->start_time = time;
+	instance->end_time = UINT64_MAX;
+	instance->set = set;
+	instance->binary = binary;
+	instance->references = 1;
+	pthread_mutex_init(&instance->lock, NULL);
+	pthread_mutex_lock(&set->lock);
+	struct map_entry *entry = map_insert(&set->instances, pid);
+
+	instance->earlier = entry->pointer;
+	entry->pointer = instance;
+	pthread_mutex_unlock(&set->lock);
+	set->observer.start(set->observer.context, instance);
+}
+
+const struct runtime_ops *runtime_set_map(struct runtime_set *set,
+					  const struct mapping_record *mapping,
+					  const struct image *image, uint64_t time)
+{
+	struct map_entry *entry = map_insert(&set->binaries, mapping_hash(mapping));
+	uint64_t bias;
+
+	if (image)
+		entry->pointer = binary_new(set, image, mapping->path);
+	const struct runtime_binary *binary = entry->pointer;
+
+	if (!binary || !bias_find(binary, mapping, &bias))
+		return NULL;
+	/* A runtime may map its code again, and each file of a recording lists all mappings. */
+	for (struct runtime_instance *each = map_get(&set->instances, mapping->pid); each;
+	     each = each->earlier)
+		if (each->binary == binary && each->end_time == UINT64_MAX)
+			return binary->ops;
+	instance_add(set, mapping->pid, binary, bias, time);
+	return binary->ops;
+}
+
+void runtime_set_exec(struct runtime_set *set, uint32_t pid, uint64_t time)
+{
+	for (struct runtime_instance *each = map_get(&set->instances, pid); each;
+	     each = each->earlier)
+		if (each->start_time < time && time < each->end_time) {
+			each->end_time = time;
+			set->observer.end(set->observer.context, each);
+		}
+}
+
+void runtime_set_fork(struct runtime_set *set, const struct task_record *fork)
+{
+	if (fork->pid != fork->tid)
+		return;
+	runtime_set_exec(set, fork->pid, fork->time); /* ends whatever had this id before */
+	for (struct runtime_instance *each = map_get(&set->instances, fork->parent_pid); each;
+	     each = each->earlier)
+		if (instance_holds(each, fork->time))
+			instance_add(set, fork->pid, each->binary, each->process.target.bias,
+				     fork->time);
+}
+
+static void instance_rest(struct runtime_instance *instance)
+{
+	if (pthread_mutex_trylock(&instance->lock))
+		return;
+	if (++instance->idle_sweeps == IDLE_SWEEPS)
+		remote_rest(&instance->process.remote);
+	pthread_mutex_unlock(&instance->lock);
+}
+
+size_t runtime_set_sweep(struct runtime_set *set)
+{
+	AUTO_LOCK(&set->lock);
+	for (size_t i = set->instances.entries.count; i--;) {
+		struct map_entry *entry = &set->instances.entries.items[i];
+		struct runtime_instance *first = entry->pointer;
+		bool is_gone = kill((pid_t)entry->key, 0) && errno == ESRCH;
+
+		for (struct runtime_instance **link = &first; *link;) {
+			instance_rest(*link);
+			if ((is_gone || (*link)->end_time != UINT64_MAX) &&
+			    ++(*link)->dead_sweeps >= DEAD_SWEEPS)
+				instance_unlink(link);
+			else
+				link = &(*link)->earlier;
+		}
+		entry->pointer = first;
+		if (!first)
+			map_remove(&set->instances, entry->key);
+	}
+	return set->instances.entries.count;
+}
+
+struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uint64_t time,
+				      enum frames_place where)
+{
+	AUTO_LOCK(&set->lock);
+	struct runtime_instance *each = map_get(&set->instances, pid);
+
+	while (each && (!instance_holds(each, time) ||
+			!each->process.ops->walk != (where == FRAMES_ON_STACK)))
+		each = each->earlier;
+	if (each)
+		each->references++;
+	return each;
+}
+
+void runtime_enter(struct runtime_instance *instance, uint32_t tid)
+{
+	pthread_mutex_lock(&instance->lock);
+	instance->idle_sweeps = 0;
+	instance->process.remote.tid = (pid_t)tid;
+	remote_forget(&instance->process.remote);
+}
+
+void runtime_leave(struct runtime_instance *instance)
+{
+	struct runtime_process *process = &instance->process;
+
+	if (process->remote.refusal)
+		warnings_add(instance->set->warnings,
+			     "perch may not read the memory of a process of %s, so it has only "
+			     "native frames; start the program under perch, or run as root (see "
+			     "kernel.yama.ptrace_scope)",
+			     process->ops->name);
+	else if (process->problem)
+		warnings_add(instance->set->warnings, "a process of %s has only native frames: %s",
+			     process->ops->name, process->problem);
+	process->remote.refusal = 0;
+	pthread_mutex_unlock(&instance->lock);
+}
+
+/* A function that has gone since the sample is still known if another of its lines was seen. */
+static uint64_t frame_place(struct runtime_instance *instance, const struct heap_frame *frame)
+{
+	struct runtime_process *process = &instance->process;
+	uint64_t function = hash_pair(frame->code, frame->check);
+	uint64_t line = hash_pair(function, frame->position);
+	const struct map_entry *known = map_find(&instance->known, line);
+
+	if (known)
+		return known->number;
+	uint64_t place = process->ops->place(process, frame);
+
+	if (!place) {
+		known = map_find(&instance->known, function);
+		return known ? places_function(process->places, known->number) : 0;
+	}
+	if (instance->set->known_count > KNOWN_LIMIT)
+		known_forget(instance);
+	size_t count = instance->known.entries.count;
+
+	map_insert(&instance->known, function)->number = place;
+	map_insert(&instance->known, line)->number = place;
+	instance->set->known_count += instance->known.entries.count - count;
+	return place;
+}
+
+static uint64_t frame_word(struct runtime_instance *instance, const struct heap_frame *frame)
+{
+	if (frame->code == HEAP_BOUNDARY)
+		return frame->position > READING_COLLECTING && frame->position < PLACES_START ?
+			       frame->position :
+			       READING_BOUNDARY;
+	if (frame->code == HEAP_COLLECTING)
+		return READING_COLLECTING;
+	uint64_t place = frame->code == HEAP_GAP ? 0 : frame_place(instance, frame);
+
+	return place ? runtime_base(instance->process.ops) + place : READING_GAP;
+}
+
+static void frames_add(struct runtime_instance *instance, const struct heap_frame *frames,
+		       size_t count, struct buffer *out)
+{
+	size_t start = out->length;
+
+	if (count)
+		buffer_add_u64(out, READING_FRAMES);
+	for (size_t i = 0; i < count; i++)
+		buffer_add_u64(out, frame_word(instance, &frames[i]));
+	if (instance->process.remote.refusal)
+		out->length = start;
+}
+
+void runtime_name_frames(struct runtime_instance *instance, uint32_t tid,
+			 const struct heap_frame *frames, size_t count, struct buffer *out)
+{
+	runtime_enter(instance, tid);
+	frames_add(instance, frames, count, out);
+	runtime_leave(instance);
+}
+
+void runtime_read_thread(struct runtime_instance *instance, uint32_t tid, struct heap_walk *walk,
+			 struct buffer *out)
+{
+	runtime_enter(instance, tid);
+	heap_walk_run(&instance->process, walk);
+	frames_add(instance, walk->frames, walk->count, out);
+	runtime_leave(instance);
+}

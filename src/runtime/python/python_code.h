@@ -1,0 +1,8 @@
+/* Names a frame of CPython, from its code object. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+uint64_t python_place(struct runtime_process *process, const struct heap_frame *frame);
+/* The line of the instruction at byte `position`, or 0 if it has none. */
+uint32_t python_line(struct text table, unsigned minor, uint32_t first_line, int64_t position);

@@ -1,0 +1,98 @@
+#include "runtime/remote.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+
+#define PAGE_COUNT 32
+
+struct remote_pages {
+	uint64_t ends[PAGE_COUNT]; /* the address past each page, or 0 */
+	size_t next;
+	uint8_t bytes[PAGE_COUNT][REMOTE_PAGE_SIZE];
+};
+
+bool remote_fetch_live(struct remote *remote, uint64_t address, uint8_t page[REMOTE_PAGE_SIZE])
+{
+	struct iovec ours = { page, REMOTE_PAGE_SIZE };
+	struct iovec theirs = { (void *)address, REMOTE_PAGE_SIZE };
+	ssize_t size = process_vm_readv(remote->pid, &ours, 1, &theirs, 1, 0);
+
+	if (size < 0 && errno == ESRCH && remote->tid)
+		size = process_vm_readv(remote->tid, &ours, 1, &theirs, 1, 0);
+	remote->is_gone = size < 0 && errno == ESRCH;
+	if (size < 0 && (errno == EPERM || errno == ENOSYS))
+		remote->refusal = errno;
+	return size == REMOTE_PAGE_SIZE;
+}
+
+static const uint8_t *page_get(struct remote *remote, uint64_t start)
+{
+	uint64_t end = start + REMOTE_PAGE_SIZE;
+
+	/* Null pointers are common, and a system call for each would be a waste. */
+	if (!start || !end)
+		return NULL;
+	if (!remote->pages)
+		remote->pages = NEW(struct remote_pages);
+	struct remote_pages *pages = remote->pages;
+
+	for (size_t i = 0; i < PAGE_COUNT; i++)
+		if (pages->ends[i] == end)
+			return pages->bytes[i];
+	size_t slot = pages->next++ % PAGE_COUNT;
+	bool is_read = (remote->fetch ?: remote_fetch_live)(remote, start, pages->bytes[slot]);
+
+	pages->ends[slot] = is_read ? end : 0;
+	return is_read ? pages->bytes[slot] : NULL;
+}
+
+bool remote_read(struct remote *remote, uint64_t address, void *out, size_t size)
+{
+	for (size_t done = 0, part; done < size; done += part) {
+		size_t offset = (address + done) % REMOTE_PAGE_SIZE;
+		const uint8_t *page = page_get(remote, address + done - offset);
+
+		if (!page) {
+			memset(out, 0, size);
+			return false;
+		}
+		part = MIN_OF(size - done, REMOTE_PAGE_SIZE - offset);
+		memcpy((uint8_t *)out + done, page + offset, part);
+	}
+	return true;
+}
+
+bool remote_add(struct remote *remote, uint64_t address, size_t size, struct buffer *out)
+{
+	if (!remote_read(remote, address, buffer_room(out, size), size))
+		return false;
+	out->length += size;
+	return true;
+}
+
+bool remote_add_string(struct remote *remote, uint64_t address, size_t limit, struct buffer *out)
+{
+	size_t start = out->length;
+
+	for (char byte; limit-- && remote_read(remote, address++, &byte, 1);) {
+		if (!byte)
+			return true;
+		buffer_add_char(out, byte);
+	}
+	out->length = start;
+	return false;
+}
+
+void remote_forget(struct remote *remote)
+{
+	if (remote->pages) {
+		memset(remote->pages->ends, 0, sizeof(remote->pages->ends));
+		remote->pages->next = 0;
+	}
+}
+
+void remote_rest(struct remote *remote)
+{
+	free(remote->pages);
+	remote->pages = NULL;
+}

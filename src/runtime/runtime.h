@@ -1,0 +1,119 @@
+/*
+ * A language runtime, such as CPython, whose frames perch reads from outside. Each is a folder with
+ * one row of struct runtime_ops, which runtime.c lists. A runtime keeps its frames either on its
+ * heap, and then has walk() and place(), or on the native stack, and then has step().
+ *
+ * Who calls what, in this order:
+ *  1. For each new binary that defines `marker`, the thread that drains the rings calls inspect().
+ *  2. Each process that maps that binary, or is forked from one that has, gets zeroed `own` state.
+ *  3. At a sample, a BPF program or a thread of perch's calls walk() until it returns false. Soon
+ *     afterwards, place() is called for each frame that has not been seen before.
+ *     Or else a worker that unwinds the sample calls step() for each frame that may be the
+ *     runtime's. That is some milliseconds after the sample, and the process may have ended.
+ *  4. clear() is called some seconds after the process has ended or called exec().
+ *
+ * place() and step() run under the process's lock. role() needs no process, and any thread calls it
+ * at any time, also while a recording is read.
+ */
+#pragma once
+
+#include "binary/cfi/cfi.h"
+#include "binary/elf/image.h"
+#include "binary/runtime/places.h"
+#include "runtime/heap_walk.h"
+
+/* What is longer is taken for damage. */
+#define RUNTIME_NAME_LIMIT 1024
+#define RUNTIME_PATH_LIMIT 4096
+
+/* What a native function is to a runtime. */
+enum native_role {
+	NATIVE_OTHER, /* not part of it, or a library that it only carries */
+	NATIVE_OWN, /* folded away, unless --native is given. So are all of the following. */
+	NATIVE_EVALUATOR, /* each call of it stands for one HEAP_BOUNDARY */
+	NATIVE_COLLECTOR, /* it and its callees collect garbage */
+	NATIVE_COMPILER, /* the same for compiling to machine code */
+};
+
+/* One runtime in one process. */
+struct runtime_process {
+	const struct runtime_ops *ops;
+	struct heap_target target; /* also of a runtime that has no walk() */
+	struct remote remote;
+	struct places *places;
+	void *own;
+	/* Its step() may set this, to say why none of its frames can be read. It is not freed. */
+	const char *problem;
+};
+
+/* A frame on the native stack. */
+struct stack_cursor {
+	const struct arch *arch;
+	const struct stack_copy *copy;
+	uint64_t pc, sp, fp; /* `fp` is 0 if it is not known */
+	bool is_exact; /* the thread was interrupted here, so `pc` is no return address */
+	/* Of the sample's leaf, by their DWARF numbers; NULL for any other frame. */
+	const uint64_t *registers;
+};
+
+enum runtime_step {
+	RUNTIME_PASSES, /* the frame is not the runtime's, and is unwound as native code */
+	RUNTIME_STEPPED, /* the cursor is now the caller's */
+	RUNTIME_BEYOND_COPY,
+	RUNTIME_STUCK,
+};
+
+struct runtime_ops {
+	enum runtime_kind kind;
+	const char *name; /* for messages: "CPython" */
+	const char *module; /* what holds its functions: "[python]" */
+	const char *marker; /* a symbol that only its binary defines */
+
+	/*
+	 * Fills in its layout, which is zeroed and holds no pointer into perch. An error names the
+	 * version that cannot be read.
+	 */
+	struct error *(*inspect)(const struct image *image, void *layout);
+	size_t own_size;
+	void (*clear)(struct runtime_process *process); /* optional; frees what `own` holds */
+
+	bool (*walk)(struct heap_walk *walk);
+	/* From places_add(), or 0 if the frame no longer matches its check, or cannot be read. */
+	uint64_t (*place)(struct runtime_process *process, const struct heap_frame *frame);
+
+	/*
+	 * Is asked about code that is anonymous, or in the runtime's binary. Whatever it returns,
+	 * it may set `place`, which then stands for the frame.
+	 */
+	enum runtime_step (*step)(struct runtime_process *process, struct stack_cursor *cursor,
+				  uint64_t *place);
+
+	/* `module` is a file's name without its folder. `symbol` is mangled, and may be NULL. */
+	enum native_role (*role)(const char *module, const char *symbol);
+} DESIGNATED;
+
+/* Each runtime, and then NULL. */
+extern const struct runtime_ops *const runtime_list[];
+
+extern const struct runtime_ops python_ops;
+
+/* The runtime that a binary holds, or NULL. */
+const struct runtime_ops *runtime_of_image(const struct image *image);
+/* What the first runtime that knows the function says. */
+enum native_role native_role(const char *module, const char *symbol);
+
+/* Takes all the steps of a walk, whose `thread_pointer` and `hint` are set. */
+void heap_walk_run(struct runtime_process *process, struct heap_walk *walk);
+
+/* Where the addresses of its places start. */
+static inline uint64_t runtime_base(const struct runtime_ops *ops)
+{
+	return PLACES_START + ops->kind * PLACES_SIZE;
+}
+
+/* For inspect(): a symbol that the binary defines, in either of its tables. */
+bool image_find_symbol(const struct image *image, const char *name, GElf_Sym *symbol);
+/* Its address as the linker gave it, or 0. */
+uint64_t image_symbol_address(const struct image *image, const char *name);
+/* The bytes of the file from such an address on. Empty if it has none there. */
+struct text image_bytes_at(const struct image *image, uint64_t address);
