@@ -54,6 +54,11 @@ struct capture {
 	uint64_t drain_interval; /* for a recorder: the longest such wait */
 	size_t ring_size, ring_count; /* of those that take samples */
 	bool unwinds; /* some event has STACKS_UNWOUND */
+	/*
+	 * 0, unless the last drain's samples must be unwound at once, while their processes' memory
+	 * still fits them. Then all records before this time have been drained.
+	 */
+	uint64_t horizon;
 	uint64_t dropped; /* samples that capture_drain() had no room for */
 
 	struct capture_options options;

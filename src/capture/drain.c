@@ -12,6 +12,8 @@
 
 /* Past the limit, other records still have this much room: samples mean little without them. */
 #define TRACKING_RESERVE (8 * MIB)
+/* The kernel writes a record as it stamps it, but a hypervisor may stop the CPU in between. */
+#define RECORD_DELAY (2 * NS_PER_MS)
 #define READER_TURN (NS_PER_MS / 10) /* the least that the kernel grants */
 
 /* From Linux 6.12 on, anyone may ask for short turns, which come sooner. Root may also go first. */
@@ -257,7 +259,8 @@ static uint64_t capture_now(const struct capture *capture)
 void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 {
 	uint64_t dropped = capture->dropped, lost = capture->lost;
-	uint64_t earlier_time = capture->latest_time, start_time = capture_now(capture);
+	uint64_t earlier_time = MAX_OF(capture->latest_time, capture->horizon);
+	uint64_t start_time = capture_now(capture);
 
 	for (size_t i = 0; i < capture->rings.count; i++) {
 		if (i == capture->tracking_count)
@@ -266,6 +269,9 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
 	runtimes_update(capture, start_time, out);
+	capture->horizon = runtimes_are_read_late(&capture->runtimes) && start_time != UINT64_MAX ?
+				   start_time - RECORD_DELAY :
+				   0;
 	program_end_drain(&capture->runtimes.program);
 	moved_text_find(capture, earlier_time, out);
 	ticks_renew(capture, out);

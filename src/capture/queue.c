@@ -15,7 +15,7 @@ struct parcel {
 	struct queue *queue;
 	struct parcel *next;
 	struct buffer records;
-	bool is_last;
+	uint64_t horizon;
 };
 
 struct queue {
@@ -78,12 +78,12 @@ size_t queue_room(const struct queue *queue)
 	return size < queue->size_limit ? queue->size_limit - size : 0;
 }
 
-void queue_push(struct queue *queue, struct buffer *records, bool is_last)
+void queue_push_until(struct queue *queue, struct buffer *records, uint64_t horizon)
 {
 	struct parcel *parcel = NEW(struct parcel);
 
 	*parcel = (struct parcel){
-		{ .references = 1, .release = parcel_release }, queue, NULL, *records, is_last
+		{ .references = 1, .release = parcel_release }, queue, NULL, *records, horizon
 	};
 	queue->size += records->length;
 	*records = (struct buffer){ 0 };
@@ -93,6 +93,11 @@ void queue_push(struct queue *queue, struct buffer *records, bool is_last)
 	pthread_cond_signal(&queue->filled);
 }
 
+void queue_push(struct queue *queue, struct buffer *records, bool is_last)
+{
+	queue_push_until(queue, records, is_last ? HORIZON_END : 0);
+}
+
 static struct error *queue_deliver(void *context, struct run_delivery *delivery)
 {
 	struct queue *queue = context;
@@ -100,9 +105,12 @@ static struct error *queue_deliver(void *context, struct run_delivery *delivery)
 
 	framer_add_all(&queue->framer, cursor_of(parcel->records.data, parcel->records.length),
 		       &parcel->storage, queue->position, delivery);
-	framer_end_round(&queue->framer);
+	if (!parcel->horizon)
+		framer_end_round(&queue->framer);
 	queue->position += parcel->records.length;
-	delivery->horizon = parcel->is_last ? HORIZON_END : queue->framer.horizon;
+	if (parcel->horizon != HORIZON_END)
+		queue->framer.horizon = MAX_OF(queue->framer.horizon, parcel->horizon);
+	delivery->horizon = MAX_OF(parcel->horizon, queue->framer.horizon);
 	delivery->may_block = true;
 	storage_drop(&parcel->storage);
 	return NULL;

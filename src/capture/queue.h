@@ -17,5 +17,7 @@ size_t queue_room(const struct queue *queue);
  * ring has been drained since the one before.
  */
 void queue_push(struct queue *queue, struct buffer *records, bool is_last);
+/* The same, if no record that is older than `horizon` can follow. Those are replayed at once. */
+void queue_push_until(struct queue *queue, struct buffer *records, uint64_t horizon);
 
 struct run_source queue_source(struct queue *queue);

@@ -46,7 +46,14 @@ static struct error *chains_emit(void *context, struct buffer *out)
 
 static struct error *chains_pause(void *context)
 {
-	return store_end_round(&((struct output *)context)->store);
+	struct output *output = context;
+	uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+	/* The queue may bring each drain by itself, and a file's rounds need not be as short. */
+	if (now < output->stored_round_end)
+		return NULL;
+	output->stored_round_end = now + ROUND_LENGTH / 2;
+	return store_end_round(&output->store);
 }
 
 static void replay_judge(struct output *output, const struct replay *replay,
@@ -296,7 +303,9 @@ static void output_feed(struct output *output, size_t start)
 	if (ends_round)
 		output->round_end = now + ROUND_LENGTH;
 	if (output->queue) {
-		if (ends_round)
+		if (output->capture->horizon)
+			queue_push_until(output->queue, &output->drained, output->capture->horizon);
+		else if (ends_round)
 			queue_push(output->queue, &output->drained, false);
 		return;
 	}

@@ -7,6 +7,9 @@
 #include "capture/synthesis/synthesis.h"
 
 #define DRAIN_INTERVAL (10 * NS_PER_MS)
+#define DRAIN_INTERVAL_LATE (3 * NS_PER_MS)
+/* A process that has had no sample for this long is idle, and worth no such haste. */
+#define HASTE_TIME NS_PER_SECOND
 #define DRAIN_INTERVAL_HASTY (NS_PER_MS / 2)
 
 /* Rings are drained one by one, and a task may fork, call exec() and map on three CPUs. */
@@ -22,6 +25,7 @@ static void instance_start(void *context, struct runtime_instance *instance)
 	struct capture *capture = context;
 
 	capture->runtimes.has_processes = true;
+	capture->runtimes.has_stack_runtime |= !instance->process.ops->walk;
 	if (instance->process.ops->walk)
 		program_set_target(capture, instance->pid, &instance->process.target);
 }
@@ -122,11 +126,22 @@ void runtimes_update(struct capture *capture, uint64_t time, struct buffer *out)
 	}
 }
 
+static void haste_renew(struct runtimes *runtimes, const struct sample *sample)
+{
+	AUTO_RUNTIME struct runtime_instance *instance =
+		runtime_take(runtimes->set, sample->pid, sample->time, FRAMES_ON_STACK);
+
+	if (instance)
+		runtimes->late_until = clock_now(CLOCK_MONOTONIC) + HASTE_TIME;
+}
+
 struct words runtimes_take_sample(struct runtimes *runtimes, const struct event *event,
 				  const struct sample *sample)
 {
 	struct words words = program_take_sample(&runtimes->program, event, sample);
 
+	if (UNLIKELY(runtimes->has_stack_runtime))
+		haste_renew(runtimes, sample);
 	if (LIKELY(!words.count) || words_at(words, 0) != READING_HEAP)
 		return words;
 	AUTO_RUNTIME struct runtime_instance *instance =
@@ -141,11 +156,17 @@ struct words runtimes_take_sample(struct runtimes *runtimes, const struct event 
 			       runtimes->reading.length / 8 };
 }
 
+bool runtimes_are_read_late(const struct runtimes *runtimes)
+{
+	return runtimes->late_until && clock_now(CLOCK_MONOTONIC) < runtimes->late_until;
+}
+
 uint64_t runtimes_drain_interval(const struct runtimes *runtimes)
 {
-	return runtimes->changes.count ? DRAIN_INTERVAL_HASTY :
-	       runtimes->has_processes ? DRAIN_INTERVAL :
-					 UINT64_MAX;
+	return runtimes->changes.count          ? DRAIN_INTERVAL_HASTY :
+	       runtimes_are_read_late(runtimes) ? DRAIN_INTERVAL_LATE :
+	       runtimes->has_processes          ? DRAIN_INTERVAL :
+						  UINT64_MAX;
 }
 
 void runtimes_close(struct runtimes *runtimes)

@@ -24,6 +24,8 @@ struct runtimes {
 
 	VECTOR(struct task_change) changes; /* that wait for their order */
 	uint64_t next_sweep;
+	uint64_t late_until; /* see runtimes_are_read_late() */
+	bool has_stack_runtime;
 	struct buffer reading;
 };
 
@@ -39,6 +41,8 @@ void runtimes_update(struct capture *capture, uint64_t time, struct buffer *out)
 /* The sample's reading, which lasts until the next call, or no words. */
 struct words runtimes_take_sample(struct runtimes *runtimes, const struct event *event,
 				  const struct sample *sample);
+/* Whether a process's memory is read only when its samples are unwound. */
+bool runtimes_are_read_late(const struct runtimes *runtimes);
 /* The longest wait between two drains, or UINT64_MAX. */
 uint64_t runtimes_drain_interval(const struct runtimes *runtimes);
 /* Lets go of the processes. */
