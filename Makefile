@@ -5,7 +5,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export BUILD
 
-.PHONY: all demo test test-go test-guest test-perf test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
+.PHONY: all demo test test-go test-runtimes test-guest test-perf test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
 .NOTPARALLEL:
 
 all:
@@ -36,6 +36,11 @@ test:
 test-go: all
 	@scripts/packages build test
 	scripts/test-go $(GO_VERSIONS)
+
+# The long tests of the language runtimes, with each version from conda-forge. Needs micromamba.
+test-runtimes: all
+	@scripts/packages build test
+	scripts/test-runtimes $(RUNTIME_VERSIONS)
 
 # Hardware counters and whole CPUs, in QEMU. The first run downloads the guest's packages.
 test-guest: all
