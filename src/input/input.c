@@ -255,18 +255,18 @@ struct error *input_replay(struct input *input, const struct sink *sink)
 	struct error *error = input->settings->itrace ? input_decode_trace(input, NULL) : NULL;
 
 	error = error ?: input_link_filters(input);
-	input->replay =
-		replay_new(input_source(input), &(struct replay_options){
-							.folds_runtimes = true,
-							.workers = input->workers,
-							.modules = input->modules,
-							.warnings = input->warnings,
-							.filters = input->filters,
-							.tick = reading_tick,
-							.tick_context = input,
-							.keeps_chains = input->settings->is_as_perf,
-							.stitcher = input_stitcher(input),
-						});
+	input->replay = replay_new(input_source(input),
+				   &(struct replay_options){
+					   .folds_runtimes = input_settings_fold(input->settings),
+					   .workers = input->workers,
+					   .modules = input->modules,
+					   .warnings = input->warnings,
+					   .filters = input->filters,
+					   .tick = reading_tick,
+					   .tick_context = input,
+					   .keeps_chains = input->settings->is_as_perf,
+					   .stitcher = input_stitcher(input),
+				   });
 	error = error ?: replay_run(input->replay, sink);
 	input_progress(input, NULL, 0);
 	TRY(error);

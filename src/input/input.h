@@ -25,6 +25,7 @@ struct input_settings {
 	const char *symfs, *kallsyms, *vmlinux;
 	struct guest_files guests;
 	bool keep_mangled, no_inline, full_paths;
+	bool shows_native;
 	bool stitches_calls; /* input_stitch_options */
 	bool ignores_vmlinux; /* input_helper_options */
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */
@@ -52,6 +53,12 @@ void input_settings_free(struct input_settings *settings);
 static inline bool input_settings_merge(const struct input_settings *settings)
 {
 	return settings->more_paths.count || settings->from;
+}
+
+/* perf's clients expect a sample to count where its address is. */
+static inline bool input_settings_fold(const struct input_settings *settings)
+{
+	return !settings->shows_native && !settings->is_as_perf;
 }
 
 /* Fails if one cannot be read. */

@@ -34,7 +34,7 @@ static inline void worker_visit_code(struct worker *worker, const struct sample_
 {
 	const struct stack *stack = worker_stack(worker, context, sample);
 	/* A precise sample's own address need not be in its stack. */
-	const struct frame *frame = worker_leaf(worker, context, sample);
+	const struct frame *frame = worker_sampled(worker, context, sample);
 
 	for (size_t i = 0; visit && i <= stack->count; i++)
 		visit(self, i ? stack->entries[i - 1].frame : frame);

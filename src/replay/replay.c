@@ -350,6 +350,7 @@ void replay_free(struct replay *replay)
 		worker_forget_frames(*worker);
 		vector_free(&(*worker)->plans);
 		free((*worker)->unwinders);
+		free((*worker)->leaf_stack);
 		free(*worker);
 	}
 	free(replay->workers);

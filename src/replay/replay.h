@@ -43,18 +43,45 @@ struct worker {
 	struct map culprits[STACK_END_COUNT]; /* of those that lack callers, by `struct frame *` */
 	struct batch_unwinder *unwinders; /* BATCH_UNWINDER_COUNT, once it has needed them */
 	const struct batch_unwinder *unwinder; /* of the sample that the sink has, or NULL */
+	/* The last answer of worker_language_leaf(), and a stack for finding it, or NULL. */
+	const struct sample_context *leaf_context;
+	struct stack_entry leaf;
+	struct stack *leaf_stack;
 	struct frames frames;
 	struct stack stack;
 };
 
-/* The frame in which a sample fell. */
-static inline struct frame *worker_leaf(struct worker *worker, const struct sample_context *context,
-					const struct sample *sample)
+/* The frame of the sample's own instruction. */
+static inline struct frame *worker_sampled(struct worker *worker,
+					   const struct sample_context *context,
+					   const struct sample *sample)
 {
 	if (UNLIKELY(!sample->ip) && event_is_wall(context->event))
 		return frames_get_state(&worker->frames, sample);
 	return frames_find(&worker->frames, context->task.maps, record_mode(&context->record),
 			   sample->ip);
+}
+
+struct stack_entry worker_language_leaf(struct worker *worker, const struct sample_context *context,
+					const struct sample *sample);
+
+/*
+ * Where a sample counts: its own instruction, unless that is a runtime's and the stack has a
+ * language's frame for it. It leaves the worker's stack alone.
+ */
+static inline struct stack_entry worker_leaf_entry(struct worker *worker,
+						   const struct sample_context *context,
+						   const struct sample *sample)
+{
+	if (UNLIKELY(context->task.maps->has_runtime))
+		return worker_language_leaf(worker, context, sample);
+	return (struct stack_entry){ worker_sampled(worker, context, sample), sample->ip };
+}
+
+static inline struct frame *worker_leaf(struct worker *worker, const struct sample_context *context,
+					const struct sample *sample)
+{
+	return worker_leaf_entry(worker, context, sample).frame;
 }
 
 /*

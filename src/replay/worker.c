@@ -1,6 +1,7 @@
 /* What a worker does with a batch. */
 #include "replay/batch.h"
 #include "replay/unwind/batch_unwinder.h"
+#include "replay/unwind/language.h"
 
 #define PREFETCH_RECORDS 2
 /* A copied stack is seldom used far beyond this. */
@@ -24,20 +25,67 @@ static struct stack_input input_of(struct worker *worker, const struct sample_co
 				     worker->runtimes };
 }
 
+static inline const struct stack_plan *plan_of(struct worker *worker, const struct event *event)
+{
+	vector_extend(&worker->plans, (size_t)event->index + 1);
+	struct stack_plan *plan = &worker->plans.items[event->index];
+
+	if (UNLIKELY(plan->event != event))
+		*plan = stack_plan_choose(event, worker->needs, worker->judges_chains);
+	return plan;
+}
+
+static bool context_is_of_user(const struct sample_context *context)
+{
+	return record_mode(&context->record) == PERF_RECORD_MISC_USER;
+}
+
+/* `stack` is the sample's before any pass, or NULL. */
+static void leaf_note(struct worker *worker, const struct sample_context *context,
+		      const struct sample *sample, const struct stack *stack)
+{
+	const struct stack_entry *leaf = stack && sample->ip && context_is_of_user(context) ?
+						 language_leaf(stack, worker->needs & SINK_FOLDED) :
+						 NULL;
+
+	worker->leaf_context = context;
+	worker->leaf =
+		leaf ? *leaf :
+		       (struct stack_entry){ worker_sampled(worker, context, sample), sample->ip };
+}
+
+struct stack_entry worker_language_leaf(struct worker *worker, const struct sample_context *context,
+					const struct sample *sample)
+{
+	if (worker->leaf_context == context)
+		return worker->leaf;
+	const struct stack_plan *plan = plan_of(worker, context->event);
+	struct stack_input input = input_of(worker, context, sample);
+	struct stack *stack = NULL;
+
+	if (plan->walkers && context_is_of_user(context)) {
+		stack = worker->leaf_stack = worker->leaf_stack ?: NEW(struct stack);
+		/* Both of these serve each sample only once. */
+		input.unwinder = NULL;
+		input.stitcher = NULL;
+		stack_build(stack, &input, plan);
+	}
+	leaf_note(worker, context, sample, stack);
+	return worker->leaf;
+}
+
 const struct stack *worker_stack_uncounted(struct worker *worker,
 					   const struct sample_context *context,
 					   const struct sample *sample)
 {
 	struct stack *stack = &worker->stack;
 	struct stack_input input = input_of(worker, context, sample);
+	const struct stack_plan *plan = plan_of(worker, context->event);
 
-	vector_extend(&worker->plans, (size_t)context->event->index + 1);
-	struct stack_plan *plan = &worker->plans.items[context->event->index];
-
-	if (UNLIKELY(plan->event != context->event))
-		*plan = stack_plan_choose(context->event, worker->needs, worker->judges_chains);
 	if (plan->walkers) {
 		stack_build(stack, &input, plan);
+		if (UNLIKELY(input.maps->has_runtime))
+			leaf_note(worker, context, sample, stack);
 		worker->ends[stack->loss ?: stack->end]++;
 		uint64_t period = context->event->attr.freq ? sample->period : 0;
 
@@ -47,7 +95,7 @@ const struct stack *worker_stack_uncounted(struct worker *worker,
 			map_insert(&worker->culprits[stack->loss], (uintptr_t)stack->culprit)
 				->number++;
 	} else {
-		stack->entries[0] = (struct stack_entry){ worker_leaf(worker, context, sample),
+		stack->entries[0] = (struct stack_entry){ worker_sampled(worker, context, sample),
 							  sample->ip, false, true };
 		stack->count = 1;
 		stack->end = STACK_AS_RECORDED;
@@ -163,6 +211,7 @@ void worker_run(struct worker *worker, const struct sink *sink, const filter_cha
 	if (!worker->state && sink->worker_new)
 		worker->state = sink->worker_new(sink->context);
 	worker->out = &batch->out;
+	worker->leaf_context = NULL;
 	for (size_t i = 0; i < batch->contexts.count;) {
 		const struct sample_context *context = &batch->contexts.items[i];
 

@@ -85,7 +85,7 @@ static struct access access_of(const struct c2c_options *options, struct worker 
 			       const struct sample_context *context, const struct sample *sample)
 {
 	const struct mapping *mapping = context_data_mapping(context, sample->address);
-	struct frame *frame = worker_leaf(worker, context, sample);
+	struct frame *frame = worker_sampled(worker, context, sample);
 	struct access access = {
 		{ .offset = sample->address & -options->line_size,
 		  .mode = record_mode(&context->record) },

@@ -38,7 +38,7 @@ static void totals_say_as_perf(const struct input *input, const struct perf_json
 
 static struct error *convert_run(void *untyped, struct invocation *invocation)
 {
-	const struct settings *settings = untyped;
+	struct settings *settings = untyped;
 	CLEANUP(atomic_file_close) struct atomic_file file = { 0 };
 	AUTO_INPUT struct input input = { 0 };
 	CLEANUP(perf_json_free) struct perf_json json = { 0 };
@@ -49,6 +49,7 @@ static struct error *convert_run(void *untyped, struct invocation *invocation)
 	if (!settings->input.force && strcmp(settings->output, "-") &&
 	    !stat(settings->output, &status) && S_ISREG(status.st_mode))
 		return error_new("%s exists; replace it with --force", settings->output);
+	settings->input.shows_native |= invocation_is_as_perf(invocation);
 	TRY(input_open(&input, &settings->input, invocation->warnings, &terminal_progress));
 	TRY(input_check_output(&input, settings->output));
 	TRY(input_decode_trace(&input, NULL));

@@ -59,6 +59,7 @@ static const struct option output_options[] = {
 	{ 'v', "verbose", NULL, "Show a stack under each row.", SETTING(style.shows_stacks) },
 	{ 0, "max-stack", "N", "Show this many frames (8, and 32 with --user).",
 	  SETTING(stack_depth) },
+	NATIVE_OPTION(struct settings, input.shows_native),
 	{ 0, "stack-skip", "N", "Never take one of the first N frames for the caller.",
 	  SETTING(locks.stack_skip) },
 	{ 'Y', "type-filter", "LIST", "Only these types, such as spinlock, mutex or rwsem:W.",

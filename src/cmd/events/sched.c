@@ -79,6 +79,7 @@ static const struct option history_options[] = {
 	{ 'g', "call-graph", NULL, "Show stacks, if they were recorded. The default.",
 	  SETTING(shows_stacks) },
 	{ 0, "max-stack", "N", "Show this many frames of each (5).", SETTING(stack_depth) },
+	NATIVE_OPTION(struct settings, input.shows_native),
 	{ 'p', "pid", "LIST", "Only these processes.", SETTING(input.pids) },
 	{ 't', "tid", "LIST", "Only these threads.", SETTING(input.tids) },
 	{ 'C', "cpu", "LIST", "Only these CPUs.", SETTING(input.cpus) },

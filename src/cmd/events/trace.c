@@ -127,6 +127,7 @@ static const struct option output_options[] = {
 	{ 0, "no-comm", NULL, "Leave the names of threads out.", FIELD_OF(view.hides_comms) },
 	{ 0, "max-stack", "N", "Show the innermost N frames of each stack. Implies -g.",
 	  FIELD_OF(view.max_stack) },
+	NATIVE_OPTION(struct trace_settings, input.shows_native),
 	{ 0, "kernel-syscall-graph", NULL, "Show the kernel's frames under calls too.",
 	  FIELD_OF(view.shows_kernel_under_calls) },
 	{ 0, "libtraceevent_print", NULL, "Show tracepoints as the kernel would print them.",
@@ -410,6 +411,7 @@ static struct error *trace_run(void *context, struct invocation *invocation)
 	if (view->shows_samples && view->as_json)
 		return error_new("--print-sample adds lines of text; leave --json out");
 	view->is_as_perf = invocation_is_as_perf(invocation);
+	settings->input.shows_native |= view->is_as_perf;
 	view->names_errors = settings->errno_summary;
 	view->shows_summary =
 		settings->only_summary || settings->with_summary || settings->errno_summary;

@@ -59,6 +59,7 @@ const struct option input_name_options[] = {
 	  "Leave inlined functions out of stacks, and count their time in the function that holds "
 	  "them. --inline is the default.",
 	  FIELD_OF(no_inline) },
+	NATIVE_OPTION(struct input_settings, shows_native),
 	{ 0, "full-source-path", NULL, "Show source files with their folders.",
 	  FIELD_OF(full_paths) },
 	{ 0, "max-stack", "N",
@@ -156,6 +157,7 @@ const struct option input_live_options[] = {
 	{ 0, "kallsyms", "FILE", "As in report.", FIELD_OF(kallsyms) },
 	{ 'k', "vmlinux", "FILE", "As in report.", FIELD_OF(vmlinux) },
 	{ 0, "no-inline", NULL, "As in report.", FIELD_OF(no_inline) },
+	{ 0, "native", NULL, "As in report.", FIELD_OF(shows_native) },
 	{ 0, "max-stack", "N", "As in report.",
 	  OPTION_UP_TO(UINT32_MAX, struct input_settings, max_stack) },
 	{ 0, "force", NULL, "Read perf maps that another user owns.", FIELD_OF(force) },

@@ -10,6 +10,15 @@
 	"with g[SIZE] call chains and l[SIZE] last branches; b branches, c calls, r returns, p "   \
 	"power events, e errors."
 
+/* A row, for a command that shows stacks and does not have input_name_options. */
+#define NATIVE_OPTION(settings, field)                                                             \
+	{                                                                                          \
+		0, "native", NULL,                                                                 \
+			"Show a language runtime's own native frames too, and count samples in "   \
+			"them.",                                                                   \
+			OPTION_FIELD(settings, field)                                              \
+	}
+
 /* For --itrace, and without a value --no-itrace. */
 MUST_USE struct error *itrace_parse(void *settings, const char *value);
 

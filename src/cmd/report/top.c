@@ -311,16 +311,17 @@ static struct error *top_open(struct top *top, struct warnings *warnings)
 	top->heading.since = clock_now(CLOCK_MONOTONIC);
 	if (settings->report.input.is_as_perf)
 		vector_push(&input->filters, top_heading_counter(&top->heading));
-	input->replay = replay_new(queue_source(top->ring_reader.queue),
-				   &(struct replay_options){ .workers = 1,
-							     .modules = input->modules,
-							     .live = true,
-							     .runtimes = top->capture.runtimes.set,
-							     .folds_runtimes = true,
-							     .filters = input->filters,
-							     .stitcher = input_stitcher(input),
-							     .tick = top_tick,
-							     .tick_context = top });
+	input->replay = replay_new(
+		queue_source(top->ring_reader.queue),
+		&(struct replay_options){ .workers = 1,
+					  .modules = input->modules,
+					  .live = true,
+					  .runtimes = top->capture.runtimes.set,
+					  .folds_runtimes = input_settings_fold(input->settings),
+					  .filters = input->filters,
+					  .stitcher = input_stitcher(input),
+					  .tick = top_tick,
+					  .tick_context = top });
 	if (top->is_browsed)
 		browser_show(browser, top->history);
 	return NULL;

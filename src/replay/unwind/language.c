@@ -21,18 +21,41 @@ static bool frame_is_of_language(const struct frame *frame)
 	return module_is(frame->module, TRAIT_RUNTIME);
 }
 
+static bool stack_has_language(const struct stack *stack)
+{
+	for (size_t i = 0; i < stack->count; i++)
+		if (frame_is_of_language(stack->entries[i].frame))
+			return true;
+	return false;
+}
+
+/* The entry that folding makes the leaf. A gap takes no time, so before one the leaf stays. */
+static size_t folded_leaf_find(const struct stack *stack)
+{
+	size_t i = 0;
+
+	while (frame_native_role(stack->entries[i].frame))
+		i++;
+	return frame_is_marker(stack->entries[i].frame) ? 0 : i;
+}
+
+const struct stack_entry *language_leaf(const struct stack *stack, bool folds)
+{
+	if (!stack_has_language(stack))
+		return NULL;
+	size_t i = folds ? folded_leaf_find(stack) : 0;
+
+	return i || frame_is_of_language(stack->entries[0].frame) ? &stack->entries[i] : NULL;
+}
+
 void language_fold(struct stack *stack, const struct stack_input *input)
 {
-	size_t kept = 0, i = 0;
+	if (LIKELY(!input->maps->has_runtime) || !stack_has_language(stack))
+		return;
+	size_t leaf = folded_leaf_find(stack), kept = 0;
 
-	if (LIKELY(!input->maps->has_runtime))
-		return;
-	while (i < stack->count && !frame_is_of_language(stack->entries[i].frame))
-		i++;
-	if (i == stack->count)
-		return;
-	for (i = 0; i < stack->count; i++)
-		if (!frame_native_role(stack->entries[i].frame))
+	for (size_t i = leaf; i < stack->count; i++)
+		if (i == leaf || !frame_native_role(stack->entries[i].frame))
 			stack->entries[kept++] = stack->entries[i];
 	stack->count = kept;
 }

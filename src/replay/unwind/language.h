@@ -10,5 +10,11 @@
 enum stack_end language_merge(struct stack *stack, const struct stack_input *input, size_t first,
 			      enum stack_end end);
 
+/*
+ * The entry that takes the place of the sample's own address, or NULL: a language's frame that
+ * stands for generated code, or with `folds` the first that language_fold() will keep.
+ */
+const struct stack_entry *language_leaf(const struct stack *stack, bool folds);
+
 /* A pass: removes a runtime's own native frames, if the stack has any of a language's. */
 void language_fold(struct stack *stack, const struct stack_input *input);

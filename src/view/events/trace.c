@@ -277,7 +277,7 @@ static const char *fault_name(const struct event_attr *attr)
 static void location_add(struct worker *worker, const struct sample_context *context,
 			 const struct sample *sample, struct buffer *out)
 {
-	struct frame *leaf = worker_leaf(worker, context, sample);
+	struct frame *leaf = worker_sampled(worker, context, sample);
 	const struct mapping *mapping = maps_find(context->task.maps, false, sample->address);
 
 	buffer_add_char(out, '[');

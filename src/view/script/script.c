@@ -221,8 +221,8 @@ void line_add_cgroup(struct script_line *line)
 void line_add_location(struct script_line *line)
 {
 	if (!line->style.in_stack) {
-		struct stack_entry leaf = { worker_leaf(line->worker, line->context, line->sample),
-					    line->sample->ip };
+		struct stack_entry leaf =
+			worker_leaf_entry(line->worker, line->context, line->sample);
 
 		buffer_add_char(line->out, ' ');
 		script_frame_add(&line->frame_texts, line->style, &leaf, line->out);

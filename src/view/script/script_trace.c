@@ -160,7 +160,7 @@ bool line_disassemble(struct script_line *line, struct code code, uint64_t addre
 void trace_add_instruction(struct script_line *line)
 {
 	const struct sample_context *context = line->context;
-	const struct frame *frame = worker_leaf(line->worker, context, line->sample);
+	const struct frame *frame = worker_sampled(line->worker, context, line->sample);
 	struct code code =
 		frame->module ? module_code(frame->module, frame->offset) : (struct code){ 0 };
 	size_t length = trace_step_of(context->event, &context->record).length;

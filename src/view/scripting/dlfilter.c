@@ -59,9 +59,9 @@ static struct dlfilter_location location_of(struct dlfilter *filter, struct fram
 	return location;
 }
 
-static struct frame *leaf_of(const struct dlfilter *filter)
+static struct stack_entry leaf_of(const struct dlfilter *filter)
 {
-	return worker_leaf(filter->worker, filter->context, filter->sample);
+	return worker_leaf_entry(filter->worker, filter->context, filter->sample);
 }
 
 /* With `by_name`, only those of perch's filters count that go by a task, module or function. */
@@ -80,7 +80,9 @@ static const struct dlfilter_location *ip_resolve(void *self)
 
 	if (!filter->worker)
 		return NULL;
-	filter->ip = location_of(filter, leaf_of(filter), filter->sample->ip);
+	struct stack_entry leaf = leaf_of(filter);
+
+	filter->ip = location_of(filter, leaf.frame, leaf.address);
 	filter->ip.is_filtered = !others_keep(filter, true);
 	filter->ip.comm = filter->context->task.comm;
 	return &filter->ip;
@@ -136,10 +138,14 @@ static const uint8_t *instruction_get(void *self, uint32_t *length)
 	const struct dlfilter *filter = self;
 	struct code code = { 0 };
 
-	if (filter->worker)
+	if (filter->worker) {
+		const struct frame *frame =
+			worker_sampled(filter->worker, filter->context, filter->sample);
+
 		code = instruction_bytes(
-			leaf_of(filter)->module, leaf_of(filter)->offset,
+			frame->module, frame->offset,
 			trace_step_of(filter->context->event, &filter->context->record).length);
+	}
 	if (length)
 		*length = (uint32_t)code.size;
 	return code.size ? code.bytes : NULL;
@@ -151,7 +157,8 @@ static const char *line_get(void *self, uint32_t *line)
 	struct source_position position = { 0 };
 
 	if (filter->worker)
-		position = position_find(leaf_of(filter)->module, leaf_of(filter)->offset);
+		position =
+			position_find(leaf_of(filter).frame->module, leaf_of(filter).frame->offset);
 	if (line)
 		*line = position.line;
 	return position.file;

@@ -355,7 +355,9 @@ void messages_add_sample(struct messages *messages, struct worker *worker,
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
 		pickle_unsigned(out, numbers[i]);
 	pickle_bytes(out, sample->raw, sample->raw_size);
-	location_add(&sending, worker_leaf(worker, context, sample), sample->ip);
+	struct stack_entry leaf = worker_leaf_entry(worker, context, sample);
+
+	location_add(&sending, leaf.frame, leaf.address);
 	pickle_bool(out, event_names_address(event));
 	if (event_names_address(event))
 		location_add(&sending, worker_address(worker, context, sample->address),
