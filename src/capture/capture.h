@@ -114,6 +114,8 @@ void capture_start(struct capture *capture);
  * milliseconds. capture_start() does so for a capture that `unwinds`.
  */
 void capture_hasten(struct capture *capture);
+/* The same for good. Returns by how much it has lowered the nice value. */
+int thread_hasten(void);
 
 /*
  * Moves what the rings hold to `out`, with only the filled part of each stack if it `unwinds`. Once

@@ -17,7 +17,7 @@
 #define READER_TURN (NS_PER_MS / 10) /* the least that the kernel grants */
 
 /* From Linux 6.12 on, anyone may ask for short turns, which come sooner. Root may also go first. */
-void capture_hasten(struct capture *capture)
+int thread_hasten(void)
 {
 	struct {
 		uint32_t size, policy;
@@ -30,9 +30,14 @@ void capture_hasten(struct capture *capture)
 		   .turn = READER_TURN };
 
 	if (sched_getscheduler(0) != SCHED_OTHER)
-		return;
+		return 0;
 	syscall(SYS_sched_setattr, 0, &attr, 0);
-	capture->haste = setpriority(PRIO_PROCESS, 0, PRIO_MIN) ? 0 : attr.nice - PRIO_MIN;
+	return setpriority(PRIO_PROCESS, 0, PRIO_MIN) ? 0 : attr.nice - PRIO_MIN;
+}
+
+void capture_hasten(struct capture *capture)
+{
+	capture->haste = thread_hasten();
 }
 
 static void lost_encode(const struct capture *capture, uint64_t count, struct buffer *out)
@@ -164,28 +169,57 @@ static uint64_t ticks_skipped(const struct capture *capture, const struct event_
 	return tick && period > tick ? period / tick - 1 : 0;
 }
 
+/* `record` has been copied to `out` from `offset` on. `timer` tells a task's timers apart. */
+static void sample_count(struct capture *capture, size_t timer, const struct event *event,
+			 const struct record *record, struct buffer *out, size_t offset)
+{
+	struct sample sample;
+
+	if (attr_is_raised_by_kernel(&event->attr) || !sample_decode(event, record, &sample))
+		return;
+	bool is_checked = event_is_of_first_name(capture, event->index);
+
+	capture->cpu_check.now.sampled +=
+		rate_take_sample(&capture->rate, event, &sample, timer, out, offset);
+	capture->cpu_check.now.samples += is_checked;
+	capture->cpu_check.now.sampled += is_checked ? (int64_t)sample.period : 0;
+	if (attr_is_clock(&event->attr) && timer < capture->rings.count)
+		capture->skipped += ticks_skipped(capture, &event->attr, sample.period);
+}
+
 /* `event` may be NULL. */
 static void sample_copy(struct capture *capture, const struct ring *ring, const struct event *event,
 			const struct record *record, struct buffer *out)
 {
 	size_t offset = out->length;
-	struct sample sample;
 
 	if (event && event->attr.sample_stack_user)
 		sample_copy_trimmed(event, record, &capture->runtimes, out);
 	else
 		buffer_add(out, record->bytes, record->size);
-	if (event && !attr_is_raised_by_kernel(&event->attr) &&
-	    sample_decode(event, record, &sample)) {
-		bool is_checked = event_is_of_first_name(capture, event->index);
+	if (event)
+		sample_count(capture, (size_t)(ring - capture->rings.items), event, record, out,
+			     offset);
+}
 
-		capture->cpu_check.now.sampled +=
-			rate_take_sample(&capture->rate, event, &sample,
-					 (size_t)(ring - capture->rings.items), out, offset);
-		capture->cpu_check.now.samples += is_checked;
-		capture->cpu_check.now.sampled += is_checked ? (int64_t)sample.period : 0;
-		if (attr_is_clock(&event->attr))
-			capture->skipped += ticks_skipped(capture, &event->attr, sample.period);
+/* The samples of the threads that were stopped for them. */
+static void stops_drain(struct capture *capture, struct buffer *out, size_t limit)
+{
+	struct text samples = tracer_update(capture->runtimes.tracer);
+	struct cursor in = cursor_of(samples.data, samples.length);
+
+	for (struct record record; record_next(&in, &record);) {
+		const struct event *event = header_event_of(&capture->header, &record);
+		size_t offset = out->length;
+
+		if (offset >= limit) {
+			capture->dropped++;
+			continue;
+		}
+		capture->latest_time =
+			MAX_OF(capture->latest_time, event_record_time(event, &record));
+		buffer_add(out, record.bytes, record.size);
+		sample_count(capture, capture->rings.count, event, &record, out, offset);
 	}
 }
 
@@ -217,6 +251,8 @@ static void ring_drain(struct capture *capture, struct ring *ring, struct buffer
 		size_t excess = out->length > limit ? out->length - limit : 0;
 
 		if (capture->rate.count && switch_is_repeated(ring, event, &record))
+			continue;
+		if (is_sample && tracer_replaces(capture->runtimes.tracer, event, &record))
 			continue;
 		capture->cpu_check.now.throttles += record.type == PERF_RECORD_THROTTLE;
 		if (event)
@@ -269,6 +305,7 @@ void capture_drain(struct capture *capture, struct buffer *out, size_t limit)
 		ring_prepare_poll(&capture->rings.items[i], &capture->polled.items[i]);
 	}
 	runtimes_update(capture, start_time, out);
+	stops_drain(capture, out, limit);
 	capture->horizon = runtimes_are_read_late(&capture->runtimes) && start_time != UINT64_MAX ?
 				   start_time - RECORD_DELAY :
 				   0;

@@ -10,7 +10,7 @@ import pytest
 from harness import WORKLOADS, run, share
 from languages import (check_known_profile, check_native_caller, during, is_whole, language_frames,
                        lines_of, marked_line, path_of, record, samples_of)
-from recording import HAS_BPF
+from recording import needs_user
 
 PYTHON = os.environ.get("CPYTHON", "/usr/bin/python3.11")
 KNOWN = WORKLOADS / "python" / "known.py"
@@ -19,7 +19,7 @@ CALLS = {"heavy": {"alternate"}, "light": {"alternate"}, "compress": {"alternate
          "spin": {"heavy", "light"}, "alternate": {"<module>", "fork", "crowd"}}
 SHARES = {"heavy": 75, "light": 25}
 
-pytestmark = [pytest.mark.accuracy, pytest.mark.skipif(not HAS_BPF, reason="needs BPF")]
+pytestmark = pytest.mark.accuracy
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,8 @@ def minor():
     return int(run(PYTHON, "-c", "import sys; print(sys.version_info[1])").stdout)
 
 
-@pytest.fixture(scope="module", params=[False], ids=["self"])
+@pytest.fixture(scope="module", params=[False, pytest.param(True, marks=needs_user)],
+                ids=["self", "ordinary"])
 def profile(request, perch, new_folder):
     """Records some modes of the known program in the current folder, and gives the samples."""
     script = shutil.copy(KNOWN, new_folder())

@@ -26,8 +26,14 @@ static void instance_start(void *context, struct runtime_instance *instance)
 
 	capture->runtimes.has_processes = true;
 	capture->runtimes.has_stack_runtime |= !instance->process.ops->walk;
-	if (instance->process.ops->walk)
-		program_set_target(capture, instance->pid, &instance->process.target);
+	if (!instance->process.ops->walk)
+		return;
+	bool has_bpf = program_set_target(capture, instance->pid, &instance->process.target);
+
+	tracer_add_process(capture->runtimes.tracer, instance->pid,
+			   has_bpf                      ? PROCESS_HAS_BPF :
+			   capture->runtimes.is_forking ? PROCESS_FORKED :
+							  PROCESS_MAPPED);
 }
 
 static void instance_end(void *context, struct runtime_instance *instance)
@@ -43,6 +49,8 @@ void runtimes_open(struct capture *capture)
 			(struct runtime_observer){
 				.context = capture, .start = instance_start, .end = instance_end },
 			capture->options.warnings);
+	if (capture->runtimes.set)
+		capture->runtimes.tracer = tracer_new(capture);
 	program_open(capture);
 }
 
@@ -111,7 +119,8 @@ void runtimes_update(struct capture *capture, uint64_t time, struct buffer *out)
 			runtimes->changes.items[kept++] = *change;
 			continue;
 		}
-		if (change->type == PERF_RECORD_FORK)
+		runtimes->is_forking = change->type == PERF_RECORD_FORK;
+		if (runtimes->is_forking)
 			runtime_set_fork(runtimes->set, &change->task);
 		else if (change->type == PERF_RECORD_COMM)
 			runtime_set_exec(runtimes->set, change->task.pid, change->time);
@@ -119,6 +128,7 @@ void runtimes_update(struct capture *capture, uint64_t time, struct buffer *out)
 			mapping_apply(capture, &change->mapping, change->time, out);
 		free((void *)change->mapping.path.data);
 	}
+	runtimes->is_forking = false;
 	runtimes->changes.count = kept;
 	if (runtimes->has_processes && clock_now(CLOCK_MONOTONIC) >= runtimes->next_sweep) {
 		runtimes->has_processes = runtime_set_sweep(runtimes->set);
@@ -138,10 +148,13 @@ static void haste_renew(struct runtimes *runtimes, const struct sample *sample)
 struct words runtimes_take_sample(struct runtimes *runtimes, const struct event *event,
 				  const struct sample *sample)
 {
+	static const uint64_t unread[] = { READING_FRAMES, READING_GAP };
 	struct words words = program_take_sample(&runtimes->program, event, sample);
 
 	if (UNLIKELY(runtimes->has_stack_runtime))
 		haste_renew(runtimes, sample);
+	if (tracer_watch(runtimes->tracer, event, sample, words.count))
+		return (struct words){ (const uint8_t *)unread, COUNT_OF(unread) };
 	if (LIKELY(!words.count) || words_at(words, 0) != READING_HEAP)
 		return words;
 	AUTO_RUNTIME struct runtime_instance *instance =
@@ -171,6 +184,8 @@ uint64_t runtimes_drain_interval(const struct runtimes *runtimes)
 
 void runtimes_close(struct runtimes *runtimes)
 {
+	tracer_free(runtimes->tracer);
+	runtimes->tracer = NULL;
 	program_close(&runtimes->program);
 	vector_each(change, &runtimes->changes)
 		free((void *)change->mapping.path.data);

@@ -27,8 +27,9 @@ struct error *event_loop_open(struct event_loop *loop, struct target *target, co
 	getrlimit(RLIMIT_NOFILE, &heritage->open_files);
 	setrlimit(RLIMIT_NOFILE,
 		  &(struct rlimit){ heritage->open_files.rlim_max, heritage->open_files.rlim_max });
-	/* While SIGCHLD is ignored, children leave no status. */
-	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &heritage->on_child);
+	/* While SIGCHLD is ignored, children leave no status. Their stops are no news. */
+	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },
+		  &heritage->on_child);
 	sigemptyset(&taken);
 	for (const int *number =
 		     (const int[]){ SIGINT, SIGTERM, SIGUSR2, SIGCHLD, SIGPIPE, SIGXFSZ, 0 };

@@ -100,14 +100,30 @@ bool launch_changes_user(const struct launch *launch)
 	       bits_apply(path);
 }
 
+/* While another thread traces the command, a wait tells of its stops too, and must leave them. */
+static bool launch_is_zombie(const struct launch *launch, int flags)
+{
+	for (;;) {
+		siginfo_t change = { 0 };
+
+		if (TEMP_FAILURE_RETRY(
+			    waitid(P_PID, (id_t)launch->pid, &change, WEXITED | WNOWAIT | flags)) ||
+		    (change.si_pid && change.si_code != CLD_TRAPPED))
+			return true;
+		if (flags & WNOHANG)
+			return false;
+	}
+}
+
 static bool launch_reap(struct launch *launch, int flags)
 {
 	int status = 0;
 
 	if (!launch->is_alive)
 		return true;
-	if (!TEMP_FAILURE_RETRY(wait4(launch->pid, &status, flags, &launch->usage)))
+	if (!launch_is_zombie(launch, flags))
 		return false;
+	TEMP_FAILURE_RETRY(wait4(launch->pid, &status, 0, &launch->usage));
 	if (launch->is_held)
 		file_close(&launch->gate);
 	launch->is_alive = launch->is_held = false;

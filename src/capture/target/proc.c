@@ -75,7 +75,7 @@ struct proc_stat proc_stat(uint32_t id, bool is_thread)
 	const char *name_end = line ? strrchr(line, ')') : NULL;
 	struct text rest = text_of(name_end ? name_end + 1 : ""), word;
 	uint64_t tick = NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
-	uint64_t fields[18] = { 0 }; /* numbered as in proc(5) */
+	uint64_t fields[40] = { 0 }; /* numbered as in proc(5) */
 
 	if (!text_word(&rest, &word))
 		return (struct proc_stat){ 0 };
@@ -91,7 +91,8 @@ struct proc_stat proc_stat(uint32_t id, bool is_thread)
 				   fields[15] * tick,
 				   fields[16] * tick,
 				   fields[17] * tick,
-				   fields[9] & TASK_FLAG_EXITING };
+				   fields[9] & TASK_FLAG_EXITING,
+				   (uint32_t)fields[39] };
 }
 
 bool proc_lists_signal(pid_t pid, const char *label, int signal)

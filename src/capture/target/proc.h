@@ -34,6 +34,7 @@ struct proc_stat {
 	uint64_t user_time, system_time;
 	uint64_t children_user_time, children_system_time; /* of those that it has waited for */
 	bool is_exiting;
+	uint32_t cpu; /* on which it last ran */
 };
 
 /* Of a whole process, or of one thread. */

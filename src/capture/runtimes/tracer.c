@@ -1,0 +1,384 @@
+/* Chooses the threads to trace, and the kernel's samples that theirs replace. */
+#include <errno.h>
+#include <sched.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/arch.h"
+#include "base/clock.h"
+#include "base/os/file.h"
+#include "base/os/lock.h"
+#include "base/os/pool.h"
+#include "capture/runtimes/tracer_private.h"
+
+/* The fields that a stopped thread can give. */
+#define STOP_FIELDS                                                                                \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
+	 PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |           \
+	 PERF_SAMPLE_CALLCHAIN | STACK_FIELDS)
+/* So many samples without a reading show that a thread lacks the BPF program. */
+#define MISSES_OF_PROOF 3
+/* A traced exec() gains no rights, so a child is left alone until it has run too long for that. */
+#define FORK_GRACE (5 * NS_PER_MS)
+
+struct interpreter {
+	enum process_origin origin;
+	uint64_t since;
+	bool is_wanted; /* all of its threads */
+};
+
+/* In `suspects`, for a thread that needs no request until the next sweep. */
+#define SETTLED UINT64_MAX
+
+/* Why a stop cannot stand in for one of its samples, or NULL. */
+static const char *obstacle_find(const struct capture *capture, size_t index)
+{
+	const struct event_spec *spec = &capture->list->events.items[index];
+	const struct event_attr *attr = &spec->attr;
+	bool is_grouped = spec->leader != index;
+
+	vector_each(other, &capture->list->events)
+		is_grouped |= other != spec && other->leader == index;
+	if (attr_is_raised_by_kernel(attr) || attr->exclude_user)
+		return "events that happen in the kernel";
+	if (is_grouped || attr->pinned || attr->exclusive)
+		return "events that are pinned or in groups";
+	if (attr->precise_ip || attr->sample_type & ~(uint64_t)STOP_FIELDS)
+		return "samples that are precise, or hold addresses, branches, counts or cgroups";
+	if (capture->target->has_cpu_list || capture->target->cgroups.count)
+		return "-C and -G";
+	if (!attr->use_clockid)
+		return "the kernel's own clock";
+	return index >= TIMER_LIMIT ? "events after the eighth" : NULL;
+}
+
+static sigset_t suspension_set(void)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGTSTP);
+	return set;
+}
+
+struct tracer *tracer_new(struct capture *capture)
+{
+	struct tracer *tracer = NEW(struct tracer);
+	sigset_t set = suspension_set(), before;
+
+	tracer->capture = capture;
+	tracer->usual_period = capture->rate.levels[capture->rate.usual].period;
+	pthread_mutex_init(&tracer->lock, NULL);
+	for (size_t i = 0; i < capture->list->events.count; i++)
+		if (attr_is_for_unwinding(&capture->list->events.items[i].attr) &&
+		    capture->list->events.items[i].attr.sample_period && !obstacle_find(capture, i))
+			tracer->suited |= 1u << i;
+	/* While perch is stopped, a thread that it traces would stop for good at its next tick. */
+	tracer->suspensions = -1;
+	if (tracer->suited && !pthread_sigmask(SIG_BLOCK, &set, &before) &&
+	    !sigismember(&before, SIGTSTP)) {
+		tracer->suspensions = signalfd(-1, &set, SFD_CLOEXEC);
+		vector_push(&capture->polled, ((struct pollfd){ tracer->suspensions, POLLIN }));
+	}
+	return tracer;
+}
+
+static void request_add(struct tracer *tracer, uint32_t pid, uint32_t tid)
+{
+	AUTO_LOCK(&tracer->lock);
+	vector_push(&tracer->requests, ((struct seize_request){ pid, tid }));
+	tracer->has_work = true;
+}
+
+/* A kick is lost if it comes just before the thread waits, so it is repeated until it works. */
+static void thread_end(struct tracer *tracer)
+{
+	if (!tracer->is_running)
+		return;
+	tracer->wants_end = true;
+	for (int code = ETIMEDOUT; code == ETIMEDOUT;) {
+		uint64_t deadline = clock_now(CLOCK_REALTIME) + NS_PER_MS;
+
+		pthread_kill(tracer->thread, SIGNAL_KICK);
+		code = pthread_timedjoin_np(tracer->thread, NULL,
+					    &(struct timespec){ (time_t)(deadline / NS_PER_SECOND),
+								(long)(deadline % NS_PER_SECOND) });
+	}
+	/* The kernel lets go of the threads only after it has ended the join. */
+	while (!tgkill(getpid(), tracer->thread_id, 0))
+		nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS / 20 }, NULL);
+	tracer->is_running = false;
+	tracer->wants_end = false;
+}
+
+void tracer_free(struct tracer *tracer)
+{
+	sigset_t set = suspension_set();
+
+	if (!tracer)
+		return;
+	thread_end(tracer);
+	if (tracer->suspensions >= 0)
+		pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+	file_close(&tracer->suspensions);
+	vector_each(entry, &tracer->coverages.entries)
+		vector_free(&((struct coverage *)entry->pointer)->spans);
+	map_free_pointers(&tracer->coverages);
+	map_free_pointers(&tracer->processes);
+	map_free(&tracer->suspects);
+	vector_free(&tracer->requests);
+	buffer_free(&tracer->samples);
+	buffer_free(&tracer->taken);
+	free(tracer);
+}
+
+/* Whether the threads of a sampled process are all sampled, and few enough to trace them all. */
+static bool threads_are_followed(const struct tracer *tracer)
+{
+	const struct capture *capture = tracer->capture;
+	bool is_inherited = true;
+
+	for (uint32_t left = tracer->suited; left; left &= left - 1)
+		is_inherited &= capture->list->events.items[__builtin_ctz(left)].attr.inherit;
+	return is_inherited && !capture->target->is_system_wide && !capture->target->tids.count;
+}
+
+static void interpreter_want(struct tracer *tracer, struct interpreter *process, uint32_t pid)
+{
+	process->is_wanted = true;
+	request_add(tracer, pid, 0);
+}
+
+void tracer_add_process(struct tracer *tracer, uint32_t pid, enum process_origin origin)
+{
+	if (!tracer)
+		return;
+	struct interpreter *process = map_get_or_new(&tracer->processes, pid, sizeof(*process));
+
+	*process = (struct interpreter){ origin };
+	if (origin == PROCESS_HAS_BPF)
+		process->since = clock_now_unshifted(CLOCK_MONOTONIC);
+	map_remove(&tracer->suspects, pid);
+	if (origin == PROCESS_MAPPED && tracer->suited && threads_are_followed(tracer))
+		interpreter_want(tracer, process, pid);
+}
+
+static bool event_is_in(const struct event *event, uint32_t set)
+{
+	return event->index < TIMER_LIMIT && set >> event->index & 1;
+}
+
+static bool coverage_holds(const struct coverage *coverage, uint64_t time)
+{
+	vector_each(span, &coverage->spans)
+		if (span->start <= time && time < span->end)
+			return true;
+	return false;
+}
+
+static void blocking_explain(const struct tracer *tracer)
+{
+	warnings_add(tracer->capture->options.warnings,
+		     "a thread of an interpreter has only native frames while it blocks the signal "
+		     "with which perch stops it; run as root, so that BPF can read it");
+}
+
+/* A stop that is overdue may never come, and the kernel's samples must then stay. */
+static void blocking_check(struct tracer *tracer, struct coverage *coverage, uint32_t tid)
+{
+	uint64_t due = coverage->due;
+	int signal = coverage->signal;
+
+	coverage->checked = tracer->drain;
+	pthread_mutex_unlock(&tracer->lock);
+	bool is_blocked = proc_lists_signal((pid_t)tid, "SigBlk", signal) &&
+			  proc_lists_signal((pid_t)tid, "SigPnd", signal);
+
+	pthread_mutex_lock(&tracer->lock);
+	if (is_blocked && coverage->due == due) {
+		coverage_close(coverage, due);
+		if (tracer->drain_time > due + 20 * NS_PER_MS)
+			blocking_explain(tracer);
+	}
+}
+
+bool tracer_replaces(struct tracer *tracer, const struct event *event, const struct record *record)
+{
+	struct sample sample;
+
+	if (LIKELY(!tracer || !tracer->processes.entries.count) || !event ||
+	    !event_is_in(event, tracer->events) || record_mode(record) != PERF_RECORD_MISC_USER ||
+	    !sample_decode(event, record, &sample))
+		return false;
+	AUTO_LOCK(&tracer->lock);
+	struct coverage *coverage = map_get(&tracer->coverages, sample.tid);
+
+	if (!coverage)
+		return false;
+	if (coverage->is_traced && sample.time > coverage->due &&
+	    coverage->checked != tracer->drain)
+		blocking_check(tracer, coverage, sample.tid);
+	return coverage_holds(coverage, sample.time);
+}
+
+static bool fork_has_settled(uint32_t pid)
+{
+	clockid_t clock;
+
+	return !clock_getcpuclockid((pid_t)pid, &clock) && clock_now(clock) >= FORK_GRACE;
+}
+
+static void suspect_take(struct tracer *tracer, const struct event *event,
+			 const struct sample *sample, struct interpreter *process, uint64_t *misses)
+{
+	AUTO_RUNTIME struct runtime_instance *instance = runtime_take(
+		tracer->capture->runtimes.set, sample->pid, sample->time, FRAMES_ON_HEAP);
+
+	if (!instance || sample->time < process->since ||
+	    (process->origin == PROCESS_HAS_BPF && ++*misses < MISSES_OF_PROOF))
+		return;
+	if (!event_is_in(event, tracer->suited)) {
+		warnings_add(tracer->capture->options.warnings,
+			     "%s has only native frames in %s: only BPF could read its own, since "
+			     "stopping a thread does not serve %s",
+			     instance->process.ops->name, event->name,
+			     obstacle_find(tracer->capture, event->index) ?: "that event");
+		return;
+	}
+	if (process->origin != PROCESS_MAPPED && !fork_has_settled(sample->pid))
+		return;
+	*misses = SETTLED;
+	if (process->origin != PROCESS_HAS_BPF && threads_are_followed(tracer))
+		interpreter_want(tracer, process, sample->pid);
+	else
+		request_add(tracer, sample->pid, sample->tid);
+}
+
+bool tracer_watch(struct tracer *tracer, const struct event *event, const struct sample *sample,
+		  bool has_reading)
+{
+	struct interpreter *process = tracer ? map_get(&tracer->processes, sample->pid) : NULL;
+
+	if (LIKELY(!process) || !attr_is_for_unwinding(&event->attr))
+		return false;
+	uint64_t *misses = &map_insert(&tracer->suspects, sample->tid)->number;
+
+	if (has_reading) {
+		*misses = SETTLED;
+		return false;
+	}
+	pthread_mutex_lock(&tracer->lock);
+	const struct coverage *coverage = map_get(&tracer->coverages, sample->tid);
+	bool is_served = coverage && coverage->is_traced && coverage->spans.count &&
+			 event_is_in(event, tracer->suited);
+	bool has_frames = is_served && coverage->has_frames;
+
+	pthread_mutex_unlock(&tracer->lock);
+	if (!is_served && *misses != SETTLED)
+		suspect_take(tracer, event, sample, process, misses);
+	return has_frames;
+}
+
+static void processes_sweep(struct tracer *tracer)
+{
+	map_free(&tracer->suspects);
+	for (size_t i = tracer->processes.entries.count; i--;) {
+		struct map_entry entry = tracer->processes.entries.items[i];
+		AUTO_RUNTIME struct runtime_instance *instance =
+			runtime_take(tracer->capture->runtimes.set, (uint32_t)entry.key,
+				     UINT64_MAX - 1, FRAMES_ON_HEAP);
+
+		if (instance)
+			continue;
+		map_remove(&tracer->processes, entry.key);
+		free(entry.pointer);
+	}
+}
+
+/* Under the lock. The rings hold nothing that is older than `time`. */
+static void coverages_prune(struct tracer *tracer, uint64_t time)
+{
+	for (size_t i = tracer->coverages.entries.count; i--;) {
+		struct map_entry entry = tracer->coverages.entries.items[i];
+		struct coverage *coverage = entry.pointer;
+
+		vector_keep(span, &coverage->spans,
+			    span->end >= time ||
+				    (coverage->is_traced && span == vector_last(&coverage->spans)));
+		if (coverage->is_traced || coverage->spans.count)
+			continue;
+		map_remove(&tracer->coverages, entry.key);
+		vector_free(&coverage->spans);
+		free(coverage);
+	}
+}
+
+static bool suspension_is_pending(const struct tracer *tracer)
+{
+	sigset_t pending;
+
+	return tracer->suspensions >= 0 && !sigpending(&pending) && sigismember(&pending, SIGTSTP);
+}
+
+/* Lets go of all threads if the events have changed, or if perch is to stop. */
+static void thread_update(struct tracer *tracer)
+{
+	const struct capture *capture = tracer->capture;
+	bool suspends = suspension_is_pending(tracer);
+	sigset_t set = suspension_set(), before;
+	uint32_t events = tracer->suited;
+
+	for (size_t i = 0; i < MIN_OF(capture->counters.events.count, TIMER_LIMIT); i++)
+		events &= ~((uint32_t)capture->counters.events.items[i].is_paused << i);
+	if (suspends || events != tracer->enabled) {
+		thread_end(tracer);
+		tracer->requests.count = 0;
+		map_free(&tracer->suspects);
+		vector_each(entry, &tracer->processes.entries)
+			if (((const struct interpreter *)entry->pointer)->is_wanted)
+				request_add(tracer, (uint32_t)entry->key, 0);
+		tracer->enabled = events;
+		tracer->events = events ?: tracer->events;
+	}
+	if (suspends) {
+		pthread_sigmask(SIG_UNBLOCK, &set, &before);
+		pthread_sigmask(SIG_SETMASK, &before, NULL);
+	}
+	tracer->period = rate_period(&capture->rate);
+	if (!events || !tracer->has_work)
+		return;
+	if (tracer->is_running) {
+		pthread_kill(tracer->thread, SIGNAL_KICK);
+		return;
+	}
+	int code = thread_start(&tracer->thread, tracer_run, tracer);
+
+	tracer->is_running = !code;
+	if (code)
+		warnings_absorb(capture->options.warnings,
+				error_system(code, "interpreters have only native frames: cannot "
+						   "start the thread that reads their own"));
+}
+
+struct text tracer_update(struct tracer *tracer)
+{
+	if (!tracer)
+		return text_of("");
+	thread_update(tracer);
+	if (clock_now(CLOCK_MONOTONIC) >= tracer->next_sweep) {
+		processes_sweep(tracer);
+		tracer->next_sweep = clock_now(CLOCK_MONOTONIC) + NS_PER_SECOND;
+	}
+	AUTO_LOCK(&tracer->lock);
+	struct buffer emptied = tracer->taken;
+
+	emptied.length = 0;
+	tracer->taken = tracer->samples;
+	tracer->samples = emptied;
+	tracer->capture->dropped += tracer->dropped;
+	tracer->dropped = 0;
+	coverages_prune(tracer, tracer->drain_time);
+	tracer->drain_time = tracer_now(tracer);
+	tracer->drain++;
+	return buffer_text(&tracer->taken);
+}
