@@ -140,8 +140,9 @@ static const char *const fixed_causes[STACK_END_COUNT] = {
 		"Go changed stacks in or under code that has no frame pointer, such as assembly, "
 		"a small leaf function or any 32-bit code; Go's own profiler, runtime/pprof, can "
 		"see those callers",
-	[STACK_RUNTIME_UNREAD] = "a language's frames were too many, or their code was freed or "
-				 "its process had ended before perch could name them",
+	[STACK_RUNTIME_UNREAD] =
+		"a language's frames were too many or were being moved, or their code was freed or "
+		"its process had ended before perch could name them",
 };
 
 static char *go_c_cause(const struct inquiry *inquiry)

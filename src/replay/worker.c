@@ -22,7 +22,8 @@ static struct stack_input input_of(struct worker *worker, const struct sample_co
 				     context->deferred,
 				     worker->unwinder,
 				     worker->stitcher,
-				     worker->runtimes };
+				     worker->runtimes,
+				     context->task.comm };
 }
 
 static inline const struct stack_plan *plan_of(struct worker *worker, const struct event *event)

@@ -26,6 +26,9 @@
 #define RUNTIME_NAME_LIMIT 1024
 #define RUNTIME_PATH_LIMIT 4096
 
+/* A place whose function is named so is glue that the runtime has generated: it is NATIVE_OWN. */
+#define STUB_PREFIX "[stub] "
+
 /* What a native function is to a runtime. */
 enum native_role {
 	NATIVE_OTHER, /* not part of it, or a library that it only carries */
@@ -52,7 +55,7 @@ struct stack_cursor {
 	const struct stack_copy *copy;
 	uint64_t pc, sp, fp; /* `fp` is 0 if it is not known */
 	bool is_exact; /* the thread was interrupted here, so `pc` is no return address */
-	/* Of the sample's leaf, by their DWARF numbers; NULL for any other frame. */
+	/* By their DWARF numbers. NULL unless `is_exact`, and the sample has them all. */
 	const uint64_t *registers;
 };
 
@@ -60,7 +63,7 @@ enum runtime_step {
 	RUNTIME_PASSES, /* the frame is not the runtime's, and is unwound as native code */
 	RUNTIME_STEPPED, /* the cursor is now the caller's */
 	RUNTIME_BEYOND_COPY,
-	RUNTIME_STUCK,
+	RUNTIME_STUCK, /* the stack is cut here */
 };
 
 struct runtime_ops {
@@ -90,6 +93,8 @@ struct runtime_ops {
 
 	/* `module` is a file's name without its folder. `symbol` is mangled, and may be NULL. */
 	enum native_role (*role)(const char *module, const char *symbol);
+	/* Optional: the same for a function without a name, by the name of its thread. */
+	enum native_role (*thread_role)(const char *module, const char *comm);
 } DESIGNATED;
 
 /* Each runtime, and then NULL. */

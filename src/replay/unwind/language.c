@@ -3,22 +3,29 @@
 #include "replay/unwind/unwind.h"
 #include "runtime/processes.h"
 
+static enum native_role native_role_find(struct frame *frame)
+{
+	if (module_is(frame->module, TRAIT_RUNTIME))
+		return frame_symbol(frame) &&
+				       text_starts(text_of(frame->symbol->raw_name), STUB_PREFIX) ?
+			       NATIVE_OWN :
+			       NATIVE_OTHER;
+	if (!module_is(frame->module, TRAIT_FILE))
+		return NATIVE_OTHER;
+	return native_role(frame->module->name,
+			   frame_symbol(frame) ? frame->symbol->raw_name : NULL);
+}
+
 static enum native_role frame_native_role(struct frame *frame)
 {
-	if (UNLIKELY(!frame->native_role)) {
-		bool is_file = module_is(frame->module, TRAIT_FILE);
-		const struct symbol *symbol = is_file ? frame_symbol(frame) : NULL;
-
-		frame->native_role = 1 + (is_file ? native_role(frame->module->name,
-								symbol ? symbol->raw_name : NULL) :
-						    NATIVE_OTHER);
-	}
+	if (UNLIKELY(!frame->native_role))
+		frame->native_role = 1 + native_role_find(frame);
 	return frame->native_role - 1;
 }
 
-static bool frame_is_of_language(const struct frame *frame)
+static bool frame_is_of_language(struct frame *frame)
 {
-	return module_is(frame->module, TRAIT_RUNTIME);
+	return module_is(frame->module, TRAIT_RUNTIME) && !frame_native_role(frame);
 }
 
 static bool stack_has_language(const struct stack *stack)
@@ -193,16 +200,28 @@ static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
 		run_add(merge);
 }
 
+static enum native_role service_role(struct frame *frame, const char *comm)
+{
+	enum native_role role = frame_native_role(frame);
+
+	if (role != NATIVE_OWN || !comm || frame_symbol(frame))
+		return role;
+	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++)
+		if ((*ops)->thread_role)
+			role = (*ops)->thread_role(frame->module->name, comm) ?: role;
+	return role;
+}
+
 /* The entry after which a frame for the collector or the compiler belongs, or `stack->count`. */
-static size_t service_find(const struct stack *stack, size_t first, bool is_collecting,
-			   enum native_role *role)
+static size_t service_find(const struct stack *stack, const char *comm, size_t first,
+			   bool is_collecting, enum native_role *role)
 {
 	size_t found = stack->count, i = first;
 
 	for (; i < stack->count && !frame_is_of_language(stack->entries[i].frame); i++)
-		if (frame_native_role(stack->entries[i].frame) >= NATIVE_COLLECTOR)
+		if (service_role(stack->entries[i].frame, comm) >= NATIVE_COLLECTOR)
 			found = i;
-	*role = found < stack->count ? frame_native_role(stack->entries[found].frame) :
+	*role = found < stack->count ? service_role(stack->entries[found].frame, comm) :
 				       NATIVE_COLLECTOR;
 	return found == stack->count && is_collecting && i > first ? i - 1 : found;
 }
@@ -211,7 +230,7 @@ static void service_add(struct stack *stack, const struct stack_input *input, si
 			bool is_collecting)
 {
 	enum native_role role;
-	size_t at = service_find(stack, first, is_collecting, &role) + 1;
+	size_t at = service_find(stack, input->comm, first, is_collecting, &role) + 1;
 
 	if (at > stack->count || stack->count >= STACK_DEPTH_LIMIT)
 		return;

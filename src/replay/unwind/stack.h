@@ -122,6 +122,7 @@ struct stack_input {
 	const struct batch_unwinder *unwinder; /* that has gone ahead in this sample, or NULL */
 	struct lbr_stitcher *stitcher; /* or NULL */
 	struct runtime_set *runtimes; /* of the processes, if they are running; or NULL */
+	const char *comm; /* the thread's name, or NULL */
 };
 
 struct stack_walker {

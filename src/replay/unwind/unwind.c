@@ -357,6 +357,8 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 		return STACK_WHOLE;
 	if (stack->count == walk.first)
 		return stack_stop(stack, STACK_TOO_DEEP, NULL);
+	if (step == STEP_RUNTIME_STUCK)
+		return stack_stop(stack, STACK_RUNTIME_UNREAD, NULL);
 	enum stack_end end = unwind_go(&walk, step);
 
 	if (end)

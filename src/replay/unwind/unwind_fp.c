@@ -212,6 +212,8 @@ enum stack_end chain_follow(struct walk *walk)
 	enum stack_end end = copy_end(walk);
 	size_t next;
 
+	if (module_is(stack_last(stack)->frame->module, TRAIT_RUNTIME))
+		return stack_stop(stack, end, NULL);
 	if (!chain_join(walk, &next))
 		return stack_stop(stack, end, frame_without_record(walk));
 	for (;; next++) {

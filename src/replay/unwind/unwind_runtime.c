@@ -8,13 +8,26 @@ static bool frame_may_be_of_runtime(struct frame *frame)
 	       (module_is(frame->module, TRAIT_FILE) && native_role(frame->module->name, NULL));
 }
 
+/* Those of the sample's leaf, or of a frame that a signal has interrupted. */
+static bool registers_find(const struct walk *walk, uint64_t *registers)
+{
+	const struct arch *arch = walk->arch;
+	bool is_leaf = walk->stack->count == walk->first + 1, has_all = walk->is_exact;
+
+	for (unsigned number = 0; has_all && number < arch->register_count; number++) {
+		registers[number] = walk->state.registers[number];
+		has_all = is_leaf ?
+				  sampled_register(walk->input, arch->sampled[number],
+						   &registers[number]) :
+				  register_is_known(walk, number) || number == arch->return_address;
+	}
+	return has_all;
+}
+
 static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *registers)
 {
 	const struct arch *arch = walk->arch;
-	bool is_leaf = walk->stack->count == walk->first + 1;
 
-	for (unsigned number = 0; is_leaf && number < arch->register_count; number++)
-		sampled_register(walk->input, arch->sampled[number], &registers[number]);
 	return (struct stack_cursor){
 		arch,
 		&walk->copy,
@@ -24,7 +37,7 @@ static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *regist
 			walk->state.registers[arch->frame_pointer] :
 			0,
 		walk->is_exact,
-		is_leaf ? registers : NULL,
+		registers_find(walk, registers) ? registers : NULL,
 	};
 }
 
@@ -49,15 +62,16 @@ bool runtime_frame_step(struct walk *walk, enum step *step)
 	}
 	if (result == RUNTIME_PASSES)
 		return true;
-	if (result != RUNTIME_STEPPED || cursor.sp < least_sp) {
-		*step = result == RUNTIME_BEYOND_COPY ? STEP_BEYOND_COPY : STEP_STUCK;
+	/* The walk would take a return address of 0 for the end of a whole stack. */
+	if (result != RUNTIME_STEPPED || cursor.sp < least_sp || !cursor.pc) {
+		*step = result == RUNTIME_BEYOND_COPY ? STEP_BEYOND_COPY : STEP_RUNTIME_STUCK;
 		return true;
 	}
 	walk->state.pc = cursor.pc & arch->address_mask;
 	walk->state.registers[arch->stack_pointer] = cursor.sp;
 	walk->state.registers[arch->frame_pointer] = cursor.fp;
-	walk->state.known = 1U << arch->stack_pointer | 1U << arch->frame_pointer;
-	walk->is_exact = false;
+	walk->state.known = 1U << arch->stack_pointer | !!cursor.fp << arch->frame_pointer;
+	walk->is_exact = walk->stack_pointer_is_unsure = false;
 	*step = STEP_TAKEN;
 	return true;
 }

@@ -29,6 +29,7 @@ enum step {
 	STEP_OUTERMOST,
 	STEP_BEYOND_COPY,
 	STEP_STUCK,
+	STEP_RUNTIME_STUCK, /* frame pointers mean nothing in its code, so none may lead on */
 	STEP_NEEDS_ALL, /* start again, and track every register as far as this frame */
 };
 
