@@ -4,4 +4,5 @@ sources += files(
   'runtime.c',
   'python/python.c',
   'python/python_code.c',
+  'python/python_scopes.c',
 )

@@ -8,6 +8,7 @@ unit_sources = files(
   'many_cpus.c',
   'names.c',
   'pmu.c',
+  'python.c',
   'replay.c',
   'schedstat.c',
   'significance.c',

@@ -30,21 +30,28 @@ static bool path_is_deleted_program(const char *link, struct text path)
 	return size > 0 && text_equal(path, (struct text){ target, (size_t)size });
 }
 
-struct image *image_of_process(uint32_t pid, struct text path)
+struct error *process_file_open(uint32_t pid, struct text path, bool is_mapped, int *fd)
 {
 	AUTO_FREE char *root = string_format("/proc/%u/root", pid);
 	AUTO_FREE char *whole = string_format("%s%.*s", root, TEXT_ARGS(path));
-	AUTO_FREE char *program = string_format("/proc/%u/exe", pid);
 	AUTO_FREE char *status = file_read_value("/proc/%u/status", pid);
 	CLEANUP(arena_free) struct arena arena = { 0 };
 	struct rights rights = { root, user_of_process(status, &arena) };
+
+	return is_mapped ? rights_open_mapped(&rights, whole, fd) :
+			   rights_open(&rights, whole, 0, fd);
+}
+
+struct image *image_of_process(uint32_t pid, struct text path)
+{
+	AUTO_FREE char *program = string_format("/proc/%u/exe", pid);
 	struct image *image = NULL;
 	AUTO_CLOSE int fd = -1;
 	struct error *error = path_is_deleted_program(program, path) ?
 				      file_open_regular(program, &fd) :
-				      rights_open_mapped(&rights, whole, &fd);
+				      process_file_open(pid, path, true, &fd);
 
-	error_free(error ?: image_open(fd, whole, 0, &image));
+	error_free(error ?: image_open(fd, program, 0, &image));
 	return image;
 }
 

@@ -11,6 +11,8 @@ struct build_id identify_file(const char *path);
 struct build_id identify_mapped(uint32_t pid, struct text path);
 /* That file itself, which the caller frees, or NULL. */
 struct image *image_of_process(uint32_t pid, struct text path);
+/* Opens a file that a running process has mapped, or only names, with its user's rights. */
+MUST_USE struct error *process_file_open(uint32_t pid, struct text path, bool is_mapped, int *fd);
 struct build_id identify_kernel(void);
 /* From a file of ELF notes, such as a copy of /sys/kernel/notes. */
 struct build_id identify_notes(const char *path);

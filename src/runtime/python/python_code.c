@@ -1,10 +1,15 @@
 #include "runtime/python/python_code.h"
 
 #include "base/cursor.h"
+#include "base/os/file.h"
+#include "binary/files/identify.h"
+#include "runtime/python/python_scopes.h"
 #include "runtime/python/python_walk.h"
 
 /* Generated modules have tables of a few hundred kilobytes. */
 #define LINE_TABLE_LIMIT (4 * MIB)
+#define SOURCE_SIZE_LIMIT (2 * MIB)
+#define NAME_COUNT_LIMIT (16 * KIB)
 
 /* From 3.11 on, each entry of a table starts with its form and its length. */
 enum line_form {
@@ -115,7 +120,7 @@ static bool text_add(struct remote *remote, const struct python_layout *layout, 
 }
 
 static uint32_t frame_line(struct remote *remote, const struct python_layout *layout,
-			   const struct heap_frame *frame)
+			   const struct heap_frame *frame, uint32_t first_line)
 {
 	AUTO_BUFFER struct buffer table = { 0 };
 	uint64_t bytes = remote_word(remote, frame->code + layout->code_lines);
@@ -124,10 +129,38 @@ static uint32_t frame_line(struct remote *remote, const struct python_layout *la
 	if (size > LINE_TABLE_LIMIT ||
 	    !remote_add(remote, bytes + layout->bytes_data, size, &table))
 		return 0;
-	return python_line(
-		buffer_text(&table), layout->minor,
-		(uint32_t)remote_number(remote, frame->code + layout->code_first_line, 4),
-		(int64_t)frame->position);
+	return python_line(buffer_text(&table), layout->minor, first_line,
+			   (int64_t)frame->position);
+}
+
+void python_clear(struct runtime_process *process)
+{
+	map_free_pointers(process->own);
+}
+
+/* A function keeps the name that it got first, whatever becomes of its source. */
+static const char *name_qualify(struct runtime_process *process, const struct heap_frame *frame,
+				const struct source_position *position, uint32_t first_line)
+{
+	struct map *names = process->own;
+	AUTO_BUFFER struct buffer source = { 0 };
+	AUTO_BUFFER struct buffer name = { 0 };
+	AUTO_CLOSE int fd = -1;
+
+	if (names->entries.count >= NAME_COUNT_LIMIT)
+		python_clear(process);
+	struct map_entry *entry = map_insert(names, hash_pair(frame->code, frame->check));
+
+	if (entry->pointer)
+		return entry->pointer;
+	if (position->file[0] == '/')
+		error_free(
+			process_file_open((uint32_t)process->remote.pid, text_of(position->file), false, &fd) ?:
+				file_read_open(fd, "", SOURCE_SIZE_LIMIT, &source));
+	python_scopes_add(buffer_text(&source), text_of(position->function), first_line, &name);
+	name.length = name.length <= RUNTIME_NAME_LIMIT ? name.length : 0;
+	buffer_add_string(&name, position->function);
+	return entry->pointer = buffer_take(&name);
 }
 
 uint64_t python_place(struct runtime_process *process, const struct heap_frame *frame)
@@ -143,13 +176,16 @@ uint64_t python_place(struct runtime_process *process, const struct heap_frame *
 	    !text_add(remote, layout, remote_word(remote, code + layout->code_file),
 		      RUNTIME_PATH_LIMIT, &file))
 		return 0;
+	uint32_t first_line = (uint32_t)remote_number(remote, code + layout->code_first_line, 4);
 	struct source_position position = { buffer_string(&name), buffer_string(&file),
-					    frame_line(remote, layout, frame) };
+					    frame_line(remote, layout, frame, first_line) };
 
 	/* Only a look after those reads shows that the object has lasted through them. */
 	remote_forget(remote);
 	if (!object_is(remote, layout, code, "code") || !object_is_alive(remote, layout, code) ||
 	    python_check(remote, layout, code) != frame->check)
 		return 0;
+	if (!layout->code_qualified_name)
+		position.function = name_qualify(process, frame, &position, first_line);
 	return places_add(process->places, (struct source_chain){ &position, 1 });
 }
