@@ -11,7 +11,7 @@ struct remote_pages {
 	uint8_t bytes[PAGE_COUNT][REMOTE_PAGE_SIZE];
 };
 
-bool remote_fetch_live(struct remote *remote, uint64_t address, uint8_t page[REMOTE_PAGE_SIZE])
+static bool page_fetch(struct remote *remote, uint64_t address, uint8_t page[REMOTE_PAGE_SIZE])
 {
 	struct iovec ours = { page, REMOTE_PAGE_SIZE };
 	struct iovec theirs = { (void *)address, REMOTE_PAGE_SIZE };
@@ -40,26 +40,34 @@ static const uint8_t *page_get(struct remote *remote, uint64_t start)
 		if (pages->ends[i] == end)
 			return pages->bytes[i];
 	size_t slot = pages->next++ % PAGE_COUNT;
-	bool is_read = (remote->fetch ?: remote_fetch_live)(remote, start, pages->bytes[slot]);
+	bool is_read = page_fetch(remote, start, pages->bytes[slot]);
 
 	pages->ends[slot] = is_read ? end : 0;
 	return is_read ? pages->bytes[slot] : NULL;
 }
 
-bool remote_read(struct remote *remote, uint64_t address, void *out, size_t size)
+static bool pages_read(struct remote *remote, uint64_t address, void *out, size_t size)
 {
 	for (size_t done = 0, part; done < size; done += part) {
 		size_t offset = (address + done) % REMOTE_PAGE_SIZE;
 		const uint8_t *page = page_get(remote, address + done - offset);
 
-		if (!page) {
-			memset(out, 0, size);
+		if (!page)
 			return false;
-		}
 		part = MIN_OF(size - done, REMOTE_PAGE_SIZE - offset);
 		memcpy((uint8_t *)out + done, page + offset, part);
 	}
 	return true;
+}
+
+bool remote_read(struct remote *remote, uint64_t address, void *out, size_t size)
+{
+	bool is_read = remote->read ? remote->read(remote->context, address, out, size) :
+				      pages_read(remote, address, out, size);
+
+	if (!is_read)
+		memset(out, 0, size);
+	return is_read;
 }
 
 bool remote_add(struct remote *remote, uint64_t address, size_t size, struct buffer *out)

@@ -10,19 +10,16 @@
 
 #define REMOTE_PAGE_SIZE 4096
 
-/* Start with `pid` set, or with `fetch` for a snapshot. */
+/* Start with `pid` set, or with `read` for a snapshot. */
 struct remote {
 	pid_t pid;
 	pid_t tid; /* optional: a thread to read through, once the first has ended */
-	bool (*fetch)(struct remote *remote, uint64_t address, uint8_t page[REMOTE_PAGE_SIZE]);
-	void *context; /* for `fetch` */
+	bool (*read)(void *context, uint64_t address, void *out, size_t size);
+	void *context; /* for `read` */
 	int refusal; /* the errno of a read that was not allowed, or 0 */
 	bool is_gone; /* a read has found that the process has ended */
 	struct remote_pages *pages;
 };
-
-/* What `fetch` stands in for. */
-bool remote_fetch_live(struct remote *remote, uint64_t address, uint8_t page[REMOTE_PAGE_SIZE]);
 
 /* False, with `out` zeroed, unless all the bytes can be read. */
 bool remote_read(struct remote *remote, uint64_t address, void *out, size_t size);

@@ -19,6 +19,12 @@ recordings() {
 	fi
 }
 
+# Usage: snapshots RUNTIME WORKLOAD [ARGUMENT...]
+snapshots() {
+	[ "$(uname -m)" = x86_64 ] || return 0
+	SNAPSHOT_OF="$1 '$root/tests/workloads/$2' ${*:3}" "$root/build-fuzz/tests/fuzz/fuzz-runtime"
+}
+
 # The machine of fuzz_machine().
 machine() {
 	rm -rf "$HOME/machine"
@@ -49,6 +55,10 @@ open("dump", "wb").write(jitdump(jit_lines(1, 16, [(16, 3, "a.js")]), jit_load(1
 go) PYTHONPATH=$root/tests/e2e /usr/bin/python3 -B -c 'from go_table import *
 for n in range(4):
     open(str(n), "wb").write(tiny_program(n % 2, n > 1))' ;;
+runtime)
+	printf 'class A:\n @b\n def f(c="\\""): # d\n' >source
+	snapshots /usr/bin/python3.11 python/known.py alternate 30
+	snapshots /usr/bin/python3.11 python/known.py call_back 30 ;;
 names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1\1\1' >contents ;;
 cfi | elf | source)
 	elf plain
