@@ -29,6 +29,7 @@ enum reading_mark {
 	READING_BOUNDARY,
 	READING_GAP,
 	READING_COLLECTING,
+	READING_OUTSIDE,
 };
 
 /* As a BPF program sends it. The words follow, of which `kind` is the first. */

@@ -38,6 +38,11 @@ enum heap_mark {
 	HEAP_BOUNDARY,
 	HEAP_GAP, /* frames are missing here */
 	HEAP_COLLECTING, /* the thread is collecting garbage; this comes first */
+	/*
+	 * The thread runs a fiber on a native stack of its own, and the frames that follow have
+	 * resumed it. They go after all native frames, and have no boundaries.
+	 */
+	HEAP_OUTSIDE,
 };
 
 struct heap_frame {
@@ -56,6 +61,8 @@ struct heap_target {
 struct heap_walk {
 	struct heap_target target;
 	__u64 thread_pointer; /* the base of its thread-local storage */
+	__u64 stack_pointer; /* or 0 if it is not known */
+	__u64 pinned_register; /* r15, or x28 on aarch64, where PHP keeps its instruction; or 0 */
 	__u64 hint; /* whatever the thread's last walk left here, or 0, or perhaps another's */
 	__u64 state[12]; /* the step function's; zero at first */
 	struct remote *remote; /* BPF needs none */

@@ -255,8 +255,9 @@ struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uin
 	AUTO_LOCK(&set->lock);
 	struct runtime_instance *each = map_get(&set->instances, pid);
 
-	while (each && (!instance_holds(each, time) ||
-			!each->process.ops->walk != (where == FRAMES_ON_STACK)))
+	while (each &&
+	       (!instance_holds(each, time) ||
+		(where == FRAMES_ON_STACK ? !each->process.ops->step : !each->process.ops->walk)))
 		each = each->earlier;
 	if (each)
 		each->references++;
@@ -317,11 +318,13 @@ static uint64_t frame_place(struct runtime_instance *instance, const struct heap
 static uint64_t frame_word(struct runtime_instance *instance, const struct heap_frame *frame)
 {
 	if (frame->code == HEAP_BOUNDARY)
-		return frame->position > READING_COLLECTING && frame->position < PLACES_START ?
+		return frame->position > READING_OUTSIDE && frame->position < PLACES_START ?
 			       frame->position :
 			       READING_BOUNDARY;
 	if (frame->code == HEAP_COLLECTING)
 		return READING_COLLECTING;
+	if (frame->code == HEAP_OUTSIDE)
+		return READING_OUTSIDE;
 	uint64_t place = frame->code == HEAP_GAP ? 0 : frame_place(instance, frame);
 
 	return place ? runtime_base(instance->process.ops) + place : READING_GAP;

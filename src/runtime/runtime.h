@@ -2,6 +2,7 @@
  * A language runtime, such as CPython, whose frames perch reads from outside. Each is a folder with
  * one row of struct runtime_ops, which runtime.c lists. A runtime keeps its frames either on its
  * heap, and then has walk() and place(), or on the native stack, and then has step().
+ * One of the first sort may have step() too, for the code that it generates.
  *
  * Who calls what, in this order:
  *  1. For each new binary that defines `marker`, the thread that drains the rings calls inspect().
@@ -57,11 +58,18 @@ struct stack_cursor {
 	bool is_exact; /* the thread was interrupted here, so `pc` is no return address */
 	/* By their DWARF numbers. NULL unless `is_exact`, and the sample has them all. */
 	const uint64_t *registers;
+	bool is_generated; /* the code is in no file */
+	bool is_shared; /* and its memory is shared with other processes */
 };
 
 enum runtime_step {
 	RUNTIME_PASSES, /* the frame is not the runtime's, and is unwound as native code */
 	RUNTIME_STEPPED, /* the cursor is now the caller's */
+	/*
+	 * The code runs in the native frame of the evaluator, as PHP's JIT code does. The cursor's
+	 * `pc` is now an instruction of that function, which is added as the caller.
+	 */
+	RUNTIME_BORROWS,
 	RUNTIME_BEYOND_COPY,
 	RUNTIME_STUCK, /* the stack is cut here */
 };

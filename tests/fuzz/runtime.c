@@ -74,7 +74,7 @@ static size_t heap_name(struct runtime_process *process, const struct snapshot *
 	walk.hint = 0;
 	heap_walk_run(process, &walk);
 	for (size_t i = 0; i < walk.count; i++)
-		if (walk.frames[i].code > HEAP_COLLECTING)
+		if (walk.frames[i].code > HEAP_OUTSIDE)
 			count += !!process->ops->place(process, &walk.frames[i]);
 	return count;
 }

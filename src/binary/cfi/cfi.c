@@ -238,6 +238,17 @@ bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row)
 	       sframe_find(cfi->sframe, address, row);
 }
 
+bool cfi_find_extent(struct cfi *cfi, uint64_t address, uint64_t *start, uint64_t *size)
+{
+	struct cfi_entry entry;
+
+	if (!table_find_entry(&cfi->eh_frame, address, &entry))
+		return false;
+	*start = entry.start;
+	*size = entry.size;
+	return true;
+}
+
 void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step)
 {
 	const struct table *table = &cfi->eh_frame;

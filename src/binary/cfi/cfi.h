@@ -85,6 +85,8 @@ struct cfi *cfi_new(struct Elf *elf);
 void cfi_free(struct cfi *cfi);
 /* `address` is as the linker gave it. False if no entry covers it. */
 bool cfi_find(struct cfi *cfi, uint64_t address, struct cfi_row *row);
+/* The code that the entry of .eh_frame for `address` covers: a function, or its cold part. */
+bool cfi_find_extent(struct cfi *cfi, uint64_t address, uint64_t *start, uint64_t *size);
 /*
  * Starts to fetch what cfi_find() will read. Each step needs what the one before it fetched, so
  * take it for many addresses before the next.

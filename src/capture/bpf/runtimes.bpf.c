@@ -56,6 +56,7 @@ struct scratch {
 		struct heap_walk walk;
 	};
 	__u64 hints[HINT_COUNT]; /* by thread */
+	struct registers user; /* a program's stack has only 512 bytes */
 	__u64 process;
 	bool has_news;
 };
@@ -210,6 +211,8 @@ static void frames_send(struct scratch *own, const struct heap_target *target,
 	head_fill(&walk->head, user, READING_HEAP);
 	walk->target = *target;
 	walk->thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+	walk->stack_pointer = user->rsp;
+	walk->pinned_register = user->r15;
 	walk->hint = *hint;
 	walk->count = 0;
 	__builtin_memset(walk->state, 0, sizeof(walk->state));
@@ -244,13 +247,13 @@ int perch_runtimes(void)
 	const struct heap_target *target = target_find(task);
 	__u32 cpu = bpf_get_smp_processor_id();
 	struct scratch *own = bpf_map_lookup_elem(&scratch, &cpu);
-	struct registers user;
 
-	if (!own || bpf_probe_read_kernel(&user, sizeof(user), (void *)bpf_task_pt_regs(task)))
+	if (!own ||
+	    bpf_probe_read_kernel(&own->user, sizeof(own->user), (void *)bpf_task_pt_regs(task)))
 		return 1;
 	if (target && target->kind)
-		frames_send(own, target, &user);
+		frames_send(own, target, &own->user);
 	else
-		goroutine_send(&own->chain, &user);
+		goroutine_send(&own->chain, &own->user);
 	return 1; /* keeps the sample */
 }

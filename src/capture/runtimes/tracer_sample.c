@@ -44,6 +44,7 @@ bool stopped_read_registers(struct stopped *stopped, const struct arch *arch)
 
 	memcpy(stopped->registers, values, sizeof(values));
 	stopped->thread_pointer = r.fs_base;
+	stopped->walk.pinned_register = r.r15;
 	stopped->is_in_call = (int64_t)r.orig_rax >= 0;
 	return true;
 }
@@ -94,6 +95,7 @@ bool stopped_read_registers(struct stopped *stopped, const struct arch *arch)
 	memcpy(stopped->registers, r.regs, sizeof(r.regs));
 	stopped->registers[arch->stack_pointer] = r.sp;
 	stopped->registers[arch->sampled_pc] = r.pc;
+	stopped->walk.pinned_register = r.regs[28];
 	if (arch_host_has_sve())
 		regset_read(stopped->tid, NT_ARM_SVE, &vectors, sizeof(vectors));
 	stopped->registers[ARCH_VG] = vectors.vl / 8;
@@ -165,6 +167,7 @@ void stopped_read_memory(struct stopped *stopped, const struct arch *arch,
 	stopped->stack.length = memory_read(stopped, sp, buffer_room(&stopped->stack, size), size);
 	chain_read(stopped, arch, sp);
 	stopped->walk.thread_pointer = stopped->thread_pointer;
+	stopped->walk.stack_pointer = sp;
 	if (instance)
 		runtime_read_thread(instance, stopped->tid, &stopped->walk, &stopped->reading);
 }

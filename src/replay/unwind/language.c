@@ -77,6 +77,7 @@ struct merge {
 	struct words words;
 	size_t next_word, next_boundary;
 	uint64_t copy_start;
+	bool is_in_jit_code; /* a stub has borrowed the frame of an evaluator */
 	ptrdiff_t excess; /* of evaluators over runs that have no address */
 };
 
@@ -113,6 +114,11 @@ static void run_add(struct merge *merge)
 	for (size_t i = merge->next_word; i < merge->next_boundary; i++) {
 		uint64_t word = words_at(merge->words, i);
 
+		/* JIT code notes its position only before it calls a function of the language. */
+		if (i == 1 && merge->is_in_jit_code && address_is_place(word))
+			word += places_function(runtime_set_places(merge->input->runtimes),
+						word % PLACES_SIZE) -
+				word % PLACES_SIZE;
 		if (word == READING_GAP)
 			gap_add(merge);
 		else if (word != READING_COLLECTING)
@@ -181,6 +187,9 @@ static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
 	boundary_seek(merge);
 	for (size_t i = 0; i < count; i++) {
 		stack->entries[stack->count++] = natives[i];
+		merge->is_in_jit_code |= i &&
+					 module_is(natives[i - 1].frame->module, TRAIT_RUNTIME) &&
+					 frame_native_role(natives[i].frame) == NATIVE_EVALUATOR;
 		runs_add(merge, natives[i].frame, i + 1 < count ? &natives[i + 1] : NULL);
 		/* A walk that was cut has no last boundary, and belongs to the next evaluator. */
 		if (merge->next_word < merge->words.count &&
@@ -198,6 +207,21 @@ static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
 	}
 	while (merge->next_word < merge->words.count)
 		run_add(merge);
+}
+
+/* Merges the frames of this native stack, and then adds those that have resumed its fiber. */
+static void fibers_merge(struct merge *merge, size_t first, enum stack_end end)
+{
+	size_t count = merge->words.count, mark = 1;
+
+	while (mark < count && words_at(merge->words, mark) != READING_OUTSIDE)
+		mark++;
+	merge->words.count = mark;
+	reading_merge(merge, first, end);
+	merge->words.count = count;
+	merge->next_word = mark + 1;
+	boundary_seek(merge);
+	run_add(merge);
 }
 
 static enum native_role service_role(struct frame *frame, const char *comm)
@@ -259,7 +283,7 @@ enum stack_end language_merge(struct stack *stack, const struct stack_input *inp
 			  stack->count + merge.words.count < STACK_DEPTH_LIMIT;
 
 	if (has_frames)
-		reading_merge(&merge, first, end);
+		fibers_merge(&merge, first, end);
 	service_add(stack, input, first,
 		    has_frames && words_at(merge.words, 1) == READING_COLLECTING);
 	/* A gap that nothing follows is the end itself. */

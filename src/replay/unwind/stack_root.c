@@ -14,7 +14,9 @@
 	"main _start start_thread __libc_start_main __libc_start_main_impl "                       \
 	"__libc_start_call_main libc_start_main_stage2 __libc_init __pthread_start "               \
 	"__start_thread _dl_start_user "                                                           \
-	"_ZL15__pthread_startPv " GO_START_NAMES
+	"_ZL15__pthread_startPv " FIBER_START_NAME " " GO_START_NAMES
+/* Boost's and PHP's fibers start with a return address in this. */
+#define FIBER_START_NAME "make_fcontext"
 /* mcall gives its goroutine up, and starts the scheduler on an empty stack. */
 #define GO_START_NAMES "runtime.goexit runtime.mstart runtime.mcall"
 /* musl's, which a program may have too. */
@@ -23,9 +25,11 @@
 /* Quickly false for nearly all names that are none of those. */
 static bool name_is_like_start(const char *name)
 {
-	return name[0] == '_' ? name[1] != 'Z' || !strncmp(name, "_ZL15_", 6) :
-				!strncmp(name, "main", 4) || !strncmp(name, "start", 5) ||
-					!strncmp(name, "libc_", 5) || !strncmp(name, "runtime.", 8);
+	return name[0] == '_' ?
+		       name[1] != 'Z' || !strncmp(name, "_ZL15_", 6) :
+		       !strncmp(name, "main", 4) || !strncmp(name, "start", 5) ||
+			       !strncmp(name, "libc_", 5) || !strncmp(name, "runtime.", 8) ||
+			       !strcmp(name, FIBER_START_NAME);
 }
 
 /*

@@ -27,6 +27,11 @@ static bool registers_find(const struct walk *walk, uint64_t *registers)
 static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *registers)
 {
 	const struct arch *arch = walk->arch;
+	const struct stack_entry *entry = stack_last(walk->stack);
+	const struct mapping *generated =
+		module_is_generated(entry->frame->module) ?
+			maps_find(walk->input->maps, false, entry->address) :
+			NULL;
 
 	return (struct stack_cursor){
 		arch,
@@ -38,6 +43,8 @@ static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *regist
 			0,
 		walk->is_exact,
 		registers_find(walk, registers) ? registers : NULL,
+		generated,
+		generated && generated->sharing,
 	};
 }
 
@@ -62,6 +69,12 @@ bool runtime_frame_step(struct walk *walk, enum step *step)
 	}
 	if (result == RUNTIME_PASSES)
 		return true;
+	if (result == RUNTIME_BORROWS) {
+		walk->state.pc = cursor.pc;
+		walk->is_exact = true;
+		*step = STEP_TAKEN;
+		return true;
+	}
 	/* The walk would take a return address of 0 for the end of a whole stack. */
 	if (result != RUNTIME_STEPPED || cursor.sp < least_sp || !cursor.pc) {
 		*step = result == RUNTIME_BEYOND_COPY ? STEP_BEYOND_COPY : STEP_RUNTIME_STUCK;
