@@ -129,7 +129,7 @@ def make_initramfs(architecture: Architecture, root: Path, path: Path) -> None:
     """Busybox, `init`, and the modules for 9p, numbered in the order in which they load."""
     files = {module.stem.split(".")[0].replace("-", "_"): module
              for module in root.glob("lib/modules/*/kernel/**/*.ko*")}
-    wanted = ["virtio", "virtio_ring", *architecture.bus_module.split(), "netfs", "fscache",
+    wanted = ["virtio_ring", "virtio", *architecture.bus_module.split(), "netfs", "fscache",
               "9pnet", "9pnet_virtio", "9p"]
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(root / "bin/busybox", name)
