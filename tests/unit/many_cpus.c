@@ -9,12 +9,12 @@
 #include "capture/capture.h"
 #include "capture/queue.h"
 
-#define CPU_COUNT 256
+#define MANY_CPUS 256
 #define STEP (NS_PER_MS / 2) /* how long the reader waits for a CPU */
 #define ROUND_LENGTH (20 * NS_PER_MS)
 #define ROUNDS_HELD 3
 #define LENGTH (300 * NS_PER_MS)
-#define USER_ALLOWANCE (CPU_COUNT * (516 * KIB) + 8 * MIB)
+#define USER_ALLOWANCE (MANY_CPUS * (516 * KIB) + 8 * MIB)
 
 struct load {
 	size_t allowance, busy_cpus, stack_size;
@@ -97,7 +97,7 @@ static uint64_t cpu_run(struct capture *capture, size_t index, struct cpu *cpu,
 			continue;
 		}
 		overflows += !task_write(ring, event, PERF_RECORD_EXIT, cpu->tid, end);
-		cpu->tid += CPU_COUNT;
+		cpu->tid += MANY_CPUS;
 		cpu->task_start = end;
 		overflows += !task_write(ring, event, PERF_RECORD_FORK, cpu->tid, end);
 	}
@@ -115,7 +115,7 @@ static void capture_simulate(struct capture *capture, size_t allowance)
 	map_insert(&capture->target->threads, 1);
 	cr_assert_null(event_list_parse(capture->list, "cpu-clock"));
 	cr_assert_null(capture_configure(capture->list, capture->target, &capture->options));
-	cr_assert_null(capture_plan(capture, CPU_COUNT, allowance));
+	cr_assert_null(capture_plan(capture, MANY_CPUS, allowance));
 	cr_assert_null(
 		header_add_event(&capture->header, &capture->list->events.items->attr, &event));
 	struct opened_event opened = { capture->list->events.items };
@@ -124,13 +124,13 @@ static void capture_simulate(struct capture *capture, size_t allowance)
 	for (size_t i = 1; i < capture->rate.count; i++)
 		vector_push(&capture->rate.levels[i].counters.events, opened);
 	capture->rate.live = &capture->counters;
-	for (size_t i = 0; i < CPU_COUNT; i++) {
+	for (size_t i = 0; i < MANY_CPUS; i++) {
 		struct ring ring = { NEW(struct perf_event_mmap_page),
 				     calloc(1, capture->ring_size), capture->ring_size };
 
 		vector_push(&capture->rings, ring);
 	}
-	vector_extend(&capture->polled, CPU_COUNT);
+	vector_extend(&capture->polled, MANY_CPUS);
 }
 
 static struct outcome simulate(struct load load)
@@ -145,13 +145,13 @@ static struct outcome simulate(struct load load)
 	};
 	AUTO_BUFFER struct buffer round = { 0 };
 	size_t held[ROUNDS_HELD] = { 0 }, held_sum = 0;
-	struct cpu cpus[CPU_COUNT];
+	struct cpu cpus[MANY_CPUS];
 	struct outcome outcome = { 0 };
 
 	capture_simulate(&capture, load.allowance);
-	struct queue *queue = queue_new(&capture.header, CPU_COUNT);
+	struct queue *queue = queue_new(&capture.header, MANY_CPUS);
 
-	for (uint32_t i = 0; i < CPU_COUNT; i++)
+	for (uint32_t i = 0; i < MANY_CPUS; i++)
 		cpus[i] = (struct cpu){ 1 + i, NS_PER_SECOND, NS_PER_SECOND + i * STEP / 16 };
 	for (uint64_t time = STEP; time <= LENGTH; time += STEP) {
 		size_t room = queue_room(queue), *oldest = &held[time / ROUND_LENGTH % ROUNDS_HELD];
@@ -168,7 +168,7 @@ static struct outcome simulate(struct load load)
 	}
 	outcome.frequency = NS_PER_SECOND / rate_period(&capture.rate);
 	outcome.dropped = capture.dropped;
-	outcome.locked = CPU_COUNT * (capture.ring_size + capture.tracking_size);
+	outcome.locked = MANY_CPUS * (capture.ring_size + capture.tracking_size);
 	vector_each(ring, &capture.rings) {
 		free(ring->page);
 		free((void *)ring->data);
@@ -187,7 +187,7 @@ Test(many_cpus, nothing_is_lost_when_all_are_busy)
 	const uint64_t lengths[] = { 0, 9 * NS_PER_MS, 900000 };
 
 	for (size_t i = 0; i < 2 * 2 * 3; i++) {
-		struct load load = { allowances[i % 2], CPU_COUNT, stacks[i / 2 % 2],
+		struct load load = { allowances[i % 2], MANY_CPUS, stacks[i / 2 % 2],
 				     lengths[i / 4] };
 		struct outcome outcome = simulate(load);
 
