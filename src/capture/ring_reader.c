@@ -42,6 +42,22 @@ static void tasks_describe(struct ring_reader *reader, struct buffer *records)
 	records_prepare(reader, records, 0);
 }
 
+/*
+ * The trackers' rings wake it for each record. That is worth it only to find a runtime soon, and
+ * not among all the tasks of a machine.
+ */
+static enum loop_event rings_await(struct ring_reader *reader, uint64_t deadline)
+{
+	struct capture *capture = reader->capture;
+	bool tracks = capture->runtimes.set && !capture->target->is_system_wide;
+	size_t first = tracks ? 0 : capture->tracking_count;
+	uint64_t interval = MIN_OF(runtimes_drain_interval(&capture->runtimes), ROUND_LENGTH);
+
+	return event_loop_wait(reader->loop,
+			       MIN_OF(deadline, clock_now(CLOCK_MONOTONIC) + interval),
+			       capture->polled.items + first, capture->polled.count - first);
+}
+
 static void *ring_reader_run(void *context)
 {
 	struct ring_reader *reader = context;
@@ -56,11 +72,7 @@ static void *ring_reader_run(void *context)
 	capture_hasten(capture);
 	capture_start(capture);
 	while (!reader->wants_end) {
-		/* The trackers' rings would wake it for each record. */
-		enum loop_event event =
-			event_loop_wait(reader->loop, MIN_OF(round_end, enable_time),
-					capture->polled.items + capture->tracking_count,
-					capture->polled.count - capture->tracking_count);
+		enum loop_event event = rings_await(reader, MIN_OF(round_end, enable_time));
 
 		if (event == LOOP_ENDED || event == LOOP_INTERRUPTED)
 			break;
@@ -71,8 +83,11 @@ static void *ring_reader_run(void *context)
 		if (is_paused != reader->is_paused)
 			counters_enable(&capture->counters, !(is_paused = !is_paused));
 		records_drain(reader, &records);
-		if (clock_now(CLOCK_MONOTONIC) < round_end)
+		if (clock_now(CLOCK_MONOTONIC) < round_end) {
+			if (capture->horizon)
+				queue_push_until(reader->queue, &records, capture->horizon);
 			continue;
+		}
 		bool starts_anew = atomic_exchange(&reader->wants_new_start, false);
 
 		round_end = clock_now(CLOCK_MONOTONIC) + ROUND_LENGTH;
