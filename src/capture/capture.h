@@ -40,6 +40,7 @@ struct capture_options {
 	unsigned realtime_priority; /* for the thread that calls capture_start(); or 0 */
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
 	enum runtimes_mode runtimes;
+	bool unwinds_waits; /* a source of the recorder adds samples with stacks to unwind */
 	char *const *command; /* the words of the one that is held, or NULL */
 	struct warnings *warnings;
 } DESIGNATED;

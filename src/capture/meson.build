@@ -41,6 +41,7 @@ bpf_programs = [
   'off_cpu',
   'runtimes',
   'syscalls',
+  'wall',
 ]
 
 libbpf = dependency('libbpf', version: '>=1.0', required: get_option('bpf'))

@@ -32,3 +32,9 @@ void ring_prepare_poll(struct ring *ring, struct pollfd *polled);
 void ring_refresh(struct ring *ring);
 /* The record is valid until the next call. One that wraps around is put together in `scratch`. */
 bool ring_next(struct ring *ring, struct buffer *scratch, struct record *record);
+
+/* Leaves the record that ring_next() has just given for a later call. */
+static inline void ring_put_back(struct ring *ring, const struct record *record)
+{
+	ring->tail -= record->size;
+}

@@ -36,6 +36,7 @@ enum reading_mark {
 struct reading {
 	__u64 time; /* on CLOCK_MONOTONIC */
 	__u64 registers; /* see reading_mix() */
+	__u64 cpu;
 	__u64 kind;
 };
 

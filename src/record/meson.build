@@ -11,5 +11,6 @@ sources += files(
   'offcpu/offcpu.c',
   'offcpu/offcpu_accounting.c',
   'offcpu/sleep_poller.c',
+  'offcpu/thread_pointer.c',
   'offcpu/thread_time.c',
 )

@@ -33,6 +33,7 @@ EXPECTED = {
     "x86": lambda: platform.machine() != "x86_64",
     "install": lambda: os.environ.get("PACKAGES") == "no" or not shutil.which("apt-get"),
     "public recordings": lambda: not CORPUS.is_dir(),
+    "test-runtimes": lambda: not os.environ.get("LONG_TESTS"),
     "history": lambda: not (ROOT / ".git").exists() or "true" in run(
         "git", "-C", ROOT, "rev-parse", "--is-shallow-repository").stdout,
     "ordinary users|paranoid|only this level|locked memory":

@@ -14,6 +14,7 @@ unit_sources = files(
   'significance.c',
   'stored_numbers.c',
   'symbols.c',
+  'thread_pointer.c',
   'writer.c',
 )
 

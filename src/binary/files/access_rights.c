@@ -32,6 +32,13 @@ struct text status_line(const char *status, const char *label)
 	return (struct text){ start, strcspn(start, "\n") };
 }
 
+uint64_t status_number(const char *status, const char *label, uint64_t fallback)
+{
+	for (struct text rest = status_line(status, label), word; text_word(&rest, &word);)
+		text_number(word, 10, &fallback);
+	return fallback;
+}
+
 /* Of the real, effective, saved and file system's ids: the last, unless only that is root's. */
 static uint32_t id_choose(struct text ids)
 {

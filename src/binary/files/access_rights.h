@@ -28,6 +28,8 @@ struct rights {
 const struct user *user_of_process(const char *status, struct arena *arena);
 /* What follows a label of /proc/PID/status, on its line. Empty if `status` is NULL. */
 struct text status_line(const char *status, const char *label);
+/* The last number there, or `fallback`. */
+uint64_t status_number(const char *status, const char *label, uint64_t fallback);
 
 /*
  * Opens a regular file. `rights` may be NULL for a path of perch's or its user's own. The first

@@ -22,14 +22,6 @@
 #define SAYS_FOREIGN "belongs to another user"
 #define SAYS_FORBIDDEN "is not used, because"
 
-/* The last number on a line of /proc/PID/status, or `fallback`. */
-static uint64_t status_number(const char *status, const char *label, uint64_t fallback)
-{
-	for (struct text rest = status_line(status, label), word; text_word(&rest, &word);)
-		text_number(word, 10, &fallback);
-	return fallback;
-}
-
 /* The time of day, or 0 if there is no such process. */
 static uint64_t process_start(uint32_t pid)
 {

@@ -2,7 +2,7 @@
  * Chooses the context switches that start a wait, so that the kernel samples the stack for those
  * alone. It hangs on the profiled tasks' own events, and so never runs for any other task.
  */
-#include "capture/bpf/common.h"
+#include "capture/bpf/relay.h"
 
 #define TASK_INTERRUPTIBLE 0x1
 #define TASK_UNINTERRUPTIBLE 0x2
@@ -19,7 +19,7 @@ struct task_struct___old {
 } KERNEL_TYPE;
 
 SEC("perf_event")
-int perch_off_cpu(void)
+int perch_off_cpu(void *context)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	long state = bpf_core_field_exists(task->__state) ?
@@ -27,6 +27,8 @@ int perch_off_cpu(void)
 			     BPF_CORE_READ((struct task_struct___old *)task, state);
 
 	/* Other bits come with these: a sleep may be killable, or freezable. */
-	return state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE | TASK_WAKING) &&
-	       BPF_CORE_READ(task, mm);
+	if (!(state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE | TASK_WAKING)) ||
+	    !BPF_CORE_READ(task, mm))
+		return 0;
+	return switch_relay(context);
 }

@@ -137,7 +137,7 @@ static long chain_extend(__u32 index, struct chain **context)
 
 static void head_fill(struct reading *head, const struct registers *user, enum reading_kind kind)
 {
-	*head = (struct reading){ bpf_ktime_get_ns(), 0, kind };
+	*head = (struct reading){ bpf_ktime_get_ns(), 0, bpf_get_smp_processor_id(), kind };
 #define MIX(name, bit) head->registers = reading_mix(head->registers, user->name);
 	READING_REGISTERS(MIX)
 }

@@ -12,15 +12,15 @@
 #include "capture/target/launch.h"
 #include "format/reading.h"
 
-/* One interrupt takes a sample and its reading, but a hypervisor may stop the CPU in between. */
-#define READING_DISTANCE_LIMIT NS_PER_MS
 /* Enough to get past wrappers such as env, taskset and timeout. */
 #define COMMAND_WORD_LIMIT 16
+/* Like scripts, they run programs that the command does not name. */
+#define LAUNCHERS "make gmake ninja ctest just uv"
 
 #define PPROF_CAN "; Go's own profiler, runtime/pprof, can see them"
 
 struct pending_reading {
-	uint64_t time, registers;
+	uint64_t time, registers, cpu;
 	struct buffer words;
 	bool is_old; /* the next drain is the last that can bring its sample */
 };
@@ -29,12 +29,16 @@ static const uint8_t program_image[] = {
 #include "capture/runtimes.inc"
 };
 
+static bool attr_has_clock_of_bpf(const struct event_attr *attr)
+{
+	return attr->use_clockid && attr->clockid == CLOCK_MONOTONIC;
+}
+
 /* A tracepoint takes no such program, and a precise sample is older than the memory. */
 static bool attr_suits(const struct event_attr *attr)
 {
 	return attr_is_for_unwinding(attr) && !attr->precise_ip &&
-	       attr->type != PERF_TYPE_TRACEPOINT && attr->use_clockid &&
-	       attr->clockid == CLOCK_MONOTONIC;
+	       attr->type != PERF_TYPE_TRACEPOINT && attr_has_clock_of_bpf(attr);
 }
 
 /* NULL if there is none. */
@@ -43,7 +47,8 @@ static const char *obstacle_find(const struct capture *capture)
 	bool suits = false;
 
 	vector_each(spec, &capture->list->events)
-		suits |= attr_suits(&spec->attr);
+		suits |= attr_suits(&spec->attr) ||
+			 (capture->options.unwinds_waits && attr_has_clock_of_bpf(&spec->attr));
 	if (!arch_host() || arch_host()->elf_machine != EM_X86_64)
 		return "perch can read them only on x86-64" PPROF_CAN;
 	if (!HAVE_BPF)
@@ -61,12 +66,31 @@ static const char *obstacle_find(const struct capture *capture)
 
 static int reading_add(void *context, void *bytes, size_t size)
 {
+	struct runtime_program *program = context;
 	const struct reading *reading = bytes;
-	struct pending_reading pending = { reading->time, reading->registers };
+	struct pending_reading pending = { reading->time, reading->registers, reading->cpu };
+	size_t at = program->pending.count;
 
 	buffer_add(&pending.words, &reading->kind, size - offsetof(struct reading, kind));
-	vector_push(&((struct runtime_program *)context)->pending, pending);
+	vector_push(&program->pending, pending);
+	for (; at && program->pending.items[at - 1].time > pending.time; at--)
+		program->pending.items[at] = program->pending.items[at - 1];
+	program->pending.items[at] = pending;
 	return 0;
+}
+
+static void relay_fill(const struct runtime_program *program)
+{
+	if (program->is_attached && program->switch_event)
+		error_free(bpf_map_put(program->relay, &(uint32_t){ 0 },
+				       &(int){ bpf_set_program(&program->bpf, "perch_runtimes") }));
+}
+
+void program_serve_switches(struct runtime_program *program, const struct event *event, int relay)
+{
+	program->switch_event = event;
+	program->relay = relay;
+	relay_fill(program);
 }
 
 static bool counters_attach(const struct counters *counters, int program)
@@ -108,6 +132,7 @@ static void program_attach(struct capture *capture, bool is_late)
 	for (size_t i = 0; i < capture->rate.count; i++)
 		is_done &= counters_attach(&capture->rate.levels[i].counters, fd);
 	program->is_attached = true;
+	relay_fill(program);
 	vector_push(&capture->polled,
 		    (struct pollfd){ bpf_set_map(&program->bpf, "readings"), POLLIN });
 	if (!is_done)
@@ -165,11 +190,14 @@ static bool word_needs_program(struct runtime_program *program, struct text word
 	AUTO_IMAGE struct image *image = NULL;
 	AUTO_CLOSE int fd = -1;
 
-	if (path)
-		error_free(file_open_regular(path, &fd));
+	error_free(file_open_regular(path ?: name, &fd));
 	if (fd < 0)
 		return false;
-	if (name_is_interpreter(word) || file_is_script(fd))
+	/* A shell's script need not be a program. */
+	if (!path)
+		return text_ends(word, ".sh") || file_is_script(fd);
+	if (name_is_interpreter(word) || file_is_script(fd) ||
+	    text_has_word(LAUNCHERS, text_basename(word)))
 		return true;
 	error_free(image_open(fd, "", 0, &image));
 	return image_is_go(program, image);
@@ -257,32 +285,51 @@ static uint64_t sample_digest(const struct event *event, const struct sample *sa
 	return digest;
 }
 
+/*
+ * The nearest reading that fits a sample, from the index `at` on in steps of 1 or -1. Workers that
+ * were forked from one process may have the same registers at the same time, on different CPUs.
+ */
+static const struct pending_reading *reading_seek(const struct runtime_program *program,
+						  const struct sample *sample, uint64_t digest,
+						  size_t at, size_t step, uint64_t *distance)
+{
+	for (; at < program->pending.count; at += step) {
+		const struct pending_reading *each = &program->pending.items[at];
+		uint64_t own = MIN_OF(each->time - sample->time, sample->time - each->time);
+
+		if (own >= *distance)
+			break;
+		if (each->registers == digest &&
+		    (sample->cpu == SAMPLE_UNKNOWN || sample->cpu == each->cpu)) {
+			*distance = own;
+			return each;
+		}
+	}
+	return NULL;
+}
+
 struct words program_take_sample(struct runtime_program *program, const struct event *event,
 				 const struct sample *sample)
 {
-	struct pending_reading *nearest = NULL;
-	uint64_t least = READING_DISTANCE_LIMIT;
+	uint64_t distance = READING_DISTANCE_LIMIT;
 
-	if (LIKELY(!program->pending.count) || !attr_suits(&event->attr) ||
+	if (LIKELY(!program->pending.count) ||
+	    (event != program->switch_event && !attr_suits(&event->attr)) ||
 	    sample->user_registers.abi != PERF_SAMPLE_REGS_ABI_64)
 		return (struct words){ 0 };
 	uint64_t digest = sample_digest(event, sample);
+	size_t later = array_count_to(program->pending.items, program->pending.count, time,
+				      sample->time - 1);
+	const struct pending_reading *found =
+		reading_seek(program, sample, digest, later, 1, &distance);
 
-	vector_each(each, &program->pending) {
-		uint64_t distance = MIN_OF(each->time - sample->time, sample->time - each->time);
-
-		if (each->registers == digest && distance < least) {
-			nearest = each;
-			least = distance;
-		}
-	}
-	if (!nearest)
-		return (struct words){ 0 };
-	buffer_free(&program->taken);
-	program->taken = nearest->words;
-	*nearest = *vector_last(&program->pending);
-	program->pending.count--;
-	return (struct words){ (const uint8_t *)program->taken.data, program->taken.length / 8 };
+	/* The tracepoint of a switch comes before the program, so an earlier one is another's. */
+	if (event->attr.type != PERF_TYPE_TRACEPOINT)
+		found = reading_seek(program, sample, digest, later - 1, SIZE_MAX, &distance) ?:
+												found;
+	return found ? (struct words){ (const uint8_t *)found->words.data,
+				       found->words.length / 8 } :
+		       (struct words){ 0 };
 }
 
 void program_end_drain(struct runtime_program *program)
@@ -309,5 +356,4 @@ void program_close(struct runtime_program *program)
 	vector_each(each, &program->pending)
 		buffer_free(&each->words);
 	vector_free(&program->pending);
-	buffer_free(&program->taken);
 }

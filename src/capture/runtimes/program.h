@@ -16,6 +16,9 @@
 #include "format/sample.h"
 #include "runtime/heap_walk.h"
 
+/* One interrupt takes a sample and its reading, but a hypervisor may stop the CPU in between. */
+#define READING_DISTANCE_LIMIT NS_PER_MS
+
 struct capture;
 
 /* Zeroed, it reads nothing. */
@@ -26,8 +29,9 @@ struct runtime_program {
 	bool is_possible, is_attached;
 	bool seeks_go;
 	struct bpf_set bpf;
-	VECTOR(struct pending_reading) pending;
-	struct buffer taken;
+	VECTOR(struct pending_reading) pending; /* in the order of their times */
+	const struct event *switch_event; /* of program_serve_switches(), or NULL */
+	int relay;
 };
 
 void program_open(struct capture *capture);
@@ -36,11 +40,16 @@ void program_take_binary(struct capture *capture, struct text path, const struct
 			 uint64_t time);
 /* Tells it how to walk the threads of a process, and attaches it if need be. False if it cannot. */
 bool program_set_target(struct capture *capture, uint32_t pid, const struct heap_target *target);
+/*
+ * Gives the samples of `event`, which are context switches, readings too. `relay` is the map of
+ * bpf/relay.h, and gets the program once that is attached.
+ */
+void program_serve_switches(struct runtime_program *program, const struct event *event, int relay);
 /* A reading is sent before its sample, so call this after each ring_refresh(). */
 void program_receive(struct runtime_program *program);
-/* The sample's reading, which lasts until the next call, or no words. */
+/* The sample's reading, which lasts until program_end_drain(), or no words. */
 struct words program_take_sample(struct runtime_program *program, const struct event *event,
 				 const struct sample *sample);
-/* Forgets the readings whose samples were lost. */
+/* Forgets the readings whose samples have been drained, or were lost. */
 void program_end_drain(struct runtime_program *program);
 void program_close(struct runtime_program *program);

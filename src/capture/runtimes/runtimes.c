@@ -1,5 +1,6 @@
 #include "capture/runtimes/runtimes.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
@@ -44,7 +45,8 @@ static void instance_end(void *context, struct runtime_instance *instance)
 
 void runtimes_open(struct capture *capture)
 {
-	if (capture->unwinds && capture->options.runtimes != RUNTIMES_NEVER)
+	if ((capture->unwinds || capture->options.unwinds_waits) &&
+	    capture->options.runtimes != RUNTIMES_NEVER)
 		capture->runtimes.set = runtime_set_new(
 			(struct runtime_observer){
 				.context = capture, .start = instance_start, .end = instance_end },
@@ -54,6 +56,30 @@ void runtimes_open(struct capture *capture)
 	program_open(capture);
 }
 
+/* An upgrade replaces the libraries of running programs. Only root can open the old ones. */
+static struct image *deleted_image_open(const struct capture *capture,
+					const struct mapping_record *mapping)
+{
+	struct image *image = NULL;
+
+	if (!text_ends(mapping->path, " (deleted)"))
+		return NULL;
+	AUTO_FREE char *name = text_copy(text_basename(mapping->path));
+	AUTO_FREE char *path = string_format("/proc/%u/map_files/%lx-%lx", mapping->pid,
+					     mapping->start, mapping->start + mapping->length);
+	struct error *error = image_open_path(path, &image);
+
+	*strrchr(name, ' ') = 0;
+	if (error && error->code == EPERM && native_role(name, NULL))
+		warnings_add(
+			capture->options.warnings,
+			"%s was deleted or replaced, so its processes have only native frames; "
+			"restart them, or run as root",
+			name);
+	error_free(error);
+	return image;
+}
+
 static void mapping_apply(struct capture *capture, const struct mapping_record *mapping,
 			  uint64_t time, struct buffer *out)
 {
@@ -61,7 +87,8 @@ static void mapping_apply(struct capture *capture, const struct mapping_record *
 	AUTO_IMAGE struct image *image = NULL;
 
 	if (!runtime_set_knows(set, mapping)) {
-		image = image_of_process(mapping->pid, mapping->path);
+		image = image_of_process(mapping->pid, mapping->path) ?:
+				deleted_image_open(capture, mapping);
 		program_take_binary(capture, mapping->path, image, time);
 		if (!image)
 			return;

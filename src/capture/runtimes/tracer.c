@@ -259,7 +259,9 @@ bool tracer_watch(struct tracer *tracer, const struct event *event, const struct
 {
 	struct interpreter *process = tracer ? map_get(&tracer->processes, sample->pid) : NULL;
 
-	if (LIKELY(!process) || !attr_is_for_unwinding(&event->attr))
+	/* Later events are those of waits, which say nothing about a thread's other samples. */
+	if (LIKELY(!process) || !attr_is_for_unwinding(&event->attr) ||
+	    event->index >= tracer->capture->list->events.count)
 		return false;
 	uint64_t *misses = &map_insert(&tracer->suspects, sample->tid)->number;
 

@@ -12,6 +12,9 @@
 
 #include "format/sample.h"
 
+/* In the header of such a sample, whose time lies within the stop. No clock's own are exact. */
+#define MISC_OF_STOP (PERF_RECORD_MISC_USER | PERF_RECORD_MISC_EXACT_IP)
+
 struct capture;
 struct tracer;
 

@@ -186,7 +186,7 @@ void stopped_encode(const struct stopped *stopped, const struct arch *arch,
 	sample.tid = stopped->tid;
 	sample.callchain =
 		(struct words){ (const uint8_t *)stopped->chain.data, stopped->chain.length / 8 };
-	size_t start = sample_encode_begin(event, &sample, PERF_RECORD_MISC_USER, out);
+	size_t start = sample_encode_begin(event, &sample, MISC_OF_STOP, out);
 
 	buffer_add_u64(out, PERF_SAMPLE_REGS_ABI_64);
 	for (uint64_t mask = event->attr.sample_regs_user; mask; mask &= mask - 1)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/arch.h"
+#include "base/clock.h"
 #include "base/os/file.h"
 #include "format/chain.h"
 #include "record/offcpu/offcpu_accounting.h"
@@ -27,8 +28,12 @@
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
 	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN)
 
-static const uint8_t image[] = {
+static const uint8_t off_cpu_image[] = {
 #include "capture/off_cpu.inc"
+};
+
+static const uint8_t wall_image[] = {
+#include "capture/wall.inc"
 };
 
 static struct error *wall_prepare(struct event_list *list, const struct target *target,
@@ -77,11 +82,11 @@ static struct error *offcpu_prepare(void *context, struct event_list *list,
 	offcpu->keeps_switches = capture->sampling.switch_events;
 	if (!options->has_threshold)
 		offcpu->options.threshold = OFF_CPU_THRESHOLD_DEFAULT;
-	capture->sampling.switch_events = true;
+	capture->sampling.switch_events = capture->unwinds_waits = true;
 	capture->sampling.fields |= PERF_SAMPLE_IDENTIFIER;
 	if (options->wall)
 		return wall_prepare(list, target, &capture->sampling);
-	struct error *error = bpf_set_open(&offcpu->bpf, image, sizeof(image));
+	struct error *error = bpf_set_open(&offcpu->bpf, off_cpu_image, sizeof(off_cpu_image));
 
 	return error_advise(error_prefix(error ?: bpf_set_load(&offcpu->bpf), "--off-cpu"),
 			    "--wall shows waiting without it");
@@ -154,6 +159,35 @@ static struct error *switch_rings_open(struct offcpu *offcpu)
 	}
 }
 
+static struct error *program_attach(struct offcpu *offcpu, const struct counters *counters,
+				    const char *name)
+{
+	struct runtime_program *reader = &offcpu->capture->runtimes.program;
+
+	vector_each(counter, &counters->events.items->counters)
+		if (ioctl(counter->fd, PERF_EVENT_IOC_SET_BPF, bpf_set_program(&offcpu->bpf, name)))
+			return error_system(errno,
+					    "cannot attach a BPF program to context-switches");
+	program_serve_switches(reader, offcpu->switch_event, bpf_set_map(&offcpu->bpf, "relay"));
+	return NULL;
+}
+
+static struct error *relay_open(struct offcpu *offcpu)
+{
+	TRY(bpf_set_open(&offcpu->bpf, wall_image, sizeof(wall_image)));
+	TRY(bpf_set_load(&offcpu->bpf));
+	TRY(event_list_parse(&offcpu->relay_list, "context-switches"));
+	struct event_spec *spec = offcpu->relay_list.events.items;
+
+	spec->attr.sample_period = 1;
+	spec->attr.inherit = offcpu->switch_event->attr.inherit;
+	spec->attr.enable_on_exec = offcpu->switch_event->attr.enable_on_exec;
+	spec->given |= GIVEN_LEVELS;
+	TRY(counters_open(&offcpu->relay_counters, &offcpu->relay_list, offcpu->capture->target,
+			  &(struct counters_options){ .per_cpu = false }));
+	return program_attach(offcpu, &offcpu->relay_counters, "perch_wall");
+}
+
 static struct error *switch_event_open(struct offcpu *offcpu)
 {
 	struct capture *capture = offcpu->capture;
@@ -163,8 +197,9 @@ static struct error *switch_event_open(struct offcpu *offcpu)
 	TRY(is_wall ? tracepoint_parse(offcpu) :
 		      event_list_parse(&offcpu->list, "context-switches"));
 	struct event_spec *spec = offcpu->list.events.items;
-	struct event_attr attr = attr_derive(offcpu, spec->attr.config,
-					     STACK_FIELDS | (is_wall ? PERF_SAMPLE_RAW : 0));
+	struct event_attr attr =
+		attr_derive(offcpu, spec->attr.config,
+			    STACK_FIELDS | PERF_SAMPLE_CPU | (is_wall ? PERF_SAMPLE_RAW : 0));
 
 	attr.type = spec->attr.type;
 	attr.sample_regs_user = arch_host()->sampled_mask;
@@ -177,11 +212,12 @@ static struct error *switch_event_open(struct offcpu *offcpu)
 	TRY(switch_rings_open(offcpu));
 	TRY(header_add_event(&capture->header, &attr, &event));
 	TRY(capture_add_ids(&capture->header, event, offcpu->counters.events.items));
-	vector_each(counter, &offcpu->counters.events.items->counters)
-		if (!is_wall && ioctl(counter->fd, PERF_EVENT_IOC_SET_BPF,
-				      bpf_set_program(&offcpu->bpf, "perch_off_cpu")))
-			return error_system(errno, "cannot attach the BPF program of --off-cpu");
 	offcpu->switch_event = event;
+	if (!is_wall)
+		TRY(program_attach(offcpu, &offcpu->counters, "perch_off_cpu"));
+	/* Without it, the poller still gives the longer waits their language frames. */
+	else if (capture->runtimes.program.is_possible && warnings_absorb(NULL, relay_open(offcpu)))
+		counters_close(&offcpu->relay_counters);
 	offcpu->first_polled = capture->polled.count;
 	for (size_t i = 0; i < offcpu->rings.count; i++)
 		vector_push(&capture->polled, (struct pollfd){ -1 });
@@ -243,7 +279,9 @@ static void offcpu_close(void *context, struct warnings *warnings)
 	(void)warnings;
 	poller_free(offcpu->poller);
 	switch_event_close(offcpu);
+	counters_close(&offcpu->relay_counters);
 	bpf_set_close(&offcpu->bpf);
+	event_list_free(&offcpu->relay_list);
 	event_list_free(&offcpu->list);
 	free(offcpu);
 }
@@ -282,9 +320,40 @@ static void offcpu_enable(void *context, bool enable)
 	struct offcpu *offcpu = context;
 
 	/* For a command that is held, the exec does it. */
-	if (!offcpu->look_event->attr.enable_on_exec || offcpu->capture->latest_time)
+	if (!offcpu->look_event->attr.enable_on_exec || offcpu->capture->latest_time) {
+		counters_enable(&offcpu->relay_counters, enable);
 		counters_enable(&offcpu->counters, enable);
+	}
 	poller_enable(offcpu->poller, enable);
+}
+
+/* The reading of a ring's last switch may be on its way yet. */
+static bool switch_is_unfinished(const struct offcpu *offcpu, const struct ring *ring,
+				 const struct record *record, uint64_t now)
+{
+	return ring->tail == ring->head && offcpu->relay_counters.events.count &&
+	       offcpu->capture->runtimes.program.is_attached &&
+	       event_record_time(offcpu->switch_event, record) + READING_DISTANCE_LIMIT > now;
+}
+
+/* A stack that finds no room costs a wait its callers, but not its time. */
+static void switches_drain(struct offcpu *offcpu, struct ring *ring, struct buffer *out,
+			   size_t limit)
+{
+	struct capture *capture = offcpu->capture;
+	uint64_t now = clock_now_unshifted(CLOCK_MONOTONIC);
+
+	ring_refresh(ring);
+	program_receive(&capture->runtimes.program);
+	for (struct record record; ring_next(ring, &capture->scratch, &record);) {
+		if (record.type != PERF_RECORD_SAMPLE || out->length >= limit / 2)
+			continue;
+		if (switch_is_unfinished(offcpu, ring, &record, now)) {
+			ring_put_back(ring, &record);
+			return;
+		}
+		sample_copy_trimmed(offcpu->switch_event, &record, &capture->runtimes, out);
+	}
 }
 
 static void offcpu_drain(void *context, struct buffer *out, size_t start, size_t limit)
@@ -292,14 +361,10 @@ static void offcpu_drain(void *context, struct buffer *out, size_t start, size_t
 	struct offcpu *offcpu = context;
 	struct capture *capture = offcpu->capture;
 
-	/* A stack that finds no room costs a wait its callers, but not its time. */
 	vector_each(ring, &offcpu->rings) {
 		size_t place = offcpu->first_polled + (size_t)(ring - offcpu->rings.items);
 
-		ring_refresh(ring);
-		for (struct record record; ring_next(ring, &capture->scratch, &record);)
-			if (record.type == PERF_RECORD_SAMPLE && out->length < limit / 2)
-				sample_copy_trimmed(offcpu->switch_event, &record, NULL, out);
+		switches_drain(offcpu, ring, out, limit);
 		ring_prepare_poll(ring, &capture->polled.items[place]);
 	}
 	poller_run(offcpu->poller, out, start, limit);

@@ -30,6 +30,9 @@ struct offcpu {
 
 	struct event_list list;
 	struct counters counters;
+	/* Of --wall as root: an event without samples, whose BPF program gets the readings. */
+	struct event_list relay_list;
+	struct counters relay_counters;
 	struct bpf_set bpf;
 	ring_list rings;
 	size_t first_polled; /* in the capture's */

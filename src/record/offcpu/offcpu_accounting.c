@@ -180,20 +180,28 @@ static bool sample_take(struct offcpu_accounting *accounting, const struct event
 {
 	const struct offcpu *offcpu = accounting->offcpu;
 	bool is_of_wait = event == offcpu->switch_event || event == offcpu->look_event;
+	bool is_of_stop = record->misc == MISC_OF_STOP && attr_is_clock(&event->attr);
+	bool is_kept = !is_of_wait && !offcpu->options.wall;
 	struct sample sample;
 
-	if (!is_of_wait && !offcpu->options.wall)
+	if (is_kept && !is_of_stop)
 		return true;
 	struct event unwound = *event;
 
 	unwound.attr.sample_type &= ~(uint64_t)STACK_FIELDS;
 	if (!accounting->is_on || !sample_decode(&unwound, record, &sample) ||
 	    (int32_t)sample.tid <= 0)
-		return false;
+		return is_kept;
 	struct thread_time *thread = map_get(&accounting->threads, sample.tid);
 
+	if (is_of_stop && thread)
+		thread_time_take_stop(thread, sample.callchain);
+	if (is_kept)
+		return true;
 	if (!is_of_wait)
-		thread_time_take_sample(&accounting->journal, thread_running(accounting, &sample),
+		thread_time_take_sample(&accounting->journal,
+					is_of_stop && thread ? thread :
+							       thread_running(accounting, &sample),
 					sample, record_mode(record));
 	else if (event == offcpu->switch_event)
 		stack_take(accounting, &sample);

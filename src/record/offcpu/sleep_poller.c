@@ -9,13 +9,16 @@
 
 #include "base/clock.h"
 #include "base/os/file.h"
+#include "format/chain.h"
 #include "record/offcpu/notes.h"
 #include "record/offcpu/offcpu.h"
+#include "record/offcpu/thread_pointer.h"
 
 /* Looks take no longer than this between two drains. */
 #define LOOK_BUDGET NS_PER_MS
 /* What a record has room for beside the other fields. */
 #define STACK_ROOM (STACK_COPY_LIMIT - 256)
+_Static_assert(HEAP_FRAME_LIMIT * 8 < STACK_ROOM / 2, "a reading leaves room for a stack");
 /* In /proc/PID/stat, counted from the state on. */
 #define MEMORY_SIZE_FIELD 20
 
@@ -24,11 +27,19 @@ struct delays {
 	uint64_t total, count;
 };
 
+/* What the walks of a thread's interpreter need, since the `start_time` of that. */
+struct interpreter_thread {
+	uint64_t start_time, thread_pointer, hint;
+	uint64_t walks;
+};
+
 /* Rings are drained one by one, so records come in any order. These are the latest times. */
 struct sleeper {
 	uint32_t pid, tid;
 	uint64_t woke, slept, exited;
 	bool is_queued;
+
+	struct interpreter_thread interpreter;
 
 	struct delays delays;
 	uint64_t measured, first_woke; /* when those were read, and its first switch since; or 0 */
@@ -41,6 +52,8 @@ struct sleep_poller {
 	number_list queue, woken; /* to look at; and to measure */
 	bool is_enabled, has_started;
 	uint64_t changed, next_tick;
+	struct heap_walk *walk; /* NULL until one is needed */
+	struct buffer reading;
 };
 
 static uint64_t poller_now(const struct sleep_poller *poller)
@@ -185,8 +198,55 @@ static bool program_is_32bit(const struct sleeper *sleeper)
 	return pread(fd, &class, 1, EI_CLASS) != 1 || class == ELFCLASS32;
 }
 
+/* Leaves the frames of the thread's interpreter in `poller->reading`, or nothing. */
+static void language_read(struct sleep_poller *poller, struct sleeper *sleeper, uint64_t sp,
+			  uint64_t time)
+{
+	struct runtime_set *set = poller->offcpu->capture->runtimes.set;
+	AUTO_RUNTIME struct runtime_instance *instance =
+		set ? runtime_take(set, sleeper->pid, time, FRAMES_ON_HEAP) : NULL;
+	struct interpreter_thread *own = &sleeper->interpreter;
+
+	poller->reading.length = 0;
+	if (!instance)
+		return;
+	if (own->start_time != instance->start_time)
+		*own = (struct interpreter_thread){ instance->start_time };
+	/* A thread that is only starting has none yet. A search that fails is repeated ever less.
+	 */
+	if (!own->thread_pointer && !(own->walks & (own->walks - 1)))
+		own->thread_pointer = thread_pointer_find(sleeper->pid, sleeper->tid, sp);
+	own->walks++;
+	poller->walk = poller->walk ?: NEW(struct heap_walk);
+	poller->walk->thread_pointer = own->thread_pointer;
+	poller->walk->hint = own->hint;
+	runtime_read_thread(instance, sleeper->tid, poller->walk, &poller->reading);
+	own->hint = poller->walk->hint;
+}
+
+/* Adds the stack as the kernel would, with the reading stowed beyond it. */
+static void stack_add(const struct sleeper *sleeper, uint64_t sp, struct text reading,
+		      struct buffer *out)
+{
+	size_t stowed = reading.length ? reading.length + 8 : 0, wanted = STACK_ROOM - stowed;
+	char *room = buffer_room(out, 8 + wanted);
+	ssize_t copied = process_vm_readv((pid_t)sleeper->tid, &(struct iovec){ room + 8, wanted },
+					  1, &(struct iovec){ (void *)sp, wanted }, 1, 0);
+	uint64_t size = copied > 0 ? (uint64_t)copied / 8 * 8 : 0;
+
+	buffer_add_u64(out, size ? size + stowed : 0);
+	if (!size)
+		return;
+	out->length += size;
+	if (stowed) {
+		buffer_add_text(out, reading);
+		buffer_add_u64(out, READING_STOWED | reading.length / 8);
+	}
+	buffer_add_u64(out, size);
+}
+
 /* The thread may wake meanwhile. The accounting can tell, from the times at both ends. */
-static struct error *stack_read(const struct sleep_poller *poller, const struct sleeper *sleeper,
+static struct error *stack_read(struct sleep_poller *poller, struct sleeper *sleeper,
 				struct buffer *out)
 {
 	const struct event *event = poller->offcpu->look_event;
@@ -206,16 +266,10 @@ static struct error *stack_read(const struct sleep_poller *poller, const struct 
 				    PERF_SAMPLE_REGS_ABI_32);
 	buffer_add_u64(out, sp);
 	buffer_add_u64(out, pc);
-	char *room = buffer_room(out, 8 + STACK_ROOM);
-	ssize_t copied =
-		process_vm_readv((pid_t)sleeper->tid, &(struct iovec){ room + 8, STACK_ROOM }, 1,
-				 &(struct iovec){ (void *)sp, STACK_ROOM }, 1, 0);
-	uint64_t size = copied > 0 ? (uint64_t)copied / 8 * 8 : 0, ended = poller_now(poller);
+	language_read(poller, sleeper, sp, began);
+	stack_add(sleeper, sp, buffer_text(&poller->reading), out);
+	uint64_t ended = poller_now(poller);
 
-	buffer_add_u64(out, size);
-	out->length += size;
-	if (size)
-		buffer_add_u64(out, size);
 	memcpy(out->data + start + event->time_offset, &ended, sizeof(ended));
 	record_end(out, start);
 	return NULL;
@@ -237,8 +291,7 @@ static char state_read(const struct sleeper *sleeper, bool *has_memory)
 }
 
 /* False if the thread is gone. */
-static bool sleeper_look(const struct sleep_poller *poller, const struct sleeper *sleeper,
-			 struct buffer *out)
+static bool sleeper_look(struct sleep_poller *poller, struct sleeper *sleeper, struct buffer *out)
 {
 	uint64_t began = poller_now(poller);
 	struct error *error =
@@ -392,5 +445,7 @@ void poller_free(struct sleep_poller *poller)
 	map_free(&poller->sleepers);
 	vector_free(&poller->queue);
 	vector_free(&poller->woken);
+	buffer_free(&poller->reading);
+	free(poller->walk);
 	free(poller);
 }

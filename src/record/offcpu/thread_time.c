@@ -1,5 +1,7 @@
 #include "record/offcpu/thread_time.h"
 
+#include "binary/runtime/places.h"
+
 /* Running time waits for a sample to claim it, but only so many periods of it. */
 #define UNCLAIMED_PERIODS 4
 
@@ -81,21 +83,6 @@ static bool thread_counts(const struct journal *journal, const struct thread_tim
 		thread->has_had_stack && !thread->is_stopped);
 }
 
-void thread_time_book(struct journal *journal, struct thread_time *thread, uint64_t time)
-{
-	uint64_t span = time - thread->booked;
-
-	thread->booked = time;
-	if (!thread_counts(journal, thread))
-		return;
-	if (thread->state == STATE_RUNNING)
-		thread->ran += span;
-	else if (!thread->stack.length && thread->last_sample.length)
-		thread->preempted += span;
-	else
-		span_add(journal, thread, thread->state, buffer_text(&thread->stack), span);
-}
-
 /* A preemption without a stack goes to the callers that the samples before and after it share. */
 static void preemption_place(struct journal *journal, struct thread_time *thread,
 			     struct words after)
@@ -125,6 +112,23 @@ static void samples_forget(struct journal *journal, struct thread_time *thread)
 {
 	preemption_place(journal, thread, (struct words){ 0 });
 	thread->last_sample.length = 0;
+}
+
+void thread_time_book(struct journal *journal, struct thread_time *thread, uint64_t time)
+{
+	uint64_t span = time - thread->booked;
+
+	thread->booked = time;
+	if (thread->state == STATE_SLEEP || thread->state == STATE_DISK)
+		samples_forget(journal, thread);
+	if (!thread_counts(journal, thread))
+		return;
+	if (thread->state == STATE_RUNNING)
+		thread->ran += span;
+	else if (!thread->stack.length && thread->last_sample.length)
+		thread->preempted += span;
+	else
+		span_add(journal, thread, thread->state, buffer_text(&thread->stack), span);
 }
 
 void thread_time_flush(struct journal *journal, struct thread_time *thread, bool is_last)
@@ -161,8 +165,6 @@ void thread_time_enter(struct journal *journal, struct thread_time *thread, enum
 	thread->is_assumed = thread->is_stopped = false;
 	if (state == STATE_RUNNING)
 		thread->stack.length = thread->is_for_disk = 0;
-	else if (state != STATE_RUNNABLE)
-		samples_forget(journal, thread);
 }
 
 /* Linux 6.12 counts nearly all of a sleep as delay, if it moved the thread as that began. */
@@ -198,18 +200,44 @@ void thread_time_take_stack(struct thread_time *thread, struct words chain)
 	thread->has_had_stack = true;
 }
 
+void thread_time_take_stop(struct thread_time *thread, struct words chain)
+{
+	if (thread->state == STATE_RUNNING)
+		return;
+	thread->state = STATE_RUNNABLE;
+	thread_time_take_stack(thread, chain);
+}
+
 static bool chain_is_truncated(struct words chain)
 {
 	return !chain.count || words_at(chain, chain.count - 1) == PERF_CONTEXT_USER;
 }
 
-/* The kernel's copy of a stack stops at a page that was never touched, and a look's does not. */
+static bool chain_has_language(struct words chain)
+{
+	for (size_t i = 0; i < chain.count; i++)
+		if (address_is_place(words_at(chain, i)))
+			return true;
+	return false;
+}
+
+/*
+ * The kernel's copy of a stack stops at a page that was never touched, and a look's does not. The
+ * copy may also have come without an interpreter's frames.
+ */
+static bool look_is_better(struct words look, struct words known)
+{
+	if (chain_is_truncated(look) != chain_is_truncated(known))
+		return chain_is_truncated(known);
+	return !known.count || (chain_has_language(look) && !chain_has_language(known));
+}
+
 void thread_time_take_look(struct thread_time *thread, struct words chain)
 {
 	struct words known = words_of(buffer_text(&thread->stack));
 	size_t user = chain_find_user(known);
 
-	if (!chain_is_truncated(known) || (chain_is_truncated(chain) && known.count))
+	if (!look_is_better(chain, known))
 		return;
 	thread->stack.length = user < known.count ? 8 * (user - 1) : 8 * user;
 	buffer_add(&thread->stack, chain.bytes, 8 * chain.count);

@@ -47,6 +47,8 @@ void thread_time_take_sample(struct journal *journal, struct thread_time *thread
 			     struct sample sample, unsigned mode);
 /* Takes the kernel's stack of the wait that is about to begin. */
 void thread_time_take_stack(struct thread_time *thread, struct words chain);
+/* perch has stopped it for a sample with this stack. That seemed a sleep, but it wants to run. */
+void thread_time_take_stop(struct thread_time *thread, struct words chain);
 /* Takes a look's stack of the present wait, if that is better than what it has. */
 void thread_time_take_look(struct thread_time *thread, struct words chain);
 
