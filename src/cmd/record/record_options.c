@@ -229,8 +229,9 @@ _Static_assert((int)RUNTIMES_ALWAYS == CHOICE_YES && (int)RUNTIMES_NEVER == CHOI
 
 const struct option record_task_options[] = {
 	{ 0, "runtimes", NULL,
-	  "With -g, let BPF read the callers that Go hides while a stack grows. The default once a "
-	  "Go program is seen, except on whole CPUs.",
+	  "With -g, read the frames of language runtimes, and those that Go hides, from the start. "
+	  "By "
+	  "default they are read once seen; --no-runtimes never reads or stops a process.",
 	  OPTION_AS(OPTION_CHOICE, struct record_settings, capture.runtimes) },
 	{ 0, "all-cgroups", NULL, "Record each sample's cgroup.", SAMPLES(PERF_SAMPLE_CGROUP) },
 	{ 0, "namespaces", NULL, "Record the namespaces of each task. Needs root.",
