@@ -18,6 +18,7 @@ sources += files(
   'runtimes/runtimes.c',
   'runtimes/tracer.c',
   'runtimes/tracer_sample.c',
+  'runtimes/tracer_signal.c',
   'runtimes/tracer_thread.c',
   'synthesis/moved_text.c',
   'synthesis/synthesis.c',

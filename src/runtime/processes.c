@@ -264,11 +264,16 @@ struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uin
 	return each;
 }
 
-void runtime_enter(struct runtime_instance *instance, uint32_t tid)
+static void instance_lock(struct runtime_instance *instance, uint32_t tid)
 {
 	pthread_mutex_lock(&instance->lock);
 	instance->idle_sweeps = 0;
 	instance->process.remote.tid = (pid_t)tid;
+}
+
+void runtime_enter(struct runtime_instance *instance, uint32_t tid)
+{
+	instance_lock(instance, tid);
 	remote_forget(&instance->process.remote);
 }
 
@@ -354,7 +359,8 @@ void runtime_name_frames(struct runtime_instance *instance, uint32_t tid,
 void runtime_read_thread(struct runtime_instance *instance, uint32_t tid, struct heap_walk *walk,
 			 struct buffer *out)
 {
-	runtime_enter(instance, tid);
+	instance_lock(instance, tid);
+	remote_renew(&instance->process.remote); /* one walk is much like the last */
 	heap_walk_run(&instance->process, walk);
 	frames_add(instance, walk->frames, walk->count, out);
 	runtime_leave(instance);

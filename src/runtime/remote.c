@@ -8,6 +8,7 @@
 struct remote_pages {
 	uint64_t ends[PAGE_COUNT]; /* the address past each page, or 0 */
 	size_t next;
+	uint32_t used; /* a bit for each page that was asked for */
 	uint8_t bytes[PAGE_COUNT][REMOTE_PAGE_SIZE];
 };
 
@@ -37,12 +38,15 @@ static const uint8_t *page_get(struct remote *remote, uint64_t start)
 	struct remote_pages *pages = remote->pages;
 
 	for (size_t i = 0; i < PAGE_COUNT; i++)
-		if (pages->ends[i] == end)
+		if (pages->ends[i] == end) {
+			pages->used |= 1u << i;
 			return pages->bytes[i];
+		}
 	size_t slot = pages->next++ % PAGE_COUNT;
 	bool is_read = page_fetch(remote, start, pages->bytes[slot]);
 
 	pages->ends[slot] = is_read ? end : 0;
+	pages->used |= 1u << slot;
 	return is_read ? pages->bytes[slot] : NULL;
 }
 
@@ -95,8 +99,29 @@ void remote_forget(struct remote *remote)
 {
 	if (remote->pages) {
 		memset(remote->pages->ends, 0, sizeof(remote->pages->ends));
-		remote->pages->next = 0;
+		remote->pages->next = remote->pages->used = 0;
 	}
+}
+
+void remote_renew(struct remote *remote)
+{
+	struct remote_pages *pages = remote->pages;
+	struct iovec theirs[PAGE_COUNT];
+	size_t count = 0;
+
+	for (size_t i = 0; pages && !remote->fetch && i < PAGE_COUNT; i++)
+		if (pages->ends[i] && pages->used >> i & 1)
+			theirs[count++] =
+				(struct iovec){ (void *)(pages->ends[i] - REMOTE_PAGE_SIZE),
+						REMOTE_PAGE_SIZE };
+	remote_forget(remote);
+	if (!count)
+		return;
+	struct iovec ours = { pages->bytes, count * REMOTE_PAGE_SIZE };
+	ssize_t size = process_vm_readv(remote->tid ?: remote->pid, &ours, 1, theirs, count, 0);
+
+	for (size_t i = 0; size > 0 && i < MIN_OF(count, (size_t)size / REMOTE_PAGE_SIZE); i++)
+		pages->ends[pages->next++] = (uint64_t)theirs[i].iov_base + REMOTE_PAGE_SIZE;
 }
 
 void remote_rest(struct remote *remote)

@@ -44,5 +44,7 @@ static inline uint64_t remote_word(struct remote *remote, uint64_t address)
 
 /* Makes later reads see the memory as it is then. */
 void remote_forget(struct remote *remote);
+/* The same, and reads those again that were used since, in one system call instead of many. */
+void remote_renew(struct remote *remote);
 /* Frees the pages. It can still be used afterwards. */
 void remote_rest(struct remote *remote);

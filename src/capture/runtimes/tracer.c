@@ -1,6 +1,6 @@
 /* Chooses the threads to trace, and the kernel's samples that theirs replace. */
 #include <errno.h>
-#include <sched.h>
+#include <semaphore.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -17,7 +17,12 @@
 	 PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |           \
 	 PERF_SAMPLE_CALLCHAIN | STACK_FIELDS)
 /* So many samples without a reading show that a thread lacks the BPF program. */
-#define MISSES_OF_PROOF 3
+#define MISSES_OF_PROOF 4
+/* In periods of a timer. The kernel's samples come by chance too, so one or two prove nothing. */
+#define OVERDUE_LONG 3
+#define OVERDUE_HOPELESS 10
+/* A thread has blocked the signals for more than a moment, if it has had so many samples. */
+#define MISSES_OF_BLOCKING 16
 /* A traced exec() gains no rights, so a child is left alone until it has run too long for that. */
 #define FORK_GRACE (5 * NS_PER_MS)
 
@@ -27,7 +32,7 @@ struct interpreter {
 	bool is_wanted; /* all of its threads */
 };
 
-/* In `suspects`, for a thread that needs no request until the next sweep. */
+/* In `suspects`, for a thread that has the BPF program. */
 #define SETTLED UINT64_MAX
 
 /* Why a stop cannot stand in for one of its samples, or NULL. */
@@ -52,19 +57,41 @@ static const char *obstacle_find(const struct capture *capture, size_t index)
 	return index >= TIMER_LIMIT ? "events after the eighth" : NULL;
 }
 
-static sigset_t suspension_set(void)
+static sem_t resumed;
+
+/* SIGTSTP is blocked again when this returns. */
+static void suspension_take(int signal)
+{
+	int code = errno;
+
+	(void)signal;
+	signal_mask(SIG_UNBLOCK, SIGTSTP);
+	sem_post(&resumed);
+	errno = code;
+}
+
+/* While perch is stopped, a thread that it traces would stand still from its next tick on. */
+static void suspensions_open(struct tracer *tracer)
 {
 	sigset_t set;
 
+	if (signal_mask(SIG_BLOCK, SIGTSTP))
+		return;
 	sigemptyset(&set);
 	sigaddset(&set, SIGTSTP);
-	return set;
+	tracer->suspensions = signalfd(-1, &set, SFD_CLOEXEC);
+	tracer->opener = pthread_self();
+	vector_push(&tracer->capture->polled, ((struct pollfd){ tracer->suspensions, POLLIN }));
+	sem_init(&resumed, 0, 0);
+	sigaction(SIGNAL_SUSPEND,
+		  &(struct sigaction){ .sa_handler = suspension_take, .sa_flags = SA_RESTART },
+		  NULL);
+	signal_mask(SIG_UNBLOCK, SIGNAL_SUSPEND);
 }
 
 struct tracer *tracer_new(struct capture *capture)
 {
 	struct tracer *tracer = NEW(struct tracer);
-	sigset_t set = suspension_set(), before;
 
 	tracer->capture = capture;
 	tracer->usual_period = capture->rate.levels[capture->rate.usual].period;
@@ -73,20 +100,19 @@ struct tracer *tracer_new(struct capture *capture)
 		if (attr_is_for_unwinding(&capture->list->events.items[i].attr) &&
 		    capture->list->events.items[i].attr.sample_period && !obstacle_find(capture, i))
 			tracer->suited |= 1u << i;
-	/* While perch is stopped, a thread that it traces would stop for good at its next tick. */
 	tracer->suspensions = -1;
-	if (tracer->suited && !pthread_sigmask(SIG_BLOCK, &set, &before) &&
-	    !sigismember(&before, SIGTSTP)) {
-		tracer->suspensions = signalfd(-1, &set, SFD_CLOEXEC);
-		vector_push(&capture->polled, ((struct pollfd){ tracer->suspensions, POLLIN }));
-	}
+	if (tracer->suited)
+		suspensions_open(tracer);
 	return tracer;
 }
 
 static void request_add(struct tracer *tracer, uint32_t pid, uint32_t tid)
 {
+	const struct interpreter *process = map_get(&tracer->processes, pid);
+
 	AUTO_LOCK(&tracer->lock);
-	vector_push(&tracer->requests, ((struct seize_request){ pid, tid }));
+	vector_push(&tracer->requests,
+		    ((struct seize_request){ pid, tid, process && process->is_wanted }));
 	tracer->has_work = true;
 }
 
@@ -113,13 +139,11 @@ static void thread_end(struct tracer *tracer)
 
 void tracer_free(struct tracer *tracer)
 {
-	sigset_t set = suspension_set();
-
 	if (!tracer)
 		return;
 	thread_end(tracer);
 	if (tracer->suspensions >= 0)
-		pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+		signal_mask(SIG_UNBLOCK, SIGTSTP);
 	file_close(&tracer->suspensions);
 	vector_each(entry, &tracer->coverages.entries)
 		vector_free(&((struct coverage *)entry->pointer)->spans);
@@ -176,30 +200,41 @@ static bool coverage_holds(const struct coverage *coverage, uint64_t time)
 	return false;
 }
 
-static void blocking_explain(const struct tracer *tracer)
-{
-	warnings_add(tracer->capture->options.warnings,
-		     "a thread of an interpreter has only native frames while it blocks the signal "
-		     "with which perch stops it; run as root, so that BPF can read it");
-}
-
-/* A stop that is overdue may never come, and the kernel's samples must then stay. */
-static void blocking_check(struct tracer *tracer, struct coverage *coverage, uint32_t tid)
+/*
+ * A stop that is overdue may never come, and the kernel's samples must then stay. A thread that
+ * blocks the signal for long loses its timers, since it may be waiting for any signal at all.
+ */
+static void blocking_check(struct tracer *tracer, struct coverage *coverage,
+			   const struct sample *sample)
 {
 	uint64_t due = coverage->due;
+	bool is_long = coverage->overdue >= OVERDUE_LONG * coverage->interval;
 	int signal = coverage->signal;
 
 	coverage->checked = tracer->drain;
 	pthread_mutex_unlock(&tracer->lock);
-	bool is_blocked = proc_lists_signal((pid_t)tid, "SigBlk", signal) &&
-			  proc_lists_signal((pid_t)tid, "SigPnd", signal);
+	struct signal_state state = signal_state_read(sample->tid);
+	bool is_blocked =
+		signal_is_in(state.blocked & (is_long ? UINT64_MAX : state.pending), signal);
 
+	if (is_blocked && is_long)
+		request_add(tracer, sample->pid, sample->tid);
 	pthread_mutex_lock(&tracer->lock);
-	if (is_blocked && coverage->due == due) {
+	if (is_blocked && coverage->due == due)
 		coverage_close(coverage, due);
-		if (tracer->drain_time > due + 20 * NS_PER_MS)
-			blocking_explain(tracer);
-	}
+}
+
+/* Under the lock, for a sample that is later than the thread's next stop could have been. */
+static void overdue_take(struct tracer *tracer, struct coverage *coverage,
+			 const struct sample *sample)
+{
+	uint64_t before = coverage->overdue, limit = OVERDUE_LONG * coverage->interval;
+
+	coverage->overdue += tracer->period ?: coverage->interval;
+	if (coverage->checked != tracer->drain || (before < limit && coverage->overdue >= limit))
+		blocking_check(tracer, coverage, sample);
+	if (coverage->overdue >= OVERDUE_HOPELESS * coverage->interval)
+		coverage_close(coverage, sample->time);
 }
 
 bool tracer_replaces(struct tracer *tracer, const struct event *event, const struct record *record)
@@ -215,9 +250,8 @@ bool tracer_replaces(struct tracer *tracer, const struct event *event, const str
 
 	if (!coverage)
 		return false;
-	if (coverage->is_traced && sample.time > coverage->due &&
-	    coverage->checked != tracer->drain)
-		blocking_check(tracer, coverage, sample.tid);
+	if (coverage->signal && sample.time > coverage->due)
+		overdue_take(tracer, coverage, &sample);
 	return coverage_holds(coverage, sample.time);
 }
 
@@ -228,15 +262,32 @@ static bool fork_has_settled(uint32_t pid)
 	return !clock_getcpuclockid((pid_t)pid, &clock) && clock_now(clock) >= FORK_GRACE;
 }
 
+static void blocking_explain(const struct tracer *tracer, uint32_t tid, const char *name)
+{
+	struct signal_state state = signal_state_read(tid);
+
+	if (!signal_choose(&state))
+		warnings_add(
+			tracer->capture->options.warnings,
+			"a thread of %s has only native frames while it blocks SIGURG and "
+			"SIGWINCH, with which perch would stop it; run as root, so that BPF can "
+			"read it",
+			name);
+}
+
 static void suspect_take(struct tracer *tracer, const struct event *event,
 			 const struct sample *sample, struct interpreter *process, uint64_t *misses)
 {
 	AUTO_RUNTIME struct runtime_instance *instance = runtime_take(
 		tracer->capture->runtimes.set, sample->pid, sample->time, FRAMES_ON_HEAP);
+	bool has_bpf = process->origin == PROCESS_HAS_BPF;
 
-	if (!instance || sample->time < process->since ||
-	    (process->origin == PROCESS_HAS_BPF && ++*misses < MISSES_OF_PROOF))
+	if (!instance || sample->time < process->since)
 		return;
+	if (has_bpf && *misses < MISSES_OF_PROOF - 1) {
+		++*misses;
+		return;
+	}
 	if (!event_is_in(event, tracer->suited)) {
 		warnings_add(tracer->capture->options.warnings,
 			     "%s has only native frames in %s: only BPF could read its own, since "
@@ -247,8 +298,12 @@ static void suspect_take(struct tracer *tracer, const struct event *event,
 	}
 	if (process->origin != PROCESS_MAPPED && !fork_has_settled(sample->pid))
 		return;
-	*misses = SETTLED;
-	if (process->origin != PROCESS_HAS_BPF && threads_are_followed(tracer))
+	if (++*misses == MISSES_OF_BLOCKING)
+		blocking_explain(tracer, sample->tid, instance->process.ops->name);
+	/* What stands in the way may pass, so it is tried again, but ever more seldom. */
+	if (*misses & (*misses - 1))
+		return;
+	if (!has_bpf && !process->is_wanted && threads_are_followed(tracer))
 		interpreter_want(tracer, process, sample->pid);
 	else
 		request_add(tracer, sample->pid, sample->tid);
@@ -271,8 +326,7 @@ bool tracer_watch(struct tracer *tracer, const struct event *event, const struct
 	}
 	pthread_mutex_lock(&tracer->lock);
 	const struct coverage *coverage = map_get(&tracer->coverages, sample->tid);
-	bool is_served = coverage && coverage->is_traced && coverage->spans.count &&
-			 event_is_in(event, tracer->suited);
+	bool is_served = coverage && coverage->signal && event_is_in(event, tracer->suited);
 	bool has_frames = is_served && coverage->has_frames;
 
 	pthread_mutex_unlock(&tracer->lock);
@@ -304,9 +358,7 @@ static void coverages_prune(struct tracer *tracer, uint64_t time)
 		struct map_entry entry = tracer->coverages.entries.items[i];
 		struct coverage *coverage = entry.pointer;
 
-		vector_keep(span, &coverage->spans,
-			    span->end >= time ||
-				    (coverage->is_traced && span == vector_last(&coverage->spans)));
+		vector_keep(span, &coverage->spans, span->end >= time);
 		if (coverage->is_traced || coverage->spans.count)
 			continue;
 		map_remove(&tracer->coverages, entry.key);
@@ -327,7 +379,6 @@ static void thread_update(struct tracer *tracer)
 {
 	const struct capture *capture = tracer->capture;
 	bool suspends = suspension_is_pending(tracer);
-	sigset_t set = suspension_set(), before;
 	uint32_t events = tracer->suited;
 
 	for (size_t i = 0; i < MIN_OF(capture->counters.events.count, TIMER_LIMIT); i++)
@@ -342,10 +393,8 @@ static void thread_update(struct tracer *tracer)
 		tracer->enabled = events;
 		tracer->events = events ?: tracer->events;
 	}
-	if (suspends) {
-		pthread_sigmask(SIG_UNBLOCK, &set, &before);
-		pthread_sigmask(SIG_SETMASK, &before, NULL);
-	}
+	if (suspends && !pthread_kill(tracer->opener, SIGNAL_SUSPEND))
+		TEMP_FAILURE_RETRY(sem_wait(&resumed));
 	tracer->period = rate_period(&capture->rate);
 	if (!events || !tracer->has_work)
 		return;

@@ -13,15 +13,25 @@
 #define TIMER_LIMIT 8
 /* Ends the wait of the thread that traces. */
 #define SIGNAL_KICK SIGRTMIN
+/* Has the thread that opened the capture take a SIGTSTP, since it may have a screen to put away. */
+#define SIGNAL_SUSPEND (SIGRTMIN + 1)
+
+struct span {
+	uint64_t start, end; /* UINT64_MAX while it lasts */
+};
+
+struct seize_request {
+	uint32_t pid, tid; /* 0 for all */
+	bool with_new_threads;
+};
 
 /* For which times the samples of a thread are the tracer's. */
 struct coverage {
-	VECTOR(struct span {
-		uint64_t start, end;
-	}) spans; /* the last ends at UINT64_MAX, or not */
-	uint64_t due; /* its next stop comes no sooner */
+	VECTOR(struct span) spans;
+	uint64_t interval, due; /* its next stop comes no sooner */
+	uint64_t overdue; /* the time that the kernel's samples since then stand for */
 	uint64_t checked; /* the drain that last looked whether it blocks the signal */
-	int signal;
+	int signal; /* 0 while it has no timers */
 	bool is_traced, has_frames;
 };
 
@@ -35,19 +45,17 @@ struct tracer {
 	atomic_bool wants_end, has_work;
 
 	pthread_mutex_t lock;
-	VECTOR(struct seize_request {
-		uint32_t pid, tid; /* 0 for all, and those to come */
-	}) requests;
+	VECTOR(struct seize_request) requests;
 	struct map coverages; /* by tid */
 	struct buffer samples;
 	uint64_t dropped;
 
 	/* The rest belongs to the thread that drains. */
-	pthread_t thread;
+	pthread_t thread, opener;
 	_Atomic pid_t thread_id;
 	bool is_running;
-	uint32_t suited,
-		enabled; /* like `events`: all that can have timers, and those not paused */
+	uint32_t suited; /* like `events`: all that can have timers */
+	uint32_t enabled; /* those of them that are not paused */
 	struct map processes; /* by pid, those with an interpreter */
 	struct map suspects; /* by tid, how many samples have lacked a reading */
 	struct buffer taken;
@@ -74,6 +82,34 @@ static inline void coverage_close(struct coverage *coverage, uint64_t time)
 /* tracer_thread.c. When it returns, the kernel lets go of all that it has traced. */
 void *tracer_run(void *context);
 
+/* tracer_signal.c */
+
+/*
+ * glibc keeps this signal for setuid() in a program with threads. It lets no program block it, wait
+ * for it or handle it, and its own handler does nothing for any other sender.
+ */
+#define SIGNAL_OF_LIBC 33
+
+struct signal_state {
+	uint32_t pid; /* 0 if the thread is gone */
+	uint64_t pending, blocked, ignored, caught;
+	uint64_t queue_room;
+};
+
+static inline bool signal_is_in(uint64_t set, int signal)
+{
+	return signal && set >> (signal - 1) & 1;
+}
+
+/* pthread_sigmask() for one signal. True if it was blocked before. */
+bool signal_mask(int how, int signal);
+struct signal_state signal_state_read(uint32_t tid);
+/* 0 if the thread blocks all that would do. */
+int signal_choose(const struct signal_state *state);
+bool signal_is_ignored(const struct signal_state *state, int signal);
+/* They can from Linux 5.13 on. */
+bool timers_end_at_exec(void);
+
 /* tracer_sample.c */
 #define STOPPED_REGISTER_LIMIT 64
 
@@ -88,8 +124,9 @@ struct stopped {
 };
 
 bool stopped_read_registers(struct stopped *stopped, const struct arch *arch);
-/* Its stack, its chain of frame pointers, and the frames of `instance`, which may be NULL. */
-void stopped_read_memory(struct stopped *stopped, const struct arch *arch,
+/* Its stack, its chain of frame pointers, and the frames of `instance`, which may be NULL. False if
+ * that is not allowed. */
+bool stopped_read_memory(struct stopped *stopped, const struct arch *arch,
 			 struct runtime_instance *instance);
 /* `sample` has the time, the period and the CPU. */
 void stopped_encode(const struct stopped *stopped, const struct arch *arch,

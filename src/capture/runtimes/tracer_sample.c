@@ -156,7 +156,7 @@ static void chain_read(struct stopped *stopped, const struct arch *arch, uint64_
 	}
 }
 
-void stopped_read_memory(struct stopped *stopped, const struct arch *arch,
+bool stopped_read_memory(struct stopped *stopped, const struct arch *arch,
 			 struct runtime_instance *instance)
 {
 	uint64_t sp = stopped->registers[arch->sampled[arch->stack_pointer]];
@@ -164,12 +164,16 @@ void stopped_read_memory(struct stopped *stopped, const struct arch *arch,
 	size_t size = MIN_OF(stopped->thread_pointer - sp, MEMORY_ROOM);
 
 	stopped->stack.length = stopped->reading.length = 0;
+	errno = 0;
 	stopped->stack.length = memory_read(stopped, sp, buffer_room(&stopped->stack, size), size);
+	bool is_allowed = errno != EPERM && errno != ENOSYS;
+
 	chain_read(stopped, arch, sp);
 	stopped->walk.thread_pointer = stopped->thread_pointer;
 	stopped->walk.stack_pointer = sp;
 	if (instance)
 		runtime_read_thread(instance, stopped->tid, &stopped->walk, &stopped->reading);
+	return is_allowed;
 }
 
 void stopped_encode(const struct stopped *stopped, const struct arch *arch,

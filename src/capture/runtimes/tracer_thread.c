@@ -5,9 +5,11 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/ioctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 
 #include "base/arch.h"
 #include "base/clock.h"
@@ -15,18 +17,18 @@
 #include "base/os/lock.h"
 #include "capture/dummy.h"
 #include "capture/runtimes/tracer_private.h"
+#include "capture/target/launch.h"
 
-/*
- * glibc keeps this signal for setuid() in a program with threads. It lets no program block it, wait
- * for it or handle it, and its own handler does nothing for any other sender.
- */
-#define SIGNAL_OF_LIBC 33
-/* Those are queued, and if the user's queue is full the kernel sends SIGIO instead, which kills. */
-#define QUEUE_ROOM_LEAST 4096
-/* A raised rate is for short tasks. A thread's period is no less than its time so far over this. */
-#define RAMP_PERIODS 32
+/* A raised rate is for short tasks, so a thread's period doubles after this many of the new one. */
+#define RAMP_PERIODS 16
 /* Timers of equal periods would stay in step, and the kernel's samples might all fall in stops. */
 #define DETUNING 128
+/* Threads wait for each other's stops, so periods double or halve to keep this thread's load
+ * between. */
+#define LOAD_MOST 0.5
+#define LOAD_LEAST 0.2
+#define LOAD_WINDOW (50 * NS_PER_MS)
+#define DOUBLING_LIMIT 8
 #define SAMPLES_SIZE_LIMIT (16 * MIB)
 #define PEEK (WEXITED | WSTOPPED | WNOWAIT | __WALL | __WNOTHREAD)
 
@@ -47,11 +49,9 @@ struct tracing {
 	const struct arch *arch;
 	struct map tracees; /* by tid */
 	struct stopped stopped;
-};
-
-struct signal_state {
-	uint32_t pid;
-	uint64_t blocked, ignored, caught, queue_room;
+	uint32_t seized_pid;
+	uint64_t window_start, window_cpu_time;
+	unsigned doublings; /* of all periods */
 };
 
 /* While this thread is in PTRACE_SEIZE. */
@@ -62,50 +62,42 @@ static const struct event *timer_event(const struct tracing *tracing, size_t ind
 	return tracing->tracer->capture->header.events.items[index];
 }
 
-static bool set_has(uint64_t set, int signal)
-{
-	return set >> (signal - 1) & 1;
-}
-
-static struct signal_state signal_state_read(uint32_t tid)
-{
-	AUTO_FREE char *status = file_read_value("/proc/%u/status", tid);
-	struct signal_state state = { (uint32_t)proc_number(status, "Tgid") };
-	struct text limit = proc_field(status, "SigQ"), queued;
-	uint64_t used;
-
-	text_number(proc_field(status, "SigBlk"), 16, &state.blocked);
-	text_number(proc_field(status, "SigIgn"), 16, &state.ignored);
-	text_number(proc_field(status, "SigCgt"), 16, &state.caught);
-	if (text_split(&limit, '/', &queued) && text_number(queued, 10, &used) &&
-	    text_number(limit, 10, &state.queue_room))
-		state.queue_room -= MIN_OF(state.queue_room, used);
-	return state;
-}
-
-/* One that does no harm if it arrives after perch has gone, or 0 if all such are blocked. */
-static int signal_choose(const struct signal_state *state, bool ends_at_exec)
-{
-	if (ends_at_exec && set_has(state->caught & ~state->blocked, SIGNAL_OF_LIBC) &&
-	    state->queue_room >= QUEUE_ROOM_LEAST)
-		return SIGNAL_OF_LIBC;
-	if (!set_has(state->caught | state->blocked, SIGURG))
-		return SIGURG;
-	if (!set_has(state->caught | state->blocked, SIGWINCH))
-		return SIGWINCH;
-	return set_has(state->blocked, SIGURG) ? 0 : SIGURG;
-}
-
 static uint64_t interval_choose(const struct tracing *tracing, const struct tracee *tracee,
 				const struct event_attr *attr)
 {
 	uint64_t level = tracing->tracer->period, usual = tracing->tracer->usual_period;
 	uint64_t interval = attr->freq ? NS_PER_SECOND / attr->sample_freq : attr->sample_period;
 
-	if (level)
-		interval = MAX_OF(level, MIN_OF(tracee->sampled / RAMP_PERIODS, usual));
-	/* A rate that the user has chosen is kept to. */
-	return interval + (level ? interval / DETUNING : 0);
+	if (!attr->freq || !(attr->sample_type & PERF_SAMPLE_PERIOD))
+		return interval;
+	if (!level)
+		return interval << tracing->doublings;
+	for (interval = level; interval < usual && tracee->sampled >= 2 * interval * RAMP_PERIODS;)
+		interval = MIN_OF(2 * interval, usual);
+	return (interval + interval / DETUNING) << tracing->doublings;
+}
+
+static void load_follow(struct tracing *tracing)
+{
+	uint64_t now = clock_now(CLOCK_MONOTONIC), length = now - tracing->window_start;
+
+	if (length < LOAD_WINDOW)
+		return;
+	uint64_t cpu_time = clock_now(CLOCK_THREAD_CPUTIME_ID);
+	double load = share_of(cpu_time - tracing->window_cpu_time, length);
+
+	if (load > LOAD_MOST && tracing->doublings < DOUBLING_LIMIT)
+		tracing->doublings++;
+	else if (load < LOAD_LEAST && tracing->doublings)
+		tracing->doublings--;
+	if (tracing->doublings && !tracing->tracer->period)
+		warnings_add(
+			tracing->tracer->capture->options.warnings,
+			"perch cannot stop the threads of interpreters as often as -F asks, so "
+			"they have fewer samples, with longer periods; run as root, so that BPF "
+			"can read them");
+	tracing->window_start = now;
+	tracing->window_cpu_time = cpu_time;
 }
 
 /* For `sample_period` or `sample_freq`. */
@@ -114,8 +106,7 @@ static uint64_t timer_setting(const struct event_attr *attr, uint64_t interval)
 	return attr->freq && !attr_is_clock(attr) ? NS_PER_SECOND / interval : interval;
 }
 
-static bool timer_open(const struct tracing *tracing, struct tracee *tracee, size_t index,
-		       bool ends_at_exec)
+static bool timer_open(const struct tracing *tracing, struct tracee *tracee, size_t index)
 {
 	const struct event_attr *model = &timer_event(tracing, index)->attr;
 	struct timer *timer = &tracee->timers[index];
@@ -133,7 +124,7 @@ static bool timer_open(const struct tracing *tracing, struct tracee *tracee, siz
 				   .exclude_kernel = true,
 				   .exclude_hv = model->exclude_hv,
 				   .exclude_guest = model->exclude_guest,
-				   .remove_on_exec = ends_at_exec };
+				   .remove_on_exec = timers_end_at_exec() };
 
 	attr.size = event_attr_least_size(&attr);
 	timer->fd = dummy_open(attr, (pid_t)tracee->tid, -1);
@@ -163,34 +154,27 @@ static void tracee_disarm(const struct tracing *tracing, struct tracee *tracee)
 {
 	for (size_t i = 0; i < TIMER_LIMIT; i++)
 		file_close(&tracee->timers[i].fd);
-	tracee->signal = 0;
+	tracee_set_signal(tracing, tracee, 0);
 	AUTO_LOCK(&tracing->tracer->lock);
 	coverage_close(coverage_of(tracing, tracee), tracer_now(tracing->tracer));
 }
 
-/* Linux has it from 5.13 on. */
-static bool timers_end_at_exec(void)
+static void coverage_expect(struct coverage *coverage, uint64_t now, const struct event_attr *attr,
+			    const struct timer *timer)
 {
-	static int answer = -1;
-
-	if (answer < 0) {
-		struct event_attr attr = dummy_attr;
-
-		attr.remove_on_exec = true;
-		AUTO_CLOSE int fd = dummy_open(attr, 0, -1);
-
-		answer = fd >= 0;
-	}
-	return answer;
+	/* Nothing tells how long a number of cycles takes. */
+	coverage->interval = attr->freq || attr_is_clock(attr) ? timer->interval : NS_PER_MS;
+	coverage->due = now + coverage->interval;
+	coverage->overdue = 0;
 }
 
 static void tracee_arm(struct tracing *tracing, struct tracee *tracee, int signal)
 {
 	struct tracer *tracer = tracing->tracer;
-	uint64_t least = UINT64_MAX;
+	size_t first = (size_t)__builtin_ctz(tracer->events);
 
 	for (uint32_t left = tracer->events; left; left &= left - 1) {
-		if (timer_open(tracing, tracee, (size_t)__builtin_ctz(left), timers_end_at_exec()))
+		if (timer_open(tracing, tracee, (size_t)__builtin_ctz(left)))
 			continue;
 		if (errno != ESRCH)
 			warnings_absorb(tracer->capture->options.warnings,
@@ -202,15 +186,14 @@ static void tracee_arm(struct tracing *tracing, struct tracee *tracee, int signa
 	}
 	tracee_set_signal(tracing, tracee, signal);
 	for (size_t i = 0; i < TIMER_LIMIT; i++)
-		if (tracee->timers[i].fd >= 0 &&
-		    !ioctl(tracee->timers[i].fd, PERF_EVENT_IOC_ENABLE, 0))
-			least = MIN_OF(least, tracee->timers[i].interval);
+		if (tracee->timers[i].fd >= 0)
+			ioctl(tracee->timers[i].fd, PERF_EVENT_IOC_ENABLE, 0);
 	AUTO_LOCK(&tracer->lock);
 	struct coverage *coverage = coverage_of(tracing, tracee);
 	uint64_t now = tracer_now(tracer);
 
 	vector_push(&coverage->spans, ((struct span){ now, UINT64_MAX }));
-	coverage->due = now + least;
+	coverage_expect(coverage, now, &timer_event(tracing, first)->attr, &tracee->timers[first]);
 }
 
 static struct tracee *tracee_add(struct tracing *tracing, uint32_t pid, uint32_t tid)
@@ -237,10 +220,23 @@ static void tracee_remove(struct tracing *tracing, uint32_t tid)
 	coverage_of(tracing, tracee)->is_traced = false;
 }
 
-static void tracee_detach(struct tracing *tracing, uint32_t tid)
+/*
+ * For a stopped thread. After exec() libc's signal has no handler, so a tick that is still on its
+ * way is waited for, and its stop leads here again.
+ */
+static void tracee_detach(struct tracing *tracing, uint32_t tid, int signal)
 {
+	siginfo_t info = { 0 };
+
 	tracee_remove(tracing, tid);
-	ptrace(PTRACE_DETACH, tid, 0, 0);
+	struct signal_state state = signal_state_read(tid);
+
+	if (signal == SIGNAL_OF_LIBC && !ptrace(PTRACE_GETSIGINFO, tid, 0, &info) &&
+	    info.si_code == POLL_IN)
+		signal = 0;
+	ptrace(signal_is_in(state.pending & ~state.blocked, SIGNAL_OF_LIBC) ? PTRACE_CONT :
+									      PTRACE_DETACH,
+	       tid, 0, (long)signal);
 }
 
 /* The counts of a counter, or else the nanoseconds, that a stop stands for. */
@@ -283,7 +279,7 @@ static bool coverage_take_stop(struct coverage *coverage, uint64_t now, bool was
 	return true;
 }
 
-/* False if the thread's process has no interpreter any more. */
+/* False if there is nothing to read, or no right to. The kernel's samples then serve better. */
 static bool tick_take(struct tracing *tracing, struct tracee *tracee, size_t index)
 {
 	struct tracer *tracer = tracing->tracer;
@@ -301,12 +297,14 @@ static bool tick_take(struct tracing *tracing, struct tracee *tracee, size_t ind
 	if (stopped->is_in_call)
 		call_restart(tracee->tid, true);
 	stopped->walk.hint = tracee->hint;
-	stopped_read_memory(stopped, tracing->arch, instance);
+	bool is_of_use = stopped_read_memory(stopped, tracing->arch, instance) && instance;
+
 	tracee->hint = stopped->walk.hint;
 	struct sample sample = { .period = timer_take(timer, &event->attr) };
 
 	if (event->attr.sample_type & PERF_SAMPLE_CPU)
 		sample.cpu = proc_stat(tracee->tid, true).cpu;
+	load_follow(tracing);
 	timer_pace(tracing, tracee, index);
 	/* Stamped under the lock, it cannot be older than a drain that has missed it. */
 	AUTO_LOCK(&tracer->lock);
@@ -314,25 +312,14 @@ static bool tick_take(struct tracing *tracing, struct tracee *tracee, size_t ind
 
 	sample.time = tracer_now(tracer);
 	if (!coverage_take_stop(coverage, sample.time, stopped->is_in_call))
-		return instance;
-	coverage->due =
-		sample.time +
-		(event->attr.freq || attr_is_clock(&event->attr) ? timer->interval : NS_PER_MS);
+		return is_of_use;
+	coverage_expect(coverage, sample.time, &event->attr, timer);
 	coverage->has_frames = stopped->reading.length;
 	if (tracer->samples.length < SAMPLES_SIZE_LIMIT)
 		stopped_encode(stopped, tracing->arch, event, sample, &tracer->samples);
 	else
 		tracer->dropped++;
-	return instance;
-}
-
-static bool signal_is_ignored(uint32_t tid, int signal)
-{
-	struct signal_state state = signal_state_read(tid);
-
-	return set_has(state.ignored, signal) ||
-	       (!set_has(state.caught, signal) &&
-		(signal == SIGCHLD || signal == SIGURG || signal == SIGWINCH));
+	return is_of_use;
 }
 
 static void signal_take(struct tracing *tracing, struct tracee *tracee, int signal)
@@ -348,11 +335,13 @@ static void signal_take(struct tracing *tracing, struct tracee *tracee, int sign
 		if (tick_take(tracing, tracee, i))
 			ptrace(PTRACE_CONT, tid, 0, 0);
 		else
-			tracee_detach(tracing, tid);
+			tracee_detach(tracing, tid, 0);
 		return;
 	}
 	/* A signal that a program ignores wakes it all the same while it is traced. */
-	if (signal_is_ignored(tid, signal))
+	struct signal_state state = signal_state_read(tid);
+
+	if (signal_is_ignored(&state, signal))
 		call_restart(tid, false);
 	ptrace(PTRACE_CONT, tid, 0, (long)signal);
 }
@@ -367,7 +356,7 @@ static struct tracee *newborn_adopt(struct tracing *tracing, uint32_t tid)
 	struct tracee *tracee = tracee_add(tracing, state.pid, tid);
 
 	state.blocked = 0; /* pthread_create() blocks all signals for a moment */
-	tracee_arm(tracing, tracee, signal_choose(&state, timers_end_at_exec()));
+	tracee_arm(tracing, tracee, signal_choose(&state));
 	return tracee;
 }
 
@@ -379,8 +368,24 @@ static void clone_take(struct tracing *tracing, struct tracee *tracee)
 	struct signal_state state = signal_state_read(tracee->tid);
 
 	state.blocked = 0;
-	if (signal_choose(&state, timers_end_at_exec()) == SIGNAL_OF_LIBC)
+	if (signal_choose(&state) == SIGNAL_OF_LIBC)
 		tracee_set_signal(tracing, tracee, SIGNAL_OF_LIBC);
+}
+
+/* The kernel gives a traced program no rights that its tracer lacks. */
+static void rights_check(const struct tracing *tracing, uint32_t pid)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/exe", pid);
+	AUTO_FREE char *name = file_read_value("/proc/%u/comm", pid);
+
+	if ((program_changes_user(path) || getxattr(path, "security.capability", NULL, 0) > 0) &&
+	    !proc_is_capable(CAP_SYS_PTRACE))
+		warnings_add(
+			tracing->tracer->capture->options.warnings,
+			"%s runs without its set-user-ID, set-group-ID or file capabilities, since "
+			"an interpreter that perch was tracing has become it with exec(); record "
+			"with --no-runtimes, or as root",
+			name ?: "a program");
 }
 
 /* Whichever thread has called it now has the id of the process. */
@@ -390,7 +395,8 @@ static void exec_take(struct tracing *tracing, uint32_t pid)
 
 	ptrace(PTRACE_GETEVENTMSG, pid, 0, &former);
 	tracee_remove(tracing, (uint32_t)former);
-	tracee_detach(tracing, pid);
+	rights_check(tracing, pid);
+	tracee_detach(tracing, pid, 0);
 }
 
 static void stop_take(struct tracing *tracing, uint32_t tid, int event, int signal)
@@ -402,7 +408,7 @@ static void stop_take(struct tracing *tracing, uint32_t tid, int event, int sign
 	struct tracee *tracee = map_get(&tracing->tracees, tid) ?: newborn_adopt(tracing, tid);
 
 	if (!tracee) {
-		ptrace(PTRACE_DETACH, tid, 0, (long)(event ? 0 : signal));
+		tracee_detach(tracing, tid, event ? 0 : signal);
 	} else if (!event) {
 		signal_take(tracing, tracee, signal);
 	} else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
@@ -450,29 +456,26 @@ static void tracees_poll(struct tracing *tracing)
 
 /*
  * PTRACE_SEIZE waits while its process is in exec(), which in turn waits until the process's other
- * threads are reaped. No signal makes that call fail, so they are reaped from here.
+ * threads are reaped. No signal makes that call fail, so they are reaped from here. Since only that
+ * call was interrupted, any function is safe.
  */
 static void kick_take(int signal)
 {
 	const struct tracing *tracing = seizing;
+	AUTO_VECTOR number_list tids = { 0 };
 	int code = errno;
 
 	(void)signal;
-	for (siginfo_t change = { 0 }; tracing; change.si_pid = 0) {
-		bool has_reaped = false;
+	if (tracing)
+		folder_numbers(&tids, "", "/proc/%u/task", tracing->seized_pid);
+	vector_each(tid, &tids) {
+		struct tracee *tracee = map_get(&tracing->tracees, *tid);
+		siginfo_t change = { 0 };
 
-		vector_each(entry, &tracing->tracees.entries) {
-			struct tracee *tracee = entry->pointer;
-
-			if (tracee->pid == tracee->tid ||
-			    waitid(P_PID, tracee->tid, &change, PEEK | WNOHANG) || !change.si_pid ||
-			    change.si_code == CLD_TRAPPED)
-				continue;
-			has_reaped = tracee->is_gone =
-				!waitid(P_PID, tracee->tid, &change, PEEK & ~WNOWAIT);
-		}
-		if (!has_reaped)
-			break;
+		if (*tid != tracing->seized_pid && !waitid(P_PID, *tid, &change, PEEK | WNOHANG) &&
+		    change.si_pid && change.si_code != CLD_TRAPPED &&
+		    !waitid(P_PID, *tid, &change, PEEK & ~WNOWAIT) && tracee)
+			tracee->is_gone = true;
 	}
 	errno = code;
 }
@@ -498,23 +501,24 @@ static void refusal_explain(const struct tracing *tracing, uint32_t tid, int cod
 			     name, strerror(code));
 }
 
-/* True if the thread is newly traced. */
+/* Gives a thread timers, or takes them away if it blocks their signal. True if it is newly traced.
+ */
 static bool thread_seize(struct tracing *tracing, const struct runtime_instance *instance,
 			 uint32_t tid, bool with_new_threads)
 {
 	struct tracee *tracee = map_get(&tracing->tracees, tid);
-
-	if (tracee && tracee->signal)
-		return false;
 	struct signal_state state = signal_state_read(tid);
-	int signal = signal_choose(&state, timers_end_at_exec());
+	int signal = signal_choose(&state);
 	bool is_new = !tracee;
 
-	if (state.pid != instance->pid || !signal)
+	if (tracee && signal_is_in(state.blocked, tracee->signal))
+		tracee_disarm(tracing, tracee);
+	if (state.pid != instance->pid || !signal || (tracee && tracee->signal))
 		return false;
 	if (is_new) {
 		long options = PTRACE_O_TRACEEXEC | (with_new_threads ? PTRACE_O_TRACECLONE : 0);
 
+		tracing->seized_pid = state.pid;
 		seizing = tracing;
 		int code = ptrace(PTRACE_SEIZE, tid, 0, options) ? errno : 0;
 
@@ -536,7 +540,7 @@ static void request_serve(struct tracing *tracing, struct seize_request request)
 			     tracer_now(tracing->tracer), FRAMES_ON_HEAP);
 
 	if (instance && request.tid)
-		thread_seize(tracing, instance, request.tid, false);
+		thread_seize(tracing, instance, request.tid, request.with_new_threads);
 	/* A thread that is not yet traced may start another meanwhile. */
 	for (bool has_more = instance && !request.tid; has_more;) {
 		AUTO_VECTOR number_list tids = { 0 };
@@ -544,7 +548,8 @@ static void request_serve(struct tracing *tracing, struct seize_request request)
 		has_more = false;
 		folder_numbers(&tids, "", "/proc/%u/task", request.pid);
 		vector_each(tid, &tids)
-			has_more |= thread_seize(tracing, instance, *tid, true);
+			has_more |= !map_find(&tracing->tracees, *tid) &&
+				    thread_seize(tracing, instance, *tid, true);
 	}
 }
 
@@ -575,15 +580,12 @@ void *tracer_run(void *context)
 {
 	AUTO_FREE struct tracing *tracing = NEW(struct tracing);
 	struct tracer *tracer = tracing->tracer = context;
-	sigset_t kick;
 
 	tracing->arch = arch_host();
 	tracer->thread_id = gettid();
 	thread_hasten();
 	sigaction(SIGNAL_KICK, &(struct sigaction){ .sa_handler = kick_take }, NULL);
-	sigemptyset(&kick);
-	sigaddset(&kick, SIGNAL_KICK);
-	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
+	signal_mask(SIG_UNBLOCK, SIGNAL_KICK);
 	while (!tracer->wants_end) {
 		siginfo_t change;
 

@@ -78,7 +78,7 @@ struct error *event_loop_launch(struct event_loop *loop, char *const *words, boo
 	loop->remark_time = LOOP_FOREVER;
 	target_set_command(loop->target, loop->launch.pid);
 	if (!loop->target->is_system_wide && !loop->target->is_attached &&
-	    launch_changes_user(&loop->launch))
+	    program_changes_user(words[0]))
 		warnings_add(warnings,
 			     "%s changes its user or group as it starts, and the kernel then stops "
 			     "measuring it; run perch as that user and group instead",

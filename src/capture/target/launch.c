@@ -88,9 +88,9 @@ static bool bits_apply(const char *path)
 	       (fd < 0 || read(fd, start, 2) != 2 || memcmp(start, "#!", 2) != 0);
 }
 
-bool launch_changes_user(const struct launch *launch)
+bool program_changes_user(const char *name)
 {
-	AUTO_FREE char *path = program_find(launch->name);
+	AUTO_FREE char *path = program_find(name);
 	struct stat status;
 
 	return path && !stat(path, &status) &&

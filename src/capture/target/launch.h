@@ -29,8 +29,8 @@ MUST_USE struct error *launch_hold(struct launch *launch, char *const *words,
 				   const struct heritage *heritage, bool spares_output);
 /* The file that execvp() will run, for the caller to free, or NULL. */
 char *program_find(const char *name);
-/* Whether its program is set-user-ID or set-group-ID, to someone else. */
-bool launch_changes_user(const struct launch *launch);
+/* Whether that program is set-user-ID or set-group-ID, to someone else. */
+bool program_changes_user(const char *name);
 /* Returns once the exec is certain. If it fails, `status` is 127 or 126, as in a shell. */
 MUST_USE struct error *launch_release(struct launch *launch);
 /* Whether the command has ended, or was left. Does not wait. */
