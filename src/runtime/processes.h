@@ -59,7 +59,7 @@ enum frames_place {
 /* The runtime of that sort which a process had at `time`, or NULL. Give it back with the next. */
 struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uint64_t time,
 				      enum frames_place where);
-void runtime_give_back(struct runtime_instance **instance);
+void runtime_give_back(struct runtime_instance **held);
 #define AUTO_RUNTIME CLEANUP(runtime_give_back)
 
 /* Around each use of its `process`. It sees the memory anew. `tid` is any of its threads, or 0. */

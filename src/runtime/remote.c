@@ -109,7 +109,7 @@ void remote_renew(struct remote *remote)
 	struct iovec theirs[PAGE_COUNT];
 	size_t count = 0;
 
-	for (size_t i = 0; pages && !remote->fetch && i < PAGE_COUNT; i++)
+	for (size_t i = 0; pages && i < PAGE_COUNT; i++)
 		if (pages->ends[i] && pages->used >> i & 1)
 			theirs[count++] =
 				(struct iovec){ (void *)(pages->ends[i] - REMOTE_PAGE_SIZE),

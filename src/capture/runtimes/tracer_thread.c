@@ -393,6 +393,8 @@ static void exec_take(struct tracing *tracing, uint32_t pid)
 {
 	unsigned long former = pid;
 
+	/* If its id has changed, the kernel wants more than a peek before it obeys. */
+	waitid(P_PID, pid, &(siginfo_t){ 0 }, (PEEK & ~(WNOWAIT | WEXITED)) | WNOHANG);
 	ptrace(PTRACE_GETEVENTMSG, pid, 0, &former);
 	tracee_remove(tracing, (uint32_t)former);
 	rights_check(tracing, pid);
