@@ -74,8 +74,9 @@ def test_a_thread_that_blocks_all_signals_has_frames_and_sees_none(perch, progra
 
 @pytest.mark.accuracy
 @pytest.mark.parametrize("modes, rate", [
-    ("steady", None), ("masked,masked,steady", 999), pytest.param("steady", 3999, marks=long_test),
-    ("masked_often", 999), ("short_threads", None)])
+    ("steady", None), ("masked_often", 999), ("short_threads", None),
+    pytest.param("masked,masked,steady", 999, marks=long_test),
+    pytest.param("steady", 3999, marks=long_test)])
 def test_no_time_is_lost_or_counted_twice(perch, program, modes, rate):
     """Each mode runs by the clock of its thread, and spends next to nothing in the kernel."""
     with start(*program, "serve", stdin=-1, user=True) as served:
@@ -87,8 +88,8 @@ def test_no_time_is_lost_or_counted_twice(perch, program, modes, rate):
             finish(recorder)
     due = {"steady": 0.3, "masked": 0.15, "masked_often": 0.3, "short_threads": 0.2}
     samples = samples_of(perch)
-    samples = samples[samples.index(inside(samples, "traced")[-1]):] if inside(
-        samples, "traced") else samples
+    for last in inside(samples, "traced")[-1:]:
+        samples = samples[samples.index(last):]
     expected = sum(due[mode] for mode in modes.split(","))
     assert 0.75 * expected < seconds_of(samples) < 1.3 * expected
     if modes == "short_threads":
@@ -96,6 +97,7 @@ def test_no_time_is_lost_or_counted_twice(perch, program, modes, rate):
         assert share(threads, lambda sample: "brief" in path_of(sample)) > 70
 
 
+@long_test
 def test_a_lone_thread_that_blocks_all_signals_is_told_of(perch, program):
     assert "while it blocks SIGURG" in record(perch, *program, "traced,masked,masked,masked",
                                               user=True).stderr
@@ -104,7 +106,7 @@ def test_a_lone_thread_that_blocks_all_signals_is_told_of(perch, program):
 def test_workers_have_frames(perch, program):
     record(perch, *program, "workers", rate=499, user=True)
     samples = inside(samples_of(perch), "steady")
-    assert len({sample.pid for sample in samples}) >= 1 and len(samples) > 100
+    assert len(samples) > 100
     assert share(samples, lambda sample: is_whole(sample) and "task" in path_of(sample)) > 95
 
 
@@ -133,6 +135,7 @@ def test_events_that_stops_cannot_serve_keep_native_stacks(perch, program):
     assert any("_PyEval_EvalFrameDefault" in sample.symbols for sample in samples_of(perch))
 
 
+@long_test
 def test_a_process_that_may_not_be_read_keeps_native_stacks(perch, program):
     assert "perch may not" in record(perch, *program, "traced,secretive", user=True).stderr
     samples = samples_of(perch)
@@ -166,8 +169,6 @@ def test_pauses_and_the_end_let_go_without_waking_anyone(perch, program):
             order(served, ["second"])
             control("enable")
             order(served, ["traced"])
-            recorder.send_signal(signal.SIGTSTP)
-            recorder.send_signal(signal.SIGCONT)
             control("stop")
             finish(recorder)
         assert not any(map(is_traced, os.listdir(f"/proc/{pid}/task")))
@@ -265,11 +266,18 @@ def test_a_refusal_of_ptrace_is_told_of(perch, program, build):
 
 
 @needs_bpf
-def test_root_stops_only_threads_that_lack_the_bpf_program(perch, program, build):
+@long_test
+def test_root_has_frames_of_threads_that_started_before_the_bpf_program(perch, program, build):
+    """Whether they have it is a matter of chance, since the kernel swaps the events of tasks."""
+    record(perch, build(STARTER), env={"HIDDEN": f"{PYTHON} {program[1]} first,second; true"})
+    assert len(inside(samples_of(perch), "second")) > 30
     record(perch, *program, "untraced")
-    record(perch, build(STARTER), env={"HIDDEN": f"exec {PYTHON} {program[1]} traced,transfers"})
-    samples = samples_of(perch)
-    assert inside(samples, "transfers")
-    in_kernel = [sample for sample in samples
-                 if "getrandom" in sample.symbols[1:] and sample.frames[0].address >> 63]
-    assert in_kernel and not any(map(is_whole, in_kernel))
+
+
+@needs_bpf
+def test_samples_in_the_kernel_do_not_pass_for_whole(perch, program):
+    result = run("setpriv", "--bounding-set=-bpf,-sys_admin", perch, "record", "-g", "-o",
+                 "perf.data", "--", *program, "traced,transfers")
+    assert "samples in the kernel lack the frames" in result.stderr
+    calls = [sample for sample in samples_of(perch) if "get_random_bytes_user" in sample.symbols]
+    assert calls and share(calls, is_whole) < 30

@@ -32,9 +32,6 @@ struct interpreter {
 	bool is_wanted; /* all of its threads */
 };
 
-/* In `suspects`, for a thread that has the BPF program. */
-#define SETTLED UINT64_MAX
-
 /* Why a stop cannot stand in for one of its samples, or NULL. */
 static const char *obstacle_find(const struct capture *capture, size_t index)
 {
@@ -321,17 +318,26 @@ bool tracer_watch(struct tracer *tracer, const struct event *event, const struct
 	uint64_t *misses = &map_insert(&tracer->suspects, sample->tid)->number;
 
 	if (has_reading) {
-		*misses = SETTLED;
+		*misses = 0;
 		return false;
 	}
 	pthread_mutex_lock(&tracer->lock);
 	const struct coverage *coverage = map_get(&tracer->coverages, sample->tid);
 	bool is_served = coverage && coverage->signal && event_is_in(event, tracer->suited);
-	bool has_frames = is_served && coverage->has_frames;
+	bool has_frames = coverage && coverage->has_frames && event_is_in(event, tracer->suited) &&
+			  coverage_holds(coverage, sample->time);
 
 	pthread_mutex_unlock(&tracer->lock);
-	if (!is_served && *misses != SETTLED)
+	if (!is_served && !has_frames)
 		suspect_take(tracer, event, sample, process, misses);
+	if (has_frames && !tracer->has_told_of_kernel) {
+		tracer->has_told_of_kernel = true;
+		warnings_add(
+			tracer->capture->options.warnings,
+			"samples in the kernel lack the frames of an interpreter whose threads "
+			"have no BPF program, and count as truncated; as root on x86-64, add "
+			"--runtimes");
+	}
 	return has_frames;
 }
 

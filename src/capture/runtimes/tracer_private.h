@@ -53,7 +53,7 @@ struct tracer {
 	/* The rest belongs to the thread that drains. */
 	pthread_t thread, opener;
 	_Atomic pid_t thread_id;
-	bool is_running;
+	bool is_running, has_told_of_kernel;
 	uint32_t suited; /* like `events`: all that can have timers */
 	uint32_t enabled; /* those of them that are not paused */
 	struct map processes; /* by pid, those with an interpreter */
