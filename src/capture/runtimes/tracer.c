@@ -37,12 +37,18 @@ static const char *obstacle_find(const struct capture *capture, size_t index)
 {
 	const struct event_spec *spec = &capture->list->events.items[index];
 	const struct event_attr *attr = &spec->attr;
-	bool is_grouped = spec->leader != index;
+	bool is_grouped = spec->leader != index, is_second_clock = false;
 
-	vector_each(other, &capture->list->events)
+	vector_each(other, &capture->list->events) {
 		is_grouped |= other != spec && other->leader == index;
+		is_second_clock |= other < spec && attr_is_clock(attr) &&
+				   attr_is_clock(&other->attr) &&
+				   attr_is_for_unwinding(&other->attr);
+	}
 	if (attr_is_raised_by_kernel(attr) || attr->exclude_user)
 		return "events that happen in the kernel";
+	if (is_second_clock)
+		return "a second clock, whose ticks would fall in the stops of the first";
 	if (is_grouped || attr->pinned || attr->exclusive)
 		return "events that are pinned or in groups";
 	if (attr->precise_ip || attr->sample_type & ~(uint64_t)STOP_FIELDS)

@@ -87,7 +87,11 @@ void call_restart(uint32_t tid, bool has_just_begun)
 bool stopped_read_registers(struct stopped *stopped, const struct arch *arch)
 {
 	struct user_regs_struct r;
-	struct user_sve_header vectors = { 0 };
+	/* The kernel's user_sve_header, whose file clashes with the C library's. */
+	struct {
+		uint32_t size, size_limit;
+		uint16_t length, rest[3];
+	} vectors = { 0 };
 
 	if (!regset_read(stopped->tid, NT_PRSTATUS, &r, sizeof(r)) ||
 	    !regset_read(stopped->tid, NT_ARM_TLS, &stopped->thread_pointer, sizeof(uint64_t)))
@@ -98,7 +102,7 @@ bool stopped_read_registers(struct stopped *stopped, const struct arch *arch)
 	stopped->walk.pinned_register = r.regs[28];
 	if (arch_host_has_sve())
 		regset_read(stopped->tid, NT_ARM_SVE, &vectors, sizeof(vectors));
-	stopped->registers[ARCH_VG] = vectors.vl / 8;
+	stopped->registers[ARCH_VG] = vectors.length / 8;
 	/* By now the kernel has forgotten the number of the call. */
 	stopped->is_in_call =
 		(uint32_t)ptrace(PTRACE_PEEKTEXT, stopped->tid, r.pc - 4, 0) == INSTRUCTION_SVC;

@@ -20,7 +20,7 @@
 #include "capture/target/launch.h"
 
 /* A raised rate is for short tasks, so a thread's period doubles after this many of the new one. */
-#define RAMP_PERIODS 16
+#define RAMP_PERIODS 4
 /* Timers of equal periods would stay in step, and the kernel's samples might all fall in stops. */
 #define DETUNING 128
 /* Threads wait for each other's stops, so periods double or halve to keep this thread's load
@@ -70,9 +70,10 @@ static uint64_t interval_choose(const struct tracing *tracing, const struct trac
 
 	if (!attr->freq || !(attr->sample_type & PERF_SAMPLE_PERIOD))
 		return interval;
-	if (!level)
+	if (!level && attr->exclude_kernel)
 		return interval << tracing->doublings;
-	for (interval = level; interval < usual && tracee->sampled >= 2 * interval * RAMP_PERIODS;)
+	for (interval = level ?: interval;
+	     interval < usual && tracee->sampled >= 2 * interval * RAMP_PERIODS;)
 		interval = MIN_OF(2 * interval, usual);
 	return (interval + interval / DETUNING) << tracing->doublings;
 }
@@ -305,7 +306,13 @@ static bool tick_take(struct tracing *tracing, struct tracee *tracee, size_t ind
 	if (event->attr.sample_type & PERF_SAMPLE_CPU)
 		sample.cpu = proc_stat(tracee->tid, true).cpu;
 	load_follow(tracing);
+	double before = (double)timer->interval;
+
 	timer_pace(tracing, tracee, index);
+	/* A sample stands for the time around it, which matters if the thread ends before the next.
+	 */
+	sample.period =
+		(uint64_t)((double)sample.period * ((double)timer->interval / before + 1) / 2);
 	/* Stamped under the lock, it cannot be older than a drain that has missed it. */
 	AUTO_LOCK(&tracer->lock);
 	struct coverage *coverage = coverage_of(tracing, tracee);
