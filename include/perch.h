@@ -44,7 +44,8 @@ enum {
 	PERCH_READ_LINES = 1 << 0, /* find files and lines, which takes more time and memory */
 	PERCH_READ_NO_INLINES = 1 << 1, /* leave inlined functions out of stacks */
 	PERCH_READ_MANGLED = 1 << 2, /* give C++ and Rust names as they are stored */
-	PERCH_READ_FIELDS = 1 << 3 /* give the fields of tracepoints */
+	PERCH_READ_FIELDS = 1 << 3, /* give the fields of tracepoints */
+	PERCH_READ_NATIVE = 1 << 4 /* keep a language runtime's own native frames in stacks */
 };
 
 struct perch_recording_options {
@@ -58,7 +59,8 @@ struct perch_recording_options {
 enum {
 	PERCH_FRAME_INLINED = 1 << 0, /* into the next frame, whose address and module it shares */
 	PERCH_FRAME_KERNEL = 1 << 1,
-	PERCH_FRAME_MARKER = 1 << 2 /* no code: "[truncated]", or a state such as "[wait:sleep]" */
+	PERCH_FRAME_MARKER = 1 << 2, /* no code: "[truncated]", or a state such as "[wait:sleep]" */
+	PERCH_FRAME_LANGUAGE = 1 << 3 /* of Python or the like; it always has its file and line */
 };
 
 /*

@@ -8,6 +8,7 @@ sources += files(
   'time_ranges.c',
   'truncation.c',
   'diff/comparison.c',
+  'diff/moves.c',
   'diff/regression_gate.c',
   'diff/renames.c',
   'diff/significance.c',

@@ -104,6 +104,9 @@ struct error *module_confirm(struct module *module, const struct symbol *symbol)
 
 struct timespec module_time(struct module *module)
 {
+	if (module_is(module, TRAIT_RUNTIME))
+		return (struct timespec){ state_of(module)->set->options.recorded_before,
+					  NS_PER_SECOND - 1 };
 	return module_has_binary(module) ? state_of(module)->binary->status.st_mtim :
 					   (struct timespec){ 0 };
 }

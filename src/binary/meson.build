@@ -6,6 +6,7 @@ sources += files(
   'kernel_module.c',
   'module.c',
   'modules.c',
+  'runtime/functions.c',
   'runtime/places.c',
   'cfi/cfi.c',
   'cfi/cfi_entry.c',

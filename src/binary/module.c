@@ -172,6 +172,7 @@ struct rights module_source_rights(struct module *module)
 
 	if (state->parts[PART_DEBUG].done && state->debug && !rights.author)
 		rights.author = state->debug->status.st_uid;
+	rights.is_from_memory = module_is(module, TRAIT_RUNTIME);
 	return rights;
 }
 
@@ -246,6 +247,7 @@ void module_clear(struct module_state *state)
 	arena_free(&state->kept_names);
 	vector_free(&state->code);
 	map_free(&state->slots);
+	map_free(&state->functions);
 	image_free(state->binary);
 	image_free(state->debug);
 	image_free(state->mini_debug);

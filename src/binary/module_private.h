@@ -87,7 +87,8 @@ struct module_state {
 	uid_t author; /* who owned the binary or the jitdump where it was mapped */
 	struct symbols symbols;
 	struct buffer text; /* which holds the symbols' names, if no image does */
-	struct arena kept_names; /* see live_keep_names() */
+	struct arena kept_names; /* see live_keep_names(); also holds `functions` */
+	struct map functions; /* see module_function() */
 	struct cfi *frames, *debug_frames;
 	struct source *source;
 	struct go_code go;

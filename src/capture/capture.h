@@ -41,6 +41,7 @@ struct capture_options {
 	bool mapping_build_ids; /* in place of inodes, where the kernel can */
 	enum runtimes_mode runtimes;
 	bool unwinds_waits; /* a source of the recorder adds samples with stacks to unwind */
+	bool omits_languages; /* their frames, which nothing could name later */
 	char *const *command; /* the words of the one that is held, or NULL */
 	struct warnings *warnings;
 } DESIGNATED;

@@ -3,7 +3,9 @@
 #include "analysis/diff/significance.h"
 #include "analysis/profile/timeline.h"
 #include "binary/elf/demangle.h"
+#include "binary/runtime/functions.h"
 #include "fleet/rows.h"
+#include "runtime/runtime.h"
 
 /* Events are matched by comparing each with all the others. */
 #define FLEET_EVENT_LIMIT 4096
@@ -234,6 +236,26 @@ bool answer_take_stacks(struct answer *answer, struct text reply, size_t *missin
 	return !in.overrun;
 }
 
+/*
+ * The tables have no column for a language's file, so its module is "[python] FILE". Its kind is
+ * one that the first release accepts.
+ */
+static void language_name_restore(struct location_name *name)
+{
+	if (name->kind != MODULE_OTHER || !name->module)
+		return;
+	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++) {
+		struct text rest = text_after(text_of(name->module), strlen((*ops)->module));
+
+		if (!text_starts(text_of(name->module), (*ops)->module) || !text_starts(rest, " "))
+			continue;
+		name->symbol_file = rest.length > 1 ? rest.data + 1 : NULL;
+		name->module = (*ops)->module;
+		name->kind = MODULE_RUNTIME;
+		return;
+	}
+}
+
 bool answer_take_locations(struct answer *answer, struct text reply, size_t *missing)
 {
 	struct cursor in = cursor_of(reply.data, reply.length);
@@ -252,10 +274,67 @@ bool answer_take_locations(struct answer *answer, struct text reply, size_t *mis
 		if (name.kind >= MODULE_KIND_COUNT || name.mode > MODE_TRUNCATED ||
 		    (name.mode == MODE_TRUNCATED && name.offset > STATE_COUNT))
 			return false;
+		language_name_restore(&name);
 		if (number != INDEX_NONE)
 			answer->locations.items[number] = name;
 	}
 	return !in.overrun;
+}
+
+/* What language_fold() and language_leaf() do by frames. `is_own` is by location. */
+static void stack_fold(struct answer *answer, struct answer_stack *stack, const bool *is_own)
+{
+	const struct location_name *names = answer->locations.items;
+	uint32_t *calls = answer->calls.items + stack->start;
+	size_t kept = 0, start, next;
+
+	while (kept < stack->depth && names[calls[kept]].mode != PERF_RECORD_MISC_USER)
+		kept++;
+	for (next = kept; next < stack->depth &&
+			  (names[calls[next]].kind != MODULE_RUNTIME || is_own[calls[next]]);)
+		next++;
+	if (next == stack->depth)
+		return;
+	for (next = kept;
+	     next + 1 < stack->depth && (is_own[calls[next]] || names[calls[next]].inlined);)
+		next++;
+	bool keeps_leaf = names[calls[next]].mode == MODE_TRUNCATED;
+
+	if (is_own[stack->own] && !keeps_leaf)
+		stack->own = calls[next];
+	for (start = next = kept; next < stack->depth; next++) {
+		calls[kept++] = calls[next];
+		if (names[calls[next]].inlined)
+			continue;
+		if (is_own[calls[next]] && !keeps_leaf)
+			kept = start;
+		start = kept;
+		keeps_leaf = false;
+	}
+	stack->depth = (uint32_t)kept;
+}
+
+static bool name_is_of_runtime(const struct location_name *name)
+{
+	if (name->kind == MODULE_RUNTIME)
+		return text_starts(text_of(name->symbol ?: ""), STUB_PREFIX);
+	return name->kind == MODULE_FILE && name->module && !name->inlined &&
+	       native_role(name->module, name->symbol);
+}
+
+void answer_fold(struct answer *answer)
+{
+	AUTO_FREE bool *is_own = memory_new(answer->locations.count, sizeof(*is_own));
+	bool has_language = false;
+
+	vector_each(name, &answer->locations)
+		has_language |= name->kind == MODULE_RUNTIME;
+	if (!has_language)
+		return;
+	vector_each(name, &answer->locations)
+		is_own[name - answer->locations.items] = name_is_of_runtime(name);
+	vector_each(stack, &answer->stacks)
+		stack_fold(answer, stack, is_own);
 }
 
 /*
@@ -291,6 +370,8 @@ static bool symbol_passes(const struct strings *symbols, const struct location_n
 
 	if (own->symbol && names_pass(symbols, own->symbol))
 		return true;
+	if (own->symbol && own->symbol_file)
+		return function_is_among(own->symbol, own->symbol_file, symbols);
 	if (own->symbol)
 		demangle(own->symbol, false, &shown);
 	else if (symbols->texts.count)

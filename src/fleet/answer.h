@@ -49,6 +49,9 @@ bool answer_take_sums(struct answer *answer, struct text reply);
 bool answer_take_stacks(struct answer *answer, struct text reply, size_t *missing);
 bool answer_take_locations(struct answer *answer, struct text reply, size_t *missing);
 
+/* When nothing is missing: takes runtimes' own native frames out of stacks with a language's. */
+void answer_fold(struct answer *answer);
+
 /* When nothing is missing: finishes a new merge, and counts the frames into `quality`. */
 struct profile *answer_join(const struct answer *answer, const struct profile_options *options,
 			    struct profile_merge *merge, struct quality *quality);

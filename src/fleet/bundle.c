@@ -90,11 +90,17 @@ static void locations_name(struct bundle *bundle)
 		struct location_name name = location_name_of(location);
 		size_t start = out->length;
 
-		row_add_string(out, name.module);
+		/* See language_name_restore(). */
+		AUTO_FREE char *module =
+			name.kind == MODULE_RUNTIME ?
+				string_format("%s %s", name.module, name.symbol_file ?: "") :
+				NULL;
+
+		row_add_string(out, module ?: name.module);
 		row_add_string(out, name.symbol);
 		row_add_string(out, name.inlined && !*name.inlined ? UNKNOWN_NAME : name.inlined);
 		buffer_add_u64(out, name.offset);
-		buffer_add_char(out, (char)name.kind);
+		buffer_add_char(out, (char)(module ? MODULE_OTHER : name.kind));
 		buffer_add_char(out, (char)name.mode);
 		vector_push(&bundle->locations,
 			    (struct bundle_location){

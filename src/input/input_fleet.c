@@ -133,6 +133,8 @@ struct error *input_profile_fleet(struct input *input, struct profile_options op
 	input_progress(input, NULL, 0);
 	if (error || !input->query->answer.sums.count)
 		return error ?: nothing_found(input);
+	if (input_settings_fold(input->settings))
+		answer_fold(&input->query->answer);
 	input->merge = merge_new(&options, input->header, false);
 	input->profile =
 		answer_join(&input->query->answer, &options, input->merge, &input->quality);

@@ -40,9 +40,10 @@ struct perch_recording {
 static struct frame_functions *frame_name(struct perch_recording *recording, struct frame *frame)
 {
 	uint64_t flags = recording->options.flags;
+	bool is_of_language = module_is(frame->module, TRAIT_RUNTIME);
 	struct resolved_frame resolved = frame_resolve(
 		frame, RESOLVE_SYMBOL | resolve_parts(!(flags & PERCH_READ_NO_INLINES),
-						      flags & PERCH_READ_LINES));
+						      flags & PERCH_READ_LINES || is_of_language));
 	struct frame_functions *named = arena_allocate(
 		&recording->arena, sizeof(*named) + resolved.count * sizeof(struct perch_frame));
 	bool is_kernel = frame->mode == PERF_RECORD_MISC_KERNEL ||
@@ -55,6 +56,7 @@ static struct frame_functions *frame_name(struct perch_recording *recording, str
 		named->functions[i] = (struct perch_frame){
 			.size = sizeof(struct perch_frame),
 			.flags = (location.inlined ? PERCH_FRAME_INLINED : 0) |
+				 (is_of_language ? PERCH_FRAME_LANGUAGE : 0) |
 				 (is_kernel ? PERCH_FRAME_KERNEL : 0) |
 				 (frame_is_marker(frame) ? PERCH_FRAME_MARKER : 0),
 			.function = location.inlined ? resolved.positions[i].function :
@@ -146,7 +148,9 @@ static struct error *recording_begin(void *context)
 		.keep_mangled = options->flags & PERCH_READ_MANGLED,
 		.warnings = recording->warnings,
 	};
-	struct replay_options replay = { .workers = 1, .warnings = recording->warnings };
+	struct replay_options replay = { .workers = 1,
+					 .warnings = recording->warnings,
+					 .folds_runtimes = !(options->flags & PERCH_READ_NATIVE) };
 
 	replay.modules = recording->modules =
 		recorded_modules_new(header, recording->path, modules);
@@ -163,8 +167,8 @@ static struct error *recording_begin(void *context)
 int perch_recording_open(const char *path, const struct perch_recording_options *options,
 			 struct perch_recording **out)
 {
-	const uint64_t flags =
-		PERCH_READ_LINES | PERCH_READ_NO_INLINES | PERCH_READ_MANGLED | PERCH_READ_FIELDS;
+	const uint64_t flags = PERCH_READ_LINES | PERCH_READ_NO_INLINES | PERCH_READ_MANGLED |
+			       PERCH_READ_FIELDS | PERCH_READ_NATIVE;
 	struct perch_recording *recording = calloc(1, sizeof(*recording));
 
 	*out = NULL;

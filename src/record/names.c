@@ -132,11 +132,13 @@ struct error *namer_new(const struct namer_options *options, struct namer **out)
 	namer->options = *options;
 	namer->queue = queue_new(options->header, options->ring_count);
 	namer->log = names_log_new(options->modules);
-	namer->replay = replay_new(
-		(struct run_source){
-			.deliver = round_deliver, .context = namer, .header = options->header },
-		&(struct replay_options){
-			.workers = options->workers, .modules = options->modules, .live = true });
+	namer->replay = replay_new((struct run_source){ .deliver = round_deliver,
+							.context = namer,
+							.header = options->header },
+				   &(struct replay_options){ .workers = options->workers,
+							     .modules = options->modules,
+							     .live = true,
+							     .folds_runtimes = true });
 	pthread_mutex_init(&namer->lock, NULL);
 	pthread_cond_init(&namer->ending, NULL);
 	int code = thread_start(&namer->replayer, replayer_run, namer);

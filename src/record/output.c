@@ -133,7 +133,8 @@ static struct error *output_name_anew(struct output *output)
 	source.header = &output->header;
 	struct replay *replay =
 		replay_new(source, &(struct replay_options){ .workers = workers_choose(),
-							     .modules = output->modules });
+							     .modules = output->modules,
+							     .folds_runtimes = true });
 	struct error *error = replay_run(replay, &hit_set_sink);
 
 	error = error_first(error, namer_finish(output->namer, replay));

@@ -108,7 +108,11 @@ struct replay_options {
 	bool keeps_chains; /* as in perf, the kernel's call chains never end in a mark */
 	struct lbr_stitcher *stitcher; /* optional and borrowed; there is then only one worker */
 	struct runtime_set *runtimes; /* optional and borrowed: those of the running processes */
-	bool folds_runtimes; /* adds SINK_FOLDED to the needs of a sink that writes no records */
+	/*
+	 * Adds SINK_FOLDED to the needs of a sink that writes no records. The workers still have
+	 * the folded frames, without hits, so a hit set loses none.
+	 */
+	bool folds_runtimes;
 } DESIGNATED;
 
 /* What went by. */

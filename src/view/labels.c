@@ -3,14 +3,38 @@
 #include <math.h>
 
 #include "binary/elf/demangle.h"
+#include "binary/runtime/functions.h"
 #include "format/branch.h"
 
 /* Even, so it is no name's hash. */
 #define SEVERAL_NAMES 2
+/* Files that so many parts of their paths do not tell apart are shown whole. */
+#define PATH_PART_LIMIT 8
+
+/* The last `parts` parts of a path, or with 0 all of it. */
+static const char *path_tail(const char *path, uint64_t parts)
+{
+	const char *at = path + strlen(path);
+
+	while (at > path && (at[-1] != '/' || --parts))
+		at--;
+	return at;
+}
 
 const char *label_full_name(const struct label_style *style, const struct location *location,
 			    struct buffer *scratch)
 {
+	const struct symbol *symbol = location->symbol;
+
+	if (symbol && symbol->file) {
+		const struct map_entry *entry = map_find(&style->overloads, (uintptr_t)symbol);
+
+		if (!entry || !entry->number)
+			return symbol->raw_name;
+		buffer_format(scratch, "%s (%s)", symbol->raw_name,
+			      path_tail(symbol->file, style->full_paths ? 0 : entry->number));
+		return buffer_string(scratch);
+	}
 	if (location->symbol && map_find(&style->overloads, (uintptr_t)location->symbol) &&
 	    demangle(location->symbol->raw_name, true, scratch))
 		return buffer_string(scratch);
@@ -73,10 +97,40 @@ static void shortened_note(struct label_style *style, const struct location *loc
 	*known = !*known || *known == hash ? hash : SEVERAL_NAMES;
 }
 
+static uint64_t *namesakes_of(struct map *counts, const struct symbol *symbol, uint64_t parts)
+{
+	const char *tail = parts ? path_tail(symbol->file, parts) : "";
+
+	return &map_insert(counts,
+			   hash_bytes(tail, strlen(tail), name_hash(symbol->raw_name) + parts))
+			->number;
+}
+
+/* Gives each of a language's functions as many parts of its file's path as make its name unique. */
+static void files_note(struct label_style *style, const struct locations *locations)
+{
+	CLEANUP(map_free) struct map symbols = locations_find_functions(locations);
+	CLEANUP(map_free) struct map counts = { 0 };
+
+	vector_each(entry, &symbols.entries)
+		for (uint64_t parts = 0; parts <= PATH_PART_LIMIT; parts++)
+			++*namesakes_of(&counts, entry->pointer, parts);
+	vector_each(entry, &symbols.entries) {
+		const struct symbol *symbol = entry->pointer;
+		uint64_t parts = function_is_placeholder(symbol->raw_name);
+
+		while (parts <= PATH_PART_LIMIT && *namesakes_of(&counts, symbol, parts) > 1)
+			parts++;
+		map_insert(&style->overloads, entry->key)->number =
+			parts > PATH_PART_LIMIT ? UINT64_MAX : parts;
+	}
+}
+
 void label_style_find_overloads(struct label_style *style, const struct locations *locations)
 {
 	CLEANUP(index_free) struct index index = { 0 };
 
+	files_note(style, locations);
 	for (size_t i = 0; i < locations->all.count; i++) {
 		const struct location *location = &locations->all.items[i];
 
@@ -149,7 +203,8 @@ void label_line(const struct label_style *style, const struct location *location
 {
 	if (location->symbol && !location->file) {
 		label_function(style, location, 0, out);
-		buffer_format(out, "+%lu", location->offset - location->symbol->start);
+		if (!module_is(location->module, TRAIT_RUNTIME))
+			buffer_format(out, "+%lu", location->offset - location->symbol->start);
 	} else if (location->module && !location->file) {
 		buffer_add_printable(out, text_of(location->module->name));
 		buffer_format(out, "[%lx]", location_address(location));

@@ -12,11 +12,16 @@ struct label_style {
 	bool is_verbose; /* in a table, binaries have their paths, and functions their addresses */
 	bool has_nanoseconds;
 	bool is_coloured; /* by escape codes */
-	struct map overloads; /* the symbols that are shown with their parameters */
+	/* The symbols that are shown with their parameters, or so many parts of their files' paths.
+	 */
+	struct map overloads;
 	struct map shortened; /* from the hash of a short name to that of the full one */
 };
 
-/* Notes the functions that would be shown alike: overloads, and names that shorten to the same. */
+/*
+ * Notes the functions that would be shown alike: overloads, a language's functions of one name in
+ * several files, and names that shorten to the same.
+ */
 void label_style_find_overloads(struct label_style *style, const struct locations *locations);
 void label_style_free(struct label_style *style);
 

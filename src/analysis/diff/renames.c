@@ -105,6 +105,7 @@ void renames_learn(struct renames *renames, const struct profile *profile)
 		binaries[match->new].known_as = match->old;
 		map_insert(&present, match->old);
 	}
+	moves_learn(&renames->moves, &profile->locations);
 	if (profile->options.detail.credits_inlined && !profile->is_merged)
 		sources_note(renames, profile);
 }
@@ -130,7 +131,9 @@ void renames_free(struct renames *renames)
 	vector_free(&renames->binaries);
 	strings_free(&renames->names);
 	strings_free(&renames->functions);
+	moves_free(&renames->moves);
 	buffer_free(&renames->comm);
+	buffer_free(&renames->path);
 }
 
 static struct text first_name(const struct renames *renames, size_t number)
@@ -140,11 +143,15 @@ static struct text first_name(const struct renames *renames, size_t number)
 
 static void location_rename(void *context, struct location_name *name)
 {
-	const struct renames *renames = context;
+	struct renames *renames = context;
 	uint32_t number = strings_find(&renames->names, text_of(name->module ?: ""));
 
 	if (number != INDEX_NONE)
 		name->module = first_name(renames, number).data;
+	if (name->symbol_file) {
+		name->symbol_file = moves_undo(&renames->moves, name->symbol_file, &renames->path);
+		name->file = name->file ? name->symbol_file : NULL;
+	}
 	if (name->inlined && renames->joins_inlined) {
 		name->symbol = name->inlined;
 		name->inlined = NULL;
@@ -206,4 +213,6 @@ void renames_format(const struct renames *renames, struct buffer *out)
 		buffer_add_printable(out, first_name(renames, *number));
 		buffer_add_char(out, '\n');
 	}
+	vector_each(move, &renames->moves.all)
+		buffer_format_printable(out, "%s is taken for %s\n", move->new, move->old);
 }

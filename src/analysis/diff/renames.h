@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/diff/moves.h"
 #include "analysis/profile/profile_merge.h"
 
 struct renames {
@@ -16,7 +17,8 @@ struct renames {
 		/* In some profile, under any of its names. */
 		bool has_inlined, lacks_source;
 	}) binaries;
-	struct buffer comm;
+	struct moves moves;
+	struct buffer comm, path;
 	bool joins_inlined; /* a function is one, whether it was inlined or compiled */
 };
 
@@ -33,5 +35,5 @@ const char *renames_uneven_binary(const struct renames *renames);
  */
 struct merge_translation renames_translation(struct renames *renames, const uint32_t *events);
 
-/* Adds a line, "NEW is taken for OLD", for each. */
+/* Adds a line, "NEW is taken for OLD", for each, and for each folder that has moved. */
 void renames_format(const struct renames *renames, struct buffer *out);

@@ -2,6 +2,7 @@
 
 #include "analysis/profile/locations.h"
 #include "base/os/file.h"
+#include "binary/runtime/functions.h"
 
 #define NAME_FILE_SIZE_LIMIT (64 * MIB)
 #define INLINED_SUFFIX " (inlined)"
@@ -195,6 +196,13 @@ static bool symbols_hold_inlined(const struct strings *symbols, struct frame *fr
 
 bool filter_names_frame(const struct strings *names, struct frame *frame, bool or_inlined)
 {
+	struct source_chain chain = frame_place(frame);
+
+	for (uint32_t i = 0; i < chain.count; i++)
+		if ((or_inlined || i + 1 == chain.count) &&
+		    function_is_among(chain.positions[i].function ?: "", chain.positions[i].file,
+				      names))
+			return true;
 	return symbols_hold(names, frame) || (or_inlined && symbols_hold_inlined(names, frame));
 }
 

@@ -1,6 +1,7 @@
 #include "analysis/profile/locations.h"
 
 #include "base/os/pool.h"
+#include "binary/runtime/functions.h"
 
 /* So many frames of a large module make one job, so that its symbols are shared out too. */
 #define JOB_FRAMES 2048
@@ -36,6 +37,18 @@ void locations_free(struct locations *locations)
 	map_free(&locations->with_source);
 }
 
+struct map locations_find_functions(const struct locations *locations)
+{
+	struct map symbols = { 0 };
+
+	vector_each(location, &locations->all)
+		if (module_is(location->module, TRAIT_RUNTIME) && location->symbol &&
+		    location->symbol->file)
+			map_insert(&symbols, (uintptr_t)location->symbol)->pointer =
+				(void *)location->symbol;
+	return symbols;
+}
+
 static int text_compare(const char *a, const char *b)
 {
 	return a == b ? 0 : a && b ? strcmp(a, b) : COMPARE(!!a, !!b);
@@ -51,7 +64,8 @@ int location_compare(const struct location *a, const struct location *b)
 	if (a->symbol && b->symbol && a->symbol != b->symbol)
 		order = COMPARE(a->symbol->start, b->symbol->start)              ?:
 				strcmp(a->symbol->raw_name, b->symbol->raw_name) ?:
-				COMPARE(a->symbol->size, b->symbol->size);
+				COMPARE(a->symbol->size, b->symbol->size)        ?:
+				text_compare(a->symbol->file, b->symbol->file);
 	return order                                        ?:
 		       COMPARE(!a->symbol, !b->symbol)      ?:
 		       text_compare(a->inlined, b->inlined) ?:
@@ -68,6 +82,13 @@ const char *location_function(const struct location *location)
 	return location->mode == MODE_TRUNCATED ? marker_name(location->offset) : location->inlined;
 }
 
+const char *location_origin(const struct location *location)
+{
+	if (location->symbol && location->symbol->file)
+		return location->symbol->file;
+	return location->module ? location->module->name : NULL;
+}
+
 uint64_t location_address(const struct location *location)
 {
 	return location->module ? module_address(location->module, location->offset) :
@@ -80,6 +101,10 @@ struct resolved_frame frame_resolve(struct frame *frame, unsigned parts)
 
 	if (frame->module && parts & (RESOLVE_INLINES | RESOLVE_LINES))
 		chain = module_source(frame->module, frame->offset, parts & RESOLVE_LINES);
+	/* The line of an inlined function may be in another file, and would be taken for its own.
+	 */
+	if (!(parts & RESOLVE_INLINES) && chain.count && module_is(frame->module, TRAIT_RUNTIME))
+		chain = (struct source_chain){ chain.positions + chain.count - 1, 1 };
 	return (struct resolved_frame){
 		.frame = frame,
 		.symbol = parts & RESOLVE_SYMBOL ? frame_symbol(frame) : NULL,
@@ -243,8 +268,43 @@ static uint32_t location_keep(const struct namer *namer, const struct resolved_f
 	return locations_add(namer->locations, &location);
 }
 
+static uint32_t position_keep(const struct namer *namer, const struct frame *frame,
+			      const struct source_position *position)
+{
+	struct location location = { frame->module, module_function(frame->module, position),
+				     .offset = namer->detail.addresses ? frame->offset : 0,
+				     .mode = frame->mode };
+
+	if (namer->detail.lines && location.symbol->file) {
+		location.file = strings_intern(namer->texts, text_of(position->file));
+		location.line = position->line;
+	}
+	return locations_add(namer->locations, &location);
+}
+
+/* A language's function is the same whether it was inlined or not, and owns its time either way. */
+static struct named_frame *place_name(const struct namer *namer, const struct frame *frame,
+				      struct source_chain chain)
+{
+	uint32_t first = namer->detail.inlines ? 0 : chain.count - 1;
+	struct named_frame *named = arena_allocate(
+		namer->named_frames, sizeof(*named) + (chain.count - first) * sizeof(uint32_t));
+
+	named->count = chain.count - first;
+	for (uint32_t i = 0; i < named->count; i++)
+		named->locations[i] = position_keep(namer, frame, &chain.positions[first + i]);
+	named->own = namer->detail.addresses || namer->detail.lines ?
+			     position_keep(namer, frame, chain.positions) :
+			     named->locations[0];
+	return named;
+}
+
 static struct named_frame *frame_name(const struct namer *namer, struct resolved_frame resolved)
 {
+	struct source_chain chain = frame_place(resolved.frame);
+
+	if (UNLIKELY(chain.count))
+		return place_name(namer, resolved.frame, chain);
 	struct named_frame *named = arena_allocate(
 		namer->named_frames, sizeof(*named) + resolved.count * sizeof(uint32_t));
 

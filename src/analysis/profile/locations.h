@@ -33,12 +33,16 @@ struct locations {
 uint32_t locations_add(struct locations *locations, const struct location *location);
 void locations_reserve(struct locations *locations, size_t more);
 void locations_free(struct locations *locations);
+/* The symbols of languages' functions that have files, as the pointers of a new map. */
+struct map locations_find_functions(const struct locations *locations);
 
 /* An order that depends only on the recording. */
 int location_compare(const struct location *a, const struct location *b);
 
 /* The function's name, not yet escaped, or NULL. Thread-safe. */
 const char *location_function(const struct location *location);
+/* The file of a language's function, or else the name of the module. NULL without one. */
+const char *location_origin(const struct location *location);
 /* The address by which a disassembler knows a location without a function. */
 uint64_t location_address(const struct location *location);
 
@@ -47,6 +51,14 @@ static inline struct location frame_location(struct frame *frame)
 {
 	return (struct location){ frame->module, frame_symbol(frame), .offset = frame->offset,
 				  .mode = frame->mode };
+}
+
+/* The functions and lines of a language's frame. Empty for any other, and for one without names. */
+static inline struct source_chain frame_place(const struct frame *frame)
+{
+	return module_is(frame->module, TRAIT_RUNTIME) ?
+		       module_source(frame->module, frame->offset, true) :
+		       (struct source_chain){ 0 };
 }
 
 enum resolve_part {

@@ -31,7 +31,9 @@ struct location_name location_name_of(const struct location *location)
 		.symbol = symbol ? symbol->raw_name : NULL,
 		.inlined = location->inlined,
 		.file = location->file,
-		.offset = symbol ? location->offset - MIN_OF(symbol->start, location->offset) :
+		.symbol_file = symbol ? symbol->file : NULL,
+		.offset = symbol && module_is(module, TRAIT_RUNTIME) ? 0 :
+			  symbol ? location->offset - MIN_OF(symbol->start, location->offset) :
 			  location->inlined ? 0 :
 					      location_address(location),
 		.line = location->line,
@@ -112,12 +114,32 @@ static const char *function_of(struct profile_merge *merge, const char *spelling
 	return known->pointer = (char *)merge->functions.texts.items[number].data;
 }
 
+/* `file` is kept, or NULL. The key is a string that starts with a byte which no name has. */
+static const char *language_function_of(struct profile_merge *merge, const char *name,
+					const char *file)
+{
+	merge->scratch.length = 0;
+	buffer_format(&merge->scratch, "\xff%zu %s%s", strlen(name), name, file ?: "");
+	uint32_t number = strings_add(&merge->functions, buffer_text(&merge->scratch));
+
+	if (number == merge->symbols.count)
+		vector_push(&merge->symbols,
+			    (struct symbol){ .raw_name = string_copy(name), .file = file });
+	return merge->functions.texts.items[number].data;
+}
+
 uint32_t merge_add_location(struct profile_merge *merge, struct location_name name)
 {
-	_Static_assert(sizeof(name) == 4 * sizeof(void *) + 16, "names are compared as bytes");
+	_Static_assert(sizeof(name) == 5 * sizeof(void *) + 16, "names are compared as bytes");
 
 	name.module = text_keep(merge, name.module);
-	name.symbol = name.symbol && name.module ? function_of(merge, name.symbol) : NULL;
+	name.symbol_file = text_keep(merge, name.symbol_file);
+	if (!name.symbol || !name.module)
+		name.symbol = NULL;
+	else if (name.kind == MODULE_RUNTIME)
+		name.symbol = language_function_of(merge, name.symbol, name.symbol_file);
+	else
+		name.symbol = function_of(merge, name.symbol);
 	name.inlined = text_keep(merge, name.inlined);
 	name.file = text_keep(merge, name.file);
 	return strings_add(&merge->locations, (struct text){ (char *)&name, sizeof(name) });

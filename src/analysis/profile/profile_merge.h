@@ -3,7 +3,8 @@
  * are known by their names alone, and stand in modules that have no files.
  *
  * A function is the same where its module's name and its own agree, apart from what a compiler
- * adds to that: suffixes such as ".isra.0" or ".cold", and Rust's hashes.
+ * adds to that: suffixes such as ".isra.0" or ".cold", and Rust's hashes. A language's function is
+ * the same where its name and its file agree.
  */
 #pragma once
 
@@ -14,6 +15,7 @@ struct location_name {
 	const char *module;
 	const char *symbol; /* not demangled */
 	const char *inlined, *file;
+	const char *symbol_file; /* of a language's function */
 	uint64_t offset; /* within the symbol, or without one the address */
 	uint32_t line;
 	uint16_t kind; /* enum module_kind */

@@ -2,6 +2,7 @@
 #include "analysis/report/annotation.h"
 
 #include "binary/elf/demangle.h"
+#include "binary/runtime/functions.h"
 
 #define FUNCTION_SIZE_LIMIT (16 * MIB)
 /* Longer names lose their template arguments. */
@@ -10,6 +11,10 @@
 #define MISSING_LIMIT 3
 /* An arrow that passes more lines than this cannot be followed by eye. */
 #define ARROW_LENGTH_LIMIT 200
+/* A recording has only those lines of a language's function that it hit. So many more are shown. */
+#define CONTEXT_LINES 3
+#define GAP_LINE_LIMIT 40
+#define INDENT_LIMIT 80
 
 struct maker {
 	struct annotation *annotation;
@@ -209,6 +214,74 @@ static void instructions_add(struct maker *maker)
 	buffer_free(&maker->disassembly);
 }
 
+typedef VECTOR(uint32_t) line_numbers;
+
+static int number_compare(const void *a, const void *b)
+{
+	return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
+}
+
+static line_numbers lines_find(const struct annotation *annotation,
+			       const struct locations *locations)
+{
+	line_numbers numbers = { 0 };
+
+	vector_each(location, &locations->all) {
+		if (location->module != annotation->module)
+			continue;
+		struct source_chain chain = module_source(location->module, location->offset, true);
+
+		for (uint32_t i = 0; i < chain.count; i++)
+			if (module_function(location->module, &chain.positions[i]) ==
+			    annotation->symbol)
+				vector_push(&numbers, chain.positions[i].line);
+	}
+	vector_sort(&numbers, number_compare);
+	return numbers;
+}
+
+/* Indentation is kept, since a language may have no braces. */
+static void statement_add(struct maker *maker, const struct source_text *source, uint32_t number)
+{
+	struct text raw = source ? source_text_line(source, number) : text_of("");
+	size_t indent = 0;
+
+	for (size_t i = 0; i < raw.length && (raw.data[i] == ' ' || raw.data[i] == '\t'); i++)
+		indent += raw.data[i] == ' ' ? 1 : 8 - indent % 8;
+	if (text_trim(raw).length) {
+		buffer_fill(&maker->text, ' ', MIN_OF(indent, INDENT_LIMIT));
+		source_text_add_line(source, number, &maker->text);
+	}
+	line_add(maker,
+		 (struct annotation_line){
+			 LINE_INSTRUCTION,
+			 .position = { .file = source ? source->name : NULL, .line = number },
+			 .offset = number, .address = number, .instruction.length = 1 });
+}
+
+static void statements_add(struct maker *maker, const struct locations *locations)
+{
+	const char *file = maker->annotation->symbol->file;
+	const struct source_text *source = file ? source_text_of(maker, file) : NULL;
+	AUTO_VECTOR line_numbers numbers = lines_find(maker->annotation, locations);
+	uint64_t next = 0, known = source ? source->line_ends.count : 0;
+
+	if (source)
+		map_insert(&maker->sources, (uintptr_t)source)->pointer = (void *)source;
+	vector_each(number, &numbers) {
+		uint64_t first = *number, last = *number;
+
+		if (*number && *number <= known) {
+			first = next > 1 && *number < next + GAP_LINE_LIMIT ?
+					next :
+					MAX_OF(first, CONTEXT_LINES + 1) - CONTEXT_LINES;
+			last = MIN_OF(last + CONTEXT_LINES, known);
+		}
+		for (next = MAX_OF(next, first); next <= last; next++)
+			statement_add(maker, source, (uint32_t)next);
+	}
+}
+
 PRINTF(3)
 static void note_add(struct maker *maker, struct warnings *warnings, const char *format, ...)
 {
@@ -224,9 +297,14 @@ static void notes_add(struct maker *maker)
 {
 	struct module *module = maker->annotation->module;
 	struct timespec built = module_time(module);
+	bool is_of_language = annotation_is_of_language(maker->annotation);
 	size_t missing = 0;
 
-	if (!maker->sources.entries.count && !maker->annotator->hides_source)
+	if (!maker->sources.entries.count && is_of_language)
+		note_add(maker, NULL,
+			 "no source: the recording has no file for this function; --native shows "
+			 "the runtime's own code");
+	else if (!maker->sources.entries.count && !maker->annotator->hides_source)
 		note_add(maker, NULL,
 			 "no source: %s has no lines for this function; compile it with -g, or "
 			 "install its debug package",
@@ -240,9 +318,9 @@ static void notes_add(struct maker *maker)
 		    (COMPARE(source->changed_at.tv_sec, built.tv_sec) ?:
 			     COMPARE(source->changed_at.tv_nsec, built.tv_nsec)) > 0)
 			note_add(maker, maker->annotator->warnings,
-				 "%s is newer than %s, so the lines shown may not be those that "
-				 "were compiled",
-				 source->path, module->name);
+				 "%s is newer than %s, so the lines shown may not be those that %s",
+				 source->path, is_of_language ? "the recording" : module->name,
+				 is_of_language ? "ran" : "were compiled");
 	}
 	if (missing > MISSING_LIMIT)
 		note_add(maker, NULL, "no source: %zu more files", missing - MISSING_LIMIT);
@@ -326,26 +404,44 @@ static void jumps_link(struct maker *maker)
 		arrow_place(annotation, *arrow);
 }
 
-struct error *annotation_make(struct annotation *annotation, struct annotator *annotator,
-			      struct module *module, const struct symbol *symbol,
-			      size_t event_count)
+static struct error *code_add(struct maker *maker)
 {
-	struct maker maker = { annotation, annotator, module_code(module, symbol->start) };
+	struct annotator *annotator = maker->annotator;
+	struct module *module = maker->annotation->module;
+	const struct symbol *symbol = maker->annotation->symbol;
 
-	*annotation = (struct annotation){ module, symbol };
+	maker->code = module_code(module, symbol->start);
 	if (!annotator->disassembler)
 		annotator->disassembler = disassembler_new(annotator->intel_syntax);
-	if (!maker.code.size)
+	if (!maker->code.size)
 		return module_code_error(module);
 	TRY(module_confirm(module, symbol));
-	TRY(error_prefix(disassembler_prepare(annotator->disassembler, maker.code.set), "%s",
+	TRY(error_prefix(disassembler_prepare(annotator->disassembler, maker->code.set), "%s",
 			 module->name));
-	maker.size = MIN_OF(maker.code.size, symbol->size);
-	if (maker.size > FUNCTION_SIZE_LIMIT)
+	maker->size = MIN_OF(maker->code.size, symbol->size);
+	if (maker->size > FUNCTION_SIZE_LIMIT)
 		return error_new("%s has more code than the limit of %zu MiB", symbol->raw_name,
 				 FUNCTION_SIZE_LIMIT / MIB);
-	vector_reserve(&annotation->lines, maker.size / 2); /* about what optimised code comes to */
-	instructions_add(&maker);
+	/* About what optimised code comes to. */
+	vector_reserve(&maker->annotation->lines, maker->size / 2);
+	instructions_add(maker);
+	return NULL;
+}
+
+struct error *annotation_make(struct annotation *annotation, struct annotator *annotator,
+			      struct module *module, const struct symbol *symbol,
+			      const struct locations *locations, size_t event_count)
+{
+	struct maker maker = { annotation, annotator };
+
+	*annotation = (struct annotation){ module, symbol };
+	if (annotation_is_of_language(annotation)) {
+		statements_add(&maker, locations);
+		if (!annotation->lines.count)
+			return error_new("the recording has no lines of %s", symbol->raw_name);
+	} else {
+		TRY(code_add(&maker));
+	}
 	notes_put_first(&maker);
 	jumps_link(&maker);
 	map_free(&maker.sources);

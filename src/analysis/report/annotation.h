@@ -1,6 +1,7 @@
 /*
  * One function as lines: its instructions, each under the source that it came from, with the
  * samples that fell on it. The lines are made once, and can then be counted again and again.
+ * In a language's function, source lines stand for instructions, and their numbers for offsets.
  * All of this is for one thread at a time.
  */
 #pragma once
@@ -87,10 +88,18 @@ struct annotation {
 	struct arena texts;
 };
 
-/* Makes the lines, without weights. Fails if the function's code cannot be had or read. */
+static inline bool annotation_is_of_language(const struct annotation *annotation)
+{
+	return module_is(annotation->module, TRAIT_RUNTIME);
+}
+
+/*
+ * Makes the lines, without weights. Fails if the function's code cannot be had or read. `locations`
+ * are a profile's with `detail.addresses`, and tell which lines a language's function has.
+ */
 MUST_USE struct error *annotation_make(struct annotation *annotation, struct annotator *annotator,
 				       struct module *module, const struct symbol *symbol,
-				       size_t event_count);
+				       const struct locations *locations, size_t event_count);
 void annotation_free(struct annotation *annotation);
 
 /* Sets the weights from a profile that was made with `detail.addresses`. */

@@ -30,6 +30,13 @@ static void annotation_add(struct annotation *annotation, size_t event, uint64_t
 	weight_add(&annotation->totals[event], weight);
 }
 
+static uint32_t place_line(const struct location *location)
+{
+	struct source_chain chain = module_source(location->module, location->offset, true);
+
+	return chain.count ? chain.positions->line : 0;
+}
+
 void annotation_count_some(struct annotation *annotation, const struct profile *profile,
 			   const struct stack_count *counts, size_t count)
 {
@@ -39,9 +46,13 @@ void annotation_count_some(struct annotation *annotation, const struct profile *
 	for (size_t i = 0; i < count; i++) {
 		const struct location *location = &profile->locations.all.items[counts[i].own];
 
-		if (location->symbol == annotation->symbol)
-			annotation_add(annotation, count_event(profile, &counts[i]),
-				       location->offset, counts[i].weight);
+		if (location->symbol != annotation->symbol)
+			continue;
+		uint64_t offset = annotation_is_of_language(annotation) ? place_line(location) :
+									  location->offset;
+
+		annotation_add(annotation, count_event(profile, &counts[i]), offset,
+			       counts[i].weight);
 	}
 }
 

@@ -1,6 +1,8 @@
 #include "analysis/report/source_cache.h"
 
+#include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/os/file.h"
 
@@ -23,9 +25,14 @@ static struct error *source_text_read(struct source_text *source, const struct r
 	struct stat status;
 
 	TRY(rights_open(rights, source->path, 0, &fd));
+	if (fstat(fd, &status))
+		return error_system(errno, "cannot read %s", source->path);
+	if (rights->is_from_memory && !geteuid() && !(status.st_mode & S_IROTH))
+		return error_new("%s is not readable by all, and any program could have named it; "
+				 "if you trust it, give --prefix /",
+				 source->path);
 	TRY(file_read_open(fd, source->path, SOURCE_SIZE_LIMIT, &source->contents));
-	if (!fstat(fd, &status))
-		source->changed_at = status.st_mtim;
+	source->changed_at = status.st_mtim;
 	struct text all = buffer_text(&source->contents);
 
 	for (struct text rest = all, line; text_split(&rest, '\n', &line);)

@@ -40,7 +40,7 @@ MUST_USE struct error *module_code_error(struct module *module);
  * lifts that, if the binary has `symbol` in the same place. Call it after module_code().
  */
 MUST_USE struct error *module_confirm(struct module *module, const struct symbol *symbol);
-/* When the binary was last changed. Zero if there is none. */
+/* When the binary was last changed. Zero if there is none. A language's has the recording's. */
 struct timespec module_time(struct module *module);
 
 /* The symbol that holds an address in the code, or NULL. Also gives the address as an offset. */

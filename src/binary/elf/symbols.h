@@ -19,6 +19,7 @@ struct symbol {
 	uint8_t binding; /* STB_GLOBAL, unless its table says STB_LOCAL or STB_WEAK */
 	_Atomic(char *) shown_name; /* see symbol_name() */
 	struct symbol_store *store; /* for that name; NULL if the symbol is of no table */
+	const char *file; /* only of a language's function: see module_function() */
 };
 
 /* Among candidates that start together, the higher rank gives the name. */

@@ -22,6 +22,7 @@ struct rights {
 	const char *root; /* of a container, or NULL; a path that starts with it cannot leave it */
 	const struct user *process; /* NULL if it is not known, or may read anything */
 	uid_t author; /* owns the file that gave the name; 0 for none */
+	bool is_from_memory; /* a process of any user gave the name; only source files heed this */
 };
 
 /* From the text of /proc/PID/status, which may be NULL. See `process`. */

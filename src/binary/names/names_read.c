@@ -13,7 +13,7 @@
 
 struct decoder {
 	struct embedded *embedded;
-	bool keep_mangled;
+	bool keep_mangled, is_of_language;
 	struct cursor in;
 	VECTOR(struct decoded_string { const char *raw, *shown; }) strings; /* the first is NULL */
 	size_t symbol_count;
@@ -97,7 +97,8 @@ static const char *function_decode(struct decoder *decoder)
 		AUTO_BUFFER struct buffer name = { 0 };
 
 		string->shown =
-			!decoder->keep_mangled && demangle(string->raw, false, &name) ?
+			!decoder->keep_mangled && !decoder->is_of_language &&
+					demangle(string->raw, false, &name) ?
 				arena_string(&decoder->embedded->arena, buffer_text(&name)) :
 				string->raw;
 	}
@@ -282,6 +283,7 @@ static bool module_decode(struct decoder *decoder)
 	struct cursor *in = &decoder->in;
 
 	key_decode(in, &module.key);
+	decoder->is_of_language = module.key.kind == MODULE_RUNTIME;
 	decoder->strings.count = decoder->symbol_count = 0;
 	vector_extend(&decoder->strings, 1);
 	for (size_t left = count_decode(in); left && !in->overrun; left--)

@@ -1,6 +1,6 @@
 #include "binary/runtime/places.h"
 
-#include "binary/module_private.h"
+#include "binary/names/embedded.h"
 
 /* A function's places lie together, so that one symbol covers them. */
 #define FUNCTION_SIZE (UINT64_C(1) << 20)
@@ -161,6 +161,9 @@ static struct source_chain runtime_source(struct module_state *state, uint64_t o
 
 static const char *runtime_problem(struct module_state *state)
 {
+	if (embedded_is_partial(state))
+		return "the recorder was cut off before it stored the names of a language's last "
+		       "frames";
 	return state->embedded || state->set->options.places ?
 		       NULL :
 		       "only a recording's own names tell a language's functions, and this one has "

@@ -46,7 +46,7 @@ static void instance_end(void *context, struct runtime_instance *instance)
 void runtimes_open(struct capture *capture)
 {
 	if ((capture->unwinds || capture->options.unwinds_waits) &&
-	    capture->options.runtimes != RUNTIMES_NEVER)
+	    capture->options.runtimes != RUNTIMES_NEVER && !capture->options.omits_languages)
 		capture->runtimes.set = runtime_set_new(
 			(struct runtime_observer){
 				.context = capture, .start = instance_start, .end = instance_end },

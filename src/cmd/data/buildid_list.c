@@ -43,7 +43,7 @@ static void module_list(void *context, struct module *module, unsigned mode)
 	/* In a pipe, it may have come after the mapping. */
 	if (!id->size && header_build_id(listing->header, text_of(module->path)))
 		id = header_build_id(listing->header, text_of(module->path));
-	if (id->size || listing->shows_unknown)
+	if (id->size || (listing->shows_unknown && !module_is(module, TRAIT_RUNTIME)))
 		line_add(listing, id, text_of(module->path));
 }
 

@@ -123,6 +123,7 @@ static struct error *settings_settle(struct record_settings *settings)
 	capture->sampling.omits_period = settings->period == CHOICE_NO;
 	capture->adds_data_mappings = settings->data_mappings == CHOICE_YES;
 	capture->omits_data_mappings = settings->data_mappings == CHOICE_NO;
+	capture->omits_languages = options->output.no_names;
 	options->output.no_cache |= options->output.no_build_ids;
 	/* As in perf, -t means those threads alone. */
 	capture->sampling.inherit =

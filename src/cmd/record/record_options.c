@@ -373,7 +373,9 @@ static const struct option output_options[] = {
 	  FIELD_OF(recorder.overwrite) },
 	{ 0, "no-buffering", NULL, "Write records within some milliseconds.",
 	  FIELD_OF(recorder.output.is_unbuffered) },
-	{ 0, "no-names", NULL, "Leave the names of functions, files and lines out of the file.",
+	{ 0, "no-names", NULL,
+	  "Leave the names of functions, files and lines out of the file. Stacks then have only "
+	  "native frames.",
 	  FIELD_OF(recorder.output.no_names) },
 	{ 'B', "no-buildid", NULL, "Do not record the build-ids of programs. Implies -N.",
 	  FIELD_OF(recorder.output.no_build_ids) },

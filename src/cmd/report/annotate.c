@@ -3,6 +3,7 @@
 
 #include "analysis/report/functions.h"
 #include "binary/elf/demangle.h"
+#include "binary/runtime/functions.h"
 #include "cmd/commands.h"
 #include "cmd/report/report.h"
 #include "view/labels.h"
@@ -74,6 +75,9 @@ static bool function_is_named(const struct function *function, const char *wante
 	const char *raw_name = function->location->symbol->raw_name;
 	AUTO_BUFFER struct buffer full = { 0 };
 
+	if (module_is(function->location->module, TRAIT_RUNTIME))
+		return function_is_called(raw_name, function->location->symbol->file,
+					  text_of(wanted));
 	if (name_is(location_function(function->location), wanted) || name_is(raw_name, wanted))
 		return true;
 	return strchr(wanted, '(') && demangle(raw_name, true, &full) &&
@@ -118,10 +122,13 @@ static struct error *absence_explain(const struct functions *functions, const st
 {
 	struct suggestion suggestion = { .word = text_of(wanted ?: "") };
 	const char *holder = NULL, *problem = NULL, *file = reader_name(input->reader);
+	bool has_language = false;
 
 	vector_each(function, &functions->all) {
 		const char *name = location_function(function->location);
 
+		has_language |= input_settings_fold(input->settings) &&
+				module_is(function->location->module, TRAIT_RUNTIME);
 		if (!name && wanted && function_hides(function, input->profile, wanted))
 			return error_prefix(module_code_error(function->location->module),
 					    "cannot annotate %s", wanted);
@@ -138,6 +145,8 @@ static struct error *absence_explain(const struct functions *functions, const st
 
 	if (suggestion.best || holder)
 		return error_advise(error, "did you mean '%s'?", suggestion.best ?: holder);
+	if (has_language)
+		return error_advise(error, "for a runtime's own functions, add --native");
 	if (problem)
 		return error_advise(error, "some code has no names, because %s", problem);
 	return error_advise(error, "'perch report --no-children' lists where they fell");
@@ -178,7 +187,8 @@ static struct error *function_annotate(struct settings *settings, const struct i
 				       struct annotation *annotation)
 {
 	TRY(annotation_make(annotation, &settings->annotator, function->location->module,
-			    function->location->symbol, input->header->events.count));
+			    function->location->symbol, &input->profile->locations,
+			    input->header->events.count));
 	annotation_count_some(annotation, input->profile, function->counts, function->count);
 	annotation_count_blocks(annotation, &input->profile->blocks, input->header,
 				input->warnings);
@@ -191,9 +201,11 @@ static struct error *annotation_show(struct settings *settings, const struct inp
 	AUTO_BUFFER struct buffer name = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	(settings->style.is_as_perf ? annotation_format_as_perf : annotation_format)(
-		annotation, &settings->style, input->header,
-		label_full_name(&settings->labels, function->location, &name), &out);
+	(settings->style.is_as_perf && !annotation_is_of_language(annotation) ?
+		 annotation_format_as_perf :
+		 annotation_format)(annotation, &settings->style, input->header,
+				    label_full_name(&settings->labels, function->location, &name),
+				    &out);
 	return command_print(&out);
 }
 

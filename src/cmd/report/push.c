@@ -160,6 +160,7 @@ static struct error *file_push(struct job *job, const char *path)
 
 	reading.path = path;
 	reading.labels.count = 0;
+	reading.shows_native = true; /* a query folds */
 	if (!*path)
 		return error_new("a recording's name is empty");
 	TRY(finished_check(path));

@@ -28,38 +28,49 @@ static bool frame_is_of_language(struct frame *frame)
 	return module_is(frame->module, TRAIT_RUNTIME) && !frame_native_role(frame);
 }
 
-static bool stack_has_language(const struct stack *stack)
+static bool stack_has_language(const struct stack *stack, size_t first)
 {
-	for (size_t i = 0; i < stack->count; i++)
+	for (size_t i = first; i < stack->count; i++)
 		if (frame_is_of_language(stack->entries[i].frame))
 			return true;
 	return false;
 }
 
-/* The entry that folding makes the leaf. A gap takes no time, so before one the leaf stays. */
-static size_t folded_leaf_find(const struct stack *stack)
+/*
+ * The entry that folding puts first in user code, which starts at `first` and has a language's
+ * frame. A gap takes no time, so before one the innermost frame stays.
+ */
+static size_t folded_leaf_find(const struct stack *stack, size_t first)
 {
-	size_t i = 0;
+	size_t i = first;
 
 	while (frame_native_role(stack->entries[i].frame))
 		i++;
-	return frame_is_marker(stack->entries[i].frame) ? 0 : i;
+	return frame_is_marker(stack->entries[i].frame) ? first : i;
 }
 
 const struct stack_entry *language_leaf(const struct stack *stack, bool folds)
 {
-	if (!stack_has_language(stack))
-		return NULL;
-	size_t i = folds ? folded_leaf_find(stack) : 0;
+	/* A wait counts in user code, though its stack starts in the kernel. */
+	size_t first = stack_find_user(stack);
 
-	return i || frame_is_of_language(stack->entries[0].frame) ? &stack->entries[i] : NULL;
+	if (!stack_has_language(stack, first))
+		return NULL;
+	size_t i = folds ? folded_leaf_find(stack, first) : first;
+
+	return i > first || frame_is_of_language(stack->entries[i].frame) ? &stack->entries[i] :
+									    NULL;
 }
 
 void language_fold(struct stack *stack, const struct stack_input *input)
 {
-	if (LIKELY(!input->maps->has_runtime) || !stack_has_language(stack))
+	if (LIKELY(!input->maps->has_runtime))
 		return;
-	size_t leaf = folded_leaf_find(stack), kept = 0;
+	size_t kept = stack_find_user(stack);
+
+	if (!stack_has_language(stack, kept))
+		return;
+	size_t leaf = folded_leaf_find(stack, kept);
 
 	for (size_t i = leaf; i < stack->count; i++)
 		if (i == leaf || !frame_native_role(stack->entries[i].frame))

@@ -170,8 +170,7 @@ static enum stack_end chain_walk(struct stack *stack, const struct stack_input *
 	return stack->end;
 }
 
-/* The entry where its user code starts, or else its count. */
-static size_t stack_find_user(const struct stack *stack)
+size_t stack_find_user(const struct stack *stack)
 {
 	size_t first = 0;
 

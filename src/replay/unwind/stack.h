@@ -153,6 +153,8 @@ void stack_build(struct stack *stack, const struct stack_input *input,
 void stack_apply_passes(struct stack *stack, const struct stack_input *input,
 			const struct stack_plan *plan);
 
+/* The entry where its user code starts, or else its count. */
+size_t stack_find_user(const struct stack *stack);
 /* For a pass: puts `added` entries, which it must fill, in place of the `removed` innermost. */
 void stack_splice(struct stack *stack, size_t removed, size_t added);
 /* Does stack_stop(), and adds the frame that stands for the missing callers. */

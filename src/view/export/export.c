@@ -146,9 +146,9 @@ uint32_t export_function(struct export *export, uint32_t location)
 	if (number == export->functions.count)
 		vector_push(
 			&export->functions,
-			(struct export_function){ export->function_keys.texts.items[number].data +
-							  sizeof(uint64_t),
-						  module });
+			(struct export_function){
+				export->function_keys.texts.items[number].data + sizeof(uint64_t),
+				module, location_origin(export_location(export, location)) });
 	export->location_functions[location] = number + 1;
 	return number;
 }

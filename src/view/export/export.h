@@ -49,6 +49,7 @@ struct export
 	VECTOR(struct export_function {
 		const char *name;
 		struct module *module;
+		const char *origin; /* see location_origin() */
 	}) functions;
 	struct strings function_keys;
 	uint32_t *location_functions; /* plus 1 */

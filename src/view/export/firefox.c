@@ -8,9 +8,10 @@
 #define MILLISECOND_DIGITS 6
 
 static const char *const colours[FLAME_KIND_COUNT] = {
-	[FLAME_USER] = "yellow", [FLAME_INLINED] = "lightblue", [FLAME_KERNEL] = "orange",
-	[FLAME_JIT] = "green",   [FLAME_TRUNCATED] = "red",     [FLAME_WAITING] = "blue",
+	[FLAME_USER] = "yellow",     [FLAME_INLINED] = "lightblue", [FLAME_KERNEL] = "orange",
+	[FLAME_JIT] = "green",       [FLAME_TRUNCATED] = "red",     [FLAME_WAITING] = "blue",
 	[FLAME_THREAD] = "grey", /* the viewer needs a grey one, for its default */
+	[FLAME_LANGUAGE] = "purple",
 };
 
 struct tables {

@@ -26,7 +26,9 @@ static void frame_format(const struct jsonl *jsonl, struct frame *frame, struct 
 	AUTO_BUFFER struct buffer scratch = { 0 };
 	struct json_writer json = { .out = out };
 	struct resolved_frame resolved = frame_resolve(
-		frame, RESOLVE_SYMBOL | resolve_parts(jsonl->inlines, jsonl->inlines));
+		frame, RESOLVE_SYMBOL | resolve_parts(jsonl->inlines,
+						      jsonl->inlines || module_is(frame->module,
+										  TRAIT_RUNTIME)));
 
 	for (uint32_t i = 0; i < resolved.count; i++) {
 		struct location location = resolved_location(&resolved, i);

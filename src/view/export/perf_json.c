@@ -1,5 +1,6 @@
 #include "view/export/perf_json.h"
 
+#include "analysis/profile/locations.h"
 #include "base/json_writer.h"
 #include "base/os/file.h"
 
@@ -72,6 +73,12 @@ static void frame_add(struct json_writer *out, struct frame *frame, uint64_t add
 	if (frame_symbol(frame)) {
 		json_add_string(out, "symbol", frame_function(frame));
 		json_add_string(out, "dso", frame->module->name);
+	}
+	struct source_chain chain = frame_place(frame);
+
+	if (chain.count && chain.positions[chain.count - 1].file) {
+		json_add_string(out, "file", chain.positions[chain.count - 1].file);
+		json_add_number(out, "line", chain.positions[chain.count - 1].line);
 	}
 	json_close(out, "}");
 }

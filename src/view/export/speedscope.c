@@ -59,8 +59,8 @@ void speedscope_format(struct export *export)
 		json_break_line(json);
 		json_open(json, NULL, '{');
 		json_add_string(json, "name", function->name);
-		if (function->module)
-			json_add_string(json, "file", function->module->name);
+		if (function->origin)
+			json_add_string(json, "file", function->origin);
 		json_close(json, "}");
 		export_flush(export);
 	}

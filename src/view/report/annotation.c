@@ -197,6 +197,11 @@ void annotation_format_code(const struct annotation *annotation,
 		buffer_add_string(out, line->text);
 		return;
 	}
+	if (annotation_is_of_language(annotation)) {
+		buffer_format(out, "%5u%s%s", line->position.line, *line->text ? "  " : "",
+			      line->text);
+		return;
+	}
 	if (is_instruction)
 		buffer_add_hex(out, line->address, digits, ' ');
 	else
@@ -265,6 +270,17 @@ static void spot_add(const struct annotation *annotation, const struct annotatio
 	for (size_t i = 0; i < column_count(annotation, style); i++)
 		figure_add(annotation, style, spot_weight(annotation, spot, column_event(style, i)),
 			   column_event(style, i), out);
+	if (annotation_is_of_language(annotation)) {
+		struct text text = text_trim(text_of(line->text));
+
+		buffer_add_string(out, "   ");
+		label_line(&(struct label_style){ .full_paths = style->full_paths },
+			   &(struct location){ .file = line->position.file ?: "??",
+					       .line = line->position.line },
+			   out);
+		buffer_format(out, "%s%.*s\n", text.length ? "  " : "", TEXT_ARGS(text));
+		return;
+	}
 	if (!line->position.file) {
 		buffer_format(out, "   %lx  %s\n", line->address, line->text);
 		return;
@@ -360,7 +376,9 @@ void annotation_format(const struct annotation *annotation, const struct annotat
 	hottest_add(annotation, style, out);
 	buffer_add_char(out, '\n');
 	annotation_format_heading(annotation, style, out);
-	buffer_add_string(out, " | Source code & Disassembly\n");
+	buffer_add_string(out, annotation_is_of_language(annotation) ?
+				       " | Source code\n" :
+				       " | Source code & Disassembly\n");
 	for (; line < annotation->lines.count; line++) {
 		annotation_format_figures(annotation, style, line, out);
 		buffer_add_string(out, " :   ");

@@ -72,7 +72,17 @@ static void offset_add(const struct cell *cell, bool even_zero, struct buffer *o
 	const struct location *location = cell->location;
 
 	symbol_format(cell, out);
-	if (location->symbol && (even_zero || location->offset > location->symbol->start))
+	if (module_is(location->module, TRAIT_RUNTIME)) {
+		struct source_chain chain = module_source(location->module, location->offset, true);
+
+		if (chain.count && chain.positions->file) {
+			buffer_add_char(out, ' ');
+			label_line(cell->style,
+				   &(struct location){ .file = chain.positions->file,
+						       .line = chain.positions->line },
+				   out);
+		}
+	} else if (location->symbol && (even_zero || location->offset > location->symbol->start))
 		buffer_format(out, "+0x%lx",
 			      location->offset - MIN_OF(location->symbol->start, location->offset));
 }

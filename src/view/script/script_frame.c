@@ -21,7 +21,8 @@ struct line {
 static void symbol_add(const struct line *line, uint64_t fields, struct buffer *out)
 {
 	buffer_add_printable(out, text_of(location_function(&line->location) ?: UNKNOWN_NAME));
-	if (fields & FIELD(SYMOFF) && line->symbol) {
+	if (fields & FIELD(SYMOFF) && line->symbol &&
+	    !module_is(line->location.module, TRAIT_RUNTIME)) {
 		buffer_add_string(out, "+0x");
 		buffer_add_hex(out, line->offset - line->symbol->start, 0, 0);
 	}
@@ -41,7 +42,8 @@ static void module_add(const struct line *line, struct frame_style style, struct
 		name = module_binary_path(module) ?: name;
 	buffer_add_string(out, " (");
 	buffer_add_printable(out, text_of(name));
-	if (style.fields & FIELD(DSOFF) && module && !module_is(module, TRAIT_KERNEL))
+	if (style.fields & FIELD(DSOFF) && module &&
+	    !module_is(module, TRAIT_KERNEL | TRAIT_RUNTIME))
 		buffer_format(out, "+%#lx", line->offset);
 	buffer_add_char(out, ')');
 }
@@ -54,7 +56,7 @@ static void position_add(const struct line *line, bool full_path, struct buffer 
 		buffer_add_string(out, "\n  ");
 		buffer_add_printable(out, full_path ? file : text_basename(file));
 		buffer_format(out, ":%u", line->location.line);
-	} else if (line->location.module) {
+	} else if (line->location.module && !module_is(line->location.module, TRAIT_RUNTIME)) {
 		buffer_add_string(out, "\n  ");
 		buffer_add_printable(out, text_of(line->location.module->name));
 		buffer_format(out, "[%lx]",

@@ -131,8 +131,9 @@ static uint32_t frame_describe(struct messages *messages, const struct stack_ent
 			       struct buffer *out)
 {
 	struct frame *frame = entry->frame;
-	struct resolved_frame resolved =
-		frame_resolve(frame, resolve_parts(messages->inlines, messages->inlines));
+	struct resolved_frame resolved = frame_resolve(
+		frame, resolve_parts(messages->inlines,
+				     messages->inlines || module_is(frame->module, TRAIT_RUNTIME)));
 	int64_t module = module_number(messages, frame->module, out);
 	int64_t symbol = symbol_number(messages, frame, out);
 

@@ -12,13 +12,10 @@ const char code_view_help[] = "Enter        Follow a jump or a call\n"
 			      "p            Show shares of the function, or of the profile\n"
 			      "b            Show shares of the period, or of the samples\n";
 
-void code_view_count(struct code_view *view, const struct outline *outline)
+static void weights_count(struct code_view *view, const struct outline *outline)
 {
 	struct derive_source source = { outline->source,
 					.zoom = { outline->zoom.key_parts, outline->zoom.key } };
-
-	if (!view->annotation.module)
-		return;
 	struct profile *profile =
 		profile_derive(&source, 1, &(struct profile_options){ .detail = DERIVE_DETAIL }, 1);
 
@@ -42,16 +39,29 @@ static struct error *function_show(struct code_view *view, const struct outline 
 	if (outline->source->is_merged)
 		return error_new("a merged profile has no instructions; annotate one recording");
 	struct annotation made = { 0 };
-	struct error *error = annotation_make(&made, &view->annotator, module, symbol,
-					      outline->header->events.count);
+	struct error *error =
+		annotation_make(&made, &view->annotator, module, symbol,
+				&outline->source->locations, outline->header->events.count);
 
 	annotation_free(error ? &made : &view->annotation);
 	if (error)
 		return error;
 	view->annotation = made;
 	view->pane.count = made.lines.count;
-	code_view_count(view, outline);
+	weights_count(view, outline);
 	return NULL;
+}
+
+void code_view_count(struct code_view *view, const struct outline *outline)
+{
+	struct annotation *annotation = &view->annotation;
+
+	if (!annotation->module)
+		return;
+	/* New samples may have brought new lines. If none is left, the old lines stay. */
+	if (annotation_is_of_language(annotation))
+		error_free(function_show(view, outline, annotation->module, annotation->symbol));
+	weights_count(view, outline);
 }
 
 /* Whether one line comes before another, from the hottest on. */

@@ -18,6 +18,7 @@ const struct flame_style flame_styles[] = {
 	[FLAME_TRUNCATED] = { "truncated", { "#ee7bb2", "#ee7bb2", "#ee7bb2", "#ee7bb2" } },
 	[FLAME_WAITING] = { "waiting", { "#63d2dc", "#63d2dc", "#63d2dc", "#63d2dc" } },
 	[FLAME_THREAD] = { "thread", { "#c3c7cf", "#c3c7cf", "#c3c7cf", "#c3c7cf" } },
+	[FLAME_LANGUAGE] = { "language", { "#b5d65c", "#c0dd6c", "#aad054", "#bcd97a" } },
 };
 
 const char *const flame_change_colours[] = { "#5f9fea", "#82b3ed", "#a3c6ef", "#c0d6ef", "#d9dbdf",
@@ -42,6 +43,8 @@ enum flame_kind flame_kind_of(const struct location *location)
 		return !location->offset                     ? FLAME_TRUNCATED :
 		       location->offset == 1 + STATE_RUNNING ? FLAME_USER :
 							       FLAME_WAITING;
+	if (module_is(module, TRAIT_RUNTIME))
+		return FLAME_LANGUAGE;
 	if (location->inlined)
 		return FLAME_INLINED;
 	if (location->mode == PERF_RECORD_MISC_KERNEL ||
@@ -84,7 +87,7 @@ static void functions_find(struct builder *builder)
 
 		builder->location_functions[i] = function_add(
 			builder, label_stack_name(&builder->style, location, &builder->name),
-			location->module ? location->module->name : "", flame_kind_of(location));
+			location_origin(location) ?: "", flame_kind_of(location));
 	}
 }
 

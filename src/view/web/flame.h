@@ -15,6 +15,7 @@ enum flame_kind {
 	FLAME_TRUNCATED,
 	FLAME_WAITING, /* how a thread waits, with which such a stack ends */
 	FLAME_THREAD, /* the name of a thread, with which each stack starts */
+	FLAME_LANGUAGE,
 	FLAME_KIND_COUNT
 };
 

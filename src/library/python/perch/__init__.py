@@ -28,7 +28,7 @@ _Value = Union[int, str, bytes, tuple[int, ...]]
 
 _LIBRARY = "libperch.so.0"
 # What perch.h declares.
-_READ_LINES, _READ_NO_INLINES, _READ_MANGLED, _READ_FIELDS = 1, 2, 4, 8
+_READ_LINES, _READ_NO_INLINES, _READ_MANGLED, _READ_FIELDS, _READ_NATIVE = 1, 2, 4, 8, 16
 _FRAME_INLINED, _FRAME_KERNEL, _FRAME_MARKER = 1, 2, 4
 _SAMPLE_TRUNCATED = 1
 _FIELD_SIGNED, _FIELD_STRING, _FIELD_ARRAY, _FIELD_BIG_ENDIAN = 1, 2, 4, 8
@@ -137,9 +137,9 @@ class Recording:
 
     def __init__(self, path: _Path = "perf.data", *, lines: bool = False, inlines: bool = True,
                  demangle: bool = True, symfs: _Path | None = None, kallsyms: _Path | None = None,
-                 vmlinux: _Path | None = None) -> None:
+                 vmlinux: _Path | None = None, native: bool = False) -> None:
         flags = (_READ_FIELDS | _READ_LINES * bool(lines) | _READ_NO_INLINES * (not inlines) |
-                 _READ_MANGLED * (not demangle))
+                 _READ_MANGLED * (not demangle) | _READ_NATIVE * bool(native))
         paths = (None if each is None else _encode(each) for each in (symfs, kallsyms, vmlinux))
         options = _Options(ctypes.sizeof(_Options), flags, *paths)
         self._handle, self._sample = ctypes.c_void_p(), ctypes.c_void_p()
@@ -233,8 +233,8 @@ def open(path: _Path = "perf.data", **options: Any) -> Recording:
     """Opens a file, a folder, a FIFO, or "-" for standard input. Raises OSError.
 
     lines=True finds files and lines, inlines=False leaves out inlined functions, and
-    demangle=False gives names as they are stored. symfs, kallsyms and vmlinux are paths, as the
-    flags of those names take them.
+    demangle=False gives names as they are stored. native=True keeps a language runtime's own
+    native frames. symfs, kallsyms and vmlinux are paths, as the flags of those names take them.
     """
     return Recording(path, **options)
 
