@@ -219,6 +219,7 @@ static void language_read(struct sleep_poller *poller, struct sleeper *sleeper, 
 	own->walks++;
 	poller->walk = poller->walk ?: NEW(struct heap_walk);
 	poller->walk->thread_pointer = own->thread_pointer;
+	poller->walk->stack_pointer = sp;
 	poller->walk->hint = own->hint;
 	runtime_read_thread(instance, sleeper->tid, poller->walk, &poller->reading);
 	own->hint = poller->walk->hint;
