@@ -8,7 +8,6 @@ import random
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -197,17 +196,23 @@ def test_growth_is_read_in_a_running_process(perch, go_build):
 
 
 @reads_growth
-def test_bpf_is_loaded_only_once_go_is_seen_and_serves_later_processes(perch, go_build):
+def test_bpf_is_loaded_only_once_go_is_seen_and_serves_later_processes(perch, go_build, build):
     """The kernel swaps events between related tasks, so no child may be older than the program."""
     shutil.copy(go_build("growth", STRIP), "growth")
-    Path("script").write_text("""
-import mmap, os
-input("\\n")
-mmap.mmap(os.open("growth", os.O_RDONLY), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC)
-input()
-os.system("for a in 1 2 3 4 5 6; do ./growth 600 50; done")""")
+    launcher = build(r"""
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+int main(void) {
+    dprintf(1, "\n");
+    getchar();
+    mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, open("growth", O_RDONLY), 0);
+    getchar();
+    return !!system("for a in 1 2 3 4 5 6; do ./growth 600 50; done");
+}""")
     control = Control()
-    with perch.start("record", "-g", control.flag, "--", sys.executable, "script",
+    with perch.start("record", "-g", control.flag, "--", launcher,
                      stdin=subprocess.PIPE, env=SMALL_STACKS) as recorder:
         recorder.stdout.readline()
         control("ping")
