@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from guest import ARM64, ROOT, X86_64, boot, prepare
+from guest import ARM64, ROOT, X86_64, X86_64_OLD, boot, prepare
 
 sys.path.append(str(ROOT / "tests" / "e2e"))  # for its parsers
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: E402, F401
@@ -41,4 +41,12 @@ def machine(request):
 def x86():
     """Two x86-64 CPUs under Linux 6.12, with kprobes, BTF and the tracepoints of MSRs."""
     with boot(X86_64, prepared(X86_64), "-smp 2") as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module", params=[X86_64_OLD, X86_64, ARM64],
+                ids=lambda each: each.debian + each.variant)
+def each_kernel(request):
+    """Two CPUs, under each kernel in turn."""
+    with boot(request.param, prepared(request.param), "-smp 2") as guest:
         yield guest

@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -34,6 +34,7 @@ class Architecture:
     bus: str  # the kind of virtio device, and the kernel's module for it
     bus_module: str
     suite: str = ""  # the release of Debian, where it is not this machine's
+    variant: str = ""  # tells its folder from that of another kernel
 
     @property
     def triplet(self) -> str:
@@ -56,6 +57,8 @@ X86_64 = Architecture(
     "qemu-system-x86_64 -cpu qemu64 -accel tcg,thread=single",
     "ttyS0", "pci", "virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci",
 )
+# Its verifier accepts fewer BPF programs.
+X86_64_OLD = replace(X86_64, kernel="linux-image-amd64", variant="-6.1")
 
 
 def run(*command: str | Path, cwd: Path | None = None, input: str = "") -> str:
@@ -69,7 +72,7 @@ def libraries(architecture: Architecture) -> list[str]:
     """Those that the project's list of packages names for building."""
     group = (ROOT / "packages.txt").read_text().split("[build]")[1].split("[")[0]
     return [name for name in group.split() if name.endswith("-dev")
-            and (name != "libipt-dev" or architecture is X86_64)]  # Debian has it only there
+            and (name != "libipt-dev" or architecture.cpu == "x86_64")]  # Debian has it only there
 
 
 def sources(suite: str) -> str:
@@ -177,9 +180,9 @@ def build(architecture: Architecture, root: Path, folder: Path) -> None:
 
 
 def prepare(architecture: Architecture) -> Path:
-    folder = BUILD / "guest" / architecture.debian
-    root = make_root(architecture, folder,
-                     ["busybox-static", "linux-perf", *libraries(architecture)])
+    folder = BUILD / "guest" / (architecture.debian + architecture.variant)
+    root = make_root(architecture, folder, ["busybox-static", "linux-perf", "python3.11",
+                                            "util-linux", *libraries(architecture)])
     make_initramfs(architecture, root, folder / "initramfs")
     build(architecture, root, folder)
     return folder
