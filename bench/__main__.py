@@ -15,20 +15,21 @@ import tempfile
 from pathlib import Path
 
 from . import (agreement, baseline, branches, flame, fleet, gate, growth, itrace, recording,
-               scheduler, speed, startup, top, trace, waiting)
+               runtimes, scheduler, speed, startup, top, trace, waiting)
 from .measure import ROOT, Bench, output
 
 SECTIONS = [*speed.SECTIONS, branches.SECTION, itrace.SECTION,
             agreement.SECTION, *recording.SECTIONS, growth.SECTION, gate.SECTION,
             flame.SECTION, startup.SECTION, trace.SECTION, scheduler.SECTION, *waiting.SECTIONS,
-            *top.SECTIONS, fleet.SECTION]
+            *runtimes.SECTIONS, *top.SECTIONS, fleet.SECTION]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench",
         description=__doc__,
-        epilog="PERF names perf 6.1 (default: perf), and PERF_NEW a newer one. samply is on PATH.",
+        epilog="PERF names perf 6.1 (default: perf), and PERF_NEW a newer one. samply is on PATH, "
+               "and so is py-spy, unless PY_SPY names it.",
     )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN",

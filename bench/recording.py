@@ -5,16 +5,17 @@ import statistics
 import struct
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 from . import workloads
-from .measure import Bench, Command, Section, output, stacks, verdict
+from .measure import Bench, Command, Section, lines, output, stacks, verdict
 
 WORKLOADS = ["compiler", "interpreter", "processes", "jit", "rust"]
 FIXED_WORK = ["compiler", "processes", "shell", "rust"]  # the others run for a fixed time
 PERF_MODES = ["fp", "dwarf", "dwarf,65528"]
+NO_ROOT = "skipped: needs root"
 NO_RUST = ["rust", "skipped: rustc is not on PATH"]
 KERNEL_START = 2**63
 # A stripped program's own entry point has no name, so libc's frames above main() count too.
@@ -32,6 +33,14 @@ def record(bench: Bench, program: Command) -> Path:
     command, path = record_command(bench, program)
     output(command)
     return path
+
+
+def folded_share(bench: Bench, path: Path, frames: str, *options: str) -> float:
+    """The share of a recording's weight whose folded stacks hold that text."""
+    folded = [line.rsplit(" ", 1) for line in lines(
+        [bench.perch, "export", "--format", "folded", "-f", "-i", path, *options])]
+    return (sum(int(weight) for stack, weight in folded if frames in stack)
+            / sum(int(weight) for _, weight in folded))
 
 
 def whole_share(program: str | Path, path: Path) -> float:
@@ -91,11 +100,28 @@ def whole_row(name: str, bench: Bench) -> list[str]:
     return cells
 
 
+def slowdown_share(alone: list[float], recorded: list[float]) -> float:
+    return statistics.fmean(recorded) / statistics.fmean(alone) - 1
+
+
 def slowdown(alone: list[float], recorded: list[float]) -> str:
     usual = statistics.fmean(alone)
     changes = [(after - before) / usual for before, after in zip(alone, recorded)]
     error = statistics.stdev(changes) / len(changes) ** 0.5
-    return f"{statistics.fmean(changes):+.1%} ± {error:.1%}"
+    return f"{slowdown_share(alone, recorded):+.1%} ± {error:.1%}"
+
+
+def in_turns(bench: Bench, runners: Mapping[str, Callable[[], object]],
+             elapsed: Path) -> dict[str, list[float]]:
+    """The seconds that each runner, of which one is "alone", leaves in `elapsed`."""
+    times: dict[str, list[float]] = {who: [] for who in runners}
+    alone = times["alone"]
+    # The machine's speed drifts by more than is to be measured, so in many short turns.
+    while len(alone) < max(bench.runs, 2) or sum(alone) < 10 * bench.runs * bench.scale:
+        for who, runner in runners.items():
+            runner()
+            times[who].append(float(elapsed.read_text()))
+    return times
 
 
 def slowdown_row(name: str, bench: Bench) -> list[str]:
@@ -108,24 +134,20 @@ def slowdown_row(name: str, bench: Bench) -> list[str]:
     if "perf" in bench.peers:
         runners["perf"] = partial(output, [bench.perf, "record", "-q", "-N", "--no-bpf-event", "-g",
                                            "-o", bench.scratch / "perf.data", "--", *program])
-    times: dict[str, list[float]] = {who: [] for who in runners}
+    times = in_turns(bench, runners, elapsed)
     alone = times["alone"]
-    # The machine's speed drifts by more than is to be measured, so in many short turns.
-    while len(alone) < max(bench.runs, 2) or sum(alone) < 10 * bench.runs * bench.scale:
-        for who, runner in runners.items():
-            runner()
-            times[who].append(float(elapsed.read_text()))
     return [name, str(len(alone)), f"{statistics.fmean(alone):.3f} s",
             *(slowdown(alone, times[who]) if who in times else "skipped"
               for who in ("perch", "perf"))]
 
 
-def recorder_peak(bench: Bench, program: Command, *options: str) -> tuple[float, int]:
+def recorder_peak(bench: Bench, program: Command, *options: str,
+                  prefix: Command = ()) -> tuple[float, int]:
     """Megabytes, and lost samples. Polled, since wait() would count the profiled program too."""
     command, path = record_command(bench, program, *options)
     log, peak = bench.scratch / "log", 0
     with log.open("w") as errors:
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        process = subprocess.Popen([*prefix, *command], stdout=subprocess.DEVNULL, stderr=errors)
     while process.poll() is None:
         if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             peak = int(match[1])

@@ -5,10 +5,9 @@ import statistics
 from functools import partial
 
 from . import workloads
-from .measure import Bench, Command, Section, lines, output, verdict
-from .recording import record_command
+from .measure import Bench, Command, Section, output, verdict
+from .recording import NO_ROOT, folded_share, record_command
 
-NO_ROOT = "skipped: needs root"
 # --all-user makes root record as an ordinary user does.
 MODES = {
     "user": ("`--wall`, user code only", ["--wall", "--all-user"]),
@@ -22,10 +21,7 @@ def share_under(bench: Bench, program: Command, mode: str, comms: str, caller: s
     command, path = record_command(bench, program, *MODES[mode][1])
     output(command)
     event = "offcpu-time" if mode == "off-cpu" else "wall-clock"
-    folded = [line.rsplit(" ", 1) for line in lines(
-        [bench.perch, "export", "--format", "folded", "-e", event, "--comms", comms, "-i", path])]
-    return (sum(int(weight) for stack, weight in folded if caller in stack)
-            / sum(int(weight) for _, weight in folded))
+    return folded_share(bench, path, caller, "-e", event, "--comms", comms)
 
 
 def truth_row(mode: str, bench: Bench) -> list[str]:
