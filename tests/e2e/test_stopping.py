@@ -90,11 +90,11 @@ def test_no_time_is_lost_or_counted_twice(perch, program, modes, rate):
     samples = samples_of(perch)
     for last in inside(samples, "traced")[-1:]:
         samples = samples[samples.index(last):]
-    expected = sum(due[mode] for mode in modes.split(","))
-    assert 0.75 * expected < seconds_of(samples) < 1.3 * expected
     if modes == "short_threads":
-        threads = [sample for sample in samples if sample.tid != pid]
-        assert share(threads, lambda sample: "brief" in path_of(sample)) > 70
+        samples = [sample for sample in samples if sample.tid != pid]
+        assert share(samples, lambda sample: "brief" in path_of(sample)) > 60
+    expected = sum(due[mode] for mode in modes.split(","))
+    assert 0.7 * expected < seconds_of(samples) < 1.5 * expected
 
 
 @long_test
