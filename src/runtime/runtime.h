@@ -60,6 +60,9 @@ struct stack_cursor {
 	const uint64_t *registers;
 	bool is_generated; /* the code is in no file */
 	bool is_shared; /* and its memory is shared with other processes */
+	/* Whether an address in a file follows a call through a pointer. It takes `context`. */
+	bool (*follows_indirect_call)(const void *context, uint64_t address);
+	const void *context;
 };
 
 enum runtime_step {
@@ -103,6 +106,8 @@ struct runtime_ops {
 	enum native_role (*role)(const char *module, const char *symbol);
 	/* Optional: the same for a function without a name, by the name of its thread. */
 	enum native_role (*thread_role)(const char *module, const char *comm);
+	/* Optional: the same again, by the size of its native frame. */
+	enum native_role (*size_role)(const char *module, uint64_t size);
 } DESIGNATED;
 
 /* Each runtime, and then NULL. */

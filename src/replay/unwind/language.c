@@ -235,15 +235,32 @@ static void fibers_merge(struct merge *merge, size_t first, enum stack_end end)
 	run_add(merge);
 }
 
-static enum native_role service_role(struct frame *frame, const char *comm)
+/* By its rule, or else by where its caller's lies. 0 if neither tells. */
+static uint64_t frame_size(const struct stack *stack, size_t index)
 {
+	const struct stack_entry *entry = &stack->entries[index];
+
+	if (entry->frame->rule.serves && entry->frame->rule.kind == RULE_FROM_SP)
+		return (uint64_t)MAX_OF(entry->frame->rule.cfa_offset, 0);
+	return index + 1 < stack->count && entry->height && entry[1].height > entry->height ?
+		       entry[1].height - entry->height :
+		       0;
+}
+
+static enum native_role service_role(const struct stack *stack, size_t index, const char *comm)
+{
+	struct frame *frame = stack->entries[index].frame;
 	enum native_role role = frame_native_role(frame);
 
-	if (role != NATIVE_OWN || !comm || frame_symbol(frame))
+	if (role != NATIVE_OWN || frame_symbol(frame))
 		return role;
-	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++)
-		if ((*ops)->thread_role)
+	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++) {
+		if (comm && (*ops)->thread_role)
 			role = (*ops)->thread_role(frame->module->name, comm) ?: role;
+		if ((*ops)->size_role)
+			role = (*ops)->size_role(frame->module->name, frame_size(stack, index)) ?:
+				       role;
+	}
 	return role;
 }
 
@@ -254,10 +271,9 @@ static size_t service_find(const struct stack *stack, const char *comm, size_t f
 	size_t found = stack->count, i = first;
 
 	for (; i < stack->count && !frame_is_of_language(stack->entries[i].frame); i++)
-		if (service_role(stack->entries[i].frame, comm) >= NATIVE_COLLECTOR)
+		if (service_role(stack, i, comm) >= NATIVE_COLLECTOR)
 			found = i;
-	*role = found < stack->count ? service_role(stack->entries[found].frame, comm) :
-				       NATIVE_COLLECTOR;
+	*role = found < stack->count ? service_role(stack, found, comm) : NATIVE_COLLECTOR;
 	return found == stack->count && is_collecting && i > first ? i - 1 : found;
 }
 

@@ -1,4 +1,5 @@
 /* Unwinding through the frames that a runtime keeps on the native stack. */
+#include "binary/disasm/call_site.h"
 #include "replay/unwind/walk.h"
 #include "runtime/processes.h"
 
@@ -24,6 +25,13 @@ static bool registers_find(const struct walk *walk, uint64_t *registers)
 	return has_all;
 }
 
+static bool follows_indirect_call(const void *walk, uint64_t address)
+{
+	struct frame *frame = walk_find(walk, address - 1);
+
+	return module_is(frame->module, TRAIT_FILE) && frame_site(frame) == SITE_INDIRECT;
+}
+
 static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *registers)
 {
 	const struct arch *arch = walk->arch;
@@ -45,6 +53,8 @@ static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *regist
 		registers_find(walk, registers) ? registers : NULL,
 		generated,
 		generated && generated->sharing,
+		follows_indirect_call,
+		walk,
 	};
 }
 
