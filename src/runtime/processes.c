@@ -188,9 +188,15 @@ const struct runtime_ops *runtime_set_map(struct runtime_set *set,
 		return NULL;
 	/* A runtime may map its code again, and each file of a recording lists all mappings. */
 	for (struct runtime_instance *each = map_get(&set->instances, mapping->pid); each;
-	     each = each->earlier)
-		if (each->binary == binary && each->end_time == UINT64_MAX)
+	     each = each->earlier) {
+		if (each->binary != binary || each->end_time != UINT64_MAX)
+			continue;
+		if (!binary->ops->walk || each->process.target.bias == bias)
 			return binary->ops;
+		/* Apache unloads its modules as it starts, and then loads them anew. */
+		each->end_time = time;
+		set->observer.end(set->observer.context, each);
+	}
 	instance_add(set, mapping->pid, binary, bias, time);
 	return binary->ops;
 }
