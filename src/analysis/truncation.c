@@ -120,7 +120,7 @@ static char *generated_cause(const struct inquiry *inquiry)
 	return string_format(
 		"generated code keeps no frame pointers; %s",
 		frames_have(inquiry, is_of_java) ?
-			"run Java with -XX:+PreserveFramePointer" :
+			"let perch read the JVM, or run it with -XX:+PreserveFramePointer" :
 			"ask its runtime for them, or for a jitdump with unwind records");
 }
 

@@ -5,6 +5,7 @@
 
 const struct runtime_ops *const runtime_list[] = {
 	&python_ops,
+	&hotspot_ops,
 	NULL,
 };
 

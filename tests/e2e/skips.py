@@ -34,6 +34,8 @@ EXPECTED = {
     "install": lambda: os.environ.get("PACKAGES") == "no" or not shutil.which("apt-get"),
     "public recordings": lambda: not CORPUS.is_dir(),
     "test-runtimes": lambda: not os.environ.get("LONG_TESTS"),
+    # That target goes on to other versions, which have what this one lacks.
+    "this JDK": lambda: os.environ.get("LONG_TESTS"),
     "history": lambda: not (ROOT / ".git").exists() or "true" in run(
         "git", "-C", ROOT, "rev-parse", "--is-shallow-repository").stdout,
     "ordinary users|paranoid|only this level|locked memory":

@@ -316,7 +316,7 @@ def test_java_is_named_by_jcmd_afterwards(perch, maps):
     Path("Hot.java").write_text(HOT_JAVA)
     with start("java", "-XX:+PreserveFramePointer", "Hot.java") as java:
         java.stdout.readline()
-        attach(perch, java.pid)
+        attach(perch, java.pid, "--no-runtimes")
         maps(java.pid)
         run("jcmd", java.pid, "Compiler.perfmap")
     samples = [sample for sample in perch.samples("perf.data") if sample.comm == "java"]

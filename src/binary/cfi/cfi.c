@@ -306,6 +306,12 @@ bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_r
 			   cfi_infer_from_entry_x86(&code, arch, pc, row)));
 }
 
+bool cfi_infer_in(struct text code, uint64_t address, uint64_t pc, struct cfi_row *row)
+{
+	return cfi_infer_x86(&(struct section){ (const uint8_t *)code.data, code.length, address },
+			     arch_by_machine(EM_X86_64), pc, false, row);
+}
+
 bool cfi_frame_size(const struct cfi *cfi, uint64_t address, uint64_t *size)
 {
 	struct section code = segment_holding(cfi, address);

@@ -98,6 +98,8 @@ void cfi_fetch(const struct cfi *cfi, uint64_t address, unsigned step);
  * doubt. `pc` is exact, even for a return address, which is what `after_call` says it is.
  */
 bool cfi_infer(const struct cfi *cfi, uint64_t pc, bool after_call, struct cfi_row *row);
+/* The same for x86-64 code that is in no file, and lies at `address`. It must lead to a return. */
+bool cfi_infer_in(struct text code, uint64_t address, uint64_t pc, struct cfi_row *row);
 /*
  * For when the frame pointer is not known: how far above the stack pointer it is while the
  * instruction that holds `address` runs. False unless the function's code fixes that.

@@ -87,11 +87,9 @@ static bool value_is_on_stack(struct value value)
 /* The general register that `name` is or is part of, or NULL. */
 static struct value *register_of(struct path *path, ZydisRegister name)
 {
-	static const uint8_t numbers[] = { 0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15 };
-	size_t index = (size_t)ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name) -
-		       ZYDIS_REGISTER_RAX;
+	uint8_t number = x86_register_number(name);
 
-	return index < COUNT_OF(numbers) ? &path->registers[numbers[index]] : NULL;
+	return number == X86_NO_REGISTER ? NULL : &path->registers[number];
 }
 
 static struct value value_plus(const struct value *value, int64_t amount)
