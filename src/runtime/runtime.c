@@ -14,7 +14,7 @@ static bool table_find(const struct image *image, unsigned type, const char *nam
 	struct image_table table = { 0 };
 
 	error_free(image_table_open(image, type, &table));
-	/* Nearly all binaries lack it, and their strings show that soonest. */
+	/* If it is missing, the strings show that soonest. */
 	if (!table.count || !memmem(table.names.data, table.names.length, name, strlen(name) + 1))
 		return false;
 	for (size_t i = 0; i < table.count; i++) {
@@ -48,13 +48,31 @@ struct text image_bytes_at(const struct image *image, uint64_t address)
 		       (struct text){ 0 };
 }
 
+/* Every binary is searched, and some have a million symbols. So it takes one pass for all. */
+static const struct runtime_ops *table_find_runtime(const struct image *image, unsigned type)
+{
+	bool starts_marker[UINT8_MAX + 1] = { false };
+	struct image_table table = { 0 };
+	GElf_Sym symbol;
+
+	for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++)
+		starts_marker[(uint8_t)(*ops)->marker[0]] = true;
+	error_free(image_table_open(image, type, &table));
+	for (size_t i = 0; i < table.count; i++) {
+		const char *name = image_table_entry(&table, i, &symbol);
+
+		if (!name || !starts_marker[(uint8_t)name[0]] || symbol.st_shndx == SHN_UNDEF)
+			continue;
+		for (const struct runtime_ops *const *ops = runtime_list; *ops; ops++)
+			if (name[1] == (*ops)->marker[1] && !strcmp(name, (*ops)->marker))
+				return *ops;
+	}
+	return NULL;
+}
+
 const struct runtime_ops *runtime_of_image(const struct image *image)
 {
-	const struct runtime_ops *const *ops = runtime_list;
-
-	while (*ops && !image_symbol_address(image, (*ops)->marker))
-		ops++;
-	return *ops;
+	return table_find_runtime(image, SHT_DYNSYM) ?: table_find_runtime(image, SHT_SYMTAB);
 }
 
 enum native_role native_role(const char *module, const char *symbol)
