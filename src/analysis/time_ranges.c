@@ -71,6 +71,9 @@ static bool share_range_parse(struct text text, struct time_range all, struct ti
 
 	/* Neighbouring shares must not both hold a sample on their border. */
 	range->first = all.first + (uint64_t)roundl(span * from / 100);
+	/* A wait begins before the time of its sample. */
+	if (from == 0)
+		range->first = 0;
 	range->last =
 		to >= 100 - 1e-9 ? all.last : all.first + (uint64_t)roundl(span * to / 100) - 1;
 	return true;

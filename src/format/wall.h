@@ -40,6 +40,13 @@ static inline bool event_counts_time(const struct event *event)
 	return attr_is_clock(&event->attr) || event_is_wall(event) || event_is_off_cpu(event);
 }
 
+/* Whether a sample stands for the `period` nanoseconds that end at its time. */
+static inline bool sample_is_span(const struct event *event, const struct sample *sample)
+{
+	return (event_is_wall(event) || event_is_off_cpu(event)) && sample->period &&
+	       sample->period < sample->time && sample->time <= INT64_MAX;
+}
+
 /* Of a sample of "wall-clock". A state that a later version adds is some kind of sleep. */
 static inline enum thread_state sample_state(const struct sample *sample)
 {

@@ -319,6 +319,7 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 {
 	TRY(input_decode_trace(input, NULL));
 	TRY(input_restrict(input, &options));
+	input->filter.cuts_spans = input->filter.times.count && !input->settings->is_as_perf;
 	input->profile = profile_new(&options, input->header);
 	struct sink sink = profile_sink(input->profile);
 

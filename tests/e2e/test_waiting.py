@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import IS_ROOT, WORKLOADS, run, start
-from perfdata import CONTEXT_USER, USUAL, Event, Field, Recording, Type
+from perfdata import CONTEXT_USER, USUAL, Event, Feature, Field, Recording, Type
 from recording import (SERVANT, Control, bpf_programs, either_user, is_loaded, needs_bpf,
                        needs_root, needs_user, order, wait_for)
 
@@ -403,3 +403,20 @@ def test_off_cpu_fits_the_memory_that_may_be_locked(perch):
         "-N", "--off-cpu", "sleep", 0.1)
     waited = perch.samples("perf.data")
     assert sum(sample.period for sample in waited if "offcpu" in sample.event) > 90 * MS
+
+
+@pytest.mark.parametrize("times, milliseconds", [
+    ("100.05,100.149999999", 100), ("100.15,100.449999999", 300), ("100.39,", 210),
+    ("100.3,100.399999999 100.1,100.349999999 100.5,100.509999999", 310), ("0%-100%", 600),
+])
+def test_time_cuts_a_wait_to_its_ranges(perch, as_perf, times, milliseconds):
+    data = Recording(Event("wall-clock", config1=0x6c6c6177,
+                           fields=USUAL | Field.CALLCHAIN | Field.RAW))
+    ends = [100_200 * MS, 100_400 * MS, 100_600 * MS]
+    data.features[Feature.SAMPLE_TIME] = data.words([ends[0], ends[-1]])
+    for end in ends:
+        data.sample(time=end, ip=0x1000, period=200 * MS, chain=[CONTEXT_USER, 0x1000], raw=b"\1")
+    Path("perf.data").write_bytes(data.file())
+    assert under(folded(perch, "perf.data", "--time", times), ASLEEP) == milliseconds * MS
+    assert perch.report("perf.data", "--time", times)[0].period == milliseconds * MS
+    assert as_perf.report("perf.data", "--time", "100.15,100.45")[0].period == 400 * MS

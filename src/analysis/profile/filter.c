@@ -167,6 +167,28 @@ bool filter_covers_time(const struct filter *filter, uint64_t time)
 	return !time || !filter->times.count;
 }
 
+uint64_t filter_cut_span(const struct filter *filter, uint64_t *end, uint64_t length)
+{
+	uint64_t covered = 0;
+
+	/* The ranges come in any order, and may overlap. */
+	for (uint64_t stop = *end, at = stop - length; at < stop;) {
+		const struct time_range *next = NULL;
+
+		vector_each(range, &filter->times)
+			if (range->last >= at && range->first < stop &&
+			    (!next || range->first < next->first))
+				next = range;
+		if (!next)
+			break;
+		uint64_t from = MAX_OF(at, next->first);
+
+		*end = at = MIN_OF(stop - 1, next->last) + 1;
+		covered += at - MIN_OF(from, at);
+	}
+	return covered;
+}
+
 static bool names_hold(const struct strings *names, const char *name)
 {
 	return strings_find(names, text_of(name)) != INDEX_NONE;
@@ -220,8 +242,11 @@ static bool sample_is_covered(void *self, struct worker *worker,
 	const struct filter *filter = self;
 
 	(void)worker;
-	(void)context;
-	return filter_covers_cpu(filter, sample->cpu) && filter_covers_time(filter, sample->time);
+	if (!filter_covers_cpu(filter, sample->cpu))
+		return false;
+	if (filter->cuts_spans && sample_is_span(context->counted, sample))
+		return filter_cut_span(filter, &(uint64_t){ sample->time }, sample->period);
+	return filter_covers_time(filter, sample->time);
 }
 
 static bool sample_passes(void *self, struct worker *worker, const struct sample_context *context,

@@ -10,6 +10,7 @@ struct filter {
 	struct strings comms, dsos, symbols;
 	struct map pids, tids;
 	time_ranges times;
+	bool cuts_spans; /* a wait is covered if any of it is; see filter_cut_span() */
 	/* The symbols that are numbers, and for how many bytes each stands; 0 is as 1. */
 	VECTOR(uint64_t) addresses;
 	uint64_t address_range;
@@ -47,6 +48,11 @@ static inline bool filter_covers_cpu(const struct filter *filter, uint32_t cpu)
 }
 
 bool filter_covers_time(const struct filter *filter, uint64_t time);
+/*
+ * How many of the `length` nanoseconds before `end` lie in `times`. Moves `end` to where the last
+ * of those ends. See sample_is_span().
+ */
+uint64_t filter_cut_span(const struct filter *filter, uint64_t *end, uint64_t length);
 /* Whether one of `names` is the frame's function, or with `or_inlined` one that is inlined there.
  */
 bool filter_names_frame(const struct strings *names, struct frame *frame, bool or_inlined);

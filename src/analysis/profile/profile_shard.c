@@ -263,8 +263,11 @@ static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct wor
 	if (!is_plain && sample_is_hidden(options, worker, context, sample))
 		return;
 	struct cut_stack stack = { 0 };
-	uint64_t other = 0;
+	uint64_t other = 0, time = sample->time;
 
+	if (UNLIKELY(options->filter && options->filter->cuts_spans) &&
+	    sample_is_span(context->counted, sample))
+		weight.period = filter_cut_span(options->filter, &time, sample->period);
 	if (passes && weighing != WEIGH_BRANCHES)
 		stack = stack_cut(options, worker, context, sample);
 	if (passes && !is_plain) {
@@ -282,7 +285,7 @@ static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct wor
 			profile, (struct dimension_source){ worker, context, sample }, passes);
 	else if (passes)
 		path_aim(shard, stack.entries, stack.depth,
-			 (struct visit){ weight, sample->time, stack.own->id, options->timeline,
+			 (struct visit){ weight, time, stack.own->id, options->timeline,
 					 .waits = true, .has_other = has_other });
 	if (has_other && passes)
 		shard->visit_other = (struct other_sums){
