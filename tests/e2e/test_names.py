@@ -593,9 +593,9 @@ def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):
             for name, address in addresses(program).items() if "visit" in name]
     path = probes.write(Path("probes.data"), [mapping(program), *hits])
 
-    def rows(*flags):
+    def rows(*flags, command=("report", "-i", path, "--stdio")):
         screen, terminal = os.openpty()
-        perch("report", "-i", path, "--stdio", "-q", "-s", "sym", *flags, stdout=terminal,
+        perch(*command, "-q", "-s", "sym", *flags, stdout=terminal,
               env={**os.environ, "PAGER": "cat"})
         os.close(terminal)
         with open(screen, "rb", buffering=0) as shown:
@@ -603,6 +603,10 @@ def test_long_names_are_shortened_on_a_terminal_and_stay_apart(perch, build):
 
     assert [len(row) < 100 and "<...>" in row for row in rows()] == [True, True]
     assert ["std::allocator" in row for row in rows("--full-names")] == [True, True]
+    diff = ("diff", path, path)
+    assert [len(row) < 100 and "<...>" in row for row in rows(command=diff)] == [True, True]
+    for flag in "--full-names", "--json", "-t;":
+        assert {"std::allocator" in row for row in rows(flag, command=diff)} == {True}
     assert perch("export", "--format", "folded", "-i", path).stdout.count(";visit(std::map<") == 2
 
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "cmd/commands.h"
+#include "cmd/report/report.h"
 
 #define DEFAULT_KEYS "dso,symbol"
 #define STATUS_REGRESSION 1
@@ -110,6 +111,8 @@ static const struct option output_options[] = {
 	  FIELD_OF(style.report.separator) },
 	{ 'q', "quiet", NULL, "Leave out the lines that start with #.",
 	  FIELD_OF(style.report.is_quiet) },
+	{ 0, "full-names", NULL, "On a terminal too, keep the template arguments of long names.",
+	  FIELD_OF(full_names) },
 	{ 0, "json", NULL, "Print one JSON document.", FIELD_OF(is_json) },
 	{ 'D', "dump-raw-trace", NULL, "Show every record of each recording, and nothing else.",
 	  FIELD_OF(inspect.dump) },
@@ -170,6 +173,9 @@ static struct error *style_settle(struct diff_settings *settings)
 			    style->computation != COMPUTE_ABSOLUTE;
 	style->report.style.full_paths = settings->input.full_paths;
 	style->report.style.is_bare = settings->is_json;
+	style->report.style.name_width =
+		report_name_width(settings->full_names || settings->is_json ||
+				  settings->input.is_as_perf || style->report.separator);
 	TRY(report_separator_check(&style->report));
 	if (*sort == '+')
 		TRY(sort_keys_add(keys, DEFAULT_KEYS));

@@ -15,5 +15,5 @@ struct diff_settings {
 	const char *sort, *event;
 	const char *usual_paths[2]; /* of the sides that no operand names */
 	unsigned order;
-	bool is_absolute, children, is_json;
+	bool is_absolute, children, is_json, full_names;
 } DESIGNATED;

@@ -301,11 +301,11 @@ static struct error *graph_choose(struct report_settings *settings, const struct
 	return NULL;
 }
 
-static size_t name_width(const struct report_settings *settings)
+size_t report_name_width(bool full_names)
 {
 	struct winsize size;
 
-	if (settings->full_names || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size))
+	if (full_names || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size))
 		return 0;
 	return (size_t)MAX_OF(size.ws_col - OTHER_COLUMNS_WIDTH, LEAST_NAME_WIDTH);
 }
@@ -365,7 +365,7 @@ struct error *report_plan(struct report_settings *settings, const struct input *
 				  !settings->ignores_callees.is_set;
 	report->time_ranges = settings->input.times;
 	report->socket = settings->input.socket;
-	report->style.name_width = name_width(settings);
+	report->style.name_width = report_name_width(settings->full_names);
 	report->style.full_paths = settings->input.full_paths;
 	outline->header = input->header;
 	outline->inlines = has_stacks && !settings->input.no_inline && !settings->history;

@@ -46,6 +46,9 @@ extern const struct option annotator_options[];
 MUST_USE struct error *annotator_settle(struct annotator *annotator,
 					const struct input_settings *input);
 
+/* For struct label_style: the room for a name if the output goes to a terminal, or else 0. */
+size_t report_name_width(bool full_names);
+
 /* Settles, by the input's header, how the table looks and what its profile needs. */
 MUST_USE struct error *report_plan(struct report_settings *settings, const struct input *input,
 				   struct outline *outline, struct profile_options *options);
