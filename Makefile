@@ -5,7 +5,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 export BUILD
 
-.PHONY: all demo test test-go test-runtimes test-guest test-perf test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
+.PHONY: all demo test test-go test-runtimes test-firefox test-guest test-perf test-install test-debian lint sanitize fuzz bench check-headers install uninstall deb clean
 .NOTPARALLEL:
 
 all:
@@ -41,6 +41,11 @@ test-go: all
 test-runtimes: all
 	@scripts/packages build test
 	scripts/test-runtimes $(RUNTIME_VERSIONS)
+
+# The tests of flame's page, in Firefox.
+test-firefox: all
+	@scripts/packages build test firefox
+	scripts/as-profiler env LONG_TESTS=1 /usr/bin/python3 -B -m pytest -q -k firefox tests/e2e/test_flame*.py $(PYTEST_FLAGS)
 
 # Hardware counters and whole CPUs, in QEMU. The first run downloads the guest's packages.
 test-guest: all

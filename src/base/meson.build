@@ -11,6 +11,7 @@ sources += files(
   'containers/arena.c',
   'containers/hash.c',
   'containers/radix.c',
+  'os/desktop.c',
   'os/fault.c',
   'os/file.c',
   'os/folder.c',

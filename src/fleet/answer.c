@@ -517,14 +517,16 @@ struct profile *answer_join(const struct answer *answer, const struct profile_op
 	vector_free(&joining.kept);
 	struct profile *profile = merge_finish(merge);
 
+	profile->timeline->is_sliced = true;
 	profile->timeline->tick = NS_PER_SECOND;
 	profile->timeline->shift = answer->shift;
 	vector_each(sum, &answer->sums) {
 		uint32_t count_id = counts[by_sum ? sum - answer->sums.items : sum->stack];
 
 		if (options->timeline && count_id != INDEX_NONE)
-			timeline_add(profile->timeline, count_id,
-				     (uint64_t)sum->slice << answer->shift, sum->weight);
+			timeline_add(profile->timeline,
+				     (struct moment){ (uint64_t)sum->slice << answer->shift,
+						      count_id, .weight = sum->weight });
 	}
 	return profile;
 }

@@ -65,20 +65,33 @@ sources += files(
   'tui/terminal.c',
   'web/flame.c',
   'web/flame_page.c',
+  'web/flame_source.c',
   'web/flame_svg.c',
   'web/timechart.c',
   'web/xml.c',
 )
 
-# flame's page is built in: the frame, with its style and scripts in place of their marks.
+# flame's page is built in: the frame, with its style and modules in place of their marks. To make
+# one script of them, each module becomes a function that returns its exports. A module comes
+# after those that it imports.
 fs = import('fs')
+page_script = 'const modules = {};\n'
+foreach name : [
+  'data', 'format', 'boxes', 'chart', 'dom', 'threads', 'tracks', 'controls', 'names', 'graph',
+  'comparison', 'table', 'lists', 'tree', 'reshape', 'sums', 'selection', 'folder', 'lines',
+  'source', 'timeline', 'view', 'page',
+]
+  source = fs.read('web/page' / name + '.js').replace('\nimport {', '\nconst {')
+  parts = source.replace('} from "./', '} = modules["').replace('.js";\n', '"];\n').split('\nexport ')
+  exports = []
+  foreach i : range(1, parts.length())
+    exports += parts[i].split(' ')[1].split('(')[0]
+  endforeach
+  page_script += 'modules["' + name + '"] = await (async () => {\n' + '\n'.join(parts)
+  page_script += 'return { ' + ', '.join(exports) + ' };\n})();\n'
+endforeach
 page = fs.read('web/page.html').replace('@STYLE@', fs.read('web/page.css'))
-page = page.replace('@SCRIPT@', '\n'.join(
-  fs.read('web/profile.js'),
-  fs.read('web/graph.js'),
-  fs.read('web/timeline.js'),
-  fs.read('web/page.js'),
-))
+page = page.replace('@SCRIPT@', page_script)
 halves = page.replace('\\', '\\\\').replace('\n', '\\n').replace('??', '?\\?').split('@PROFILE@')
 flame_page = configuration_data()
 flame_page.set_quoted('PAGE_BEFORE_PROFILE', halves[0])

@@ -1,109 +1,27 @@
-"""perch flame: the page in Chromium and the SVG, against report and recordings of known content."""
+"""perch flame: the page and the SVG, against report and recordings of known content."""
 
 import os
 import re
 import signal
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
-from selenium.webdriver.support.wait import WebDriverWait
 
-from harness import ROOT, TIMEOUT, start
+from harness import start
+from page import assert_as_report, driver, page  # noqa: F401
 from perfdata import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, UNWOUND, USUAL, Event, Field, Recording
 from recording import either_user
 
-sys.path.append(str(ROOT))
-from bench import chromium  # noqa: E402
+# flake8: noqa: F811
 
 DWARF = ("--call-graph", "dwarf,2048")
 EVIL = "</script><img src=x>"
 NAMES = ["main", "early", "late", EVIL, "<!--'\"&\\ é漢\uffff\x1b"]
 SECOND = 10**9
 SVG = "{http://www.w3.org/2000/svg}"
-
-
-class Page:
-    """Works the page as a user does. It looks inside only to learn where the boxes are drawn."""
-
-    def __init__(self, driver, perch):
-        self.driver, self.perch, self.run = driver, perch, driver.execute_script
-
-    def open(self, recording, *words, fragment=""):
-        self.perch("flame", "-i", recording, *words)
-        chromium.load(self.driver, Path("flame.html"), fragment)
-
-    def reload(self):
-        chromium.load(self.driver, Path("flame.html"), self.driver.current_url.partition("#")[2])
-
-    def __getitem__(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def act(self):
-        return ActionChains(self.driver, duration=0)
-
-    def press(self, *keys):
-        self.act().send_keys(*keys).perform()
-
-    def rows(self, table):
-        """Shares by name, in the order shown."""
-        rows = self.run("""
-            const body = document.getElementById(arguments[0]);
-            while (body.lastChild?.textContent.startsWith("Show more")) body.lastChild.click();
-            return [...body.rows].map(
-                row => [...row.cells].map(cell => cell.textContent))""", table)
-        count = 2 if table == "functions" else 1
-        return {row[count]: [float(cell[:-1]) for cell in row[:count]] for row in rows}
-
-    def boxes(self):
-        """Each box's middle and width, by the names that lead to it."""
-        return self.run("""
-            const { graph, data } = page, { left, top } = graph.canvas.getBoundingClientRect();
-            return Object.fromEntries(graph.rows.flat().map(({ box, x, width }) => [
-              lineage(box).map(({ fn }) => data.functions[fn].name).join(";"),
-              [left + x + width / 2, top + graph.top(box.depth) - graph.scroller.scrollTop + 9,
-               width / graph.canvas.clientWidth]]))""")
-
-    def box(self, ending):
-        (place,) = [place for path, place in self.boxes().items() if path.endswith(ending)]
-        return place
-
-    def hover(self, ending):
-        actions = self.act()
-        actions.w3c_actions.pointer_action.move_to_location(*map(int, self.box(ending)[:2]))
-        return actions
-
-    def click(self, ending):
-        self.hover(ending).click().perform()
-
-    def pixel(self, x, y):
-        return tuple(self.run("""
-            const canvas = page.graph.canvas, { left, top } = canvas.getBoundingClientRect();
-            return [...canvas.getContext("2d")
-              .getImageData(arguments[0] - left, arguments[1] - top, 1, 1).data]""", x, y))
-
-    def colour(self, ending):
-        """Of the pixel under a box's text."""
-        x, y, _ = self.box(ending)
-        return self.pixel(x, y + 7)
-
-
-@pytest.fixture(scope="module")
-def driver():
-    if not chromium.is_installed():
-        pytest.skip("chromium and chromedriver are not on PATH")
-    with chromium.started() as driver:
-        yield driver
-
-
-@pytest.fixture
-def page(driver, perch):
-    """An exception, or an attempt to load anything, fails the test."""
-    yield Page(driver, perch)
-    assert [entry for entry in driver.get_log("browser") if entry["level"] == "SEVERE"] == []
 
 
 @pytest.fixture(scope="module")
@@ -163,19 +81,9 @@ def test_a_comparison_judges_noise_by_the_heavy_samples(page):
         Path(name).write_bytes(data.file())
     for name, text in ("new", "+30%, noise"), ("double", "+160%"):
         page.perch("flame", "--diff", "old", name)
-        chromium.load(page.driver, Path("flame.html"), "")
+        page.load()
         assert page.run("""const { boxes } = page;
                            return boxes.change(boxes.children(boxes.root)[0]).text""") == text
-
-
-def assert_as_report(page, recording, *words, event=0):
-    table = page.perch.report(recording, "--sort", "symbol", "-g", "none", "--percentage",
-                              "relative", *words)[event]
-    names = [row["Symbol"][4:] for row in table.rows]
-    expected = {name: [row["Self"], row["Children"]] for name, row in zip(names, table.rows)
-                if not name.startswith("0x") and names.count(name) == 1}
-    shown = page.rows("functions")
-    assert len(expected) > 1 and {name: shown.get(name) for name in expected} == expected
 
 
 def svg_shares(path):
@@ -209,7 +117,7 @@ def test_a_click_zooms_and_shows_callers_and_callees(page, perch, faults):
     page.click(";main;right")
     assert page.box(";right;touch")[2] == pytest.approx(2 / 3, abs=0.01)
     assert not any("left" in path for path in page.boxes())
-    assert page["#status"].text.startswith("right · ") and "300 samples" in page["#status"].text
+    assert page.status().startswith("right · ") and "300 samples" in page.status()
     assert page.rows("callees") == {"touch": share(200), "poke (inlined)": share(100)}
     page.click(";right;touch")
     assert page.rows("callers") == {"left": share(400), "right": share(200), "recurse": share(150),
@@ -245,9 +153,8 @@ def test_threads_events_and_ranges_are_those_of_reports_filters(page, made):
     Select(page["#thread"]).select_by_index(2)
     assert_as_report(page, made, "--tid", page["#thread"].get_attribute("value"))
     Select(page["#thread"]).select_by_index(0)
-    page.act().move_to_element_with_offset(page["#timeline"], -300, 0).click_and_hold() \
-        .move_by_offset(400, 0).release().perform()
-    times = page["#summary"].get_attribute("title").split()
+    page.drag(0.28, 0.58)
+    times = page["#flags"].text.split()
     assert [float(time) for time in times[1].split(",")] == pytest.approx([101.1, 102.3], abs=0.1)
     assert_as_report(page, made, *times)
     Select(page["#event"]).select_by_visible_text("misses")
@@ -261,7 +168,7 @@ def test_several_recordings_are_merged_and_keep_their_times(page, perch, made, f
     assert page.rows("functions") == alone and page["#title"].text == "made.data and 1 more"
     assert page["#summary"].text.startswith("10,402 samples")
     page.open(made, "-i", made, fragment="range=0-50")
-    assert_as_report(page, made, *page["#summary"].get_attribute("title").split())
+    assert_as_report(page, made, *page["#flags"].text.split())
     assert "no such event" in perch.fails("flame", "-i", made, "-i", faults(*DWARF))
 
 
@@ -284,23 +191,23 @@ def test_the_keyboard_does_it_all_and_the_fragment_keeps_the_view(page, made):
 
     page.open(made)
     first = view()
-    page.press("t", "/", "a", Keys.ENTER, Keys.UP, Keys.RIGHT, Keys.UP, Keys.ENTER)
-    assert page["#status"].text.startswith("main · ") and page.box("first;main")[2] == 1
+    page.press("t", "/", "a", Keys.ESCAPE, Keys.UP, Keys.RIGHT, Keys.UP, Keys.ENTER)
+    assert page.status().startswith("main · ") and page.box("first;main")[2] == 1
     page.press(Keys.BACKSPACE)
-    assert page["#status"].text.startswith("first · ")
+    assert page.status().startswith("first · ")
     page.press(Keys.ESCAPE, "i", Keys.DOWN, Keys.ENTER)
-    assert page["#status"].text.startswith("late · ")
+    assert page.status().startswith("late · ")
     page["#timeline"].send_keys(Keys.RIGHT, Keys.RIGHT, Keys.SHIFT, Keys.RIGHT)
-    assert "from 16.78 ms to 536.9 ms" in page["#summary"].text
+    assert page["#range"].text.startswith("532.2 ms, from 31.3")
     page["#functions button"].send_keys(Keys.DOWN, Keys.ENTER)
-    assert page[".chosen"].text == f"of {list(page.rows('functions'))[1]}"
+    assert page["#chosen"].text == list(page.rows("functions"))[1]
     last = view()
     assert all(before != after for before, after in zip(first, last))
     page.reload()
     assert view() == last
     page.press("t")
     page.driver.back()
-    WebDriverWait(page.driver, TIMEOUT, 0.02).until(lambda _: view() == last)
+    page.until(lambda: view() == last)
     page.press("?")
     assert "zoom" in page["dialog"].text
 
@@ -310,12 +217,12 @@ def test_names_stay_text_and_a_bad_fragment_does_no_harm(page, made):
     page.hover(f"main;{EVIL}").perform()
     assert page["#tip b"].text == EVIL
     page.click(f"main;{EVIL}")
-    assert page[".chosen"].text == f"of {EVIL}"
+    assert page["#chosen"].text == EVIL
     assert {EVIL, NAMES[-1].replace("\x1b", "\\x1b")} < set(page.rows("functions"))
     assert "<b>second" in page["#thread"].text
     assert page.run("return document.querySelectorAll('img, select b').length") == 0
     page.open(made, fragment="thread=<img src=x>")
-    assert "No samples" in page["#status"].text
+    assert "No samples" in page.status()
 
 
 def test_each_kind_of_frame_has_its_colour(page, made, faults):
@@ -343,16 +250,16 @@ def test_a_sliver_is_drawn_in_its_place_and_colour(page, fragment):
     drawn = page.pixel(x, y)
     assert page.pixel(x + 8, y)[3] == page.pixel(x - 8, y)[3] == 0
     page.click(tip)
-    assert drawn == pytest.approx((*page.colour(tip)[:3], 180), abs=2)
+    assert drawn == pytest.approx((*page.pixel(*page.box(tip)[:2])[:3], 180), abs=2)
 
 
 def test_a_deep_stack_opens_at_its_top_and_scrolls_to_its_root(page, perch, truth):
     perch("record", "-g", truth(), "deep", "200")
     page.open("perf.data")
     page.click(";main;" + "descend;" * 200 + "spin")
-    assert page["#status"].text.startswith("spin · ")
+    assert page.status().startswith("spin · ")
     page.open("perf.data", fragment="inverted=1")
-    WebDriverWait(page.driver, TIMEOUT, 0.02).until(lambda _: page.run(
+    page.until(lambda: page.run(
         "page.graph.scroller.scrollTop += 1000; return page.graph.rows.length > 204"))
 
 
@@ -415,6 +322,11 @@ def test_ctrl_c_ends_the_recording_and_the_commands_output_stays_out_of_the_page
     ("-o no/such.html touch ran", "no/such.html"),
     ("-o out.png touch ran", ".html or .svg"),
     ("-i made.data -o /dev/full", "No space"),
+    ("-i made.data -o - --open", "needs a file"),
+    ("-i made.data -o out.svg --source", "is for a page"),
+    ("-i made.data -i made.data --source", "one recording"),
+    ("--source --diff made.data made.data", "has no lines"),
+    ("-i made.data --prefix .", "add --source"),
 ])
 def test_a_failure_says_why_and_leaves_an_earlier_page(perch, made, words, cause, tmp_path):
     Path("made.data").symlink_to(made)
@@ -439,10 +351,10 @@ def test_a_differential_graph_has_each_boxs_change(page, perch, release):
         ("event=0", {"main;parse": "+100%", "render;paint": "vanished"}),
         ("inverted=1", {"parse;main": "+100%", "layout;render": "+2%, noise"}),
     ]:
-        chromium.load(page.driver, Path("flame.html"), fragment)
+        page.load(fragment)
         for box, change in changes.items():
             page.hover(box).perform()
-            assert f" · {change} · " in page["#status"].text
+            assert f" · {change} · " in page.status()
     assert not page.driver.find_elements("css selector", "#quality .warning")
 
     def boxes(*words):
@@ -453,7 +365,7 @@ def test_a_differential_graph_has_each_boxs_change(page, perch, release):
     found = boxes()
     assert found["parse"] == ("+100%)", "#f07063") and found["layout"] == ("+2%, noise)", "#d9dbdf")
     assert found["render"][1] == "#82b3ed" and "paint" not in found
-    assert 30 < int(boxes("--by-share")["parse"][0][:-2]) < 50
+    assert 30 < int(boxes("--by-share")["parse"][0].removesuffix("% in share)")) < 50
     assert "two recordings" in perch.fails("flame", "--diff", files[0])
     Path("old.svg").write_bytes(files[0].read_bytes())
     assert "itself" in perch.fails("flame", "--diff", "old.svg", files[1], "-o", "old.svg")

@@ -31,7 +31,7 @@ static void answer_show(const struct answer *answer, unsigned flags)
 
 	quality_format(&quality, "", &out);
 	if (profile->counts.count) {
-		flame_build(&flame, profile);
+		flame_build(&flame, profile, (struct flame_options){ true, true });
 		flame_page_format(&flame, &(struct flame_caption){ "", text_of(""), profile },
 				  &out);
 	}

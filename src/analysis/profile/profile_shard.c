@@ -19,7 +19,8 @@ static inline void path_settle(struct profile_shard *shard)
 				 (struct stack_count){ leaf->node, visit->own, visit->weight });
 
 	if (visit->is_timed)
-		timeline_add(&shard->timeline, count_id, visit->time, visit->weight);
+		timeline_add(&shard->timeline, (struct moment){ visit->time, count_id,
+								visit->is_span, visit->weight });
 	if (UNLIKELY(visit->has_other)) {
 		vector_extend(&shard->others, (size_t)count_id + 1);
 		other_sums_add(&shard->others.items[count_id], &shard->visit_other);
@@ -286,6 +287,8 @@ static ALWAYS_INLINE void sample_weigh(const struct profile *profile, struct wor
 	else if (passes)
 		path_aim(shard, stack.entries, stack.depth,
 			 (struct visit){ weight, time, stack.own->id, options->timeline,
+					 options->timeline &&
+						 sample_is_span(context->counted, sample),
 					 .waits = true, .has_other = has_other });
 	if (has_other && passes)
 		shard->visit_other = (struct other_sums){

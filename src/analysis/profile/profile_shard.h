@@ -44,7 +44,7 @@ struct profile_shard {
 		struct weight weight;
 		uint64_t time;
 		uint32_t own;
-		bool is_timed, waits, has_other;
+		bool is_timed, is_span, waits, has_other;
 	} visit;
 	struct other_sums visit_other;
 	struct step {

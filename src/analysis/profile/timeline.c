@@ -1,12 +1,8 @@
 #include "analysis/profile/timeline.h"
 
 /* Samples come in time order, so only a stack count's last moment can be in the same slice. */
-static void moment_add(struct timeline *timeline, struct moment moment)
+static void moment_join(struct timeline *timeline, struct moment moment)
 {
-	if (timeline->is_exact) {
-		vector_push(&timeline->moments, moment);
-		return;
-	}
 	vector_extend(&timeline->latest, (size_t)moment.count_id + 1);
 	size_t *latest = &timeline->latest.items[moment.count_id];
 	struct moment *known = *latest ? &timeline->moments.items[*latest - 1] : NULL;
@@ -19,10 +15,47 @@ static void moment_add(struct timeline *timeline, struct moment moment)
 	*latest = timeline->moments.count;
 }
 
-/* Widens the slices until they reach `time`, and joins the moments that then share one. */
+static void moment_slice(struct timeline *timeline, struct moment moment)
+{
+	if (!moment.is_span) {
+		moment_join(timeline, moment);
+		return;
+	}
+	for (uint64_t at = moment.time - moment.weight.period, next; at < moment.time; at = next) {
+		next = MIN_OF(((at >> timeline->shift) + 1) << timeline->shift, moment.time);
+		struct weight part = { next == moment.time ? moment.weight.samples : 0, next - at };
+
+		moment_join(timeline, (struct moment){ at, moment.count_id, .weight = part });
+	}
+}
+
+/* Joins the moments that share a slice. */
+static void timeline_slice(struct timeline *timeline)
+{
+	AUTO_FREE struct moment *moments = timeline->moments.items;
+	size_t count = timeline->moments.count;
+
+	memset(&timeline->moments, 0, sizeof(timeline->moments));
+	timeline->latest.count = 0;
+	timeline->is_sliced = true;
+	for (size_t i = 0; i < count; i++)
+		moment_slice(timeline, moments[i]);
+}
+
+static void moment_add(struct timeline *timeline, struct moment moment)
+{
+	if (timeline->is_sliced) {
+		moment_slice(timeline, moment);
+		return;
+	}
+	vector_push(&timeline->moments, moment);
+	if (!timeline->is_exact && timeline->moments.count > TIMELINE_SAMPLE_LIMIT)
+		timeline_slice(timeline);
+}
+
+/* Widens the slices until they reach `time`. */
 static void timeline_reach(struct timeline *timeline, uint64_t time)
 {
-	size_t count = timeline->moments.count;
 	unsigned shift = timeline->shift;
 
 	timeline->first = timeline->first ? MIN_OF(timeline->first, time) : time;
@@ -33,18 +66,20 @@ static void timeline_reach(struct timeline *timeline, uint64_t time)
 	if (shift == timeline->shift)
 		return;
 	timeline->shift = shift;
-	timeline->moments.count = timeline->latest.count = 0;
-	for (size_t i = 0; i < count; i++)
-		moment_add(timeline, timeline->moments.items[i]);
+	if (timeline->is_sliced)
+		timeline_slice(timeline);
 }
 
-void timeline_add(struct timeline *timeline, uint32_t count_id, uint64_t time, struct weight weight)
+void timeline_add(struct timeline *timeline, struct moment moment)
 {
-	bool is_known = time && time <= INT64_MAX;
-
-	if (is_known)
-		timeline_reach(timeline, time);
-	moment_add(timeline, (struct moment){ is_known ? time : TIME_UNKNOWN, count_id, weight });
+	if (!moment.time || moment.time > INT64_MAX)
+		moment.time = TIME_UNKNOWN;
+	else
+		timeline_reach(timeline, moment.time);
+	moment.is_span &= !timeline->is_exact;
+	if (moment.is_span)
+		timeline_reach(timeline, moment.time - moment.weight.period);
+	moment_add(timeline, moment);
 }
 
 static void moments_copy(struct timeline *whole, const struct timeline *part,
@@ -54,12 +89,14 @@ static void moments_copy(struct timeline *whole, const struct timeline *part,
 		timeline_reach(whole, part->first + delay);
 		timeline_reach(whole, part->last + delay);
 	}
+	if (part->is_sliced && !whole->is_sliced)
+		timeline_slice(whole);
 	vector_each(moment, &part->moments) {
 		uint64_t time = moment->time == TIME_UNKNOWN ? TIME_UNKNOWN : moment->time + delay;
 
 		if (counts[moment->count_id] != INDEX_NONE)
 			moment_add(whole, (struct moment){ time, counts[moment->count_id],
-							   moment->weight });
+							   moment->is_span, moment->weight });
 	}
 }
 

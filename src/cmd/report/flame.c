@@ -1,21 +1,23 @@
-#include "view/web/flame.h"
-
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/os/desktop.h"
 #include "base/os/file.h"
 #include "cmd/commands.h"
 #include "cmd/record/scratch.h"
 #include "cmd/report/input_options.h"
+#include "cmd/report/report.h"
 #include "input/diff_inputs.h"
 #include "view/spool.h"
+#include "view/web/flame_source.h"
 
 #define DURATION_LIMIT 1e9
 
 struct settings {
 	struct input_settings input;
 	const char *output, *event, *title;
-	bool is_svg, compares, by_share;
+	bool is_svg, compares, by_share, opens, has_source;
+	struct annotator annotator;
 
 	VECTOR(const char *) record_words; /* flags for `record` */
 	bool attaches, is_system_wide;
@@ -89,6 +91,15 @@ static const struct option output_options[] = {
 	  "The heading. The default is the name of the program, without its arguments, or of the "
 	  "recording.",
 	  SETTING(title) },
+	{ 0, "open", NULL, "Show the result in your browser.", SETTING(opens) },
+	{ 0, "source", NULL,
+	  "Put the text around each sampled line into the page, and the hot functions' "
+	  "instructions.",
+	  SETTING(has_source) },
+	{ 0, "prefix", "FOLDER", "With --source, look for source files under this folder.",
+	  SETTING(annotator.prefix) },
+	{ 0, "prefix-strip", "N", "With --prefix: drop the first N folders of their paths.",
+	  SETTING(annotator.prefix_strip) },
 	{ 0, "diff", NULL,
 	  "Compare the two recordings, or with --from the two labels, that follow.",
 	  SETTING(compares) },
@@ -121,6 +132,7 @@ struct job {
 	struct atomic_file file;
 	struct buffer title;
 	bool left_children_out;
+	bool offers_folding, folds; /* see struct flame_options and struct flame_caption */
 	const char *event;
 };
 
@@ -136,7 +148,9 @@ static struct error *output_open(struct job *job)
 static struct error *output_write(struct job *job, const struct input *input,
 				  struct flame_caption caption)
 {
+	struct settings *settings = job->settings;
 	CLEANUP(flame_free) struct flame flame = { 0 };
+	CLEANUP(flame_source_free) struct flame_source source = { 0 };
 	AUTO_BUFFER struct buffer out = { 0 };
 
 	caption.title = job->settings->title ?: caption.title;
@@ -144,12 +158,22 @@ static struct error *output_write(struct job *job, const struct input *input,
 		warnings_add(input->warnings,
 			     "%s has no stacks, so the graph is flat; record with -g", input->name);
 	progress_set(input->progress, "drawing", -1);
-	flame_build(&flame, caption.profile);
+	if (settings->has_source) {
+		settings->annotator.warnings = input->warnings;
+		flame_source_list(&source, &settings->annotator, caption.profile);
+		caption.source = &source;
+	}
+	caption.folds = job->folds;
+	flame_build(&flame, caption.profile,
+		    (struct flame_options){ !settings->is_svg && !settings->compares,
+					    job->offers_folding, source.instructions });
 	(job->settings->is_svg ? flame_svg_format : flame_page_format)(&flame, &caption, &out);
 	progress_set(input->progress, NULL, 0);
 	TRY(spool_publish(&job->file, &out));
 	command_warn(input->warnings);
 	command_say("wrote %s: %.*s", job->file.path, TEXT_ARGS(caption.quality));
+	if (settings->opens)
+		warnings_absorb(input->warnings, desktop_open(settings->output));
 	return NULL;
 }
 
@@ -176,6 +200,7 @@ static struct error *flame_compare(struct job *job)
 						  .timeline = true },
 				     .event = settings->event,
 				     .is_one_event = true,
+				     .joins_inlined = true,
 				     .states_losses = true,
 				     .output = settings->output,
 				     .warnings = job->invocation->warnings,
@@ -186,6 +211,10 @@ static struct error *flame_compare(struct job *job)
 		return error_new("no sample of %s passes the filters",
 				 operands[!!totals[0].passed.period]);
 	TRY(output_open(job));
+	if (settings->by_share)
+		buffer_add_string(&inputs.about,
+				  "Shares are compared, not time or events: a function that has "
+				  "not changed loses share when another grows\n");
 	buffer_format(&job->title, "%s against %s", operands[1], operands[0]);
 	return output_write(job, &inputs.first.input,
 			    (struct flame_caption){
@@ -193,7 +222,8 @@ static struct error *flame_compare(struct job *job)
 				    inputs.profile, 1,
 				    settings->by_share ? (double)totals[1].covered.period /
 								 (double)totals[0].covered.period :
-							 1 });
+							 1,
+				    settings->by_share });
 }
 
 /* The name of the threads that have the most of an event, which must have samples. */
@@ -225,7 +255,7 @@ static struct error *flame_draw(struct job *job)
 	struct input *input = &job->input;
 	AUTO_BUFFER struct buffer lines = { 0 };
 	uint32_t event = 0;
-	unsigned parts = KEY_COMM | (input->query ? 0 : KEY_TID);
+	unsigned parts = KEY_COMM | (input->query ? 0 : KEY_PID | KEY_TID);
 
 	parts |= header_has_states(input->header) ? KEY_STATE : 0;
 	/* A merge may put one recording's events in the place of another kind of core's. */
@@ -236,6 +266,8 @@ static struct error *flame_draw(struct job *job)
 					 .key_parts = parts,
 					 .detail.inlines = !input->settings->no_inline,
 					 .detail.credits_inlined = input->credits_inlined,
+					 .detail.lines = !job->settings->is_svg && !input->query,
+					 .detail.addresses = job->settings->has_source,
 					 .stacks = true,
 					 .timeline = true,
 					 .groups = &input->cores,
@@ -305,13 +337,43 @@ static struct error *flame_record(struct job *job)
 	return error;
 }
 
+static struct error *output_check(struct settings *settings)
+{
+	if (settings->opens && !strcmp(settings->output, "-"))
+		return error_new("--open needs a file; name one with -o");
+	if (settings->annotator.prefix && !settings->has_source)
+		return error_new("--prefix says where the sources are; add --source");
+	if (settings->has_source && settings->is_svg)
+		return error_new("--source is for a page; end the name in .html");
+	if (settings->has_source && settings->compares)
+		return error_new(
+			"--source: a comparison has no lines, since they move between versions");
+	if (settings->has_source && input_settings_merge(&settings->input))
+		return error_new("--source takes one recording; leave it out, and open the folder "
+				 "of the sources from the page");
+	return annotator_settle(&settings->annotator, &settings->input);
+}
+
+/* The page folds a runtime's frames itself, unless what passes the filters depends on that. */
+static void folding_plan(struct job *job)
+{
+	struct input_settings *input = &job->settings->input;
+
+	job->folds = input_settings_fold(input);
+	job->offers_folding =
+		!job->settings->is_svg && !input->symbols && !input->dsos && !input->max_stack;
+	input->shows_native |= job->offers_folding;
+}
+
 static struct error *flame_start(struct job *job)
 {
 	struct settings *settings = job->settings;
 	bool records = settings->attaches || job->invocation->operands[0];
 
+	TRY(output_check(settings));
 	if (settings->compares)
 		return flame_compare(job);
+	folding_plan(job);
 	if (settings->by_share)
 		return error_new("--by-share is for a comparison; add --diff OLD NEW");
 	if (records && (settings->input.path || settings->input.from))
@@ -359,6 +421,7 @@ static void flame_release(void *context)
 
 	input_settings_free(&settings->input);
 	vector_free(&settings->record_words);
+	annotator_free(&settings->annotator);
 }
 
 const struct command flame_command = {
@@ -376,7 +439,7 @@ const struct command flame_command = {
 	.summary = "Draw a flame graph of a command, of running processes or of a recording.",
 	.operands = "[[--] COMMAND [ARGUMENTS] | --diff OLD NEW]",
 	.examples = "perch flame -o out.html -- make\n"
-		    "perch flame -p 1234 --duration 10\n"
+		    "perch flame -p 1234 --duration 10 --source --open\n"
 		    "perch flame -i perf.data --comms worker -o worker.svg\n"
 		    "perch flame --diff old.data new.data",
 	.settings_size = sizeof(struct settings),

@@ -3,23 +3,27 @@
 #include "replay/unwind/unwind.h"
 #include "runtime/processes.h"
 
-static enum native_role native_role_find(struct frame *frame)
+enum native_role symbol_native_role(const struct module *module, const struct symbol *symbol)
 {
-	if (module_is(frame->module, TRAIT_RUNTIME))
-		return frame_symbol(frame) &&
-				       text_starts(text_of(frame->symbol->raw_name), STUB_PREFIX) ?
-			       NATIVE_OWN :
-			       NATIVE_OTHER;
-	if (!module_is(frame->module, TRAIT_FILE))
+	if (module_is(module, TRAIT_RUNTIME))
+		return symbol && text_starts(text_of(symbol->raw_name), STUB_PREFIX) ? NATIVE_OWN :
+										       NATIVE_OTHER;
+	if (!module_is(module, TRAIT_FILE))
 		return NATIVE_OTHER;
-	return native_role(frame->module->name,
-			   frame_symbol(frame) ? frame->symbol->raw_name : NULL);
+	return native_role(module->name, symbol ? symbol->raw_name : NULL);
 }
 
 static enum native_role frame_native_role(struct frame *frame)
 {
-	if (UNLIKELY(!frame->native_role))
-		frame->native_role = 1 + native_role_find(frame);
+	if (UNLIKELY(!frame->native_role)) {
+		/* The symbols of any other module, such as the kernel, would be read in vain. */
+		bool may_have_role = module_is(frame->module, TRAIT_RUNTIME) ||
+				     module_is(frame->module, TRAIT_FILE);
+
+		frame->native_role =
+			1 + symbol_native_role(frame->module,
+					       may_have_role ? frame_symbol(frame) : NULL);
+	}
 	return frame->native_role - 1;
 }
 

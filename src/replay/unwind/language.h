@@ -2,6 +2,10 @@
 #pragma once
 
 #include "replay/unwind/stack.h"
+#include "runtime/runtime.h"
+
+/* What some code is to a runtime. Each may be NULL. */
+enum native_role symbol_native_role(const struct module *module, const struct symbol *symbol);
 
 /*
  * Adds the frames of the sample's reading to those of user code, which start at `first` and have

@@ -82,7 +82,7 @@ void export_sort(struct export *export)
 	     i < (timeline->is_exact ? timeline->moments.count : profile->counts.count); i++) {
 		struct moment sample = timeline->is_exact ?
 					       timeline->moments.items[i] :
-					       (struct moment){ 0, i, counts[i].weight };
+					       (struct moment){ 0, i, .weight = counts[i].weight };
 
 		sample.time = MIN_OF(sample.time, timeline->last);
 		if (tops[counts[sample.count_id].node])

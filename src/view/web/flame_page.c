@@ -5,18 +5,9 @@
 #include "analysis/profile/timeline.h"
 #include "base/json_writer.h"
 #include "view/flame_page.h"
-#include "view/web/flame.h"
+#include "view/web/flame_source.h"
 
 #define COMPRESSION_LEVEL 6
-
-/* A list with `value` for each `item` of a vector. Columns deflate far better than rows. */
-#define COLUMN_ADD(json, key, item, vector, value)                                                 \
-	do {                                                                                       \
-		json_open(json, key, '[');                                                         \
-		vector_each(item, vector)                                                          \
-			json_add_number(json, NULL, value);                                        \
-		json_close(json, "]");                                                             \
-	} while (0)
 
 static void colours_add(struct json_writer *json, const char *key, const char *const *colours,
 			size_t count)
@@ -34,6 +25,7 @@ static void event_add(const struct event *event, const char *name, uint64_t samp
 	json_add_string(json, "name", name ?: UNKNOWN_NAME);
 	json_add_number(json, "isTime", event_counts_time(event));
 	json_add_number(json, "isWall", event_is_wall(event));
+	json_add_number(json, "isOffCpu", event_is_off_cpu(event));
 	json_add_number(json, "samples", samples);
 	json_add_number(json, "covered", covered);
 	json_close(json, "}");
@@ -92,6 +84,8 @@ static void caption_add(const struct flame_caption *caption, struct json_writer 
 	json_add_number(json, "isDated", caption->profile->timeline->tick != 0);
 	json_add_number(json, "event", caption->event);
 	json_add_format(json, "oldScale", "%.17g", caption->old_scale);
+	json_add_number(json, "byShare", caption->by_share);
+	json_add_number(json, "folds", caption->folds);
 	colours_add(json, "changeColours", flame_change_colours, COUNT_OF(flame_change_colours));
 }
 
@@ -113,6 +107,10 @@ static void names_add(const struct flame *flame, const struct profile *profile,
 		json_add_text(json, "module", text_of(function->module));
 		json_add_number(json, "kind", function->kind);
 		json_add_number(json, "shade", function->shade);
+		if (function->shorter)
+			json_add_string(json, "short", function->shorter);
+		if (function->is_of_runtime)
+			json_add_number(json, "isRuntime", 1);
 		json_close(json, "}");
 	}
 	json_close(json, "]");
@@ -123,6 +121,8 @@ static void names_add(const struct flame *flame, const struct profile *profile,
 		json_add_text(json, "state", text_of(state_name(key->state)));
 		json_add_number(json, "event", key->event);
 		json_add_signed(json, "part", key_part(profile, key));
+		json_add_number(json, "magnitude", key->magnitude);
+		json_add_signed(json, "pid", (int)key->pid);
 		json_add_signed(json, "tid", (int)key->tid);
 		json_add_format(json, "timedPeriod", "%.17g",
 				wait_sampling_period(profile->header, key));
@@ -141,7 +141,23 @@ static uint64_t node_returns(const struct flame *flame, const struct flame_node 
 	return returns;
 }
 
-/* See `Data` in flame/profile.js. */
+/* Merged recordings each have a clock of their own. */
+static void date_add(const struct flame *flame, const struct profile *profile,
+		     struct json_writer *json)
+{
+	struct clock_reference clock = { 0 };
+	struct error *error =
+		profile->is_merged ? NULL : header_clock_reference(profile->header, &clock);
+
+	if (profile->timeline->tick || (!profile->is_merged && !error))
+		json_add_format(json, "date", "\"%lu\"",
+				flame->start - clock.time + clock.time_of_day);
+	else
+		json_add_string(json, "date", "");
+	error_free(error);
+}
+
+/* See `Data` in page/data.js. */
 static void profile_add(const struct flame *flame, const struct flame_caption *caption,
 			struct json_writer *json)
 {
@@ -149,10 +165,14 @@ static void profile_add(const struct flame *flame, const struct flame_caption *c
 	json_add_format(json, "start", "\"%lu\"", flame->start);
 	json_add_number(json, "sliceLength", flame->slice_length);
 	json_add_number(json, "sliceCount", flame->slice_count);
+	json_add_number(json, "barLength", flame->bar_length);
+	json_add_number(json, "isExact", flame->is_exact);
+	date_add(flame, caption->profile, json);
 	caption_add(caption, json);
+	flame_source_add(caption->source, flame, caption->profile, json);
 	names_add(flame, caption->profile, json);
 	COLUMN_ADD(json, "nodeReturns", node, &flame->nodes, node_returns(flame, node));
-	COLUMN_ADD(json, "nodeFunctions", node, &flame->nodes, node->function);
+	COLUMN_ADD(json, "nodeSites", node, &flame->nodes, node->site);
 	COLUMN_ADD(json, "cellSteps", cell, &flame->cells,
 		   cell->node - (cell > flame->cells.items ? cell[-1].node : 0));
 	COLUMN_ADD(json, "cellOrigins", cell, &flame->cells, cell->key);

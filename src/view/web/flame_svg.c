@@ -75,11 +75,34 @@ static const char *change_add(const struct box *box, const struct flame_caption 
 	int steps = is_noise ? 0 : (int)ceil(FLAME_CHANGE_STEPS * fmin(fabs(log2(new / old)), 1));
 
 	if (old > 0)
-		buffer_format(out, ", %+.0f%%", 100 * (new / old - 1));
+		buffer_format(out, ", %+.0f%%%s", 100 * (new / old - 1),
+			      caption->by_share ? " in share" : "");
 	else
 		buffer_add_string(out, ", new");
 	buffer_add_string(out, is_noise ? ", noise" : "");
 	return flame_change_colours[FLAME_CHANGE_STEPS + (new < old ? -steps : steps)];
+}
+
+/* Of a qualified name, the last part says the most. The page has the same in fitted(). */
+static void name_add(const struct flame_function *function, size_t columns, struct buffer *out)
+{
+	struct text name =
+		text_of(strlen(function->name) > columns && function->shorter ? function->shorter :
+										function->name);
+	size_t last_part = 0;
+
+	for (size_t i = 1; i + 1 < name.length && name.data[i] != '('; i++)
+		last_part = text_starts(text_after(name, i), "::") ? i + 2 : last_part;
+	if (name.length > columns && last_part) {
+		columns--;
+		size_t start = MIN_OF(last_part, name.length - columns);
+
+		while (start < last_part && (name.data[start] & 0xc0) == 0x80)
+			start++;
+		buffer_add_string(out, "…");
+		name = text_after(name, start);
+	}
+	xml_add(out, name, columns);
 }
 
 static void box_add(const struct flame_function *function, const struct box *boxes, size_t number,
@@ -101,7 +124,7 @@ static void box_add(const struct flame_function *function, const struct box *box
 		      x, y, width - MIN_OF(width / 4, 1), ROW - 1, colour);
 	if (columns > 3) {
 		buffer_format(out, "<text x='%.2f' y='%zu'>", x + 3, y + ROW - 6);
-		xml_add(out, text_of(function->name), columns - 1);
+		name_add(function, columns - 1, out);
 		buffer_add_string(out, "</text>");
 	}
 	buffer_add_string(out, "</g>\n");
@@ -160,7 +183,8 @@ void flame_svg_format(const struct flame *flame, const struct flame_caption *cap
 		      WIDTH, bottom + MARGIN, WIDTH, bottom + MARGIN, buffer_string(&top));
 	for (size_t i = 1; i < flame->nodes.count; i++)
 		if (boxes[i].depth <= depth && pixels(boxes, boxes[i].weight.period) >= LEAST_WIDTH)
-			box_add(&flame->functions.items[flame->nodes.items[i].function], boxes, i,
-				bottom, caption, out);
+			box_add(&flame->functions.items[flame_function_of(
+					flame, flame->nodes.items[i].site)],
+				boxes, i, bottom, caption, out);
 	buffer_add_string(out, "</svg>\n");
 }

@@ -1,27 +1,20 @@
-// The flame graph. Its canvas is only as high as what is in view, however deep the stacks are.
+// Draws boxes. The canvas is only as high as what is in view, however deep the stacks are.
+import { lineage } from "./boxes.js";
+import { NONE, colourOf } from "./data.js";
+import { penFor, themed } from "./dom.js";
+import { fitted } from "./names.js";
+
+/** @typedef {import("./boxes.js").Box} Box */
+/** @typedef {import("./boxes.js").Boxes} Boxes */
 
 const ROW = 18;
 const GRAIN = 2;
 const ROWS_AHEAD = 12;
 const TRUNK_SHARE = 0.9;
+const SLIVER_WIDTH = 6;
 const SLIVER_ALPHA = 180;
+const DIMMED = 0.3;
 const INK = "#1f2328";
-
-/** @param {string} name of a CSS variable */
-function themed(name) {
-  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
-}
-
-// Clears a canvas, and lets it be drawn on in CSS pixels.
-/** @param {HTMLCanvasElement} canvas */
-function penFor(canvas) {
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
-  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.textBaseline = "middle";
-  return pen;
-}
 
 // Most boxes are a few pixels wide, and too many to draw one by one. They are set as pixels, in one
 // line for each row, and each line is then stretched to its row's height.
@@ -38,15 +31,15 @@ class Slivers {
     this.tops.push(top);
   }
 
-  /** @param {number} x @param {number} width @param {string} colour as #rrggbb */
-  add(x, width, colour) {
+  /** @param {number} x @param {number} width @param {string} colour as #rrggbb @param {number} alpha */
+  add(x, width, colour, alpha) {
     const { image } = this, line = (this.tops.length - 1) * image.width;
     const rgb = parseInt(colour.slice(-6), 16), end = Math.min(x + width, image.width);
     for (let at = 4 * (line + x); at < 4 * (line + end); at += 4) {
       image.data[at] = rgb >> 16;
       image.data[at + 1] = rgb >> 8 & 255;
       image.data[at + 2] = rgb & 255;
-      image.data[at + 3] = SLIVER_ALPHA;
+      image.data[at + 3] = alpha;
     }
   }
 
@@ -64,7 +57,7 @@ class Slivers {
 
 /** @typedef {{box: Box, x: number, width: number}} Placed */
 
-class Graph {
+export class Graph {
   /**
    * @param {HTMLCanvasElement} canvas
    * @param {Boxes} boxes
@@ -79,6 +72,8 @@ class Graph {
     this.zoomed = this.cursor = boxes.root;
     /** @type {boolean[] | null} */
     this.matches = null;
+    this.chosen = NONE;
+    this.showsCursor = false;
     /** @type {Placed[][]} */
     this.rows = [];
     /** @type {Placed[][]} the rows without a zoom, which are the most work and come back often */
@@ -96,7 +91,8 @@ class Graph {
     canvas.onmouseleave = () => onPoint(undefined);
     canvas.onclick = event => {
       const box = this.boxAt(event);
-      if (box) onZoom(box);
+      // The first click of a double one has zoomed, so another box is under the second.
+      if (box && event.detail < 2) onZoom(box);
     };
     canvas.onkeydown = event => this.press(event);
     canvas.onfocus = canvas.onblur = () => this.draw();
@@ -105,13 +101,17 @@ class Graph {
       if (scrollTop === this.drawnAt) return;
       this.scrollTo(this.boxes.inverted ? scrollTop : this.height - clientHeight - scrollTop);
     };
-    new ResizeObserver(() => this.layOut()).observe(this.scroller);
+    new ResizeObserver(() => {
+      const { cursor, showsCursor } = this;
+      this.layOut();
+      if (showsCursor) this.reveal(cursor);
+    }).observe(this.scroller);
   }
 
-  /** @param {Boxes} boxes @param {Box} zoomed @param {boolean[] | null} matches */
-  show(boxes, zoomed, matches) {
+  /** @param {Boxes} boxes @param {Box} zoomed @param {boolean[] | null} matches @param {number} chosen */
+  show(boxes, zoomed, matches, chosen) {
     const hasMoved = zoomed !== this.zoomed || !this.rows.length;
-    Object.assign(this, { boxes, zoomed, matches });
+    Object.assign(this, { boxes, zoomed, matches, chosen, showsCursor: false });
     if (hasMoved) this.layOut();
     else this.draw();
   }
@@ -132,15 +132,61 @@ class Graph {
     this.scrollTo(depth * ROW);
   }
 
-  // Places the boxes up to a depth.
+  /**
+   * The innermost box in which one is wide enough to be seen.
+   * @param {Box} box
+   */
+  frameFor(box) {
+    const path = [this.boxes.root, ...lineage(box)], { clientWidth } = this.scroller;
+    /** @param {Box} frame */
+    const shows = frame => box.size / frame.size * clientWidth >= SLIVER_WIDTH;
+    return path.includes(this.zoomed) && shows(this.zoomed) ? this.zoomed : path.find(shows) ?? box;
+  }
+
+  /**
+   * Scrolls to a box, unless its row is in view.
+   * @param {Box} box
+   */
+  scrollToBox({ depth }) {
+    if (!this.isInView(depth)) this.scrollTo(Math.max(depth * ROW - (this.scroller.clientHeight >> 1), 0));
+  }
+
+  /**
+   * Scrolls to a box, and marks it.
+   * @param {Box} box
+   */
+  reveal(box) {
+    Object.assign(this, { cursor: box, showsCursor: true });
+    this.scrollToBox(box);
+    this.draw();
+  }
+
   /** @param {number} depth */
+  isInView(depth) {
+    const y = this.top(depth) - this.scroller.scrollTop;
+    return y > -1 && y + ROW < this.scroller.clientHeight + 1;
+  }
+
+  /** A cursor that is out of view comes to the widest box of the nearest row that is in it. */
+  fetchCursor() {
+    const { rows, cursor } = this;
+    if (this.isInView(cursor.depth)) return;
+    const shown = rows.filter((_, depth) => this.isInView(depth));
+    const row = shown[0]?.[0].box.depth > cursor.depth ? shown[0] : shown[shown.length - 1];
+    if (row) this.cursor = row.reduce((a, b) => b.width > a.width ? b : a).box;
+  }
+
+  /**
+   * Places the boxes up to a depth.
+   * @param {number} depth
+   */
   reach(depth) {
-    const { rows, zoomed } = this, scale = rows[0][0].width / zoomed.period;
+    const { rows, zoomed } = this, scale = rows[0][0].width / zoomed.size;
     while (rows.length <= depth) {
       const row = [];
       for (const parent of rows[rows.length - 1]) {
         for (const box of this.boxes.children(parent.box)) {
-          const x = (box.left - zoomed.left) * scale, width = box.period * scale;
+          const x = (box.left - zoomed.left) * scale, width = box.size * scale;
           // Of narrow boxes, the one at the edge of a grain stands for all in that grain.
           if (width >= GRAIN) row.push({ box, x, width });
           else if (x % GRAIN + width >= GRAIN) row.push({ box, x: x - x % GRAIN, width: GRAIN });
@@ -151,8 +197,10 @@ class Graph {
     }
   }
 
-  // Rows are placed only as they come near the view.
-  /** @param {number} distance in pixels, from the root's edge */
+  /**
+   * Rows are placed only as they come near the view.
+   * @param {number} distance in pixels, from the root's edge
+   */
   scrollTo(distance) {
     const { scroller } = this, { clientHeight } = scroller;
     this.reach((distance + clientHeight) / ROW + ROWS_AHEAD);
@@ -177,56 +225,63 @@ class Graph {
   }
 
   draw() {
-    const pen = penFor(this.canvas), { profile } = this.boxes.sums, { matches } = this;
-    const [muted, match, text] = ["muted", "match", "text"].map(themed);
+    const pen = penFor(this.canvas), { data } = this.boxes.sums, { matches, chosen } = this;
+    const [muted, match, text, faint] = ["muted", "match", "text", "faint"].map(themed);
     const { scrollTop, clientHeight } = this.scroller;
     this.drawnAt = scrollTop;
     const slivers = new Slivers(this.canvas.clientWidth, clientHeight / ROW + 3);
     pen.font = `11px ${themed("mono")}`;
+    pen.strokeStyle = text;
+    pen.lineWidth = 1.5;
     const letter = pen.measureText("m").width;
     this.rows.forEach((row, depth) => {
       const y = Math.round(this.top(depth) - scrollTop), isFaint = depth < this.zoomed.depth || !depth;
       if (y < -ROW || y > clientHeight) return;
       slivers.addRow(y);
       for (const { box, x, width } of row) {
-        const isMatch = matches?.[box.fn];
+        const isMatch = matches?.[box.fn], isChosen = depth && box.fn === chosen;
+        const isDimmed = depth && matches && !isMatch && !isChosen;
         const colour = !depth ? muted : isMatch ? match :
-          this.boxes.change(box)?.colour ?? profile.colour(box.fn);
-        if (width < 6) {
-          slivers.add(Math.floor(x), Math.max(Math.round(width) - 1, GRAIN), colour);
+          this.boxes.change(box)?.colour ?? colourOf(data, box.fn);
+        if (width < SLIVER_WIDTH) {
+          slivers.add(Math.floor(x), Math.max(Math.round(width) - 1, GRAIN), isChosen ? text : colour,
+            SLIVER_ALPHA * (isDimmed ? DIMMED : 1));
           continue;
         }
-        pen.globalAlpha = depth && isFaint ? 0.45 : 1;
+        pen.globalAlpha = isDimmed ? DIMMED : depth && isFaint ? 0.45 : 1;
         pen.fillStyle = colour;
         pen.beginPath();
         // @ts-ignore: TypeScript 4 does not know it.
         pen.roundRect(x, y, width - 1, ROW - 1, 2);
         pen.fill();
         pen.globalAlpha = 1;
+        if (isChosen) pen.strokeRect(x + 0.75, y + 0.75, width - 2.5, ROW - 2.5);
         const columns = Math.floor((width - 7) / letter);
         if (columns < 3) continue;
-        const name = depth ? profile.data.functions[box.fn].name : "all";
-        const shown = name.length > columns ? `${name.slice(0, columns - 1)}…` : name;
-        pen.fillStyle = isFaint ? text : isMatch ? "#fff" : INK;
-        pen.fillText(shown, x + 4, y + ROW / 2, width - 7);
+        pen.fillStyle = isDimmed ? faint : isFaint ? text : isMatch ? "#fff" : INK;
+        pen.fillText(depth ? fitted(data.functions[box.fn], columns) : this.boxes.title, x + 4, y + ROW / 2, width - 7);
       }
     });
     slivers.draw(pen);
+    const hasKeys = this.canvas.matches(":focus-visible");
+    if (hasKeys) this.fetchCursor();
     const { cursor } = this, marked = this.rows[cursor.depth]?.find(({ box }) => box === cursor);
-    if (!marked || !this.canvas.matches(":focus-visible")) return;
-    pen.strokeStyle = text;
-    pen.lineWidth = 2;
+    if (!marked || !(hasKeys || this.showsCursor)) return;
+    pen.strokeStyle = themed("cursor");
+    pen.lineWidth = 3;
     pen.strokeRect(marked.x + 1, this.top(cursor.depth) - scrollTop + 1, marked.width - 3, ROW - 3);
   }
 
   /** @param {KeyboardEvent} event */
   press(event) {
+    this.fetchCursor();
     const { cursor, rows, scroller } = this;
-    const row = rows[cursor.depth], at = row.findIndex(placed => placed.box === cursor);
+    const row = rows[cursor.depth] ?? [], at = row.findIndex(placed => placed.box === cursor);
     const widest = rows[cursor.depth + 1]?.filter(placed => placed.box.parent === cursor)
       .sort((a, b) => b.width - a.width)[0]?.box;
     /** @type {Record<string, Box | null | undefined>} */
     const moves = {
+      Home: this.zoomed,
       ArrowLeft: row[at - 1]?.box,
       ArrowRight: row[at + 1]?.box,
       ArrowUp: this.boxes.inverted ? cursor.parent : widest,

@@ -1,0 +1,116 @@
+// What flame_page.c writes, and how it is unpacked.
+
+/**
+ * Node 0 is the root, and each node is followed by its callees. A site is a line of a function, and
+ * a cell is what one origin spent in one stack at one time.
+ * @typedef {object} Data
+ * @property {string} title
+ * @property {string[]} quality
+ * @property {string} start of the first slice, in nanoseconds: too large for a number
+ * @property {string} date the same since 1970, or "" if that is not known
+ * @property {number} sliceLength
+ * @property {number} sliceCount
+ * @property {number} barLength of the bars that a link's `range` counts
+ * @property {number} isExact whether each sample has its own time
+ * @property {number} isDated whether times count from 1970, as a fleet's do
+ * @property {Event[]} events
+ * @property {number} event the one to show first
+ * @property {number} oldScale not 0 in a comparison, whose event 0 is old and 1 is new
+ * @property {number} byShare
+ * @property {number} folds whether a runtime's native frames are hidden at first
+ * @property {string[]} changeColours from half or less to double or more
+ * @property {{name: string, colours: string[]}[]} kinds
+ * @property {Fn[]} functions by name
+ * @property {Origin[]} origins
+ * @property {SourceFile[]} files
+ * @property {Listing[]} listings
+ * @property {number[]} siteFunctions this and the next two are empty if sites are functions
+ * @property {number[]} siteFiles from 1, or 0 for none
+ * @property {number[]} siteLines
+ * @property {number[]} nodeReturns how many calls return before each node
+ * @property {number[]} nodeSites
+ * @property {number[]} cellSteps from the node of the cell before to that of each cell
+ * @property {number[]} cellOrigins
+ * @property {number[]} cellOwns the calls from the function whose self time it is to the leaf
+ * @property {number[]} cellInstructions from 1 through all listings, or 0; empty without listings
+ * @property {number[]} cellSlices from 1, or 0 for an unknown time
+ * @property {number[]} cellSamples
+ * @property {number[]} cellPeriods
+ */
+
+/**
+ * @typedef {object} Event
+ * @property {string} name
+ * @property {number} isTime
+ * @property {number} isWall
+ * @property {number} isOffCpu
+ * @property {number} samples
+ * @property {number} covered
+ */
+
+/**
+ * @typedef {object} Fn
+ * @property {string} name
+ * @property {string} [short] a long name without its template arguments
+ * @property {string} module
+ * @property {number} kind
+ * @property {number} shade
+ * @property {number} [isRuntime] whether it is a runtime's own, which a language's frames hide
+ */
+
+/**
+ * @typedef {object} Origin
+ * @property {string} comm
+ * @property {number} event
+ * @property {number} part the event that stands for its kind of core alone, or NONE
+ * @property {number} pid
+ * @property {number} tid
+ * @property {string} state
+ * @property {number} timedPeriod see wait_sampling_period()
+ * @property {number} magnitude see sample_magnitude()
+ */
+
+/**
+ * With --source, it has either the text of some lines or the reason why not.
+ * @typedef {{path: string, lines?: Record<number, string>, problem?: string}} SourceFile
+ */
+
+/** @typedef {{fn: number, name: string, addresses: string[], texts: string[]}} Listing */
+
+/** @typedef {[number, number]} Range nanoseconds from the start; the second is not part of it */
+
+export const NONE = -1;
+
+/** @param {string} base64 @returns {Promise<Data>} */
+export function unpack(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  // @ts-ignore: TypeScript 4 does not know DecompressionStream.
+  const inflater = new DecompressionStream("deflate");
+  return new Response(new Response(bytes).body?.pipeThrough(inflater)).json();
+}
+
+/** @param {Data} data @param {number} fn */
+export function kindOf(data, fn) {
+  return data.kinds[data.functions[fn].kind].name;
+}
+
+/** @param {Data} data @param {number} fn */
+export function colourOf(data, fn) {
+  const { kind, shade } = data.functions[fn];
+  return data.kinds[kind].colours[shade];
+}
+
+/** @param {Origin} origin @param {number} event */
+export function isOfEvent(origin, event) {
+  return origin.event === event || origin.part === event;
+}
+
+/**
+ * For each origin, whether its cells are spans: each stands for the time that ends at its slice,
+ * which is then one nanosecond long.
+ * @param {Data} data
+ */
+export function spanOrigins({ origins, events, isExact }) {
+  return Uint8Array.from(origins, ({ event }) => isExact & (events[event].isWall | events[event].isOffCpu));
+}

@@ -1,0 +1,81 @@
+// The periods of a function's lines and instructions.
+import { NONE } from "./data.js";
+
+/** @typedef {import("./sums.js").Sums} Sums */
+/** @typedef {import("./tree.js").Stacks} Stacks */
+/** @typedef {{self: number, total: number}} Figures */
+
+/** @type {WeakMap<Sums, Float64Array>} each click needs them again */
+const known = new WeakMap();
+
+/**
+ * The period of the stacks that reach each node of the tree of sites.
+ * @param {Sums} sums @param {Stacks} recorded
+ */
+function sitePeriods(sums, { leaves, tree: { parents } }) {
+  const { weights, stacks } = sums, periods = new Float64Array(parents.length);
+  for (let cell = 0; cell < weights.length; cell++)
+    if (weights[cell] > 0 && stacks.leaves[cell] !== NONE) periods[leaves[cell]] += weights[cell];
+  for (let node = parents.length - 1; node > 0; node--) periods[parents[node]] += periods[node];
+  known.set(sums, periods);
+  return periods;
+}
+
+/**
+ * The figures by file and line. File 0 is code that has no line.
+ * @param {Sums} sums @param {Stacks} recorded @param {number} fn
+ */
+export function lineFigures(sums, recorded, fn) {
+  const { data, weights, stacks } = sums, { owns } = stacks, shown = stacks.tree.labels;
+  const { siteFunctions, siteFiles, siteLines } = data, { labels, parents, ends } = recorded.tree;
+  const periods = known.get(sums) ?? sitePeriods(sums, recorded);
+  /** @type {Map<number, Map<number, Figures & {end: number}>>} */
+  const files = new Map();
+  /** @param {number} site */
+  const figuresOf = site => {
+    const lines = files.get(siteFiles[site]) ?? new Map();
+    if (!lines.has(siteLines[site])) files.set(siteFiles[site], lines.set(siteLines[site], { self: 0, total: 0, end: 0 }));
+    return lines.get(siteLines[site]);
+  };
+  for (let cell = 0; sums.self[fn] && cell < weights.length; cell++) {
+    if (owns[cell] === NONE || shown[owns[cell]] !== fn || weights[cell] <= 0) continue;
+    // The time of a callee that is merged or folded belongs to the line that called it.
+    let node = recorded.owns[cell];
+    while (node && siteFunctions[labels[node]] !== fn) node = parents[node];
+    if (node) figuresOf(labels[node]).self += weights[cell];
+  }
+  // A function's sites are in a row.
+  const first = siteFunctions.indexOf(fn), last = siteFunctions.lastIndexOf(fn);
+  for (let node = 1; node < labels.length; node++) {
+    if (labels[node] < first || labels[node] > last || !periods[node] || stacks.places?.[node] === NONE) continue;
+    // A stack counts once for a line, however recursive it is.
+    const figures = figuresOf(labels[node]);
+    if (node < figures.end) continue;
+    figures.total += periods[node];
+    figures.end = ends[node];
+  }
+  return files;
+}
+
+/**
+ * The listings that hold a function's own code, with the period of each of their instructions.
+ * @param {Sums} sums @param {Stacks} recorded @param {number} fn
+ */
+export function instructionPeriods({ data, weights, stacks }, recorded, fn) {
+  const { listings, cellInstructions, siteFunctions } = data;
+  const periods = new Float64Array(listings.reduce((count, { texts }) => count + texts.length, 1));
+  const isOwn = new Uint8Array(periods.length);
+  cellInstructions.forEach((instruction, cell) => {
+    if (weights[cell] <= 0 || stacks.leaves[cell] === NONE) return;
+    const site = recorded.tree.labels[recorded.owns[cell]];
+    periods[instruction] += weights[cell];
+    if ((siteFunctions[site] ?? site) === fn) isOwn[instruction] = 1;
+  });
+  let end = 1;
+  return listings.flatMap(listing => {
+    const start = end;
+    end += listing.texts.length;
+    const isWanted = listing.fn === fn || isOwn.subarray(start, end).includes(1);
+    return isWanted ? [{ listing, periods: periods.subarray(start, end) }] : [];
+  });
+}
