@@ -63,6 +63,7 @@ void runtime_give_back(struct runtime_instance **held)
 	free(instance->process.own);
 	remote_rest(&instance->process.remote);
 	known_forget(instance);
+	map_free_pointers(&instance->tails);
 	free(instance);
 }
 

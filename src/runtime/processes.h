@@ -23,6 +23,7 @@ struct runtime_instance {
 	_Atomic unsigned references;
 	unsigned idle_sweeps, dead_sweeps;
 	struct map known; /* places, by a hash of their heap frames */
+	struct map tails; /* by thread, what the unwinder last saw beyond a sample's copy */
 };
 
 /* The callbacks come from the thread that follows the processes. */

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/uio.h>
 
+#include "base/os/file.h"
+
 #define PAGE_COUNT 32
 
 struct remote_pages {
@@ -128,4 +130,19 @@ void remote_rest(struct remote *remote)
 {
 	free(remote->pages);
 	remote->pages = NULL;
+}
+
+/* The file ends in the stack pointer and the pc, unless the thread is running. */
+struct error *thread_registers_read(uint32_t pid, uint32_t tid, uint64_t *sp, uint64_t *pc)
+{
+	AUTO_FREE char *path = string_format("/proc/%u/task/%u/syscall", pid, tid);
+	AUTO_BUFFER struct buffer line = { 0 };
+
+	TRY(file_read(path, KIB, &line));
+	for (struct text rest = buffer_text(&line), word; text_word(&rest, &word);) {
+		*sp = *pc;
+		if (!text_number(word, 16, pc))
+			*pc = 0;
+	}
+	return NULL;
 }

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 #define REMOTE_PAGE_SIZE 4096
 
@@ -48,3 +49,7 @@ void remote_forget(struct remote *remote);
 void remote_renew(struct remote *remote);
 /* Frees the pages. It can still be used afterwards. */
 void remote_rest(struct remote *remote);
+
+/* Where a thread sleeps. Start both at 0, which they stay if it is running. */
+MUST_USE struct error *thread_registers_read(uint32_t pid, uint32_t tid, uint64_t *sp,
+					     uint64_t *pc);

@@ -63,6 +63,9 @@ struct stack_cursor {
 	/* Whether an address in a file follows a call through a pointer. It takes `context`. */
 	bool (*follows_indirect_call)(const void *context, uint64_t address);
 	const void *context;
+	uint64_t file_offset; /* of `pc` in its binary; 0 in generated code */
+	/* step() sets this for a function that it cannot name. A gap then marks it. */
+	bool has_lost_function;
 };
 
 enum runtime_step {
@@ -96,8 +99,8 @@ struct runtime_ops {
 	uint64_t (*place)(struct runtime_process *process, const struct heap_frame *frame);
 
 	/*
-	 * Is asked about code that is anonymous, or in the runtime's binary. Whatever it returns,
-	 * it may set `place`, which then stands for the frame.
+	 * Is asked about code that is anonymous, in the runtime's binary, or without call frame
+	 * information. Whatever it returns, it may set `place`, which then stands for the frame.
 	 */
 	enum runtime_step (*step)(struct runtime_process *process, struct stack_cursor *cursor,
 				  uint64_t *place);

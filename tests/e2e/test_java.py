@@ -146,12 +146,12 @@ def test_a_depth_of_1000_among_200_threads(profile):
 
 @accuracy
 @long_test
-def test_a_stack_that_outgrows_the_copy_is_marked(profile):
+def test_a_stack_that_outgrows_the_copy_is_whole_or_marked(profile):
     samples = profile("crowd", *TIERS["interpreter"], "-Dthreads=0", rate=499, seconds=1)
     bottom = [sample for sample in samples if path_of(sample)[-2:] == ["bottom", "spin"]]
     assert len(bottom) > 100
-    assert share(bottom, lambda sample: not is_whole(sample) and
-                 set(path_of(sample)) == {"descend", "bottom", "spin"}) >= 97
+    assert share(bottom, lambda sample: path_of(sample).count("descend") == 1000 if is_whole(sample)
+                 else set(path_of(sample)) == {"descend", "bottom", "spin"}) >= 97
 
 
 @accuracy

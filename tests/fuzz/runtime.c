@@ -24,6 +24,11 @@ struct snapshot {
 	struct heap_target target;
 	uint64_t seal; /* a layout is perch's own, so one that has changed is refused */
 	uint64_t thread_pointer, pc, registers[ARCH_REGISTER_LIMIT];
+	struct binary {
+		struct span {
+			uint64_t start, length, file_offset;
+		} spans[8]; /* its mappings of code */
+	} binary;
 	uint8_t stack[STACK_SIZE];
 	struct line {
 		uint64_t number;
@@ -79,6 +84,15 @@ static size_t heap_name(struct runtime_process *process, const struct snapshot *
 	return count;
 }
 
+static uint64_t file_offset_of(const struct binary *binary, uint64_t address)
+{
+	for (const struct span *span = binary->spans;
+	     span < binary->spans + COUNT_OF(binary->spans); span++)
+		if (address - span->start < span->length)
+			return address - span->start + span->file_offset;
+	return 0;
+}
+
 static size_t stack_name(struct runtime_process *process, const struct snapshot *snapshot)
 {
 	const struct arch *arch = arch_host();
@@ -95,6 +109,8 @@ static size_t stack_name(struct runtime_process *process, const struct snapshot 
 
 	for (size_t i = 0; i < STACK_SIZE / sizeof(sp); i++) {
 		uint64_t place = 0;
+
+		cursor.file_offset = file_offset_of(&snapshot->binary, cursor.pc);
 		enum runtime_step step = process->ops->step(process, &cursor, &place);
 
 		count += !!place;
@@ -165,30 +181,35 @@ static void instance_note(void *context, struct runtime_instance *instance)
 	*(struct heap_target *)context = instance->process.target;
 }
 
-static struct heap_target target_find(pid_t pid)
+static struct heap_target target_find(pid_t pid, struct binary *binary)
 {
 	struct heap_target target = { 0 };
 	struct runtime_set *set = runtime_set_new(
 		(struct runtime_observer){ .context = &target, .start = instance_note }, NULL);
 	AUTO_BUFFER struct buffer maps = { 0 };
 	struct text line;
+	size_t count = 0;
 
 	maps_read((uint32_t)pid, (uint32_t)pid, &maps);
-	for (struct text rest = buffer_text(&maps); !target.kind && text_line(&rest, &line);) {
+	for (struct text rest = buffer_text(&maps);
+	     count < COUNT_OF(binary->spans) && text_line(&rest, &line);) {
 		struct mapping_record mapping = { (uint32_t)pid };
 
 		if (!maps_line_parse(line, &mapping) || !(mapping.protection & PROT_EXEC))
 			continue;
 		AUTO_IMAGE struct image *image = image_of_process(mapping.pid, mapping.path);
 
-		runtime_set_map(set, &mapping, image, 0);
+		if (runtime_set_map(set, &mapping, runtime_set_knows(set, &mapping) ? NULL : image,
+				    0))
+			binary->spans[count++] =
+				(struct span){ mapping.start, mapping.length, mapping.file_offset };
 	}
 	runtime_set_free(set);
 	return target;
 }
 
 /* False unless the thread is in some function of the language. */
-static bool snapshot_save(pid_t tid, const struct heap_target *target)
+static bool snapshot_save(pid_t tid, const struct heap_target *target, const struct binary *binary)
 {
 	CLEANUP(memory_free) struct memory memory = { .live.pid = tid };
 	/* <sys/user.h> has this too, beside a name that perch uses. */
@@ -205,7 +226,8 @@ static bool snapshot_save(pid_t tid, const struct heap_target *target)
 				     r.fs_base,
 				     r.rip,
 				     { r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8,
-				       r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15 } };
+				       r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15 },
+				     *binary };
 
 	remote_read(&memory.live, r.rsp, snapshot.stack, STACK_SIZE);
 	buffer_add(&memory.bytes, &snapshot, sizeof(snapshot));
@@ -238,12 +260,13 @@ int LLVMFuzzerInitialize(int *count, char ***words)
 		AUTO_VECTOR number_list tids = { 0 };
 
 		usleep(150000);
-		struct heap_target target = target_find(pid);
+		struct binary binary = { 0 };
+		struct heap_target target = target_find(pid, &binary);
 
 		folder_numbers(&tids, "", "/proc/%d/task", pid);
 		/* Java's main() runs on the second thread. */
 		for (size_t i = 0; target.kind && i < MIN_OF(tids.count, 2); i++)
-			saved += snapshot_save((pid_t)tids.items[i], &target);
+			saved += snapshot_save((pid_t)tids.items[i], &target, &binary);
 	}
 	kill(pid, SIGKILL);
 	_exit(!saved);

@@ -13,6 +13,7 @@
 #include "record/offcpu/notes.h"
 #include "record/offcpu/offcpu.h"
 #include "record/offcpu/thread_pointer.h"
+#include "runtime/remote.h"
 
 /* Looks take no longer than this between two drains. */
 #define LOOK_BUDGET NS_PER_MS
@@ -172,22 +173,6 @@ static void wakings_measure(struct sleep_poller *poller, struct buffer *out)
 	poller->woken.count = 0;
 }
 
-/* The file ends in the stack pointer and the pc, unless the thread is running. */
-static struct error *registers_read(const struct sleeper *sleeper, uint64_t *sp, uint64_t *pc)
-{
-	AUTO_FREE char *path =
-		string_format("/proc/%u/task/%u/syscall", sleeper->pid, sleeper->tid);
-	AUTO_BUFFER struct buffer line = { 0 };
-
-	TRY(file_read(path, KIB, &line));
-	for (struct text rest = buffer_text(&line), word; text_word(&rest, &word);) {
-		*sp = *pc;
-		if (!text_number(word, 16, pc))
-			*pc = 0;
-	}
-	return NULL;
-}
-
 /* A 64-bit program can have low addresses too, on a coroutine's stack. */
 static bool program_is_32bit(const struct sleeper *sleeper)
 {
@@ -253,7 +238,7 @@ static struct error *stack_read(struct sleep_poller *poller, struct sleeper *sle
 	const struct event *event = poller->offcpu->look_event;
 	uint64_t began = poller_now(poller), sp = 0, pc = 0;
 
-	TRY(registers_read(sleeper, &sp, &pc));
+	TRY(thread_registers_read(sleeper->pid, sleeper->tid, &sp, &pc));
 	if (!sp || !pc)
 		return NULL;
 	size_t start =

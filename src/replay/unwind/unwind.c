@@ -294,11 +294,31 @@ static uint32_t walk_height(const struct walk *walk)
 	return offset < UINT32_MAX ? (uint32_t)offset + 1 : 0;
 }
 
+enum step walk_go_on(struct walk *walk)
+{
+	struct stack *stack = walk->stack;
+	enum step step = STEP_TAKEN;
+
+	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact || leaf_retry(walk))) {
+		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
+
+		if (frame)
+			stack_last(stack)->height = walk_height(walk);
+		if (!frame)
+			step = STEP_STUCK;
+		else if (LIKELY(!walk->runtime) || !runtime_frame_step(walk, &step))
+			step = walk_step(walk, frame);
+		if (UNLIKELY(step == STEP_STUCK) && stack->count > walk->first)
+			step = stuck_step(walk, !frame);
+	}
+	/* A return address of 0 is the other way to mark the outermost frame. */
+	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
+}
+
 static enum step walk_run(struct walk *walk)
 {
 	const struct batch_unwinder *unwinder = walk->tracked_count ? NULL : walk->input->unwinder;
 	struct stack *stack = walk->stack;
-	enum step step = STEP_TAKEN;
 
 	if (unwinder) {
 		memcpy(stack->entries + stack->count, unwinder->entries,
@@ -314,20 +334,7 @@ static enum step walk_run(struct walk *walk)
 		walk->state.registers[walk->arch->frame_pointer] = unwinder->fp;
 		walk->is_exact = !unwinder->count;
 	}
-	while (step == STEP_TAKEN && (walk->state.pc || walk->is_exact || leaf_retry(walk))) {
-		struct frame *frame = frame_add(walk, walk->state.pc, walk->is_exact);
-
-		if (frame)
-			stack_last(stack)->height = walk_height(walk);
-		if (!frame)
-			step = STEP_STUCK;
-		else if (LIKELY(!walk->runtime) || !runtime_frame_step(walk, &step))
-			step = walk_step(walk, frame);
-		if (UNLIKELY(step == STEP_STUCK) && stack->count > walk->first)
-			step = stuck_step(walk, !frame);
-	}
-	/* A return address of 0 is the other way to mark the outermost frame. */
-	return step == STEP_TAKEN ? STEP_OUTERMOST : step;
+	return walk_go_on(walk);
 }
 
 enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain)
@@ -351,8 +358,10 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 		stack->loss = STACK_AS_RECORDED;
 		step = walk_run(&walk);
 	}
-	if (runtime)
+	if (runtime) {
+		step = runtime_walk_finish(&walk, step);
 		runtime_leave(runtime);
+	}
 	if (step == STEP_OUTERMOST)
 		return STACK_WHOLE;
 	if (stack->count == walk.first)

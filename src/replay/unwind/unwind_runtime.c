@@ -3,10 +3,26 @@
 #include "replay/unwind/walk.h"
 #include "runtime/processes.h"
 
+/* A *tail* is the part of a stack that lies beyond the sample's copy. */
+#define TAIL_SIZE_LIMIT MIB
+#define TAIL_OVERLAP (16 * KIB)
+#define TAIL_MATCHES 4
+#define TAIL_THREAD_LIMIT 1024
+
+struct tail_mark {
+	uint64_t start, hash; /* of the stack from there to its outermost frame */
+	uint64_t matches; /* how many readings in a row have confirmed the one before */
+};
+
+/* A program that embeds a runtime may have any name. */
 static bool frame_may_be_of_runtime(struct frame *frame)
 {
+	struct cfi_row row;
+
 	return module_is_generated(frame->module) ||
-	       (module_is(frame->module, TRAIT_FILE) && native_role(frame->module->name, NULL));
+	       (module_is(frame->module, TRAIT_FILE) &&
+		(native_role(frame->module->name, NULL) ||
+		 !module_unwind_row(frame->module, frame->offset, &row)));
 }
 
 /* Those of the sample's leaf, or of a frame that a signal has interrupted. */
@@ -55,6 +71,7 @@ static struct stack_cursor cursor_make(const struct walk *walk, uint64_t *regist
 		generated && generated->sharing,
 		follows_indirect_call,
 		walk,
+		generated ? 0 : entry->frame->offset + !walk->is_exact,
 	};
 }
 
@@ -90,6 +107,8 @@ bool runtime_frame_step(struct walk *walk, enum step *step)
 		*step = result == RUNTIME_BEYOND_COPY ? STEP_BEYOND_COPY : STEP_RUNTIME_STUCK;
 		return true;
 	}
+	if (cursor.has_lost_function && walk->stack->count < STACK_DEPTH_LIMIT)
+		stack_add_gap(walk->stack, walk->input, STACK_RUNTIME_UNREAD, NULL);
 	walk->state.pc = cursor.pc & arch->address_mask;
 	walk->state.registers[arch->stack_pointer] = cursor.sp;
 	walk->state.registers[arch->frame_pointer] = cursor.fp;
@@ -97,4 +116,96 @@ bool runtime_frame_step(struct walk *walk, enum step *step)
 	walk->is_exact = walk->stack_pointer_is_unsure = false;
 	*step = STEP_TAKEN;
 	return true;
+}
+
+/* Adds the copy and then its tail, if the live stack is still the same where they meet. */
+static bool tail_read(const struct walk *walk, struct buffer *out)
+{
+	const struct stack_copy *copy = &walk->copy;
+	const struct sample *sample = walk->input->sample;
+	struct remote *remote = &walk->runtime->process.remote;
+	uint64_t end = copy->start + copy->size, sp = 0, pc = 0;
+
+	if (copy->size < TAIL_OVERLAP)
+		return false;
+	size_t kept = copy->size - TAIL_OVERLAP;
+
+	buffer_add(out, copy->bytes, kept);
+	for (uint64_t at = end - TAIL_OVERLAP; out->length < copy->size + TAIL_SIZE_LIMIT;) {
+		if (!remote_add(remote, at, REMOTE_PAGE_SIZE - at % REMOTE_PAGE_SIZE, out))
+			break;
+		at = copy->start + out->length;
+	}
+	if (out->length <= copy->size || memcmp(out->data + kept, copy->bytes + kept, TAIL_OVERLAP))
+		return false;
+	/* Frames stay in memory when their calls return, so the thread must not sleep above them.
+	 */
+	struct error *error = thread_registers_read(sample->pid, sample->tid, &sp, &pc);
+	bool is_deep = !error && sp < end - TAIL_OVERLAP;
+
+	error_free(error);
+	return is_deep;
+}
+
+static uint64_t tail_hash(const struct walk *whole, uint64_t start)
+{
+	const struct stack_copy *copy = &whole->copy;
+	uint64_t top = whole->state.registers[whole->arch->stack_pointer] - copy->start;
+	struct text bytes =
+		text_after((struct text){ (const char *)copy->bytes, MIN_OF(top, copy->size) },
+			   start - copy->start);
+
+	return hash_bytes(bytes.data, bytes.length, 0);
+}
+
+/* Whether it was the same after the thread's last samples. `whole` has walked through it. */
+static bool tail_is_steady(const struct walk *walk, const struct walk *whole)
+{
+	struct map *tails = &walk->runtime->tails;
+	uint64_t end = walk->copy.start + walk->copy.size;
+
+	if (tails->entries.count >= TAIL_THREAD_LIMIT)
+		map_free_pointers(tails);
+	struct tail_mark *mark = map_get_or_new(tails, walk->input->sample->tid, sizeof(*mark));
+	bool is_same = mark->start >= walk->copy.start && mark->start <= end &&
+		       mark->hash == tail_hash(whole, mark->start);
+
+	*mark = (struct tail_mark){ end - TAIL_OVERLAP, tail_hash(whole, end - TAIL_OVERLAP),
+				    is_same ? mark->matches + 1 : 0 };
+	return mark->matches >= TAIL_MATCHES;
+}
+
+/*
+ * The tail is read late. It is believed only if it leads to the thread's start, and has not changed
+ * during the thread's last few samples, which were all as deep.
+ */
+enum step runtime_walk_finish(struct walk *walk, enum step step)
+{
+	struct stack *stack = walk->stack;
+	AUTO_BUFFER struct buffer bytes = { 0 };
+
+	if (step != STEP_BEYOND_COPY || stack->count == walk->first || !tail_read(walk, &bytes)) {
+		struct tail_mark *mark = map_get(&walk->runtime->tails, walk->input->sample->tid);
+
+		if (mark)
+			mark->start = 0;
+		return step;
+	}
+	const struct stack_entry last = *stack_last(stack);
+	const enum stack_end loss = stack->loss;
+	struct frame *culprit = stack->culprit;
+	const size_t count = stack->count--;
+	struct walk whole = *walk;
+
+	whole.copy = (struct stack_copy){ walk->copy.start, bytes.length, (uint8_t *)bytes.data };
+	stack->loss = STACK_AS_RECORDED;
+	bool is_whole = walk_go_on(&whole) == STEP_OUTERMOST && !stack->loss;
+
+	stack->loss = loss;
+	stack->culprit = culprit;
+	if (tail_is_steady(walk, &whole) && is_whole)
+		return STEP_OUTERMOST;
+	stack->count = count;
+	*stack_last(stack) = last;
+	return step;
 }

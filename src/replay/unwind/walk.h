@@ -65,6 +65,8 @@ static inline struct frame *frame_add(struct walk *walk, uint64_t pc, bool is_ex
 enum step rule_step(struct walk *walk, const struct unwind_rule *rule);
 /* Leaves the frame that was added last, by whatever method it has. */
 enum step walk_step(struct walk *walk, struct frame *frame);
+/* Adds the frame that the walk has come to, and its callers. Says what has ended that. */
+enum step walk_go_on(struct walk *walk);
 
 /* For a frame with SVE's vectors: call the first before its row is applied, and the second after.
  */
@@ -81,5 +83,7 @@ enum step gap_step(struct walk *walk);
 enum stack_end chain_follow(struct walk *walk);
 /* Leaves the frame that was added last, if it is of the walk's runtime. False if it is not. */
 bool runtime_frame_step(struct walk *walk, enum step *step);
+/* If `step` has ended a walk at the end of the copy, it may go on in the thread's live stack. */
+enum step runtime_walk_finish(struct walk *walk, enum step step);
 /* Finishes a walk that `step` has ended in Go code. For any other, it returns 0. */
 enum stack_end unwind_go(struct walk *walk, enum step step);
