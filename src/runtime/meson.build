@@ -11,4 +11,11 @@ sources += files(
   'python/python.c',
   'python/python_code.c',
   'python/python_scopes.c',
+  'v8/v8.c',
+  'v8/v8_heap.c',
+  'v8/v8_positions.c',
+  'v8/v8_roles.c',
+  'v8/v8_step.c',
+  'v8/v8_units.c',
+  'v8/v8_x86.c',
 )

@@ -6,6 +6,7 @@
 const struct runtime_ops *const runtime_list[] = {
 	&python_ops,
 	&hotspot_ops,
+	&v8_ops,
 	NULL,
 };
 

@@ -104,8 +104,9 @@ def test_a_deleted_binary_is_named_and_cached(perch, truth):
 
 
 def test_node_code_is_named_after_its_jitdump_is_gone(perch):
-    perch("record", "-N", "-g", "-e", "cpu-clock:u", "-o", "perf.data", "--", "node", "--perf-prof",
-          "--no-logfile-per-isolate", "--logfile=/dev/null", WORKLOADS / "jit.js", 1)
+    perch("record", "-N", "-g", "-e", "cpu-clock:u", "-o", "perf.data", "--no-runtimes", "--",
+          "node", "--perf-prof", "--no-logfile-per-isolate", "--logfile=/dev/null",
+          WORKLOADS / "jit.js", 1)
     (dump,) = Path().glob("jit-*.dump")
     dump.unlink()
     names = {name for sample in perch.samples("perf.data") for name in sample.symbols}

@@ -156,7 +156,7 @@ def test_a_container(perch, build):
 @pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
 def test_node(perch, flag):
     """About one stack in a thousand is cut, so the share must rest on more than a few dozen."""
-    perch(*RECORD, "-F", 2000, "node", flag, WORKLOADS / "jit.js", 1)
+    perch(*RECORD, "--no-runtimes", "-F", 2000, "node", flag, WORKLOADS / "jit.js", 1)
     pid = perch("script", "-G", "-F", "pid").stdout.split()[0]
     for path in Path(f"/tmp/perf-{pid}.map"), Path(f"jit-{pid}.dump"):
         path.unlink(missing_ok=True)

@@ -126,7 +126,7 @@ def test_a_pipe_names_a_reused_address_as_it_was(perch, build):
 
 
 def test_a_pipe_has_the_names_of_a_jitdump(perch):
-    piped(perch, "-g", "--", "node", "--perf-prof", "--no-logfile-per-isolate",
+    piped(perch, "-g", "--no-runtimes", "--", "node", "--perf-prof", "--no-logfile-per-isolate",
           "--logfile=/dev/null", WORKLOADS / "jit.js", 1)
     (dump,) = Path().glob("jit-*.dump")
     expected = perch.samples("pipe.data")

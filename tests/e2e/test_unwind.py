@@ -267,7 +267,8 @@ def test_nameless_code_without_rules_is_left_only_by_its_own_frame_record(perch,
 def test_stacks_pass_through_v8_s_builtins(perch):
     """They have no call frame information, and some move their return address."""
     script = "for (let i = 0; i < 60000; i++) JSON.parse(JSON.stringify([i, {i}])).join()"
-    perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--", "node", "-e", script)
+    perch("record", "-e", "cpu-clock:u", "-F", "999", "-g", "--no-runtimes", "--",
+          "node", "-e", script)
     samples = perch.samples("perf.data", "--no-inline")
     assert share(samples, lambda sample: "[truncated]" not in sample.symbols) > 90
 

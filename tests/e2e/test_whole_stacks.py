@@ -112,7 +112,8 @@ def assert_g_has_what_frame_pointers_find(perch, *command):
     Where rbp is data, as in the C library, some chains have false frames from old calls.
     """
     perch("record", "-N", "-c", 5, "-m", "32M", "-e", "page-faults/call-graph=fp,name=fp/u",
-          "-e", "page-faults/call-graph=auto,name=auto/u", "-e", "dummy:u", "--", *command)
+          "-e", "page-faults/call-graph=auto,name=auto/u", "-e", "dummy:u", "--no-runtimes",
+          "--", *command)
     pairs, latest = [], {}
     for sample in perch.samples("perf.data", "--no-inline"):
         other = latest.pop(sample.tid, None)
