@@ -76,6 +76,7 @@ enum runtime_step {
 	 * `pc` is now an instruction of that function, which is added as the caller.
 	 */
 	RUNTIME_BORROWS,
+	RUNTIME_OUTERMOST, /* only the start of its thread lies beyond it, out of reach */
 	RUNTIME_BEYOND_COPY,
 	RUNTIME_STUCK, /* the stack is cut here */
 };

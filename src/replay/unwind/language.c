@@ -92,7 +92,7 @@ struct merge {
 	struct words words;
 	size_t next_word, next_boundary;
 	uint64_t copy_start;
-	bool is_in_jit_code; /* a stub has borrowed the frame of an evaluator */
+	bool is_in_jit_code; /* a stub has come, before the evaluator that entered it */
 	ptrdiff_t excess; /* of evaluators over runs that have no address */
 };
 
@@ -202,9 +202,7 @@ static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
 	boundary_seek(merge);
 	for (size_t i = 0; i < count; i++) {
 		stack->entries[stack->count++] = natives[i];
-		merge->is_in_jit_code |= i &&
-					 module_is(natives[i - 1].frame->module, TRAIT_RUNTIME) &&
-					 frame_native_role(natives[i].frame) == NATIVE_EVALUATOR;
+		merge->is_in_jit_code |= module_is(natives[i].frame->module, TRAIT_RUNTIME);
 		runs_add(merge, natives[i].frame, i + 1 < count ? &natives[i + 1] : NULL);
 		/* A walk that was cut has no last boundary, and belongs to the next evaluator. */
 		if (merge->next_word < merge->words.count &&

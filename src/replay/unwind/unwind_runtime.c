@@ -96,6 +96,10 @@ bool runtime_frame_step(struct walk *walk, enum step *step)
 	}
 	if (result == RUNTIME_PASSES)
 		return true;
+	if (result == RUNTIME_OUTERMOST) {
+		*step = STEP_OUTERMOST;
+		return true;
+	}
 	if (result == RUNTIME_BORROWS) {
 		walk->state.pc = cursor.pc;
 		walk->is_exact = true;
