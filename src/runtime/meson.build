@@ -18,4 +18,8 @@ sources += files(
   'v8/v8_step.c',
   'v8/v8_units.c',
   'v8/v8_x86.c',
+  'ruby/ruby.c',
+  'ruby/ruby_binary.c',
+  'ruby/ruby_names.c',
+  'ruby/ruby_stack.c',
 )

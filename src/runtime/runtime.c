@@ -7,6 +7,7 @@ const struct runtime_ops *const runtime_list[] = {
 	&python_ops,
 	&hotspot_ops,
 	&v8_ops,
+	&ruby_ops,
 	NULL,
 };
 

@@ -62,7 +62,8 @@ runtime)
 	snapshots node node/known.js allocate 30
 	snapshots 'node --no-opt --no-enable-lazy-source-positions' node/known.js builtins 30
 	snapshots /usr/bin/python3.11 python/known.py alternate 30
-	snapshots /usr/bin/python3.11 python/known.py call_back 30 ;;
+	snapshots /usr/bin/python3.11 python/known.py call_back 30
+	snapshots "/usr/bin/ruby3.1 --disable-gems" ruby/known.rb names 30 ;;
 names) printf '\x22\5\0\0\0\0\0\0\0\1_Z1fv\0\1\1\1\2\3\1\0\x09\1\2\1\1\1\7\1\1\1\1\1' >contents ;;
 cfi | elf | source)
 	elf plain

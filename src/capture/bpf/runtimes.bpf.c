@@ -7,6 +7,7 @@
  */
 #include "capture/bpf/common.h"
 #include "runtime/python/python_walk.h"
+#include "runtime/ruby/ruby_walk.h"
 
 /* clang-format off */
 struct thread_struct { unsigned long fsbase; } KERNEL_TYPE;
@@ -176,6 +177,8 @@ static long walk_step(__u32 index, struct scratch **context)
 	switch (walk->target.kind) {
 	case RUNTIME_PYTHON:
 		return !python_step(walk);
+	case RUNTIME_RUBY:
+		return !ruby_step(walk);
 	default:
 		return 1;
 	}
