@@ -73,7 +73,7 @@ struct heap_walk {
 
 #ifdef __bpf__
 #define HEAP_FETCH(remote, object, address)                                                        \
-	(!bpf_probe_read_user(&(object), sizeof(object), (void *)(address)))
+	((void)(remote), !bpf_probe_read_user(&(object), sizeof(object), (void *)(address)))
 #else
 #include "runtime/remote.h"
 /* False, with the object zeroed, if it cannot be read. */
