@@ -8,6 +8,7 @@ const struct runtime_ops *const runtime_list[] = {
 	&hotspot_ops,
 	&v8_ops,
 	&ruby_ops,
+	&php_ops,
 	NULL,
 };
 

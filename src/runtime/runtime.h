@@ -121,6 +121,7 @@ extern const struct runtime_ops python_ops;
 extern const struct runtime_ops hotspot_ops;
 extern const struct runtime_ops v8_ops;
 extern const struct runtime_ops ruby_ops;
+extern const struct runtime_ops php_ops;
 
 /* The runtime that a binary holds, or NULL. */
 const struct runtime_ops *runtime_of_image(const struct image *image);

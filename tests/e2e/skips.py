@@ -30,6 +30,7 @@ def kernel_is_before(*version):
 # A pattern for the reason that a test gives, and the fact that makes it true. None asks perch.
 EXPECTED = {
     "root": lambda: not IS_ROOT,
+    "Debian's PHP": lambda: "PHP" in os.environ,
     "x86": lambda: platform.machine() != "x86_64",
     "install": lambda: os.environ.get("PACKAGES") == "no" or not shutil.which("apt-get"),
     "public recordings": lambda: not CORPUS.is_dir(),

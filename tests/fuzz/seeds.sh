@@ -61,6 +61,8 @@ runtime)
 	snapshots "java -Xint" java/Known.java calls 30
 	snapshots node node/known.js allocate 30
 	snapshots 'node --no-opt --no-enable-lazy-source-positions' node/known.js builtins 30
+	snapshots /usr/bin/php8.2 php/known.php call_back 30
+	snapshots /usr/bin/php8.2 php/known.php switching 30
 	snapshots /usr/bin/python3.11 python/known.py alternate 30
 	snapshots /usr/bin/python3.11 python/known.py call_back 30
 	snapshots "/usr/bin/ruby3.1 --disable-gems" ruby/known.rb names 30 ;;

@@ -6,6 +6,7 @@
  * it checks that the structures point to each other as only those of Go's runtime do.
  */
 #include "capture/bpf/common.h"
+#include "runtime/php/php_walk.h"
 #include "runtime/python/python_walk.h"
 #include "runtime/ruby/ruby_walk.h"
 
@@ -179,6 +180,8 @@ static long walk_step(__u32 index, struct scratch **context)
 		return !python_step(walk);
 	case RUNTIME_RUBY:
 		return !ruby_step(walk);
+	case RUNTIME_PHP:
+		return !php_step(walk);
 	default:
 		return 1;
 	}

@@ -1,0 +1,13 @@
+/* Written by scripts/runtime-offsets. */
+{ .minor=1, .globals_frame=488, .globals_bailout=416, .code_ops=72, .code_op_count=68,
+.code_file=144, .code_first_line=152, .built_in_handler=56, .generator_frame=56,
+.generator_parent=152, },
+{ .minor=2, .globals_frame=488, .globals_bailout=416, .code_ops=88, .code_op_count=80,
+.code_file=152, .code_first_line=160, .built_in_handler=72, .generator_frame=56,
+.generator_parent=152, },
+{ .minor=4, .globals_frame=488, .globals_bailout=416, .code_ops=104, .code_op_count=96,
+.code_file=168, .code_first_line=176, .built_in_handler=88, .generator_frame=56,
+.generator_parent=152, .frameless_opcode=204, },
+{ .minor=5, .globals_frame=512, .globals_bailout=416, .code_ops=104, .code_op_count=96,
+.code_file=168, .code_first_line=176, .built_in_handler=88, .generator_frame=56,
+.generator_parent=152, .frameless_opcode=204, },
