@@ -4,12 +4,7 @@
 #include "binary/elf/image_symbols.h"
 
 const struct runtime_ops *const runtime_list[] = {
-	&python_ops,
-	&hotspot_ops,
-	&v8_ops,
-	&ruby_ops,
-	&php_ops,
-	NULL,
+	&python_ops, &hotspot_ops, &v8_ops, &ruby_ops, &php_ops, NULL,
 };
 
 static bool table_find(const struct image *image, unsigned type, const char *name, GElf_Sym *symbol)

@@ -1,4 +1,5 @@
 /* Unwinding through the frames that a runtime keeps on the native stack. */
+#include "base/clock.h"
 #include "binary/disasm/call_site.h"
 #include "replay/unwind/walk.h"
 #include "runtime/processes.h"
@@ -7,11 +8,15 @@
 #define TAIL_SIZE_LIMIT MIB
 #define TAIL_OVERLAP (16 * KIB)
 #define TAIL_MATCHES 4
+#define TAIL_MATCH_DISTANCE (NS_PER_MS / 2)
+#define TAIL_DELAY_LIMIT (100 * NS_PER_MS)
 #define TAIL_THREAD_LIMIT 1024
 
 struct tail_mark {
 	uint64_t start, hash; /* of the stack from there to its outermost frame */
+	uint64_t since, latest; /* the times of its first reading, and of the last that counted */
 	uint64_t matches; /* how many readings in a row have confirmed the one before */
+	unsigned changes;
 };
 
 /* A program that embeds a runtime may have any name. */
@@ -130,7 +135,7 @@ static bool tail_read(const struct walk *walk, struct buffer *out)
 	struct remote *remote = &walk->runtime->process.remote;
 	uint64_t end = copy->start + copy->size, sp = 0, pc = 0;
 
-	if (copy->size < TAIL_OVERLAP)
+	if (copy->size < TAIL_OVERLAP || !walk->input->event->attr.use_clockid)
 		return false;
 	size_t kept = copy->size - TAIL_OVERLAP;
 
@@ -162,10 +167,16 @@ static uint64_t tail_hash(const struct walk *whole, uint64_t start)
 	return hash_bytes(bytes.data, bytes.length, 0);
 }
 
-/* Whether it was the same after the thread's last samples. `whole` has walked through it. */
+/*
+ * Whether it was the same before the sample, soon after it, and at several moments in all. `whole`
+ * has walked through it. Callers that take turns would pass that by chance now and then, so each
+ * change doubles the number of moments.
+ */
 static bool tail_is_steady(const struct walk *walk, const struct walk *whole)
 {
 	struct map *tails = &walk->runtime->tails;
+	uint64_t now = clock_now_unshifted(walk->input->event->attr.clockid);
+	uint64_t time = walk->input->sample->time;
 	uint64_t end = walk->copy.start + walk->copy.size;
 
 	if (tails->entries.count >= TAIL_THREAD_LIMIT)
@@ -174,9 +185,18 @@ static bool tail_is_steady(const struct walk *walk, const struct walk *whole)
 	bool is_same = mark->start >= walk->copy.start && mark->start <= end &&
 		       mark->hash == tail_hash(whole, mark->start);
 
-	*mark = (struct tail_mark){ end - TAIL_OVERLAP, tail_hash(whole, end - TAIL_OVERLAP),
-				    is_same ? mark->matches + 1 : 0 };
-	return mark->matches >= TAIL_MATCHES;
+	if (!is_same) {
+		unsigned changes = MIN_OF(mark->changes + !!mark->start, 32);
+
+		*mark = (struct tail_mark){ .since = now, .latest = now, .changes = changes };
+	} else if (now - mark->latest >= TAIL_MATCH_DISTANCE) {
+		mark->latest = now;
+		mark->matches++;
+	}
+	mark->start = end - TAIL_OVERLAP;
+	mark->hash = tail_hash(whole, mark->start);
+	return mark->matches >> mark->changes >= TAIL_MATCHES && mark->since <= time &&
+	       now - time <= TAIL_DELAY_LIMIT;
 }
 
 /*
