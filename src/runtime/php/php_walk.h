@@ -180,8 +180,9 @@ static inline void php_op_read(struct heap_walk *walk, const struct php_layout *
 }
 
 /* From 8.4 on, such functions as in_array() and preg_match() are called without a frame. */
-static inline struct heap_frame php_frame_make(const struct php_layout *layout,
-					       const struct php_cursor *at, const struct php_op *op)
+static __always_inline struct heap_frame php_frame_make(const struct php_layout *layout,
+							const struct php_cursor *at,
+							const struct php_op *op)
 {
 	__u64 tag = at->digest;
 
