@@ -169,23 +169,18 @@ static void goroutine_send(struct chain *chain, const struct registers *user)
 				   sizeof(chain->head) + count * sizeof(__u64), BPF_RB_NO_WAKEUP);
 }
 
-static long walk_step(__u32 index, struct scratch **context)
-{
-	struct heap_walk *walk = &(*context)->walk;
-
-	if (index == HEAP_STEP_LIMIT)
-		return !heap_cut(walk);
-	switch (walk->target.kind) {
-	case RUNTIME_PYTHON:
-		return !python_step(walk);
-	case RUNTIME_RUBY:
-		return !ruby_step(walk);
-	case RUNTIME_PHP:
-		return !php_step(walk);
-	default:
-		return 1;
+/* Each is a function of its own, since together they would need more stack than BPF has. */
+#define WALK_STEP(name)                                                                            \
+	static long name##_walk(__u32 index, struct scratch **context)                             \
+	{                                                                                          \
+		struct heap_walk *walk = &(*context)->walk;                                        \
+                                                                                                   \
+		return index == HEAP_STEP_LIMIT ? !heap_cut(walk) : !name##_step(walk);            \
 	}
-}
+
+WALK_STEP(python)
+WALK_STEP(ruby)
+WALK_STEP(php)
 
 /* Code may be freed at any moment, so the recorder is woken to name a frame that is new to it. */
 static long frame_note(__u32 index, struct scratch **context)
@@ -222,7 +217,12 @@ static void frames_send(struct scratch *own, const struct heap_target *target,
 	walk->hint = *hint;
 	walk->count = 0;
 	__builtin_memset(walk->state, 0, sizeof(walk->state));
-	bpf_loop(HEAP_STEP_LIMIT + 1, walk_step, &own, 0);
+	if (walk->target.kind == RUNTIME_PYTHON)
+		bpf_loop(HEAP_STEP_LIMIT + 1, python_walk, &own, 0);
+	if (walk->target.kind == RUNTIME_RUBY)
+		bpf_loop(HEAP_STEP_LIMIT + 1, ruby_walk, &own, 0);
+	if (walk->target.kind == RUNTIME_PHP)
+		bpf_loop(HEAP_STEP_LIMIT + 1, php_walk, &own, 0);
 	*hint = walk->hint;
 	own->process = ids >> 32 << 32;
 	own->has_news = bpf_ringbuf_query(&readings, BPF_RB_AVAIL_DATA) > READINGS_SIZE / 8;
