@@ -100,7 +100,7 @@ def test_the_report_equals_that_of_the_files(perch, pushed, recordings, flags):
     ours, merged = (perch("report", *source, *flags.split()).stdout
                     for source in (["--from", pushed], inputs(recordings)))
     assert parse_report(ours)[0].rows
-    if "--dsos" in flags or "--comms" in flags or "-U" in flags:
+    if {"--dsos", "--comms", "-U", "-S"} & set(flags.split()):
         # Truncated stacks are counted when they are pushed, before any filter.
         ours, merged = (re.sub(r", \S+ of stacks truncated", "", text) for text in (ours, merged))
     assert without_causes(ours) == without_causes(merged)

@@ -44,7 +44,8 @@ def outcome_of(tool, timed, job, *flags):
                      stdout=output, stderr=output) as recorder):
         job.client()
         assert recorder.wait(TIMEOUT) == 0, Path("output").read_text()[-2000:]
-    samples = tool.samples("perf.data", "--no-inline")
+    native = ["--native"] * (tool.path.name == "perch")
+    samples = tool.samples("perf.data", "--no-inline", *native)
     total = sum(sample.period for sample in samples)
     assert total
 
