@@ -2,6 +2,7 @@
 
 #include "analysis/truncation.h"
 #include "format/capabilities.h"
+#include "replay/unwind/language.h"
 
 #define CPU_TIME_VERSION 1
 /* Smaller shares of truncated stacks or unnamed frames are stated, but not explained. */
@@ -110,16 +111,27 @@ static char *unnamed_cause(struct module *module)
 	return string_format("%s has code that no symbol covers", module->name);
 }
 
+static bool replay_has_language(const struct replay *replay)
+{
+	replay_each_worker(worker, replay)
+		vector_each(frame, &worker->frames.all)
+			if ((*frame)->hits && module_is((*frame)->module, TRAIT_RUNTIME))
+				return true;
+	return false;
+}
+
 static void names_measure(struct quality *quality, const struct replay *replay)
 {
 	CLEANUP(map_free) struct map unnamed = { 0 };
+	bool folds = quality->omits_runtime_frames && replay_has_language(replay);
 	struct module *module;
 
 	replay_each_worker(worker, replay) {
 		vector_each(entry, &worker->frames.all) {
 			struct frame *frame = *entry;
 
-			if (!frame->hits || frame->mode >= MODE_TRUNCATED)
+			if (!frame->hits || frame->mode >= MODE_TRUNCATED ||
+			    (folds && symbol_native_role(frame->module, frame_symbol(frame))))
 				continue;
 			quality->frames += frame->hits;
 			if (frame_symbol(frame))

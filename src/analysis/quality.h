@@ -22,6 +22,8 @@ struct quality {
 	uint64_t frames, unnamed;
 	/* Set before measuring, by whoever has the capture: see struct runtimes. Borrowed. */
 	const char *runtimes_advice;
+	/* Likewise, by a view that folds a runtime's own frames itself: they then do not count. */
+	bool omits_runtime_frames;
 	/* Each says "cause; remedy", or is NULL. */
 	char *truncation_cause, *missing_cause;
 	char *unnamed_causes[3];

@@ -333,6 +333,7 @@ struct error *input_profile_alone(struct input *input, struct profile_options op
 
 const struct quality *input_quality(struct input *input)
 {
+	input->quality.omits_runtime_frames = input->settings->is_folded_by_view;
 	if (!input->has_quality)
 		quality_measure(&input->quality, input->replay, input->header);
 	input->has_quality = true;

@@ -26,6 +26,7 @@ struct input_settings {
 	struct guest_files guests;
 	bool keep_mangled, no_inline, full_paths;
 	bool shows_native;
+	bool is_folded_by_view; /* no flag: flame's page hides what `shows_native` has kept */
 	bool stitches_calls; /* input_stitch_options */
 	bool ignores_vmlinux; /* input_helper_options */
 	bool is_as_perf; /* no flag: the command sets it; see invocation_is_as_perf() */

@@ -259,6 +259,14 @@ def test_a_flame_graph_has_a_colour_for_them(perch, made):
         for each in data["functions"]}
 
 
+def test_a_flame_page_does_not_miss_the_names_of_frames_that_it_folds(perch, made):
+    def is_all_named(*flags):
+        said = perch("flame", "-i", made, "-o", "out.html", *flags).stderr
+        return re.search(r"([\d.]+)% of frames without a name", said)[1] == "0.0"
+
+    assert is_all_named() and not is_all_named("--native")
+
+
 def test_recordings_are_joined_by_name_and_file(perch, made):
     other = make("other.data", profile(extra=100)[::-1])
     assert own_samples(perch, "-i", made, "-i", other) == {

@@ -363,6 +363,7 @@ static void folding_plan(struct job *job)
 	job->offers_folding =
 		!job->settings->is_svg && !input->symbols && !input->dsos && !input->max_stack;
 	input->shows_native |= job->offers_folding;
+	input->is_folded_by_view = job->folds && job->offers_folding;
 }
 
 static struct error *flame_start(struct job *job)
