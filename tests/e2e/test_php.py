@@ -335,8 +335,25 @@ def test_a_library_is_read_where_it_was_loaded_last(perch, build, user):
 def test_an_unknown_version_is_named_and_keeps_its_native_frames(perch, build):
     program = build("""
         const char header[] = "X-Powered-By: PHP/9.7.1";
+        void *zend_execute_ex = &zend_execute_ex;
         __attribute__((noipa)) void execute_ex(void)
         { for (volatile long i = 0; i < 50000000; i++); }
         int main(void) { execute_ex(); }""")
     assert "it is PHP 9.7, and perch reads 8.1," in record(perch, program).stderr
     assert any("execute_ex" in sample.symbols for sample in samples_of(perch))
+
+
+def test_a_function_named_as_its_evaluator_makes_no_program_a_php(perch, build):
+    program = build("""
+        __attribute__((noipa)) void execute_ex(void)
+        { for (volatile long i = 0; i < 50000000; i++); }
+        int main(void) { execute_ex(); }""")
+    assert "PHP" not in record(perch, program).stderr
+
+
+def test_an_evaluator_without_bytes_in_its_file_is_not_read(perch, build):
+    program = build("""
+        const char header[] = "X-Powered-By: PHP/8.2.1";
+        char execute_ex[64], *zend_execute_ex = execute_ex;
+        int main(void) { for (volatile long i = 0; i < 50000000; i++); }""")
+    assert "hides executor_globals" in record(perch, program).stderr

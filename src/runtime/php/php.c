@@ -2,7 +2,6 @@
 #include "binary/elf/image_symbols.h"
 #include "runtime/php/php_private.h"
 
-#define EVALUATOR "execute_ex"
 /* No symbol tells the version before 8.3, but every build holds this header. */
 #define VERSION_HEADER "X-Powered-By: PHP/"
 #define VERSION_LIMIT 16
@@ -26,7 +25,7 @@ static bool version_find(const struct image *image, uint64_t *major, uint64_t *m
 		return false;
 	struct text rest = text_after(image->bytes,
 				      (size_t)(found - image->bytes.data) + strlen(VERSION_HEADER));
-	struct text version = text_take(&rest, VERSION_LIMIT), piece;
+	struct text version = text_take(&rest, MIN_OF(VERSION_LIMIT, rest.length)), piece;
 
 	return text_split(&version, '.', &piece) && text_number(piece, 10, major) &&
 	       text_split(&version, '.', &piece) && text_number(piece, 10, minor);
@@ -85,7 +84,7 @@ static struct error *php_inspect(const struct image *image, void *out)
 	uint64_t major, minor;
 
 	if (!version_find(image, &major, &minor))
-		return error_new("it has PHP's " EVALUATOR "(), but does not tell its version");
+		return error_new("it has PHP's engine, but does not tell its version");
 	for (size_t i = 0; i < COUNT_OF(rows); i++)
 		if (major == 8 && rows[i].minor == minor)
 			*layout = rows[i];
@@ -131,7 +130,7 @@ static enum native_role php_role(const char *module, const char *symbol)
 	/* The compiler adds suffixes such as .cold. */
 	struct text name = { symbol ?: "", symbol ? strcspn(symbol, ".") : 0 };
 
-	if (text_is(name, EVALUATOR))
+	if (text_is(name, PHP_EVALUATOR))
 		return NATIVE_EVALUATOR;
 	if (text_is(name, "zend_gc_collect_cycles"))
 		return NATIVE_COLLECTOR;
@@ -159,7 +158,7 @@ const struct runtime_ops php_ops = {
 	.kind = RUNTIME_PHP,
 	.name = "PHP",
 	.module = "[php]",
-	.marker = EVALUATOR,
+	.marker = "zend_execute_ex", /* any program may have an execute_ex() */
 	.inspect = php_inspect,
 	.own_size = sizeof(struct map),
 	.clear = php_clear,

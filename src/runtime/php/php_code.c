@@ -48,10 +48,10 @@ void php_inspect_evaluator(const struct image *image, struct php_layout *layout)
 {
 	GElf_Sym symbol;
 
-	if (image->machine != EM_X86_64 || !image_find_symbol(image, php_ops.marker, &symbol))
+	if (image->machine != EM_X86_64 || !image_find_symbol(image, PHP_EVALUATOR, &symbol))
 		return;
 	struct text rest = image_bytes_at(image, symbol.st_value);
-	struct text code = text_take(&rest, symbol.st_size);
+	struct text code = text_take(&rest, MIN_OF(symbol.st_size, rest.length));
 	const char *jump =
 		code.length ? memmem(code.data, code.length, X86_DISPATCH, strlen(X86_DISPATCH)) :
 			      NULL;

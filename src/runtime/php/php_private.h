@@ -5,6 +5,8 @@
 #include "runtime/php/php_walk.h"
 #include "runtime/runtime.h"
 
+#define PHP_EVALUATOR "execute_ex"
+
 /* php_names.c. A process's `own` is a map of its places, by a frame's tag and line. */
 uint64_t php_place(struct runtime_process *process, const struct heap_frame *frame);
 

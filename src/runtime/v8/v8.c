@@ -163,7 +163,7 @@ static bool builtins_find(const struct image *image, const struct segment *segme
 			  struct v8_layout *layout)
 {
 	struct text rest = text_after(image->bytes, segment->offset),
-		    code = text_take(&rest, segment->size);
+		    code = text_take(&rest, MIN_OF(segment->size, rest.length));
 	const char *dispatch = memmem(code.data, code.length, DISPATCH_CODE, strlen(DISPATCH_CODE));
 	struct cfi *cfi = dispatch ? cfi_new(image->elf) : NULL;
 	struct cfi_row row;

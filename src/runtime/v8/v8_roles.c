@@ -22,7 +22,7 @@ static struct text part_take(struct text *rest)
 
 	while (rest->length && *rest->data >= '0' && *rest->data <= '9' && length < rest->length)
 		length = 10 * length + (size_t)(*text_take(rest, 1).data - '0');
-	return text_take(rest, length);
+	return text_take(rest, MIN_OF(length, rest->length));
 }
 
 static enum native_role internal_role(struct text rest)
