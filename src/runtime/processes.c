@@ -17,6 +17,10 @@ struct runtime_binary {
 	const struct runtime_ops *ops;
 	uint64_t layout[LAYOUT_WORDS];
 	struct segments segments;
+	char *path;
+	pthread_mutex_t lock; /* for what runtime_ops.complete() changes */
+	struct image *image; /* until that has run */
+	bool has_failed;
 };
 
 struct runtime_set {
@@ -75,6 +79,13 @@ static void instance_unlink(struct runtime_instance **link)
 	runtime_give_back(&instance);
 }
 
+static void binary_clear(struct runtime_binary *binary)
+{
+	vector_free(&binary->segments);
+	image_free(binary->image);
+	free(binary->path);
+}
+
 void runtime_set_free(struct runtime_set *set)
 {
 	if (!set)
@@ -84,7 +95,7 @@ void runtime_set_free(struct runtime_set *set)
 			instance_unlink(&first);
 	vector_each(entry, &set->binaries.entries)
 		if (entry->pointer)
-			vector_free(&((struct runtime_binary *)entry->pointer)->segments);
+			binary_clear(entry->pointer);
 	map_free_pointers(&set->binaries);
 	map_free(&set->instances);
 	places_free(set->places);
@@ -105,9 +116,17 @@ bool runtime_set_knows(const struct runtime_set *set, const struct mapping_recor
 	return map_find(&set->binaries, mapping_hash(mapping));
 }
 
-static struct runtime_binary *binary_new(struct runtime_set *set, const struct image *image,
+static bool binary_is_refused(const struct runtime_set *set, const struct runtime_binary *binary,
+			      struct error *error)
+{
+	return warnings_absorb(set->warnings,
+			       error_prefix(error, "%s has only native frames", binary->path));
+}
+
+static struct runtime_binary *binary_new(struct runtime_set *set, struct image **held,
 					 struct text path)
 {
+	const struct image *image = *held;
 	const struct runtime_ops *ops = runtime_of_image(image);
 
 	if (!ops)
@@ -117,14 +136,20 @@ static struct runtime_binary *binary_new(struct runtime_set *set, const struct i
 				      ops->inspect(image, binary->layout) :
 				      error_new("it is a 32-bit build of %s", ops->name);
 
-	if (warnings_absorb(set->warnings,
-			    error_prefix(error, "%.*s has only native frames", TEXT_ARGS(path)))) {
+	binary->path = text_copy(path);
+	if (binary_is_refused(set, binary, error)) {
+		binary_clear(binary);
 		free(binary);
 		return NULL;
 	}
 	binary->ops = ops;
 	vector_each(segment, &image->segments)
 		vector_push(&binary->segments, *segment);
+	pthread_mutex_init(&binary->lock, NULL);
+	if (ops->complete) {
+		binary->image = *held;
+		*held = NULL;
+	}
 	return binary;
 }
 
@@ -147,7 +172,7 @@ static bool instance_holds(const struct runtime_instance *instance, uint64_t tim
 	return instance->start_time <= time && time < instance->end_time;
 }
 
-static void instance_add(struct runtime_set *set, uint32_t pid, const struct runtime_binary *binary,
+static void instance_add(struct runtime_set *set, uint32_t pid, struct runtime_binary *binary,
 			 uint64_t bias, uint64_t time)
 {
 	struct runtime_instance *instance = NEW(struct runtime_instance);
@@ -157,7 +182,8 @@ static void instance_add(struct runtime_set *set, uint32_t pid, const struct run
 						      { (pid_t)pid },
 						      set->places,
 						      memory_new(1, binary->ops->own_size + 1) };
-	memcpy(instance->process.target.layout, binary->layout, sizeof(binary->layout));
+	if (!binary->ops->complete)
+		memcpy(instance->process.target.layout, binary->layout, sizeof(binary->layout));
 	instance->pid = pid;
 	instance->start_time = time;
 	instance->end_time = UINT64_MAX;
@@ -176,14 +202,14 @@ static void instance_add(struct runtime_set *set, uint32_t pid, const struct run
 
 const struct runtime_ops *runtime_set_map(struct runtime_set *set,
 					  const struct mapping_record *mapping,
-					  const struct image *image, uint64_t time)
+					  struct image **image, uint64_t time)
 {
 	struct map_entry *entry = map_insert(&set->binaries, mapping_hash(mapping));
 	uint64_t bias;
 
-	if (image)
+	if (*image)
 		entry->pointer = binary_new(set, image, mapping->path);
-	const struct runtime_binary *binary = entry->pointer;
+	struct runtime_binary *binary = entry->pointer;
 
 	if (!binary || !bias_find(binary, mapping, &bias))
 		return NULL;
@@ -198,6 +224,13 @@ const struct runtime_ops *runtime_set_map(struct runtime_set *set,
 		each->end_time = time;
 		set->observer.end(set->observer.context, each);
 	}
+	AUTO_RUNTIME struct runtime_instance *other =
+		runtime_take(set, mapping->pid, UINT64_MAX - 1, FRAMES_ON_HEAP);
+
+	if (other && binary->ops->walk)
+		warnings_add(set->warnings,
+			     "a process of %s has loaded %s too, and perch reads only the second",
+			     other->process.ops->name, binary->ops->name);
 	instance_add(set, mapping->pid, binary, bias, time);
 	return binary->ops;
 }
@@ -217,11 +250,16 @@ void runtime_set_fork(struct runtime_set *set, const struct task_record *fork)
 	if (fork->pid != fork->tid)
 		return;
 	runtime_set_exec(set, fork->pid, fork->time); /* ends whatever had this id before */
+	AUTO_VECTOR VECTOR(struct runtime_instance *) held = { 0 };
+
 	for (struct runtime_instance *each = map_get(&set->instances, fork->parent_pid); each;
 	     each = each->earlier)
 		if (instance_holds(each, fork->time))
-			instance_add(set, fork->pid, each->binary, each->process.target.bias,
-				     fork->time);
+			vector_push(&held, each);
+	/* The child gets them in its parent's order. */
+	for (size_t i = held.count; i--;)
+		instance_add(set, fork->pid, held.items[i]->binary,
+			     held.items[i]->process.target.bias, fork->time);
 }
 
 static void instance_rest(struct runtime_instance *instance)
@@ -276,6 +314,25 @@ static void instance_lock(struct runtime_instance *instance, uint32_t tid)
 	pthread_mutex_lock(&instance->lock);
 	instance->idle_sweeps = 0;
 	instance->process.remote.tid = (pid_t)tid;
+}
+
+bool runtime_complete(struct runtime_instance *instance)
+{
+	struct runtime_binary *binary = instance->binary;
+
+	if (!binary->ops->complete)
+		return true;
+	AUTO_LOCK(&binary->lock);
+	if (binary->image)
+		binary->has_failed =
+			binary_is_refused(instance->set, binary,
+					  binary->ops->complete(binary->image, binary->layout));
+	image_free(binary->image);
+	binary->image = NULL;
+	if (!instance->is_complete)
+		memcpy(instance->process.target.layout, binary->layout, sizeof(binary->layout));
+	instance->is_complete = true;
+	return !binary->has_failed;
 }
 
 void runtime_enter(struct runtime_instance *instance, uint32_t tid)

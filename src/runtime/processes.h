@@ -18,7 +18,8 @@ struct runtime_instance {
 
 	struct runtime_set *set;
 	struct runtime_instance *earlier; /* with the same pid */
-	const struct runtime_binary *binary;
+	struct runtime_binary *binary;
+	bool is_complete; /* under the binary's lock */
 	pthread_mutex_t lock;
 	_Atomic unsigned references;
 	unsigned idle_sweeps, dead_sweeps;
@@ -39,13 +40,13 @@ void runtime_set_free(struct runtime_set *set);
 struct places *runtime_set_places(const struct runtime_set *set);
 
 /*
- * For a mapping of code from the open file `image`, which is NULL if runtime_set_knows() it.
- * Returns the runtime that can be read there, or NULL. Call this and the next two in the
- * order of their records' times.
+ * For a mapping of code from the open file `image`, which is NULL if runtime_set_knows() it, and
+ * which this may take. Returns the runtime that can be read there, or NULL. Call this and the next
+ * two in the order of their records' times.
  */
 const struct runtime_ops *runtime_set_map(struct runtime_set *set,
 					  const struct mapping_record *mapping,
-					  const struct image *image, uint64_t time);
+					  struct image **image, uint64_t time);
 void runtime_set_fork(struct runtime_set *set, const struct task_record *fork);
 void runtime_set_exec(struct runtime_set *set, uint32_t pid, uint64_t time);
 bool runtime_set_knows(const struct runtime_set *set, const struct mapping_record *mapping);
@@ -63,6 +64,8 @@ struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uin
 void runtime_give_back(struct runtime_instance **held);
 #define AUTO_RUNTIME CLEANUP(runtime_give_back)
 
+/* Before step() is used. It may take some 30 ms, and is false if the runtime cannot be read. */
+bool runtime_complete(struct runtime_instance *instance);
 /* Around each use of its `process`. It sees the memory anew. `tid` is any of its threads, or 0. */
 void runtime_enter(struct runtime_instance *instance, uint32_t tid);
 void runtime_leave(struct runtime_instance *instance);

@@ -6,6 +6,7 @@
  *
  * Who calls what, in this order:
  *  1. For each new binary that defines `marker`, the thread that drains the rings calls inspect().
+ * A worker calls complete() before the first step().
  *  2. Each process that maps that binary, or is forked from one that has, gets zeroed `own` state.
  *  3. At a sample, a BPF program or a thread of perch's calls walk() until it returns false. Soon
  *     afterwards, place() is called for each frame that has not been seen before.
@@ -92,6 +93,11 @@ struct runtime_ops {
 	 * version that cannot be read.
 	 */
 	struct error *(*inspect)(const struct image *image, void *layout);
+	/*
+	 * Optional, for a runtime without walk(): the slow part of that. The first worker that
+	 * needs the layout calls it, so that the rings do not wait.
+	 */
+	struct error *(*complete)(const struct image *image, void *layout);
 	size_t own_size;
 	void (*clear)(struct runtime_process *process); /* optional; frees what `own` holds */
 
@@ -127,6 +133,15 @@ extern const struct runtime_ops php_ops;
 const struct runtime_ops *runtime_of_image(const struct image *image);
 /* What the first runtime that knows the function says. */
 enum native_role native_role(const char *module, const char *symbol);
+
+/* For role(): `prefixes` has a | between two. */
+bool name_starts_with_any(struct text name, const char *prefixes);
+
+/* A symbol, which may be NULL, without a suffix of the compiler's, such as .cold. */
+static inline struct text symbol_stem(const char *symbol)
+{
+	return (struct text){ symbol ?: "", strcspn(symbol ?: "", ".") };
+}
 
 /* Takes all the steps of a walk, whose `thread_pointer` and `hint` are set. */
 void heap_walk_run(struct runtime_process *process, struct heap_walk *walk);

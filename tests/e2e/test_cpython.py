@@ -117,3 +117,13 @@ def test_no_runtimes_leaves_only_native_frames(perch):
     assert any("_PyEval_EvalFrameDefault" in sample.symbols for sample in samples)
     assert not any(map(path_of, samples))
     assert b"[python]" not in Path("perf.data").read_bytes()
+
+
+def test_a_library_keeps_functions_that_are_named_like_a_runtimes(perch, build):
+    library = build("""
+        __attribute__((noipa)) void _PyArray_Work(void)
+        { for (volatile long i = 0; i < 1e8; i++); }
+        void execute_ex(void) { _PyArray_Work(); asm(""); }""", "-shared", "-fPIC", name="own.so")
+    record(perch, PYTHON, "-c", f"import ctypes; ctypes.CDLL('{library}').execute_ex()")
+    assert any(sample.symbols[:2] == ["_PyArray_Work", "execute_ex"] and path_of(sample)
+               for sample in samples_of(perch))

@@ -233,7 +233,7 @@ def pool(perch, user, *settings):
                      folder / "fpm.conf", *settings, user=user) as recorder:
         log = Path("log")
         while not (log.exists() and "ready to handle" in log.read_text()):
-            assert recorder.poll() is None, recorder.stderr.read()
+            assert recorder.poll() is None
             time.sleep(0.01)
         try:
             yield folder / "socket"

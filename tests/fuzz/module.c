@@ -13,7 +13,8 @@ static void function_probe(struct module *module, uint64_t offset)
 	const struct symbol *symbol = module_symbol(module, offset);
 
 	if (symbol && symbol->size <= 4 * KIB)
-		error_free(annotation_make(&annotation, &annotator, module, symbol, 1));
+		error_free(annotation_make(&annotation, &annotator, module, symbol,
+					   &(struct locations){ 0 }, 1));
 	annotation_free(&annotation);
 	annotator_free(&annotator);
 }

@@ -178,7 +178,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 #ifdef __x86_64__
 static void instance_note(void *context, struct runtime_instance *instance)
 {
-	*(struct heap_target *)context = instance->process.target;
+	if (runtime_complete(instance))
+		*(struct heap_target *)context = instance->process.target;
 }
 
 static struct heap_target target_find(pid_t pid, struct binary *binary)
@@ -197,10 +198,12 @@ static struct heap_target target_find(pid_t pid, struct binary *binary)
 
 		if (!maps_line_parse(line, &mapping) || !(mapping.protection & PROT_EXEC))
 			continue;
-		AUTO_IMAGE struct image *image = image_of_process(mapping.pid, mapping.path);
+		AUTO_IMAGE struct image *image =
+			runtime_set_knows(set, &mapping) ?
+				NULL :
+				image_of_process(mapping.pid, mapping.path);
 
-		if (runtime_set_map(set, &mapping, runtime_set_knows(set, &mapping) ? NULL : image,
-				    0))
+		if (runtime_set_map(set, &mapping, &image, 0))
 			binary->spans[count++] =
 				(struct span){ mapping.start, mapping.length, mapping.file_offset };
 	}

@@ -93,7 +93,7 @@ static void mapping_apply(struct capture *capture, const struct mapping_record *
 		if (!image)
 			return;
 	}
-	const struct runtime_ops *ops = runtime_set_map(set, mapping, image, time);
+	const struct runtime_ops *ops = runtime_set_map(set, mapping, &image, time);
 
 	if (ops)
 		mapping_record_encode(capture->header.events.items[0],

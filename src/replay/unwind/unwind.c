@@ -344,6 +344,9 @@ enum stack_end unwind(struct stack *stack, const struct stack_input *input, stru
 			runtime_take(input->runtimes, input->sample->pid, input->sample->time,
 				     FRAMES_ON_STACK) :
 			NULL;
+
+	if (runtime && !runtime_complete(runtime))
+		runtime_give_back(&runtime);
 	struct walk walk = { input, sample_arch(input), stack, stack->count,
 			     chain, .runtime = runtime };
 

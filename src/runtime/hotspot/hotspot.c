@@ -231,30 +231,13 @@ static enum runtime_step hotspot_step(struct runtime_process *process, struct st
 	return result;
 }
 
-static bool text_starts_any(struct text text, const char *const *prefixes)
-{
-	while (*prefixes && !text_starts(text, *prefixes))
-		prefixes++;
-	return *prefixes;
-}
-
 /* The VM thread collects in operations, which are classes such as VM_G1CollectFull. */
 static bool operation_collects(const char *symbol)
 {
-	static const char *const operations[] = { "VM_G1",
-						  "VM_GenCollect",
-						  "VM_Serial",
-						  "VM_Parallel",
-						  "VM_CollectFor",
-						  "VM_Shenandoah",
-						  "VM_ZOperation",
-						  "VM_XOperation",
-						  "VM_CMS",
-						  "VM_CGC",
-						  NULL };
-
 	return text_ends(text_of(symbol), "4doitEv") &&
-	       text_starts_any(text_of(symbol + strspn(symbol, "_ZN0123456789")), operations);
+	       name_starts_with_any(text_of(symbol + strspn(symbol, "_ZN0123456789")),
+				    "VM_G1|VM_GenCollect|VM_Serial|VM_Parallel|VM_CollectFor|VM_"
+				    "Shenandoah|VM_ZOperation|VM_XOperation|VM_CMS|VM_CGC");
 }
 
 static enum native_role hotspot_role(const char *module, const char *symbol)
@@ -279,18 +262,17 @@ static enum native_role hotspot_role(const char *module, const char *symbol)
 
 static enum native_role hotspot_thread_role(const char *module, const char *comm)
 {
-	static const char *const compilers[] = { "C1 CompilerThre", "C2 CompilerThre",
-						 "Sweeper thread", NULL };
-	static const char *const collectors[] = { "GC Thread#", "G1 ",        "ParGC Thread",
-						  "CMS ",       "Shenandoah", "ZWorker",
-						  "ZDriver",    "ZDirector",  "XWorker",
-						  "XDriver",    "XDirector",  NULL };
-
 	if (strcmp(module, LIBRARY) != 0)
 		return NATIVE_OTHER;
-	return text_starts_any(text_of(comm), compilers)  ? NATIVE_COMPILER :
-	       text_starts_any(text_of(comm), collectors) ? NATIVE_COLLECTOR :
-							    NATIVE_OTHER;
+	return name_starts_with_any(text_of(comm),
+				    "C1 CompilerThre|C2 CompilerThre|Sweeper thread") ?
+		       NATIVE_COMPILER :
+	       name_starts_with_any(
+		       text_of(comm),
+		       "GC Thread#|G1 |ParGC Thread|CMS "
+		       "|Shenandoah|ZWorker|ZDriver|ZDirector|XWorker|XDriver|XDirector") ?
+		       NATIVE_COLLECTOR :
+		       NATIVE_OTHER;
 }
 
 const struct runtime_ops hotspot_ops = {

@@ -117,25 +117,16 @@ static bool module_is_php(const char *module)
 			     stem);
 }
 
-static bool name_starts_with_any(struct text name, const char *prefixes)
-{
-	for (struct text rest = text_of(prefixes), prefix; text_word(&rest, &prefix);)
-		if (name.length >= prefix.length && !memcmp(name.data, prefix.data, prefix.length))
-			return true;
-	return false;
-}
-
 static enum native_role php_role(const char *module, const char *symbol)
 {
-	/* The compiler adds suffixes such as .cold. */
-	struct text name = { symbol ?: "", symbol ? strcspn(symbol, ".") : 0 };
+	struct text name = symbol_stem(symbol);
 
 	if (text_is(name, PHP_EVALUATOR))
 		return NATIVE_EVALUATOR;
 	if (text_is(name, "zend_gc_collect_cycles"))
 		return NATIVE_COLLECTOR;
 	/* A program that embeds it may have any name. */
-	if (!module_is_php(module) && !name_starts_with_any(name, "zend_ ZEND_ zif_ zim_"))
+	if (!module_is_php(module) && !name_starts_with_any(name, "zend_|ZEND_|zif_|zim_"))
 		return NATIVE_OTHER;
 	if (text_has_word("zend_jit_op_array zend_jit_script zend_jit_hot_func zend_runtime_jit "
 			  "zend_real_jit_func zend_jit_trace_hot_root zend_jit_trace_hot_side",
@@ -143,7 +134,7 @@ static enum native_role php_role(const char *module, const char *symbol)
 		return NATIVE_COMPILER;
 	/* The first two stay in sight, since parsing is no work of the function that includes. */
 	return text_has_word("compile_file compile_string", name) ||
-			       name_starts_with_any(name, "pcre2_ php_pcre2_ sqlite3") ?
+			       name_starts_with_any(name, "pcre2_|php_pcre2_|sqlite3") ?
 		       NATIVE_OTHER :
 		       NATIVE_OWN;
 }

@@ -81,20 +81,14 @@ static bool module_is_python(const char *module)
 
 static enum native_role python_role(const char *module, const char *symbol)
 {
-	struct text name = text_of(symbol ?: ""), base;
+	struct text base = symbol_stem(symbol);
 
-	/* The compiler adds suffixes such as .cold, and those parts have no frames of their own. */
-	if (!text_split(&name, '.', &base))
-		base = name;
 	if (text_is(base, EVALUATOR))
 		return NATIVE_EVALUATOR;
 	/* A program that embeds it may have any name. */
 	if (!module_is_python(module))
-		return text_starts(base, "_Py") || text_starts(base, "PyEval_") ||
-				       text_starts(base, "PyObject_") ||
-				       text_starts(base, "PyRun_") ?
-			       NATIVE_OWN :
-			       NATIVE_OTHER;
+		return name_starts_with_any(base, "_Py|PyEval_|PyObject_|PyRun_") ? NATIVE_OWN :
+										    NATIVE_OTHER;
 	if (text_has_word("collect collect_with_callback collect_generations gc_collect_main "
 			  "gc_collect_with_callback gc_collect_generations gc_collect_region "
 			  "gc_collect_internal _PyGC_Collect _PyGC_CollectNoFail",

@@ -11,19 +11,17 @@
 
 /* The offsets that scripts/offsets/python.c finds. Each is 0 in a version that has no such field.
  */
-#define PYTHON_FIELDS(X)                                                                           \
-	X(runtime_interpreters)                                                                    \
-	X(runtime_running) X(interpreter_next) X(interpreter_threads) X(interpreter_collector)     \
-		X(collector_is_busy) X(thread_next) X(thread_id) X(thread_frame) X(thread_status)  \
-			X(status_active) X(cframe_frame) X(cframe_previous) X(frame_previous) X(   \
-				frame_code) X(frame_position) X(frame_owner) X(owner_native)       \
-				X(frame_copy) X(code_file) X(code_name) X(code_qualified_name)     \
-					X(code_lines) X(code_first_line) X(code_instructions)      \
-						X(code_copies) X(object_type) X(type_name)         \
-							X(bytes_size) X(bytes_data) X(text_length) \
-								X(text_state) X(text_kind_shift)   \
-									X(text_ascii_data)         \
-										X(text_wide_extra)
+/* clang-format off */
+#define PYTHON_FIELDS(X) \
+	X(runtime_interpreters) X(runtime_running) X(interpreter_next) X(interpreter_threads) \
+	X(interpreter_collector) X(collector_is_busy) X(thread_next) X(thread_id) \
+	X(thread_frame) X(thread_status) X(status_active) X(cframe_frame) X(cframe_previous) \
+	X(frame_previous) X(frame_code) X(frame_position) X(frame_owner) X(owner_native) \
+	X(frame_copy) X(code_file) X(code_name) X(code_qualified_name) X(code_lines) \
+	X(code_first_line) X(code_instructions) X(code_copies) X(object_type) X(type_name) \
+	X(bytes_size) X(bytes_data) X(text_length) X(text_state) X(text_kind_shift) \
+	X(text_ascii_data) X(text_wide_extra)
+/* clang-format on */
 
 struct python_layout {
 	__u64 runtime; /* the address of _PyRuntime */

@@ -53,18 +53,14 @@ static bool module_is_ruby(struct text module)
 
 static enum native_role ruby_role(const char *module, const char *symbol)
 {
-	struct text name = text_of(symbol ?: ""), base;
+	struct text base = symbol_stem(symbol);
 
-	if (!text_split(&name, '.', &base))
-		base = name;
 	if (text_is(base, EVALUATOR))
 		return NATIVE_EVALUATOR;
 	/* A program that embeds it may have any name. */
 	if (!module_is_ruby(text_of(module)))
-		return text_is(base, "vm_exec_core") || text_starts(base, "vm_call_") ||
-				       text_starts(base, "rb_vm_") ||
-				       text_starts(base, "rb_yield") ||
-				       text_starts(base, "rb_funcall") ?
+		return name_starts_with_any(base,
+					    "vm_exec_core|vm_call_|rb_vm_|rb_yield|rb_funcall") ?
 			       NATIVE_OWN :
 			       NATIVE_OTHER;
 	if (text_has_word("garbage_collect garbage_collect_with_gvl gc_start gc_rest gc_continue "

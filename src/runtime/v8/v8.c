@@ -204,13 +204,21 @@ static struct error *v8_inspect(const struct image *image, void *out)
 		return error_new("perch reads the frames of V8 only on x86-64");
 	if (number_named(image, CONSTANT_PREFIX "TaggedSize") != sizeof(uint64_t))
 		return error_new("its V8 compresses pointers");
+	return NULL;
+}
+
+static struct error *v8_complete(const struct image *image, void *out)
+{
+	struct v8_layout *layout = out;
+
 	TRY(constants_read(image, layout));
 	layout->scope_locals = (uint8_t)(8 * (layout->scope_locals + 1));
 	bytecode_sizes_read(image, layout);
 	vector_each(segment, &image->segments)
 		if (segment->is_executable && builtins_find(image, segment, layout))
 			return NULL;
-	return error_new("the interpreter of its V8 %u.%u was not found", major, minor);
+	return error_new("the interpreter of its V8 %u.%u was not found", layout->major,
+			 layout->minor);
 }
 
 static void v8_clear(struct runtime_process *process)
@@ -224,6 +232,7 @@ const struct runtime_ops v8_ops = {
 	.module = "[javascript]",
 	.marker = CONSTANT_PREFIX "off_fp_function",
 	.inspect = v8_inspect,
+	.complete = v8_complete,
 	.own_size = sizeof(struct v8),
 	.clear = v8_clear,
 	.step = v8_step,
