@@ -68,6 +68,7 @@ void runtime_give_back(struct runtime_instance **held)
 	remote_rest(&instance->process.remote);
 	known_forget(instance);
 	map_free_pointers(&instance->tails);
+	runtime_give_back(&instance->spare);
 	free(instance);
 }
 
@@ -172,8 +173,8 @@ static bool instance_holds(const struct runtime_instance *instance, uint64_t tim
 	return instance->start_time <= time && time < instance->end_time;
 }
 
-static void instance_add(struct runtime_set *set, uint32_t pid, struct runtime_binary *binary,
-			 uint64_t bias, uint64_t time)
+static struct runtime_instance *instance_new(struct runtime_set *set, uint32_t pid,
+					     struct runtime_binary *binary, uint64_t bias)
 {
 	struct runtime_instance *instance = NEW(struct runtime_instance);
 
@@ -185,12 +186,20 @@ static void instance_add(struct runtime_set *set, uint32_t pid, struct runtime_b
 	if (!binary->ops->complete)
 		memcpy(instance->process.target.layout, binary->layout, sizeof(binary->layout));
 	instance->pid = pid;
-	instance->start_time = time;
 	instance->end_time = UINT64_MAX;
 	instance->set = set;
 	instance->binary = binary;
 	instance->references = 1;
 	pthread_mutex_init(&instance->lock, NULL);
+	return instance;
+}
+
+static void instance_add(struct runtime_set *set, uint32_t pid, struct runtime_binary *binary,
+			 uint64_t bias, uint64_t time)
+{
+	struct runtime_instance *instance = instance_new(set, pid, binary, bias);
+
+	instance->start_time = time;
 	pthread_mutex_lock(&set->lock);
 	struct map_entry *entry = map_insert(&set->instances, pid);
 
@@ -316,6 +325,25 @@ static void instance_lock(struct runtime_instance *instance, uint32_t tid)
 	instance->process.remote.tid = (pid_t)tid;
 }
 
+struct runtime_instance *runtime_claim(struct runtime_instance *instance)
+{
+	struct runtime_instance *each = instance;
+
+	AUTO_LOCK(&instance->set->lock);
+	/* What a spare has not learnt while the process ran, it never will. */
+	while (!instance->process.ops->walk && !each->is_gone && each->is_claimed) {
+		if (!each->spare) {
+			each->spare = instance_new(instance->set, instance->pid, instance->binary,
+						   instance->process.target.bias);
+			each->spare->process.target = instance->process.target;
+		}
+		each = each->spare;
+	}
+	each = each->is_gone ? instance : each;
+	each->is_claimed = true;
+	return each;
+}
+
 bool runtime_complete(struct runtime_instance *instance)
 {
 	struct runtime_binary *binary = instance->binary;
@@ -355,6 +383,9 @@ void runtime_leave(struct runtime_instance *instance)
 		warnings_add(instance->set->warnings, "a process of %s has only native frames: %s",
 			     process->ops->name, process->problem);
 	process->remote.refusal = 0;
+	if (process->remote.is_gone)
+		instance->is_gone = true;
+	instance->is_claimed = false;
 	pthread_mutex_unlock(&instance->lock);
 }
 

@@ -19,6 +19,8 @@ struct runtime_instance {
 	struct runtime_set *set;
 	struct runtime_instance *earlier; /* with the same pid */
 	struct runtime_binary *binary;
+	struct runtime_instance *spare; /* see runtime_claim() */
+	_Atomic bool is_claimed, is_gone;
 	bool is_complete; /* under the binary's lock */
 	pthread_mutex_t lock;
 	_Atomic unsigned references;
@@ -64,6 +66,11 @@ struct runtime_instance *runtime_take(struct runtime_set *set, uint32_t pid, uin
 void runtime_give_back(struct runtime_instance **held);
 #define AUTO_RUNTIME CLEANUP(runtime_give_back)
 
+/*
+ * For a worker that is about to unwind: the instance, or while another worker has that, a spare
+ * with caches of its own. It lasts as long as `instance`, and is free again after runtime_leave().
+ */
+struct runtime_instance *runtime_claim(struct runtime_instance *instance);
 /* Before step() is used. It may take some 30 ms, and is false if the runtime cannot be read. */
 bool runtime_complete(struct runtime_instance *instance);
 /* Around each use of its `process`. It sees the memory anew. `tid` is any of its threads, or 0. */

@@ -339,14 +339,13 @@ static enum step walk_run(struct walk *walk)
 
 enum stack_end unwind(struct stack *stack, const struct stack_input *input, struct words chain)
 {
-	AUTO_RUNTIME struct runtime_instance *runtime =
+	AUTO_RUNTIME struct runtime_instance *held =
 		UNLIKELY(input->maps->has_runtime) && input->runtimes ?
 			runtime_take(input->runtimes, input->sample->pid, input->sample->time,
 				     FRAMES_ON_STACK) :
 			NULL;
-
-	if (runtime && !runtime_complete(runtime))
-		runtime_give_back(&runtime);
+	struct runtime_instance *runtime =
+		held && runtime_complete(held) ? runtime_claim(held) : NULL;
 	struct walk walk = { input, sample_arch(input), stack, stack->count,
 			     chain, .runtime = runtime };
 
