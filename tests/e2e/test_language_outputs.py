@@ -167,6 +167,13 @@ def test_time_counts_in_the_languages_function(perch, made):
     assert f',"{A}"\n' in perch("report", "--csv", "-i", made).stdout
 
 
+def test_time_in_a_stub_counts_in_the_stub_unless_that_is_folded(perch):
+    stub = Line("[stub] i2c", "", 0)
+    make("perf.data", [([stub, Line("solve", "app.py", 23), "Py_Main"], 3), ([stub, "Py_Main"], 1)])
+    assert own_samples(perch) == {"solve": 3, stub.function: 1}
+    assert own_samples(perch, "--native") == {stub.function: 4}
+
+
 def test_lines_and_files_are_sort_keys(perch, made):
     lines = own_samples(perch, "-i", made, "--full-source-path", "-d", "[python]", key="srcline")
     assert lines == {"/srv/1/a/util.py:11": 30, "/srv/1/a/util.py:13": 10, "/srv/1/app.py:41": 4,

@@ -58,12 +58,13 @@ const struct stack_entry *language_leaf(const struct stack *stack, bool folds)
 	/* A wait counts in user code, though its stack starts in the kernel. */
 	size_t first = stack_find_user(stack);
 
-	if (!stack_has_language(stack, first))
+	if (first >= stack->count)
 		return NULL;
-	size_t i = folds ? folded_leaf_find(stack, first) : first;
+	size_t i =
+		folds && stack_has_language(stack, first) ? folded_leaf_find(stack, first) : first;
+	const struct stack_entry *leaf = &stack->entries[i];
 
-	return i > first || frame_is_of_language(stack->entries[i].frame) ? &stack->entries[i] :
-									    NULL;
+	return i > first || module_is(leaf->frame->module, TRAIT_RUNTIME) ? leaf : NULL;
 }
 
 void language_fold(struct stack *stack, const struct stack_input *input)

@@ -15,8 +15,8 @@ enum stack_end language_merge(struct stack *stack, const struct stack_input *inp
 			      enum stack_end end);
 
 /*
- * The entry that takes the place of the sample's own address, or NULL: a language's frame that
- * stands for generated code, or with `folds` the first that language_fold() will keep.
+ * The entry that takes the place of the sample's own address, or NULL: a language's frame or a stub
+ * that stands for generated code, or with `folds` the first that language_fold() will keep.
  */
 const struct stack_entry *language_leaf(const struct stack *stack, bool folds);
 
