@@ -11,14 +11,40 @@ const known = new WeakMap();
 /**
  * The period of the stacks that reach each node of the tree of sites.
  * @param {Sums} sums @param {Stacks} recorded
+ * @param {Uint8Array} [only] for each node that is shown, whether the stacks that end there count
  */
-function sitePeriods(sums, { leaves, tree: { parents } }) {
-  const { weights, stacks } = sums, periods = new Float64Array(parents.length);
-  for (let cell = 0; cell < weights.length; cell++)
-    if (weights[cell] > 0 && stacks.leaves[cell] !== NONE) periods[leaves[cell]] += weights[cell];
+function sitePeriods({ weights, stacks }, { leaves, tree: { parents } }, only) {
+  const periods = new Float64Array(parents.length);
+  for (let cell = 0; cell < weights.length; cell++) {
+    const leaf = stacks.leaves[cell];
+    if (weights[cell] > 0 && leaf !== NONE && (!only || only[leaf])) periods[leaves[cell]] += weights[cell];
+  }
   for (let node = parents.length - 1; node > 0; node--) periods[parents[node]] += periods[node];
-  known.set(sums, periods);
   return periods;
+}
+
+/**
+ * A function's nodes in the tree of sites, and periods by node. Folding and collapsing take a function
+ * out of some of its stacks, which then do not count for its lines either.
+ * @param {Sums} sums @param {Stacks} recorded @param {number} fn
+ */
+function callsOf(sums, recorded, fn) {
+  const { data: { siteFunctions, functions }, stacks: { places } } = sums, { labels, ends } = recorded.tree;
+  const periods = known.get(sums) ?? sitePeriods(sums, recorded), nodes = [];
+  known.set(sums, periods);
+  // A function's sites are in a row.
+  const first = siteFunctions.indexOf(fn), last = siteFunctions.lastIndexOf(fn);
+  let total = 0;
+  for (let node = 1, end = 0; node < labels.length; node++) {
+    if (labels[node] < first || labels[node] > last || !periods[node] || places?.[node] === NONE) continue;
+    nodes.push(node);
+    if (node < end) continue;
+    total += periods[node];
+    end = ends[node];
+  }
+  if (total <= sums.total[fn]) return { nodes, periods };
+  const held = sitePeriods(sums, recorded, sums.holding(functions.map((_, other) => other === fn)));
+  return { nodes: nodes.filter(node => held[node]), periods: held };
 }
 
 /**
@@ -28,7 +54,7 @@ function sitePeriods(sums, { leaves, tree: { parents } }) {
 export function lineFigures(sums, recorded, fn) {
   const { data, weights, stacks } = sums, { owns } = stacks, shown = stacks.tree.labels;
   const { siteFunctions, siteFiles, siteLines } = data, { labels, parents, ends } = recorded.tree;
-  const periods = known.get(sums) ?? sitePeriods(sums, recorded);
+  const { nodes, periods } = callsOf(sums, recorded, fn);
   /** @type {Map<number, Map<number, Figures & {end: number}>>} */
   const files = new Map();
   /** @param {number} site */
@@ -44,10 +70,7 @@ export function lineFigures(sums, recorded, fn) {
     while (node && siteFunctions[labels[node]] !== fn) node = parents[node];
     if (node) figuresOf(labels[node]).self += weights[cell];
   }
-  // A function's sites are in a row.
-  const first = siteFunctions.indexOf(fn), last = siteFunctions.lastIndexOf(fn);
-  for (let node = 1; node < labels.length; node++) {
-    if (labels[node] < first || labels[node] > last || !periods[node] || stacks.places?.[node] === NONE) continue;
+  for (const node of nodes) {
     // A stack counts once for a line, however recursive it is.
     const figures = figuresOf(labels[node]);
     if (node < figures.end) continue;
