@@ -15,6 +15,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import languages
+import test_language_outputs as made
 from fleet import clickhouse, fleet, make_fleet, servers  # noqa: F401
 from harness import WORKLOADS
 from page import assert_as_report, driver, page  # noqa: F401
@@ -181,6 +182,20 @@ def test_a_languages_waits_are_folded_as_in_report(page, perch):
     assert_as_report(page, "perf.data")
 
 
+def test_a_function_that_is_hidden_in_some_stacks_has_the_lines_of_the_others(page):
+    def lines():
+        return [row[:3] for row in page.lines() if len(row) == 4]
+
+    walk, visit = made.Line("walk", "a.py", 1), made.Line("visit", "a.py", 2)
+    page.open(made.make("perf.data", [([walk, visit, walk, made.CALL], 5), ([made.CALL], 2),
+                                      ([visit, walk, made.CALL], 3)]), fragment=f"fn={made.CALL}")
+    assert lines() == [["20.00%", "20.00%", ""]]
+    page.press("a")
+    assert lines() == [["20.00%", "100.00%", ""]]
+    page.load("shape=recursion:walk&fn=visit")
+    assert [page.rows("functions")["visit"], lines()] == [[30, 30], [["30.00%", "30.00%", "2"]]]
+
+
 def sleepers():
     """For 1 s, a worker runs, is runnable and waits for a disk, beside twenty that sleep."""
     data = wall()
@@ -328,7 +343,7 @@ def test_a_comparison_lists_what_grew_with_the_margins_of_diff(page, perch, by_s
         stacks = [f"main;caller{i};shared" for i in range(60)] * 3 * growth + ["main;same"] * 300 \
             + [f"main;only_{name}"] * 30
         for i, stack in enumerate(stacks):
-            data.stack(stack, START + i, [900, 1000, 5000][i % 7 % 3])
+            data.stack(stack, START + i, [9, 10, 50][i % 7 % 3] * MS)
         data.write(name)
     said = perch("flame", "--diff", *["--by-share"] * by_share, "old", "new").stderr
     page.load("children=1" * children)
@@ -349,6 +364,8 @@ def test_a_comparison_lists_what_grew_with_the_margins_of_diff(page, perch, by_s
     noise = page.run("""return [...document.querySelectorAll("#functions tr:has(.noise) button")]
                           .map(button => button.textContent)""")
     assert set(noise) == {row["symbol"] for row in comparison["rows"] if row["noise"]}
+    assert not page.run("""return [...document.querySelectorAll("#functions td:nth-child(-n+4)")]
+                             .some(cell => cell.scrollWidth > cell.clientWidth)""")
     assert "shared" in list(shown)[:3] and "shared" not in noise
     page.choose("shared")
     assert len(page.cells("callers")) == 60
@@ -409,19 +426,34 @@ def test_a_search_matches_or_says_why_not(page, faults):
             assert float(page["#matched"].text.removesuffix("% matched")) > 10
 
 
-def test_template_arguments_are_folded_and_the_full_name_is_copied(page, perch):
-    page.open(Maker().stacks({f"main;{ENGINE}parse_input": 12, f"main;{ENGINE}write_output": 12,
-                              "main": 76}).write())
-    short = ["Engine<std::map<...> >::parse_input", "Engine<std::map<...> >::write_output"]
-    assert set(short) < set(page.rows("functions"))
+def assert_ends_are_shown(page, separator, *ends):
+    """In narrow boxes of the page and of the SVG, and in the narrow list of callees."""
     drawn = page.run("""const texts = [], pen = page.graph.canvas.getContext("2d");
                         pen.fillText = text => texts.push(text);
                         page.graph.draw();
                         return texts""")
-    perch("flame", "-o", "out.svg")
+    page.perch("flame", "-o", "out.svg")
     for texts in drawn, [part.text for part in ElementTree.parse("out.svg").iter() if part.text]:
-        assert {text.rpartition("::")[2] for text in texts if text.startswith("…")} == {
-            "parse_input", "write_output"}
+        assert {text.rpartition(separator)[2] for text in texts if text.startswith("…")} == {*ends}
+    assert {*ends} == set(page.run("""
+        return [...document.querySelectorAll("#callees span:last-child")].filter(part =>
+          part.getBoundingClientRect().right <= part.closest("td").getBoundingClientRect().right &&
+          part.scrollWidth <= part.clientWidth).map(part => part.textContent)"""))
+
+
+def test_a_languages_name_loses_its_package_first(page):
+    main, parse, write = (made.Line(name, "App.java", 1) for name in (
+        "main", *(f"org.example.compiler.syntax.Engine.{end}" for end in ("parse", "write"))))
+    page.open(made.make("perf.data", [([parse, main], 1), ([write, main], 1), ([main], 8)]))
+    assert_ends_are_shown(page, ".", "parse", "write")
+
+
+def test_template_arguments_are_folded_and_the_full_name_is_copied(page):
+    page.open(Maker().stacks({f"main;{ENGINE}parse_input": 12, f"main;{ENGINE}write_output": 12,
+                              "main": 76}).write())
+    short = ["Engine<std::map<...> >::parse_input", "Engine<std::map<...> >::write_output"]
+    assert set(short) < set(page.rows("functions"))
+    assert_ends_are_shown(page, "::", "parse_input", "write_output")
     page.click("parse_input")
     assert page.status().startswith(f"{short[0]} · 12.00%")
     page["#copy-name"].click()
@@ -508,6 +540,20 @@ def test_a_narrow_window_has_each_list_and_each_warning_in_sight(page, faults):
                 assert place["x"] + place["width"] <= width
     finally:
         page.driver.set_window_size(1400, 1000)
+
+
+def test_a_recordings_warning_stands_out(page):
+    recording = Maker().stacks(SHAPED).write()
+    Path(f"/tmp/perf-{PID}.map").unlink()
+    page.open(recording)
+    warnings = page.driver.find_elements("css selector", "#quality .warning")
+    assert "no name" in [warning.text.partition(":")[0] for warning in warnings]
+    assert not page["#quality div"].get_attribute("class")
+
+
+def test_an_off_cpu_page_warns_that_summed_waits_are_misplaced(page):
+    page.open(made.make("perf.data", made.profile(), "offcpu-time"))
+    assert "--off-cpu-thresh" in page["#notices"].text
 
 
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):

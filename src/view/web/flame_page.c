@@ -75,8 +75,10 @@ static void caption_add(const struct flame_caption *caption, struct json_writer 
 
 	json_add_string(json, "title", caption->title);
 	json_open(json, "quality", '[');
-	while (text_line(&rest, &line))
-		json_add_text(json, NULL, line);
+	/* The page knows a warning by its indent. */
+	while (text_split(&rest, '\n', &line))
+		if (line.length)
+			json_add_text(json, NULL, line);
 	json_close(json, "]");
 	json_open(json, "events", '[');
 	events_add(caption->profile, json);

@@ -91,8 +91,12 @@ static void name_add(const struct flame_function *function, size_t columns, stru
 										function->name);
 	size_t last_part = 0;
 
-	for (size_t i = 1; i + 1 < name.length && name.data[i] != '('; i++)
-		last_part = text_starts(text_after(name, i), "::") ? i + 2 : last_part;
+	for (size_t i = 1; i + 1 < name.length && name.data[i] != '('; i++) {
+		if (text_starts(text_after(name, i), "::"))
+			last_part = i + 2;
+		else if (name.data[i] == '.' && function->kind == FLAME_LANGUAGE)
+			last_part = i + 1;
+	}
 	if (name.length > columns && last_part) {
 		columns--;
 		size_t start = MIN_OF(last_part, name.length - columns);

@@ -1,7 +1,7 @@
 // The menus, buttons and keys. Each only changes the view, and shows what that holds.
 import { NONE } from "./data.js";
 import { byId, copy, element, setPressed, swatch, themed } from "./dom.js";
-import { amount, duration, moment, percent, rangeFlags } from "./format.js";
+import { amount, duration, moment, percent, quantity, rangeFlags } from "./format.js";
 import { LAYERS } from "./tracks.js";
 
 const THREAD_LIMIT = 1000;
@@ -20,6 +20,9 @@ export class Controls {
     this.selection = selection;
     document.title = `${data.title} · perch flame`;
     document.body.classList.toggle("compares", compares);
+    // A comparison's columns have room for its longest figure, and for "±25.22 ms".
+    const digits = data.events.map(event => data.byShare ? 0 : quantity(event, event.covered).length);
+    byId("lists").style.setProperty("--digits", String(Math.max(9, ...digits)));
     byId("title").textContent = data.title;
     byId("quality").replaceChildren(...data.quality.map(line =>
       element("div", { className: line.startsWith(" ") ? "warning" : "" }, line)));

@@ -259,7 +259,7 @@ export class Graph {
         const columns = Math.floor((width - 7) / letter);
         if (columns < 3) continue;
         pen.fillStyle = isDimmed ? faint : isFaint ? text : isMatch ? "#fff" : INK;
-        pen.fillText(depth ? fitted(data.functions[box.fn], columns) : this.boxes.title, x + 4, y + ROW / 2, width - 7);
+        pen.fillText(depth ? fitted(data, box.fn, columns) : this.boxes.title, x + 4, y + ROW / 2, width - 7);
       }
     });
     slivers.draw(pen);

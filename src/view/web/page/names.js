@@ -18,15 +18,25 @@ export function label(data, fn) {
 }
 
 /**
- * The name in so many columns. Of a qualified one, the last part says the most.
- * flame_svg.c does the same.
- * @param {import("./data.js").Fn} fn @param {number} columns
+ * Where the last part of a qualified label starts, which says the most; or 0. A dot in a native name,
+ * as in "f.cold", starts no part.
+ * @param {Data} data @param {number} fn
  */
-export function fitted({ name, short = name }, columns) {
+export function lastPart(data, fn) {
+  const { name, short = name } = data.functions[fn];
+  return (kindOf(data, fn) === "language" ? /^[^(]+(::|\.)/ : /^[^(]+::/).exec(short)?.[0].length ?? 0;
+}
+
+/**
+ * The name in so many columns. flame_svg.c does the same.
+ * @param {Data} data @param {number} fn @param {number} columns
+ */
+export function fitted(data, fn, columns) {
+  const { name, short = name } = data.functions[fn];
   if (name.length <= columns) return name;
   if (short.length <= columns) return short;
-  const scope = short.split("(")[0].lastIndexOf("::");
-  const rest = scope > 0 ? `…${short.slice(Math.min(scope + 2, short.length - columns + 1))}` : short;
+  const start = lastPart(data, fn);
+  const rest = start ? `…${short.slice(Math.min(start, short.length - columns + 1))}` : short;
   return rest.length <= columns ? rest : `${rest.slice(0, columns - 1)}…`;
 }
 

@@ -99,7 +99,7 @@ class Page {
   }
 
   /**
-   * Says which parts of a link could not be followed.
+   * Says which parts of a link could not be followed, and when times mislead.
    * @param {Box} zoomed @param {number} named
    */
   showNotices(zoomed, named) {
@@ -112,6 +112,8 @@ class Page {
       event && ![this.data.events[selection.event()].name, String(selection.event())].includes(event) &&
         `This profile has no event ${event}.`,
       (view.get("time") || view.get("range")) && !selection.range() && "This profile does not have that range of time.",
+      selection.hasTime && !!this.data.events[selection.event()].isOffCpu &&
+        "Waits shorter than --off-cpu-thresh are summed, so the timeline and its ranges misplace them. --wall keeps their times.",
       ...selection.steps.map(({ text, fn }) => fn === NONE && `This profile has nothing for the step "${text}".`),
     ];
     byId("notices").replaceChildren(...notices.flatMap(text => text ? element("div", { className: "warning" }, text) : []));

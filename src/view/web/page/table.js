@@ -2,7 +2,7 @@
 import { colourOf } from "./data.js";
 import { element, swatch } from "./dom.js";
 import { counted, percent } from "./format.js";
-import { label } from "./names.js";
+import { label, lastPart } from "./names.js";
 
 const TABLE_STEP = 30;
 
@@ -47,8 +47,12 @@ export class Table {
     const { data } = this;
     return {
       heading, sort,
-      cell: fn => element("td", { className: "name", title: data.functions[fn].name },
-        swatch(colourOf(data, fn)), element("button", { tabIndex: -1, value: fn }, label(data, fn))),
+      cell: fn => {
+        const text = label(data, fn), start = lastPart(data, fn);
+        return element("td", { className: "name", title: data.functions[fn].name }, swatch(colourOf(data, fn)),
+          element("button", { tabIndex: -1, value: fn },
+            element("span", { className: "scope" }, text.slice(0, start)), element("span", {}, text.slice(start))));
+      },
     };
   }
 
