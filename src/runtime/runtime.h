@@ -30,6 +30,8 @@
 
 /* A place whose function is named so is glue that the runtime has generated: it is NATIVE_OWN. */
 #define STUB_PREFIX "[stub] "
+/* The machine code that an interpreter's JIT has made of its innermost function. */
+#define STUB_OF_JIT STUB_PREFIX "JIT code"
 
 /* What a native function is to a runtime. */
 enum native_role {

@@ -5,6 +5,7 @@ unit_sources = files(
   'call_times.c',
   'cfi.c',
   'demangle.c',
+  'hotspot.c',
   'many_cpus.c',
   'names.c',
   'pmu.c',

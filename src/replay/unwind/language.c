@@ -93,7 +93,7 @@ struct merge {
 	struct words words;
 	size_t next_word, next_boundary;
 	uint64_t copy_start;
-	bool is_in_jit_code; /* a stub has come, before the evaluator that entered it */
+	bool is_in_jit_code; /* such a stub has come, before the evaluator that entered it */
 	ptrdiff_t excess; /* of evaluators over runs that have no address */
 };
 
@@ -102,6 +102,12 @@ static struct stack_entry place_entry(const struct stack_input *input, uint64_t 
 	return (struct stack_entry){
 		frames_find(input->frames, input->maps, PERF_RECORD_MISC_USER, address), address
 	};
+}
+
+static bool frame_is_jit_code(struct frame *frame)
+{
+	return module_is(frame->module, TRAIT_RUNTIME) &&
+	       !string_compare(frame_function(frame), STUB_OF_JIT);
 }
 
 static bool word_is_boundary(uint64_t word)
@@ -203,7 +209,7 @@ static void reading_merge(struct merge *merge, size_t first, enum stack_end end)
 	boundary_seek(merge);
 	for (size_t i = 0; i < count; i++) {
 		stack->entries[stack->count++] = natives[i];
-		merge->is_in_jit_code |= module_is(natives[i].frame->module, TRAIT_RUNTIME);
+		merge->is_in_jit_code |= frame_is_jit_code(natives[i].frame);
 		runs_add(merge, natives[i].frame, i + 1 < count ? &natives[i + 1] : NULL);
 		/* A walk that was cut has no last boundary, and belongs to the next evaluator. */
 		if (merge->next_word < merge->words.count &&

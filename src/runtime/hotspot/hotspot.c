@@ -192,12 +192,11 @@ static enum runtime_step caller_check(struct jvm *jvm, const struct site *callee
 static enum runtime_step hotspot_step(struct runtime_process *process, struct stack_cursor *cursor,
 				      uint64_t *place)
 {
-	const struct hotspot_layout *layout = (const void *)process->target.layout;
 	bool is_beyond = false;
 	struct site site;
 
-	/* The library's code lies before its data, and runs before its tables are filled. */
-	if (cursor->pc - process->target.bias < layout->Structs)
+	/* Code in files runs before the tables are filled, and they are read only once. */
+	if (cursor->file_offset)
 		return RUNTIME_PASSES;
 	struct jvm *jvm = jvm_get(process);
 

@@ -127,7 +127,7 @@ enum runtime_step php_code_step(struct runtime_process *process, struct stack_cu
 	    !(cursor->is_shared || address - layout->cold_start < layout->cold_size))
 		return RUNTIME_PASSES;
 	if (cursor->is_shared)
-		*place = place_named(process, STUB_PREFIX "JIT code");
+		*place = place_named(process, STUB_OF_JIT);
 	cursor->pc = process->target.bias + layout->dispatch;
 	return RUNTIME_BORROWS;
 }

@@ -79,7 +79,7 @@ static enum runtime_step yjit_step(struct runtime_process *process, struct stack
 		/* With symbols, the compiler's own frames show that it runs. */
 		bool is_compiling = layout->is_stripped && !cursor->is_exact &&
 				    caller_is_stub(&process->remote, cursor->pc);
-		struct source_position position = { is_compiling ? "[jit]" : STUB_PREFIX "YJIT" };
+		struct source_position position = { is_compiling ? "[jit]" : STUB_OF_JIT };
 
 		*place = places_add(process->places, (struct source_chain){ &position, 1 });
 		if (cursor->fp == slot - 8 && slot > cursor->sp)
