@@ -73,7 +73,7 @@ def profile(request, perch, script):
 
 @pytest.fixture(scope="module")
 def yjit():
-    if "+YJIT" not in run(RUBY, "--yjit", "-v", status=None).stdout:
+    if "+YJIT" not in run(RUBY, "--yjit", "-v").stdout:
         pytest.skip("this Ruby has no YJIT")
     return "--yjit", "--yjit-exec-mem-size=16"
 

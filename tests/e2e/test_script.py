@@ -293,7 +293,9 @@ def test_each_event_gets_a_file(perch, new_perf, faults):
         Path(folder, "in").write_bytes(faults("-e", "minor-faults:u").read_bytes())
         result = tool("script", "-i", "in", "-F", "time,period,event,ip", "--per-event-dump",
                       cwd=folder)
-        return result.stdout, {path.name: path.read_text() for path in Path(folder).glob("*.dump")}
+        # perf measures a file before it has flushed it.
+        said = re.sub(r"\d+\.\d+ MB", "MB", result.stdout)
+        return said, {path.name: path.read_text() for path in Path(folder).glob("*.dump")}
 
     ours = dumps(perch, "ours")
     assert len(ours[1]) == 2 and ours == dumps(new_perf, "theirs")
