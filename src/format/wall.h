@@ -34,6 +34,12 @@ static inline bool event_is_off_cpu(const struct event *event)
 	return event->name && !strcmp(event->name, OFF_CPU_NAME);
 }
 
+/* How often "offcpu-time" has the sums of its short waits, in nanoseconds; 0 if it does not say. */
+static inline uint64_t event_sum_interval(const struct event *event)
+{
+	return event_is_off_cpu(event) ? event->attr.config2 : 0;
+}
+
 /* Whether its periods are nanoseconds. */
 static inline bool event_counts_time(const struct event *event)
 {

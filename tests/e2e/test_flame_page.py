@@ -37,8 +37,8 @@ class Maker(Recording):
     """A recording of stacks such as "main;work", in two processes."""
 
     def __init__(self, name="cpu-clock", **attr):
-        super().__init__(Event(name, fields=USUAL | Field.CALLCHAIN | Field.RAW, max_stack=UNWOUND,
-                               **attr))
+        fields = USUAL | Field.CALLCHAIN | (0 if name == "offcpu-time" else Field.RAW)
+        super().__init__(Event(name, fields=fields, max_stack=UNWOUND, **attr))
         self.names = {}
         for pid in PID, PID + 100:
             self.comm(pid, "app" if pid == PID else "helper")
@@ -551,9 +551,11 @@ def test_a_recordings_warning_stands_out(page):
     assert not page["#quality div"].get_attribute("class")
 
 
-def test_an_off_cpu_page_warns_that_summed_waits_are_misplaced(page):
+def test_an_off_cpu_page_warns_only_if_summed_waits_are_misplaced(page):
     page.open(made.make("perf.data", made.profile(), "offcpu-time"))
     assert "--off-cpu-thresh" in page["#notices"].text
+    page.open(Maker("offcpu-time", config2=200 * MS).stacks(SHAPED).write())
+    assert page["#notices"].text == ""
 
 
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):

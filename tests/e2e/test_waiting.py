@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -345,9 +346,32 @@ def test_off_cpu_sums_short_waits(perch, recorded, waits):
     dozes = off_cpu(perch, path, "usleep")
     # On a busy machine, one of the 300 can outlast the threshold.
     sums = [sample.period for sample in dozes if "dozing" in sample.symbols]
-    assert len(sums) < 10 and sum(sums) > 25 * MS
+    assert len(sums) < 100 and sum(sums) > 25 * MS
     each = recorded("--off-cpu", "--off-cpu-thresh", "0", waits(), "scenes")
     assert len(off_cpu(perch, each, "dozing")) > 200
+
+
+@needs_bpf
+def test_off_cpu_places_short_waits_in_time(perch, recorded):
+    """The program says when a wait and a burst of short ones were over, and then lives on."""
+    program = """if True:
+        import select, time
+        began = time.monotonic_ns()
+        select.select([], [], [], 0.1)
+        ended = time.monotonic_ns()
+        for _ in range(20):
+            select.poll().poll(1)
+        open("times", "w").write(f"{began} {ended} {time.monotonic_ns()}")
+        time.sleep(2)"""
+    path = recorded("--off-cpu", sys.executable, "-c", program)
+    began, ended, dozed = map(int, (path.parent / "times").read_text().split())
+
+    def waited(pattern, *ends):
+        times = ",".join(f"{end // 10**9}.{end % 10**9:09}" for end in ends)
+        return under(folded(perch, path, "-e", "offcpu-time", "--native", "--time", times), pattern)
+
+    assert waited("select$", began, ended) == waited("select$", 1, 2 * dozed) > 50 * MS
+    assert waited("poll$", began, dozed + 1900 * MS) == waited("poll$", 1, 2 * dozed) > 0
 
 
 @needs_bpf

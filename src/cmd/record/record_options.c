@@ -317,7 +317,7 @@ static const struct option wait_options[] = {
 	{ 0, "off-cpu", NULL, "Also record waits, as perf's event offcpu-time. Needs root.",
 	  FIELD_OF(offcpu.off_cpu) },
 	{ 0, "off-cpu-thresh", "MS",
-	  "A wait this long (500) is a sample of its own. Shorter ones are summed by stack.",
+	  "A wait this long (20) is a sample of its own. Shorter ones are summed by stack.",
 	  OPTION_PARSER(threshold_parse) },
 	{ 0 },
 };

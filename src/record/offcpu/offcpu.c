@@ -11,7 +11,7 @@
 #include "record/offcpu/offcpu_accounting.h"
 #include "record/offcpu/sleep_poller.h"
 
-#define OFF_CPU_THRESHOLD_DEFAULT (500 * NS_PER_MS)
+#define OFF_CPU_THRESHOLD_DEFAULT (20 * NS_PER_MS)
 #define RING_SIZE_MOST (16 * MIB)
 #define RING_SIZE_LEAST (128 * KIB)
 #define RINGS_SIZE_TOTAL (32 * MIB)
@@ -291,6 +291,7 @@ static struct error *off_cpu_event_add(const struct offcpu *offcpu, struct heade
 	struct event_attr attr = attr_derive(offcpu, PERF_COUNT_SW_BPF_OUTPUT, 0);
 	struct event *event;
 
+	attr.config2 = TICK_INTERVAL; /* see event_sum_interval() */
 	attr.sample_max_stack = CHAIN_UNWOUND;
 	attr.size = event_attr_least_size(&attr);
 	TRY(header_add_event(header, &attr, &event));

@@ -10,7 +10,7 @@
 #include "format/wall.h"
 #include "record/source.h"
 
-/* How often a long wait of --wall is written, a piece at a time. */
+/* How often the sums of short waits are written, and a piece of a long wait of --wall. */
 #define TICK_INTERVAL (200 * NS_PER_MS)
 
 struct offcpu_options {

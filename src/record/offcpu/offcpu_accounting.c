@@ -3,8 +3,6 @@
 #include "record/offcpu/notes.h"
 #include "record/offcpu/thread_time.h"
 
-/* --off-cpu writes its sums this seldom. */
-#define SUM_INTERVAL (10 * NS_PER_SECOND)
 #define SHARE_THAT_MATTERS 0.01
 /* In sched_switch's prev_state. */
 #define TASK_UNINTERRUPTIBLE 2
@@ -111,13 +109,12 @@ static void stack_take(struct offcpu_accounting *accounting, const struct sample
 	thread_time_take_stack(thread, sample->callchain);
 }
 
-/* Writes what has built up, so that a recorder that is killed loses little. */
+/* Writes what has built up, so that sums lie near their waits, and a kill loses little. */
 static void accounting_settle(struct offcpu_accounting *accounting)
 {
 	const struct offcpu_options *options = &accounting->offcpu->options;
 
-	accounting->next_settling =
-		accounting->journal.now + (options->wall ? TICK_INTERVAL : SUM_INTERVAL);
+	accounting->next_settling = accounting->journal.now + TICK_INTERVAL;
 	vector_each(entry, &accounting->threads.entries) {
 		struct thread_time *thread = entry->pointer;
 		bool awaits_look = thread->state != STATE_RUNNING && !thread->stack.length &&

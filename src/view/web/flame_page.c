@@ -26,6 +26,7 @@ static void event_add(const struct event *event, const char *name, uint64_t samp
 	json_add_number(json, "isTime", event_counts_time(event));
 	json_add_number(json, "isWall", event_is_wall(event));
 	json_add_number(json, "isOffCpu", event_is_off_cpu(event));
+	json_add_number(json, "sumInterval", event_sum_interval(event));
 	json_add_number(json, "samples", samples);
 	json_add_number(json, "covered", covered);
 	json_close(json, "}");

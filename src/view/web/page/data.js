@@ -44,6 +44,7 @@
  * @property {number} isTime
  * @property {number} isWall
  * @property {number} isOffCpu
+ * @property {number} sumInterval how often its sums of short waits were written, or 0 if that is not known
  * @property {number} samples
  * @property {number} covered
  */

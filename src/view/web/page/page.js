@@ -104,6 +104,7 @@ class Page {
    */
   showNotices(zoomed, named) {
     const { view, selection } = this, missing = view.list("at")[zoomed.depth], event = view.get("event");
+    const { isOffCpu, sumInterval } = this.data.events[selection.event()];
     const notices = [
       (view.get("zoom") || view.get("function")) &&
         "This link gives functions by their numbers. On a page of another recording, those are other functions.",
@@ -112,8 +113,8 @@ class Page {
       event && ![this.data.events[selection.event()].name, String(selection.event())].includes(event) &&
         `This profile has no event ${event}.`,
       (view.get("time") || view.get("range")) && !selection.range() && "This profile does not have that range of time.",
-      selection.hasTime && !!this.data.events[selection.event()].isOffCpu &&
-        "Waits shorter than --off-cpu-thresh are summed, so the timeline and its ranges misplace them. --wall keeps their times.",
+      selection.hasTime && !!isOffCpu && !sumInterval && !this.data.isDated &&
+        "This recording has lost the times of waits shorter than --off-cpu-thresh, so the timeline and its ranges misplace them. Record again with this perch.",
       ...selection.steps.map(({ text, fn }) => fn === NONE && `This profile has nothing for the step "${text}".`),
     ];
     byId("notices").replaceChildren(...notices.flatMap(text => text ? element("div", { className: "warning" }, text) : []));
