@@ -6,6 +6,7 @@ import os
 import re
 import zlib
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlencode
 from xml.etree import ElementTree
@@ -556,6 +557,22 @@ def test_an_off_cpu_page_warns_only_if_summed_waits_are_misplaced(page):
     assert "--off-cpu-thresh" in page["#notices"].text
     page.open(Maker("offcpu-time", config2=200 * MS).stacks(SHAPED).write())
     assert page["#notices"].text == ""
+
+
+@pytest.mark.parametrize("is_one_step", [True, False])
+def test_default_flags_give_the_time_of_day(page, perch, is_one_step):
+    command = ("--", "sh", "-c", "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done")
+    before = datetime.now().timestamp()
+    if is_one_step:
+        perch("flame", *command)
+        page.load()
+    else:
+        perch("record", "-N", "-g", *command)
+        page.open("perf.data")
+    assert before < int(page.run("return page.data.date")) / 1e9 < datetime.now().timestamp()
+    page["#clock"].click()
+    page.drag(0.2, 0.8)
+    assert re.search(r"from \d\d:\d\d:\d\d", page["#range"].text)
 
 
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):

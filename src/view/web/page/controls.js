@@ -30,7 +30,7 @@ export class Controls {
     byId("native").hidden = !selection.hasRuntime;
     byId("children-choice").hidden = !compares;
     byId("clock").disabled = !data.date;
-    if (!data.date) byId("clock").title = "The time of day is known only for one recording made with -k monotonic";
+    if (!data.date) byId("clock").title = "Merged recordings have no time of day, nor has one on perf's own clock: record with -k monotonic";
     data.events.forEach(({ name, samples }, event) => {
       const isUnique = data.events.filter(other => other.samples && other.name === name).length === 1;
       const side = compares ? ["Old: ", "New: "][event] : "";
