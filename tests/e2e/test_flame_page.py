@@ -575,6 +575,23 @@ def test_default_flags_give_the_time_of_day(page, perch, is_one_step):
     assert re.search(r"from \d\d:\d\d:\d\d", page["#range"].text)
 
 
+def test_a_wall_chart_spans_short_gaps_but_not_what_is_hidden(page):
+    data = wall()
+    for end in 1, 2, 7, 8, 13, 17, 18, 100:
+        data.stack("main;work", START + end * MS)
+    data.stack("main;napping", START + 16 * MS, 3 * MS, "sleep")
+    page.open(data.write())
+
+    def lengths():
+        return page.run("""const { boxes } = page;
+            return boxes.children(boxes.root).map(box => Math.round(box.size / 1e6))""")
+
+    page["#chart"].click()
+    assert lengths() == [18, 1]
+    Select(page["#state"]).select_by_value("running")
+    assert lengths() == [13, 2, 1]
+
+
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):
     data = Maker()
     data.features[Feature.CLOCK_DATA] = data.pack("IIQQ", 1, 1, NOON * 1000 * MS, START)

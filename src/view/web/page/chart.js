@@ -8,6 +8,8 @@ import { moment } from "./format.js";
 
 // Samples whose distance is at most so many times their length are drawn without a gap.
 const GAP_LIMIT = 1;
+// With --wall, a thread's time has no gaps. Those up to so many nanoseconds hold what is summed and written later.
+const WALL_GAP_LIMIT = 10e6;
 
 /**
  * A sample is drawn over the time since the one before, as far as it stands for that time.
@@ -21,9 +23,9 @@ function exactStretches(data, cells) {
   for (let first = 0, next = 0; first < cells.length; first = next) {
     let period = 0;
     for (; ends[next] === ends[first]; next++) period += cellPeriods[cells[next]];
-    const length = events[origins[cellOrigins[cells[first]]].event].isTime ? period : usualGap;
+    const { isTime, isWall } = events[origins[cellOrigins[cells[first]]].event], length = isTime ? period : usualGap;
     const end = ends[first], before = ends[first - 1] ?? -Infinity;
-    let start = end - before <= (1 + GAP_LIMIT) * length ? before : end - length;
+    let start = end - before - length <= Math.max(GAP_LIMIT * length, isWall * WALL_GAP_LIMIT) ? before : end - length;
     const scale = (end - start) / (period || 1);
     for (const cell of cells.slice(first, next))
       stretches.push({ cell, start, end: start += scale * cellPeriods[cell] });
@@ -55,16 +57,21 @@ export class Chart extends Boxes {
   constructor(sums, range, date) {
     super(sums, false);
     this.title = `from ${range.map(end => moment(end, (range[1] - range[0]) / 10, date)).join(" to ")}`;
-    const { data, weights, stacks: { leaves } } = sums, { cellSlices } = data, cells = [];
-    for (let cell = 0; cell < weights.length; cell++)
-      if (weights[cell] > 0 && leaves[cell] !== NONE && cellSlices[cell]) cells.push(cell);
+    const { data, weights, stacks: { leaves } } = sums, { cellSlices, cellOrigins, origins } = data;
+    /** @param {number} cell */
+    const isShown = cell => weights[cell] > 0 && leaves[cell] !== NONE;
+    const timed = [...weights.keys()].filter(cell => cellSlices[cell]), one = origins[cellOrigins[timed.find(isShown) ?? NONE]];
+    // What is hidden of a thread's elapsed time keeps its place, so that no neighbour grows over it.
+    const isKept = origins.map(({ tid, event }) =>
+      data.isExact && data.events[event].isWall && tid === one?.tid && event === one.event);
+    const cells = timed.filter(cell => isKept[cellOrigins[cell]] || isShown(cell));
     cells.sort((a, b) => cellSlices[a] - cellSlices[b] || leaves[a] - leaves[b]);
-    this.stretches = (data.isExact ? exactStretches : slicedStretches)(data, cells);
+    this.stretches = (data.isExact ? exactStretches : slicedStretches)(data, cells).filter(({ cell }) => isShown(cell));
     for (const stretch of this.stretches) {
       stretch.start = Math.min(Math.max(stretch.start, range[0]), range[1]);
       stretch.end = Math.min(Math.max(stretch.end, range[0]), range[1]);
     }
-    Object.assign(this.root, { left: range[0], size: range[1] - range[0], nodes: [0, 0, cells.length] });
+    Object.assign(this.root, { left: range[0], size: range[1] - range[0], nodes: [0, 0, this.stretches.length] });
   }
 
   /** @param {Box} box */
