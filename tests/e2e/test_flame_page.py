@@ -592,6 +592,15 @@ def test_a_wall_chart_spans_short_gaps_but_not_what_is_hidden(page):
     assert lengths() == [13, 2, 1]
 
 
+@pytest.mark.parametrize("name", ["wall-clock", "offcpu-time"])
+def test_time_without_callers_has_a_warning(page, name):
+    data = (wall() if name == "wall-clock" else Maker(name)).stacks({"main": 3, "main;work": 4})
+    for at, state in enumerate([0, 1, 1], 10):
+        data.sample(pid=PID, time=START + at * MS, ip=0, period=MS, chain=[], raw=bytes([state]))
+    page.open(data.write())
+    assert f"30.0% of {name} is counted without callers" in page["#notices"].text
+
+
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):
     data = Maker()
     data.features[Feature.CLOCK_DATA] = data.pack("IIQQ", 1, 1, NOON * 1000 * MS, START)

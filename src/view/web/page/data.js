@@ -108,6 +108,24 @@ export function isOfEvent(origin, event) {
 }
 
 /**
+ * The share of an event whose stacks hold only a thread's name and a state, or an unknown address.
+ * @param {Data} data @param {number} event
+ */
+export function shareWithoutCallers(data, event) {
+  const { nodeReturns, nodeSites, siteFunctions, functions, cellSteps, cellOrigins, cellPeriods, origins } = data;
+  let depth = -1, node = 0, all = 0, without = 0;
+  const isBare = nodeSites.map((site, i) => (depth += 1 - nodeReturns[i]) === 2 &&
+    /^\[(running|wait:\w+|unknown)\]$/.test(functions[siteFunctions[site] ?? site].name));
+  cellPeriods.forEach((period, cell) => {
+    node += cellSteps[cell];
+    if (!isOfEvent(origins[cellOrigins[cell]], event)) return;
+    all += period;
+    if (isBare[node]) without += period;
+  });
+  return without / (all || 1);
+}
+
+/**
  * For each origin, whether its cells are spans: each stands for the time that ends at its slice,
  * which is then one nanosecond long.
  * @param {Data} data

@@ -2,7 +2,7 @@
 import { Boxes, lineage } from "./boxes.js";
 import { Chart } from "./chart.js";
 import { Controls, UNZOOMED } from "./controls.js";
-import { NONE, kindOf, unpack } from "./data.js";
+import { NONE, kindOf, shareWithoutCallers, unpack } from "./data.js";
 import { byId, element, tip } from "./dom.js";
 import { amount, duration, moment, percent } from "./format.js";
 import { Graph } from "./graph.js";
@@ -16,10 +16,15 @@ import { View } from "./view.js";
 
 /** @typedef {import("./boxes.js").Box} Box */
 
+// The recorder warns from the same share.
+const SHARE_THAT_MATTERS = 0.01;
+
 class Page {
   /** @param {import("./data.js").Data} data */
   constructor(data) {
     this.data = data;
+    this.withoutCallers = data.events.map(({ isWall, isOffCpu }, event) =>
+      isWall || isOffCpu ? shareWithoutCallers(data, event) : 0);
     const view = this.view = new View(() => this.render());
     const selection = this.selection = new Selection(data, view);
     byId("source").hidden = byId("source-tab").hidden = !data.files.length && !data.listings.length;
@@ -99,22 +104,25 @@ class Page {
   }
 
   /**
-   * Says which parts of a link could not be followed, and when times mislead.
+   * Says which parts of a link could not be followed, and when figures mislead.
    * @param {Box} zoomed @param {number} named
    */
   showNotices(zoomed, named) {
     const { view, selection } = this, missing = view.list("at")[zoomed.depth], event = view.get("event");
-    const { isOffCpu, sumInterval } = this.data.events[selection.event()];
+    const { name, isOffCpu, sumInterval } = this.data.events[selection.event()];
+    const withoutCallers = this.withoutCallers[selection.event()];
     const notices = [
       (view.get("zoom") || view.get("function")) &&
         "This link gives functions by their numbers. On a page of another recording, those are other functions.",
       missing !== undefined && `The graph has no ${missing} at the place to zoom to, so it is zoomed only that far.`,
       view.get("fn") && named === NONE && `This profile has no function ${view.get("fn")}.`,
-      event && ![this.data.events[selection.event()].name, String(selection.event())].includes(event) &&
+      event && ![name, String(selection.event())].includes(event) &&
         `This profile has no event ${event}.`,
       (view.get("time") || view.get("range")) && !selection.range() && "This profile does not have that range of time.",
       selection.hasTime && !!isOffCpu && !sumInterval && !this.data.isDated &&
         "This recording has lost the times of waits shorter than --off-cpu-thresh, so the timeline and its ranges misplace them. Record again with this perch.",
+      withoutCallers >= SHARE_THAT_MATTERS &&
+        `${(100 * withoutCallers).toFixed(1)}% of ${name} is counted without callers, so functions have less than their time. Record as root, or with a higher -F.`,
       ...selection.steps.map(({ text, fn }) => fn === NONE && `This profile has nothing for the step "${text}".`),
     ];
     byId("notices").replaceChildren(...notices.flatMap(text => text ? element("div", { className: "warning" }, text) : []));
