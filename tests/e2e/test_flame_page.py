@@ -221,10 +221,11 @@ def test_tracks_show_each_threads_states_and_fold_the_idle(page):
     page.open(sleepers())
 
     def names():
-        return [name.text for name in page.driver.find_elements("css selector", "#track-names li")]
+        return [name.get_attribute("textContent")
+                for name in page.driver.find_elements("css selector", "#track-names li")]
 
     assert names() == [f"worker process {PID}", f"worker {PID + 1}", f"helper {PID + 100}",
-                       "▸\nIdle threads (20)"]
+                       "▸Idle threads (20)"]
     colours = set()
     for share, row, state in (0.2, 1, "running"), (0.5, 1, "runnable"), (0.7, 1, "disk"), \
             (0.5, 3, "sleep"):
@@ -599,6 +600,21 @@ def test_time_without_callers_has_a_warning(page, name):
         data.sample(pid=PID, time=START + at * MS, ip=0, period=MS, chain=[], raw=bytes([state]))
     page.open(data.write())
     assert f"30.0% of {name} is counted without callers" in page["#notices"].text
+
+
+def test_a_track_with_a_long_name_shows_its_id(page):
+    data = Maker()
+    for tid in PID + 1, PID + 2:
+        for i, name in enumerate(["javac-launcher", "C2 CompilerThre"]):
+            data.comm(PID, name, tid=tid, time=START + 2 * i * MS)
+            data.stack("main", START + (2 * i + 1) * MS, tid=tid)
+    page.open(data.write())
+    assert page.run("""return [...document.querySelectorAll("#track-names button")].map(button => {
+        const range = document.createRange(), id = button.firstChild.lastChild;
+        range.selectNode(id);
+        return range.getBoundingClientRect().right <= button.getBoundingClientRect().right &&
+          Number(id.textContent);
+      })""") == [PID + 1, PID + 2]
 
 
 def test_a_fleets_page_has_tracks_by_name_and_the_time_of_day(page, perch, fleet):

@@ -25,6 +25,15 @@ const KEY_STEPS = 128;
 const LEAST_WINDOW = 10000;
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200].map(s => s * 1e9);
 
+/**
+ * A name that does not fit is shortened before its id, which tells it from others.
+ * @param {string} name
+ */
+function nameParts(name) {
+  const start = name.search(/( process)? \d+$|$/);
+  return [element("span", { className: "track-name" }, element("span", {}, name.slice(0, start)), name.slice(start))];
+}
+
 export class Timeline {
   /** @param {import("./data.js").Data} data @param {import("./view.js").View} view */
   constructor(data, view) {
@@ -139,12 +148,13 @@ export class Timeline {
     const { view } = this, list = byId("track-names"), focused = [...list.querySelectorAll("button")]
       .findIndex(button => button === document.activeElement);
     this.content = content;
-    byId("chosen-track").textContent = content.chosen.name;
+    byId("chosen-track").replaceChildren(...nameParts(content.chosen.name));
     byId("track-list").hidden = !content.tracks.length;
     byId("tracks").style.height = `${content.tracks.length * TRACK_HEIGHT}px`;
     list.replaceChildren(...content.tracks.map(({ group: { key, name }, isIndented }) => {
       const isChosen = key === content.chosen.key, isOpen = !!view.get("idle");
-      const button = element("button", { title: name, onclick: () => view.change({ thread: isChosen ? "" : key }) }, name);
+      const button = element("button", { title: name, onclick: () => view.change({ thread: isChosen ? "" : key }) },
+        ...nameParts(name));
       setPressed(button, isChosen);
       const opener = key !== "idle" ? [] : [element("button", {
         id: "idle", title: "Show or fold the idle threads", onclick: () => view.change({ idle: isOpen ? "" : "1" }),
