@@ -284,7 +284,7 @@ def own_shares(path):
 @pytest.mark.skipif(not TYPESCRIPT.exists(), reason="node-typescript is not installed")
 def test_the_typescript_compiler_agrees_with_nodes_own_profiler(perch):
     record(perch, NODE, "--cpu-prof", "--cpu-prof-name=own.json", TYPESCRIPT, "--allowJs",
-           "--checkJs", "--noEmit", "--target", "es2022",
+           "--checkJs", "--noEmit", "--strict", "--target", "es2022", "--module", "es2022",
            *(WORKLOADS.parents[1] / "src/view/web").rglob("*.js"), rate=999)
     samples = during(samples_of(perch), "executeCommandLine")
     assert share(samples, is_whole) >= 97

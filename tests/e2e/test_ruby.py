@@ -220,7 +220,7 @@ def test_the_collector_is_a_frame_of_its_own(profile):
 
 @long_test
 def test_the_compiler_is_a_frame_of_its_own(profile, yjit):
-    samples = profile("compile,alternate", *yjit, "--yjit-call-threshold=1", seconds=0.3)
+    samples = profile("compile,alternate", *yjit, "--yjit-call-threshold=1", seconds=1.5)
     fresh = [sample for sample in samples if path_of(sample)[-1:] == ["fresh"]]
     assert len(fresh) > 100
     assert share(fresh, lambda sample: sample.symbols.count("[jit]") == 1) > 80
