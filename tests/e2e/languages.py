@@ -48,6 +48,10 @@ def path_of(sample):
     return [last_part(name) for name in language_frames(sample)]
 
 
+def stack_of(sample):
+    return ";".join(reversed(sample.symbols))
+
+
 def is_whole(sample):
     return TRUNCATED not in sample.symbols
 

@@ -13,7 +13,8 @@ import pytest
 
 from harness import WORKLOADS, run, share, start
 from languages import (check_known_profile, check_native_caller, during, is_whole, language_frames,
-                       lines_of, long_test, margin, marked_line, path_of, record, samples_of)
+                       lines_of, long_test, margin, marked_line, path_of, record, samples_of,
+                       stack_of)
 
 JDK = Path(os.environ.get("JDK", "/usr/lib/jvm/java-17-openjdk-amd64"))
 KNOWN = WORKLOADS / "java" / "Known.java"
@@ -57,10 +58,6 @@ def profile(perch, known):
         return samples_of(perch)
 
     return make
-
-
-def stack_of(sample):
-    return ";".join(reversed(sample.symbols))
 
 
 @accuracy

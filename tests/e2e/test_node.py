@@ -12,7 +12,7 @@ import pytest
 
 from harness import WORKLOADS, run, share, start
 from languages import (check_known_profile, check_native_caller, during, is_whole, language_frames,
-                       lines_of, long_test, marked_line, path_of, record, samples_of)
+                       lines_of, long_test, marked_line, path_of, record, samples_of, stack_of)
 
 NODE = shutil.which(os.environ.get("NODE_JS", "node"))
 KNOWN = WORKLOADS / "node" / "known.js"
@@ -66,10 +66,6 @@ def check_lines(perch):
     assert share(lines_of(perch, "heavy"), marked_line(KNOWN, "heavy's call").__eq__) > 95
     loop = {marked_line(KNOWN, "loop"), marked_line(KNOWN, "body")}
     assert share(lines_of(perch, "spin"), loop.__contains__) > 95
-
-
-def stack_of(sample):
-    return ";".join(reversed(sample.symbols))
 
 
 def has_inlined(sample):

@@ -16,7 +16,8 @@ import pytest
 
 from harness import WORKLOADS, run, share, start
 from languages import (check_known_profile, check_native_caller, during, is_whole, language_frames,
-                       lines_of, long_test, margin, marked_line, path_of, record, samples_of)
+                       lines_of, long_test, margin, marked_line, path_of, record, samples_of,
+                       stack_of)
 from recording import needs_user
 
 PHP = os.environ.get("PHP", "/usr/bin/php8.2")
@@ -66,10 +67,6 @@ def has_extension(name):
 def needs_extension(name):
     if not has_extension(name):
         pytest.skip(f"unlike Debian's PHP, this one lacks {name}")
-
-
-def stack_of(sample):
-    return ";".join(reversed(sample.symbols))
 
 
 @accuracy

@@ -12,7 +12,8 @@ import pytest
 
 from harness import WORKLOADS, run, share
 from languages import (check_known_profile, check_native_caller, during, is_whole, language_frames,
-                       last_part, lines_of, long_test, marked_line, path_of, record, samples_of)
+                       last_part, lines_of, long_test, marked_line, path_of, record, samples_of,
+                       stack_of)
 from recording import needs_user
 
 RUBY = os.environ.get("RUBY", "/usr/bin/ruby3.1")
@@ -80,10 +81,6 @@ def yjit():
 
 def method_of(label):
     return last_part(label.split()[-1])
-
-
-def stack_of(sample):
-    return ";".join(reversed(sample.symbols))
 
 
 def check_alternation(samples):

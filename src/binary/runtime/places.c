@@ -20,7 +20,7 @@ struct places {
 	size_t text_size;
 	struct arena arena;
 	VECTOR(struct function *) functions;
-	struct map by_name, offsets; /* each by a hash of interned strings */
+	struct map by_name, offsets; /* by a hash of a function, and of a place */
 };
 
 struct places *places_new(void)
